@@ -1,0 +1,1 @@
+"""The command line: parses, calls a flow or a pipeline function, prints."""

@@ -1,0 +1,45 @@
+"""`chunkwise cache`."""
+
+import argparse
+
+from chunkwise.cli.options import Commands, add_command
+from chunkwise.cli.printing import print_json, print_table
+from chunkwise.pipeline.settings import absolute_place
+
+
+def add_parser(commands: Commands) -> None:
+    parent = commands.add_parser("cache", help="show and prune the cache and old checkpoints")
+    actions = parent.add_subparsers(required=True, metavar="ACTION")
+    show = add_command(actions, "show", _report, "show the space that the cache takes")
+    show.set_defaults(prune=False)
+    prune = add_command(
+        actions, "prune", _report, "remove all but what live runs and each model's last two runs use"
+    )
+    prune.set_defaults(prune=True)
+    prune.add_argument("--all", action="store_true", help="spare only live runs; named downloads go too")
+    for parser in (show, prune):
+        parser.add_argument("--work-dir", metavar="DIR", help="the work folder; else the home folder's")
+
+
+def _report(options: argparse.Namespace) -> None:
+    from pathlib import Path
+
+    from chunkwise.pipeline.pruning import prune, usage
+    from chunkwise.pipeline.store import Store
+
+    root = Store(options.work_dir and absolute_place(options.work_dir, Path.cwd())).root
+    sizes = before = usage(root)
+    if options.prune:
+        prune(root, everything=options.all)
+        sizes = usage(root)
+    total, freed = sum(sizes.values()), max(sum(before.values()) - sum(sizes.values()), 0)
+    if options.json:
+        print_json({"work_dir": root, "bytes": sizes, "total_bytes": total, "freed_bytes": freed})
+        return
+    rows = (
+        {kind: size for kind, size in sizes.items() if size}
+        | {"total": total}
+        | ({"freed": freed} if options.prune else {})
+    )
+    print(root)
+    print_table([(kind, f"{size / 1e6:10,.1f} MB") for kind, size in rows.items()])

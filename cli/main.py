@@ -1,0 +1,61 @@
+"""The `chunkwise` command. Heavy libraries are imported by the command that needs them."""
+
+import argparse
+import logging
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+
+from chunkwise.cli import cache, check, evaluate, models, predict, schedule, train, up
+from chunkwise.cli.printing import log_to_standard_error, printable
+from chunkwise.pipeline.environment import release
+from chunkwise.pipeline.errors import InputError, describe
+
+FAILURE, BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
+_BAD_PATHS = (PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    log_to_standard_error()
+    try:
+        status = options.command(options)
+        sys.stdout.flush()
+        return int(status or 0)
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:  # as in `chunkwise predict ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return BROKEN_PIPE
+    except Exception as error:
+        if os.environ.get("CHUNKWISE_DEBUG"):
+            traceback.print_exc()
+        print(f"Error: {printable(describe(error))}", file=sys.stderr)
+        return BAD_INPUT if isinstance(error, (InputError, *_BAD_PATHS)) else FAILURE
+
+
+def run() -> None:
+    """The console script."""
+    # A shell starts background jobs with Ctrl-C ignored, and a supervisor stops them with SIGTERM.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    status = main()
+    logging.disable()
+    sys.stderr.flush()
+    sys.exit(status)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="chunkwise",
+        description="Turn labelled data into a validated, registered classifier.",
+        epilog="Start with: chunkwise train demo --vectors corpus",
+    )
+    parser.add_argument("--version", action="version", version=f"chunkwise {release()}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (train, predict, evaluate, check, models, up, schedule, cache):
+        module.add_parser(commands)
+    return parser

@@ -1,0 +1,68 @@
+"""Results to standard output, logs to standard error."""
+
+import json
+import logging
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
+
+
+def printable(text: str) -> str:
+    """Users' text must not steer the terminal, nor break a line."""
+    return _CONTROL_CHARACTERS.sub(" ", text)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value))
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def metrics_line(metrics: Mapping[str, Any]) -> str:
+    from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, shown
+
+    return ", ".join(
+        f"{title} {shown(name, metrics[name])}" for name, title in METRIC_NAMES.items() if name in metrics
+    )
+
+
+def warn(warnings: Sequence[str]) -> None:
+    for warning in warnings:
+        logging.getLogger(__name__).warning("%s", warning)
+
+
+class _StandardError(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._warned: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = printable(record.getMessage())
+        if record.levelno >= logging.WARNING:
+            if message in self._warned:  # a file may be read twice
+                return
+            self._warned.add(message)
+            message = f"Warning: {message}"
+        print(message, file=sys.stderr, flush=True)  # looked up now, because a live bar replaces it
+
+
+def log_to_standard_error() -> None:
+    """Our own lines only: the libraries' repeat them, with tracebacks. CHUNKWISE_DEBUG shows those too."""
+    logger = logging.getLogger("chunkwise")
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    if not any(isinstance(handler, _StandardError) for handler in logger.handlers):
+        logger.addHandler(_StandardError())
+    if not os.environ.get("CHUNKWISE_DEBUG"):
+        logging.basicConfig(handlers=[logging.NullHandler()])  # Prefect then adds no handler of its own
+        os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
+        os.environ.setdefault("PREFECT_INTERNAL_LOGGING_LEVEL", "CRITICAL")

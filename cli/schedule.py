@@ -1,0 +1,51 @@
+"""`chunkwise schedule` and `chunkwise unschedule`."""
+
+import argparse
+
+from chunkwise.cli.options import Commands, add_command, add_settings, settings_from
+from chunkwise.cli.printing import print_json
+
+
+def add_parser(commands: Commands) -> None:
+    parser = add_command(commands, "schedule", _schedule, "retrain on a schedule, with the settings of train")
+    parser.add_argument("--cron", default="0 3 * * *", help="when to run (default: '0 3 * * *')")
+    parser.add_argument("--timezone", default="UTC", help="of --cron, such as Europe/Paris (default: UTC)")
+    parser.add_argument("--pool", default="chunkwise", help="the Prefect work pool (default: chunkwise)")
+    add_settings(parser)
+    stop = add_command(commands, "unschedule", _unschedule, "remove a model's schedule", json=False)
+    stop.add_argument("name", metavar="NAME")
+
+
+def _schedule(options: argparse.Namespace) -> None:
+    settings = settings_from(options)
+    from chunkwise.flows.prefect_api import prefect_api
+    from chunkwise.pipeline.preflight import refuse_obvious_faults
+
+    if options.pool == "chunkwise":  # another pool's workers may have files that this machine lacks
+        refuse_obvious_faults(settings)
+    with prefect_api():
+        from chunkwise.flows.deployments import schedule
+
+        deployment = schedule(settings, options.cron, options.timezone, options.pool)
+    if options.json:
+        print_json(
+            {
+                "name": settings.model_name,
+                "deployment": deployment,
+                "cron": options.cron,
+                "timezone": options.timezone,
+            }
+        )
+    else:
+        print(f"{deployment} retrains {settings.model_name} at '{options.cron}' ({options.timezone}).")
+        print(f"It runs while `chunkwise up`, or another worker of the pool {options.pool}, is running.")
+
+
+def _unschedule(options: argparse.Namespace) -> None:
+    from chunkwise.flows.prefect_api import prefect_api
+
+    with prefect_api():
+        from chunkwise.flows.deployments import unschedule
+
+        unschedule(options.name)
+    print(f"{options.name} is no longer retrained on a schedule.")

@@ -1,0 +1,42 @@
+"""`chunkwise train`."""
+
+import argparse
+from typing import Any
+
+from chunkwise.cli.options import Commands, add_command, add_settings, settings_from
+from chunkwise.cli.printing import metrics_line, print_json, print_table
+from chunkwise.pipeline.errors import HeldError
+
+HELD_STATUS = 3
+
+
+def add_parser(commands: Commands) -> None:
+    add_settings(add_command(commands, "train", _train, "train, validate and register a model"))
+
+
+def _train(options: argparse.Namespace) -> int:
+    settings = settings_from(options)
+    from chunkwise.flows.hosting import hosted
+
+    with hosted(settings):
+        from chunkwise.flows.train import train
+
+        try:
+            result, status = train(**vars(settings)), 0
+        except HeldError as held:
+            result, status = held.result, HELD_STATUS
+    (print_json if options.json else _print_result)(result)
+    return status
+
+
+def _print_result(result: dict[str, Any]) -> None:
+    print(f"{result['name']}/{result['version']}: {result['outcome']}")
+    print_table(
+        [
+            ("reason", result["reason"]),
+            ("test", f"{metrics_line(result['test'])} on {result['rows']['test']:,} rows"),
+            ("baseline", metrics_line(result["baseline"])),
+            ("seconds", ", ".join(f"{step} {seconds:.1f}" for step, seconds in result["seconds"].items())),
+            ("report", result["report"]),
+        ]
+    )

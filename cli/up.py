@@ -1,0 +1,47 @@
+"""`chunkwise up`."""
+
+import argparse
+import sys
+from contextlib import suppress
+
+from chunkwise.cli.options import Commands, add_command, positive
+from chunkwise.cli.printing import print_json, print_table
+
+_TITLES = {
+    "prefect_ui": "Prefect UI",
+    "dask_dashboard": "Dask dashboard",
+    "mlflow_ui": "MLflow UI",
+    "prefect_api": "PREFECT_API_URL",
+    "scheduler": "Dask scheduler",
+}
+
+
+def add_parser(commands: Commands) -> None:
+    parser = add_command(commands, "up", _up, "run Prefect, a worker, Dask and MLflow's UI until Ctrl-C")
+    parser.add_argument(
+        "--port", type=_port, default=4200, help="Prefect's; a free one if it is in use (default: 4200)"
+    )
+    parser.add_argument(
+        "--workers", metavar="N", type=positive, help="Dask workers; else one a core, at most 8"
+    )
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"must be from 0 to 65535, not {text!r}")
+    return int(text)
+
+
+def _up(options: argparse.Namespace) -> None:
+    from chunkwise.flows.stack import run_stack
+
+    def show(addresses: dict[str, str]) -> None:
+        if options.json:
+            print_json(addresses)
+        else:
+            print_table([(title, addresses[key]) for key, title in _TITLES.items() if key in addresses])
+        sys.stdout.flush()
+        print("The stack is up. Ctrl-C stops it.", file=sys.stderr)
+
+    with suppress(KeyboardInterrupt):
+        run_stack(options.port, options.workers, show)

@@ -1,0 +1,101 @@
+"""Deployments of the training flow: the ones in prefect.yaml, and users' own schedules."""
+
+from contextlib import suppress
+from dataclasses import fields
+from importlib import resources
+from typing import Any
+from urllib.parse import urlsplit
+
+import yaml
+from prefect import get_client
+from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
+from prefect.client.schemas.objects import ConcurrencyOptions
+from prefect.client.schemas.schedules import CronSchedule
+from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
+from prefect.workers.process import ProcessWorker
+from pydantic import ValidationError
+
+from chunkwise.flows.train import train
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.settings import Settings
+
+POOL = "chunkwise"
+
+
+def shipped() -> dict[str, dict[str, Any]]:
+    content = yaml.safe_load(resources.files("chunkwise.flows").joinpath("prefect.yaml").read_text())
+    return {entry["name"]: entry for entry in content["deployments"]}
+
+
+def deploy_shipped() -> None:
+    """Those that exist are left as they are: the user may have edited them."""
+    with get_client(sync_client=True) as client:
+        for name, entry in shipped().items():
+            try:
+                client.read_deployment_by_name(f"{train.name}/{name}")
+            except ObjectNotFound:
+                _deploy(entry)
+
+
+def schedule(settings: Settings, cron: str, timezone: str, pool: str) -> str:
+    """Make or replace the schedule of this model's name. Returns the deployment's full name."""
+    parameters = {
+        each.name: getattr(settings, each.name)
+        for each in fields(settings)
+        if getattr(settings, each.name) != each.default
+    }
+    if any(
+        isinstance(value, str) and "://" in value and urlsplit(value).password
+        for value in parameters.values()
+    ):
+        raise InputError(
+            "A schedule's settings are stored in Prefect, so a URL in them may hold no password. Set "
+            "CHUNKWISE_SOURCE_AUTHORIZATION for the worker, or use --secret."
+        )
+    entry = shipped()["nightly"] | {
+        "name": f"retrain-{settings.model_name}",
+        "description": f"Retrains {settings.model_name} on a schedule.",
+        "parameters": parameters,
+        "schedules": [{"cron": cron, "timezone": timezone}],
+        "work_pool": {"name": pool},
+    }
+    _deploy(entry)
+    return f"{train.name}/{entry['name']}"
+
+
+def unschedule(name: str) -> None:
+    with get_client(sync_client=True) as client:
+        try:
+            client.delete_deployment(client.read_deployment_by_name(f"{train.name}/retrain-{name}").id)
+        except ObjectNotFound:
+            raise InputError(f"{name} has no schedule on this Prefect server.") from None
+
+
+def _deploy(entry: dict[str, Any]) -> None:
+    try:
+        schedules = [
+            DeploymentScheduleCreate(schedule=CronSchedule(**each)) for each in entry.get("schedules", [])
+        ]
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(
+            f"--{problem['loc'][0]} {problem['input']!r} is not valid. An example: --cron '0 3 * * *' --timezone Europe/Paris."
+        ) from error
+    pool, limit = entry["work_pool"]["name"], entry["concurrency_limit"]
+    with get_client(sync_client=True) as client:
+        with suppress(ObjectAlreadyExists):
+            template = ProcessWorker.get_default_base_job_template()
+            client.create_work_pool(WorkPoolCreate(name=pool, type="process", base_job_template=template))
+        client.create_deployment(
+            client.create_flow_from_name(train.name),
+            name=entry["name"],
+            description=entry["description"],
+            entrypoint=entry["entrypoint"],
+            work_pool_name=pool,
+            parameters=entry.get("parameters", {}),
+            parameter_openapi_schema=train.parameters.model_dump_for_openapi(),
+            enforce_parameter_schema=True,
+            schedules=schedules,
+            concurrency_limit=limit["limit"],
+            concurrency_options=ConcurrencyOptions(collision_strategy=limit["collision_strategy"]),
+        )

@@ -1,0 +1,62 @@
+"""The servers and the work folder of one run. They start side by side, while the libraries are imported."""
+
+import importlib
+import time
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
+
+from chunkwise.flows.prefect_api import prefect_api
+from chunkwise.flows.stack_address import running_stack
+from chunkwise.pipeline.preflight import refuse_obvious_faults
+from chunkwise.pipeline.settings import Settings
+from chunkwise.pipeline.store import Store
+from chunkwise.pipeline.training.cluster import Cluster
+
+
+class Host:
+    def __init__(self, settings: Settings, client: Any = None) -> None:
+        self.began = time.perf_counter()
+        self.flow_runs: dict[Any, Collection[str]] = {}  # the steps that each has run
+        if not (settings.workers or settings.scheduler or settings.secret) and (stack := running_stack()):
+            settings = replace(settings, scheduler=stack["scheduler"])
+        self.store = Store(settings.work_dir, claimant=settings.model_name)
+        self.cluster = Cluster(settings, self.store, client)
+
+    def __enter__(self) -> "Host":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.cluster.close()
+        self.store.release()
+
+
+_current: ContextVar[Host | None] = ContextVar("host", default=None)
+
+
+def current() -> Host | None:
+    return _current.get()
+
+
+@contextmanager
+def hosted(settings: Settings, client: Any = None) -> Iterator[None]:
+    """Have a Prefect server and a cluster for a flow that is called directly. Nesting changes nothing."""
+    if current():
+        yield
+        return
+    refuse_obvious_faults(settings)
+    with ExitStack() as stack:
+        host = stack.enter_context(Host(settings, client))
+        if not settings.secret:  # the workers would lack its variables
+            host.cluster.start()
+        stack.callback(_current.reset, _current.set(host))
+        stack.enter_context(prefect_api(host.flow_runs, meanwhile=_import_libraries))
+        stack.callback(host.cluster.close)  # first, so that its processes leave the cores to Prefect
+        yield
+
+
+def _import_libraries() -> None:
+    for module in ("chunkwise.flows.train", "prefect.flow_engine", "distributed"):
+        importlib.import_module(module)

@@ -1,0 +1,89 @@
+"""Which Prefect server records a run: the user's own, the one of `chunkwise up`, or an embedded one."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from chunkwise.flows.prefect_server import start_prefect_server
+from chunkwise.flows.stack_address import running_stack
+from chunkwise.pipeline.errors import PassingError
+from chunkwise.pipeline.sources.urls import redact
+
+log = logging.getLogger(__name__)
+
+_RECORDING_SECONDS = 15.0
+_RECORDING_SECONDS_IF_INTERRUPTED = 1.5
+
+
+@contextmanager
+def prefect_api(
+    flow_runs: Mapping[Any, Collection[str]] | None = None, meanwhile: Callable[[], None] = lambda: None
+) -> Iterator[None]:
+    """Prefect's stock temporary server is slow, hangs on Ctrl-C and outlives a killed parent.
+
+    Ours is stopped once the steps in `flow_runs` are on record. `meanwhile` runs while it starts.
+    """
+    from prefect.context import FlowRunContext
+    from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+
+    if FlowRunContext.get():  # a subflow
+        yield
+        return
+    with ExitStack() as stack:
+        if url := get_current_settings().api.url:
+            _require_answer(url)
+        elif addresses := running_stack():
+            stack.enter_context(temporary_settings({PREFECT_API_URL: addresses["prefect_api"]}))
+            log.info("Prefect UI: %s", addresses["prefect_ui"])
+        else:
+            server = start_prefect_server()
+            stack.callback(server.stop)
+            meanwhile()
+            stack.enter_context(temporary_settings({PREFECT_API_URL: server.wait_until_ready()["api"]}))
+            stack.push(lambda kind, error, trace: _wait_until_recorded(flow_runs or {}, error))
+        yield
+
+
+def _require_answer(url: str) -> None:
+    from prefect import get_client
+
+    with get_client(sync_client=True, httpx_settings={"timeout": 20}) as client:
+        if error := client.api_healthcheck():
+            raise PassingError(
+                f"No Prefect server answers at {redact(url)} ({redact(str(error)) or type(error).__name__}). Start it, or unset "
+                "PREFECT_API_URL to use the embedded one."
+            )
+
+
+def _wait_until_recorded(flow_runs: Mapping[Any, Collection[str]], error: BaseException | None) -> None:
+    """Task runs reach the server as events, some time after they end."""
+    from prefect import get_client
+    from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    is_interrupted = error is not None and not isinstance(error, Exception)
+    seconds = _RECORDING_SECONDS_IF_INTERRUPTED if is_interrupted else _RECORDING_SECONDS
+    deadline = time.monotonic() + seconds
+    client = get_client(sync_client=True)
+
+    def wait() -> None:
+        with suppress(Exception), client:  # the run's result matters more than its record
+            APILogWorker.drain_all(timeout=seconds)
+            EventsWorker.drain_all(timeout=seconds)
+            for flow_run_id, steps in flow_runs.items():
+                own = FlowRunFilter(id=FlowRunFilterId(any_=[flow_run_id]))
+                while time.monotonic() < deadline:
+                    states = [task_run.state for task_run in client.read_task_runs(flow_run_filter=own)]
+                    if sum(bool(state and state.is_final()) for state in states) >= len(
+                        set(steps) - {"total"}
+                    ):
+                        break
+                    time.sleep(0.05)
+
+    thread = threading.Thread(target=wait, daemon=True)  # a thread, so that no call can outlast the deadline
+    thread.start()
+    thread.join(seconds)

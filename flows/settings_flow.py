@@ -1,0 +1,152 @@
+"""A Prefect flow whose parameters are the fields of `Settings`, and which brings its own servers."""
+
+import inspect
+import logging
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import MISSING, fields
+from pathlib import Path
+from typing import Any, Literal
+
+from prefect import Flow
+from prefect.blocks.system import Secret
+from prefect.runtime import flow_run
+from prefect.states import Completed, Failed, State
+
+from chunkwise.flows import hosting
+from chunkwise.pipeline.errors import HeldError, InputError, describe
+from chunkwise.pipeline.evaluation.gate import HELD
+from chunkwise.pipeline.pruning import prune
+from chunkwise.pipeline.settings import Settings
+from chunkwise.pipeline.sources.urls import redact
+from chunkwise.pipeline.steps import Run
+from chunkwise.tasks.step import log_to_prefect
+
+log = logging.getLogger(__name__)
+
+
+class SettingsFlow(Flow[..., Any]):
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """A direct call comes through here. A deployment's run does not: it has a server already."""
+        engine_options = {name: options.pop(name) for name in ("return_state", "wait_for") if name in options}
+        if len(arguments) > 1 or (arguments and "source" in options):
+            raise InputError("Give the source first, once, and every other setting by name.")
+        values = dict(zip(["source"], arguments, strict=False)) | options
+        client = _dask_client(values)
+        settings = Settings.from_mapping(values).anchored(Path.cwd())
+        with hosting.hosted(settings, client):
+            return super().__call__(**vars(settings), **engine_options)
+
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """Prefect records the parameters, so URLs lose their credentials first."""
+        shown = {
+            name: redact(value) if isinstance(value, str) else value for name, value in parameters.items()
+        }
+        return super().serialize_parameters(shown)
+
+
+def settings_flow(name: str) -> Callable[[Callable[..., Any]], SettingsFlow]:
+    def decorate(function: Callable[..., Any]) -> SettingsFlow:
+        parameters, described = [], []
+        for each in fields(Settings):
+            choices = each.metadata.get("choices")
+            parameters.append(
+                inspect.Parameter(
+                    each.name,
+                    inspect.Parameter.POSITIONAL_OR_KEYWORD
+                    if each.default is MISSING
+                    else inspect.Parameter.KEYWORD_ONLY,
+                    default=inspect.Parameter.empty if each.default is MISSING else each.default,
+                    annotation=Literal[choices] if choices else each.type,
+                )
+            )
+            described.append(f"    {each.name}: {each.metadata['help']}")
+        description = inspect.getdoc(function) or ""
+        function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        function.__doc__ = "\n".join([description, "", "Args:", *described])
+        # `Settings` checks the values, with better messages.
+        return SettingsFlow(
+            function, name=name, description=description, validate_parameters=False, persist_result=False
+        )
+
+    return decorate
+
+
+@contextmanager
+def open_run(source: str, values: dict[str, Any]) -> Iterator[Run]:
+    log_to_prefect()
+    settings = Settings.from_mapping({"source": source, **values}).anchored(Path.cwd())
+    with ExitStack() as stack:
+        if settings.secret:
+            stack.enter_context(_environment_from(settings.secret))
+        host = hosting.current() or stack.enter_context(hosting.Host(settings))
+        host.cluster.start()
+        run = Run(settings, host.store, host.cluster)
+        host.flow_runs[flow_run.get_id()] = run.seconds
+        try:
+            yield run
+        finally:
+            run.seconds["total"] = time.perf_counter() - host.began
+            _tidy(host.store.root)
+
+
+def final_state(run: Run, result: dict[str, Any]) -> State[Any]:
+    result = result | {"seconds": {step: round(seconds, 3) for step, seconds in run.seconds.items()}}
+    message = f"{result['name']}/{result['version']} {result['outcome']}: {result['reason']}"
+    if result["outcome"] == HELD:
+        return Failed(name="Held", message=message, data=HeldError(result))
+    return Completed(message=message, data=result)
+
+
+def _tidy(root: str) -> None:
+    """After failures too, or a source that is broken every night would fill the disk with snapshots."""
+    if not isinstance(sys.exception(), KeyboardInterrupt):
+        try:
+            prune(root)
+        except Exception as error:
+            log.warning("Could not prune the work folder: %s", describe(error))
+
+
+def _dask_client(values: dict[str, Any]) -> Any:
+    """The client given as `scheduler`, which is replaced by its address; or else Dask's current one."""
+    if "distributed" not in sys.modules:
+        return None
+    from distributed import Client
+
+    client = values.get("scheduler")
+    if client is None and not values.get("workers"):
+        try:
+            client = Client.current()
+        except ValueError:
+            return None
+    if not isinstance(client, Client):
+        return None
+    if client.scheduler is None or client.status != "running":
+        raise InputError("The Dask client is closed. Connect a new one.")
+    values["scheduler"] = client.scheduler.address
+    return client
+
+
+@contextmanager
+def _environment_from(secret: str) -> Iterator[None]:
+    try:
+        block: Any = Secret.load(secret)
+    except ValueError as error:
+        raise InputError(
+            f"--secret {secret}: this Prefect server has no Secret block of that name."
+        ) from error
+    variables = block.get()
+    if not isinstance(variables, dict) or not all(isinstance(value, str) for value in variables.values()):
+        raise InputError(f'--secret {secret} must hold a JSON object such as {{"VARIABLE": "value"}}.')
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})

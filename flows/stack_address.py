@@ -1,0 +1,42 @@
+"""Where the stack of `chunkwise up` is, if it is up. It holds a lock for as long as it lives."""
+
+import fcntl
+import json
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO
+
+from chunkwise.pipeline.environment import home, home_folder
+from chunkwise.pipeline.errors import InputError
+
+_FILE = "stack.json"
+
+
+def running_stack() -> dict[str, str] | None:
+    try:
+        with (home() / "locks" / _FILE).open() as file:
+            return None if _lock(file, fcntl.LOCK_SH) else dict(json.load(file))
+    except (OSError, ValueError):  # never started, or still starting
+        return None
+
+
+@contextmanager
+def only_stack() -> Iterator[Callable[[dict[str, str]], None]]:
+    """Be this home folder's one stack. Gives a function that publishes its addresses."""
+    with (home_folder("locks") / _FILE).open("a") as file:
+        if not _lock(file, fcntl.LOCK_EX):
+            time.sleep(0.2)  # a run that only looks holds the lock for a moment
+            if not _lock(file, fcntl.LOCK_EX):
+                where = (running_stack() or {}).get("prefect_ui", "it is starting")
+                raise InputError(f"The stack for {home()} is up already ({where}).")
+        file.truncate(0)
+        yield lambda addresses: print(json.dumps(addresses), file=file, flush=True)
+
+
+def _lock(file: IO[str], kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,26 @@
+"""The work itself, without Prefect. The names here are public; the modules below are not.
+
+They are imported on first use, so that prediction loads nothing of training.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from chunkwise.pipeline.errors import ChunkwiseError, HeldError, InputError
+    from chunkwise.pipeline.registry.loading import load_model
+
+__all__ = ["ChunkwiseError", "HeldError", "InputError", "load_model"]
+
+_MODULES = {
+    "ChunkwiseError": "errors",
+    "HeldError": "errors",
+    "InputError": "errors",
+    "load_model": "registry.loading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

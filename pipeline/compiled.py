@@ -1,0 +1,23 @@
+"""The one way that kernels are compiled."""
+
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar, cast
+
+import numba
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def compiled(function: Callable[P, R]) -> Callable[P, R]:
+    """Compile on first use, and keep the result on disk where any cache folder is writable.
+
+    Kernels release the GIL, so a busy worker still sends heartbeats. Fast-math stays off because it lets
+    the compiler reorder sums. Numba notices edits only in a kernel's own file, so kernels call only
+    kernels of the same file.
+    """
+    try:
+        kernel = numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    except RuntimeError:
+        kernel = numba.njit(nogil=True, error_model="numpy")(function)
+    return cast(Callable[P, R], kernel)

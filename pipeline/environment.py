@@ -1,0 +1,65 @@
+"""What chunkwise takes from its surroundings: the home folder, offline mode and its own version."""
+
+import functools
+import hashlib
+import os
+from pathlib import Path
+
+import platformdirs
+
+from chunkwise.pipeline.errors import InputError
+
+_NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+}
+
+
+def home() -> Path:
+    chosen = os.environ.get("CHUNKWISE_HOME") or platformdirs.user_data_dir("chunkwise")
+    return Path(chosen).expanduser().absolute()
+
+
+def home_folder(name: str) -> Path:
+    """A folder under the home folder, made if need be."""
+    folder = home() / name
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except (PermissionError, NotADirectoryError, FileExistsError) as error:
+        raise InputError(
+            f"Cannot write to {home()}: {error.strerror}. Set CHUNKWISE_HOME to a writable folder."
+        ) from error
+    return folder
+
+
+def is_offline() -> bool:
+    return os.environ.get("CHUNKWISE_OFFLINE", "").lower() not in ("", "0", "false", "no")
+
+
+def source_authorization() -> str | None:
+    """The Authorization header for a source's URL. It is never sent for vectors or named sources."""
+    return os.environ.get("CHUNKWISE_SOURCE_AUTHORIZATION", "").strip() or None
+
+
+def turn_telemetry_off() -> None:
+    """Prefect and MLflow read these at import, so call this first."""
+    for name, value in _NO_TELEMETRY.items():
+        os.environ.setdefault(name, value)
+
+
+@functools.cache
+def release() -> str:
+    from importlib import metadata
+
+    return metadata.version("chunkwise")
+
+
+@functools.cache
+def code_version() -> str:
+    """The release and a digest of the pipeline's source, so that no edit can meet a stale output."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
+    return f"{release()}+{digest.hexdigest()[:12]}"

@@ -1,0 +1,56 @@
+"""What can go wrong, sorted by what a caller should do about it."""
+
+import errno
+from typing import Any
+
+
+class ChunkwiseError(Exception):
+    """A failure that trying again will not mend. Its message names the cause and the remedy."""
+
+
+class InputError(ChunkwiseError, ValueError):
+    """Bad data, settings or usage."""
+
+
+class PassingError(ChunkwiseError):
+    """A fault that may be gone on the next attempt, such as a dropped connection."""
+
+
+class HeldError(ChunkwiseError):
+    """The gate held the model for a person to look at. `result` is what the run would have returned."""
+
+    def __init__(self, result: dict[str, Any]) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        return str(self.result["reason"])
+
+
+def is_disk_full(error: BaseException | None) -> bool:
+    while error is not None:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            return True
+        if "database or disk is full" in str(error):  # SQLite reports no errno
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether to retry. Errors of unknown kinds are retried: each storage library has its own."""
+    if isinstance(error, ChunkwiseError):
+        return isinstance(error, PassingError)
+    return not is_disk_full(error) and not isinstance(error, MemoryError | PermissionError)
+
+
+def describe(error: BaseException) -> str:
+    """One message for a person, without a traceback."""
+    if isinstance(error, ChunkwiseError):
+        return str(error)
+    if is_disk_full(error):
+        return (
+            f"The disk is full ({error}). Nothing was spoiled: free some space, or point --work-dir or "
+            "CHUNKWISE_HOME at a larger disk, and run the same command again."
+        )
+    return f"{type(error).__name__}: {error}"

@@ -1,0 +1,80 @@
+"""A new model beside the champion, on the test rows that neither has seen and the labels that both know."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.evaluation.known_rows import KnownRows
+from chunkwise.pipeline.evaluation.metrics import paired_gain, summary
+from chunkwise.pipeline.evaluation.scores import Scores, score
+from chunkwise.pipeline.models.classifier import Classifier
+from chunkwise.pipeline.sources.rows import Rows
+from chunkwise.pipeline.sources.split import TEST
+
+FEWEST_FAIR_ROWS = 30  # fewer will do only if they are at least half of the test rows
+
+
+@dataclass(frozen=True)
+class Champion:
+    version: int
+    model: Classifier
+    rows: KnownRows
+    recall: Mapping[str, list[int]]  # as recorded: for each label, unseen test rows right and in all
+
+
+def test_rows(rows: Rows) -> tuple[Array, dict[str, Array]]:
+    """Their numbers, and their part of the index."""
+    index = rows.index()
+    numbers = np.flatnonzero(index["sides"] == TEST)
+    return numbers, {name: array[numbers] for name, array in index.items()}
+
+
+def recall_counts(scores: Scores, labels: list[str]) -> dict[str, list[int]]:
+    right, rows = (np.bincount(scores.true, weights, len(labels)) for weights in (scores.correct, None))
+    return {
+        label: [int(right[number]), int(rows[number])] for number, label in enumerate(labels) if rows[number]
+    }
+
+
+def compare(model: Classifier, scores: Scores, rows: Rows, champion: Champion, metric: str) -> dict[str, Any]:
+    """`scores` are the new model's, on all test rows. With too few fair rows, the result has no `gain`."""
+    numbers, test = test_rows(rows)
+    labels = rows.labels + sorted(set(champion.model.labels) - set(rows.labels))
+    shared = set(model.labels) & set(champion.model.labels)
+    is_seen = KnownRows.of(rows).saw(test) | champion.rows.saw(test)
+    # With fewer than two labels in common there is nothing to choose among: both then face all the rows.
+    is_shared = np.array([label in shared or len(shared) < 2 for label in labels])[test["labels"]]
+    fair = np.flatnonzero(~is_seen & is_shared)
+    result: dict[str, Any] = {
+        "version": champion.version,
+        "metric": metric,
+        "rows": len(fair),
+        "rows_seen": int(is_seen.sum()),
+        "rows_of_other_labels": int((~is_seen & ~is_shared).sum()),
+        "new_labels": sorted(set(model.labels) - shared),
+        "lost_labels": sorted(set(champion.model.labels) - shared),
+    }
+    if len(fair) < min(FEWEST_FAIR_ROWS, len(numbers) / 2):
+        return result
+
+    def on_fair_rows(which: Classifier, among: set[str] | None) -> Scores:
+        return score(which, rows.texts_of(numbers[fair]), test["labels"][fair], labels, among)
+
+    new = new_among_shared = scores.take(fair)
+    old = old_among_shared = on_fair_rows(champion.model, None)
+    # A model with more labels has more ways to be wrong, so both choose among the shared ones.
+    if len(shared) >= 2 and result["new_labels"]:
+        new_among_shared = on_fair_rows(model, shared)
+    if len(shared) >= 2 and result["lost_labels"]:
+        old_among_shared = on_fair_rows(champion.model, shared)
+    return result | {
+        "model": summary(new_among_shared),
+        "champion": summary(old_among_shared),
+        "gain": paired_gain(metric, new_among_shared, old_among_shared)._asdict(),
+        "model_recall": recall_counts(new, labels),
+        "champion_recall": recall_counts(old, labels),
+        "champion_recorded_recall": dict(champion.recall),
+    }

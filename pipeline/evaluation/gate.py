@@ -1,0 +1,154 @@
+"""The gate: whether a model is promoted, kept or held. docs/gate.md lists the checks."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from chunkwise.pipeline.evaluation.known_rows import FEWEST_TELLING_ROWS, listed
+from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, shown
+from chunkwise.pipeline.evaluation.validation import Validation
+from chunkwise.pipeline.settings import Settings, seconds_of
+
+PROMOTED, KEPT, UNCHANGED, HELD = "promoted", "kept", "unchanged", "held"
+DATA_TOO_OLD = "data_too_old"
+
+MOST_CHAMPION_DROP = 0.1  # of accuracy
+_STANDARD_ERRORS = 3  # a check runs every night, and for every label, so chance must not trip it
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: str
+    reason: str
+    checks: list[str] = field(default_factory=list)  # those that held the model
+
+
+def decide(validation: Validation, settings: Settings, data_age: float | None = None) -> Verdict:
+    comparison = validation["comparison"]
+    failed = _baseline(validation, settings) | absolute_checks(validation, settings, data_age)
+    suspect = dict(validation["data_changes"])
+    if comparison and "gain" in comparison:
+        suspect |= _champion_dropped(comparison) | _recall_collapsed(comparison)
+    if suspect and not settings.accept_data_change:
+        return held(failed | suspect, "If the change in the data is meant, pass --accept-data-change.")
+    if failed:
+        return held(failed)
+
+    if comparison is None:
+        metric = settings.gate_metric
+        ours, theirs = (shown(metric, validation[which][metric]) for which in ("test", "baseline"))
+        passes, reason = (
+            True,
+            f"There was no champion. Test {METRIC_NAMES[metric]} is {ours}, the baseline's {theirs}.",
+        )
+    else:
+        passes, reason = _against_champion(comparison, settings.tolerance)
+    if passes and not settings.promote:
+        return Verdict(KEPT, f"It passed the gate, but --no-promote was given. {reason}")
+    return Verdict(PROMOTED if passes else KEPT, reason)
+
+
+def held(failed: dict[str, str], remedy: str = "") -> Verdict:
+    reasons = [f"[{check}] {message}" for check, message in failed.items()]
+    return Verdict(HELD, " ".join([*reasons, remedy]).strip(), list(failed))
+
+
+def absolute_checks(validation: Validation, settings: Settings, data_age: float | None) -> dict[str, str]:
+    """The checks that need no other model. They apply to a rerun too."""
+    failed = {}
+    if (accuracy := validation["test"]["accuracy"]) < settings.min_accuracy:
+        failed["min_accuracy"] = (
+            f"Test accuracy {accuracy:.2%} is under --min-accuracy {settings.min_accuracy:g}."
+        )
+    if settings.max_data_age and data_age and data_age > seconds_of(settings.max_data_age, "--max-data-age"):
+        failed[DATA_TOO_OLD] = (
+            f"The data is {_spoken(data_age)} old, and --max-data-age is {settings.max_data_age}. "
+            "Has the export stalled?"
+        )
+    return failed
+
+
+def _spoken(seconds: float) -> str:
+    units = (("days", 86400), ("hours", 3600), ("minutes", 60))
+    unit, size = next(((unit, size) for unit, size in units if seconds >= 2 * size), ("seconds", 1))
+    return f"{seconds / size:,.0f} {unit}"
+
+
+def _baseline(validation: Validation, settings: Settings) -> dict[str, str]:
+    """A lead within chance does not count. Halving the error does, since few rows can prove nothing."""
+    metric, baseline = settings.gate_metric, validation["baseline"]
+    error = baseline[metric] if metric == "log_loss" else 1 - baseline[metric]
+    if baseline["gain"]["low"] > 0 or baseline["gain"]["value"] >= max(error / 2, _ROUNDING):
+        return {}
+    remedy = "Do the labels belong to these texts, and are there enough rows?"
+    if metric == "accuracy" and baseline["accuracy"] > 0.8:
+        remedy = "With labels this skewed, --gate-metric macro_f1 or log_loss says more."
+    return {
+        "baseline": f"The model is no better than the baseline, beyond chance: {METRIC_NAMES[metric]} "
+        f"{shown(metric, validation['test'][metric])} against {shown(metric, baseline[metric])} for always "
+        f"answering {baseline['label']!r}. {remedy}"
+    }
+
+
+def _champion_dropped(comparison: dict[str, Any]) -> dict[str, str]:
+    """Its recorded recall of each label, over today's mix of labels, is what it ought to score."""
+    today, recorded = comparison["champion_recall"], comparison["champion_recorded_recall"]
+    labels = [label for label in today if label in recorded]
+    rows, rows_then = (sum(counts[label][1] for label in labels) for counts in (today, recorded))
+    if rows < FEWEST_TELLING_ROWS:
+        return {}
+    actual = sum(today[label][0] for label in labels) / rows
+    expected = sum(today[label][1] * recorded[label][0] / recorded[label][1] for label in labels) / rows
+    middle = (actual + expected) / 2
+    error = math.sqrt(max(middle * (1 - middle), 0) * (1 / rows + 1 / rows_then))
+    if expected - actual <= max(MOST_CHAMPION_DROP, _STANDARD_ERRORS * error):
+        return {}
+    return {
+        "champion_dropped": f"The champion, version {comparison['version']}, scores {actual:.1%} on these rows, "
+        f"far below its recorded {expected:.1%}: the new labels may be wrong."
+    }
+
+
+def _recall_collapsed(comparison: dict[str, Any]) -> dict[str, str]:
+    collapsed = []
+    for label, (before, rows) in comparison["champion_recall"].items():
+        now = comparison["model_recall"][label][0]
+        lost = before - now
+        # The variance of the rows lost is at most the rows on which the two models can disagree.
+        is_beyond_chance = lost >= _STANDARD_ERRORS * math.sqrt(min(before + now, 2 * rows - before - now))
+        if rows >= FEWEST_TELLING_ROWS and now <= before / 2 and lost >= rows / 4 and is_beyond_chance:
+            collapsed.append(f"{label!r} from {before / rows:.0%} to {now / rows:.0%} of {rows:,} test rows")
+    return {"recall_collapsed": f"Recall collapsed: {'; '.join(collapsed[:5])}."} if collapsed else {}
+
+
+def _against_champion(comparison: dict[str, Any], tolerance: float) -> tuple[bool, str]:
+    champion, metric = f"the champion, version {comparison['version']}", comparison["metric"]
+    notes = ""
+    if comparison["rows_seen"]:
+        notes += f" Left out: {comparison['rows_seen']:,} test rows that either had seen."
+    if comparison["new_labels"]:
+        notes += f" New labels, not compared: {listed(comparison['new_labels'])}."
+    if comparison["lost_labels"]:
+        notes += f" Labels that went: {listed(comparison['lost_labels'])}."
+    if "gain" not in comparison:
+        return (
+            False,
+            f"Too few test rows ({comparison['rows']}) allow a fair comparison with {champion}.{notes}",
+        )
+
+    gain = comparison["gain"]
+    passes = gain["value"] >= -tolerance - _ROUNDING
+    if abs(gain["value"]) <= _ROUNDING:
+        standing = "Level with"
+    else:
+        standing = (
+            "Better than" if gain["value"] > 0 else "Within the tolerance of" if passes else "Worse than"
+        )
+    scale, digits, unit = (1, 4, "") if metric == "log_loss" else (100, 2, " points")
+    value, low, high = (f"{gain[part] * scale:+.{digits}f}" for part in ("value", "low", "high"))
+    return passes, (
+        f"{standing} {champion}: {METRIC_NAMES[metric]} {shown(metric, comparison['model'][metric])} against "
+        f"{shown(metric, comparison['champion'][metric])} on {comparison['rows']:,} rows, a gain of "
+        f"{value}{unit} (95% interval {low} to {high}).{notes}"
+    )

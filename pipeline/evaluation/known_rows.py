@@ -1,0 +1,78 @@
+"""The keys and labels of the rows that a version was made from, and how today's rows differ from them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array, Arrays
+from chunkwise.pipeline.sources.rows import Rows
+from chunkwise.pipeline.sources.split import REPLACED, TEST
+
+_KEY_KINDS = ("keys", "ids", "groups")
+
+MOST_SHRINKAGE = 0.2
+MOST_RELABELLED = 0.1  # of all known rows
+MOST_RELABELLED_OF_A_LABEL = 0.5  # two labels of many, swapped, hardly move the total
+FEWEST_TELLING_ROWS = 10
+FEWEST_ROWS_OF_A_LABEL = 3  # below this, a label that goes was a typing error that got corrected
+
+
+@dataclass(frozen=True)
+class KnownRows:
+    arrays: Arrays  # `keys`, `labels`, `sides`, and `ids` and `groups` where those columns were named
+    labels: list[str]
+
+    @classmethod
+    def of(cls, rows: Rows) -> "KnownRows":
+        index = rows.index()
+        live = index["sides"] != REPLACED
+        return cls(
+            {name: index[name][live] for name in (*_KEY_KINDS, "labels", "sides") if name in index},
+            rows.labels,
+        )
+
+    def saw(self, rows: Arrays) -> Array:
+        """For each of these rows, whether its text, id or group was trained or validated on."""
+        used = self.arrays["sides"] != TEST
+        kinds = [kind for kind in _KEY_KINDS if kind in rows and kind in self.arrays]
+        return np.asarray(np.any([np.isin(rows[kind], self.arrays[kind][used]) for kind in kinds], axis=0))
+
+
+def data_changes(before: KnownRows, now: KnownRows, version: int) -> dict[str, str]:
+    """The changes since an earlier version that suggest a broken export, by the name of their check."""
+    changes = {}
+    rows_before, rows_now = len(before.arrays["keys"]), len(now.arrays["keys"])
+    if rows_now < rows_before * (1 - MOST_SHRINKAGE):
+        changes["rows_shrank"] = f"The rows shrank from {rows_before:,} in version {version} to {rows_now:,}."
+    counts = np.bincount(before.arrays["labels"], minlength=len(before.labels))
+    established = {
+        label for label, count in zip(before.labels, counts, strict=True) if count >= FEWEST_ROWS_OF_A_LABEL
+    }
+    if vanished := sorted(established - set(now.labels)):
+        changes["label_vanished"] = f"Labels of version {version} vanished: {listed(vanished)}."
+    if relabelled := _relabelled(before, now):
+        changes["labels_changed"] = f"Known rows changed label since version {version}: {relabelled}."
+    return changes
+
+
+def listed(labels: list[str]) -> str:
+    return ", ".join(repr(label) for label in labels[:5]) + (
+        f" and {len(labels) - 5} more" if labels[5:] else ""
+    )
+
+
+def _relabelled(before: KnownRows, now: KnownRows) -> str | None:
+    kind = "ids" if "ids" in before.arrays and "ids" in now.arrays else "keys"
+    position = {label: number for number, label in enumerate(now.labels)}
+    known = np.isin(before.arrays[kind], now.arrays[kind])
+    keys, old_labels = before.arrays[kind][known], before.arrays["labels"][known]
+    as_now = np.array([position.get(label, len(position)) for label in before.labels], np.uint64)[old_labels]
+    # One text may have several labels. A row is unchanged while its key still occurs with its label.
+    changed = ~np.isin(keys + as_now, now.arrays[kind] + now.arrays["labels"].astype(np.uint64))
+    total = f"{changed.sum():,} of {len(changed):,}"
+    rows, moved = np.bincount(old_labels), np.bincount(old_labels, changed)
+    worst = np.flatnonzero((moved >= FEWEST_TELLING_ROWS) & (moved > rows * MOST_RELABELLED_OF_A_LABEL))
+    if len(worst):
+        return f"{total}, among them most rows of {listed([before.labels[label] for label in worst])}"
+    is_many = changed.sum() >= FEWEST_TELLING_ROWS and changed.mean() > MOST_RELABELLED
+    return total if is_many else None

@@ -1,0 +1,51 @@
+"""The validate step: everything that the gate and the report need to know of a model, as JSON values."""
+
+from typing import Any
+
+import numpy as np
+
+from chunkwise.pipeline.evaluation.comparison import Champion, compare, recall_counts, test_rows
+from chunkwise.pipeline.evaluation.known_rows import KnownRows, data_changes
+from chunkwise.pipeline.evaluation.metrics import details, paired_gain, summary
+from chunkwise.pipeline.evaluation.scores import baseline_scores, score
+from chunkwise.pipeline.models.classifier import Classifier
+from chunkwise.pipeline.sources.rows import Rows
+from chunkwise.pipeline.sources.split import TRAIN
+
+Validation = dict[str, Any]
+
+
+def validate(
+    model: Classifier,
+    rows: Rows,
+    metric: str,
+    champion: Champion | None = None,
+    last_sound: tuple[int, KnownRows] | None = None,
+) -> Validation:
+    """`last_sound` is the newest version after the champion that was not held, with its rows.
+
+    Data is suspect only if it differs from both. So small corrections do not add up against an old
+    champion, and a change that a person has accepted is not questioned again.
+    """
+    known = KnownRows.of(rows)
+    numbers, test = test_rows(rows)
+    scores = score(model, rows.texts_of(numbers), test["labels"], rows.labels)
+    training_labels = known.arrays["labels"][known.arrays["sides"] == TRAIN]
+    baseline = baseline_scores(test["labels"], np.bincount(training_labels, minlength=len(rows.labels)))
+
+    changes = data_changes(champion.rows, known, champion.version) if champion else {}
+    if changes and last_sound:
+        also = data_changes(last_sound[1], known, last_sound[0])
+        changes = {check: message for check, message in changes.items() if check in also}
+    return {
+        "test": summary(scores, len(model.labels)),
+        **details(scores, rows.labels),
+        "unseen_recall": recall_counts(scores.take(~known.saw(test)), rows.labels),
+        "baseline": {
+            "label": rows.labels[baseline.predicted[0]],
+            **summary(baseline),
+            "gain": paired_gain(metric, scores, baseline)._asdict(),
+        },
+        "comparison": compare(model, scores, rows, champion, metric) if champion else None,
+        "data_changes": changes,
+    }

@@ -1,0 +1,71 @@
+"""Who does the work: this process, or a cluster. Results never depend on which."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+T = TypeVar("T")
+
+Handle = Any  # stands for a task's result, wherever that lives
+
+
+class TaskSite(NamedTuple):
+    """Where the running task is, and what it cost to bring its arguments there."""
+
+    worker: str = "this process"
+    fetch_seconds: float = 0.0
+    fetch_bytes: int = 0
+
+
+task_site: ContextVar[TaskSite] = ContextVar("task_site", default=TaskSite())  # noqa: B039 (immutable)
+
+
+class Executor(Protocol):
+    def submit(
+        self, name: str, function: Callable[..., Any], *arguments: Any, near: int | None = None
+    ) -> Handle:
+        """Schedule a pure function. Arguments that are handles are replaced by their results.
+
+        Tasks with the same `near` prefer the same worker, which then has their data at hand.
+        """
+
+    def gather(self, handles: Sequence[Handle]) -> list[Any]:
+        """Wait for results and bring them here."""
+
+    def span(self, name: str) -> AbstractContextManager[object]:
+        """Group the tasks submitted inside, for the dashboard."""
+
+
+class InProcess:
+    """Runs each task at once, in the calling thread."""
+
+    def submit(
+        self, name: str, function: Callable[..., Any], *arguments: Any, near: int | None = None
+    ) -> Handle:
+        return function(*arguments)
+
+    def gather(self, handles: Sequence[Handle]) -> list[Any]:
+        return list(handles)
+
+    def span(self, name: str) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def step(self, name: str) -> AbstractContextManager[Executor]:
+        return nullcontext(self)
+
+
+def run_each(
+    executor: Executor, name: str, function: Callable[..., T], arguments: Iterable[tuple[Any, ...]]
+) -> list[T]:
+    return executor.gather([executor.submit(name, function, *each) for each in arguments])
+
+
+def reduce_tree(
+    executor: Executor, name: str, combine: Callable[..., Any], handles: Sequence[Handle], fan_in: int
+) -> Sequence[Handle]:
+    """Combine neighbours until at most `fan_in` are left. The shape depends on their number alone."""
+    while len(handles) > fan_in:
+        groups = [handles[start : start + fan_in] for start in range(0, len(handles), fan_in)]
+        handles = [executor.submit(name, combine, *group) if len(group) > 1 else group[0] for group in groups]
+    return handles

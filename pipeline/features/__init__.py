@@ -1,0 +1,1 @@
+"""From text to the numbers that a learner reads."""

@@ -1,0 +1,106 @@
+"""A text as one sparse row: its words and word pairs, then its mean word vector, then a constant.
+
+Training and prediction share this code. Stored models depend on every formula in it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array, Arrays
+from chunkwise.pipeline.compiled import compiled
+from chunkwise.pipeline.features.bags import KeyTable, bags_of
+from chunkwise.pipeline.features.tokens import tokenize
+from chunkwise.pipeline.sources.texts import Texts
+
+# Against the words and pairs, which together have length 1.
+VECTOR_LENGTH = 0.3
+CONSTANT = 0.3
+
+
+class SparseRows(NamedTuple):
+    """Row i has `values[offsets[i]:offsets[i + 1]]` in the same slice of `columns`."""
+
+    offsets: Array
+    columns: Array
+    values: Array
+
+
+class Lexicon:
+    """Looks texts up.
+
+    Its arrays are `feature_keys` for the words and pairs, and `word_keys`, `word_weights`, `word_vectors`
+    and `word_centre` for the vectors.
+    """
+
+    def __init__(self, arrays: Arrays) -> None:
+        self.features = len(arrays["feature_keys"])
+        self.columns = self.features + len(arrays["word_centre"]) + 1
+        self._features = KeyTable(arrays["feature_keys"])
+        self._words = KeyTable(arrays["word_keys"])
+        self._weighted_vectors = arrays["word_vectors"].astype(np.float32)
+        self._weighted_vectors -= arrays["word_centre"]
+        self._weighted_vectors *= arrays["word_weights"][:, None]
+
+    def look_up(self, texts: Texts) -> SparseRows:
+        """Rows whose words and pairs hold 1 + log(count), ready for `weigh`."""
+        bags = bags_of(tokenize(texts))
+        features, words = self._features.find(bags.keys), self._words.find_words(bags.keys)
+        room = len(bags.keys) + len(texts) * (self.columns - self.features)
+        rows = SparseRows(
+            np.zeros(len(texts) + 1, np.int64), np.empty(room, np.int32), np.empty(room, np.float32)
+        )
+        _fill_rows(bags.offsets, bags.counts, features, words, self._weighted_vectors, self.features, *rows)
+        return SparseRows(rows.offsets, rows.columns[: rows.offsets[-1]], rows.values[: rows.offsets[-1]])
+
+
+@compiled
+def weigh(offsets: Array, columns: Array, values: Array, scales: Array) -> None:
+    """In place, multiply each word and pair by its scale, and bring them together to length 1."""
+    for row in range(len(offsets) - 1):
+        stop, squares = offsets[row], 0.0
+        while stop < offsets[row + 1] and columns[stop] < len(scales):
+            values[stop] *= scales[columns[stop]]
+            squares += values[stop] * values[stop]
+            stop += 1
+        if squares > 0:
+            values[offsets[row] : stop] *= np.float32(1 / np.sqrt(squares))
+
+
+@compiled
+def _fill_rows(
+    bag_offsets: Array,
+    counts: Array,
+    features: Array,
+    words: Array,
+    vectors: Array,
+    first_dense: int,
+    offsets: Array,
+    columns: Array,
+    values: Array,
+) -> None:
+    dimensions = vectors.shape[1]
+    total = np.empty(dimensions, np.float32)
+    filled = 0
+    for row in range(len(offsets) - 1):
+        total[:] = 0
+        for entry in range(bag_offsets[row], bag_offsets[row + 1]):
+            frequency = np.float32(1 if counts[entry] == 1 else 1 + np.log(counts[entry]))
+            if features[entry] >= 0:
+                columns[filled], values[filled] = features[entry], frequency
+                filled += 1
+            if words[entry] >= 0:
+                vector = vectors[words[entry]]
+                for dimension in range(dimensions):
+                    total[dimension] += frequency * vector[dimension]
+        squares = 0.0
+        for dimension in range(dimensions):
+            squares += total[dimension] * total[dimension]
+        if squares > 0:
+            scale = VECTOR_LENGTH / np.sqrt(squares)
+            for dimension in range(dimensions):
+                columns[filled], values[filled] = first_dense + dimension, total[dimension] * scale
+                filled += 1
+        columns[filled], values[filled] = first_dense + dimensions, CONSTANT
+        filled += 1
+        offsets[row + 1] = filled

@@ -1,0 +1,200 @@
+"""Text to token keys, in one compiled pass over UTF-8 bytes.
+
+Tokens follow GloVe's conventions: lower case, `do` + `n't`, `it` + `'s`, `3.5` whole, punctuation apart.
+Scripts without spaces, and emoji, give one token a character. A token's key is a 64-bit hash of its
+characters. Stored models hold those keys, so any change to either needs a new TOKENIZER_VERSION.
+"""
+
+import unicodedata
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.compiled import compiled
+from chunkwise.pipeline.sources.texts import Texts
+
+TOKENIZER_VERSION = 1
+
+UNSEEN, SPACE, LETTER, DIGIT, MARK, ALONE, PUNCTUATION, INVISIBLE = range(8)
+_UNSPACED_SCRIPTS = (
+    (0x0E00, 0x0EFF),  # Thai, Lao
+    (0x1000, 0x109F),  # Myanmar
+    (0x1780, 0x17FF),  # Khmer
+    (0x3040, 0x30FF),  # kana
+    (0x3400, 0x9FFF),  # Han
+    (0xF900, 0xFAFF),
+    (0x20000, 0x3FFFF),
+)
+_LOOKALIKES = {"\u2018": "'", "\u2019": "'", "\u02bc": "'", "\u201c": '"', "\u201d": '"', "\u03c2": "\u03c3"}
+_APOSTROPHE, _COMMA, _FULL_STOP = b"',."
+_D, _E, _L, _M, _N, _R, _S, _T, _V = b"delmnrstv"
+_FNV_START, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
+
+# For each code point, its folded form << 3 | its kind. Filled in as characters are met, because the whole
+# of Unicode would take a second. Threads that race here write the same values.
+_CHARACTERS = np.zeros(0x110000, np.int32)
+
+
+class Tokens(NamedTuple):
+    """Row i has the token keys `keys[offsets[i]:offsets[i + 1]]`."""
+
+    keys: Array
+    offsets: Array
+
+
+def tokenize(texts: Texts) -> Tokens:
+    _learn_characters(texts)
+    keys = np.empty(len(texts.utf8), np.uint64)  # pages that are never written cost nothing
+    offsets = _tokenize(texts.utf8, texts.offsets, _CHARACTERS, keys)
+    return Tokens(keys[: offsets[-1]], offsets)
+
+
+def word_keys(words: Iterable[str]) -> Array:
+    """The key that each word would have as one token."""
+    texts = Texts.of(words)
+    _learn_characters(texts)
+    return _hash_whole(texts.utf8, texts.offsets, _CHARACTERS)
+
+
+def _learn_characters(texts: Texts) -> None:
+    for code in _unseen_codes(texts.utf8, _CHARACTERS):
+        _CHARACTERS[code] = _describe(chr(code))
+
+
+def _describe(character: str) -> int:
+    if "\uff01" <= character <= "\uff5e":  # full-width forms of ASCII
+        character = unicodedata.normalize("NFKC", character)
+    character = _LOOKALIKES.get(character, character).lower()[0]
+    code, category = ord(character), unicodedata.category(character)
+    if character.isspace() or category == "Cc" or character == "\u200b":
+        kind = SPACE
+    elif category == "Cf" or 0xFE00 <= code <= 0xFE0F:  # joiners, soft hyphens, emoji styles
+        kind = INVISIBLE
+    elif category[0] == "M":
+        kind = MARK
+    elif category == "Nd":
+        kind = DIGIT
+    elif category[0] in "LN":
+        kind = ALONE if any(low <= code <= high for low, high in _UNSPACED_SCRIPTS) else LETTER
+    else:
+        kind = PUNCTUATION
+    return code << 3 | kind
+
+
+_CHARACTERS[:128] = [_describe(chr(code)) for code in range(128)]
+
+
+@compiled
+def _decode(utf8: Array, at: int) -> tuple[int, int]:
+    """The code point at a position in valid UTF-8, and the position after it."""
+    code = np.int64(utf8[at])
+    if code < 0x80:
+        return int(code), at + 1
+    length = 2 if code < 0xE0 else 3 if code < 0xF0 else 4
+    code &= 0xFF >> (length + 1)
+    for following in range(1, length):
+        code = code << 6 | utf8[at + following] & 0x3F
+    return int(code), at + length
+
+
+@compiled
+def _unseen_codes(utf8: Array, characters: Array) -> set[int]:
+    unseen = set()
+    for at in range(len(utf8)):
+        if utf8[at] >= 0xC0:
+            code, _ = _decode(utf8, at)
+            if characters[code] == UNSEEN:
+                unseen.add(code)
+    return unseen
+
+
+@compiled
+def _describe_row(utf8: Array, start: int, stop: int, characters: Array, row: Array) -> int:
+    """Write the description of each visible character into `row`, then spaces to look ahead into."""
+    length = 0
+    while start < stop:
+        if utf8[start] < 0x80:
+            row[length] = characters[utf8[start]]
+            length += 1
+            start += 1
+        else:
+            code, start = _decode(utf8, start)
+            row[length] = characters[code]
+            length += characters[code] & 7 != INVISIBLE
+    row[length : length + 4] = SPACE
+    return length
+
+
+@compiled
+def _key(row: Array, start: int, stop: int) -> np.uint64:
+    """FNV-1a over code points, then mixed. The lowest bit is clear: it marks pairs."""
+    key = _FNV_START
+    for at in range(start, stop):
+        key = (key ^ np.uint64(row[at] >> 3)) * _FNV_PRIME
+    key = (key ^ key >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)
+    return (key ^ key >> np.uint64(32)) & ~np.uint64(1)
+
+
+@compiled
+def _clitic_length(row: Array, at: int) -> int:
+    """The length of 's, 'd, 'm, 't, 're, 've or 'll at this apostrophe, or 0."""
+    first, second = row[at + 1] >> 3, row[at + 2] >> 3
+    if first in (_S, _D, _M, _T) and not LETTER <= row[at + 2] & 7 <= MARK:
+        return 2
+    is_long = (first in (_R, _V) and second == _E) or (first == _L and second == _L)
+    return 3 if is_long and not LETTER <= row[at + 3] & 7 <= MARK else 0
+
+
+@compiled
+def _tokenize(utf8: Array, text_offsets: Array, characters: Array, keys: Array) -> Array:
+    offsets = np.zeros(len(text_offsets), np.int64)
+    longest = 0
+    for index in range(len(text_offsets) - 1):
+        longest = max(longest, text_offsets[index + 1] - text_offsets[index])
+    row = np.empty(longest + 4, np.int32)
+    count = 0
+    for index in range(len(text_offsets) - 1):
+        length = _describe_row(utf8, text_offsets[index], text_offsets[index + 1], characters, row)
+        at = 0
+        while at < length:
+            start, kind = at, row[at] & 7
+            at += 1
+            if kind == SPACE:
+                continue
+            stop = at
+            if kind == PUNCTUATION:
+                while row[at] == row[start]:  # a run such as "-----" counts once
+                    at += 1
+            elif kind == ALONE:
+                while row[at] & 7 == MARK:
+                    at += 1
+                stop = at
+            else:
+                while LETTER <= row[at] & 7 <= MARK or (
+                    row[at] >> 3 in (_FULL_STOP, _COMMA) and row[at - 1] & 7 == row[at + 1] & 7 == DIGIT
+                ):
+                    at += 1
+                stop = at
+                clitic = _clitic_length(row, at) if row[at] >> 3 == _APOSTROPHE else 0
+                if clitic:
+                    cut = at - 1 if row[at - 1] >> 3 == _N and row[at + 1] >> 3 == _T else at
+                    if cut > start:
+                        keys[count] = _key(row, start, cut)
+                        count += 1
+                    start = cut
+                    stop = at = at + clitic
+            keys[count] = _key(row, start, stop)
+            count += 1
+        offsets[index + 1] = count
+    return offsets
+
+
+@compiled
+def _hash_whole(utf8: Array, offsets: Array, characters: Array) -> Array:
+    keys = np.empty(len(offsets) - 1, np.uint64)
+    row = np.empty(len(utf8) + 4, np.int32)
+    for index in range(len(keys)):
+        keys[index] = _key(row, 0, _describe_row(utf8, offsets[index], offsets[index + 1], characters, row))
+    return keys

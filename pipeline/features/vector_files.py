@@ -1,0 +1,130 @@
+"""Word vectors from a text file in GloVe's format: a word and its numbers on each line."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array, offsets_of
+from chunkwise.pipeline.compiled import compiled
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.features.tokens import word_keys
+from chunkwise.pipeline.sources.containers import Member, open_members
+
+_LARGEST = float(np.finfo(np.float16).max)
+_SPACE, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _E = b" +-.09e"
+
+
+def parse_vectors(path: Path, name: str, member_name: str | None = None) -> dict[str, Array]:
+    """`keys` and `vectors`, in the file's order, which is commonest first."""
+    keys, vectors = [], []
+    with open_members(path, name) as members:
+        member = _choose_member(members, name, member_name)
+        with member.open() as file:
+            first = file.readline(1 << 20).removeprefix(b"\xef\xbb\xbf")
+            cells = first.split()
+            has_header = len(cells) == 2 and all(cell.isdigit() for cell in cells)  # word2vec, fastText
+            dimensions = int(cells[1]) if has_header else len(cells) - 1
+            if not 2 <= dimensions <= 10_000:
+                raise _bad_line(member, 1, "a word and its numbers")
+            pieces: Iterator[list[bytes]] = iter(lambda: file.readlines(1 << 23), [])
+            line_number = 1 + has_header
+            for lines in itertools.chain([] if has_header else [[first]], pieces):
+                words, numbers = _parse_lines(lines, dimensions, member, line_number)
+                keys.append(word_keys(words))
+                vectors.append(numbers.astype(np.float16))
+                line_number += len(lines)
+    count = sum(map(len, keys))
+    if count == 0 or (has_header and count != int(cells[0])):
+        raise InputError(f"{member.shown} is cut short: it has only {count:,} vectors. Download it again.")
+    return {"keys": np.concatenate(keys), "vectors": np.concatenate(vectors)}
+
+
+def _choose_member(members: list[Member], name: str, wanted: str | None) -> Member:
+    files = [member for member in members if member.suffix in (".txt", ".vec")] or members
+    files = [file for file in files if file.path[-1] == wanted] if wanted else files
+    files = [file for file in files if not file.path[-1].lower().startswith(("readme", "licen"))]
+    # Stanford's archive holds four sizes; its smallest is the default everywhere else too.
+    files = [file for file in files if file.path[-1] == "glove.6B.50d.txt"] or files
+    if len(files) != 1:
+        held = ", ".join(member.path[-1] for member in members[:10]) or "nothing"
+        raise InputError(f"{name} must hold one file of vectors, but holds {held}. Unpack the one you want.")
+    return files[0]
+
+
+def _parse_lines(lines: list[bytes], dimensions: int, member: Member, first: int) -> tuple[list[str], Array]:
+    content = np.frombuffer(bytearray().join(lines), np.uint8)
+    numbers = np.empty((len(lines), dimensions), np.float32)
+    word_lengths = _parse_numbers(content, offsets_of([len(line) for line in lines]), numbers).tolist()
+    words, kept = [], []
+    for row, (line, length) in enumerate(zip(lines, word_lengths, strict=True)):
+        word = line[:length].decode(errors="replace")
+        if length > 0 and not (" " in word and _is_number(word.rpartition(" ")[2])):
+            words.append(word)
+            kept.append(row)
+        elif line.strip():
+            raise _bad_line(member, first + row, f"a word and {dimensions} numbers")
+    return words, numbers[kept]
+
+
+def _is_number(text: str) -> bool:
+    return "." in text and text.lstrip("-").replace(".", "", 1).isdigit()
+
+
+def _bad_line(member: Member, number: int, expected: str) -> InputError:
+    return InputError(
+        f"{member.shown}, line {number}: expected {expected}. --vectors takes GloVe's text format; "
+        "is the file cut short, or something else?"
+    )
+
+
+@compiled
+def _number(content: Array, at: int, stop: int) -> float:
+    """The decimal number between two positions, or NaN."""
+    sign = -1.0 if content[at] == _MINUS else 1.0
+    if content[at] in (_MINUS, _PLUS):
+        at += 1
+    value, divisor, digits, past_point = 0.0, 1.0, 0, False
+    while at < stop and content[at] | 0x20 != _E:
+        if _ZERO <= content[at] <= _NINE:
+            value = value * 10 + (content[at] - _ZERO)
+            divisor *= 10 if past_point else 1
+            digits += 1
+        elif content[at] == _POINT and not past_point:
+            past_point = True
+        else:
+            return np.nan
+        at += 1
+    if at < stop:
+        exponent, is_negative = 0.0, at + 1 < stop and content[at + 1] == _MINUS
+        at += 2 if at + 1 < stop and content[at + 1] in (_MINUS, _PLUS) else 1
+        if at == stop:
+            return np.nan
+        for digit in content[at:stop]:
+            if not _ZERO <= digit <= _NINE:
+                return np.nan
+            exponent = exponent * 10 + (digit - _ZERO)
+        divisor *= 10.0 ** (exponent if is_negative else -exponent)
+    return sign * value / divisor if digits else np.nan
+
+
+@compiled
+def _parse_numbers(content: Array, offsets: Array, numbers: Array) -> Array:
+    """Fill `numbers` from the right of each line, as a word may hold spaces. Returns the words' lengths."""
+    word_lengths = np.zeros(len(numbers), np.int64)
+    for line in range(len(numbers)):
+        start, at = offsets[line], offsets[line + 1]
+        is_sound = True
+        for column in range(numbers.shape[1] - 1, -1, -1):
+            while at > start and content[at - 1] <= _SPACE:
+                at -= 1
+            stop = at
+            while at > start and content[at - 1] > _SPACE:
+                at -= 1
+            value = _number(content, at, stop) if at > start else np.nan
+            is_sound = is_sound and abs(value) <= _LARGEST
+            numbers[line, column] = value
+        if is_sound:
+            word_lengths[line] = at - 1 - start
+    return word_lengths

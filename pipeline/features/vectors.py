@@ -1,0 +1,116 @@
+"""The word vectors of a run: what `--vectors` means, and how much of the text they cover."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import arrays_sha256, map_arrays, save_arrays
+from chunkwise.pipeline.errors import ChunkwiseError, is_passing
+from chunkwise.pipeline.executor import Executor, run_each
+from chunkwise.pipeline.features.bags import KeyTable
+from chunkwise.pipeline.features.glove import fit_glove
+from chunkwise.pipeline.features.tokens import tokenize, word_keys
+from chunkwise.pipeline.features.vector_files import parse_vectors
+from chunkwise.pipeline.sources.names import NAMED_VECTORS
+from chunkwise.pipeline.sources.rows import Rows
+from chunkwise.pipeline.sources.snapshots import Snapshot, take_snapshot
+from chunkwise.pipeline.sources.urls import redact
+from chunkwise.pipeline.store import Facts, Store, output_key
+
+log = logging.getLogger(__name__)
+
+AUTO_VECTORS = "glove.6B.50d"
+LEAST_AUTO_COVERAGE = 0.5
+_COVERAGE_SAMPLE_BYTES = 2_000_000
+_CORPUS_SAMPLE_BYTES = 8_000_000
+_FILE = "vectors.safetensors"
+# Every set of vectors has these, so they would flatter its coverage of a text in another language.
+_NOT_WORDS = [chr(code) for code in range(33, 127) if not chr(code).isalpha()]
+
+
+@dataclass(frozen=True)
+class VectorSource:
+    """`--vectors`, after downloading."""
+
+    choice: str  # corpus, none, a name, a path or a URL
+    snapshot: Snapshot | None = None
+    may_fall_back: bool = False
+
+
+@dataclass(frozen=True)
+class Vectors:
+    choice: str
+    identity: object  # what the weights depend on: the content, and not the path
+    url: str | None = None  # None also for `corpus`, until it is fitted
+    coverage: float | None = None
+
+
+NO_VECTORS = Vectors("none", "none")
+
+
+def download_vectors(choice: str, chosen_before: str | None, store: Store, is_last_try: bool) -> VectorSource:
+    """`chosen_before` is what `auto` meant for this model's earlier versions. It no longer falls back."""
+    may_fall_back = choice == "auto" and not chosen_before
+    if choice == "auto":
+        choice = chosen_before or AUTO_VECTORS
+        if chosen_before:
+            log.info("--vectors auto means %s for this model, as in its earlier runs.", chosen_before)
+    if choice in ("corpus", "none"):
+        return VectorSource(choice)
+    try:
+        return VectorSource(redact(choice), take_snapshot(choice, store), may_fall_back)
+    except ChunkwiseError as error:
+        if not may_fall_back or (is_passing(error) and not is_last_try):
+            raise
+        log.warning("Training without word vectors, because %s cannot be had: %s", choice, error)
+        return VectorSource("none")
+
+
+def choose_vectors(source: VectorSource, rows: Rows, store: Store) -> Vectors:
+    snapshot = source.snapshot
+    if snapshot is None:
+        return Vectors(source.choice, source.choice)
+    member = f"{source.choice}.txt" if source.choice in NAMED_VECTORS else None
+
+    def write(folder: str) -> Facts:
+        arrays = parse_vectors(snapshot.local_path(), snapshot.name, member)
+        save_arrays(f"{folder}/{_FILE}", arrays)
+        return {"sha256": arrays_sha256(arrays)}
+
+    parsed = store.make("vectors", output_key(snapshot.sha256, member), write)
+    coverage = _coverage(parsed.url(_FILE), rows)
+    if source.may_fall_back and coverage < LEAST_AUTO_COVERAGE:
+        log.warning(
+            "Training without word vectors, because %s covers only %.0f%% of the tokens. "
+            "--vectors corpus fits them in any language.",
+            source.choice,
+            100 * coverage,
+        )
+        return NO_VECTORS
+    log.info("%s covers %.1f%% of the tokens.", snapshot.name, 100 * coverage)
+    return Vectors(source.choice, parsed.facts["sha256"], parsed.url(_FILE), coverage)
+
+
+def fit_corpus_vectors(rows: Rows, seed: int, executor: Executor, store: Store) -> Vectors:
+    def write(folder: str) -> Facts:
+        return run_each(executor, "fit-glove", _fit_and_save, [(rows, seed, f"{folder}/{_FILE}")])[0]
+
+    fitted = store.make("vectors", output_key("corpus", rows.content_key, seed), write)
+    words, coverage = fitted.facts["words"], fitted.facts["coverage"]
+    log.info(
+        "Fitted GloVe vectors for %s words; they cover %.1f%% of the tokens.", f"{words:,}", 100 * coverage
+    )
+    return Vectors("corpus", "corpus", fitted.url(_FILE), coverage)
+
+
+def _fit_and_save(rows: Rows, seed: int, url: str) -> Facts:
+    arrays = fit_glove(tokenize(rows.sample(_CORPUS_SAMPLE_BYTES)), seed)
+    save_arrays(url, arrays)
+    return {"words": len(arrays["keys"]), "coverage": _coverage(url, rows)}
+
+
+def _coverage(url: str, rows: Rows) -> float:
+    tokens = tokenize(rows.sample(_COVERAGE_SAMPLE_BYTES)).keys
+    words = tokens[KeyTable(word_keys(_NOT_WORDS)).find(tokens) < 0]
+    return float(np.sum(KeyTable(map_arrays(url)["keys"]).find(words) >= 0) / max(len(words), 1))

@@ -1,0 +1,92 @@
+"""All that training, evaluation and the registry know of a model."""
+
+from collections.abc import Mapping, Sequence
+from enum import Enum
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array, Arrays
+
+if TYPE_CHECKING:
+    from chunkwise.pipeline.executor import Executor
+    from chunkwise.pipeline.features.chunks import BlockOrder
+    from chunkwise.pipeline.settings import Settings
+    from chunkwise.pipeline.sources.texts import Texts
+
+State = Arrays  # weights and optimizer state alike
+Block = Arrays  # `labels` and `weights`, one a row, and the inputs in whatever form the learner likes
+
+
+class Merge(Enum):
+    MEAN = "mean"  # over all chunks, weighted by their rows
+    TOUCHED = "touched"  # row by row of the array, by the run's averaging rule
+    SUM = "sum"
+    KEEP = "keep"  # changes are dropped
+
+
+class Role(NamedTuple):
+    merge: Merge
+    is_optimizer_state: bool = False
+
+
+class Delta(NamedTuple):
+    """What to add to an array: to these distinct, ascending rows of it, or to all of it."""
+
+    values: Array
+    rows: Array | None = None
+
+
+class Piece(NamedTuple):
+    """Rows of a block in the order to train on them. Each `batch_size` of them make a minibatch."""
+
+    block: Block
+    rows: Array
+
+
+class Step(NamedTuple):
+    batch_size: int
+    rate_factor: float  # the decay so far
+    seed: tuple[int, ...]  # of this chunk in this round, for dropout and the like
+
+
+class LocalResult(NamedTuple):
+    deltas: Mapping[str, Delta]
+    loss: float  # summed over the rows, each as it was met
+
+
+class Learner(Protocol):
+    """Pure functions of their arguments, which may be shared with other tasks and must not be changed."""
+
+    @property
+    def roles(self) -> Mapping[str, Role]: ...
+
+    def initial_state(self) -> State: ...
+
+    def local_step(self, state: State, pieces: Sequence[Piece], step: Step) -> LocalResult: ...
+
+    def logits(self, state: State, block: Block) -> Array:
+        """Shape (rows, labels)."""
+
+
+class Predictor(Protocol):
+    def logits(self, texts: "Texts") -> Array:
+        """Shape (rows, labels). Safe to call from several threads."""
+
+
+class ModelKind(Protocol):
+    def write_blocks(self, order: "BlockOrder", settings: "Settings", executor: "Executor") -> dict[str, Any]:
+        """Returns facts about the features, as JSON values."""
+
+    def learner(self, facts: Mapping[str, Any], labels: int, settings: "Settings") -> Learner: ...
+
+    def export(self, folder: str, state: State) -> tuple[dict[str, Any], Arrays]:
+        """The configuration and the arrays that `predictor` needs, and nothing of the optimizer."""
+
+    def predictor(self, configuration: Mapping[str, Any], arrays: Arrays, labels: int) -> Predictor:
+        """Raises ValueError if the arrays do not fit together."""
+
+
+def log_softmax(logits: Array) -> Array:
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))

@@ -1,0 +1,64 @@
+"""The way to MLflow: the user's own server, or a SQLite file in the home folder."""
+
+import logging
+import os
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock
+
+from chunkwise.pipeline.environment import home, home_folder, turn_telemetry_off
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+_MLFLOW_DEFAULTS = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # its own 7 take minutes, and our steps retry too
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_LOGGING_LEVEL": "WARNING",
+}
+
+
+def own_server() -> str | None:
+    return os.environ.get("MLFLOW_TRACKING_URI") or None
+
+
+def database_path() -> Path:
+    return home() / "mlflow" / "mlflow.db"
+
+
+def tracking_uri() -> str:
+    return own_server() or f"sqlite:///{database_path()}"
+
+
+def artifact_location(name: str) -> str | None:
+    """An MLflow server chooses for itself. A bare database would choose the current folder."""
+    is_bare_database = tracking_uri().startswith(("sqlite", "postgresql", "mysql", "mssql"))
+    return (home() / "mlflow" / "artifacts" / name).as_uri() if is_bare_database else None
+
+
+def connect() -> "MlflowClient":
+    turn_telemetry_off()
+    for name, value in _MLFLOW_DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    from mlflow import MlflowClient
+
+    logging.getLogger("alembic").setLevel(logging.WARNING)
+    if not own_server() and not database_path().exists():
+        _create_database()
+    return MlflowClient(tracking_uri(), os.environ.get("MLFLOW_REGISTRY_URI") or tracking_uri())
+
+
+def _create_database() -> None:
+    """Built aside and then renamed: a half-made database, left by a race or a kill, never opens again."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    folder = home_folder("mlflow")
+    with FileLock(folder / "create.lock"), tempfile.TemporaryDirectory(dir=folder) as scratch:
+        if not database_path().exists():
+            unfinished = Path(scratch) / "mlflow.db"
+            SqlAlchemyStore(f"sqlite:///{unfinished}", (folder / "artifacts").as_uri()).engine.dispose()
+            unfinished.replace(database_path())

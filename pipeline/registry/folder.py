@@ -1,0 +1,95 @@
+"""The model folder: JSON and safetensors, with all that prediction needs and nothing that can run."""
+
+import json
+import platform
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+
+from chunkwise.pipeline import files
+from chunkwise.pipeline.arrays import Arrays, arrays_sha256, save_arrays
+from chunkwise.pipeline.environment import release
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.models import model_kind
+from chunkwise.pipeline.models.classifier import Classifier
+from chunkwise.pipeline.registry.formats import as_json, read_versioned
+
+FORMAT_VERSION = 1
+DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
+_PREDICTION_NEEDS = ("fsspec", "numba", "numpy", "pandas", "platformdirs", "safetensors")
+
+
+def save_model(
+    folder: str,
+    kind: str,
+    configuration: dict[str, Any],
+    arrays: Arrays,
+    labels: list[str],
+    temperature: float,
+    columns: dict[str, str],
+) -> str:
+    """Returns the weights' digest."""
+    digest = arrays_sha256(arrays)
+    description = {
+        "format_version": FORMAT_VERSION,
+        "written_by": f"chunkwise {release()}",
+        "kind": kind,
+        "configuration": configuration,
+        "labels": labels,
+        "temperature": temperature,
+        "columns": columns,
+        "weights_sha256": digest,
+    }
+    save_arrays(f"{folder}/{WEIGHTS}", arrays)
+    files.write_bytes(f"{folder}/{DESCRIPTION}", as_json(description))
+    return digest
+
+
+def add_mlflow_flavour(folder: Path) -> None:
+    """Let `mlflow.pyfunc.load_model` open the folder. JSON is valid YAML."""
+    flavour = {
+        "loader_module": "chunkwise.pipeline.registry.pyfunc",
+        "python_version": platform.python_version(),
+    }
+    (folder / "MLmodel").write_text(json.dumps({"flavors": {"python_function": flavour}}, indent=1))
+    # chunkwise itself is left out: by name alone, pip could fetch somebody else's package.
+    needs = [f"{package}=={metadata.version(package)}\n" for package in _PREDICTION_NEEDS]
+    (folder / "requirements.txt").write_text("".join(needs))
+
+
+def stamp(folder: Path, name: str, version: int) -> None:
+    """Have an exported copy remember which version it is."""
+    description = read_versioned(folder / DESCRIPTION, FORMAT_VERSION)
+    (folder / DESCRIPTION).write_bytes(as_json(description | {"name": name, "version": version}))
+
+
+def load_folder(folder: Path, name: str | None = None, version: int | None = None) -> Classifier:
+    return load_files(folder / DESCRIPTION, folder / WEIGHTS, name, version)
+
+
+def load_files(
+    description_path: Path, weights_path: Path, name: str | None = None, version: int | None = None
+) -> Classifier:
+    description = read_versioned(description_path, FORMAT_VERSION)
+    try:
+        kind = model_kind(description["kind"])
+        arrays = safetensors.numpy.load_file(weights_path)
+        if arrays_sha256(arrays) != description["weights_sha256"]:
+            raise ValueError("its weights do not match their checksum")
+        labels = description["labels"]
+        return Classifier(
+            kind.predictor(description["configuration"], arrays, len(labels)),
+            labels,
+            description["temperature"],
+            description["columns"],
+            name or description.get("name"),
+            version or description.get("version"),
+        )
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+        raise InputError(
+            f"The model in {description_path.parent} is damaged: {error}. Copy or export it again."
+        ) from error

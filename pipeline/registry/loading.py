@@ -1,0 +1,40 @@
+"""From what a user calls a model to the model."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.models.classifier import Classifier
+from chunkwise.pipeline.registry.folder import DESCRIPTION, load_folder, stamp
+from chunkwise.pipeline.registry.naming import find_version
+from chunkwise.pipeline.registry.versions import MODEL_FOLDER, Registry, Version
+
+
+def load_model(model: str | os.PathLike[str]) -> Classifier:
+    """Load `NAME` (its champion), `NAME@ALIAS`, `NAME/VERSION`, or an exported folder."""
+    folder = Path(model).expanduser()
+    if (folder / DESCRIPTION).is_file():
+        return load_folder(folder)
+    if not isinstance(model, str) or model.startswith((".", "/", "~")):
+        raise InputError(f"{model} is not a model folder: it has no {DESCRIPTION}.")
+    registry = Registry()
+    return load_version(registry, find_version(registry, model))
+
+
+def load_version(registry: Registry, version: Version) -> Classifier:
+    return load_folder(registry.fetch(version, MODEL_FOLDER), version.name, version.number)
+
+
+def export_version(registry: Registry, version: Version, target: Path) -> None:
+    """The folder appears whole or not at all."""
+    if target.exists() and not (target.is_dir() and not any(target.iterdir())):
+        raise InputError(f"{target} exists already. Remove it, or export to a new folder.")
+    target = target.absolute()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
+        copy = Path(shutil.copytree(registry.fetch(version, MODEL_FOLDER), Path(scratch) / "model"))
+        stamp(copy, version.name, version.number)
+        load_folder(copy)  # proves the copy sound
+        copy.replace(target)

@@ -1,0 +1,205 @@
+"""Model versions in MLflow's registry. All that must outlive a machine is kept there.
+
+A version's tags say what it is and what the gate made of it. Its run holds the model folder, the lineage,
+the keys of its rows, the round records and the report. The history of champions is in the model's tags.
+"""
+
+import functools
+import os
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from chunkwise.pipeline.environment import home_folder
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.registry import connection
+from chunkwise.pipeline.registry.formats import require_known
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+FORMAT_VERSION = 1
+CHAMPION = "champion"
+MODEL_FOLDER = "model"
+_PREFIX = "chunkwise."
+_MOST_TAG_CHARACTERS = 4000
+
+
+@dataclass(frozen=True)
+class Version:
+    name: str
+    number: int
+    run_id: str
+    created: float
+    aliases: list[str]
+    tags: dict[str, str]  # ours, without their prefix
+
+    @property
+    def outcome(self) -> str | None:
+        """None while its registration is unfinished."""
+        return self.tags.get("outcome")
+
+    def __str__(self) -> str:
+        return f"{self.name}/{self.number}"
+
+
+class Registry:
+    @functools.cached_property
+    def client(self) -> "MlflowClient":
+        return connection.connect()
+
+    def names(self) -> list[str]:
+        if self._is_unborn():
+            return []
+        models = _all_pages(self.client.search_registered_models)
+        return sorted(model.name for model in models if _PREFIX + "format_version" in model.tags)
+
+    def versions(self, name: str, **tags: str) -> list[Version]:
+        """Oldest first. `name` must be a valid name, since it goes into a query."""
+        model = self._model(name)
+        if model is None:
+            return []
+        query = " and ".join([f"name = '{name}'", *(f"tag.`{_PREFIX}{key}` = '{tags[key]}'" for key in tags)])
+        found = _all_pages(functools.partial(self.client.search_model_versions, query))
+        return sorted((_version_of(each, model) for each in found), key=lambda version: version.number)
+
+    def version(self, name: str, number: int) -> Version | None:
+        if model := self._model(name):
+            with _unless("RESOURCE_DOES_NOT_EXIST"):
+                return _version_of(self.client.get_model_version(name, str(number)), model)
+        return None
+
+    def aliased(self, name: str, alias: str = CHAMPION) -> Version | None:
+        model = self._model(name)
+        return self.version(name, int(model.aliases[alias])) if model and alias in model.aliases else None
+
+    def notes(self, name: str) -> dict[str, str]:
+        """Our tags on the model as a whole."""
+        model = self._model(name)
+        return _ours(model.tags) if model else {}
+
+    def note(self, name: str, key: str, value: str) -> None:
+        self.client.set_registered_model_tag(name, _PREFIX + key, value)
+
+    def tag(self, version: Version, tags: Mapping[str, str]) -> None:
+        """One by one, in the order given."""
+        for key, value in tags.items():
+            self.client.set_model_version_tag(
+                version.name, str(version.number), _PREFIX + key, value[:_MOST_TAG_CHARACTERS]
+            )
+
+    def add_version(
+        self,
+        name: str,
+        folder: Path,
+        tags: dict[str, str],
+        settings: Mapping[str, Any],
+        metrics: Mapping[str, float],
+    ) -> Version:
+        """Upload `folder` to a new run. The version is made last, so it never lacks its files."""
+        from mlflow.entities import Metric, Param
+
+        tags = {
+            _PREFIX + key: value for key, value in {"format_version": str(FORMAT_VERSION), **tags}.items()
+        }
+        with _unless("RESOURCE_ALREADY_EXISTS"):
+            self.client.create_registered_model(name)
+        self.note(name, "format_version", str(FORMAT_VERSION))
+        run = self.client.create_run(self._experiment(name), tags=tags).info
+        try:
+            now = int(time.time() * 1000)
+            self.client.log_batch(
+                run.run_id,
+                metrics=[Metric(key, value, now, 0) for key, value in metrics.items()],
+                params=[Param(key, str(value)) for key, value in settings.items() if value is not None],
+            )
+            self.client.log_artifacts(run.run_id, str(folder))
+            self.client.set_terminated(run.run_id)
+        except BaseException:
+            with suppress(Exception):
+                self.client.delete_run(run.run_id)
+            raise
+        made = self.client.create_model_version(name, f"{run.artifact_uri}/{MODEL_FOLDER}", run.run_id, tags)
+        self.client.update_run(run.run_id, name=f"{name}/{made.version}")
+        return _version_of(made, self._model(name))
+
+    def add_file(self, version: Version, name: str, content: bytes) -> None:
+        with tempfile.TemporaryDirectory(dir=home_folder("tmp")) as scratch:
+            (Path(scratch) / name).write_bytes(content)
+            self.client.log_artifact(version.run_id, f"{scratch}/{name}")
+
+    def fetch(self, version: Version, name: str, may_change: bool = False) -> Path:
+        """A file or folder of the version's run, on this machine."""
+        if "format_version" not in version.tags:
+            raise InputError(f"{version} was not registered by chunkwise. Choose another --name.")
+        require_known(int(version.tags["format_version"]), FORMAT_VERSION, str(version))
+        location = urlsplit(self.client.get_run(version.run_id).info.artifact_uri)
+        if location.scheme in ("", "file"):
+            return Path(url2pathname(location.path)) / name
+        copy = home_folder("fetched") / f"{version.run_id}-{name}"
+        if may_change or not copy.exists():
+            with tempfile.TemporaryDirectory(dir=home_folder("tmp")) as scratch:
+                downloaded = Path(self.client.download_artifacts(version.run_id, name, scratch))
+                with suppress(OSError):  # another process fetched the same folder first
+                    downloaded.replace(copy)
+        os.utime(copy)
+        return copy
+
+    def _is_unborn(self) -> bool:
+        """Reading must not create a registry, nor pay for importing MLflow to find it empty."""
+        return not connection.own_server() and not connection.database_path().exists()
+
+    def _model(self, name: str) -> Any:
+        if not self._is_unborn():
+            with _unless("RESOURCE_DOES_NOT_EXIST"):
+                model = self.client.get_registered_model(name)
+                require_known(
+                    int(_ours(model.tags).get("format_version", 0)), FORMAT_VERSION, f"The model {name}"
+                )
+                return model
+        return None
+
+    def _experiment(self, name: str) -> str:
+        title = f"chunkwise/{name}"
+        if self.client.get_experiment_by_name(title) is None:
+            with _unless("RESOURCE_ALREADY_EXISTS"):
+                self.client.create_experiment(title, connection.artifact_location(name))
+        experiment: Any = self.client.get_experiment_by_name(title)
+        if experiment.lifecycle_stage == "deleted":
+            self.client.restore_experiment(experiment.experiment_id)
+        return str(experiment.experiment_id)
+
+
+def _version_of(found: Any, model: Any) -> Version:
+    number = int(found.version)
+    aliases = sorted(alias for alias, target in model.aliases.items() if int(target) == number)
+    return Version(
+        found.name, number, found.run_id, found.creation_timestamp / 1000, aliases, _ours(found.tags)
+    )
+
+
+def _ours(tags: Mapping[str, str]) -> dict[str, str]:
+    return {key.removeprefix(_PREFIX): value for key, value in tags.items() if key.startswith(_PREFIX)}
+
+
+def _all_pages(search: Any) -> Iterator[Any]:
+    page = search()
+    yield from page
+    while page.token:
+        page = search(page_token=page.token)
+        yield from page
+
+
+@contextmanager
+def _unless(error_code: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if getattr(error, "error_code", None) != error_code:
+            raise

@@ -1,0 +1,1 @@
+"""From a path, URL or name to keyed, split rows."""

@@ -1,0 +1,19 @@
+"""Labels: strings, trimmed and in NFC."""
+
+import re
+import unicodedata
+from collections.abc import Collection
+
+MOST_LABELS = 5_000
+_WHOLE_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.0+)?")
+
+
+def clean_label(label: str) -> str:
+    return unicodedata.normalize("NFC", label.strip()).encode(errors="replace").decode()
+
+
+def final_spellings(labels: Collection[str]) -> dict[str, str]:
+    """`1.0` becomes `1`, but only where every label is a whole number without leading zeros."""
+    if all(_WHOLE_NUMBER.fullmatch(label) for label in labels):
+        return {label: label.partition(".")[0] for label in labels}
+    return {label: label for label in labels}

@@ -1,0 +1,110 @@
+"""A source's rows in the work folder: texts in parts of bounded size, and an index of every row."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array, map_arrays, offsets_of
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.sources import split
+from chunkwise.pipeline.sources.columns import Wanted
+from chunkwise.pipeline.sources.labelled import LabelledReader
+from chunkwise.pipeline.sources.reading import read_batches
+from chunkwise.pipeline.sources.row_writer import INDEX, RowWriter, part_url
+from chunkwise.pipeline.sources.snapshots import Snapshot
+from chunkwise.pipeline.sources.split import TRAIN, SplitColumns
+from chunkwise.pipeline.sources.texts import Texts
+from chunkwise.pipeline.store import Facts, Store, output_key
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Where the rows are, and what is known of them.
+
+    The index has one entry a row, in the source's order: `keys`, `labels` (positions in `labels`),
+    `sides`, `lengths`, and `ids`, `groups` and `times` where those columns were named.
+    """
+
+    folder: str
+    part_rows: list[int]
+    labels: list[str]  # those that can be learned, sorted, then those found only among the test rows
+    learned_labels: int
+    label_counts: dict[str, int]
+    counts: dict[str, int]  # of each side
+    fingerprint: str  # of the texts and labels, in any order and format
+    content_key: str  # of those and the split
+    columns: dict[str, str]
+    split_rule: dict[str, Any]
+    newest_time: float | None
+    warnings: list[str]
+
+    def index(self) -> dict[str, Array]:
+        return map_arrays(f"{self.folder}/{INDEX}")
+
+    def part(self, number: int) -> tuple[Texts, dict[str, Array]]:
+        """One part's texts, and its slice of the index."""
+        start = sum(self.part_rows[:number])
+        index = {name: array[start : start + self.part_rows[number]] for name, array in self.index().items()}
+        return Texts(**map_arrays(part_url(self.folder, number))), index
+
+    def texts_of(self, rows: Array) -> Iterator[Texts]:
+        """The texts of these rows, whose numbers must ascend, a part at a time."""
+        starts = offsets_of(self.part_rows)
+        for number, chosen in enumerate(np.split(rows, np.searchsorted(rows, starts[1:-1]))):
+            if len(chosen):
+                yield self.part(number)[0].take(chosen - starts[number])
+
+    def sample(self, most_bytes: int) -> Texts:
+        """Training texts of about this size in all, the same ones whatever the source's order."""
+        index = self.index()
+        training = np.flatnonzero(index["sides"] == TRAIN)
+        shuffled = training[np.argsort(split.mix(index["keys"][training], 0), kind="stable")]
+        chosen = shuffled[: np.searchsorted(np.cumsum(index["lengths"][shuffled]), most_bytes) + 1]
+        views = [
+            view for texts in self.texts_of(np.sort(chosen)) for view in texts.views(np.arange(len(texts)))
+        ]
+        return Texts.join([views[rank] for rank in np.argsort(np.argsort(chosen))])
+
+
+def read_rows(
+    source: Snapshot,
+    test: Snapshot | None,
+    text: str | None,
+    label: str | None,
+    by: SplitColumns,
+    store: Store,
+) -> Rows:
+    def write(folder: str) -> Facts:
+        test_file = (test.local_path(), test.name) if test else None
+        facts, problem = write_rows(folder, (source.local_path(), source.name), test_file, text, label, by)
+        if problem:
+            raise InputError(problem)
+        return facts
+
+    inputs = [(each.name, each.sha256) for each in (source, test) if each]
+    output = store.make("rows", output_key(inputs, text, label, asdict(by)), write)
+    return Rows(output.folder, **output.facts)
+
+
+def write_rows(
+    folder: str | None,
+    source: tuple[Path, str],
+    test: tuple[Path, str] | None,
+    text: str | None,
+    label: str | None,
+    by: SplitColumns,
+) -> tuple[Facts, str | None]:
+    """The facts of `Rows`, and why they cannot be trained on, if so. Without a folder, nothing is written."""
+    reader, writer = LabelledReader(Wanted(text), Wanted(label), by), RowWriter(folder, source[1], by)
+    for batch in reader.read(read_batches(*source), source[1]):
+        if not (test and batch.is_test):  # --test takes the place of the source's own test part
+            writer.add(batch, batch.is_test)
+    if test:
+        for batch in reader.read(read_batches(*test, prefer_test=True), test[1]):
+            writer.add(batch, True)
+    facts, problem = writer.finish()
+    columns = {"text": reader.text.usual, "label": reader.label.usual}
+    return facts | {"warnings": reader.warnings + facts["warnings"], "columns": columns}, problem

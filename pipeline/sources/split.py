@@ -1,0 +1,76 @@
+"""A row's key, and the side of the split that it puts the row on.
+
+Registered versions store these keys, so the definition is frozen under KEY_VERSION.
+"""
+
+import hashlib
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array
+
+KEY_VERSION = 1
+
+TRAIN, VALIDATION, TEST, REPLACED = range(4)  # REPLACED: by a later row with the same id
+SIDES = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
+
+_VALIDATION_FROM = np.uint64(2**64 * 8 // 10)
+_TEST_FROM = np.uint64(2**64 * 9 // 10)
+
+
+@dataclass(frozen=True)
+class SplitColumns:
+    """Columns that take the place of the text in deciding a row's side."""
+
+    id: str | None = None
+    group: str | None = None
+    time: str | None = None
+
+
+def fold(text: str) -> bytes:
+    """The text in NFC and UTF-8, trimmed, with each run of white space as one space."""
+    return " ".join(unicodedata.normalize("NFC", text).split()).encode(errors="replace")
+
+
+def keys_of(folded: Iterable[bytes]) -> Array:
+    """The first eight bytes of each folded text's SHA-256, as a big-endian number."""
+    digests = b"".join([hashlib.sha256(text).digest()[:8] for text in folded])
+    return np.frombuffer(digests, ">u8").astype(np.uint64)
+
+
+def sides_by_key(keys: Array, has_own_test: bool) -> Array:
+    sides = np.full(len(keys), TRAIN, np.uint8)
+    sides[keys >= _VALIDATION_FROM] = VALIDATION
+    sides[keys >= _TEST_FROM] = TRAIN if has_own_test else TEST
+    return sides
+
+
+def sides_by_time(times: Array, keys: Array, has_own_test: bool) -> Array:
+    """The newest tenth is for testing and the tenth before it for validation.
+
+    Rows with one key stay together, at the time of the oldest: that keeps a thread, or a text that comes
+    back every week, from filling the test side with old rows.
+    """
+    distinct, unit_of_row, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    oldest = np.full(len(distinct), np.inf)
+    np.minimum.at(oldest, unit_of_row, times)
+    order = np.lexsort((distinct, oldest))
+    rows_before = np.empty(len(distinct), np.int64)
+    rows_before[order] = np.cumsum(sizes[order]) - sizes[order]
+    tenth = (rows_before * 10 // max(len(keys), 1))[unit_of_row]
+    sides = np.full(len(keys), TRAIN, np.uint8)
+    sides[tenth >= (9 if has_own_test else 8)] = VALIDATION
+    if not has_own_test:
+        sides[tenth == 9] = TEST
+    return sides
+
+
+def mix(keys: Array, seed: int) -> Array:
+    """A seeded bijection of 64-bit keys (SplitMix64's), to order rows by content and not by position."""
+    mixed = keys + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    mixed = (mixed ^ mixed >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ mixed >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(mixed ^ mixed >> np.uint64(31))

@@ -1,0 +1,191 @@
+"""The five steps of a training run, as plain functions. Each may be repeated after any fault."""
+
+import json
+import logging
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from chunkwise.pipeline import files
+from chunkwise.pipeline.environment import code_version, home_folder, source_authorization
+from chunkwise.pipeline.evaluation.report import render_report
+from chunkwise.pipeline.evaluation.validation import Validation
+from chunkwise.pipeline.executor import Executor
+from chunkwise.pipeline.features.vectors import Vectors, VectorSource, choose_vectors, download_vectors
+from chunkwise.pipeline.models import model_kind
+from chunkwise.pipeline.registry import records, registration
+from chunkwise.pipeline.registry.champions import promotion_lock
+from chunkwise.pipeline.registry.folder import save_model
+from chunkwise.pipeline.registry.registration import Candidate
+from chunkwise.pipeline.registry.versions import Registry
+from chunkwise.pipeline.settings import DATA, RECIPE, Settings
+from chunkwise.pipeline.sources.rows import Rows, read_rows
+from chunkwise.pipeline.sources.snapshots import Snapshot, take_snapshot
+from chunkwise.pipeline.sources.split import SplitColumns
+from chunkwise.pipeline.sources.urls import redact
+from chunkwise.pipeline.store import Facts, Output, Store, digest_of
+from chunkwise.pipeline.training import fitting
+from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
+
+log = logging.getLogger(__name__)
+
+
+class Workers(Protocol):
+    def step(self, name: str) -> AbstractContextManager[Executor]: ...
+
+
+class Run:
+    """What the steps of one run share. Not a dataclass, which Prefect would search through and copy."""
+
+    def __init__(self, settings: Settings, store: Store, workers: Workers) -> None:
+        self.settings, self.store, self.workers = settings, store, workers
+        self.name = settings.model_name
+        self.registry = Registry()
+        self.seconds: dict[str, float] = {}
+
+
+@dataclass(frozen=True)
+class Downloads:
+    source: Snapshot
+    test: Snapshot | None
+    vectors: VectorSource
+
+
+@dataclass(frozen=True)
+class Tokenized:
+    training_key: str
+    rows: Rows
+    vectors: Vectors
+    chunks: Output | None  # None where the training key has a version already
+    source_modified: float | None
+
+
+def download(run: Run, is_last_try: bool = True) -> Downloads:
+    settings = run.settings
+    source = take_snapshot(settings.source, run.store, settings.sha256, source_authorization())
+    test = take_snapshot(settings.test, run.store, None, source_authorization()) if settings.test else None
+    notes = run.registry.notes(run.name) if settings.vectors == "auto" else {}
+    chosen_before = notes.get(registration.AUTO_VECTORS_NOTE)
+    return Downloads(source, test, download_vectors(settings.vectors, chosen_before, run.store, is_last_try))
+
+
+def tokenize(run: Run, downloads: Downloads) -> Tokenized:
+    settings, store = run.settings, run.store
+    by = SplitColumns(settings.id_column, settings.group_column, settings.time_column)
+    rows = read_rows(downloads.source, downloads.test, settings.text_column, settings.label_column, by, store)
+    sides = ", ".join(f"{count:,} {side}" for side, count in rows.counts.items())
+    log.info(
+        "Rows: %s. %d labels in %r; text in %r.",
+        sides,
+        len(rows.labels),
+        rows.columns["label"],
+        rows.columns["text"],
+    )
+    for warning in rows.warnings:
+        log.warning("%s", warning)
+    vectors = choose_vectors(downloads.vectors, rows, store)
+    key, chunks = fitting.training_key(rows, vectors, settings), None
+    if not registration.registered(run.registry, run.name, key):
+        with run.workers.step("tokenize") as executor:
+            chunks = fitting.write_chunks(rows, vectors, settings, executor, store)
+        features = chunks.facts["features"]["features"]
+        log.info("%s features, in %d chunks.", f"{features:,}", len(chunks.facts["chunks"]))
+    return Tokenized(key, rows, vectors, chunks, downloads.source.modified)
+
+
+def train(run: Run, data: Tokenized) -> Candidate:
+    if data.chunks is None:
+        version = registration.registered(run.registry, run.name, data.training_key)
+        assert version, "the version was deleted during this run"
+        lineage, folder = records.read_lineage(run.registry, version), None
+    else:
+        trained = _trained(run, data, data.chunks)
+        lineage, folder = _lineage(run, data, data.chunks) | trained.facts, trained.folder
+    return Candidate(run.name, data.training_key, data.rows, lineage, folder, data.source_modified)
+
+
+def validate(run: Run, candidate: Candidate) -> Validation:
+    return registration.judge(run.registry, candidate, run.settings)
+
+
+def register(run: Run, candidate: Candidate, validation: Validation, run_id: str) -> dict[str, Any]:
+    """Returns the run's result, but for its `seconds`."""
+    with promotion_lock(run.name):
+        version, verdict, validation = registration.register(
+            run.registry, candidate, validation, run.settings, run_id
+        )
+    report = home_folder("reports") / f"{run.name}-{version.number}.html"
+    files.write_bytes(
+        str(report), render_report(str(version), verdict, candidate.lineage, validation).encode()
+    )
+    comparison = validation["comparison"]
+    return {
+        "name": run.name,
+        "version": version.number,
+        "outcome": verdict.outcome,
+        "reason": verdict.reason,
+        "checks": verdict.checks,
+        "labels": candidate.rows.labels[: candidate.rows.learned_labels],
+        "rows": candidate.rows.counts,
+        "test": validation["test"],
+        "baseline": {key: value for key, value in validation["baseline"].items() if key != "gain"},
+        "comparison": comparison
+        and {key: comparison[key] for key in comparison if not key.endswith("recall")},
+        "chunks": candidate.lineage["settings"]["chunks"],
+        "vectors": candidate.lineage["settings"]["vectors"],
+        "vector_coverage": candidate.lineage["vector_coverage"],
+        "fingerprint": candidate.rows.fingerprint,
+        "weights_sha256": candidate.lineage["weights_sha256"],
+        "warnings": candidate.rows.warnings,
+        "report": str(report),
+    }
+
+
+def _trained(run: Run, data: Tokenized, chunks: Output) -> Output:
+    settings, rows = run.settings, data.rows
+    checkpoints = StoredCheckpoints(run.store.folder("checkpoints", data.training_key))
+    key = digest_of(data.training_key, rows.columns)  # the model folder names its columns
+
+    def write(folder: str) -> Facts:
+        with run.workers.step("train") as executor:
+            state, progress = fitting.fit(
+                fitting.job_of(chunks, rows.learned_labels, settings), executor, checkpoints
+            )
+        best = progress.best_validation
+        assert best is not None
+        configuration, arrays = model_kind(settings.model).export(chunks.folder, state)
+        labels = rows.labels[: rows.learned_labels]
+        digest = save_model(
+            folder, settings.model, configuration, arrays, labels, best["temperature"], rows.columns
+        )
+        lines = "".join(json.dumps(record) + "\n" for record in progress.records)
+        files.write_bytes(f"{folder}/{records.ROUNDS}", lines.encode())
+        epochs = [record["validation"] for record in progress.records if "validation" in record]
+        return {"weights_sha256": digest, "training": {"best_epoch": best["epoch"], "epochs": epochs}}
+
+    if found := run.store.find("trained", key):
+        log.info("Resuming with the model that an earlier run trained from this data and these settings.")
+        return found
+    trained = run.store.make("trained", key, write)
+    checkpoints.remove()
+    return trained
+
+
+def _lineage(run: Run, data: Tokenized, chunks: Output) -> dict[str, Any]:
+    settings = run.settings.group(DATA) | run.settings.group(RECIPE)
+    settings |= {"vectors": data.vectors.choice, "chunks": len(chunks.facts["chunks"])}
+    return {
+        "code_version": code_version(),
+        "training_key": data.training_key,
+        "settings": {
+            name: redact(value) if isinstance(value, str) else value for name, value in settings.items()
+        },
+        "fingerprint": data.rows.fingerprint,
+        "split_rule": data.rows.split_rule,
+        "columns": data.rows.columns,
+        "rows": data.rows.counts,
+        "label_counts": data.rows.label_counts,
+        "features": chunks.facts["features"],
+        "vector_coverage": chunks.facts["vector_coverage"],
+        "warnings": data.rows.warnings,
+    }

@@ -1,0 +1,1 @@
+"""Rounds, averaging, checkpoints and the cluster. Knows learners only by their protocol."""

@@ -1,0 +1,124 @@
+"""Checkpoints in the work folder: a worker writes the arrays, and then the client commits a JSON file.
+
+Each attempt has a folder of its own and deletes only from that, so runs with the same key cannot harm
+each other. Any attempt may resume from any other's.
+"""
+
+import json
+import logging
+import uuid
+import zlib
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from chunkwise.pipeline import files
+from chunkwise.pipeline.arrays import map_arrays, serialize
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.executor import Executor, Handle
+from chunkwise.pipeline.models.protocol import Learner
+from chunkwise.pipeline.training.averaging import check_state
+from chunkwise.pipeline.training.rounds import Position, Start
+from chunkwise.pipeline.training.stopping import Progress
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+KEPT = 2  # the newest, and one to fall back on
+
+
+@dataclass(frozen=True)
+class StoredPosition:
+    url: str
+    crc32: int
+
+    def open(self) -> Position:
+        groups: dict[str, dict[str, Any]] = {"state": {}, "velocity": {}}
+        for name, array in map_arrays(self.url).items():
+            group, _, inner_name = name.partition("/")
+            groups[group][inner_name] = array
+        return Position(groups["state"], groups["velocity"])
+
+
+class StoredCheckpoints:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._own = f"{folder}/{uuid.uuid4().hex}"
+        self._committed: list[set[str]] = []  # the files that each needs
+
+    def write(self, executor: Executor, position: Handle) -> Handle:
+        return executor.submit("checkpoint", _write, position, self._new_url())
+
+    def commit(self, progress: Progress) -> None:
+        positions = {"start": progress.start, "best": progress.best}
+        stored = {name: each for name, each in positions.items() if isinstance(each, StoredPosition)}
+        content = vars(progress) | {
+            name: asdict(replace(each, url=each.url.rpartition("/")[2])) for name, each in stored.items()
+        }
+        url = f"{self._own}/{len(progress.records):09}.json"
+        files.write_bytes(url, json.dumps({"format_version": FORMAT_VERSION, **content}).encode())
+        self._committed.append({url, *(each.url for each in stored.values())})
+        if len(self._committed) > KEPT:
+            for unneeded in self._committed.pop(0).difference(*self._committed):
+                files.remove(unneeded)
+
+    def resume(self, executor: Executor, learner: Learner) -> Progress | None:
+        """The furthest checkpoint that is whole, copied into this attempt's folder."""
+        filesystem = files.filesystem(self._folder)
+        names = ["/".join(path.split("/")[-2:]) for path in filesystem.glob(f"{self._folder}/*/*.json")]
+        for name in sorted(names, key=lambda name: name.partition("/")[2], reverse=True):
+            if progress := self._adopt(f"{self._folder}/{name}", executor, learner):
+                self.commit(progress)
+                return progress
+            log.warning("Passing over the checkpoint %s, which is torn.", name)
+        return None
+
+    def remove(self) -> None:
+        files.remove(self._own)
+
+    def _new_url(self) -> str:
+        return f"{self._own}/{uuid.uuid4().hex}.safetensors"
+
+    def _adopt(self, url: str, executor: Executor, learner: Learner) -> Progress | None:
+        try:
+            content = json.loads(files.read_bytes(url))
+            version = content.pop("format_version")
+        except (FileNotFoundError, ValueError, KeyError):
+            return None
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"{url} has format version {version}, and this chunkwise reads up to {FORMAT_VERSION}. "
+                "Upgrade chunkwise."
+            )
+        for name in ("start", "best"):
+            if content[name]:
+                theirs = StoredPosition(
+                    f"{url.rpartition('/')[0]}/{content[name]['url']}", content[name]["crc32"]
+                )
+                copy = executor.submit("verify-checkpoint", _verified_copy, theirs, self._new_url(), learner)
+                content[name] = executor.gather([copy])[0]
+                if content[name] is None:
+                    return None
+        return Progress(**content)
+
+
+def _write(start: Start, url: str) -> StoredPosition:
+    position = start.open()
+    groups = {"state": position.state, "velocity": position.velocity}
+    content = serialize(
+        {f"{group}/{name}": array for group in groups for name, array in groups[group].items()}
+    )
+    files.write_bytes(url, content)
+    return StoredPosition(url, zlib.crc32(content))
+
+
+def _verified_copy(stored: StoredPosition, url: str, learner: Learner) -> StoredPosition | None:
+    try:
+        content = files.read_bytes(stored.url)
+    except FileNotFoundError:
+        return None
+    if zlib.crc32(content) != stored.crc32:
+        return None
+    files.write_bytes(url, content)
+    copy = StoredPosition(url, stored.crc32)
+    check_state(copy.open().state, learner.initial_state())
+    return copy

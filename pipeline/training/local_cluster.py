@@ -1,0 +1,42 @@
+"""A Dask cluster on loopback, as a service: the scheduler, its dashboard, and a process for each worker."""
+
+import os
+import sys
+import threading
+from pathlib import Path
+
+from chunkwise.pipeline.services import Service, announce, end_with_parent
+
+MOST_DEFAULT_WORKERS = 8
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def default_workers() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, MOST_DEFAULT_WORKERS)
+
+
+def start_local_cluster(workers: int, scratch: Path, log: Path) -> Service:
+    """Returns at once. The service announces its `scheduler` and `dashboard` addresses."""
+    arguments = [str(workers), str(scratch)]
+    return Service("The Dask cluster", __name__, arguments, log, os.environ | _ONE_THREAD)
+
+
+def _serve(workers: int, scratch: str) -> None:
+    end_with_parent()
+    from distributed import LocalCluster
+
+    cluster = LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:8787",  # Dask takes a free port if this one is in use
+        local_directory=scratch,
+        scheduler_kwargs={"local_directory": scratch},
+    )
+    announce(scheduler=cluster.scheduler_address, dashboard=cluster.dashboard_link)
+    threading.Event().wait()
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]), sys.argv[2])

@@ -1,0 +1,152 @@
+"""One round as a graph of pure tasks: a local step for each chunk, a tree of sums, and the outer step.
+
+Any of them may run again, anywhere, with the same result. Only a small record leaves the workers.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from chunkwise.pipeline.arrays import Arrays
+from chunkwise.pipeline.executor import Executor, Handle, reduce_tree, task_site
+from chunkwise.pipeline.features.chunks import BlockAddress
+from chunkwise.pipeline.models.protocol import Block, Learner, Piece, State, Step
+from chunkwise.pipeline.training.averaging import Averaging, Change, add_changes
+from chunkwise.pipeline.training.schedule import Schedule
+
+FAN_IN = 4  # part of the recipe: another tree would round differently
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What every task of a run needs."""
+
+    learner: Learner
+    load_block: Callable[[Any], Block]
+    schedule: Schedule
+    averaging: Averaging = field(default_factory=Averaging)
+
+
+@dataclass(frozen=True)
+class Round:
+    epoch: int
+    minibatches: range
+    rate_factor: float
+
+
+@dataclass(frozen=True)
+class Position:
+    """Everything that a round starts from, and the record of the round that led here."""
+
+    state: State
+    velocity: Arrays = field(default_factory=dict)  # of the outer optimizer
+    record: Record = field(default_factory=dict)
+
+    def open(self) -> "Position":
+        return self
+
+    def __sizeof__(self) -> int:  # Dask places and spills results by this
+        return sum(array.nbytes for arrays in (self.state, self.velocity) for array in arrays.values())
+
+
+class Start(Protocol):
+    """A position, or the address of one."""
+
+    def open(self) -> Position: ...
+
+
+@dataclass(frozen=True)
+class Beginning:
+    learner: Learner
+
+    def open(self) -> Position:
+        return Position(self.learner.initial_state())
+
+
+@dataclass(frozen=True)
+class _Partial:
+    change: Change
+    chunks: list[Record]
+    seconds: float = 0.0  # spent summing
+    bytes_moved: int = 0
+
+    def __sizeof__(self) -> int:
+        return self.change.nbytes
+
+
+def submit_round(
+    executor: Executor, recipe: Recipe, start: Handle, chunks: Sequence[Sequence[BlockAddress]], round: Round
+) -> tuple[Handle, Handle]:
+    """The next position, and the round's record."""
+    steps = [
+        executor.submit("local-step", _local_step, recipe, start, number, blocks, round, near=number)
+        for number, blocks in enumerate(chunks)
+    ]
+    sums = reduce_tree(executor, "sum-changes", _sum, steps, FAN_IN)
+    position = executor.submit("outer-step", _outer_step, recipe, start, *sums)
+    return position, executor.submit("round-record", _record_of, position)
+
+
+def _local_step(
+    recipe: Recipe, start: Start, chunk: int, blocks: Sequence[BlockAddress], round: Round
+) -> _Partial:
+    site, began, clock = task_site.get(), time.time(), time.perf_counter()
+    state = start.open().state
+    opened = time.perf_counter()
+    schedule, learner = recipe.schedule, recipe.learner
+    pieces = [
+        Piece(recipe.load_block(block.location), rows)
+        for block, rows in schedule.rows(blocks, round.epoch, chunk, round.minibatches)
+    ]
+    loaded = time.perf_counter()
+    change, loss = Change(), None
+    if rows := sum(len(piece.rows) for piece in pieces):
+        seed = (schedule.seed, round.epoch, chunk, round.minibatches.start)
+        result = learner.local_step(state, pieces, Step(schedule.batch_size, round.rate_factor, seed))
+        change, loss = (
+            recipe.averaging.change_of(result.deltas, rows, state, learner.roles),
+            result.loss / rows,
+        )
+    record = {
+        "chunk": chunk,
+        "worker": site.worker,
+        "rows": rows,
+        "loss": loss,
+        "started": began - site.fetch_seconds,
+        "fetch_seconds": site.fetch_seconds + opened - clock,
+        "load_seconds": loaded - opened,
+        "fit_seconds": time.perf_counter() - loaded,
+        "change_bytes": change.nbytes,
+    }
+    return _Partial(change, [record], bytes_moved=site.fetch_bytes)
+
+
+def _sum(*parts: _Partial) -> _Partial:
+    site, clock = task_site.get(), time.perf_counter()
+    change = add_changes([part.change for part in parts])
+    seconds = site.fetch_seconds + time.perf_counter() - clock + sum(part.seconds for part in parts)
+    chunks = [record for part in parts for record in part.chunks]
+    return _Partial(change, chunks, seconds, site.fetch_bytes + sum(part.bytes_moved for part in parts))
+
+
+def _outer_step(recipe: Recipe, start: Start, *parts: _Partial) -> Position:
+    total = _sum(*parts)
+    clock, before = time.perf_counter(), start.open()
+    state, velocity = recipe.averaging.outer_step(
+        before.state, before.velocity, total.change, recipe.learner.roles
+    )
+    record = {
+        "rows": total.change.rows,
+        "loss": sum(each["loss"] * each["rows"] for each in total.chunks if each["rows"]) / total.change.rows,
+        "averaging_seconds": total.seconds + time.perf_counter() - clock,
+        "bytes_moved": total.bytes_moved,
+        "chunks": total.chunks,
+    }
+    return Position(state, velocity, record)
+
+
+def _record_of(position: Position) -> Record:
+    return position.record

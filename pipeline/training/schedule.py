@@ -1,0 +1,44 @@
+"""Which rows a chunk trains on in each round. It depends on the data and the settings alone."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.features.chunks import BlockAddress
+
+ROUNDS_AN_EPOCH = 4
+MOST_ROWS_A_STEP = 25_000  # about half a second of work
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A minibatch never spans two blocks, so a block's last one may be short."""
+
+    seed: int
+    batch_size: int
+    average_every: int | None = None
+
+    def minibatches(self, blocks: Sequence[BlockAddress]) -> int:
+        return sum(-(-block.rows // self.batch_size) for block in blocks)
+
+    def rounds_and_length(self, chunks: Sequence[Sequence[BlockAddress]]) -> tuple[int, int]:
+        """How many rounds an epoch has, and how many minibatches each takes from a chunk."""
+        most = max(1, *map(self.minibatches, chunks))
+        rounds = max(ROUNDS_AN_EPOCH, -(-most // max(1, MOST_ROWS_A_STEP // self.batch_size)))
+        length = self.average_every or -(-most // rounds)
+        return -(-most // length), length
+
+    def rows(
+        self, blocks: Sequence[BlockAddress], epoch: int, chunk: int, minibatches: range
+    ) -> Iterator[tuple[BlockAddress, Array]]:
+        """The rows of these minibatches of the chunk's epoch, block by block."""
+        before = 0
+        for number in np.random.default_rng([self.seed, epoch, chunk]).permutation(len(blocks)).tolist():
+            block = blocks[number]
+            start, stop = max(minibatches.start - before, 0), minibatches.stop - before
+            before += self.minibatches([block])
+            if stop > 0 and start * self.batch_size < block.rows:
+                order = np.random.default_rng([self.seed, epoch, chunk, number + 1]).permutation(block.rows)
+                yield block, order[start * self.batch_size : stop * self.batch_size]

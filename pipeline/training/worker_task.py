@@ -1,0 +1,32 @@
+"""What every task on a Dask worker goes through. Light to import, because the scheduler imports it too."""
+
+import pickle
+from typing import Any
+
+from distributed import get_worker
+
+from chunkwise.pipeline.executor import TaskSite, task_site
+
+_counted_until = 0.0  # the end of the last transfer that a task on this worker has reported
+
+
+def run_call(call: bytes, *results: Any) -> Any:
+    """`call` holds a function, its arguments, and the places among them of other tasks' `results`."""
+    function, arguments, places = pickle.loads(call)
+    for place, result in zip(places, results, strict=True):
+        arguments[place] = result
+    token = task_site.set(_site())
+    try:
+        return function(*arguments)
+    finally:
+        task_site.reset(token)
+
+
+def _site() -> TaskSite:
+    """Dask fetches a task's inputs before it starts, so each task reports the transfers since the last."""
+    global _counted_until
+    worker = get_worker()
+    transfers = [each for each in worker.transfer_incoming_log.copy() if each["stop"] > _counted_until]
+    _counted_until = max((each["stop"] for each in transfers), default=_counted_until)
+    seconds, size = sum(each["duration"] for each in transfers), sum(each["total"] for each in transfers)
+    return TaskSite(worker.address, seconds, size)

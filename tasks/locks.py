@@ -1,0 +1,45 @@
+"""The promotion lock between machines that share no folder: a Prefect concurrency limit of one."""
+
+import random
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from prefect import get_client
+from prefect.client.schemas.actions import GlobalConcurrencyLimitCreate
+from prefect.concurrency.sync import concurrency
+from prefect.exceptions import ObjectAlreadyExists
+
+from chunkwise.pipeline.errors import PassingError
+from chunkwise.pipeline.registry.champions import LOCK_SECONDS
+from chunkwise.pipeline.registry.connection import own_server
+
+LEASE_SECONDS = 60  # renewed while held, so this is how long a killed holder blocks the others
+
+
+@contextmanager
+def lock_across_machines(name: str) -> Iterator[None]:
+    """Not needed for the embedded registry, whose users all share the home folder's file lock."""
+    with ExitStack() as stack:
+        if own_server():
+            _acquire(f"chunkwise-promote-{name}", stack)
+        yield
+
+
+def _acquire(limit: str, stack: ExitStack) -> None:
+    with get_client(sync_client=True) as client, suppress(ObjectAlreadyExists):
+        client.create_global_concurrency_limit(GlobalConcurrencyLimitCreate(name=limit, limit=1))
+    # We poll, because Prefect's own wait can sleep for far longer than the lock is held.
+    deadline = time.monotonic() + LOCK_SECONDS
+    while True:
+        try:
+            stack.enter_context(concurrency(limit, max_retries=0, lease_duration=LEASE_SECONDS, strict=True))
+            return
+        except Exception as error:
+            if getattr(getattr(error.__cause__, "response", None), "status_code", None) != 423:  # Locked
+                raise
+            if time.monotonic() > deadline:
+                raise PassingError(
+                    f"The Prefect concurrency limit {limit} has been taken for {LOCK_SECONDS} s."
+                ) from error
+        time.sleep(random.uniform(0.2, 1))

@@ -1,0 +1,85 @@
+"""What all steps share: which faults are retried and when, their timing, and their log."""
+
+import functools
+import logging
+import time
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from prefect import get_run_logger, task
+from prefect.cache_policies import NO_CACHE
+from prefect.context import TaskRunContext
+from prefect.exceptions import MissingContextError
+
+from chunkwise.pipeline.errors import describe, is_passing
+from chunkwise.pipeline.steps import Run
+
+log = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+BACKOFF_SECONDS = [1.0, 3.0, 9.0, 27.0, 60.0]  # the last one repeats
+JITTER = 0.5
+
+
+def step(function: Callable[Concatenate[Run, P], R]) -> Callable[Concatenate[Run, P], R]:
+    """Make a Prefect task of a step.
+
+    Prefect's cache is off: it keys a path by its name, and the work folder keys outputs by content. There
+    is no time-out for a whole step, as a long one is no fault. Each wait inside it has its own.
+    """
+    name = function.__name__
+
+    @functools.wraps(function)
+    def attempt(run: Run, *arguments: Any, **options: Any) -> R:
+        try:
+            return function(run, *arguments, **options)
+        except Exception as error:
+            if is_passing(error) and attempt_number() <= run.settings.retries:
+                count = f"{attempt_number()} of {run.settings.retries}"
+                log.warning("The %s step failed and will be retried (%s). %s", name, count, describe(error))
+            raise
+
+    @functools.wraps(function)
+    def call(run: Run, /, *arguments: P.args, **options: P.kwargs) -> R:
+        prefect_task = task(
+            name=name,
+            retries=run.settings.retries,
+            retry_delay_seconds=BACKOFF_SECONDS,
+            retry_jitter_factor=JITTER,
+            retry_condition_fn=lambda task, task_run, state: is_passing(state.data),
+            cache_policy=NO_CACHE,
+            persist_result=False,
+        )(attempt)
+        began = time.perf_counter()
+        try:
+            return prefect_task(run, *arguments, **options)
+        finally:
+            run.seconds[name] = time.perf_counter() - began
+
+    return call
+
+
+def attempt_number() -> int:
+    context = TaskRunContext.get()
+    return context.task_run.run_count if context else 1
+
+
+class _ToPrefect(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            get_run_logger().log(record.levelno, "%s", record.getMessage())
+        except MissingContextError:
+            logging.getLogger().handle(record)
+
+
+_TO_PREFECT = _ToPrefect()
+
+
+def log_to_prefect() -> None:
+    """Put the pipeline's log into the run's record. Prefect prints it too, so it must not also propagate."""
+    logger = logging.getLogger("chunkwise")
+    logger.addHandler(_TO_PREFECT)  # once, however many runs share the process
+    logger.setLevel(logger.level or logging.INFO)
+    logger.propagate = False

@@ -1,0 +1,29 @@
+"""A run's result as a Prefect artifact."""
+
+import re
+from typing import Any
+
+from prefect.artifacts import create_markdown_artifact
+
+from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, shown
+
+
+def publish_summary(result: dict[str, Any]) -> None:
+    title = f"{result['name']}/{result['version']}: {result['outcome']}"
+    rows = [
+        f"| {METRIC_NAMES[metric]} | {shown(metric, value)} | {shown(metric, result['baseline'].get(metric))} |"
+        for metric, value in result["test"].items()
+    ]
+    table = [f"| {result['rows']['test']:,} test rows | model | baseline |", "|---|---|---|", *rows]
+    parts = [
+        f"# {_as_text(title)}",
+        *map(_as_text, [result["reason"], *result["warnings"]]),
+        "\n".join(table),
+    ]
+    key = "chunkwise-" + re.sub(r"[^a-z0-9]+", "-", result["name"].lower())
+    create_markdown_artifact("\n\n".join(parts), key, _as_text(title))
+
+
+def _as_text(text: str) -> str:
+    """Labels are the user's text, and must not become links, images or markup."""
+    return re.sub(r"([\\`*_\[\]<>|&#!~:])", r"\\\1", " ".join(text.split()))
