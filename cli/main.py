@@ -1,6 +1,7 @@
 """The `chunkwise` command. Heavy libraries are imported by the command that needs them."""
 
 import argparse
+import gc
 import logging
 import os
 import signal
@@ -10,7 +11,7 @@ from collections.abc import Sequence
 
 from chunkwise.cli import cache, check, evaluate, models, predict, schedule, train, up
 from chunkwise.cli.printing import log_to_standard_error, printable
-from chunkwise.pipeline.environment import release
+from chunkwise.pipeline.environment import collect_garbage_rarely, release
 from chunkwise.pipeline.errors import InputError, describe
 
 FAILURE, BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
@@ -42,9 +43,10 @@ def run() -> None:
     # A shell starts background jobs with Ctrl-C ignored, and a supervisor stops them with SIGTERM.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
+    collect_garbage_rarely()
     status = main()
     logging.disable()
-    sys.stderr.flush()
+    gc.freeze()  # or the interpreter spends a second collecting the libraries on its way out
     sys.exit(status)
 
 

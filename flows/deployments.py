@@ -79,7 +79,8 @@ def _deploy(entry: dict[str, Any]) -> None:
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(
-            f"--{problem['loc'][0]} {problem['input']!r} is not valid. An example: --cron '0 3 * * *' --timezone Europe/Paris."
+            f"--{problem['loc'][0]} {problem['input']!r} is not valid. "
+            "An example: --cron '0 3 * * *' --timezone Europe/Paris."
         ) from error
     pool, limit = entry["work_pool"]["name"], entry["concurrency_limit"]
     with get_client(sync_client=True) as client:

@@ -11,6 +11,7 @@ from typing import Any
 from chunkwise.flows.prefect_api import prefect_api
 from chunkwise.flows.stack_address import running_stack
 from chunkwise.pipeline.preflight import refuse_obvious_faults
+from chunkwise.pipeline.registry.connection import import_mlflow
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store import Store
 from chunkwise.pipeline.training.cluster import Cluster
@@ -60,3 +61,4 @@ def hosted(settings: Settings, client: Any = None) -> Iterator[None]:
 def _import_libraries() -> None:
     for module in ("chunkwise.flows.train", "prefect.flow_engine", "distributed"):
         importlib.import_module(module)
+    import_mlflow()

@@ -52,8 +52,9 @@ def _require_answer(url: str) -> None:
 
     with get_client(sync_client=True, httpx_settings={"timeout": 20}) as client:
         if error := client.api_healthcheck():
+            cause = redact(str(error)) or type(error).__name__
             raise PassingError(
-                f"No Prefect server answers at {redact(url)} ({redact(str(error)) or type(error).__name__}). Start it, or unset "
+                f"No Prefect server answers at {redact(url)} ({cause}). Start it, or unset "
                 "PREFECT_API_URL to use the embedded one."
             )
 

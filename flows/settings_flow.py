@@ -11,10 +11,10 @@ from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Any, Literal
 
-from prefect import Flow
+from prefect import Flow, State
 from prefect.blocks.system import Secret
 from prefect.runtime import flow_run
-from prefect.states import Completed, Failed, State
+from prefect.states import Completed, Failed
 
 from chunkwise.flows import hosting
 from chunkwise.pipeline.errors import HeldError, InputError, describe

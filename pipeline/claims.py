@@ -1,6 +1,8 @@
 """What each run uses of the work folder, so that pruning spares it. A file in `runs/` says so."""
 
 import json
+import os
+import socket
 import threading
 import time
 import uuid
@@ -19,6 +21,7 @@ class Claim:
     def __init__(self, root: str, name: str) -> None:
         self._url = f"{root}/runs/{uuid.uuid4().hex}.json"
         self._content: dict[str, Any] = {"name": name, "started": time.time(), "folders": []}
+        self._content |= {"host": socket.gethostname(), "process": os.getpid()}
         self._lock = threading.Lock()
         self._released = threading.Event()
         threading.Thread(target=self._renew, daemon=True).start()
@@ -55,3 +58,19 @@ def read_claims(root: str) -> dict[str, dict[str, Any]]:
             if isinstance(claim, dict) and claim.keys() >= {"name", "started", "folders", "live_until"}:
                 claims[f"{root}/runs/{name}"] = claim
     return claims
+
+
+def was_killed(root: str, name: str) -> bool:
+    """Whether the latest run of this name ended without releasing its claim."""
+    own = [claim for claim in read_claims(root).values() if claim["name"] == name]
+    latest = max(own, key=lambda claim: claim["started"], default=None)
+    if latest is None or not latest["live_until"]:
+        return False
+    if latest.get("host") == socket.gethostname():
+        try:
+            os.kill(latest["process"], 0)
+        except ProcessLookupError:
+            return True
+        except PermissionError:
+            pass
+    return bool(latest["live_until"] < time.time())

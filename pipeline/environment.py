@@ -1,6 +1,7 @@
 """What chunkwise takes from its surroundings: the home folder, offline mode and its own version."""
 
 import functools
+import gc
 import hashlib
 import os
 from pathlib import Path
@@ -41,6 +42,11 @@ def is_offline() -> bool:
 def source_authorization() -> str | None:
     """The Authorization header for a source's URL. It is never sent for vectors or named sources."""
     return os.environ.get("CHUNKWISE_SOURCE_AUTHORIZATION", "").strip() or None
+
+
+def collect_garbage_rarely() -> None:
+    """For our own processes. Importing the libraries makes millions of objects that all stay alive."""
+    gc.set_threshold(100_000)
 
 
 def turn_telemetry_off() -> None:

@@ -19,6 +19,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from chunkwise.pipeline.environment import collect_garbage_rarely
 from chunkwise.pipeline.errors import PassingError
 
 START_SECONDS = 180
@@ -86,6 +87,7 @@ def listen(port: int) -> socket.socket:
 def end_with_parent() -> None:
     """Call this first in a service."""
 
+    collect_garbage_rarely()
     lifeline = os.dup(0)
     with Path(os.devnull).open() as nothing:  # or the service's own children would read from it
         os.dup2(nothing.fileno(), 0)

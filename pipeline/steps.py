@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from chunkwise.pipeline import files
+from chunkwise.pipeline.claims import was_killed
 from chunkwise.pipeline.environment import code_version, home_folder, source_authorization
 from chunkwise.pipeline.evaluation.report import render_report
 from chunkwise.pipeline.evaluation.validation import Validation
@@ -62,6 +63,8 @@ class Tokenized:
 
 def download(run: Run, is_last_try: bool = True) -> Downloads:
     settings = run.settings
+    if was_killed(run.store.root, run.name):
+        log.info("Resuming: the last run of %s was killed, and what it finished is reused.", run.name)
     source = take_snapshot(settings.source, run.store, settings.sha256, source_authorization())
     test = take_snapshot(settings.test, run.store, None, source_authorization()) if settings.test else None
     notes = run.registry.notes(run.name) if settings.vectors == "auto" else {}

@@ -48,7 +48,7 @@ def step(function: Callable[Concatenate[Run, P], R]) -> Callable[Concatenate[Run
             retries=run.settings.retries,
             retry_delay_seconds=BACKOFF_SECONDS,
             retry_jitter_factor=JITTER,
-            retry_condition_fn=lambda task, task_run, state: is_passing(state.data),
+            retry_condition_fn=_should_retry,
             cache_policy=NO_CACHE,
             persist_result=False,
         )(attempt)
@@ -59,6 +59,10 @@ def step(function: Callable[Concatenate[Run, P], R]) -> Callable[Concatenate[Run
             run.seconds[name] = time.perf_counter() - began
 
     return call
+
+
+def _should_retry(task: Any, task_run: Any, state: Any) -> bool:
+    return is_passing(state.data)
 
 
 def attempt_number() -> int:

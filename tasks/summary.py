@@ -10,8 +10,9 @@ from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, shown
 
 def publish_summary(result: dict[str, Any]) -> None:
     title = f"{result['name']}/{result['version']}: {result['outcome']}"
+    baseline = result["baseline"]
     rows = [
-        f"| {METRIC_NAMES[metric]} | {shown(metric, value)} | {shown(metric, result['baseline'].get(metric))} |"
+        f"| {METRIC_NAMES[metric]} | {shown(metric, value)} | {shown(metric, baseline.get(metric))} |"
         for metric, value in result["test"].items()
     ]
     table = [f"| {result['rows']['test']:,} test rows | model | baseline |", "|---|---|---|", *rows]

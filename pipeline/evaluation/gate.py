@@ -81,13 +81,13 @@ def _baseline(validation: Validation, settings: Settings) -> dict[str, str]:
     error = baseline[metric] if metric == "log_loss" else 1 - baseline[metric]
     if baseline["gain"]["low"] > 0 or baseline["gain"]["value"] >= max(error / 2, _ROUNDING):
         return {}
+    ours, theirs = shown(metric, validation["test"][metric]), shown(metric, baseline[metric])
     remedy = "Do the labels belong to these texts, and are there enough rows?"
     if metric == "accuracy" and baseline["accuracy"] > 0.8:
         remedy = "With labels this skewed, --gate-metric macro_f1 or log_loss says more."
     return {
         "baseline": f"The model is no better than the baseline, beyond chance: {METRIC_NAMES[metric]} "
-        f"{shown(metric, validation['test'][metric])} against {shown(metric, baseline[metric])} for always "
-        f"answering {baseline['label']!r}. {remedy}"
+        f"{ours} against {theirs} for always answering {baseline['label']!r}. {remedy}"
     }
 
 
@@ -105,8 +105,8 @@ def _champion_dropped(comparison: dict[str, Any]) -> dict[str, str]:
     if expected - actual <= max(MOST_CHAMPION_DROP, _STANDARD_ERRORS * error):
         return {}
     return {
-        "champion_dropped": f"The champion, version {comparison['version']}, scores {actual:.1%} on these rows, "
-        f"far below its recorded {expected:.1%}: the new labels may be wrong."
+        "champion_dropped": f"The champion, version {comparison['version']}, scores {actual:.1%} on these "
+        f"rows, far below its recorded {expected:.1%}: the new labels may be wrong."
     }
 
 

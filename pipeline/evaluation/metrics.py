@@ -45,7 +45,7 @@ def summary(scores: Scores, model_labels: int = 0) -> dict[str, Any]:
 
 
 def details(scores: Scores, labels: Sequence[str]) -> dict[str, Any]:
-    """`per_label` scores, and the `confusion` matrix as {true label: {predicted label: rows}} without zeros."""
+    """`per_label` scores, and the `confusion` matrix as {true: {predicted: rows}} without zeros."""
     from sklearn import metrics
 
     numbers = np.arange(len(labels))
@@ -65,7 +65,7 @@ def details(scores: Scores, labels: Sequence[str]) -> dict[str, Any]:
             for label, precision, recall, f1, rows in zip(labels, *columns, strict=True)
         },
         "confusion": {
-            label: {labels[column]: int(row[column]) for column in np.flatnonzero(row)}
+            label: {labels[column]: int(row[column]) for column in np.flatnonzero(row).tolist()}
             for label, row in zip(labels, matrix, strict=True)
         },
     }

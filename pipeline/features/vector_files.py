@@ -1,8 +1,10 @@
 """Word vectors from a text file in GloVe's format: a word and its numbers on each line."""
 
+import io
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 
@@ -21,7 +23,7 @@ def parse_vectors(path: Path, name: str, member_name: str | None = None) -> dict
     keys, vectors = [], []
     with open_members(path, name) as members:
         member = _choose_member(members, name, member_name)
-        with member.open() as file:
+        with io.BufferedReader(cast(Any, member.open()), 1 << 20) as file:  # zip's own lines are slow
             first = file.readline(1 << 20).removeprefix(b"\xef\xbb\xbf")
             cells = first.split()
             has_header = len(cells) == 2 and all(cell.isdigit() for cell in cells)  # word2vec, fastText

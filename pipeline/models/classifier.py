@@ -38,7 +38,7 @@ class Classifier:
 
     def predict_proba(self, texts: Iterable[str]) -> Array:
         """Probabilities of shape (texts, labels), in the order of `labels`."""
-        return np.exp(np.concatenate([np.empty((0, len(self.labels))), *self._batches(texts)]))
+        return np.concatenate([np.empty((0, len(self.labels))), *map(np.exp, self._batches(texts))])
 
     def log_probabilities(self, texts: Texts) -> Array:
         return log_softmax(self._predictor.logits(texts).astype(np.float64) / self._temperature)

@@ -1,5 +1,6 @@
 """The way to MLflow: the user's own server, or a SQLite file in the home folder."""
 
+import importlib
 import logging
 import os
 import tempfile
@@ -18,7 +19,6 @@ _MLFLOW_DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-    "MLFLOW_LOGGING_LEVEL": "WARNING",
 }
 
 
@@ -40,13 +40,18 @@ def artifact_location(name: str) -> str | None:
     return (home() / "mlflow" / "artifacts" / name).as_uri() if is_bare_database else None
 
 
-def connect() -> "MlflowClient":
+def import_mlflow() -> None:
     turn_telemetry_off()
     for name, value in _MLFLOW_DEFAULTS.items():
         os.environ.setdefault(name, value)
+    importlib.import_module("mlflow" if own_server() else "mlflow.store.tracking.sqlalchemy_store")
+    logging.getLogger("mlflow.store.db.utils").setLevel(logging.WARNING)
+
+
+def connect() -> "MlflowClient":
+    import_mlflow()
     from mlflow import MlflowClient
 
-    logging.getLogger("alembic").setLevel(logging.WARNING)
     if not own_server() and not database_path().exists():
         _create_database()
     return MlflowClient(tracking_uri(), os.environ.get("MLFLOW_REGISTRY_URI") or tracking_uri())

@@ -149,11 +149,12 @@ def _data_age(registry: Registry, candidate: Candidate) -> float | None:
 def _model(registry: Registry, candidate: Candidate, version: Version | None) -> Classifier:
     if candidate.folder is None and version:
         return load_version(registry, version)
-    return load_files(*(files.local_path(f"{candidate.folder}/{name}") for name in (DESCRIPTION, WEIGHTS)))
+    description, weights = (files.local_path(f"{candidate.folder}/{name}") for name in (DESCRIPTION, WEIGHTS))
+    return load_files(description, weights)
 
 
 def _add_version(registry: Registry, candidate: Candidate, validation: Validation, run_id: str) -> Version:
-    lineage = candidate.lineage | {"prefect_flow_run_id": run_id}
+    lineage: dict[str, Any] = candidate.lineage | {"prefect_flow_run_id": run_id}
     metrics = {f"test_{name}": value for name, value in validation["test"].items() if value is not None}
     metrics["baseline_accuracy"] = validation["baseline"]["accuracy"]
     metrics |= {f"{side}_rows": count for side, count in lineage["rows"].items()}

@@ -121,15 +121,16 @@ class RowWriter:
         total, trained = sum(counts.values()), np.unique(live["labels"][live["sides"] == TRAIN])
         is_enough = total >= FEWEST_ROWS and all(counts.values())
         if len(labels) == 1 or (is_enough and len(trained) == 1):
+            only = labels[trained[0] if len(trained) else 0]
             return (
-                f"{self._source} has only one label to learn, {labels[trained[0] if len(trained) else 0]!r}. A "
+                f"{self._source} has only one label to learn, {only!r}. A "
                 "classifier needs two or more: add rows of another label, or check --label-column."
             )
         if not is_enough:
             sides = ", ".join(f"{count} {name}" for name, count in counts.items())
             return (
-                f"{self._source} has too few rows: {total} ({sides}). At least {FEWEST_ROWS} are needed, with "
-                "some on each side; equal texts and rows of one group share a side. Add more distinct rows."
+                f"{self._source} has too few rows: {total} ({sides}). At least {FEWEST_ROWS} are needed, "
+                "with some on each side; equal texts, and rows of one group, share a side. Add distinct rows."
             )
         if len(labels) > total / 2:
             return self._too_many_labels(f"{len(labels):,} labels in {total:,} rows")

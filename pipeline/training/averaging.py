@@ -149,6 +149,7 @@ def _add(parts: list[Summed]) -> Summed:
         _add_rows(
             _as_table(values), targets, _as_table(part.values), np.full(len(rows), part.weight, values.dtype)
         )
+        assert part.touching is not None
         touching[targets] += part.touching
     return Summed(values, union, 1.0, touching)
 

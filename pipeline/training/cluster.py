@@ -19,6 +19,8 @@ from chunkwise.pipeline.training.local_cluster import default_workers, start_loc
 if TYPE_CHECKING:
     from distributed import Client
 
+    from chunkwise.pipeline.training.dask_executor import DaskExecutor
+
 log = logging.getLogger(__name__)
 
 CONNECT_SECONDS = 15
@@ -35,7 +37,7 @@ class Cluster:
         self._connection = ExitStack()
         self._local = ExitStack()
         self._service: Service | None = None
-        self._executor: Executor | None = None
+        self._executor: DaskExecutor | None = None
 
     def start(self) -> None:
         """Begin to start a local cluster, if the run needs one, without waiting for it."""
@@ -75,14 +77,15 @@ class Cluster:
 
         return span(name)
 
-    def _connected(self) -> Executor:
+    def _connected(self) -> "DaskExecutor":
         if self._executor is None:
             from chunkwise.pipeline.training.dask_executor import DaskExecutor
+            from chunkwise.pipeline.training.watch import Watch
 
             given = self._given_client
             client = given if given and given.status == "running" else self._new_client()
             log.info("Dask dashboard: %s", client.dashboard_link)
-            self._executor = DaskExecutor(client, self._store, self._settings.worker_timeout)
+            self._executor = DaskExecutor(client, Watch(client, self._store, self._settings.worker_timeout))
         return self._executor
 
     def _new_client(self) -> "Client":

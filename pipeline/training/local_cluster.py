@@ -9,6 +9,13 @@ from chunkwise.pipeline.services import Service, announce, end_with_parent
 
 MOST_DEFAULT_WORKERS = 8
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# Each round frees and takes arrays as large as the model. Dask has glibc hand them back to the kernel at
+# once, and faulting them in again then costs as much as the training.
+_REUSE_MEMORY = {
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 28),
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 27),
+    "MALLOC_ARENA_MAX": "1",
+}
 
 
 def default_workers() -> int:
@@ -19,7 +26,9 @@ def default_workers() -> int:
 def start_local_cluster(workers: int, scratch: Path, log: Path) -> Service:
     """Returns at once. The service announces its `scheduler` and `dashboard` addresses."""
     arguments = [str(workers), str(scratch)]
-    return Service("The Dask cluster", __name__, arguments, log, os.environ | _ONE_THREAD)
+    return Service(
+        "The Dask cluster", __name__, arguments, log, {**_REUSE_MEMORY, **os.environ, **_ONE_THREAD}
+    )
 
 
 def _serve(workers: int, scratch: str) -> None:

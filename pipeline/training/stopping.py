@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from chunkwise.pipeline.training.rounds import Record, Start
 
 PATIENCE = 2  # epochs without a real gain
-REAL_GAIN = 0.005  # of the validation loss
+REAL_GAIN = 0.01  # of the validation loss
 
 
 @dataclass

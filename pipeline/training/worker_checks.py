@@ -1,7 +1,7 @@
 """Before a worker gets any work: does it run our code, and does it see our work folder?"""
 
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from distributed import Client
 
@@ -11,31 +11,46 @@ from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.store import Store
 
 
-def check_workers(client: Client, workers: Sequence[str], store: Store, timeout: float) -> list[str]:
-    """Refuses an unfit worker, and returns those that answered. One that did not is the watch's concern."""
+def check_worker(client: Client, worker: str, store: Store, timeout: float) -> bool:
+    """Refuses an unfit worker. Returns False for one that did not answer."""
     with store.attempt("scratch") as folder:
         token = uuid.uuid4().hex
         files.write_bytes(f"{folder}/probe", token.encode())
         try:
-            answers = client.run(
-                _probe(), folder, workers=list(workers), on_error="ignore", callback_timeout=timeout
-            )
-        except TimeoutError:
-            answers = {}
-        files.remove(folder)
-    for worker, (version, seen) in sorted(answers.items()):
-        if version != code_version():
-            raise InputError(
-                f"The worker {worker} has {f'chunkwise {version}' if version else f'no chunkwise ({seen})'}, "
-                f"and this machine has {code_version()}. Install the same one on every worker, and restart them."
-            )
-        if seen != token:
-            raise InputError(
-                f"The worker {worker} cannot read and write the work folder {store.root} ({seen}). Give "
-                "--work-dir a folder that all machines share, or a URL such as s3://bucket/work, and give the "
-                "workers its credentials."
-            )
-    return list(answers)
+            version, seen = client.run(_probe(), folder, workers=[worker], callback_timeout=timeout)[worker]
+        except (OSError, KeyError):  # it left, or is frozen
+            return False
+        finally:
+            files.remove(folder)
+    if version != code_version():
+        theirs = f"chunkwise {version}" if version else f"no chunkwise ({seen})"
+        raise InputError(
+            f"The worker {worker} has {theirs}, and this machine has {code_version()}. "
+            "Install the same one on every worker, and restart them."
+        )
+    if seen != token:
+        raise InputError(
+            f"The worker {worker} cannot read and write the work folder {store.root} ({seen}). Give "
+            "--work-dir a folder that all machines share, or a URL such as s3://bucket/work, and give "
+            "the workers its credentials."
+        )
+    return True
+
+
+def check_scheduler(client: Client, timeout: float) -> None:
+    """It unpickles each task, which names a function of ours."""
+
+    def has_chunkwise() -> bool:
+        try:
+            import chunkwise.pipeline.training.worker_task  # noqa: F401
+        except ImportError:
+            return False
+        return True
+
+    if not client.run_on_scheduler(has_chunkwise, callback_timeout=timeout):
+        raise InputError(
+            "The Dask scheduler has no chunkwise. Install it there too, and restart the scheduler."
+        )
 
 
 def _probe() -> Callable[[str], tuple[str | None, str]]:

@@ -1,0 +1,49 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PACKAGES := cli flows tasks pipeline
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo install test lint constraints
+
+demo: install
+	$(BIN)/chunkwise train demo --vectors corpus
+	$(BIN)/chunkwise predict demo --top 2 \
+		--text "Wait until the coroutine finishes, then close the event loop" \
+		--text "Return the MIME type of the message's attachment" \
+		--text "Fail the test unless the two objects are equal" \
+		--text "Append a child element to the document's root node"
+
+install: $(VENV)/installed
+
+test: lint
+	$(BIN)/pytest $(ARGS)
+
+# mypy and the import check cannot follow the package mapping, so they get a tree that mirrors it.
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/linked && mkdir -p build/linked/chunkwise
+	for package in $(PACKAGES); do ln -s ../../../$$package build/linked/chunkwise/; done
+	$(BIN)/mypy
+	PYTHONPATH=build/linked $(BIN)/lint-imports --no-cache
+
+# Pins the newest versions that pyproject.toml allows.
+constraints:
+	rm -rf build/newest && $(PYTHON) -m venv build/newest
+	build/newest/bin/pip install --quiet --editable ".[dev]"
+	build/newest/bin/pip freeze --all --exclude pip --exclude-editable > constraints.txt
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "chunkwise needs Python 3.11 or later. Try: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) .
+	$(BIN)/python -m compileall -q $(PACKAGES)
+	touch $@
+
+$(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) ".[dev]"
+	$(BIN)/python -m compileall -q $(PACKAGES)
+	touch $(VENV)/installed $@

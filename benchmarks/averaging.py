@@ -1,0 +1,81 @@
+"""Test accuracy by the number of chunks and the averaging rule: the mean of three seeds.
+
+It runs the steps in one process for each data set, which gives the same weights as any cluster.
+"""
+
+import argparse
+import csv
+import logging
+import os
+import statistics
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from data import SETS, VECTORS, add_data_flag
+
+from chunkwise.pipeline import steps
+from chunkwise.pipeline.executor import InProcess
+from chunkwise.pipeline.settings import Settings
+from chunkwise.pipeline.sources.columns import Wanted
+from chunkwise.pipeline.sources.labelled import LabelledReader
+from chunkwise.pipeline.sources.reading import read_batches
+from chunkwise.pipeline.store import Store
+
+SEEDS = (0, 1, 2)
+RECIPES: dict[str, dict[str, Any]] = {
+    "1 chunk": {"chunks": 1},
+    "2 chunks (the default here)": {"chunks": 2},
+    "8 chunks": {"chunks": 8},
+    "32 chunks": {"chunks": 32},
+    "8 chunks, `--averaging mean`": {"chunks": 8, "averaging": "mean"},
+    "32 chunks, `--averaging mean`": {"chunks": 32, "averaging": "mean"},
+}
+
+
+def write_sorted_by_label(sources: list[Path], folder: Path) -> tuple[str, str]:
+    """The training rows and the test rows as two CSV files."""
+    sides: dict[bool, list[tuple[str, str]]] = {False: [], True: []}
+    for number, source in enumerate(sources):
+        for batch in LabelledReader(Wanted(), Wanted()).read(read_batches(source, source.name), source.name):
+            sides[batch.is_test or number > 0] += zip(batch.labels, batch.texts, strict=True)
+    for is_test, rows in sides.items():
+        with (folder / f"{is_test}.csv").open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([("label", "text"), *sorted(rows)])
+    return str(folder / "False.csv"), str(folder / "True.csv")
+
+
+def column(sources: list[Path], vectors: Path) -> list[str]:
+    logging.disable()
+    with tempfile.TemporaryDirectory() as home:
+        os.environ["CHUNKWISE_HOME"] = home
+        source, test = write_sorted_by_label(sources, Path(home))
+        cells = []
+        for recipe in RECIPES.values():
+            accuracies, epochs = [], []
+            for seed in SEEDS:
+                run = steps.Run(
+                    Settings(source, test, vectors=str(vectors), seed=seed, **recipe), Store(), InProcess()
+                )
+                candidate = steps.train(run, steps.tokenize(run, steps.download(run)))
+                accuracies.append(steps.validate(run, candidate)["test"]["accuracy"])
+                epochs.append(len(candidate.lineage["training"]["epochs"]))
+            cells.append(f"{100 * statistics.mean(accuracies):.2f} ({statistics.mean(epochs):.1f})")
+        return cells
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_data_flag(parser)
+    data = parser.parse_args().data
+    sources = [[data / name for name in names if name] for names in SETS.values()]
+    with ProcessPoolExecutor(min(len(SETS), os.cpu_count() or 1)) as pool:
+        columns = list(pool.map(column, sources, [data / VECTORS] * len(SETS)))
+    print(f"| Accuracy in % (epochs) | {' | '.join(SETS)} |\n|{'---|' * (1 + len(SETS))}")
+    for row in zip(RECIPES, *columns, strict=True):
+        print(f"| {' | '.join(row)} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,19 @@
+"""Functions that run inside the Dask scheduler. `mark` ends the key of each of one run's tasks."""
+
+from typing import Any
+
+
+def free_stranded_tasks(mark: str, dask_scheduler: Any) -> None:
+    """Once no worker could run a task, Dask offers it only to the worker that it preferred, even a dead one."""
+    stranded = [task for task in dask_scheduler.unrunnable if str(task.key).endswith(mark)]
+    stranded.sort(key=lambda task: task.priority, reverse=True)  # the last is taken first
+    dask_scheduler.transitions({task.key: "processing" for task in stranded}, f"chunkwise-{mark}")
+
+
+def holds_up(mark: str, address: str, dask_scheduler: Any) -> bool:
+    """Whether the run waits on this worker. One that is paused still hands out its results."""
+    worker = dask_scheduler.workers.get(address)
+    if worker is None:
+        return False
+    results = worker.has_what if worker.status.name != "paused" else ()
+    return any(str(task.key).endswith(mark) for task in (*worker.processing, *results))

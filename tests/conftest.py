@@ -1,0 +1,97 @@
+import logging
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+# Before any import of Prefect or MLflow: no test may meet the developer's own servers or folders.
+for _name in [name for name in os.environ if name.startswith(("PREFECT_", "MLFLOW_", "AWS_", "DASK_"))]:
+    del os.environ[_name]
+_SESSION_FOLDER = tempfile.TemporaryDirectory(prefix="chunkwise-tests-")
+os.environ |= {
+    "CHUNKWISE_OFFLINE": "1",
+    "CHUNKWISE_HOME": f"{_SESSION_FOLDER.name}/home",
+    "PREFECT_HOME": f"{_SESSION_FOLDER.name}/prefect",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
+import pytest  # noqa: E402
+from support.data import tickets, write_csv  # noqa: E402
+from support.web import WebServer  # noqa: E402
+
+from chunkwise.flows.prefect_server import start_prefect_server  # noqa: E402
+from chunkwise.pipeline.registry import connection  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("CHUNKWISE_HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def empty_registry():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CHUNKWISE_HOME", f"{_SESSION_FOLDER.name}/empty")
+        connection.connect()
+        return connection.database_path()
+
+
+@pytest.fixture
+def registry(home, empty_registry):
+    """A real, empty MLflow registry. Copying one is quicker than making one."""
+    from chunkwise.pipeline.registry.versions import Registry
+
+    (home / "mlflow").mkdir(parents=True)
+    shutil.copy(empty_registry, home / "mlflow")
+    return Registry()
+
+
+@pytest.fixture
+def source(tmp_path):
+    return write_csv(tmp_path / "tickets.csv", tickets(600))
+
+
+@pytest.fixture
+def web():
+    with WebServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def shared_prefect_api():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CHUNKWISE_HOME", f"{_SESSION_FOLDER.name}/server")
+        server = start_prefect_server(ui_port=0)
+    yield server.wait_until_ready()["api"]
+    server.stop()
+
+
+@pytest.fixture
+def prefect(shared_prefect_api, monkeypatch):
+    """A real Prefect server, shared by the tests that do not need one of their own."""
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+    from support.prefect_record import PrefectRecord
+
+    monkeypatch.setenv("PREFECT_API_URL", shared_prefect_api)
+    with temporary_settings({PREFECT_API_URL: shared_prefect_api}):
+        yield PrefectRecord(shared_prefect_api)
+
+
+@pytest.fixture(scope="session")
+def real_data(pytestconfig):
+    folder = pytestconfig.rootpath / Path(os.environ.get("CHUNKWISE_TEST_DATA", "../shared/data"))
+    if not folder.is_dir():
+        pytest.skip(f"no real data in {folder}; set CHUNKWISE_TEST_DATA")
+    return folder.resolve()
+
+
+@pytest.fixture
+def logged(caplog, monkeypatch):
+    """The product's log, which the command line and the flow keep from the root logger."""
+    logger = logging.getLogger("chunkwise")
+    monkeypatch.setattr(logger, "handlers", [caplog.handler])
+    monkeypatch.setattr(logger, "propagate", False)
+    caplog.set_level(logging.INFO, "chunkwise")
+    return caplog

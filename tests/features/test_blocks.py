@@ -1,0 +1,99 @@
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from support.data import tickets, write_csv
+from support.runs import candidate_of, new_run, rows_of, weights_of
+
+from chunkwise.pipeline import steps
+from chunkwise.pipeline.arrays import map_arrays
+from chunkwise.pipeline.executor import InProcess
+from chunkwise.pipeline.features import chunks, vocabulary
+from chunkwise.pipeline.features.bags import bags_of
+from chunkwise.pipeline.features.text_blocks import prediction_arrays
+from chunkwise.pipeline.features.text_features import Lexicon, weigh
+from chunkwise.pipeline.features.tokens import tokenize
+from chunkwise.pipeline.models import linear
+from chunkwise.pipeline.sources import row_writer
+from chunkwise.pipeline.sources.split import TRAIN, VALIDATION
+from chunkwise.pipeline.sources.texts import Texts
+
+
+def tokenized(source, **settings):
+    run = new_run(source, **settings)
+    return steps.tokenize(run, steps.download(run))
+
+
+def test_the_vocabulary_is_exact_however_it_is_sharded(source, tmp_path, monkeypatch):
+    monkeypatch.setattr(row_writer, "PART_BYTES", 3000)
+    monkeypatch.setattr(vocabulary, "SHARD_ENTRIES", 200)
+    rows = rows_of(source)
+    training = [
+        text for (text, _), side in zip(tickets(600), rows.index()["sides"], strict=True) if side == TRAIN
+    ]
+    counts = Counter(bags_of(tokenize(Texts.of(training))).keys.tolist())
+    expected = sorted((-count, key) for key, count in counts.items() if count > 1 or key % 2 == 0)
+    for most in (300, 10**6):
+        keys, found = vocabulary.count_vocabulary(rows, most, InProcess(), str(tmp_path))
+        assert list(zip((-found).tolist(), keys.tolist(), strict=True)) == expected[:most]
+
+
+def test_blocks_hold_what_prediction_makes_of_the_same_rows(source, monkeypatch):
+    monkeypatch.setattr(row_writer, "PART_BYTES", 3000)
+    monkeypatch.setattr(chunks, "BLOCK_BYTES", 20_000)
+    data = tokenized(source, vectors="corpus")
+    numbers = chunks.deal(data.rows.index(), 2, seed=0)[1]["train"][2]
+    arrays = prediction_arrays(data.chunks.folder)
+    expected = Lexicon(arrays).look_up(Texts.of(tickets(600)[number][0] for number in numbers))
+    weigh(*expected, arrays["feature_scales"])
+    block = map_arrays(data.chunks.url("train-1-2.safetensors"))
+    for name, array in expected._asdict().items():
+        np.testing.assert_array_equal(block[name], array)
+    assert [data.rows.labels[label] for label in block["labels"]] == [
+        tickets(600)[number][1] for number in numbers
+    ]
+
+
+def test_statistics_come_from_training_rows_only(source, tmp_path):
+    sides = rows_of(source).index()["sides"]
+    changed = [
+        (text, label if side == TRAIN else "login")
+        for (text, label), side in zip(tickets(600), sides, strict=True)
+    ]
+    before = prediction_arrays(tokenized(source, vectors="corpus").chunks.folder)
+    after = prediction_arrays(
+        tokenized(write_csv(tmp_path / "b.csv", changed), vectors="corpus").chunks.folder
+    )
+    for name in before:
+        np.testing.assert_array_equal(after[name], before[name])
+
+
+def test_test_rows_never_reach_the_weights(source, tmp_path):
+    tests = [write_csv(tmp_path / f"test-{seed}.csv", tickets(50, seed)) for seed in (1, 2)]
+    assert weights_of(source, test=tests[0]) == weights_of(source, test=tests[1])
+
+
+def test_each_row_is_dealt_once_and_each_label_evenly(source):
+    index = rows_of(source).index()
+    dealt = chunks.deal(index, 7, seed=3)
+    for name, side in (("train", TRAIN), ("validation", VALIDATION)):
+        own = [np.concatenate(chunk[name]) for chunk in dealt]
+        assert sorted(np.concatenate(own)) == np.flatnonzero(index["sides"] == side).tolist()
+        assert np.ptp([np.bincount(index["labels"][rows], minlength=4) for rows in own], axis=0).max() <= 1
+
+
+def test_a_file_sorted_by_label_gives_the_same_weights_and_another_seed_does_not(
+    source, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(row_writer, "PART_BYTES", 3000)
+    by_label = write_csv(tmp_path / "sorted.csv", sorted(tickets(600), key=lambda row: row[1]))
+    weights = weights_of(source, chunks=8, vectors="corpus")
+    assert weights_of(by_label, chunks=8, vectors="corpus", work_dir=tmp_path / "other") == weights
+    assert weights_of(source, chunks=8, vectors="corpus", seed=1) != weights
+
+
+def test_many_labels_lower_the_feature_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(linear, "FEATURE_BYTES", 20_000)
+    topics = {f"label{number}": f"word{number}" for number in range(50)}
+    candidate = candidate_of(new_run(write_csv(tmp_path / "many.csv", tickets(1000, topics=topics))))
+    assert 15_000 < Path(candidate.folder, "weights.safetensors").stat().st_size < 21_000

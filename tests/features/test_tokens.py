@@ -1,0 +1,54 @@
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from chunkwise.pipeline.features.bags import bags_of, is_pair
+from chunkwise.pipeline.features.tokens import tokenize, word_keys
+from chunkwise.pipeline.sources.split import fold
+from chunkwise.pipeline.sources.texts import Texts
+
+
+def keys(text):
+    return tokenize(Texts.of([text])).keys.tolist()
+
+
+@pytest.mark.parametrize(
+    ("text", "tokens"),
+    [
+        ("Don't, it’s BROKEN!!!", "do n't , it 's broken !"),
+        ("we'll can't they've o'clock 'quoted'", "we 'll ca n't they 've o ' clock ' quoted '"),
+        ("paid $1,000.50 for mp3s in 2024.", "paid $ 1,000.50 for mp3s in 2024 ."),
+        ("well-known snake_case", "well - known snake _ case"),
+        ("ÉCOLE e\u0301cole Привет ΟΔΟΣ", "école école привет οδος"),
+        ("नमस्ते दुनिया", "नमस्ते दुनिया"),
+        ("東京でｗｉｆｉ", "東 京 で wifi"),
+        ("น้ำดี", "น้ ำ ดี"),
+        ("great👍❤️ so\u00adft\u200bware", "great 👍 ❤ soft ware"),
+        (" \t\0\n", ""),
+    ],
+)
+def test_tokens(text, tokens):
+    assert keys(text) == word_keys(tokens.split()).tolist()
+
+
+def test_keys_are_frozen_because_stored_models_hold_them():
+    assert bags_of(tokenize(Texts.of(["chunk wise"]))).keys.tolist() == [
+        1355446174357672480,
+        6715981877625729125,
+        18224104194349436372,
+    ]
+
+
+def test_bags_count_words_and_ordered_pairs_within_a_row():
+    bags = bags_of(tokenize(Texts.of(["a b a b", "", "a"])))
+    assert bags.offsets.tolist() == [0, 4, 4, 5]
+    assert bags.counts.tolist() == [2, 2, 2, 1, 1]
+    assert is_pair(bags.keys).tolist() == [False, True, False, True, False]
+
+
+@settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@given(st.lists(st.text() | st.text("nt's'l1., \u0301\u200d"), max_size=4))
+def test_a_rows_tokens_depend_only_on_its_folded_text(texts):
+    assert tokenize(Texts.of(texts)).keys.tolist() == [
+        key for text in texts for key in keys(fold(text).decode())
+    ]

@@ -1,0 +1,162 @@
+import gzip
+import hashlib
+import io
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.data import TOPICS, tickets, vectors_text, write_csv
+from support.runs import candidate_of, new_run, train, weights_of
+
+from chunkwise.pipeline import InputError, load_model, steps
+from chunkwise.pipeline.errors import PassingError
+from chunkwise.pipeline.features.glove import cooccurrences, fit_glove
+from chunkwise.pipeline.features.tokens import tokenize, word_keys
+from chunkwise.pipeline.features.vector_files import parse_vectors
+from chunkwise.pipeline.sources import names
+from chunkwise.pipeline.sources.texts import Texts
+
+TEXT = b'the 0.5 -1.25\n" 1e-2 3\n. . . +2 -2.5E+1\ncaf\xc3\xa9 0 .5\n'
+
+
+def zipped(**members):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        for name, text in members.items():
+            archive.writestr(name, text)
+    return content.getvalue()
+
+
+def parse(content, member=None):
+    Path("vectors").write_bytes(content)
+    return parse_vectors(Path("vectors"), "vectors.txt", member)
+
+
+@pytest.fixture
+def publish_glove(web, monkeypatch):
+    def publish(text):
+        content = zipped(**{"glove.6B.50d.txt": text, "glove.6B.100d.txt": "other 1 2\n"})
+        mirror = names.Mirror(web.serve("/glove.zip", content), hashlib.sha256(content).hexdigest())
+        monkeypatch.setitem(names.NAMED_VECTORS, "glove.6B.50d", (mirror,))
+
+    return publish
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TEXT,
+        TEXT.replace(b"\n", b" \r\n"),
+        b"4 2\n" + TEXT,
+        gzip.compress(TEXT),
+        zipped(**{"v.txt": TEXT, "README": ""}),
+    ],
+    ids=["plain", "crlf", "header", "gzip", "zip"],
+)
+def test_vector_files(content):
+    parsed = parse(content)
+    assert parsed["keys"].tolist() == word_keys(["the", '"', ". . .", "café"]).tolist()
+    np.testing.assert_allclose(parsed["vectors"], [[0.5, -1.25], [0.01, 3], [2, -25], [0, 0.5]], rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (TEXT + b"cut 0.1", "line 5: expected a word and 2 numbers"),
+        (TEXT + b"long 0.1 0.2 0.3\n", "line 5"),
+        (TEXT + b"bad nan 1\n", "line 5"),
+        (b"9 2\n" + TEXT, "cut short"),
+        (b"<html><body>Not found, sorry</body></html>", "line 1"),
+        (b"", "line 1"),
+        (zipped(**{"a.txt": TEXT, "b.txt": TEXT}), "holds a.txt, b.txt"),
+    ],
+    ids=["short", "long", "nan", "count", "html", "empty", "several"],
+)
+def test_bad_vector_files(content, message):
+    with pytest.raises(InputError, match=message):
+        parse(content)
+
+
+def test_cooccurrences_weigh_by_distance_and_stop_at_a_rows_end():
+    words, contexts, counts = cooccurrences(np.array([0, 1, -1, 2, 0, 2]), np.array([0, 4, 6]))
+    found = {(word, context): count for word, context, count in zip(words, contexts, counts, strict=True)}
+    one_way = {(0, 1): 1, (1, 2): 1 / 2, (0, 2): 1 / 3 + 1}
+    assert found == pytest.approx(one_way | {pair[::-1]: count for pair, count in one_way.items()})
+
+
+def test_corpus_glove_makes_related_words_neighbours_and_is_repeatable():
+    tokens = tokenize(Texts.of(text for text, _ in tickets(3000)))
+    fitted = fit_glove(tokens, seed=0)
+    topics = {word: topic for topic, words in TOPICS.items() for word in words.split()}
+    topic_of = dict(zip(word_keys(topics).tolist(), topics.values(), strict=True))
+    vectors = fitted["vectors"].astype(float)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    nearest = (vectors @ vectors.T - 2 * np.eye(len(vectors))).argmax(axis=1)
+    found = [topic_of.get(key) for key in fitted["keys"].tolist()]
+    assert [found[nearest[row]] for row in range(len(found)) if found[row]] == list(filter(None, found))
+    np.testing.assert_array_equal(fit_glove(tokens, seed=0)["vectors"], fitted["vectors"])
+
+
+def test_vectors_classify_words_that_training_never_met(registry, source):
+    lines = [
+        f"{word} {' '.join(map(str, np.eye(4)[topic]))}"
+        for topic, words in enumerate(TOPICS.values())
+        for word in words.split()
+    ]
+    Path("vectors.txt").write_text("\n".join([*lines, "reimbursement 1 0 0 0", "postman 0 1 0 0"]))
+    train(source, vectors="vectors.txt")
+    assert load_model("tickets").predict(["reimbursement", "postman"]) == ["billing", "delivery"]
+
+
+def test_weights_depend_on_the_vectors_content_and_not_their_path(source, tmp_path):
+    Path("a.txt").write_text(vectors_text())
+    Path("b.gz").write_bytes(gzip.compress(vectors_text().encode()))
+    from_gzip = weights_of(source, vectors="b.gz", work_dir=tmp_path / "other")
+    assert weights_of(source, vectors="a.txt") == from_gzip != weights_of(source)
+
+
+def test_auto_takes_glove_and_then_never_falls_back(registry, source, publish_glove, web, tmp_path):
+    publish_glove(vectors_text())
+    result = train(source, vectors="auto")
+    assert (result["vectors"], result["vector_coverage"]) == ("glove.6B.50d", pytest.approx(0.9))
+    web.files.clear()
+    with pytest.raises(InputError, match="404"):
+        train(source, vectors="auto", work_dir=tmp_path / "empty")
+
+
+def test_auto_does_without_when_offline_and_keeps_to_that(registry, source, publish_glove, logged):
+    assert train(source, vectors="auto")["vectors"] == "none"
+    assert logged.text.count("Training without word vectors") == 1
+    publish_glove(vectors_text())
+    assert train(source, vectors="auto")["outcome"] == "unchanged"
+
+
+def test_auto_does_without_vectors_that_cover_too_little_but_an_explicit_choice_stays(
+    source, publish_glove, logged
+):
+    publish_glove(vectors_text(["the", "invoice", "#"]))
+    assert candidate_of(new_run(source, vectors="auto")).lineage["settings"]["vectors"] == "none"
+    assert "covers only" in logged.text
+    assert (
+        candidate_of(new_run(source, vectors="glove.6B.50d")).lineage["settings"]["vectors"] == "glove.6B.50d"
+    )
+
+
+def test_auto_gives_up_on_a_passing_fault_only_at_the_last_try(source, publish_glove, web):
+    publish_glove(vectors_text())
+    web.faults = [503, 503]
+    with pytest.raises(PassingError):
+        steps.download(new_run(source, vectors="auto"), is_last_try=False)
+    assert steps.download(new_run(source, vectors="auto"), is_last_try=True).vectors.choice == "none"
+
+
+def test_an_explicit_name_never_falls_back(source):
+    with pytest.raises(InputError, match="CHUNKWISE_OFFLINE"):
+        weights_of(source, vectors="glove.6B.50d")
+
+
+def test_text_without_spaces_is_learned_with_corpus_vectors(registry, tmp_path):
+    topics = {"天气": "下雨 晴朗 台风 气温 多云", "体育": "足球 比赛 冠军 球队 教练"}
+    rows = [(text.replace(" ", ""), label) for text, label in tickets(400, topics=topics, noise=0)]
+    assert train(write_csv(tmp_path / "rows.csv", rows), vectors="corpus")["test"]["accuracy"] > 0.95

@@ -1,0 +1,116 @@
+import json
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support.data import tickets, vectors_text
+from support.runs import train
+
+from chunkwise.cli.main import main
+from chunkwise.pipeline import InputError, load_model
+from chunkwise.pipeline.registry.connection import tracking_uri
+
+TEXTS = [text for text, _ in tickets(50, seed=9)]
+
+
+@pytest.fixture
+def model(registry, source):
+    Path("vectors.txt").write_text(vectors_text())
+    train(source, vectors="vectors.txt")
+    Path("vectors.txt").unlink()
+    return load_model("tickets")
+
+
+@pytest.fixture
+def exported(model):
+    assert main(["models", "export", "tickets", "exported"]) == 0
+    return Path("exported")
+
+
+def test_every_way_to_name_a_model(model, exported):
+    for name in ("tickets@champion", "tickets/1", "exported", exported.absolute()):
+        other = load_model(name)
+        assert (other.name, other.version) == ("tickets", 1)
+        np.testing.assert_array_equal(other.predict_proba(TEXTS), model.predict_proba(TEXTS))
+    for name, message in (
+        ("ticket", "no model named 'ticket'.*has: tickets"),
+        ("tickets/7", "no version 7"),
+        ("tickets@best", "no alias best"),
+        ("./nowhere", "not a model folder"),
+        ("x' or '1", "not a model"),
+    ):
+        with pytest.raises(InputError, match=message):
+            load_model(name)
+
+
+def test_an_exported_folder_needs_no_home_and_no_heavy_library(model, exported, home):
+    shutil.rmtree(home)
+    program = (
+        "import sys, json; from chunkwise.pipeline import load_model;"
+        f"print(json.dumps([load_model('exported').predict({TEXTS!r}), list(sys.modules)]))"
+    )
+    labels, modules = json.loads(subprocess.check_output([sys.executable, "-c", program]))
+    assert labels == model.predict(TEXTS)
+    assert not {"prefect", "dask", "distributed", "mlflow", "chunkwise.pipeline.training"} & set(modules)
+    assert {path.name for path in exported.iterdir()} == {
+        "MLmodel",
+        "model.json",
+        "requirements.txt",
+        "weights.safetensors",
+    }
+    assert not home.exists()
+
+
+def test_mlflow_loads_it_as_a_pyfunc(model, monkeypatch):
+    import mlflow.pyfunc
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri())
+    pyfunc = mlflow.pyfunc.load_model("models:/tickets@champion")
+    for data in (
+        TEXTS,
+        np.array(TEXTS),
+        pd.Series(TEXTS),
+        {"text": TEXTS},
+        pd.DataFrame({"id": 1, "text": TEXTS}),
+    ):
+        answer = pyfunc.predict(data)
+        assert answer["label"].tolist() == model.predict(TEXTS)
+        np.testing.assert_array_equal(answer["probability"], model.predict_proba(TEXTS).max(axis=1))
+
+
+def test_threads_get_the_same_answers(model):
+    batches = [[f"{text} {chr(0x400 + number)}" for text in TEXTS] for number in range(64)]
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(model.predict_proba, batches))
+    np.testing.assert_array_equal(answers, [model.predict_proba(batch) for batch in batches])
+
+
+def test_odd_inputs(model):
+    probabilities = model.predict_proba(["", None, float("nan"), "\ud800", "word " * 100_000])
+    np.testing.assert_allclose(probabilities.sum(axis=1), 1)
+    assert (model.predict([]), model.predict_proba([]).shape) == ([], (0, 4))
+    for bad in ("one text", pd.DataFrame({"text": TEXTS}), [7]):
+        with pytest.raises(InputError):
+            model.predict(bad)
+
+
+def test_a_damaged_or_newer_folder_is_refused(exported):
+    weights, description = exported / "weights.safetensors", exported / "model.json"
+    whole = weights.read_bytes()
+    for content in (whole[:-100], whole[:-1] + bytes([whole[-1] ^ 1])):
+        weights.write_bytes(content)
+        with pytest.raises(InputError, match="damaged"):
+            load_model(exported)
+    description.write_text(json.dumps(json.loads(description.read_text()) | {"format_version": 2}))
+    with pytest.raises(InputError, match=r"format version 2.*upgrade"):
+        load_model(exported)
+
+
+def test_export_overwrites_nothing(exported, capsys):
+    assert main(["models", "export", "tickets", "exported"]) == 2
+    assert "exists already" in capsys.readouterr().err

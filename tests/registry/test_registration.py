@@ -1,0 +1,135 @@
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from support.data import tickets, write_csv
+from support.runs import candidate_of, new_run, train
+
+from chunkwise.cli.main import main
+from chunkwise.pipeline import InputError, load_model, steps
+from chunkwise.pipeline.registry import champions, records
+
+
+def test_a_version_records_its_settings_metrics_and_lineage(registry, source):
+    run = new_run(source, epochs=3)
+    candidate = candidate_of(run)
+    result = steps.register(run, candidate, steps.validate(run, candidate), "the-flow-run")
+    version = registry.client.get_model_version_by_alias("tickets", "champion")
+    logged = registry.client.get_run(version.run_id).data
+    assert (logged.params["epochs"], logged.params["chunks"]) == ("3", "2")
+    assert logged.metrics["test_accuracy"] == result["test"]["accuracy"]
+    assert version.tags["chunkwise.prefect_flow_run_id"] == "the-flow-run"
+    assert version.tags["chunkwise.fingerprint"] == result["fingerprint"]
+    known = records.read_known_rows(registry, registry.aliased("tickets"))
+    assert sorted(known.arrays["keys"]) == sorted(candidate.rows.index()["keys"])
+    assert not Path("mlruns").exists()
+
+
+def test_the_same_rows_in_another_form_are_unchanged_even_with_an_empty_cache(
+    registry, source, home, tmp_path
+):
+    first = train(source)
+    shutil.rmtree(home / "work")
+    again = train(write_csv(tmp_path / "other.csv", tickets(600)[::-1], ("body", "queue")), workers=3)
+    assert (again["outcome"], again["version"], again["test"]) == ("unchanged", 1, first["test"])
+    assert not (home / "work/features").exists()
+    assert Path(again["report"]).is_file()
+
+
+WRITES = [
+    "create_registered_model",
+    "log_artifacts",
+    "create_model_version",
+    "log_artifact",
+    "set_model_version_tag",
+    "set_registered_model_alias",
+]
+
+
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("retried_by", ["the same run", "the next run"])
+def test_a_registration_cut_short_is_finished_without_a_second_version(
+    registry, source, monkeypatch, write, retried_by
+):
+    run = new_run(source)
+    candidate = candidate_of(run)
+    validation, real = steps.validate(run, candidate), getattr(run.registry.client, write)
+
+    def lose_the_answer(*arguments, **options):
+        real(*arguments, **options)
+        raise ConnectionError("injected")
+
+    with monkeypatch.context() as patch, pytest.raises(ConnectionError, match="injected"):
+        patch.setattr(run.registry.client, write, lose_the_answer)
+        steps.register(run, candidate, validation, "run")
+    result = (
+        steps.register(run, candidate, validation, "run") if retried_by == "the same run" else train(source)
+    )
+    assert result["outcome"] == "promoted"
+    assert [(each.number, each.aliases, each.outcome) for each in registry.versions("tickets")] == [
+        (1, ["champion"], "promoted")
+    ]
+    assert len(champions.history(registry, "tickets")) == 1
+    assert train(source)["outcome"] == "unchanged"
+
+
+def test_a_retry_after_success_gives_the_same_answer(registry, source):
+    run = new_run(source)
+    candidate = candidate_of(run)
+    validation = steps.validate(run, candidate)
+    assert steps.register(run, candidate, validation, "run") == steps.register(
+        run, candidate, validation, "run"
+    )
+
+
+def test_the_gate_judges_against_whoever_is_champion_under_the_lock(registry, source):
+    slow = new_run(source, max_features=40)
+    candidate = candidate_of(slow)
+    validation = steps.validate(slow, candidate)
+    train(source)
+    result = steps.register(slow, candidate, validation, "slow")
+    assert (validation["comparison"], result["outcome"], result["comparison"]["version"]) == (None, "kept", 1)
+
+
+def test_equal_runs_at_once_make_one_version(registry, source):
+    with ThreadPoolExecutor(3) as pool:
+        outcomes = sorted(result["outcome"] for result in pool.map(train, [source] * 3))
+    assert (outcomes, len(registry.versions("tickets"))) == (["promoted", "unchanged", "unchanged"], 1)
+
+
+def test_rollbacks_walk_back_and_no_rerun_undoes_them(registry, source, capsys):
+    def models(*arguments):
+        assert main(["models", *arguments, "--json"]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    for seed in range(3):
+        assert train(source, seed=seed, tolerance=1)["outcome"] == "promoted"
+    assert [models("rollback", "tickets")["version"] for _ in range(2)] == [2, 1]
+    assert main(["models", "rollback", "tickets"]) == 2
+    assert (
+        train(source, seed=2, tolerance=1)["outcome"]
+        == train(source, seed=2, tolerance=0.5)["outcome"]
+        == "unchanged"
+    )
+    assert load_model("tickets").version == 1
+    assert models("promote", "tickets/3")["previous"] == 1
+    assert models("rollback", "tickets")["version"] == 1
+    history = [(entry["version"], entry["by"]) for entry in models("show", "tickets")["history"]]
+    assert history == [
+        (1, "gate"),
+        (2, "gate"),
+        (3, "gate"),
+        (2, "rollback"),
+        (1, "rollback"),
+        (3, "promote"),
+        (1, "rollback"),
+    ]
+
+
+def test_a_registry_entry_of_a_newer_format_is_refused(registry, source):
+    train(source)
+    registry.tag(registry.aliased("tickets"), {"format_version": "2"})
+    with pytest.raises(InputError, match=r"format version 2.*upgrade"):
+        load_model("tickets")

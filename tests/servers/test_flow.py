@@ -1,0 +1,160 @@
+"""`chunkwise train` and the flow, with real Prefect, Dask and MLflow."""
+
+import os
+import pty
+import re
+import signal
+import sqlite3
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.data import tickets, with_shuffled_labels, write_csv
+from support.processes import BIN, Program, chunkwise, free_port, start_training, wait_for
+from support.runs import weights_of
+
+STEPS = ["download", "tokenize", "train", "validate", "register"]
+SLOW = ("--average-every", 2)  # over a hundred rounds an epoch
+
+
+def finished_steps(prefect, flow_run, count):
+    def find():
+        task_runs = prefect.task_runs(flow_run)
+        return (
+            sum(each["state_type"] in ("COMPLETED", "FAILED") for each in task_runs.values()) == count
+            and task_runs
+        )
+
+    return wait_for(find)
+
+
+def test_a_download_that_fails_twice_is_retried_on_prefects_record(prefect, registry, web, source):
+    web.faults = [503, "drop"]
+    url = web.serve("/tickets.csv", source.read_bytes()).replace("//", "//user:hush@") + "?token=hush"
+    with start_training(url, "--workers", 2) as command:
+        result = command.result()
+        assert "hush" not in command.stdout + command.stderr
+        assert command.stderr.count("will be retried") == 2
+        assert re.search(r"Dask dashboard: http://127\.0\.0\.1:\d+/status", command.stderr)
+    assert (result["name"], result["version"], result["outcome"]) == ("tickets", 1, "promoted")
+    assert list(result["seconds"]) == [*STEPS, "total"]
+    assert result["weights_sha256"] == weights_of(source, work_dir="elsewhere")
+    assert Path(result["report"]).is_file()
+
+    flow_run = prefect.latest_run()
+    task_runs = finished_steps(prefect, flow_run, 5)
+    assert [task_runs[step]["run_count"] for step in STEPS] == [3, 1, 1, 1, 1]
+    states = prefect.get("task_run_states/", task_run_id=task_runs["download"]["id"])
+    assert [state["name"] for state in states].count("AwaitingRetry") == 2
+    assert (flow_run["state_type"], len(web.requests)) == ("COMPLETED", 3)
+    assert registry.aliased("tickets").tags["prefect_flow_run_id"] == flow_run["id"]
+    assert "Epoch 1" in prefect.logs(flow_run)
+    [artifact] = prefect.post("artifacts/filter", flow_runs={"id": {"any_": [flow_run["id"]]}})
+    assert "tickets/1" in artifact["data"]
+    assert "hush" not in f"{flow_run} {task_runs} {prefect.logs(flow_run)}"
+    assert not [path for path in Path("home").rglob("*") if path.is_file() and b"hush" in path.read_bytes()]
+
+
+def test_bad_input_is_not_retried_and_writes_nothing(prefect, home, tmp_path):
+    write_csv(tmp_path / "one.csv", [(text, "same") for text, _ in tickets(100)])
+    with start_training("one.csv") as command:
+        assert "only one label" in command.finish(2).stderr
+        assert command.stdout == ""
+        command.assert_nothing_is_left()
+    assert finished_steps(prefect, prefect.latest_run(), 2)["tokenize"]["run_count"] == 1
+    assert not list(home.glob("work/rows/*"))
+
+
+def test_a_held_model_ends_with_status_3_and_a_failed_state(prefect, registry, tmp_path):
+    with start_training(
+        write_csv(tmp_path / "noise.csv", with_shuffled_labels(tickets(600))), "--workers", 1
+    ) as command:
+        result = command.result(3)
+    state = prefect.latest_run()["state"]
+    assert (result["outcome"], state["type"], state["name"]) == ("held", "FAILED", "Held")
+    assert result["reason"] in state["message"]
+    assert prefect.latest_run()["run_count"] == 1
+
+
+def test_a_prefect_server_that_is_down_is_named(source):
+    with start_training(source, PREFECT_API_URL=f"http://127.0.0.1:{free_port()}/api") as command:
+        assert "No Prefect server answers" in command.finish(1).stderr
+
+
+def test_embedded_servers_listen_on_loopback_and_end_with_the_command(source, home):
+    with start_training(source, *SLOW) as command:
+        command.wait_for_log("Epoch 1")
+        assert command.listening_hosts() == {"127.0.0.1"}
+        command.interrupt()
+        assert "Interrupted" in command.finish(130).stderr
+        command.assert_nothing_is_left()
+    with start_training(source, *SLOW) as command:
+        command.wait_for_log("Resuming from the checkpoint")
+        command.process.send_signal(signal.SIGKILL)
+        command.assert_nothing_is_left()
+    with sqlite3.connect(home / "prefect/prefect.db") as database:
+        assert database.execute("select state_type from flow_run order by created").fetchone() == ("CRASHED",)
+
+
+def test_the_flow_is_called_from_a_script_without_a_main_guard(source, home, registry):
+    write_csv(source, tickets(600, noise=0.4))
+    Path("tasks.py").write_text("raise SystemExit('the wrong tasks')")
+    Path("script.py").write_text(
+        "from pathlib import Path\n"
+        "from chunkwise.flows.train import train\n"
+        "from chunkwise.pipeline import HeldError\n"
+        "try:\n"
+        "    train(Path('tickets.csv'), vectors='none', workers=1, min_accuracy=1)\n"
+        "except HeldError as error:\n"
+        "    print(error.result['checks'])\n"
+    )
+    with Program("python", "script.py") as script:
+        assert script.finish().stdout == "['min_accuracy']\n"
+        script.assert_nothing_is_left()
+    with sqlite3.connect(home / "prefect/prefect.db") as database:  # nothing was lost by stopping the server
+        assert database.execute("select state_type from task_run").fetchall() == [("COMPLETED",)] * 5
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads a pseudo-terminal to its end in Linux's way")
+def test_a_terminal_shows_live_bars(prefect, registry, source, web):
+    ours, theirs = pty.openpty()
+    arguments = [
+        "train",
+        web.serve("/tickets.csv", source.read_bytes()),
+        "--vectors",
+        "none",
+        "--workers",
+        "1",
+    ]
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
+    with subprocess.Popen(
+        [BIN / "chunkwise", *arguments], stdout=subprocess.DEVNULL, stderr=theirs, env=environment
+    ):
+        os.close(theirs)
+        shown = b""
+        with pytest.raises(OSError):  # the terminal closes
+            while True:
+                shown += os.read(ours, 65536)
+    assert b"Downloading tickets.csv" in shown
+    assert re.search(rb"epoch \d+ round \d/4 loss [\d.]+ [\d,]+ rows/s.*\d\d:\d\d", shown)
+
+
+@pytest.mark.parametrize(
+    ("source", "test", "least"),
+    [
+        ("20news-bydate.tar.gz", None, 0.860),
+        ("aclImdb.tar.gz", None, 0.903),
+        ("banking77/train.csv", "banking77/test.csv", 0.898),
+    ],
+)
+def test_accuracy_on_real_data_with_default_settings(prefect, registry, real_data, source, test, least):
+    arguments = ["--vectors", real_data / "glove.6B.50d.zip", "--workers", 2, "--json"]
+    with chunkwise(
+        "train", real_data / source, *arguments, *(["--test", real_data / test] if test else [])
+    ) as command:
+        result = command.result()
+    assert result["test"]["accuracy"] >= least
+    assert (len(result["labels"]), result["rows"]["test"]) in {(20, 7532), (2, 25_000), (77, 3080)}
+    assert result["chunks"] >= 2
+    assert result["vector_coverage"] > 0.9

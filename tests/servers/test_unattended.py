@@ -1,0 +1,184 @@
+"""Deployments, schedules and runs at once, on real Prefect and MLflow servers."""
+
+import json
+import os
+import shutil
+import socket
+from contextlib import ExitStack
+from dataclasses import fields
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import httpx
+import pytest
+from support.data import tickets, write_csv
+from support.prefect_record import PrefectRecord
+from support.processes import Program, chunkwise, free_port, start_training, wait_for
+
+from chunkwise.pipeline import load_model
+from chunkwise.pipeline.registry import champions
+from chunkwise.pipeline.registry.versions import Registry
+from chunkwise.pipeline.settings import Settings
+
+
+def ended(prefect, flow_run):
+    def final_state():
+        state = prefect.get(f"flow_runs/{flow_run['id']}")["state"]
+        return state["type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") and state
+
+    return wait_for(final_state, what=lambda: prefect.logs(flow_run))
+
+
+def start_run(prefect, deployment, **body):
+    found = prefect.get(f"deployments/name/chunkwise-train/{deployment}")
+    return prefect.post(f"deployments/{found['id']}/create_flow_run", **body)
+
+
+@pytest.fixture
+def mlflow_server(tmp_path, monkeypatch, empty_registry):
+    port, database = free_port(), shutil.copy(empty_registry, tmp_path / "server.db")
+    stores = ("--backend-store-uri", f"sqlite:///{database}", "--artifacts-destination", tmp_path / "served")
+    place = ("--host", "127.0.0.1", "--port", port, "--workers", 1)
+    with Program("mlflow", "server", *stores, *place, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false") as server:
+        server.wait_for_log("Uvicorn running")
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
+        yield
+
+
+def test_prefect_yaml_deploys_and_retrains_on_a_schedule(prefect, registry, web, pytestconfig):
+    from prefect.blocks.system import Secret
+
+    shutil.copy(pytestconfig.rootpath / "prefect.yaml", ".")
+    Program("prefect", "work-pool", "create", "chunkwise", "--type", "process").finish()
+    Program("prefect", "--no-prompt", "deploy", "--all").finish()
+    nightly = prefect.get("deployments/name/chunkwise-train/nightly")
+    schema = nightly["parameter_openapi_schema"]["properties"]
+    assert set(schema) == {each.name for each in fields(Settings)}
+    assert all(each["description"] and ("type" in each or "anyOf" in each) for each in schema.values())
+    assert nightly["parameters"] == {"source": "demo", "vectors": "corpus"}  # nothing to download
+
+    url = web.serve("/tickets.csv", write_csv(Path("export.csv"), tickets(600)).read_bytes())
+    Secret(value={"CHUNKWISE_SOURCE_AUTHORIZATION": "Bearer hush"}).save("export-access")
+    parameters = {"source": url, "vectors": "none", "workers": 1, "secret": "export-access"}
+    # Three missed nights, and a schedule that fires once more, soon after them.
+    past = [datetime.now(UTC) - timedelta(days=days) for days in (1, 2, 3)]
+    states = [{"type": "SCHEDULED", "state_details": {"scheduled_time": when.isoformat()}} for when in past]
+    missed = [start_run(prefect, "nightly", parameters=parameters, state=state) for state in states]
+
+    with Program(
+        "prefect", "worker", "start", "--pool", "chunkwise", PREFECT_WORKER_QUERY_SECONDS=1
+    ) as worker:
+        assert sorted(ended(prefect, run)["type"] for run in missed) == [
+            "CANCELLED",
+            "CANCELLED",
+            "COMPLETED",
+        ]
+        assert registry.aliased("tickets").number == 1
+        assert web.requests[0][2]["Authorization"] == "Bearer hush"
+
+        web.faults = ["stall"]
+        web.serve("/tickets.csv", write_csv(Path("export.csv"), tickets(800)).read_bytes())
+        doomed = start_run(prefect, "nightly", parameters=parameters)
+        wait_for(web.stalled.is_set)
+        os.kill(int(prefect.get(f"flow_runs/{doomed['id']}")["infrastructure_pid"].rpartition(":")[2]), 9)
+        assert ended(prefect, doomed)["type"] == "CRASHED"
+
+        soon = {"interval": 86400, "anchor_date": (datetime.now(UTC) + timedelta(seconds=8)).isoformat()}
+        body = {"parameters": parameters, "schedules": [{"schedule": soon, "active": True}]}
+        httpx.patch(f"{prefect.api}/deployments/{nightly['id']}", json=body).raise_for_status()
+        prefect.post(f"deployments/{nightly['id']}/schedule")  # rather than wait a minute for the scheduler
+        scheduled = next(run for run in prefect.runs_of("nightly") if run["auto_scheduled"])
+        assert ended(prefect, scheduled)["type"] == "COMPLETED"  # so the killed run has freed its slot
+        assert [version.number for version in registry.versions("tickets")] == [1, 2]
+        assert registry.version("tickets", 2).tags["prefect_flow_run_id"] == scheduled["id"]
+
+        flags = [part for name, value in parameters.items() for part in ("--param", f"{name}={value}")]
+        Program("prefect", "deployment", "run", "chunkwise-train/on-demand", *flags).finish()
+        [rerun] = prefect.runs_of("on-demand")
+        assert "tickets/2 unchanged" in ended(prefect, rerun)["message"]
+        assert "hush" not in worker.stdout + worker.stderr + prefect.logs(rerun)
+
+
+def four_runs_at_once(source, homes):
+    with ExitStack() as stack:
+        commands = [
+            stack.enter_context(
+                start_training(
+                    source,
+                    "--max-features",
+                    features,
+                    "--workers",
+                    1,
+                    "--gate-metric",
+                    "log_loss",
+                    CHUNKWISE_HOME=home,
+                )
+            )
+            for features, home in zip((30, 40, 1000, 50), homes, strict=True)
+        ]
+        results = [command.result() for command in commands]
+    assert sorted(result["version"] for result in results) == [1, 2, 3, 4]
+    best = min(results, key=lambda result: result["test"]["log_loss"])
+    assert load_model("tickets").version == best["version"]
+    # Each was judged against the one that was champion just before it, so no two decisions overlapped.
+    champion = None
+    for result in sorted(results, key=lambda result: result["version"]):
+        assert (result["comparison"] or {}).get("version") == champion
+        champion = result["version"] if result["outcome"] == "promoted" else champion
+    assert champions.history(Registry(), "tickets")[-1]["version"] == champion
+
+
+def test_four_runs_at_once_on_one_new_home(source, home):
+    four_runs_at_once(source, [home] * 4)
+
+
+def test_four_runs_at_once_on_separate_homes_that_share_only_servers(
+    prefect, mlflow_server, source, tmp_path
+):
+    four_runs_at_once(source, [tmp_path / f"pod{number}" for number in range(4)])
+    assert prefect.get("v2/concurrency_limits/chunkwise-promote-tickets")["active_slots"] == 0
+    assert not list(tmp_path.glob("pod*/mlflow"))
+    assert chunkwise("models", "promote", "tickets/1", "--json").result()["aliases"] == ["champion"]
+
+
+def test_up_runs_a_users_schedule_and_the_command_line_and_then_stops(registry, source):
+    with start_training(source, "--name", "earlier", "--workers", 1) as before:
+        before.finish()
+    with (
+        socket.create_server(("127.0.0.1", 0)) as taken,
+        chunkwise("up", "--json", "--port", taken.getsockname()[1]) as up,
+    ):
+        up.wait_for_log("The stack is up")
+        addresses = json.loads(up.stdout)
+        assert not addresses["prefect_ui"].endswith(f":{taken.getsockname()[1]}")
+        for page, title in (("prefect_ui", "Prefect"), ("dask_dashboard", "Dask"), ("mlflow_ui", "MLflow")):
+            assert title in httpx.get(addresses[page], follow_redirects=True, timeout=60).text
+        assert "is up already" in chunkwise("up").finish(2).stderr
+        prefect = PrefectRecord(addresses["prefect_api"])
+        assert prefect.latest_run()["parameters"]["name"] == "earlier"
+
+        with start_training(source, "--name", "direct") as command:
+            assert addresses["dask_dashboard"] in command.finish().stderr
+        assert prefect.latest_run()["parameters"]["name"] == "direct"
+
+        assert "--cron" in chunkwise("schedule", "tickets.csv", "--cron", "often").finish(2).stderr
+        chunkwise(
+            "schedule", "tickets.csv", "--cron", "0 4 29 2 *", "--vectors", "none", "--epochs", 2
+        ).finish()
+        deployments = {each["name"]: each for each in prefect.post("deployments/filter")}
+        assert set(deployments) == {"nightly", "on-demand", "retrain-tickets"}
+        assert deployments["retrain-tickets"]["parameters"] == {
+            "source": str(source),
+            "vectors": "none",
+            "epochs": 2,
+        }
+        assert deployments["retrain-tickets"]["schedules"][0]["schedule"]["cron"] == "0 4 29 2 *"
+        flow_run = start_run(prefect, "retrain-tickets")
+        assert "tickets/1 promoted" in ended(prefect, flow_run)["message"]
+        assert addresses["dask_dashboard"] in prefect.logs(flow_run)
+        chunkwise("unschedule", "tickets").finish()
+        assert len(prefect.post("deployments/filter")) == 2
+
+        assert up.listening_hosts() == {"127.0.0.1"}
+        up.interrupt()
+        up.finish().assert_nothing_is_left()

@@ -1,0 +1,53 @@
+"""The built package, away from the checkout."""
+
+import json
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+from support.processes import Program
+
+
+def test_the_wheel_trains_the_demo_beside_a_users_own_tasks_py(prefect, registry, pytestconfig, tmp_path):
+    for part in ("cli", "flows", "tasks", "pipeline"):
+        ignored = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(
+            pytestconfig.rootpath / part, tmp_path / "source" / part, symlinks=True, ignore=ignored
+        )
+    for name in ("pyproject.toml", "README.md", "prefect.yaml"):
+        shutil.copy(pytestconfig.rootpath / name, tmp_path / "source")
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "--no-isolation", "source"],
+        check=True,
+        capture_output=True,
+    )
+    [wheel] = tmp_path.glob("source/dist/*.whl")
+
+    # The new environment borrows our libraries. A path file does not bring along our editable install.
+    venv.create("env")
+    python = tmp_path / "env/bin/python"
+    subprocess.run(
+        [sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index", wheel],
+        check=True,
+    )
+    [packages] = tmp_path.glob("env/lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    shutil.rmtree("source")
+    assert {path.name for path in packages.iterdir() if path.is_dir() and "-" not in path.name} == {
+        "chunkwise"
+    }
+    assert "nightly" in (packages / "chunkwise/flows/prefect.yaml").read_text()
+
+    for name in ("tasks.py", "flows.py", "pipeline.py", "cli.py"):
+        Path(name).write_text("raise SystemExit('the wrong module')")
+    with Program(tmp_path / "env/bin/chunkwise", "train", "demo", "--vectors", "corpus", "--json") as command:
+        result = command.result()
+    assert result["outcome"] == "promoted"
+    assert result["test"]["accuracy"] > 0.75
+    with Program(
+        tmp_path / "env/bin/chunkwise", "predict", "demo", "--text", "close the event loop", "--json"
+    ) as command:
+        assert json.loads(command.finish().stdout)["label"] == "asyncio"

@@ -1,0 +1,133 @@
+"""The engine on real Dask processes, with faults injected into a chosen round."""
+
+from contextlib import closing
+
+import psutil
+import pytest
+from support.clusters import DaskProcesses
+from support.faults import with_fault
+from support.runs import new_run
+from support.sparse import run
+
+from chunkwise.pipeline import ChunkwiseError, steps
+from chunkwise.pipeline.arrays import arrays_sha256
+from chunkwise.pipeline.errors import PassingError, is_passing
+from chunkwise.pipeline.settings import Settings
+from chunkwise.pipeline.store import Store
+from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
+from chunkwise.pipeline.training.cluster import Cluster
+from chunkwise.pipeline.training.fitting import job_of
+from chunkwise.pipeline.training.loop import CHECKPOINT_ROUNDS, run_rounds
+from chunkwise.pipeline.training.rounds import Beginning
+from chunkwise.pipeline.training.stopping import Progress
+
+CHUNKS = 5
+LATE = (2, 1, 28 * 3)  # a round near the end of the second epoch, well past its first checkpoint
+
+
+@pytest.fixture
+def job(source):
+    prepared = new_run(
+        source, chunks=CHUNKS, average_every=3, epochs=2, outer_momentum=0.3, train_on_validation=False
+    )
+    return job_of(steps.tokenize(prepared, steps.download(prepared)).chunks, 4, prepared.settings)
+
+
+def digest(progress):
+    return arrays_sha256(progress.start.open().state)
+
+
+def cluster_of(**settings):
+    return closing(Cluster(Settings("unused", **settings), Store()))
+
+
+def new_checkpoints():
+    return StoredCheckpoints(Store().folder("checkpoints", "key"))
+
+
+def run_on(cluster, job):
+    with cluster.step("train") as executor:
+        return run(job, executor, new_checkpoints())
+
+
+@pytest.mark.parametrize(("fault", "victims"), [("kill", 1), ("kill all", 2), ("freeze", 1)])
+def test_a_fault_in_mid_round_changes_nothing_and_costs_few_rounds(job, tmp_path, logged, fault, victims):
+    faulty_job, learner = with_fault(job, tmp_path, fault, LATE)
+    with cluster_of(workers=2, worker_timeout=10 if fault == "freeze" else 60) as cluster:
+        progress = run_on(cluster, faulty_job)
+    assert len(learner.victims()) == victims
+    assert ("Giving up on the worker" in logged.text) == (fault == "freeze")
+    assert digest(progress) == digest(run(job))
+    needed = sum(chunk["rows"] > 0 for record in progress.records for chunk in record["chunks"])
+    assert len(progress.records) > 3 * CHECKPOINT_ROUNDS
+    assert 0 < len(learner.steps()) - needed <= CHUNKS * CHECKPOINT_ROUNDS
+
+
+def test_workers_join_and_leave(job):
+    progress = Progress(Beginning(job.recipe.learner))
+    with (
+        DaskProcesses() as dask,
+        cluster_of(scheduler=dask.address) as cluster,
+        cluster.step("train") as executor,
+    ):
+        [first] = dask.add_workers(1)
+        for number, _ in enumerate(run_rounds(job, progress, executor, new_checkpoints())):
+            if number == 3:
+                dask.add_workers(2)
+            if number == 2 * CHECKPOINT_ROUNDS + 5:
+                first.process.terminate()
+                first.process.wait()
+    workers = [{chunk["worker"] for chunk in record["chunks"]} for record in progress.records]
+    assert (len(workers[0]), len(set.union(*workers))) == (1, 3)
+    assert not workers[0] & workers[-1]
+    assert digest(progress) == digest(run(job))
+
+
+def test_a_cluster_without_workers_or_with_paused_ones_times_out(job):
+    with DaskProcesses() as dask, cluster_of(scheduler=dask.address, worker_timeout=3) as cluster:
+        with pytest.raises(PassingError, match="has had no workers"):
+            run_on(cluster, job)
+        dask.add_workers(1, "--memory-limit", "4GB", DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE=0.001)
+        dask.wait_until(lambda workers: [each["status"] for each in workers.values()] == ["paused"])
+        with pytest.raises(PassingError, match="only paused workers"):
+            run_on(cluster, job)
+
+
+def test_a_worker_that_stays_paused_does_not_hold_up_the_others(job):
+    def pause(dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = 1e-9
+
+    progress, checkpoints = Progress(Beginning(job.recipe.learner)), new_checkpoints()
+    with DaskProcesses() as dask, cluster_of(scheduler=dask.address, worker_timeout=5) as cluster:
+        workers = dask.add_workers(2)
+        with cluster.step("train") as executor, dask.client() as client:
+            for number, record in enumerate(run_rounds(job, progress, executor, checkpoints)):
+                if number == 1:
+                    client.run(pause, workers=[record["chunks"][0]["worker"]])
+        assert sum("Pausing worker" in worker.stderr for worker in workers) == 1
+    assert digest(progress) == digest(run(job))
+
+
+def test_a_chunk_that_exhausts_memory_ends_the_run_with_its_remedy(job, tmp_path):
+    faulty_job, learner = with_fault(job, tmp_path, "memory", (1, 0, 0))
+    with DaskProcesses() as dask, cluster_of(scheduler=dask.address) as cluster:
+        [worker] = dask.add_workers(1, "--memory-limit", "600MB")
+        with pytest.raises(ChunkwiseError, match=r"ran out of memory.*--max-features") as caught:
+            run_on(cluster, faulty_job)
+        assert "exceeded 95% memory budget" in worker.stderr
+    assert not is_passing(caught.value)
+    assert 1 < len(learner.victims()) <= 4
+
+
+def test_a_frozen_scheduler_ends_the_attempt(job, monkeypatch):
+    monkeypatch.setattr("chunkwise.pipeline.training.watch.SCHEDULER_SECONDS", 3)
+    with DaskProcesses() as dask, cluster_of(scheduler=dask.address) as cluster:
+        dask.add_workers(1)
+        progress, checkpoints = (
+            Progress(Beginning(job.recipe.learner)),
+            new_checkpoints(),
+        )
+        with pytest.raises(PassingError, match="does not answer"), cluster.step("train") as executor:
+            for _ in run_rounds(job, progress, executor, checkpoints):
+                psutil.Process(dask.scheduler.process.pid).suspend()
+    assert progress.records

@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+from support.data import relabelled, tickets, write_csv
+from support.runs import rows_of
+
+from chunkwise.pipeline import InputError
+from chunkwise.pipeline.sources import row_writer
+from chunkwise.pipeline.sources.split import REPLACED, TEST, TRAIN, VALIDATION, fold, keys_of
+
+
+def sides(path, rows, header=("text", "label"), **options):
+    return rows_of(write_csv(path, rows, header), **options).index()["sides"]
+
+
+def test_the_key_is_frozen():
+    # printf 'hello world' | sha256sum
+    assert keys_of([fold(" hello \r\n\t world\u00a0")])[0] == 0xB94D27B9934D3E08
+    assert fold("cafe\u0301") == "café".encode()
+
+
+def test_rows_keep_their_side_as_the_file_grows_and_labels_change(tmp_path):
+    before = sides(tmp_path / "a.csv", tickets(3000))
+    after = sides(tmp_path / "b.csv", relabelled(tickets(4000), {"login": "billing"})[::-1])[::-1]
+    np.testing.assert_array_equal(after[:3000], before)
+    np.testing.assert_allclose(np.bincount(after) / 4000, [0.8, 0.1, 0.1], atol=0.02)
+
+
+def test_duplicates_share_a_side(tmp_path):
+    rows = tickets(300)
+    found = sides(tmp_path / "a.csv", rows + [(text.replace(" ", "  "), "login") for text, _ in rows])
+    np.testing.assert_array_equal(found[:300], found[300:])
+
+
+def test_an_own_test_split_is_kept_whole(tmp_path):
+    test = write_csv(tmp_path / "test.csv", [*tickets(50, seed=1), tickets(1)[0], ("odd one", "other")])
+    rows = rows_of(write_csv(tmp_path / "train.csv", tickets(300)), test)
+    np.testing.assert_array_equal(rows.index()["sides"] == TEST, np.arange(352) >= 300)
+    assert rows.labels[rows.learned_labels :] == ["other"]
+    assert "only in test rows" in rows.warnings[0]
+    assert "1 of 52 test rows have the same text" in rows.warnings[1]
+
+
+def test_the_last_row_of_an_id_wins_and_keeps_the_ids_side(tmp_path):
+    rows = [(number, *row) for number, row in enumerate(tickets(300))]
+    corrections = [(number, f"reworded {number}", "login") for number in range(100)]
+    found = sides(tmp_path / "a.csv", rows + corrections, ("id", "text", "label"), id="id")
+    before = sides(tmp_path / "b.csv", rows, ("id", "text", "label"), id="id")
+    assert set(found[:100]) == {REPLACED}
+    np.testing.assert_array_equal(found[300:], before[:100])
+
+
+def test_a_group_stays_on_one_side(tmp_path):
+    rows = [(number // 5, *row) for number, row in enumerate(tickets(500))]
+    found = sides(tmp_path / "a.csv", rows, ("thread", "text", "label"), group="thread").reshape(-1, 5)
+    assert (found == found[:, :1]).all()
+    assert set(found[:, 0]) == {TRAIN, VALIDATION, TEST}
+
+
+def test_the_newest_rows_are_tested_and_reach_training_later(tmp_path):
+    rows = [(np.datetime64("2025-01-01") + day, *row) for day, row in enumerate(tickets(200))]
+    header = ("created", "text", "label")
+    early = sides(tmp_path / "a.csv", rows[:100][::-1], header, time="created")[::-1]
+    assert early.tolist() == [TRAIN] * 80 + [VALIDATION] * 10 + [TEST] * 10
+    assert set(sides(tmp_path / "b.csv", rows, header, time="created")[:100]) == {TRAIN}
+    with pytest.raises(InputError, match="line 3: the time '01/02/2025' is not understood"):
+        sides(tmp_path / "c.csv", [rows[0], ("01/02/2025", "text", "login")], header, time="created")
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([(text, "same") for text, _ in tickets(100)], "only one label"),
+        (tickets(8), "too few rows: 8"),
+        ([(text, number) for number, (text, _) in enumerate(tickets(100))], "100 labels in 100 rows"),
+    ],
+)
+def test_rows_that_cannot_be_learned_from_are_refused(tmp_path, home, rows, message):
+    with pytest.raises(InputError, match=message):
+        sides(tmp_path / "a.csv", rows)
+    assert not list(home.glob("work/rows/*"))
+
+
+def test_texts_are_found_across_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr(row_writer, "PART_BYTES", 1000)
+    rows, wanted = rows_of(write_csv(tmp_path / "a.csv", tickets(200))), np.array([0, 17, 18, 150, 199])
+    found = [
+        bytes(view).decode() for part in rows.texts_of(wanted) for view in part.views(np.arange(len(part)))
+    ]
+    assert len(rows.part_rows) > 5
+    assert found == [tickets(200)[number][0] for number in wanted]

@@ -1,0 +1,66 @@
+"""A learner that harms its own worker in a chosen round, and keeps a log that proves it."""
+
+import dataclasses
+import os
+import signal
+import sys
+from pathlib import Path
+
+import cloudpickle
+import psutil
+
+cloudpickle.register_pickle_by_value(sys.modules[__name__])  # workers cannot import the tests
+
+
+@dataclasses.dataclass(frozen=True)
+class Faulty:
+    learner: object
+    folder: Path
+    fault: str
+    at: tuple  # epoch, chunk and minibatch
+
+    @property
+    def roles(self):
+        return self.learner.roles
+
+    def initial_state(self):
+        return self.learner.initial_state()
+
+    def logits(self, state, block):
+        return self.learner.logits(state, block)
+
+    def local_step(self, state, pieces, step):
+        with (self.folder / "steps").open("a") as log:
+            print(os.getpid(), file=log)
+        if step.seed[1:] == self.at and (self.fault == "memory" or not self.victims()):
+            self._strike()
+        return self.learner.local_step(state, pieces, step)
+
+    def victims(self):
+        return self._numbers("victims")
+
+    def steps(self):
+        """The process that took each local step."""
+        return self._numbers("steps")
+
+    def _numbers(self, name):
+        return (
+            list(map(int, (self.folder / name).read_text().split())) if (self.folder / name).exists() else []
+        )
+
+    def _strike(self):
+        others = set(self.steps()) - {os.getpid()} if self.fault == "kill all" else set()
+        with (self.folder / "victims").open("a") as log:
+            print(*others, os.getpid(), file=log)
+        if self.fault == "memory":
+            hoard = [bytearray(b"x") * 10_000_000]
+            while psutil.Process().memory_info().rss < 1e9:
+                hoard.append(bytearray(hoard[0]))
+            signal.pause()
+        for process in [*others, os.getpid()]:
+            os.kill(process, signal.SIGSTOP if self.fault == "freeze" else signal.SIGKILL)
+
+
+def with_fault(job, folder, fault, at):
+    learner = Faulty(job.recipe.learner, folder, fault, at)
+    return dataclasses.replace(job, recipe=dataclasses.replace(job.recipe, learner=learner)), learner

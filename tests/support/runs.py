@@ -1,0 +1,40 @@
+"""The steps of a run in this process, with no Prefect and no cluster."""
+
+import uuid
+
+from chunkwise.pipeline import steps
+from chunkwise.pipeline.executor import InProcess
+from chunkwise.pipeline.settings import Settings
+from chunkwise.pipeline.sources.rows import read_rows
+from chunkwise.pipeline.sources.snapshots import take_snapshot
+from chunkwise.pipeline.sources.split import SplitColumns
+from chunkwise.pipeline.store import Store
+
+
+def new_run(source, **settings):
+    settings = Settings(source, **{"vectors": "none", "name": "tickets", **settings})
+    return steps.Run(settings, Store(settings.work_dir, settings.model_name), InProcess())
+
+
+def candidate_of(run):
+    return steps.train(run, steps.tokenize(run, steps.download(run)))
+
+
+def weights_of(source, **settings):
+    """Trains without registering."""
+    return candidate_of(new_run(source, **settings)).lineage["weights_sha256"]
+
+
+def train(source, **settings):
+    run = new_run(source, **settings)
+    try:
+        candidate = candidate_of(run)
+        return steps.register(run, candidate, steps.validate(run, candidate), uuid.uuid4().hex)
+    finally:
+        run.store.release()
+
+
+def rows_of(source, test=None, text=None, label=None, **split):
+    store = Store()
+    test = test and take_snapshot(str(test), store)
+    return read_rows(take_snapshot(str(source), store), test, text, label, SplitColumns(**split), store)
