@@ -157,7 +157,7 @@ def test_up_runs_a_users_schedule_and_the_command_line_and_then_stops(registry, 
         prefect = PrefectRecord(addresses["prefect_api"])
         assert prefect.latest_run()["parameters"]["name"] == "earlier"
 
-        with start_training(source, "--name", "direct") as command:
+        with start_training(source, "--name", "direct", "--seed", 1) as command:
             assert addresses["dask_dashboard"] in command.finish().stderr
         assert prefect.latest_run()["parameters"]["name"] == "direct"
 
