@@ -1,5 +1,6 @@
 """Finding the text and the label among a table's columns."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from chunkwise.pipeline.sources.batches import Batch
 # In order of preference.
 TEXT_NAMES = ("text", "body", "content", "message", "review", "sentence", "comment", "description", "tweet")
 LABEL_NAMES = ("label", "category", "class", "target", "intent", "sentiment", "topic", "queue")
+_LETTER = re.compile(r"[^\W\d_]")
 
 
 class Wanted(NamedTuple):
@@ -27,7 +29,7 @@ def named_column(batch: Batch, name: str, flag: str) -> str:
 def text_column(batch: Batch, wanted: Wanted, besides: Sequence[str | None] = ()) -> str:
     if wanted.named:
         return named_column(batch, wanted.named, "--text-column")
-    candidates = _filled(batch, besides)
+    candidates = [name for name in _filled(batch, besides) if any(map(_LETTER.search, batch.strings(name)))]
     if found := first_match(
         [name for name in batch.names if name not in besides], [wanted.usual, *TEXT_NAMES]
     ):

@@ -2,12 +2,17 @@
 
 import csv
 import itertools
+import logging
 from collections.abc import Iterable, Iterator
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.sources.batches import MOST_ROW_CHARACTERS, Record
+from chunkwise.pipeline.sources.columns import LABEL_NAMES, TEXT_NAMES, first_match
+
+log = logging.getLogger(__name__)
 
 _SEPARATORS = ",\t;|"
+_MOST_TITLE_LINES = 10
 
 
 def header_of(line: str) -> tuple[str, list[str]]:
@@ -19,12 +24,17 @@ def header_of(line: str) -> tuple[str, list[str]]:
 
 
 def read_delimited(lines: Iterable[str], file: str) -> Iterator[Record]:
-    lines = iter(lines)
-    numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip(_SEPARATORS + " \r\n"))
-    header_line, header = next(numbered, (0, ""))
+    numbered = itertools.dropwhile(lambda each: not each[1].strip(_SEPARATORS + " \r\n"), enumerate(lines, 1))
+    leading = list(itertools.islice(numbered, _MOST_TITLE_LINES + 1))
+    if not leading:
+        return
+    if titles := _title_lines([line for _, line in leading]):
+        log.warning("%s: the header is on line %d. What is above it is not read.", file, leading[titles][0])
+    header_line, header = leading[titles]
     separator, _ = header_of(header)
     # Strict, so that a quote left open is an error instead of swallowing the rows after it.
-    reader = csv.reader(itertools.chain([header], lines), delimiter=separator, strict=True)
+    rest = (line for _, line in itertools.chain(leading[titles:], numbered))
+    reader = csv.reader(rest, delimiter=separator, strict=True)
     line = header_line
     try:
         names = _column_names(next(reader, []), f"{file}, line {line}")
@@ -45,6 +55,16 @@ def read_delimited(lines: Iterable[str], file: str) -> Iterator[Record]:
             f"{file}, line {line}: a quoted cell is not closed properly ({error}). Is the file cut short? "
             'Inside quotes, write a quote mark as "".'
         ) from error
+
+
+def _title_lines(lines: list[str]) -> int:
+    """How many lines stand above the header: the first with usual names for both a text and a label."""
+    for number, line in enumerate(lines):
+        cells = header_of(line)[1]
+        has_text, has_label = first_match(cells, TEXT_NAMES), first_match(cells, LABEL_NAMES)
+        if (has_text and has_label) or (number == 0 and (has_text or has_label)):
+            return number
+    return 0
 
 
 def _column_names(cells: list[str], place: str) -> list[str]:

@@ -46,6 +46,8 @@ class LabelledReader:
             kept = []
             for row, (text, label) in enumerate(zip(texts, labels, strict=True)):
                 has_text, has_label = bool(text) and not text.isspace(), bool(label.strip())
+                if text == text_name and label == label_name:
+                    continue  # the header again, where exports were joined end to end
                 if has_text and has_label:
                     kept.append(row)
                 elif any(str(cell).strip() for cell in batch.records[row].cells.values()):

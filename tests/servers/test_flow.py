@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import pytest
 from support.data import tickets, with_shuffled_labels, write_csv
 from support.processes import BIN, Program, chunkwise, free_port, start_training, wait_for
@@ -66,7 +67,12 @@ def test_bad_input_is_not_retried_and_writes_nothing(prefect, home, tmp_path):
     assert not list(home.glob("work/rows/*"))
 
 
-def test_a_held_model_ends_with_status_3_and_a_failed_state(prefect, registry, tmp_path):
+def test_a_held_model_ends_with_status_3_and_trips_the_documented_alert(
+    prefect, registry, tmp_path, web, pytestconfig
+):
+    manual = (pytestconfig.rootpath / "docs/unattended.md").read_text()
+    example = re.search(r"## Alerts.*?```python(.*?)```", manual, re.DOTALL)[1]
+    exec(example.replace("https://alerts.example.org/hook", web.url("/hook")), {})
     with start_training(
         write_csv(tmp_path / "noise.csv", with_shuffled_labels(tickets(600))), "--workers", 1
     ) as command:
@@ -75,6 +81,9 @@ def test_a_held_model_ends_with_status_3_and_a_failed_state(prefect, registry, t
     assert (result["outcome"], state["type"], state["name"]) == ("held", "FAILED", "Held")
     assert result["reason"] in state["message"]
     assert prefect.latest_run()["run_count"] == 1
+    assert "Held: noise/1 held: [baseline]" in wait_for(lambda: web.posted, 60)[0]
+    for automation in prefect.post("automations/filter"):
+        httpx.delete(f"{prefect.api}/automations/{automation['id']}")
 
 
 def test_a_prefect_server_that_is_down_is_named(source):

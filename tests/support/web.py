@@ -10,6 +10,7 @@ class WebServer:
 
     def __init__(self):
         self.files, self.redirects, self.faults = {}, {}, []
+        self.posted = []
         self.requests = []  # (path, status, headers)
         self.stalled, self._closing = threading.Event(), threading.Event()
         server = self
@@ -17,6 +18,11 @@ class WebServer:
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
                 server._answer(self)
+
+            def do_POST(self):
+                server.posted.append(self.rfile.read(int(self.headers["Content-Length"])).decode())
+                self.send_response(204)
+                self.end_headers()
 
             def log_message(self, *arguments):
                 pass
