@@ -66,8 +66,8 @@ class Watch:
             is_paused = any(worker["status"] == "paused" for worker in workers.values())
             state = f"only paused workers, short of memory. {MEMORY_REMEDY}" if is_paused else "no workers."
             raise PassingError(
-                f"For {self._timeout:g} s the cluster at {self._scheduler.address} has had {state} If workers "
-                "are on their way, raise --worker-timeout."
+                f"For {self._timeout:g} s the cluster at {self._scheduler.address} has had {state} If "
+                "workers are on their way, raise --worker-timeout."
             )
 
     def workers(self) -> dict[str, dict[str, Any]]:
