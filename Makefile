@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PACKAGES := cli flows tasks pipeline
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+# uv installs five times as fast as pip.
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt --editable
 
 .PHONY: demo install test lint constraints
 
@@ -17,7 +18,7 @@ demo: install
 install: $(VENV)/installed
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 # mypy and the import check cannot follow the package mapping, so they get a tree that mirrors it.
 lint: $(VENV)/installed-dev
@@ -31,19 +32,20 @@ lint: $(VENV)/installed-dev
 # Pins the newest versions that pyproject.toml allows.
 constraints:
 	rm -rf build/newest && $(PYTHON) -m venv build/newest
-	build/newest/bin/pip install --quiet --editable ".[dev]"
+	build/newest/bin/pip install --quiet --editable ".[dev]" uv
 	build/newest/bin/pip freeze --all --exclude pip --exclude-editable > constraints.txt
 
-$(BIN)/pip:
+$(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "chunkwise needs Python 3.11 or later. Try: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
 
-$(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/pip
+$(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) .
 	$(BIN)/python -m compileall -q $(PACKAGES)
 	touch $@
 
-$(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+$(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) ".[dev]"
 	$(BIN)/python -m compileall -q $(PACKAGES)
 	touch $(VENV)/installed $@
