@@ -61,8 +61,9 @@ class LinearLearner:
     def local_step(self, state: State, pieces: Sequence[Piece], step: Step) -> LocalResult:
         slots = np.zeros(self.features, np.int32)
         for block, rows in pieces:
-            kernels.mark_features(block["offsets"], block["columns"], rows, slots)
+            kernels.count_uses(block["offsets"], block["columns"], rows, slots)
         touched = np.flatnonzero(slots).astype(np.int32)
+        uses = slots[touched].astype(np.float32)
         slots[touched] = np.arange(len(touched))
         local = {name: state[name].take(touched, axis=0) for name in self.roles}
 
@@ -83,7 +84,8 @@ class LinearLearner:
             kernels.subtract_rows(
                 array.reshape(len(touched), -1), state[name].reshape(self.features, -1), touched
             )
-        return LocalResult({name: Delta(array, touched) for name, array in local.items()}, loss)
+        deltas = {name: Delta(array, touched) for name, array in local.items()}
+        return LocalResult(deltas | {"weights": Delta(local["weights"], touched, uses)}, loss)
 
     def logits(self, state: State, block: Block) -> Array:
         return kernels.logits(block["offsets"], block["columns"], block["values"], state["weights"])

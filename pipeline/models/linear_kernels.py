@@ -17,10 +17,10 @@ Data = tuple[Array, Array, Array, Array, Array]
 
 
 @compiled
-def mark_features(offsets: Array, columns: Array, rows: Array, marks: Array) -> None:
+def count_uses(offsets: Array, columns: Array, rows: Array, uses: Array) -> None:
     for row in rows:
         for entry in range(offsets[row], offsets[row + 1]):
-            marks[columns[entry]] = 1
+            uses[columns[entry]] += 1
 
 
 @compiled

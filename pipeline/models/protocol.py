@@ -35,6 +35,7 @@ class Delta(NamedTuple):
 
     values: Array
     rows: Array | None = None
+    uses: Array | None = None  # for each of `rows`, how many training rows used it
 
 
 class Piece(NamedTuple):

@@ -11,15 +11,23 @@ from chunkwise.pipeline.compiled import compiled
 from chunkwise.pipeline.errors import ChunkwiseError
 from chunkwise.pipeline.models.protocol import Delta, Merge, Role, State
 
+# A feature that a chunk's step uses far more often than this has all but settled within that step.
+SETTLING_USES = 30
+
+
+def _scaled(touching: Array, uses: Array, rows: int, chunks: int) -> Array:
+    """AdaGrad, left to see m chunks' rows one after another, would have moved a rare feature about root m
+    times as far as it did on one of them. A settled one would overshoot by that, further in every round."""
+    touched_by = np.maximum(touching * chunks / rows, 1)
+    return np.asarray(touching / (1 + (np.sqrt(touched_by) - 1) / (1 + uses / chunks / SETTLING_USES)))
+
+
 # What the row-weighted sum of a feature's changes is divided by, given the training rows of the chunks
-# that touched it, the rows of all chunks, and the number of chunks that had rows.
-Rule = Callable[[Array, int, int], Array]
-RULES: dict[str, Rule] = {
-    "mean": lambda touching, rows, chunks: np.full_like(touching, rows),
-    "touched": lambda touching, rows, chunks: touching,
-    # The touched mean times the root of the number of chunks that touched: AdaGrad, left to see m chunks'
-    # rows one after another, would have gone about root m times as far as it did on one of them.
-    "scaled": lambda touching, rows, chunks: touching / np.sqrt(np.maximum(touching * chunks / rows, 1)),
+# that touched it, the rows that used it, the rows of all chunks, and the number of chunks that had rows.
+RULES: dict[str, Callable[[Array, Array, int, int], Array]] = {
+    "mean": lambda touching, uses, rows, chunks: np.full_like(touching, rows),
+    "touched": lambda touching, uses, rows, chunks: touching,
+    "scaled": _scaled,
 }
 
 
@@ -30,6 +38,7 @@ class Summed(NamedTuple):
     rows: Array | None
     weight: float
     touching: Array | None  # for each of `rows`, the training rows of the chunks that touched it
+    uses: Array | None = None  # for each of `rows`, the training rows that used it
 
 
 @dataclass(frozen=True)
@@ -63,7 +72,8 @@ class Averaging:
             merge, is_optimizer_state = roles[name]
             if merge is not Merge.KEEP and not (is_optimizer_state and self.reset_optimizer):
                 touching = None if delta.rows is None else np.full(len(delta.rows), rows, np.float32)
-                arrays[name] = Summed(delta.values, delta.rows, 1.0 if merge is Merge.SUM else rows, touching)
+                weight = 1.0 if merge is Merge.SUM else rows
+                arrays[name] = Summed(delta.values, delta.rows, weight, touching, delta.uses)
         return Change(arrays, rows, 1)
 
     def outer_step(
@@ -92,10 +102,11 @@ class Averaging:
         touching = np.array(change.rows, np.float32) if summed.touching is None else summed.touching
         if role.merge is Merge.SUM:
             return np.ones_like(touching)
-        rule = "mean" if role.merge is Merge.MEAN else self.rule
+        rule = "mean" if role.merge is Merge.MEAN or summed.rows is None else self.rule
         if role.is_optimizer_state and rule == "scaled":  # growing the accumulators faster costs accuracy
             rule = "touched"
-        return RULES[rule](touching, change.rows, change.chunks)
+        uses = np.zeros_like(touching) if summed.uses is None else summed.uses
+        return RULES[rule](touching, uses, change.rows, change.chunks)
 
 
 def add_changes(changes: Sequence[Change]) -> Change:
@@ -143,7 +154,7 @@ def _add(parts: list[Summed]) -> Summed:
     union = np.flatnonzero(slots).astype(np.int32)
     slots[union] = np.arange(len(union))
     values = np.zeros((len(union), *parts[0].values.shape[1:]), parts[0].values.dtype)
-    touching = np.zeros(len(union), np.float32)
+    touching, uses = np.zeros((2, len(union)), np.float32)
     for part, rows in sparse:
         targets = slots[rows]
         _add_rows(
@@ -151,7 +162,9 @@ def _add(parts: list[Summed]) -> Summed:
         )
         assert part.touching is not None
         touching[targets] += part.touching
-    return Summed(values, union, 1.0, touching)
+        if part.uses is not None:
+            uses[targets] += part.uses
+    return Summed(values, union, 1.0, touching, None if parts[0].uses is None else uses)
 
 
 def _as_table(array: Array) -> Array:

@@ -37,6 +37,11 @@ def test_the_rules():
     assert merged(SPARSE, rule="scaled") == pytest.approx([4, 7 * 2**0.5, 8 * 1.5**0.5, 0])
 
 
+def test_a_feature_that_has_settled_in_each_chunk_is_not_pushed_beyond_the_mean():
+    often = [delta._replace(uses=np.full(2, 1e6, np.float32)) for delta in SPARSE]
+    assert merged(often, rule="scaled") == pytest.approx(merged(SPARSE, rule="touched"), rel=1e-3)
+
+
 def test_each_array_merges_as_its_learner_declares():
     assert merged(SPARSE, Role(Merge.MEAN)) == pytest.approx([1, 7, 6, 0])
     assert merged(SPARSE, Role(Merge.SUM)) == pytest.approx([4, 12, 8, 0])
