@@ -31,3 +31,12 @@ deployments:
     concurrency_limit:
       limit: 1
       collision_strategy: ENQUEUE
+
+  - name: batch
+    description: Labels every row of a source with a model, and writes a CSV, JSON Lines or Parquet file.
+    entrypoint: chunkwise.flows.score.score
+    work_pool:
+      name: chunkwise
+    concurrency_limit:
+      limit: 1
+      collision_strategy: ENQUEUE

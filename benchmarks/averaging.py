@@ -17,10 +17,10 @@ from data import SETS, VECTORS, add_data_flag
 
 from chunkwise.pipeline import steps
 from chunkwise.pipeline.executor import InProcess
-from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.sources.columns import Wanted
+from chunkwise.pipeline.run import Run
+from chunkwise.pipeline.settings import DataSettings, Settings
 from chunkwise.pipeline.sources.labelled import LabelledReader
-from chunkwise.pipeline.sources.reading import read_batches
+from chunkwise.pipeline.sources.reading import LocalSource
 from chunkwise.pipeline.store import Store
 
 SEEDS = (0, 1, 2)
@@ -38,7 +38,7 @@ def write_sorted_by_label(sources: list[Path], folder: Path) -> tuple[str, str]:
     """The training rows and the test rows as two CSV files."""
     sides: dict[bool, list[tuple[str, str]]] = {False: [], True: []}
     for number, source in enumerate(sources):
-        for batch in LabelledReader(Wanted(), Wanted()).read(read_batches(source, source.name), source.name):
+        for batch in LabelledReader(DataSettings()).read(LocalSource(source, source.name)):
             sides[batch.is_test or number > 0] += zip(batch.labels, batch.texts, strict=True)
     for is_test, rows in sides.items():
         with (folder / f"{is_test}.csv").open("w", newline="", encoding="utf-8") as file:
@@ -55,8 +55,10 @@ def column(sources: list[Path], vectors: Path) -> list[str]:
         for recipe in RECIPES.values():
             accuracies, epochs = [], []
             for seed in SEEDS:
-                run = steps.Run(
-                    Settings(source, test, vectors=str(vectors), seed=seed, **recipe), Store(), InProcess()
+                run = Run(
+                    Settings(source, test=test, vectors=str(vectors), seed=seed, **recipe),
+                    Store(),
+                    InProcess(),
                 )
                 candidate = steps.train(run, steps.tokenize(run, steps.download(run)))
                 accuracies.append(steps.validate(run, candidate)["test"]["accuracy"])

@@ -1,9 +1,13 @@
 """`chunkwise evaluate`."""
 
 import argparse
+from pathlib import Path
+from typing import Any
 
-from chunkwise.cli.options import MODEL_HELP, Commands, add_column_flags, add_command
+from chunkwise.cli.options import Commands, add_command, add_flags, from_flags
 from chunkwise.cli.printing import metrics_line, print_json, print_table, warn
+from chunkwise.pipeline.settings import MODEL_HELP, DataSettings, absolute_place
+from chunkwise.pipeline.sources.urls import is_url, redact
 
 _MOST_CONFUSIONS = 10
 
@@ -14,23 +18,57 @@ def add_parser(commands: Commands) -> None:
     parser.add_argument(
         "source", metavar="SOURCE", help="all its rows are used, or its test part if it has one"
     )
-    add_column_flags(parser, "text", "label")
+    parser.add_argument(
+        "--against", metavar="OTHER", help="another model, or a file of another system's predictions"
+    )
+    parser.add_argument("--slice-column", metavar="COLUMN", help="also score each value of this column alone")
+    parser.add_argument(
+        "--suspects", metavar="FILE", help="write the rows whose labels are likeliest to be wrong"
+    )
+    add_flags(parser, DataSettings, without=("group_column", "time_column", "strip_mail"))
 
 
 def _evaluate(options: argparse.Namespace) -> None:
     from chunkwise.pipeline import load_model
-    from chunkwise.pipeline.evaluation.evaluate import evaluate
-    from chunkwise.pipeline.evaluation.report import most_confused
+    from chunkwise.pipeline.evaluation.evaluate import Evaluation
+    from chunkwise.pipeline.evaluation.other_predictions import OtherPredictions
+    from chunkwise.pipeline.models.classifier import Classifier
+    from chunkwise.pipeline.registry.records import known_rows_of
     from chunkwise.pipeline.sources.opening import open_source
-    from chunkwise.pipeline.sources.reading import read_batches
+    from chunkwise.pipeline.table_files import format_of, write_batches
 
-    with open_source(options.source) as (path, name):
-        batches = read_batches(path, name, prefer_test=True)
-        result = evaluate(load_model(options.model), batches, name, options.text_column, options.label_column)
+    settings = from_flags(DataSettings, options)
+    if suspects := options.suspects and absolute_place(options.suspects, Path.cwd()):
+        format_of(suspects)
+    with open_source(options.source) as source:
+        model = load_model(options.model)
+        models = {options.model: model}
+        against: Classifier | OtherPredictions | None = None
+        if options.against and (is_url(options.against) or Path(options.against).is_file()):
+            with open_source(options.against) as file:
+                against = OtherPredictions(file, model.columns, settings.id_column)
+        elif options.against:
+            against = models[options.against] = load_model(options.against)
+        registered = [
+            each
+            for name, each in models.items()
+            if not Path(name).expanduser().joinpath("model.json").exists()
+        ]
+        evaluation = Evaluation(model, against, options.slice_column, known_rows_of(registered))
+        result = evaluation.run(source, settings)
+    if suspects:
+        write_batches(evaluation.suspects(), suspects)
     warn(result["warnings"])
     if options.json:
         print_json(result)
-        return
+    else:
+        _print_labels(result)
+        _print_totals(result, options)
+
+
+def _print_labels(result: dict[str, Any]) -> None:
+    from chunkwise.pipeline.evaluation.metrics import most_confused
+
     per_label = [
         (label, scores["rows"], *(f"{scores[name]:.1%}" for name in ("precision", "recall", "f1")))
         for label, scores in result["per_label"].items()
@@ -39,4 +77,27 @@ def _evaluate(options: argparse.Namespace) -> None:
     if confusions := most_confused(result["confusion"], _MOST_CONFUSIONS):
         print()
         print_table([("true label", "taken for", "rows"), *confusions])
-    print(f"\n{metrics_line(result)} on {result['rows']:,} rows")
+
+
+def _print_totals(result: dict[str, Any], options: argparse.Namespace) -> None:
+    from chunkwise.pipeline.evaluation.calibration import confidence_line
+    from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, shown, shown_gain
+
+    if slices := result.get("slices"):
+        print()
+        rows = [(value or "(empty)", each["rows"], metrics_line(each)) for value, each in slices.items()]
+        print_table([(options.slice_column, "rows", ""), *rows])
+    print(f"\n{metrics_line(result)} on {result['rows']:,} rows\n{confidence_line(result)}")
+    if other := result.get("against"):
+        print()
+        compared = [
+            (
+                METRIC_NAMES[metric],
+                shown(metric, result[metric]),
+                shown(metric, other[metric]),
+                shown_gain(metric, gain),
+            )
+            for metric, gain in other["gain"].items()
+        ]
+        alone = ("alone right", f"{other['only_model_right']:,}", f"{other['only_other_right']:,}", "")
+        print_table([("", options.model, redact(options.against), "gain"), *compared, alone])

@@ -1,19 +1,21 @@
-"""Flags that several commands share, and the flags made from `Settings`."""
+"""Flags that several commands share, and the flags made from the settings classes."""
 
 import argparse
 import tomllib
-from collections.abc import Callable
-from dataclasses import MISSING, fields
+from collections.abc import Callable, Collection
+from dataclasses import MISSING, Field, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.settings import DATA, GATE, RECIPE, RUN, Settings, flag_of, type_of
+from chunkwise.pipeline.setting_fields import DATA, GATE, RECIPE, RUN, Declared, flag_of, type_of
+from chunkwise.pipeline.settings import RunSettings
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 Command = Callable[[argparse.Namespace], int | None]
+D = TypeVar("D", bound=Declared)
+S = TypeVar("S", bound=RunSettings)
 
-MODEL_HELP = "NAME (its champion), NAME@ALIAS, NAME/VERSION, or an exported folder"
 _GROUP_TITLES = {DATA: "data", RECIPE: "model and training", GATE: "gate", RUN: "running"}
 
 
@@ -30,54 +32,61 @@ def add_command(
     return parser
 
 
-def add_column_flags(parser: argparse.ArgumentParser, *roles: str) -> None:
-    for role in roles:
-        parser.add_argument(
-            f"--{role}-column", metavar="C", help=f"the column of {role}s; else found by name or content"
-        )
-
-
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, not {text!r}")
     return int(text)
 
 
-def add_settings(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s SOURCE [options]"
+def add_flags(parser: argparse.ArgumentParser, kind: type[Declared], without: Collection[str] = ()) -> None:
+    groups = {group: parser.add_argument_group(title) for group, title in _GROUP_TITLES.items()}
+    for setting in kind.declared():
+        group = groups[setting.metadata["group"]]
+        if setting.default is MISSING:  # a config file may give it
+            group.add_argument(
+                setting.name, nargs="?", metavar=flag_of(setting), help=setting.metadata["help"]
+            )
+        elif setting.name not in without:
+            group.add_argument(flag_of(setting), **_flag_options(setting))
+
+
+def from_flags(kind: type[D], options: argparse.Namespace) -> D:
+    return kind.from_mapping(_given(kind, options))
+
+
+def add_run_settings(parser: argparse.ArgumentParser, kind: type[RunSettings]) -> None:
+    required = [flag_of(setting) for setting in kind.declared() if setting.default is MISSING]
+    parser.usage = f"%(prog)s {' '.join(required)} [options]"
     parser.add_argument(
         "--config", metavar="FILE.toml", type=Path, help="settings by name; flags win over it"
     )
-    groups = {group: parser.add_argument_group(title) for group, title in _GROUP_TITLES.items()}
-    for setting in fields(Settings):
-        kind, group, help = type_of(setting), groups[setting.metadata["group"]], setting.metadata["help"]
-        if setting.default is MISSING:
-            group.add_argument(setting.name, nargs="?", metavar=flag_of(setting.name), help=help)
-            continue
-        if setting.default is not None:
-            help += f" (default: {setting.default})"
-        choices = setting.metadata.get("choices")
-        metavar = (
-            "|".join(choices)
-            if choices
-            else {int: "N", float: "X"}.get(kind, setting.name.rpartition("_")[2].upper())
-        )
-        options: dict[str, Any] = (
-            {"action": argparse.BooleanOptionalAction} if kind is bool else {"type": kind, "metavar": metavar}
-        )
-        group.add_argument(flag_of(setting.name), help=help, **options)
+    add_flags(parser, kind)
 
 
-def settings_from(options: argparse.Namespace) -> Settings:
-    flags = {each.name: getattr(options, each.name) for each in fields(Settings)}
-    flags = {name: value for name, value in flags.items() if value is not None}
+def run_settings(kind: type[S], options: argparse.Namespace) -> S:
+    flags = _given(kind, options)
     from_file = _read_config(options.config) if options.config else {}
     if flags.keys() & {"workers", "scheduler"}:  # either flag replaces the file's choice of cluster
         from_file = {name: value for name, value in from_file.items() if name not in ("workers", "scheduler")}
-    settings = Settings.from_mapping(from_file | flags)
+    settings = kind.from_mapping(from_file | flags)
     if options.config:  # paths in the file are relative to the file
-        settings = Settings(**vars(settings.anchored(options.config.absolute().parent)) | flags)
+        settings = replace(settings.anchored(options.config.absolute().parent), **flags)
     return settings.anchored(Path.cwd())
+
+
+def _flag_options(setting: Field[Any]) -> dict[str, Any]:
+    kind, choices = type_of(setting), setting.metadata.get("choices")
+    help = setting.metadata["help"] + ("" if setting.default is None else f" (default: {setting.default})")
+    if kind is bool:
+        return {"help": help, "action": argparse.BooleanOptionalAction}
+    metavar = {int: "N", float: "X"}.get(kind, setting.name.rpartition("_")[2].upper())
+    action = "append" if setting.metadata.get("several") else "store"
+    return {"help": help, "action": action, "type": kind, "metavar": "|".join(choices or [metavar])}
+
+
+def _given(kind: type[Declared], options: argparse.Namespace) -> dict[str, Any]:
+    flags = {each.name: getattr(options, each.name, None) for each in kind.declared()}
+    return {name: value for name, value in flags.items() if value is not None}
 
 
 def _read_config(path: Path) -> dict[str, Any]:

@@ -2,16 +2,19 @@
 
 import argparse
 import sys
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from chunkwise.cli.options import MODEL_HELP, Commands, add_column_flags, add_command, positive
-from chunkwise.cli.printing import printable
+from chunkwise.cli.options import Commands, add_command, add_flags, from_flags, positive
+from chunkwise.cli.printing import printable, warn
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.settings import MODEL_HELP, FormSettings, absolute_place
 
 if TYPE_CHECKING:
-    from chunkwise.pipeline.prediction_files import Batches
+    from chunkwise.pipeline.models.classifier import Classifier
+    from chunkwise.pipeline.prediction import Question
 
 _SHOWN_CHARACTERS = 80
 
@@ -27,43 +30,48 @@ def add_parser(commands: Commands) -> None:
     )
     parser.add_argument("--text", action="append", help="a text to label; may be repeated")
     parser.add_argument(
-        "--output", metavar="FILE", type=Path, help="write a .csv or .jsonl file, with the input's columns"
+        "--output", metavar="FILE", help="write .csv, .jsonl or .parquet, with the input's columns"
     )
     parser.add_argument("--top", metavar="K", type=positive, help="give the K likeliest labels")
-    add_column_flags(parser, "text")
+    add_flags(parser, FormSettings)
 
 
 def _predict(options: argparse.Namespace) -> None:
     if (options.source is None) == (options.text is None):
         raise InputError("Give one of SOURCE, - (standard input) and --text.")
     from chunkwise.pipeline import load_model
-    from chunkwise.pipeline.prediction import predict_source, predict_texts
-    from chunkwise.pipeline.prediction_files import write_file, write_json_lines
+    from chunkwise.pipeline.prediction import Question, answered, questions
+    from chunkwise.pipeline.sources.context import Reading
     from chunkwise.pipeline.sources.opening import open_source
+    from chunkwise.pipeline.table_files import FORMATS, JSON_LINES, format_of, write_pieces
 
+    output = options.output and absolute_place(options.output, Path.cwd())
+    has_own_format = output and (not options.json or Path(output).suffix.lower() in FORMATS)
+    format = format_of(output) if has_own_format else JSON_LINES
+    reading = Reading(from_flags(FormSettings, options))
     with ExitStack() as stack:
         source = None if options.source is None else stack.enter_context(open_source(options.source))
         model = load_model(options.model)
-        batches: Batches
-        if source:
-            batches = predict_source(model, *source, options.text_column, options.top)
-        else:
-            batches = [predict_texts(model, options.text, options.top)]
-        if options.output:
-            write_file(batches, options.output, options.json)
+        asked = questions(source, model.columns, reading) if source else iter([Question.of(options.text)])
+        pieces = (format.encode(answered(model, each, options.top, format.is_flat)) for each in asked)
+        if output:
+            write_pieces(pieces, output, format)
         elif options.json:
-            write_json_lines(batches, sys.stdout)
+            format.join(pieces, sys.stdout.buffer)
         else:
-            _print_lines(batches)
+            _print_lines(model, asked, options.top)
+    warn(reading.warnings)
 
 
-def _print_lines(batches: "Batches") -> None:
-    for batch in batches:
-        for text, answer, _ in batch:
-            best = [
-                f"{printable(each['label'])}\t{each['probability']:.3f}"
-                for each in answer.get("top", [answer])
-            ]
+def _print_lines(model: "Classifier", asked: Iterable["Question"], top: int | None) -> None:
+    from chunkwise.pipeline.prediction import answers
+
+    for texts in (question.texts() for question in asked):
+        columns = answers(model, texts, top or 1)
+        for row, text in enumerate(texts):
+            cells = [f"{printable(each['label'])}\t{each['probability']:.3f}" for each in columns["top"][row]]
+            if "unsure" in columns:
+                cells.append("unsure" if columns["unsure"][row] else "sure")
             print(
-                *best, printable(text[:_SHOWN_CHARACTERS]) + "…" * (len(text) > _SHOWN_CHARACTERS), sep="\t"
+                *cells, printable(text[:_SHOWN_CHARACTERS]) + "…" * (len(text) > _SHOWN_CHARACTERS), sep="\t"
             )

@@ -35,6 +35,10 @@ def metrics_line(metrics: Mapping[str, Any]) -> str:
     )
 
 
+def seconds_line(seconds: Mapping[str, float]) -> str:
+    return ", ".join(f"{step} {took:.1f}" for step, took in seconds.items())
+
+
 def warn(warnings: Sequence[str]) -> None:
     for warning in warnings:
         logging.getLogger(__name__).warning("%s", warning)

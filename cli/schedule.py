@@ -2,8 +2,9 @@
 
 import argparse
 
-from chunkwise.cli.options import Commands, add_command, add_settings, settings_from
+from chunkwise.cli.options import Commands, add_command, add_run_settings, run_settings
 from chunkwise.cli.printing import print_json
+from chunkwise.pipeline.settings import Settings
 
 
 def add_parser(commands: Commands) -> None:
@@ -11,13 +12,13 @@ def add_parser(commands: Commands) -> None:
     parser.add_argument("--cron", default="0 3 * * *", help="when to run (default: '0 3 * * *')")
     parser.add_argument("--timezone", default="UTC", help="of --cron, such as Europe/Paris (default: UTC)")
     parser.add_argument("--pool", default="chunkwise", help="the Prefect work pool (default: chunkwise)")
-    add_settings(parser)
+    add_run_settings(parser, Settings)
     stop = add_command(commands, "unschedule", _unschedule, "remove a model's schedule", json=False)
     stop.add_argument("name", metavar="NAME")
 
 
 def _schedule(options: argparse.Namespace) -> None:
-    settings = settings_from(options)
+    settings = run_settings(Settings, options)
     from chunkwise.flows.prefect_api import prefect_api
     from chunkwise.pipeline.preflight import refuse_obvious_faults
 
@@ -30,14 +31,14 @@ def _schedule(options: argparse.Namespace) -> None:
     if options.json:
         print_json(
             {
-                "name": settings.model_name,
+                "name": settings.run_name,
                 "deployment": deployment,
                 "cron": options.cron,
                 "timezone": options.timezone,
             }
         )
     else:
-        print(f"{deployment} retrains {settings.model_name} at '{options.cron}' ({options.timezone}).")
+        print(f"{deployment} retrains {settings.run_name} at '{options.cron}' ({options.timezone}).")
         print(f"It runs while `chunkwise up`, or another worker of the pool {options.pool}, is running.")
 
 

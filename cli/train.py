@@ -3,19 +3,20 @@
 import argparse
 from typing import Any
 
-from chunkwise.cli.options import Commands, add_command, add_settings, settings_from
-from chunkwise.cli.printing import metrics_line, print_json, print_table
+from chunkwise.cli.options import Commands, add_command, add_run_settings, run_settings
+from chunkwise.cli.printing import metrics_line, print_json, print_table, seconds_line
 from chunkwise.pipeline.errors import HeldError
+from chunkwise.pipeline.settings import Settings
 
 HELD_STATUS = 3
 
 
 def add_parser(commands: Commands) -> None:
-    add_settings(add_command(commands, "train", _train, "train, validate and register a model"))
+    add_run_settings(add_command(commands, "train", _train, "train, validate and register a model"), Settings)
 
 
 def _train(options: argparse.Namespace) -> int:
-    settings = settings_from(options)
+    settings = run_settings(Settings, options)
     from chunkwise.flows.hosting import hosted
 
     with hosted(settings):
@@ -30,13 +31,16 @@ def _train(options: argparse.Namespace) -> int:
 
 
 def _print_result(result: dict[str, Any]) -> None:
+    from chunkwise.pipeline.evaluation.calibration import confidence_line
+
     print(f"{result['name']}/{result['version']}: {result['outcome']}")
     print_table(
         [
             ("reason", result["reason"]),
             ("test", f"{metrics_line(result['test'])} on {result['rows']['test']:,} rows"),
             ("baseline", metrics_line(result["baseline"])),
-            ("seconds", ", ".join(f"{step} {seconds:.1f}" for step, seconds in result["seconds"].items())),
+            ("confidence", confidence_line(result)),
+            ("seconds", seconds_line(result["seconds"])),
             ("report", result["report"]),
         ]
     )

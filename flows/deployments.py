@@ -1,10 +1,9 @@
-"""Deployments of the training flow: the ones in prefect.yaml, and users' own schedules."""
+"""Deployments of the flows: the ones in prefect.yaml, and users' own schedules."""
 
 from contextlib import suppress
 from dataclasses import fields
 from importlib import resources
 from typing import Any
-from urllib.parse import urlsplit
 
 import yaml
 from prefect import get_client
@@ -15,11 +14,14 @@ from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.workers.process import ProcessWorker
 from pydantic import ValidationError
 
+from chunkwise.flows.score import score
 from chunkwise.flows.train import train
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.settings import Settings
+from chunkwise.pipeline.sources.urls import has_credentials
 
 POOL = "chunkwise"
+_FLOWS = {"chunkwise.flows.train.train": train, "chunkwise.flows.score.score": score}
 
 
 def shipped() -> dict[str, dict[str, Any]]:
@@ -32,7 +34,7 @@ def deploy_shipped() -> None:
     with get_client(sync_client=True) as client:
         for name, entry in shipped().items():
             try:
-                client.read_deployment_by_name(f"{train.name}/{name}")
+                client.read_deployment_by_name(f"{_FLOWS[entry['entrypoint']].name}/{name}")
             except ObjectNotFound:
                 _deploy(entry)
 
@@ -44,17 +46,14 @@ def schedule(settings: Settings, cron: str, timezone: str, pool: str) -> str:
         for each in fields(settings)
         if getattr(settings, each.name) != each.default
     }
-    if any(
-        isinstance(value, str) and "://" in value and urlsplit(value).password
-        for value in parameters.values()
-    ):
+    if any(isinstance(value, str) and has_credentials(value) for value in parameters.values()):
         raise InputError(
-            "A schedule's settings are stored in Prefect, so a URL in them may hold no password. Set "
-            "CHUNKWISE_SOURCE_AUTHORIZATION for the worker, or use --secret."
+            "A schedule's settings are stored in Prefect, so a URL in them may hold no password or token. "
+            "Set CHUNKWISE_SOURCE_AUTHORIZATION for the worker, or use --secret."
         )
     entry = shipped()["nightly"] | {
-        "name": f"retrain-{settings.model_name}",
-        "description": f"Retrains {settings.model_name} on a schedule.",
+        "name": f"retrain-{settings.run_name}",
+        "description": f"Retrains {settings.run_name} on a schedule.",
         "parameters": parameters,
         "schedules": [{"cron": cron, "timezone": timezone}],
         "work_pool": {"name": pool},
@@ -82,19 +81,19 @@ def _deploy(entry: dict[str, Any]) -> None:
             f"--{problem['loc'][0]} {problem['input']!r} is not valid. "
             "An example: --cron '0 3 * * *' --timezone Europe/Paris."
         ) from error
-    pool, limit = entry["work_pool"]["name"], entry["concurrency_limit"]
+    flow, pool, limit = _FLOWS[entry["entrypoint"]], entry["work_pool"]["name"], entry["concurrency_limit"]
     with get_client(sync_client=True) as client:
         with suppress(ObjectAlreadyExists):
             template = ProcessWorker.get_default_base_job_template()
             client.create_work_pool(WorkPoolCreate(name=pool, type="process", base_job_template=template))
         client.create_deployment(
-            client.create_flow_from_name(train.name),
+            client.create_flow_from_name(flow.name),
             name=entry["name"],
             description=entry["description"],
             entrypoint=entry["entrypoint"],
             work_pool_name=pool,
             parameters=entry.get("parameters", {}),
-            parameter_openapi_schema=train.parameters.model_dump_for_openapi(),
+            parameter_openapi_schema=flow.parameters.model_dump_for_openapi(),
             enforce_parameter_schema=True,
             schedules=schedules,
             concurrency_limit=limit["limit"],

@@ -12,18 +12,18 @@ from chunkwise.flows.prefect_api import prefect_api
 from chunkwise.flows.stack_address import running_stack
 from chunkwise.pipeline.preflight import refuse_obvious_faults
 from chunkwise.pipeline.registry.connection import import_mlflow
-from chunkwise.pipeline.settings import Settings
+from chunkwise.pipeline.settings import RunSettings
 from chunkwise.pipeline.store import Store
 from chunkwise.pipeline.training.cluster import Cluster
 
 
 class Host:
-    def __init__(self, settings: Settings, client: Any = None) -> None:
+    def __init__(self, settings: RunSettings, client: Any = None) -> None:
         self.began = time.perf_counter()
         self.flow_runs: dict[Any, Collection[str]] = {}  # the steps that each has run
         if not (settings.workers or settings.scheduler or settings.secret) and (stack := running_stack()):
             settings = replace(settings, scheduler=stack["scheduler"])
-        self.store = Store(settings.work_dir, claimant=settings.model_name)
+        self.store = Store(settings.work_dir, claimant=settings.run_name)
         self.cluster = Cluster(settings, self.store, client)
 
     def __enter__(self) -> "Host":
@@ -42,7 +42,7 @@ def current() -> Host | None:
 
 
 @contextmanager
-def hosted(settings: Settings, client: Any = None) -> Iterator[None]:
+def hosted(settings: RunSettings, client: Any = None) -> Iterator[None]:
     """Have a Prefect server and a cluster for a flow that is called directly. Nesting changes nothing."""
     if current():
         yield

@@ -1,4 +1,4 @@
-"""A Prefect flow whose parameters are the fields of `Settings`, and which brings its own servers."""
+"""A Prefect flow whose parameters are the fields of a settings class, and which brings its own servers."""
 
 import inspect
 import logging
@@ -7,37 +7,45 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import MISSING, fields
+from dataclasses import MISSING
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from prefect import Flow, State
+from prefect import Flow
 from prefect.blocks.system import Secret
 from prefect.runtime import flow_run
-from prefect.states import Completed, Failed
 
 from chunkwise.flows import hosting
-from chunkwise.pipeline.errors import HeldError, InputError, describe
-from chunkwise.pipeline.evaluation.gate import HELD
+from chunkwise.pipeline.errors import InputError, describe
 from chunkwise.pipeline.pruning import prune
-from chunkwise.pipeline.settings import Settings
+from chunkwise.pipeline.run import Run
+from chunkwise.pipeline.settings import RunSettings
+from chunkwise.pipeline.sources.frames import frame_as_files, is_frame
 from chunkwise.pipeline.sources.urls import redact
-from chunkwise.pipeline.steps import Run
 from chunkwise.tasks.step import log_to_prefect
 
 log = logging.getLogger(__name__)
+
+S = TypeVar("S", bound=RunSettings)
 
 
 class SettingsFlow(Flow[..., Any]):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         """A direct call comes through here. A deployment's run does not: it has a server already."""
         engine_options = {name: options.pop(name) for name in ("return_state", "wait_for") if name in options}
-        if len(arguments) > 1 or (arguments and "source" in options):
-            raise InputError("Give the source first, once, and every other setting by name.")
-        values = dict(zip(["source"], arguments, strict=False)) | options
+        kind: type[RunSettings] = self.fn.settings_class  # type: ignore[attr-defined]
+        required = [each.name for each in kind.declared() if each.default is MISSING]
+        values = dict(zip(required, arguments, strict=False))
+        if len(arguments) > len(required) or values.keys() & options.keys():
+            raise InputError(f"Give {', '.join(required)} first, once, and every other setting by name.")
+        values |= options
         client = _dask_client(values)
-        settings = Settings.from_mapping(values).anchored(Path.cwd())
-        with hosting.hosted(settings, client):
+        with ExitStack() as stack:
+            for name in ("source", "test"):
+                if is_frame(values.get(name)):
+                    values[name] = stack.enter_context(frame_as_files(values[name], "dataframe"))
+            settings = kind.from_mapping(values).anchored(Path.cwd())
+            stack.enter_context(hosting.hosted(settings, client))
             return super().__call__(**vars(settings), **engine_options)
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
@@ -48,10 +56,10 @@ class SettingsFlow(Flow[..., Any]):
         return super().serialize_parameters(shown)
 
 
-def settings_flow(name: str) -> Callable[[Callable[..., Any]], SettingsFlow]:
+def settings_flow(name: str, kind: type[RunSettings]) -> Callable[[Callable[..., Any]], SettingsFlow]:
     def decorate(function: Callable[..., Any]) -> SettingsFlow:
         parameters, described = [], []
-        for each in fields(Settings):
+        for each in kind.declared():
             choices = each.metadata.get("choices")
             parameters.append(
                 inspect.Parameter(
@@ -66,9 +74,10 @@ def settings_flow(name: str) -> Callable[[Callable[..., Any]], SettingsFlow]:
             described.append(f"    {each.name}: {each.metadata['help']}")
         description = inspect.getdoc(function) or ""
         function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        function.settings_class = kind  # type: ignore[attr-defined]
         function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         function.__doc__ = "\n".join([description, "", "Args:", *described])
-        # `Settings` checks the values, with better messages.
+        # The settings class checks the values, with better messages.
         return SettingsFlow(
             function, name=name, description=description, validate_parameters=False, persist_result=False
         )
@@ -77,9 +86,9 @@ def settings_flow(name: str) -> Callable[[Callable[..., Any]], SettingsFlow]:
 
 
 @contextmanager
-def open_run(source: str, values: dict[str, Any]) -> Iterator[Run]:
+def open_run(kind: type[S], /, **values: Any) -> Iterator[Run[S]]:
     log_to_prefect()
-    settings = Settings.from_mapping({"source": source, **values}).anchored(Path.cwd())
+    settings = kind.from_mapping(values).anchored(Path.cwd())
     with ExitStack() as stack:
         if settings.secret:
             stack.enter_context(_environment_from(settings.secret))
@@ -94,12 +103,8 @@ def open_run(source: str, values: dict[str, Any]) -> Iterator[Run]:
             _tidy(host.store.root)
 
 
-def final_state(run: Run, result: dict[str, Any]) -> State[Any]:
-    result = result | {"seconds": {step: round(seconds, 3) for step, seconds in run.seconds.items()}}
-    message = f"{result['name']}/{result['version']} {result['outcome']}: {result['reason']}"
-    if result["outcome"] == HELD:
-        return Failed(name="Held", message=message, data=HeldError(result))
-    return Completed(message=message, data=result)
+def with_seconds(run: Run[Any], result: dict[str, Any]) -> dict[str, Any]:
+    return result | {"seconds": {step: round(seconds, 3) for step, seconds in run.seconds.items()}}
 
 
 def _tidy(root: str) -> None:

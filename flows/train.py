@@ -2,20 +2,29 @@
 
 from typing import Any
 
-from chunkwise.flows.settings_flow import final_state, open_run, settings_flow
+from prefect.states import Completed, Failed
+
+from chunkwise.flows.settings_flow import open_run, settings_flow, with_seconds
+from chunkwise.pipeline.errors import HeldError
+from chunkwise.pipeline.evaluation.gate import HELD
+from chunkwise.pipeline.settings import Settings
 from chunkwise.tasks import training as tasks
 
 
-@settings_flow("chunkwise-train")
+@settings_flow("chunkwise-train", Settings)
 def train(source: str, **settings: Any) -> Any:
     """Train, validate and register a classifier.
 
     Returns the object that `chunkwise train --json` prints. Raises `HeldError` if the gate holds the model.
     """
-    with open_run(source, settings) as run:
+    with open_run(Settings, source=source, **settings) as run:
         downloads = tasks.download(run)
         data = tasks.tokenize(run, downloads)
         candidate = tasks.train(run, data)
         validation = tasks.validate(run, candidate)
         result = tasks.register(run, candidate, validation)
-    return final_state(run, result)
+    result = with_seconds(run, result)
+    message = f"{result['name']}/{result['version']} {result['outcome']}: {result['reason']}"
+    if result["outcome"] == HELD:
+        return Failed(name="Held", message=message, data=HeldError(result))
+    return Completed(message=message, data=result)

@@ -3,6 +3,8 @@
 import errno
 from typing import Any
 
+from chunkwise.pipeline.sources.urls import redact
+
 
 class ChunkwiseError(Exception):
     """A failure that trying again will not mend. Its message names the cause and the remedy."""
@@ -14,6 +16,8 @@ class InputError(ChunkwiseError, ValueError):
 
 class PassingError(ChunkwiseError):
     """A fault that may be gone on the next attempt, such as a dropped connection."""
+
+    retry_after = 0.0  # seconds that the other side has asked us to wait
 
 
 class HeldError(ChunkwiseError):
@@ -53,4 +57,4 @@ def describe(error: BaseException) -> str:
             f"The disk is full ({error}). Nothing was spoiled: free some space, or point --work-dir or "
             "CHUNKWISE_HOME at a larger disk, and run the same command again."
         )
-    return f"{type(error).__name__}: {error}"
+    return redact(f"{type(error).__name__}: {error}")

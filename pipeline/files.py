@@ -12,6 +12,7 @@ import fsspec
 
 from chunkwise.pipeline.environment import home_folder
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.sources.urls import redact
 
 DEFAULT_MIRROR_GB = 10
 
@@ -27,9 +28,9 @@ def filesystem(url: str) -> Any:
         # Other machines write here too, so a remembered listing would be stale.
         return fsspec.core.url_to_fs(url, use_listings_cache=False)[0]
     except ImportError as error:
-        raise InputError(f"{url} needs a package that is not installed: {error}") from error
+        raise InputError(f"{redact(url)} needs a package that is not installed: {error}") from error
     except ValueError as error:
-        raise InputError(f"{url} is not a URL that fsspec knows: {error}") from error
+        raise InputError(f"{redact(url)} is not a URL that fsspec knows: {error}") from error
 
 
 @contextmanager

@@ -3,33 +3,47 @@
 from contextlib import closing
 
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.settings import VECTOR_KEYWORDS, Settings
-from chunkwise.pipeline.sources.columns import Wanted
+from chunkwise.pipeline.settings import VECTOR_KEYWORDS, RunSettings, ScoringSettings, Settings
 from chunkwise.pipeline.sources.labelled import LabelledReader
+from chunkwise.pipeline.sources.local_files import existing_path
 from chunkwise.pipeline.sources.names import NAMED_VECTORS, is_name
-from chunkwise.pipeline.sources.reading import READERS, read_batches
-from chunkwise.pipeline.sources.snapshots import existing_path
-from chunkwise.pipeline.sources.split import SplitColumns
-from chunkwise.pipeline.sources.urls import is_http
+from chunkwise.pipeline.sources.reading import READERS, LocalSource, read_batches
+from chunkwise.pipeline.sources.urls import is_url
+from chunkwise.pipeline.table_files import format_of
 
 _SMALL_BYTES = 20_000_000
 
 
-def refuse_obvious_faults(settings: Settings) -> None:
-    split = SplitColumns(settings.id_column, settings.group_column, settings.time_column)
-    reader = LabelledReader(Wanted(settings.text_column), Wanted(settings.label_column), split)
-    for source in (settings.source, settings.test):
-        if source and not is_name(source) and not is_http(source):
-            path = existing_path(source)
-            if path.suffix.lower() in READERS and path.stat().st_size < _SMALL_BYTES:
-                with closing(read_batches(path, path.name)) as batches:
-                    if first := next(batches, None):
-                        reader.choose_columns(first)
-    if settings.vectors not in (*VECTOR_KEYWORDS, *NAMED_VECTORS) and not is_http(settings.vectors):
+def refuse_obvious_faults(settings: RunSettings) -> None:
+    if isinstance(settings, Settings):
+        _check_columns(settings)
+        _check_vectors(settings.vectors)
+    elif isinstance(settings, ScoringSettings):
+        format_of(settings.output)
+        if _is_path(settings.source):
+            existing_path(settings.source)
+
+
+def _is_path(source: str) -> bool:
+    return not is_name(source) and not is_url(source)
+
+
+def _check_columns(settings: Settings) -> None:
+    reader = LabelledReader(settings)
+    for path in [existing_path(each) for each in (settings.source, settings.test) if each and _is_path(each)]:
+        if not (path.is_file() and path.suffix.lower() in READERS and path.stat().st_size < _SMALL_BYTES):
+            return  # the columns of a later file depend on this one's
+        with closing(read_batches(LocalSource(path, path.name), reader.reading)) as batches:
+            if first := next(batches, None):
+                reader.choose_columns(first)
+
+
+def _check_vectors(vectors: str) -> None:
+    choices = (*VECTOR_KEYWORDS, *NAMED_VECTORS)
+    if vectors not in choices and not is_url(vectors):
         try:
-            existing_path(settings.vectors)
+            existing_path(vectors)
         except InputError:
-            choices = ", ".join((*VECTOR_KEYWORDS, *NAMED_VECTORS))
             raise InputError(
-                f"--vectors {settings.vectors}: no such file. Give a path, a URL or one of {choices}."
+                f"--vectors {vectors}: no such file. Give a path, a URL or one of {', '.join(choices)}."
             ) from None

@@ -16,7 +16,7 @@ KEPT_SECONDS = 30 * 86400
 _IDLE_SECONDS = 7 * 86400
 
 KINDS = ("downloads", "snapshots", "rows", "vectors", "features", "scratch", "checkpoints", "trained")
-HOME_CACHES = ("mirror", "fetched", "tmp")
+HOME_CACHES = ("mirror", "fetched", "partial", "tmp")
 _OURS = re.compile(r"[0-9a-f]{32}|[0-9a-f]{64}")  # the work folder may hold other things too
 
 
@@ -73,7 +73,7 @@ def _prune_home(everything: bool) -> None:
         for path in (home() / name).glob("*"):
             with suppress(FileNotFoundError):
                 is_idle = path.stat().st_mtime < time.time() - _IDLE_SECONDS
-                if is_idle or (everything and name != "tmp"):
+                if is_idle or (everything and name not in ("tmp", "partial")):
                     files.remove(str(path))
 
 

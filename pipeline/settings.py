@@ -1,123 +1,184 @@
-"""Every setting of a training run, declared once.
+"""Every setting, declared once. Each command takes the class that holds what it needs."""
 
-The flags, the keys of a config file and the flow's parameters are all made from this class.
-"""
-
-import difflib
-import math
+import codecs
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import MISSING, Field, dataclass, field, fields, replace
+from dataclasses import MISSING, dataclass, replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Self
 
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.setting_fields import DATA, GATE, RECIPE, RUN, Declared, setting
 from chunkwise.pipeline.sources.names import is_name
 from chunkwise.pipeline.sources.urls import file_name
 
-DATA, RECIPE, GATE, RUN = "data", "recipe", "gate", "run"  # only the first two can change the weights
 VECTOR_KEYWORDS = ("auto", "corpus", "none")
 NAME_PATTERN = re.compile(r"\w[\w.-]{0,99}")
-
-
-def _setting(group: str, default: Any, help: str, **limits: Any) -> Any:
-    """`limits` are `choices`, `least`, `most`, `above` and `below`."""
-    return field(default=default, metadata={"group": group, "help": help, **limits})
+MODEL_HELP = "NAME (its champion), NAME@ALIAS, NAME/VERSION, or an exported folder"
+SOURCE_HELP = "a file, a folder, a glob, a URL, or one of demo, 20newsgroups, imdb"
+_FORMAT_ENDINGS = re.compile(r"(\.(csv|tsv|txt|jsonl?|ndjson|parquet|xlsx|tar|tgz|gz|bz2|xz|zst|zip))+$")
 
 
 @dataclass(frozen=True)
-class Settings:
-    source: str = _setting(DATA, MISSING, "a path, an http(s) URL, or one of demo, 20newsgroups, imdb")
-    test: str | None = _setting(DATA, None, "a source of test rows; else the source's own, or a tenth of it")
-    name: str | None = _setting(RUN, None, "the model's name in the registry; else made from the source's")
-    sha256: str | None = _setting(DATA, None, "the checksum that the source must have")
-    text_column: str | None = _setting(DATA, None, "the column of texts; else found by name or content")
-    label_column: str | None = _setting(DATA, None, "the column of labels; else found by name or content")
-    id_column: str | None = _setting(DATA, None, "a row keeps its side by this id; the id's last row wins")
-    group_column: str | None = _setting(DATA, None, "rows of one group stay on one side of the split")
-    time_column: str | None = _setting(DATA, None, "test on the rows that are newest by this column")
+class FormSettings(Declared):
+    """How to get the texts out of a file. Each is worked out from the file unless it is given."""
 
-    model: str = _setting(RECIPE, "linear", "the kind of model", choices=("linear",))
-    vectors: str = _setting(
+    text_column: str | None = setting(
+        DATA, None, "the column of texts, or several as in subject,body; else found", several=True
+    )
+    encoding: str | None = setting(DATA, None, "such as cp1251; else UTF-8, UTF-16 or Windows-1252")
+    separator: str | None = setting(DATA, None, "one character, or tab; else found")
+    header: bool | None = setting(DATA, None, "whether the first row names the columns; else found")
+    skip_lines: int | None = setting(DATA, None, "how many lines stand above the table; else found", least=0)
+    quotes: bool | None = setting(DATA, None, "whether double quotes can enclose a cell; else found")
+    sheet: str | None = setting(DATA, None, "the workbook's sheet; else its only table")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.separator in ("tab", "\\t"):
+            object.__setattr__(self, "separator", "\t")
+        if self.separator and (len(self.separator) > 1 or self.separator in '"\r\n'):
+            raise InputError(f"--separator must be one character, or tab, not {self.separator!r}.")
+        try:
+            "".encode(codecs.lookup(self.encoding or "utf-8").name)
+        except (LookupError, ValueError):
+            raise InputError(f"--encoding {self.encoding} is unknown. Give one such as cp1251.") from None
+
+
+@dataclass(frozen=True)
+class DataSettings(FormSettings):
+    """How to make labelled rows of a file, and split them."""
+
+    label_column: str | None = setting(DATA, None, "the column of labels; else found")
+    id_column: str | None = setting(DATA, None, "a row keeps its side by this id; the id's last row wins")
+    group_column: str | None = setting(DATA, None, "rows of one group stay on one side of the split")
+    time_column: str | None = setting(DATA, None, "test on the rows that are newest by this column")
+    combined_labels: bool = setting(DATA, False, "take a cell such as a,b for one label of its own")
+    strip_mail: bool = setting(DATA, False, "have the model ignore mail headers, quotes and signatures")
+
+
+@dataclass(frozen=True)
+class RunSettings(Declared):
+    """Where a flow runs."""
+
+    workers: int | None = setting(RUN, None, "local worker processes; else one a core, at most 8", least=1)
+    scheduler: str | None = setting(RUN, None, "the address of an existing Dask scheduler")
+    work_dir: str | None = setting(RUN, None, "a folder or fsspec URL that every worker can read and write")
+    worker_timeout: float = setting(
+        RUN,
+        60.0,
+        "seconds after which a silent worker, or a cluster without workers, is given up on",
+        least=3,
+    )
+    secret: str | None = setting(
+        RUN, None, "a Prefect Secret block holding environment variables for the run, as a JSON object"
+    )
+    retries: int = setting(RUN, 3, "how often each step is retried after a passing fault", least=0, most=50)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.workers and self.scheduler:
+            raise InputError(
+                "Give --workers for a local cluster or --scheduler for an existing one, not both."
+            )
+
+    @property
+    def run_name(self) -> str:
+        """Runs of one name share their place in the cache."""
+        raise NotImplementedError
+
+    @property
+    def most_workers(self) -> int | None:
+        """How many the run can keep busy."""
+        return None
+
+    def anchored(self, folder: Path) -> Self:
+        """With absolute paths, because workers and scheduled runs start in other folders."""
+        return replace(self, work_dir=self.work_dir and absolute_place(self.work_dir, folder))
+
+
+@dataclass(frozen=True)
+class Settings(RunSettings, DataSettings):
+    """Of a training run."""
+
+    source: str = setting(DATA, MISSING, SOURCE_HELP)
+    test: str | None = setting(DATA, None, "a source of test rows; else the source's own, or a tenth of it")
+    sha256: str | None = setting(DATA, None, "the checksum that the source must have")
+    name: str | None = setting(RUN, None, "the model's name in the registry; else made from the source's")
+    report_examples: bool = setting(RUN, True, "show example texts and telling words in the report")
+
+    model: str = setting(RECIPE, "linear", "the kind of model", choices=("linear",))
+    vectors: str = setting(
         RECIPE,
         "auto",
         "word vectors: auto, corpus, none, glove.6B.50d (or 100d, 200d, 300d), a path or a URL",
     )
-    max_features: int | None = _setting(
+    vectors_member: str | None = setting(RECIPE, None, "the file to take from an archive of several vectors")
+    char_ngrams: int | None = setting(
+        RECIPE,
+        None,
+        "also use each run of this many letters, such as 4, for compounds and typos",
+        least=2,
+        most=8,
+    )
+    max_features: int | None = setting(
         RECIPE, None, "the most words and word pairs to keep; else as many as fit in 100 MB", least=1
     )
-    class_weight: str = _setting(
+    class_weight: str = setting(
         RECIPE, "none", "balanced gives every label the same total weight", choices=("none", "balanced")
     )
-    epochs: int = _setting(RECIPE, 10, "the most epochs to try; training stops early", least=1)
-    seed: int = _setting(RECIPE, 0, "fixes every shuffle", least=0, below=2**63)
-    chunks: int | None = _setting(
+    epochs: int = setting(RECIPE, 10, "the most epochs to try; training stops early", least=1)
+    seed: int = setting(RECIPE, 0, "fixes every shuffle", least=0, below=2**63)
+    chunks: int | None = setting(
         RECIPE, None, "parts trained side by side and averaged; else 2 to 8, by rows", least=1, most=4096
     )
-    batch_size: int = _setting(RECIPE, 1, "rows in a minibatch", least=1)
-    average_every: int | None = _setting(
+    batch_size: int = setting(RECIPE, 1, "rows in a minibatch", least=1)
+    average_every: int | None = setting(
         RECIPE,
         None,
         "minibatches between averagings; else a quarter of an epoch, at most 25,000 rows",
         least=1,
     )
     # The only rule that stayed level with one chunk on long and short texts alike: see docs/averaging.md.
-    averaging: str = _setting(
+    averaging: str = setting(
         RECIPE, "scaled", "how the chunks' changes are merged", choices=("scaled", "touched", "mean")
     )
-    outer_momentum: float = _setting(RECIPE, 0.0, "Nesterov momentum on the merged change", least=0, below=1)
-    optimizer: str = _setting(RECIPE, "adagrad", "the local optimizer", choices=("adagrad", "sgd", "adam"))
-    optimizer_state: str = _setting(
+    outer_momentum: float = setting(RECIPE, 0.0, "Nesterov momentum on the merged change", least=0, below=1)
+    optimizer: str = setting(RECIPE, "adagrad", "the local optimizer", choices=("adagrad", "sgd", "adam"))
+    optimizer_state: str = setting(
         RECIPE,
         "average",
         "what becomes of the optimizer's state at each averaging",
         choices=("average", "reset"),
     )
-    learning_rate: float | None = _setting(
+    learning_rate: float | None = setting(
         RECIPE, None, "the step size; else derived from the number of labels and the rows' length", above=0
     )
-    learning_rate_decay: float = _setting(
+    learning_rate_decay: float = setting(
         RECIPE, 0.0, "the rate is divided by 1 + this * epochs done", least=0
     )
-    momentum: float = _setting(RECIPE, 0.9, "of the local optimizer, for sgd and adam", least=0, below=1)
-    l2: float = _setting(RECIPE, 0.0, "the penalty on the squared weights of each row's features", least=0)
-    train_on_validation: bool = _setting(
+    momentum: float = setting(RECIPE, 0.9, "of the local optimizer, for sgd and adam", least=0, below=1)
+    l2: float = setting(RECIPE, 0.0, "the penalty on the squared weights of each row's features", least=0)
+    train_on_validation: bool = setting(
         RECIPE, True, "once the best epoch is chosen, finish by training on the validation rows too"
     )
+    target_precision: float | None = setting(
+        RECIPE, None, "store the confidence above which the model is right this often", above=0, below=1
+    )
 
-    min_accuracy: float = _setting(GATE, 0.0, "hold a model whose test accuracy is lower", least=0, most=1)
-    gate_metric: str = _setting(
+    min_accuracy: float = setting(GATE, 0.0, "hold a model whose test accuracy is lower", least=0, most=1)
+    gate_metric: str = setting(
         GATE, "accuracy", "what the champion is judged by", choices=("accuracy", "macro_f1", "log_loss")
     )
-    tolerance: float = _setting(GATE, 0.0, "how much worse than the champion a new one may be", least=0)
-    promote: bool = _setting(GATE, True, "make the model champion if it passes the gate")
-    accept_data_change: bool = _setting(
+    tolerance: float = setting(GATE, 0.0, "how much worse than the champion a new one may be", least=0)
+    promote: bool = setting(GATE, True, "make the model champion if it passes the gate")
+    accept_data_change: bool = setting(
         GATE, False, "let through relabelled, vanished or fewer rows, and a label whose recall collapses"
     )
-    max_data_age: str | None = _setting(GATE, None, "hold the run if the data is older, such as 36h or 7d")
-
-    workers: int | None = _setting(RUN, None, "local worker processes; else one a core, at most 8", least=1)
-    scheduler: str | None = _setting(RUN, None, "the address of an existing Dask scheduler")
-    work_dir: str | None = _setting(RUN, None, "a folder or fsspec URL that every worker can read and write")
-    worker_timeout: float = _setting(
-        RUN,
-        60.0,
-        "seconds after which a silent worker, or a cluster without workers, is given up on",
-        least=3,
-    )
-    secret: str | None = _setting(
-        RUN, None, "a Prefect Secret block holding environment variables for the run, as a JSON object"
-    )
-    retries: int = _setting(RUN, 3, "how often each step is retried after a passing fault", least=0, most=50)
+    max_data_age: str | None = setting(GATE, None, "hold the run if the data is older, such as 36h or 7d")
 
     def __post_init__(self) -> None:
-        for each in fields(self):
-            object.__setattr__(self, each.name, _checked(each, getattr(self, each.name)))
-        if self.workers and self.scheduler:
-            raise InputError(
-                "Give --workers for a local cluster or --scheduler for an existing one, not both."
-            )
+        super().__post_init__()
         if self.name and not NAME_PATTERN.fullmatch(self.name):
             raise InputError(f"--name {self.name!r} may hold only letters, digits and . _ - (at most 100).")
         if self.sha256 and not re.fullmatch(r"[0-9a-fA-F]{64}", self.sha256):
@@ -125,43 +186,53 @@ class Settings:
         if self.max_data_age:
             seconds_of(self.max_data_age, "--max-data-age")
 
-    @classmethod
-    def from_mapping(cls, values: Mapping[str, Any]) -> "Settings":
-        known = [each.name for each in fields(cls)]
-        for name in values.keys() - set(known):
-            hint = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, known, 1))
-            raise InputError(f"There is no setting {name!r}.{hint}")
-        if "source" not in values:
-            raise InputError("No source was given. Name a file, a folder, a URL or demo.")
-        return cls(**values)
-
     @property
-    def model_name(self) -> str:
+    def run_name(self) -> str:
+        """The model's name."""
         if self.name:
             return self.name
-        stem = re.sub(r"(\.(csv|tsv|txt|jsonl?|ndjson|tar|tgz|gz|bz2|xz|zip))+$", "", file_name(self.source))
-        if stem in ("train", "data") and "/" in self.source:  # too common to tell two data sets apart
-            stem = f"{file_name(self.source.rpartition('/')[0])}-{stem}"
+        source = re.sub(r"/[^/]*\*.*", "", self.source)  # a glob is named after its folder
+        stem = _FORMAT_ENDINGS.sub("", file_name(source))
+        if stem in ("train", "data") and "/" in source:  # too common to tell two data sets apart
+            stem = f"{file_name(source.rpartition('/')[0])}-{stem}"
         return re.sub(r"[^\w.-]+", "-", stem).strip(".-")[:100] or "model"
 
-    def group(self, name: str) -> dict[str, Any]:
-        return {
-            each.name: getattr(self, each.name) for each in fields(self) if each.metadata["group"] == name
-        }
+    @property
+    def most_workers(self) -> int | None:
+        return self.chunks and max(self.chunks, 2)
 
-    def anchored(self, folder: Path) -> "Settings":
-        """With absolute paths, because workers and scheduled runs start in other folders."""
-
-        def source(place: str) -> str:
-            return place if is_name(place) else absolute_place(place, folder)
-
+    def anchored(self, folder: Path) -> Self:
         return replace(
-            self,
-            source=source(self.source),
-            test=self.test and source(self.test),
-            vectors=self.vectors if self.vectors in VECTOR_KEYWORDS else source(self.vectors),
-            work_dir=self.work_dir and absolute_place(self.work_dir, folder),
+            super().anchored(folder),
+            source=_absolute_source(self.source, folder),
+            test=self.test and _absolute_source(self.test, folder),
+            vectors=self.vectors
+            if self.vectors in VECTOR_KEYWORDS
+            else _absolute_source(self.vectors, folder),
             sha256=self.sha256 and self.sha256.lower(),
+        )
+
+
+@dataclass(frozen=True)
+class ScoringSettings(RunSettings, FormSettings):
+    """Of a scoring run."""
+
+    model: str = setting(DATA, MISSING, MODEL_HELP)
+    source: str = setting(DATA, MISSING, SOURCE_HELP)
+    output: str = setting(DATA, MISSING, "a path or fsspec URL that ends in .csv, .jsonl or .parquet")
+    top: int | None = setting(DATA, None, "give this many of the likeliest labels", least=1)
+
+    @property
+    def run_name(self) -> str:
+        return "(scoring)"
+
+    def anchored(self, folder: Path) -> Self:
+        exported = absolute_place(self.model, folder)
+        return replace(
+            super().anchored(folder),
+            model=exported if Path(exported, "model.json").is_file() else self.model,
+            source=_absolute_source(self.source, folder),
+            output=absolute_place(self.output, folder),
         )
 
 
@@ -170,13 +241,8 @@ def absolute_place(place: str, folder: Path) -> str:
     return place if "://" in place else os.path.normpath(folder / Path(place).expanduser())
 
 
-def flag_of(name: str) -> str:
-    return "SOURCE" if name == "source" else "--" + name.replace("_", "-")
-
-
-def type_of(setting: Field[Any]) -> type:
-    """The setting's type, without `| None`."""
-    return next(iter(get_args(setting.type)), setting.type)  # type: ignore[return-value]
+def _absolute_source(source: str, folder: Path) -> str:
+    return source if is_name(source) else absolute_place(source, folder)
 
 
 def seconds_of(duration: str, flag: str) -> float:
@@ -184,29 +250,3 @@ def seconds_of(duration: str, flag: str) -> float:
     if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", duration.strip())):
         raise InputError(f"{flag} must be a number and one of s, m, h, d, w, such as 36h, not {duration!r}.")
     return float(match[1]) * units[match[2]]
-
-
-def _checked(setting: Field[Any], value: Any) -> Any:
-    kind, limits, flag = type_of(setting), setting.metadata, flag_of(setting.name)
-    if value is None and setting.default is None:
-        return None
-    if isinstance(value, os.PathLike):
-        value = os.fspath(value)
-    elif hasattr(value, "dtype") and getattr(value, "ndim", 1) == 0:  # a NumPy scalar
-        value = value.item()
-    if kind is float and type(value) is int:
-        value = float(value)
-    if type(value) is not kind or value == "" or (isinstance(value, float) and not math.isfinite(value)):
-        wanted = {str: "some text", int: "a whole number", float: "a number", bool: "true or false"}[kind]
-        raise InputError(f"{flag} must be {wanted}, not {value!r}.")
-    if value not in limits.get("choices", [value]):
-        raise InputError(f"{flag} must be one of {', '.join(limits['choices'])}, not {value!r}.")
-    for limit, words, holds in (
-        ("least", "at least", lambda bound: value >= bound),
-        ("most", "at most", lambda bound: value <= bound),
-        ("above", "above", lambda bound: value > bound),
-        ("below", "below", lambda bound: value < bound),
-    ):
-        if limit in limits and not holds(limits[limit]):  # type: ignore[no-untyped-call]
-            raise InputError(f"{flag} must be {words} {limits[limit]}, not {value}.")
-    return value

@@ -2,47 +2,36 @@
 
 import json
 import logging
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from chunkwise.pipeline import files
 from chunkwise.pipeline.claims import was_killed
 from chunkwise.pipeline.environment import code_version, home_folder, source_authorization
+from chunkwise.pipeline.evaluation.gate import Verdict
 from chunkwise.pipeline.evaluation.report import render_report
 from chunkwise.pipeline.evaluation.validation import Validation
-from chunkwise.pipeline.executor import Executor
 from chunkwise.pipeline.features.vectors import Vectors, VectorSource, choose_vectors, download_vectors
 from chunkwise.pipeline.models import model_kind
 from chunkwise.pipeline.registry import records, registration
 from chunkwise.pipeline.registry.champions import promotion_lock
 from chunkwise.pipeline.registry.folder import save_model
 from chunkwise.pipeline.registry.registration import Candidate
-from chunkwise.pipeline.registry.versions import Registry
-from chunkwise.pipeline.settings import DATA, RECIPE, Settings
+from chunkwise.pipeline.registry.versions import Version
+from chunkwise.pipeline.run import Run
+from chunkwise.pipeline.setting_fields import DATA, RECIPE
+from chunkwise.pipeline.settings import Settings
+from chunkwise.pipeline.sources.context import how_read
+from chunkwise.pipeline.sources.mail import MAIL_RULES_VERSION
 from chunkwise.pipeline.sources.rows import Rows, read_rows
 from chunkwise.pipeline.sources.snapshots import Snapshot, take_snapshot
-from chunkwise.pipeline.sources.split import SplitColumns
 from chunkwise.pipeline.sources.urls import redact
-from chunkwise.pipeline.store import Facts, Output, Store, digest_of
+from chunkwise.pipeline.store import Facts, Output, digest_of
 from chunkwise.pipeline.training import fitting
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
+from chunkwise.pipeline.training.routing import choose_routing
 
 log = logging.getLogger(__name__)
-
-
-class Workers(Protocol):
-    def step(self, name: str) -> AbstractContextManager[Executor]: ...
-
-
-class Run:
-    """What the steps of one run share. Not a dataclass, which Prefect would search through and copy."""
-
-    def __init__(self, settings: Settings, store: Store, workers: Workers) -> None:
-        self.settings, self.store, self.workers = settings, store, workers
-        self.name = settings.model_name
-        self.registry = Registry()
-        self.seconds: dict[str, float] = {}
 
 
 @dataclass(frozen=True)
@@ -61,7 +50,7 @@ class Tokenized:
     source_modified: float | None
 
 
-def download(run: Run, is_last_try: bool = True) -> Downloads:
+def download(run: Run[Settings], is_last_try: bool = True) -> Downloads:
     settings = run.settings
     if was_killed(run.store.root, run.name):
         log.info("Resuming: the last run of %s was killed, and what it finished is reused.", run.name)
@@ -72,10 +61,11 @@ def download(run: Run, is_last_try: bool = True) -> Downloads:
     return Downloads(source, test, download_vectors(settings.vectors, chosen_before, run.store, is_last_try))
 
 
-def tokenize(run: Run, downloads: Downloads) -> Tokenized:
+def tokenize(run: Run[Settings], downloads: Downloads) -> Tokenized:
     settings, store = run.settings, run.store
-    by = SplitColumns(settings.id_column, settings.group_column, settings.time_column)
-    rows = read_rows(downloads.source, downloads.test, settings.text_column, settings.label_column, by, store)
+    rows = read_rows(downloads.source, downloads.test, settings, store)
+    for file, how in list(rows.files.items())[:2]:
+        log.info("Read %s.", how_read(file, how))
     sides = ", ".join(f"{count:,} {side}" for side, count in rows.counts.items())
     log.info(
         "Rows: %s. %d labels in %r; text in %r.",
@@ -86,7 +76,7 @@ def tokenize(run: Run, downloads: Downloads) -> Tokenized:
     )
     for warning in rows.warnings:
         log.warning("%s", warning)
-    vectors = choose_vectors(downloads.vectors, rows, store)
+    vectors = choose_vectors(downloads.vectors, rows, store, settings.vectors_member)
     key, chunks = fitting.training_key(rows, vectors, settings), None
     if not registration.registered(run.registry, run.name, key):
         with run.workers.step("tokenize") as executor:
@@ -96,7 +86,7 @@ def tokenize(run: Run, downloads: Downloads) -> Tokenized:
     return Tokenized(key, rows, vectors, chunks, downloads.source.modified)
 
 
-def train(run: Run, data: Tokenized) -> Candidate:
+def train(run: Run[Settings], data: Tokenized) -> Candidate:
     if data.chunks is None:
         version = registration.registered(run.registry, run.name, data.training_key)
         assert version, "the version was deleted during this run"
@@ -107,20 +97,31 @@ def train(run: Run, data: Tokenized) -> Candidate:
     return Candidate(run.name, data.training_key, data.rows, lineage, folder, data.source_modified)
 
 
-def validate(run: Run, candidate: Candidate) -> Validation:
+def validate(run: Run[Settings], candidate: Candidate) -> Validation:
     return registration.judge(run.registry, candidate, run.settings)
 
 
-def register(run: Run, candidate: Candidate, validation: Validation, run_id: str) -> dict[str, Any]:
+def register(run: Run[Settings], candidate: Candidate, validation: Validation, run_id: str) -> dict[str, Any]:
     """Returns the run's result, but for its `seconds`."""
+
+    def render(version: Version, verdict: Verdict, validation: Validation) -> bytes:
+        folder = candidate.folder
+        path = (
+            files.local_path(f"{folder}/{records.ROUNDS}")
+            if folder
+            else run.registry.fetch(version, records.ROUNDS)
+        )
+        rounds = [json.loads(line) for line in path.read_text().splitlines()]
+        shown = validation if run.settings.report_examples else validation | {"examples": None}
+        seconds = run.seconds if folder else {}  # those of a rerun say nothing of this model
+        return render_report(str(version), verdict, candidate.lineage, shown, rounds, seconds).encode()
+
     with promotion_lock(run.name):
         version, verdict, validation = registration.register(
-            run.registry, candidate, validation, run.settings, run_id
+            run.registry, candidate, validation, run.settings, run_id, render
         )
     report = home_folder("reports") / f"{run.name}-{version.number}.html"
-    files.write_bytes(
-        str(report), render_report(str(version), verdict, candidate.lineage, validation).encode()
-    )
+    files.write_bytes(str(report), render(version, verdict, validation))
     comparison = validation["comparison"]
     return {
         "name": run.name,
@@ -131,6 +132,8 @@ def register(run: Run, candidate: Candidate, validation: Validation, run_id: str
         "labels": candidate.rows.labels[: candidate.rows.learned_labels],
         "rows": candidate.rows.counts,
         "test": validation["test"],
+        "calibration_error": validation["calibration"]["error"],
+        "routing": validation["routing"],
         "baseline": {key: value for key, value in validation["baseline"].items() if key != "gain"},
         "comparison": comparison
         and {key: comparison[key] for key in comparison if not key.endswith("recall")},
@@ -144,23 +147,30 @@ def register(run: Run, candidate: Candidate, validation: Validation, run_id: str
     }
 
 
-def _trained(run: Run, data: Tokenized, chunks: Output) -> Output:
+def _trained(run: Run[Settings], data: Tokenized, chunks: Output) -> Output:
     settings, rows = run.settings, data.rows
     checkpoints = StoredCheckpoints(run.store.folder("checkpoints", data.training_key))
     key = digest_of(data.training_key, rows.columns)  # the model folder names its columns
 
     def write(folder: str) -> Facts:
+        job = fitting.job_of(chunks, rows.learned_labels, settings)
         with run.workers.step("train") as executor:
-            state, progress = fitting.fit(
-                fitting.job_of(chunks, rows.learned_labels, settings), executor, checkpoints
-            )
+            state, progress = fitting.fit(job, executor, checkpoints)
+            target = settings.target_precision
+            routing = choose_routing(target, job, progress, executor) if target else None
         best = progress.best_validation
         assert best is not None
         configuration, arrays = model_kind(settings.model).export(chunks.folder, state)
-        labels = rows.labels[: rows.learned_labels]
-        digest = save_model(
-            folder, settings.model, configuration, arrays, labels, best["temperature"], rows.columns
-        )
+        facts = {
+            "kind": settings.model,
+            "configuration": configuration,
+            "labels": rows.labels[: rows.learned_labels],
+            "temperature": best["temperature"],
+            "routing": routing,
+            "columns": rows.columns,
+            "mail_rules": MAIL_RULES_VERSION if rows.strip_mail else None,
+        }
+        digest = save_model(folder, arrays, facts)
         lines = "".join(json.dumps(record) + "\n" for record in progress.records)
         files.write_bytes(f"{folder}/{records.ROUNDS}", lines.encode())
         epochs = [record["validation"] for record in progress.records if "validation" in record]
@@ -174,7 +184,7 @@ def _trained(run: Run, data: Tokenized, chunks: Output) -> Output:
     return trained
 
 
-def _lineage(run: Run, data: Tokenized, chunks: Output) -> dict[str, Any]:
+def _lineage(run: Run[Settings], data: Tokenized, chunks: Output) -> dict[str, Any]:
     settings = run.settings.group(DATA) | run.settings.group(RECIPE)
     settings |= {"vectors": data.vectors.choice, "chunks": len(chunks.facts["chunks"])}
     return {

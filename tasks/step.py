@@ -12,18 +12,17 @@ from prefect.context import TaskRunContext
 from prefect.exceptions import MissingContextError
 
 from chunkwise.pipeline.errors import describe, is_passing
-from chunkwise.pipeline.steps import Run
+from chunkwise.pipeline.retries import BACKOFF_SECONDS, JITTER, wait_as_asked
+from chunkwise.pipeline.run import Run
 
 log = logging.getLogger(__name__)
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-BACKOFF_SECONDS = [1.0, 3.0, 9.0, 27.0, 60.0]  # the last one repeats
-JITTER = 0.5
+AnyRun = TypeVar("AnyRun", bound=Run[Any])
 
 
-def step(function: Callable[Concatenate[Run, P], R]) -> Callable[Concatenate[Run, P], R]:
+def step(function: Callable[Concatenate[AnyRun, P], R]) -> Callable[Concatenate[AnyRun, P], R]:
     """Make a Prefect task of a step.
 
     Prefect's cache is off: it keys a path by its name, and the work folder keys outputs by content. There
@@ -32,17 +31,18 @@ def step(function: Callable[Concatenate[Run, P], R]) -> Callable[Concatenate[Run
     name = function.__name__
 
     @functools.wraps(function)
-    def attempt(run: Run, *arguments: Any, **options: Any) -> R:
+    def attempt(run: AnyRun, *arguments: Any, **options: Any) -> R:
         try:
             return function(run, *arguments, **options)
         except Exception as error:
             if is_passing(error) and attempt_number() <= run.settings.retries:
                 count = f"{attempt_number()} of {run.settings.retries}"
                 log.warning("The %s step failed and will be retried (%s). %s", name, count, describe(error))
+                wait_as_asked(error)
             raise
 
     @functools.wraps(function)
-    def call(run: Run, /, *arguments: P.args, **options: P.kwargs) -> R:
+    def call(run: AnyRun, /, *arguments: P.args, **options: P.kwargs) -> R:
         prefect_task = task(
             name=name,
             retries=run.settings.retries,

@@ -5,6 +5,7 @@ from typing import Any
 
 from prefect.artifacts import create_markdown_artifact
 
+from chunkwise.pipeline.evaluation.calibration import confidence_line
 from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, shown
 
 
@@ -20,6 +21,7 @@ def publish_summary(result: dict[str, Any]) -> None:
         f"# {_as_text(title)}",
         *map(_as_text, [result["reason"], *result["warnings"]]),
         "\n".join(table),
+        *map(_as_text, [confidence_line(result), f"The full report is {result['report']}."]),
     ]
     key = "chunkwise-" + re.sub(r"[^a-z0-9]+", "-", result["name"].lower())
     create_markdown_artifact("\n\n".join(parts), key, _as_text(title))

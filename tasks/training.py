@@ -7,34 +7,36 @@ from prefect.runtime import flow_run
 from chunkwise.pipeline import steps
 from chunkwise.pipeline.evaluation.validation import Validation
 from chunkwise.pipeline.registry.registration import Candidate
-from chunkwise.pipeline.steps import Downloads, Run, Tokenized
+from chunkwise.pipeline.run import Run
+from chunkwise.pipeline.settings import Settings
+from chunkwise.pipeline.steps import Downloads, Tokenized
 from chunkwise.tasks.locks import lock_across_machines
 from chunkwise.tasks.step import attempt_number, step
 from chunkwise.tasks.summary import publish_summary
 
 
 @step
-def download(run: Run) -> Downloads:
+def download(run: Run[Settings]) -> Downloads:
     return steps.download(run, is_last_try=attempt_number() > run.settings.retries)
 
 
 @step
-def tokenize(run: Run, downloads: Downloads) -> Tokenized:
+def tokenize(run: Run[Settings], downloads: Downloads) -> Tokenized:
     return steps.tokenize(run, downloads)
 
 
 @step
-def train(run: Run, data: Tokenized) -> Candidate:
+def train(run: Run[Settings], data: Tokenized) -> Candidate:
     return steps.train(run, data)
 
 
 @step
-def validate(run: Run, candidate: Candidate) -> Validation:
+def validate(run: Run[Settings], candidate: Candidate) -> Validation:
     return steps.validate(run, candidate)
 
 
 @step
-def register(run: Run, candidate: Candidate, validation: Validation) -> dict[str, Any]:
+def register(run: Run[Settings], candidate: Candidate, validation: Validation) -> dict[str, Any]:
     with lock_across_machines(run.name):
         result = steps.register(run, candidate, validation, str(flow_run.get_id()))
     publish_summary(result)

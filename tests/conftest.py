@@ -7,6 +7,8 @@ from pathlib import Path
 # Before any import of Prefect or MLflow: no test may meet the developer's own servers or folders.
 for _name in [name for name in os.environ if name.startswith(("PREFECT_", "MLFLOW_", "AWS_", "DASK_"))]:
     del os.environ[_name]
+for _name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+    del os.environ[_name]
 _SESSION_FOLDER = tempfile.TemporaryDirectory(prefix="chunkwise-tests-")
 os.environ |= {
     "CHUNKWISE_OFFLINE": "1",
@@ -15,8 +17,10 @@ os.environ |= {
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 
+import fsspec  # noqa: E402
 import pytest  # noqa: E402
 from support.data import tickets, write_csv  # noqa: E402
+from support.processes import Program, free_port  # noqa: E402
 from support.web import WebServer  # noqa: E402
 
 from chunkwise.flows.prefect_server import start_prefect_server  # noqa: E402
@@ -57,6 +61,25 @@ def source(tmp_path):
 def web():
     with WebServer() as server:
         yield server
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    """An S3 server on loopback, with an empty `bucket`."""
+    port = free_port()
+    with Program("moto_server", "--host", "127.0.0.1", "--port", port) as server:
+        server.wait_for_log("Running on")
+        access = {
+            "ENDPOINT_URL": f"http://127.0.0.1:{port}",
+            "ACCESS_KEY_ID": "test",
+            "SECRET_ACCESS_KEY": "test",
+        }
+        for name, value in access.items():
+            monkeypatch.setenv(f"AWS_{name}", value)
+        fsspec.get_filesystem_class("s3").clear_instance_cache()  # they remember an earlier server
+        filesystem = fsspec.filesystem("s3", skip_instance_cache=True, use_listings_cache=False)
+        filesystem.mkdir("bucket")
+        yield filesystem
 
 
 @pytest.fixture(scope="session")

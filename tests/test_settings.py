@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from chunkwise.cli.main import _parser
-from chunkwise.cli.options import settings_from
+from chunkwise.cli.options import run_settings
 from chunkwise.pipeline import InputError
 from chunkwise.pipeline.settings import Settings
 
@@ -22,6 +22,10 @@ from chunkwise.pipeline.settings import Settings
         ({"sha256": "abc"}, "64 hexadecimal"),
         ({"workers": 2, "scheduler": "tcp://127.0.0.1:1"}, "not both"),
         ({"max_data_age": "soon"}, "such as 36h"),
+        ({"encoding": "klingon"}, "--encoding klingon is unknown"),
+        ({"encoding": "base64"}, "--encoding base64 is unknown"),
+        ({"separator": "::"}, "one character"),
+        ({"target_precision": 95}, "below 1"),
         ({"epoch": 3}, "Did you mean epochs"),
     ],
 )
@@ -34,6 +38,7 @@ def test_a_bad_setting_is_named(values, message):
     ("source", "name"),
     [
         ("demo", "demo"),
+        ("/data/exports/*.csv", "exports"),
         ("/data/20news-bydate.tar.gz", "20news-bydate"),
         ("/data/banking77/train.csv", "banking77-train"),
         ("/data/my tickets (1).csv", "my-tickets-1"),
@@ -41,7 +46,7 @@ def test_a_bad_setting_is_named(values, message):
     ],
 )
 def test_the_default_name_comes_from_the_source(source, name):
-    assert Settings(source).model_name == name
+    assert Settings(source).run_name == name
 
 
 def test_flags_win_over_the_config_file_whose_paths_are_relative_to_it(tmp_path):
@@ -51,7 +56,9 @@ def test_flags_win_over_the_config_file_whose_paths_are_relative_to_it(tmp_path)
     )
     Path("project/train.toml").write_text(config)
     flags = ["--epochs", "4", "--test", "new.csv", "--scheduler", "tcp://127.0.0.1:1"]
-    settings = settings_from(_parser().parse_args(["train", "--config", "project/train.toml", *flags]))
+    settings = run_settings(
+        Settings, _parser().parse_args(["train", "--config", "project/train.toml", *flags])
+    )
     assert (settings.source, settings.test) == (str(tmp_path / "project/rows.csv"), str(tmp_path / "new.csv"))
     assert (settings.epochs, settings.min_accuracy, settings.promote, settings.workers) == (
         4,

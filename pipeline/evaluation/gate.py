@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from chunkwise.pipeline.evaluation.known_rows import FEWEST_TELLING_ROWS, listed
-from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, shown
+from chunkwise.pipeline.evaluation.known_rows import FEWEST_TELLING_ROWS
+from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, shown, shown_gain
 from chunkwise.pipeline.evaluation.validation import Validation
 from chunkwise.pipeline.settings import Settings, seconds_of
+from chunkwise.pipeline.sources.labels import listed
 
 PROMOTED, KEPT, UNCHANGED, HELD = "promoted", "kept", "unchanged", "held"
 DATA_TOO_OLD = "data_too_old"
@@ -145,10 +146,8 @@ def _against_champion(comparison: dict[str, Any], tolerance: float) -> tuple[boo
         standing = (
             "Better than" if gain["value"] > 0 else "Within the tolerance of" if passes else "Worse than"
         )
-    scale, digits, unit = (1, 4, "") if metric == "log_loss" else (100, 2, " points")
-    value, low, high = (f"{gain[part] * scale:+.{digits}f}" for part in ("value", "low", "high"))
     return passes, (
         f"{standing} {champion}: {METRIC_NAMES[metric]} {shown(metric, comparison['model'][metric])} against "
         f"{shown(metric, comparison['champion'][metric])} on {comparison['rows']:,} rows, a gain of "
-        f"{value}{unit} (95% interval {low} to {high}).{notes}"
+        f"{shown_gain(metric, gain)}.{notes}"
     )

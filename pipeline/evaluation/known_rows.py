@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array, Arrays
+from chunkwise.pipeline.sources.labels import listed
 from chunkwise.pipeline.sources.rows import Rows
 from chunkwise.pipeline.sources.split import REPLACED, TEST
 
@@ -53,12 +54,6 @@ def data_changes(before: KnownRows, now: KnownRows, version: int) -> dict[str, s
     if relabelled := _relabelled(before, now):
         changes["labels_changed"] = f"Known rows changed label since version {version}: {relabelled}."
     return changes
-
-
-def listed(labels: list[str]) -> str:
-    return ", ".join(repr(label) for label in labels[:5]) + (
-        f" and {len(labels) - 5} more" if labels[5:] else ""
-    )
 
 
 def _relabelled(before: KnownRows, now: KnownRows) -> str | None:

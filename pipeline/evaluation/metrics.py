@@ -1,7 +1,7 @@
 """The standard metrics, by scikit-learn, and the paired difference between two models."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,20 @@ def shown(metric: str, value: float | None) -> str:
     if value is None:
         return "n/a"
     return f"{value:.4f}" if metric in ("log_loss", "auc") else f"{value:.2%}"
+
+
+def shown_gain(metric: str, gain: Mapping[str, float]) -> str:
+    scale, digits, unit = (1, 4, "") if metric == "log_loss" else (100, 2, " points")
+    value, low, high = (f"{gain[part] * scale:+.{digits}f}" for part in ("value", "low", "high"))
+    return f"{value}{unit} (95% interval {low} to {high})"
+
+
+def most_confused(confusion: dict[str, dict[str, int]], most: int) -> list[tuple[str, str, int]]:
+    """The commonest mistakes, as (true label, predicted label, rows)."""
+    mistakes = [
+        (true, said, rows) for true in confusion for said, rows in confusion[true].items() if said != true
+    ]
+    return sorted(mistakes, key=lambda mistake: -mistake[2])[:most]
 
 
 def summary(scores: Scores, model_labels: int = 0) -> dict[str, Any]:

@@ -22,6 +22,7 @@ class Scores:
     predicted: Array
     loss: Array
     last_probability: Array  # of the model's last label, for the AUC
+    confidence: Array  # the probability of the predicted label
 
     @property
     def correct(self) -> Array:
@@ -62,7 +63,8 @@ def score(
             column = column_of_label[own]
             loss = np.where(column >= 0, -logs[np.arange(len(batch)), column], MOST_LOSS)
             predicted = label_of_column[logs.argmax(axis=1)]
-            parts.append(Scores(own, predicted, np.minimum(loss, MOST_LOSS), np.exp(logs[:, -1])))
+            last, highest = np.exp(logs[:, -1]), np.exp(logs.max(axis=1))
+            parts.append(Scores(own, predicted, np.minimum(loss, MOST_LOSS), last, highest))
             done += len(batch)
     return Scores.join(parts)
 
@@ -72,4 +74,6 @@ def baseline_scores(true: Array, training_counts: Array) -> Scores:
     shares = training_counts / training_counts.sum()
     with np.errstate(divide="ignore"):
         loss = np.minimum(-np.log(shares[true]), MOST_LOSS)
-    return Scores(true, np.full(len(true), shares.argmax()), loss, np.zeros(len(true)))
+    return Scores(
+        true, np.full(len(true), shares.argmax()), loss, np.zeros(len(true)), np.full(len(true), shares.max())
+    )

@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from chunkwise.pipeline.evaluation.calibration import calibration, routing
 from chunkwise.pipeline.evaluation.comparison import Champion, compare, recall_counts, test_rows
+from chunkwise.pipeline.evaluation.examples import confident_mistakes, telling_words
 from chunkwise.pipeline.evaluation.known_rows import KnownRows, data_changes
 from chunkwise.pipeline.evaluation.metrics import details, paired_gain, summary
 from chunkwise.pipeline.evaluation.scores import baseline_scores, score
 from chunkwise.pipeline.models.classifier import Classifier
+from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.sources.rows import Rows
 from chunkwise.pipeline.sources.split import TRAIN
 
@@ -18,7 +21,7 @@ Validation = dict[str, Any]
 def validate(
     model: Classifier,
     rows: Rows,
-    metric: str,
+    settings: Settings,
     champion: Champion | None = None,
     last_sound: tuple[int, KnownRows] | None = None,
 ) -> Validation:
@@ -27,7 +30,7 @@ def validate(
     Data is suspect only if it differs from both. So small corrections do not add up against an old
     champion, and a change that a person has accepted is not questioned again.
     """
-    known = KnownRows.of(rows)
+    known, metric = KnownRows.of(rows), settings.gate_metric
     numbers, test = test_rows(rows)
     scores = score(model, rows.texts_of(numbers), test["labels"], rows.labels)
     training_labels = known.arrays["labels"][known.arrays["sides"] == TRAIN]
@@ -37,6 +40,12 @@ def validate(
     if changes and last_sound:
         also = data_changes(last_sound[1], known, last_sound[0])
         changes = {check: message for check, message in changes.items() if check in also}
+    examples = None
+    if settings.report_examples:
+        examples = {
+            "words": telling_words(model, rows),
+            "mistakes": confident_mistakes(scores, numbers, rows),
+        }
     return {
         "test": summary(scores, len(model.labels)),
         **details(scores, rows.labels),
@@ -48,4 +57,7 @@ def validate(
         },
         "comparison": compare(model, scores, rows, champion, metric) if champion else None,
         "data_changes": changes,
+        "calibration": calibration(scores),
+        "routing": routing(model, scores),
+        "examples": examples,
     }

@@ -6,7 +6,8 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.compiled import compiled
-from chunkwise.pipeline.features.tokens import Tokens
+from chunkwise.pipeline.features.tokens import Tokens, character_grams, tokenize
+from chunkwise.pipeline.sources.texts import Texts
 
 
 class Bags(NamedTuple):
@@ -17,10 +18,14 @@ class Bags(NamedTuple):
     offsets: Array
 
 
-def bags_of(tokens: Tokens) -> Bags:
-    keys = np.empty(2 * len(tokens.keys), np.uint64)
+def bags_of(texts: Texts, char_ngrams: int | None = None) -> Bags:
+    tokens = tokenize(texts)
+    grams = (
+        character_grams(texts, char_ngrams) if char_ngrams else Tokens(tokens.keys[:0], 0 * tokens.offsets)
+    )
+    keys = np.empty(2 * len(tokens.keys) + len(grams.keys), np.uint64)
     counts = np.empty(len(keys), np.int32)
-    offsets = _fill_bags(tokens.keys, tokens.offsets, keys, counts)
+    offsets = _fill_bags(*tokens, *grams, keys, counts)
     return Bags(keys[: offsets[-1]], counts[: offsets[-1]], offsets)
 
 
@@ -53,22 +58,31 @@ def _pair_key(first: np.uint64, second: np.uint64) -> np.uint64:
 
 
 @compiled
-def _fill_bags(tokens: Array, token_offsets: Array, keys: Array, counts: Array) -> Array:
+def _fill_bags(
+    tokens: Array, token_offsets: Array, grams: Array, gram_offsets: Array, keys: Array, counts: Array
+) -> Array:
     offsets = np.zeros(len(token_offsets), np.int64)
     longest = 0
     for row in range(len(offsets) - 1):
-        longest = max(longest, token_offsets[row + 1] - token_offsets[row])
+        entries = (
+            2 * (token_offsets[row + 1] - token_offsets[row]) + gram_offsets[row + 1] - gram_offsets[row]
+        )
+        longest = max(longest, entries)
     size = 1024
-    while size < 4 * longest:
+    while size < 2 * longest:
         size *= 2
     # A slot that points before the row's first entry is free, so the table is never cleared.
     slots = np.full(size, -1, np.int64)
     filled = 0
     for row in range(len(offsets) - 1):
         start, first_entry = token_offsets[row], filled
-        for step in range(2 * (token_offsets[row + 1] - start) - 1):
+        words_and_pairs = max(2 * (token_offsets[row + 1] - start) - 1, 0)
+        for step in range(words_and_pairs + gram_offsets[row + 1] - gram_offsets[row]):
             at = start + step // 2
-            key = _pair_key(tokens[at], tokens[at + 1]) if step & 1 else tokens[at]
+            if step >= words_and_pairs:
+                key = grams[gram_offsets[row] + step - words_and_pairs]
+            else:
+                key = _pair_key(tokens[at], tokens[at + 1]) if step & 1 else tokens[at]
             slot = np.int64(key >> np.uint64(8)) & (size - 1)
             while slots[slot] >= first_entry and keys[slots[slot]] != key:
                 slot = (slot + 1) & (size - 1)

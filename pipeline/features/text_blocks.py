@@ -21,12 +21,14 @@ _LEXICON, _SCALES = "lexicon.safetensors", "scales.safetensors"
 _MOST_LOOK_UP_TASKS = 64
 
 
-def write_text_blocks(order: BlockOrder, most_features: int, executor: Executor) -> Facts:
+def write_text_blocks(
+    order: BlockOrder, most_features: int, char_ngrams: int | None, executor: Executor
+) -> Facts:
     """Write the blocks, and the arrays that prediction needs."""
     rows, folder, scratch = order.rows, order.folder, order.scratch
-    vocabulary = count_vocabulary(rows, most_features, executor, scratch)
+    vocabulary = count_vocabulary(rows, most_features, executor, scratch, char_ngrams)
     lexicon = executor.submit(
-        "make-lexicon", _write_lexicon, vocabulary, rows, order.vectors_url, folder, scratch
+        "make-lexicon", _write_lexicon, vocabulary, rows, order.vectors_url, char_ngrams, folder, scratch
     )
     facts: Facts = executor.gather([lexicon])[0]
 
@@ -57,7 +59,12 @@ def _idf(row_counts: Array, rows: Rows) -> Array:
 
 
 def _write_lexicon(
-    vocabulary: Counts, rows: Rows, vectors_url: str | None, folder: str, scratch: str
+    vocabulary: Counts,
+    rows: Rows,
+    vectors_url: str | None,
+    char_ngrams: int | None,
+    folder: str,
+    scratch: str,
 ) -> Facts:
     keys, row_counts = vocabulary
     word_keys, vectors = np.empty(0, np.uint64), np.empty((0, 0), np.float16)
@@ -73,6 +80,7 @@ def _write_lexicon(
     centre = (mass * vectors[kept]).sum(axis=0) / max(mass.sum(), 1)
     lexicon = {
         "feature_keys": keys,
+        "char_ngrams": np.array([char_ngrams or 0], np.int32),
         "word_keys": word_keys[kept],
         "word_weights": weights,
         "word_vectors": vectors[kept],

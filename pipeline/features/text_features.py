@@ -10,7 +10,6 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array, Arrays
 from chunkwise.pipeline.compiled import compiled
 from chunkwise.pipeline.features.bags import KeyTable, bags_of
-from chunkwise.pipeline.features.tokens import tokenize
 from chunkwise.pipeline.sources.texts import Texts
 
 # Against the words and pairs, which together have length 1.
@@ -30,12 +29,13 @@ class Lexicon:
     """Looks texts up.
 
     Its arrays are `feature_keys` for the words and pairs, and `word_keys`, `word_weights`, `word_vectors`
-    and `word_centre` for the vectors.
+    and `word_centre` for the vectors. `char_ngrams` holds their length, or 0.
     """
 
     def __init__(self, arrays: Arrays) -> None:
         self.features = len(arrays["feature_keys"])
         self.columns = self.features + len(arrays["word_centre"]) + 1
+        self._char_ngrams = int(arrays["char_ngrams"][0])
         self._features = KeyTable(arrays["feature_keys"])
         self._words = KeyTable(arrays["word_keys"])
         self._weighted_vectors = arrays["word_vectors"].astype(np.float32)
@@ -44,7 +44,7 @@ class Lexicon:
 
     def look_up(self, texts: Texts) -> SparseRows:
         """Rows whose words and pairs hold 1 + log(count), ready for `weigh`."""
-        bags = bags_of(tokenize(texts))
+        bags = bags_of(texts, self._char_ngrams)
         features, words = self._features.find(bags.keys), self._words.find_words(bags.keys)
         room = len(bags.keys) + len(texts) * (self.columns - self.features)
         rows = SparseRows(

@@ -51,6 +51,15 @@ def tokenize(texts: Texts) -> Tokens:
     return Tokens(keys[: offsets[-1]], offsets)
 
 
+def character_grams(texts: Texts, size: int) -> Tokens:
+    """Each run of `size` characters in a word, whose start and end count as characters. Their keys are odd,
+    like those of word pairs, and they are treated as such."""
+    _learn_characters(texts)
+    keys = np.empty(len(texts.utf8) + len(texts), np.uint64)
+    offsets = _character_grams(texts.utf8, texts.offsets, _CHARACTERS, size, keys)
+    return Tokens(keys[: offsets[-1]], offsets)
+
+
 def word_keys(words: Iterable[str]) -> Array:
     """The key that each word would have as one token."""
     texts = Texts.of(words)
@@ -187,6 +196,28 @@ def _tokenize(utf8: Array, text_offsets: Array, characters: Array, keys: Array) 
                     stop = at = at + clitic
             keys[count] = _key(row, start, stop)
             count += 1
+        offsets[index + 1] = count
+    return offsets
+
+
+@compiled
+def _character_grams(utf8: Array, text_offsets: Array, characters: Array, size: int, keys: Array) -> Array:
+    offsets = np.zeros(len(text_offsets), np.int64)
+    row = np.empty(np.diff(text_offsets).max() + 5 if len(offsets) > 1 else 5, np.int32)
+    row[0] = SPACE
+    count = 0
+    for index in range(len(offsets) - 1):
+        length = _describe_row(utf8, text_offsets[index], text_offsets[index + 1], characters, row[1:])
+        start = 0  # of the word, at the space before it
+        for at in range(1, length + 2):
+            is_end = not LETTER <= row[at] & 7 <= MARK
+            if is_end:
+                row[at] = SPACE
+            if at - start + 1 >= size and not (is_end and at == start + 1):
+                keys[count] = _key(row, at + 1 - size, at + 1) | np.uint64(1)
+                count += 1
+            if is_end:
+                start = at
         offsets[index + 1] = count
     return offsets
 

@@ -1,10 +1,11 @@
 """Word vectors from a text file in GloVe's format: a word and its numbers on each line."""
 
+import codecs
 import io
 import itertools
+import statistics
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, cast
 
 import numpy as np
 
@@ -12,50 +13,86 @@ from chunkwise.pipeline.arrays import Array, offsets_of
 from chunkwise.pipeline.compiled import compiled
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.features.tokens import word_keys
-from chunkwise.pipeline.sources.containers import Member, open_members
+from chunkwise.pipeline.sources.containers import Member, decompressed, open_members
 
 _LARGEST = float(np.finfo(np.float16).max)
+_PIECE_BYTES = 1 << 22
 _SPACE, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _E = b" +-.09e"
 
 
 def parse_vectors(path: Path, name: str, member_name: str | None = None) -> dict[str, Array]:
     """`keys` and `vectors`, in the file's order, which is commonest first."""
     keys, vectors = [], []
-    with open_members(path, name) as members:
-        member = _choose_member(members, name, member_name)
-        with io.BufferedReader(cast(Any, member.open()), 1 << 20) as file:  # zip's own lines are slow
-            first = file.readline(1 << 20).removeprefix(b"\xef\xbb\xbf")
-            cells = first.split()
-            has_header = len(cells) == 2 and all(cell.isdigit() for cell in cells)  # word2vec, fastText
-            dimensions = int(cells[1]) if has_header else len(cells) - 1
-            if not 2 <= dimensions <= 10_000:
-                raise _bad_line(member, 1, "a word and its numbers")
-            pieces: Iterator[list[bytes]] = iter(lambda: file.readlines(1 << 23), [])
-            line_number = 1 + has_header
-            for lines in itertools.chain([] if has_header else [[first]], pieces):
-                words, numbers = _parse_lines(lines, dimensions, member, line_number)
-                keys.append(word_keys(words))
-                vectors.append(numbers.astype(np.float16))
-                line_number += len(lines)
+    with (
+        open_members(path, name) as members,
+        decompressed(_choose_member(members, name, member_name)) as member,
+        io.BufferedReader(member.open(), 1 << 20) as file,  # zip's own lines are slow
+    ):
+        pieces = _pieces(file, member)
+        lines = next(pieces, [b""])
+        cells = lines[0].split()
+        has_header = len(cells) == 2 and all(cell.isdigit() and len(cell) < 12 for cell in cells)  # word2vec
+        dimensions = int(cells[1]) if has_header else _dimensions(lines)
+        if b"<html" in lines[0].lower() or lines[0].lower().startswith((b"<!doctype", b"<?xml")):
+            raise InputError(
+                f"{member.shown}, line 1: this is a web page. Was an error page saved as the vectors?"
+            )
+        if not 2 <= dimensions <= 10_000:
+            raise _bad_line(member, 1, "a word and its numbers")
+        line_number = 1 + has_header
+        for piece in itertools.chain([lines[has_header:]], pieces):
+            words, numbers = _parse_lines(piece, dimensions, member, line_number)
+            keys.append(word_keys(words))
+            vectors.append(numbers.astype(np.float16))
+            line_number += len(piece)
     count = sum(map(len, keys))
     if count == 0 or (has_header and count != int(cells[0])):
-        raise InputError(f"{member.shown} is cut short: it has only {count:,} vectors. Download it again.")
+        raise InputError(
+            f"{member.shown} is cut short: it ends at line {line_number - 1}, after {count:,} vectors. "
+            "Download it again."
+        )
     return {"keys": np.concatenate(keys), "vectors": np.concatenate(vectors)}
 
 
 def _choose_member(members: list[Member], name: str, wanted: str | None) -> Member:
     files = [member for member in members if member.suffix in (".txt", ".vec")] or members
-    files = [file for file in files if file.path[-1] == wanted] if wanted else files
     files = [file for file in files if not file.path[-1].lower().startswith(("readme", "licen"))]
+    if wanted and [member.path for member in members] != [(name,)]:
+        files = [member for member in members if wanted in (member.path[-1], "/".join(member.path))]
     # Stanford's archive holds four sizes; its smallest is the default everywhere else too.
     files = [file for file in files if file.path[-1] == "glove.6B.50d.txt"] or files
     if len(files) != 1:
-        held = ", ".join(member.path[-1] for member in members[:10]) or "nothing"
-        raise InputError(f"{name} must hold one file of vectors, but holds {held}. Unpack the one you want.")
+        held = ", ".join("/".join(member.path) for member in members[:10]) or "nothing"
+        raise InputError(f"{name} holds {held}. Name the file of vectors with --vectors-member.")
     return files[0]
 
 
+def _pieces(file: io.BufferedReader, member: Member) -> Iterator[list[bytes]]:
+    """Whole lines, a few megabytes of them at a time."""
+    done = 0
+    while content := file.read(_PIECE_BYTES):
+        rest = file.readline(_PIECE_BYTES)
+        lines = io.BytesIO((content + rest).removeprefix(codecs.BOM_UTF8)).readlines()
+        done += len(lines)
+        if len(rest) == _PIECE_BYTES:
+            raise _bad_line(member, done, "the end of the line")
+        yield lines or [b""]
+
+
+def _dimensions(lines: list[bytes]) -> int:
+    """The commonest count among the first lines, as a word may hold spaces."""
+    return statistics.mode([len(line.split()) - 1 for line in lines[:100] if line.strip()] or [0])
+
+
 def _parse_lines(lines: list[bytes], dimensions: int, member: Member, first: int) -> tuple[list[str], Array]:
+    # A line too short to hold the numbers gets no room for them.
+    if short := [row for row, line in enumerate(lines) if len(line) <= 2 * dimensions]:
+        bad = next((row for row in short if lines[row].strip()), None)
+        if bad is not None or len(short) > 1000:
+            _parse_lines(lines[: short[0]], dimensions, member, first)
+            raise _bad_line(
+                member, first + (short[0] if bad is None else bad), f"a word and {dimensions} numbers"
+            )
     content = np.frombuffer(bytearray().join(lines), np.uint8)
     numbers = np.empty((len(lines), dimensions), np.float32)
     word_lengths = _parse_numbers(content, offsets_of([len(line) for line in lines]), numbers).tolist()

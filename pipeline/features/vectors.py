@@ -67,14 +67,14 @@ def download_vectors(choice: str, chosen_before: str | None, store: Store, is_la
         return VectorSource("none")
 
 
-def choose_vectors(source: VectorSource, rows: Rows, store: Store) -> Vectors:
+def choose_vectors(source: VectorSource, rows: Rows, store: Store, member: str | None) -> Vectors:
     snapshot = source.snapshot
     if snapshot is None:
         return Vectors(source.choice, source.choice)
-    member = f"{source.choice}.txt" if source.choice in NAMED_VECTORS else None
+    member = f"{source.choice}.txt" if source.choice in NAMED_VECTORS else member
 
     def write(folder: str) -> Facts:
-        arrays = parse_vectors(snapshot.local_path(), snapshot.name, member)
+        arrays = parse_vectors(*snapshot.local(), member)
         save_arrays(f"{folder}/{_FILE}", arrays)
         return {"sha256": arrays_sha256(arrays)}
 

@@ -5,7 +5,6 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array, map_arrays, save_arrays
 from chunkwise.pipeline.executor import Executor, Handle, reduce_tree, run_each
 from chunkwise.pipeline.features.bags import bags_of, is_pair
-from chunkwise.pipeline.features.tokens import tokenize
 from chunkwise.pipeline.sources.rows import Rows
 from chunkwise.pipeline.sources.split import TRAIN
 
@@ -15,7 +14,9 @@ SHARD_ENTRIES = 2_000_000
 Counts = tuple[Array, Array]  # keys, and how many training rows hold each
 
 
-def count_vocabulary(rows: Rows, most: int, executor: Executor, scratch: str) -> Handle:
+def count_vocabulary(
+    rows: Rows, most: int, executor: Executor, scratch: str, char_ngrams: int | None = None
+) -> Handle:
     """The `most` commonest features, commonest first, with ties broken by key.
 
     Each part is counted alone. Then each range of keys is summed over the parts, so that no task holds
@@ -23,7 +24,9 @@ def count_vocabulary(rows: Rows, most: int, executor: Executor, scratch: str) ->
     """
     urls = [f"{scratch}/counts-{part}.safetensors" for part in range(len(rows.part_rows))]
     entries = sum(
-        run_each(executor, "count-tokens", _count_part, [(rows, *each) for each in enumerate(urls)])
+        run_each(
+            executor, "count-tokens", _count_part, [(rows, *each, char_ngrams) for each in enumerate(urls)]
+        )
     )
     shards = 1 + entries // SHARD_ENTRIES
     bounds = [2**64 * shard // shards for shard in range(shards + 1)]
@@ -37,9 +40,9 @@ def count_vocabulary(rows: Rows, most: int, executor: Executor, scratch: str) ->
     return executor.submit("choose-features", _commonest, most, *summed_further)
 
 
-def _count_part(rows: Rows, part: int, url: str) -> int:
+def _count_part(rows: Rows, part: int, url: str, char_ngrams: int | None) -> int:
     texts, index = rows.part(part)
-    bags = bags_of(tokenize(texts.take(np.flatnonzero(index["sides"] == TRAIN))))
+    bags = bags_of(texts.take(np.flatnonzero(index["sides"] == TRAIN)), char_ngrams)
     keys, counts = np.unique(bags.keys, return_counts=True)
     save_arrays(url, {"keys": keys, "counts": counts.astype(np.int32)})
     return len(keys)

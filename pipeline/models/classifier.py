@@ -7,6 +7,7 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.models.protocol import Predictor, log_softmax
+from chunkwise.pipeline.sources.mail import strip_mail
 from chunkwise.pipeline.sources.texts import Texts
 
 _BATCH_ROWS = 2048
@@ -23,11 +24,15 @@ class Classifier:
         columns: dict[str, str],
         name: str | None = None,
         version: int | None = None,
+        routing: dict[str, float] | None = None,
+        strips_mail: bool = False,
     ) -> None:
         self.labels = list(labels)
         self.name, self.version = name, version
         self.columns = columns  # the names that its text and label had in training
-        self._predictor, self._temperature = predictor, temperature
+        self.threshold = routing["threshold"] if routing else None  # an answer below it is unsure
+        self.target_precision = routing["target_precision"] if routing else None
+        self._predictor, self._temperature, self._strips_mail = predictor, temperature, strips_mail
 
     def __repr__(self) -> str:
         return f"<chunkwise model {self.name}/{self.version}, {len(self.labels)} labels>"
@@ -41,6 +46,8 @@ class Classifier:
         return np.concatenate([np.empty((0, len(self.labels))), *map(np.exp, self._batches(texts))])
 
     def log_probabilities(self, texts: Texts) -> Array:
+        if self._strips_mail:
+            texts = Texts.of(map(strip_mail, texts.strings()))
         return log_softmax(self._predictor.logits(texts).astype(np.float64) / self._temperature)
 
     def _batches(self, texts: Iterable[str]) -> Iterator[Array]:

@@ -113,7 +113,7 @@ class Linear:
     def write_blocks(self, order: BlockOrder, settings: Settings, executor: Executor) -> dict[str, Any]:
         bytes_a_feature = 12 + 4 * weight_columns(order.rows.learned_labels)
         most = settings.max_features or min(MOST_FEATURES, FEATURE_BYTES // bytes_a_feature)
-        return write_text_blocks(order, most, executor)
+        return write_text_blocks(order, most, settings.char_ngrams, executor)
 
     def learner(self, facts: Mapping[str, Any], labels: int, settings: Settings) -> LinearLearner:
         # AdaGrad and Adam move every weight by about the rate, so they move a row's logit by the rate times

@@ -14,32 +14,21 @@ from chunkwise.pipeline.environment import release
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.models import model_kind
 from chunkwise.pipeline.models.classifier import Classifier
-from chunkwise.pipeline.registry.formats import as_json, read_versioned
+from chunkwise.pipeline.registry.formats import as_json, read_versioned, require_known
+from chunkwise.pipeline.sources.mail import MAIL_RULES_VERSION
 
 FORMAT_VERSION = 1
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
 _PREDICTION_NEEDS = ("fsspec", "numba", "numpy", "pandas", "platformdirs", "safetensors")
 
 
-def save_model(
-    folder: str,
-    kind: str,
-    configuration: dict[str, Any],
-    arrays: Arrays,
-    labels: list[str],
-    temperature: float,
-    columns: dict[str, str],
-) -> str:
-    """Returns the weights' digest."""
+def save_model(folder: str, arrays: Arrays, facts: dict[str, Any]) -> str:
+    """`facts` are those that `load_files` reads. Returns the weights' digest."""
     digest = arrays_sha256(arrays)
     description = {
         "format_version": FORMAT_VERSION,
         "written_by": f"chunkwise {release()}",
-        "kind": kind,
-        "configuration": configuration,
-        "labels": labels,
-        "temperature": temperature,
-        "columns": columns,
+        **facts,
         "weights_sha256": digest,
     }
     save_arrays(f"{folder}/{WEIGHTS}", arrays)
@@ -79,6 +68,9 @@ def load_files(
         if arrays_sha256(arrays) != description["weights_sha256"]:
             raise ValueError("its weights do not match their checksum")
         labels = description["labels"]
+        require_known(
+            description["mail_rules"] or 0, MAIL_RULES_VERSION, f"--strip-mail in {description_path}"
+        )
         return Classifier(
             kind.predictor(description["configuration"], arrays, len(labels)),
             labels,
@@ -86,6 +78,8 @@ def load_files(
             description["columns"],
             name or description.get("name"),
             version or description.get("version"),
+            description["routing"],
+            bool(description["mail_rules"]),
         )
     except InputError:
         raise

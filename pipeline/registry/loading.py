@@ -14,13 +14,19 @@ from chunkwise.pipeline.registry.versions import MODEL_FOLDER, Registry, Version
 
 def load_model(model: str | os.PathLike[str]) -> Classifier:
     """Load `NAME` (its champion), `NAME@ALIAS`, `NAME/VERSION`, or an exported folder."""
+    return load_folder(*locate_model(model))
+
+
+def locate_model(model: str | os.PathLike[str]) -> tuple[Path, str | None, int | None]:
+    """Its folder on this machine, and its name and version if it is a registered one."""
     folder = Path(model).expanduser()
     if (folder / DESCRIPTION).is_file():
-        return load_folder(folder)
+        return folder, None, None
     if not isinstance(model, str) or model.startswith((".", "/", "~")):
         raise InputError(f"{model} is not a model folder: it has no {DESCRIPTION}.")
     registry = Registry()
-    return load_version(registry, find_version(registry, model))
+    version = find_version(registry, model)
+    return registry.fetch(version, MODEL_FOLDER), version.name, version.number
 
 
 def load_version(registry: Registry, version: Version) -> Classifier:

@@ -9,8 +9,10 @@ import pandas as pd
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.models.classifier import Classifier
+from chunkwise.pipeline.prediction import answers
 from chunkwise.pipeline.registry.folder import load_folder
-from chunkwise.pipeline.sources.columns import first_match
+from chunkwise.pipeline.sources.batches import Batch
+from chunkwise.pipeline.sources.columns import all_matches, joined_texts
 
 
 class _Pyfunc:
@@ -18,11 +20,11 @@ class _Pyfunc:
         self._model = model
 
     def predict(self, data: Any, params: Mapping[str, Any] | None = None) -> Any:
-        """From texts, or a table with the text column, to a table of `label` and `probability`."""
-        probabilities = self._model.predict_proba(self._texts(data))
-        labels = [self._model.labels[best] for best in probabilities.argmax(axis=1)]
-        index = data.index if isinstance(data, pd.DataFrame | pd.Series) else None
-        return pd.DataFrame({"label": labels, "probability": probabilities.max(axis=1)}, index=index)
+        """From texts, or a table with the text columns, to a table of `label`, `probability` and, where the
+        model has a threshold, `unsure`."""
+        columns = answers(self._model, self._texts(data), None)
+        del columns["version"]  # a registered folder does not know its own
+        return pd.DataFrame(columns, index=data.index if isinstance(data, pd.DataFrame | pd.Series) else None)
 
     def _texts(self, data: Any) -> Any:
         if isinstance(data, str):
@@ -32,8 +34,9 @@ class _Pyfunc:
         table = pd.DataFrame(data).rename(columns=str)
         if len(table.columns) < 2:
             return table.to_numpy().reshape(-1)
-        if name := first_match(list(table.columns), [self._model.columns["text"], "text"]):
-            return table[name]
+        if names := all_matches(list(table), self._model.columns["text"]) or all_matches(list(table), "text"):
+            cells = table[names].astype(object).where(table[names].notna(), None).to_dict("list")
+            return joined_texts(Batch("the table", cells, range(len(table))), names)
         raise InputError(f"The table needs a column {self._model.columns['text']!r}, or only one column.")
 
 

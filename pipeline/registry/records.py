@@ -1,6 +1,7 @@
 """What a version stores beside its model, and reading it back."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,10 @@ from chunkwise.pipeline.evaluation.comparison import Champion
 from chunkwise.pipeline.evaluation.gate import Verdict
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
 from chunkwise.pipeline.evaluation.validation import Validation
+from chunkwise.pipeline.models.classifier import Classifier
 from chunkwise.pipeline.registry.formats import as_json, read_versioned
 from chunkwise.pipeline.registry.loading import load_version
+from chunkwise.pipeline.registry.naming import find_version
 from chunkwise.pipeline.registry.versions import FORMAT_VERSION, Registry, Version
 
 LINEAGE, ROWS, VALIDATION, ROUNDS, REPORT = (
@@ -45,6 +48,13 @@ def read_validation(registry: Registry, version: Version) -> Validation:
 def read_known_rows(registry: Registry, version: Version) -> KnownRows:
     labels = read_lineage(registry, version)["row_labels"]
     return KnownRows(safetensors.numpy.load_file(registry.fetch(version, ROWS)), labels)
+
+
+def known_rows_of(models: Iterable[Classifier]) -> dict[str, KnownRows]:
+    """Of registered models, by NAME/VERSION."""
+    registry = Registry()
+    versions = [find_version(registry, f"{model.name}/{model.version}") for model in models]
+    return {str(version): read_known_rows(registry, version) for version in versions}
 
 
 def read_champion(registry: Registry, version: Version) -> Champion:

@@ -4,6 +4,7 @@ import json
 import shutil
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,14 +14,14 @@ from chunkwise.pipeline.environment import home_folder
 from chunkwise.pipeline.evaluation import gate
 from chunkwise.pipeline.evaluation.gate import Verdict
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
-from chunkwise.pipeline.evaluation.report import render_report
 from chunkwise.pipeline.evaluation.validation import Validation, validate
 from chunkwise.pipeline.models.classifier import Classifier
 from chunkwise.pipeline.registry import champions, records
 from chunkwise.pipeline.registry.folder import DESCRIPTION, WEIGHTS, add_mlflow_flavour, load_files
 from chunkwise.pipeline.registry.loading import load_version
 from chunkwise.pipeline.registry.versions import CHAMPION, MODEL_FOLDER, Registry, Version
-from chunkwise.pipeline.settings import GATE, Settings
+from chunkwise.pipeline.setting_fields import GATE
+from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.sources.rows import Rows
 
 AUTO_VECTORS_NOTE = "auto_vectors"
@@ -55,13 +56,16 @@ def judge(registry: Registry, candidate: Candidate, settings: Settings) -> Valid
         ]:
             last_sound = (sound[-1].number, records.read_known_rows(registry, sound[-1]))
     rival = records.read_champion(registry, champion) if champion else None
-    return validate(
-        _model(registry, candidate, version), candidate.rows, settings.gate_metric, rival, last_sound
-    )
+    return validate(_model(registry, candidate, version), candidate.rows, settings, rival, last_sound)
 
 
 def register(
-    registry: Registry, candidate: Candidate, validation: Validation, settings: Settings, run_id: str
+    registry: Registry,
+    candidate: Candidate,
+    validation: Validation,
+    settings: Settings,
+    run_id: str,
+    render_report: Callable[[Version, Verdict, Validation], bytes],
 ) -> tuple[Version, Verdict, Validation]:
     """The caller holds the promotion lock."""
     name = candidate.name
@@ -86,8 +90,7 @@ def register(
     version = version or _add_version(registry, candidate, validation, run_id)
     if settings.vectors == "auto" and AUTO_VECTORS_NOTE not in registry.notes(name):
         registry.note(name, AUTO_VECTORS_NOTE, candidate.lineage["settings"]["vectors"])
-    report = render_report(str(version), verdict, candidate.lineage, validation)
-    registry.add_file(version, records.REPORT, report.encode())
+    registry.add_file(version, records.REPORT, render_report(version, verdict, validation))
     registry.tag(version, {"reason": verdict.reason, "judged_by": run_id})
     if verdict.outcome == gate.PROMOTED:
         champions.crown(registry, version, champions.GATE)

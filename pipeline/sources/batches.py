@@ -1,52 +1,103 @@
-"""What every reader gives: records as named columns, with the place that each came from."""
+"""What every reader gives: rows as named columns, with the place that each came from."""
 
 import json
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+from chunkwise.pipeline.errors import InputError
 
 BATCH_ROWS = 4096
 BATCH_CHARACTERS = 1 << 22
 MOST_ROW_CHARACTERS = 1 << 24
+MOST_COLUMNS = 10_000
 
-
-@dataclass(frozen=True)
-class Record:
-    place: str | int  # a line of the file, or the name of a file of its own
-    cells: dict[str, Any]  # strings, but for JSON's lists and objects
-    size: int
-    json: str | None = None  # the line itself, so that its values can be passed on with their types
+Place = int | str  # a line or row of the file, or the name of a file of its own
+Record = tuple[Place, dict[str, Any], int]  # and its cells, and its size in characters
 
 
 @dataclass(frozen=True)
 class Batch:
-    file: str
-    names: list[str]
-    records: list[Record]
-    is_test: bool  # from the source's own test part
+    """Cells keep the types that their format gave them. A missing one is None."""
 
-    def column(self, name: str) -> list[Any]:
-        return [record.cells.get(name, "") for record in self.records]
+    file: str
+    columns: dict[str, list[Any]]
+    places: Sequence[Place]
+    unit: str = "line"  # what a place counts
+    is_test: bool = False  # from the source's own test part
+    types: Mapping[str, Any] = field(default_factory=dict)  # Arrow's, where the file declares them
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.columns)
 
     def strings(self, name: str) -> list[str]:
-        return [cell if isinstance(cell, str) else json.dumps(cell) for cell in self.column(name)]
+        return [cell if type(cell) is str else cell_text(cell) for cell in self.columns[name]]
 
     def place(self, row: int) -> str:
-        place = self.records[row].place
-        return place if isinstance(place, str) else f"{self.file}, line {place}"
+        place = self.places[row]
+        return place if isinstance(place, str) else f"{self.file}, {self.unit} {place}"
+
+    def with_columns(self, added: dict[str, list[Any]]) -> "Batch":
+        """A column whose name is taken by an added one gets `input_` in front."""
+        new_names = {}
+        for name in self.columns:
+            new_names[name] = name
+            while new_names[name] in added or (new_names[name] != name and new_names[name] in self.columns):
+                new_names[name] = f"input_{new_names[name]}"
+        columns = {new_names[name]: cells for name, cells in self.columns.items()}
+        return replace(
+            self, columns=columns | added, types={new_names[name]: kind for name, kind in self.types.items()}
+        )
+
+    def take(self, rows: Sequence[int]) -> "Batch":
+        columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
+        return replace(self, columns=columns, places=[self.places[row] for row in rows])
 
 
-def in_batches(records: Iterable[Record], file: str, is_test: bool) -> Iterator[Batch]:
+def cell_text(cell: Any) -> str:
+    """A cell as it would stand in a CSV file."""
+    if isinstance(cell, str):
+        return cell
+    if cell is None or cell != cell:  # NaN
+        return ""
+    if isinstance(cell, bool | list | dict):
+        return json.dumps(cell, ensure_ascii=False, default=cell_text)
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    return str(cell.isoformat() if hasattr(cell, "isoformat") else cell)
+
+
+def in_batches(records: Iterable[Record], file: str, unit: str = "line") -> Iterator[Batch]:
     """Group one file's records. A column stays known even through batches that lack it."""
     names: dict[str, Any] = {}
-    waiting: list[Record] = []
+    rows: list[dict[str, Any]] = []
+    places: list[Place] = []
     size = 0
-    for record in records:
-        names.update(record.cells)
-        waiting.append(record)
-        size += record.size
-        if len(waiting) == BATCH_ROWS or size >= BATCH_CHARACTERS:
-            yield Batch(file, list(names), waiting, is_test)
-            waiting, size = [], 0
-    if waiting:
-        yield Batch(file, list(names), waiting, is_test)
+
+    def batch() -> Batch:
+        return Batch(file, {name: [row.get(name) for row in rows] for name in names}, places, unit)
+
+    for place, cells, characters in records:
+        names.update(cells)
+        if len(names) > MOST_COLUMNS:
+            raise too_many_columns(f"{file}, {unit} {place}")
+        rows.append(cells)
+        places.append(place)
+        size += characters + len(names)
+        if len(rows) == BATCH_ROWS or size >= BATCH_CHARACTERS:
+            yield batch()
+            rows, places, size = [], [], 0
+    if rows:
+        yield batch()
+
+
+def too_long(place: str) -> InputError:
+    return InputError(f"{place}: a row may have at most {MOST_ROW_CHARACTERS:,} characters. Shorten it.")
+
+
+def too_many_columns(place: str) -> InputError:
+    return InputError(f"{place}: a table may have at most {MOST_COLUMNS:,} columns. Export fewer.")

@@ -1,6 +1,7 @@
 """Finding the text and the label among a table's columns."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,8 +10,9 @@ from chunkwise.pipeline.sources.batches import Batch
 
 # In order of preference.
 TEXT_NAMES = ("text", "body", "content", "message", "review", "sentence", "comment", "description", "tweet")
-LABEL_NAMES = ("label", "category", "class", "target", "intent", "sentiment", "topic", "queue")
-_LETTER = re.compile(r"[^\W\d_]")
+LABEL_NAMES = ("label", "labels", "category", "class", "target", "intent", "sentiment", "topic", "queue")
+_LETTER = re.compile(r"[^\W\d_]|[\U0001f300-\U0001faff]")  # or an emoji
+_BETWEEN_WORDS = re.compile(r"[\s_\-\ufeff\u200b]+")
 
 
 class Wanted(NamedTuple):
@@ -20,76 +22,133 @@ class Wanted(NamedTuple):
     usual: str | None = None
 
 
+def plain_name(name: str) -> str:
+    """`Ticket_Text` and ` ticket text` are one name."""
+    return _BETWEEN_WORDS.sub(" ", unicodedata.normalize("NFC", name)).strip().casefold()
+
+
+def first_match(names: Sequence[str], wanted: Sequence[str | None]) -> str | None:
+    """The first wanted name that is present, in its exact spelling if possible."""
+    plain = {plain_name(name): name for name in reversed(names)}
+    for name in filter(None, wanted):
+        if found := name if name in names else plain.get(plain_name(name)):
+            return found
+    return None
+
+
+def all_matches(names: Sequence[str], wanted: str | None) -> list[str]:
+    """The columns that `wanted` stands for: one, or several with commas between. None if any is missing."""
+    if found := first_match(names, [wanted]):
+        return [found]
+    parts = [first_match(names, [part]) for part in (wanted or "").split(",")]
+    return [part for part in parts if part] if all(parts) else []
+
+
 def named_column(batch: Batch, name: str, flag: str) -> str:
+    """A column by its name, or else by its number from 1."""
     if found := first_match(batch.names, [name]):
         return found
+    if name.strip().isdecimal() and len(name) < 9 and 1 <= int(name) <= len(batch.names):
+        return batch.names[int(name) - 1]
     raise InputError(f"{batch.file} has no column {name!r}. Give {flag} one of: {_listed(batch)}.")
 
 
-def text_column(batch: Batch, wanted: Wanted, besides: Sequence[str | None] = ()) -> str:
+def text_columns(batch: Batch, wanted: Wanted, besides: Sequence[str | None] = ()) -> list[str]:
     if wanted.named:
-        return named_column(batch, wanted.named, "--text-column")
-    candidates = [name for name in _filled(batch, besides) if any(map(_LETTER.search, batch.strings(name)))]
-    if found := first_match(
-        [name for name in batch.names if name not in besides], [wanted.usual, *TEXT_NAMES]
-    ):
-        return found
-    prose = [name for name in candidates if _is_prose(batch.strings(name))]
-    for only in (prose, candidates):
+        return all_matches(batch.names, wanted.named) or [
+            named_column(batch, part, "--text-column") for part in wanted.named.split(",")
+        ]
+    free = [name for name in batch.names if name not in besides]
+    if usual := all_matches(free, wanted.usual):
+        return [_unrepeated(batch, name, "text") for name in usual]
+    if "," in (wanted.usual or "") and first_match(free, (wanted.usual or "").split(",")):
+        raise InputError(
+            f"{batch.file} has only some of the text columns {wanted.usual!r}. Name those to use with "
+            f"--text-column; the columns are: {_listed(batch)}."
+        )
+    worded = [name for name in free if any(map(_LETTER.search, batch.strings(name)))]
+    if found := first_match(free, ["text"]) or first_match(worded, TEXT_NAMES):
+        return [_unrepeated(batch, found, "text")]
+    prose = prose_columns(batch, besides)
+    hinted = [name for name in prose if set(plain_name(name).split()) & set(TEXT_NAMES)]
+    for only in (hinted, prose, worded, free if len(batch.names) == 1 else []):
         if len(only) == 1:
-            return only[0]
+            return only
     raise _undecided(batch, "text")
 
 
 def text_and_label_columns(
     batch: Batch, text: Wanted, label: Wanted, besides: Sequence[str | None] = ()
-) -> tuple[str, str]:
+) -> tuple[list[str], str]:
     if label.named:
         label_name: str | None = named_column(batch, label.named, "--label-column")
     else:
-        taken = [*besides, text.named and first_match(batch.names, [text.named])]
-        label_name = first_match(
-            [name for name in batch.names if name not in taken], [label.usual, *LABEL_NAMES]
-        )
-    text_name = text_column(batch, text, [*besides, label_name])
-    if label_name is None:
-        label_name = _label_by_content(batch, _filled(batch, [*besides, text_name]))
-    if text_name == label_name:
-        raise InputError(f"{batch.file}: the column {text_name!r} cannot be both the text and the label.")
-    return text_name, label_name
+        taken = [*besides, *(text_columns(batch, text) if text.named else [])]
+        found = first_match([name for name in batch.names if name not in taken], [label.usual, *LABEL_NAMES])
+        label_name = found and _unrepeated(batch, found, "label")
+    text_names = text_columns(batch, text, [*besides, label_name])
+    label_name = label_name or _label_by_content(batch, [*besides, *text_names])
+    if label_name in text_names:
+        raise InputError(f"{batch.file}: the column {label_name!r} cannot be both the text and the label.")
+    return text_names, label_name
 
 
-def first_match(names: Sequence[str], wanted: Sequence[str | None]) -> str | None:
-    """The first wanted name that is present, in its exact spelling if possible, else in any case."""
-    folded = {name.casefold(): name for name in reversed(names)}
-    for name in filter(None, wanted):
-        if found := name if name in names else folded.get(name.strip().casefold()):
-            return found
-    return None
+def joined_texts(batch: Batch, names: Sequence[str]) -> list[str]:
+    columns = [batch.strings(name) for name in names]
+    return (
+        columns[0]
+        if len(names) == 1
+        else ["\n\n".join(filter(None, row)) for row in zip(*columns, strict=True)]
+    )
 
 
-def _label_by_content(batch: Batch, candidates: list[str]) -> str:
-    repeating = [name for name in candidates if len(set(batch.strings(name))) <= len(batch.records) / 2]
-    for only in (repeating, candidates):
+def prose_columns(batch: Batch, besides: Sequence[str | None]) -> list[str]:
+    return [name for name in batch.names if name not in besides and is_prose(_only_strings(batch, name))]
+
+
+def is_prose(cells: Sequence[str]) -> bool:
+    """Long, varied, and made of words, unlike ids, addresses and times."""
+    wordy = sum(
+        len(_LETTER.findall(cell[:40])) >= 5 and (" " in cell.strip() or not cell.isascii())
+        for cell in cells[:200]
+    )
+    is_varied = len(set(cells)) > len(cells) / 2 or sum(map(len, cells)) >= 40 * len(cells)
+    return wordy > len(cells[:200]) / 2 and is_varied
+
+
+def _only_strings(batch: Batch, name: str) -> list[str]:
+    return [cell for cell in batch.columns[name] if isinstance(cell, str) and cell]
+
+
+def _label_by_content(batch: Batch, besides: Sequence[str | None]) -> str:
+    distinct = {name: len(set(batch.strings(name)) - {""}) for name in batch.names if name not in besides}
+    filled = [name for name, count in distinct.items() if count]
+    repeating = [name for name in filled if distinct[name] <= len(batch) / 2]
+    hinted = [name for name in repeating if set(plain_name(name).split()) & set(LABEL_NAMES)]
+    for only in (hinted, repeating, filled):
         if len(only) == 1:
-            if only[0] in batch.strings(only[0]):
-                raise InputError(
-                    f"{batch.file} seems to have no header: its first line has the label {only[0]!r}, as "
-                    "other rows do. Add a first line that names the columns, such as text,label."
-                )
             return only[0]
     raise _undecided(batch, "label")
 
 
-def _filled(batch: Batch, besides: Sequence[str | None]) -> list[str]:
-    return [name for name in batch.names if name not in besides and any(batch.column(name))]
-
-
-def _is_prose(cells: list[str]) -> bool:
-    return sum(map(len, cells)) >= 12 * len(cells) and len(set(cells)) > len(cells) / 2
+def _unrepeated(batch: Batch, name: str, role: str) -> str:
+    twins = [
+        each for each in batch.names if plain_name(each) in (plain_name(name), plain_name(f"{name} (2)"))
+    ]
+    if any(batch.columns[twin] != batch.columns[name] for twin in twins):
+        raise InputError(
+            f"{batch.file}: two columns are named {name!r}. Choose with --{role}-column one of: "
+            f"{', '.join(map(repr, twins))}."
+        )
+    return name
 
 
 def _undecided(batch: Batch, role: str) -> InputError:
+    if len(batch.names) == 1 and role == "label":
+        return InputError(
+            f"{batch.file} has one column, {_listed(batch)}, and needs texts and labels. If it has both, "
+            "name what is between them with --separator."
+        )
     return InputError(
         f"{batch.file}: cannot tell which column is the {role}. Name it with --{role}-column; "
         f"the columns are: {_listed(batch)}."

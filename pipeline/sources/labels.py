@@ -2,10 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 MOST_LABELS = 5_000
 _WHOLE_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.0+)?")
+_WRITTEN_LIST = re.compile(r"""[\[({]\s*(["'].*["']\s*[, ]\s*["'].*["']|\d+\s*,[\d\s,]+)\s*[\])}]""")
 
 
 def clean_label(label: str) -> str:
@@ -17,3 +18,19 @@ def final_spellings(labels: Collection[str]) -> dict[str, str]:
     if all(_WHOLE_NUMBER.fullmatch(label) for label in labels):
         return {label: label.partition(".")[0] for label in labels}
     return {label: label for label in labels}
+
+
+def first_combination(labels: Collection[str]) -> str | None:
+    """The first that is really several: a written list, or other labels joined, as in `billing|login`."""
+    for label in labels:
+        parts = [part.strip() for part in re.split(r"[,;|\n]|\s__label__", label)]
+        if (len(parts) > 1 and all(part in labels for part in parts)) or _WRITTEN_LIST.fullmatch(
+            label[:1000]
+        ):
+            return label
+    return None
+
+
+def listed(labels: Sequence[str]) -> str:
+    more = f" and {len(labels) - 5:,} more" if labels[5:] else ""
+    return ", ".join(repr(label[:60]) for label in labels[:5]) + more

@@ -1,5 +1,6 @@
 """The sources and vectors that can be asked for by name."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 
@@ -7,6 +8,7 @@ class Mirror(NamedTuple):
     url: str
     sha256: str | None = None
     authorization: str | None = None
+    member_sha256: Mapping[str, str] = {}  # of files inside it, where known
 
 
 DEMO = "demo"
@@ -18,6 +20,9 @@ _GLOVE_6B = (
     Mirror(
         "https://nlp.stanford.edu/data/glove.6B.zip",
         "617afb2fe6cbd085c235baf7a465b96f4112bd7f7ccb2b2cbd649fed9cbcf2fb",
+        member_sha256={
+            "glove.6B.50d.txt": "d8f717f8dd4b545cb7f418ef9f3d0c3e6e68a6f48b97d32f8b7aae40cb31f96f"
+        },
     ),
     Mirror(
         "https://huggingface.co/stanfordnlp/glove/resolve/main/glove.6B.zip",

@@ -1,70 +1,125 @@
-"""The one reading path: any source, as batches of records."""
+"""The one reading path: any source, as batches of rows."""
 
 import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator
+import re
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.sources.batches import Batch, Record, in_batches
-from chunkwise.pipeline.sources.containers import Member, open_members
-from chunkwise.pipeline.sources.delimited import read_delimited
-from chunkwise.pipeline.sources.encodings import lines_of, whole_text
-from chunkwise.pipeline.sources.json_lines import read_json_lines
-from chunkwise.pipeline.sources.layout import Placed, find_layout
+from chunkwise.pipeline.sources.containers import Member, decompressed, open_members
+from chunkwise.pipeline.sources.context import Reading
+from chunkwise.pipeline.sources.delimited import has_known_header, read_delimited, sample_lines
+from chunkwise.pipeline.sources.encodings import TextFile, require_western, whole_text
+from chunkwise.pipeline.sources.json_rows import read_json
+from chunkwise.pipeline.sources.layout import Placed, find_layout, partition_values
+from chunkwise.pipeline.sources.parquet import read_parquet
+from chunkwise.pipeline.sources.plain_lines import FASTTEXT_LABEL, read_fasttext, read_plain_lines
+from chunkwise.pipeline.sources.workbooks import read_workbook
 
-Reader = Callable[[Iterable[str], str], Iterator[Record]]
-GuessReader = Callable[[str], Reader]  # from the first line of a file whose name tells nothing
+Reader = Callable[[Member, Reading], Iterator[Batch]]
 
 READERS: dict[str, Reader] = {
     ".csv": read_delimited,
     ".tsv": read_delimited,
-    ".jsonl": read_json_lines,
-    ".ndjson": read_json_lines,
+    ".psv": read_delimited,
+    ".jsonl": read_json,
+    ".ndjson": read_json,
+    ".parquet": read_parquet,
+    ".xlsx": read_workbook,
 }
+_BY_FIRST_BYTES: dict[bytes, Reader] = {b"PAR1": read_parquet, b"PK\x03\x04": read_workbook}
+_JSON_START = re.compile(r'(\[\s*)?\{\s*"|\[\s*\]')
+_WEB_PAGE = re.compile(r"<(!doctype html|html|head|\?xml)", re.IGNORECASE)
+_SPARK_PART = re.compile(r"part-\d.*|\d+_\d+")
 
 
-def guess_table_reader(first_line: str) -> Reader:
-    return read_json_lines if first_line.lstrip().startswith(("{", "[")) else read_delimited
+class LocalSource(NamedTuple):
+    path: Path  # of a file, a folder or a glob
+    name: str  # for messages, and a hint of the format
 
 
 def read_batches(
-    path: Path, name: str, *, prefer_test: bool = False, guess: GuessReader = guess_table_reader
+    source: LocalSource, reading: Reading, prefer_test: bool = False
 ) -> Generator[Batch, None, None]:
-    """Every record of a source. With `prefer_test`, only those of its test part, if it has one."""
-    with open_members(path, name) as members:
-        if any(member.path == ("[Content_Types].xml",) for member in members):
-            raise InputError(f"{name} is an office document, which chunkwise cannot read. Save it as CSV.")
-        layout = find_layout(members, READERS)
-        if not layout:
+    """Every row of a source. With `prefer_test`, only those of its test part, if it has one."""
+    with open_members(*source) as members:
+        files, are_tables = find_layout(members, READERS, lambda member: _is_table(member, reading), reading)
+        if not files:
             raise InputError(
-                f"{name} holds no data. Expected {', '.join(READERS)} files, or one folder of text files "
-                "for each label."
+                f"{source.name} holds no data. Expected {', '.join(READERS)}, .json or fastText files, or "
+                "one folder of text files for each label."
             )
         if prefer_test:
-            layout = [placed for placed in layout if placed.is_test] or layout
-        if layout[0].label is None:
-            for member, is_test, _ in layout:
-                yield from in_batches(_table_records(member, guess), member.shown, is_test)
+            files = [placed for placed in files if placed.is_test] or files
+        if are_tables:
+            for placed in files:
+                yield from _table_batches(placed, reading)
         else:
-            for is_test, group in itertools.groupby(layout, lambda placed: placed.is_test):
-                yield from in_batches(map(_file_record, group), name, is_test)
+            yield from _text_batches(files, source.name, reading)
 
 
-def _table_records(member: Member, guess: GuessReader) -> Iterator[Record]:
-    lines = lines_of(member)
-    leading = []
-    for line in lines:
-        leading.append(line)
-        if line.strip():
-            break
-    first_line = "".join(leading).lstrip()
-    if first_line.lower().startswith(("<!doctype html", "<html")):
+def _table_batches(placed: Placed, reading: Reading) -> Iterator[Batch]:
+    partitions = partition_values(placed.member)
+    with decompressed(placed.member) as member:
+        is_table = reading.needs_labels or reading.form.separator or reading.form.header is not None
+        read = _reader_of(member, reading) or (read_delimited if is_table else read_plain_lines)
+        for batch in read(member, reading):
+            more = {
+                name: [value] * len(batch) for name, value in partitions.items() if name not in batch.columns
+            }
+            yield replace(batch, columns=batch.columns | more, is_test=placed.is_test)
+
+
+def _reader_of(member: Member, reading: Reading) -> Reader | None:
+    """By content where that is certain, else by name, else by what the first lines look like."""
+    head = member.head()
+    if reader := next((each for start, each in _BY_FIRST_BYTES.items() if head.startswith(start)), None):
+        return reader
+    file = TextFile(member, reading)
+    with file.open() as text:
+        text.reconfigure(errors="replace")  # type: ignore[attr-defined]
+        start = text.read(1 << 12).lstrip()
+    if _WEB_PAGE.match(start):
         raise InputError(f"{member.shown} is a web page, not data. Is it a login or error page?")
-    reader = READERS.get(member.suffix) or guess(first_line)
-    return reader(itertools.chain(leading, lines), member.shown)
+    if _JSON_START.match(start) or member.suffix == ".json":
+        return read_json
+    if member.suffix in READERS:
+        return READERS[member.suffix]
+    sample = sample_lines(file.lines(reading.form.skip_lines or 0))
+    if any(FASTTEXT_LABEL.search(line) for line in sample[:5]):
+        return read_fasttext
+    return read_delimited if has_known_header(sample, reading) else None
 
 
-def _file_record(placed: Placed) -> Record:
-    text = whole_text(placed.member)
-    cells = {"file": "/".join(placed.member.path), "text": text, "label": placed.label}
-    return Record(placed.member.shown, cells, len(text))
+def _is_table(packed: Member, reading: Reading) -> bool:
+    if _SPARK_PART.fullmatch(packed.path[-1]) and (len(packed.path) == 1 or partition_values(packed)):
+        return not packed.suffix or packed.path[-1].startswith("part-")
+    try:
+        with decompressed(packed) as member:
+            return _reader_of(member, Reading(reading.form, reading.known_names)) is not None
+    except InputError:
+        return False
+
+
+def _text_batches(files: list[Placed], name: str, reading: Reading) -> Iterator[Batch]:
+    reading.note(name, format="a text a file")
+    not_unicode, sample = 0, bytearray()
+
+    def record(placed: Placed) -> Record:
+        nonlocal not_unicode
+        text, content = whole_text(placed.member, reading.form.encoding)
+        if content is not None:
+            not_unicode += 1
+            sample.extend(content if len(sample) < 1 << 20 else b"")
+        label = {} if placed.label is None else {"label": placed.label}
+        return placed.member.shown, {"file": "/".join(placed.member.path), "text": text, **label}, len(text)
+
+    for is_test, group in itertools.groupby(files, lambda placed: placed.is_test):
+        yield from (replace(batch, is_test=is_test) for batch in in_batches(map(record, group), name))
+    if not_unicode > len(files) / 10:  # fewer are stray bytes
+        require_western(bytes(sample), f"The text in {name}")
+    if not_unicode:
+        reading.warn(f"{not_unicode:,} files of {name} are not UTF-8, and are read as Windows-1252.")

@@ -2,17 +2,19 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Callable
 
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array, Arrays, save_arrays
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.settings import DataSettings
 from chunkwise.pipeline.sources import split
-from chunkwise.pipeline.sources.labelled import LabelledBatch
-from chunkwise.pipeline.sources.labels import MOST_LABELS, final_spellings
-from chunkwise.pipeline.sources.split import REPLACED, SIDES, TEST, TRAIN, SplitColumns, fold, keys_of
+from chunkwise.pipeline.sources.findings import findings_of, warnings_of
+from chunkwise.pipeline.sources.labelled import LabelledBatch, too_many_labels
+from chunkwise.pipeline.sources.labels import final_spellings
+from chunkwise.pipeline.sources.leaks import RowSample, leak_warning
+from chunkwise.pipeline.sources.mail import strip_mail
+from chunkwise.pipeline.sources.split import REPLACED, SIDES, TEST, TRAIN, fold, keys_of
 from chunkwise.pipeline.sources.texts import Texts, encode_text
 from chunkwise.pipeline.store import Facts
 
@@ -22,38 +24,42 @@ PART_ROWS = 1 << 17
 INDEX = "index.safetensors"
 
 
-def part_url(folder: str, number: int) -> str:
-    return f"{folder}/part-{number}.safetensors"
+def part_url(folder: str, number: int, is_stripped: bool = False) -> str:
+    return f"{folder}/{'stripped' if is_stripped else 'part'}-{number}.safetensors"
 
 
 class RowWriter:
-    def __init__(self, folder: str | None, source: str, by: SplitColumns) -> None:
-        self._folder, self._source, self._by = folder, source, by
+    """Without a folder, it writes nothing. After `finish`, `index` has each row's side."""
+
+    def __init__(self, folder: str | None, source: str, settings: DataSettings) -> None:
+        self.index: dict[str, Array] = {}
+        self._folder, self._source, self._settings = folder, source, settings
         self._waiting: list[bytes] = []
         self._waiting_bytes = 0
         self._part_rows: list[int] = []
         self._label_numbers: dict[str, int] = {}
         self._pieces: list[dict[str, Array]] = []
+        self._sample = RowSample()
 
     def add(self, batch: LabelledBatch, is_test: bool) -> None:
-        numbers = self._label_numbers
+        numbers, settings = self._label_numbers, self._settings
         folded = [fold(text) for text in batch.texts]
         piece = {
             "keys": keys_of(folded),
             "labels": np.array([numbers.setdefault(label, len(numbers)) for label in batch.labels], np.int32),
             "sides": np.full(len(folded), TEST if is_test else TRAIN, np.uint8),
             "lengths": np.array([len(text) for text in folded], np.int32),
+            "characters": np.array([len(text) for text in batch.texts], np.int32),
         }
-        if len(numbers) > MOST_LABELS:
-            raise InputError(self._too_many_labels(f"over {MOST_LABELS:,} labels"))
-        if self._by.id:
+        if settings.id_column:
             piece["ids"] = keys_of(map(fold, batch.ids))
-        if self._by.group:  # a row without a group is a group of its own
+        if settings.group_column:  # a row without a group is a group of its own
             alone = piece.get("ids", piece["keys"])
             piece["groups"] = np.where(list(map(bool, batch.groups)), keys_of(map(fold, batch.groups)), alone)
-        if self._by.time:
+        if settings.time_column:
             piece["times"] = np.array(batch.times, np.float64)
         self._pieces.append(piece)
+        self._sample.add(piece["keys"], batch.texts, batch.labels)
         for text in map(encode_text, batch.texts if self._folder else []):
             self._waiting.append(text)
             self._waiting_bytes += len(text)
@@ -61,9 +67,13 @@ class RowWriter:
                 self._write_part()
 
     def finish(self) -> tuple[Facts, str | None]:
+        """The facts of `Rows`, and why they cannot be trained on, if so."""
         if self._waiting:
             self._write_part()
-        index = {name: np.concatenate([piece[name] for piece in self._pieces]) for name in self._pieces[0]}
+        settings, pieces = self._settings, self._pieces
+        index = self.index = {
+            name: np.concatenate([each.pop(name) for each in pieces]) for name in list(pieces[0])
+        }
         has_own_test = bool((index["sides"] == TEST).any())
         self._assign_sides(index, has_own_test)
         labels, learned = self._renumber_labels(index)
@@ -72,24 +82,38 @@ class RowWriter:
 
         live = {name: array[index["sides"] != REPLACED] for name, array in index.items()}
         counts = {name: int((live["sides"] == side).sum()) for name, side in SIDES.items()}
-        label_counts = np.bincount(live["labels"]).tolist()
+        label_counts = dict(sorted(zip(labels, np.bincount(live["labels"]).tolist(), strict=True)))
+        findings = findings_of(live, labels, learned)
+        warnings = warnings_of(findings, label_counts, counts["test"])
+        if replaced := len(index["keys"]) - len(live["keys"]):
+            warnings.append(f"{replaced:,} rows were replaced by a later row with the same id.")
+        clean: Callable[[str], str] = strip_mail if settings.strip_mail else str
+        if leak := leak_warning([(clean(text), label) for text, label in self._sample.rows()]):
+            warnings.append(leak)
+        by = {"id": settings.id_column, "group": settings.group_column, "time": settings.time_column}
         facts = {
             "part_rows": self._part_rows,
             "labels": labels,
             "learned_labels": learned,
-            "label_counts": dict(sorted(zip(labels, label_counts, strict=True))),
+            "label_counts": label_counts,
             "counts": counts,
             "fingerprint": _digest(live, labels),
-            "content_key": _digest(live, labels, "sides"),
-            "split_rule": {"key_version": split.KEY_VERSION, "own_test": has_own_test, **asdict(self._by)},
-            "newest_time": float(live["times"].max()) if self._by.time else None,
-            "warnings": _warnings(live, labels[learned:], len(index["keys"]) - len(live["keys"])),
+            "content_key": _digest(live, labels, "sides") + "-stripped" * settings.strip_mail,
+            "strip_mail": settings.strip_mail,
+            "split_rule": {"key_version": split.KEY_VERSION, "own_test": has_own_test, **by},
+            "newest_time": float(live["times"].max()) if settings.time_column else None,
+            "findings": findings,
+            "warnings": warnings,
         }
         return facts, self._problem(live, labels, counts)
 
     def _write_part(self) -> None:
         assert self._folder
-        save_arrays(part_url(self._folder, len(self._part_rows)), vars(Texts.join(self._waiting)))
+        number = len(self._part_rows)
+        save_arrays(part_url(self._folder, number), vars(Texts.join(self._waiting)))
+        if self._settings.strip_mail:  # beside the texts as read, which a champion may need whole
+            stripped = Texts.of(strip_mail(text.decode()) for text in self._waiting)
+            save_arrays(part_url(self._folder, number, True), vars(stripped))
         self._part_rows.append(len(self._waiting))
         self._waiting, self._waiting_bytes = [], 0
 
@@ -133,14 +157,8 @@ class RowWriter:
                 "with some on each side; equal texts, and rows of one group, share a side. Add distinct rows."
             )
         if len(labels) > total / 2:
-            return self._too_many_labels(f"{len(labels):,} labels in {total:,} rows")
+            return str(too_many_labels(self._source, f"{len(labels):,} labels in {total:,} rows"))
         return None
-
-    def _too_many_labels(self, found: str) -> str:
-        return (
-            f"{self._source} has {found}. Was an id or a text taken for the label? Name the right column "
-            "with --label-column."
-        )
 
 
 def _digest(live: Arrays, labels: list[str], *more: str) -> str:
@@ -150,16 +168,3 @@ def _digest(live: Arrays, labels: list[str], *more: str) -> str:
     for column in columns:
         digest.update(column[order].astype("<u8").data)
     return digest.hexdigest()
-
-
-def _warnings(live: Arrays, test_only: Sequence[str], replaced: int) -> list[str]:
-    warnings = []
-    if replaced:
-        warnings.append(f"{replaced:,} rows were replaced by a later row with the same id.")
-    if test_only:
-        shown = ", ".join(repr(label) for label in test_only[:10])
-        warnings.append(f"{len(test_only)} labels occur only in test rows, and cannot be learned: {shown}.")
-    is_test = live["sides"] == TEST
-    if overlap := int(np.isin(live["keys"][is_test], live["keys"][~is_test]).sum()):
-        warnings.append(f"{overlap:,} of {is_test.sum():,} test rows have the same text as a training row.")
-    return warnings

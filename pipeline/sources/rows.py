@@ -1,21 +1,20 @@
 """A source's rows in the work folder: texts in parts of bounded size, and an index of every row."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array, map_arrays, offsets_of
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.settings import DataSettings
 from chunkwise.pipeline.sources import split
-from chunkwise.pipeline.sources.columns import Wanted
-from chunkwise.pipeline.sources.labelled import LabelledReader
-from chunkwise.pipeline.sources.reading import read_batches
+from chunkwise.pipeline.sources.labelled import LabelledBatch, LabelledReader
+from chunkwise.pipeline.sources.reading import LocalSource
 from chunkwise.pipeline.sources.row_writer import INDEX, RowWriter, part_url
 from chunkwise.pipeline.sources.snapshots import Snapshot
-from chunkwise.pipeline.sources.split import TRAIN, SplitColumns
+from chunkwise.pipeline.sources.split import TRAIN
 from chunkwise.pipeline.sources.texts import Texts
 from chunkwise.pipeline.store import Facts, Store, output_key
 
@@ -25,7 +24,8 @@ class Rows:
     """Where the rows are, and what is known of them.
 
     The index has one entry a row, in the source's order: `keys`, `labels` (positions in `labels`),
-    `sides`, `lengths`, and `ids`, `groups` and `times` where those columns were named.
+    `sides`, `lengths` (folded, in bytes), `characters`,
+    and `ids`, `groups` and `times` where those columns were named.
     """
 
     folder: str
@@ -39,23 +39,26 @@ class Rows:
     columns: dict[str, str]
     split_rule: dict[str, Any]
     newest_time: float | None
+    strip_mail: bool
+    files: dict[str, dict[str, Any]]  # how they were read
+    findings: dict[str, Any]
     warnings: list[str]
 
     def index(self) -> dict[str, Array]:
         return map_arrays(f"{self.folder}/{INDEX}")
 
-    def part(self, number: int) -> tuple[Texts, dict[str, Array]]:
-        """One part's texts, and its slice of the index."""
+    def part(self, number: int, as_read: bool = False) -> tuple[Texts, dict[str, Array]]:
+        """One part's texts, as the model is to see them unless `as_read`, and its slice of the index."""
         start = sum(self.part_rows[:number])
         index = {name: array[start : start + self.part_rows[number]] for name, array in self.index().items()}
-        return Texts(**map_arrays(part_url(self.folder, number))), index
+        return Texts(**map_arrays(part_url(self.folder, number, self.strip_mail and not as_read))), index
 
-    def texts_of(self, rows: Array) -> Iterator[Texts]:
+    def texts_of(self, rows: Array, as_read: bool = True) -> Iterator[Texts]:
         """The texts of these rows, whose numbers must ascend, a part at a time."""
         starts = offsets_of(self.part_rows)
         for number, chosen in enumerate(np.split(rows, np.searchsorted(rows, starts[1:-1]))):
             if len(chosen):
-                yield self.part(number)[0].take(chosen - starts[number])
+                yield self.part(number, as_read)[0].take(chosen - starts[number])
 
     def sample(self, most_bytes: int) -> Texts:
         """Training texts of about this size in all, the same ones whatever the source's order."""
@@ -64,47 +67,42 @@ class Rows:
         shuffled = training[np.argsort(split.mix(index["keys"][training], 0), kind="stable")]
         chosen = shuffled[: np.searchsorted(np.cumsum(index["lengths"][shuffled]), most_bytes) + 1]
         views = [
-            view for texts in self.texts_of(np.sort(chosen)) for view in texts.views(np.arange(len(texts)))
+            view
+            for texts in self.texts_of(np.sort(chosen), False)
+            for view in texts.views(np.arange(len(texts)))
         ]
         return Texts.join([views[rank] for rank in np.argsort(np.argsort(chosen))])
 
 
-def read_rows(
-    source: Snapshot,
-    test: Snapshot | None,
-    text: str | None,
-    label: str | None,
-    by: SplitColumns,
-    store: Store,
-) -> Rows:
+def read_rows(source: Snapshot, test: Snapshot | None, settings: DataSettings, store: Store) -> Rows:
     def write(folder: str) -> Facts:
-        test_file = (test.local_path(), test.name) if test else None
-        facts, problem = write_rows(folder, (source.local_path(), source.name), test_file, text, label, by)
+        writer = RowWriter(folder, source.name, settings)
+        facts, problem = write_rows(writer, source.local(), test.local() if test else None, settings)
         if problem:
             raise InputError(problem)
         return facts
 
     inputs = [(each.name, each.sha256) for each in (source, test) if each]
-    output = store.make("rows", output_key(inputs, text, label, asdict(by)), write)
+    output = store.make("rows", output_key(inputs, vars(DataSettings.part_of(settings))), write)
     return Rows(output.folder, **output.facts)
 
 
 def write_rows(
-    folder: str | None,
-    source: tuple[Path, str],
-    test: tuple[Path, str] | None,
-    text: str | None,
-    label: str | None,
-    by: SplitColumns,
+    writer: RowWriter, source: LocalSource, test: LocalSource | None, settings: DataSettings
 ) -> tuple[Facts, str | None]:
-    """The facts of `Rows`, and why they cannot be trained on, if so. Without a folder, nothing is written."""
-    reader, writer = LabelledReader(Wanted(text), Wanted(label), by), RowWriter(folder, source[1], by)
-    for batch in reader.read(read_batches(*source), source[1]):
-        if not (test and batch.is_test):  # --test takes the place of the source's own test part
-            writer.add(batch, batch.is_test)
-    if test:
-        for batch in reader.read(read_batches(*test, prefer_test=True), test[1]):
-            writer.add(batch, True)
+    """The facts of `Rows`, and why they cannot be trained on, if so."""
+    reader = LabelledReader(settings)
+    for batch, is_test in labelled_batches(reader, source, test):
+        writer.add(batch, is_test)
     facts, problem = writer.finish()
-    columns = {"text": reader.text.usual, "label": reader.label.usual}
-    return facts | {"warnings": reader.warnings + facts["warnings"], "columns": columns}, problem
+    warnings = reader.reading.warnings + facts["warnings"]
+    return facts | {"warnings": warnings, "columns": reader.columns, "files": reader.reading.files}, problem
+
+
+def labelled_batches(
+    reader: LabelledReader, source: LocalSource, test: LocalSource | None
+) -> Iterator[tuple[LabelledBatch, bool]]:
+    """Each with whether it is for testing. `test` takes the place of the source's own test part."""
+    yield from ((batch, batch.is_test) for batch in reader.read(source) if not (test and batch.is_test))
+    if test:
+        yield from ((batch, True) for batch in reader.read(test, prefer_test=True))

@@ -6,7 +6,6 @@ Registered versions store these keys, so the definition is frozen under KEY_VERS
 import hashlib
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,15 +18,6 @@ SIDES = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
 
 _VALIDATION_FROM = np.uint64(2**64 * 8 // 10)
 _TEST_FROM = np.uint64(2**64 * 9 // 10)
-
-
-@dataclass(frozen=True)
-class SplitColumns:
-    """Columns that take the place of the text in deciding a row's side."""
-
-    id: str | None = None
-    group: str | None = None
-    time: str | None = None
 
 
 def fold(text: str) -> bytes:

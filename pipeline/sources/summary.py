@@ -1,19 +1,42 @@
-"""What a source holds, read exactly as training would read it."""
+"""What a source holds and how it splits, read exactly as training would read it."""
 
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
-from chunkwise.pipeline.sources.rows import write_rows
-from chunkwise.pipeline.sources.split import SplitColumns
+import numpy as np
+
+from chunkwise.pipeline.settings import DataSettings
+from chunkwise.pipeline.sources.batches import Batch
+from chunkwise.pipeline.sources.labelled import LabelledReader
+from chunkwise.pipeline.sources.reading import LocalSource
+from chunkwise.pipeline.sources.row_writer import RowWriter
+from chunkwise.pipeline.sources.rows import labelled_batches, write_rows
+from chunkwise.pipeline.sources.split import SIDES
 
 
-def summarize(path: Path, name: str, text_column: str | None, label_column: str | None) -> dict[str, Any]:
-    facts, problem = write_rows(None, (path, name), None, text_column, label_column, SplitColumns())
-    return {
-        "rows": sum(facts["counts"].values()),
-        "labels": facts["label_counts"],
-        "split": facts["counts"],
-        "columns": facts["columns"],
-        "fingerprint": facts["fingerprint"],
-        "warnings": facts["warnings"] + ([f"It cannot be trained on. {problem}"] if problem else []),
-    }
+class Survey:
+    def __init__(self, source: LocalSource, test: LocalSource | None, settings: DataSettings) -> None:
+        self._source, self._test, self._settings = source, test, settings
+        writer = RowWriter(None, source.name, settings)
+        self._facts, self._problem = write_rows(writer, source, test, settings)
+        self._sides = writer.index["sides"]
+
+    def summary(self) -> dict[str, Any]:
+        facts = self._facts
+        problems = [f"It cannot be trained on. {self._problem}"] if self._problem else []
+        return {
+            "rows": sum(facts["counts"].values()),
+            "labels": facts["label_counts"],
+            "split": facts["counts"],
+            **{key: facts[key] for key in ("columns", "files", "fingerprint")},
+            **facts["findings"],
+            "warnings": facts["warnings"] + problems,
+        }
+
+    def rows_of(self, side: str) -> Iterator[Batch]:
+        """The rows of one side, read again with all their columns."""
+        done = 0
+        for batch, _ in labelled_batches(LabelledReader(self._settings), self._source, self._test):
+            own = np.flatnonzero(self._sides[done : done + len(batch.kept)] == SIDES[side])
+            done += len(batch.kept)
+            yield batch.source.take([batch.kept[row] for row in own])

@@ -38,5 +38,8 @@ class Texts:
         bounds = zip(self.offsets[rows].tolist(), self.offsets[rows + 1].tolist(), strict=True)
         return [content[start:stop] for start, stop in bounds]
 
+    def strings(self) -> list[str]:
+        return [str(view, "utf-8") for view in self.views(np.arange(len(self)))]
+
     def take(self, rows: Array) -> "Texts":
         return Texts.join(self.views(rows))

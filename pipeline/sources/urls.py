@@ -6,6 +6,18 @@ from pathlib import PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 _URL = re.compile(r"(?P<scheme>\w+://)(?:[^/\s]*@)?(?P<place>[^?#\s]*)(?:[?#]\S*)?")
+_CREDENTIALS = re.compile(
+    r"://[^/\s]*@|://\S*[?&][\w-]*(token|key|secret|sig|signature|password|auth)=", re.I
+)
+
+
+def is_url(source: str) -> bool:
+    return "://" in source and not source.startswith("file://")
+
+
+def has_credentials(text: str) -> bool:
+    """Whether a URL has a user, a password, or a query that looks like a token."""
+    return bool(_CREDENTIALS.search(text))
 
 
 def is_http(source: str) -> bool:

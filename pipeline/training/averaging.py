@@ -13,13 +13,15 @@ from chunkwise.pipeline.models.protocol import Delta, Merge, Role, State
 
 # A feature that a chunk's step uses far more often than this has all but settled within that step.
 SETTLING_USES = 30
+MOST_SETTLED_FACTOR = 1.5  # from 2 on, each overshoot would be larger than the last
 
 
 def _scaled(touching: Array, uses: Array, rows: int, chunks: int) -> Array:
     """AdaGrad, left to see m chunks' rows one after another, would have moved a rare feature about root m
     times as far as it did on one of them. A settled one would overshoot by that, further in every round."""
-    touched_by = np.maximum(touching * chunks / rows, 1)
-    return np.asarray(touching / (1 + (np.sqrt(touched_by) - 1) / (1 + uses / chunks / SETTLING_USES)))
+    root = np.sqrt(np.maximum(touching * chunks / rows, 1))
+    settled = np.minimum(root, MOST_SETTLED_FACTOR)
+    return np.asarray(touching / (settled + (root - settled) / (1 + uses / chunks / SETTLING_USES)))
 
 
 # What the row-weighted sum of a feature's changes is divided by, given the training rows of the chunks

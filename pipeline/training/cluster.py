@@ -12,9 +12,13 @@ from chunkwise.pipeline.environment import home_folder
 from chunkwise.pipeline.errors import InputError, PassingError, is_passing
 from chunkwise.pipeline.executor import Executor, Handle
 from chunkwise.pipeline.services import Service
-from chunkwise.pipeline.settings import Settings
+from chunkwise.pipeline.settings import RunSettings
 from chunkwise.pipeline.store import Store
-from chunkwise.pipeline.training.local_cluster import default_workers, start_local_cluster
+from chunkwise.pipeline.training.local_cluster import (
+    MOST_DEFAULT_WORKERS,
+    default_workers,
+    start_local_cluster,
+)
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -32,7 +36,7 @@ class Cluster:
     A step whose output is cached therefore never waits for it.
     """
 
-    def __init__(self, settings: Settings, store: Store, client: "Client | None" = None) -> None:
+    def __init__(self, settings: RunSettings, store: Store, client: "Client | None" = None) -> None:
         self._settings, self._store, self._given_client = settings, store, client
         self._connection = ExitStack()
         self._local = ExitStack()
@@ -45,7 +49,9 @@ class Cluster:
             return
         scratch = Path(tempfile.mkdtemp(prefix="dask-", dir=home_folder("tmp")))
         self._local.callback(shutil.rmtree, scratch, ignore_errors=True)
-        workers = self._settings.workers or min(default_workers(), max(self._settings.chunks or 8, 2))
+        workers = self._settings.workers or min(
+            default_workers(), self._settings.most_workers or MOST_DEFAULT_WORKERS
+        )
         self._service = start_local_cluster(workers, scratch, scratch / "log")
         self._local.callback(self._service.stop)
 

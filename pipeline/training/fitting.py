@@ -19,7 +19,8 @@ from chunkwise.pipeline.features.chunks import (
 )
 from chunkwise.pipeline.features.vectors import Vectors, fit_corpus_vectors
 from chunkwise.pipeline.models import model_kind
-from chunkwise.pipeline.settings import RECIPE, Settings
+from chunkwise.pipeline.setting_fields import RECIPE
+from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.sources.rows import Rows
 from chunkwise.pipeline.store import Facts, Output, Store, output_key
 from chunkwise.pipeline.training.averaging import Averaging
@@ -68,7 +69,14 @@ def write_chunks(
             files.remove(scratch)
         return {"chunks": layout, "features": facts, "vector_coverage": ready.coverage}
 
-    recipe = (settings.model, settings.max_features, settings.class_weight, settings.seed, chunks)
+    recipe = (
+        settings.model,
+        settings.max_features,
+        settings.char_ngrams,
+        settings.class_weight,
+        settings.seed,
+        chunks,
+    )
     return store.make("features", output_key(rows.content_key, vectors.identity, recipe), write)
 
 

@@ -133,6 +133,7 @@ def _sum(*parts: _Partial) -> _Partial:
 
 
 def _outer_step(recipe: Recipe, start: Start, *parts: _Partial) -> Position:
+    site, began = task_site.get(), time.time()
     total = _sum(*parts)
     clock, before = time.perf_counter(), start.open()
     state, velocity = recipe.averaging.outer_step(
@@ -144,6 +145,11 @@ def _outer_step(recipe: Recipe, start: Start, *parts: _Partial) -> Position:
         "averaging_seconds": total.seconds + time.perf_counter() - clock,
         "bytes_moved": total.bytes_moved,
         "chunks": total.chunks,
+        "outer_step": {
+            "worker": site.worker,
+            "started": began - site.fetch_seconds,
+            "seconds": site.fetch_seconds + time.time() - began,
+        },
     }
     return Position(state, velocity, record)
 

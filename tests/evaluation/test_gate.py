@@ -196,9 +196,3 @@ def test_the_time_column_gives_the_age_and_a_longer_limit_releases_the_hold(regi
     options = {"header": ("at", "text", "label"), "time_column": "at"}
     assert night(rows, **options, max_data_age="1w")["checks"] == ["data_too_old"]
     assert night(rows, **options, max_data_age="2w")["outcome"] == "promoted"
-
-
-def test_the_report_shows_labels_as_text(registry):
-    report = Path(night(relabelled(ROWS, {"login": "<script>alert(1)</script>"}))["report"]).read_text()
-    assert "&lt;script&gt;" in report
-    assert "<script" not in report

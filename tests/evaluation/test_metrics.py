@@ -5,10 +5,11 @@ from support.data import TOPICS, tickets, write_csv
 from support.runs import train
 
 from chunkwise.pipeline import load_model
-from chunkwise.pipeline.evaluation.evaluate import evaluate
+from chunkwise.pipeline.evaluation.evaluate import Evaluation
 from chunkwise.pipeline.evaluation.metrics import paired_gain, summary
 from chunkwise.pipeline.evaluation.scores import Scores
-from chunkwise.pipeline.sources.reading import read_batches
+from chunkwise.pipeline.settings import DataSettings
+from chunkwise.pipeline.sources.reading import LocalSource
 
 
 @pytest.mark.parametrize("label_count", [2, 4])
@@ -25,7 +26,7 @@ def test_train_and_evaluate_agree_with_scikit_learn(registry, tmp_path, label_co
         "log_loss": metrics.log_loss(true, probabilities),
         **({"auc": metrics.roc_auc_score(true, probabilities[:, 1])} if label_count == 2 else {}),
     }
-    evaluated = evaluate(model, read_batches(test, "test.csv"), "test.csv", None, None)
+    evaluated = Evaluation(model).run(LocalSource(test, "test.csv"), DataSettings())
     assert result["test"] == pytest.approx(expected)
     assert {name: evaluated[name] for name in expected} == pytest.approx(expected)
     recalls = metrics.recall_score(true, predicted, average=None)
@@ -42,7 +43,8 @@ def test_the_paired_interval_holds_the_gain_and_is_narrow_for_close_models(metri
     old = np.where(random.random(2000) < 0.7, true, (true + 1) % 3)
     new = np.where(random.random(2000) < 0.05, true, old)
     old, new = (
-        Scores(true, predicted, 1.0 * (predicted != true), np.zeros(2000)) for predicted in (old, new)
+        Scores(true, predicted, 1.0 * (predicted != true), np.zeros(2000), np.ones(2000))
+        for predicted in (old, new)
     )
     gain = paired_gain(metric, new, old)
     assert gain.value == pytest.approx(abs(summary(new)[metric] - summary(old)[metric]))

@@ -12,7 +12,6 @@ from chunkwise.pipeline.features import chunks, vocabulary
 from chunkwise.pipeline.features.bags import bags_of
 from chunkwise.pipeline.features.text_blocks import prediction_arrays
 from chunkwise.pipeline.features.text_features import Lexicon, weigh
-from chunkwise.pipeline.features.tokens import tokenize
 from chunkwise.pipeline.models import linear
 from chunkwise.pipeline.sources import row_writer
 from chunkwise.pipeline.sources.split import TRAIN, VALIDATION
@@ -31,7 +30,7 @@ def test_the_vocabulary_is_exact_however_it_is_sharded(source, tmp_path, monkeyp
     training = [
         text for (text, _), side in zip(tickets(600), rows.index()["sides"], strict=True) if side == TRAIN
     ]
-    counts = Counter(bags_of(tokenize(Texts.of(training))).keys.tolist())
+    counts = Counter(bags_of(Texts.of(training)).keys.tolist())
     expected = sorted((-count, key) for key, count in counts.items() if count > 1 or key % 2 == 0)
     for most in (300, 10**6):
         keys, found = vocabulary.count_vocabulary(rows, most, InProcess(), str(tmp_path))

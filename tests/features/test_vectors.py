@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from support.data import TOPICS, tickets, vectors_text, write_csv
 from support.runs import candidate_of, new_run, train, weights_of
 
@@ -67,15 +69,47 @@ def test_vector_files(content):
         (TEXT + b"long 0.1 0.2 0.3\n", "line 5"),
         (TEXT + b"bad nan 1\n", "line 5"),
         (b"9 2\n" + TEXT, "cut short"),
-        (b"<html><body>Not found, sorry</body></html>", "line 1"),
+        (b"<html><body>Not found, sorry</body></html>", "line 1: this is a web page"),
         (b"", "line 1"),
-        (zipped(**{"a.txt": TEXT, "b.txt": TEXT}), "holds a.txt, b.txt"),
+        (zipped(**{"a.txt": TEXT, "b.txt": TEXT}), "holds a.txt, b.txt.*--vectors-member"),
+        (gzip.compress(TEXT)[:-9], "cut short"),
     ],
-    ids=["short", "long", "nan", "count", "html", "empty", "several"],
+    ids=["short", "long", "nan", "count", "html", "empty", "several", "cut gzip"],
 )
 def test_bad_vector_files(content, message):
     with pytest.raises(InputError, match=message):
         parse(content)
+
+
+def test_one_member_of_several_is_chosen():
+    assert len(parse(zipped(**{"a.txt": "one 1 2\n", "b.vec": TEXT}), "b.vec")["keys"]) == 4
+
+
+@settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@given(
+    st.lists(
+        st.tuples(
+            st.text("aÉ\"'.,#日", min_size=1), st.lists(st.floats(-9, 9, width=16), min_size=3, max_size=3)
+        ),
+        min_size=1,
+    ),
+    st.sampled_from(["{:.6f}", "{:e}", "{!r}"]),
+    st.sampled_from(["\n", "\r\n", " \n"]),
+    st.booleans(),
+)
+def test_vectors_are_read_back_as_written(rows, number, ending, has_header):
+    lines = [f"{len(rows)} 3"] * has_header + [
+        " ".join([word, *map(number.format, vector)]) for word, vector in rows
+    ]
+    parsed = parse("".join(line + ending for line in lines).encode())
+    assert parsed["keys"].tolist() == word_keys(word for word, _ in rows).tolist()
+    np.testing.assert_allclose(parsed["vectors"], [vector for _, vector in rows], atol=1e-6)
+
+
+def test_of_duplicate_and_cased_words_the_first_counts(source):
+    Path("plain.txt").write_text(vectors_text())
+    Path("cased.txt").write_text(vectors_text().upper() + vectors_text().replace("0.", "1."))
+    assert weights_of(source, vectors="cased.txt") == weights_of(source, vectors="plain.txt")
 
 
 def test_cooccurrences_weigh_by_distance_and_stop_at_a_rows_end():
@@ -156,7 +190,24 @@ def test_an_explicit_name_never_falls_back(source):
         weights_of(source, vectors="glove.6B.50d")
 
 
-def test_text_without_spaces_is_learned_with_corpus_vectors(registry, tmp_path):
-    topics = {"天气": "下雨 晴朗 台风 气温 多云", "体育": "足球 比赛 冠军 球队 教练"}
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("下雨 晴朗 台风 气温 多云", "足球 比赛 冠军 球队 教练"),
+        ("あめ てんき たいふう くもり", "サッカー しあい チーム かんとく"),
+        ("ฝนตก อากาศ พายุ เมฆ", "ฟุตบอล ทีม แชมป์ นักเตะ"),
+        ("🌧️ ☀️ 🌪️ ☁️", "⚽ 🏆 👟 🥅"),
+    ],
+    ids=["Chinese", "Japanese", "Thai", "emoji"],
+)
+def test_text_without_spaces_is_learned(registry, tmp_path, words):
+    topics = dict(zip(("weather", "sport"), words, strict=True))
     rows = [(text.replace(" ", ""), label) for text, label in tickets(400, topics=topics, noise=0)]
     assert train(write_csv(tmp_path / "rows.csv", rows), vectors="corpus")["test"]["accuracy"] > 0.95
+
+
+def test_character_ngrams_see_through_compounds_and_typos(registry, source):
+    texts = ["refundrequest", "parcell", "passwrd", "warrantyclaim"]
+    train(source, char_ngrams=4)
+    assert load_model("tickets").predict(texts) == list(TOPICS)
+    assert len(set(load_model(f"tickets/{train(source)['version']}").predict(texts))) == 1

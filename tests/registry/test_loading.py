@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 from support.data import tickets, vectors_text
 from support.runs import train
 
+import chunkwise.pipeline
 from chunkwise.cli.main import main
 from chunkwise.pipeline import InputError, load_model
 from chunkwise.pipeline.registry.connection import tracking_uri
@@ -56,7 +58,9 @@ def test_an_exported_folder_needs_no_home_and_no_heavy_library(model, exported, 
     )
     labels, modules = json.loads(subprocess.check_output([sys.executable, "-c", program]))
     assert labels == model.predict(TEXTS)
-    assert not {"prefect", "dask", "distributed", "mlflow", "chunkwise.pipeline.training"} & set(modules)
+    assert not {"prefect", "dask", "distributed", "mlflow", "torch", "chunkwise.pipeline.training"} & set(
+        modules
+    )
     assert {path.name for path in exported.iterdir()} == {
         "MLmodel",
         "model.json",
@@ -64,6 +68,31 @@ def test_an_exported_folder_needs_no_home_and_no_heavy_library(model, exported, 
         "weights.safetensors",
     }
     assert not home.exists()
+
+
+def test_it_loads_where_nothing_can_be_written(model, exported, tmp_path):
+    # Permissions do not bind root, so each place that a cache could go is blocked by a file instead.
+    package = Path(
+        shutil.copytree(
+            chunkwise.pipeline.__path__[0],
+            tmp_path / "site/chunkwise/pipeline",
+            ignore=shutil.ignore_patterns("__pycache__"),
+        )
+    )
+    for folder in [package, *(path for path in package.iterdir() if path.is_dir())]:
+        (folder / "__pycache__").touch()
+    for path in (*exported.iterdir(), exported):
+        path.chmod(0o555)
+    nowhere = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "CHUNKWISE_HOME"), f"{os.devnull}/home")
+    before = set(tmp_path.rglob("*"))
+    program = (
+        "import chunkwise.pipeline as p; assert '/site/' in p.__file__;"
+        f"print(*p.load_model('exported').predict({TEXTS!r}))"
+    )
+    printed = subprocess.check_output(
+        [sys.executable, "-c", program], env={"PYTHONPATH": "site", **nowhere}, text=True
+    )
+    assert (printed.split(), set(tmp_path.rglob("*"))) == (model.predict(TEXTS), before)
 
 
 def test_mlflow_loads_it_as_a_pyfunc(model, monkeypatch):

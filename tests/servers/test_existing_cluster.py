@@ -5,11 +5,10 @@ import shutil
 from contextlib import closing
 from pathlib import Path
 
-import fsspec
 import pytest
 from distributed import Client, Security
 from support.clusters import DaskProcesses
-from support.processes import Program, free_port, start_training
+from support.processes import start_training
 from support.runs import weights_of
 
 import chunkwise.pipeline
@@ -18,23 +17,6 @@ from chunkwise.pipeline import InputError, load_model
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store import Store
 from chunkwise.pipeline.training.cluster import Cluster
-
-
-@pytest.fixture
-def s3(monkeypatch):
-    port = free_port()
-    with Program("moto_server", "--host", "127.0.0.1", "--port", port) as server:
-        server.wait_for_log("Running on")
-        access = {
-            "ENDPOINT_URL": f"http://127.0.0.1:{port}",
-            "ACCESS_KEY_ID": "test",
-            "SECRET_ACCESS_KEY": "test",
-        }
-        for name, value in access.items():
-            monkeypatch.setenv(f"AWS_{name}", value)
-        filesystem = fsspec.filesystem("s3", skip_instance_cache=True, use_listings_cache=False)
-        filesystem.mkdir("bucket")
-        yield filesystem
 
 
 def test_training_through_s3_survives_a_restart_of_the_scheduler(prefect, registry, source, s3, home):

@@ -159,6 +159,7 @@ def test_a_terminal_shows_live_bars(prefect, registry, source, web):
 )
 def test_accuracy_on_real_data_with_default_settings(prefect, registry, real_data, source, test, least):
     arguments = ["--vectors", real_data / "glove.6B.50d.zip", "--workers", 2, "--json"]
+    arguments += ["--target-precision", 0.95]  # which leaves the weights as they are
     with chunkwise(
         "train", real_data / source, *arguments, *(["--test", real_data / test] if test else [])
     ) as command:
@@ -167,3 +168,4 @@ def test_accuracy_on_real_data_with_default_settings(prefect, registry, real_dat
     assert (len(result["labels"]), result["rows"]["test"]) in {(20, 7532), (2, 25_000), (77, 3080)}
     assert result["chunks"] >= 2
     assert result["vector_coverage"] > 0.9
+    assert result["calibration_error"] < 0.05

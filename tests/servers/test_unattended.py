@@ -29,8 +29,8 @@ def ended(prefect, flow_run):
     return wait_for(final_state, what=lambda: prefect.logs(flow_run))
 
 
-def start_run(prefect, deployment, **body):
-    found = prefect.get(f"deployments/name/chunkwise-train/{deployment}")
+def start_run(prefect, deployment, flow="train", **body):
+    found = prefect.get(f"deployments/name/chunkwise-{flow}/{deployment}")
     return prefect.post(f"deployments/{found['id']}/create_flow_run", **body)
 
 
@@ -97,6 +97,16 @@ def test_prefect_yaml_deploys_and_retrains_on_a_schedule(prefect, registry, web,
         [rerun] = prefect.runs_of("on-demand")
         assert "tickets/2 unchanged" in ended(prefect, rerun)["message"]
         assert "hush" not in worker.stdout + worker.stderr + prefect.logs(rerun)
+
+        scoring = {
+            "model": "tickets/2",
+            "source": url,
+            "output": str(Path("out.csv").absolute()),
+            "workers": 1,
+        }
+        state = ended(prefect, start_run(prefect, "batch", "score", parameters=scoring))
+        assert "tickets/2 labelled 800 rows" in state["message"]
+        assert len(Path("out.csv").read_text().splitlines()) == 801
 
 
 def four_runs_at_once(source, homes):
@@ -166,7 +176,7 @@ def test_up_runs_a_users_schedule_and_the_command_line_and_then_stops(registry, 
             "schedule", "tickets.csv", "--cron", "0 4 29 2 *", "--vectors", "none", "--epochs", 2
         ).finish()
         deployments = {each["name"]: each for each in prefect.post("deployments/filter")}
-        assert set(deployments) == {"nightly", "on-demand", "retrain-tickets"}
+        assert set(deployments) == {"nightly", "on-demand", "batch", "retrain-tickets"}
         assert deployments["retrain-tickets"]["parameters"] == {
             "source": str(source),
             "vectors": "none",
@@ -177,7 +187,7 @@ def test_up_runs_a_users_schedule_and_the_command_line_and_then_stops(registry, 
         assert "tickets/1 promoted" in ended(prefect, flow_run)["message"]
         assert addresses["dask_dashboard"] in prefect.logs(flow_run)
         chunkwise("unschedule", "tickets").finish()
-        assert len(prefect.post("deployments/filter")) == 2
+        assert len(prefect.post("deployments/filter")) == 3
 
         assert up.listening_hosts() == {"127.0.0.1"}
         up.interrupt()

@@ -1,12 +1,18 @@
 import hashlib
+import io
+import random
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from support.processes import free_port, wait_for
 
-from chunkwise.pipeline import InputError, files
+from chunkwise.pipeline import ChunkwiseError, InputError, files, retries
 from chunkwise.pipeline.errors import PassingError
 from chunkwise.pipeline.sources import http, names
+from chunkwise.pipeline.sources.opening import open_source
 from chunkwise.pipeline.sources.snapshots import take_snapshot
 from chunkwise.pipeline.store import Store
 
@@ -15,11 +21,11 @@ SHA256 = hashlib.sha256(CONTENT).hexdigest()
 
 
 def content_of(source, *arguments):
-    return take_snapshot(str(source), Store(), *arguments).local_path().read_bytes()
+    return take_snapshot(str(source), Store(), *arguments).local().path.read_bytes()
 
 
 def stored_files(home):
-    return [path for path in home.rglob("*") if path.is_file()]
+    return [path for path in home.glob("work/**/*") if path.is_file()]
 
 
 def test_a_url_with_a_checksum_is_fetched_once(web):
@@ -103,3 +109,117 @@ def test_a_folders_snapshot_depends_on_content_and_not_on_times():
         Path("tree/a/1.txt").write_text(text)
         hashes.append(take_snapshot("tree", Store()).sha256)
     assert hashes[0] == hashes[1] != hashes[2]
+
+
+@pytest.mark.parametrize("has_etags", [True, False])
+def test_a_dropped_download_is_resumed(web, home, has_etags):
+    url, web.faults, web.has_ranges, web.has_etags = (
+        web.serve("/rows.csv", CONTENT),
+        ["drop"],
+        True,
+        has_etags,
+    )
+    checksum = None if has_etags else SHA256
+    with pytest.raises(PassingError):
+        content_of(url, checksum)
+    assert content_of(url, checksum) == CONTENT
+    assert (web.statuses, web.bytes_sent) == ([200, 206], len(CONTENT))
+    assert not list(home.glob("partial/*"))
+
+
+@pytest.mark.parametrize("has_etags", [True, False])
+def test_parts_of_two_files_are_never_joined(web, has_etags):
+    url, web.faults, web.has_ranges, web.has_etags = (
+        web.serve("/rows.csv", CONTENT[::-1]),
+        ["drop"],
+        True,
+        has_etags,
+    )
+    checksum = None if has_etags else SHA256
+    with pytest.raises(PassingError):
+        content_of(url, checksum)
+    assert content_of(web.serve("/rows.csv", CONTENT), checksum) == CONTENT
+
+
+def test_a_connection_that_keeps_making_progress_costs_no_retry(web):
+    large = CONTENT * 1000
+    url, web.faults, web.has_ranges = web.serve("/rows.csv", large), ["drop"] * 2, True
+    assert content_of(url) == large
+    assert (web.statuses, web.bytes_sent) == ([200, 206, 206], len(large))
+
+
+def test_commands_without_a_flow_retry_and_wait_as_long_as_asked(web, monkeypatch):
+    waits = []
+    monkeypatch.setattr(retries.time, "sleep", waits.append)
+    url, web.faults, web.headers = web.serve("/rows.csv", CONTENT), [429, 503], {"Retry-After": "120"}
+    with open_source(url) as source:
+        assert source.path.read_bytes() == CONTENT
+    assert (web.statuses, waits.count(120)) == ([429, 503, 200], 2)
+
+    web.faults, web.headers = [429], {"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"}
+    with pytest.raises(ChunkwiseError, match="asks for a wait"), open_source(url):
+        pass
+
+
+def test_proxy_settings_are_respected(web, monkeypatch):
+    web.serve("/rows.csv", CONTENT)
+    url = f"http://127.0.0.1:{free_port()}/rows.csv"  # only the proxy answers for it
+    monkeypatch.setenv("HTTP_PROXY", web.url(""))
+    assert content_of(url) == CONTENT
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with pytest.raises(PassingError):
+        content_of(url)
+    assert len(web.requests) == 1
+
+
+@pytest.mark.parametrize("checksum", [SHA256, None])
+def test_two_runs_at_once_fetch_once(web, logged, checksum):
+    url, web.has_etags = web.serve("/rows.csv", CONTENT), False
+    web.may_answer.clear()
+    with ThreadPoolExecutor(2) as pool:
+        runs = [pool.submit(content_of, url, checksum) for _ in range(2)]
+        wait_for(lambda: "Waiting for another run" in logged.text)
+        web.may_answer.set()
+    assert ([run.result() for run in runs], web.statuses) == ([CONTENT] * 2, [200])
+
+
+@pytest.fixture
+def glove(web, monkeypatch):
+    def publish(member_sha256=SHA256):
+        packed = io.BytesIO()
+        with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr("glove.6B.50d.txt", CONTENT)
+            archive.writestr("glove.6B.300d.txt", random.Random(0).randbytes(1_000_000))
+        whole = packed.getvalue()
+        pins = {"glove.6B.50d.txt": member_sha256} if member_sha256 else {}
+        mirror = names.Mirror(web.serve("/glove.zip", whole), hashlib.sha256(whole).hexdigest(), None, pins)
+        monkeypatch.setitem(names.NAMED_VECTORS, "glove.6B.50d", (mirror,))
+        return whole
+
+    return publish
+
+
+def test_only_the_needed_member_of_glove_is_fetched_and_only_once(web, glove):
+    glove()
+    web.has_ranges, web.faults = True, [None, "drop"]
+    assert content_of("glove.6B.50d") == CONTENT
+    sent = web.bytes_sent
+    assert (content_of("glove.6B.50d"), web.bytes_sent) == (CONTENT, sent)
+    assert sent < 10_000
+
+
+def test_without_ranges_the_whole_archive_is_fetched(web, glove):
+    whole = glove()
+    assert content_of("glove.6B.50d") == whole
+
+
+def test_a_member_is_verified(web, glove):
+    web.has_ranges = True
+    glove("0" * 64)
+    with pytest.raises(InputError, match="wrong checksum"):
+        content_of("glove.6B.50d")
+    damaged = bytearray(glove(None))
+    damaged[60] ^= 1
+    web.serve("/glove.zip", bytes(damaged))
+    with pytest.raises(PassingError, match="damaged"):
+        content_of("glove.6B.50d")

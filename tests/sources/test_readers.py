@@ -1,116 +1,146 @@
+"""One file in any form gives the clean file's rows, or a message that names the cause."""
+
 import bz2
-import csv
 import gzip
-import io
 import json
-import shutil
-import tarfile
+import lzma
 import unicodedata
-import zipfile
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from support.data import tickets, write_csv
+from support.forms import (
+    ONE_LINE_ROWS,
+    ROWS,
+    clean_fingerprint,
+    json_lines,
+    objects,
+    parquet,
+    summary,
+    table,
+    workbook,
+    write,
+    zstd,
+)
 
 from chunkwise.pipeline import InputError
-from chunkwise.pipeline.sources import containers
-from chunkwise.pipeline.sources.reading import read_batches
-from chunkwise.pipeline.sources.summary import summarize
+from chunkwise.pipeline.settings import FormSettings
+from chunkwise.pipeline.sources import containers, json_rows
+from chunkwise.pipeline.sources.batches import MOST_ROW_CHARACTERS
+from chunkwise.pipeline.sources.context import Reading
+from chunkwise.pipeline.sources.reading import LocalSource, read_batches
 
-ROWS = [*tickets(60), ('a "quoted", café;\nsecond line', "billing")]
-
-
-def summary(name, content=None, text=None, label=None):
-    if content is not None:
-        Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return summarize(Path(name), str(name), text, label)
-
-
-def table(rows=ROWS, header=("text", "label"), **dialect):
-    content = io.StringIO()
-    csv.writer(content, **dialect).writerows([header, *rows])
-    return content.getvalue()
-
-
-def json_lines(rows=ROWS):
-    return "".join(json.dumps({"label": label, "text": text}) + "\n" for text, label in rows)
-
-
-def write_tree(root, rows):
-    for number, (text, label) in enumerate(rows):
-        Path(root, label).mkdir(parents=True, exist_ok=True)
-        Path(root, label, f"{number}.txt").write_text(text)
-
+HEADER = ("text", "label")
+SWAPPED = [(label, text) for text, label in ROWS]
+NUMBERED = [(number, *row) for number, row in enumerate(ROWS)]
+RUSSIAN = [(f"где моя посылка {text}", label) for text, label in ROWS[:60]]
 
 FORMS = {
     "lf.csv": table(lineterminator="\n"),
+    "cr.csv": table(ONE_LINE_ROWS, lineterminator="\r"),
     "semicolons.csv": table(delimiter=";"),
+    "pipes.txt": table(delimiter="|"),
     "tabs.tsv": table(delimiter="\t"),
+    "tabs.csv": table(delimiter="\t"),
+    "hint.csv": "sep=;\r\n" + table(delimiter=";"),
+    "padded.csv": "".join(
+        '"{}", "{}"\n'.format(text.replace('"', '""'), label) for text, label in [HEADER, *ROWS]
+    ),
     "bom.csv": table().encode("utf-8-sig"),
     "utf16.csv": table().encode("utf-16"),
+    "utf16-unmarked.csv": table().encode("utf-16-le"),
     "windows.csv": table().encode("cp1252"),
     "decomposed.csv": unicodedata.normalize("NFD", table()),
     "reversed.csv": table(ROWS[::-1]),
     "blank-rows.csv": "\n" + table([(), *ROWS, ("", ""), ()]),
-    "spaces.csv": table([(text, f" {label} ") for text, label in ROWS], (" Text", "LABEL ")),
-    "unknown-names.csv": table([(label, text) for text, label in ROWS], ("team", "ticket")),
-    "more-columns.csv": table([(number, *row) for number, row in enumerate(ROWS)], ("n", "ticket", "team")),
+    "trailing.csv": table([(*row, "", "") for row in ROWS], (*HEADER, "", "")),
+    "trailing-rows-only.csv": table([(*row, "") for row in ROWS]),
+    "spaces.csv": table([(text, f" {label}\u00a0") for text, label in ROWS], (" Text", "LABEL ")),
+    "worded-names.csv": table(
+        [(*row, "a", n % 3) for n, row in enumerate(ROWS)], ("Ticket Text", "Final_Label", "x", "y")
+    ),
+    "unknown-names.csv": table(SWAPPED, ("team", "ticket")),
+    "more-columns.csv": table(NUMBERED, ("n", "ticket", "team")),
+    "unused-twins.csv": table([(*row, 1, 2) for row in ROWS], (*HEADER, "x", "x")),
     "title.csv": "Tickets of March,\nexported by: support\n\n" + table(),
-    "joined.csv": table(ROWS[:30]) + table(ROWS[30:]),
+    "title-with-commas.csv": "Tickets, March, 2025\n" + table(delimiter=";"),
+    "title-unknown-names.csv": "Tickets of March\n" + table(SWAPPED, ("team", "ticket")),
+    "no-header.csv": table(header=None),
+    "no-header.tsv": table(SWAPPED, None, delimiter="\t"),
+    "no-header-ids.csv": table(NUMBERED, None, delimiter=";"),
+    "joined.csv": table(ROWS[:30]) + "\ufeff" + table(ROWS[30:]),
     "rows.jsonl": json_lines(),
+    "lines.json": json_lines(),
     "export": json_lines(),
+    "array.json": json.dumps(objects()),
+    "array.jsonl": json.dumps(objects(), indent=2).encode("utf-16"),
+    "wrapped.json": json.dumps({"count": 61, "tickets": objects()}, indent=1),
+    "columns.json": pd.DataFrame(objects()).to_json(),
+    "lists-of-one.jsonl": json_lines([(text, [label]) for text, label in ROWS]),
+    "rows.parquet": parquet(row_group_size=7),
+    "parquet.bin": parquet(use_dictionary=False),
+    "rows.xlsx": workbook(rows=[("Tickets",), (), HEADER, *ROWS, ()], empty=[]),
+    "no-header.xlsx": workbook(rows=ROWS),
+    "notes.xlsx": workbook(notes=[("About this export",)], rows=[HEADER, *ROWS]),
+    "fasttext.txt": "".join(f"__label__{label} {text}\n" for text, label in ONE_LINE_ROWS),
+    "labels-last.train": "".join(f"{text}\t__label__{label}\r\n" for text, label in ONE_LINE_ROWS),
     "rows.csv.gz": gzip.compress(table().encode()),
-    "rows.jsonl.bz2": bz2.compress(json_lines().encode()),
+    "rows.jsonl.bz2": bz2.compress(json_lines().encode(), 1),
+    "rows.csv.xz": lzma.compress(table().encode()),
+    "rows.csv.zst": zstd(table().encode()),
 }
 
 
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form_gives_the_same_rows(name):
-    assert summary(name, FORMS[name])["fingerprint"] == summary("clean.csv", table())["fingerprint"]
+    assert summary(name, FORMS[name])["fingerprint"] == clean_fingerprint()
 
 
 def test_the_fingerprint_notices_one_label():
     changed = [(ROWS[0][0], "login" if ROWS[0][1] != "login" else "repair"), *ROWS[1:]]
-    assert summary("a.csv", table(changed))["fingerprint"] != summary("b.csv", table())["fingerprint"]
+    assert summary("a.csv", table(changed))["fingerprint"] != clean_fingerprint()
 
 
-@pytest.mark.parametrize("packing", [None, "zip", "tar", "gztar"])
-def test_label_folders_with_parts_and_clutter(packing):
-    write_tree("corpus/set/train", [*ROWS[:45], ("no label", "unsup")])
-    write_tree("corpus/set/test", ROWS[45:])
-    write_tree("corpus/__MACOSX", [("junk", "billing")])
-    for stray in ("README", "train/urls.txt", "train/login/.DS_Store", "index.csv"):
-        Path("corpus/set", stray).write_text("stray")
-    found = summary(shutil.make_archive("packed", packing, "corpus") if packing else "corpus")
-    assert found["fingerprint"] == summary("clean.csv", table())["fingerprint"]
-    assert found["split"]["test"] == len(ROWS[45:])
-
-
-def test_folders_named_train_and_test_may_be_labels():
-    write_tree(
-        "transport", [(f"text {number}", ("bus", "test", "train")[number % 3]) for number in range(30)]
+def test_how_a_file_was_read_is_said():
+    found = summary("rows.csv", ("Tickets\n" + table(header=None, delimiter=";")).encode("cp1252"))
+    how = {"format": "CSV", "encoding": "cp1252", "separator": ";", "quotes": True, "header": False}
+    assert (found["files"], found["columns"]) == (
+        {"rows.csv": how},
+        {"text": "column 1", "label": "column 2"},
     )
-    assert summary("transport")["labels"] == {"bus": 10, "test": 10, "train": 10}
+    for warning, words in zip(
+        found["warnings"], ("Windows-1252", "starts on line 2", "no header"), strict=True
+    ):
+        assert words in warning
 
 
-def test_tables_in_an_archive_have_their_parts_found():
-    with zipfile.ZipFile("set.zip", "w") as archive:
-        archive.writestr("set/train.csv", table(ROWS[:40]))
-        archive.writestr("set/latest.csv", table(ROWS[40:50]))
-        archive.writestr("set/test.jsonl", json_lines(ROWS[50:]))
-        archive.writestr("set/README.md", "about")
-    assert (summary("set.zip")["rows"], summary("set.zip")["split"]["test"]) == (len(ROWS), len(ROWS[50:]))
+@pytest.mark.parametrize(
+    "odd", [['"never closed'], ['"opens', 'closes"'], ['"whole"', 'a 5" disk'], ['"said" she']]
+)
+def test_bare_quote_marks_in_tsv_swallow_nothing(odd):
+    rows = [*((text, "login") for text in odd), *ROWS[:60]]
+    content = "".join(f"{label}\t{text}\n" for text, label in [HEADER, *rows])
+    assert summary("rows.tsv", content)["fingerprint"] == clean_fingerprint(rows)
 
 
-def test_links_in_an_archive_are_not_followed(tmp_path):
-    write_tree("corpus", ROWS)
-    Path("private.txt").write_text("not for training")
-    Path("corpus/login/link.txt").symlink_to(tmp_path / "private.txt")
-    with tarfile.open("corpus.tar", "w") as archive:
-        archive.add("corpus")
-    assert summary("corpus.tar")["rows"] == len(ROWS)
+def test_a_label_that_is_a_columns_usual_name_makes_no_header():
+    rows = [(text, ("review", "comment")[number % 2]) for number, (text, _) in enumerate(ROWS)]
+    assert summary("rows.csv", table(rows, None))["fingerprint"] == clean_fingerprint(rows)
+
+
+def test_several_text_columns_are_joined():
+    halves = [(*text.split(" ", 1), label) for text, label in ROWS[1:]] + [(ROWS[0][0], "", ROWS[0][1])]
+    found = summary("rows.csv", table(halves, ("Subject", "Body", "queue")), text_column="subject, body")
+    assert (found["fingerprint"], found["columns"]["text"]) == (clean_fingerprint(), "Subject,Body")
+
+
+def test_a_second_column_of_text_is_pointed_out():
+    found = summary(
+        "rows.csv", table([(text, text, label) for text, label in ROWS], ("subject", "body", "queue"))
+    )
+    assert "--text-column 'subject,body'" in found["warnings"][0]
 
 
 @pytest.mark.parametrize(
@@ -119,6 +149,7 @@ def test_links_in_an_archive_are_not_followed(tmp_path):
         (["1", "1.0", "2.00", "-1"], {"1", "2", "-1"}),
         (["1.0", "007", "2"], {"1.0", "007", "2"}),
         (["NA", "null", "None", "1.0"], {"NA", "null", "None", "1.0"}),
+        (["Health, Safety", "Other"], {"Health, Safety", "Other"}),
     ],
 )
 def test_label_spellings(labels, expected):
@@ -126,11 +157,64 @@ def test_label_spellings(labels, expected):
     assert set(summary("rows.csv", table(rows))["labels"]) == expected
 
 
+def test_numbers_are_the_same_labels_in_every_format():
+    rows = [(text, number % 3) for number, (text, _) in enumerate(ROWS)]
+    floats = [*((text, float(label)) for text, label in rows), ("no label", float("nan"))]
+    forms = {
+        "a.jsonl": json_lines(floats),
+        "a.parquet": parquet(floats),
+        "a.xlsx": workbook(rows=[HEADER, *rows]),
+    }
+    assert {summary(*form)["fingerprint"] for form in forms.items()} == {clean_fingerprint(rows)}
+
+
 def test_a_few_incomplete_rows_are_skipped_and_reported():
     found = summary("rows.csv", table([*ROWS, ("no label", " "), ("", "login")]))
     assert found["rows"] == len(ROWS)
     assert "Skipped 2 of 63 rows" in found["warnings"][0]
     assert "rows.csv, line 64: the label is empty" in found["warnings"][0]
+
+
+# Each is refused with the name of a flag, and read once that is given.
+AMBIGUOUS = {
+    "cyrillic.csv": (table(RUSSIAN).encode("cp1251"), "--encoding", {"encoding": "cp1251"}, RUSSIAN),
+    "survey.csv": (table(header=("What can we do for you?", "Team")), "--header", {"header": True}, ROWS),
+    "carets.csv": (table(ROWS[:60], delimiter="^"), "--separator", {"separator": "^"}, ROWS[:60]),
+    "preamble.csv": ("note\n" * 30 + table(), "--skip-lines", {"skip_lines": 30}, ROWS),
+    "twice.csv": (
+        table([(text, "x y", label) for text, label in ROWS], ("text", "text", "label")),
+        "--text-column",
+        {"text_column": "1"},
+        ROWS,
+    ),
+    "sheets.xlsx": (
+        workbook(a=[HEADER, *ROWS[:9]], b=[HEADER, *ROWS]),
+        "--sheet one of: 'a', 'b'",
+        {"sheet": "B"},
+        ROWS,
+    ),
+    "bare.csv": (
+        table(ROWS[:60]) + '"so" it goes,login\n',
+        "--no-quotes",
+        {"quotes": False},
+        [*ROWS[:60], ('"so" it goes', "login")],
+    ),
+    "combined.csv": (
+        table([*ROWS, ("both", "login|repair")]),
+        "line 64: 'login|repair' is several labels.*--combined-labels",
+        {"combined_labels": True},
+        None,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", AMBIGUOUS)
+def test_an_ambiguous_file_names_the_flag_that_settles_it(name):
+    content, message, flags, rows = AMBIGUOUS[name]
+    with pytest.raises(InputError, match=message.replace("|", r"\|")):
+        summary(name, content)
+    found = summary(name, **flags)
+    assert found["fingerprint"] == clean_fingerprint(rows) if rows else found["rows"] == len(ROWS) + 1
 
 
 REFUSALS = {
@@ -141,18 +225,33 @@ REFUSALS = {
         'text,label\nfine,a\n"never closed,b\nmore,a\n',
         "line 3: a quoted cell is not closed",
     ),
-    "twice.csv": ("text,text,label\na,b,c\n", "two columns are named 'text'"),
-    "no-header.csv": (table(ROWS[1:], ROWS[0]), "no header"),
     "unclear.csv": ("a,b,c\n1,2,3\n", "--text-column"),
     "no-text.csv": ("id,label\n1,a\n2,b\n", "which column is the text"),
     "unlabelled.csv": (table([*ROWS[:10], ("text", "")]), "line 12: the label is empty.*at most 5%"),
     "mixed.csv": ("text,label\ncafé,a\n".encode() + "café,b\n".encode("cp1252"), "line 3: this is not UTF-8"),
+    "ids.csv": (
+        table([("some text", number) for number in range(6000)]),
+        "over 5,000 labels.*--label-column",
+    ),
+    "wide.csv": ("text,label" + ",x" * 10_000 + "\n", "at most 10,000 columns"),
     "broken.jsonl": ('{"text": "a", "label": "b"}\n{"text": \n', "line 2: not valid JSON"),
+    "broken.json": ('[\n{"text": "a", "label": "b"},\n{"text": oops}]', "line 3: not valid JSON"),
+    "cut.json": (json.dumps(objects())[:-1], "cut short"),
     "deep.jsonl": ("[" * 100_000, "nested too deeply"),
+    "deep-cell.jsonl": (
+        '{"text": "a", "label": "b", "x": ' + "[" * 101 + "]" * 101 + "}",
+        "beyond 100 levels",
+    ),
     "several.jsonl": ('{"text": "a", "label": ["b", "c"]}\n', "line 1: 'label' holds several values"),
+    "several.txt": ("__label__a one\n__label__a __label__b two\n", "line 2: 'label' holds several values"),
+    "several.parquet": (parquet([("a", ["b"]), ("a", ["b", "c"])]), "row 2: 'label' holds several values"),
+    "several.csv": (table([("a", "['b', 'c']")]), "line 2: .* is several labels"),
     "page.csv": ("<!DOCTYPE html>\n<p>Please log in", "web page"),
     "picture.csv": (b"\x89PNG\r\n" + bytes(100), "not a text file"),
     "cut.csv.gz": (gzip.compress(table().encode())[:-30], "cut short"),
+    "cut.csv.zst": (zstd(table().encode())[:-30], "cut short"),
+    "cut.parquet": (parquet()[:-30], "cut short"),
+    "cut.xlsx": (workbook(rows=ROWS)[:-30], "cut short"),
 }
 
 
@@ -163,21 +262,50 @@ def test_bad_files_are_refused_with_the_place_and_cause(name):
         summary(name, content)
 
 
+@pytest.mark.parametrize("name", ["line.csv", "lines.csv", "rows.jsonl", "rows.json", "rows.parquet"])
+def test_a_row_beyond_the_limit_is_refused(name):
+    rows = [ROWS[0], (("word\n" if name == "lines.csv" else "word ") * (MOST_ROW_CHARACTERS // 2), "login")]
+    forms = {
+        ".csv": table,
+        ".jsonl": json_lines,
+        ".json": lambda rows: json.dumps(objects(rows)),
+        ".parquet": parquet,
+    }
+    with pytest.raises(InputError, match="a row may have at most 16,777,216 characters"):
+        summary(name, forms[Path(name).suffix](rows))
+
+
 def test_a_missing_column_lists_the_real_ones():
     with pytest.raises(InputError, match=r"no column 'queue'.*--label-column one of: 'text', 'label'"):
-        summary("rows.csv", table(), label="queue")
+        summary("rows.csv", table(), label_column="queue")
 
 
-def test_an_archive_that_expands_without_bound_is_refused(monkeypatch):
+@pytest.mark.parametrize("name", ["bomb.csv.gz", "bomb.csv.zst", "bomb.parquet"])
+def test_a_file_that_expands_without_bound_is_refused(monkeypatch, name):
     monkeypatch.setattr(containers, "_ALWAYS_ALLOWED_BYTES", 1000)
+    pack = {".gz": gzip.compress, ".zst": zstd}.get(Path(name).suffix)
     with pytest.raises(InputError, match="expands to over"):
-        summary("bomb.csv.gz", gzip.compress(b"a" * 10_000_000))
+        summary(name, pack(b"a" * 10_000_000) if pack else parquet([("a b" * 3000, "c")] * 5000))
 
 
 @settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
-@given(st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0")), min_size=1, max_size=5))
-def test_any_text_is_read_back_as_written(texts):
+@given(
+    st.lists(
+        st.text(st.characters(codec="utf-8", exclude_characters="\0")) | st.text('a ,;|\t"\n\r'),
+        min_size=1,
+        max_size=5,
+    )
+)
+def test_any_text_is_read_back_as_written(monkeypatch, texts):
+    monkeypatch.setattr(json_rows, "_PIECE_CHARACTERS", 7)
     rows = [(text, "a") for text in texts]
-    Path("rows.jsonl").write_text(json_lines(rows))
-    for path in (write_csv(Path("rows.csv"), rows), Path("rows.jsonl")):
-        assert [text for batch in read_batches(path, path.name) for text in batch.column("text")] == texts
+    forms = {f"{number}.csv": table(rows, delimiter=each) for number, each in enumerate(",;\t|")}
+    forms |= {
+        "a.jsonl": json_lines(rows),
+        "a.json": json.dumps(objects(rows), indent=1),
+        "a.parquet": parquet(rows),
+    }
+    for name, content in forms.items():
+        write(name, content)
+        batches = read_batches(LocalSource(Path(name), name), Reading(FormSettings(quotes=True)))
+        assert [text for batch in batches for text in batch.strings("text")] == texts, name

@@ -4,16 +4,16 @@ import uuid
 
 from chunkwise.pipeline import steps
 from chunkwise.pipeline.executor import InProcess
-from chunkwise.pipeline.settings import Settings
+from chunkwise.pipeline.run import Run
+from chunkwise.pipeline.settings import DataSettings, Settings
 from chunkwise.pipeline.sources.rows import read_rows
 from chunkwise.pipeline.sources.snapshots import take_snapshot
-from chunkwise.pipeline.sources.split import SplitColumns
 from chunkwise.pipeline.store import Store
 
 
 def new_run(source, **settings):
     settings = Settings(source, **{"vectors": "none", "name": "tickets", **settings})
-    return steps.Run(settings, Store(settings.work_dir, settings.model_name), InProcess())
+    return Run(settings, Store(settings.work_dir, settings.run_name), InProcess())
 
 
 def candidate_of(run):
@@ -34,7 +34,8 @@ def train(source, **settings):
         run.store.release()
 
 
-def rows_of(source, test=None, text=None, label=None, **split):
+def rows_of(source, test=None, **split):
     store = Store()
     test = test and take_snapshot(str(test), store)
-    return read_rows(take_snapshot(str(source), store), test, text, label, SplitColumns(**split), store)
+    settings = DataSettings(**{f"{role}_column": name for role, name in split.items()})
+    return read_rows(take_snapshot(str(source), store), test, settings, store)

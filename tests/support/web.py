@@ -1,8 +1,11 @@
 """An HTTP server on loopback that misbehaves to order."""
 
 import hashlib
+import re
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 
 class WebServer:
@@ -10,7 +13,10 @@ class WebServer:
 
     def __init__(self):
         self.files, self.redirects, self.faults = {}, {}, []
-        self.posted = []
+        self.headers, self.has_etags, self.has_ranges = {}, True, False
+        self.may_answer = threading.Event()
+        self.may_answer.set()
+        self.posted, self.bytes_sent = [], 0
         self.requests = []  # (path, status, headers)
         self.stalled, self._closing = threading.Event(), threading.Event()
         server = self
@@ -50,24 +56,36 @@ class WebServer:
         self._http.server_close()
 
     def _answer(self, request):
-        path = request.path.partition("?")[0]
+        path = urlsplit(request.path).path  # a proxy is sent the whole URL
         fault = self.faults.pop(0) if self.faults else None
         content = self.files.get(path, b"")
+        headers = {"Location": self.redirects.get(path, ""), **self.headers}
         etag = f'"{hashlib.sha256(content).hexdigest()}"'
+        headers |= {"ETag": etag} if self.has_etags else {}
+        headers |= {"Accept-Ranges": "bytes"} if self.has_ranges else {}
+        wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("Range", ""))
         if isinstance(fault, int):
-            status = fault
+            status, content = fault, b""
         elif path not in self.files:
             status = 302 if path in self.redirects else 404
+        elif request.headers.get("If-None-Match") == etag:
+            status, content = 304, b""
+        elif wanted and self.has_ranges and request.headers.get("If-Range", etag) == etag:
+            start, last = int(wanted[1]), int(wanted[2] or len(content) - 1)
+            headers["Content-Range"] = f"bytes {start}-{last}/{len(content)}"
+            status, content = 206, content[start : last + 1]
         else:
-            status = 304 if request.headers.get("If-None-Match") == etag else 200
+            status = 200
         self.requests.append((path, status, request.headers))
-        body = content if status == 200 else b""
+        self.may_answer.wait()
         request.send_response(status)
-        request.send_header("Content-Length", str(len(body)))
-        request.send_header("ETag", etag)
-        request.send_header("Location", self.redirects.get(path, ""))
+        for name, value in (headers | {"Content-Length": len(content)}).items():
+            request.send_header(name, str(value))
         request.end_headers()
-        request.wfile.write(body[: len(body) // 2] if fault else body)
+        body = content[: len(content) // 2] if fault else content
+        self.bytes_sent += len(body)
+        with suppress(ConnectionError):
+            request.wfile.write(body)
         if fault == "stall":
             self.stalled.set()
             self._closing.wait()

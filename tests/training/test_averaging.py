@@ -6,7 +6,7 @@ from chunkwise.pipeline import ChunkwiseError
 from chunkwise.pipeline.executor import InProcess, reduce_tree
 from chunkwise.pipeline.models.linear import LinearLearner
 from chunkwise.pipeline.models.protocol import Delta, Merge, Role
-from chunkwise.pipeline.training.averaging import Averaging, Change, add_changes, check_state
+from chunkwise.pipeline.training.averaging import RULES, Averaging, Change, add_changes, check_state
 
 STATE = {"w": np.ones(4, np.float32)}
 LEARNER = LinearLearner(12, 3, 0.5)
@@ -37,9 +37,10 @@ def test_the_rules():
     assert merged(SPARSE, rule="scaled") == pytest.approx([4, 7 * 2**0.5, 8 * 1.5**0.5, 0])
 
 
-def test_a_feature_that_has_settled_in_each_chunk_is_not_pushed_beyond_the_mean():
-    often = [delta._replace(uses=np.full(2, 1e6, np.float32)) for delta in SPARSE]
-    assert merged(often, rule="scaled") == pytest.approx(merged(SPARSE, rule="touched"), rel=1e-3)
+def test_a_feature_that_has_settled_in_each_chunk_is_not_pushed_into_swinging():
+    touching = np.full(2, 1600, np.float32)  # all 16 chunks, of 100 rows each
+    factors = touching / RULES["scaled"](touching, np.array([0, 1e9]), 1600, 16)
+    assert factors == pytest.approx([4, 1.5], rel=1e-3)
 
 
 def test_each_array_merges_as_its_learner_declares():

@@ -1,0 +1,28 @@
+"""`chunkwise score`."""
+
+import argparse
+
+from chunkwise.cli.options import Commands, add_command, add_run_settings, run_settings
+from chunkwise.cli.printing import print_json, print_table, seconds_line
+from chunkwise.pipeline.settings import ScoringSettings
+
+
+def add_parser(commands: Commands) -> None:
+    parser = add_command(commands, "score", _score, "label a large source on the Dask cluster, as a flow")
+    add_run_settings(parser, ScoringSettings)
+
+
+def _score(options: argparse.Namespace) -> None:
+    settings = run_settings(ScoringSettings, options)
+    from chunkwise.flows.hosting import hosted
+
+    with hosted(settings):
+        from chunkwise.flows.score import score
+
+        result = score(**vars(settings))
+    if options.json:
+        print_json(result)
+        return
+    unsure = f", {result['unsure']:,} of them unsure" if result["unsure"] else ""
+    print(f"{result['name']}/{result['version']} labelled {result['rows']:,} rows{unsure}")
+    print_table([("output", result["output"]), ("seconds", seconds_line(result["seconds"]))])

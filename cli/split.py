@@ -1,0 +1,39 @@
+"""`chunkwise split`."""
+
+import argparse
+from pathlib import Path
+
+from chunkwise.cli.check import add_source_flags, surveyed
+from chunkwise.cli.options import Commands, add_command
+from chunkwise.cli.printing import print_json, print_table, warn
+from chunkwise.pipeline.errors import InputError
+
+_SIDES = ("train", "validation", "test")
+
+
+def add_parser(commands: Commands) -> None:
+    parser = add_command(commands, "split", _split, "write out the train, validation and test rows")
+    add_source_flags(parser)
+    parser.add_argument("folder", metavar="FOLDER", type=Path)
+    parser.add_argument(
+        "--format", choices=("jsonl", "csv", "parquet"), default="jsonl", help="(default: jsonl)"
+    )
+
+
+def _split(options: argparse.Namespace) -> None:
+    from chunkwise.pipeline.table_files import write_batches
+
+    paths = {side: options.folder / f"{side}.{options.format}" for side in _SIDES}
+    if taken := [path for path in paths.values() if path.exists()]:  # it may well be the source
+        raise InputError(f"{taken[0]} exists already. Remove it, or give a new folder.")
+    with surveyed(options) as survey:
+        summary = survey.summary()
+        for side, path in paths.items():
+            write_batches(survey.rows_of(side), str(path))
+    warn(summary["warnings"])
+    if options.json:
+        print_json(
+            {"rows": summary["split"], "files": {side: str(path.absolute()) for side, path in paths.items()}}
+        )
+    else:
+        print_table([(path, f"{summary['split'][side]:,} rows") for side, path in paths.items()])

@@ -1,0 +1,139 @@
+"""The geometry of the report's pictures. The template draws them, and escapes every text."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Points = Sequence[Sequence[float]]
+
+PLOT_WIDTH, PLOT_HEIGHT = 400, 180
+MOST_MATRIX_LABELS = 100
+TIMELINE_BINS = 450
+TIMELINE_KINDS = ("fit", "load", "fetch", "average")
+_MOST_LANES = 64
+_LONGEST_GAP_SECONDS = 30  # a longer one is a retry or a resumed run, and would leave no room for the rest
+
+
+class Axis(NamedTuple):
+    low: float
+    high: float
+    ticks: list[float]
+
+    @classmethod
+    def over(cls, values: Sequence[float], least_step: float = 0.0) -> "Axis":
+        low, high = min(values), max(values)
+        rough = max((high - low) / 5, least_step, 1e-3)
+        power = 10 ** math.floor(math.log10(rough))
+        step = next(size * power for size in (1, 2, 5, 10) if size * power >= rough)
+        first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
+        ticks = [round(number * step, 9) for number in range(min(first, last - 1), last + 1)]
+        return cls(ticks[0], ticks[-1], ticks)
+
+    def share(self, value: float) -> float:
+        return (value - self.low) / (self.high - self.low)
+
+
+def line_chart(
+    series: Mapping[str, Points], x_format: str, y_format: str, least_x_step: float = 0.0
+) -> dict[str, Any]:
+    every = [point for points in series.values() for point in points]
+    x, y = Axis.over([point[0] for point in every], least_x_step), Axis.over([point[1] for point in every])
+
+    def placed(point: Sequence[float]) -> tuple[float, float]:
+        return round(x.share(point[0]) * PLOT_WIDTH, 1), round((1 - y.share(point[1])) * PLOT_HEIGHT, 1)
+
+    def shown(value: float, format: str) -> str:
+        return f"{100 * value:g}%" if format == "%" else f"{value:g}"
+
+    return {
+        "series": {name: list(map(placed, points)) for name, points in series.items() if points},
+        "x_ticks": [(placed((tick, y.low))[0], shown(tick, x_format)) for tick in x.ticks],
+        "y_ticks": [(placed((x.low, tick))[1], shown(tick, y_format)) for tick in y.ticks],
+    }
+
+
+def confusion_matrix(confusion: Mapping[str, Mapping[str, int]]) -> dict[str, Any]:
+    """Labels that are taken for each other stand together, so that the mistakes gather near the diagonal."""
+    mistakes = {label: sum(row.values()) - row.get(label, 0) for label, row in confusion.items()}
+    kept = set(sorted(confusion, key=lambda label: -mistakes[label])[:MOST_MATRIX_LABELS])
+    labels = [label for label in confusion if label in kept]
+    counts = np.array([[confusion[true].get(said, 0) for said in labels] for true in labels])
+    totals = np.array([max(sum(confusion[label].values()), 1) for label in labels])
+    order = _chained(counts / totals[:, None]) if len(labels) > 6 else list(range(len(labels)))
+    counts, totals = counts[np.ix_(order, order)], totals[order]
+    return {
+        "labels": [labels[number] for number in order],
+        "left_out": len(confusion) - len(labels),
+        "cells": [
+            {
+                "row": row,
+                "column": column,
+                "rows": int(counts[row, column]),
+                "share": counts[row, column] / totals[row],
+            }
+            for row, column in np.argwhere(counts).tolist()
+        ],
+    }
+
+
+def _chained(shares: Any) -> list[int]:
+    """Join the most confused pairs first, each time at the nearest ends of their chains."""
+    both = np.triu(shares + shares.T, 1)
+    chain_of = {number: [number] for number in range(len(both))}
+    for first, second in sorted(np.argwhere(both).tolist(), key=lambda pair: -both[tuple(pair)]):
+        left, right = chain_of[first], chain_of[second]
+        if left is not right:
+            left = left if left.index(first) >= len(left) // 2 else left[::-1]
+            right = right if right.index(second) <= len(right) // 2 else right[::-1]
+            chain_of |= dict.fromkeys(left + right, left + right)
+    return list(dict.fromkeys(number for chain in chain_of.values() for number in chain))
+
+
+def timeline(rounds: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """For each worker and each slice of time, the share that went to each kind of work, stacked."""
+    spans: list[list[Any]] = []  # start, seconds, worker, kind
+    for record in rounds:
+        for chunk in record["chunks"]:
+            start = chunk["started"]
+            for kind in ("fetch", "load", "fit"):
+                spans.append([start, chunk[f"{kind}_seconds"], chunk["worker"], kind])
+                start += chunk[f"{kind}_seconds"]
+        outer = record["outer_step"]
+        spans.append([outer["started"], outer["seconds"], outer["worker"], "average"])
+    spans.sort()
+    shift, end = spans[0][0], 0.0
+    for span in spans:
+        shift += max(span[0] - shift - end - _LONGEST_GAP_SECONDS, 0)
+        span[0] -= shift
+        end = max(end, span[0] + span[1])
+
+    edges = np.linspace(0, max(end, 1e-6), TIMELINE_BINS + 1)
+    workers = list(dict.fromkeys(span[2] for span in spans))
+    busy = {worker: np.zeros((len(TIMELINE_KINDS), TIMELINE_BINS)) for worker in workers}
+    for start, seconds, worker, kind in spans:
+        busy[worker][TIMELINE_KINDS.index(kind)] += np.diff(np.clip(edges, start, start + seconds))
+    lanes = [
+        {
+            "worker": worker,
+            "seconds": dict(zip(TIMELINE_KINDS, busy[worker].sum(axis=1).tolist(), strict=True)),
+            "tops": dict(
+                zip(
+                    TIMELINE_KINDS,
+                    map(_steps, np.minimum(busy[worker].cumsum(axis=0) / edges[1], 1)),
+                    strict=True,
+                )
+            ),
+        }
+        for worker in workers[:_MOST_LANES]
+    ]
+    ticks = [(tick / edges[-1], f"{tick:g} s") for tick in Axis.over([0, end]).ticks if 0 <= tick <= end]
+    return {"lanes": lanes, "left_out": len(workers) - len(lanes), "seconds": end, "ticks": ticks}
+
+
+def _steps(shares: Any) -> str:
+    """An SVG outline of a step curve, 100 high."""
+    heights = np.rint(100 * (1 - shares)).astype(int)
+    changes = np.flatnonzero(np.diff(heights, prepend=100))
+    return "M0 100" + "".join(f"H{at}V{heights[at]}" for at in changes) + f"H{len(shares)}V100Z"

@@ -1,0 +1,61 @@
+"""The parts of a report that quote the user's text: each label's telling words, and the worst mistakes."""
+
+import re
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.evaluation.scores import Scores
+from chunkwise.pipeline.models.classifier import Classifier
+from chunkwise.pipeline.sources.rows import Rows
+from chunkwise.pipeline.sources.texts import Texts
+
+WORDS_A_LABEL = 8
+MISTAKES = 15
+_SHOWN_CHARACTERS = 400
+_SAMPLE_BYTES = 2_000_000
+_MOST_WORDS, _FEWEST_ROWS = 10_000, 3
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(
+    rf"[{_UNSPACED}]{{1,2}}|(?:[^\W\d_{_UNSPACED}]|[\u0900-\u0d7f]){{2,30}}|[\U0001f300-\U0001faff]"
+)
+
+
+def telling_words(model: Classifier, rows: Rows) -> dict[str, list[str]]:
+    """The words that, as a text of their own, point most surely to each label. So it suits any model, and the
+    model need not store its words."""
+    counts = Counter(
+        word for text in rows.sample(_SAMPLE_BYTES).strings() for word in set(_WORD.findall(text.lower()))
+    )
+    words = sorted(word for word, count in counts.items() if count >= _FEWEST_ROWS)
+    words = sorted(words, key=lambda word: -counts[word])[:_MOST_WORDS]
+    ranked: list[tuple[float, int, str]] = []
+    for start in range(0, len(words), 1024):
+        part = words[start : start + 1024]
+        logs = model.log_probabilities(Texts.of(part))
+        leads = logs.max(axis=1) - np.partition(logs, -2, axis=1)[:, -2]
+        ranked += zip(leads.tolist(), logs.argmax(axis=1).tolist(), part, strict=True)
+    found: dict[str, list[str]] = {label: [] for label in model.labels}
+    for lead, label, word in sorted(ranked, reverse=True):
+        if lead > 1 and len(found[model.labels[label]]) < WORDS_A_LABEL:
+            found[model.labels[label]].append(word)
+    return found
+
+
+def confident_mistakes(scores: Scores, numbers: Array, rows: Rows) -> list[dict[str, Any]]:
+    """`numbers` are the rows that were scored."""
+    wrong = np.flatnonzero(~scores.correct)
+    worst = np.sort(wrong[np.argsort(-scores.confidence[wrong], kind="stable")[:MISTAKES]])
+    texts = [" ".join(text.split()) for part in rows.texts_of(numbers[worst]) for text in part.strings()]
+    mistakes: list[dict[str, Any]] = [
+        {
+            "text": text[:_SHOWN_CHARACTERS] + "…" * (len(text) > _SHOWN_CHARACTERS),
+            "label": rows.labels[scores.true[row]],
+            "predicted": rows.labels[scores.predicted[row]],
+            "probability": float(scores.confidence[row]),
+        }
+        for row, text in zip(worst, texts, strict=True)
+    ]
+    return sorted(mistakes, key=lambda mistake: -mistake["probability"])

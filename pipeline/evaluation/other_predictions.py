@@ -1,0 +1,84 @@
+"""A file of another system's predictions, matched to our rows by id, by text or by position."""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.sources.batches import Batch
+from chunkwise.pipeline.sources.columns import LABEL_NAMES, TEXT_NAMES, all_matches, first_match, joined_texts
+from chunkwise.pipeline.sources.context import Reading
+from chunkwise.pipeline.sources.labelled import LabelledBatch
+from chunkwise.pipeline.sources.labels import clean_label
+from chunkwise.pipeline.sources.plain_lines import FASTTEXT_LABEL
+from chunkwise.pipeline.sources.reading import LocalSource, read_batches
+from chunkwise.pipeline.sources.split import fold, keys_of
+
+# Before the label's own names: beside one of these, `label` is the true one.
+PREDICTION_NAMES = ("prediction", "predicted", "predicted_label", "pred", "y_pred", "predictions")
+
+
+class OtherPredictions:
+    def __init__(self, source: LocalSource, columns: dict[str, str], id_column: str | None) -> None:
+        self.name, self.matched_by = source.name, "position"
+        self._labels: dict[int, deque[str]] = defaultdict(deque)
+        self._rows = self._rows_passed = 0
+        wanted = [*PREDICTION_NAMES, *LABEL_NAMES[:1], columns["label"], *LABEL_NAMES[1:]]
+        known = [*wanted, columns["text"], *filter(None, [id_column])]
+        for batch in read_batches(source, Reading(known_names=known, needs_labels=False)):
+            name = first_match(batch.names, wanted) or (batch.names[0] if len(batch.names) == 1 else None)
+            if name is None:
+                raise InputError(f"{batch.file} needs a column 'prediction' or 'label', or one label a line.")
+            labels = [
+                cell[0] if isinstance(cell, list) and cell else text
+                for cell, text in zip(batch.columns[name], batch.strings(name), strict=True)
+            ]
+            for key, label in zip(self._keys(batch, name, columns["text"], id_column), labels, strict=True):
+                self._labels[key].append(clean_label(FASTTEXT_LABEL.sub(r"\1", str(label))))
+            self._rows += len(batch)
+
+    def labels_for(self, rows: LabelledBatch) -> list[str]:
+        if self.matched_by == "position":  # of all rows, also those that have no label and are skipped
+            keys: Sequence[int] = [self._rows_passed + row for row in rows.kept]
+        else:
+            keys = _keys_of(rows.ids if self.matched_by == "id" else rows.texts)
+        self._rows_passed += len(rows.source)
+        labels = []
+        for key, row in zip(keys, rows.kept, strict=True):
+            if not (found := self._labels.get(key)):
+                raise InputError(
+                    f"{self.name} has no prediction for {rows.source.place(row)} (it has {self._rows:,}, "
+                    f"matched by {self.matched_by}). Give it one for each row."
+                )
+            labels.append(found.popleft() if len(found) > 1 else found[0])
+        return labels
+
+    def require_all_used(self) -> None:
+        if self.matched_by == "position" and self._rows != self._rows_passed:
+            raise InputError(
+                f"{self.name} has {self._rows:,} predictions for {self._rows_passed:,} rows. Give it one for "
+                "each row in the same order, or the column of texts, or the one of --id-column."
+            )
+
+    def _keys(self, batch: Batch, label: str, text: str, id_column: str | None) -> Sequence[int]:
+        others = [name for name in batch.names if name != label]
+        if name := first_match(others, [id_column]):
+            self.matched_by = "id"
+            return _keys_of(batch.strings(name))
+        names = all_matches(others, text) or all_matches(others, first_match(others, TEXT_NAMES))
+        # fastText prints a probability where its input has the text.
+        if names and not any(
+            isinstance(cell, str) and _is_blank_or_number(cell) for cell in batch.columns[names[0]][:1]
+        ):
+            self.matched_by = "text"
+        if self.matched_by == "text":
+            return _keys_of(joined_texts(batch, names))
+        return range(self._rows, self._rows + len(batch))
+
+
+def _is_blank_or_number(cell: str) -> bool:
+    return not cell.strip("0123456789.e- ")
+
+
+def _keys_of(texts: list[str]) -> list[int]:
+    """Without the apostrophe that keeps a text from being a formula in CSV."""
+    return list(keys_of(fold(text.removeprefix("'")) for text in texts).tolist())

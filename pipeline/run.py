@@ -1,0 +1,25 @@
+"""What the steps of one run share."""
+
+from contextlib import AbstractContextManager
+from typing import Generic, Protocol, TypeVar
+
+from chunkwise.pipeline.executor import Executor
+from chunkwise.pipeline.registry.versions import Registry
+from chunkwise.pipeline.settings import RunSettings
+from chunkwise.pipeline.store import Store
+
+S_co = TypeVar("S_co", bound=RunSettings, covariant=True)
+
+
+class Workers(Protocol):
+    def step(self, name: str) -> AbstractContextManager[Executor]: ...
+
+
+class Run(Generic[S_co]):
+    """Not a dataclass, which Prefect would search through and copy."""
+
+    def __init__(self, settings: S_co, store: Store, workers: Workers) -> None:
+        self.settings, self.store, self.workers = settings, store, workers
+        self.name = settings.run_name
+        self.registry = Registry()
+        self.seconds: dict[str, float] = {}

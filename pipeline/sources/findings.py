@@ -1,0 +1,64 @@
+"""What a person should know of the rows before training on them."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Arrays
+from chunkwise.pipeline.sources.labels import listed
+from chunkwise.pipeline.sources.split import TEST
+
+FEWEST_ROWS_TO_LEARN = 5
+MOST_EVEN_SHARE = 0.9
+
+
+def findings_of(live: Arrays, labels: list[str], learned: int) -> dict[str, Any]:
+    """`live` is the index without replaced rows. Labels from `learned` on occur only among the test rows."""
+    keys, is_test = live["keys"], live["sides"] == TEST
+    order = np.lexsort((live["labels"], keys))
+    repeats = keys[order][1:] == keys[order][:-1]
+    disputed = keys[order][1:][repeats & (np.diff(live["labels"][order]) != 0)]
+    counts = np.bincount(live["labels"], minlength=len(labels))
+    by_case = defaultdict(list)
+    for label in labels:
+        by_case[" ".join(label.casefold().split())].append(label)
+    lengths = np.percentile(live["characters"], [0, 50, 95, 100], method="nearest").tolist()
+    return {
+        "lengths": dict(zip(("min", "median", "p95", "max"), lengths, strict=True)),
+        "duplicates": int(repeats.sum()),
+        "conflicts": len(np.unique(disputed)),
+        "overlap": int(np.isin(keys[is_test], keys[~is_test]).sum()),
+        "rare_labels": [labels[each] for each in np.flatnonzero(counts[:learned] < FEWEST_ROWS_TO_LEARN)],
+        "test_only_labels": labels[learned:],
+        "case_variants": [sorted(each) for each in by_case.values() if len(each) > 1],
+    }
+
+
+def warnings_of(findings: dict[str, Any], label_counts: dict[str, int], test_rows: int) -> list[str]:
+    rows, warnings = sum(label_counts.values()), []
+    if found := findings["test_only_labels"]:
+        warnings.append(f"Labels that occur only in test rows cannot be learned: {listed(found)}.")
+    if found := findings["overlap"]:
+        warnings.append(
+            f"Train and test overlap: {found:,} of {test_rows:,} test rows have the same text as a "
+            "training row."
+        )
+    if found := findings["duplicates"]:
+        warnings.append(f"Duplicates: {found:,} of {rows:,} rows repeat the text of another.")
+    if found := findings["conflicts"]:
+        warnings.append(
+            f"Duplicates with conflicting labels: {found:,} of the texts have more than one label."
+        )
+    if found := findings["case_variants"]:
+        pairs = "; ".join(map(listed, found[:5]))
+        warnings.append(f"Labels that differ only in case or spaces count as different ones: {pairs}.")
+    if found := findings["rare_labels"]:
+        warnings.append(f"Labels too rare to learn, with under {FEWEST_ROWS_TO_LEARN} rows: {listed(found)}.")
+    commonest = max(label_counts, key=label_counts.__getitem__)
+    if MOST_EVEN_SHARE < (share := label_counts[commonest] / rows) < 1:
+        warnings.append(
+            f"The labels are imbalanced: {share:.1%} of the rows are {commonest!r}, so accuracy says little. "
+            "See --gate-metric and --class-weight."
+        )
+    return warnings

@@ -1,0 +1,108 @@
+"""Text that gives its label away. A model that reads the answer scores well, and then fails on new rows."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array
+
+SAMPLE_ROWS = 2000
+_FEWEST_ROWS = 30
+_START, _END = 1500, 500  # characters of a long text that are looked at
+_WORD = re.compile(r"\w+(?:[.\-/]\w+)*")
+_HEADER_LINE = re.compile(r"^([A-Za-z][\w-]{0,40}):(.*)", re.MULTILINE)
+_NAMES_ITS_LABEL = 0.6  # of the rows; honest texts name their topic now and then
+_HAS_MARKER = 0.8
+
+Row = tuple[str, str]  # text and label
+
+
+class RowSample:
+    """The rows with the lowest keys: the same ones, whatever their order."""
+
+    def __init__(self) -> None:
+        self._rows: dict[int, Row] = {}
+        self._highest = np.uint64(2**64 - 1)
+
+    def add(self, keys: Array, texts: Sequence[str], labels: Sequence[str]) -> None:
+        for row in np.flatnonzero(keys <= self._highest).tolist():
+            text = texts[row]
+            short = text if len(text) <= _START + _END else f"{text[:_START]}\n{text[-_END:]}"
+            self._rows[int(keys[row])] = (short, labels[row])
+        if len(self._rows) > SAMPLE_ROWS:
+            self._rows = dict(sorted(self._rows.items())[:SAMPLE_ROWS])
+            self._highest = np.uint64(max(self._rows))
+
+    def rows(self) -> list[Row]:
+        return [row for _, row in sorted(self._rows.items())]
+
+
+def leak_warning(rows: list[Row]) -> str | None:
+    if len(rows) < _FEWEST_ROWS or len({label for _, label in rows}) < 2:
+        return None
+    words = [_WORD.findall(text.casefold()) for text, _ in rows]
+    found = _header_that_names_the_label(rows) or _label_in_text(rows, words) or _marker_words(rows, words)
+    return found and (
+        f"The text gives its label away: {found}. If new rows will lack that, the scores are too high. "
+        "Remove it; --strip-mail removes mail headers, quotes and signatures."
+    )
+
+
+def _spaced(words: list[str]) -> str:
+    return f" {' '.join(words)} "
+
+
+def _phrases(rows: list[Row]) -> dict[str, str]:
+    return {label: _spaced(_WORD.findall(label.casefold())) for label in {label for _, label in rows}}
+
+
+def _header_that_names_the_label(rows: list[Row]) -> str | None:
+    phrases = _phrases(rows)
+    present: Counter[str] = Counter()
+    naming: Counter[str] = Counter()
+    for text, label in rows:
+        for name, value in dict(_HEADER_LINE.findall(text)).items():
+            present[name] += 1
+            naming[name] += phrases[label] in _spaced(_WORD.findall(value.casefold()))
+    for name, count in naming.most_common(1):
+        if count >= 0.2 * len(rows) and count >= 0.8 * present[name]:
+            return f"in {count / len(rows):.0%} of the rows, a '{name}:' header line names it"
+    return None
+
+
+def _label_in_text(rows: list[Row], words: list[list[str]]) -> str | None:
+    phrases, texts = _phrases(rows), list(map(_spaced, words))
+    labels = sorted(phrases)
+    another = dict(zip(labels, labels[1:] + labels[:1], strict=True))
+    own, other = (
+        sum(phrases[choose(label)] in text for text, (_, label) in zip(texts, rows, strict=True))
+        for choose in (str, another.__getitem__)
+    )
+    if own >= _NAMES_ITS_LABEL * len(rows) and other <= own / 2:
+        return f"{own / len(rows):.0%} of the rows hold their own label"
+    return None
+
+
+def _marker_words(rows: list[Row], words: list[list[str]]) -> str | None:
+    """A word that nearly all rows of one label have, and hardly any other row."""
+    sizes = Counter(label for _, label in rows)
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    everywhere: Counter[str] = Counter()
+    for (_, label), own in zip(rows, map(set, words), strict=True):
+        counts[label].update(own)
+        everywhere.update(own)
+    markers = {}
+    for label, size in sizes.most_common():
+        for word, count in sorted(counts[label].items(), key=lambda each: (-each[1], each[0])):
+            if size < 5 or count < 0.95 * size:
+                break
+            if everywhere[word] - count <= 0.02 * min(size, len(rows) - size):
+                markers[label] = word
+                break
+    covered = sum(sizes[label] for label in markers)
+    if covered >= _HAS_MARKER * len(rows) or (len(sizes) == 2 and covered >= _FEWEST_ROWS):
+        label, word = next(iter(markers.items()))
+        return f"nearly all rows of {label!r}, and hardly any others, have the word {word!r}"
+    return None

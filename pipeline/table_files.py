@@ -1,0 +1,188 @@
+"""Writing rows as CSV, JSON Lines or Parquet, in bounded memory. A file appears only when it is complete.
+
+Each batch is encoded alone, on any machine. One process then joins the pieces in order.
+"""
+
+import csv
+import io
+import json
+import math
+import pickle
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO, NamedTuple
+
+from chunkwise.pipeline import files
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.sources.batches import Batch, cell_text
+from chunkwise.pipeline.sources.urls import redact
+
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")
+_ROW_GROUP_BYTES = 1 << 25
+_JSON = json.JSONEncoder(allow_nan=False, default=cell_text)
+
+
+class Piece(NamedTuple):
+    columns: dict[str, Any]  # with Arrow's types, for Parquet
+    content: Any
+
+
+class Format(NamedTuple):
+    encode: Callable[[Batch], Piece]
+    join: Callable[[Iterable[Piece], BinaryIO], None]
+    is_flat: bool  # a cell holds no list
+
+
+def format_of(url: str) -> Format:
+    if (suffix := PurePosixPath(url).suffix.lower()) not in FORMATS:
+        raise InputError(f"{redact(url)}: an output must end in {', '.join(FORMATS)}.")
+    if files.is_local(url) and Path(url).is_dir():
+        raise InputError(f"{url} is a folder. Name a file for the output.")
+    return FORMATS[suffix]
+
+
+def write_pieces(pieces: Iterable[Piece], url: str, format: Format) -> None:
+    with files.writing(url) as file:
+        format.join(pieces, file)
+
+
+def write_batches(batches: Iterable[Batch], url: str) -> None:
+    format = format_of(url)
+    write_pieces(map(format.encode, batches), url, format)
+
+
+@contextmanager
+def _spooled(pieces: Iterable[Piece]) -> Iterator[tuple[dict[str, set[Any]], Iterator[Piece]]]:
+    """Every column with its types, and then the pieces. A column may first appear in the last row."""
+    columns: dict[str, set[Any]] = {}
+    count = 0
+    with tempfile.TemporaryFile(prefix="chunkwise-") as spool:
+        for piece in pieces:
+            pickle.dump(piece, spool)
+            count += 1
+            for name, kind in piece.columns.items():
+                columns.setdefault(name, set()).add(kind)
+        spool.seek(0)
+        yield columns, (pickle.load(spool) for _ in range(count))
+
+
+def _encode_json_lines(batch: Batch) -> Piece:
+    lines, names = [], batch.names
+    for cells in zip(*batch.columns.values(), strict=True):
+        row = dict(zip(names, cells, strict=True))
+        try:
+            lines.append(_JSON.encode(row))
+        except ValueError:
+            lines.append(_JSON.encode(_finite(row)))
+    return Piece({}, "\n".join([*lines, ""]).encode())
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN and no infinity."""
+    if isinstance(value, dict):
+        return {name: _finite(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _join_json_lines(pieces: Iterable[Piece], file: BinaryIO) -> None:
+    for piece in pieces:
+        file.write(piece.content)
+
+
+def _encode_csv(batch: Batch) -> Piece:
+    columns = [map(_as_plain_text, batch.strings(name)) for name in batch.names]
+    return Piece(dict.fromkeys(batch.names), _csv_bytes(zip(*columns, strict=True)))
+
+
+def _as_plain_text(cell: str) -> str:
+    """What a spreadsheet would run as a formula gets an apostrophe, which keeps it text."""
+    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+
+
+def _csv_bytes(rows: Iterable[Iterable[str]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue().encode(errors="replace")
+
+
+def _join_csv(pieces: Iterable[Piece], file: BinaryIO) -> None:
+    with _spooled(pieces) as (names, spooled):
+        file.write(_csv_bytes([map(_as_plain_text, names)]))
+        for own, content in spooled:
+            if list(own) != list(names):
+                csv.field_size_limit(max(csv.field_size_limit(), len(content)))
+                rows = csv.DictReader(io.StringIO(content.decode(), newline=""), list(own))
+                content = _csv_bytes([row.get(name, "") for name in names] for row in rows)
+            file.write(content)
+
+
+def _encode_parquet(batch: Batch) -> Piece:
+    import pyarrow as pa
+
+    def column(name: str) -> Any:
+        cells, declared = batch.columns[name], batch.types.get(name)
+        if declared is None and len({type(cell) for cell in cells} - {type(None), int}) > 1:
+            return _string_array(cells)
+        try:
+            array = pa.array(cells, declared)
+        except (pa.ArrowException, OverflowError, UnicodeError):
+            return _string_array(cells)
+        # Free-form JSON has another shape in each row, and so stays JSON.
+        return _string_array(cells) if declared is None and pa.types.is_nested(array.type) else array
+
+    table = pa.table({name: column(name) for name in batch.names})
+    return Piece(dict(zip(table.schema.names, table.schema.types, strict=True)), table)
+
+
+def _string_array(cells: list[Any]) -> Any:
+    import pyarrow as pa
+
+    texts = [None if cell is None else cell_text(cell).encode(errors="replace") for cell in cells]
+    return pa.array(texts, pa.string())
+
+
+def _join_parquet(pieces: Iterable[Piece], file: BinaryIO) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    def common(kinds: set[Any]) -> Any:
+        kinds = kinds - {pa.null()}
+        return (
+            kinds.pop()
+            if len(kinds) == 1
+            else pa.float64()
+            if kinds == {pa.int64(), pa.float64()}
+            else pa.string()
+        )
+
+    def column(table: Any, name: str, kind: Any) -> Any:
+        if name not in table.schema.names:
+            return pa.nulls(len(table), kind)
+        is_other = kind == pa.string() and table[name].type != kind
+        return _string_array(table[name].to_pylist()) if is_other else table[name].cast(kind, safe=False)
+
+    with _spooled(pieces) as (columns, spooled):
+        kinds = {name: common(each) for name, each in columns.items()}
+        with pq.ParquetWriter(file, pa.schema(kinds)) as writer:
+            waiting: list[Any] = []
+            for _, table in spooled:
+                waiting.append(pa.table({name: column(table, name, kind) for name, kind in kinds.items()}))
+                if sum(each.nbytes for each in waiting) >= _ROW_GROUP_BYTES:
+                    writer.write_table(pa.concat_tables(waiting))
+                    waiting = []
+            if waiting:
+                writer.write_table(pa.concat_tables(waiting))
+
+
+JSON_LINES = Format(_encode_json_lines, _join_json_lines, False)
+FORMATS = {
+    ".csv": Format(_encode_csv, _join_csv, True),
+    ".jsonl": JSON_LINES,
+    ".parquet": Format(_encode_parquet, _join_parquet, True),
+}

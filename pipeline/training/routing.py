@@ -1,0 +1,60 @@
+"""`--target-precision`: the confidence above which the model is right that often, on the validation rows."""
+
+import logging
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.executor import Executor, run_each
+from chunkwise.pipeline.features.chunks import BlockAddress
+from chunkwise.pipeline.models.protocol import log_softmax
+from chunkwise.pipeline.training.loop import Job
+from chunkwise.pipeline.training.rounds import Recipe, Start
+from chunkwise.pipeline.training.stopping import Progress
+
+log = logging.getLogger(__name__)
+
+NEVER_SURE = math.nextafter(1, 2)
+_STANDARD_ERRORS = 1  # of margin, because the lowest threshold that passes is the luckiest one
+
+
+def choose_routing(target: float, job: Job, progress: Progress, executor: Executor) -> dict[str, float]:
+    """By the best epoch, the last state that had not trained on the validation rows."""
+    assert progress.best and progress.best_validation
+    temperature = progress.best_validation["temperature"]
+    tasks = [
+        (job.recipe, progress.best, chunk.validation, temperature) for chunk in job.chunks if chunk.validation
+    ]
+    confidence, is_right = np.concatenate(run_each(executor, "choose-threshold", _confidences, tasks), axis=1)
+    threshold = lowest_threshold(confidence, is_right, target)
+    if threshold == NEVER_SURE:
+        log.warning(
+            "No confidence reaches --target-precision %g on the %s validation rows, so every answer will be "
+            "unsure. Lower it, or add rows.",
+            target,
+            f"{len(confidence):,}",
+        )
+    return {"target_precision": target, "threshold": threshold}
+
+
+def lowest_threshold(confidence: Array, is_right: Array, target: float) -> float:
+    """The lowest at which Wilson's lower bound of the precision meets the target."""
+    order = np.argsort(-confidence, kind="stable")
+    confidence, rows = confidence[order], np.arange(1, len(order) + 1)
+    precision, z = np.cumsum(is_right[order]) / rows, _STANDARD_ERRORS
+    margin = z * np.sqrt(precision * (1 - precision) / rows + (z / rows) ** 2 / 4)
+    lower = (precision + z**2 / (2 * rows) - margin) / (1 + z**2 / rows)
+    ends_a_tie = np.append(np.diff(confidence) < 0, True)
+    passing = np.flatnonzero((lower >= target) & ends_a_tie)
+    return float(confidence[passing[-1]]) if len(passing) else NEVER_SURE
+
+
+def _confidences(recipe: Recipe, start: Start, blocks: Sequence[BlockAddress], temperature: float) -> Array:
+    """Each row's highest probability, over whether that label is right."""
+    state, parts = start.open().state, []
+    for block in (recipe.load_block(address.location) for address in blocks):
+        logs = log_softmax(recipe.learner.logits(state, block).astype(np.float64) / temperature)
+        parts.append(np.stack([np.exp(logs.max(axis=1)), logs.argmax(axis=1) == block["labels"]]))
+    return np.concatenate(parts, axis=1)

@@ -1,0 +1,25 @@
+"""The three tasks of a scoring run."""
+
+from typing import Any
+
+from chunkwise.pipeline import scoring_steps as steps
+from chunkwise.pipeline.run import Run
+from chunkwise.pipeline.scoring_steps import PinnedModel
+from chunkwise.pipeline.settings import ScoringSettings
+from chunkwise.pipeline.sources.snapshots import Snapshot
+from chunkwise.tasks.step import step
+
+
+@step
+def resolve(run: Run[ScoringSettings]) -> PinnedModel:
+    return steps.resolve(run)
+
+
+@step
+def download(run: Run[ScoringSettings]) -> Snapshot:
+    return steps.download(run)
+
+
+@step
+def score(run: Run[ScoringSettings], model: PinnedModel, source: Snapshot) -> dict[str, Any]:
+    return steps.score(run, model, source)
