@@ -29,7 +29,7 @@ from chunkwise.pipeline.sources.urls import redact
 from chunkwise.pipeline.store import Facts, Output, digest_of
 from chunkwise.pipeline.training import fitting
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
-from chunkwise.pipeline.training.routing import choose_routing
+from chunkwise.pipeline.training.confidence import choose_routing, final_temperature
 
 log = logging.getLogger(__name__)
 
@@ -156,7 +156,7 @@ def _trained(run: Run[Settings], data: Tokenized, chunks: Output) -> Output:
         job = fitting.job_of(chunks, rows.learned_labels, settings)
         with run.workers.step("train") as executor:
             state, progress = fitting.fit(job, executor, checkpoints)
-            target = settings.target_precision
+            temperature, target = final_temperature(job, progress, executor), settings.target_precision
             routing = choose_routing(target, job, progress, executor) if target else None
         best = progress.best_validation
         assert best is not None
@@ -165,7 +165,7 @@ def _trained(run: Run[Settings], data: Tokenized, chunks: Output) -> Output:
             "kind": settings.model,
             "configuration": configuration,
             "labels": rows.labels[: rows.learned_labels],
-            "temperature": best["temperature"],
+            "temperature": temperature,
             "routing": routing,
             "columns": rows.columns,
             "mail_rules": MAIL_RULES_VERSION if rows.strip_mail else None,

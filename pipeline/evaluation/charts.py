@@ -1,6 +1,7 @@
 """The geometry of the report's pictures. The template draws them, and escapes every text."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -56,7 +57,10 @@ def line_chart(
 
 def confusion_matrix(confusion: Mapping[str, Mapping[str, int]]) -> dict[str, Any]:
     """Labels that are taken for each other stand together, so that the mistakes gather near the diagonal."""
-    mistakes = {label: sum(row.values()) - row.get(label, 0) for label, row in confusion.items()}
+    mistakes: Counter[str] = Counter()
+    for true, row in confusion.items():
+        for said in row.keys() - {true}:
+            mistakes.update({true: row[said], said: row[said]})
     kept = set(sorted(confusion, key=lambda label: -mistakes[label])[:MOST_MATRIX_LABELS])
     labels = [label for label in confusion if label in kept]
     counts = np.array([[confusion[true].get(said, 0) for said in labels] for true in labels])

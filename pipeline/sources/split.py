@@ -35,6 +35,8 @@ def sides_by_key(keys: Array, has_own_test: bool) -> Array:
     sides = np.full(len(keys), TRAIN, np.uint8)
     sides[keys >= _VALIDATION_FROM] = VALIDATION
     sides[keys >= _TEST_FROM] = TRAIN if has_own_test else TEST
+    if not (sides == VALIDATION).any():  # as in the train file of `chunkwise split`
+        sides[(sides == TRAIN) & (mix(keys, -1) >= _TEST_FROM)] = VALIDATION
     return sides
 
 

@@ -105,4 +105,6 @@ def test_the_exported_split_is_the_one_that_training_used(trained, run, source, 
     assert (result["rows"], result["warnings"]) == (trained["rows"]["test"], [])
     assert result["log_loss"] == pytest.approx(trained["test"]["log_loss"])
     assert "was trained on" in json.loads(run("evaluate", "tickets", source, "--json"))["warnings"][0]
+    again = train(f"parts/train.{format}", test=f"parts/test.{format}", name="again")
+    assert again["rows"]["train"] + again["rows"]["validation"] == trained["rows"]["train"]
     assert "exists already" in run("split", source, "parts", "--format", format, status=2)

@@ -1,4 +1,4 @@
-"""`--target-precision`: the confidence above which the model is right that often, on the validation rows."""
+"""The final model's temperature, and the confidence above which it meets `--target-precision`."""
 
 import logging
 import math
@@ -18,6 +18,16 @@ log = logging.getLogger(__name__)
 
 NEVER_SURE = math.nextafter(1, 2)
 _STANDARD_ERRORS = 1  # of margin, because the lowest threshold that passes is the luckiest one
+
+
+def final_temperature(job: Job, progress: Progress, executor: Executor) -> float:
+    """The best epoch's, raised by as much as the finish has spread the logits. The finish trains on the
+    validation rows, so they can no longer tell; but logits spread alike on training rows and on new ones."""
+    assert progress.best and progress.best_validation
+    block = next(block for chunk in job.chunks for block in chunk.train)
+    tasks = [(job.recipe, start, block) for start in (progress.best, progress.start)]
+    before, after = run_each(executor, "calibrate", _spread, tasks)
+    return float(progress.best_validation["temperature"]) * (after / before if before and after else 1)
 
 
 def choose_routing(target: float, job: Job, progress: Progress, executor: Executor) -> dict[str, float]:
@@ -49,6 +59,11 @@ def lowest_threshold(confidence: Array, is_right: Array, target: float) -> float
     ends_a_tie = np.append(np.diff(confidence) < 0, True)
     passing = np.flatnonzero((lower >= target) & ends_a_tie)
     return float(confidence[passing[-1]]) if len(passing) else NEVER_SURE
+
+
+def _spread(recipe: Recipe, start: Start, block: BlockAddress) -> float:
+    logits = recipe.learner.logits(start.open().state, recipe.load_block(block.location))
+    return float(np.sqrt(logits.astype(np.float64).var(axis=1).mean()))
 
 
 def _confidences(recipe: Recipe, start: Start, blocks: Sequence[BlockAddress], temperature: float) -> Array:
