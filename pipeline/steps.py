@@ -8,6 +8,7 @@ from typing import Any
 from chunkwise.pipeline import files
 from chunkwise.pipeline.claims import was_killed
 from chunkwise.pipeline.environment import code_version, home_folder, source_authorization
+from chunkwise.pipeline.evaluation.calibration import routing_warnings
 from chunkwise.pipeline.evaluation.gate import Verdict
 from chunkwise.pipeline.evaluation.report import render_report
 from chunkwise.pipeline.evaluation.validation import Validation
@@ -123,6 +124,8 @@ def register(run: Run[Settings], candidate: Candidate, validation: Validation, r
     report = home_folder("reports") / f"{run.name}-{version.number}.html"
     files.write_bytes(str(report), render(version, verdict, validation))
     comparison = validation["comparison"]
+    for warning in (shortfalls := routing_warnings(validation["routing"], candidate.rows.counts["test"])):
+        log.warning("%s", warning)
     return {
         "name": run.name,
         "version": version.number,
@@ -142,7 +145,7 @@ def register(run: Run[Settings], candidate: Candidate, validation: Validation, r
         "vector_coverage": candidate.lineage["vector_coverage"],
         "fingerprint": candidate.rows.fingerprint,
         "weights_sha256": candidate.lineage["weights_sha256"],
-        "warnings": candidate.rows.warnings,
+        "warnings": candidate.rows.warnings + shortfalls,
         "report": str(report),
     }
 

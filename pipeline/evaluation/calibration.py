@@ -1,5 +1,6 @@
 """Whether a model's confidence can be trusted, and what routing by it would bring."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -54,3 +55,15 @@ def confidence_line(result: dict[str, Any]) -> str:
             f"right (target {routed['target_precision']:.1%})"
         )
     return line
+
+
+def routing_warnings(routed: dict[str, Any] | None, rows: int) -> list[str]:
+    if not routed or routed["precision"] is None:
+        return []
+    target = routed["target_precision"]
+    if target - routed["precision"] <= 2 * math.sqrt(target * (1 - target) / (routed["share"] * rows)):
+        return []
+    return [
+        f"The sure rows are {routed['precision']:.1%} right, short of the target of {target:.1%}: these rows "
+        "are harder than the validation rows. If they are newer, --time-column validates on new rows too."
+    ]

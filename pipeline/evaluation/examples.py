@@ -13,8 +13,8 @@ from chunkwise.pipeline.sources.rows import Rows
 from chunkwise.pipeline.sources.texts import Texts
 
 WORDS_A_LABEL = 8
-MISTAKES = 15
-_SHOWN_CHARACTERS = 400
+MISTAKES = 10
+_SHOWN_CHARACTERS = 300
 _SAMPLE_BYTES = 2_000_000
 _MOST_WORDS, _FEWEST_ROWS = 10_000, 3
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"

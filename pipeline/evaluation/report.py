@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 
 from chunkwise.pipeline.evaluation import charts
+from chunkwise.pipeline.evaluation.calibration import routing_warnings
 from chunkwise.pipeline.evaluation.gate import Verdict
 from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, most_confused, shown, shown_gain
 
@@ -43,6 +44,7 @@ def render_report(
         lineage=lineage,
         validation=validation,
         seconds=seconds,
+        warnings=lineage["warnings"] + routing_warnings(validation["routing"], lineage["rows"]["test"]),
         curves=_learning_curves(rounds) | _confidence_curves(validation),
         confusions=most_confused(validation["confusion"], _MOST_CONFUSIONS),
         matrix=charts.confusion_matrix(validation["confusion"]),

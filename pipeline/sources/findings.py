@@ -1,5 +1,7 @@
 """What a person should know of the rows before training on them."""
 
+import re
+import unicodedata
 from collections import defaultdict
 from typing import Any
 
@@ -11,6 +13,7 @@ from chunkwise.pipeline.sources.split import TEST
 
 FEWEST_ROWS_TO_LEARN = 5
 MOST_EVEN_SHARE = 0.9
+_DECORATION = re.compile(r"[\s_\u200b\ufeff]|(?<=\w)-(?=\w)|\.$")
 
 
 def findings_of(live: Arrays, labels: list[str], learned: int) -> dict[str, Any]:
@@ -22,7 +25,7 @@ def findings_of(live: Arrays, labels: list[str], learned: int) -> dict[str, Any]
     counts = np.bincount(live["labels"], minlength=len(labels))
     by_case = defaultdict(list)
     for label in labels:
-        by_case[" ".join(label.casefold().split())].append(label)
+        by_case[_DECORATION.sub("", unicodedata.normalize("NFKC", label).casefold())].append(label)
     lengths = np.percentile(live["characters"], [0, 50, 95, 100], method="nearest").tolist()
     return {
         "lengths": dict(zip(("min", "median", "p95", "max"), lengths, strict=True)),
@@ -52,7 +55,7 @@ def warnings_of(findings: dict[str, Any], label_counts: dict[str, int], test_row
         )
     if found := findings["case_variants"]:
         pairs = "; ".join(map(listed, found[:5]))
-        warnings.append(f"Labels that differ only in case or spaces count as different ones: {pairs}.")
+        warnings.append(f"Labels that differ only in case or punctuation count as different ones: {pairs}.")
     if found := findings["rare_labels"]:
         warnings.append(f"Labels too rare to learn, with under {FEWEST_ROWS_TO_LEARN} rows: {listed(found)}.")
     commonest = max(label_counts, key=label_counts.__getitem__)

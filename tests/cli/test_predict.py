@@ -152,3 +152,8 @@ def test_rows_below_the_threshold_are_marked_unsure(registry, run):
 def test_a_precision_out_of_reach_makes_every_row_unsure_and_says_so(registry, source, logged):
     assert train(source, target_precision=0.9999)["routing"]["share"] == 0
     assert "No confidence reaches" in logged.text
+
+
+def test_a_precision_that_the_test_rows_miss_is_warned_of(registry, source):
+    harder = write_csv(Path("harder.csv"), tickets(500, seed=1, noise=0.6))
+    assert "short of the target of 90.0%" in train(source, test=harder, target_precision=0.9)["warnings"][0]
