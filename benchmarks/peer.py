@@ -6,10 +6,14 @@ import sys
 import tarfile
 
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.svm import LinearSVC
 
 Rows = list[tuple[str, str]]
+
+
+def peer_model() -> Pipeline:
+    return make_pipeline(TfidfVectorizer(sublinear_tf=True, ngram_range=(1, 2)), LinearSVC())
 
 
 def from_csv(path: str) -> Rows:
@@ -34,6 +38,6 @@ def from_archive(path: str) -> tuple[Rows, Rows]:
 
 if __name__ == "__main__":
     train, test = map(from_csv, sys.argv[1:]) if sys.argv[2:] else from_archive(sys.argv[1])
-    model = make_pipeline(TfidfVectorizer(sublinear_tf=True, ngram_range=(1, 2)), LinearSVC())
+    model = peer_model()
     model.fit(*zip(*train, strict=True))
     print(json.dumps({"test": {"accuracy": model.score(*zip(*test, strict=True))}}))
