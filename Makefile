@@ -33,7 +33,7 @@ lint: $(VENV)/installed-dev
 constraints:
 	rm -rf build/newest && $(PYTHON) -m venv build/newest
 	build/newest/bin/pip install --quiet --editable ".[dev]" uv
-	build/newest/bin/pip freeze --all --exclude pip --exclude-editable > constraints.txt
+	build/newest/bin/pip freeze --all --exclude pip --exclude-editable | sed 's/+cpu$$//' > constraints.txt
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "chunkwise needs Python 3.11 or later. Try: make PYTHON=python3.12")'
@@ -46,6 +46,7 @@ $(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/uv
 	touch $@
 
 $(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/uv
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps torch==2.13.0  # pip may know a CPU build
 	$(INSTALL) ".[dev]"
 	$(BIN)/python -m compileall -q $(PACKAGES)
 	touch $(VENV)/installed $@

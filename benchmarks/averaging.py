@@ -39,7 +39,7 @@ def write_sorted_by_label(sources: list[Path], folder: Path) -> tuple[str, str]:
     sides: dict[bool, list[tuple[str, str]]] = {False: [], True: []}
     for number, source in enumerate(sources):
         for batch in LabelledReader(DataSettings()).read(LocalSource(source, source.name)):
-            sides[batch.is_test or number > 0] += zip(batch.labels, batch.texts, strict=True)
+            sides[batch.is_test or number > 0] += zip(batch.labels, batch.inputs, strict=True)
     for is_test, rows in sides.items():
         with (folder / f"{is_test}.csv").open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows([("label", "text"), *sorted(rows)])

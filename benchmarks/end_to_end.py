@@ -26,7 +26,10 @@ def main() -> None:
     options = parser.parse_args()
     peer = Path(__file__).with_name("peer.py")
 
-    print("| Data | chunkwise | scikit-learn | Time ratio | Memory ratio | Calibration error |\n|---|---|---|---|---|---|")
+    print(
+        "| Data | chunkwise | scikit-learn | Time ratio | Memory ratio | Calibration error |\n"
+        "|---|---|---|---|---|---|"
+    )
     for title, names in SETS.items():
         source, *test = (options.data / name for name in names if name)
         flags = [
@@ -46,7 +49,10 @@ def main() -> None:
         ours, theirs = summary(our_runs), summary(their_runs)
         cells = [f"{each.result['test']['accuracy']:.2%}, {each}" for each in (ours, theirs)]
         ratios = f"{ours.seconds / theirs.seconds:.2f} | {ours.gigabytes / theirs.gigabytes:.2f}"
-        print(f"| {title} | {' | '.join(cells)} | {ratios} | {ours.result['calibration_error']:.3f} |", flush=True)
+        print(
+            f"| {title} | {' | '.join(cells)} | {ratios} | {ours.result['calibration_error']:.3f} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

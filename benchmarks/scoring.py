@@ -38,16 +38,25 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         os.environ["CHUNKWISE_HOME"] = folder
-        subprocess.run([CHUNKWISE, "train", train, "--name", "bank", "--vectors", data / VECTORS], check=True, stdout=sys.stderr)
+        subprocess.run(
+            [CHUNKWISE, "train", train, "--name", "bank", "--vectors", data / VECTORS],
+            check=True,
+            stdout=sys.stderr,
+        )
         ours = milliseconds(load_model("bank").predict_proba, texts)
         theirs = milliseconds(peer_model().fit(*zip(*from_csv(train), strict=True)).decision_function, texts)
         print(f"One text: {ours:.3f} ms, scikit-learn {theirs:.3f} ms, ratio {ours / theirs:.2f}")
 
         with Path("large.csv").open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows([("id", "text"), *zip(range(10**6), itertools.cycle(texts))])
-        direct = measure([CHUNKWISE, "predict", "bank", "large.csv", "--output", "direct.csv"], CHUNKWISE_HOME=folder)
+        direct = measure(
+            [CHUNKWISE, "predict", "bank", "large.csv", "--output", "direct.csv"], CHUNKWISE_HOME=folder
+        )
         flow = measure([CHUNKWISE, "score", "bank", "large.csv", "flow.csv"], CHUNKWISE_HOME=folder)
-        print(f"A million rows: predict {direct}; score {flow}; equal: {filecmp.cmp('direct.csv', 'flow.csv', False)}")
+        print(
+            f"A million rows: predict {direct}; score {flow}; "
+            f"equal: {filecmp.cmp('direct.csv', 'flow.csv', False)}"
+        )
 
 
 if __name__ == "__main__":

@@ -49,8 +49,8 @@ def _check(options: argparse.Namespace) -> None:
         print_json(summary)
     else:
         sides = ", ".join(f"{rows:,} {side}" for side, rows in summary["split"].items())
-        lengths = "{min:,} to {max:,} characters; median {median:,}, 95% within {p95:,}".format(
-            **summary["lengths"]
+        lengths = "{min:,} to {max:,} {unit}; median {median:,}, 95% within {p95:,}".format(
+            unit="bytes" if "image" in summary["columns"] else "characters", **summary["lengths"]
         )
         print_table(
             [

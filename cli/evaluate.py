@@ -6,7 +6,7 @@ from typing import Any
 
 from chunkwise.cli.options import Commands, add_command, add_flags, from_flags
 from chunkwise.cli.printing import metrics_line, print_json, print_table, warn
-from chunkwise.pipeline.settings import MODEL_HELP, DataSettings, absolute_place
+from chunkwise.pipeline.settings import MODEL_HELP, TRUST_HELP, DataSettings, absolute_place
 from chunkwise.pipeline.sources.urls import is_url, redact
 
 _MOST_CONFUSIONS = 10
@@ -25,6 +25,7 @@ def add_parser(commands: Commands) -> None:
     parser.add_argument(
         "--suspects", metavar="FILE", help="write the rows whose labels are likeliest to be wrong"
     )
+    parser.add_argument("--trust-code", action="store_true", help=TRUST_HELP)
     add_flags(parser, DataSettings, without=("group_column", "time_column", "strip_mail"))
 
 
@@ -41,14 +42,14 @@ def _evaluate(options: argparse.Namespace) -> None:
     if suspects := options.suspects and absolute_place(options.suspects, Path.cwd()):
         format_of(suspects)
     with open_source(options.source) as source:
-        model = load_model(options.model)
+        model = load_model(options.model, trust_code=options.trust_code)
         models = {options.model: model}
         against: Classifier | OtherPredictions | None = None
         if options.against and (is_url(options.against) or Path(options.against).is_file()):
             with open_source(options.against) as file:
                 against = OtherPredictions(file, model.columns, settings.id_column)
         elif options.against:
-            against = models[options.against] = load_model(options.against)
+            against = models[options.against] = load_model(options.against, trust_code=options.trust_code)
         registered = [
             each
             for name, each in models.items()

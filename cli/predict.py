@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from chunkwise.cli.options import Commands, add_command, add_flags, from_flags, positive
 from chunkwise.cli.printing import printable, warn
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.settings import MODEL_HELP, FormSettings, absolute_place
+from chunkwise.pipeline.settings import MODEL_HELP, TRUST_HELP, FormSettings, absolute_place
 
 if TYPE_CHECKING:
     from chunkwise.pipeline.models.classifier import Classifier
@@ -20,7 +20,7 @@ _SHOWN_CHARACTERS = 80
 
 
 def add_parser(commands: Commands) -> None:
-    parser = add_command(commands, "predict", _predict, "label texts with a model")
+    parser = add_command(commands, "predict", _predict, "label texts or images with a model")
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument(
         "source",
@@ -33,6 +33,7 @@ def add_parser(commands: Commands) -> None:
         "--output", metavar="FILE", help="write .csv, .jsonl or .parquet, with the input's columns"
     )
     parser.add_argument("--top", metavar="K", type=positive, help="give the K likeliest labels")
+    parser.add_argument("--trust-code", action="store_true", help=TRUST_HELP)
     add_flags(parser, FormSettings)
 
 
@@ -51,7 +52,9 @@ def _predict(options: argparse.Namespace) -> None:
     reading = Reading(from_flags(FormSettings, options))
     with ExitStack() as stack:
         source = None if options.source is None else stack.enter_context(open_source(options.source))
-        model = load_model(options.model)
+        model = load_model(options.model, trust_code=options.trust_code)
+        if options.text and "image" in model.columns:
+            raise InputError(f"{options.model} takes images. Give a file or a folder in place of --text.")
         asked = questions(source, model.columns, reading) if source else iter([Question.of(options.text)])
         pieces = (format.encode(answered(model, each, options.top, format.is_flat)) for each in asked)
         if output:
@@ -66,9 +69,9 @@ def _predict(options: argparse.Namespace) -> None:
 def _print_lines(model: "Classifier", asked: Iterable["Question"], top: int | None) -> None:
     from chunkwise.pipeline.prediction import answers
 
-    for texts in (question.texts() for question in asked):
-        columns = answers(model, texts, top or 1)
-        for row, text in enumerate(texts):
+    for question in asked:
+        columns = answers(model, question.inputs(), top or 1)
+        for row, text in enumerate(question.shown()):
             cells = [f"{printable(each['label'])}\t{each['probability']:.3f}" for each in columns["top"][row]]
             if "unsure" in columns:
                 cells.append("unsure" if columns["unsure"][row] else "sure")

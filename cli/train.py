@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from chunkwise.cli.options import Commands, add_command, add_run_settings, run_settings
-from chunkwise.cli.printing import metrics_line, print_json, print_table, seconds_line
+from chunkwise.cli.printing import metrics_line, print_json, print_table, printable, seconds_line
 from chunkwise.pipeline.errors import HeldError
 from chunkwise.pipeline.settings import Settings
 
@@ -33,6 +33,9 @@ def _train(options: argparse.Namespace) -> int:
 def _print_result(result: dict[str, Any]) -> None:
     from chunkwise.pipeline.evaluation.calibration import confidence_line
 
+    if result["version"] is None:
+        print(f"{result['name']}: {result['outcome']}, with no version\n{printable(result['reason'])}")
+        return
     print(f"{result['name']}/{result['version']}: {result['outcome']}")
     print_table(
         [

@@ -68,7 +68,11 @@ def settings_flow(name: str, kind: type[RunSettings]) -> Callable[[Callable[...,
                     if each.default is MISSING
                     else inspect.Parameter.KEYWORD_ONLY,
                     default=inspect.Parameter.empty if each.default is MISSING else each.default,
-                    annotation=Literal[choices] if choices else each.type,
+                    annotation=each.type
+                    if not choices
+                    else Literal[choices]
+                    if each.default
+                    else Literal[choices] | None,
                 )
             )
             described.append(f"    {each.name}: {each.metadata['help']}")

@@ -8,6 +8,7 @@ from chunkwise.flows.settings_flow import open_run, settings_flow, with_seconds
 from chunkwise.pipeline.errors import HeldError
 from chunkwise.pipeline.evaluation.gate import HELD
 from chunkwise.pipeline.settings import Settings
+from chunkwise.pipeline.steps import Stuck
 from chunkwise.tasks import training as tasks
 
 
@@ -21,10 +22,13 @@ def train(source: str, **settings: Any) -> Any:
         downloads = tasks.download(run)
         data = tasks.tokenize(run, downloads)
         candidate = tasks.train(run, data)
-        validation = tasks.validate(run, candidate)
-        result = tasks.register(run, candidate, validation)
+        if isinstance(candidate, Stuck):
+            result = candidate.result
+        else:
+            validation = tasks.validate(run, candidate)
+            result = tasks.register(run, candidate, validation)
     result = with_seconds(run, result)
-    message = f"{result['name']}/{result['version']} {result['outcome']}: {result['reason']}"
+    message = f"{result['name']}/{result['version'] or '-'} {result['outcome']}: {result['reason']}"
     if result["outcome"] == HELD:
         return Failed(name="Held", message=message, data=HeldError(result))
     return Completed(message=message, data=result)

@@ -1,6 +1,6 @@
 """A model's answer for every row of a source, in its order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -8,8 +8,16 @@ import numpy as np
 
 from chunkwise.pipeline.models.classifier import Classifier
 from chunkwise.pipeline.sources.batches import Batch
-from chunkwise.pipeline.sources.columns import Wanted, first_match, joined_texts, text_columns
+from chunkwise.pipeline.sources.columns import (
+    Wanted,
+    first_match,
+    inputs_of,
+    joined_texts,
+    text_columns,
+    wrong_kind,
+)
 from chunkwise.pipeline.sources.context import Reading
+from chunkwise.pipeline.sources.inputs import IMAGE, Input
 from chunkwise.pipeline.sources.reading import LocalSource, read_batches
 
 
@@ -23,21 +31,30 @@ class Question(NamedTuple):
     def of(cls, texts: list[str]) -> "Question":
         return cls(Batch("--text", {"text": texts}, range(len(texts))), ["text"])
 
-    def texts(self) -> list[str]:
-        return joined_texts(self.batch, self.text_names)
+    def inputs(self) -> Sequence[Input]:
+        return inputs_of(self.batch, self.text_names)
+
+    def shown(self) -> list[str]:
+        """What a person would know each row by."""
+        is_image = self.batch.kind == IMAGE
+        return (
+            list(map(self.batch.place, range(len(self.batch))))
+            if is_image
+            else joined_texts(self.batch, self.text_names)
+        )
 
 
 def questions(source: LocalSource, columns: dict[str, str], reading: Reading) -> Iterator[Question]:
     """`columns` are the model's. There is always one question, so that an empty output has its header."""
     reading = replace(reading, known_names=list(columns.values()), needs_labels=False)
-    wanted = Wanted(reading.form.text_column, columns["text"])
+    wanted = Wanted(reading.form.text_column, columns.get("text"))
     file, names = None, [""]
     for batch in read_batches(source, reading):
-        if batch.file != file:
-            file, names = (
-                batch.file,
-                text_columns(batch, wanted, [first_match(batch.names, [columns["label"]])]),
-            )
+        if batch.kind not in columns:
+            raise wrong_kind(batch, columns)
+        if batch.file != file and batch.kind != IMAGE:
+            names = text_columns(batch, wanted, [first_match(batch.names, [columns["label"]])])
+        file = batch.file
         yield Question(batch, names)
     if file is None:
         reading.warn(f"{source.name} has no rows.")
@@ -45,7 +62,7 @@ def questions(source: LocalSource, columns: dict[str, str], reading: Reading) ->
 
 
 def answers(
-    model: Classifier, texts: list[str], top: int | None, is_flat: bool = False
+    model: Classifier, texts: Sequence[Input], top: int | None, is_flat: bool = False
 ) -> dict[str, list[Any]]:
     """As columns. The `top` labels are one column of lists, or if `is_flat`, `label_2` and so on."""
     probabilities = model.predict_proba(texts)
@@ -72,4 +89,4 @@ def answers(
 
 
 def answered(model: Classifier, question: Question, top: int | None, is_flat: bool) -> Batch:
-    return question.batch.with_columns(answers(model, question.texts(), top, is_flat))
+    return question.batch.with_columns(answers(model, question.inputs(), top, is_flat))

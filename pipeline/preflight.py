@@ -3,6 +3,7 @@
 from contextlib import closing
 
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.models import model_kind
 from chunkwise.pipeline.settings import VECTOR_KEYWORDS, RunSettings, ScoringSettings, Settings
 from chunkwise.pipeline.sources.labelled import LabelledReader
 from chunkwise.pipeline.sources.local_files import existing_path
@@ -16,6 +17,8 @@ _SMALL_BYTES = 20_000_000
 
 def refuse_obvious_faults(settings: RunSettings) -> None:
     if isinstance(settings, Settings):
+        if settings.model not in (None, "linear"):
+            model_kind(str(settings.model)).code_digest()
         _check_columns(settings)
         _check_vectors(settings.vectors)
     elif isinstance(settings, ScoringSettings):

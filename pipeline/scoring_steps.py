@@ -39,7 +39,7 @@ class PinnedModel:
 
 
 def resolve(run: Run[ScoringSettings]) -> PinnedModel:
-    folder, name, version = locate_model(run.settings.model)
+    folder, name, version = locate_model(run.settings.model, run.settings.trust_code)
     model = load_folder(folder, name, version)
 
     def copy(target: str) -> Facts:

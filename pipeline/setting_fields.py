@@ -13,7 +13,8 @@ DATA, RECIPE, GATE, RUN = "data", "recipe", "gate", "run"  # only the first two 
 
 
 def setting(group: str, default: Any, help: str, **limits: Any) -> Any:
-    """`limits` are `choices`, `least`, `most`, `above`, `below` and `several` (joined by commas)."""
+    """`limits` are `choices`, `least`, `most`, `above`, `below`, `several` (joined by commas), and `by_model`
+    (each kind of model gives the default, or refuses the setting)."""
     return field(
         default=default, kw_only=default is not MISSING, metadata={"group": group, "help": help, **limits}
     )

@@ -15,7 +15,8 @@ from chunkwise.pipeline.sources.urls import file_name
 VECTOR_KEYWORDS = ("auto", "corpus", "none")
 NAME_PATTERN = re.compile(r"\w[\w.-]{0,99}")
 MODEL_HELP = "NAME (its champion), NAME@ALIAS, NAME/VERSION, or an exported folder"
-SOURCE_HELP = "a file, a folder, a glob, a URL, or one of demo, 20newsgroups, imdb"
+TRUST_HELP = "let an exported folder import the code of its own network"
+SOURCE_HELP = "a file, a folder, a glob, a URL, or one of demo, 20newsgroups, imdb, mnist, cifar10"
 _FORMAT_ENDINGS = re.compile(r"(\.(csv|tsv|txt|jsonl?|ndjson|parquet|xlsx|tar|tgz|gz|bz2|xz|zst|zip))+$")
 
 
@@ -107,7 +108,11 @@ class Settings(RunSettings, DataSettings):
     name: str | None = setting(RUN, None, "the model's name in the registry; else made from the source's")
     report_examples: bool = setting(RUN, True, "show example texts and telling words in the report")
 
-    model: str = setting(RECIPE, "linear", "the kind of model", choices=("linear",))
+    model: str | None = setting(
+        RECIPE,
+        None,
+        "linear, cnn, lstm, gru, mlp, convnet or package.module:factory; else linear, or convnet for images",
+    )
     vectors: str = setting(
         RECIPE,
         "auto",
@@ -118,47 +123,104 @@ class Settings(RunSettings, DataSettings):
         RECIPE,
         None,
         "also use each run of this many letters, such as 4, for compounds and typos",
+        by_model=True,
         least=2,
         most=8,
     )
     max_features: int | None = setting(
-        RECIPE, None, "the most words and word pairs to keep; else as many as fit in 100 MB", least=1
+        RECIPE,
+        None,
+        "the most words and pairs to keep; else what fits in 100 MB, or 40,000 for a network",
+        least=1,
+        by_model=True,
     )
     class_weight: str = setting(
         RECIPE, "none", "balanced gives every label the same total weight", choices=("none", "balanced")
     )
-    epochs: int = setting(RECIPE, 10, "the most epochs to try; training stops early", least=1)
+    epochs: int | None = setting(
+        RECIPE, None, "the most epochs to try; else the model's: 10 for linear", least=1, by_model=True
+    )
+    patience: int | None = setting(
+        RECIPE, None, "stop after this many epochs without a gain; else 2 to 4", least=1, by_model=True
+    )
     seed: int = setting(RECIPE, 0, "fixes every shuffle", least=0, below=2**63)
     chunks: int | None = setting(
         RECIPE, None, "parts trained side by side and averaged; else 2 to 8, by rows", least=1, most=4096
     )
-    batch_size: int = setting(RECIPE, 1, "rows in a minibatch", least=1)
+    batch_size: int | None = setting(
+        RECIPE, None, "rows in a minibatch; else 1, or 32 for a network", least=1, by_model=True
+    )
     average_every: int | None = setting(
         RECIPE,
         None,
-        "minibatches between averagings; else a quarter of an epoch, at most 25,000 rows",
+        "minibatches between averagings; else a quarter of an epoch, or 4 to 8 for a network",
+        by_model=True,
         least=1,
     )
     # The only rule that stayed level with one chunk on long and short texts alike: see docs/averaging.md.
     averaging: str = setting(
         RECIPE, "scaled", "how the chunks' changes are merged", choices=("scaled", "touched", "mean")
     )
-    outer_momentum: float = setting(RECIPE, 0.0, "Nesterov momentum on the merged change", least=0, below=1)
-    optimizer: str = setting(RECIPE, "adagrad", "the local optimizer", choices=("adagrad", "sgd", "adam"))
+    outer_momentum: float | None = setting(
+        RECIPE,
+        None,
+        "Nesterov momentum on the merged change; else the model's",
+        least=0,
+        below=1,
+        by_model=True,
+    )
+    optimizer: str | None = setting(
+        RECIPE,
+        None,
+        "the local optimizer; else adagrad, or adam for a network",
+        choices=("adagrad", "sgd", "adam"),
+        by_model=True,
+    )
     optimizer_state: str = setting(
         RECIPE,
         "average",
         "what becomes of the optimizer's state at each averaging",
         choices=("average", "reset"),
     )
-    learning_rate: float | None = setting(
-        RECIPE, None, "the step size; else derived from the number of labels and the rows' length", above=0
-    )
-    learning_rate_decay: float = setting(
-        RECIPE, 0.0, "the rate is divided by 1 + this * epochs done", least=0
+    learning_rate: float | None = setting(RECIPE, None, "the step size; else the model's", above=0)
+    learning_rate_decay: float | None = setting(
+        RECIPE,
+        None,
+        "the rate is divided by 1 + this * epochs done; else the model's",
+        least=0,
+        by_model=True,
     )
     momentum: float = setting(RECIPE, 0.9, "of the local optimizer, for sgd and adam", least=0, below=1)
     l2: float = setting(RECIPE, 0.0, "the penalty on the squared weights of each row's features", least=0)
+    width: int | None = setting(
+        RECIPE, None, "a network's units or filters in a layer", least=1, most=8192, by_model=True
+    )
+    dropout: float | None = setting(
+        RECIPE, None, "the share of a network's units left out in training", least=0, below=1, by_model=True
+    )
+    clip: float | None = setting(
+        RECIPE, None, "the longest gradient of a network; 0 for any", least=0, by_model=True
+    )
+    sequence_length: int | None = setting(
+        RECIPE, None, "the most tokens that a network reads of a text; else 500", least=1, by_model=True
+    )
+    bidirectional: bool | None = setting(
+        RECIPE, None, "have lstm or gru read the text both ways", by_model=True
+    )
+    freeze_embeddings: bool | None = setting(
+        RECIPE, None, "leave a network's word vectors as they are", by_model=True
+    )
+    image_size: int | None = setting(
+        RECIPE,
+        None,
+        "scale images to this many pixels a side; else their own, up to 64",
+        least=4,
+        most=1024,
+        by_model=True,
+    )
+    device: str | None = setting(
+        RECIPE, None, "where workers train a network; else cpu", choices=("cpu", "cuda"), by_model=True
+    )
     train_on_validation: bool = setting(
         RECIPE, True, "once the best epoch is chosen, finish by training on the validation rows too"
     )
@@ -220,6 +282,7 @@ class ScoringSettings(RunSettings, FormSettings):
     model: str = setting(DATA, MISSING, MODEL_HELP)
     source: str = setting(DATA, MISSING, SOURCE_HELP)
     output: str = setting(DATA, MISSING, "a path or fsspec URL that ends in .csv, .jsonl or .parquet")
+    trust_code: bool = setting(DATA, False, TRUST_HELP)
     top: int | None = setting(DATA, None, "give this many of the likeliest labels", least=1)
 
     @property

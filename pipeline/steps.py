@@ -9,11 +9,17 @@ from chunkwise.pipeline import files
 from chunkwise.pipeline.claims import was_killed
 from chunkwise.pipeline.environment import code_version, home_folder, source_authorization
 from chunkwise.pipeline.evaluation.calibration import routing_warnings
-from chunkwise.pipeline.evaluation.gate import Verdict
+from chunkwise.pipeline.evaluation.gate import Verdict, held
 from chunkwise.pipeline.evaluation.report import render_report
 from chunkwise.pipeline.evaluation.validation import Validation
-from chunkwise.pipeline.features.vectors import Vectors, VectorSource, choose_vectors, download_vectors
-from chunkwise.pipeline.models import model_kind
+from chunkwise.pipeline.features.vectors import (
+    NO_VECTORS,
+    Vectors,
+    VectorSource,
+    choose_vectors,
+    download_vectors,
+)
+from chunkwise.pipeline.models import with_model_defaults
 from chunkwise.pipeline.registry import records, registration
 from chunkwise.pipeline.registry.champions import promotion_lock
 from chunkwise.pipeline.registry.folder import save_model
@@ -23,6 +29,8 @@ from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.setting_fields import DATA, RECIPE
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.sources.context import how_read
+from chunkwise.pipeline.sources.image_sets import seems_to_hold_images
+from chunkwise.pipeline.sources.inputs import TEXT
 from chunkwise.pipeline.sources.mail import MAIL_RULES_VERSION
 from chunkwise.pipeline.sources.rows import Rows, read_rows
 from chunkwise.pipeline.sources.snapshots import Snapshot, take_snapshot
@@ -39,16 +47,24 @@ log = logging.getLogger(__name__)
 class Downloads:
     source: Snapshot
     test: Snapshot | None
-    vectors: VectorSource
+    vectors: VectorSource | None  # None if the source seems to need none
 
 
 @dataclass(frozen=True)
 class Tokenized:
+    settings: Settings  # with the model's defaults
     training_key: str
     rows: Rows
     vectors: Vectors
     chunks: Output | None  # None where the training key has a version already
     source_modified: float | None
+
+
+@dataclass(frozen=True)
+class Stuck:
+    """A run that stayed at chance. It has no model, and this is its result."""
+
+    result: dict[str, Any]
 
 
 def download(run: Run[Settings], is_last_try: bool = True) -> Downloads:
@@ -57,9 +73,8 @@ def download(run: Run[Settings], is_last_try: bool = True) -> Downloads:
         log.info("Resuming: the last run of %s was killed, and what it finished is reused.", run.name)
     source = take_snapshot(settings.source, run.store, settings.sha256, source_authorization())
     test = take_snapshot(settings.test, run.store, None, source_authorization()) if settings.test else None
-    notes = run.registry.notes(run.name) if settings.vectors == "auto" else {}
-    chosen_before = notes.get(registration.AUTO_VECTORS_NOTE)
-    return Downloads(source, test, download_vectors(settings.vectors, chosen_before, run.store, is_last_try))
+    vectors = None if seems_to_hold_images(source.local().path) else _download_vectors(run, is_last_try)
+    return Downloads(source, test, vectors)
 
 
 def tokenize(run: Run[Settings], downloads: Downloads) -> Tokenized:
@@ -69,32 +84,37 @@ def tokenize(run: Run[Settings], downloads: Downloads) -> Tokenized:
         log.info("Read %s.", how_read(file, how))
     sides = ", ".join(f"{count:,} {side}" for side, count in rows.counts.items())
     log.info(
-        "Rows: %s. %d labels in %r; text in %r.",
+        "Rows: %s. %d labels in %r; %s in %r.",
         sides,
         len(rows.labels),
         rows.columns["label"],
-        rows.columns["text"],
+        rows.kind,
+        rows.columns[rows.kind],
     )
     for warning in rows.warnings:
         log.warning("%s", warning)
-    vectors = choose_vectors(downloads.vectors, rows, store, settings.vectors_member)
+    settings, vectors = with_model_defaults(settings, rows.kind), NO_VECTORS
+    if rows.kind == TEXT:
+        source = downloads.vectors or _download_vectors(run, True)
+        vectors = choose_vectors(source, rows, store, settings.vectors_member)
     key, chunks = fitting.training_key(rows, vectors, settings), None
     if not registration.registered(run.registry, run.name, key):
         with run.workers.step("tokenize") as executor:
             chunks = fitting.write_chunks(rows, vectors, settings, executor, store)
-        features = chunks.facts["features"]["features"]
-        log.info("%s features, in %d chunks.", f"{features:,}", len(chunks.facts["chunks"]))
-    return Tokenized(key, rows, vectors, chunks, downloads.source.modified)
+        log.info("%s, in %d chunks.", chunks.facts["features"]["summary"], len(chunks.facts["chunks"]))
+    return Tokenized(settings, key, rows, vectors, chunks, downloads.source.modified)
 
 
-def train(run: Run[Settings], data: Tokenized) -> Candidate:
+def train(run: Run[Settings], data: Tokenized) -> Candidate | Stuck:
     if data.chunks is None:
         version = registration.registered(run.registry, run.name, data.training_key)
         assert version, "the version was deleted during this run"
         lineage, folder = records.read_lineage(run.registry, version), None
     else:
         trained = _trained(run, data, data.chunks)
-        lineage, folder = _lineage(run, data, data.chunks) | trained.facts, trained.folder
+        if "stuck" in trained.facts:
+            return _stuck(run, data, trained.facts["stuck"])
+        lineage, folder = _lineage(data, data.chunks) | trained.facts, trained.folder
     return Candidate(run.name, data.training_key, data.rows, lineage, folder, data.source_modified)
 
 
@@ -150,8 +170,31 @@ def register(run: Run[Settings], candidate: Candidate, validation: Validation, r
     }
 
 
+def _download_vectors(run: Run[Settings], is_last_try: bool) -> VectorSource:
+    notes = run.registry.notes(run.name) if run.settings.vectors == "auto" else {}
+    return download_vectors(
+        run.settings.vectors, notes.get(registration.AUTO_VECTORS_NOTE), run.store, is_last_try
+    )
+
+
+def _stuck(run: Run[Settings], data: Tokenized, facts: Facts) -> Stuck:
+    verdict = held({"stuck": facts["reason"]})
+    return Stuck(
+        {
+            **dict.fromkeys(("version", "test", "weights_sha256", "report")),
+            **vars(verdict),
+            "name": run.name,
+            "labels": data.rows.labels[: data.rows.learned_labels],
+            "rows": data.rows.counts,
+            "fingerprint": data.rows.fingerprint,
+            "measured": facts["measured"],
+            "warnings": data.rows.warnings,
+        }
+    )
+
+
 def _trained(run: Run[Settings], data: Tokenized, chunks: Output) -> Output:
-    settings, rows = run.settings, data.rows
+    settings, rows = data.settings, data.rows
     checkpoints = StoredCheckpoints(run.store.folder("checkpoints", data.training_key))
     key = digest_of(data.training_key, rows.columns)  # the model folder names its columns
 
@@ -159,11 +202,13 @@ def _trained(run: Run[Settings], data: Tokenized, chunks: Output) -> Output:
         job = fitting.job_of(chunks, rows.learned_labels, settings)
         with run.workers.step("train") as executor:
             state, progress = fitting.fit(job, executor, checkpoints)
+            if progress.is_stuck:
+                return {"stuck": fitting.diagnose(job, progress, chunks, executor)}
             temperature, target = final_temperature(job, progress, executor), settings.target_precision
             routing = choose_routing(target, job, progress, executor) if target else None
         best = progress.best_validation
         assert best is not None
-        configuration, arrays = model_kind(settings.model).export(chunks.folder, state)
+        configuration, arrays = fitting.kind_of(settings).export(chunks.folder, job.recipe.learner, state)
         facts = {
             "kind": settings.model,
             "configuration": configuration,
@@ -187,8 +232,8 @@ def _trained(run: Run[Settings], data: Tokenized, chunks: Output) -> Output:
     return trained
 
 
-def _lineage(run: Run[Settings], data: Tokenized, chunks: Output) -> dict[str, Any]:
-    settings = run.settings.group(DATA) | run.settings.group(RECIPE)
+def _lineage(data: Tokenized, chunks: Output) -> dict[str, Any]:
+    settings = data.settings.group(DATA) | data.settings.group(RECIPE)
     settings |= {"vectors": data.vectors.choice, "chunks": len(chunks.facts["chunks"])}
     return {
         "code_version": code_version(),

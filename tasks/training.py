@@ -9,7 +9,7 @@ from chunkwise.pipeline.evaluation.validation import Validation
 from chunkwise.pipeline.registry.registration import Candidate
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.steps import Downloads, Tokenized
+from chunkwise.pipeline.steps import Downloads, Stuck, Tokenized
 from chunkwise.tasks.locks import lock_across_machines
 from chunkwise.tasks.step import attempt_number, step
 from chunkwise.tasks.summary import publish_summary
@@ -26,7 +26,7 @@ def tokenize(run: Run[Settings], downloads: Downloads) -> Tokenized:
 
 
 @step
-def train(run: Run[Settings], data: Tokenized) -> Candidate:
+def train(run: Run[Settings], data: Tokenized) -> Candidate | Stuck:
     return steps.train(run, data)
 
 

@@ -16,7 +16,7 @@ from chunkwise.pipeline.settings import Settings
         ({"epochs": True}, "--epochs must be a whole number"),
         ({"min_accuracy": 90}, "--min-accuracy must be at most 1"),
         ({"learning_rate": float("nan")}, "--learning-rate must be a number"),
-        ({"model": "forest"}, "--model must be one of linear"),
+        ({"optimizer": "newton"}, "--optimizer must be one of adagrad"),
         ({"name": "../up"}, "--name"),
         ({"name": "it's"}, "--name"),
         ({"sha256": "abc"}, "64 hexadecimal"),

@@ -61,7 +61,7 @@ def compare(model: Classifier, scores: Scores, rows: Rows, champion: Champion, m
         return result
 
     def on_fair_rows(which: Classifier, among: set[str] | None) -> Scores:
-        return score(which, rows.texts_of(numbers[fair]), test["labels"][fair], labels, among)
+        return score(which, rows.inputs_of(numbers[fair]), test["labels"][fair], labels, among)
 
     new = new_among_shared = scores.take(fair)
     old = old_among_shared = on_fair_rows(champion.model, None)

@@ -1,5 +1,7 @@
 """The parts of a report that quote the user's text: each label's telling words, and the worst mistakes."""
 
+import base64
+import io
 import re
 from collections import Counter
 from typing import Any
@@ -9,8 +11,9 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.evaluation.scores import Scores
 from chunkwise.pipeline.models.classifier import Classifier
+from chunkwise.pipeline.sources.inputs import IMAGE, Inputs
+from chunkwise.pipeline.sources.pictures import decode
 from chunkwise.pipeline.sources.rows import Rows
-from chunkwise.pipeline.sources.texts import Texts
 
 WORDS_A_LABEL = 8
 MISTAKES = 10
@@ -26,6 +29,8 @@ _WORD = re.compile(
 def telling_words(model: Classifier, rows: Rows) -> dict[str, list[str]]:
     """The words that, as a text of their own, point most surely to each label. So it suits any model, and the
     model need not store its words."""
+    if rows.kind == IMAGE:
+        return {}
     counts = Counter(
         word for text in rows.sample(_SAMPLE_BYTES).strings() for word in set(_WORD.findall(text.lower()))
     )
@@ -34,7 +39,7 @@ def telling_words(model: Classifier, rows: Rows) -> dict[str, list[str]]:
     ranked: list[tuple[float, int, str]] = []
     for start in range(0, len(words), 1024):
         part = words[start : start + 1024]
-        logs = model.log_probabilities(Texts.of(part))
+        logs = model.log_probabilities(Inputs.of(part))
         leads = logs.max(axis=1) - np.partition(logs, -2, axis=1)[:, -2]
         ranked += zip(leads.tolist(), logs.argmax(axis=1).tolist(), part, strict=True)
     found: dict[str, list[str]] = {label: [] for label in model.labels}
@@ -48,14 +53,28 @@ def confident_mistakes(scores: Scores, numbers: Array, rows: Rows) -> list[dict[
     """`numbers` are the rows that were scored."""
     wrong = np.flatnonzero(~scores.correct)
     worst = np.sort(wrong[np.argsort(-scores.confidence[wrong], kind="stable")[:MISTAKES]])
-    texts = [" ".join(text.split()) for part in rows.texts_of(numbers[worst]) for text in part.strings()]
+    show = _thumbnail if rows.kind == IMAGE else _start_of
+    shown = [show(view) for part in rows.inputs_of(numbers[worst]) for view in part.views()]
     mistakes: list[dict[str, Any]] = [
         {
-            "text": text[:_SHOWN_CHARACTERS] + "…" * (len(text) > _SHOWN_CHARACTERS),
+            rows.kind: example,
             "label": rows.labels[scores.true[row]],
             "predicted": rows.labels[scores.predicted[row]],
             "probability": float(scores.confidence[row]),
         }
-        for row, text in zip(worst, texts, strict=True)
+        for row, example in zip(worst, shown, strict=True)
     ]
     return sorted(mistakes, key=lambda mistake: -mistake["probability"])
+
+
+def _start_of(content: memoryview) -> str:
+    text = " ".join(str(content, "utf-8").split())
+    return text[:_SHOWN_CHARACTERS] + "…" * (len(text) > _SHOWN_CHARACTERS)
+
+
+def _thumbnail(content: memoryview) -> str:
+    """A PNG file in base 64."""
+    image, file = decode(content), io.BytesIO()
+    image.thumbnail((96, 96))
+    image.save(file, "PNG")
+    return base64.b64encode(file.getvalue()).decode()

@@ -23,7 +23,7 @@ class OtherPredictions:
         self._labels: dict[int, deque[str]] = defaultdict(deque)
         self._rows = self._rows_passed = 0
         wanted = [*PREDICTION_NAMES, *LABEL_NAMES[:1], columns["label"], *LABEL_NAMES[1:]]
-        known = [*wanted, columns["text"], *filter(None, [id_column])]
+        known = [*wanted, *filter(None, [columns.get("text"), id_column])]
         for batch in read_batches(source, Reading(known_names=known, needs_labels=False)):
             name = first_match(batch.names, wanted) or (batch.names[0] if len(batch.names) == 1 else None)
             if name is None:
@@ -32,7 +32,9 @@ class OtherPredictions:
                 cell[0] if isinstance(cell, list) and cell else text
                 for cell, text in zip(batch.columns[name], batch.strings(name), strict=True)
             ]
-            for key, label in zip(self._keys(batch, name, columns["text"], id_column), labels, strict=True):
+            for key, label in zip(
+                self._keys(batch, name, columns.get("text"), id_column), labels, strict=True
+            ):
                 self._labels[key].append(clean_label(FASTTEXT_LABEL.sub(r"\1", str(label))))
             self._rows += len(batch)
 
@@ -40,7 +42,7 @@ class OtherPredictions:
         if self.matched_by == "position":  # of all rows, also those that have no label and are skipped
             keys: Sequence[int] = [self._rows_passed + row for row in rows.kept]
         else:
-            keys = _keys_of(rows.ids if self.matched_by == "id" else rows.texts)
+            keys = _keys_of(rows.ids if self.matched_by == "id" else rows.inputs)
         self._rows_passed += len(rows.source)
         labels = []
         for key, row in zip(keys, rows.kept, strict=True):
@@ -59,7 +61,7 @@ class OtherPredictions:
                 "each row in the same order, or the column of texts, or the one of --id-column."
             )
 
-    def _keys(self, batch: Batch, label: str, text: str, id_column: str | None) -> Sequence[int]:
+    def _keys(self, batch: Batch, label: str, text: str | None, id_column: str | None) -> Sequence[int]:
         others = [name for name in batch.names if name != label]
         if name := first_match(others, [id_column]):
             self.matched_by = "id"
@@ -79,6 +81,6 @@ def _is_blank_or_number(cell: str) -> bool:
     return not cell.strip("0123456789.e- ")
 
 
-def _keys_of(texts: list[str]) -> list[int]:
+def _keys_of(texts: Sequence[str | bytes]) -> list[int]:
     """Without the apostrophe that keeps a text from being a formula in CSV."""
-    return list(keys_of(fold(text.removeprefix("'")) for text in texts).tolist())
+    return list(keys_of(fold(text).removeprefix(b"'") for text in texts).tolist())

@@ -8,7 +8,7 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.models.classifier import Classifier
 from chunkwise.pipeline.models.protocol import log_softmax
-from chunkwise.pipeline.sources.texts import Texts
+from chunkwise.pipeline.sources.inputs import Inputs
 
 MOST_LOSS = -np.log(1e-15)  # for a row whose label the model does not know
 _BATCH_ROWS = 4096
@@ -43,7 +43,7 @@ class Scores:
 
 def score(
     model: Classifier,
-    texts: Iterable[Texts],
+    texts: Iterable[Inputs],
     true: Array,
     labels: Sequence[str],
     among: Collection[str] | None = None,

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.evaluation.calibration import calibration, routing
 from chunkwise.pipeline.evaluation.comparison import Champion, compare, recall_counts, test_rows
 from chunkwise.pipeline.evaluation.examples import confident_mistakes, telling_words
@@ -31,8 +32,12 @@ def validate(
     champion, and a change that a person has accepted is not questioned again.
     """
     known, metric = KnownRows.of(rows), settings.gate_metric
+    if champion and rows.kind not in champion.model.columns:
+        raise InputError(
+            f"The champion of this name does not take {rows.kind}s. Give this model another --name."
+        )
     numbers, test = test_rows(rows)
-    scores = score(model, rows.texts_of(numbers), test["labels"], rows.labels)
+    scores = score(model, rows.inputs_of(numbers), test["labels"], rows.labels)
     training_labels = known.arrays["labels"][known.arrays["sides"] == TRAIN]
     baseline = baseline_scores(test["labels"], np.bincount(training_labels, minlength=len(rows.labels)))
 

@@ -7,7 +7,7 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.compiled import compiled
 from chunkwise.pipeline.features.tokens import Tokens, character_grams, tokenize
-from chunkwise.pipeline.sources.texts import Texts
+from chunkwise.pipeline.sources.inputs import Inputs
 
 
 class Bags(NamedTuple):
@@ -18,7 +18,7 @@ class Bags(NamedTuple):
     offsets: Array
 
 
-def bags_of(texts: Texts, char_ngrams: int | None = None) -> Bags:
+def bags_of(texts: Inputs, char_ngrams: int | None = None) -> Bags:
     tokens = tokenize(texts)
     grams = (
         character_grams(texts, char_ngrams) if char_ngrams else Tokens(tokens.keys[:0], 0 * tokens.offsets)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array, Arrays
+from chunkwise.pipeline.sources.inputs import Inputs
 from chunkwise.pipeline.sources.rows import Rows
 from chunkwise.pipeline.sources.split import TRAIN, VALIDATION, mix
 
@@ -34,6 +35,15 @@ class BlockOrder:
     label_weights: Array
     folder: str  # kept, for what else the model needs
     scratch: str  # removed afterwards
+
+
+def inputs_and_labels(rows: Rows, numbers: Array, label_weights: Array) -> tuple[Inputs, dict[str, Array]]:
+    """For a block whose rows may come in any order: these are in the order of their keys."""
+    index, numbers = rows.index(), np.sort(numbers)
+    order = np.lexsort((index["labels"][numbers], index["keys"][numbers]))
+    views = [view for part in rows.inputs_of(numbers, as_read=False) for view in part.views()]
+    labels = index["labels"][numbers][order]
+    return Inputs.join([views[row] for row in order]), {"labels": labels, "weights": label_weights[labels]}
 
 
 def default_chunks(training_rows: int) -> int:

@@ -89,6 +89,7 @@ def _write_lexicon(
     save_arrays(f"{folder}/{_LEXICON}", lexicon)
     save_arrays(f"{scratch}/row-counts.safetensors", {"counts": row_counts})
     return {
+        "summary": f"{len(keys):,} features",
         "features": len(keys),
         "columns": len(keys) + len(centre) + 1,
         "features_a_row": max(1.0, int(row_counts.sum()) / rows.counts["train"]),

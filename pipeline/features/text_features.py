@@ -10,7 +10,7 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array, Arrays
 from chunkwise.pipeline.compiled import compiled
 from chunkwise.pipeline.features.bags import KeyTable, bags_of
-from chunkwise.pipeline.sources.texts import Texts
+from chunkwise.pipeline.sources.inputs import Inputs
 
 # Against the words and pairs, which together have length 1.
 VECTOR_LENGTH = 0.3
@@ -42,7 +42,7 @@ class Lexicon:
         self._weighted_vectors -= arrays["word_centre"]
         self._weighted_vectors *= arrays["word_weights"][:, None]
 
-    def look_up(self, texts: Texts) -> SparseRows:
+    def look_up(self, texts: Inputs) -> SparseRows:
         """Rows whose words and pairs hold 1 + log(count), ready for `weigh`."""
         bags = bags_of(texts, self._char_ngrams)
         features, words = self._features.find(bags.keys), self._words.find_words(bags.keys)

@@ -13,7 +13,7 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.compiled import compiled
-from chunkwise.pipeline.sources.texts import Texts
+from chunkwise.pipeline.sources.inputs import Inputs
 
 TOKENIZER_VERSION = 1
 
@@ -44,31 +44,31 @@ class Tokens(NamedTuple):
     offsets: Array
 
 
-def tokenize(texts: Texts) -> Tokens:
+def tokenize(texts: Inputs) -> Tokens:
     _learn_characters(texts)
-    keys = np.empty(len(texts.utf8), np.uint64)  # pages that are never written cost nothing
-    offsets = _tokenize(texts.utf8, texts.offsets, _CHARACTERS, keys)
+    keys = np.empty(len(texts.content), np.uint64)  # pages that are never written cost nothing
+    offsets = _tokenize(texts.content, texts.offsets, _CHARACTERS, keys)
     return Tokens(keys[: offsets[-1]], offsets)
 
 
-def character_grams(texts: Texts, size: int) -> Tokens:
+def character_grams(texts: Inputs, size: int) -> Tokens:
     """Each run of `size` characters in a word, whose start and end count as characters. Their keys are odd,
     like those of word pairs, and they are treated as such."""
     _learn_characters(texts)
-    keys = np.empty(len(texts.utf8) + len(texts), np.uint64)
-    offsets = _character_grams(texts.utf8, texts.offsets, _CHARACTERS, size, keys)
+    keys = np.empty(len(texts.content) + len(texts), np.uint64)
+    offsets = _character_grams(texts.content, texts.offsets, _CHARACTERS, size, keys)
     return Tokens(keys[: offsets[-1]], offsets)
 
 
 def word_keys(words: Iterable[str]) -> Array:
     """The key that each word would have as one token."""
-    texts = Texts.of(words)
+    texts = Inputs.of(words)
     _learn_characters(texts)
-    return _hash_whole(texts.utf8, texts.offsets, _CHARACTERS)
+    return _hash_whole(texts.content, texts.offsets, _CHARACTERS)
 
 
-def _learn_characters(texts: Texts) -> None:
-    for code in _unseen_codes(texts.utf8, _CHARACTERS):
+def _learn_characters(texts: Inputs) -> None:
+    for code in _unseen_codes(texts.content, _CHARACTERS):
         _CHARACTERS[code] = _describe(chr(code))
 
 

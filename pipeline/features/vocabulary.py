@@ -15,7 +15,12 @@ Counts = tuple[Array, Array]  # keys, and how many training rows hold each
 
 
 def count_vocabulary(
-    rows: Rows, most: int, executor: Executor, scratch: str, char_ngrams: int | None = None
+    rows: Rows,
+    most: int,
+    executor: Executor,
+    scratch: str,
+    char_ngrams: int | None = None,
+    pairs: bool = True,
 ) -> Handle:
     """The `most` commonest features, commonest first, with ties broken by key.
 
@@ -25,7 +30,10 @@ def count_vocabulary(
     urls = [f"{scratch}/counts-{part}.safetensors" for part in range(len(rows.part_rows))]
     entries = sum(
         run_each(
-            executor, "count-tokens", _count_part, [(rows, *each, char_ngrams) for each in enumerate(urls)]
+            executor,
+            "count-tokens",
+            _count_part,
+            [(rows, *each, char_ngrams, pairs) for each in enumerate(urls)],
         )
     )
     shards = 1 + entries // SHARD_ENTRIES
@@ -40,10 +48,10 @@ def count_vocabulary(
     return executor.submit("choose-features", _commonest, most, *summed_further)
 
 
-def _count_part(rows: Rows, part: int, url: str, char_ngrams: int | None) -> int:
+def _count_part(rows: Rows, part: int, url: str, char_ngrams: int | None, pairs: bool) -> int:
     texts, index = rows.part(part)
     bags = bags_of(texts.take(np.flatnonzero(index["sides"] == TRAIN)), char_ngrams)
-    keys, counts = np.unique(bags.keys, return_counts=True)
+    keys, counts = np.unique(bags.keys if pairs else bags.keys[~is_pair(bags.keys)], return_counts=True)
     save_arrays(url, {"keys": keys, "counts": counts.astype(np.int32)})
     return len(keys)
 

@@ -1,16 +1,19 @@
 """A trained model, as its users hold it."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.models.protocol import Predictor, log_softmax
+from chunkwise.pipeline.sources.inputs import IMAGE, Input, Inputs
 from chunkwise.pipeline.sources.mail import strip_mail
-from chunkwise.pipeline.sources.texts import Texts
+from chunkwise.pipeline.sources.pictures import as_picture
 
-_BATCH_ROWS = 2048
+_BATCH_ROWS, _BATCH_IMAGES = 2048, 128
 
 
 class Classifier:
@@ -37,36 +40,35 @@ class Classifier:
     def __repr__(self) -> str:
         return f"<chunkwise model {self.name}/{self.version}, {len(self.labels)} labels>"
 
-    def predict(self, texts: Iterable[str]) -> list[str]:
-        """The likeliest label of each text."""
-        return [self.labels[best] for batch in self._batches(texts) for best in batch.argmax(axis=1).tolist()]
+    def predict(self, inputs: Iterable[Any]) -> list[str]:
+        """The likeliest label of each text or image."""
+        return [
+            self.labels[best] for batch in self._batches(inputs) for best in batch.argmax(axis=1).tolist()
+        ]
 
-    def predict_proba(self, texts: Iterable[str]) -> Array:
-        """Probabilities of shape (texts, labels), in the order of `labels`."""
-        return np.concatenate([np.empty((0, len(self.labels))), *map(np.exp, self._batches(texts))])
+    def predict_proba(self, inputs: Iterable[Any]) -> Array:
+        """Probabilities of shape (inputs, labels), in the order of `labels`."""
+        return np.concatenate([np.empty((0, len(self.labels))), *map(np.exp, self._batches(inputs))])
 
-    def log_probabilities(self, texts: Texts) -> Array:
+    def log_probabilities(self, texts: Inputs) -> Array:
         if self._strips_mail:
-            texts = Texts.of(map(strip_mail, texts.strings()))
+            texts = Inputs.of(map(strip_mail, texts.strings()))
         return log_softmax(self._predictor.logits(texts).astype(np.float64) / self._temperature)
 
-    def _batches(self, texts: Iterable[str]) -> Iterator[Array]:
+    def _batches(self, inputs: Iterable[Any]) -> Iterator[Array]:
         # Iterating over either of these would answer for each letter, or for each column's name.
-        if isinstance(texts, str | bytes):
-            raise InputError("Give a list of texts, not one text: predict([text]).")
-        if hasattr(texts, "columns"):
+        if isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable):
+            raise InputError("Give a list of texts or images, not a single one: predict([text]).")
+        if hasattr(inputs, "columns"):
             raise InputError("Give the table's column of texts, not the whole table.")
-        batch: list[str] = []
-        for text in texts:
-            batch.append(text if isinstance(text, str) else _missing_text(text))
-            if len(batch) == _BATCH_ROWS:
-                yield self.log_probabilities(Texts.of(batch))
-                batch = []
-        if batch:
-            yield self.log_probabilities(Texts.of(batch))
+        cells = map(as_picture if IMAGE in self.columns else _as_text, inputs)
+        while batch := list(itertools.islice(cells, _BATCH_IMAGES if IMAGE in self.columns else _BATCH_ROWS)):
+            yield self.log_probabilities(Inputs.of(batch))
 
 
-def _missing_text(value: object) -> str:
+def _as_text(value: object) -> Input:
+    if isinstance(value, str):
+        return value
     if value is None or (isinstance(value, float) and np.isnan(value)) or type(value).__name__ == "NAType":
         return ""
     raise InputError(f"A text must be a string, not {type(value).__name__}: {value!r:.60}")

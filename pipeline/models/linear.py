@@ -25,11 +25,20 @@ from chunkwise.pipeline.models.protocol import (
     Step,
 )
 from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.sources.texts import Texts
+from chunkwise.pipeline.sources.inputs import TEXT, Inputs
 
 FEATURE_BYTES = 85_000_000  # with the word vectors, a model stays under 100 MB
 MOST_FEATURES = 2_000_000
 
+_DEFAULTS = {
+    **dict.fromkeys(("char_ngrams", "max_features", "average_every")),  # derived from the data, or unused
+    "epochs": 10,
+    "patience": 2,
+    "batch_size": 1,
+    "optimizer": "adagrad",
+    "outer_momentum": 0.0,
+    "learning_rate_decay": 0.0,
+}
 _OPTIMIZER_ARRAYS = {"adagrad": ("squares",), "sgd": ("velocity",), "adam": ("velocity", "moments", "steps")}
 
 
@@ -103,22 +112,31 @@ class LinearPredictor:
         if self._weights.shape != expected or len(self._scales) != self._lexicon.features:
             raise ValueError(f"its weights have the shape {self._weights.shape}, and it needs {expected}")
 
-    def logits(self, texts: Texts) -> Array:
+    def logits(self, texts: Inputs) -> Array:
         rows = self._lexicon.look_up(texts)
         weigh(*rows, self._scales)
         return kernels.logits(*rows, self._weights)
 
 
 class Linear:
+    def defaults(self, input_kind: str) -> Mapping[str, Any] | None:
+        return _DEFAULTS if input_kind == TEXT else None
+
+    def code_digest(self) -> None:
+        return None
+
     def write_blocks(self, order: BlockOrder, settings: Settings, executor: Executor) -> dict[str, Any]:
         bytes_a_feature = 12 + 4 * weight_columns(order.rows.learned_labels)
         most = settings.max_features or min(MOST_FEATURES, FEATURE_BYTES // bytes_a_feature)
         return write_text_blocks(order, most, settings.char_ngrams, executor)
 
-    def learner(self, facts: Mapping[str, Any], labels: int, settings: Settings) -> LinearLearner:
+    def learner(
+        self, folder: str, facts: Mapping[str, Any], labels: int, settings: Settings
+    ) -> LinearLearner:
         # AdaGrad and Adam move every weight by about the rate, so they move a row's logit by the rate times
         # the root of its number of features. More labels need larger logits. A feature's typical value is
         # one over that root, and epsilon is set against it. The factors were chosen on training rows.
+        assert settings.optimizer and settings.batch_size
         typical_value = 1 / math.sqrt(facts["features_a_row"])
         reach = math.sqrt(math.log(labels)) * (math.sqrt(2) if labels == 2 else 1)
         default_rates = {
@@ -136,7 +154,7 @@ class Linear:
             l2=settings.l2,
         )
 
-    def export(self, folder: str, state: State) -> tuple[dict[str, Any], Arrays]:
+    def export(self, folder: str, learner: LinearLearner, state: State) -> tuple[dict[str, Any], Arrays]:
         return {"tokenizer": TOKENIZER_VERSION}, {**prediction_arrays(folder), "weights": state["weights"]}
 
     def predictor(self, configuration: Mapping[str, Any], arrays: Arrays, labels: int) -> LinearPredictor:
@@ -145,4 +163,5 @@ class Linear:
         return LinearPredictor(arrays, labels)
 
 
-KIND = Linear()
+def kind_named(name: str) -> Linear:
+    return Linear()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from enum import Enum
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from chunkwise.pipeline.executor import Executor
     from chunkwise.pipeline.features.chunks import BlockOrder
     from chunkwise.pipeline.settings import Settings
-    from chunkwise.pipeline.sources.texts import Texts
+    from chunkwise.pipeline.sources.inputs import Inputs
 
 State = Arrays  # weights and optimizer state alike
 Block = Arrays  # `labels` and `weights`, one a row, and the inputs in whatever form the learner likes
@@ -28,6 +28,7 @@ class Merge(Enum):
 class Role(NamedTuple):
     merge: Merge
     is_optimizer_state: bool = False
+    is_statistic: bool = False  # measured and not learned, so no momentum may carry it further
 
 
 class Delta(NamedTuple):
@@ -71,17 +72,35 @@ class Learner(Protocol):
 
 
 class Predictor(Protocol):
-    def logits(self, texts: "Texts") -> Array:
+    def logits(self, texts: "Inputs") -> Array:
         """Shape (rows, labels). Safe to call from several threads."""
 
 
+@runtime_checkable
+class MayGetStuck(Protocol):
+    """A learner that can fail to learn what is there. A run of it that stays at chance is stopped."""
+
+    def symptoms(self, state: State, block: Block) -> dict[str, float]:
+        """`gradient` (its length), the `spread` of the logits over the rows, and the
+        share of a small batch that can be `memorised`."""
+
+
 class ModelKind(Protocol):
+    def defaults(self, input_kind: str) -> Mapping[str, Any] | None:
+        """Of each `by_model` setting that it takes. None if it does not take this kind of input."""
+
+    def code_digest(self) -> str | None:
+        """Of any code beyond ours that the weights depend on."""
+
     def write_blocks(self, order: "BlockOrder", settings: "Settings", executor: "Executor") -> dict[str, Any]:
-        """Returns facts about the features, as JSON values."""
+        """Returns facts about the features, as JSON values: a `summary`, and whether each block
+        `is_sorted` so that neighbours make good minibatches."""
 
-    def learner(self, facts: Mapping[str, Any], labels: int, settings: "Settings") -> Learner: ...
+    def learner(
+        self, folder: str, facts: Mapping[str, Any], labels: int, settings: "Settings"
+    ) -> Learner: ...
 
-    def export(self, folder: str, state: State) -> tuple[dict[str, Any], Arrays]:
+    def export(self, folder: str, learner: Any, state: State) -> tuple[dict[str, Any], Arrays]:
         """The configuration and the arrays that `predictor` needs, and nothing of the optimizer."""
 
     def predictor(self, configuration: Mapping[str, Any], arrays: Arrays, labels: int) -> Predictor:

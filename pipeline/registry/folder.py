@@ -1,6 +1,7 @@
-"""The model folder: JSON and safetensors, with all that prediction needs and nothing that can run."""
+"""The model folder: JSON and safetensors, with all that prediction needs and no code."""
 
 import json
+import os
 import platform
 from importlib import metadata
 from pathlib import Path
@@ -12,7 +13,7 @@ from chunkwise.pipeline import files
 from chunkwise.pipeline.arrays import Arrays, arrays_sha256, save_arrays
 from chunkwise.pipeline.environment import release
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.models import model_kind
+from chunkwise.pipeline.models import is_users_code, model_kind
 from chunkwise.pipeline.models.classifier import Classifier
 from chunkwise.pipeline.registry.formats import as_json, read_versioned, require_known
 from chunkwise.pipeline.sources.mail import MAIL_RULES_VERSION
@@ -44,7 +45,9 @@ def add_mlflow_flavour(folder: Path) -> None:
     }
     (folder / "MLmodel").write_text(json.dumps({"flavors": {"python_function": flavour}}, indent=1))
     # chunkwise itself is left out: by name alone, pip could fetch somebody else's package.
-    needs = [f"{package}=={metadata.version(package)}\n" for package in _PREDICTION_NEEDS]
+    is_network = read_versioned(folder / DESCRIPTION, FORMAT_VERSION)["kind"] != "linear"
+    packages = _PREDICTION_NEEDS + ("pillow", "torch") * is_network
+    needs = [f"{package}=={metadata.version(package).partition('+')[0]}\n" for package in packages]
     (folder / "requirements.txt").write_text("".join(needs))
 
 
@@ -52,6 +55,16 @@ def stamp(folder: Path, name: str, version: int) -> None:
     """Have an exported copy remember which version it is."""
     description = read_versioned(folder / DESCRIPTION, FORMAT_VERSION)
     (folder / DESCRIPTION).write_bytes(as_json(description | {"name": name, "version": version}))
+
+
+def require_trust(folder: Path, trust_code: bool) -> None:
+    """A folder may come from anywhere, and the name in it could be that of any function."""
+    kind = str(read_versioned(folder / DESCRIPTION, FORMAT_VERSION).get("kind"))
+    if is_users_code(kind) and not trust_code and os.environ.get("CHUNKWISE_TRUST_CODE") != "1":
+        raise InputError(
+            f"Loading {folder} would import and run {kind}. If you trust that, pass --trust-code, or "
+            "trust_code=True, or set CHUNKWISE_TRUST_CODE=1."
+        )
 
 
 def load_folder(folder: Path, name: str | None = None, version: int | None = None) -> Classifier:

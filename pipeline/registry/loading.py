@@ -7,20 +7,24 @@ from pathlib import Path
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.models.classifier import Classifier
-from chunkwise.pipeline.registry.folder import DESCRIPTION, load_folder, stamp
+from chunkwise.pipeline.registry.folder import DESCRIPTION, load_folder, require_trust, stamp
 from chunkwise.pipeline.registry.naming import find_version
 from chunkwise.pipeline.registry.versions import MODEL_FOLDER, Registry, Version
 
 
-def load_model(model: str | os.PathLike[str]) -> Classifier:
-    """Load `NAME` (its champion), `NAME@ALIAS`, `NAME/VERSION`, or an exported folder."""
-    return load_folder(*locate_model(model))
+def load_model(model: str | os.PathLike[str], *, trust_code: bool = False) -> Classifier:
+    """Load `NAME` (its champion), `NAME@ALIAS`, `NAME/VERSION`, or an exported folder.
+
+    A model of the user's own network imports that code. An exported folder does so only with `trust_code`.
+    """
+    return load_folder(*locate_model(model, trust_code))
 
 
-def locate_model(model: str | os.PathLike[str]) -> tuple[Path, str | None, int | None]:
+def locate_model(model: str | os.PathLike[str], trust_code: bool) -> tuple[Path, str | None, int | None]:
     """Its folder on this machine, and its name and version if it is a registered one."""
     folder = Path(model).expanduser()
     if (folder / DESCRIPTION).is_file():
+        require_trust(folder, trust_code)
         return folder, None, None
     if not isinstance(model, str) or model.startswith((".", "/", "~")):
         raise InputError(f"{model} is not a model folder: it has no {DESCRIPTION}.")

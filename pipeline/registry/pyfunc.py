@@ -1,5 +1,6 @@
 """What `mlflow.pyfunc.load_model` calls. Stored models name this module, so it must not move."""
 
+import base64
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,10 @@ import pandas as pd
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.models.classifier import Classifier
 from chunkwise.pipeline.prediction import answers
-from chunkwise.pipeline.registry.folder import load_folder
+from chunkwise.pipeline.registry.folder import load_folder, require_trust
 from chunkwise.pipeline.sources.batches import Batch
 from chunkwise.pipeline.sources.columns import all_matches, joined_texts
+from chunkwise.pipeline.sources.inputs import IMAGE
 
 
 class _Pyfunc:
@@ -27,6 +29,13 @@ class _Pyfunc:
         return pd.DataFrame(columns, index=data.index if isinstance(data, pd.DataFrame | pd.Series) else None)
 
     def _texts(self, data: Any) -> Any:
+        if IMAGE in self._model.columns:  # never paths: a request must not make a server open its files
+            cells = (
+                data[IMAGE]
+                if isinstance(data, Mapping | pd.DataFrame) and IMAGE in data
+                else np.ravel(np.asarray(data, object))
+            )
+            return [base64.b64decode(cell) if isinstance(cell, str) else cell for cell in cells]
         if isinstance(data, str):
             return [data]
         if isinstance(data, Mapping):
@@ -41,4 +50,5 @@ class _Pyfunc:
 
 
 def _load_pyfunc(path: str) -> _Pyfunc:
+    require_trust(Path(path), trust_code=False)
     return _Pyfunc(load_folder(Path(path)))

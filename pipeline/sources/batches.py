@@ -25,6 +25,7 @@ class Batch:
     places: Sequence[Place]
     unit: str = "line"  # what a place counts
     is_test: bool = False  # from the source's own test part
+    kind: str = "text"  # of input. Images are in the column `image`
     types: Mapping[str, Any] = field(default_factory=dict)  # Arrow's, where the file declares them
 
     def __len__(self) -> int:
@@ -42,13 +43,15 @@ class Batch:
         return place if isinstance(place, str) else f"{self.file}, {self.unit} {place}"
 
     def with_columns(self, added: dict[str, list[Any]]) -> "Batch":
-        """A column whose name is taken by an added one gets `input_` in front."""
+        """A column whose name is taken by an added one gets `input_` in front. Images are left out."""
         new_names = {}
         for name in self.columns:
             new_names[name] = name
             while new_names[name] in added or (new_names[name] != name and new_names[name] in self.columns):
                 new_names[name] = f"input_{new_names[name]}"
-        columns = {new_names[name]: cells for name, cells in self.columns.items()}
+        columns = {
+            new_names[name]: cells for name, cells in self.columns.items() if not name == self.kind == "image"
+        }
         return replace(
             self, columns=columns | added, types={new_names[name]: kind for name, kind in self.types.items()}
         )

@@ -2,11 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.sources.batches import Batch
+from chunkwise.pipeline.sources.inputs import IMAGE, TEXT, Input
 
 # In order of preference.
 TEXT_NAMES = ("text", "body", "content", "message", "review", "sentence", "comment", "description", "tweet")
@@ -91,6 +92,16 @@ def text_and_label_columns(
     if label_name in text_names:
         raise InputError(f"{batch.file}: the column {label_name!r} cannot be both the text and the label.")
     return text_names, label_name
+
+
+def inputs_of(batch: Batch, names: Sequence[str]) -> Sequence[Input]:
+    return batch.columns[IMAGE] if batch.kind == IMAGE else joined_texts(batch, names)
+
+
+def wrong_kind(batch: Batch, columns: Mapping[str, str]) -> InputError:
+    return InputError(
+        f"{batch.file} gives {batch.kind}s, where {IMAGE if IMAGE in columns else TEXT}s are needed."
+    )
 
 
 def joined_texts(batch: Batch, names: Sequence[str]) -> list[str]:

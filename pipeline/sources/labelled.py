@@ -10,12 +10,14 @@ from chunkwise.pipeline.settings import DataSettings
 from chunkwise.pipeline.sources.batches import Batch, cell_text
 from chunkwise.pipeline.sources.columns import (
     Wanted,
-    joined_texts,
+    inputs_of,
     named_column,
     prose_columns,
     text_and_label_columns,
+    wrong_kind,
 )
 from chunkwise.pipeline.sources.context import Reading
+from chunkwise.pipeline.sources.inputs import IMAGE, Input
 from chunkwise.pipeline.sources.labels import MOST_LABELS, clean_label, first_combination
 from chunkwise.pipeline.sources.reading import LocalSource, read_batches
 
@@ -25,7 +27,7 @@ _MILLISECONDS_FROM = 1e11  # as seconds, this is past the year 5000
 
 @dataclass
 class LabelledBatch:
-    texts: list[str]
+    inputs: list[Input]
     labels: list[str]
     source: Batch
     kept: list[int]  # their rows in `source`
@@ -42,7 +44,7 @@ class LabelledReader:
     """Reads the sources of one run. The columns of a model, or of the first file, are preferred later."""
 
     def __init__(self, settings: DataSettings, columns: dict[str, str] | None = None) -> None:
-        self.columns = dict(columns or {})  # `text` and `label`
+        self.columns = dict(columns or {})  # `label`, and `text` or `image`
         self.reading = Reading(settings, list(self.columns.values()))
         self._settings = settings
         roles = {"id": settings.id_column, "group": settings.group_column, "time": settings.time_column}
@@ -58,13 +60,13 @@ class LabelledReader:
                 file, (text_names, label_name) = batch.file, self.choose_columns(batch)
             for name in text_names:
                 _require_single(batch, name, "text")
-            texts, labels = joined_texts(batch, text_names), _labels(batch, label_name)
-            header = ("\n\n".join(text_names), label_name)
+            texts, labels = inputs_of(batch, text_names), _labels(batch, label_name)
+            header = "\n\n".join(text_names)
             kept = []
             for row, (text, label) in enumerate(zip(texts, labels, strict=True)):
                 has_text = bool(text) and not text.isspace()
                 if has_text and label:
-                    if label == label_name and (text.lstrip("\ufeff"), label) == header:
+                    if label == label_name and text in (header, f"\ufeff{header}"):
                         continue  # the header again, where exports were joined end to end
                     kept.append(row)
                     if label not in first_places:
@@ -85,6 +87,11 @@ class LabelledReader:
 
     def choose_columns(self, batch: Batch) -> tuple[list[str], str]:
         besides = [named_column(batch, name, f"--{role}-column") for role, name in self._split.items()]
+        if self.columns and batch.kind not in self.columns:
+            raise wrong_kind(batch, self.columns)
+        if batch.kind == IMAGE:
+            self.columns = {IMAGE: IMAGE, "label": "label"}
+            return [IMAGE], "label"
         text = Wanted(self._settings.text_column, self.columns.get("text"))
         label = Wanted(self._settings.label_column, self.columns.get("label"))
         text_names, label_name = text_and_label_columns(batch, text, label, besides)

@@ -66,6 +66,13 @@ def find_layout(
     return _with_training_part(_tables(tables), True)
 
 
+def image_layout(images: list[Member], reading: Reading) -> list[Placed]:
+    labelled, _ = _label_folders(images)
+    if reading.needs_labels or (len(labelled) == len(images) and len({each.label for each in labelled}) > 1):
+        return _with_training_part(labelled, False).files
+    return [Placed(image, False) for image in images]
+
+
 def partition_values(member: Member) -> dict[str, str | None]:
     """The columns that Hive's folders, such as `label=spam`, stand for."""
     pairs = [folder.split("=", 1) for folder in member.path[:-1] if "=" in folder]

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.sources.names import DEMO, NAMED_DATA
+from chunkwise.pipeline.sources.names import DEMO, NAMED_DATA, NAMED_FOLDERS
 
 GLOB_MARK = re.compile(r"[*?\[]")
 _CLUTTER = {"__MACOSX", "Thumbs.db", "desktop.ini"}
@@ -20,7 +20,7 @@ def existing_path(source: str) -> Path:
             return path
         raise InputError(
             f"{source}: no such file or folder. A source is a path, a glob, a URL or one of the names "
-            f"{', '.join([DEMO, *NAMED_DATA])}."
+            f"{', '.join([DEMO, *NAMED_DATA, *NAMED_FOLDERS])}."
         )
     if not (path.is_file() or path.is_dir()):
         raise InputError(f"{source} is a pipe or a device. Save its content to a file, and give that.")

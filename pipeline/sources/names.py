@@ -35,6 +35,12 @@ NAMED_DATA: dict[str, tuple[Mirror, ...]] = {
         Mirror("https://ndownloader.figshare.com/files/5975967", _NEWSGROUPS_SHA256),
         Mirror("https://people.csail.mit.edu/jrennie/20Newsgroups/20news-bydate.tar.gz", _NEWSGROUPS_SHA256),
     ),
+    "cifar10": (
+        Mirror(
+            "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz",
+            "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",
+        ),
+    ),
     "imdb": (
         Mirror(
             "https://ai.stanford.edu/~amaas/data/sentiment/aclImdb_v1.tar.gz",
@@ -43,10 +49,27 @@ NAMED_DATA: dict[str, tuple[Mirror, ...]] = {
     ),
 }
 
+_MNIST_HOMES = (
+    "https://storage.googleapis.com/cvdf-datasets/mnist/",
+    "https://ossci-datasets.s3.amazonaws.com/mnist/",
+)
+_MNIST_FILES = {
+    "train-images-idx3-ubyte.gz": "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",
+    "train-labels-idx1-ubyte.gz": "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c",
+    "t10k-images-idx3-ubyte.gz": "8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6",
+    "t10k-labels-idx1-ubyte.gz": "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
+}
+NAMED_FOLDERS: dict[str, dict[str, tuple[Mirror, ...]]] = {
+    "mnist": {
+        name: tuple(Mirror(home + name, sha256) for home in _MNIST_HOMES)
+        for name, sha256 in _MNIST_FILES.items()
+    }
+}
+
 NAMED_VECTORS: dict[str, tuple[Mirror, ...]] = {
     f"glove.6B.{size}d": _GLOVE_6B for size in (50, 100, 200, 300)
 }
 
 
 def is_name(source: str) -> bool:
-    return source == DEMO or source in NAMED_DATA or source in NAMED_VECTORS
+    return source == DEMO or any(source in names for names in (NAMED_DATA, NAMED_FOLDERS, NAMED_VECTORS))

@@ -1,6 +1,5 @@
 """The one reading path: any source, as batches of rows."""
 
-import itertools
 import re
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
@@ -8,11 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.sources.batches import Batch, Record, in_batches
+from chunkwise.pipeline.sources import pictures
+from chunkwise.pipeline.sources.batches import Batch
 from chunkwise.pipeline.sources.containers import Member, decompressed, open_members
 from chunkwise.pipeline.sources.context import Reading
 from chunkwise.pipeline.sources.delimited import has_known_header, read_delimited, sample_lines
-from chunkwise.pipeline.sources.encodings import TextFile, require_western, whole_text
+from chunkwise.pipeline.sources.encodings import TextFile
+from chunkwise.pipeline.sources.file_rows import image_batches, text_batches
+from chunkwise.pipeline.sources.image_sets import is_image_set, read_image_sets
 from chunkwise.pipeline.sources.json_rows import read_json
 from chunkwise.pipeline.sources.layout import Placed, find_layout, partition_values
 from chunkwise.pipeline.sources.parquet import read_parquet
@@ -46,6 +48,15 @@ def read_batches(
 ) -> Generator[Batch, None, None]:
     """Every row of a source. With `prefer_test`, only those of its test part, if it has one."""
     with open_members(*source) as members:
+        if any(is_image_set(member.path[-1]) for member in members):
+            yield from read_image_sets(members, reading, prefer_test)
+            return
+        images = [member for member in members if member.suffix in pictures.SUFFIXES]
+        if len(images) > len(members) / 2 or (
+            len(members) == 1 and members[0].head().startswith(pictures.STARTS)
+        ):
+            yield from image_batches(images or members, members, source.name, reading, prefer_test)
+            return
         files, are_tables = find_layout(members, READERS, lambda member: _is_table(member, reading), reading)
         if not files:
             raise InputError(
@@ -58,7 +69,7 @@ def read_batches(
             for placed in files:
                 yield from _table_batches(placed, reading)
         else:
-            yield from _text_batches(files, source.name, reading)
+            yield from text_batches(files, source.name, reading)
 
 
 def _table_batches(placed: Placed, reading: Reading) -> Iterator[Batch]:
@@ -102,24 +113,3 @@ def _is_table(packed: Member, reading: Reading) -> bool:
             return _reader_of(member, Reading(reading.form, reading.known_names)) is not None
     except InputError:
         return False
-
-
-def _text_batches(files: list[Placed], name: str, reading: Reading) -> Iterator[Batch]:
-    reading.note(name, format="a text a file")
-    not_unicode, sample = 0, bytearray()
-
-    def record(placed: Placed) -> Record:
-        nonlocal not_unicode
-        text, content = whole_text(placed.member, reading.form.encoding)
-        if content is not None:
-            not_unicode += 1
-            sample.extend(content if len(sample) < 1 << 20 else b"")
-        label = {} if placed.label is None else {"label": placed.label}
-        return placed.member.shown, {"file": "/".join(placed.member.path), "text": text, **label}, len(text)
-
-    for is_test, group in itertools.groupby(files, lambda placed: placed.is_test):
-        yield from (replace(batch, is_test=is_test) for batch in in_batches(map(record, group), name))
-    if not_unicode > len(files) / 10:  # fewer are stray bytes
-        require_western(bytes(sample), f"The text in {name}")
-    if not_unicode:
-        reading.warn(f"{not_unicode:,} files of {name} are not UTF-8, and are read as Windows-1252.")

@@ -3,24 +3,27 @@
 import hashlib
 import json
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array, Arrays, save_arrays
+from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.settings import DataSettings
 from chunkwise.pipeline.sources import split
 from chunkwise.pipeline.sources.findings import findings_of, warnings_of
+from chunkwise.pipeline.sources.inputs import IMAGE, Inputs, encode_input
 from chunkwise.pipeline.sources.labelled import LabelledBatch, too_many_labels
 from chunkwise.pipeline.sources.labels import final_spellings
 from chunkwise.pipeline.sources.leaks import RowSample, leak_warning
 from chunkwise.pipeline.sources.mail import strip_mail
 from chunkwise.pipeline.sources.split import REPLACED, SIDES, TEST, TRAIN, fold, keys_of
-from chunkwise.pipeline.sources.texts import Texts, encode_text
 from chunkwise.pipeline.store import Facts
 
 FEWEST_ROWS = 20
 PART_BYTES = 1 << 23
 PART_ROWS = 1 << 17
+_IMAGE_BYTES = 1000  # what it counts for in a block, where it is scaled to one size whatever its file's
 INDEX = "index.safetensors"
 
 
@@ -43,13 +46,13 @@ class RowWriter:
 
     def add(self, batch: LabelledBatch, is_test: bool) -> None:
         numbers, settings = self._label_numbers, self._settings
-        folded = [fold(text) for text in batch.texts]
+        folded = [fold(text) for text in batch.inputs]
         piece = {
             "keys": keys_of(folded),
             "labels": np.array([numbers.setdefault(label, len(numbers)) for label in batch.labels], np.int32),
             "sides": np.full(len(folded), TEST if is_test else TRAIN, np.uint8),
             "lengths": np.array([len(text) for text in folded], np.int32),
-            "characters": np.array([len(text) for text in batch.texts], np.int32),
+            "characters": np.array([len(text) for text in batch.inputs], np.int32),
         }
         if settings.id_column:
             piece["ids"] = keys_of(map(fold, batch.ids))
@@ -58,9 +61,14 @@ class RowWriter:
             piece["groups"] = np.where(list(map(bool, batch.groups)), keys_of(map(fold, batch.groups)), alone)
         if settings.time_column:
             piece["times"] = np.array(batch.times, np.float64)
+        if batch.source.kind == IMAGE:
+            piece["lengths"][:] = _IMAGE_BYTES
+            if settings.strip_mail:
+                raise InputError(f"{self._source} holds images, and --strip-mail is for texts. Leave it out.")
+        else:
+            self._sample.add(piece["keys"], cast(list[str], batch.inputs), batch.labels)
         self._pieces.append(piece)
-        self._sample.add(piece["keys"], batch.texts, batch.labels)
-        for text in map(encode_text, batch.texts if self._folder else []):
+        for text in map(encode_input, batch.inputs if self._folder else []):
             self._waiting.append(text)
             self._waiting_bytes += len(text)
             if self._waiting_bytes >= PART_BYTES or len(self._waiting) == PART_ROWS:
@@ -110,9 +118,9 @@ class RowWriter:
     def _write_part(self) -> None:
         assert self._folder
         number = len(self._part_rows)
-        save_arrays(part_url(self._folder, number), vars(Texts.join(self._waiting)))
+        save_arrays(part_url(self._folder, number), vars(Inputs.join(self._waiting)))
         if self._settings.strip_mail:  # beside the texts as read, which a champion may need whole
-            stripped = Texts.of(strip_mail(text.decode()) for text in self._waiting)
+            stripped = Inputs.of(strip_mail(text.decode()) for text in self._waiting)
             save_arrays(part_url(self._folder, number, True), vars(stripped))
         self._part_rows.append(len(self._waiting))
         self._waiting, self._waiting_bytes = [], 0

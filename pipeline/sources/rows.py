@@ -10,12 +10,12 @@ from chunkwise.pipeline.arrays import Array, map_arrays, offsets_of
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.settings import DataSettings
 from chunkwise.pipeline.sources import split
+from chunkwise.pipeline.sources.inputs import IMAGE, TEXT, Inputs
 from chunkwise.pipeline.sources.labelled import LabelledBatch, LabelledReader
 from chunkwise.pipeline.sources.reading import LocalSource
 from chunkwise.pipeline.sources.row_writer import INDEX, RowWriter, part_url
 from chunkwise.pipeline.sources.snapshots import Snapshot
 from chunkwise.pipeline.sources.split import TRAIN
-from chunkwise.pipeline.sources.texts import Texts
 from chunkwise.pipeline.store import Facts, Store, output_key
 
 
@@ -44,34 +44,34 @@ class Rows:
     findings: dict[str, Any]
     warnings: list[str]
 
+    @property
+    def kind(self) -> str:
+        return IMAGE if IMAGE in self.columns else TEXT
+
     def index(self) -> dict[str, Array]:
         return map_arrays(f"{self.folder}/{INDEX}")
 
-    def part(self, number: int, as_read: bool = False) -> tuple[Texts, dict[str, Array]]:
+    def part(self, number: int, as_read: bool = False) -> tuple[Inputs, dict[str, Array]]:
         """One part's texts, as the model is to see them unless `as_read`, and its slice of the index."""
         start = sum(self.part_rows[:number])
         index = {name: array[start : start + self.part_rows[number]] for name, array in self.index().items()}
-        return Texts(**map_arrays(part_url(self.folder, number, self.strip_mail and not as_read))), index
+        return Inputs(**map_arrays(part_url(self.folder, number, self.strip_mail and not as_read))), index
 
-    def texts_of(self, rows: Array, as_read: bool = True) -> Iterator[Texts]:
+    def inputs_of(self, rows: Array, as_read: bool = True) -> Iterator[Inputs]:
         """The texts of these rows, whose numbers must ascend, a part at a time."""
         starts = offsets_of(self.part_rows)
         for number, chosen in enumerate(np.split(rows, np.searchsorted(rows, starts[1:-1]))):
             if len(chosen):
                 yield self.part(number, as_read)[0].take(chosen - starts[number])
 
-    def sample(self, most_bytes: int) -> Texts:
+    def sample(self, most_bytes: int) -> Inputs:
         """Training texts of about this size in all, the same ones whatever the source's order."""
         index = self.index()
         training = np.flatnonzero(index["sides"] == TRAIN)
         shuffled = training[np.argsort(split.mix(index["keys"][training], 0), kind="stable")]
         chosen = shuffled[: np.searchsorted(np.cumsum(index["lengths"][shuffled]), most_bytes) + 1]
-        views = [
-            view
-            for texts in self.texts_of(np.sort(chosen), False)
-            for view in texts.views(np.arange(len(texts)))
-        ]
-        return Texts.join([views[rank] for rank in np.argsort(np.argsort(chosen))])
+        views = [view for texts in self.inputs_of(np.sort(chosen), False) for view in texts.views()]
+        return Inputs.join([views[rank] for rank in np.argsort(np.argsort(chosen))])
 
 
 def read_rows(source: Snapshot, test: Snapshot | None, settings: DataSettings, store: Store) -> Rows:

@@ -20,7 +20,7 @@ from chunkwise.pipeline.sources.keeping import (
     verify,
 )
 from chunkwise.pipeline.sources.local_files import existing_path, files_of
-from chunkwise.pipeline.sources.names import DEMO, NAMED_DATA, NAMED_VECTORS, Mirror
+from chunkwise.pipeline.sources.names import DEMO, NAMED_DATA, NAMED_FOLDERS, NAMED_VECTORS, Mirror
 from chunkwise.pipeline.sources.reading import LocalSource
 from chunkwise.pipeline.sources.remote_files import copy_remote
 from chunkwise.pipeline.sources.urls import file_name, is_http, is_url, redact
@@ -42,10 +42,10 @@ def take_snapshot(
     source: str, store: Store, sha256: str | None = None, authorization: str | None = None
 ) -> Snapshot:
     """Copy a path, glob, URL or named source into the work folder, unless that content is there already."""
+    from chunkwise.pipeline.sources.downloads import from_mirrors  # late, as `check` seldom needs HTTP
+
     mirrors, modified = (NAMED_DATA | NAMED_VECTORS).get(source), None
     if mirrors or is_http(source):
-        from chunkwise.pipeline.sources.downloads import from_mirrors
-
         member = f"{source}.txt" if source in NAMED_VECTORS else None
         kind = NAMED_DOWNLOADS if mirrors else SNAPSHOTS
         output = from_mirrors(mirrors or [Mirror(source, sha256, authorization)], store, kind, member)
@@ -56,6 +56,11 @@ def take_snapshot(
         path = Path(scratch) / "copy"
         if source == DEMO:
             demo.write_docstrings(path)
+        elif source in NAMED_FOLDERS:
+            path.mkdir()
+            for name, its_mirrors in NAMED_FOLDERS[source].items():
+                fetched = from_mirrors(its_mirrors, store, NAMED_DOWNLOADS)
+                shutil.copyfile(files.local_path(fetched.url(CONTENT)), path / name)
         elif is_url(source):
             copy_remote(source, path)
         else:

@@ -20,8 +20,10 @@ _VALIDATION_FROM = np.uint64(2**64 * 8 // 10)
 _TEST_FROM = np.uint64(2**64 * 9 // 10)
 
 
-def fold(text: str) -> bytes:
-    """The text in NFC and UTF-8, trimmed, with each run of white space as one space."""
+def fold(text: str | bytes) -> bytes:
+    """A text in NFC and UTF-8, trimmed, with each run of white space as one space. An image as it is."""
+    if isinstance(text, bytes):
+        return text
     return " ".join(unicodedata.normalize("NFC", text).split()).encode(errors="replace")
 
 

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.settings import DataSettings
 from chunkwise.pipeline.sources.batches import Batch
+from chunkwise.pipeline.sources.inputs import IMAGE
 from chunkwise.pipeline.sources.labelled import LabelledReader
 from chunkwise.pipeline.sources.reading import LocalSource
 from chunkwise.pipeline.sources.row_writer import RowWriter
@@ -35,6 +37,10 @@ class Survey:
 
     def rows_of(self, side: str) -> Iterator[Batch]:
         """The rows of one side, read again with all their columns."""
+        if IMAGE in self._facts["columns"]:
+            raise InputError(
+                f"{self._source.name} holds images, and only tables and texts can be written out."
+            )
         done = 0
         for batch, _ in labelled_batches(LabelledReader(self._settings), self._source, self._test):
             own = np.flatnonzero(self._sides[done : done + len(batch.kept)] == SIDES[side])

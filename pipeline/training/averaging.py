@@ -71,7 +71,7 @@ class Averaging:
         arrays = {}
         for name, delta in deltas.items():
             _check_delta(name, delta, state)
-            merge, is_optimizer_state = roles[name]
+            merge, is_optimizer_state, _ = roles[name]
             if merge is not Merge.KEEP and not (is_optimizer_state and self.reset_optimizer):
                 touching = None if delta.rows is None else np.full(len(delta.rows), rows, np.float32)
                 weight = 1.0 if merge is Merge.SUM else rows
@@ -86,7 +86,8 @@ class Averaging:
         for name, summed in change.arrays.items():
             role = roles[name]
             factors = summed.weight / self._divisors(summed, change, role)
-            has_momentum = self.outer_momentum and not role.is_optimizer_state and role.merge is not Merge.SUM
+            is_learned = not (role.is_optimizer_state or role.is_statistic or role.merge is Merge.SUM)
+            has_momentum = self.outer_momentum and is_learned
             moved = np.zeros_like(state[name]) if has_momentum else state[name].copy()
             if summed.rows is None:
                 moved += (factors * summed.values).astype(moved.dtype)

@@ -1,4 +1,7 @@
-"""From rows to a classifier: write the chunks, then run the rounds on them."""
+"""From rows to a classifier: write the chunks, then run the rounds on them.
+
+The settings here have their model's defaults filled in.
+"""
 
 import logging
 from typing import Any
@@ -8,7 +11,7 @@ import numpy as np
 from chunkwise.pipeline import files
 from chunkwise.pipeline.arrays import Arrays, map_arrays
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.executor import Executor
+from chunkwise.pipeline.executor import Executor, run_each
 from chunkwise.pipeline.features.chunks import (
     BlockAddress,
     BlockOrder,
@@ -19,6 +22,7 @@ from chunkwise.pipeline.features.chunks import (
 )
 from chunkwise.pipeline.features.vectors import Vectors, fit_corpus_vectors
 from chunkwise.pipeline.models import model_kind
+from chunkwise.pipeline.models.protocol import MayGetStuck, Merge, ModelKind
 from chunkwise.pipeline.setting_fields import RECIPE
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.sources.rows import Rows
@@ -27,11 +31,17 @@ from chunkwise.pipeline.training.averaging import Averaging
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
 from chunkwise.pipeline.training.display import follow
 from chunkwise.pipeline.training.loop import FINISHING_EPOCHS, Job, run_rounds
-from chunkwise.pipeline.training.rounds import Beginning, Recipe
+from chunkwise.pipeline.training.rounds import Beginning, Recipe, Start
 from chunkwise.pipeline.training.schedule import Schedule
 from chunkwise.pipeline.training.stopping import Progress
+from chunkwise.pipeline.training.stuck import explain
 
 log = logging.getLogger(__name__)
+
+
+def kind_of(settings: Settings) -> ModelKind:
+    assert settings.model
+    return model_kind(settings.model)
 
 
 def chunks_for(rows: Rows, settings: Settings) -> int:
@@ -41,7 +51,7 @@ def chunks_for(rows: Rows, settings: Settings) -> int:
 def training_key(rows: Rows, vectors: Vectors, settings: Settings) -> str:
     """Equal keys mean equal weights."""
     recipe = settings.group(RECIPE) | {"vectors": vectors.identity, "chunks": chunks_for(rows, settings)}
-    return output_key(rows.content_key, recipe)
+    return output_key(rows.content_key, recipe, kind_of(settings).code_digest())
 
 
 def write_chunks(
@@ -65,18 +75,20 @@ def write_chunks(
         weights = label_weights(index, rows.learned_labels, settings.class_weight)
         with store.attempt("scratch") as scratch:
             order = BlockOrder(rows, ready.url, blocks, weights, folder, scratch)
-            facts = model_kind(settings.model).write_blocks(order, settings, executor)
+            facts = kind_of(settings).write_blocks(order, settings, executor)
             files.remove(scratch)
         return {"chunks": layout, "features": facts, "vector_coverage": ready.coverage}
 
-    recipe = (
-        settings.model,
-        settings.max_features,
-        settings.char_ngrams,
-        settings.class_weight,
-        settings.seed,
-        chunks,
+    shaping = (
+        "model",
+        "max_features",
+        "char_ngrams",
+        "sequence_length",
+        "image_size",
+        "class_weight",
+        "seed",
     )
+    recipe = (chunks, *(getattr(settings, name) for name in shaping))
     return store.make("features", output_key(rows.content_key, vectors.identity, recipe), write)
 
 
@@ -84,18 +96,21 @@ def job_of(chunks: Output, labels: int, settings: Settings) -> Job:
     def addresses(blocks: list[list[Any]]) -> list[BlockAddress]:
         return [BlockAddress(chunks.url(name), rows) for name, rows in blocks]
 
+    assert settings.epochs and settings.batch_size and settings.patience
+    facts = chunks.facts["features"]
     recipe = Recipe(
-        model_kind(settings.model).learner(chunks.facts["features"], labels, settings),
+        kind_of(settings).learner(chunks.folder, facts, labels, settings),
         map_arrays,
-        Schedule(settings.seed, settings.batch_size, settings.average_every),
-        Averaging(settings.averaging, settings.outer_momentum, settings.optimizer_state == "reset"),
+        Schedule(settings.seed, settings.batch_size, settings.average_every, facts.get("is_sorted", False)),
+        Averaging(settings.averaging, settings.outer_momentum or 0.0, settings.optimizer_state == "reset"),
     )
     return Job(
         recipe,
         [Chunk(addresses(each["train"]), addresses(each["validation"])) for each in chunks.facts["chunks"]],
         settings.epochs,
-        settings.learning_rate_decay,
+        settings.learning_rate_decay or 0.0,
         FINISHING_EPOCHS if settings.train_on_validation else 0,
+        settings.patience,
     )
 
 
@@ -108,6 +123,25 @@ def fit(job: Job, executor: Executor, checkpoints: StoredCheckpoints) -> tuple[A
     progress = progress or Progress(Beginning(job.recipe.learner))
     follow(run_rounds(job, progress, executor, checkpoints), job, progress)
     state = progress.start.open().state
-    if not all(np.isfinite(array).all() for array in state.values()):
+    learned = [state[name] for name, role in job.recipe.learner.roles.items() if role.merge is not Merge.KEEP]
+    if not all(np.isfinite(array).all() for array in learned):
         raise InputError("Training diverged in its last round. Lower --learning-rate.")
     return state, progress
+
+
+def diagnose(job: Job, progress: Progress, chunks: Output, executor: Executor) -> Facts:
+    """Why a run is stuck: a `reason`, and what was `measured`."""
+    blocks = job.chunks[0].train
+    [symptoms] = run_each(executor, "diagnose", _symptoms, [(job.recipe, progress.start, blocks[0])])
+    measured = symptoms | {
+        "updates_an_epoch": job.recipe.schedule.minibatches(blocks),
+        "vector_coverage": chunks.facts["vector_coverage"],
+        "truncated_share": chunks.facts["features"].get("truncated_share"),
+    }
+    last = progress.records[-1]
+    return {"reason": explain(last["validation"], last["epoch"], measured), "measured": measured}
+
+
+def _symptoms(recipe: Recipe, start: Start, block: BlockAddress) -> Facts:
+    assert isinstance(recipe.learner, MayGetStuck)
+    return recipe.learner.symptoms(start.open().state, recipe.load_block(block.location))

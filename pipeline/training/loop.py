@@ -8,8 +8,10 @@ from typing import Protocol
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.executor import Executor, Handle
 from chunkwise.pipeline.features.chunks import Chunk
+from chunkwise.pipeline.models.protocol import MayGetStuck
 from chunkwise.pipeline.training.rounds import Recipe, Record, Round, submit_round
 from chunkwise.pipeline.training.stopping import Progress
+from chunkwise.pipeline.training.stuck import is_stuck
 from chunkwise.pipeline.training.validation import submit_validation, summarize
 
 CHECKPOINT_ROUNDS = 16  # the most that any fault can cost
@@ -23,6 +25,7 @@ class Job:
     epochs: int
     rate_decay: float = 0.0
     finishing_epochs: int = FINISHING_EPOCHS
+    patience: int = 2  # epochs without a real gain
 
 
 class Checkpoints(Protocol):
@@ -84,7 +87,9 @@ def run_rounds(
                     _require_finite(record["validation"]["loss"], record)
                     progress.note_validation(record["validation"])
                 if ends_epoch:
-                    progress.end_epoch(job.epochs, job.finishing_epochs)
+                    progress.end_epoch(job.epochs, job.finishing_epochs, job.patience)
+                if sums and isinstance(job.recipe.learner, MayGetStuck) and is_stuck(progress.records):
+                    progress.is_done = progress.is_stuck = True
                 checkpoints.commit(progress)
             yield record
 

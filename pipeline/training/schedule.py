@@ -19,6 +19,7 @@ class Schedule:
     seed: int
     batch_size: int
     average_every: int | None = None
+    keeps_neighbours: bool = False  # for blocks that are sorted by length, so that little is padded
 
     def minibatches(self, blocks: Sequence[BlockAddress]) -> int:
         return sum(-(-block.rows // self.batch_size) for block in blocks)
@@ -40,5 +41,19 @@ class Schedule:
             start, stop = max(minibatches.start - before, 0), minibatches.stop - before
             before += self.minibatches([block])
             if stop > 0 and start * self.batch_size < block.rows:
-                order = np.random.default_rng([self.seed, epoch, chunk, number + 1]).permutation(block.rows)
+                random = np.random.default_rng([self.seed, epoch, chunk, number + 1])
+                order = (
+                    self._neighbours(block.rows, epoch, random)
+                    if self.keeps_neighbours
+                    else random.permutation(block.rows)
+                )
                 yield block, order[start * self.batch_size : stop * self.batch_size]
+
+    def _neighbours(self, rows: int, epoch: int, random: np.random.Generator) -> Array:
+        """Minibatches of rows that lie near each other. All chunks take theirs in one order, so that in a
+        round none has only long texts while the others wait."""
+        order = np.argsort(np.arange(rows) + random.uniform(0, 3 * self.batch_size, rows), kind="stable")
+        whole = rows - rows % self.batch_size
+        batches = order[:whole].reshape(-1, self.batch_size)
+        turns = np.argsort(np.random.default_rng([self.seed, epoch]).random(len(batches)), kind="stable")
+        return np.concatenate([batches[turns].reshape(-1), order[whole:]])

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 from chunkwise.pipeline.training.rounds import Record, Start
 
-PATIENCE = 2  # epochs without a real gain
 REAL_GAIN = 0.01  # of the validation loss
 
 
@@ -18,6 +17,7 @@ class Progress:
     stale_epochs: int = 0
     finishing_from: int | None = None  # the first epoch that trains on the validation rows too
     is_done: bool = False
+    is_stuck: bool = False
     records: list[Record] = field(default_factory=list)
 
     def note_validation(self, validation: Record) -> None:
@@ -26,8 +26,8 @@ class Progress:
         if validation["loss"] < best_loss:
             self.best, self.best_validation = self.start, {**validation, "epoch": self.epoch}
 
-    def end_epoch(self, most_epochs: int, finishing_epochs: int) -> None:
-        is_last = self.epoch >= most_epochs or self.stale_epochs >= PATIENCE
+    def end_epoch(self, most_epochs: int, finishing_epochs: int, patience: int = 2) -> None:
+        is_last = self.epoch >= most_epochs or self.stale_epochs >= patience
         self.epoch, self.rounds_done = self.epoch + 1, 0
         if self.finishing_from is None and is_last:
             self.start, self.finishing_from = self.best or self.start, self.epoch

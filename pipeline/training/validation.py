@@ -21,6 +21,7 @@ class Sums(NamedTuple):
     correct: float
     true_loss: Array  # at each temperature
     other_loss: Array  # the same for a wrong label drawn at random
+    label_weights: Array
 
 
 def submit_validation(
@@ -34,7 +35,7 @@ def submit_validation(
 
 
 def summarize(parts: Sequence[Sums]) -> Record:
-    """`accuracy`, the best `temperature`, and the `loss` at that temperature."""
+    """`accuracy`, the best `temperature`, the `loss` at it, and what the labels' shares alone score."""
     total = _add(parts)
     # Platt's smoothing: a few rows, all of them right, must not buy unbounded confidence.
     doubt = 1 / (total.rows + 2)
@@ -45,7 +46,11 @@ def summarize(parts: Sequence[Sums]) -> Record:
     shift = (
         min(max(-slope / curve, -1), 1) if curve > 0 else float(-np.sign(slope))
     )  # a parabola's lowest point
+    shares = total.label_weights[total.label_weights > 0] / total.weight
     return {
+        "rows": total.rows,
+        "chance_accuracy": float(shares.max()),
+        "chance_loss": float(-(shares * np.log(shares)).sum()),
         "accuracy": total.correct / total.weight,
         "loss": at + slope * shift + curve * shift**2 / 2,
         "temperature": float(np.exp(_LOG_TEMPERATURES[best] + shift * np.diff(_LOG_TEMPERATURES)[0])),
@@ -70,7 +75,15 @@ def _score(recipe: Recipe, start: Start, blocks: Sequence[BlockAddress]) -> Sums
                 true_loss.append((weights * true).sum())
                 other_loss.append((weights * (losses.sum(axis=1) - true)).sum() / (logits.shape[1] - 1))
         correct = float(weights[logits.argmax(axis=1) == labels].sum())
+        by_label = np.bincount(labels, weights, logits.shape[1])
         parts.append(
-            Sums(len(labels), float(weights.sum()), correct, np.array(true_loss), np.array(other_loss))
+            Sums(
+                len(labels),
+                float(weights.sum()),
+                correct,
+                np.array(true_loss),
+                np.array(other_loss),
+                by_label,
+            )
         )
     return _add(parts)

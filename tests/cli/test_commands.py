@@ -54,6 +54,8 @@ def test_none_of_them_imports_prefect_or_dask(trained, source):
         ("train tickets.csv --vectors glove.7B", "--vectors"),
         ("train tickets.csv --chunks 0", "--chunks must be at least 1"),
         ("train tickets.csv --config missing.toml", "--config"),
+        ("train tickets.csv --model forest", "--model must be one of linear"),
+        ("train tickets.csv --model nowhere:factory", "cannot be imported"),
         ("train", "No source"),
         ("predict tickets --text a", "no model named 'tickets'"),
         ("predict tickets", "Give one of"),

@@ -14,8 +14,8 @@ from chunkwise.pipeline.features.text_blocks import prediction_arrays
 from chunkwise.pipeline.features.text_features import Lexicon, weigh
 from chunkwise.pipeline.models import linear
 from chunkwise.pipeline.sources import row_writer
+from chunkwise.pipeline.sources.inputs import Inputs
 from chunkwise.pipeline.sources.split import TRAIN, VALIDATION
-from chunkwise.pipeline.sources.texts import Texts
 
 
 def tokenized(source, **settings):
@@ -30,7 +30,7 @@ def test_the_vocabulary_is_exact_however_it_is_sharded(source, tmp_path, monkeyp
     training = [
         text for (text, _), side in zip(tickets(600), rows.index()["sides"], strict=True) if side == TRAIN
     ]
-    counts = Counter(bags_of(Texts.of(training)).keys.tolist())
+    counts = Counter(bags_of(Inputs.of(training)).keys.tolist())
     expected = sorted((-count, key) for key, count in counts.items() if count > 1 or key % 2 == 0)
     for most in (300, 10**6):
         keys, found = vocabulary.count_vocabulary(rows, most, InProcess(), str(tmp_path))
@@ -43,7 +43,7 @@ def test_blocks_hold_what_prediction_makes_of_the_same_rows(source, monkeypatch)
     data = tokenized(source, vectors="corpus")
     numbers = chunks.deal(data.rows.index(), 2, seed=0)[1]["train"][2]
     arrays = prediction_arrays(data.chunks.folder)
-    expected = Lexicon(arrays).look_up(Texts.of(tickets(600)[number][0] for number in numbers))
+    expected = Lexicon(arrays).look_up(Inputs.of(tickets(600)[number][0] for number in numbers))
     weigh(*expected, arrays["feature_scales"])
     block = map_arrays(data.chunks.url("train-1-2.safetensors"))
     for name, array in expected._asdict().items():

@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 
 from chunkwise.pipeline.features.bags import bags_of, is_pair
 from chunkwise.pipeline.features.tokens import character_grams, tokenize, word_keys
+from chunkwise.pipeline.sources.inputs import Inputs
 from chunkwise.pipeline.sources.split import fold
-from chunkwise.pipeline.sources.texts import Texts
 
 
 def keys(text):
-    return tokenize(Texts.of([text])).keys.tolist()
+    return tokenize(Inputs.of([text])).keys.tolist()
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def test_tokens(text, tokens):
 
 
 def test_keys_are_frozen_because_stored_models_hold_them():
-    assert bags_of(Texts.of(["chunk wise"])).keys.tolist() == [
+    assert bags_of(Inputs.of(["chunk wise"])).keys.tolist() == [
         1355446174357672480,
         6715981877625729125,
         18224104194349436372,
@@ -42,7 +42,7 @@ def test_keys_are_frozen_because_stored_models_hold_them():
 
 
 def test_bags_count_words_and_ordered_pairs_within_a_row():
-    bags = bags_of(Texts.of(["a b a b", "", "a"]))
+    bags = bags_of(Inputs.of(["a b a b", "", "a"]))
     assert bags.offsets.tolist() == [0, 4, 4, 5]
     assert bags.counts.tolist() == [2, 2, 2, 1, 1]
     assert is_pair(bags.keys).tolist() == [False, True, False, True, False]
@@ -51,7 +51,7 @@ def test_bags_count_words_and_ordered_pairs_within_a_row():
 @settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(st.text() | st.text("nt's'l1., \u0301\u200d"), max_size=4))
 def test_a_rows_tokens_depend_only_on_its_folded_text(texts):
-    assert tokenize(Texts.of(texts)).keys.tolist() == [
+    assert tokenize(Inputs.of(texts)).keys.tolist() == [
         key for text in texts for key in keys(fold(text).decode())
     ]
 
@@ -59,7 +59,7 @@ def test_a_rows_tokens_depend_only_on_its_folded_text(texts):
 @settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(st.text("abé1 ,-"), max_size=4), st.integers(2, 5))
 def test_character_grams_are_the_runs_of_each_padded_word(texts, size):
-    grams = character_grams(Texts.of(texts), size)
+    grams = character_grams(Inputs.of(texts), size)
     padded = [f" {word} " for text in texts for word in re.findall(r"\w+", text)]
     runs = [word[at : at + size] for word in padded for at in range(len(word) - size + 1)]
     assert len(grams.keys) == len(runs)

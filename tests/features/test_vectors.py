@@ -17,7 +17,7 @@ from chunkwise.pipeline.features.glove import cooccurrences, fit_glove
 from chunkwise.pipeline.features.tokens import tokenize, word_keys
 from chunkwise.pipeline.features.vector_files import parse_vectors
 from chunkwise.pipeline.sources import names
-from chunkwise.pipeline.sources.texts import Texts
+from chunkwise.pipeline.sources.inputs import Inputs
 
 TEXT = b'the 0.5 -1.25\n" 1e-2 3\n. . . +2 -2.5E+1\ncaf\xc3\xa9 0 .5\n'
 
@@ -120,7 +120,7 @@ def test_cooccurrences_weigh_by_distance_and_stop_at_a_rows_end():
 
 
 def test_corpus_glove_makes_related_words_neighbours_and_is_repeatable():
-    tokens = tokenize(Texts.of(text for text, _ in tickets(3000)))
+    tokens = tokenize(Inputs.of(text for text, _ in tickets(3000)))
     fitted = fit_glove(tokens, seed=0)
     topics = {word: topic for topic, words in TOPICS.items() for word in words.split()}
     topic_of = dict(zip(word_keys(topics).tolist(), topics.values(), strict=True))

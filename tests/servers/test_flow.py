@@ -86,6 +86,14 @@ def test_a_held_model_ends_with_status_3_and_trips_the_documented_alert(
         httpx.delete(f"{prefect.api}/automations/{automation['id']}")
 
 
+def test_a_stuck_network_is_held_without_a_version(prefect, registry, tmp_path):
+    source = write_csv(tmp_path / "noise.csv", with_shuffled_labels(tickets(1000)))
+    with start_training(source, "--model", "cnn", "--width", 32, "--workers", 1) as command:
+        result = command.result(3)
+    state = prefect.latest_run()["state"]
+    assert (result["version"], state["name"], "[stuck]" in state["message"]) == (None, "Held", True)
+
+
 def test_a_prefect_server_that_is_down_is_named(source):
     with start_training(source, PREFECT_API_URL=f"http://127.0.0.1:{free_port()}/api") as command:
         assert "No Prefect server answers" in command.finish(1).stderr

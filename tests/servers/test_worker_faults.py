@@ -30,7 +30,8 @@ def job(source):
     prepared = new_run(
         source, chunks=CHUNKS, average_every=3, epochs=2, outer_momentum=0.3, train_on_validation=False
     )
-    return job_of(steps.tokenize(prepared, steps.download(prepared)).chunks, 4, prepared.settings)
+    data = steps.tokenize(prepared, steps.download(prepared))
+    return job_of(data.chunks, 4, data.settings)
 
 
 def digest(progress):

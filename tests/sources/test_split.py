@@ -84,7 +84,7 @@ def test_texts_are_found_across_parts(tmp_path, monkeypatch):
     monkeypatch.setattr(row_writer, "PART_BYTES", 1000)
     rows, wanted = rows_of(write_csv(tmp_path / "a.csv", tickets(200))), np.array([0, 17, 18, 150, 199])
     found = [
-        bytes(view).decode() for part in rows.texts_of(wanted) for view in part.views(np.arange(len(part)))
+        bytes(view).decode() for part in rows.inputs_of(wanted) for view in part.views(np.arange(len(part)))
     ]
     assert len(rows.part_rows) > 5
     assert found == [tickets(200)[number][0] for number in wanted]

@@ -29,6 +29,8 @@ def train(source, **settings):
     run = new_run(source, **settings)
     try:
         candidate = candidate_of(run)
+        if isinstance(candidate, steps.Stuck):
+            return candidate.result
         return steps.register(run, candidate, steps.validate(run, candidate), uuid.uuid4().hex)
     finally:
         run.store.release()

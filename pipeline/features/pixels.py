@@ -1,0 +1,66 @@
+"""Images of any size and colour mode as arrays of one shape, for networks."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array, save_arrays
+from chunkwise.pipeline.executor import Executor, run_each
+from chunkwise.pipeline.features.chunks import BlockOrder, inputs_and_labels
+from chunkwise.pipeline.sources.inputs import Inputs
+from chunkwise.pipeline.sources.pictures import decode
+from chunkwise.pipeline.sources.rows import Rows
+from chunkwise.pipeline.store import Facts
+
+LONGEST_DEFAULT_SIDE = 64  # beyond it, training on a CPU takes hours
+_SHORTEST_SIDE = 4
+_SAMPLE_BYTES = 200_000  # two hundred images, by the length that the index gives them
+
+
+def pixels_of(images: Inputs, shape: Sequence[int]) -> Array:
+    """Bytes of shape (images, channels, height, width). An image of other proportions is stretched."""
+    from PIL.Image import Resampling
+
+    channels, height, width = shape
+    pixels = np.empty((len(images), channels, height, width), np.uint8)
+    for row, content in enumerate(images.views()):
+        image = decode(content, (width, height)).convert("L" if channels == 1 else "RGB")
+        resized = np.asarray(image.resize((width, height), Resampling.BILINEAR))
+        pixels[row] = resized.reshape(height, width, channels).transpose(2, 0, 1)
+    return pixels
+
+
+def write_pixel_blocks(order: BlockOrder, side: int | None, executor: Executor) -> Facts:
+    [facts] = run_each(executor, "measure-images", _measure, [(order.rows, side)])
+    shape = facts["image_shape"]
+    tasks = [(order.rows, numbers, order.label_weights, shape, url) for url, numbers in order.blocks.items()]
+    run_each(executor, "decode-images", _write_block, tasks)
+    return facts | {
+        "summary": f"Images of {shape[2]} by {shape[1]} pixels, {'grey' if shape[0] == 1 else 'in colour'}"
+    }
+
+
+def _measure(rows: Rows, side: int | None) -> Facts:
+    sample = rows.sample(_SAMPLE_BYTES)
+    *sizes, is_colour = np.array(
+        [(each.height, each.width, each.mode == "RGB") for each in map(decode, sample.views())]
+    ).T
+    size = np.median(sizes, axis=1)
+    size = (
+        np.maximum(size * min(1, LONGEST_DEFAULT_SIDE / size.max()), _SHORTEST_SIDE)
+        .round()
+        .astype(int)
+        .tolist()
+    )
+    shape = [3 if is_colour.any() else 1, *([side, side] if side else size)]
+    pixels = pixels_of(sample, shape)
+    return {
+        "image_shape": shape,
+        "pixel_mean": float(pixels.mean()),
+        "pixel_spread": max(float(pixels.std()), 1.0),
+    }
+
+
+def _write_block(rows: Rows, numbers: Array, label_weights: Array, shape: list[int], url: str) -> None:
+    images, labels = inputs_and_labels(rows, numbers, label_weights)
+    save_arrays(url, {"pixels": pixels_of(images, shape), **labels})

@@ -1,0 +1,104 @@
+"""The built-in networks. Each is a factory like a user's own: it names the arguments that it wants."""
+
+import torch
+from torch import Tensor, nn
+
+
+class TextNetwork(nn.Module):
+    """Embeds the tokens, encodes each step, and classifies the maximum over the real steps.
+
+    Reading the last step instead would read the padding, which is how an LSTM ends up at chance.
+    """
+
+    def __init__(
+        self, encoder: nn.Module, outputs: int, labels: int, embeddings: Tensor, dropout: float
+    ) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding.from_pretrained(embeddings, freeze=False, padding_idx=0)  # type: ignore[no-untyped-call]
+        self.dropout, self.encoder, self.output = nn.Dropout(dropout), encoder, nn.Linear(outputs, labels)
+
+    def forward(self, tokens: Tensor, lengths: Tensor, mask: Tensor) -> Tensor:
+        steps = self.encoder(self.dropout(self.embedding(tokens)), lengths)
+        pooled = steps.masked_fill(~mask[:, :, None], -torch.inf).max(dim=1).values
+        logits: Tensor = self.output(self.dropout(pooled))
+        return logits
+
+
+class Convolution(nn.Module):
+    """The padding's embedding is zero, like the convolution's own padding, so the two are alike."""
+
+    def __init__(self, dimensions: int, width: int) -> None:
+        super().__init__()
+        self.filters = nn.Conv1d(dimensions, width, 5, padding=2)
+
+    def forward(self, steps: Tensor, lengths: Tensor) -> Tensor:
+        return torch.relu_(self.filters(steps.transpose(1, 2))).transpose(1, 2)
+
+
+class Recurrence(nn.Module):
+    """The backward direction gets each row reversed within its own length, so it never starts on padding.
+    That is several times as fast on a CPU as PyTorch's packed sequences."""
+
+    def __init__(
+        self, cell: type[nn.LSTM | nn.GRU], dimensions: int, width: int, is_bidirectional: bool
+    ) -> None:
+        super().__init__()
+        self.ahead = cell(dimensions, width, batch_first=True)
+        self.back = cell(dimensions, width, batch_first=True) if is_bidirectional else None
+
+    def forward(self, steps: Tensor, lengths: Tensor) -> Tensor:
+        ahead: Tensor = self.ahead(steps)[0]
+        if self.back is None:
+            return ahead
+        places = (lengths[:, None] - 1 - torch.arange(steps.shape[1], device=steps.device)) % steps.shape[1]
+        # Left in reverse, as only their maximum is used.
+        return torch.cat([ahead, self.back(steps.take_along_dim(places[:, :, None], 1))[0]], dim=2)
+
+
+def cnn(labels: int, embeddings: Tensor, width: int, dropout: float) -> nn.Module:
+    return TextNetwork(Convolution(embeddings.shape[1], width), width, labels, embeddings, dropout)
+
+
+def lstm(labels: int, embeddings: Tensor, width: int, dropout: float, bidirectional: bool) -> nn.Module:
+    encoder = Recurrence(nn.LSTM, embeddings.shape[1], width, bidirectional)
+    return TextNetwork(encoder, width * (1 + bidirectional), labels, embeddings, dropout)
+
+
+def gru(labels: int, embeddings: Tensor, width: int, dropout: float, bidirectional: bool) -> nn.Module:
+    encoder = Recurrence(nn.GRU, embeddings.shape[1], width, bidirectional)
+    return TextNetwork(encoder, width * (1 + bidirectional), labels, embeddings, dropout)
+
+
+def mlp(labels: int, image_shape: tuple[int, int, int], width: int, dropout: float) -> nn.Module:
+    def layer(inputs: int) -> list[nn.Module]:
+        return [nn.Linear(inputs, width), nn.ReLU(), nn.Dropout(dropout)]
+
+    channels, height, across = image_shape
+    return nn.Sequential(
+        nn.Flatten(), *layer(channels * height * across), *layer(width), nn.Linear(width, labels)
+    )
+
+
+def convnet(labels: int, image_shape: tuple[int, int, int], width: int, dropout: float) -> nn.Module:
+    def layer(inputs: int, outputs: int, halves: bool = True) -> list[nn.Module]:
+        pool = [nn.MaxPool2d(2, ceil_mode=True)] if halves else []  # first, so that the rest has less to do
+        return [
+            nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
+            *pool,
+            nn.BatchNorm2d(outputs),
+            nn.ReLU(),
+        ]
+
+    channels, height, across = image_shape
+    return nn.Sequential(
+        *layer(channels, width),
+        *layer(width, 2 * width, halves=False),
+        *layer(2 * width, 2 * width),
+        *layer(2 * width, 4 * width),
+        nn.Identity() if max(height, across) <= 32 else nn.AdaptiveAvgPool2d(4),
+        nn.Flatten(),
+        nn.Dropout(dropout),
+        nn.Linear(
+            4 * width * (-(-height // 8) * -(-across // 8) if max(height, across) <= 32 else 16), labels
+        ),
+    )

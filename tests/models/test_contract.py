@@ -1,0 +1,135 @@
+"""What every model does."""
+
+import copy
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from support.clusters import DaskProcesses
+from support.data import tickets, write_csv
+from support.faults import with_fault
+from support.images import stripes, write_images
+from support.runs import new_run, train
+from support.sparse import run
+
+from chunkwise.cli.main import main
+from chunkwise.pipeline import load_model, steps
+from chunkwise.pipeline.arrays import arrays_sha256, map_arrays
+from chunkwise.pipeline.executor import InProcess
+from chunkwise.pipeline.models.protocol import Piece, Step, log_softmax
+from chunkwise.pipeline.settings import Settings
+from chunkwise.pipeline.store import Store
+from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
+from chunkwise.pipeline.training.cluster import Cluster
+from chunkwise.pipeline.training.fitting import job_of
+
+SMALL = {"width": 16, "batch_size": 8, "epochs": 4}
+MODELS = {
+    "linear": {"model": "linear"},
+    "cnn": {"model": "cnn", **SMALL},
+    "lstm": {"model": "lstm", **SMALL},
+    "bidirectional gru": {"model": "gru", "bidirectional": True, **SMALL},
+    "own": {"model": "branches:build", **SMALL},
+    "mlp": {"model": "mlp", **SMALL, "width": 64},
+    "convnet": {**SMALL, "width": 8},
+}
+
+
+class Case(NamedTuple):
+    source: Path
+    settings: dict
+    inputs: list
+    labels: list
+
+    def job(self, **settings):
+        prepared = new_run(self.source, **self.settings | settings)
+        data = steps.tokenize(prepared, steps.download(prepared))
+        return job_of(data.chunks, data.rows.learned_labels, data.settings)
+
+
+@pytest.fixture(params=MODELS)
+def case(request, documented_network):
+    if request.param in ("mlp", "convnet"):
+        source, fresh = write_images("images", stripes(300)), stripes(60, seed=1)
+    else:
+        source, fresh = write_csv(Path("rows.csv").absolute(), tickets(500)), tickets(60, seed=1, noise=0)
+    return Case(source, MODELS[request.param], *map(list, zip(*fresh, strict=True)))
+
+
+def test_it_learns_and_gives_the_same_valid_probabilities_alone_in_a_batch_and_exported(registry, case):
+    assert train(case.source, **case.settings)["outcome"] == "promoted"
+    model = load_model("tickets")
+    assert np.mean(np.array(model.predict(case.inputs)) == case.labels) > 0.9
+
+    odd = (
+        ["", "?", "word " * 2000]
+        if "text" in model.columns
+        else [np.zeros((1, 1), np.uint8), np.ones((90, 7, 3), np.uint8)]
+    )
+    inputs = case.inputs[:8] + odd
+    before, probabilities = copy.deepcopy(inputs), model.predict_proba(inputs)
+    np.testing.assert_equal(inputs, before)
+    assert (probabilities >= 0).all()
+    np.testing.assert_allclose(probabilities.sum(axis=1), 1)
+    np.testing.assert_allclose([model.predict_proba([each])[0] for each in inputs], probabilities, atol=1e-4)
+    assert main(["models", "export", "tickets", "exported"]) == 0
+    np.testing.assert_array_equal(
+        load_model("exported", trust_code=True).predict_proba(inputs), probabilities
+    )
+
+
+def test_the_saved_model_is_the_one_that_was_trained(registry, case):
+    settings = {"epochs": 1, "train_on_validation": False}
+    job = case.job(**settings)
+    progress = run(job)
+    blocks = [map_arrays(block.location) for chunk in job.chunks for block in chunk.validation]
+    logits = np.concatenate(
+        [job.recipe.learner.logits(progress.start.open().state, block) for block in blocks]
+    )
+    trained = log_softmax(logits.astype(float) / progress.best_validation["temperature"])
+
+    prepared = new_run(case.source, **case.settings | settings)
+    rows = steps.tokenize(prepared, steps.download(prepared)).rows
+    model = load_model(f"tickets/{train(case.source, **case.settings | settings)['version']}")
+    saved = np.concatenate(
+        [*map(model.log_probabilities, rows.inputs_of(np.flatnonzero(rows.index()["sides"] == 1)))]
+    )
+    np.testing.assert_allclose(np.sort(saved, axis=0), np.sort(trained, axis=0), atol=1e-3)
+
+
+def test_a_step_is_pure(case):
+    job = case.job()
+    learner, block = job.recipe.learner, map_arrays(job.chunks[0].train[0].location)
+    state = learner.initial_state()
+    before = copy.deepcopy((state, block))
+    for array in state.values():
+        array.flags.writeable = False
+    first, again = (
+        learner.local_step(state, [Piece(block, np.arange(17))], Step(8, 1.0, (1, 2))) for _ in range(2)
+    )
+    np.testing.assert_equal((state, block), before)
+    np.testing.assert_equal(first, again)
+    assert any(delta.values.any() for delta in first.deltas.values())
+
+
+@pytest.fixture(scope="module")
+def two_workers():
+    with DaskProcesses() as dask:
+        dask.add_workers(2, DASK_DISTRIBUTED__ADMIN__TICK__LIMIT="1h")
+        yield dask
+
+
+def test_the_weights_are_the_same_on_one_worker_and_on_two_of_which_one_is_killed(
+    case, two_workers, tmp_path
+):
+    job = case.job(chunks=3, epochs=2, average_every=4, train_on_validation=False)
+    faulty_job, learner = with_fault(job, tmp_path, "kill", (2, 1, 4))
+    two_workers.wait_until(lambda workers: len(workers) == 2)  # a nanny replaces the last test's victim
+    with closing(Cluster(Settings("unused", scheduler=two_workers.address), Store())) as cluster:
+        disturbed = run(faulty_job, cluster, StoredCheckpoints(Store().folder("checkpoints", "key")))
+    assert (len(learner.victims()), len(set(learner.steps())) >= 2) == (1, True)
+    assert arrays_sha256(disturbed.start.open().state) == arrays_sha256(
+        run(job, InProcess()).start.open().state
+    )
