@@ -31,6 +31,8 @@ from chunkwise.pipeline.registry import connection  # noqa: E402
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("CHUNKWISE_HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DASK_LOGGING__DISTRIBUTED", "")  # so that it is undone if the command line sets it
+    monkeypatch.delenv("DASK_LOGGING__DISTRIBUTED")
     return tmp_path / "home"
 
 
