@@ -1,12 +1,15 @@
 """Texts as sequences of word numbers, for networks."""
 
+import functools
+import string
+
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array, map_arrays, offsets_of, save_arrays
 from chunkwise.pipeline.executor import Executor, run_each
 from chunkwise.pipeline.features.bags import KeyTable
 from chunkwise.pipeline.features.chunks import BlockOrder, inputs_and_labels
-from chunkwise.pipeline.features.tokens import tokenize
+from chunkwise.pipeline.features.tokens import tokenize, word_keys
 from chunkwise.pipeline.features.vocabulary import Counts, count_vocabulary
 from chunkwise.pipeline.sources.inputs import Inputs
 from chunkwise.pipeline.sources.rows import Rows
@@ -19,9 +22,17 @@ _DIMENSIONS_WITHOUT_VECTORS = 50
 _VECTOR_SPREAD = 0.6  # GloVe's; other vectors are scaled to it, so that one learning rate suits all
 
 
+@functools.cache
+def _skipped_marks() -> KeyTable:
+    """They are up to a third of a text's tokens, and each would cost a network as much as a word."""
+    return KeyTable(word_keys(sorted(set(string.punctuation) - set("!?$"))))
+
+
 def sequences_of(texts: Inputs, words: KeyTable, length: int) -> dict[str, Array]:
     """Row i is `tokens[starts[i]:][:lengths[i]]`. An empty text is one unknown word."""
     keys, offsets = tokenize(texts)
+    is_kept = _skipped_marks().find(keys) < 0
+    keys, offsets = keys[is_kept], offsets_of(is_kept)[offsets]
     whole = np.diff(offsets)
     lengths = np.clip(whole, 1, length)
     starts = offsets_of(lengths)

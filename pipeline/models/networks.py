@@ -80,25 +80,18 @@ def mlp(labels: int, image_shape: tuple[int, int, int], width: int, dropout: flo
 
 
 def convnet(labels: int, image_shape: tuple[int, int, int], width: int, dropout: float) -> nn.Module:
-    def layer(inputs: int, outputs: int, halves: bool = True) -> list[nn.Module]:
-        pool = [nn.MaxPool2d(2, ceil_mode=True)] if halves else []  # first, so that the rest has less to do
-        return [
-            nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
-            *pool,
-            nn.BatchNorm2d(outputs),
-            nn.ReLU(),
-        ]
+    def layer(inputs: int, outputs: int) -> list[nn.Module]:
+        halve = nn.MaxPool2d(2, ceil_mode=True)  # first, so that the rest has less to do
+        return [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), halve, nn.BatchNorm2d(outputs), nn.ReLU()]
 
-    channels, height, across = image_shape
+    channels, *sides = image_shape
+    down, across = (min(-(-side // 8), 4) for side in sides)
     return nn.Sequential(
         *layer(channels, width),
-        *layer(width, 2 * width, halves=False),
-        *layer(2 * width, 2 * width),
+        *layer(width, 2 * width),
         *layer(2 * width, 4 * width),
-        nn.Identity() if max(height, across) <= 32 else nn.AdaptiveAvgPool2d(4),
+        nn.AdaptiveAvgPool2d((down, across)) if max(sides) > 32 else nn.Identity(),
         nn.Flatten(),
         nn.Dropout(dropout),
-        nn.Linear(
-            4 * width * (-(-height // 8) * -(-across // 8) if max(height, across) <= 32 else 16), labels
-        ),
+        nn.Linear(4 * width * down * across, labels),
     )

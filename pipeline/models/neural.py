@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _SHARED = {"batch_size": 32, "optimizer": "adam", "dropout": 0.3, "clip": 5.0, "device": "cpu"}
 _TEXT = _SHARED | {
     "width": 128,
-    "epochs": 8,
+    "epochs": 7,
     "patience": 2,
     "average_every": 4,  # word vectors that drift apart for longer no longer fit the averaged layers
     "outer_momentum": 0.0,
@@ -36,7 +36,7 @@ _TEXT = _SHARED | {
 }
 _IMAGE = _SHARED | {
     "width": 32,
-    "epochs": 20,
+    "epochs": 15,
     "patience": 4,  # the validation loss of a few thousand images wavers
     "average_every": 8,
     "outer_momentum": 0.5,

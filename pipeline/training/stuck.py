@@ -39,7 +39,7 @@ def explain(validation: Record, epochs: int, measured: Mapping[str, Any]) -> str
             (
                 is_deaf and not can_memorise,
                 "the network answers alike whatever the input, as when it reads the last step of padded "
-                "text (pool over the real steps) or its units have died (lower --learning-rate)",
+                "text (pool over the real steps) or its units have died (lower the rate)",
             ),
             (measured["gradient"] < 1e-5, "the gradient vanishes"),
             (
