@@ -25,8 +25,8 @@ def add_parser(commands: Commands) -> None:
     parser.add_argument(
         "source",
         metavar="SOURCE",
-        nargs="?",
-        help="any source, a file with one text a line, or - for standard input",
+        nargs="*",
+        help="any sources, a file with one text a line, or - for standard input",
     )
     parser.add_argument("--text", action="append", help="a text to label; may be repeated")
     parser.add_argument(
@@ -38,7 +38,7 @@ def add_parser(commands: Commands) -> None:
 
 
 def _predict(options: argparse.Namespace) -> None:
-    if (options.source is None) == (options.text is None):
+    if bool(options.source) == bool(options.text):
         raise InputError("Give one of SOURCE, - (standard input) and --text.")
     from chunkwise.pipeline import load_model
     from chunkwise.pipeline.prediction import Question, answered, questions
@@ -51,11 +51,12 @@ def _predict(options: argparse.Namespace) -> None:
     format = format_of(output) if has_own_format else JSON_LINES
     reading = Reading(from_flags(FormSettings, options))
     with ExitStack() as stack:
-        source = None if options.source is None else stack.enter_context(open_source(options.source))
+        sources = [stack.enter_context(open_source(source)) for source in options.source]
         model = load_model(options.model, trust_code=options.trust_code)
         if options.text and "image" in model.columns:
             raise InputError(f"{options.model} takes images. Give a file or a folder in place of --text.")
-        asked = questions(source, model.columns, reading) if source else iter([Question.of(options.text)])
+        read = (question for source in sources for question in questions(source, model.columns, reading))
+        asked = read if sources else iter([Question.of(options.text)])
         pieces = (format.encode(answered(model, each, options.top, format.is_flat)) for each in asked)
         if output:
             write_pieces(pieces, output, format)

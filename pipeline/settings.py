@@ -215,7 +215,7 @@ class Settings(RunSettings, DataSettings):
         None,
         "scale images to this many pixels a side; else their own, up to 64",
         least=4,
-        most=1024,
+        most=256,
         by_model=True,
     )
     device: str | None = setting(

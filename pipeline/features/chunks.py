@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array, Arrays
-from chunkwise.pipeline.sources.inputs import Inputs
 from chunkwise.pipeline.sources.rows import Rows
 from chunkwise.pipeline.sources.split import TRAIN, VALIDATION, mix
 
@@ -37,13 +36,12 @@ class BlockOrder:
     scratch: str  # removed afterwards
 
 
-def inputs_and_labels(rows: Rows, numbers: Array, label_weights: Array) -> tuple[Inputs, dict[str, Array]]:
-    """For a block whose rows may come in any order: these are in the order of their keys."""
-    index, numbers = rows.index(), np.sort(numbers)
+def in_key_order(rows: Rows, numbers: Array, label_weights: Array) -> tuple[Array, dict[str, Array]]:
+    """An order of these rows that does not depend on the source's, and `labels` and `weights` in it."""
+    index = rows.index()
     order = np.lexsort((index["labels"][numbers], index["keys"][numbers]))
-    views = [view for part in rows.inputs_of(numbers, as_read=False) for view in part.views()]
     labels = index["labels"][numbers][order]
-    return Inputs.join([views[row] for row in order]), {"labels": labels, "weights": label_weights[labels]}
+    return order, {"labels": labels, "weights": label_weights[labels]}
 
 
 def default_chunks(training_rows: int) -> int:

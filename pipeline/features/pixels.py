@@ -6,7 +6,7 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array, save_arrays
 from chunkwise.pipeline.executor import Executor, run_each
-from chunkwise.pipeline.features.chunks import BlockOrder, inputs_and_labels
+from chunkwise.pipeline.features.chunks import BlockOrder, in_key_order
 from chunkwise.pipeline.sources.inputs import Inputs
 from chunkwise.pipeline.sources.pictures import decode
 from chunkwise.pipeline.sources.rows import Rows
@@ -62,5 +62,7 @@ def _measure(rows: Rows, side: int | None) -> Facts:
 
 
 def _write_block(rows: Rows, numbers: Array, label_weights: Array, shape: list[int], url: str) -> None:
-    images, labels = inputs_and_labels(rows, numbers, label_weights)
-    save_arrays(url, {"pixels": pixels_of(images, shape), **labels})
+    order, labels = in_key_order(rows, np.sort(numbers), label_weights)
+    # A part at a time, as the files may be a thousand times the size of their pixels here.
+    pixels = np.concatenate([pixels_of(part, shape) for part in rows.inputs_of(np.sort(numbers))])
+    save_arrays(url, {"pixels": pixels[order], **labels})

@@ -8,7 +8,7 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array, map_arrays, offsets_of, save_arrays
 from chunkwise.pipeline.executor import Executor, run_each
 from chunkwise.pipeline.features.bags import KeyTable
-from chunkwise.pipeline.features.chunks import BlockOrder, inputs_and_labels
+from chunkwise.pipeline.features.chunks import BlockOrder, in_key_order
 from chunkwise.pipeline.features.tokens import tokenize, word_keys
 from chunkwise.pipeline.features.vocabulary import Counts, count_vocabulary
 from chunkwise.pipeline.sources.inputs import Inputs
@@ -86,7 +86,9 @@ def _write_words(vocabulary: Counts, vectors_url: str | None, seed: int, url: st
 def _write_block(
     rows: Rows, numbers: Array, label_weights: Array, length: int, words_url: str, url: str
 ) -> int:
-    texts, labels = inputs_and_labels(rows, numbers, label_weights)
+    order, labels = in_key_order(rows, np.sort(numbers), label_weights)
+    views = [view for part in rows.inputs_of(np.sort(numbers), as_read=False) for view in part.views()]
+    texts = Inputs.join([views[row] for row in order])
     block = sequences_of(texts, KeyTable(map_arrays(words_url)["keys"]), length) | labels
     by_length = np.argsort(block["lengths"], kind="stable")
     save_arrays(url, {name: array if name == "tokens" else array[by_length] for name, array in block.items()})

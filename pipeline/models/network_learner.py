@@ -106,22 +106,14 @@ class NetworkLearner:
             network = self._network(state)
             stepper = Stepper(self.optimizer, network, state)
 
-            def logits() -> Tensor:
-                with torch.no_grad():
-                    return self.blueprint.forward(
-                        network.eval(), self.blueprint.inputs(block, rows, self.device)
-                    )
-
-            # The typical row against the typical answer: a few long rows may well get through the padding.
-            answers = logits().log_softmax(dim=1)
-            spread = float((answers - answers.median(dim=0).values).abs().mean(dim=1).median())
             for number in range(_PROBE_STEPS):
                 self._backward(network.train(), block, rows, len(rows), shifts=False)
                 if number == 0:
                     gradient = stepper.gradient_length()
                 stepper.step(1.0)
-            memorised = float((logits().argmax(dim=1).cpu().numpy() == block["labels"][rows]).mean())
-        return {"gradient": gradient, "spread": spread, "memorised": memorised}
+            logits = self.blueprint.forward(network.eval(), self.blueprint.inputs(block, rows, self.device))
+        is_right = logits.argmax(dim=1).cpu().numpy() == block["labels"][rows]
+        return {"gradient": gradient, "memorised": float(is_right.mean())}
 
     def _network(self, state: State) -> nn.Module:
         return load(self.blueprint.build(), network_arrays(state)).to(self.device)

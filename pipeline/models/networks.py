@@ -82,7 +82,12 @@ def mlp(labels: int, image_shape: tuple[int, int, int], width: int, dropout: flo
 def convnet(labels: int, image_shape: tuple[int, int, int], width: int, dropout: float) -> nn.Module:
     def layer(inputs: int, outputs: int) -> list[nn.Module]:
         halve = nn.MaxPool2d(2, ceil_mode=True)  # first, so that the rest has less to do
-        return [nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), halve, nn.BatchNorm2d(outputs), nn.ReLU()]
+        return [
+            nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
+            halve,
+            nn.BatchNorm2d(outputs),
+            nn.ReLU(),
+        ]
 
     channels, *sides = image_shape
     down, across = (min(-(-side // 8), 4) for side in sides)

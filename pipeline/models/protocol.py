@@ -81,8 +81,7 @@ class MayGetStuck(Protocol):
     """A learner that can fail to learn what is there. A run of it that stays at chance is stopped."""
 
     def symptoms(self, state: State, block: Block) -> dict[str, float]:
-        """`gradient` (its length), the `spread` of the logits over the rows, and the
-        share of a small batch that can be `memorised`."""
+        """The length of the `gradient`, and the share of a small batch that can be `memorised`."""
 
 
 class ModelKind(Protocol):

@@ -15,7 +15,7 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.sources import pictures
-from chunkwise.pipeline.sources.batches import Batch, in_batches
+from chunkwise.pipeline.sources.batches import MOST_ROW_CHARACTERS, Batch, in_batches
 from chunkwise.pipeline.sources.containers import Member, decompressed
 from chunkwise.pipeline.sources.context import Reading
 from chunkwise.pipeline.sources.inputs import IMAGE
@@ -38,7 +38,10 @@ def seems_to_hold_images(path: Path) -> bool:
                 names = archive.namelist()[:200]
         else:
             with tarfile.open(path, "r|*") as tar:
-                names = [entry.name for entry in islice(tar, 20)]
+                for entry in islice(tar, 20):
+                    names += [entry.name] * entry.isfile()
+                    if entry.size > MOST_ROW_CHARACTERS:  # no image, and slow to pass over
+                        break
     names = [name.rpartition("/")[2] for name in names if not name.endswith("/")]
     return (
         any(map(is_image_set, names))

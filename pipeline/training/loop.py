@@ -11,7 +11,7 @@ from chunkwise.pipeline.features.chunks import Chunk
 from chunkwise.pipeline.models.protocol import MayGetStuck
 from chunkwise.pipeline.training.rounds import Recipe, Record, Round, submit_round
 from chunkwise.pipeline.training.stopping import Progress
-from chunkwise.pipeline.training.stuck import is_stuck
+from chunkwise.pipeline.training.stuck import is_gaining, is_near_chance, is_stuck
 from chunkwise.pipeline.training.validation import submit_validation, summarize
 
 CHECKPOINT_ROUNDS = 16  # the most that any fault can cost
@@ -86,9 +86,12 @@ def run_rounds(
                     record["validation"] = summarize(sums)
                     _require_finite(record["validation"]["loss"], record)
                     progress.note_validation(record["validation"])
+                is_watched = sums and isinstance(job.recipe.learner, MayGetStuck)
+                if is_watched and is_near_chance(progress.records, 0.15) and is_gaining(progress.records):
+                    progress.stale_epochs = 0  # a slow start is not the end of learning
                 if ends_epoch:
                     progress.end_epoch(job.epochs, job.finishing_epochs, job.patience)
-                if sums and isinstance(job.recipe.learner, MayGetStuck) and is_stuck(progress.records):
+                if is_watched and is_stuck(progress.records):
                     progress.is_done = progress.is_stuck = True
                 checkpoints.commit(progress)
             yield record

@@ -1,43 +1,63 @@
 """Telling a run that will never learn from a slow one, and saying why it is stuck."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 from chunkwise.pipeline.training.rounds import Record
 
 EPOCHS_OF_GRACE = 3
-# Of the way from chance to perfect. Not 0, because a network that reads the padding still learns the few
-# texts that are long enough to have none.
-MOST_ACCURACY_GAIN, MOST_LOSS_GAIN = 0.1, 0.05
-LEAST_HEALTHY_PROGRESS = 0.01  # of the loss at chance, in the last epoch
+DEAF_SPREAD = 1e-3  # of the log-probabilities, between a typical row and the typical answer
 
 _FEW_UPDATES = 10
 _MEMORISED = 0.9
 
 
-def is_stuck(records: Sequence[Record]) -> bool:
-    epochs = [record["validation"] for record in records if "validation" in record]
-    if len(epochs) < EPOCHS_OF_GRACE or not (chance_loss := epochs[-1]["chance_loss"]):
+def is_gaining(records: Sequence[Record]) -> bool:
+    """Whether the validation loss falls steadily, however slowly. With labels that are noise, the training
+    loss falls and leaves it behind."""
+    losses = [record["validation"]["loss"] for record in records if "validation" in record][-3:]
+    last = records[-1]["epoch"]
+    if len(losses) < 2 or not all(before > after for before, after in itertools.pairwise(losses)):
         return False
-    chance, losses = epochs[-1]["chance_accuracy"], [epoch["loss"] for epoch in epochs]
-    noise = 2 * math.sqrt(chance * (1 - chance) / epochs[-1]["rows"])
-    return bool(
-        max(epoch["accuracy"] for epoch in epochs) - chance <= max(MOST_ACCURACY_GAIN * (1 - chance), noise)
-        and min(losses) >= (1 - MOST_LOSS_GAIN) * chance_loss
-        and min(*losses[:-1], chance_loss) - losses[-1] < LEAST_HEALTHY_PROGRESS * chance_loss
+    before, after = (
+        fmean(each["loss"] for each in records if each["epoch"] == epoch) for epoch in (last - 1, last)
     )
+    return bool(losses[-2] - losses[-1] >= (before - after) / 10)
+
+
+def is_near_chance(records: Sequence[Record], share: float) -> bool:
+    """Whether no epoch has come further than this share of the way from chance to perfect."""
+    epochs = [record["validation"] for record in records if "validation" in record]
+    chance, chance_loss = epochs[-1]["chance_accuracy"], epochs[-1]["chance_loss"]
+    noise = 3 * math.sqrt(chance * (1 - chance) / epochs[-1]["rows"])
+    return bool(
+        chance_loss > 0
+        and max(epoch["accuracy"] for epoch in epochs) - chance <= share * (1 - chance) + noise
+        and min(epoch["loss"] for epoch in epochs) >= (1 - share) * chance_loss
+    )
+
+
+def is_stuck(records: Sequence[Record]) -> bool:
+    if records[-1]["epoch"] < EPOCHS_OF_GRACE:
+        return False
+    if records[-1]["validation"]["spread"] < DEAF_SPREAD:
+        # A network that reads the padding still learns the few texts that are long enough to have none.
+        return is_near_chance(records, 0.15)
+    return is_near_chance(records, 0.02) and not is_gaining(records)
 
 
 def explain(validation: Record, epochs: int, measured: Mapping[str, Any]) -> str:
     """`measured` has a learner's symptoms, `updates_an_epoch`, `vector_coverage` and `truncated_share`."""
     coverage, truncated = measured["vector_coverage"], measured["truncated_share"]
-    is_deaf, can_memorise = measured["spread"] < 0.01, measured["memorised"] >= _MEMORISED
+    is_deaf, can_memorise = validation["spread"] < DEAF_SPREAD, measured["memorised"] >= _MEMORISED
     causes = [
         cause
         for applies, cause in (
             (
-                is_deaf and not can_memorise,
+                is_deaf,
                 "the network answers alike whatever the input, as when it reads the last step of padded "
                 "text (pool over the real steps) or its units have died (lower the rate)",
             ),
@@ -47,7 +67,7 @@ def explain(validation: Record, epochs: int, measured: Mapping[str, Any]) -> str
                 "the network cannot even memorise a small batch: check its layers and --learning-rate",
             ),
             (
-                can_memorise,
+                can_memorise and not is_deaf,
                 "the network can memorise a small batch, so the labels may not belong to these rows",
             ),
             (
@@ -67,7 +87,8 @@ def explain(validation: Record, epochs: int, measured: Mapping[str, Any]) -> str
         f"{measured['memorised']:.0%} of a small batch memorised",
     ]
     return (
-        f"Training is stuck at chance after {epochs} epochs: validation accuracy {validation['accuracy']:.1%} "
-        f"against {validation['chance_accuracy']:.1%}, and loss {validation['loss']:.3f} against "
-        f"{validation['chance_loss']:.3f}. Likely: {'; '.join(causes)}. Measured: {', '.join(facts)}."
+        f"Training is stuck at chance after {epochs} epochs: validation accuracy "
+        f"{validation['accuracy']:.1%} against {validation['chance_accuracy']:.1%}, and loss "
+        f"{validation['loss']:.3f} against {validation['chance_loss']:.3f}. Likely: {'; '.join(causes)}. "
+        f"Measured: {', '.join(facts)}."
     )

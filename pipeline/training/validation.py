@@ -22,6 +22,7 @@ class Sums(NamedTuple):
     true_loss: Array  # at each temperature
     other_loss: Array  # the same for a wrong label drawn at random
     label_weights: Array
+    spread: float  # how far a typical row's answer is from the typical answer, times the rows
 
 
 def submit_validation(
@@ -49,6 +50,7 @@ def summarize(parts: Sequence[Sums]) -> Record:
     shares = total.label_weights[total.label_weights > 0] / total.weight
     return {
         "rows": total.rows,
+        "spread": total.spread / total.rows,
         "chance_accuracy": float(shares.max()),
         "chance_loss": float(-(shares * np.log(shares)).sum()),
         "accuracy": total.correct / total.weight,
@@ -74,6 +76,8 @@ def _score(recipe: Recipe, start: Start, blocks: Sequence[BlockAddress]) -> Sums
                 true = losses[np.arange(len(labels)), labels]
                 true_loss.append((weights * true).sum())
                 other_loss.append((weights * (losses.sum(axis=1) - true)).sum() / (logits.shape[1] - 1))
+            logs = log_softmax(logits)
+            spread = float(np.median(np.abs(logs - np.median(logs, axis=0)).mean(axis=1))) * len(labels)
         correct = float(weights[logits.argmax(axis=1) == labels].sum())
         by_label = np.bincount(labels, weights, logits.shape[1])
         parts.append(
@@ -84,6 +88,7 @@ def _score(recipe: Recipe, start: Start, blocks: Sequence[BlockAddress]) -> Sums
                 np.array(true_loss),
                 np.array(other_loss),
                 by_label,
+                spread,
             )
         )
     return _add(parts)

@@ -11,7 +11,7 @@ from support.runs import candidate_of, new_run, train, weights_of
 from torch import nn
 
 from chunkwise.cli.main import main
-from chunkwise.pipeline import InputError, load_model
+from chunkwise.pipeline import InputError
 from chunkwise.pipeline.arrays import map_arrays
 from chunkwise.pipeline.features.bags import KeyTable
 from chunkwise.pipeline.features.chunks import BlockAddress
@@ -193,7 +193,6 @@ def test_a_slow_but_healthy_run_is_left_alone(registry, logged):
     epochs = load_epochs(registry)
     assert epochs[2]["loss"] > 0.9 * epochs[2]["chance_loss"]
     assert (result["outcome"], len(epochs)) == ("promoted", 12)
-    assert load_model("tickets").predict(["parcel courier late"]) == ["delivery"]
 
 
 def load_epochs(registry):

@@ -116,7 +116,8 @@ def test_predict_and_evaluate_take_image_files(registry, source, capsys):
         ("1.png", "down"),
         ("4.png", "down"),
     ]
-    assert printed("predict", "tickets", "new/across/0.png")[0]["label"] == "across"
+    files = ("new/none/2.png", "new/across/0.png")
+    assert [each["label"] for each in printed("predict", "tickets", *files)] == ["none", "across"]
     path = Path("new/down/1.png")
     assert (
         load_model("tickets").predict([path, str(path), path.read_bytes(), Image.open(path)]) == ["down"] * 4
