@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.sources.batches import MOST_ROW_CHARACTERS, Batch, too_long
+from chunkwise.pipeline.sources.batches import MOST_COLUMNS, MOST_ROW_CHARACTERS, Batch, too_long, too_many_columns
 from chunkwise.pipeline.sources.containers import Member
 from chunkwise.pipeline.sources.context import Reading
 from chunkwise.pipeline.sources.encodings import TextFile
@@ -66,7 +66,7 @@ def has_known_header(sample: list[str], reading: Reading) -> bool:
 def _split(sample: list[str], separator: str) -> list[list[str]]:
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MOST_ROW_CHARACTERS))
     rows = csv.reader(sample, delimiter=separator, skipinitialspace=True)
-    return [cells for row in rows if (cells := trimmed(row))]
+    return [cells for row in rows if (cells := trimmed(row[: MOST_COLUMNS + 1]))]
 
 
 def _find_separator(sample: list[str], member: Member, reading: Reading) -> str:
@@ -136,6 +136,8 @@ def _rows(lines: Iterable[str], skipped: int, file: str, dialect: dict[str, Any]
     reader = csv.reader(measured(), strict=True, **dialect)  # strict: an open quote must not swallow rows
     try:
         for cells in reader:
+            if len(cells) > MOST_COLUMNS:
+                raise too_many_columns(f"{file}, line {start}")
             yield start, cells, size
             start, size = skipped + reader.line_num + 1, 0
     except csv.Error as error:

@@ -82,7 +82,7 @@ class _Stream:
                         "export them as an array or as JSON Lines."
                     ) from None
                 line = self.line + self._waiting.count("\n", self._at, error.pos)
-                if not (may_be_cut and self._read(max(size, _PIECE_CHARACTERS))):
+                if not (may_be_cut and self._read(min(size, MOST_ROW_CHARACTERS - size) + _PIECE_CHARACTERS)):
                     raise _invalid(error, self.file, line) from None
             except (ValueError, RecursionError) as error:
                 raise _invalid(error, self.file, self.line) from None
