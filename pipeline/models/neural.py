@@ -1,6 +1,7 @@
 """Networks on PyTorch, ours and the user's. PyTorch is imported only once one is built."""
 
 import importlib.util
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,8 +54,12 @@ _DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
 }
 _USERS_DEFAULTS = {TEXT: _RECURRENT, IMAGE: _IMAGE}
 _RATES = {"adam": 0.003, "adagrad": 0.03, "sgd": 0.05}
-_TABLE_RATE = 0.2
 _WORD_KEYS = "vocabulary/keys"  # no tensor's name has a slash
+
+
+def _table_rate(labels: int) -> float:
+    """The fewer the labels, the sooner a row's rare words alone can fit it, and the rest goes unlearned."""
+    return 0.2 * min(math.log(labels) / math.log(20), 1)
 
 
 class NetworkPredictor:
@@ -108,7 +113,9 @@ class Neural:
         options |= {name: facts[name] for name in shapes if name in facts}
         blueprint = Blueprint(self.name, labels, options, str(Path.cwd()), self.code_digest())
         rate = settings.learning_rate or _RATES[settings.optimizer]
-        table_rate = 0 if settings.freeze_embeddings else _TABLE_RATE * rate / _RATES[settings.optimizer]
+        table_rate = (
+            0 if settings.freeze_embeddings else _table_rate(labels) * rate / _RATES[settings.optimizer]
+        )
         optimizer = Optimizer(
             settings.optimizer, rate, table_rate, settings.momentum, settings.l2, settings.clip or 0
         )

@@ -8,7 +8,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.sources.batches import MOST_COLUMNS, MOST_ROW_CHARACTERS, Batch, too_long, too_many_columns
+from chunkwise.pipeline.sources.batches import (
+    MOST_COLUMNS,
+    MOST_ROW_CHARACTERS,
+    Batch,
+    too_long,
+    too_many_columns,
+)
 from chunkwise.pipeline.sources.containers import Member
 from chunkwise.pipeline.sources.context import Reading
 from chunkwise.pipeline.sources.encodings import TextFile
