@@ -93,7 +93,7 @@ def tokenize(run: Run[Settings], downloads: Downloads) -> Tokenized:
     )
     for warning in rows.warnings:
         log.warning("%s", warning)
-    settings, vectors = with_model_defaults(settings, rows.kind), NO_VECTORS
+    settings, vectors = with_model_defaults(settings, rows.kind, rows.counts["train"]), NO_VECTORS
     if rows.kind == TEXT:
         source = downloads.vectors or _download_vectors(run, True)
         vectors = choose_vectors(source, rows, store, settings.vectors_member)

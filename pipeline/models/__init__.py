@@ -33,9 +33,9 @@ def model_kind(name: str) -> ModelKind:
     )
 
 
-def with_model_defaults(settings: "Settings", input_kind: str) -> "Settings":
+def with_model_defaults(settings: "Settings", input_kind: str, training_rows: int) -> "Settings":
     name = settings.model or _USUAL[input_kind]
-    defaults = model_kind(name).defaults(input_kind)
+    defaults = model_kind(name).defaults(input_kind, training_rows)
     if defaults is None:
         raise InputError(
             f"--model {name} does not take {input_kind}s. Leave it out, or give {_USUAL[input_kind]}."

@@ -119,7 +119,7 @@ class LinearPredictor:
 
 
 class Linear:
-    def defaults(self, input_kind: str) -> Mapping[str, Any] | None:
+    def defaults(self, input_kind: str, training_rows: int) -> Mapping[str, Any] | None:
         return _DEFAULTS if input_kind == TEXT else None
 
     def code_digest(self) -> None:

@@ -37,7 +37,6 @@ _TEXT = _SHARED | {
 }
 _IMAGE = _SHARED | {
     "width": 32,
-    "epochs": 15,
     "patience": 4,  # the validation loss of a few thousand images wavers
     "average_every": 8,
     "outer_momentum": 0.5,
@@ -53,6 +52,7 @@ _DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
     "convnet": {IMAGE: _IMAGE},
 }
 _USERS_DEFAULTS = {TEXT: _RECURRENT, IMAGE: _IMAGE}
+_IMAGES_TO_SEE = 450_000  # a large set gives as many updates in fewer epochs
 _RATES = {"adam": 0.003, "adagrad": 0.03, "sgd": 0.05}
 _WORD_KEYS = "vocabulary/keys"  # no tensor's name has a slash
 
@@ -84,8 +84,9 @@ class NetworkPredictor:
 class Neural:
     name: str
 
-    def defaults(self, input_kind: str) -> Mapping[str, Any] | None:
-        return _DEFAULTS.get(self.name, _USERS_DEFAULTS).get(input_kind)
+    def defaults(self, input_kind: str, training_rows: int) -> Mapping[str, Any] | None:
+        defaults = _DEFAULTS.get(self.name, _USERS_DEFAULTS).get(input_kind)
+        return defaults and {"epochs": min(max(_IMAGES_TO_SEE // training_rows, 5), 15)} | defaults
 
     def code_digest(self) -> str | None:
         return None if self.name in _DEFAULTS else find_factory(self.name, str(Path.cwd()))[1]

@@ -85,7 +85,7 @@ class MayGetStuck(Protocol):
 
 
 class ModelKind(Protocol):
-    def defaults(self, input_kind: str) -> Mapping[str, Any] | None:
+    def defaults(self, input_kind: str, training_rows: int) -> Mapping[str, Any] | None:
         """Of each `by_model` setting that it takes. None if it does not take this kind of input."""
 
     def code_digest(self) -> str | None:
