@@ -119,6 +119,8 @@ class LinearPredictor:
 
 
 class Linear:
+    anneals = False
+
     def defaults(self, input_kind: str, training_rows: int) -> Mapping[str, Any] | None:
         return _DEFAULTS if input_kind == TEXT else None
 

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from chunkwise.pipeline.features.sequences import UNKNOWN
+
 
 class TextNetwork(nn.Module):
     """Embeds the tokens, encodes each step, and classifies the maximum over the real steps.
@@ -18,6 +20,9 @@ class TextNetwork(nn.Module):
         self.dropout, self.encoder, self.output = nn.Dropout(dropout), encoder, nn.Linear(outputs, labels)
 
     def forward(self, tokens: Tensor, lengths: Tensor, mask: Tensor) -> Tensor:
+        if self.training:  # so that no row can be known by a name or two
+            is_hidden = torch.rand(tokens.shape, device=tokens.device) < self.dropout.p / 2
+            tokens = tokens.masked_fill(is_hidden & mask, UNKNOWN)
         steps = self.encoder(self.dropout(self.embedding(tokens)), lengths)
         pooled = steps.masked_fill(~mask[:, :, None], -torch.inf).max(dim=1).values
         logits: Tensor = self.output(self.dropout(pooled))

@@ -83,6 +83,7 @@ class NetworkPredictor:
 @dataclass(frozen=True)
 class Neural:
     name: str
+    anneals = True
 
     def defaults(self, input_kind: str, training_rows: int) -> Mapping[str, Any] | None:
         defaults = _DEFAULTS.get(self.name, _USERS_DEFAULTS).get(input_kind)

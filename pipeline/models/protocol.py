@@ -85,6 +85,10 @@ class MayGetStuck(Protocol):
 
 
 class ModelKind(Protocol):
+    @property
+    def anneals(self) -> bool:
+        """Whether its steps stay so large that the last state is a matter of luck, unless the rate falls."""
+
     def defaults(self, input_kind: str, training_rows: int) -> Mapping[str, Any] | None:
         """Of each `by_model` setting that it takes. None if it does not take this kind of input."""
 

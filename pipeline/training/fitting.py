@@ -111,6 +111,7 @@ def job_of(chunks: Output, labels: int, settings: Settings) -> Job:
         settings.learning_rate_decay or 0.0,
         FINISHING_EPOCHS if settings.train_on_validation else 0,
         settings.patience,
+        kind_of(settings).anneals,
     )
 
 

@@ -26,6 +26,13 @@ class Job:
     rate_decay: float = 0.0
     finishing_epochs: int = FINISHING_EPOCHS
     patience: int = 2  # epochs without a real gain
+    anneals: bool = False  # whether the rate falls to 0 over the finish
+
+    def rate_factor(self, epochs_done: float, finishing_from: int | None) -> float:
+        factor = 1 / (1 + self.rate_decay * epochs_done)
+        if self.anneals and finishing_from:
+            factor *= 1 - (epochs_done + 1 - finishing_from) / self.finishing_epochs
+        return factor
 
 
 class Checkpoints(Protocol):
@@ -60,7 +67,7 @@ def run_rounds(
         with executor.span(f"epoch {progress.epoch}"):
             position, pending = progress.start, []
             for number in numbers:
-                rate_factor = 1 / (1 + job.rate_decay * (progress.epoch - 1 + number / rounds))
+                rate_factor = job.rate_factor(progress.epoch - 1 + number / rounds, progress.finishing_from)
                 round = Round(progress.epoch, range(number * length, (number + 1) * length), rate_factor)
                 position, record = submit_round(executor, job.recipe, position, blocks, round)
                 pending.append(record)
