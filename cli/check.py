@@ -50,7 +50,8 @@ def _check(options: argparse.Namespace) -> None:
     else:
         sides = ", ".join(f"{rows:,} {side}" for side, rows in summary["split"].items())
         lengths = "{min:,} to {max:,} {unit}; median {median:,}, 95% within {p95:,}".format(
-            unit="bytes" if "image" in summary["columns"] else "characters", **summary["lengths"]
+            unit="characters" if summary["columns"].keys() == {"text", "label"} else "bytes",
+            **summary["lengths"],
         )
         print_table(
             [
@@ -60,7 +61,7 @@ def _check(options: argparse.Namespace) -> None:
                 ("lengths", lengths),
                 (
                     "duplicates",
-                    f"{summary['duplicates']:,} rows; {summary['conflicts']:,} texts with conflicting labels",
+                    "{duplicates:,} rows; {conflicts:,} inputs with conflicting labels".format(**summary),
                 ),
                 ("fingerprint", summary["fingerprint"]),
             ]

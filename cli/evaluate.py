@@ -26,7 +26,18 @@ def add_parser(commands: Commands) -> None:
         "--suspects", metavar="FILE", help="write the rows whose labels are likeliest to be wrong"
     )
     parser.add_argument("--trust-code", action="store_true", help=TRUST_HELP)
-    add_flags(parser, DataSettings, without=("group_column", "time_column", "strip_mail"))
+    add_flags(
+        parser,
+        DataSettings,
+        without=(
+            "group_column",
+            "time_column",
+            "strip_mail",
+            "split_by",
+            "numeric_columns",
+            "categorical_columns",
+        ),
+    )
 
 
 def _evaluate(options: argparse.Namespace) -> None:

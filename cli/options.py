@@ -80,6 +80,8 @@ def _flag_options(setting: Field[Any]) -> dict[str, Any]:
     if kind is bool:
         return {"help": help, "action": argparse.BooleanOptionalAction}
     metavar = {int: "N", float: "X"}.get(kind, setting.name.rpartition("_")[2].upper())
+    if word := setting.metadata.get("word"):
+        kind, metavar = str, f"{metavar}|{word}"
     action = "append" if setting.metadata.get("several") else "store"
     return {"help": help, "action": action, "type": kind, "metavar": "|".join(choices or [metavar])}
 

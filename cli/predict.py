@@ -20,7 +20,7 @@ _SHOWN_CHARACTERS = 80
 
 
 def add_parser(commands: Commands) -> None:
-    parser = add_command(commands, "predict", _predict, "label texts or images with a model")
+    parser = add_command(commands, "predict", _predict, "label texts, images or a table's rows with a model")
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument(
         "source",
@@ -41,6 +41,7 @@ def _predict(options: argparse.Namespace) -> None:
     if bool(options.source) == bool(options.text):
         raise InputError("Give one of SOURCE, - (standard input) and --text.")
     from chunkwise.pipeline import load_model
+    from chunkwise.pipeline.executor import in_threads
     from chunkwise.pipeline.prediction import Question, answered, questions
     from chunkwise.pipeline.sources.context import Reading
     from chunkwise.pipeline.sources.opening import open_source
@@ -53,11 +54,15 @@ def _predict(options: argparse.Namespace) -> None:
     with ExitStack() as stack:
         sources = [stack.enter_context(open_source(source)) for source in options.source]
         model = load_model(options.model, trust_code=options.trust_code)
-        if options.text and "image" in model.columns:
-            raise InputError(f"{options.model} takes images. Give a file or a folder in place of --text.")
+        if options.text and model.kind != "text":
+            raise InputError(
+                f"{options.model} takes {model.kind}s. Give a file or a folder in place of --text."
+            )
         read = (question for source in sources for question in questions(source, model.columns, reading))
         asked = read if sources else iter([Question.of(options.text)])
-        pieces = (format.encode(answered(model, each, options.top, format.is_flat)) for each in asked)
+        pieces = in_threads(
+            lambda each: format.encode(answered(model, each, options.top, format.is_flat)), asked
+        )
         if output:
             write_pieces(pieces, output, format)
         elif options.json:

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from chunkwise.pipeline.errors import ChunkwiseError, HeldError, InputError
+    from chunkwise.pipeline.estimator import ChunkwiseClassifier
     from chunkwise.pipeline.registry.loading import load_model
 
-__all__ = ["ChunkwiseError", "HeldError", "InputError", "load_model"]
+__all__ = ["ChunkwiseClassifier", "ChunkwiseError", "HeldError", "InputError", "load_model"]
 
 _MODULES = {
+    "ChunkwiseClassifier": "estimator",
     "ChunkwiseError": "errors",
     "HeldError": "errors",
     "InputError": "errors",

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 from numpy.typing import NDArray
 
 from chunkwise.pipeline import files
@@ -18,12 +17,23 @@ Arrays = Mapping[str, Array]
 _KINDS = {"F": "f", "I": "i", "U": "u"}
 
 
-def serialize(arrays: Arrays) -> bytes:
-    return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
-
-
 def save_arrays(url: str, arrays: Arrays) -> None:
-    files.write_bytes(url, serialize(arrays))
+    with files.writing(url) as file:
+        file.writelines(serialized(arrays))
+
+
+def serialized(arrays: Arrays) -> list[memoryview]:
+    """The pieces of the file. The safetensors library would copy every byte twice."""
+    header, pieces, filled = {}, [], 0
+    for name in sorted(arrays, key=lambda name: (-arrays[name].itemsize, name)):  # keeps them aligned
+        array = np.ascontiguousarray(arrays[name])
+        kind = f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        header[name] = {"dtype": kind, "shape": array.shape, "data_offsets": [filled, filled + array.nbytes]}
+        pieces.append(array.reshape(-1).view(np.uint8).data)
+        filled += array.nbytes
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    return [memoryview(len(text).to_bytes(8, "little") + text), *pieces]
 
 
 def map_arrays(url: str) -> dict[str, Array]:
@@ -58,3 +68,12 @@ def offsets_of(lengths: Array | list[int]) -> Array:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
+
+
+def is_among(keys: Array, others: Array) -> Array:
+    """As `np.isin`, which takes ten times as long on millions of keys."""
+    if not len(others):
+        return np.zeros(len(keys), bool)
+    others, order, found = np.sort(others), np.argsort(keys), np.empty(len(keys), bool)
+    found[order] = others.take(np.searchsorted(others, keys[order]), mode="clip") == keys[order]
+    return found

@@ -44,6 +44,10 @@ def source_authorization() -> str | None:
     return os.environ.get("CHUNKWISE_SOURCE_AUTHORIZATION", "").strip() or None
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def collect_garbage_rarely() -> None:
     """For our own processes. Importing the libraries makes millions of objects that all stay alive."""
     gc.set_threshold(100_000)

@@ -1,10 +1,15 @@
 """Who does the work: this process, or a cluster. Results never depend on which."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from chunkwise.pipeline.environment import usable_cores
+
+_MOST_THREADS = 4
 T = TypeVar("T")
 
 Handle = Any  # stands for a task's result, wherever that lives
@@ -25,7 +30,7 @@ class Executor(Protocol):
     def submit(
         self, name: str, function: Callable[..., Any], *arguments: Any, near: int | None = None
     ) -> Handle:
-        """Schedule a pure function. Arguments that are handles are replaced by their results.
+        """Schedule a pure function. Handles within its arguments are replaced by their results.
 
         Tasks with the same `near` prefer the same worker, which then has their data at hand.
         """
@@ -69,3 +74,15 @@ def reduce_tree(
         groups = [handles[start : start + fan_in] for start in range(0, len(handles), fan_in)]
         handles = [executor.submit(name, combine, *group) if len(group) > 1 else group[0] for group in groups]
     return handles
+
+
+def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+    """As `map`, a few items ahead, for work that spends its time in compiled code."""
+    threads = min(usable_cores(), _MOST_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        under_way: deque[Future[T]] = deque()
+        for item in items:
+            under_way.append(pool.submit(function, item))
+            if len(under_way) > threads:
+                yield under_way.popleft().result()
+        yield from (each.result() for each in under_way)

@@ -1,6 +1,6 @@
 """A model's answer for every row of a source, in its order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,59 +13,61 @@ from chunkwise.pipeline.sources.columns import (
     first_match,
     inputs_of,
     joined_texts,
+    require_kind,
     text_columns,
-    wrong_kind,
 )
 from chunkwise.pipeline.sources.context import Reading
-from chunkwise.pipeline.sources.inputs import IMAGE, Input
+from chunkwise.pipeline.sources.fields import Fields
+from chunkwise.pipeline.sources.inputs import IMAGE, TABLE, Input, input_kind
 from chunkwise.pipeline.sources.reading import LocalSource, read_batches
 
 
 class Question(NamedTuple):
-    """Rows to label, and which of their columns make the text."""
+    """Rows to label, and which of their columns make the input."""
 
     batch: Batch
     text_names: list[str]
+    fields: Fields | None = None
 
     @classmethod
     def of(cls, texts: list[str]) -> "Question":
         return cls(Batch("--text", {"text": texts}, range(len(texts))), ["text"])
 
-    def inputs(self) -> Sequence[Input]:
-        return inputs_of(self.batch, self.text_names)
+    def inputs(self) -> Iterable[Input]:
+        return self.fields.pack(self.batch) if self.fields else inputs_of(self.batch, self.text_names)
 
     def shown(self) -> list[str]:
         """What a person would know each row by."""
-        is_image = self.batch.kind == IMAGE
-        return (
-            list(map(self.batch.place, range(len(self.batch))))
-            if is_image
-            else joined_texts(self.batch, self.text_names)
-        )
+        if self.fields or self.batch.kind == IMAGE:
+            return list(map(self.batch.place, range(len(self.batch))))
+        return joined_texts(self.batch, self.text_names)
 
 
 def questions(source: LocalSource, columns: dict[str, str], reading: Reading) -> Iterator[Question]:
     """`columns` are the model's. There is always one question, so that an empty output has its header."""
     reading = replace(reading, known_names=list(columns.values()), needs_labels=False)
     wanted = Wanted(reading.form.text_column, columns.get("text"))
+    fields = Fields.of(columns) if input_kind(columns) == TABLE else None
+    if fields:
+        reading.known_names += [*fields.numbers, *fields.categories]
+        fields = fields._replace(text=fields.text and (reading.form.text_column or fields.text))
     file, names = None, [""]
     for batch in read_batches(source, reading):
-        if batch.kind not in columns:
-            raise wrong_kind(batch, columns)
-        if batch.file != file and batch.kind != IMAGE:
+        require_kind(batch, columns)
+        if batch.file != file and batch.kind != IMAGE and not fields:
             names = text_columns(batch, wanted, [first_match(batch.names, [columns["label"]])])
         file = batch.file
-        yield Question(batch, names)
+        yield Question(batch, names, fields)
     if file is None:
         reading.warn(f"{source.name} has no rows.")
         yield Question.of([])
 
 
 def answers(
-    model: Classifier, texts: Sequence[Input], top: int | None, is_flat: bool = False
+    model: Classifier, inputs: Iterable[Any], top: int | None, is_flat: bool = False
 ) -> dict[str, list[Any]]:
     """As columns. The `top` labels are one column of lists, or if `is_flat`, `label_2` and so on."""
-    probabilities = model.predict_proba(texts)
+    probabilities = model.predict_proba(inputs)
     ranks = (
         np.argsort(-probabilities, axis=1, kind="stable")[:, :top]
         if top
@@ -75,7 +77,7 @@ def answers(
     columns = {"label": labels[:, 0].tolist(), "probability": values[:, 0].tolist()}
     if model.threshold is not None:
         columns["unsure"] = (values[:, 0] < model.threshold).tolist()
-    columns["version"] = [model.version] * len(texts)
+    columns["version"] = [model.version] * len(probabilities)
     if top and is_flat:
         for rank in range(1, ranks.shape[1]):
             columns[f"label_{rank + 1}"] = labels[:, rank].tolist()

@@ -13,8 +13,8 @@ DATA, RECIPE, GATE, RUN = "data", "recipe", "gate", "run"  # only the first two 
 
 
 def setting(group: str, default: Any, help: str, **limits: Any) -> Any:
-    """`limits` are `choices`, `least`, `most`, `above`, `below`, `several` (joined by commas), and `by_model`
-    (each kind of model gives the default, or refuses the setting)."""
+    """`limits` are `choices`, `least`, `most`, `above`, `below`, `several` (joined by commas), a `word` that
+    may stand for the number, and `by_model` (each kind of model gives the default, or refuses it)."""
     return field(
         default=default, kw_only=default is not MISSING, metadata={"group": group, "help": help, **limits}
     )
@@ -67,6 +67,10 @@ def _checked(setting: Field[Any], value: Any) -> Any:
     kind, limits, flag = type_of(setting), setting.metadata, flag_of(setting)
     if value is None and setting.default is None:
         return None
+    if "word" in limits and isinstance(value, str):
+        if value == limits["word"]:
+            return value
+        value = int(value) if value.isdecimal() and len(value) < 19 else value
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     elif setting.metadata.get("several") and isinstance(value, list | tuple):
@@ -77,6 +81,7 @@ def _checked(setting: Field[Any], value: Any) -> Any:
         value = float(value)
     if type(value) is not kind or value == "" or (isinstance(value, float) and not math.isfinite(value)):
         wanted = {str: "some text", int: "a whole number", float: "a number", bool: "true or false"}[kind]
+        wanted += f" or {limits['word']}" if "word" in limits else ""
         raise InputError(f"{flag} must be {wanted}, not {value!r}.")
     if value not in limits.get("choices", [value]):
         raise InputError(f"{flag} must be one of {', '.join(limits['choices'])}, not {value!r}.")

@@ -12,6 +12,7 @@ from chunkwise.pipeline.setting_fields import DATA, GATE, RECIPE, RUN, Declared,
 from chunkwise.pipeline.sources.names import is_name
 from chunkwise.pipeline.sources.urls import file_name
 
+ALL = "all"  # rows in a minibatch
 VECTOR_KEYWORDS = ("auto", "corpus", "none")
 NAME_PATTERN = re.compile(r"\w[\w.-]{0,99}")
 MODEL_HELP = "NAME (its champion), NAME@ALIAS, NAME/VERSION, or an exported folder"
@@ -51,11 +52,29 @@ class DataSettings(FormSettings):
     """How to make labelled rows of a file, and split them."""
 
     label_column: str | None = setting(DATA, None, "the column of labels; else found")
+    numeric_columns: str | None = setting(
+        DATA, None, "columns of numbers to learn from, as in age,price or pixel*", several=True
+    )
+    categorical_columns: str | None = setting(
+        DATA, None, "columns of categories to learn from, as in channel,plan", several=True
+    )
+    weight_column: str | None = setting(DATA, None, "how much each row counts, in training and in the scores")
+    split_by: str | None = setting(
+        DATA,
+        None,
+        "order tests on the file's last rows; else key, or order for a click log",
+        choices=("key", "order"),
+    )
     id_column: str | None = setting(DATA, None, "a row keeps its side by this id; the id's last row wins")
     group_column: str | None = setting(DATA, None, "rows of one group stay on one side of the split")
     time_column: str | None = setting(DATA, None, "test on the rows that are newest by this column")
     combined_labels: bool = setting(DATA, False, "take a cell such as a,b for one label of its own")
     strip_mail: bool = setting(DATA, False, "have the model ignore mail headers, quotes and signatures")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.split_by and self.time_column:
+            raise InputError("Give --split-by or --time-column, not both.")
 
 
 @dataclass(frozen=True)
@@ -134,11 +153,24 @@ class Settings(RunSettings, DataSettings):
         least=1,
         by_model=True,
     )
+    hash_bits: int | None = setting(
+        RECIPE, None, "categories share 2 ** this many places; else 24", least=4, most=28, by_model=True
+    )
+    min_count: int | None = setting(
+        RECIPE, None, "drop categories found in fewer training rows; else 2", least=1, by_model=True
+    )
+    numbers: str | None = setting(
+        RECIPE,
+        None,
+        "how numeric columns become features; else both, or bucketed for a click log",
+        choices=("bucketed", "scaled", "both"),
+        by_model=True,
+    )
     class_weight: str = setting(
         RECIPE, "none", "balanced gives every label the same total weight", choices=("none", "balanced")
     )
     epochs: int | None = setting(
-        RECIPE, None, "the most epochs to try; else the model's: 10 for linear", least=1, by_model=True
+        RECIPE, None, "the most epochs to try; else the model's, by the rows", least=1, by_model=True
     )
     patience: int | None = setting(
         RECIPE, None, "stop after this many epochs without a gain; else 2 to 4", least=1, by_model=True
@@ -147,8 +179,13 @@ class Settings(RunSettings, DataSettings):
     chunks: int | None = setting(
         RECIPE, None, "parts trained side by side and averaged; else 2 to 8, by rows", least=1, most=4096
     )
-    batch_size: int | None = setting(
-        RECIPE, None, "rows in a minibatch; else 1, or 32 for a network", least=1, by_model=True
+    batch_size: int | str | None = setting(
+        RECIPE,
+        None,
+        "rows in a minibatch, or all; else 1, or 32 for a network",
+        least=1,
+        word=ALL,
+        by_model=True,
     )
     average_every: int | None = setting(
         RECIPE,
@@ -156,6 +193,9 @@ class Settings(RunSettings, DataSettings):
         "minibatches between averagings; else a quarter of an epoch, or 4 to 8 for a network",
         by_model=True,
         least=1,
+    )
+    max_delay: int | None = setting(
+        RECIPE, None, "start rounds from a state this many rounds old; else 0", least=0, most=8, by_model=True
     )
     # The only rule that stayed level with one chunk on long and short texts alike: see docs/averaging.md.
     averaging: str = setting(
@@ -173,7 +213,7 @@ class Settings(RunSettings, DataSettings):
         RECIPE,
         None,
         "the local optimizer; else adagrad, or adam for a network",
-        choices=("adagrad", "sgd", "adam"),
+        choices=("adagrad", "ftrl", "sgd", "adam"),
         by_model=True,
     )
     optimizer_state: str = setting(
@@ -191,7 +231,10 @@ class Settings(RunSettings, DataSettings):
         by_model=True,
     )
     momentum: float = setting(RECIPE, 0.9, "of the local optimizer, for sgd and adam", least=0, below=1)
-    l2: float = setting(RECIPE, 0.0, "the penalty on the squared weights of each row's features", least=0)
+    l1: float | None = setting(
+        RECIPE, None, "zero each weight whose summed gradient is smaller; else 0", least=0, by_model=True
+    )
+    l2: float = setting(RECIPE, 0.0, "the penalty on the squared weights", least=0)
     width: int | None = setting(
         RECIPE, None, "a network's units or filters in a layer", least=1, most=8192, by_model=True
     )
@@ -229,8 +272,11 @@ class Settings(RunSettings, DataSettings):
     )
 
     min_accuracy: float = setting(GATE, 0.0, "hold a model whose test accuracy is lower", least=0, most=1)
-    gate_metric: str = setting(
-        GATE, "accuracy", "what the champion is judged by", choices=("accuracy", "macro_f1", "log_loss")
+    gate_metric: str | None = setting(
+        GATE,
+        None,
+        "what the champion is judged by; else accuracy, or log_loss for a table",
+        choices=("accuracy", "macro_f1", "log_loss"),
     )
     tolerance: float = setting(GATE, 0.0, "how much worse than the champion a new one may be", least=0)
     promote: bool = setting(GATE, True, "make the model champion if it passes the gate")
@@ -247,6 +293,15 @@ class Settings(RunSettings, DataSettings):
             raise InputError(f"--sha256 must be 64 hexadecimal digits, not {self.sha256!r}.")
         if self.max_data_age:
             seconds_of(self.max_data_age, "--max-data-age")
+        is_sparse = self.l1 or self.optimizer == "ftrl"
+        for is_clash, remedy in (
+            (self.l1 and self.optimizer in ("sgd", "adam"), "--l1 needs --optimizer adagrad or ftrl"),
+            (is_sparse and self.optimizer_state == "reset", "--l1 and ftrl need --optimizer-state average"),
+            (self.max_delay and self.optimizer == "adam", "--max-delay needs another --optimizer than adam"),
+            (self.batch_size == ALL and self.average_every, "--batch-size all takes no --average-every"),
+        ):
+            if is_clash:
+                raise InputError(f"{remedy}.")
 
     @property
     def run_name(self) -> str:
@@ -258,6 +313,11 @@ class Settings(RunSettings, DataSettings):
         if stem in ("train", "data") and "/" in source:  # too common to tell two data sets apart
             stem = f"{file_name(source.rpartition('/')[0])}-{stem}"
         return re.sub(r"[^\w.-]+", "-", stem).strip(".-")[:100] or "model"
+
+    @property
+    def minibatch_rows(self) -> int | None:
+        """None for all."""
+        return self.batch_size if isinstance(self.batch_size, int) else None
 
     @property
     def most_workers(self) -> int | None:

@@ -29,7 +29,7 @@ from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.setting_fields import DATA, RECIPE
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.sources.context import how_read
-from chunkwise.pipeline.sources.image_sets import seems_to_hold_images
+from chunkwise.pipeline.sources.glance import seems_to_hold_texts
 from chunkwise.pipeline.sources.inputs import TEXT
 from chunkwise.pipeline.sources.mail import MAIL_RULES_VERSION
 from chunkwise.pipeline.sources.rows import Rows, read_rows
@@ -73,7 +73,9 @@ def download(run: Run[Settings], is_last_try: bool = True) -> Downloads:
         log.info("Resuming: the last run of %s was killed, and what it finished is reused.", run.name)
     source = take_snapshot(settings.source, run.store, settings.sha256, source_authorization())
     test = take_snapshot(settings.test, run.store, None, source_authorization()) if settings.test else None
-    vectors = None if seems_to_hold_images(source.local().path) else _download_vectors(run, is_last_try)
+    vectors = (
+        _download_vectors(run, is_last_try) if seems_to_hold_texts(source.local().path, settings) else None
+    )
     return Downloads(source, test, vectors)
 
 
@@ -83,18 +85,14 @@ def tokenize(run: Run[Settings], downloads: Downloads) -> Tokenized:
     for file, how in list(rows.files.items())[:2]:
         log.info("Read %s.", how_read(file, how))
     sides = ", ".join(f"{count:,} {side}" for side, count in rows.counts.items())
-    log.info(
-        "Rows: %s. %d labels in %r; %s in %r.",
-        sides,
-        len(rows.labels),
-        rows.columns["label"],
-        rows.kind,
-        rows.columns[rows.kind],
+    inputs = "; ".join(
+        f"{role} in {names[:200]!r}" for role, names in rows.columns.items() if role != "label"
     )
+    log.info("Rows: %s. %d labels in %r; %s.", sides, len(rows.labels), rows.columns["label"], inputs)
     for warning in rows.warnings:
         log.warning("%s", warning)
-    settings, vectors = with_model_defaults(settings, rows.kind, rows.counts["train"]), NO_VECTORS
-    if rows.kind == TEXT:
+    settings, vectors = with_model_defaults(settings, rows), NO_VECTORS
+    if TEXT in rows.columns:
         source = downloads.vectors or _download_vectors(run, True)
         vectors = choose_vectors(source, rows, store, settings.vectors_member)
     key, chunks = fitting.training_key(rows, vectors, settings), None
@@ -208,7 +206,9 @@ def _trained(run: Run[Settings], data: Tokenized, chunks: Output) -> Output:
             routing = choose_routing(target, job, progress, executor) if target else None
         best = progress.best_validation
         assert best is not None
-        configuration, arrays = fitting.kind_of(settings).export(chunks.folder, job.recipe.learner, state)
+        configuration, arrays = fitting.kind_of(settings).export(
+            chunks.folder, chunks.facts["features"], job.recipe.learner, state
+        )
         facts = {
             "kind": settings.model,
             "configuration": configuration,

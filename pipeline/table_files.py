@@ -11,7 +11,7 @@ import pickle
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, NamedTuple
 
@@ -71,14 +71,20 @@ def _spooled(pieces: Iterable[Piece]) -> Iterator[tuple[dict[str, set[Any]], Ite
 
 
 def _encode_json_lines(batch: Batch) -> Piece:
-    lines, names = [], batch.names
-    for cells in zip(*batch.columns.values(), strict=True):
-        row = dict(zip(names, cells, strict=True))
-        try:
-            lines.append(_JSON.encode(row))
-        except ValueError:
-            lines.append(_JSON.encode(_finite(row)))
-    return Piece({}, "\n".join([*lines, ""]).encode())
+    line = ", ".join(f"{_JSON.encode(name).replace('%', '%%')}: %s" for name in batch.names)
+    rows = zip(*map(_json_cells, batch.columns.values()), strict=True)
+    return Piece({}, "".join(map(f"{{{line}}}\n".__mod__, rows)).encode())
+
+
+def _json_cells(cells: list[Any]) -> Iterable[str]:
+    """The encoder takes ten times as long to start as a plain cell takes to write."""
+    kinds = set(map(type, cells))
+    if kinds == {str}:
+        return map(json.encoder.encode_basestring_ascii, cells)
+    if kinds <= {int, float, bool, type(None)}:
+        with suppress(ValueError):
+            return _JSON.encode(cells)[1:-1].split(", ") if cells else []
+    return (_JSON.encode(_finite(cell)) for cell in cells)
 
 
 def _finite(value: Any) -> Any:

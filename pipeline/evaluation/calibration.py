@@ -15,16 +15,21 @@ _CURVE_POINTS = 100
 def calibration(scores: Scores) -> dict[str, Any]:
     """The expected calibration error over equal-width bins, those bins, and precision by the share routed."""
     bins = np.minimum((scores.confidence * BINS).astype(int), BINS - 1)
-    rows, confidence, right = (
-        np.bincount(bins, each, BINS) for each in (None, scores.confidence, scores.correct)
+    rows, weight = np.bincount(bins, None, BINS), np.bincount(bins, scores.weight, BINS)
+    confidence, right = (
+        np.bincount(bins, each * scores.weight, BINS) for each in (scores.confidence, scores.correct)
     )
     count = np.arange(1, len(bins) + 1)
     precision = np.cumsum(scores.correct[np.argsort(-scores.confidence, kind="stable")]) / count
     points = np.unique(np.linspace(0, len(bins) - 1, _CURVE_POINTS + 1).astype(int)[1:])
     return {
-        "error": float(np.abs(confidence - right).sum() / len(bins)),
+        "error": float(np.abs(confidence - right).sum() / weight.sum()),
         "bins": [
-            {"confidence": confidence[at] / rows[at], "accuracy": right[at] / rows[at], "rows": int(rows[at])}
+            {
+                "confidence": confidence[at] / weight[at],
+                "accuracy": right[at] / weight[at],
+                "rows": int(rows[at]),
+            }
             for at in np.flatnonzero(rows)
         ],
         "precision_by_share": [[count[at] / len(bins), precision[at]] for at in points],

@@ -1,6 +1,6 @@
 """A new model beside the champion, on the test rows that neither has seen and the labels that both know."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +11,10 @@ from chunkwise.pipeline.evaluation.known_rows import KnownRows
 from chunkwise.pipeline.evaluation.metrics import paired_gain, summary
 from chunkwise.pipeline.evaluation.scores import Scores, score
 from chunkwise.pipeline.models.classifier import Classifier
+from chunkwise.pipeline.sources.fields import Fields
+from chunkwise.pipeline.sources.inputs import Inputs
 from chunkwise.pipeline.sources.rows import Rows
-from chunkwise.pipeline.sources.split import TEST
+from chunkwise.pipeline.sources.split import TEST, input_keys
 
 FEWEST_FAIR_ROWS = 30  # fewer will do only if they are at least half of the test rows
 
@@ -44,7 +46,18 @@ def compare(model: Classifier, scores: Scores, rows: Rows, champion: Champion, m
     numbers, test = test_rows(rows)
     labels = rows.labels + sorted(set(champion.model.labels) - set(rows.labels))
     shared = set(model.labels) & set(champion.model.labels)
+    ours, theirs = Fields.of(rows.columns), Fields.of(champion.model.columns)
+    lacking = ours.lacks(theirs)
+
+    def as_the_champion_reads(chosen: Array) -> Iterator[Inputs]:
+        return (ours.narrowed(part, theirs) for part in rows.inputs_of(chosen))
+
     is_seen = KnownRows.of(rows).saw(test) | champion.rows.saw(test)
+    if theirs.lacks(ours) and not lacking:  # with fewer columns, it knew the rows by other keys
+        keys = np.concatenate(
+            [input_keys(part, champion.model.kind) for part in as_the_champion_reads(numbers)]
+        )
+        is_seen |= champion.rows.saw({"keys": keys})
     # With fewer than two labels in common there is nothing to choose among: both then face all the rows.
     is_shared = np.array([label in shared or len(shared) < 2 for label in labels])[test["labels"]]
     fair = np.flatnonzero(~is_seen & is_shared)
@@ -52,16 +65,18 @@ def compare(model: Classifier, scores: Scores, rows: Rows, champion: Champion, m
         "version": champion.version,
         "metric": metric,
         "rows": len(fair),
+        "lacking_columns": lacking,
         "rows_seen": int(is_seen.sum()),
         "rows_of_other_labels": int((~is_seen & ~is_shared).sum()),
         "new_labels": sorted(set(model.labels) - shared),
         "lost_labels": sorted(set(champion.model.labels) - shared),
     }
-    if len(fair) < min(FEWEST_FAIR_ROWS, len(numbers) / 2):
+    if lacking or len(fair) < min(FEWEST_FAIR_ROWS, len(numbers) / 2):
         return result
 
     def on_fair_rows(which: Classifier, among: set[str] | None) -> Scores:
-        return score(which, rows.inputs_of(numbers[fair]), test["labels"][fair], labels, among)
+        inputs = rows.inputs_of if which is model else as_the_champion_reads
+        return score(which, inputs(numbers[fair]), test["labels"][fair], labels, among, scores.weight[fair])
 
     new = new_among_shared = scores.take(fair)
     old = old_among_shared = on_fair_rows(champion.model, None)

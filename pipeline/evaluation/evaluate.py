@@ -17,11 +17,12 @@ from chunkwise.pipeline.models.classifier import Classifier
 from chunkwise.pipeline.settings import DataSettings
 from chunkwise.pipeline.sources.batches import Batch
 from chunkwise.pipeline.sources.columns import named_column
-from chunkwise.pipeline.sources.inputs import Inputs
+from chunkwise.pipeline.sources.fields import Fields
+from chunkwise.pipeline.sources.inputs import IMAGE, Inputs
 from chunkwise.pipeline.sources.labelled import LabelledBatch, LabelledReader
 from chunkwise.pipeline.sources.labels import MOST_LABELS, final_spellings, listed
 from chunkwise.pipeline.sources.reading import LocalSource
-from chunkwise.pipeline.sources.split import fold, keys_of
+from chunkwise.pipeline.sources.split import input_keys
 
 MOST_SLICES = 1000
 MOST_SUSPECTS = 1000
@@ -37,10 +38,14 @@ class Evaluation:
     known_rows: dict[str, KnownRows] = field(default_factory=dict)  # of the registered models, by name
 
     def __post_init__(self) -> None:
-        if isinstance(self.against, Classifier) and self.against.columns.keys() != self.model.columns.keys():
-            raise InputError(
-                "One of these models takes texts and the other images, so they cannot be compared."
-            )
+        self._fields = Fields.of(self.model.columns)
+        if isinstance(self.against, Classifier):
+            if (self.against.kind == IMAGE) != (self.model.kind == IMAGE):
+                raise InputError("Only one of these models takes images, so they cannot be compared.")
+            if lacking := self._fields.lacks(Fields.of(self.against.columns)):
+                raise InputError(
+                    f"Only the other model reads {listed(lacking)}. Give the two the other way round."
+                )
         theirs = self.against.labels if isinstance(self.against, Classifier) else []
         self._numbers = {
             label: number for number, label in enumerate(dict.fromkeys(self.model.labels + theirs))
@@ -56,14 +61,16 @@ class Evaluation:
             others = self.against.labels_for(rows) if isinstance(self.against, OtherPredictions) else []
             if not rows.kept:
                 continue
-            texts, true = [Inputs.of(rows.inputs)], self._numbered(rows.labels)
-            ours.append(score(self.model, texts, true, list(self._numbers)))
+            inputs, true = Inputs.of(rows.inputs), self._numbered(rows.labels)
+            weights = np.array(rows.weights) if rows.weights else None
+            ours.append(score(self.model, [inputs], true, list(self._numbers), weights=weights))
             if isinstance(self.against, Classifier):
-                theirs.append(score(self.against, texts, true, list(self._numbers)))
+                narrowed = self._fields.narrowed(inputs, Fields.of(self.against.columns))
+                theirs.append(score(self.against, [narrowed], true, list(self._numbers), weights=weights))
             elif self.against:
                 theirs.append(replace(ours[-1], predicted=self._numbered(others)))
             slices.append(self._slices_of(rows))
-            keys.append(keys_of(map(fold, rows.inputs if self.known_rows else [])))
+            keys.append(input_keys(rows.inputs if self.known_rows else [], self.model.kind))
             self._note_suspects(rows, ours[-1])
 
         scores = Scores.join(ours)

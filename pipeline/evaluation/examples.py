@@ -11,14 +11,15 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.evaluation.scores import Scores
 from chunkwise.pipeline.models.classifier import Classifier
-from chunkwise.pipeline.sources.inputs import IMAGE, Inputs
+from chunkwise.pipeline.sources.fields import Fields
+from chunkwise.pipeline.sources.inputs import IMAGE, TABLE, TEXT, Inputs
 from chunkwise.pipeline.sources.pictures import decode
 from chunkwise.pipeline.sources.rows import Rows
 
 WORDS_A_LABEL = 8
 MISTAKES = 10
 _SHOWN_CHARACTERS = 300
-_SAMPLE_BYTES = 2_000_000
+_SAMPLE_BYTES = 1_000_000
 _MOST_WORDS, _FEWEST_ROWS = 10_000, 3
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(
@@ -29,7 +30,7 @@ _WORD = re.compile(
 def telling_words(model: Classifier, rows: Rows) -> dict[str, list[str]]:
     """The words that, as a text of their own, point most surely to each label. So it suits any model, and the
     model need not store its words."""
-    if rows.kind == IMAGE:
+    if rows.kind != TEXT:
         return {}
     counts = Counter(
         word for text in rows.sample(_SAMPLE_BYTES).strings() for word in set(_WORD.findall(text.lower()))
@@ -54,10 +55,13 @@ def confident_mistakes(scores: Scores, numbers: Array, rows: Rows) -> list[dict[
     wrong = np.flatnonzero(~scores.correct)
     worst = np.sort(wrong[np.argsort(-scores.confidence[wrong], kind="stable")[:MISTAKES]])
     show = _thumbnail if rows.kind == IMAGE else _start_of
-    shown = [show(view) for part in rows.inputs_of(numbers[worst]) for view in part.views()]
+    inputs = [row for part in rows.inputs_of(numbers[worst]) for row in part]
+    if rows.kind == TABLE:
+        inputs = [_with_names(Fields.of(rows.columns).cells(row)) for row in inputs]
+    shown = list(map(show, inputs))
     mistakes: list[dict[str, Any]] = [
         {
-            rows.kind: example,
+            IMAGE if rows.kind == IMAGE else TEXT: example,
             "label": rows.labels[scores.true[row]],
             "predicted": rows.labels[scores.predicted[row]],
             "probability": float(scores.confidence[row]),
@@ -67,12 +71,16 @@ def confident_mistakes(scores: Scores, numbers: Array, rows: Rows) -> list[dict[
     return sorted(mistakes, key=lambda mistake: -mistake["probability"])
 
 
-def _start_of(content: memoryview) -> str:
+def _with_names(cells: dict[tuple[str, str], bytes]) -> bytes:
+    return b"; ".join(f"{name or role}: ".encode() + cell for (role, name), cell in cells.items() if cell)
+
+
+def _start_of(content: bytes) -> str:
     text = " ".join(str(content, "utf-8").split())
     return text[:_SHOWN_CHARACTERS] + "…" * (len(text) > _SHOWN_CHARACTERS)
 
 
-def _thumbnail(content: memoryview) -> str:
+def _thumbnail(content: bytes) -> str:
     """A PNG file in base 64."""
     image, file = decode(content), io.BytesIO()
     image.thumbnail((96, 96))

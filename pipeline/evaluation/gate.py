@@ -27,7 +27,7 @@ class Verdict:
 
 def decide(validation: Validation, settings: Settings, data_age: float | None = None) -> Verdict:
     comparison = validation["comparison"]
-    failed = _baseline(validation, settings) | absolute_checks(validation, settings, data_age)
+    failed = _baseline(validation) | absolute_checks(validation, settings, data_age)
     suspect = dict(validation["data_changes"])
     if comparison and "gain" in comparison:
         suspect |= _champion_dropped(comparison) | _recall_collapsed(comparison)
@@ -37,7 +37,7 @@ def decide(validation: Validation, settings: Settings, data_age: float | None = 
         return held(failed)
 
     if comparison is None:
-        metric = settings.gate_metric
+        metric = validation["metric"]
         ours, theirs = (shown(metric, validation[which][metric]) for which in ("test", "baseline"))
         passes, reason = (
             True,
@@ -76,14 +76,14 @@ def _spoken(seconds: float) -> str:
     return f"{seconds / size:,.0f} {unit}"
 
 
-def _baseline(validation: Validation, settings: Settings) -> dict[str, str]:
+def _baseline(validation: Validation) -> dict[str, str]:
     """A lead within chance does not count. Halving the error does, since few rows can prove nothing."""
-    metric, baseline = settings.gate_metric, validation["baseline"]
+    metric, baseline = validation["metric"], validation["baseline"]
     error = baseline[metric] if metric == "log_loss" else 1 - baseline[metric]
     if baseline["gain"]["low"] > 0 or baseline["gain"]["value"] >= max(error / 2, _ROUNDING):
         return {}
     ours, theirs = shown(metric, validation["test"][metric]), shown(metric, baseline[metric])
-    remedy = "Do the labels belong to these texts, and are there enough rows?"
+    remedy = "Do the labels belong to these rows, and are there enough rows?"
     if metric == "accuracy" and baseline["accuracy"] > 0.8:
         remedy = "With labels this skewed, --gate-metric macro_f1 or log_loss says more."
     return {
@@ -132,6 +132,11 @@ def _against_champion(comparison: dict[str, Any], tolerance: float) -> tuple[boo
         notes += f" New labels, not compared: {listed(comparison['new_labels'])}."
     if comparison["lost_labels"]:
         notes += f" Labels that went: {listed(comparison['lost_labels'])}."
+    if lacking := comparison["lacking_columns"]:
+        return False, (
+            f"There can be no fair comparison with {champion}, which needs {listed(lacking)}. If you trust "
+            "this model, use `chunkwise models promote`."
+        )
     if "gain" not in comparison:
         return (
             False,

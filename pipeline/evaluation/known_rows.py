@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, Arrays
+from chunkwise.pipeline.arrays import Array, Arrays, is_among
 from chunkwise.pipeline.sources.labels import listed
 from chunkwise.pipeline.sources.rows import Rows
 from chunkwise.pipeline.sources.split import REPLACED, TEST
 
-_KEY_KINDS = ("keys", "ids", "groups")
+_KEY_KINDS = ("keys", "ids", "groups", "texts", "events")
 
 MOST_SHRINKAGE = 0.2
 MOST_RELABELLED = 0.1  # of all known rows
@@ -20,7 +20,7 @@ FEWEST_ROWS_OF_A_LABEL = 3  # below this, a label that goes was a typing error t
 
 @dataclass(frozen=True)
 class KnownRows:
-    arrays: Arrays  # `keys`, `labels`, `sides`, and `ids` and `groups` where those columns were named
+    arrays: Arrays  # `keys`, `labels`, `sides`, and those other kinds of key that its index has
     labels: list[str]
 
     @classmethod
@@ -36,7 +36,9 @@ class KnownRows:
         """For each of these rows, whether its text, id or group was trained or validated on."""
         used = self.arrays["sides"] != TEST
         kinds = [kind for kind in _KEY_KINDS if kind in rows and kind in self.arrays]
-        return np.asarray(np.any([np.isin(rows[kind], self.arrays[kind][used]) for kind in kinds], axis=0))
+        if "events" in kinds:  # in a log, equal fields do not make the same row
+            kinds.remove("keys")
+        return np.asarray(np.any([is_among(rows[kind], self.arrays[kind][used]) for kind in kinds], axis=0))
 
 
 def data_changes(before: KnownRows, now: KnownRows, version: int) -> dict[str, str]:
@@ -59,11 +61,14 @@ def data_changes(before: KnownRows, now: KnownRows, version: int) -> dict[str, s
 def _relabelled(before: KnownRows, now: KnownRows) -> str | None:
     kind = "ids" if "ids" in before.arrays and "ids" in now.arrays else "keys"
     position = {label: number for number, label in enumerate(now.labels)}
-    known = np.isin(before.arrays[kind], now.arrays[kind])
+    known = is_among(before.arrays[kind], now.arrays[kind])
+    are_logs = kind == "keys" and "events" in before.arrays and "events" in now.arrays
+    if are_logs and is_among(before.arrays["events"], now.arrays["events"]).mean() < 0.5:
+        return None  # another stretch of the log, whose equal rows are other events
     keys, old_labels = before.arrays[kind][known], before.arrays["labels"][known]
     as_now = np.array([position.get(label, len(position)) for label in before.labels], np.uint64)[old_labels]
     # One text may have several labels. A row is unchanged while its key still occurs with its label.
-    changed = ~np.isin(keys + as_now, now.arrays[kind] + now.arrays["labels"].astype(np.uint64))
+    changed = ~is_among(keys + as_now, now.arrays[kind] + now.arrays["labels"].astype(np.uint64))
     total = f"{changed.sum():,} of {len(changed):,}"
     rows, moved = np.bincount(old_labels), np.bincount(old_labels, changed)
     worst = np.flatnonzero((moved >= FEWEST_TELLING_ROWS) & (moved > rows * MOST_RELABELLED_OF_A_LABEL))

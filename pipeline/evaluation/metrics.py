@@ -1,6 +1,8 @@
-"""The standard metrics, by scikit-learn, and the paired difference between two models."""
+"""The standard metrics, and the paired difference between two models.
 
-import warnings
+Tests hold them equal to scikit-learn's, whose import alone would take a sixth of a small run.
+"""
+
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -44,45 +46,38 @@ def most_confused(confusion: dict[str, dict[str, int]], most: int) -> list[tuple
 
 def summary(scores: Scores, model_labels: int = 0) -> dict[str, Any]:
     """`auc` is given for a model of two labels, and is None where the rows lack one of them."""
-    from sklearn import metrics
-
     result: dict[str, Any] = {
-        "accuracy": float(metrics.accuracy_score(scores.true, scores.predicted)),
-        "macro_f1": float(metrics.f1_score(scores.true, scores.predicted, average="macro", zero_division=0)),
-        "log_loss": float(scores.loss.mean()),
+        "accuracy": float(np.average(scores.correct, weights=scores.weight)),
+        "macro_f1": _macro_f1(scores.true, scores.predicted, scores.weight),
+        "log_loss": float(np.average(scores.loss, weights=scores.weight)),
     }
-    if model_labels == 2:
-        known = scores.take(scores.true < 2)
-        has_both = len(np.unique(known.true)) == 2
-        result["auc"] = float(metrics.roc_auc_score(known.true, known.last_probability)) if has_both else None
-    return result
+    return result | ({"auc": _auc(scores.take(scores.true < 2))} if model_labels == 2 else {})
 
 
 def details(scores: Scores, labels: Sequence[str]) -> dict[str, Any]:
     """`per_label` scores, and the `confusion` matrix as {true: {predicted: rows}} without zeros."""
-    from sklearn import metrics
+    confusion: dict[str, dict[str, int]] = {label: {} for label in labels}
+    cells, counts = np.unique(
+        scores.true.astype(np.int64) * len(labels) + scores.predicted, return_counts=True
+    )
+    for cell, count in zip(cells.tolist(), counts.tolist(), strict=True):
+        confusion[labels[cell // len(labels)]][labels[cell % len(labels)]] = count
+    per_label = {}
+    for label, said in zip(
+        labels, np.bincount(scores.predicted, minlength=len(labels)).tolist(), strict=True
+    ):
+        right, rows = confusion[label].get(label, 0), sum(confusion[label].values())
+        shares = {"precision": right / max(said, 1), "recall": right / max(rows, 1)}
+        per_label[label] = shares | {"f1": 2 * right / max(said + rows, 1), "rows": rows}
+    return {"per_label": per_label, "confusion": confusion}
 
-    numbers = np.arange(len(labels))
-    with warnings.catch_warnings(action="ignore"):  # about many labels, or only one
-        columns = metrics.precision_recall_fscore_support(
-            scores.true, scores.predicted, labels=numbers, zero_division=0
-        )
-        matrix = metrics.confusion_matrix(scores.true, scores.predicted, labels=numbers)
-    return {
-        "per_label": {
-            label: {
-                "precision": float(precision),
-                "recall": float(recall),
-                "f1": float(f1),
-                "rows": int(rows),
-            }
-            for label, precision, recall, f1, rows in zip(labels, *columns, strict=True)
-        },
-        "confusion": {
-            label: {labels[column]: int(row[column]) for column in np.flatnonzero(row).tolist()}
-            for label, row in zip(labels, matrix, strict=True)
-        },
-    }
+
+def _auc(scores: Scores) -> float | None:
+    """How often a row of the second label ranks above one of the first. A tie counts half."""
+    ranks = np.unique(scores.last_probability, return_inverse=True)[1]
+    first, second = (np.bincount(ranks, scores.weight * (scores.true == label)) for label in (0, 1))
+    pairs = first.sum() * second.sum()
+    return float((second * (np.cumsum(first) - first / 2)).sum() / pairs) if pairs else None
 
 
 def paired_gain(metric: str, new: Scores, old: Scores) -> Gain:
@@ -90,17 +85,23 @@ def paired_gain(metric: str, new: Scores, old: Scores) -> Gain:
     if metric == "macro_f1":
         return _macro_f1_gain(new, old)
     gains = old.loss - new.loss if metric == "log_loss" else new.correct.astype(float) - old.correct
-    mean, margin = float(gains.mean()), _Z_95 * float(gains.std()) / max(len(gains) - 1, 1) ** 0.5
+    mean = float(np.average(gains, weights=new.weight))
+    margin = (
+        _Z_95 * float(((gains - mean) * new.weight / new.weight.mean()).std()) / max(len(gains) - 1, 1) ** 0.5
+    )
     return Gain(mean, mean - margin, mean + margin)
 
 
 def _macro_f1_gain(new: Scores, old: Scores) -> Gain:
     """A bootstrap. It draws counts of each kind of row, so its cost does not grow with the rows."""
-    (true, by_new, by_old), counts = np.unique(
-        [new.true, new.predicted, old.predicted], axis=1, return_counts=True
+    sizes = np.rint(np.log2(new.weight)).astype(int)  # rows of about one weight count as alike
+    (true, by_new, by_old, _), kinds, counts = np.unique(
+        [new.true, new.predicted, old.predicted, sizes], axis=1, return_inverse=True, return_counts=True
     )
+    mean_weights = np.bincount(kinds.reshape(-1), new.weight) / counts
 
-    def gain(weights: Array) -> float:
+    def gain(rows: Array) -> float:
+        weights = rows * mean_weights
         return _macro_f1(true, by_new, weights) - _macro_f1(true, by_old, weights)
 
     random = np.random.default_rng(0)

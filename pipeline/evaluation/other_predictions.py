@@ -1,12 +1,13 @@
 """A file of another system's predictions, matched to our rows by id, by text or by position."""
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.sources.batches import Batch
 from chunkwise.pipeline.sources.columns import LABEL_NAMES, TEXT_NAMES, all_matches, first_match, joined_texts
 from chunkwise.pipeline.sources.context import Reading
+from chunkwise.pipeline.sources.inputs import TABLE, input_kind
 from chunkwise.pipeline.sources.labelled import LabelledBatch
 from chunkwise.pipeline.sources.labels import clean_label
 from chunkwise.pipeline.sources.plain_lines import FASTTEXT_LABEL
@@ -32,9 +33,7 @@ class OtherPredictions:
                 cell[0] if isinstance(cell, list) and cell else text
                 for cell, text in zip(batch.columns[name], batch.strings(name), strict=True)
             ]
-            for key, label in zip(
-                self._keys(batch, name, columns.get("text"), id_column), labels, strict=True
-            ):
+            for key, label in zip(self._keys(batch, name, columns, id_column), labels, strict=True):
                 self._labels[key].append(clean_label(FASTTEXT_LABEL.sub(r"\1", str(label))))
             self._rows += len(batch)
 
@@ -61,12 +60,18 @@ class OtherPredictions:
                 "each row in the same order, or the column of texts, or the one of --id-column."
             )
 
-    def _keys(self, batch: Batch, label: str, text: str | None, id_column: str | None) -> Sequence[int]:
+    def _keys(
+        self, batch: Batch, label: str, columns: dict[str, str], id_column: str | None
+    ) -> Sequence[int]:
         others = [name for name in batch.names if name != label]
         if name := first_match(others, [id_column]):
             self.matched_by = "id"
             return _keys_of(batch.strings(name))
-        names = all_matches(others, text) or all_matches(others, first_match(others, TEXT_NAMES))
+        if input_kind(columns) == TABLE:
+            return range(self._rows, self._rows + len(batch))
+        names = all_matches(others, columns.get("text")) or all_matches(
+            others, first_match(others, TEXT_NAMES)
+        )
         # fastText prints a probability where its input has the text.
         if names and not any(
             isinstance(cell, str) and _is_blank_or_number(cell) for cell in batch.columns[names[0]][:1]
@@ -81,6 +86,6 @@ def _is_blank_or_number(cell: str) -> bool:
     return not cell.strip("0123456789.e- ")
 
 
-def _keys_of(texts: Sequence[str | bytes]) -> list[int]:
+def _keys_of(texts: Iterable[str | bytes]) -> list[int]:
     """Without the apostrophe that keeps a text from being a formula in CSV."""
     return list(keys_of(fold(text).removeprefix(b"'") for text in texts).tolist())

@@ -1,17 +1,18 @@
 """What a model said of each labelled row: all that the metrics and the gate need, in a few numbers a row."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.executor import in_threads
 from chunkwise.pipeline.models.classifier import Classifier
 from chunkwise.pipeline.models.protocol import log_softmax
 from chunkwise.pipeline.sources.inputs import Inputs
 
 MOST_LOSS = -np.log(1e-15)  # for a row whose label the model does not know
-_BATCH_ROWS = 4096
+_BATCH_BYTES, _MOST_LOGITS = 1 << 20, 1 << 18
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Scores:
     loss: Array
     last_probability: Array  # of the model's last label, for the AUC
     confidence: Array  # the probability of the predicted label
+    weight: Array
 
     @property
     def correct(self) -> Array:
@@ -47,6 +49,7 @@ def score(
     true: Array,
     labels: Sequence[str],
     among: Collection[str] | None = None,
+    weights: Array | None = None,
 ) -> Scores:
     """With `among`, the model has to choose among those labels only."""
     columns = [column for column, label in enumerate(model.labels) if among is None or label in among]
@@ -54,26 +57,39 @@ def score(
     label_of_column = np.array([position[model.labels[column]] for column in columns])
     column_of_label = np.full(len(labels), -1)
     column_of_label[label_of_column] = np.arange(len(columns))
-    parts, done = [], 0
-    for part in texts:
-        for start in range(0, len(part), _BATCH_ROWS):
-            batch = part.take(np.arange(start, min(start + _BATCH_ROWS, len(part))))
-            logs = log_softmax(model.log_probabilities(batch)[:, columns])
-            own = true[done : done + len(batch)]
-            column = column_of_label[own]
-            loss = np.where(column >= 0, -logs[np.arange(len(batch)), column], MOST_LOSS)
-            predicted = label_of_column[logs.argmax(axis=1)]
-            last, highest = np.exp(logs[:, -1]), np.exp(logs.max(axis=1))
-            parts.append(Scores(own, predicted, np.minimum(loss, MOST_LOSS), last, highest))
-            done += len(batch)
-    return Scores.join(parts)
+    row_weights = np.ones(len(true)) if weights is None else weights.astype(float)
+
+    def batches() -> Iterator[tuple[Inputs, slice]]:
+        done = 0
+        for part in texts:
+            size = max(
+                min(_BATCH_BYTES * len(part) // max(len(part.content), 1), _MOST_LOGITS // len(labels)), 1
+            )
+            for start in range(0, len(part), size):
+                batch = part.take(np.arange(start, min(start + size, len(part))))
+                yield batch, slice(done, done := done + len(batch))
+
+    def scored(batch: Inputs, rows: slice) -> Scores:
+        logs = model.log_probabilities(batch)
+        logs = logs if among is None else log_softmax(logs[:, columns])
+        column, best, each = column_of_label[true[rows]], logs.argmax(axis=1), np.arange(len(batch))
+        loss = np.where(column >= 0, np.minimum(-logs[each, column], MOST_LOSS), MOST_LOSS)
+        last, highest = np.exp(logs[:, -1]), np.exp(logs[each, best])
+        return Scores(true[rows], label_of_column[best], loss, last, highest, row_weights[rows])
+
+    return Scores.join(list(in_threads(lambda batch: scored(*batch), batches())))
 
 
-def baseline_scores(true: Array, training_counts: Array) -> Scores:
+def baseline_scores(true: Array, weights: Array, training_counts: Array) -> Scores:
     """Always the commonest training label, with the labels' shares as probabilities."""
     shares = training_counts / training_counts.sum()
     with np.errstate(divide="ignore"):
         loss = np.minimum(-np.log(shares[true]), MOST_LOSS)
     return Scores(
-        true, np.full(len(true), shares.argmax()), loss, np.zeros(len(true)), np.full(len(true), shares.max())
+        true,
+        np.full(len(true), shares.argmax()),
+        loss,
+        np.zeros(len(true)),
+        np.full(len(true), shares.max()),
+        weights,
     )

@@ -13,6 +13,7 @@ from chunkwise.pipeline.evaluation.metrics import details, paired_gain, summary
 from chunkwise.pipeline.evaluation.scores import baseline_scores, score
 from chunkwise.pipeline.models.classifier import Classifier
 from chunkwise.pipeline.settings import Settings
+from chunkwise.pipeline.sources.inputs import IMAGE, TABLE
 from chunkwise.pipeline.sources.rows import Rows
 from chunkwise.pipeline.sources.split import TRAIN
 
@@ -31,15 +32,19 @@ def validate(
     Data is suspect only if it differs from both. So small corrections do not add up against an old
     champion, and a change that a person has accepted is not questioned again.
     """
-    known, metric = KnownRows.of(rows), settings.gate_metric
-    if champion and rows.kind not in champion.model.columns:
+    known = KnownRows.of(rows)
+    metric = settings.gate_metric or ("log_loss" if rows.kind == TABLE else "accuracy")
+    if champion and (rows.kind == IMAGE) != (champion.model.kind == IMAGE):
         raise InputError(
             f"The champion of this name does not take {rows.kind}s. Give this model another --name."
         )
     numbers, test = test_rows(rows)
-    scores = score(model, rows.inputs_of(numbers), test["labels"], rows.labels)
-    training_labels = known.arrays["labels"][known.arrays["sides"] == TRAIN]
-    baseline = baseline_scores(test["labels"], np.bincount(training_labels, minlength=len(rows.labels)))
+    scores = score(model, rows.inputs_of(numbers), test["labels"], rows.labels, weights=test.get("weights"))
+    index = rows.index()
+    totals = np.bincount(
+        index["labels"].clip(0), (index["sides"] == TRAIN) * index.get("weights", 1.0), len(rows.labels)
+    )
+    baseline = baseline_scores(test["labels"], scores.weight, totals)
 
     changes = data_changes(champion.rows, known, champion.version) if champion else {}
     if changes and last_sound:
@@ -52,6 +57,7 @@ def validate(
             "mistakes": confident_mistakes(scores, numbers, rows),
         }
     return {
+        "metric": metric,
         "test": summary(scores, len(model.labels)),
         **details(scores, rows.labels),
         "unseen_recall": recall_counts(scores.take(~known.saw(test)), rows.labels),

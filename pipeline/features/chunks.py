@@ -7,7 +7,7 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array, Arrays
 from chunkwise.pipeline.sources.rows import Rows
-from chunkwise.pipeline.sources.split import TRAIN, VALIDATION, mix
+from chunkwise.pipeline.sources.split import TEST, TRAIN, VALIDATION, mix
 
 BLOCK_BYTES = 1 << 23  # of text
 _ROW_BYTES = 200  # what a row costs beyond its text
@@ -24,6 +24,30 @@ class Chunk:
     validation: list[BlockAddress]
 
 
+class Weighting(NamedTuple):
+    """What a row's own weight, or 1, is multiplied by for each label. The mean over the rows is then 1."""
+
+    factors: Array
+
+    @classmethod
+    def of(cls, index: Arrays, labels: int, class_weight: str) -> "Weighting":
+        used = index["sides"] < TEST
+        rows, keys = np.count_nonzero(used), index["labels"][used]
+        if "weights" in index:  # sorted, so that the source's order cannot change the rounding
+            order = np.argsort(index["weights"][used])
+            totals = np.bincount(keys[order], index["weights"][used][order], labels)
+        else:
+            totals = np.bincount(keys, minlength=labels)
+        is_balanced = class_weight == "balanced"
+        return cls(rows / (labels * totals) if is_balanced else np.full(labels, rows / totals.sum()))
+
+    def targets(self, index: Arrays, rows: Array) -> dict[str, Array]:
+        """A block's `labels` and `weights`."""
+        labels = index["labels"][rows]
+        weights = self.factors[labels] * (index["weights"][rows] if "weights" in index else 1)
+        return {"labels": labels, "weights": weights.astype(np.float32)}
+
+
 @dataclass(frozen=True)
 class BlockOrder:
     """The blocks that a kind of model is to write, and what it makes them from."""
@@ -31,17 +55,16 @@ class BlockOrder:
     rows: Rows
     vectors_url: str | None
     blocks: dict[str, Array]  # each one's URL and row numbers
-    label_weights: Array
+    weighting: Weighting
     folder: str  # kept, for what else the model needs
     scratch: str  # removed afterwards
 
 
-def in_key_order(rows: Rows, numbers: Array, label_weights: Array) -> tuple[Array, dict[str, Array]]:
+def in_key_order(rows: Rows, numbers: Array, weighting: Weighting) -> tuple[Array, dict[str, Array]]:
     """An order of these rows that does not depend on the source's, and `labels` and `weights` in it."""
     index = rows.index()
-    order = np.lexsort((index["labels"][numbers], index["keys"][numbers]))
-    labels = index["labels"][numbers][order]
-    return order, {"labels": labels, "weights": label_weights[labels]}
+    order = np.lexsort([index[name][numbers] for name in ("weights", "labels", "keys") if name in index])
+    return order, weighting.targets(index, numbers[order])
 
 
 def default_chunks(training_rows: int) -> int:
@@ -58,18 +81,27 @@ def deal(index: Arrays, chunks: int, seed: int) -> list[dict[str, list[Array]]]:
     dealt: list[dict[str, list[Array]]] = [{} for _ in range(chunks)]
     for name, side in (("train", TRAIN), ("validation", VALIDATION)):
         rows = np.flatnonzero(index["sides"] == side)
-        rows = rows[np.lexsort((mix(index["keys"][rows], seed), index["labels"][rows]))]
+        ties = [index["weights"][rows]] if "weights" in index else []
+        rows = rows[np.lexsort((*ties, mix(index["keys"][rows], seed), index["labels"][rows]))]
         for number, chunk in enumerate(dealt):
             own = np.random.default_rng([seed, side, number]).permutation(rows[number::chunks])
-            size = int(index["lengths"][own].sum(dtype=np.int64)) + _ROW_BYTES * len(own)
-            blocks = min(len(own), -(-size // BLOCK_BYTES))
+            blocks = _blocks_for(index["lengths"][own])
             chunk[name] = np.array_split(own, blocks) if blocks else []
     return dealt
 
 
-def label_weights(index: Arrays, labels: int, class_weight: str) -> Array:
-    """The weight of a row of each label. The mean over the rows is 1."""
-    if class_weight == "none":
-        return np.ones(labels, np.float32)
-    counts = np.bincount(index["labels"][np.isin(index["sides"], (TRAIN, VALIDATION))], minlength=labels)
-    return np.asarray(counts.sum() / (labels * counts), np.float32)
+def deal_stretches(index: Arrays, chunks: int) -> list[dict[str, list[Array]]]:
+    """The same for a log, whose order is that of time and not of labels. Each block is a stretch of it,
+    which spares moving every row. The schedule shuffles the blocks, and the rows within each."""
+    dealt: list[dict[str, list[Array]]] = [{} for _ in range(chunks)]
+    for name, side in (("train", TRAIN), ("validation", VALIDATION)):
+        rows = np.flatnonzero(index["sides"] == side)
+        blocks = np.array_split(rows, chunks * max(-(-_blocks_for(index["lengths"][rows]) // chunks), 1))
+        for number, chunk in enumerate(dealt):
+            chunk[name] = [block for block in blocks[number::chunks] if len(block)]
+    return dealt
+
+
+def _blocks_for(lengths: Array) -> int:
+    size = int(lengths.sum(dtype=np.int64)) + _ROW_BYTES * len(lengths)
+    return min(len(lengths), -(-size // BLOCK_BYTES))

@@ -6,7 +6,7 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array, save_arrays
 from chunkwise.pipeline.executor import Executor, run_each
-from chunkwise.pipeline.features.chunks import BlockOrder, in_key_order
+from chunkwise.pipeline.features.chunks import BlockOrder, Weighting, in_key_order
 from chunkwise.pipeline.sources.inputs import Inputs
 from chunkwise.pipeline.sources.pictures import decode
 from chunkwise.pipeline.sources.rows import Rows
@@ -33,7 +33,7 @@ def pixels_of(images: Inputs, shape: Sequence[int]) -> Array:
 def write_pixel_blocks(order: BlockOrder, side: int | None, executor: Executor) -> Facts:
     [facts] = run_each(executor, "measure-images", _measure, [(order.rows, side)])
     shape = facts["image_shape"]
-    tasks = [(order.rows, numbers, order.label_weights, shape, url) for url, numbers in order.blocks.items()]
+    tasks = [(order.rows, numbers, order.weighting, shape, url) for url, numbers in order.blocks.items()]
     run_each(executor, "decode-images", _write_block, tasks)
     return facts | {
         "summary": f"Images of {shape[2]} by {shape[1]} pixels, {'grey' if shape[0] == 1 else 'in colour'}"
@@ -61,8 +61,8 @@ def _measure(rows: Rows, side: int | None) -> Facts:
     }
 
 
-def _write_block(rows: Rows, numbers: Array, label_weights: Array, shape: list[int], url: str) -> None:
-    order, labels = in_key_order(rows, np.sort(numbers), label_weights)
+def _write_block(rows: Rows, numbers: Array, weighting: Weighting, shape: list[int], url: str) -> None:
+    order, labels = in_key_order(rows, np.sort(numbers), weighting)
     # A part at a time, as the files may be a thousand times the size of their pixels here.
     pixels = np.concatenate([pixels_of(part, shape) for part in rows.inputs_of(np.sort(numbers))])
     save_arrays(url, {"pixels": pixels[order], **labels})

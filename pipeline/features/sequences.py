@@ -8,7 +8,7 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array, map_arrays, offsets_of, save_arrays
 from chunkwise.pipeline.executor import Executor, run_each
 from chunkwise.pipeline.features.bags import KeyTable
-from chunkwise.pipeline.features.chunks import BlockOrder, in_key_order
+from chunkwise.pipeline.features.chunks import BlockOrder, Weighting, in_key_order
 from chunkwise.pipeline.features.tokens import tokenize, word_keys
 from chunkwise.pipeline.features.vocabulary import Counts, count_vocabulary
 from chunkwise.pipeline.sources.inputs import Inputs
@@ -56,8 +56,7 @@ def write_sequence_blocks(
         [executor.submit("make-lexicon", _write_words, vocabulary, order.vectors_url, seed, url)]
     )
     tasks = [
-        (order.rows, numbers, order.label_weights, length, url, block)
-        for block, numbers in order.blocks.items()
+        (order.rows, numbers, order.weighting, length, url, block) for block, numbers in order.blocks.items()
     ]
     cut = sum(run_each(executor, "tokenize", _write_block, tasks)) / sum(map(len, order.blocks.values()))
     return {
@@ -84,11 +83,10 @@ def _write_words(vocabulary: Counts, vectors_url: str | None, seed: int, url: st
 
 
 def _write_block(
-    rows: Rows, numbers: Array, label_weights: Array, length: int, words_url: str, url: str
+    rows: Rows, numbers: Array, weighting: Weighting, length: int, words_url: str, url: str
 ) -> int:
-    order, labels = in_key_order(rows, np.sort(numbers), label_weights)
-    views = [view for part in rows.inputs_of(np.sort(numbers), as_read=False) for view in part.views()]
-    texts = Inputs.join([views[row] for row in order])
+    order, labels = in_key_order(rows, np.sort(numbers), weighting)
+    texts = rows.gather(np.sort(numbers)[order], as_read=False)
     block = sequences_of(texts, KeyTable(map_arrays(words_url)["keys"]), length) | labels
     by_length = np.argsort(block["lengths"], kind="stable")
     save_arrays(url, {name: array if name == "tokens" else array[by_length] for name, array in block.items()})

@@ -8,17 +8,17 @@ from chunkwise.pipeline.arrays import Array, map_arrays, offsets_of, save_arrays
 from chunkwise.pipeline.compiled import compiled
 from chunkwise.pipeline.executor import Executor, reduce_tree, run_each
 from chunkwise.pipeline.features.bags import KeyTable, is_pair
-from chunkwise.pipeline.features.chunks import BlockOrder
+from chunkwise.pipeline.features.chunks import BlockOrder, Weighting
 from chunkwise.pipeline.features.text_features import Lexicon, SparseRows, weigh
 from chunkwise.pipeline.features.vocabulary import Counts, count_vocabulary
 from chunkwise.pipeline.sources.rows import Rows
-from chunkwise.pipeline.sources.split import TEST, TRAIN
+from chunkwise.pipeline.sources.split import TRAIN
 from chunkwise.pipeline.store import Facts
 
 PAIR_WEIGHT = 0.5
 VECTOR_BYTES = 12_000_000  # of a model. Words that training never met are kept too, if common.
-_LEXICON, _SCALES = "lexicon.safetensors", "scales.safetensors"
-_MOST_LOOK_UP_TASKS = 64
+_LEXICON, _SCALES, _PLACES = "lexicon.safetensors", "scales.safetensors", "places.safetensors"
+_MOST_LOOK_UP_TASKS, _MOST_BLOCKS_A_TASK = 64, 10
 
 
 def write_text_blocks(
@@ -32,9 +32,13 @@ def write_text_blocks(
     )
     facts: Facts = executor.gather([lexicon])[0]
 
+    numbers = list(order.blocks.values())
+    places = np.full(sum(rows.part_rows), -1)  # of each row, were the blocks laid end to end
+    places[np.concatenate(numbers)] = np.arange(sum(map(len, numbers)))
+    save_arrays(f"{scratch}/{_PLACES}", {"places": places})
     # Each task pays to load the lexicon and returns a table as large as the model, so they are few.
     parts = range(len(rows.part_rows))
-    tasks = min(len(parts), max(2, len(parts) // 8), _MOST_LOOK_UP_TASKS)
+    tasks = min(len(parts), 2 * (1 + len(parts) // 32), _MOST_LOOK_UP_TASKS)
     counted = [
         executor.submit("tokenize", _look_up_parts, rows, parts[task::tasks], folder, scratch, near=task)
         for task in range(tasks)
@@ -43,10 +47,14 @@ def write_text_blocks(
     executor.gather([executor.submit("weigh-features", _write_scales, rows, folder, scratch, *counted)])
     del counted
 
+    # Each task opens every part, so it writes several blocks.
+    blocks, starts = list(order.blocks.items()), offsets_of(list(map(len, numbers))).tolist()
+    size = min(-(-len(blocks) // 4), _MOST_BLOCKS_A_TASK)
     shuffles = [
-        (rows, numbers, order.label_weights, url, folder, scratch) for url, numbers in order.blocks.items()
+        (rows, blocks[first : first + size], starts[first], order.weighting, folder, scratch)
+        for first in range(0, len(blocks), size)
     ]
-    run_each(executor, "shuffle", _write_block, shuffles)
+    run_each(executor, "shuffle", _write_blocks, shuffles)
     return facts
 
 
@@ -100,13 +108,15 @@ def _look_up_parts(rows: Rows, parts: Sequence[int], folder: str, scratch: str) 
     """Save the parts' rows, and return how many training rows of each label hold each feature."""
     lexicon = Lexicon(map_arrays(f"{folder}/{_LEXICON}"))
     counts = np.zeros((lexicon.features, rows.learned_labels), np.int32)
+    all_places, starts = map_arrays(f"{scratch}/{_PLACES}")["places"], offsets_of(rows.part_rows)
     for part in parts:
         texts, index = rows.part(part)
-        needed = np.flatnonzero(index["sides"] < TEST)
+        places = all_places[starts[part] : starts[part + 1]]
+        needed = np.argsort(places)[np.count_nonzero(places < 0) :]  # so that a block's rows lie together
         found = lexicon.look_up(texts.take(needed))
         labels = np.where(index["sides"] == TRAIN, index["labels"], -1)[needed]
         _count_by_label(found.offsets, found.columns, labels, counts)
-        save_arrays(f"{scratch}/found-{part}.safetensors", {"rows": needed, **found._asdict()})
+        save_arrays(f"{scratch}/found-{part}.safetensors", {"places": places[needed], **found._asdict()})
     return counts
 
 
@@ -124,27 +134,31 @@ def _write_scales(rows: Rows, folder: str, scratch: str, *label_counts: Array) -
     save_arrays(f"{folder}/{_SCALES}", {"feature_scales": scales.astype(np.float32)})
 
 
-def _write_block(
-    rows: Rows, numbers: Array, label_weights: Array, url: str, folder: str, scratch: str
+def _write_blocks(
+    rows: Rows, blocks: list[tuple[str, Array]], first: int, weighting: Weighting, folder: str, scratch: str
 ) -> None:
-    part_starts = offsets_of(rows.part_rows)
-    part_of = np.searchsorted(part_starts, numbers, "right") - 1
-    pieces = []
-    lengths = np.empty(len(numbers), np.int64)
-    for part in np.unique(part_of):
+    """Their rows have the places from `first` on."""
+    starts = offsets_of([len(numbers) for _, numbers in blocks])
+    pieces, lengths = [], np.empty(starts[-1], np.int64)
+    for part in range(len(rows.part_rows)):
         found = map_arrays(f"{scratch}/found-{part}.safetensors")
-        targets = np.flatnonzero(part_of == part)
-        sources = np.searchsorted(found.pop("rows"), numbers[targets] - part_starts[part])
-        lengths[targets] = np.diff(found["offsets"])[sources]
+        low, high = np.searchsorted(found["places"], [first, first + starts[-1]])
+        offsets, targets = found["offsets"][low : high + 1], found["places"][low:high] - first
+        lengths[targets] = np.diff(offsets)
         # Copied out at once, so that only one part is mapped at a time.
-        pieces.append((targets, _empty_rows(lengths[targets])))
-        _copy_rows(*SparseRows(**found), sources, *pieces[-1][1], np.arange(len(targets)))
-    block = _empty_rows(lengths)
-    for targets, piece in pieces:
-        _copy_rows(*piece, np.arange(len(targets)), *block, targets)
-    weigh(*block, map_arrays(f"{folder}/{_SCALES}")["feature_scales"])
-    labels = rows.index()["labels"][numbers]
-    save_arrays(url, {**block._asdict(), "labels": labels, "weights": label_weights[labels]})
+        entries = (found[name][offsets[0] : offsets[-1]].copy() for name in ("columns", "values"))
+        pieces.append((targets, SparseRows(offsets - offsets[0], *entries)))
+    whole = _empty_rows(lengths)
+    while pieces:
+        targets, piece = pieces.pop()
+        _copy_rows(*piece, *whole, targets)
+    weigh(*whole, map_arrays(f"{folder}/{_SCALES}")["feature_scales"])
+    for (url, numbers), start, stop in zip(blocks, starts, starts[1:], strict=False):
+        low, high = whole.offsets[[start, stop]]
+        block = SparseRows(
+            whole.offsets[start : stop + 1] - low, whole.columns[low:high], whole.values[low:high]
+        )
+        save_arrays(url, block._asdict() | weighting.targets(rows.index(), numbers))
 
 
 def _empty_rows(lengths: Array) -> SparseRows:
@@ -186,14 +200,13 @@ def _copy_rows(
     offsets: Array,
     columns: Array,
     values: Array,
-    sources: Array,
     new_offsets: Array,
     new_columns: Array,
     new_values: Array,
     targets: Array,
 ) -> None:
-    for row in range(len(sources)):
-        start, new_start = offsets[sources[row]], new_offsets[targets[row]]
-        for entry in range(offsets[sources[row] + 1] - start):
+    for row in range(len(targets)):
+        start, new_start = np.uint64(offsets[row]), np.uint64(new_offsets[targets[row]])
+        for entry in range(np.uint64(offsets[row + 1] - offsets[row])):
             new_columns[new_start + entry] = columns[start + entry]
             new_values[new_start + entry] = values[start + entry]

@@ -15,10 +15,12 @@ from chunkwise.pipeline.sources.inputs import Inputs
 # Against the words and pairs, which together have length 1.
 VECTOR_LENGTH = 0.3
 CONSTANT = 0.3
+FIELD_VALUE = 0.3  # of each of a table's features beside a text
 
 
 class SparseRows(NamedTuple):
-    """Row i has `values[offsets[i]:offsets[i + 1]]` in the same slice of `columns`."""
+    """Row i has `values[offsets[i]:offsets[i + 1]]` in the same slice of `columns`. Without values, all
+    are 1."""
 
     offsets: Array
     columns: Array
@@ -104,3 +106,15 @@ def _fill_rows(
         columns[filled], values[filled] = first_dense + dimensions, CONSTANT
         filled += 1
         offsets[row + 1] = filled
+
+
+def side_by_side(left: SparseRows, right: SparseRows, first_column: int, factor: float) -> SparseRows:
+    """`right` is multiplied by the factor, and its columns are numbered from `first_column`."""
+    offsets = left.offsets + right.offsets
+    is_right = np.zeros(offsets[-1], bool)
+    is_right[np.arange(len(right.columns)) + np.repeat(left.offsets[1:], np.diff(right.offsets))] = True
+    rows = SparseRows(offsets, np.empty(len(is_right), np.int32), np.empty(len(is_right), np.float32))
+    rows.columns[~is_right], rows.values[~is_right] = left.columns, left.values
+    rows.columns[is_right] = right.columns + first_column
+    rows.values[is_right] = factor * right.values if len(right.values) else factor
+    return rows

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, cast
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.models.protocol import ModelKind
 from chunkwise.pipeline.setting_fields import flag_of
-from chunkwise.pipeline.sources.inputs import IMAGE, TEXT
+from chunkwise.pipeline.sources.inputs import IMAGE, TABLE, TEXT
 
 if TYPE_CHECKING:
     from chunkwise.pipeline.settings import Settings
+    from chunkwise.pipeline.sources.rows import Rows
 
 _MODULES = {"linear": "linear", **dict.fromkeys(("cnn", "lstm", "gru", "mlp", "convnet"), "neural")}
-_USUAL = {TEXT: "linear", IMAGE: "convnet"}
+_USUAL = {TEXT: "linear", TABLE: "linear", IMAGE: "convnet"}
 _FACTORY = re.compile(r"\w+(\.\w+)*:\w+")
 
 
@@ -33,9 +34,9 @@ def model_kind(name: str) -> ModelKind:
     )
 
 
-def with_model_defaults(settings: "Settings", input_kind: str, training_rows: int) -> "Settings":
-    name = settings.model or _USUAL[input_kind]
-    defaults = model_kind(name).defaults(input_kind, training_rows)
+def with_model_defaults(settings: "Settings", rows: "Rows") -> "Settings":
+    name, input_kind = settings.model or _USUAL[rows.kind], rows.kind
+    defaults = model_kind(name).defaults(rows, settings)
     if defaults is None:
         raise InputError(
             f"--model {name} does not take {input_kind}s. Leave it out, or give {_USUAL[input_kind]}."

@@ -9,7 +9,9 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.models.protocol import Predictor, log_softmax
-from chunkwise.pipeline.sources.inputs import IMAGE, Input, Inputs
+from chunkwise.pipeline.sources.fields import Fields
+from chunkwise.pipeline.sources.in_memory import table_batches
+from chunkwise.pipeline.sources.inputs import IMAGE, TABLE, Input, Inputs, input_kind
 from chunkwise.pipeline.sources.mail import strip_mail
 from chunkwise.pipeline.sources.pictures import as_picture
 
@@ -32,7 +34,8 @@ class Classifier:
     ) -> None:
         self.labels = list(labels)
         self.name, self.version = name, version
-        self.columns = columns  # the names that its text and label had in training
+        self.columns = columns  # the names that its inputs and label had in training, by role
+        self.kind, self._fields = input_kind(columns), Fields.of(columns)
         self.threshold = routing["threshold"] if routing else None  # an answer below it is unsure
         self.target_precision = routing["target_precision"] if routing else None
         self._predictor, self._temperature, self._strips_mail = predictor, temperature, strips_mail
@@ -41,7 +44,7 @@ class Classifier:
         return f"<chunkwise model {self.name}/{self.version}, {len(self.labels)} labels>"
 
     def predict(self, inputs: Iterable[Any]) -> list[str]:
-        """The likeliest label of each text or image."""
+        """The likeliest label of each text, image or row of a table."""
         return [
             self.labels[best] for batch in self._batches(inputs) for best in batch.argmax(axis=1).tolist()
         ]
@@ -52,10 +55,16 @@ class Classifier:
 
     def log_probabilities(self, texts: Inputs) -> Array:
         if self._strips_mail:
-            texts = Inputs.of(map(strip_mail, texts.strings()))
+            before = len(self._fields.numbers) + len(self._fields.categories)
+            rows = (text.split("\t", before) for text in texts.strings())
+            texts = Inputs.of("\t".join([*cells, strip_mail(text)]) for *cells, text in rows)
         return log_softmax(self._predictor.logits(texts).astype(np.float64) / self._temperature)
 
     def _batches(self, inputs: Iterable[Any]) -> Iterator[Array]:
+        if self.kind == TABLE:
+            packed = [inputs] if isinstance(inputs, Inputs) else map(self._fields.pack, table_batches(inputs))
+            yield from map(self.log_probabilities, packed)
+            return
         # Iterating over either of these would answer for each letter, or for each column's name.
         if isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable):
             raise InputError("Give a list of texts or images, not a single one: predict([text]).")

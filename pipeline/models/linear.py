@@ -1,168 +1,177 @@
-"""`linear`: softmax regression over words, word pairs and the mean word vector."""
+"""`linear`: softmax regression over a text's words, pairs and mean word vector, and a table's fields."""
 
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, Arrays
+from chunkwise.pipeline.arrays import Array, Arrays, map_arrays
 from chunkwise.pipeline.executor import Executor
-from chunkwise.pipeline.features.chunks import BlockOrder
+from chunkwise.pipeline.features.field_features import FIELDS_VERSION, FieldLexicon
+from chunkwise.pipeline.features.table_blocks import FIELD_ARRAYS, TableRecipe, write_table_blocks
 from chunkwise.pipeline.features.text_blocks import prediction_arrays, write_text_blocks
-from chunkwise.pipeline.features.text_features import Lexicon, weigh
+from chunkwise.pipeline.features.text_features import FIELD_VALUE, Lexicon, SparseRows, side_by_side, weigh
 from chunkwise.pipeline.features.tokens import TOKENIZER_VERSION
 from chunkwise.pipeline.models import linear_kernels as kernels
-from chunkwise.pipeline.models.protocol import (
-    Block,
-    Delta,
-    LocalResult,
-    Merge,
-    Piece,
-    Role,
-    State,
-    Step,
-)
-from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.sources.inputs import TEXT, Inputs
+from chunkwise.pipeline.models.linear_learner import LinearLearner, linear_learner, weight_columns
+from chunkwise.pipeline.models.protocol import Pace, State
+from chunkwise.pipeline.settings import ALL, Settings
+from chunkwise.pipeline.sources.fields import CRITEO, Fields
+from chunkwise.pipeline.sources.inputs import IMAGE, TABLE, TEXT, Inputs, input_kind
+
+if TYPE_CHECKING:
+    from chunkwise.pipeline.features.chunks import BlockOrder
+    from chunkwise.pipeline.sources.rows import Rows
 
 FEATURE_BYTES = 85_000_000  # with the word vectors, a model stays under 100 MB
 MOST_FEATURES = 2_000_000
-
-_DEFAULTS = {
-    **dict.fromkeys(("char_ngrams", "max_features", "average_every")),  # derived from the data, or unused
-    "epochs": 10,
+FULL_BATCH = {"epochs": 200, "patience": 10}
+_SHARED = {
+    **dict.fromkeys(("max_features", "average_every")),  # derived from the data
     "patience": 2,
     "batch_size": 1,
     "optimizer": "adagrad",
     "outer_momentum": 0.0,
     "learning_rate_decay": 0.0,
+    "l1": 0.0,
+    "max_delay": 0,
 }
-_OPTIMIZER_ARRAYS = {"adagrad": ("squares",), "sgd": ("velocity",), "adam": ("velocity", "moments", "steps")}
+_TABLE = {"hash_bits": 24, "min_count": 2, "numbers": "both"}
+_TEXTS_TO_SEE, _TABLE_ROWS_TO_SEE = 600_000, 5_000_000  # a large set learns as much in fewer epochs
 
 
-def weight_columns(labels: int) -> int:
-    """With two labels, the first one's logit is held at 0."""
-    return 1 if labels == 2 else labels
+def text_epochs(rows: int) -> int:
+    return min(max(_TEXTS_TO_SEE // rows, 2), 10)
 
 
-@dataclass(frozen=True)
-class LinearLearner:
-    """Learns from blocks of sparse rows. A step reads and changes only the features of its own rows."""
+def table_epochs(rows: int) -> int:
+    return min(max(_TABLE_ROWS_TO_SEE // rows, 1), 30)
 
-    features: int
-    labels: int
-    rate: float
-    optimizer: str = "adagrad"
-    epsilon: float = 0.1  # AdaGrad's
-    momentum: float = 0.0
-    l2: float = 0.0
 
-    @property
-    def roles(self) -> dict[str, Role]:
-        optimizer = {name: Role(Merge.TOUCHED, True) for name in _OPTIMIZER_ARRAYS[self.optimizer]}
-        return {"weights": Role(Merge.TOUCHED), **optimizer}
+def table_pace(is_full_batch: bool) -> Pace:
+    """Most of the loss on clicks is beyond any model, so a gain of 0.1% is real. Rare categories are
+    memorised from their second epoch on, so the finish leaves the training rows alone."""
+    return Pace(ROWS_A_STEP, 0.001, 10 if is_full_batch else 1, finishes_on_all=is_full_batch)
 
-    def initial_state(self) -> State:
-        return {name: self._zeros(name, self.features) for name in self.roles}
 
-    def local_step(self, state: State, pieces: Sequence[Piece], step: Step) -> LocalResult:
-        slots = np.zeros(self.features, np.int32)
-        for block, rows in pieces:
-            kernels.count_uses(block["offsets"], block["columns"], rows, slots)
-        touched = np.flatnonzero(slots).astype(np.int32)
-        uses = slots[touched].astype(np.float32)
-        slots[touched] = np.arange(len(touched))
-        local = {name: state[name].take(touched, axis=0) for name in self.roles}
-
-        rate, loss = self.rate * step.rate_factor, 0.0
-        for block, rows in pieces:
-            data = (block["offsets"], block["columns"], block["values"], block["labels"], block["weights"])
-            if self.optimizer == "adagrad" and step.batch_size == 1 and not self.l2:
-                loss += kernels.adagrad_rows(
-                    data, rows, slots, local["weights"], local["squares"], rate, self.epsilon
-                )
-            else:
-                names = ("weights", "squares", "velocity", "moments", "steps")
-                arrays = tuple(local.get(name, self._zeros(name, 0)) for name in names)
-                numbers = (rate, self.epsilon, self.momentum, self.l2)
-                optimizer = kernels.OPTIMIZERS.index(self.optimizer)
-                loss += kernels.minibatches(data, rows, slots, arrays, step.batch_size, optimizer, numbers)
-        for name, array in local.items():
-            kernels.subtract_rows(
-                array.reshape(len(touched), -1), state[name].reshape(self.features, -1), touched
-            )
-        deltas = {name: Delta(array, touched) for name, array in local.items()}
-        return LocalResult(deltas | {"weights": Delta(local["weights"], touched, uses)}, loss)
-
-    def logits(self, state: State, block: Block) -> Array:
-        return kernels.logits(block["offsets"], block["columns"], block["values"], state["weights"])
-
-    def _zeros(self, name: str, rows: int) -> Array:
-        one_a_feature = name in ("squares", "steps")
-        return np.zeros(rows if one_a_feature else (rows, weight_columns(self.labels)), np.float32)
+ROWS_A_STEP = 60_000
 
 
 class LinearPredictor:
-    def __init__(self, arrays: Arrays, labels: int) -> None:
-        self._lexicon = Lexicon(arrays)
-        self._scales, self._weights = arrays["feature_scales"], arrays["weights"]
-        expected = (self._lexicon.columns, weight_columns(labels))
-        if self._weights.shape != expected or len(self._scales) != self._lexicon.features:
-            raise ValueError(f"its weights have the shape {self._weights.shape}, and it needs {expected}")
+    def __init__(self, arrays: Arrays, labels: int, fields: Fields, bits: int | None) -> None:
+        self._fields, self._scales = fields, arrays.get("feature_scales", np.empty(0))
+        self._text = Lexicon(arrays) if fields.text else None
+        self._table = FieldLexicon(arrays, fields, bits) if bits else None
+        shape = (sum(each.columns for each in (self._text, self._table) if each), weight_columns(labels))
+        self._weights = _whole_weights(arrays, shape)
+        if self._weights.shape != shape or (self._text and len(self._scales) != self._text.features):
+            raise ValueError(f"its weights have the shape {self._weights.shape}, and it needs {shape}")
 
-    def logits(self, texts: Inputs) -> Array:
-        rows = self._lexicon.look_up(texts)
-        weigh(*rows, self._scales)
-        return kernels.logits(*rows, self._weights)
+    def logits(self, inputs: Inputs) -> Array:
+        return kernels.logits(*self._rows(inputs), self._weights)
+
+    def _rows(self, inputs: Inputs) -> SparseRows:
+        if not self._text:
+            assert self._table
+            return self._table.look_up(inputs)
+        words = self._text.look_up(self._fields.narrowed(inputs, Fields(text=TEXT)))
+        weigh(*words, self._scales)
+        if not self._table:
+            return words
+        return side_by_side(words, self._table.look_up(inputs), self._text.columns, FIELD_VALUE)
 
 
 class Linear:
-    anneals = False
-
-    def defaults(self, input_kind: str, training_rows: int) -> Mapping[str, Any] | None:
-        return _DEFAULTS if input_kind == TEXT else None
+    def defaults(self, rows: "Rows", settings: Settings) -> Mapping[str, Any] | None:
+        if rows.kind == IMAGE:
+            return None
+        count = rows.counts["train"]
+        text = {"char_ngrams": None, "epochs": text_epochs(count)} if TEXT in rows.columns else {}
+        defaults = _SHARED | {"epochs": table_epochs(count)} | text
+        if rows.kind == TABLE:
+            defaults |= _TABLE | ({"numbers": "bucketed"} if Fields.of(rows.columns) == CRITEO else {})
+        return defaults | (FULL_BATCH if settings.batch_size == ALL else {})
 
     def code_digest(self) -> None:
         return None
 
-    def write_blocks(self, order: BlockOrder, settings: Settings, executor: Executor) -> dict[str, Any]:
+    def write_blocks(self, order: "BlockOrder", settings: Settings, executor: Executor) -> dict[str, Any]:
         bytes_a_feature = 12 + 4 * weight_columns(order.rows.learned_labels)
         most = settings.max_features or min(MOST_FEATURES, FEATURE_BYTES // bytes_a_feature)
-        return write_text_blocks(order, most, settings.char_ngrams, executor)
+        if order.rows.kind == TEXT:
+            return write_text_blocks(order, most, settings.char_ngrams, executor)
+        assert settings.hash_bits and settings.min_count and settings.numbers
+        recipe = TableRecipe(
+            settings.hash_bits, settings.min_count, settings.numbers, most, settings.char_ngrams
+        )
+        return write_table_blocks(order, recipe, executor)
 
     def learner(
         self, folder: str, facts: Mapping[str, Any], labels: int, settings: Settings
     ) -> LinearLearner:
-        # AdaGrad and Adam move every weight by about the rate, so they move a row's logit by the rate times
-        # the root of its number of features. More labels need larger logits. A feature's typical value is
-        # one over that root, and epsilon is set against it. The factors were chosen on training rows.
-        assert settings.optimizer and settings.batch_size
-        typical_value = 1 / math.sqrt(facts["features_a_row"])
-        reach = math.sqrt(math.log(labels)) * (math.sqrt(2) if labels == 2 else 1)
-        default_rates = {
-            "adagrad": 7 * reach * typical_value,
-            "adam": 0.15 * reach * typical_value,
-            "sgd": reach * (1 - settings.momentum) * min(settings.batch_size, 32),
-        }
-        return LinearLearner(
-            features=facts["columns"],
-            labels=labels,
-            rate=settings.learning_rate or default_rates[settings.optimizer],
-            optimizer=settings.optimizer,
-            epsilon=2 * typical_value / settings.batch_size,
+        assert settings.optimizer
+        return linear_learner(
+            facts["columns"],
+            labels,
+            facts["features_a_row"],
+            facts.get("typical_value"),
+            settings.optimizer,
+            settings.minibatch_rows,
+            settings.learning_rate,
             momentum=settings.momentum,
+            l1=settings.l1 or 0.0,
             l2=settings.l2,
         )
 
-    def export(self, folder: str, learner: LinearLearner, state: State) -> tuple[dict[str, Any], Arrays]:
-        return {"tokenizer": TOKENIZER_VERSION}, {**prediction_arrays(folder), "weights": state["weights"]}
+    def pace(self, facts: Mapping[str, Any], settings: Settings) -> Pace:
+        is_full_batch = settings.batch_size == ALL
+        if is_full_batch or "typical_value" in facts:
+            return table_pace(is_full_batch)
+        return Pace(finishing_epochs=2 if facts["training_rows"] < _TEXTS_TO_SEE / 6 else 1)
 
-    def predictor(self, configuration: Mapping[str, Any], arrays: Arrays, labels: int) -> LinearPredictor:
-        if configuration["tokenizer"] != TOKENIZER_VERSION:
-            raise ValueError(f"it needs tokenizer version {configuration['tokenizer']}; upgrade chunkwise")
-        return LinearPredictor(arrays, labels)
+    def export(
+        self, folder: str, facts: Mapping[str, Any], learner: LinearLearner, state: State
+    ) -> tuple[dict[str, Any], Arrays]:
+        configuration, weights, bits = (
+            {"tokenizer": TOKENIZER_VERSION},
+            state["weights"],
+            facts.get("hash_bits"),
+        )
+        arrays = prediction_arrays(folder) if not bits or facts["text_columns"] else {}
+        if bits:
+            configuration |= {"fields": FIELDS_VERSION, "hash_bits": bits}
+            arrays |= map_arrays(f"{folder}/{FIELD_ARRAYS}")
+            first = len(weights) - len(arrays["field_places"])
+            is_used = weights[first:].any(axis=1)
+            weights = np.concatenate([weights[:first], weights[first:][is_used]])
+            arrays |= {
+                name: arrays[name][is_used] for name in ("field_places", "field_scales") if len(arrays[name])
+            }
+        if not learner.l1:
+            return configuration, arrays | {"weights": weights}
+        is_kept = weights.reshape(-1) != 0
+        return configuration, arrays | {
+            "is_kept": np.packbits(is_kept),
+            "weights": weights.reshape(-1)[is_kept],
+        }
+
+    def predictor(
+        self, configuration: Mapping[str, Any], arrays: Arrays, labels: int, columns: Mapping[str, str]
+    ) -> LinearPredictor:
+        for part, known in (("tokenizer", TOKENIZER_VERSION), ("fields", FIELDS_VERSION)):
+            if configuration.get(part, known) != known:
+                raise ValueError(f"it needs {part} version {configuration[part]}; upgrade chunkwise")
+        bits = configuration["hash_bits"] if input_kind(columns) == TABLE else None
+        return LinearPredictor(arrays, labels, Fields.of(columns), bits)
+
+
+def _whole_weights(arrays: Arrays, shape: tuple[int, int]) -> Array:
+    """With L1, only those that are not 0 are stored, and a bit for each says which they are."""
+    if "is_kept" not in arrays:
+        return arrays["weights"]
+    weights = np.zeros(shape, np.float32)
+    weights.reshape(-1)[np.unpackbits(arrays["is_kept"], count=weights.size).astype(bool)] = arrays["weights"]
+    return weights
 
 
 def kind_named(name: str) -> Linear:

@@ -1,26 +1,49 @@
 """The compiled steps of softmax regression on sparse rows.
 
-`data` is a block's (offsets, columns, values, labels, row weights). `slots` maps a column to its row in
-the step's own copy of the weights. One column of weights stands for two labels, the first at logit 0.
+`data` is a block's (offsets, columns, values, labels, row weights); without values, all are 1. `slots` maps a
+column to its row in the step's own copy of the weights. One column of weights stands for two labels, the
+first at logit 0. Indices are made unsigned, which spares Numba's check for negative ones.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.compiled import compiled
 
-OPTIMIZERS = ("adagrad", "sgd", "adam")
-_ADAGRAD, _SGD, _ADAM = range(3)
+OPTIMIZERS = ("adagrad", "ftrl", "sgd", "adam")
+_ADAGRAD, _FTRL, _SGD, _ADAM = range(4)
 ADAM_DECAY, ADAM_EPSILON = 0.999, 1e-8
 
 Data = tuple[Array, Array, Array, Array, Array]
+Tables = tuple[Array, ...]  # weights, unshrunk, squares, velocity, moments, steps; empty where unused
+
+
+class Optimizer(NamedTuple):
+    kind: int
+    rate: float
+    epsilon: float
+    momentum: float
+    l1: float
+    l2: float
 
 
 @compiled
 def count_uses(offsets: Array, columns: Array, rows: Array, uses: Array) -> None:
     for row in rows:
-        for entry in range(offsets[row], offsets[row + 1]):
-            uses[columns[entry]] += 1
+        for column in columns[offsets[row] : offsets[row + 1]]:
+            uses[np.uint32(column)] += 1
+
+
+@compiled
+def number_used(slots: Array) -> tuple[Array, Array]:
+    """The features with a count, and their counts. Each count is replaced by its feature's position."""
+    used, uses, count = np.empty(len(slots) + 1, np.int32), np.empty(len(slots) + 1, np.float32), 0
+    for feature in range(len(slots)):
+        used[count], uses[count] = feature, slots[feature]
+        slots[feature], count = count, count + (slots[feature] != 0)
+    return used[:count].copy(), uses[:count].copy()
 
 
 @compiled
@@ -35,11 +58,15 @@ def logits(offsets: Array, columns: Array, values: Array, weights: Array) -> Arr
     width = weights.shape[1]
     result = np.zeros((len(offsets) - 1, max(width, 2)), np.float32)
     for row in range(len(result)):
-        scores = result[row, result.shape[1] - width :]
-        for entry in range(offsets[row], offsets[row + 1]):
-            feature, value = weights[columns[entry]], values[entry]
-            for label in range(width):
-                scores[label] += value * feature[label]
+        scores, logit = result[row], np.float32(0)
+        for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+            column, value = np.uint32(columns[entry]), values[entry] if len(values) else np.float32(1)
+            if width == 1:
+                logit += value * weights[column, 0]
+            else:
+                for label in range(width):
+                    scores[label] += value * weights[column, label]
+        scores[-1] += logit
     return result
 
 
@@ -50,17 +77,22 @@ def _residuals(data: Data, row: int, slots: Array, weights: Array, residuals: Ar
     width = len(residuals)
     if width == 1:
         logit = 0.0
-        for entry in range(offsets[row], offsets[row + 1]):
-            logit += values[entry] * weights[slots[columns[entry]], 0]
-        residuals[0] = row_weights[row] * (1 / (1 + np.exp(-logit)) - labels[row])
-        return float(row_weights[row] * (np.logaddexp(0.0, logit) - labels[row] * logit))
-
-    residuals[:] = 0
-    for entry in range(offsets[row], offsets[row + 1]):
-        feature, value = weights[slots[columns[entry]]], values[entry]
+        for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+            value = values[entry] if len(values) else np.float32(1)
+            logit += value * weights[np.uint32(slots[np.uint32(columns[entry])]), 0]
+        tail = np.exp(-abs(logit))
+        residuals[0] = row_weights[row] * ((1 if logit > 0 else tail) / (1 + tail) - labels[row])
+        return float(row_weights[row] * (np.log(1 + tail) + max(logit, 0.0) - labels[row] * logit))
+    for label in range(width):
+        residuals[label] = 0
+    for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+        slot = np.uint32(slots[np.uint32(columns[entry])])
+        value = values[entry] if len(values) else np.float32(1)
         for label in range(width):
-            residuals[label] += value * feature[label]
-    largest, total = residuals.max(), 0.0
+            residuals[label] += value * weights[slot, label]
+    largest, total = residuals[0], 0.0
+    for label in range(width):
+        largest = max(largest, residuals[label])
     loss = largest - residuals[labels[row]]
     for label in range(width):
         # Clamped, because probabilities too small for float32's normal range are very slow to work with.
@@ -75,90 +107,121 @@ def _residuals(data: Data, row: int, slots: Array, weights: Array, residuals: Ar
 def adagrad_rows(
     data: Data, rows: Array, slots: Array, weights: Array, squares: Array, rate: float, epsilon: float
 ) -> float:
-    """The default case of `minibatches` (AdaGrad, single rows, no L2), without its gradient buffer."""
+    """The default case of `minibatches` (AdaGrad, single rows, no penalty), without its gradient buffer."""
     offsets, columns, values, _, _ = data
     width = weights.shape[1]
     residuals = np.empty(width, np.float32)
     rate32, epsilon32, loss = np.float32(rate), np.float32(epsilon), 0.0
     for row in rows:
         loss += _residuals(data, row, slots, weights, residuals)
-        square = np.float32(0)
+        square, only = np.float32(0), residuals[0]
         for label in range(width):
             square += residuals[label] * residuals[label]
-        for entry in range(offsets[row], offsets[row + 1]):
-            slot, value = slots[columns[entry]], values[entry]
-            squares[slot] += value * value * square
-            step = rate32 * value / (np.sqrt(squares[slot]) + epsilon32)
+        for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+            slot = np.uint32(slots[np.uint32(columns[entry])])
+            value = values[entry] if len(values) else np.float32(1)
+            total = squares[slot] = squares[slot] + value * value * square
+            step = rate32 * value / (np.sqrt(total) + epsilon32)
             if width == 1:
-                weights[slot, 0] -= step * residuals[0]
+                weights[slot, 0] -= step * only
             else:
-                feature = weights[slot]
                 for label in range(width):
-                    feature[label] -= step * residuals[label]
+                    weights[slot, label] -= step * residuals[label]
+    return loss
+
+
+@compiled
+def add_gradients(data: Data, rows: Array, slots: Array, weights: Array, gradients: Array) -> float:
+    offsets, columns, values, _, _ = data
+    residuals, loss = np.empty(weights.shape[1], np.float32), 0.0
+    for row in rows:
+        loss += _residuals(data, row, slots, weights, residuals)
+        for entry in range(offsets[row], offsets[row + 1]):
+            slot, value = slots[columns[entry]], values[entry] if len(values) else np.float32(1)
+            for label in range(len(residuals)):
+                gradients[slot, label] += value * residuals[label]
     return loss
 
 
 @compiled
 def minibatches(
-    data: Data,
-    rows: Array,
-    slots: Array,
-    arrays: tuple[Array, ...],
-    batch_size: int,
-    optimizer: int,
-    numbers: tuple[float, float, float, float],
+    data: Data, rows: Array, slots: Array, batch_size: int, tables: Tables, optimizer: Optimizer
 ) -> float:
     """Step on each minibatch's mean gradient. A feature's state moves only when the minibatch holds it."""
-    offsets, columns, values, _, _ = data
-    weights, squares, velocity, moments, steps = arrays
-    rate, epsilon, momentum, l2 = numbers
-    width = weights.shape[1]
-    residuals = np.empty(width, np.float32)
-    gradients = np.zeros_like(weights)
-    uses = np.zeros(len(weights), np.int32)
-    used = np.empty(len(weights), np.int32)
-    loss = 0.0
+    offsets, columns, weights = data[0], data[1], tables[0]
+    gradients, uses = np.zeros(weights.shape, np.float32), np.zeros(len(weights), np.float32)
+    used, loss = np.empty(len(weights) + 1, np.int32), 0.0
     for start in range(0, len(rows), batch_size):
         batch, count = rows[start : start + batch_size], 0
+        loss += add_gradients(data, batch, slots, weights, gradients)
         for row in batch:
-            loss += _residuals(data, row, slots, weights, residuals)
             for entry in range(offsets[row], offsets[row + 1]):
-                slot = slots[columns[entry]]
-                if uses[slot] == 0:
-                    used[count] = slot
-                    count += 1
+                used[count] = slot = slots[columns[entry]]
+                count += uses[slot] == 0
                 uses[slot] += 1
-                gradient, value = gradients[slot], values[entry]
-                for label in range(width):
-                    gradient[label] += value * residuals[label]
-
-        for slot in used[:count]:
-            feature, gradient, square = weights[slot], gradients[slot], 0.0
-            for label in range(width):
-                gradient[label] = (gradient[label] + l2 * uses[slot] * feature[label]) / len(batch)
-                square += gradient[label] * gradient[label]
-            if optimizer == _ADAGRAD:
-                squares[slot] += square
-                step = rate / (np.sqrt(squares[slot]) + epsilon)
-                for label in range(width):
-                    feature[label] -= step * gradient[label]
-            elif optimizer == _SGD:
-                for label in range(width):
-                    velocity[slot, label] = momentum * velocity[slot, label] + gradient[label]
-                    feature[label] -= rate * velocity[slot, label]
-            else:
-                steps[slot] += 1
-                first_bias, second_bias = 1 - momentum ** steps[slot], 1 - ADAM_DECAY ** steps[slot]
-                for label in range(width):
-                    mean = momentum * velocity[slot, label] + (1 - momentum) * gradient[label]
-                    # Rounding in the averaging can leave a moment just below 0.
-                    moment = (
-                        ADAM_DECAY * max(moments[slot, label], 0.0) + (1 - ADAM_DECAY) * gradient[label] ** 2
-                    )
-                    velocity[slot, label], moments[slot, label] = mean, moment
-                    feature[label] -= (
-                        rate * mean / first_bias / (np.sqrt(moment / second_bias) + ADAM_EPSILON)
-                    )
-            gradient[:] = 0
-            uses[slot] = 0
+        step_features(used[:count], gradients, uses, len(batch), tables, optimizer)
     return loss
+
+
+@compiled
+def step_features(
+    used: Array, gradients: Array, uses: Array, rows: int, tables: Tables, optimizer: Optimizer
+) -> None:
+    """One step from gradients that are summed over so many rows. Clears them, and the uses."""
+    weights, unshrunk, squares, velocity, moments, steps = tables
+    kind, rate, epsilon, momentum, _, l2 = optimizer
+    width = weights.shape[1]
+    for slot in used:
+        square, decay = 0.0, 0.0 if kind == _FTRL else l2 * uses[slot]
+        for label in range(width):
+            gradients[slot, label] = (gradients[slot, label] + decay * weights[slot, label]) / rows
+            square += gradients[slot, label] * gradients[slot, label]
+        if kind <= _FTRL:
+            before = np.sqrt(squares[slot]) + epsilon
+            squares[slot] += square
+            root = np.sqrt(squares[slot]) + epsilon
+            for label in range(width):
+                step = rate * gradients[slot, label] / root
+                if kind == _FTRL:  # McMahan et al. (2013), with z = -unshrunk * root / rate
+                    step += (unshrunk[slot, label] - weights[slot, label]) * (1 - before / root)
+                if len(unshrunk):
+                    unshrunk[slot, label] -= step
+                    weights[slot, label] = _shrunk(unshrunk[slot, label], rate / root, optimizer)
+                else:
+                    weights[slot, label] -= step
+        elif kind == _SGD:
+            for label in range(width):
+                velocity[slot, label] = momentum * velocity[slot, label] + gradients[slot, label]
+                weights[slot, label] -= rate * velocity[slot, label]
+        else:
+            steps[slot] += 1
+            first_bias, second_bias = 1 - momentum ** steps[slot], 1 - ADAM_DECAY ** steps[slot]
+            for label in range(width):
+                gradient = gradients[slot, label]
+                mean = momentum * velocity[slot, label] + (1 - momentum) * gradient
+                # Rounding in the averaging can leave a moment just below 0.
+                moment = ADAM_DECAY * max(moments[slot, label], 0.0) + (1 - ADAM_DECAY) * gradient**2
+                velocity[slot, label], moments[slot, label] = mean, moment
+                weights[slot, label] -= (
+                    rate * mean / first_bias / (np.sqrt(moment / second_bias) + ADAM_EPSILON)
+                )
+        for label in range(width):
+            gradients[slot, label] = 0
+        uses[slot] = 0
+
+
+@compiled
+def shrink_all(tables: Tables, optimizer: Optimizer) -> None:
+    weights, unshrunk, squares = tables[0], tables[1], tables[2]
+    for feature in range(len(weights)):
+        rate = optimizer.rate / (np.sqrt(squares[feature]) + optimizer.epsilon)
+        for label in range(weights.shape[1]):
+            weights[feature, label] = _shrunk(unshrunk[feature, label], rate, optimizer)
+
+
+@compiled
+def _shrunk(weight: float, rate: float, optimizer: Optimizer) -> float:
+    """`rate` is the feature's own."""
+    threshold = rate * optimizer.l1
+    weight -= min(max(weight, -threshold), threshold)
+    return weight / (1 + rate * optimizer.l2) if optimizer.kind == _FTRL else weight

@@ -16,9 +16,10 @@ from chunkwise.pipeline.features.pixels import pixels_of, write_pixel_blocks
 from chunkwise.pipeline.features.sequences import WORDS, sequences_of, write_sequence_blocks
 from chunkwise.pipeline.features.tokens import TOKENIZER_VERSION
 from chunkwise.pipeline.models.factories import find_factory
-from chunkwise.pipeline.models.protocol import State
-from chunkwise.pipeline.settings import Settings
+from chunkwise.pipeline.models.protocol import Pace, State
+from chunkwise.pipeline.settings import ALL, Settings
 from chunkwise.pipeline.sources.inputs import IMAGE, TEXT, Inputs
+from chunkwise.pipeline.sources.rows import Rows
 
 if TYPE_CHECKING:
     from chunkwise.pipeline.models.network_learner import NetworkLearner
@@ -83,11 +84,14 @@ class NetworkPredictor:
 @dataclass(frozen=True)
 class Neural:
     name: str
-    anneals = True
 
-    def defaults(self, input_kind: str, training_rows: int) -> Mapping[str, Any] | None:
-        defaults = _DEFAULTS.get(self.name, _USERS_DEFAULTS).get(input_kind)
-        return defaults and {"epochs": min(max(_IMAGES_TO_SEE // training_rows, 5), 15)} | defaults
+    def defaults(self, rows: Rows, settings: Settings) -> Mapping[str, Any] | None:
+        if settings.batch_size == ALL or settings.optimizer == "ftrl":
+            raise InputError(
+                "--batch-size all and --optimizer ftrl are for the model linear. Leave them out."
+            )
+        defaults = _DEFAULTS.get(self.name, _USERS_DEFAULTS).get(rows.kind)
+        return defaults and {"epochs": min(max(_IMAGES_TO_SEE // rows.counts["train"], 5), 15)} | defaults
 
     def code_digest(self) -> str | None:
         return None if self.name in _DEFAULTS else find_factory(self.name, str(Path.cwd()))[1]
@@ -126,13 +130,20 @@ class Neural:
         words = None if blueprint.takes_images else f"{folder}/{WORDS}"
         return NetworkLearner(blueprint, optimizer, roles, words, settings.seed, settings.device)
 
-    def export(self, folder: str, learner: "NetworkLearner", state: State) -> tuple[dict[str, Any], Arrays]:
+    def pace(self, facts: Mapping[str, Any], settings: Settings) -> Pace:
+        return Pace(anneals="embeddings_shape" in facts)  # the rate for images decays throughout
+
+    def export(
+        self, folder: str, facts: Mapping[str, Any], learner: "NetworkLearner", state: State
+    ) -> tuple[dict[str, Any], Arrays]:
         from chunkwise.pipeline.models.network_learner import network_arrays
 
         words = {_WORD_KEYS: map_arrays(learner.words_url)["keys"]} if learner.words_url else {}
         return {"tokenizer": TOKENIZER_VERSION, **learner.blueprint.options}, network_arrays(state) | words
 
-    def predictor(self, configuration: Mapping[str, Any], arrays: Arrays, labels: int) -> NetworkPredictor:
+    def predictor(
+        self, configuration: Mapping[str, Any], arrays: Arrays, labels: int, columns: Mapping[str, str]
+    ) -> NetworkPredictor:
         if configuration["tokenizer"] != TOKENIZER_VERSION:
             raise ValueError(f"it needs tokenizer version {configuration['tokenizer']}; upgrade chunkwise")
         return NetworkPredictor(self.name, configuration, arrays, labels)

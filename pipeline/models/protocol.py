@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from chunkwise.pipeline.features.chunks import BlockOrder
     from chunkwise.pipeline.settings import Settings
     from chunkwise.pipeline.sources.inputs import Inputs
+    from chunkwise.pipeline.sources.rows import Rows
 
 State = Arrays  # weights and optimizer state alike
 Block = Arrays  # `labels` and `weights`, one a row, and the inputs in whatever form the learner likes
@@ -29,6 +30,7 @@ class Role(NamedTuple):
     merge: Merge
     is_optimizer_state: bool = False
     is_statistic: bool = False  # measured and not learned, so no momentum may carry it further
+    only_grows: bool = False  # so a change that comes late cannot make it swing
 
 
 class Delta(NamedTuple):
@@ -84,12 +86,25 @@ class MayGetStuck(Protocol):
         """The length of the `gradient`, and the share of a small batch that can be `memorised`."""
 
 
-class ModelKind(Protocol):
-    @property
-    def anneals(self) -> bool:
-        """Whether its steps stay so large that the last state is a matter of luck, unless the rate falls."""
+@runtime_checkable
+class Deriving(Protocol):
+    """A learner whose weights are worked out from other arrays, once the chunks' changes are merged."""
 
-    def defaults(self, input_kind: str, training_rows: int) -> Mapping[str, Any] | None:
+    def derive(self, state: State, rate_factor: float) -> State: ...
+
+
+class Pace(NamedTuple):
+    """How a model is best trained, beyond its settings."""
+
+    rows_a_step: int = 25_000  # at most, unless --average-every says otherwise
+    real_gain: float = 0.01  # of the validation loss
+    finishing_epochs: int = 2
+    finishes_on_all: bool = True  # else on the validation rows alone
+    anneals: bool = False  # whether the rate falls to 0 over the finish
+
+
+class ModelKind(Protocol):
+    def defaults(self, rows: "Rows", settings: "Settings") -> Mapping[str, Any] | None:
         """Of each `by_model` setting that it takes. None if it does not take this kind of input."""
 
     def code_digest(self) -> str | None:
@@ -103,10 +118,16 @@ class ModelKind(Protocol):
         self, folder: str, facts: Mapping[str, Any], labels: int, settings: "Settings"
     ) -> Learner: ...
 
-    def export(self, folder: str, learner: Any, state: State) -> tuple[dict[str, Any], Arrays]:
+    def pace(self, facts: Mapping[str, Any], settings: "Settings") -> Pace: ...
+
+    def export(
+        self, folder: str, facts: Mapping[str, Any], learner: Any, state: State
+    ) -> tuple[dict[str, Any], Arrays]:
         """The configuration and the arrays that `predictor` needs, and nothing of the optimizer."""
 
-    def predictor(self, configuration: Mapping[str, Any], arrays: Arrays, labels: int) -> Predictor:
+    def predictor(
+        self, configuration: Mapping[str, Any], arrays: Arrays, labels: int, columns: Mapping[str, str]
+    ) -> Predictor:
         """Raises ValueError if the arrays do not fit together."""
 
 

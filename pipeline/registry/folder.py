@@ -85,7 +85,7 @@ def load_files(
             description["mail_rules"] or 0, MAIL_RULES_VERSION, f"--strip-mail in {description_path}"
         )
         return Classifier(
-            kind.predictor(description["configuration"], arrays, len(labels)),
+            kind.predictor(description["configuration"], arrays, len(labels), description["columns"]),
             labels,
             description["temperature"],
             description["columns"],

@@ -14,7 +14,7 @@ from chunkwise.pipeline.prediction import answers
 from chunkwise.pipeline.registry.folder import load_folder, require_trust
 from chunkwise.pipeline.sources.batches import Batch
 from chunkwise.pipeline.sources.columns import all_matches, joined_texts
-from chunkwise.pipeline.sources.inputs import IMAGE
+from chunkwise.pipeline.sources.inputs import IMAGE, TABLE
 
 
 class _Pyfunc:
@@ -39,7 +39,9 @@ class _Pyfunc:
         if isinstance(data, str):
             return [data]
         if isinstance(data, Mapping):
-            data = {name: np.atleast_1d(column) for name, column in data.items()}
+            data = pd.DataFrame({name: np.atleast_1d(column) for name, column in data.items()})
+        if self._model.kind == TABLE:
+            return data
         table = pd.DataFrame(data).rename(columns=str)
         if len(table.columns) < 2:
             return table.to_numpy().reshape(-1)

@@ -3,9 +3,13 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from chunkwise.pipeline.errors import InputError
+
+if TYPE_CHECKING:
+    from chunkwise.pipeline.sources.fields import Fields
+    from chunkwise.pipeline.sources.inputs import Inputs
 
 BATCH_ROWS = 4096
 BATCH_CHARACTERS = 1 << 22
@@ -27,6 +31,7 @@ class Batch:
     is_test: bool = False  # from the source's own test part
     kind: str = "text"  # of input. Images are in the column `image`
     types: Mapping[str, Any] = field(default_factory=dict)  # Arrow's, where the file declares them
+    packed: "tuple[Fields, Inputs] | None" = None  # where the reader could pack the rows itself
 
     def __len__(self) -> int:
         return len(self.places)
@@ -58,7 +63,7 @@ class Batch:
 
     def take(self, rows: Sequence[int]) -> "Batch":
         columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
-        return replace(self, columns=columns, places=[self.places[row] for row in rows])
+        return replace(self, columns=columns, places=[self.places[row] for row in rows], packed=None)
 
 
 def cell_text(cell: Any) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.sources.batches import Batch
-from chunkwise.pipeline.sources.inputs import IMAGE, TEXT, Input
+from chunkwise.pipeline.sources.inputs import IMAGE, TABLE, TEXT, Input, input_kind
 
 # In order of preference.
 TEXT_NAMES = ("text", "body", "content", "message", "review", "sentence", "comment", "description", "tweet")
@@ -51,7 +51,7 @@ def named_column(batch: Batch, name: str, flag: str) -> str:
         return found
     if name.strip().isdecimal() and len(name) < 9 and 1 <= int(name) <= len(batch.names):
         return batch.names[int(name) - 1]
-    raise InputError(f"{batch.file} has no column {name!r}. Give {flag} one of: {_listed(batch)}.")
+    raise InputError(f"{batch.file} has no column {name!r}. Give {flag} one of: {listed_columns(batch)}.")
 
 
 def text_columns(batch: Batch, wanted: Wanted, besides: Sequence[str | None] = ()) -> list[str]:
@@ -65,7 +65,7 @@ def text_columns(batch: Batch, wanted: Wanted, besides: Sequence[str | None] = (
     if "," in (wanted.usual or "") and first_match(free, (wanted.usual or "").split(",")):
         raise InputError(
             f"{batch.file} has only some of the text columns {wanted.usual!r}. Name those to use with "
-            f"--text-column; the columns are: {_listed(batch)}."
+            f"--text-column; the columns are: {listed_columns(batch)}."
         )
     worded = [name for name in free if any(map(_LETTER.search, batch.strings(name)))]
     if found := first_match(free, ["text"]) or first_match(worded, TEXT_NAMES):
@@ -78,17 +78,19 @@ def text_columns(batch: Batch, wanted: Wanted, besides: Sequence[str | None] = (
     raise _undecided(batch, "text")
 
 
+def named_label(batch: Batch, label: Wanted, besides: Sequence[str | None]) -> str | None:
+    if label.named:
+        return named_column(batch, label.named, "--label-column")
+    found = first_match([name for name in batch.names if name not in besides], [label.usual, *LABEL_NAMES])
+    return found and _unrepeated(batch, found, "label")
+
+
 def text_and_label_columns(
     batch: Batch, text: Wanted, label: Wanted, besides: Sequence[str | None] = ()
 ) -> tuple[list[str], str]:
-    if label.named:
-        label_name: str | None = named_column(batch, label.named, "--label-column")
-    else:
-        taken = [*besides, *(text_columns(batch, text) if text.named else [])]
-        found = first_match([name for name in batch.names if name not in taken], [label.usual, *LABEL_NAMES])
-        label_name = found and _unrepeated(batch, found, "label")
+    label_name = named_label(batch, label, [*besides, *(text_columns(batch, text) if text.named else [])])
     text_names = text_columns(batch, text, [*besides, label_name])
-    label_name = label_name or _label_by_content(batch, [*besides, *text_names])
+    label_name = label_name or label_by_content(batch, [*besides, *text_names])
     if label_name in text_names:
         raise InputError(f"{batch.file}: the column {label_name!r} cannot be both the text and the label.")
     return text_names, label_name
@@ -98,10 +100,10 @@ def inputs_of(batch: Batch, names: Sequence[str]) -> Sequence[Input]:
     return batch.columns[IMAGE] if batch.kind == IMAGE else joined_texts(batch, names)
 
 
-def wrong_kind(batch: Batch, columns: Mapping[str, str]) -> InputError:
-    return InputError(
-        f"{batch.file} gives {batch.kind}s, where {IMAGE if IMAGE in columns else TEXT}s are needed."
-    )
+def require_kind(batch: Batch, columns: Mapping[str, str]) -> None:
+    """Any file of named columns may hold a table."""
+    if (kind := input_kind(columns)) != batch.kind and (kind, batch.kind) != (TABLE, TEXT):
+        raise InputError(f"{batch.file} gives {batch.kind}s, where {kind}s are needed.")
 
 
 def joined_texts(batch: Batch, names: Sequence[str]) -> list[str]:
@@ -131,7 +133,7 @@ def _only_strings(batch: Batch, name: str) -> list[str]:
     return [cell for cell in batch.columns[name] if isinstance(cell, str) and cell]
 
 
-def _label_by_content(batch: Batch, besides: Sequence[str | None]) -> str:
+def label_by_content(batch: Batch, besides: Sequence[str | None]) -> str:
     distinct = {name: len(set(batch.strings(name)) - {""}) for name in batch.names if name not in besides}
     filled = [name for name, count in distinct.items() if count]
     repeating = [name for name in filled if distinct[name] <= len(batch) / 2]
@@ -157,14 +159,15 @@ def _unrepeated(batch: Batch, name: str, role: str) -> str:
 def _undecided(batch: Batch, role: str) -> InputError:
     if len(batch.names) == 1 and role == "label":
         return InputError(
-            f"{batch.file} has one column, {_listed(batch)}, and needs texts and labels. If it has both, "
-            "name what is between them with --separator."
+            f"{batch.file} has one column, {listed_columns(batch)}, and needs texts and labels. If it has "
+            "both, name what is between them with --separator."
         )
+    others = ", or train on --numeric-columns and --categorical-columns" * (role == "text")
     return InputError(
-        f"{batch.file}: cannot tell which column is the {role}. Name it with --{role}-column; "
-        f"the columns are: {_listed(batch)}."
+        f"{batch.file}: cannot tell which column is the {role}. Name it with --{role}-column{others}; "
+        f"the columns are: {listed_columns(batch)}."
     )
 
 
-def _listed(batch: Batch) -> str:
+def listed_columns(batch: Batch) -> str:
     return ", ".join(repr(name[:40]) for name in batch.names[:30])

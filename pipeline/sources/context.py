@@ -13,6 +13,7 @@ class Reading:
     form: FormSettings = field(default_factory=FormSettings)
     known_names: list[str] = field(default_factory=list)  # of columns that a header is likely to have
     needs_labels: bool = True  # without them, a file may also be one text a line
+    needs_cells: bool = True  # without them, a reader that packs the rows gives only their labels
     warnings: list[str] = field(default_factory=list)
     files: dict[str, dict[str, Any]] = field(default_factory=dict)  # how the first few were read
 
@@ -25,7 +26,7 @@ class Reading:
             self.files.setdefault(file, {}).update(how)
 
     def expected_names(self) -> list[str]:
-        given = [value for name, value in vars(self.form).items() if name.endswith("_column") and value]
+        given = [value for name, value in vars(self.form).items() if "_column" in name and value]
         return [part for name in (*given, *self.known_names) for part in (name, *name.split(","))]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Arrays
+from chunkwise.pipeline.arrays import Arrays, is_among
 from chunkwise.pipeline.sources.labels import listed
 from chunkwise.pipeline.sources.split import TEST
 
@@ -19,9 +19,12 @@ _DECORATION = re.compile(r"[\s_\u200b\ufeff]|(?<=\w)-(?=\w)|\.$")
 def findings_of(live: Arrays, labels: list[str], learned: int) -> dict[str, Any]:
     """`live` is the index without replaced rows. Labels from `learned` on occur only among the test rows."""
     keys, is_test = live["keys"], live["sides"] == TEST
-    order = np.lexsort((live["labels"], keys))
-    repeats = keys[order][1:] == keys[order][:-1]
-    disputed = keys[order][1:][repeats & (np.diff(live["labels"][order]) != 0)]
+    ordered = np.sort(keys)
+    repeats = ordered[1:][ordered[1:] == ordered[:-1]]
+    twins = np.flatnonzero(is_among(keys, repeats))
+    twins = twins[np.lexsort((live["labels"][twins], keys[twins]))]
+    disputed = keys[twins][1:][(np.diff(keys[twins]) == 0) & (np.diff(live["labels"][twins]) != 0)]
+    tested, trained = (keys[twins[is_test[twins] == side]] for side in (True, False))
     counts = np.bincount(live["labels"], minlength=len(labels))
     by_case = defaultdict(list)
     for label in labels:
@@ -29,29 +32,34 @@ def findings_of(live: Arrays, labels: list[str], learned: int) -> dict[str, Any]
     lengths = np.percentile(live["characters"], [0, 50, 95, 100], method="nearest").tolist()
     return {
         "lengths": dict(zip(("min", "median", "p95", "max"), lengths, strict=True)),
-        "duplicates": int(repeats.sum()),
+        "duplicates": len(repeats),
         "conflicts": len(np.unique(disputed)),
-        "overlap": int(np.isin(keys[is_test], keys[~is_test]).sum()),
+        "overlap": int(is_among(tested, trained).sum()),
         "rare_labels": [labels[each] for each in np.flatnonzero(counts[:learned] < FEWEST_ROWS_TO_LEARN)],
         "test_only_labels": labels[learned:],
         "case_variants": [sorted(each) for each in by_case.values() if len(each) > 1],
     }
 
 
-def warnings_of(findings: dict[str, Any], label_counts: dict[str, int], test_rows: int) -> list[str]:
+def warnings_of(
+    findings: dict[str, Any], label_counts: dict[str, int], test_rows: int, is_table: bool, is_log: bool
+) -> list[str]:
     rows, warnings = sum(label_counts.values()), []
+    what = "input" if is_table else "text"
+    if is_log:  # whose equal rows are different events
+        findings = findings | dict.fromkeys(("overlap", "duplicates", "conflicts"))
     if found := findings["test_only_labels"]:
         warnings.append(f"Labels that occur only in test rows cannot be learned: {listed(found)}.")
     if found := findings["overlap"]:
         warnings.append(
-            f"Train and test overlap: {found:,} of {test_rows:,} test rows have the same text as a "
+            f"Train and test overlap: {found:,} of {test_rows:,} test rows have the same {what} as a "
             "training row."
         )
     if found := findings["duplicates"]:
-        warnings.append(f"Duplicates: {found:,} of {rows:,} rows repeat the text of another.")
+        warnings.append(f"Duplicates: {found:,} of {rows:,} rows repeat the {what} of another.")
     if found := findings["conflicts"]:
         warnings.append(
-            f"Duplicates with conflicting labels: {found:,} of the texts have more than one label."
+            f"Duplicates with conflicting labels: {found:,} of the {what}s have more than one label."
         )
     if found := findings["case_variants"]:
         pairs = "; ".join(map(listed, found[:5]))
@@ -59,7 +67,7 @@ def warnings_of(findings: dict[str, Any], label_counts: dict[str, int], test_row
     if found := findings["rare_labels"]:
         warnings.append(f"Labels too rare to learn, with under {FEWEST_ROWS_TO_LEARN} rows: {listed(found)}.")
     commonest = max(label_counts, key=label_counts.__getitem__)
-    if MOST_EVEN_SHARE < (share := label_counts[commonest] / rows) < 1:
+    if MOST_EVEN_SHARE < (share := label_counts[commonest] / rows) < 1 and not is_table:
         warnings.append(
             f"The labels are imbalanced: {share:.1%} of the rows are {commonest!r}, so accuracy says little. "
             "See --gate-metric and --class-weight."

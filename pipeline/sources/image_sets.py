@@ -2,20 +2,15 @@
 
 import math
 import re
-import tarfile
-import zipfile
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
-from pathlib import Path
 
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.sources import pictures
-from chunkwise.pipeline.sources.batches import MOST_ROW_CHARACTERS, Batch, in_batches
+from chunkwise.pipeline.sources.batches import Batch, in_batches
 from chunkwise.pipeline.sources.containers import Member, decompressed
 from chunkwise.pipeline.sources.context import Reading
 from chunkwise.pipeline.sources.inputs import IMAGE
@@ -27,26 +22,6 @@ _CIFAR_SHAPE = (3, 32, 32)
 
 def is_image_set(name: str) -> bool:
     return bool(_IDX_IMAGES.fullmatch(name) or _CIFAR_BATCH.fullmatch(name))
-
-
-def seems_to_hold_images(path: Path) -> bool:
-    """By the first names in an archive, without unpacking it."""
-    names: list[str] = []
-    with suppress(Exception):  # the reader will say what is wrong
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                names = archive.namelist()[:200]
-        else:
-            with tarfile.open(path, "r|*") as tar:
-                for entry in islice(tar, 20):
-                    names += [entry.name] * entry.isfile()
-                    if entry.size > MOST_ROW_CHARACTERS:  # no image, and slow to pass over
-                        break
-    names = [name.rpartition("/")[2] for name in names if not name.endswith("/")]
-    return (
-        any(map(is_image_set, names))
-        or sum(name.lower().endswith(pictures.SUFFIXES) for name in names) > len(names) / 2
-    )
 
 
 def read_image_sets(members: list[Member], reading: Reading, prefer_test: bool) -> Iterator[Batch]:

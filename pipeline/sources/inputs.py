@@ -1,15 +1,20 @@
 """A column of model inputs, laid out for compiled code and for memory mapping."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array, offsets_of
 
-TEXT, IMAGE = "text", "image"  # the kinds of input
-Input = str | bytes  # a text, or an image's file
+TEXT, IMAGE, TABLE = "text", "image", "table"  # the kinds of input
+Input = str | bytes  # a text, an image's file, or a table's packed row
+
+
+def input_kind(columns: Mapping[str, str]) -> str:
+    """From the names of a source's or a model's columns, by role."""
+    return IMAGE if IMAGE in columns else TEXT if columns.keys() <= {TEXT, "label"} else TABLE
 
 
 def encode_input(cell: Input) -> bytes:
@@ -26,23 +31,41 @@ class Inputs:
 
     @classmethod
     def of(cls, cells: Iterable[Input]) -> "Inputs":
-        return cls.join([encode_input(cell) for cell in cells])
+        return cells if isinstance(cells, Inputs) else cls.join([encode_input(cell) for cell in cells])
 
     @classmethod
     def join(cls, encoded: Sequence[bytes | memoryview]) -> "Inputs":
         content = np.frombuffer(bytearray().join(encoded), np.uint8)
-        return cls(content, offsets_of([len(cell) for cell in encoded]))
+        return cls(content, offsets_of(list(map(len, encoded))))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Inputs"]) -> "Inputs":
+        if len(parts) == 1:
+            return parts[0]
+        lengths = np.concatenate([np.diff(part.offsets) for part in parts])
+        return cls(np.concatenate([part.content for part in parts]), offsets_of(lengths))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
-    def views(self, rows: Array | None = None) -> list[memoryview]:
-        rows, content = np.arange(len(self)) if rows is None else rows, self.content.data
-        bounds = zip(self.offsets[rows].tolist(), self.offsets[rows + 1].tolist(), strict=True)
-        return [content[start:stop] for start, stop in bounds]
+    def __iter__(self) -> Iterator[bytes]:
+        return map(bytes, self.views())
+
+    def views(self) -> list[memoryview]:
+        return self._slices(self.offsets[:-1], self.offsets[1:])
 
     def strings(self) -> list[str]:
         return [str(view, "utf-8") for view in self.views()]
 
     def take(self, rows: Array) -> "Inputs":
-        return Inputs.join(self.views(rows))
+        """Neighbours are copied in one piece."""
+        starts, stops = self.offsets[rows], self.offsets[rows + 1]
+        gaps = np.flatnonzero(starts[1:] != stops[:-1])
+        firsts, lasts = np.append(starts[:1], starts[gaps + 1]), np.append(stops[gaps], stops[-1:])
+        if len(firsts) == 1:
+            return Inputs(self.content[firsts[0] : lasts[0]], offsets_of(stops - starts))
+        return Inputs(Inputs.join(self._slices(firsts, lasts)).content, offsets_of(stops - starts))
+
+    def _slices(self, starts: Array, stops: Array) -> list[memoryview]:
+        content = self.content.data
+        return [content[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]

@@ -1,39 +1,42 @@
 """From a source to labelled rows, accounting for each row that is skipped."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.settings import DataSettings
 from chunkwise.pipeline.sources.batches import Batch, cell_text
+from chunkwise.pipeline.sources.cell_values import seconds_in, weight_in
 from chunkwise.pipeline.sources.columns import (
     Wanted,
     inputs_of,
     named_column,
+    named_label,
     prose_columns,
+    require_kind,
     text_and_label_columns,
-    wrong_kind,
 )
 from chunkwise.pipeline.sources.context import Reading
-from chunkwise.pipeline.sources.inputs import IMAGE, Input
+from chunkwise.pipeline.sources.field_choice import choose_fields
+from chunkwise.pipeline.sources.fields import Fields
+from chunkwise.pipeline.sources.inputs import IMAGE, TABLE, Input, Inputs, input_kind
 from chunkwise.pipeline.sources.labels import MOST_LABELS, clean_label, first_combination
 from chunkwise.pipeline.sources.reading import LocalSource, read_batches
 
 MOST_SKIPPED = 0.05
-_MILLISECONDS_FROM = 1e11  # as seconds, this is past the year 5000
 
 
 @dataclass
 class LabelledBatch:
-    inputs: list[Input]
+    inputs: list[Input] | Inputs  # the latter for a table's packed rows
     labels: list[str]
     source: Batch
-    kept: list[int]  # their rows in `source`
+    kept: Sequence[int]  # their rows in `source`
+    fields: Fields | None = None
     ids: list[str] = field(default_factory=list)
     groups: list[str] = field(default_factory=list)
     times: list[float] = field(default_factory=list)
+    weights: list[float] = field(default_factory=list)
 
     @property
     def is_test(self) -> bool:
@@ -44,56 +47,60 @@ class LabelledReader:
     """Reads the sources of one run. The columns of a model, or of the first file, are preferred later."""
 
     def __init__(self, settings: DataSettings, columns: dict[str, str] | None = None) -> None:
-        self.columns = dict(columns or {})  # `label`, and `text` or `image`
+        self.columns = dict(columns or {})  # their names, by role
         self.reading = Reading(settings, list(self.columns.values()))
         self._settings = settings
-        roles = {"id": settings.id_column, "group": settings.group_column, "time": settings.time_column}
+        roles = {role: getattr(settings, f"{role}_column") for role in ("id", "group", "time", "weight")}
         self._split = {role: name for role, name in roles.items() if name}
 
     def read(self, source: LocalSource, prefer_test: bool = False) -> Iterator[LabelledBatch]:
-        total, skipped, first_skipped = 0, 0, ""
+        total, file = 0, ""
+        skipped: list[tuple[int, str]] = []  # of each batch: how many, and what is wrong with the first
         first_places: dict[str, str] = {}  # of each label
-        file, label_name = "", ""
-        text_names: list[str] = []
         for batch in read_batches(source, self.reading, prefer_test):
             if batch.file != file:
-                file, (text_names, label_name) = batch.file, self.choose_columns(batch)
-            for name in text_names:
-                _require_single(batch, name, "text")
-            texts, labels = inputs_of(batch, text_names), _labels(batch, label_name)
-            header = "\n\n".join(text_names)
-            kept = []
-            for row, (text, label) in enumerate(zip(texts, labels, strict=True)):
-                has_text = bool(text) and not text.isspace()
-                if has_text and label:
-                    if label == label_name and text in (header, f"\ufeff{header}"):
-                        continue  # the header again, where exports were joined end to end
-                    kept.append(row)
-                    if label not in first_places:
-                        first_places[label] = batch.place(row)
-                elif any(cell_text(cells[row]).strip() for cells in batch.columns.values()):
-                    skipped += 1
-                    missing = "label" if has_text else "text"
-                    first_skipped = first_skipped or f"{batch.place(row)}: the {missing} is empty"
+                file, (names, label) = batch.file, self.choose_columns(batch)
+            if isinstance(names, Fields):
+                rows, dropped = _table_rows(batch, names, label)
+            else:
+                rows, dropped = _text_rows(batch, names, label)
+            if dropped:
+                missing = "text" if _labels(batch, label)[dropped[0]] else "label"
+                skipped.append((len(dropped), f"{batch.place(dropped[0])}: the {missing} is empty"))
+            if not first_places.keys() >= set(rows.labels):
+                for row, each in zip(rows.kept, rows.labels, strict=True):
+                    if each not in first_places:
+                        first_places[each] = batch.place(row)
             if len(first_places) > MOST_LABELS:
                 self._refuse_combinations(first_places)
                 raise too_many_labels(source.name, f"over {MOST_LABELS:,} labels")
-            total += len(kept)
-            rows = LabelledBatch([texts[row] for row in kept], [labels[row] for row in kept], batch, kept)
+            total += len(rows.kept) + len(dropped)
             self._add_split_columns(rows)
             yield rows
         self._refuse_combinations(first_places)
-        self._account(source.name, total + skipped, skipped, first_skipped)
+        self._account(
+            source.name, total, sum(count for count, _ in skipped), skipped[0][1] if skipped else ""
+        )
 
-    def choose_columns(self, batch: Batch) -> tuple[list[str], str]:
+    def choose_columns(self, batch: Batch) -> tuple[list[str] | Fields, str]:
+        """Those of the input, and the label's."""
         besides = [named_column(batch, name, f"--{role}-column") for role, name in self._split.items()]
-        if self.columns and batch.kind not in self.columns:
-            raise wrong_kind(batch, self.columns)
+        kind = self.columns and input_kind(self.columns)
+        if kind:
+            require_kind(batch, self.columns)
         if batch.kind == IMAGE:
             self.columns = {IMAGE: IMAGE, "label": "label"}
             return [IMAGE], "label"
-        text = Wanted(self._settings.text_column, self.columns.get("text"))
         label = Wanted(self._settings.label_column, self.columns.get("label"))
+        if kind == TABLE:
+            return Fields.of(self.columns), named_label(batch, label, besides) or named_column(
+                batch, self.columns["label"], "--label-column"
+            )
+        if not kind and (table := choose_fields(batch, self._settings, besides)):
+            self.columns = table[0].columns() | {"label": table[1]}
+            self.reading.known_names = list(self.columns.values())
+            return table
+        text = Wanted(self._settings.text_column, self.columns.get("text"))
         text_names, label_name = text_and_label_columns(batch, text, label, besides)
         if not any(text) and (unused := prose_columns(batch, [*besides, *text_names, label_name, "file"])):
             both = ",".join(name for name in batch.names if name in (unused[0], *text_names))
@@ -123,7 +130,11 @@ class LabelledReader:
         if "group" in self._split:
             rows.groups = cells("group")
         if "time" in self._split:
-            rows.times = [_seconds(time, batch, row) for time, row in zip(cells("time"), kept, strict=True)]
+            rows.times = [seconds_in(time, batch, row) for time, row in zip(cells("time"), kept, strict=True)]
+        if "weight" in self._split:
+            rows.weights = [
+                weight_in(cell, batch, row) for cell, row in zip(cells("weight"), kept, strict=True)
+            ]
 
     def _refuse_combinations(self, first_places: dict[str, str]) -> None:
         if not self._settings.combined_labels and (label := first_combination(first_places)):
@@ -153,7 +164,39 @@ def too_many_labels(source: str, found: str) -> InputError:
     )
 
 
+def _text_rows(batch: Batch, names: list[str], label_name: str) -> tuple[LabelledBatch, list[int]]:
+    """Also the rows that are skipped."""
+    for name in names:
+        _require_single(batch, name, "text")
+    texts, labels, header = inputs_of(batch, names), _labels(batch, label_name), "\n\n".join(names)
+    kept, dropped = [], []
+    for row, (text, label) in enumerate(zip(texts, labels, strict=True)):
+        if not (text and label) or text.isspace():
+            dropped.append(row)
+        elif label != label_name or text not in (header, f"\ufeff{header}"):  # exports joined end to end
+            kept.append(row)
+    rows = LabelledBatch([texts[row] for row in kept], [labels[row] for row in kept], batch, kept)
+    return rows, _not_blank(batch, dropped)
+
+
+def _table_rows(batch: Batch, fields: Fields, label_name: str) -> tuple[LabelledBatch, list[int]]:
+    """A row whose fields are all empty is kept, as that too says something."""
+    labels = _labels(batch, label_name)
+    if not {"", label_name} & set(labels):
+        return LabelledBatch(fields.pack(batch), labels, batch, range(len(batch)), fields), []
+    headers = [all(cells[row] == name for name, cells in batch.columns.items()) for row in range(len(batch))]
+    kept = [row for row, label in enumerate(labels) if label and not headers[row]]
+    rows = LabelledBatch(fields.pack(batch.take(kept)), [labels[row] for row in kept], batch, kept, fields)
+    return rows, _not_blank(batch, [row for row, label in enumerate(labels) if not label])
+
+
+def _not_blank(batch: Batch, rows: list[int]) -> list[int]:
+    return [row for row in rows if any(cell_text(cells[row]).strip() for cells in batch.columns.values())]
+
+
 def _labels(batch: Batch, name: str) -> list[str]:
+    if batch.packed and name == "Label":
+        return batch.columns[name]
     _require_single(batch, name, "label", longest_list=1)
     cells = [(cell[0] if cell else None) if isinstance(cell, list) else cell for cell in batch.columns[name]]
     labels = list(map(cell_text, cells))
@@ -168,23 +211,3 @@ def _require_single(batch: Batch, name: str, role: str, longest_list: int = -1) 
                 f"{batch.place(row)}: {name!r} holds several values, and a row has one {role}. Keep one for "
                 f"each row, or check --{role}-column."
             )
-
-
-def _seconds(time: str, batch: Batch, row: int) -> float:
-    """Seconds since 1970. A time without a zone is taken as UTC, so that no machine's zone matters."""
-    try:
-        moment = datetime.fromisoformat(time) if "-" in time[1:] or len(time) == 8 else None
-    except ValueError:
-        moment = None
-    if moment:
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    try:
-        number = float(time)
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number):
-        raise InputError(
-            f"{batch.place(row)}: the time {time[:40]!r} is not understood. Write it as 2025-03-31, "
-            "2025-03-31T14:05:00Z or seconds since 1970."
-        )
-    return number / 1000 if number >= _MILLISECONDS_FROM else number

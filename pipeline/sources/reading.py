@@ -9,6 +9,7 @@ from typing import NamedTuple
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.sources import pictures
 from chunkwise.pipeline.sources.batches import Batch
+from chunkwise.pipeline.sources.click_logs import HEAD_BYTES, is_click_log, read_click_log
 from chunkwise.pipeline.sources.containers import Member, decompressed, open_members
 from chunkwise.pipeline.sources.context import Reading
 from chunkwise.pipeline.sources.delimited import has_known_header, read_delimited, sample_lines
@@ -17,6 +18,7 @@ from chunkwise.pipeline.sources.file_rows import image_batches, text_batches
 from chunkwise.pipeline.sources.image_sets import is_image_set, read_image_sets
 from chunkwise.pipeline.sources.json_rows import read_json
 from chunkwise.pipeline.sources.layout import Placed, find_layout, partition_values
+from chunkwise.pipeline.sources.libsvm import is_libsvm, read_libsvm
 from chunkwise.pipeline.sources.parquet import read_parquet
 from chunkwise.pipeline.sources.plain_lines import FASTTEXT_LABEL, read_fasttext, read_plain_lines
 from chunkwise.pipeline.sources.workbooks import read_workbook
@@ -31,6 +33,8 @@ READERS: dict[str, Reader] = {
     ".ndjson": read_json,
     ".parquet": read_parquet,
     ".xlsx": read_workbook,
+    ".libsvm": read_libsvm,
+    ".svm": read_libsvm,
 }
 _BY_FIRST_BYTES: dict[bytes, Reader] = {b"PAR1": read_parquet, b"PK\x03\x04": read_workbook}
 _JSON_START = re.compile(r'(\[\s*)?\{\s*"|\[\s*\]')
@@ -89,6 +93,9 @@ def _reader_of(member: Member, reading: Reading) -> Reader | None:
     head = member.head()
     if reader := next((each for start, each in _BY_FIRST_BYTES.items() if head.startswith(start)), None):
         return reader
+    form = reading.form
+    if not (form.separator or form.skip_lines or form.header) and is_click_log(member.head(HEAD_BYTES)):
+        return read_click_log
     file = TextFile(member, reading)
     with file.open() as text:
         text.reconfigure(errors="replace")  # type: ignore[attr-defined]
@@ -102,6 +109,8 @@ def _reader_of(member: Member, reading: Reading) -> Reader | None:
     sample = sample_lines(file.lines(reading.form.skip_lines or 0))
     if any(FASTTEXT_LABEL.search(line) for line in sample[:5]):
         return read_fasttext
+    if is_libsvm(sample):
+        return read_libsvm
     return read_delimited if has_known_header(sample, reading) else None
 
 

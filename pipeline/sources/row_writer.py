@@ -11,24 +11,20 @@ from chunkwise.pipeline.arrays import Array, Arrays, save_arrays
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.settings import DataSettings
 from chunkwise.pipeline.sources import split
+from chunkwise.pipeline.sources.fields import CRITEO, Fields
 from chunkwise.pipeline.sources.findings import findings_of, warnings_of
-from chunkwise.pipeline.sources.inputs import IMAGE, Inputs, encode_input
+from chunkwise.pipeline.sources.inputs import IMAGE, TABLE, TEXT, Inputs
 from chunkwise.pipeline.sources.labelled import LabelledBatch, too_many_labels
 from chunkwise.pipeline.sources.labels import final_spellings
 from chunkwise.pipeline.sources.leaks import RowSample, leak_warning
 from chunkwise.pipeline.sources.mail import strip_mail
+from chunkwise.pipeline.sources.parts import PartWriter
 from chunkwise.pipeline.sources.split import REPLACED, SIDES, TEST, TRAIN, fold, keys_of
-from chunkwise.pipeline.store import Facts
+from chunkwise.pipeline.store import Facts, digest_of
 
 FEWEST_ROWS = 20
-PART_BYTES = 1 << 23
-PART_ROWS = 1 << 17
 _IMAGE_BYTES = 1000  # what it counts for in a block, where it is scaled to one size whatever its file's
 INDEX = "index.safetensors"
-
-
-def part_url(folder: str, number: int, is_stripped: bool = False) -> str:
-    return f"{folder}/{'stripped' if is_stripped else 'part'}-{number}.safetensors"
 
 
 class RowWriter:
@@ -37,22 +33,22 @@ class RowWriter:
     def __init__(self, folder: str | None, source: str, settings: DataSettings) -> None:
         self.index: dict[str, Array] = {}
         self._folder, self._source, self._settings = folder, source, settings
-        self._waiting: list[bytes] = []
-        self._waiting_bytes = 0
-        self._part_rows: list[int] = []
+        self._parts: PartWriter | None = None
+        self._fields: Fields | None = None
         self._label_numbers: dict[str, int] = {}
         self._pieces: list[dict[str, Array]] = []
         self._sample = RowSample()
 
     def add(self, batch: LabelledBatch, is_test: bool) -> None:
-        numbers, settings = self._label_numbers, self._settings
-        folded = [fold(text) for text in batch.inputs]
-        piece = {
-            "keys": keys_of(folded),
-            "labels": np.array([numbers.setdefault(label, len(numbers)) for label in batch.labels], np.int32),
-            "sides": np.full(len(folded), TEST if is_test else TRAIN, np.uint8),
-            "lengths": np.array([len(text) for text in folded], np.int32),
-            "characters": np.array([len(text) for text in batch.inputs], np.int32),
+        numbers, settings, self._fields = self._label_numbers, self._settings, batch.fields
+        has_text = batch.fields.text if batch.fields else batch.source.kind != IMAGE
+        if settings.strip_mail and not has_text:
+            raise InputError(f"{self._source} holds no texts, and --strip-mail is for those. Leave it out.")
+        for label in sorted(set(batch.labels)):
+            numbers.setdefault(label, len(numbers))
+        piece: dict[str, Array] = self._described(batch) | {
+            "labels": np.fromiter(map(numbers.__getitem__, batch.labels), np.int32, len(batch.labels)),
+            "sides": np.full(len(batch.labels), TEST if is_test else TRAIN, np.uint8),
         }
         if settings.id_column:
             piece["ids"] = keys_of(map(fold, batch.ids))
@@ -61,88 +57,113 @@ class RowWriter:
             piece["groups"] = np.where(list(map(bool, batch.groups)), keys_of(map(fold, batch.groups)), alone)
         if settings.time_column:
             piece["times"] = np.array(batch.times, np.float64)
-        if batch.source.kind == IMAGE:
-            piece["lengths"][:] = _IMAGE_BYTES
-            if settings.strip_mail:
-                raise InputError(f"{self._source} holds images, and --strip-mail is for texts. Leave it out.")
-        else:
-            self._sample.add(piece["keys"], cast(list[str], batch.inputs), batch.labels)
+        if settings.weight_column:
+            piece["weights"] = np.array(batch.weights, np.float32)
         self._pieces.append(piece)
-        for text in map(encode_input, batch.inputs if self._folder else []):
-            self._waiting.append(text)
-            self._waiting_bytes += len(text)
-            if self._waiting_bytes >= PART_BYTES or len(self._waiting) == PART_ROWS:
-                self._write_part()
+        if self._folder:
+            is_cleaned = settings.strip_mail or (batch.fields and has_text)
+            self._parts = self._parts or PartWriter(self._folder, self._cleaned if is_cleaned else None)
+            self._parts.add(Inputs.of(batch.inputs))
 
     def finish(self) -> tuple[Facts, str | None]:
         """The facts of `Rows`, and why they cannot be trained on, if so."""
-        if self._waiting:
-            self._write_part()
+        if self._parts:
+            self._parts.flush()
         settings, pieces = self._settings, self._pieces
         index = self.index = {
             name: np.concatenate([each.pop(name) for each in pieces]) for name in list(pieces[0])
         }
         has_own_test = bool((index["sides"] == TEST).any())
-        self._assign_sides(index, has_own_test)
+        is_click_log = self._fields == CRITEO
+        by = "time" if settings.time_column else settings.split_by or ("order" if is_click_log else "key")
+        self._assign_sides(index, by, has_own_test)
+        is_log = bool(self._fields) and by != "key"
+        if is_log:
+            index["events"] = split.event_keys(index["keys"])
         labels, learned = self._renumber_labels(index)
         if self._folder:
             save_arrays(f"{self._folder}/{INDEX}", index)
-
-        live = {name: array[index["sides"] != REPLACED] for name, array in index.items()}
+        is_live = index["sides"] != REPLACED
+        live = index if is_live.all() else {name: array[is_live] for name, array in index.items()}
         counts = {name: int((live["sides"] == side).sum()) for name, side in SIDES.items()}
         label_counts = dict(sorted(zip(labels, np.bincount(live["labels"]).tolist(), strict=True)))
         findings = findings_of(live, labels, learned)
-        warnings = warnings_of(findings, label_counts, counts["test"])
+        warnings = warnings_of(findings, label_counts, counts["test"], bool(self._fields), is_log)
         if replaced := len(index["keys"]) - len(live["keys"]):
             warnings.append(f"{replaced:,} rows were replaced by a later row with the same id.")
         clean: Callable[[str], str] = strip_mail if settings.strip_mail else str
         if leak := leak_warning([(clean(text), label) for text, label in self._sample.rows()]):
             warnings.append(leak)
-        by = {"id": settings.id_column, "group": settings.group_column, "time": settings.time_column}
+        named = {"id": settings.id_column, "group": settings.group_column, "time": settings.time_column}
+        fingerprint, content = _digests(live, labels, keeps_order=by == "order")
         facts = {
-            "part_rows": self._part_rows,
+            "part_rows": self._parts.part_rows if self._parts else [],
             "labels": labels,
             "learned_labels": learned,
             "label_counts": label_counts,
             "counts": counts,
-            "fingerprint": _digest(live, labels),
-            "content_key": _digest(live, labels, "sides") + "-stripped" * settings.strip_mail,
+            "fingerprint": fingerprint,
+            "content_key": digest_of(content, settings.strip_mail, self._fields and self._fields[:2]),
             "strip_mail": settings.strip_mail,
-            "split_rule": {"key_version": split.KEY_VERSION, "own_test": has_own_test, **by},
+            "split_rule": {"key_version": split.KEY_VERSION, "by": by, "own_test": has_own_test, **named},
             "newest_time": float(live["times"].max()) if settings.time_column else None,
             "findings": findings,
             "warnings": warnings,
         }
         return facts, self._problem(live, labels, counts)
 
-    def _write_part(self) -> None:
-        assert self._folder
-        number = len(self._part_rows)
-        save_arrays(part_url(self._folder, number), vars(Inputs.join(self._waiting)))
-        if self._settings.strip_mail:  # beside the texts as read, which a champion may need whole
-            stripped = Inputs.of(strip_mail(text.decode()) for text in self._waiting)
-            save_arrays(part_url(self._folder, number, True), vars(stripped))
-        self._part_rows.append(len(self._waiting))
-        self._waiting, self._waiting_bytes = [], 0
+    def _described(self, batch: LabelledBatch) -> dict[str, Array]:
+        if isinstance(batch.inputs, Inputs):
+            lengths = np.diff(batch.inputs.offsets).astype(np.int32)
+            piece = {"keys": split.input_keys(batch.inputs, TABLE), "lengths": lengths, "characters": lengths}
+            if batch.fields and batch.fields.text:
+                # The text decides the side, as it does for a model of the text alone.
+                texts = batch.fields.narrowed(batch.inputs, Fields(text=TEXT)).strings()
+                folded = list(map(fold, texts))
+                piece["texts"] = np.where(list(map(bool, folded)), keys_of(folded), piece["keys"])
+                self._sample.add(piece["keys"], texts, batch.labels)
+            return piece
+        folded = list(map(fold, batch.inputs))
+        piece = {
+            "keys": keys_of(folded),
+            "lengths": np.array(list(map(len, folded)), np.int32),
+            "characters": np.array(list(map(len, batch.inputs)), np.int32),
+        }
+        if batch.source.kind == IMAGE:
+            piece["lengths"][:] = _IMAGE_BYTES
+        else:
+            self._sample.add(piece["keys"], cast(list[str], batch.inputs), batch.labels)
+        return piece
 
-    def _assign_sides(self, index: dict[str, Array], has_own_test: bool) -> None:
+    def _cleaned(self, inputs: Inputs) -> Inputs:
+        texts = self._fields.narrowed(inputs, Fields(text=TEXT)) if self._fields else inputs
+        return Inputs.of(map(strip_mail, texts.strings())) if self._settings.strip_mail else texts
+
+    def _assign_sides(self, index: dict[str, Array], by: str, has_own_test: bool) -> None:
         sides = index["sides"]
         if "ids" in index:
             for rows in (np.flatnonzero(sides == TRAIN), np.flatnonzero(sides == TEST)):
                 _, last_from_end = np.unique(index["ids"][rows[::-1]], return_index=True)
                 sides[np.delete(rows[::-1], last_from_end)] = REPLACED
         free = sides == TRAIN
-        keys = index.get("groups", index.get("ids", index["keys"]))[free]
-        if "times" in index:
-            sides[free] = split.sides_by_time(index["times"][free], keys, has_own_test)
-        else:
+        unit = next(name for name in ("groups", "ids", "texts", "keys") if name in index)
+        keys, positions = index[unit][free], np.arange(np.count_nonzero(free))
+        are_events = unit == "keys" and self._fields  # equal rows of a log need not stay together
+        if by == "key":
             sides[free] = split.sides_by_key(keys, has_own_test)
+        elif by == "order" and are_events:
+            sides[free] = split.sides_by_position(positions, has_own_test)
+        else:
+            times = index["times"][free] if by == "time" else positions
+            sides[free] = split.sides_by_time(
+                times, split.event_keys(keys) if are_events else keys, has_own_test
+            )
 
     def _renumber_labels(self, index: dict[str, Array]) -> tuple[list[str], int]:
         as_read = list(self._label_numbers)
-        live = {as_read[number] for number in np.unique(index["labels"][index["sides"] != REPLACED])}
+        live = {as_read[number] for number in _present(index["labels"][index["sides"] != REPLACED])}
         spelling = final_spellings(live)
-        learned = {spelling[as_read[number]] for number in np.unique(index["labels"][index["sides"] < TEST])}
+        learned = {spelling[as_read[number]] for number in _present(index["labels"][index["sides"] < TEST])}
         labels = sorted(learned) + sorted(set(spelling.values()) - learned)
         position = {label: number for number, label in enumerate(labels)}
         renumbered = [position[spelling[label]] if label in live else -1 for label in as_read]
@@ -150,7 +171,7 @@ class RowWriter:
         return labels, len(learned)
 
     def _problem(self, live: Arrays, labels: list[str], counts: dict[str, int]) -> str | None:
-        total, trained = sum(counts.values()), np.unique(live["labels"][live["sides"] == TRAIN])
+        total, trained = sum(counts.values()), _present(live["labels"][live["sides"] == TRAIN])
         is_enough = total >= FEWEST_ROWS and all(counts.values())
         if len(labels) == 1 or (is_enough and len(trained) == 1):
             only = labels[trained[0] if len(trained) else 0]
@@ -169,10 +190,18 @@ class RowWriter:
         return None
 
 
-def _digest(live: Arrays, labels: list[str], *more: str) -> str:
-    columns = [live["keys"], np.argsort(np.argsort(labels))[live["labels"]], *(live[name] for name in more)]
-    order = np.lexsort(columns)
+def _present(labels: Array) -> Array:
+    return np.flatnonzero(np.bincount(labels))
+
+
+def _digests(live: Arrays, labels: list[str], keeps_order: bool) -> tuple[str, str]:
+    """Of the inputs and labels in any order; and of all that training depends on."""
+    rows = split.mix(live["keys"], 0) + np.argsort(np.argsort(labels)).astype(np.uint64)[live["labels"]]
     digest = hashlib.sha256(json.dumps(sorted(labels)).encode())
-    for column in columns:
-        digest.update(column[order].astype("<u8").data)
-    return digest.hexdigest()
+    digest.update(np.sort(rows).data)
+    fingerprint = digest.hexdigest()
+    rows += live["sides"].astype(np.uint64) << np.uint64(30)
+    if "weights" in live:
+        rows += live["weights"].view(np.uint32).astype(np.uint64) << np.uint64(32)
+    digest.update((rows if keeps_order else np.sort(rows)).data)
+    return fingerprint, digest.hexdigest()

@@ -10,10 +10,11 @@ from chunkwise.pipeline.arrays import Array, map_arrays, offsets_of
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.settings import DataSettings
 from chunkwise.pipeline.sources import split
-from chunkwise.pipeline.sources.inputs import IMAGE, TEXT, Inputs
+from chunkwise.pipeline.sources.inputs import TABLE, TEXT, Inputs, input_kind
 from chunkwise.pipeline.sources.labelled import LabelledBatch, LabelledReader
+from chunkwise.pipeline.sources.parts import part_url
 from chunkwise.pipeline.sources.reading import LocalSource
-from chunkwise.pipeline.sources.row_writer import INDEX, RowWriter, part_url
+from chunkwise.pipeline.sources.row_writer import INDEX, RowWriter
 from chunkwise.pipeline.sources.snapshots import Snapshot
 from chunkwise.pipeline.sources.split import TRAIN
 from chunkwise.pipeline.store import Facts, Store, output_key
@@ -25,7 +26,8 @@ class Rows:
 
     The index has one entry a row, in the source's order: `keys`, `labels` (positions in `labels`),
     `sides`, `lengths` (folded, in bytes), `characters`,
-    and `ids`, `groups` and `times` where those columns were named.
+    and `ids`, `groups`, `times` and `weights` where those columns were named. A table has the keys of its
+    `texts`, if any, and a log those of its `events`.
     """
 
     folder: str
@@ -46,7 +48,7 @@ class Rows:
 
     @property
     def kind(self) -> str:
-        return IMAGE if IMAGE in self.columns else TEXT
+        return input_kind(self.columns)
 
     def index(self) -> dict[str, Array]:
         return map_arrays(f"{self.folder}/{INDEX}")
@@ -55,7 +57,8 @@ class Rows:
         """One part's texts, as the model is to see them unless `as_read`, and its slice of the index."""
         start = sum(self.part_rows[:number])
         index = {name: array[start : start + self.part_rows[number]] for name, array in self.index().items()}
-        return Inputs(**map_arrays(part_url(self.folder, number, self.strip_mail and not as_read))), index
+        is_cleaned = not as_read and (self.strip_mail or (self.kind == TABLE and TEXT in self.columns))
+        return Inputs(**map_arrays(part_url(self.folder, number, is_cleaned))), index
 
     def inputs_of(self, rows: Array, as_read: bool = True) -> Iterator[Inputs]:
         """The texts of these rows, whose numbers must ascend, a part at a time."""
@@ -64,14 +67,24 @@ class Rows:
             if len(chosen):
                 yield self.part(number, as_read)[0].take(chosen - starts[number])
 
-    def sample(self, most_bytes: int) -> Inputs:
+    def gather(self, rows: Array, as_read: bool = True) -> Inputs:
+        """The inputs of these rows, in the order given."""
+        order = np.argsort(rows, kind="stable")
+        return Inputs.concatenate(list(self.inputs_of(rows[order], as_read))).take(
+            np.argsort(order, kind="stable")
+        )
+
+    def sample(self, most_bytes: int, as_read: bool = False) -> Inputs:
         """Training texts of about this size in all, the same ones whatever the source's order."""
         index = self.index()
         training = np.flatnonzero(index["sides"] == TRAIN)
-        shuffled = training[np.argsort(split.mix(index["keys"][training], 0), kind="stable")]
+        ranks = split.mix(index["keys"][training], 0)
+        share = 2 * most_bytes / max(int(index["lengths"][training].sum(dtype=np.int64)), 1)
+        if share < 0.5 and np.count_nonzero(is_low := ranks < np.uint64(share * 2**64)) > 100:
+            training, ranks = training[is_low], ranks[is_low]  # spares sorting them all
+        shuffled = training[np.argsort(ranks, kind="stable")]
         chosen = shuffled[: np.searchsorted(np.cumsum(index["lengths"][shuffled]), most_bytes) + 1]
-        views = [view for texts in self.inputs_of(np.sort(chosen), False) for view in texts.views()]
-        return Inputs.join([views[rank] for rank in np.argsort(np.argsort(chosen))])
+        return self.gather(chosen, as_read)
 
 
 def read_rows(source: Snapshot, test: Snapshot | None, settings: DataSettings, store: Store) -> Rows:
@@ -92,6 +105,7 @@ def write_rows(
 ) -> tuple[Facts, str | None]:
     """The facts of `Rows`, and why they cannot be trained on, if so."""
     reader = LabelledReader(settings)
+    reader.reading.needs_cells = any(value for name, value in vars(settings).items() if "_column" in name)
     for batch, is_test in labelled_batches(reader, source, test):
         writer.add(batch, is_test)
     facts, problem = writer.finish()

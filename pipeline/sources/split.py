@@ -9,7 +9,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.arrays import Array, is_among
+from chunkwise.pipeline.sources.inputs import TABLE, TEXT, Input, Inputs
 
 KEY_VERSION = 1
 
@@ -24,13 +25,36 @@ def fold(text: str | bytes) -> bytes:
     """A text in NFC and UTF-8, trimmed, with each run of white space as one space. An image as it is."""
     if isinstance(text, bytes):
         return text
-    return " ".join(unicodedata.normalize("NFC", text).split()).encode(errors="replace")
+    text = unicodedata.normalize("NFC", text)
+    is_folded = text.isprintable() and "  " not in text  # quicker to ask than to do
+    return (text.strip(" ") if is_folded else " ".join(text.split())).encode(errors="replace")
 
 
 def keys_of(folded: Iterable[bytes]) -> Array:
     """The first eight bytes of each folded text's SHA-256, as a big-endian number."""
     digests = b"".join([hashlib.sha256(text).digest()[:8] for text in folded])
     return np.frombuffer(digests, ">u8").astype(np.uint64)
+
+
+def input_keys(inputs: Iterable[Input], kind: str) -> Array:
+    if kind == TABLE:
+        from chunkwise.pipeline.sources.packed_keys import packed_keys  # late, as it imports Numba
+
+        return packed_keys(**vars(Inputs.of(inputs)))
+    return keys_of(map(fold, inputs.strings() if kind == TEXT and isinstance(inputs, Inputs) else inputs))
+
+
+def event_keys(keys: Array) -> Array:
+    """In a log, a row that comes again is another event, so each repeat gets a key of its own."""
+    ordered = np.sort(keys)
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    if not len(repeated):
+        return keys
+    rows = np.flatnonzero(is_among(keys, repeated))
+    rows = rows[np.argsort(keys[rows], kind="stable")]
+    events = keys.copy()
+    events[rows] += (np.arange(len(rows)) - np.searchsorted(keys[rows], keys[rows])).astype(np.uint64)
+    return events
 
 
 def sides_by_key(keys: Array, has_own_test: bool) -> Array:
@@ -54,8 +78,12 @@ def sides_by_time(times: Array, keys: Array, has_own_test: bool) -> Array:
     order = np.lexsort((distinct, oldest))
     rows_before = np.empty(len(distinct), np.int64)
     rows_before[order] = np.cumsum(sizes[order]) - sizes[order]
-    tenth = (rows_before * 10 // max(len(keys), 1))[unit_of_row]
-    sides = np.full(len(keys), TRAIN, np.uint8)
+    return sides_by_position(rows_before[unit_of_row], has_own_test)
+
+
+def sides_by_position(rows_before: Array, has_own_test: bool) -> Array:
+    tenth = rows_before * 10 // max(len(rows_before), 1)
+    sides = np.full(len(rows_before), TRAIN, np.uint8)
     sides[tenth >= (9 if has_own_test else 8)] = VALIDATION
     if not has_own_test:
         sides[tenth == 9] = TEST

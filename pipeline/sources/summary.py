@@ -45,4 +45,4 @@ class Survey:
         for batch, _ in labelled_batches(LabelledReader(self._settings), self._source, self._test):
             own = np.flatnonzero(self._sides[done : done + len(batch.kept)] == SIDES[side])
             done += len(batch.kept)
-            yield batch.source.take([batch.kept[row] for row in own])
+            yield batch.source.take([batch.kept[row] for row in own.tolist()])

@@ -24,6 +24,13 @@ def _scaled(touching: Array, uses: Array, rows: int, chunks: int) -> Array:
     return np.asarray(touching / (settled + (root - settled) / (1 + uses / chunks / SETTLING_USES)))
 
 
+def _damping(uses: Array | None, chunks: int, delay: int) -> Array:
+    """Rounds that have not seen each other's changes all correct the same error of a settled feature. That
+    swings ever further once the factor reaches about pi / (2 delay + 1), so it is kept to half of that."""
+    settled = 1.0 if uses is None else uses / (uses + chunks * SETTLING_USES)
+    return np.asarray(1 + 2 * delay * settled, np.float32)
+
+
 # What the row-weighted sum of a feature's changes is divided by, given the training rows of the chunks
 # that touched it, the rows that used it, the rows of all chunks, and the number of chunks that had rows.
 RULES: dict[str, Callable[[Array, Array, int, int], Array]] = {
@@ -71,7 +78,7 @@ class Averaging:
         arrays = {}
         for name, delta in deltas.items():
             _check_delta(name, delta, state)
-            merge, is_optimizer_state, _ = roles[name]
+            merge, is_optimizer_state, *_ = roles[name]
             if merge is not Merge.KEEP and not (is_optimizer_state and self.reset_optimizer):
                 touching = None if delta.rows is None else np.full(len(delta.rows), rows, np.float32)
                 weight = 1.0 if merge is Merge.SUM else rows
@@ -79,13 +86,16 @@ class Averaging:
         return Change(arrays, rows, 1)
 
     def outer_step(
-        self, state: State, velocity: Arrays, change: Change, roles: Mapping[str, Role]
+        self, state: State, velocity: Arrays, change: Change, roles: Mapping[str, Role], delay: int = 0
     ) -> tuple[State, Arrays]:
-        """The next state and outer velocity. The given ones are left as they are."""
+        """The next state and outer velocity. The given ones are left as they are. The change was made from
+        the state of `delay` rounds earlier."""
         next_state, next_velocity = dict(state), dict(velocity)
         for name, summed in change.arrays.items():
             role = roles[name]
             factors = summed.weight / self._divisors(summed, change, role)
+            if delay and not (role.only_grows or role.merge is Merge.SUM):
+                factors = factors / _damping(summed.uses, change.chunks, delay)
             is_learned = not (role.is_optimizer_state or role.is_statistic or role.merge is Merge.SUM)
             has_momentum = self.outer_momentum and is_learned
             moved = np.zeros_like(state[name]) if has_momentum else state[name].copy()

@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from chunkwise.pipeline import files
-from chunkwise.pipeline.arrays import map_arrays, serialize
+from chunkwise.pipeline.arrays import map_arrays, serialized
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.executor import Executor, Handle
 from chunkwise.pipeline.models.protocol import Learner
@@ -104,11 +104,13 @@ class StoredCheckpoints:
 def _write(start: Start, url: str) -> StoredPosition:
     position = start.open()
     groups = {"state": position.state, "velocity": position.velocity}
-    content = serialize(
-        {f"{group}/{name}": array for group in groups for name, array in groups[group].items()}
-    )
-    files.write_bytes(url, content)
-    return StoredPosition(url, zlib.crc32(content))
+    arrays = {f"{group}/{name}": array for group in groups for name, array in groups[group].items()}
+    crc32 = 0
+    with files.writing(url) as file:
+        for piece in serialized(arrays):
+            file.write(piece)
+            crc32 = zlib.crc32(piece, crc32)
+    return StoredPosition(url, crc32)
 
 
 def _verified_copy(stored: StoredPosition, url: str, learner: Learner) -> StoredPosition | None:

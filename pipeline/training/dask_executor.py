@@ -2,18 +2,36 @@
 
 import asyncio
 import concurrent.futures
+import io
 import time
 import uuid
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import cloudpickle
-from distributed import Client, Future, KilledWorker
+from distributed import Client, Future, KilledWorker, span
 
 from chunkwise.pipeline.errors import ChunkwiseError
 from chunkwise.pipeline.executor import Handle
 from chunkwise.pipeline.training.watch import LOOK_SECONDS, MEMORY_REMEDY, Watch
 from chunkwise.pipeline.training.worker_task import run_call
+
+
+class _Call(cloudpickle.Pickler):  # type: ignore[misc]
+    """Futures, at any depth, are left out and listed, so that Dask fetches their results."""
+
+    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        self.file = io.BytesIO()
+        self.futures: list[Future[Any]] = []
+        super().__init__(self.file)
+        self.dump((function, arguments))
+
+    def persistent_id(self, value: object) -> int | None:
+        if not isinstance(value, Future):
+            return None
+        self.futures.append(value)
+        return len(self.futures) - 1
 
 
 class DaskExecutor:
@@ -28,13 +46,12 @@ class DaskExecutor:
             time.sleep(0.1)
             self._watch.look()
         # The call is pickled here, because Dask would search our arguments for keys and tasks.
-        places = [place for place, argument in enumerate(arguments) if isinstance(argument, Future)]
-        plain = [None if isinstance(argument, Future) else argument for argument in arguments]
+        call = _Call(function, arguments)
         try:
             return self._client.submit(
                 run_call,
-                cloudpickle.dumps((function, plain, places)),
-                *(arguments[place] for place in places),
+                call.file.getvalue(),
+                *call.futures,
                 key=f"{name}-{uuid.uuid4().hex[:24]}{self._watch.mark}",
                 # Left alone, Dask would run every chunk where the large state already is.
                 workers=None if near is None else [workers[near % len(workers)]],
@@ -43,6 +60,9 @@ class DaskExecutor:
         except Exception:
             self._watch.workers()  # names the cause, if that is the scheduler
             raise
+
+    def span(self, name: str) -> AbstractContextManager[object]:
+        return span(name)
 
     def gather(self, handles: Sequence[Handle]) -> list[Any]:
         loop: Any = self._client.loop

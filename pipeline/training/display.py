@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 def follow(records: Iterable[Record], job: Job, progress: Progress) -> None:
     """The time left assumes that every epoch is needed, so it drops when training stops early."""
-    began, rows, most_epochs = time.perf_counter(), 0, job.epochs + job.finishing_epochs
+    began, rows, most_epochs = time.perf_counter(), 0, job.epochs + job.pace.finishing_epochs
     with progress_bar("Training", most_epochs) as update:
         for record in records:
             rows += record["rows"]

@@ -16,21 +16,23 @@ from chunkwise.pipeline.features.chunks import (
     BlockAddress,
     BlockOrder,
     Chunk,
+    Weighting,
     deal,
+    deal_stretches,
     default_chunks,
-    label_weights,
 )
 from chunkwise.pipeline.features.vectors import Vectors, fit_corpus_vectors
 from chunkwise.pipeline.models import model_kind
-from chunkwise.pipeline.models.protocol import MayGetStuck, Merge, ModelKind
+from chunkwise.pipeline.models.protocol import MayGetStuck, ModelKind
 from chunkwise.pipeline.setting_fields import RECIPE
 from chunkwise.pipeline.settings import Settings
+from chunkwise.pipeline.sources.inputs import TABLE
 from chunkwise.pipeline.sources.rows import Rows
 from chunkwise.pipeline.store import Facts, Output, Store, output_key
 from chunkwise.pipeline.training.averaging import Averaging
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
 from chunkwise.pipeline.training.display import follow
-from chunkwise.pipeline.training.loop import FINISHING_EPOCHS, Job, run_rounds
+from chunkwise.pipeline.training.loop import Job, run_rounds
 from chunkwise.pipeline.training.rounds import Beginning, Recipe, Start
 from chunkwise.pipeline.training.schedule import Schedule
 from chunkwise.pipeline.training.stopping import Progress
@@ -66,17 +68,21 @@ def write_chunks(
         layout: list[dict[str, list[tuple[str, int]]]] = [
             {"train": [], "validation": []} for _ in range(chunks)
         ]
-        for chunk, sides in enumerate(deal(index, chunks, settings.seed)):
+        is_log = rows.split_rule["by"] == "order" and rows.kind == TABLE
+        for chunk, sides in enumerate(
+            deal_stretches(index, chunks) if is_log else deal(index, chunks, settings.seed)
+        ):
             for side, side_blocks in sides.items():
                 for number, block_rows in enumerate(side_blocks):
                     name = f"{side}-{chunk}-{number}.safetensors"
                     blocks[f"{folder}/{name}"] = block_rows
                     layout[chunk][side].append((name, len(block_rows)))
-        weights = label_weights(index, rows.learned_labels, settings.class_weight)
+        weighting = Weighting.of(index, rows.learned_labels, settings.class_weight)
         with store.attempt("scratch") as scratch:
-            order = BlockOrder(rows, ready.url, blocks, weights, folder, scratch)
+            order = BlockOrder(rows, ready.url, blocks, weighting, folder, scratch)
             facts = kind_of(settings).write_blocks(order, settings, executor)
             files.remove(scratch)
+        facts["training_rows"] = rows.counts["train"]
         return {"chunks": layout, "features": facts, "vector_coverage": ready.coverage}
 
     shaping = (
@@ -85,6 +91,9 @@ def write_chunks(
         "char_ngrams",
         "sequence_length",
         "image_size",
+        "hash_bits",
+        "min_count",
+        "numbers",
         "class_weight",
         "seed",
     )
@@ -98,10 +107,17 @@ def job_of(chunks: Output, labels: int, settings: Settings) -> Job:
 
     assert settings.epochs and settings.batch_size and settings.patience
     facts = chunks.facts["features"]
+    pace = kind_of(settings).pace(facts, settings)
     recipe = Recipe(
         kind_of(settings).learner(chunks.folder, facts, labels, settings),
         map_arrays,
-        Schedule(settings.seed, settings.batch_size, settings.average_every, facts.get("is_sorted", False)),
+        Schedule(
+            settings.seed,
+            settings.minibatch_rows,
+            settings.average_every,
+            facts.get("is_sorted", False),
+            pace.rows_a_step,
+        ),
         Averaging(settings.averaging, settings.outer_momentum or 0.0, settings.optimizer_state == "reset"),
     )
     return Job(
@@ -109,9 +125,9 @@ def job_of(chunks: Output, labels: int, settings: Settings) -> Job:
         [Chunk(addresses(each["train"]), addresses(each["validation"])) for each in chunks.facts["chunks"]],
         settings.epochs,
         settings.learning_rate_decay or 0.0,
-        FINISHING_EPOCHS if settings.train_on_validation else 0,
+        pace if settings.train_on_validation else pace._replace(finishing_epochs=0),
         settings.patience,
-        kind_of(settings).anneals,
+        settings.max_delay or 0,
     )
 
 
@@ -124,7 +140,7 @@ def fit(job: Job, executor: Executor, checkpoints: StoredCheckpoints) -> tuple[A
     progress = progress or Progress(Beginning(job.recipe.learner))
     follow(run_rounds(job, progress, executor, checkpoints), job, progress)
     state = progress.start.open().state
-    learned = [state[name] for name, role in job.recipe.learner.roles.items() if role.merge is not Merge.KEEP]
+    learned = [state[name] for name, role in job.recipe.learner.roles.items() if not role.is_statistic]
     if not all(np.isfinite(array).all() for array in learned):
         raise InputError("Training diverged in its last round. Lower --learning-rate.")
     return state, progress

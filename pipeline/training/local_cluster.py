@@ -1,10 +1,12 @@
 """A Dask cluster on loopback, as a service: the scheduler, its dashboard, and a process for each worker."""
 
+import multiprocessing.forkserver
 import os
 import sys
 import threading
 from pathlib import Path
 
+from chunkwise.pipeline.environment import usable_cores
 from chunkwise.pipeline.services import Service, announce, end_with_parent
 
 MOST_DEFAULT_WORKERS = 8
@@ -19,8 +21,7 @@ _REUSE_MEMORY = {
 
 
 def default_workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, MOST_DEFAULT_WORKERS)
+    return min(usable_cores(), MOST_DEFAULT_WORKERS)
 
 
 def start_local_cluster(workers: int, scratch: Path, log: Path) -> Service:
@@ -33,6 +34,10 @@ def start_local_cluster(workers: int, scratch: Path, log: Path) -> Service:
 
 def _serve(workers: int, scratch: str) -> None:
     end_with_parent()
+    if sys.platform == "linux":  # the libraries are then imported once for all workers, and beside ours
+        os.environ.setdefault("DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD", "forkserver")
+        multiprocessing.forkserver.set_forkserver_preload(["chunkwise.pipeline.warm_worker"])
+        multiprocessing.forkserver.ensure_running()
     from distributed import LocalCluster
 
     cluster = LocalCluster(

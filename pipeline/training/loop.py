@@ -1,21 +1,21 @@
 """The training loop: epochs of rounds until the validation rows say stop, then a finish on all rows."""
 
 import math
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.executor import Executor, Handle
-from chunkwise.pipeline.features.chunks import Chunk
-from chunkwise.pipeline.models.protocol import MayGetStuck
-from chunkwise.pipeline.training.rounds import Recipe, Record, Round, submit_round
+from chunkwise.pipeline.features.chunks import BlockAddress, Chunk
+from chunkwise.pipeline.models.protocol import MayGetStuck, Pace
+from chunkwise.pipeline.training.rounds import Position, Recipe, Record, Round, submit_round
 from chunkwise.pipeline.training.stopping import Progress
 from chunkwise.pipeline.training.stuck import is_gaining, is_near_chance, is_stuck
 from chunkwise.pipeline.training.validation import submit_validation, summarize
 
 CHECKPOINT_ROUNDS = 16  # the most that any fault can cost
-FINISHING_EPOCHS = 2
 
 
 @dataclass(frozen=True)
@@ -24,14 +24,20 @@ class Job:
     chunks: Sequence[Chunk]
     epochs: int
     rate_decay: float = 0.0
-    finishing_epochs: int = FINISHING_EPOCHS
+    pace: Pace = Pace()  # noqa: RUF009 (immutable)
     patience: int = 2  # epochs without a real gain
-    anneals: bool = False  # whether the rate falls to 0 over the finish
+    max_delay: int = 0
+
+    def blocks(self, is_finishing: bool) -> list[list[BlockAddress]]:
+        """Of each chunk."""
+        if not is_finishing:
+            return [chunk.train for chunk in self.chunks]
+        return [chunk.train * self.pace.finishes_on_all + chunk.validation for chunk in self.chunks]
 
     def rate_factor(self, epochs_done: float, finishing_from: int | None) -> float:
         factor = 1 / (1 + self.rate_decay * epochs_done)
-        if self.anneals and finishing_from:
-            factor *= 1 - (epochs_done + 1 - finishing_from) / self.finishing_epochs
+        if self.pace.anneals and finishing_from:
+            factor *= 1 - (epochs_done + 1 - finishing_from) / self.pace.finishing_epochs
         return factor
 
 
@@ -43,7 +49,7 @@ class Checkpoints(Protocol):
 
 
 class NoCheckpoints:
-    """For training in one process: positions stay in memory."""
+    """Positions stay in memory: the client's, so that no lineage grows."""
 
     def write(self, executor: Executor, position: Handle) -> Handle:
         return position
@@ -58,23 +64,32 @@ def run_rounds(
     """Train on from `progress`, updating it, and yield one record a round. `progress.start` is the result."""
     while not progress.is_done:
         is_finishing = progress.finishing_from is not None
-        blocks = [chunk.train + chunk.validation if is_finishing else chunk.train for chunk in job.chunks]
+        blocks = job.blocks(is_finishing)
         rounds, length = job.recipe.schedule.rounds_and_length(blocks)
         numbers = range(progress.rounds_done, min(rounds, progress.rounds_done + CHECKPOINT_ROUNDS))
         ends_epoch = numbers.stop == rounds
 
         # All rounds up to the checkpoint are submitted at once, so that workers never wait for us.
         with executor.span(f"epoch {progress.epoch}"):
-            position, pending = progress.start, []
+            position: Handle = progress.start
+            if isinstance(position, Position):  # in our memory, so send it once and not with every task
+                position = executor.submit("send-state", Position.open, position)
+            positions, pending = deque([position], job.max_delay + 1), []
             for number in numbers:
                 rate_factor = job.rate_factor(progress.epoch - 1 + number / rounds, progress.finishing_from)
-                round = Round(progress.epoch, range(number * length, (number + 1) * length), rate_factor)
-                position, record = submit_round(executor, job.recipe, position, blocks, round)
+                round = Round(
+                    progress.epoch,
+                    range(number * length, (number + 1) * length),
+                    rate_factor,
+                    len(positions) - 1,
+                )
+                position, record = submit_round(executor, job.recipe, positions, blocks, round)
+                positions.append(position)
                 pending.append(record)
             is_scored = ends_epoch and not is_finishing
             scores = submit_validation(executor, job.recipe, position, job.chunks) if is_scored else []
             stored = checkpoints.write(executor, position)
-            del position, record
+            del positions, position, record
 
         for number in numbers:
             place = {
@@ -92,12 +107,12 @@ def run_rounds(
                 if sums:
                     record["validation"] = summarize(sums)
                     _require_finite(record["validation"]["loss"], record)
-                    progress.note_validation(record["validation"])
+                    progress.note_validation(record["validation"], job.pace.real_gain)
                 is_watched = sums and isinstance(job.recipe.learner, MayGetStuck)
                 if is_watched and is_near_chance(progress.records, 0.15) and is_gaining(progress.records):
                     progress.stale_epochs = 0  # a slow start is not the end of learning
                 if ends_epoch:
-                    progress.end_epoch(job.epochs, job.finishing_epochs, job.patience)
+                    progress.end_epoch(job.epochs, job.pace.finishing_epochs, job.patience)
                 if is_watched and is_stuck(progress.records):
                     progress.is_done = progress.is_stuck = True
                 checkpoints.commit(progress)

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from chunkwise.pipeline.arrays import Arrays
+from chunkwise.pipeline.arrays import Array, Arrays
 from chunkwise.pipeline.executor import Executor, Handle, reduce_tree, task_site
 from chunkwise.pipeline.features.chunks import BlockAddress
-from chunkwise.pipeline.models.protocol import Block, Learner, Piece, State, Step
+from chunkwise.pipeline.models.protocol import Block, Deriving, Learner, Piece, State, Step
 from chunkwise.pipeline.training.averaging import Averaging, Change, add_changes
 from chunkwise.pipeline.training.schedule import Schedule
 
@@ -35,6 +35,7 @@ class Round:
     epoch: int
     minibatches: range
     rate_factor: float
+    delay: int = 0  # how many rounds older than the latest state is the one that its chunks start from
 
 
 @dataclass(frozen=True)
@@ -77,16 +78,38 @@ class _Partial:
         return self.change.nbytes
 
 
+class _Pieces(Sequence[Piece]):
+    """Opens each block as it is reached, so that a step over more than fits in memory streams."""
+
+    def __init__(self, planned: list[tuple[BlockAddress, Array]], load_block: Callable[[Any], Block]) -> None:
+        self._planned, self._load_block = planned, load_block
+        self.rows, self.seconds = sum(len(rows) for _, rows in planned), 0.0
+
+    def __len__(self) -> int:
+        return len(self._planned)
+
+    def __getitem__(self, number: Any) -> Any:
+        (address, rows), began = self._planned[number], time.perf_counter()
+        block = self._load_block(address.location)
+        self.seconds += time.perf_counter() - began
+        return Piece(block, rows)
+
+
 def submit_round(
-    executor: Executor, recipe: Recipe, start: Handle, chunks: Sequence[Sequence[BlockAddress]], round: Round
+    executor: Executor,
+    recipe: Recipe,
+    positions: Sequence[Handle],
+    chunks: Sequence[Sequence[BlockAddress]],
+    round: Round,
 ) -> tuple[Handle, Handle]:
-    """The next position, and the round's record."""
+    """The position after the last of `positions`, and the round's record."""
+    start = positions[-1 - round.delay]
     steps = [
         executor.submit("local-step", _local_step, recipe, start, number, blocks, round, near=number)
         for number, blocks in enumerate(chunks)
     ]
     sums = reduce_tree(executor, "sum-changes", _sum, steps, FAN_IN)
-    position = executor.submit("outer-step", _outer_step, recipe, start, *sums)
+    position = executor.submit("outer-step", _outer_step, recipe, positions[-1], round, *sums)
     return position, executor.submit("round-record", _record_of, position)
 
 
@@ -97,15 +120,12 @@ def _local_step(
     state = start.open().state
     opened = time.perf_counter()
     schedule, learner = recipe.schedule, recipe.learner
-    pieces = [
-        Piece(recipe.load_block(block.location), rows)
-        for block, rows in schedule.rows(blocks, round.epoch, chunk, round.minibatches)
-    ]
+    pieces = _Pieces(list(schedule.rows(blocks, round.epoch, chunk, round.minibatches)), recipe.load_block)
     loaded = time.perf_counter()
     change, loss = Change(), None
-    if rows := sum(len(piece.rows) for piece in pieces):
+    if rows := pieces.rows:
         seed = (schedule.seed, round.epoch, chunk, round.minibatches.start)
-        result = learner.local_step(state, pieces, Step(schedule.batch_size, round.rate_factor, seed))
+        result = learner.local_step(state, pieces, Step(schedule.batch_size or rows, round.rate_factor, seed))
         change, loss = (
             recipe.averaging.change_of(result.deltas, rows, state, learner.roles),
             result.loss / rows,
@@ -117,8 +137,8 @@ def _local_step(
         "loss": loss,
         "started": began - site.fetch_seconds,
         "fetch_seconds": site.fetch_seconds + opened - clock,
-        "load_seconds": loaded - opened,
-        "fit_seconds": time.perf_counter() - loaded,
+        "load_seconds": loaded - opened + pieces.seconds,
+        "fit_seconds": time.perf_counter() - loaded - pieces.seconds,
         "change_bytes": change.nbytes,
     }
     return _Partial(change, [record], bytes_moved=site.fetch_bytes)
@@ -132,15 +152,18 @@ def _sum(*parts: _Partial) -> _Partial:
     return _Partial(change, chunks, seconds, site.fetch_bytes + sum(part.bytes_moved for part in parts))
 
 
-def _outer_step(recipe: Recipe, start: Start, *parts: _Partial) -> Position:
+def _outer_step(recipe: Recipe, start: Start, round: Round, *parts: _Partial) -> Position:
     site, began = task_site.get(), time.time()
     total = _sum(*parts)
     clock, before = time.perf_counter(), start.open()
     state, velocity = recipe.averaging.outer_step(
-        before.state, before.velocity, total.change, recipe.learner.roles
+        before.state, before.velocity, total.change, recipe.learner.roles, round.delay
     )
+    if isinstance(recipe.learner, Deriving):
+        state = recipe.learner.derive(state, round.rate_factor)
     record = {
         "rows": total.change.rows,
+        "delay": round.delay,
         "loss": sum(each["loss"] * each["rows"] for each in total.chunks if each["rows"]) / total.change.rows,
         "averaging_seconds": total.seconds + time.perf_counter() - clock,
         "bytes_moved": total.bytes_moved,

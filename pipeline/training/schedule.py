@@ -9,7 +9,6 @@ from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.features.chunks import BlockAddress
 
 ROUNDS_AN_EPOCH = 4
-MOST_ROWS_A_STEP = 25_000  # about half a second of work
 
 
 @dataclass(frozen=True)
@@ -17,17 +16,22 @@ class Schedule:
     """A minibatch never spans two blocks, so a block's last one may be short."""
 
     seed: int
-    batch_size: int
+    batch_size: int | None  # None for all rows
     average_every: int | None = None
     keeps_neighbours: bool = False  # for blocks that are sorted by length, so that little is padded
+    rows_a_step: int = 25_000
 
     def minibatches(self, blocks: Sequence[BlockAddress]) -> int:
+        if not self.batch_size:
+            return 1
         return sum(-(-block.rows // self.batch_size) for block in blocks)
 
     def rounds_and_length(self, chunks: Sequence[Sequence[BlockAddress]]) -> tuple[int, int]:
         """How many rounds an epoch has, and how many minibatches each takes from a chunk."""
+        if not self.batch_size:
+            return 1, 1
         most = max(1, *map(self.minibatches, chunks))
-        rounds = max(ROUNDS_AN_EPOCH, -(-most // max(1, MOST_ROWS_A_STEP // self.batch_size)))
+        rounds = max(ROUNDS_AN_EPOCH, -(-most // max(1, self.rows_a_step // self.batch_size)))
         length = self.average_every or -(-most // rounds)
         return -(-most // length), length
 
@@ -35,6 +39,9 @@ class Schedule:
         self, blocks: Sequence[BlockAddress], epoch: int, chunk: int, minibatches: range
     ) -> Iterator[tuple[BlockAddress, Array]]:
         """The rows of these minibatches of the chunk's epoch, block by block."""
+        if not self.batch_size:
+            yield from ((block, np.arange(block.rows)) for block in blocks)
+            return
         before = 0
         for number in np.random.default_rng([self.seed, epoch, chunk]).permutation(len(blocks)).tolist():
             block = blocks[number]
@@ -43,17 +50,17 @@ class Schedule:
             if stop > 0 and start * self.batch_size < block.rows:
                 random = np.random.default_rng([self.seed, epoch, chunk, number + 1])
                 order = (
-                    self._neighbours(block.rows, epoch, random)
+                    self._neighbours(block.rows, self.batch_size, epoch, random)
                     if self.keeps_neighbours
                     else random.permutation(block.rows)
                 )
                 yield block, order[start * self.batch_size : stop * self.batch_size]
 
-    def _neighbours(self, rows: int, epoch: int, random: np.random.Generator) -> Array:
+    def _neighbours(self, rows: int, batch_size: int, epoch: int, random: np.random.Generator) -> Array:
         """Minibatches of rows that lie near each other. All chunks take theirs in one order, so that in a
         round none has only long texts while the others wait."""
-        order = np.argsort(np.arange(rows) + random.uniform(0, 3 * self.batch_size, rows), kind="stable")
-        whole = rows - rows % self.batch_size
-        batches = order[:whole].reshape(-1, self.batch_size)
+        order = np.argsort(np.arange(rows) + random.uniform(0, 3 * batch_size, rows), kind="stable")
+        whole = rows - rows % batch_size
+        batches = order[:whole].reshape(-1, batch_size)
         turns = np.argsort(np.random.default_rng([self.seed, epoch]).random(len(batches)), kind="stable")
         return np.concatenate([batches[turns].reshape(-1), order[whole:]])

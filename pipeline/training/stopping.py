@@ -4,8 +4,6 @@ from dataclasses import dataclass, field
 
 from chunkwise.pipeline.training.rounds import Record, Start
 
-REAL_GAIN = 0.01  # of the validation loss
-
 
 @dataclass
 class Progress:
@@ -20,9 +18,9 @@ class Progress:
     is_stuck: bool = False
     records: list[Record] = field(default_factory=list)
 
-    def note_validation(self, validation: Record) -> None:
+    def note_validation(self, validation: Record, real_gain: float) -> None:
         best_loss = self.best_validation["loss"] if self.best_validation else float("inf")
-        self.stale_epochs = 0 if validation["loss"] < best_loss * (1 - REAL_GAIN) else self.stale_epochs + 1
+        self.stale_epochs = 0 if validation["loss"] < best_loss * (1 - real_gain) else self.stale_epochs + 1
         if validation["loss"] < best_loss:
             self.best, self.best_validation = self.start, {**validation, "epoch": self.epoch}
 

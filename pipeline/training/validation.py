@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.compiled import compiled
 from chunkwise.pipeline.executor import Executor, Handle
 from chunkwise.pipeline.features.chunks import BlockAddress, Chunk
 from chunkwise.pipeline.models.protocol import log_softmax
@@ -13,6 +14,8 @@ from chunkwise.pipeline.training.rounds import Recipe, Record, Start
 
 # Losses add up over chunks at a fixed temperature, so each tries them all and no logits travel.
 _LOG_TEMPERATURES = np.linspace(-3, 3, 13) * np.log(2)
+_THROUGH_FIVE = np.linalg.inv(np.vander(np.arange(-2.0, 3)))
+_SPREAD_ROWS = 1000
 
 
 class Sums(NamedTuple):
@@ -41,12 +44,11 @@ def summarize(parts: Sequence[Sums]) -> Record:
     # Platt's smoothing: a few rows, all of them right, must not buy unbounded confidence.
     doubt = 1 / (total.rows + 2)
     losses = ((1 - doubt) * total.true_loss + doubt * total.other_loss) / total.weight
-    best = int(np.clip(np.argmin(losses), 1, len(losses) - 2))
-    before, at, after = losses[best - 1 : best + 2].tolist()
-    slope, curve = (after - before) / 2, before - 2 * at + after
-    shift = (
-        min(max(-slope / curve, -1), 1) if curve > 0 else float(-np.sign(slope))
-    )  # a parabola's lowest point
+    best = int(np.clip(np.argmin(losses), 2, len(losses) - 3))
+    # A curve through five points: with skewed labels, a parabola's error would shift the base rate.
+    shifts = np.linspace(-2, 2, 401)
+    curve = np.vander(shifts, 5) @ _THROUGH_FIVE @ losses[best - 2 : best + 3]
+    shift = shifts[np.argmin(curve)]
     shares = total.label_weights[total.label_weights > 0] / total.weight
     return {
         "rows": total.rows,
@@ -54,7 +56,7 @@ def summarize(parts: Sequence[Sums]) -> Record:
         "chance_accuracy": float(shares.max()),
         "chance_loss": float(-(shares * np.log(shares)).sum()),
         "accuracy": total.correct / total.weight,
-        "loss": at + slope * shift + curve * shift**2 / 2,
+        "loss": float(np.maximum(curve.min(), losses.min() / 2)),
         "temperature": float(np.exp(_LOG_TEMPERATURES[best] + shift * np.diff(_LOG_TEMPERATURES)[0])),
     }
 
@@ -69,26 +71,35 @@ def _score(recipe: Recipe, start: Start, blocks: Sequence[BlockAddress]) -> Sums
         block = recipe.load_block(address.location)
         logits, labels = recipe.learner.logits(state, block), block["labels"]
         weights = block["weights"].astype(np.float64)
-        true_loss, other_loss = [], []
         with np.errstate(all="ignore"):  # the loop reports a loss that is not finite
-            for temperature in np.exp(_LOG_TEMPERATURES).tolist():
-                losses = -log_softmax(logits / temperature)
-                true = losses[np.arange(len(labels)), labels]
-                true_loss.append((weights * true).sum())
-                other_loss.append((weights * (losses.sum(axis=1) - true)).sum() / (logits.shape[1] - 1))
-            logs = log_softmax(logits)
+            logs = log_softmax(logits[:: 1 + len(labels) // _SPREAD_ROWS])
             spread = float(np.median(np.abs(logs - np.median(logs, axis=0)).mean(axis=1))) * len(labels)
         correct = float(weights[logits.argmax(axis=1) == labels].sum())
-        by_label = np.bincount(labels, weights, logits.shape[1])
-        parts.append(
-            Sums(
-                len(labels),
-                float(weights.sum()),
-                correct,
-                np.array(true_loss),
-                np.array(other_loss),
-                by_label,
-                spread,
-            )
+        losses = _losses(
+            np.ascontiguousarray(logits, np.float32), labels, weights, np.exp(-_LOG_TEMPERATURES)
         )
+        by_label = np.bincount(labels, weights, logits.shape[1])
+        parts.append(Sums(len(labels), float(weights.sum()), correct, *losses, by_label, spread))
     return _add(parts)
+
+
+@compiled
+def _losses(logits: Array, labels: Array, weights: Array, factors: Array) -> tuple[Array, Array]:
+    true_loss, other_loss, totals = np.zeros(len(factors)), np.zeros(len(factors)), np.empty(len(factors))
+    for row in range(len(logits)):
+        largest, gaps = logits[row].max(), 0.0
+        totals[:] = 0
+        for logit in logits[row]:
+            gaps += largest - logit
+            # Every second temperature is half the last, so its exponential is that one's square.
+            odd, even = np.exp((logit - largest) * factors[-1]), np.exp((logit - largest) * factors[-2])
+            for at in range(len(factors) - 1, -1, -1):
+                totals[at] += odd
+                odd, even = even, odd * odd if odd > 1e-30 else 0.0
+        true_gap = largest - logits[row, labels[row]]
+        other_gap = (gaps - true_gap) / (logits.shape[1] - 1)
+        for at in range(len(factors)):
+            log_total = np.log(totals[at])
+            true_loss[at] += weights[row] * (log_total + true_gap * factors[at])
+            other_loss[at] += weights[row] * (log_total + other_gap * factors[at])
+    return true_loss, other_loss

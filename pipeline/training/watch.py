@@ -31,7 +31,7 @@ MEMORY_REMEDY = (
 
 
 class Watch:
-    def __init__(self, client: Client, store: Store, worker_timeout: float) -> None:
+    def __init__(self, client: Client, store: Store | None, worker_timeout: float) -> None:
         self.mark = uuid.uuid4().hex[:8]
         self.usable: list[str] = []  # running, and checked
         self._client, self._store, self._timeout = client, store, worker_timeout

@@ -1,5 +1,6 @@
 """What every task on a Dask worker goes through. Light to import, because the scheduler imports it too."""
 
+import io
 import pickle
 from typing import Any
 
@@ -10,11 +11,18 @@ from chunkwise.pipeline.executor import TaskSite, task_site
 _counted_until = 0.0  # the end of the last transfer that a task on this worker has reported
 
 
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, call: bytes, results: tuple[Any, ...]) -> None:
+        super().__init__(io.BytesIO(call))
+        self._results = results
+
+    def persistent_load(self, number: int) -> Any:
+        return self._results[number]
+
+
 def run_call(call: bytes, *results: Any) -> Any:
-    """`call` holds a function, its arguments, and the places among them of other tasks' `results`."""
-    function, arguments, places = pickle.loads(call)
-    for place, result in zip(places, results, strict=True):
-        arguments[place] = result
+    """`call` holds a function and its arguments, among which other tasks' `results` are only numbered."""
+    function, arguments = _Unpickler(call, results).load()
     token = task_site.set(_site())
     try:
         return function(*arguments)

@@ -43,7 +43,7 @@ def test_the_paired_interval_holds_the_gain_and_is_narrow_for_close_models(metri
     old = np.where(random.random(2000) < 0.7, true, (true + 1) % 3)
     new = np.where(random.random(2000) < 0.05, true, old)
     old, new = (
-        Scores(true, predicted, 1.0 * (predicted != true), np.zeros(2000), np.ones(2000))
+        Scores(true, predicted, 1.0 * (predicted != true), np.zeros(2000), np.ones(2000), np.ones(2000))
         for predicted in (old, new)
     )
     gain = paired_gain(metric, new, old)

@@ -48,7 +48,7 @@ def test_a_setting_keeps_all_text_out_of_the_report_and_the_registry(registry, h
 
 def test_calibration_error_is_the_mean_gap_between_confidence_and_accuracy():
     is_right, confidence = np.array([1, 1, 1, 0, 1, 0]), np.array([0.95, 0.95, 0.95, 0.95, 0.55, 0.55])
-    scores = Scores(np.ones(6, int), is_right, confidence, confidence, confidence)
+    scores = Scores(np.ones(6, int), is_right, confidence, confidence, confidence, np.ones(6))
     assert calibration(scores)["error"] == pytest.approx((4 * 0.2 + 2 * 0.05) / 6)
 
 

@@ -13,7 +13,7 @@ from chunkwise.pipeline.features.bags import bags_of
 from chunkwise.pipeline.features.text_blocks import prediction_arrays
 from chunkwise.pipeline.features.text_features import Lexicon, weigh
 from chunkwise.pipeline.models import linear
-from chunkwise.pipeline.sources import row_writer
+from chunkwise.pipeline.sources import batches, parts
 from chunkwise.pipeline.sources.inputs import Inputs
 from chunkwise.pipeline.sources.split import TRAIN, VALIDATION
 
@@ -24,7 +24,8 @@ def tokenized(source, **settings):
 
 
 def test_the_vocabulary_is_exact_however_it_is_sharded(source, tmp_path, monkeypatch):
-    monkeypatch.setattr(row_writer, "PART_BYTES", 3000)
+    monkeypatch.setattr(parts, "PART_BYTES", 3000)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 20)
     monkeypatch.setattr(vocabulary, "SHARD_ENTRIES", 200)
     rows = rows_of(source)
     training = [
@@ -38,7 +39,8 @@ def test_the_vocabulary_is_exact_however_it_is_sharded(source, tmp_path, monkeyp
 
 
 def test_blocks_hold_what_prediction_makes_of_the_same_rows(source, monkeypatch):
-    monkeypatch.setattr(row_writer, "PART_BYTES", 3000)
+    monkeypatch.setattr(parts, "PART_BYTES", 3000)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 20)
     monkeypatch.setattr(chunks, "BLOCK_BYTES", 20_000)
     data = tokenized(source, vectors="corpus")
     numbers = chunks.deal(data.rows.index(), 2, seed=0)[1]["train"][2]
@@ -84,7 +86,8 @@ def test_each_row_is_dealt_once_and_each_label_evenly(source):
 def test_a_file_sorted_by_label_gives_the_same_weights_and_another_seed_does_not(
     source, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(row_writer, "PART_BYTES", 3000)
+    monkeypatch.setattr(parts, "PART_BYTES", 3000)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 20)
     by_label = write_csv(tmp_path / "sorted.csv", sorted(tickets(600), key=lambda row: row[1]))
     weights = weights_of(source, chunks=8, vectors="corpus")
     assert weights_of(by_label, chunks=8, vectors="corpus", work_dir=tmp_path / "other") == weights

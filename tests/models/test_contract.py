@@ -28,6 +28,7 @@ from chunkwise.pipeline.training.fitting import job_of
 SMALL = {"width": 16, "batch_size": 8, "epochs": 4}
 MODELS = {
     "linear": {"model": "linear"},
+    "ftrl with l1 and delay": {"optimizer": "ftrl", "l1": 0.05, "max_delay": 2},
     "cnn": {"model": "cnn", **SMALL},
     "lstm": {"model": "lstm", **SMALL},
     "bidirectional gru": {"model": "gru", "bidirectional": True, **SMALL},

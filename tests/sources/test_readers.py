@@ -247,7 +247,7 @@ REFUSALS = {
     "several.parquet": (parquet([("a", ["b"]), ("a", ["b", "c"])]), "row 2: 'label' holds several values"),
     "several.csv": (table([("a", "['b', 'c']")]), "line 2: .* is several labels"),
     "page.csv": ("<!DOCTYPE html>\n<p>Please log in", "web page"),
-    "picture.csv": (b"\x89PNG\r\n" + bytes(100), "not a text file"),
+    "picture.csv": (b"\x89PNG\r\n" + bytes(100), "is an image"),
     "cut.csv.gz": (gzip.compress(table().encode())[:-30], "cut short"),
     "cut.csv.zst": (zstd(table().encode())[:-30], "cut short"),
     "cut.parquet": (parquet()[:-30], "cut short"),

@@ -23,6 +23,9 @@ class Faulty:
     def roles(self):
         return self.learner.roles
 
+    def derive(self, state, rate_factor):
+        return self.learner.derive(state, rate_factor) if hasattr(self.learner, "derive") else state
+
     def initial_state(self):
         return self.learner.initial_state()
 

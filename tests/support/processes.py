@@ -19,10 +19,12 @@ BIN = Path(sys.executable).parent
 
 def wait_for(condition, seconds=120, what=None):
     deadline = time.monotonic() + seconds
-    while not (result := condition()):
+    while True:
+        began = time.monotonic()
+        if result := condition():
+            return result
         assert time.monotonic() < deadline, f"gave up waiting for {what() if what else condition}"
-        time.sleep(0.02)
-    return result
+        time.sleep(min(0.02 + 20 * (time.monotonic() - began), 1))  # asking must not starve what we wait for
 
 
 def free_port():

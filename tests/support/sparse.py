@@ -4,6 +4,7 @@ import numpy as np
 
 from chunkwise.pipeline.executor import InProcess
 from chunkwise.pipeline.features.chunks import BlockAddress, Chunk
+from chunkwise.pipeline.models.protocol import Pace
 from chunkwise.pipeline.training.averaging import Averaging
 from chunkwise.pipeline.training.loop import Job, NoCheckpoints, run_rounds
 from chunkwise.pipeline.training.rounds import Beginning, Recipe
@@ -37,7 +38,7 @@ def job_of(learner, parts, epochs=1, batch_size=1, average_every=None, rate_deca
     chunks = [Chunk([address_of(*part)] if len(part[1]) else [], []) for part in parts]
     chunks[0].validation.append(address_of(*parts[0]))
     recipe = Recipe(learner, dict, Schedule(0, batch_size, average_every), Averaging(**averaging))
-    return Job(recipe, chunks, epochs, rate_decay, finishing_epochs=0)
+    return Job(recipe, chunks, epochs, rate_decay, Pace(finishing_epochs=0))
 
 
 def run(job, executor=None, checkpoints=None, progress=None):

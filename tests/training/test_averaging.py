@@ -4,7 +4,7 @@ from support.sparse import final_weights, job_of, problem, run
 
 from chunkwise.pipeline import ChunkwiseError
 from chunkwise.pipeline.executor import InProcess, reduce_tree
-from chunkwise.pipeline.models.linear import LinearLearner
+from chunkwise.pipeline.models.linear_learner import LinearLearner
 from chunkwise.pipeline.models.protocol import Delta, Merge, Role
 from chunkwise.pipeline.training.averaging import RULES, Averaging, Change, add_changes, check_state
 

@@ -13,7 +13,8 @@ from chunkwise.pipeline import ChunkwiseError, InputError, load_model
 from chunkwise.pipeline.arrays import arrays_sha256
 from chunkwise.pipeline.executor import InProcess
 from chunkwise.pipeline.features.chunks import BlockAddress
-from chunkwise.pipeline.models.linear import LinearLearner
+from chunkwise.pipeline.models.linear_learner import LinearLearner
+from chunkwise.pipeline.models.protocol import Pace
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
 from chunkwise.pipeline.training.loop import run_rounds
 from chunkwise.pipeline.training.rounds import Beginning
@@ -28,7 +29,7 @@ def job():
     inputs, labels = problem(rows=120)
     parts = [(inputs[chunk::3], labels[chunk::3]) for chunk in range(3)]
     return dataclasses.replace(
-        job_of(LEARNER, parts, 3, average_every=2, outer_momentum=0.5), finishing_epochs=1
+        job_of(LEARNER, parts, 3, average_every=2, outer_momentum=0.5), pace=Pace(finishing_epochs=1)
     )
 
 
@@ -67,7 +68,7 @@ def test_training_stops_early_and_finishes_from_the_best_epoch():
     progress = Progress("initial")
     for loss in (1.0, 0.5, 0.6, 0.7):
         progress.start = f"after epoch {progress.epoch}"
-        progress.note_validation({"loss": loss})
+        progress.note_validation({"loss": loss}, 0.01)
         progress.end_epoch(most_epochs=10, finishing_epochs=1)
     assert (progress.start, progress.finishing_from, progress.is_done) == ("after epoch 2", 5, False)
     progress.end_epoch(10, 1)

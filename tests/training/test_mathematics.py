@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support.sparse import all_logits, block_of, final_weights, job_of, mean_gradient, problem
 
-from chunkwise.pipeline.models.linear import LinearLearner, weight_columns
+from chunkwise.pipeline.models.linear_learner import LinearLearner, weight_columns
 from chunkwise.pipeline.models.protocol import Piece, Step
 
 

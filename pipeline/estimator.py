@@ -1,0 +1,207 @@
+"""The engine as a scikit-learn classifier."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.linear_model import SGDClassifier
+from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.executor import Executor
+from chunkwise.pipeline.features.chunks import Chunk, default_chunks
+from chunkwise.pipeline.features.matrices import deal_matrix, scale_blocks
+from chunkwise.pipeline.models.linear import FULL_BATCH, table_epochs, table_pace
+from chunkwise.pipeline.models.linear_learner import linear_learner
+from chunkwise.pipeline.models.protocol import Learner, State, log_softmax
+from chunkwise.pipeline.models.wrapped_sgd import WrappedSGD
+from chunkwise.pipeline.settings import ALL, Settings
+from chunkwise.pipeline.training.averaging import Averaging
+from chunkwise.pipeline.training.current_client import is_dask_array, spread
+from chunkwise.pipeline.training.loop import Job, NoCheckpoints, run_rounds
+from chunkwise.pipeline.training.rounds import Beginning, Recipe
+from chunkwise.pipeline.training.schedule import Schedule
+from chunkwise.pipeline.training.stopping import Progress
+
+FEWEST_ROWS_TO_VALIDATE = 1000  # a tenth of fewer says too little
+_ACCEPTED: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+
+
+class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Logistic regression on NumPy, SciPy sparse and Dask arrays, averaged over chunks.
+
+    It trains on Dask's current client, or else in this process, with the same result. The parameters are
+    the settings of `chunkwise train`. With an `SGDClassifier` as `estimator`, that is what each chunk trains,
+    and its own parameters take the place of `batch_size`, `optimizer`, `learning_rate`, `l1` and `l2`.
+
+    After fitting it has `classes_`, `coef_`, `intercept_`, `n_iter_` and, if one was given, `estimator_`.
+    """
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        chunks: int | None = None,
+        epochs: int | None = None,
+        average_every: int | None = None,
+        max_delay: int = 0,
+        batch_size: int | str = 1,
+        optimizer: str = "adagrad",
+        learning_rate: float | None = None,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        random_state: Any = 0,
+    ) -> None:
+        self.estimator, self.random_state = estimator, random_state
+        self.chunks, self.epochs, self.average_every, self.max_delay = (
+            chunks,
+            epochs,
+            average_every,
+            max_delay,
+        )
+        self.batch_size, self.optimizer, self.learning_rate = batch_size, optimizer, learning_rate
+        self.l1, self.l2 = l1, l2
+
+    def fit(self, X: Any, y: Any) -> Self:  # noqa: N803
+        matrix, labels = self._validated(X, y.compute() if hasattr(y, "dask") else y)
+        settings = self._settings(len(labels))
+        executor, partitions = spread(matrix, _checked)
+        validates = self.estimator is None and len(labels) >= FEWEST_ROWS_TO_VALIDATE
+        count = settings.chunks or default_chunks(len(labels))
+        chunks = deal_matrix(
+            partitions, labels, count, settings.seed, validates, settings.class_weight, executor
+        )
+        del partitions
+        if self.estimator is None:
+            self._fit_own(chunks, settings, executor)
+        else:
+            learner = WrappedSGD(self.estimator, self.n_features_in_, len(self.classes_))
+            self.estimator_ = learner.fitted(self._train(learner, chunks, settings, executor)[0])
+            self.estimator_.classes_ = self.classes_
+            self.coef_, self.intercept_ = self.estimator_.coef_, self.estimator_.intercept_
+        return self
+
+    def decision_function(self, X: Any) -> Any:  # noqa: N803
+        """As every prediction, lazy for a Dask array."""
+        check_is_fitted(self)
+        return self._for_each_block(self._scores, X)
+
+    def predict(self, X: Any) -> Any:  # noqa: N803
+        check_is_fitted(self)
+        return self._for_each_block(lambda rows: self.classes_[self._logits(rows).argmax(axis=1)], X)
+
+    @available_if(lambda self: self.estimator is None or hasattr(self.estimator, "predict_proba"))  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Any:  # noqa: N803
+        check_is_fitted(self)
+        if self.estimator is not None:
+            return self._for_each_block(self.estimator_.predict_proba, X)
+        return self._for_each_block(lambda rows: np.exp(log_softmax(self._logits(rows))), X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _validated(self, matrix: Any, y: Any) -> tuple[Any, Array]:
+        if is_dask_array(matrix):
+            if matrix.ndim != 2:
+                raise InputError(f"X must have two dimensions, not {matrix.ndim}.")
+            matrix = matrix.copy().compute_chunk_sizes() if np.isnan(matrix.shape).any() else matrix
+            matrix, y = validate_data(self, matrix, y, skip_check_array=True)
+            check_consistent_length(matrix, y := column_or_1d(y, warn=True))
+        else:
+            matrix, y = validate_data(self, matrix, y, **_ACCEPTED)
+        check_classification_targets(y)
+        self.classes_, labels = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise InputError("y has one class, and a classifier needs two or more.")
+        return matrix, labels.astype(np.int32)
+
+    def _settings(self, rows: int) -> Settings:
+        given = self.get_params(deep=False)
+        wrapped, seed = given.pop("estimator"), given.pop("random_state")
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
+        if wrapped is not None:
+            is_plain = isinstance(wrapped, SGDClassifier) and not (wrapped.average or wrapped.early_stopping)
+            if not is_plain or wrapped.class_weight not in (None, "balanced"):
+                raise InputError(
+                    "estimator must be an SGDClassifier without average, early_stopping or a dictionary as "
+                    "class_weight."
+                )
+            given |= {"batch_size": 1, "class_weight": wrapped.class_weight or "none"}
+        try:
+            settings = Settings("X", seed=seed, **given)
+        except InputError as error:
+            as_parameters = re.sub(r"--([\w-]+)", lambda flag: flag[1].replace("-", "_"), str(error))
+            raise InputError(as_parameters) from None
+        usual = FULL_BATCH if settings.batch_size == ALL else {"epochs": table_epochs(rows), "patience": 2}
+        return replace(settings, epochs=settings.epochs or usual["epochs"], patience=usual["patience"])
+
+    def _fit_own(self, chunks: list[Chunk], settings: Settings, executor: Executor) -> None:
+        chunks[:], scaling = scale_blocks(chunks, executor)  # in place, which frees the unscaled ones
+        learner = linear_learner(
+            len(scaling.used) + 1,
+            len(self.classes_),
+            scaling.features_a_row,
+            scaling.typical_value,
+            settings.optimizer or "adagrad",
+            settings.minibatch_rows,
+            settings.learning_rate,
+            momentum=settings.momentum,
+            l1=settings.l1 or 0.0,
+            l2=settings.l2,
+        )
+        state, temperature = self._train(learner, chunks, settings, executor)
+        weights = state["weights"].T.astype(np.float64) / temperature
+        self.coef_ = np.zeros((len(weights), self.n_features_in_))
+        self.coef_[:, scaling.used] = weights[:, :-1] * scaling.factors
+        self.intercept_ = weights[:, -1] - self.coef_[:, scaling.used] @ scaling.centres
+
+    def _train(
+        self, learner: Learner, chunks: list[Chunk], settings: Settings, executor: Executor
+    ) -> tuple[State, float]:
+        """The final state, and the temperature that calibrates it."""
+        assert settings.epochs and settings.patience
+        pace = table_pace(settings.batch_size == ALL)
+        if not any(chunk.validation for chunk in chunks):
+            pace = pace._replace(finishing_epochs=0)
+        schedule = Schedule(
+            settings.seed, settings.minibatch_rows, settings.average_every, False, pace.rows_a_step
+        )
+        recipe = Recipe(learner, dict, schedule, Averaging())
+        job = Job(recipe, chunks, settings.epochs, 0.0, pace, settings.patience, settings.max_delay or 0)
+        progress = Progress(Beginning(learner))
+        self.n_iter_ = max(record["epoch"] for record in run_rounds(job, progress, executor, NoCheckpoints()))
+        return progress.start.open().state, (progress.best_validation or {}).get("temperature", 1.0)
+
+    def _scores(self, rows: Any) -> Array:
+        scores = np.asarray(rows @ self.coef_.T + self.intercept_)
+        return scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def _logits(self, rows: Any) -> Array:
+        scores = self._scores(rows)
+        return np.column_stack([np.zeros_like(scores), scores]) if scores.ndim == 1 else scores
+
+    def _for_each_block(self, answer: Callable[[Any], Array], matrix: Any) -> Any:
+        if not is_dask_array(matrix):
+            return answer(validate_data(self, matrix, reset=False, **_ACCEPTED))
+        validate_data(self, matrix, reset=False, skip_check_array=True)
+        example = answer(np.zeros((1, self.n_features_in_)))
+        shape = {"drop_axis": 1} if example.ndim == 1 else {"chunks": (matrix.chunks[0], example.shape[1:])}
+        return matrix.rechunk({1: -1}).map_blocks(
+            lambda rows: answer(_checked(rows)) if rows.shape[0] else example[:0], meta=example[:0], **shape
+        )
+
+
+def _checked(matrix: Any) -> Any:
+    matrix = check_array(matrix, input_name="X", **_ACCEPTED)
+    return scipy.sparse.csr_array(matrix) if scipy.sparse.issparse(matrix) else matrix

@@ -1,0 +1,144 @@
+"""A matrix of numbers as chunks of blocks. The blocks stay where the executor's results do."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from chunkwise.pipeline.arrays import Array, Arrays, offsets_of
+from chunkwise.pipeline.executor import Executor, Handle, run_each
+from chunkwise.pipeline.features.chunks import BlockAddress, Chunk, Weighting, deal
+from chunkwise.pipeline.features.field_features import MOST_DEVIATIONS
+from chunkwise.pipeline.sources.split import TRAIN, VALIDATION, mix
+
+Matrix = Any  # a NumPy array or a SciPy CSR array
+_ROW_LENGTH = 4  # bytes that `deal` is to count for a column, so that a block takes some tens of megabytes
+
+
+class Scaling(NamedTuple):
+    """A block holds `(matrix[:, used] - centres) * factors`, and then a constant."""
+
+    used: Array
+    centres: Array
+    factors: Array
+    features_a_row: float
+    typical_value: float
+
+
+def deal_matrix(
+    partitions: Sequence[tuple[Handle, int]],
+    labels: Array,
+    chunks: int,
+    seed: int,
+    validates: bool,
+    class_weight: str,
+    executor: Executor,
+) -> list[Chunk]:
+    """Each partition comes with its number of rows. How the rows are partitioned changes nothing."""
+    entries = sum(run_each(executor, "measure-rows", _entries, [(handle,) for handle, _ in partitions]))
+    keys = mix(np.arange(len(labels), dtype=np.uint64), seed)
+    sides = np.full(len(labels), TRAIN, np.uint8)
+    if validates:
+        sides[np.lexsort((keys, labels))[9::10]] = VALIDATION
+    lengths = np.full(len(labels), _ROW_LENGTH * entries // len(labels))
+    index = {"keys": keys, "labels": labels, "sides": sides, "lengths": lengths}
+    weighting = Weighting.of(index, int(labels.max()) + 1, class_weight)
+    dealt = deal(index, chunks, seed)
+    blocks = [(at, side, np.sort(rows)) for at, own in enumerate(dealt) for side in own for rows in own[side]]
+    starts, slices = offsets_of([rows for _, rows in partitions]), []
+    for (handle, _), start, stop in zip(partitions, starts, starts[1:], strict=False):
+        wanted = [rows[slice(*np.searchsorted(rows, [start, stop]))] - start for _, _, rows in blocks]
+        slices.append(executor.submit("deal-rows", _slices, handle, wanted))
+    result = [Chunk([], []) for _ in range(chunks)]
+    for number, (chunk, side, rows) in enumerate(blocks):
+        own = [executor.submit("pick-rows", operator.getitem, each, number) for each in slices]
+        block = executor.submit("join-rows", _joined, own, weighting.targets(index, rows), near=chunk)
+        getattr(result[chunk], side).append(BlockAddress(block, len(rows)))
+    return result
+
+
+def scale_blocks(chunks: Sequence[Chunk], executor: Executor) -> tuple[list[Chunk], Scaling]:
+    """As sparse rows whose columns are of one size, by the training rows."""
+    training = [block for chunk in chunks for block in chunk.train]
+    totals: Any = None
+    for block in training:  # in a chain, so that the order of the sums is fixed
+        totals = executor.submit("measure-columns", _measured, block.location, totals)
+    [scaling] = executor.gather([executor.submit("choose-scales", _scaling, totals)])
+
+    def scaled(blocks: list[BlockAddress], chunk: int) -> list[BlockAddress]:
+        return [
+            BlockAddress(executor.submit("scale-rows", _scaled, block, scaling, near=chunk), rows)
+            for block, rows in blocks
+        ]
+
+    return [
+        Chunk(scaled(each.train, at), scaled(each.validation, at)) for at, each in enumerate(chunks)
+    ], scaling
+
+
+def _entries(matrix: Matrix) -> int:
+    return int(matrix.size)  # of a sparse one, those that are stored
+
+
+def _slices(matrix: Matrix, wanted: list[Array]) -> list[Matrix]:
+    return [matrix[rows] for rows in wanted]
+
+
+def _joined(slices: list[Matrix], targets: Arrays) -> dict[str, Any]:
+    is_sparse = scipy.sparse.issparse(slices[0])
+    return {"matrix": scipy.sparse.vstack(slices, "csr") if is_sparse else np.concatenate(slices), **targets}
+
+
+class _Totals(NamedTuple):
+    rows: int
+    is_sparse: bool
+    sums: Array  # over the rows: of entries, values, squares and magnitudes
+    lowest: Array
+    highest: Array
+
+
+def _measured(block: Arrays, before: _Totals | None) -> _Totals:
+    matrix: Matrix = block["matrix"].astype(np.float64)
+    is_sparse = scipy.sparse.issparse(matrix)
+    sums = np.array([each.sum(axis=0) for each in (matrix != 0, matrix, matrix * matrix, abs(matrix))])
+    lowest, highest = (
+        np.ravel(each.toarray() if is_sparse else each) for each in (matrix.min(0), matrix.max(0))
+    )
+    if before:
+        sums, lowest, highest = (
+            sums + before.sums,
+            np.minimum(lowest, before.lowest),
+            np.maximum(highest, before.highest),
+        )
+    return _Totals(matrix.shape[0] + (before.rows if before else 0), is_sparse, sums, lowest, highest)
+
+
+def _scaling(totals: _Totals) -> Scaling:
+    used = np.flatnonzero(totals.highest > totals.lowest)
+    entries, means, squares, magnitudes = totals.sums[:, used] / totals.rows
+    centres = np.zeros(len(used)) if totals.is_sparse else means
+    largest = np.maximum(totals.highest[used] - centres, centres - totals.lowest[used])
+    if totals.is_sparse:  # values within 1 were scaled by their maker, as TF-IDF's are
+        factors = np.ones(len(used)) if 0.1 < largest.max(initial=0) <= 1 else 1 / largest
+        count, total = entries.sum(), (magnitudes * factors).sum()
+    else:
+        deviations = np.sqrt((squares - means**2).clip(0))
+        factors = 1 / np.maximum(deviations, largest / MOST_DEVIATIONS)
+        count, total = len(used), (deviations * factors).sum()
+    return Scaling(used, centres, factors, float(1 + count), float((1 + total) / (1 + count)))
+
+
+def _scaled(block: Arrays, scaling: Scaling) -> Arrays:
+    matrix: Matrix = block["matrix"][:, scaling.used]
+    rows = scipy.sparse.csr_array(matrix if scipy.sparse.issparse(matrix) else matrix - scaling.centres)
+    rows.sum_duplicates()
+    ends = rows.indptr[1:]
+    return {
+        "offsets": rows.indptr.astype(np.int64) + np.arange(len(rows.indptr)),
+        "columns": np.insert(rows.indices, ends, len(scaling.used)).astype(np.int32),
+        "values": np.insert(rows.data * scaling.factors[rows.indices], ends, 1).astype(np.float32),
+        "labels": block["labels"],
+        "weights": block["weights"],
+    }

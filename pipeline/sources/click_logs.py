@@ -1,0 +1,101 @@
+"""Criteo's click logs: a 0/1 label, 13 counts and 26 categories, with tabs and no header, or as CSV.
+
+Compiled code packs the rows. A piece of the file with any cell that it does not expect is read the slow
+way, which also gives the errors.
+"""
+
+import codecs
+import csv
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.sources.batches import BATCH_ROWS, Batch, too_long
+from chunkwise.pipeline.sources.containers import Member
+from chunkwise.pipeline.sources.context import Reading
+from chunkwise.pipeline.sources.fields import CRITEO
+from chunkwise.pipeline.sources.inputs import Inputs
+
+HEAD_BYTES = 1 << 14
+_NAMES = [*CRITEO.numbers, *CRITEO.categories]
+_HEADER = re.compile(rf"(id,)?(label,)?{','.join(_NAMES)}".encode(), re.IGNORECASE)
+_ROW = re.compile(rb"([01]\t)?(?:(?:-?\d+(?:\.0)?)?\t){13}(?:[0-9a-f]*\t){25}[0-9a-f]*", re.IGNORECASE)
+_PIECE_BYTES = 1 << 23
+_LABELS = np.array(["0", "1"], object)
+
+
+class _Form(NamedTuple):
+    separator: str
+    leading: list[str]  # the names of the columns before the fields
+
+
+def is_click_log(head: bytes) -> bool:
+    return _form_of(head) is not None
+
+
+def read_click_log(member: Member, reading: Reading) -> Iterator[Batch]:
+    from chunkwise.pipeline.sources.click_lines import pack_lines
+
+    form = _form_of(member.head(HEAD_BYTES))
+    assert form
+    has_header, has_label = form.separator == ",", "Label" in form.leading
+    reading.note(member.shown, format="Criteo", separator=form.separator, header=has_header)
+    size = 256 * BATCH_ROWS if reading.needs_cells else _PIECE_BYTES
+    for first, piece in _pieces(member, has_header, size):
+        packed = pack_lines(np.frombuffer(piece, np.uint8), form.separator, len(form.leading), has_label)
+        if packed is None or reading.needs_cells or not has_label:
+            places, columns = _cells(piece, first, form, member.shown)
+        else:
+            places, columns = range(first, first + len(packed[1])), {"Label": _LABELS[packed[1]].tolist()}
+        if places:
+            yield Batch(member.shown, columns, places, packed=packed and (CRITEO, Inputs(*packed[0])))
+
+
+def _form_of(head: bytes) -> _Form | None:
+    lines = [line for line in head.removeprefix(codecs.BOM_UTF8).splitlines() if line][:20]
+    if lines and (header := _HEADER.fullmatch(lines[0])):
+        return _Form(",", ["Id"] * bool(header[1]) + ["Label"] * bool(header[2]))
+    rows = [row for line in lines if (row := _ROW.fullmatch(line))]
+    if len(rows) > len(lines) / 2 and any(re.search(rb"[0-9a-fA-F]{8}", row[0]) for row in rows):
+        return _Form("\t", ["Label"] * any(row[1] for row in rows))
+    return None
+
+
+def _pieces(member: Member, has_header: bool, size: int) -> Iterator[tuple[int, bytearray]]:
+    """Whole lines, with the number of the first."""
+    with member.open() as file:
+        file.seek(len(codecs.BOM_UTF8) * member.head().startswith(codecs.BOM_UTF8))
+        number = 2 if has_header and file.readline(size) else 1
+        while count := file.readinto(piece := bytearray(size)):
+            del piece[count:]
+            piece += (rest := file.readline(size))
+            lines = int(np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("\n")))
+            if len(rest) == size:
+                raise too_long(f"{member.shown}, line {number + lines}")
+            if not piece.endswith(b"\n"):
+                piece += b"\n"
+            yield number, piece
+            number += lines
+
+
+def _cells(piece: bytearray, first: int, form: _Form, file: str) -> tuple[Any, dict[str, list[Any]]]:
+    names, places, rows = form.leading + _NAMES, [], []
+    for number, line in enumerate(piece.decode(errors="replace").split("\n"), first):
+        if line.strip(" \r\x1a") and line.rstrip("\r").lower() != ",".join(names).lower():
+            line = line.rstrip("\r")
+            row = (
+                next(csv.reader([line], delimiter=form.separator))
+                if '"' in line
+                else line.split(form.separator)
+            )
+            if len(row) != len(names):
+                raise InputError(
+                    f"{file}, line {number}: {len(row)} cells, and a row of this click log has {len(names)}. "
+                    "Is the file cut short? Mend or remove the line."
+                )
+            places.append(number)
+            rows.append(row)
+    return places, dict(zip(names, map(list, zip(*rows, strict=True)), strict=False))

@@ -1,0 +1,169 @@
+"""Click logs, LIBSVM files, and tables of numbers and categories."""
+
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.data import write_csv
+from support.tables import CRITEO_NAMES, clicks, write_log
+
+from chunkwise.pipeline import InputError
+from chunkwise.pipeline.features.field_features import hashed, numbers_of
+from chunkwise.pipeline.settings import DataSettings
+from chunkwise.pipeline.sources import click_logs
+from chunkwise.pipeline.sources.batches import Batch
+from chunkwise.pipeline.sources.click_lines import pack_lines
+from chunkwise.pipeline.sources.fields import CRITEO, Fields
+from chunkwise.pipeline.sources.glance import seems_to_hold_texts
+from chunkwise.pipeline.sources.reading import LocalSource
+from chunkwise.pipeline.sources.rows import read_rows
+from chunkwise.pipeline.sources.snapshots import take_snapshot
+from chunkwise.pipeline.sources.summary import Survey
+from chunkwise.pipeline.store import Store
+
+ROWS = clicks(200)
+WITH_IDS = [["Id", "Label", *CRITEO_NAMES], *([str(9000 + at), *row] for at, row in enumerate(ROWS))]
+SEEDED = settings(derandomize=True, deadline=None, database=None)
+
+
+def check(path, **flags):
+    return Survey(LocalSource(Path(path), Path(path).name), None, DataSettings(**flags)).summary()
+
+
+def frame():
+    return pd.read_csv(write_log(Path("all.csv"), WITH_IDS, ","), dtype=dict.fromkeys(CRITEO_NAMES[13:], str))
+
+
+def written(name, write):
+    write(Path(name))
+    return name
+
+
+FORMS = {
+    "csv": lambda: write_log(Path("train.csv"), WITH_IDS, ","),
+    "crlf and blank lines": lambda: write_log(Path("day_0"), [*ROWS[:50], [], *ROWS[50:]], ending="\r\n"),
+    "gzip": lambda: written(
+        "d.gz", lambda path: path.write_bytes(gzip.compress(Path("train.txt").read_bytes()))
+    ),
+    "no last newline": lambda: written("d", lambda path: path.write_text(Path("train.txt").read_text()[:-1])),
+    "floats by pandas": lambda: written("d.csv", lambda path: frame().to_csv(path, index=False)),
+    "quoted": lambda: written("d.csv", lambda path: frame().to_csv(path, index=False, sep=";", quoting=1)),
+    "parquet": lambda: written("d.parquet", frame().to_parquet),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_click_log_is_the_same_in_every_form(form, monkeypatch):
+    clean = check(write_log(Path("train.txt"), ROWS))
+    monkeypatch.setattr(click_logs, "_PIECE_BYTES", 3000)
+    found = check(FORMS[form]())
+    assert (found["fingerprint"], found["rows"], found["warnings"]) == (clean["fingerprint"], 200, [])
+    assert Fields.of(found["columns"]) == CRITEO
+    assert not seems_to_hold_texts(Path("train.txt"), DataSettings())
+
+
+@SEEDED
+@given(st.integers(0, 38), st.text("-0019af. A\r", max_size=4))
+def test_the_compiled_reader_packs_as_the_slow_one_or_leaves_the_line_to_it(column, cell):
+    cells = [*ROWS[0][1 : column + 1], cell, *ROWS[0][column + 2 :]]
+    line = bytearray(("\t".join(["1", *cells]) + "\r\n").encode())
+    if packed := pack_lines(np.frombuffer(line, np.uint8), "\t", 1, True):
+        batch = Batch("", {name: [each] for name, each in zip(CRITEO_NAMES, cells, strict=True)}, [1])
+        assert packed[0][0].tobytes() == CRITEO.pack(batch).content.tobytes()
+    else:
+        assert cell not in ("", "1", "19")
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (ROWS[0][:20], "line 151: 20 cells"),
+        (["0", "1", "x", *ROWS[0][3:]], "line 151, column 'I2': 'x' is not"),
+    ],
+)
+def test_a_bad_line_is_named(row, message, monkeypatch):
+    monkeypatch.setattr(click_logs, "_PIECE_BYTES", 3000)
+    with pytest.raises(InputError, match=message):
+        check(write_log(Path("train.txt"), [*ROWS[:150], row, *ROWS[150:]]))
+
+
+def test_a_log_is_split_by_its_order_even_where_rows_repeat():
+    snapshot = take_snapshot(str(write_log(Path("log").absolute(), ROWS[:20] * 10)), Store())
+    by_order, named = (
+        read_rows(snapshot, None, DataSettings(split_by=by), Store()) for by in (None, "order")
+    )
+    assert by_order.index()["sides"].tolist() == [0] * 160 + [1] * 20 + [2] * 20
+    assert named.content_key == by_order.content_key
+    assert len(set(by_order.index()["events"])) == 200
+    assert check(write_log(Path("log"), ROWS), split_by="key")["split"] != by_order.counts
+
+
+def test_libsvm_labels_comments_and_queries():
+    lines = [f"{'+1' if n % 2 else '-1'} qid:3  0:{n}.5 {2**64 - 1}:-1e-3 # a note" for n in range(40)]
+    Path("a9a").write_text("\n".join(["# made by hand", *lines, "1.0"]))
+    found = check("a9a")
+    assert (found["labels"], found["files"]["a9a"]["format"]) == ({"-1": 20, "1": 21}, "LIBSVM")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("1 3:x", "line 41.*'3:x' is not an index"),
+        ("1 3:nan", "line 41"),
+        ("1 3:1e99", "line 41"),
+        (f"1 {2**64}:1", "line 41.*64 bits"),
+        ("0,1 3:1", "line 41.*several labels"),
+    ],
+)
+def test_bad_libsvm_lines(line, message):
+    Path("data.txt").write_text("".join(f"{n % 2} 1:{n}\n" for n in range(40)) + line)
+    with pytest.raises(InputError, match=message):
+        check("data.txt")
+
+
+@SEEDED
+@given(st.lists(st.floats(-1e29, 1e29) | st.none(), min_size=1, max_size=6))
+def test_numbers_are_read_back(numbers):
+    fields = Fields(tuple(f"n{at}" for at in range(len(numbers))))
+    rows = fields.pack(Batch("", {name: [n] for name, n in zip(fields.numbers, numbers, strict=True)}, [1]))
+    np.testing.assert_allclose(
+        numbers_of(rows, fields)[0], np.array(numbers, np.float32), rtol=1e-6, atol=1e-44
+    )
+    values = [n for n in numbers if n and abs(n) > 1e-30]
+    sparse = Fields(features="f")
+    line = " ".join(f"{at}:{value!r}" for at, value in enumerate(values))
+    found = hashed(sparse.pack(Batch("", {"f": [line]}, [1])), sparse, 20)
+    assert found.places.tolist() == list(range(len(values)))
+    np.testing.assert_allclose(found.values, values, rtol=1e-6)
+
+
+def test_stored_models_and_keys_can_rely_on_the_hashes():
+    from chunkwise.pipeline.sources.split import input_keys
+
+    fields = Fields(categories=("channel", "plan", "empty"))
+    rows = fields.pack(Batch("", {"channel": ["web"], "plan": [" web "], "empty": [None]}, [1]))
+    assert hashed(rows, fields, 24).places.tolist() == PLACES
+    assert input_keys(rows, "table").tolist() == KEYS
+
+
+def test_columns_by_name_and_pattern():
+    header = ("id", "px 10", "px 2", "Plan, new", "note", "label")
+    source = write_csv(
+        Path("t.csv"), [(n, n, "NA", "ab"[n % 2], f"a few words, {n}", n % 2) for n in range(80)], header
+    )
+    found = check(source, numeric_columns="px*", categorical_columns='"plan, new"')["columns"]
+    assert Fields.of(found) == Fields(("px 2", "px 10"), ("Plan, new",), "note")
+    rest = check(source, numeric_columns="px*", categorical_columns="*", id_column="id", text_column="none")
+    assert Fields.of(rest["columns"]).categories == ("Plan, new", "note")
+    for flags, message in (
+        ({"numeric_columns": "4"}, "line 2, column 'Plan, new': 'a' is not a finite number"),
+        ({"numeric_columns": "label"}, "is the label too"),
+        ({"numeric_columns": "size*"}, "matches no column"),
+        ({"weight_column": "id"}, "line 2: the weight '0'"),
+    ):
+        with pytest.raises(InputError, match=message):
+            check(source, **flags)

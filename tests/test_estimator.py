@@ -1,0 +1,91 @@
+import dask.array as da
+import numpy as np
+import pytest
+import scipy.sparse
+from distributed import Client
+from sklearn import datasets
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
+from support.clusters import DaskProcesses
+from support.data import tickets
+from support.processes import Program
+
+from chunkwise.pipeline import ChunkwiseClassifier
+
+DIGITS, LABELS = datasets.load_digits(return_X_y=True)
+SORTED = np.argsort(LABELS, kind="stable")
+
+
+@pytest.mark.parametrize("wrapped", [None, SGDClassifier()])
+def test_it_passes_scikit_learns_checks(wrapped):
+    results = check_estimator(ChunkwiseClassifier(wrapped, epochs=wrapped and 10), on_skip=None)
+    assert sum(result["status"] == "passed" for result in results) > 50
+
+
+def test_a_search_over_a_pipeline():
+    texts, labels = zip(*tickets(600), strict=True)
+    pipeline = make_pipeline(TfidfVectorizer(), ChunkwiseClassifier(epochs=3))
+    search = GridSearchCV(pipeline, {"chunkwiseclassifier__l1": [1e6, 0.1]}, cv=2).fit(texts, labels)
+    assert (search.best_index_, search.best_score_ > 0.9) == (1, True)
+    assert search.predict(["parcel lost"]).tolist() == ["delivery"]
+
+
+@pytest.mark.parametrize("settings", [{}, {"batch_size": "all"}])
+def test_unscaled_real_data_is_learned_as_well_as_by_scikit_learn(settings):
+    inputs, labels = datasets.load_breast_cancer(return_X_y=True)
+    ours, theirs = (
+        cross_val_score(model, inputs, labels, cv=3).mean()
+        for model in (ChunkwiseClassifier(**settings), LogisticRegression(solver="newton-cholesky"))
+    )
+    assert ours >= theirs
+
+
+def test_one_chunk_of_a_wrapped_sgd_is_that_sgd_on_the_same_rows():
+    sgd = SGDClassifier("log_loss", learning_rate="constant", eta0=1e-6, penalty=None)
+    ours = ChunkwiseClassifier(sgd, chunks=1, epochs=2).fit(DIGITS / 16, LABELS)
+    theirs = sgd.set_params(max_iter=2, tol=None).fit(DIGITS / 16, LABELS)
+    np.testing.assert_allclose(
+        ours.coef_, theirs.coef_, atol=2e-5
+    )  # steps this small hardly mind their order
+    assert (abs(theirs.coef_).max() > 1e-3, ours.estimator_.t_) == (True, theirs.t_)
+    assert not hasattr(ChunkwiseClassifier(SGDClassifier()), "predict_proba")
+
+
+def test_a_cluster_gives_the_same_model_however_the_array_is_cut():
+    inputs, labels = DIGITS[SORTED] / 16, LABELS[SORTED]
+    sparse = scipy.sparse.csr_array(inputs)
+    own, wrapped = {"epochs": 2, "chunks": 3, "max_delay": 1}, {"estimator": SGDClassifier(), "epochs": 3}
+    cases = [
+        (own, inputs, da.from_array(inputs, (400, 32))),
+        (own, sparse, sparse),
+        (wrapped, inputs, da.from_array(inputs, 900)),
+    ]
+    expected = [ChunkwiseClassifier(**settings).fit(plain, labels) for settings, plain, _ in cases]
+    with DaskProcesses() as dask, Client(dask.address) as client:
+        dask.add_workers(2)
+        for (settings, _, spread), alone in zip(cases, expected, strict=True):
+            model = ChunkwiseClassifier(**settings).fit(spread, da.from_array(labels))
+            np.testing.assert_array_equal(model.coef_, alone.coef_)
+            assert model.score(inputs, labels) > 0.88
+        lazy = model.decision_function(cases[0][2])
+        np.testing.assert_allclose(lazy.compute(), model.decision_function(inputs))
+        assert model.predict(cases[0][2]).compute().tolist() == model.predict(inputs).tolist()
+        assert "local-step" in client.run_on_scheduler(
+            lambda dask_scheduler: list(dask_scheduler.task_prefixes)
+        )
+
+
+def test_it_needs_neither_prefect_nor_mlflow():
+    code = (
+        "import sys; from chunkwise.pipeline import ChunkwiseClassifier as C; C().fit([[0], [1]], [0, 1]);"
+        "print({'prefect', 'mlflow', 'distributed'} & set(sys.modules))"
+    )
+    assert Program("python", "-c", code).finish().stdout == "set()\n"
+
+
+def test_a_bad_parameter_is_named_as_a_parameter():
+    with pytest.raises(ValueError, match=r"^max_delay must be at most 8"):
+        ChunkwiseClassifier(max_delay=9).fit(DIGITS, LABELS)
