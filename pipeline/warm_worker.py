@@ -1,4 +1,4 @@
-"""Imported by the process that local workers are forked from, so that each starts ready for its first task."""
+"""Imported by the process that local workers are forked from, so that each starts ready for work."""
 
 import gc
 import importlib

@@ -22,6 +22,7 @@ from chunkwise.pipeline.sources.glance import seems_to_hold_texts
 from chunkwise.pipeline.sources.reading import LocalSource
 from chunkwise.pipeline.sources.rows import read_rows
 from chunkwise.pipeline.sources.snapshots import take_snapshot
+from chunkwise.pipeline.sources.split import input_keys
 from chunkwise.pipeline.sources.summary import Survey
 from chunkwise.pipeline.store import Store
 
@@ -142,12 +143,10 @@ def test_numbers_are_read_back(numbers):
 
 
 def test_stored_models_and_keys_can_rely_on_the_hashes():
-    from chunkwise.pipeline.sources.split import input_keys
-
     fields = Fields(categories=("channel", "plan", "empty"))
     rows = fields.pack(Batch("", {"channel": ["web"], "plan": [" web "], "empty": [None]}, [1]))
-    assert hashed(rows, fields, 24).places.tolist() == PLACES
-    assert input_keys(rows, "table").tolist() == KEYS
+    assert hashed(rows, fields, 24).places.tolist() == [8111903, 8059391]
+    assert input_keys(rows, "table").tolist() == [16857471890284179159]
 
 
 def test_columns_by_name_and_pattern():
