@@ -57,6 +57,7 @@ def summarize(parts: Sequence[Sums]) -> Record:
         "chance_loss": float(-(shares * np.log(shares)).sum()),
         "accuracy": total.correct / total.weight,
         "loss": float(np.maximum(curve.min(), losses.min() / 2)),
+        "plain_loss": float(total.true_loss[len(losses) // 2] / total.weight),  # as training measures it
         "temperature": float(np.exp(_LOG_TEMPERATURES[best] + shift * np.diff(_LOG_TEMPERATURES)[0])),
     }
 

@@ -169,7 +169,7 @@ def test_a_collapsed_label_holds_the_model_though_the_total_improves():
     def verdict(rare_rows_right):
         recall = {"model_recall": {"common": [900, 1000], "rare": [rare_rows_right, 40]}}
         validation = {"test": {"accuracy": 0.87}, "baseline": baseline, "comparison": comparison | recall}
-        return decide(validation | {"data_changes": {}}, Settings("demo"))
+        return decide(validation | {"data_changes": {}, "metric": "accuracy"}, Settings("demo"))
 
     assert verdict(5).checks == ["recall_collapsed"]
     assert "'rare' from 90% to 12%" in verdict(5).reason

@@ -127,7 +127,7 @@ def test_weights_count_in_training_and_in_the_scores(registry, tmp_path):
     frame["weight"] = np.where(frame["label"] == "0", 10, 1)  # as if nine in ten of them were left out
     frame.to_csv(source := tmp_path / "sampled.csv", index=False)
     result, test = train(source, weight_column="weight"), frame[5400:]
-    clicked = load_model("tickets").predict_proba(test)[:, 1]
+    clicked = load_model("tickets/1").predict_proba(test)[:, 1]
     rate = np.average(test["label"] == "1", weights=test["weight"])
     assert np.average(clicked, weights=test["weight"]) == pytest.approx(rate, rel=0.35)
     for name, metric in (("log_loss", metrics.log_loss), ("auc", metrics.roc_auc_score)):

@@ -4,7 +4,7 @@ from support.data import relabelled, tickets, write_csv
 from support.runs import rows_of
 
 from chunkwise.pipeline import InputError
-from chunkwise.pipeline.sources import row_writer
+from chunkwise.pipeline.sources import batches, parts
 from chunkwise.pipeline.sources.split import REPLACED, TEST, TRAIN, VALIDATION, fold, keys_of
 
 
@@ -81,10 +81,9 @@ def test_rows_that_cannot_be_learned_from_are_refused(tmp_path, home, rows, mess
 
 
 def test_texts_are_found_across_parts(tmp_path, monkeypatch):
-    monkeypatch.setattr(row_writer, "PART_BYTES", 1000)
+    monkeypatch.setattr(parts, "PART_BYTES", 1000)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 10)
     rows, wanted = rows_of(write_csv(tmp_path / "a.csv", tickets(200))), np.array([0, 17, 18, 150, 199])
-    found = [
-        bytes(view).decode() for part in rows.inputs_of(wanted) for view in part.views(np.arange(len(part)))
-    ]
+    found = [text for part in rows.inputs_of(wanted) for text in part.strings()]
     assert len(rows.part_rows) > 5
     assert found == [tickets(200)[number][0] for number in wanted]

@@ -39,7 +39,7 @@ def test_what_l1_zeroes_is_exactly_zero_after_averaging(optimizer):
     inputs, labels = problem(rows=900, features=4)
     inputs = np.hstack([inputs, problem(rows=900, features=30, seed=1)[0]])
     parts = [(inputs[chunk::3], labels[chunk::3]) for chunk in range(3)]
-    weights = final_weights(job_of(LinearLearner(34, 3, 0.3, optimizer, l1=25), parts, 2, outer_momentum=0.3))
+    weights = final_weights(job_of(LinearLearner(34, 3, 0.3, optimizer, l1=40), parts, 2, outer_momentum=0.3))
     assert weights[:4].any(axis=1).sum() >= 3
     assert not weights[4:].any()
 
@@ -53,7 +53,9 @@ def test_full_batch_descent_equals_a_serial_one(labels):
     for _ in range(8):
         velocity = 0.5 * velocity + mean_gradient(inputs, true, expected, 0.01)
         expected = expected - 0.5 * velocity
-    np.testing.assert_allclose(final_weights(job_of(learner, parts, 8, batch_size=None)), expected, atol=1e-6)
+    job = dataclasses.replace(job_of(learner, parts, 8, batch_size=None), patience=8)
+    job.chunks[0].validation[:] = [address_of(inputs, true)]  # so that the last epoch is the best
+    np.testing.assert_allclose(final_weights(job), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("batch_size", [None, 10**15])
