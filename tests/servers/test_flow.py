@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import pytest
 from support.data import tickets, with_shuffled_labels, write_csv
-from support.processes import BIN, Program, chunkwise, free_port, start_training, wait_for
+from support.processes import BIN, chunkwise, free_port, start_training, wait_for
 from support.runs import weights_of
 
 STEPS = ["download", "tokenize", "train", "validate", "register"]
@@ -114,25 +114,6 @@ def test_embedded_servers_listen_on_loopback_and_end_with_the_command(source, ho
         assert database.execute("select state_type from flow_run order by created").fetchone() == ("CRASHED",)
 
 
-def test_the_flow_is_called_from_a_script_without_a_main_guard(source, home, registry):
-    write_csv(source, tickets(600, noise=0.4))
-    Path("tasks.py").write_text("raise SystemExit('the wrong tasks')")
-    Path("script.py").write_text(
-        "from pathlib import Path\n"
-        "from chunkwise.flows.train import train\n"
-        "from chunkwise.pipeline import HeldError\n"
-        "try:\n"
-        "    train(Path('tickets.csv'), vectors='none', workers=1, min_accuracy=1)\n"
-        "except HeldError as error:\n"
-        "    print(error.result['checks'])\n"
-    )
-    with Program("python", "script.py") as script:
-        assert script.finish().stdout == "['min_accuracy']\n"
-        script.assert_nothing_is_left()
-    with sqlite3.connect(home / "prefect/prefect.db") as database:  # nothing was lost by stopping the server
-        assert database.execute("select state_type from task_run").fetchall() == [("COMPLETED",)] * 5
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="reads a pseudo-terminal to its end in Linux's way")
 def test_a_terminal_shows_live_bars(prefect, registry, source, web):
     ours, theirs = pty.openpty()
@@ -157,23 +138,11 @@ def test_a_terminal_shows_live_bars(prefect, registry, source, web):
     assert re.search(rb"epoch \d+ round \d/4 loss [\d.]+ [\d,]+ rows/s.*\d\d:\d\d", shown)
 
 
-@pytest.mark.parametrize(
-    ("source", "test", "least"),
-    [
-        ("20news-bydate.tar.gz", None, 0.860),
-        ("aclImdb.tar.gz", None, 0.903),
-        ("banking77/train.csv", "banking77/test.csv", 0.898),
-    ],
-)
-def test_accuracy_on_real_data_with_default_settings(prefect, registry, real_data, source, test, least):
-    arguments = ["--vectors", real_data / "glove.6B.50d.zip", "--workers", 2, "--json"]
-    arguments += ["--target-precision", 0.95]  # which leaves the weights as they are
-    with chunkwise(
-        "train", real_data / source, *arguments, *(["--test", real_data / test] if test else [])
-    ) as command:
+def test_accuracy_on_real_data_with_default_settings(prefect, registry, real_data):
+    flags = ["--test", real_data / "banking77/test.csv", "--vectors", real_data / "glove.6B.50d.zip"]
+    with chunkwise("train", real_data / "banking77/train.csv", *flags, "--workers", 2, "--json") as command:
         result = command.result()
-    assert result["test"]["accuracy"] >= least
-    assert (len(result["labels"]), result["rows"]["test"]) in {(20, 7532), (2, 25_000), (77, 3080)}
-    assert result["chunks"] >= 2
+    assert result["test"]["accuracy"] >= 0.898
+    assert (len(result["labels"]), result["rows"]["test"], result["chunks"]) == (77, 3080, 2)
     assert result["vector_coverage"] > 0.9
     assert result["calibration_error"] < 0.05

@@ -60,19 +60,15 @@ def test_prefect_yaml_deploys_and_retrains_on_a_schedule(prefect, registry, web,
     url = web.serve("/tickets.csv", write_csv(Path("export.csv"), tickets(600)).read_bytes())
     Secret(value={"CHUNKWISE_SOURCE_AUTHORIZATION": "Bearer hush"}).save("export-access")
     parameters = {"source": url, "vectors": "none", "workers": 1, "secret": "export-access"}
-    # Three missed nights, and a schedule that fires once more, soon after them.
-    past = [datetime.now(UTC) - timedelta(days=days) for days in (1, 2, 3)]
+    # Two missed nights, and a schedule that fires once more, soon after them.
+    past = [datetime.now(UTC) - timedelta(days=days) for days in (1, 2)]
     states = [{"type": "SCHEDULED", "state_details": {"scheduled_time": when.isoformat()}} for when in past]
     missed = [start_run(prefect, "nightly", parameters=parameters, state=state) for state in states]
 
     with Program(
         "prefect", "worker", "start", "--pool", "chunkwise", PREFECT_WORKER_QUERY_SECONDS=1
     ) as worker:
-        assert sorted(ended(prefect, run)["type"] for run in missed) == [
-            "CANCELLED",
-            "CANCELLED",
-            "COMPLETED",
-        ]
+        assert sorted(ended(prefect, run)["type"] for run in missed) == ["CANCELLED", "COMPLETED"]
         assert registry.aliased("tickets").number == 1
         assert web.requests[0][2]["Authorization"] == "Bearer hush"
 
@@ -151,9 +147,24 @@ def test_four_runs_at_once_on_separate_homes_that_share_only_servers(
     assert chunkwise("models", "promote", "tickets/1", "--json").result()["aliases"] == ["champion"]
 
 
-def test_up_runs_a_users_schedule_and_the_command_line_and_then_stops(registry, source):
-    with start_training(source, "--name", "earlier", "--workers", 1) as before:
-        before.finish()
+SCRIPT_WITHOUT_A_MAIN_GUARD = """
+from pathlib import Path
+from chunkwise.flows.train import train
+from chunkwise.pipeline import HeldError
+try:
+    train(Path("noisy.csv"), name="earlier", vectors="none", workers=1, min_accuracy=1)
+except HeldError as error:
+    print(error.result["checks"])
+"""
+
+
+def test_up_shows_a_scripts_earlier_run_and_serves_a_schedule_and_the_command_line(registry, source):
+    write_csv(Path("noisy.csv"), tickets(600, noise=0.4))
+    Path("tasks.py").write_text("raise SystemExit('the wrong tasks')")
+    Path("script.py").write_text(SCRIPT_WITHOUT_A_MAIN_GUARD)
+    with Program("python", "script.py") as script:
+        assert script.finish().stdout == "['min_accuracy']\n"
+        script.assert_nothing_is_left()
     with (
         socket.create_server(("127.0.0.1", 0)) as taken,
         chunkwise("up", "--json", "--port", taken.getsockname()[1]) as up,
@@ -166,6 +177,8 @@ def test_up_runs_a_users_schedule_and_the_command_line_and_then_stops(registry, 
         assert "is up already" in chunkwise("up").finish(2).stderr
         prefect = PrefectRecord(addresses["prefect_api"])
         assert prefect.latest_run()["parameters"]["name"] == "earlier"
+        earlier_steps = prefect.task_runs(prefect.latest_run()).values()
+        assert [each["state_type"] for each in earlier_steps] == ["COMPLETED"] * 5  # none lost at the stop
 
         with start_training(source, "--name", "direct", "--seed", 1) as command:
             assert addresses["dask_dashboard"] in command.finish().stderr

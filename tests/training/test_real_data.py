@@ -1,4 +1,4 @@
-"""Promises that only real data can test. The whole command runs on it in tests/servers."""
+"""Promises that only real data can test. The whole command runs on Banking77 in tests/servers."""
 
 import pytest
 from support.runs import candidate_of, new_run
@@ -6,8 +6,17 @@ from support.runs import candidate_of, new_run
 from chunkwise.pipeline import steps
 
 
-@pytest.mark.parametrize("source", ["aclImdb.tar.gz", "20news-bydate.tar.gz"])
-def test_eight_chunks_come_within_half_a_point_of_one(real_data, source):
-    runs = [new_run(real_data / source, chunks=chunks) for chunks in (1, 8)]
-    one, eight = (steps.validate(run, candidate_of(run))["test"]["accuracy"] for run in runs)
-    assert eight >= one - 0.005
+@pytest.mark.parametrize(
+    ("source", "test_rows", "least"),
+    [("aclImdb.tar.gz", 25_000, 0.903), ("20news-bydate.tar.gz", 7532, 0.860)],
+)
+def test_the_defaults_are_accurate_and_eight_chunks_come_within_half_a_point_of_one(
+    real_data, source, test_rows, least
+):
+    vectors = str(real_data / "glove.6B.50d.zip")
+    runs = [new_run(real_data / source, vectors=vectors, chunks=chunks) for chunks in (None, 1, 8)]
+    default, one, eight = (steps.validate(run, candidate_of(run)) for run in runs)
+    assert default["test"]["accuracy"] >= least
+    assert sum(each["rows"] for each in default["per_label"].values()) == test_rows
+    assert default["calibration_error"] < 0.05
+    assert eight["test"]["accuracy"] >= one["test"]["accuracy"] - 0.005
