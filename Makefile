@@ -5,7 +5,7 @@ PACKAGES := cli flows tasks pipeline
 # uv installs five times as fast as pip.
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt --editable
 
-.PHONY: demo install test lint constraints
+.PHONY: demo install test lint bench constraints
 
 demo: install
 	$(BIN)/chunkwise train demo --vectors corpus
@@ -29,10 +29,15 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy
 	PYTHONPATH=build/linked $(BIN)/lint-imports --no-cache
 
+# Needs the `fasttext` command, and the data that docs/benchmarks.md names.
+bench: $(VENV)/installed-dev
+	$(INSTALL) ".[bench]"
+	$(BIN)/python benchmarks/bench.py $(ARGS)
+
 # Pins the newest versions that pyproject.toml allows.
 constraints:
 	rm -rf build/newest && $(PYTHON) -m venv build/newest
-	build/newest/bin/pip install --quiet --editable ".[dev]" uv
+	build/newest/bin/pip install --quiet --editable ".[bench]" uv
 	build/newest/bin/pip freeze --all --exclude pip --exclude-editable | sed 's/+cpu$$//' > constraints.txt
 
 $(BIN)/uv:

@@ -4,7 +4,6 @@ It runs the steps in one process for each data set, which gives the same weights
 """
 
 import argparse
-import csv
 import logging
 import os
 import statistics
@@ -13,14 +12,12 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from data import SETS, VECTORS, add_data_flag
+from data import SETS, VECTORS, add_data_flag, real_rows, write_csv
 
 from chunkwise.pipeline import steps
 from chunkwise.pipeline.executor import InProcess
 from chunkwise.pipeline.run import Run
-from chunkwise.pipeline.settings import DataSettings, Settings
-from chunkwise.pipeline.sources.labelled import LabelledReader
-from chunkwise.pipeline.sources.reading import LocalSource
+from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store import Store
 
 SEEDS = (0, 1, 2)
@@ -34,29 +31,20 @@ RECIPES: dict[str, dict[str, Any]] = {
 }
 
 
-def write_sorted_by_label(sources: list[Path], folder: Path) -> tuple[str, str]:
-    """The training rows and the test rows as two CSV files."""
-    sides: dict[bool, list[tuple[str, str]]] = {False: [], True: []}
-    for number, source in enumerate(sources):
-        for batch in LabelledReader(DataSettings()).read(LocalSource(source, source.name)):
-            sides[batch.is_test or number > 0] += zip(batch.labels, batch.inputs, strict=True)
-    for is_test, rows in sides.items():
-        with (folder / f"{is_test}.csv").open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows([("label", "text"), *sorted(rows)])
-    return str(folder / "False.csv"), str(folder / "True.csv")
-
-
-def column(sources: list[Path], vectors: Path) -> list[str]:
+def column(data: Path, title: str) -> list[str]:
     logging.disable()
     with tempfile.TemporaryDirectory() as home:
         os.environ["CHUNKWISE_HOME"] = home
-        source, test = write_sorted_by_label(sources, Path(home))
+        source, test = (
+            str(write_csv(Path(home, name), sorted(rows, key=lambda row: row[::-1])))
+            for name, rows in zip(("train.csv", "held-out.csv"), real_rows(data, title), strict=True)
+        )
         cells = []
         for recipe in RECIPES.values():
             accuracies, epochs = [], []
             for seed in SEEDS:
                 run = Run(
-                    Settings(source, test=test, vectors=str(vectors), seed=seed, **recipe),
+                    Settings(source, test=test, vectors=str(data / VECTORS), seed=seed, **recipe),
                     Store(),
                     InProcess(),
                 )
@@ -71,9 +59,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_data_flag(parser)
     data = parser.parse_args().data
-    sources = [[data / name for name in names if name] for names in SETS.values()]
     with ProcessPoolExecutor(min(len(SETS), os.cpu_count() or 1)) as pool:
-        columns = list(pool.map(column, sources, [data / VECTORS] * len(SETS)))
+        columns = list(pool.map(column, [data] * len(SETS), SETS))
     print(f"| Accuracy in % (epochs) | {' | '.join(SETS)} |\n|{'---|' * (1 + len(SETS))}")
     for row in zip(RECIPES, *columns, strict=True):
         print(f"| {' | '.join(row)} |")

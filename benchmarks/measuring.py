@@ -2,10 +2,13 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,30 +19,55 @@ CHUNKWISE = Path(sys.executable).with_name("chunkwise")
 
 
 class Measured(NamedTuple):
+    """Memory is the peak resident size, in which shared pages and mapped files count once a process."""
+
     output: bytes
     seconds: float
-    gigabytes: float  # the peak of the summed resident memory, so shared pages count once a process
+    gigabytes: float  # of all processes together
+    own_gigabytes: float
+    helper_gigabytes: float  # of the largest process that it started
 
     @property
     def result(self) -> Any:
         return json.loads(self.output)
 
     def __str__(self) -> str:
-        return f"{self.seconds:.0f} s, {self.gigabytes:.1f} GB"
+        return f"{self.seconds:.1f} s, {self.gigabytes:.1f} GB"
 
 
-def measure(command: list[str | Path], **environment: str) -> Measured:
+def measure(command: Sequence[Any], **environment: str) -> Measured:
     """In a new, empty home folder, unless the environment names one."""
+    peaks, has_ended = [0, 0, 0], threading.Event()
+
+    def watch() -> None:
+        while not has_ended.wait(0.2):
+            with suppress(psutil.Error):
+                own, *helpers = (each.memory_info().rss for each in [process, *process.children(True)])
+                peaks[:] = map(max, peaks, (own + sum(helpers), own, max(helpers, default=0)))
+
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile() as output:
         environment = {**os.environ, "CHUNKWISE_HOME": home, "CHUNKWISE_OFFLINE": "1", **environment}
-        began, peak = time.perf_counter(), 0
-        process = psutil.Popen(command, stdout=output, stdin=subprocess.DEVNULL, env=environment)
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(True)]))
-            time.sleep(0.2)
+        began = time.perf_counter()
+        child = subprocess.Popen(
+            list(map(str, command)), stdout=output, stdin=subprocess.DEVNULL, env=environment
+        )
+        process = psutil.Process(child.pid)
+        threading.Thread(target=watch, daemon=True).start()
+        child.wait()
         seconds = time.perf_counter() - began
-        if process.returncode:
+        has_ended.set()
+        if child.returncode:
             sys.exit(f"Failed: {' '.join(map(str, command))}")
         output.seek(0)
-        return Measured(output.read(), seconds, peak / 1e9)
+        return Measured(output.read(), seconds, *(peak / 1e9 for peak in peaks))
+
+
+def median_of(runs: Sequence[Measured]) -> Measured:
+    """The first one's output, the median time and the greatest memory."""
+    outputs, seconds, *memory = zip(*runs, strict=True)
+    return Measured(outputs[0], statistics.median(seconds), *map(max, memory))
+
+
+def print_row(*cells: object, is_header: bool = False) -> None:
+    row = f"| {' | '.join(map(str, cells))} |"
+    print(f"\n{row}\n|{'---|' * len(cells)}" if is_header else row, flush=True)

@@ -1,62 +1,80 @@
-"""How long one short text takes, beside scikit-learn in the same run; and a million rows through `predict`
-and through the scoring flow, which must agree."""
+"""Prediction with an exported Banking77 model, beside scikit-learn and fastText in the same run; and a
+million rows through `predict` and through the scoring flow, which must agree."""
 
 import argparse
-import csv
 import filecmp
 import itertools
 import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from data import SETS, VECTORS, add_data_flag
-from measuring import CHUNKWISE, measure
-from peer import from_csv, peer_model
+import data
+import peers
+from measuring import CHUNKWISE, Measured, measure, median_of, print_row
 
 from chunkwise.pipeline import load_model
 
+ROWS = 1_000_000
 
-def milliseconds(predict_proba, texts: list[str]) -> float:
+
+def milliseconds(answer: Callable[[list[str]], Any], texts: list[str]) -> float:
     times = []
     for text in texts:
         began = time.perf_counter()
-        predict_proba([text])
+        answer([text])
         times.append(time.perf_counter() - began)
     return 1000 * statistics.median(times)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    add_data_flag(parser)
-    data = parser.parse_args().data
-    train, test = (str(data / name) for name in SETS["Banking77"])
-    texts = [text for text, _ in from_csv(test)]
+    data.add_data_flag(parser)
+    shared = parser.parse_args().data
+    train, test = data.real_rows(shared, "Banking77")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        os.environ["CHUNKWISE_HOME"] = folder
-        subprocess.run(
-            [CHUNKWISE, "train", train, "--name", "bank", "--vectors", data / VECTORS],
-            check=True,
-            stdout=sys.stderr,
-        )
-        ours = milliseconds(load_model("bank").predict_proba, texts)
-        theirs = milliseconds(peer_model().fit(*zip(*from_csv(train), strict=True)).decision_function, texts)
-        print(f"One text: {ours:.3f} ms, scikit-learn {theirs:.3f} ms, ratio {ours / theirs:.2f}")
 
-        with Path("large.csv").open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows([("id", "text"), *zip(range(10**6), itertools.cycle(texts))])
-        direct = measure(
-            [CHUNKWISE, "predict", "bank", "large.csv", "--output", "direct.csv"], CHUNKWISE_HOME=folder
+        def chunkwise(*arguments: Any) -> Measured:
+            return measure([CHUNKWISE, *arguments], CHUNKWISE_HOME=folder)
+
+        source = data.write_csv(Path("bank.csv"), train)
+        peers.prepare(
+            source, data.write_csv(Path("large.csv"), itertools.islice(itertools.cycle(test), ROWS))
         )
-        flow = measure([CHUNKWISE, "score", "bank", "large.csv", "flow.csv"], CHUNKWISE_HOME=folder)
-        print(
-            f"A million rows: predict {direct}; score {flow}; "
-            f"equal: {filecmp.cmp('direct.csv', 'flow.csv', False)}"
+        peers.train_fast_text(source, 2)
+        Path("one.ft").write_text("where is my card\n")
+        chunkwise("train", source, "--vectors", shared / data.VECTORS)
+        chunkwise("models", "export", "bank", "exported")
+
+        texts, svm = [text for text, _ in test], peers.tf_idf_and_svm(1).fit(*zip(*train, strict=True))
+        print_row("", "chunkwise", "Peer", is_header=True)
+        ours, theirs = (
+            milliseconds(each, texts)
+            for each in (load_model("exported").predict_proba, svm.decision_function)
         )
+        print_row("One text, in Python", f"{ours:.2f} ms", f"scikit-learn {theirs:.2f} ms")
+        first = median_of([chunkwise("predict", "exported", "--text", "where is my card") for _ in range(5)])
+        their_first = median_of(
+            [measure(["fasttext", "predict-prob", "bank.bin", "one.ft"]) for _ in range(5)]
+        )
+        print_row(
+            "The first answer of `predict`", f"{first.seconds:.2f} s", f"fastText {their_first.seconds:.2f} s"
+        )
+        direct = chunkwise("predict", "exported", "large.csv", "--output", "direct.csv")
+        their_all = measure(["fasttext", "predict-prob", "bank.bin", "large.ft"])
+        print_row("A million rows through `predict`", direct, f"fastText {their_all}")
+        ours, theirs = (
+            ROWS / (direct.seconds - first.seconds),
+            ROWS / (their_all.seconds - their_first.seconds),
+        )
+        print_row("Rows a second after the first", f"{ours:,.0f}", f"fastText {theirs:,.0f}")
+        flow = chunkwise("score", "exported", "large.csv", "flow.csv")
+        is_equal = filecmp.cmp("direct.csv", "flow.csv", shallow=False)
+        print_row("The same through `score`", f"{flow}, {'equal' if is_equal else 'DIFFERENT'} output", "")
 
 
 if __name__ == "__main__":

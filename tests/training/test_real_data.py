@@ -18,5 +18,5 @@ def test_the_defaults_are_accurate_and_eight_chunks_come_within_half_a_point_of_
     default, one, eight = (steps.validate(run, candidate_of(run)) for run in runs)
     assert default["test"]["accuracy"] >= least
     assert sum(each["rows"] for each in default["per_label"].values()) == test_rows
-    assert default["calibration_error"] < 0.05
+    assert default["calibration"]["error"] < 0.05
     assert eight["test"]["accuracy"] >= one["test"]["accuracy"] - 0.005

@@ -1,0 +1,159 @@
+"""A synthetic click log in Criteo's format: chunkwise beside Vowpal Wabbit, L1, and `--max-delay`."""
+
+import argparse
+import dataclasses
+import logging
+import os
+import statistics
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import safetensors.numpy
+from click_data import COUNTS, write_log
+from measuring import CHUNKWISE, measure, print_row
+from peers import run_wabbit
+
+from chunkwise.pipeline import steps
+from chunkwise.pipeline.run import Run
+from chunkwise.pipeline.settings import Settings
+from chunkwise.pipeline.store import Store
+from chunkwise.pipeline.training import fitting
+from chunkwise.pipeline.training.cluster import Cluster
+
+WABBIT_RATES = (0.5, 0.15, 0.05)
+
+
+def write_for_wabbit(log: Path, training_rows: int) -> np.ndarray:
+    """Each count becomes a category by its logarithm. Returns the test labels."""
+    names = list(map(str, range(40)))
+    types = {name: pa.int64() if int(name) <= COUNTS else pa.string() for name in names}
+    reader = pyarrow.csv.open_csv(
+        log,
+        pyarrow.csv.ReadOptions(column_names=names),
+        pyarrow.csv.ParseOptions(delimiter="\t"),
+        pyarrow.csv.ConvertOptions(column_types=types, strings_can_be_null=True),
+    )
+    labels = []
+    with log.with_name("train.vw").open("w") as train, log.with_name("test.vw").open("w") as test:
+        for batch in reader:
+            label, *fields = batch.columns
+            for number, counts in enumerate(fields[:COUNTS]):
+                buckets = pc.floor(pc.multiply(pc.ln(pc.add(counts, 3)), 3))
+                fields[number] = buckets.cast(pa.int64()).cast(pa.string())
+            names = (
+                pc.binary_join_element_wise(chr(65 + n + 6 * (n > 25)), each, "")
+                for n, each in enumerate(fields)
+            )
+            start = pc.if_else(pc.equal(label, 1), "1 |", "-1 |")
+            lines = pc.binary_join_element_wise(start, *names, " ", null_handling="skip").to_pylist()
+            left = max(training_rows - len(labels), 0)
+            train.writelines(f"{line}\n" for line in lines[:left])
+            test.writelines(f"{line}\n" for line in lines[left:])
+            labels += label.to_pylist()
+    return np.array(labels[training_rows:])
+
+
+def wabbit(folder: Path, labels: np.ndarray, rate: float) -> tuple[float, float]:
+    """Its log loss, and the seconds for reading and training."""
+    began, model, answers = time.perf_counter(), folder / "model.vw", folder / "answers"
+    run_wabbit("-d", folder / "train.vw", "-f", model, "-b", 24, "--loss_function", "logistic", "-l", rate)
+    seconds = time.perf_counter() - began
+    run_wabbit("-d", folder / "test.vw", "-i", model, "-t", "-p", answers)
+    logits = np.loadtxt(answers)
+    return float(np.mean(np.logaddexp(0, logits) - labels * logits)), seconds
+
+
+def chunkwise(log: Path, *flags: Any) -> None:
+    with tempfile.TemporaryDirectory() as home:
+        run = measure([CHUNKWISE, "train", log, "--json", *flags], CHUNKWISE_HOME=home)
+        weights = safetensors.numpy.load_file(next(Path(home).glob("mlflow/**/weights.safetensors")))[
+            "weights"
+        ]
+    seconds = sum(run.result["seconds"][step] for step in ("download", "tokenize", "train"))
+    whole = f"{run}; {run.helper_gigabytes:.1f} GB a worker"
+    title = " ".join(["chunkwise", *map(str, flags)])
+    print_row(title, f"{run.result['test']['log_loss']:.5f}", f"{seconds:.1f} s", whole, f"{weights.size:,}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Pausing:
+    """One chunk step in ten, seeded, pauses."""
+
+    learner: Any
+    seconds: float
+
+    @property
+    def roles(self) -> Any:
+        return self.learner.roles
+
+    def initial_state(self) -> Any:
+        return self.learner.initial_state()
+
+    def logits(self, state: Any, block: Any) -> Any:
+        return self.learner.logits(state, block)
+
+    def local_step(self, state: Any, pieces: Any, step: Any) -> Any:
+        time.sleep(self.seconds * (np.random.default_rng(step.seed).random() < 0.1))
+        return self.learner.local_step(state, pieces, step)
+
+
+def delays(log: Path) -> None:
+    def timed(pause: float, max_delay: int) -> tuple[float, Any]:
+        learner = Pausing(job.recipe.learner, pause)
+        paused = dataclasses.replace(
+            job, recipe=dataclasses.replace(job.recipe, learner=learner), max_delay=max_delay
+        )
+        with cluster.step("train") as executor, tempfile.TemporaryDirectory(dir=log.parent) as folder:
+            began = time.perf_counter()
+            progress = fitting.fit(paused, executor, fitting.StoredCheckpoints(folder))[1]
+            return time.perf_counter() - began, progress
+
+    logging.disable()
+    settings, store = Settings(str(log), chunks=4, workers=4), Store()
+    with closing(Cluster(settings, store)) as cluster:
+        run = Run(settings, store, cluster)
+        data = steps.tokenize(run, steps.download(run))
+        job = fitting.job_of(data.chunks, 2, data.settings)
+        chunks = [chunk for record in timed(0, 0)[1].records for chunk in record["chunks"]]
+        median = statistics.median(chunk["fit_seconds"] + chunk["load_seconds"] for chunk in chunks)
+        print_row(f"`--max-delay`, with pauses of {5 * median:.2f} s", "Training", "Log loss", is_header=True)
+        for max_delay in (0, 2):
+            seconds = statistics.median(timed(5 * median, max_delay)[0] for _ in range(3))
+            own = Run(dataclasses.replace(settings, max_delay=max_delay), store, cluster)
+            candidate = steps.train(own, steps.tokenize(own, steps.download(own)))  # pauses change no weight
+            print_row(
+                max_delay, f"{seconds:.1f} s", f"{steps.validate(own, candidate)['test']['log_loss']:.5f}"
+            )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=5_000_000)
+    parser.add_argument("--l1", type=float, default=2)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["CHUNKWISE_HOME"] = folder
+        log, training_rows = Path(folder, "clicks.txt"), -(-options.rows * 9 // 10)
+        true_losses = write_log(log, options.rows)
+        labels = write_for_wabbit(log, training_rows)
+        print_row(
+            "Synthetic clicks", "Log loss", "Reading and training", "Whole command", "Weights", is_header=True
+        )
+        print_row("The true model", f"{true_losses[training_rows:].mean():.5f}", "", "", "")
+        for rate in WABBIT_RATES:
+            loss, seconds = wabbit(log.parent, labels, rate)
+            print_row(f"Vowpal Wabbit, rate {rate}", f"{loss:.5f}", f"{seconds:.1f} s", "", "")
+        chunkwise(log)
+        chunkwise(log, "--l1", options.l1)
+        delays(log)
+
+
+if __name__ == "__main__":
+    main()
