@@ -38,6 +38,7 @@ _SHARED = {
 }
 _TABLE = {"hash_bits": 24, "min_count": 2, "numbers": "both"}
 _TEXTS_TO_SEE, _TABLE_ROWS_TO_SEE = 600_000, 5_000_000  # a large set learns as much in fewer epochs
+_TABLE_ROWS_A_STEP = 60_000
 
 
 def text_epochs(rows: int) -> int:
@@ -51,10 +52,7 @@ def table_epochs(rows: int) -> int:
 def table_pace(is_full_batch: bool) -> Pace:
     """Most of the loss on clicks is beyond any model, so a gain of 0.1% is real. Rare categories are
     memorised from their second epoch on, so the finish leaves the training rows alone."""
-    return Pace(ROWS_A_STEP, 0.001, 10 if is_full_batch else 1, finishes_on_all=is_full_batch)
-
-
-ROWS_A_STEP = 60_000
+    return Pace(_TABLE_ROWS_A_STEP, 0.001, 10 if is_full_batch else 1, finishes_on_all=is_full_batch)
 
 
 class LinearPredictor:

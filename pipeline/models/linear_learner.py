@@ -155,7 +155,7 @@ def linear_learner(
     reach = math.sqrt(math.log(labels)) * (math.sqrt(2) if labels == 2 else 1)
     value = typical_value or 1 / math.sqrt(features_a_row)
     unit = reach / (features_a_row * value)
-    adagrad = unit * (TABLE_RATE if typical_value else 7)
+    adagrad = unit * (5 if typical_value else 7)
     plain = unit / value * (1 - penalties_and_momentum.get("momentum", 0)) * min(batch_size or 32, 32)
     rates = {
         "adagrad": adagrad,
@@ -163,14 +163,11 @@ def linear_learner(
         "adam": 0.15 * unit,
         "sgd": plain / (8 if typical_value else 1),
     }
-    epsilon = 2 * value / min(batch_size or FULL_EPSILON, 1000)
+    epsilon = 2 * value / min(batch_size or 1000, 1000)
     if not batch_size:
         rates["adam"] *= 10
     kind = LinearLearner if batch_size else FullBatchLearner
     return kind(features, labels, rate or rates[optimizer], optimizer, epsilon, **penalties_and_momentum)
-
-
-TABLE_RATE, FULL_EPSILON = 4, 1000
 
 
 def _data(block: Block) -> kernels.Data:

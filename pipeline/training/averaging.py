@@ -14,6 +14,7 @@ from chunkwise.pipeline.models.protocol import Delta, Merge, Role, State
 # A feature that a chunk's step uses far more often than this has all but settled within that step.
 SETTLING_USES = 30
 MOST_SETTLED_FACTOR = 1.5  # from 2 on, each overshoot would be larger than the last
+_SWINGING_USES = 300  # chosen on validation rows: with 30 a delayed run lags, and with 3,000 it swings
 
 
 def _scaled(touching: Array, uses: Array, rows: int, chunks: int) -> Array:
@@ -27,7 +28,7 @@ def _scaled(touching: Array, uses: Array, rows: int, chunks: int) -> Array:
 def _damping(uses: Array | None, chunks: int, delay: int) -> Array:
     """Rounds that have not seen each other's changes all correct the same error of a settled feature. That
     swings ever further once the factor reaches about pi / (2 delay + 1), so it is kept to half of that."""
-    settled = 1.0 if uses is None else uses / (uses + chunks * SETTLING_USES)
+    settled = 1.0 if uses is None else uses / (uses + chunks * _SWINGING_USES)
     return np.asarray(1 + 2 * delay * settled, np.float32)
 
 

@@ -26,7 +26,7 @@ class Job:
     rate_decay: float = 0.0
     pace: Pace = Pace()  # noqa: RUF009 (immutable)
     patience: int = 2  # epochs without a real gain
-    max_delay: int = 0
+    max_delay: int = 0  # not of the finish, which has to settle what the delayed rounds left swinging
 
     def blocks(self, is_finishing: bool) -> list[list[BlockAddress]]:
         """Of each chunk."""
@@ -74,7 +74,7 @@ def run_rounds(
             position: Handle = progress.start
             if isinstance(position, Position):  # in our memory, so send it once and not with every task
                 position = executor.submit("send-state", Position.open, position)
-            positions, pending = deque([position], job.max_delay + 1), []
+            positions, pending = deque([position], 1 if is_finishing else job.max_delay + 1), []
             for number in numbers:
                 rate_factor = job.rate_factor(progress.epoch - 1 + number / rounds, progress.finishing_from)
                 round = Round(
