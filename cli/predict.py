@@ -41,11 +41,11 @@ def _predict(options: argparse.Namespace) -> None:
     if bool(options.source) == bool(options.text):
         raise InputError("Give one of SOURCE, - (standard input) and --text.")
     from chunkwise.pipeline import load_model
-    from chunkwise.pipeline.executor import in_threads
     from chunkwise.pipeline.prediction import Question, answered, questions
     from chunkwise.pipeline.sources.context import Reading
     from chunkwise.pipeline.sources.opening import open_source
     from chunkwise.pipeline.table_files import FORMATS, JSON_LINES, format_of, write_pieces
+    from chunkwise.pipeline.threads import in_threads
 
     output = options.output and absolute_place(options.output, Path.cwd())
     has_own_format = output and (not options.json or Path(output).suffix.lower() in FORMATS)

@@ -1,15 +1,10 @@
 """Who does the work: this process, or a cluster. Results never depend on which."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from chunkwise.pipeline.environment import usable_cores
-
-_MOST_THREADS = 4
 T = TypeVar("T")
 
 Handle = Any  # stands for a task's result, wherever that lives
@@ -74,15 +69,3 @@ def reduce_tree(
         groups = [handles[start : start + fan_in] for start in range(0, len(handles), fan_in)]
         handles = [executor.submit(name, combine, *group) if len(group) > 1 else group[0] for group in groups]
     return handles
-
-
-def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
-    """As `map`, a few items ahead, for work that spends its time in compiled code."""
-    threads = min(usable_cores(), _MOST_THREADS)
-    with ThreadPoolExecutor(threads) as pool:
-        under_way: deque[Future[T]] = deque()
-        for item in items:
-            under_way.append(pool.submit(function, item))
-            if len(under_way) > threads:
-                yield under_way.popleft().result()
-        yield from (each.result() for each in under_way)

@@ -102,8 +102,17 @@ def _join_json_lines(pieces: Iterable[Piece], file: BinaryIO) -> None:
 
 
 def _encode_csv(batch: Batch) -> Piece:
-    columns = [map(_as_plain_text, batch.strings(name)) for name in batch.names]
+    columns = [_csv_cells(batch, name) for name in batch.names]
     return Piece(dict.fromkeys(batch.names), _csv_bytes(zip(*columns, strict=True)))
+
+
+def _csv_cells(batch: Batch, name: str) -> Iterable[Any]:
+    cells = batch.columns[name]
+    with suppress(OverflowError):
+        if set(map(type, cells)) <= {int, float} and all(map(math.isfinite, cells)):
+            return cells
+    texts = batch.strings(name)
+    return map(_as_plain_text, texts) if any(map(_FORMULA.match, texts)) else texts
 
 
 def _as_plain_text(cell: str) -> str:

@@ -82,19 +82,20 @@ def _fill_rows(
     values: Array,
 ) -> None:
     dimensions = vectors.shape[1]
-    total = np.empty(dimensions, np.float32)
+    total, usual = np.empty(dimensions, np.float32), np.empty(16, np.float32)
+    for times in range(1, len(usual)):
+        usual[times] = 1 + np.log(times)
     filled = 0
     for row in range(len(offsets) - 1):
         total[:] = 0
-        for entry in range(bag_offsets[row], bag_offsets[row + 1]):
-            frequency = np.float32(1 if counts[entry] == 1 else 1 + np.log(counts[entry]))
-            if features[entry] >= 0:
-                columns[filled], values[filled] = features[entry], frequency
-                filled += 1
-            if words[entry] >= 0:
-                vector = vectors[words[entry]]
+        for entry in range(np.uint64(bag_offsets[row]), np.uint64(bag_offsets[row + 1])):
+            count, word = np.uint32(counts[entry]), words[entry]
+            frequency = usual[count] if count < len(usual) else np.float32(1 + np.log(np.float64(count)))
+            columns[np.uint64(filled)], values[np.uint64(filled)] = features[entry], frequency
+            filled += features[entry] >= 0
+            if word >= 0:
                 for dimension in range(dimensions):
-                    total[dimension] += frequency * vector[dimension]
+                    total[dimension] += frequency * vectors[np.uint32(word), dimension]
         squares = 0.0
         for dimension in range(dimensions):
             squares += total[dimension] * total[dimension]

@@ -111,11 +111,15 @@ def _decode(utf8: Array, at: int) -> tuple[int, int]:
 @compiled
 def _unseen_codes(utf8: Array, characters: Array) -> set[int]:
     unseen = set()
-    for at in range(len(utf8)):
-        if utf8[at] >= 0xC0:
-            code, _ = _decode(utf8, at)
-            if characters[code] == UNSEEN:
-                unseen.add(code)
+    for start in range(0, len(utf8), 128):
+        piece, bits = utf8[start : start + 128], np.uint8(0)
+        for at in range(len(piece)):  # without a branch, so that it takes many bytes at a time
+            bits |= piece[at]
+        for at in range(len(piece) if bits >= 0x80 else 0):
+            if piece[at] >= 0xC0:
+                code, _ = _decode(utf8, start + at)
+                if characters[code] == UNSEEN:
+                    unseen.add(code)
     return unseen
 
 
@@ -124,12 +128,14 @@ def _describe_row(utf8: Array, start: int, stop: int, characters: Array, row: Ar
     """Write the description of each visible character into `row`, then spaces to look ahead into."""
     length = 0
     while start < stop:
-        if utf8[start] < 0x80:
-            row[length] = characters[utf8[start]]
+        byte = utf8[np.uint64(start)]  # unsigned, which spares the check for a negative index
+        if byte < 0x80:
+            row[np.uint64(length)] = characters[byte]
             length += 1
             start += 1
         else:
-            code, start = _decode(utf8, start)
+            code, after = _decode(utf8, start)
+            start += after - start
             row[length] = characters[code]
             length += characters[code] & 7 != INVISIBLE
     row[length : length + 4] = SPACE
@@ -138,12 +144,27 @@ def _describe_row(utf8: Array, start: int, stop: int, characters: Array, row: Ar
 
 @compiled
 def _key(row: Array, start: int, stop: int) -> np.uint64:
-    """FNV-1a over code points, then mixed. The lowest bit is clear: it marks pairs."""
+    """FNV-1a over code points, then mixed."""
     key = _FNV_START
     for at in range(start, stop):
         key = (key ^ np.uint64(row[at] >> 3)) * _FNV_PRIME
+    return _mixed(key)
+
+
+@compiled
+def _mixed(key: np.uint64) -> np.uint64:
+    """The lowest bit is clear: it marks pairs."""
     key = (key ^ key >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)
     return (key ^ key >> np.uint64(32)) & ~np.uint64(1)
+
+
+@compiled
+def _plain_word(row: Array, start: np.uint64) -> tuple[np.uint64, int]:
+    """The key and length of a word that a space follows, as most are, in one pass. Else the length is 0."""
+    key, at = _FNV_START, start
+    while LETTER <= row[at] & 7 <= MARK:
+        key, at = (key ^ np.uint64(row[at] >> 3)) * _FNV_PRIME, at + np.uint64(1)
+    return _mixed(key), int(np.int64(at - start)) if row[at] & 7 == SPACE else 0
 
 
 @compiled
@@ -168,6 +189,12 @@ def _tokenize(utf8: Array, text_offsets: Array, characters: Array, keys: Array) 
         length = _describe_row(utf8, text_offsets[index], text_offsets[index + 1], characters, row)
         at = 0
         while at < length:
+            key, letters = _plain_word(row, np.uint64(at))
+            if letters:
+                keys[count] = key
+                count += 1
+                at += letters + 1
+                continue
             start, kind = at, row[at] & 7
             at += 1
             if kind == SPACE:

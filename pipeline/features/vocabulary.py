@@ -5,6 +5,7 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array, map_arrays, save_arrays
 from chunkwise.pipeline.executor import Executor, Handle, reduce_tree, run_each
 from chunkwise.pipeline.features.bags import bags_of, is_pair
+from chunkwise.pipeline.features.key_counts import count_keys
 from chunkwise.pipeline.sources.rows import Rows
 from chunkwise.pipeline.sources.split import TRAIN
 
@@ -51,8 +52,8 @@ def count_vocabulary(
 def _count_part(rows: Rows, part: int, url: str, char_ngrams: int | None, pairs: bool) -> int:
     texts, index = rows.part(part)
     bags = bags_of(texts.take(np.flatnonzero(index["sides"] == TRAIN)), char_ngrams)
-    keys, counts = np.unique(bags.keys if pairs else bags.keys[~is_pair(bags.keys)], return_counts=True)
-    save_arrays(url, {"keys": keys, "counts": counts.astype(np.int32)})
+    keys, counts = count_keys(bags.keys if pairs else bags.keys[~is_pair(bags.keys)])
+    save_arrays(url, {"keys": keys, "counts": counts})
     return len(keys)
 
 
@@ -63,13 +64,7 @@ def _sum_range(urls: list[str], first_key: int, last_key: int, most: int) -> Cou
         stop = np.searchsorted(part["keys"], np.uint64(last_key), "right")
         all_keys.append(part["keys"][start:stop].copy())
         all_counts.append(part["counts"][start:stop].copy())
-    keys = np.concatenate(all_keys)
-    order = np.argsort(keys, kind="stable")  # merges the sorted runs
-    keys = keys[order]
-    is_first = np.ones(len(keys), bool)
-    is_first[1:] = keys[1:] != keys[:-1]
-    keys = keys[is_first]
-    counts = np.add.reduceat(np.concatenate(all_counts)[order], np.flatnonzero(is_first), dtype=np.int64)
+    keys, counts = count_keys(np.concatenate(all_keys), np.concatenate(all_counts))
     kept = ~is_pair(keys) | (counts >= FEWEST_PAIR_ROWS)
     return _commonest(most, (keys[kept], counts[kept]))
 

@@ -4,6 +4,7 @@ import codecs
 import io
 import itertools
 import re
+from collections import deque
 from collections.abc import Iterator
 from typing import TextIO
 
@@ -117,6 +118,14 @@ def _wide_encoding(head: bytes, member: Member) -> str | None:
     raise InputError(f"{member.shown} is not a text file, nor Parquet or xlsx. Export it as one of those.")
 
 
+def _is_utf8(pieces: Iterator[bytes]) -> bool:
+    try:
+        deque(codecs.iterdecode(pieces, "utf-8"), maxlen=0)
+    except UnicodeError:
+        return False
+    return True
+
+
 def _encoding_of(member: Member) -> str:
     decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
     first_bad_line, good_characters, bad_bytes, lines, sample = 0, 0, 0, 1, b""
@@ -124,6 +133,10 @@ def _encoding_of(member: Member) -> str:
         piece = file.read(_PIECE_BYTES)
         if wide := _wide_encoding(piece, member):
             return wide
+        if _is_utf8(itertools.chain([piece], iter(lambda: file.read(_PIECE_BYTES), b""))):
+            return "utf-8"
+    with member.open() as file:
+        piece = file.read(_PIECE_BYTES)
         while True:
             text = decoder.decode(piece, final=not piece)
             if not text.isascii():
@@ -140,8 +153,6 @@ def _encoding_of(member: Member) -> str:
                 break
             lines += piece.count(b"\n")
             piece = file.read(_PIECE_BYTES)
-    if not bad_bytes:
-        return "utf-8"
     if good_characters < bad_bytes:
         require_western(sample, member.shown)
     if good_characters * 10 > bad_bytes:  # Windows-1252 text is valid UTF-8 only by rare chance

@@ -7,6 +7,7 @@ from chunkwise.pipeline import files
 from chunkwise.pipeline.errors import InputError, PassingError
 from chunkwise.pipeline.sources.urls import redact
 from chunkwise.pipeline.store import Output, Store
+from chunkwise.pipeline.threads import Behind
 
 SNAPSHOTS, NAMED_DOWNLOADS = "snapshots", "downloads"  # routine pruning spares the second kind
 CONTENT = "content"
@@ -15,10 +16,10 @@ CONTENT = "content"
 def keep(path: Path, sha256: str, store: Store, kind: str, source: str, key: str | None = None) -> Output:
     def copy(folder: str) -> dict[str, object]:
         digest = hashlib.sha256()
-        with path.open("rb") as original, files.writing(f"{folder}/{CONTENT}") as file:
+        with path.open("rb") as original, files.writing(f"{folder}/{CONTENT}") as file, Behind() as behind:
             while piece := original.read(1 << 22):
+                behind.run(digest.update, piece)
                 file.write(piece)
-                digest.update(piece)
         require_unchanged(source, digest.hexdigest() == sha256)
         return {}
 

@@ -46,7 +46,8 @@ class RowWriter:
             raise InputError(f"{self._source} holds no texts, and --strip-mail is for those. Leave it out.")
         for label in sorted(set(batch.labels)):
             numbers.setdefault(label, len(numbers))
-        piece: dict[str, Array] = self._described(batch) | {
+        inputs = Inputs.of(batch.inputs)
+        piece: dict[str, Array] = self._described(batch, inputs) | {
             "labels": np.fromiter(map(numbers.__getitem__, batch.labels), np.int32, len(batch.labels)),
             "sides": np.full(len(batch.labels), TEST if is_test else TRAIN, np.uint8),
         }
@@ -63,7 +64,7 @@ class RowWriter:
         if self._folder:
             is_cleaned = settings.strip_mail or (batch.fields and has_text)
             self._parts = self._parts or PartWriter(self._folder, self._cleaned if is_cleaned else None)
-            self._parts.add(Inputs.of(batch.inputs))
+            self._parts.add(inputs)
 
     def finish(self) -> tuple[Facts, str | None]:
         """The facts of `Rows`, and why they cannot be trained on, if so."""
@@ -112,18 +113,18 @@ class RowWriter:
         }
         return facts, self._problem(live, labels, counts)
 
-    def _described(self, batch: LabelledBatch) -> dict[str, Array]:
+    def _described(self, batch: LabelledBatch, inputs: Inputs) -> dict[str, Array]:
         if isinstance(batch.inputs, Inputs):
             lengths = np.diff(batch.inputs.offsets).astype(np.int32)
             piece = {"keys": split.input_keys(batch.inputs, TABLE), "lengths": lengths, "characters": lengths}
             if batch.fields and batch.fields.text:
                 # The text decides the side, as it does for a model of the text alone.
-                texts = batch.fields.narrowed(batch.inputs, Fields(text=TEXT)).strings()
-                folded = list(map(fold, texts))
-                piece["texts"] = np.where(list(map(bool, folded)), keys_of(folded), piece["keys"])
-                self._sample.add(piece["keys"], texts, batch.labels)
+                texts = batch.fields.narrowed(inputs, Fields(text=TEXT))
+                alone = split.fold_all(texts)
+                piece["texts"] = np.where(list(map(len, alone)), keys_of(alone), piece["keys"])
+                self._sample.add(piece["keys"], texts.strings(), batch.labels)
             return piece
-        folded = list(map(fold, batch.inputs))
+        folded = inputs.views() if batch.source.kind == IMAGE else split.fold_all(inputs)
         piece = {
             "keys": keys_of(folded),
             "lengths": np.array(list(map(len, folded)), np.int32),

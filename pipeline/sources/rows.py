@@ -18,6 +18,7 @@ from chunkwise.pipeline.sources.row_writer import INDEX, RowWriter
 from chunkwise.pipeline.sources.snapshots import Snapshot
 from chunkwise.pipeline.sources.split import TRAIN
 from chunkwise.pipeline.store import Facts, Store, output_key
+from chunkwise.pipeline.threads import Behind
 
 
 @dataclass(frozen=True)
@@ -106,8 +107,9 @@ def write_rows(
     """The facts of `Rows`, and why they cannot be trained on, if so."""
     reader = LabelledReader(settings)
     reader.reading.needs_cells = any(value for name, value in vars(settings).items() if "_column" in name)
-    for batch, is_test in labelled_batches(reader, source, test):
-        writer.add(batch, is_test)
+    with Behind() as behind:
+        for batch, is_test in labelled_batches(reader, source, test):
+            behind.run(writer.add, batch, is_test)
     facts, problem = writer.finish()
     warnings = reader.reading.warnings + facts["warnings"]
     return facts | {"warnings": warnings, "columns": reader.columns, "files": reader.reading.files}, problem

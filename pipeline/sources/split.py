@@ -19,6 +19,7 @@ SIDES = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
 
 _VALIDATION_FROM = np.uint64(2**64 * 8 // 10)
 _TEST_FROM = np.uint64(2**64 * 9 // 10)
+_SPACE, _STARTS_OF_SPACES = 0x20, (0xC2, 0xE1, 0xE2, 0xE3)  # in UTF-8, beyond ASCII
 
 
 def fold(text: str | bytes) -> bytes:
@@ -30,7 +31,22 @@ def fold(text: str | bytes) -> bytes:
     return (text.strip(" ") if is_folded else " ".join(text.split())).encode(errors="replace")
 
 
-def keys_of(folded: Iterable[bytes]) -> Array:
+def fold_all(texts: Inputs) -> list[bytes | memoryview]:
+    """As `fold`, which most texts need not go through."""
+    content, offsets, folded = texts.content, texts.offsets, list[bytes | memoryview](texts.views())
+    is_space = content == _SPACE
+    is_suspect = content.view(np.int8) < _SPACE  # a control character, or beyond ASCII
+    is_suspect[1:] |= is_space[1:] & is_space[:-1]
+    edges = np.concatenate([offsets[offsets < len(content)], offsets[offsets > 0] - 1])
+    is_suspect[edges] |= is_space[edges]
+    places = np.flatnonzero(is_suspect)
+    places = places[(content[places] <= _SPACE) | np.isin(content[places], _STARTS_OF_SPACES)]
+    for row in np.flatnonzero(np.diff(np.searchsorted(places, offsets))).tolist():
+        folded[row] = " ".join(str(folded[row], "utf-8").split()).encode()
+    return folded
+
+
+def keys_of(folded: Iterable[bytes | memoryview]) -> Array:
     """The first eight bytes of each folded text's SHA-256, as a big-endian number."""
     digests = b"".join([hashlib.sha256(text).digest()[:8] for text in folded])
     return np.frombuffer(digests, ">u8").astype(np.uint64)
@@ -41,7 +57,7 @@ def input_keys(inputs: Iterable[Input], kind: str) -> Array:
         from chunkwise.pipeline.sources.packed_keys import packed_keys  # late, as it imports Numba
 
         return packed_keys(**vars(Inputs.of(inputs)))
-    return keys_of(map(fold, inputs.strings() if kind == TEXT and isinstance(inputs, Inputs) else inputs))
+    return keys_of(fold_all(Inputs.of(inputs)) if kind == TEXT else map(fold, inputs))
 
 
 def event_keys(keys: Array) -> Array:

@@ -164,20 +164,17 @@ def _add(parts: list[Summed]) -> Summed:
         raise ChunkwiseError("A learner must change an array by rows in every chunk, or in none.")
     slots = np.zeros(1 + max(int(rows.max(initial=0)) for _, rows in sparse), np.int32)
     for _, rows in sparse:
-        slots[rows] = 1
-    union = np.flatnonzero(slots).astype(np.int32)
-    slots[union] = np.arange(len(union))
+        _mark(rows, slots)
+    union = _number_marked(slots)
     values = np.zeros((len(union), *parts[0].values.shape[1:]), parts[0].values.dtype)
     touching, uses = np.zeros((2, len(union)), np.float32)
     for part, rows in sparse:
-        targets = slots[rows]
-        _add_rows(
-            _as_table(values), targets, _as_table(part.values), np.full(len(rows), part.weight, values.dtype)
-        )
         assert part.touching is not None
-        touching[targets] += part.touching
-        if part.uses is not None:
-            uses[targets] += part.uses
+        targets, weight = slots.take(rows), np.full(1, part.weight, values.dtype)
+        _add_rows(_as_table(values), targets, _as_table(part.values), weight)
+        for total, own in ((touching, part.touching), (uses, part.uses)):
+            if own is not None:
+                _add_rows(_as_table(total), targets, _as_table(own), np.ones(1, np.float32))
     return Summed(values, union, 1.0, touching, None if parts[0].uses is None else uses)
 
 
@@ -186,8 +183,28 @@ def _as_table(array: Array) -> Array:
 
 
 @compiled
+def _mark(rows: Array, slots: Array) -> None:
+    for row in rows:
+        slots[np.uint64(row)] = 1
+
+
+@compiled
+def _number_marked(slots: Array) -> Array:
+    """The marked rows. Each mark is replaced by its row's position among them."""
+    marked, count = np.empty(len(slots) + 1, np.int32), 0
+    for row in range(len(slots)):
+        marked[np.uint64(count)] = row
+        slots[row], count = count, count + slots[row]
+    return marked[:count].copy()
+
+
+@compiled
 def _add_rows(table: Array, rows: Array, values: Array, factors: Array) -> None:
+    """With a factor for each row, or one for all."""
     for index in range(len(rows)):
-        target, source, factor = table[rows[index]], values[index], factors[index]
-        for column in range(len(target)):
-            target[column] += factor * source[column]
+        row, factor = np.uint64(rows[index]), factors[index if len(factors) > 1 else 0]
+        if table.shape[1] == 1:
+            table[row, 0] += factor * values[index, 0]
+        else:
+            for column in range(table.shape[1]):
+                table[row, column] += factor * values[index, column]

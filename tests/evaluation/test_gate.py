@@ -158,6 +158,7 @@ def test_a_collapsed_label_holds_the_model_though_the_total_improves():
         "rows_seen": 0,
         "new_labels": [],
         "lost_labels": [],
+        "lacking_columns": [],
         "model": {"accuracy": 0.87},
         "champion": {"accuracy": 0.71},
         "gain": {"value": 0.16, "low": 0.1, "high": 0.2},

@@ -1,10 +1,12 @@
 import re
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from chunkwise.pipeline.features.bags import bags_of, is_pair
+from chunkwise.pipeline.features.key_counts import count_keys
 from chunkwise.pipeline.features.tokens import character_grams, tokenize, word_keys
 from chunkwise.pipeline.sources.inputs import Inputs
 from chunkwise.pipeline.sources.split import fold
@@ -68,3 +70,14 @@ def test_character_grams_are_the_runs_of_each_padded_word(texts, size):
         == len(set(runs))
         == len(set(grams.keys.tolist()))
     )
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 2**64 - 1) | st.integers(0, 600), st.integers(1, 9))), st.integers(1, 3)
+)
+@settings(derandomize=True, deadline=None)
+def test_keys_are_counted_exactly_however_they_are_spread(pairs, times):
+    keys, counts = np.array(pairs * times, np.uint64).reshape(-1, 2).T.copy()
+    distinct, inverse, uses = np.unique(keys, return_inverse=True, return_counts=True)
+    np.testing.assert_array_equal(count_keys(keys), (distinct, uses.astype(np.uint64)))
+    np.testing.assert_array_equal(count_keys(keys, counts.astype(np.int32))[1], np.bincount(inverse, counts))

@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support.data import relabelled, tickets, write_csv
 from support.runs import rows_of
 
 from chunkwise.pipeline import InputError
 from chunkwise.pipeline.sources import batches, parts
-from chunkwise.pipeline.sources.split import REPLACED, TEST, TRAIN, VALIDATION, fold, keys_of
+from chunkwise.pipeline.sources.inputs import Inputs
+from chunkwise.pipeline.sources.split import REPLACED, TEST, TRAIN, VALIDATION, fold, fold_all, keys_of
 
 
 def sides(path, rows, header=("text", "label"), **options):
@@ -87,3 +90,17 @@ def test_texts_are_found_across_parts(tmp_path, monkeypatch):
     found = [text for part in rows.inputs_of(wanted) for text in part.strings()]
     assert len(rows.part_rows) > 5
     assert found == [tickets(200)[number][0] for number in wanted]
+
+
+_SPACES = [chr(code) for code in range(0x110000) if chr(code).isspace()]
+
+
+@given(
+    st.lists(
+        st.text(st.sampled_from([*_SPACES, *"aé€\u0301\x00\ud800", *" b" * 20]) | st.characters(), max_size=8)
+    )
+)
+@settings(derandomize=True, deadline=None, max_examples=300)
+def test_texts_are_folded_together_as_they_are_alone(texts):
+    texts += [f"a{space}b" for space in _SPACES][: len(texts) * 10]
+    assert list(map(bytes, fold_all(Inputs.of(texts)))) == list(map(fold, texts))
