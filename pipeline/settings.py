@@ -149,7 +149,7 @@ class Settings(RunSettings, DataSettings):
     max_features: int | None = setting(
         RECIPE,
         None,
-        "the most words and pairs to keep; else what fits in 100 MB, or 40,000 for a network",
+        "the most words and pairs to keep; else what fits in 100 MB, or up to 40,000 for a network",
         least=1,
         by_model=True,
     )

@@ -89,3 +89,10 @@ def test_it_needs_neither_prefect_nor_mlflow():
 def test_a_bad_parameter_is_named_as_a_parameter():
     with pytest.raises(ValueError, match=r"^max_delay must be at most 8"):
         ChunkwiseClassifier(max_delay=9).fit(DIGITS, LABELS)
+
+
+def test_the_manuals_example(pytestconfig):
+    manual, names = (pytestconfig.rootpath / "docs/tables.md").read_text(), {}
+    exec(manual.partition("```python")[2].partition("```")[0], names)
+    assert names["search"].best_score_ > 0.9
+    assert names["averaged"].score(names["X"] / 16, names["y"]) > 0.9

@@ -29,14 +29,17 @@ def _skipped_marks() -> KeyTable:
 
 
 def sequences_of(texts: Inputs, words: KeyTable, length: int) -> dict[str, Array]:
-    """Row i is `tokens[starts[i]:][:lengths[i]]`. An empty text is one unknown word."""
+    """Row i is `tokens[starts[i]:][:lengths[i]]`. An empty text is one unknown word. A long one loses its
+    middle, as a verdict or a question tends to stand at the end."""
     keys, offsets = tokenize(texts)
     is_kept = _skipped_marks().find(keys) < 0
     keys, offsets = keys[is_kept], offsets_of(is_kept)[offsets]
     whole = np.diff(offsets)
     lengths = np.clip(whole, 1, length)
     starts = offsets_of(lengths)
-    places = np.arange(starts[-1]) + np.repeat(offsets[:-1] - starts[:-1], lengths)
+    steps = np.arange(starts[-1]) - np.repeat(starts[:-1], lengths)
+    lost = np.repeat((whole - length).clip(0), lengths)
+    places = np.repeat(offsets[:-1], lengths) + steps + lost * (steps >= 0.6 * length)
     numbers = np.append(words.find(keys) + FIRST_WORD, UNKNOWN).astype(np.int32)[places]
     numbers[starts[:-1][whole == 0]] = UNKNOWN
     return {

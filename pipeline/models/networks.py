@@ -7,7 +7,7 @@ from chunkwise.pipeline.features.sequences import UNKNOWN
 
 
 class TextNetwork(nn.Module):
-    """Embeds the tokens, encodes each step, and classifies the maximum over the real steps.
+    """Embeds the tokens, encodes each step, and classifies the maximum and the mean over the real steps.
 
     Reading the last step instead would read the padding, which is how an LSTM ends up at chance.
     """
@@ -17,15 +17,17 @@ class TextNetwork(nn.Module):
     ) -> None:
         super().__init__()
         self.embedding = nn.Embedding.from_pretrained(embeddings, freeze=False, padding_idx=0)  # type: ignore[no-untyped-call]
-        self.dropout, self.encoder, self.output = nn.Dropout(dropout), encoder, nn.Linear(outputs, labels)
+        self.dropout, self.encoder = nn.Dropout(dropout), encoder
+        self.output = nn.Linear(2 * outputs, labels)
 
     def forward(self, tokens: Tensor, lengths: Tensor, mask: Tensor) -> Tensor:
         if self.training:  # so that no row can be known by a name or two
             is_hidden = torch.rand(tokens.shape, device=tokens.device) < self.dropout.p / 2
             tokens = tokens.masked_fill(is_hidden & mask, UNKNOWN)
         steps = self.encoder(self.dropout(self.embedding(tokens)), lengths)
-        pooled = steps.masked_fill(~mask[:, :, None], -torch.inf).max(dim=1).values
-        logits: Tensor = self.output(self.dropout(pooled))
+        largest = steps.masked_fill(~mask[:, :, None], -torch.inf).max(dim=1).values
+        mean = ((mask / lengths[:, None])[:, None] @ steps)[:, 0]
+        logits: Tensor = self.output(self.dropout(torch.cat([largest, mean], dim=1)))
         return logits
 
 
@@ -56,7 +58,7 @@ class Recurrence(nn.Module):
         if self.back is None:
             return ahead
         places = (lengths[:, None] - 1 - torch.arange(steps.shape[1], device=steps.device)) % steps.shape[1]
-        # Left in reverse, as only their maximum is used.
+        # Left in reverse, as only their maximum and mean are used.
         return torch.cat([ahead, self.back(steps.take_along_dim(places[:, :, None], 1))[0]], dim=2)
 
 

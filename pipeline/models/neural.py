@@ -1,7 +1,6 @@
 """Networks on PyTorch, ours and the user's. PyTorch is imported only once one is built."""
 
 import importlib.util
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,7 +31,6 @@ _TEXT = _SHARED | {
     "average_every": 4,  # word vectors that drift apart for longer no longer fit the averaged layers
     "outer_momentum": 0.0,
     "learning_rate_decay": 0.0,
-    "max_features": 40_000,
     "sequence_length": 500,
     "freeze_embeddings": False,
 }
@@ -60,7 +58,12 @@ _WORD_KEYS = "vocabulary/keys"  # no tensor's name has a slash
 
 def _table_rate(labels: int) -> float:
     """The fewer the labels, the sooner a row's rare words alone can fit it, and the rest goes unlearned."""
-    return 0.2 * min(math.log(labels) / math.log(20), 1)
+    return min(0.01 * labels, 0.2)
+
+
+def _vocabulary_size(labels: int) -> int:
+    """For the same reason. Validation rows do not show it, as they share names with the training rows."""
+    return min(5000 * labels, 40_000)
 
 
 class NetworkPredictor:
@@ -91,7 +94,9 @@ class Neural:
                 "--batch-size all and --optimizer ftrl are for the model linear. Leave them out."
             )
         defaults = _DEFAULTS.get(self.name, _USERS_DEFAULTS).get(rows.kind)
-        return defaults and {"epochs": min(max(_IMAGES_TO_SEE // rows.counts["train"], 5), 15)} | defaults
+        if rows.kind == TEXT:
+            return defaults and defaults | {"max_features": _vocabulary_size(rows.learned_labels)}
+        return defaults and defaults | {"epochs": min(max(_IMAGES_TO_SEE // rows.counts["train"], 5), 15)}
 
     def code_digest(self) -> str | None:
         return None if self.name in _DEFAULTS else find_factory(self.name, str(Path.cwd()))[1]

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from chunkwise.pipeline.features.bags import bags_of, is_pair
+from chunkwise.pipeline.features.bags import KeyTable, bags_of, is_pair
 from chunkwise.pipeline.features.key_counts import count_keys
+from chunkwise.pipeline.features.sequences import FIRST_WORD, UNKNOWN, sequences_of
 from chunkwise.pipeline.features.tokens import character_grams, tokenize, word_keys
 from chunkwise.pipeline.sources.inputs import Inputs
 from chunkwise.pipeline.sources.split import fold
@@ -81,3 +82,9 @@ def test_keys_are_counted_exactly_however_they_are_spread(pairs, times):
     distinct, inverse, uses = np.unique(keys, return_inverse=True, return_counts=True)
     np.testing.assert_array_equal(count_keys(keys), (distinct, uses.astype(np.uint64)))
     np.testing.assert_array_equal(count_keys(keys, counts.astype(np.int32))[1], np.bincount(inverse, counts))
+
+
+def test_a_long_text_keeps_its_start_and_its_end():
+    words = KeyTable(word_keys("abcdefgh"))
+    block = sequences_of(Inputs.of(["a b c d e f g h", "", "h, g"]), words, 5)
+    assert (block["tokens"] - FIRST_WORD).tolist() == [0, 1, 2, 6, 7, UNKNOWN - FIRST_WORD, 7, 6]
