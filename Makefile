@@ -18,7 +18,7 @@ demo: install
 install: $(VENV)/installed
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 # mypy and the import check cannot follow the package mapping, so they get a tree that mirrors it.
 lint: $(VENV)/installed-dev

@@ -17,6 +17,9 @@ _REUSE_MEMORY = {
     "MALLOC_TRIM_THRESHOLD_": str(1 << 28),
     "MALLOC_MMAP_THRESHOLD_": str(1 << 27),
     "MALLOC_ARENA_MAX": "1",
+    # PyTorch keeps a kernel for each of 1,024 text lengths, and those pin a gigabyte of such memory.
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "16",
+    "LRU_CACHE_CAPACITY": "16",
 }
 
 

@@ -19,13 +19,13 @@ def is_gaining(records: Sequence[Record]) -> bool:
     """Whether the validation loss falls steadily, however slowly. With labels that are noise, the training
     loss falls and leaves it behind."""
     losses = [record["validation"]["plain_loss"] for record in records if "validation" in record][-3:]
-    last = records[-1]["epoch"]
+    first, last = records[-1]["epoch"] - len(losses) + 1, records[-1]["epoch"]
     if len(losses) < 2 or not all(before > after for before, after in itertools.pairwise(losses)):
         return False
     before, after = (
-        fmean(each["loss"] for each in records if each["epoch"] == epoch) for epoch in (last - 1, last)
+        fmean(each["loss"] for each in records if each["epoch"] == epoch) for epoch in (first, last)
     )
-    return bool(losses[-2] - losses[-1] >= (before - after) / 3)
+    return bool(losses[0] - losses[-1] >= (before - after) / 3)
 
 
 def is_near_chance(records: Sequence[Record], share: float) -> bool:

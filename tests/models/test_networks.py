@@ -189,7 +189,7 @@ def test_a_network_that_reads_the_padding_is_stuck(registry, source):
 
 def test_a_slow_but_healthy_run_is_left_alone(registry, logged):
     source = write_csv(Path("rows.csv"), tickets(1000))
-    result = train(source, model="lstm", width=16, learning_rate=1e-4, epochs=12)
+    result = train(source, model="lstm", width=16, learning_rate=3e-4, epochs=12)
     epochs = load_epochs(registry)
     assert epochs[2]["loss"] > 0.9 * epochs[2]["chance_loss"]
     assert (result["outcome"], len(epochs)) == ("promoted", 12)
