@@ -5,7 +5,7 @@ PACKAGES := cli flows tasks pipeline
 # uv installs five times as fast as pip.
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt --editable
 
-.PHONY: demo install test lint bench constraints
+.PHONY: demo install test pytest lint bench constraints
 
 demo: install
 	$(BIN)/chunkwise train demo --vectors corpus
@@ -17,8 +17,12 @@ demo: install
 
 install: $(VENV)/installed
 
-test: lint
-	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+test: $(VENV)/installed-dev
+	$(MAKE) --jobs 2 lint pytest
+
+# Three at once, because many wait for a server.
+pytest: $(VENV)/installed-dev
+	$(BIN)/pytest --numprocesses 3 --dist load --maxschedchunk 1 $(ARGS)
 
 # mypy and the import check cannot follow the package mapping, so they get a tree that mirrors it.
 lint: $(VENV)/installed-dev

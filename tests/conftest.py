@@ -24,7 +24,15 @@ from support.processes import Program, free_port  # noqa: E402
 from support.web import WebServer  # noqa: E402
 
 from chunkwise.flows.prefect_server import start_prefect_server  # noqa: E402
+from chunkwise.pipeline.environment import collect_garbage_rarely  # noqa: E402
 from chunkwise.pipeline.registry import connection  # noqa: E402
+
+collect_garbage_rarely()
+
+
+def pytest_collection_modifyitems(items):
+    """An idle server costs time too, so theirs come last. Of those the longest lead, so that all end together."""
+    items.sort(key=lambda item: (item.path.parent.name == "servers", item.path.name != "test_unattended.py"))
 
 
 @pytest.fixture(autouse=True)
