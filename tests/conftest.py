@@ -31,7 +31,7 @@ collect_garbage_rarely()
 
 
 def pytest_collection_modifyitems(items):
-    """An idle server costs time too, so theirs come last. Of those the longest lead, so that all end together."""
+    """An idle server costs time too, so the tests with servers come last, and the longest of them first."""
     items.sort(key=lambda item: (item.path.parent.name == "servers", item.path.name != "test_unattended.py"))
 
 
