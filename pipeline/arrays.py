@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import mmap
 from collections.abc import Mapping
 from typing import Any
@@ -61,6 +62,11 @@ def arrays_sha256(arrays: Arrays) -> str:
         digest.update(f"{name} {array.dtype.str} {array.shape}\n".encode())
         digest.update(array.reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
+
+
+def as_table(array: Array) -> Array:
+    """With two dimensions, even if it has no rows."""
+    return array.reshape(len(array), math.prod(array.shape[1:]))
 
 
 def offsets_of(lengths: Array | list[int]) -> Array:

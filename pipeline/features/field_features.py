@@ -16,7 +16,7 @@ from chunkwise.pipeline.sources.split import fold, keys_of
 
 FIELDS_VERSION = 1
 MOST_DEVIATIONS = 5.0  # of a scaled number, so that an outlier cannot outvote the rest of its row
-_TAB, _SPACE, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _COLON, _E = b"\t +-.09:e"
+_TAB, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _COLON, _E = b"\t+-.09:e"
 _FNV_PRIME, _MIXER = np.uint64(0x100000001B3), np.uint64(0xD6E8FEB86659FD93)
 
 

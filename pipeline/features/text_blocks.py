@@ -153,12 +153,13 @@ def _write_blocks(
         targets, piece = pieces.pop()
         _copy_rows(*piece, *whole, targets)
     weigh(*whole, map_arrays(f"{folder}/{_SCALES}")["feature_scales"])
+    index = rows.index()
     for (url, numbers), start, stop in zip(blocks, starts, starts[1:], strict=False):
         low, high = whole.offsets[[start, stop]]
         block = SparseRows(
             whole.offsets[start : stop + 1] - low, whole.columns[low:high], whole.values[low:high]
         )
-        save_arrays(url, block._asdict() | weighting.targets(rows.index(), numbers))
+        save_arrays(url, block._asdict() | weighting.targets(index, numbers))
 
 
 def _empty_rows(lengths: Array) -> SparseRows:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.arrays import Array, as_table
 from chunkwise.pipeline.models import linear_kernels as kernels
 from chunkwise.pipeline.models.protocol import Block, Delta, LocalResult, Merge, Piece, Role, State, Step
 
@@ -67,7 +67,7 @@ class LinearLearner:
                 )
         deltas = {}
         for name in (name for name, role in self.roles.items() if role.merge is not Merge.KEEP):
-            kernels.subtract_rows(_as_table(local[name]), _as_table(state[name]), touched)
+            kernels.subtract_rows(as_table(local[name]), as_table(state[name]), touched)
             deltas[name] = Delta(local[name], touched, uses if name == self._learned else None)
         return LocalResult(deltas, loss)
 
@@ -172,7 +172,3 @@ def linear_learner(
 
 def _data(block: Block) -> kernels.Data:
     return block["offsets"], block["columns"], block["values"], block["labels"], block["weights"]
-
-
-def _as_table(array: Array) -> Array:
-    return array[:, None].reshape(len(array), array.shape[1] if array.ndim > 1 else 1)

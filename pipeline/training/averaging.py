@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, Arrays
+from chunkwise.pipeline.arrays import Array, Arrays, as_table
 from chunkwise.pipeline.compiled import compiled
 from chunkwise.pipeline.errors import ChunkwiseError
 from chunkwise.pipeline.models.protocol import Delta, Merge, Role, State
@@ -103,9 +103,7 @@ class Averaging:
             if summed.rows is None:
                 moved += (factors * summed.values).astype(moved.dtype)
             else:
-                _add_rows(
-                    _as_table(moved), summed.rows, _as_table(summed.values), factors.astype(moved.dtype)
-                )
+                _add_rows(as_table(moved), summed.rows, as_table(summed.values), factors.astype(moved.dtype))
             if has_momentum:  # Nesterov's
                 next_velocity[name] = self.outer_momentum * velocity.get(name, 0.0) + moved
                 moved += state[name] + self.outer_momentum * next_velocity[name]
@@ -171,15 +169,11 @@ def _add(parts: list[Summed]) -> Summed:
     for part, rows in sparse:
         assert part.touching is not None
         targets, weight = slots.take(rows), np.full(1, part.weight, values.dtype)
-        _add_rows(_as_table(values), targets, _as_table(part.values), weight)
+        _add_rows(as_table(values), targets, as_table(part.values), weight)
         for total, own in ((touching, part.touching), (uses, part.uses)):
             if own is not None:
-                _add_rows(_as_table(total), targets, _as_table(own), np.ones(1, np.float32))
+                _add_rows(as_table(total), targets, as_table(own), np.ones(1, np.float32))
     return Summed(values, union, 1.0, touching, None if parts[0].uses is None else uses)
-
-
-def _as_table(array: Array) -> Array:
-    return array.reshape(len(array), int(np.prod(array.shape[1:])))
 
 
 @compiled
