@@ -67,6 +67,13 @@ class Store:
             return None
         return Output(key, folder, manifest["facts"])
 
+    def published_sizes(self, kind: str) -> Iterator[dict[str, int]]:
+        """Of the files of each output."""
+        for name in files.listing(f"{self.root}/{kind}"):
+            with suppress(FileNotFoundError, ValueError, KeyError):  # pruned since, or not ours
+                if name.endswith(".json"):
+                    yield json.loads(files.read_bytes(f"{self.root}/{kind}/{name}"))["sizes"]
+
     @contextmanager
     def attempt(self, kind: str) -> Iterator[str]:
         """A new folder to write into, removed again if the attempt fails."""

@@ -7,6 +7,7 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.compiled import compiled
 from chunkwise.pipeline.features.tokens import Tokens, character_grams, tokenize
+from chunkwise.pipeline.instructions import AHEAD, prefetch
 from chunkwise.pipeline.sources.inputs import Inputs
 
 
@@ -29,6 +30,12 @@ def bags_of(texts: Inputs, char_ngrams: int | None = None) -> Bags:
     return Bags(keys[: offsets[-1]], counts[: offsets[-1]], offsets)
 
 
+def without_pairs(bags: Bags) -> Bags:
+    keys, counts = np.empty_like(bags.keys), np.empty_like(bags.counts)
+    offsets = _keep_words(*bags, keys, counts)
+    return Bags(keys[: offsets[-1]], counts[: offsets[-1]], offsets)
+
+
 def is_pair(keys: Array) -> Array:
     return (keys & np.uint64(1)).astype(bool)
 
@@ -43,11 +50,7 @@ class KeyTable:
 
     def find(self, keys: Array) -> Array:
         """Each key's position, or -1."""
-        return _find(self._keys, self._slots, keys, False)
-
-    def find_words(self, keys: Array) -> Array:
-        """The same for a table without pairs, which it does not stop to look for."""
-        return _find(self._keys, self._slots, keys, True)
+        return _find(self._keys, self._slots, keys)
 
 
 @compiled
@@ -96,26 +99,43 @@ def _fill_bags(
 
 
 @compiled
+def _keep_words(keys: Array, counts: Array, offsets: Array, kept_keys: Array, kept_counts: Array) -> Array:
+    kept_offsets, filled = np.zeros_like(offsets), np.uint64(0)
+    for row in range(len(offsets) - 1):
+        for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+            kept_keys[filled], kept_counts[filled] = keys[entry], counts[entry]
+            filled += ~keys[entry] & np.uint64(1)
+        kept_offsets[row + 1] = filled
+    return kept_offsets
+
+
+@compiled
+def _home(key: np.uint64, mask: np.uint64) -> np.uint64:
+    return key >> np.uint64(8) & mask
+
+
+@compiled
 def _fill_slots(keys: Array, slots: Array) -> None:
-    mask = len(slots) - 1
+    mask = np.uint64(len(slots) - 1)
     for position in range(len(keys)):
-        slot = np.int64(keys[position] >> np.uint64(8)) & mask
+        prefetch(slots, _home(keys[min(position + AHEAD, len(keys) - 1)], mask))
+        prefetch(keys, slots[_home(keys[min(position + AHEAD // 2, len(keys) - 1)], mask)])
+        slot = _home(keys[position], mask)
         while slots[slot] >= 0 and keys[slots[slot]] != keys[position]:
-            slot = (slot + 1) & mask
+            slot = slot + np.uint64(1) & mask
         if slots[slot] < 0:
             slots[slot] = position
 
 
 @compiled
-def _find(keys: Array, slots: Array, wanted: Array, skip_pairs: bool) -> Array:
-    mask = len(slots) - 1
+def _find(keys: Array, slots: Array, wanted: Array) -> Array:
+    mask = np.uint64(len(slots) - 1)
     positions = np.empty(len(wanted), np.int32)
     for index in range(len(wanted)):
-        if skip_pairs and wanted[index] & np.uint64(1):
-            positions[index] = -1
-            continue
-        slot = np.int64(wanted[index] >> np.uint64(8)) & mask
-        while slots[slot] >= 0 and keys[slots[slot]] != wanted[index]:
-            slot = (slot + 1) & mask
+        prefetch(slots, _home(wanted[min(index + AHEAD, len(wanted) - 1)], mask))
+        prefetch(keys, slots[_home(wanted[min(index + AHEAD // 2, len(wanted) - 1)], mask)])
+        slot = _home(wanted[index], mask)
+        while slots[slot] >= 0 and keys[np.uint32(slots[slot])] != wanted[index]:
+            slot = slot + np.uint64(1) & mask
         positions[index] = slots[slot]
     return positions

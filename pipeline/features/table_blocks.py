@@ -12,7 +12,9 @@ from chunkwise.pipeline.features.chunks import BlockOrder, Weighting
 from chunkwise.pipeline.features.field_features import FieldLexicon, hashed, numbers_of, signed_log
 from chunkwise.pipeline.features.text_blocks import write_text_blocks
 from chunkwise.pipeline.features.text_features import FIELD_VALUE, SparseRows, side_by_side
+from chunkwise.pipeline.instructions import AHEAD, prefetch
 from chunkwise.pipeline.sources.fields import Fields
+from chunkwise.pipeline.sources.inputs import Inputs
 from chunkwise.pipeline.sources.rows import Rows
 from chunkwise.pipeline.sources.split import TRAIN
 from chunkwise.pipeline.store import Facts
@@ -45,23 +47,22 @@ class _Uses(NamedTuple):
 def write_table_blocks(order: BlockOrder, recipe: TableRecipe, executor: Executor) -> Facts:
     rows, url = order.rows, f"{order.folder}/{FIELD_ARRAYS}"
     parts = range(len(rows.part_rows))
+    sample = executor.submit("sample-rows", Rows.sample, rows, _SAMPLE_BYTES, True)
     uses = [
         executor.submit("count-categories", _count, rows, own, recipe.bits)
         for own in _shared_out(list(parts), _PARTS_A_TASK)
     ]
     sums = reduce_tree(executor, "sum-counts", _add, uses, _FAN_IN)
-    numbers = executor.submit("measure-numbers", _measure_numbers, rows, recipe.numbers)
-    [facts] = executor.gather(
-        [executor.submit("make-lexicon", _write_lexicon, rows, recipe, url, numbers, *sums)]
-    )
+    numbers = executor.submit("measure-numbers", _measure_numbers, rows, sample, recipe.numbers)
+    lexicon = executor.submit("make-lexicon", _write_lexicon, rows, recipe, url, sample, numbers, *sums)
     del uses, sums
-    blocks = [
-        (numbers, block, f"{order.scratch}/text-{at}")
-        for at, (block, numbers) in enumerate(order.blocks.items())
-    ]
+    blocks = [(block, f"{order.scratch}/text-{at}") for at, block in enumerate(order.blocks)]
+    dealt_url = f"{order.scratch}/dealt.safetensors"  # too much to send through the scheduler
+    save_arrays(dealt_url, order.blocks)
+    [facts] = executor.gather([lexicon])
     text_columns = 0
     if "text" in rows.columns:
-        text_order = replace(order, blocks={text_url: numbers for numbers, _, text_url in blocks})
+        text_order = replace(order, blocks={text_url: order.blocks[block] for block, text_url in blocks})
         text = write_text_blocks(text_order, recipe.most_features, recipe.char_ngrams, executor)
         text_columns = text["columns"]
         facts = {
@@ -70,7 +71,7 @@ def write_table_blocks(order: BlockOrder, recipe: TableRecipe, executor: Executo
             "features_a_row": text["features_a_row"] + facts["features_a_row"],
         }
     tasks = [
-        (rows, own, order.weighting, url, recipe.bits, text_columns)
+        (rows, own, dealt_url, order.weighting, url, recipe.bits, text_columns)
         for own in _shared_out(blocks, _BLOCKS_A_TASK)
     ]
     run_each(executor, "hash-rows", _write_blocks, tasks)
@@ -97,26 +98,42 @@ def _count(rows: Rows, parts: list[int], bits: int) -> _Uses:
 
 @compiled
 def _tally(places: Array, values: Array, counts: Array, largest: Array) -> None:
-    for place in places:
-        counts[place] += 1
+    for entry in range(len(places)):
+        prefetch(counts, places[min(entry + AHEAD, len(places) - 1)])
+        counts[np.uint32(places[entry])] += 1
     for entry in range(len(values)):
         largest[places[entry]] = max(largest[places[entry]], abs(values[entry]))
 
 
 def _add(*parts: _Uses) -> _Uses:
-    places, counts, largest = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-    order = np.argsort(places, kind="stable")  # merges the sorted runs
-    firsts = np.flatnonzero(np.diff(places[order], prepend=-1))
-    return _Uses(
-        places[order][firsts],
-        np.add.reduceat(counts[order], firsts),
-        np.maximum.reduceat(largest[order], firsts),
-    )
+    total = parts[0]
+    for part in parts[1:]:
+        room = len(total.places) + len(part.places)
+        merged = _Uses(*(np.empty(room, array.dtype) for array in total))
+        count = _merge(total, part, merged)
+        total = _Uses(*(array[:count] for array in merged))
+    return total
 
 
-def _measure_numbers(rows: Rows, how: str) -> dict[str, Array]:
+@compiled
+def _merge(first: _Uses, second: _Uses, merged: _Uses) -> int:
+    left, right, count, beyond = 0, 0, 0, np.int32(2**31 - 1)
+    while left < len(first.places) or right < len(second.places):
+        left_place = first.places[left] if left < len(first.places) else beyond
+        right_place = second.places[right] if right < len(second.places) else beyond
+        uses, largest = 0, np.float32(0)
+        if left_place <= right_place:
+            uses, largest, left = first.counts[left], first.largest[left], left + 1
+        if right_place <= left_place:
+            uses, largest, right = uses + second.counts[right], max(largest, second.largest[right]), right + 1
+        merged.places[count], merged.counts[count] = min(left_place, right_place), uses
+        merged.largest[count], count = largest, count + 1
+    return count
+
+
+def _measure_numbers(rows: Rows, sample: Inputs, how: str) -> dict[str, Array]:
     """Buckets that hold equally many rows, and the mean and deviation, from a sample."""
-    numbers = numbers_of(rows.sample(_SAMPLE_BYTES, as_read=True), Fields.of(rows.columns))
+    numbers = numbers_of(sample, Fields.of(rows.columns))
     most = min(max(rows.counts["train"] // _ROWS_A_BUCKET, 1 if how == "both" else 4), MOST_EDGES)
     edges = np.full((numbers.shape[1], most), np.inf, np.float32)
     scales = np.zeros((numbers.shape[1], 3), np.float64)
@@ -136,7 +153,7 @@ def _measure_numbers(rows: Rows, how: str) -> dict[str, Array]:
 
 
 def _write_lexicon(
-    rows: Rows, recipe: TableRecipe, url: str, numbers: dict[str, Array], *parts: _Uses
+    rows: Rows, recipe: TableRecipe, url: str, sample: Inputs, numbers: dict[str, Array], *parts: _Uses
 ) -> Facts:
     uses, fields = _add(*parts), Fields.of(rows.columns)
     kept = np.flatnonzero(uses.counts >= recipe.min_count)
@@ -150,25 +167,28 @@ def _write_lexicon(
     }
     save_arrays(url, arrays)
     lexicon = FieldLexicon(arrays, fields, recipe.bits)
-    sample = lexicon.look_up(rows.sample(_SAMPLE_BYTES // 10, as_read=True))
+    found = lexicon.look_up(sample.take(np.flatnonzero(sample.offsets[:-1] < _SAMPLE_BYTES // 10)))
     return {
         "summary": f"{len(fields.numbers):,} numbers and {len(kept):,} hashed features",
         "columns": lexicon.columns,
-        "features_a_row": len(sample.columns) / (len(sample.offsets) - 1),
-        "typical_value": float(np.abs(sample.values).mean()) if len(sample.values) else 1.0,
+        "features_a_row": len(found.columns) / (len(found.offsets) - 1),
+        "typical_value": float(np.abs(found.values).mean()) if len(found.values) else 1.0,
     }
 
 
 def _write_blocks(
     rows: Rows,
-    blocks: list[tuple[Array, str, str]],
+    blocks: list[tuple[str, str]],
+    dealt_url: str,
     weighting: Weighting,
     url: str,
     bits: int,
     text_columns: int,
 ) -> None:
     lexicon, index = FieldLexicon(map_arrays(url), Fields.of(rows.columns), bits), rows.index()
-    for numbers, block_url, text_url in blocks:
+    dealt = map_arrays(dealt_url)
+    for block_url, text_url in blocks:
+        numbers = dealt[block_url]
         found = lexicon.look_up(rows.gather(numbers))
         if text_columns:
             text = map_arrays(text_url)

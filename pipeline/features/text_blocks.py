@@ -11,6 +11,7 @@ from chunkwise.pipeline.features.bags import KeyTable, is_pair
 from chunkwise.pipeline.features.chunks import BlockOrder, Weighting
 from chunkwise.pipeline.features.text_features import Lexicon, SparseRows, weigh
 from chunkwise.pipeline.features.vocabulary import Counts, count_vocabulary
+from chunkwise.pipeline.instructions import AHEAD, prefetch
 from chunkwise.pipeline.sources.rows import Rows
 from chunkwise.pipeline.sources.split import TRAIN
 from chunkwise.pipeline.store import Facts
@@ -171,9 +172,12 @@ def _empty_rows(lengths: Array) -> SparseRows:
 def _count_by_label(offsets: Array, columns: Array, labels: Array, counts: Array) -> None:
     for row in range(len(labels)):
         if labels[row] >= 0:
-            for entry in range(offsets[row], offsets[row + 1]):
+            label = np.uint32(labels[row])
+            for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+                later = columns[min(entry + np.uint64(AHEAD), np.uint64(len(columns) - 1))]
+                prefetch(counts, later * counts.shape[1] + label)
                 if columns[entry] < len(counts):
-                    counts[columns[entry], labels[row]] += 1
+                    counts[np.uint32(columns[entry]), label] += 1
 
 
 @compiled

@@ -9,7 +9,8 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array, Arrays
 from chunkwise.pipeline.compiled import compiled
-from chunkwise.pipeline.features.bags import KeyTable, bags_of
+from chunkwise.pipeline.features.bags import KeyTable, bags_of, without_pairs
+from chunkwise.pipeline.instructions import AHEAD, LINE, prefetch
 from chunkwise.pipeline.sources.inputs import Inputs
 
 # Against the words and pairs, which together have length 1.
@@ -47,12 +48,14 @@ class Lexicon:
     def look_up(self, texts: Inputs) -> SparseRows:
         """Rows whose words and pairs hold 1 + log(count), ready for `weigh`."""
         bags = bags_of(texts, self._char_ngrams)
-        features, words = self._features.find(bags.keys), self._words.find_words(bags.keys)
+        word_keys, word_counts, word_offsets = without_pairs(bags)
+        features = (bags.offsets, bags.counts, self._features.find(bags.keys))
+        words = (word_offsets, word_counts, self._words.find(word_keys))
         room = len(bags.keys) + len(texts) * (self.columns - self.features)
         rows = SparseRows(
             np.zeros(len(texts) + 1, np.int64), np.empty(room, np.int32), np.empty(room, np.float32)
         )
-        _fill_rows(bags.offsets, bags.counts, features, words, self._weighted_vectors, self.features, *rows)
+        _fill_rows(features, words, self._weighted_vectors, self.features, *rows)
         return SparseRows(rows.offsets, rows.columns[: rows.offsets[-1]], rows.values[: rows.offsets[-1]])
 
 
@@ -60,27 +63,30 @@ class Lexicon:
 def weigh(offsets: Array, columns: Array, values: Array, scales: Array) -> None:
     """In place, multiply each word and pair by its scale, and bring them together to length 1."""
     for row in range(len(offsets) - 1):
-        stop, squares = offsets[row], 0.0
-        while stop < offsets[row + 1] and columns[stop] < len(scales):
-            values[stop] *= scales[columns[stop]]
-            squares += values[stop] * values[stop]
-            stop += 1
-        if squares > 0:
-            values[offsets[row] : stop] *= np.float32(1 / np.sqrt(squares))
+        start, stop, squares = np.uint64(offsets[row]), np.uint64(offsets[row + 1]), 0.0
+        while stop > start and columns[stop - np.uint64(1)] >= len(scales):
+            stop -= np.uint64(1)
+        for entry in range(start, stop):
+            prefetch(scales, columns[min(entry + np.uint64(AHEAD), np.uint64(len(columns) - 1))])
+            values[entry] *= scales[np.uint32(columns[entry])]
+            squares += values[entry] * values[entry]
+        factor = np.float32(1 / np.sqrt(squares) if squares > 0 else 1)
+        for entry in range(start, stop):
+            values[entry] *= factor
 
 
 @compiled
 def _fill_rows(
-    bag_offsets: Array,
-    counts: Array,
-    features: Array,
-    words: Array,
+    found_features: tuple[Array, Array, Array],
+    found_words: tuple[Array, Array, Array],
     vectors: Array,
     first_dense: int,
     offsets: Array,
     columns: Array,
     values: Array,
 ) -> None:
+    """Each of those found has offsets, counts, and positions or -1."""
+    (bag_offsets, counts, features), (word_offsets, word_counts, words) = found_features, found_words
     dimensions = vectors.shape[1]
     total, usual = np.empty(dimensions, np.float32), np.empty(16, np.float32)
     for times in range(1, len(usual)):
@@ -89,10 +95,16 @@ def _fill_rows(
     for row in range(len(offsets) - 1):
         total[:] = 0
         for entry in range(np.uint64(bag_offsets[row]), np.uint64(bag_offsets[row + 1])):
-            count, word = np.uint32(counts[entry]), words[entry]
+            count = np.uint32(counts[entry])
             frequency = usual[count] if count < len(usual) else np.float32(1 + np.log(np.float64(count)))
             columns[np.uint64(filled)], values[np.uint64(filled)] = features[entry], frequency
             filled += features[entry] >= 0
+        for entry in range(np.uint64(word_offsets[row]), np.uint64(word_offsets[row + 1])):
+            later = words[min(entry + np.uint64(8), np.uint64(len(words) - 1))]
+            for dimension in range(0, dimensions + LINE - 1, LINE):
+                prefetch(vectors, later * dimensions + dimension)
+            count, word = np.uint32(word_counts[entry]), words[entry]
+            frequency = usual[count] if count < len(usual) else np.float32(1 + np.log(np.float64(count)))
             if word >= 0:
                 for dimension in range(dimensions):
                     total[dimension] += frequency * vectors[np.uint32(word), dimension]

@@ -13,6 +13,7 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.compiled import compiled
+from chunkwise.pipeline.instructions import eight_bytes, unforeseeable
 from chunkwise.pipeline.sources.inputs import Inputs
 
 TOKENIZER_VERSION = 1
@@ -30,6 +31,8 @@ _UNSPACED_SCRIPTS = (
 _LOOKALIKES = {"\u2018": "'", "\u2019": "'", "\u02bc": "'", "\u201c": '"', "\u201d": '"', "\u03c2": "\u03c3"}
 _APOSTROPHE, _COMMA, _FULL_STOP = b"',."
 _D, _E, _L, _M, _N, _R, _S, _T, _V = b"delmnrstv"
+_STARTS, _GOES_ON, _UNUSUAL = 1, 2, 4  # a character's role in the tokens
+_ANY_UNUSUAL, _ANY_BEYOND_ASCII = (np.uint64(bit * 0x0101010101010101) for bit in (_UNUSUAL, 0x80))
 _FNV_START, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
 
 # For each code point, its folded form << 3 | its kind. Filled in as characters are met, because the whole
@@ -46,7 +49,7 @@ class Tokens(NamedTuple):
 
 def tokenize(texts: Inputs) -> Tokens:
     _learn_characters(texts)
-    keys = np.empty(len(texts.content), np.uint64)  # pages that are never written cost nothing
+    keys = np.empty(len(texts.content) + 1, np.uint64)  # pages that are never written cost nothing
     offsets = _tokenize(texts.content, texts.offsets, _CHARACTERS, keys)
     return Tokens(keys[: offsets[-1]], offsets)
 
@@ -129,7 +132,12 @@ def _describe_row(utf8: Array, start: int, stop: int, characters: Array, row: Ar
     length = 0
     while start < stop:
         byte = utf8[np.uint64(start)]  # unsigned, which spares the check for a negative index
-        if byte < 0x80:
+        if start + 8 <= stop and not eight_bytes(utf8, start) & _ANY_BEYOND_ASCII:
+            for step in range(8):
+                row[np.uint64(length + step)] = characters[utf8[np.uint64(start + step)]]
+            length += 8
+            start += 8
+        elif byte < 0x80:
             row[np.uint64(length)] = characters[byte]
             length += 1
             start += 1
@@ -159,15 +167,6 @@ def _mixed(key: np.uint64) -> np.uint64:
 
 
 @compiled
-def _plain_word(row: Array, start: np.uint64) -> tuple[np.uint64, int]:
-    """The key and length of a word that a space follows, as most are, in one pass. Else the length is 0."""
-    key, at = _FNV_START, start
-    while LETTER <= row[at] & 7 <= MARK:
-        key, at = (key ^ np.uint64(row[at] >> 3)) * _FNV_PRIME, at + np.uint64(1)
-    return _mixed(key), int(np.int64(at - start)) if row[at] & 7 == SPACE else 0
-
-
-@compiled
 def _clitic_length(row: Array, at: int) -> int:
     """The length of 's, 'd, 'm, 't, 're, 've or 'll at this apostrophe, or 0."""
     first, second = row[at + 1] >> 3, row[at + 2] >> 3
@@ -179,52 +178,67 @@ def _clitic_length(row: Array, at: int) -> int:
 
 @compiled
 def _tokenize(utf8: Array, text_offsets: Array, characters: Array, keys: Array) -> Array:
+    """No processor can guess where a word ends, so the usual characters take no branch."""
     offsets = np.zeros(len(text_offsets), np.int64)
     longest = 0
     for index in range(len(text_offsets) - 1):
         longest = max(longest, text_offsets[index + 1] - text_offsets[index])
-    row = np.empty(longest + 4, np.int32)
-    count = 0
+    row, roles = np.empty(longest + 5, np.int32), np.zeros(longest + 9, np.uint8)
+    row[0] = SPACE
     for index in range(len(text_offsets) - 1):
-        length = _describe_row(utf8, text_offsets[index], text_offsets[index + 1], characters, row)
-        at = 0
-        while at < length:
-            key, letters = _plain_word(row, np.uint64(at))
-            if letters:
-                keys[count] = key
-                count += 1
-                at += letters + 1
-                continue
-            start, kind = at, row[at] & 7
-            at += 1
-            if kind == SPACE:
-                continue
-            stop = at
-            if kind == PUNCTUATION:
-                while row[at] == row[start]:  # a run such as "-----" counts once
-                    at += 1
-            elif kind == ALONE:
-                while row[at] & 7 == MARK:
-                    at += 1
-                stop = at
-            else:
-                while LETTER <= row[at] & 7 <= MARK or (
-                    row[at] >> 3 in (_FULL_STOP, _COMMA) and row[at - 1] & 7 == row[at + 1] & 7 == DIGIT
-                ):
-                    at += 1
-                stop = at
-                clitic = _clitic_length(row, at) if row[at] >> 3 == _APOSTROPHE else 0
-                if clitic:
-                    cut = at - 1 if row[at - 1] >> 3 == _N and row[at + 1] >> 3 == _T else at
-                    if cut > start:
-                        keys[count] = _key(row, start, cut)
-                        count += 1
-                    start = cut
-                    stop = at = at + clitic
-            keys[count] = _key(row, start, stop)
-            count += 1
-        offsets[index + 1] = count
+        stop = 1 + _describe_row(utf8, text_offsets[index], text_offsets[index + 1], characters, row[1:])
+        _assign_roles(row[: stop - 1], row[1:stop], roles[1:stop])
+        for first in range(1, stop, 8):
+            if eight_bytes(roles, first) & _ANY_UNUSUAL:
+                _correct_roles(row, roles, first, min(first + 8, stop))
+        offsets[index + 1] = offsets[index] + _hash_tokens(row[1:stop], roles[1:stop], keys[offsets[index] :])
     return offsets
+
+
+@compiled
+def _assign_roles(before: Array, row: Array, roles: Array) -> None:
+    for at in range(len(row)):
+        kind, last_kind = np.uint8(row[at] & 7), np.uint8(before[at] & 7)
+        goes_on = (kind >= LETTER) & (kind <= MARK) & (last_kind >= LETTER) & (last_kind <= MARK)
+        is_repeat = (kind == PUNCTUATION) & (row[at] == before[at])  # a run such as "-----" counts once
+        starts = ~(goes_on | is_repeat | (kind == SPACE))
+        is_unusual = (kind == MARK) | (
+            (kind == PUNCTUATION) & ((last_kind == DIGIT) | (row[at] >> 3 == _APOSTROPHE))
+        )
+        roles[at] = _STARTS * starts + _GOES_ON * goes_on + _UNUSUAL * is_unusual
+
+
+@compiled
+def _correct_roles(row: Array, roles: Array, first: int, stop: int) -> None:
+    """What ends a token, though it could be part of a word, becomes ALONE."""
+    for at in range(first, stop):
+        code, kind, last_kind = row[at] >> 3, row[at] & 7, row[at - 1] & 7
+        if kind == MARK and last_kind == ALONE:
+            row[at], roles[at] = code << 3 | ALONE, _GOES_ON
+            if roles[at + 1] & _GOES_ON:
+                roles[at + 1] ^= _GOES_ON | _STARTS
+        elif code in (_FULL_STOP, _COMMA) and last_kind == row[at + 1] & 7 == DIGIT:
+            roles[at] = roles[at + 1] = _GOES_ON
+        elif code == _APOSTROPHE and LETTER <= last_kind <= MARK:
+            length = _clitic_length(row, at)
+            if length and row[at - 1] >> 3 == _N and row[at + 1] >> 3 == _T:
+                roles[at - 1], roles[at] = _STARTS, _GOES_ON
+            for letter in range(at + 1, at + length):
+                row[letter], roles[letter] = row[letter] & ~7 | ALONE, _GOES_ON
+
+
+@compiled
+def _hash_tokens(row: Array, roles: Array, keys: Array) -> int:
+    """Each character writes the key so far. One that is in no token writes to the next token's place."""
+    key, count = _FNV_START, np.uint64(0)
+    for at in range(len(row)):
+        goes_on = np.uint64(roles[at] & _GOES_ON != 0)
+        key = (unforeseeable(goes_on != 0, key, _FNV_START) ^ np.uint64(row[at] >> 3)) * _FNV_PRIME
+        keys[count - goes_on] = key
+        count += np.uint64(roles[at] & _STARTS)
+    for token in range(count):
+        keys[token] = _mixed(keys[token])
+    return int(count)
 
 
 @compiled

@@ -11,6 +11,7 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.compiled import compiled
+from chunkwise.pipeline.instructions import LINE, prefetch
 
 OPTIMIZERS = ("adagrad", "ftrl", "sgd", "adam")
 _ADAGRAD, _FTRL, _SGD, _ADAM = range(4)
@@ -112,9 +113,21 @@ def adagrad_rows(
     width = weights.shape[1]
     residuals = np.empty(width, np.float32)
     rate32, epsilon32, loss = np.float32(rate), np.float32(epsilon), 0.0
-    for row in rows:
+    for turn in range(len(rows)):
+        row, following = rows[turn], rows[min(turn + 1, len(rows) - 1)]
+        later, last = rows[min(turn + 2, len(rows) - 1)], rows[min(turn + 3, len(rows) - 1)]
+        for entry in range(offsets[last], offsets[last + 1] + LINE - 1, LINE):
+            prefetch(columns, entry)
+            prefetch(values, entry if len(values) else 0)
+        for entry in range(np.uint64(offsets[later]), np.uint64(offsets[later + 1])):
+            prefetch(slots, columns[entry])
         loss += _residuals(data, row, slots, weights, residuals)
-        square, only = np.float32(0), residuals[0]
+        for entry in range(np.uint64(offsets[following]), np.uint64(offsets[following + 1])):
+            slot = np.uint32(slots[np.uint32(columns[entry])])
+            prefetch(squares, slot)
+            for label in range(0, width + LINE - 1, LINE):
+                prefetch(weights, slot * width + label)
+        square = np.float32(0)
         for label in range(width):
             square += residuals[label] * residuals[label]
         for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
@@ -122,11 +135,8 @@ def adagrad_rows(
             value = values[entry] if len(values) else np.float32(1)
             total = squares[slot] = squares[slot] + value * value * square
             step = rate32 * value / (np.sqrt(total) + epsilon32)
-            if width == 1:
-                weights[slot, 0] -= step * only
-            else:
-                for label in range(width):
-                    weights[slot, label] -= step * residuals[label]
+            for label in range(width):
+                weights[slot, label] -= step * residuals[label]
     return loss
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array, as_table
 from chunkwise.pipeline.models import linear_kernels as kernels
+from chunkwise.pipeline.models import two_label_kernels
 from chunkwise.pipeline.models.protocol import Block, Delta, LocalResult, Merge, Piece, Role, State, Step
 
 _OPTIMIZER_ARRAYS = {
@@ -53,11 +54,14 @@ class LinearLearner:
         return {name: self._zeros(name, self.features) for name in self.roles}
 
     def local_step(self, state: State, pieces: Sequence[Piece], step: Step) -> LocalResult:
+        is_plain = self.optimizer == "ftrl" or (self.optimizer == "adagrad" and not self.l2)
+        if is_plain and step.batch_size == 1 and self.labels == 2:
+            return self._two_label_step(state, pieces, self.rate * step.rate_factor)
         touched, uses, slots = self._touched(pieces)
         local = {name: state[name].take(touched, axis=0) for name in self.roles}
         rate, loss = self.rate * step.rate_factor, 0.0
         for block, rows in pieces:
-            if self.optimizer == "adagrad" and step.batch_size == 1 and not self.l2 and not self.l1:
+            if is_plain and step.batch_size == 1 and self._learned == "weights":
                 loss += kernels.adagrad_rows(
                     _data(block), rows, slots, local["weights"], local["squares"], rate, self.epsilon
                 )
@@ -84,6 +88,26 @@ class LinearLearner:
     @property
     def _learned(self) -> str:
         return "unshrunk" if self.l1 or self.optimizer == "ftrl" else "weights"
+
+    def _two_label_step(self, state: State, pieces: Sequence[Piece], rate: float) -> LocalResult:
+        weights, learned = (state[name].reshape(-1) for name in ("weights", self._learned))
+        table = two_label_kernels.table_of(weights, state["squares"], learned)
+        settings = (
+            float(rate),
+            float(self.epsilon),
+            float(self.l1),
+            float(self.l2),
+            self.optimizer == "ftrl",
+        )
+        loss = sum(
+            two_label_kernels.step_rows(_data(block), rows, table, *settings) for block, rows in pieces
+        )
+        is_penalized = self._learned != "weights"
+        touched, uses, moved, squares = two_label_kernels.changes(
+            table, learned, state["squares"], is_penalized
+        )
+        deltas = {self._learned: Delta(moved[:, None], touched, uses), "squares": Delta(squares, touched)}
+        return LocalResult(deltas, loss)
 
     def _touched(self, pieces: Sequence[Piece]) -> tuple[Array, Array, Array]:
         """The features of these rows, how often each is used, and each feature's position among them."""

@@ -4,11 +4,12 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.compiled import compiled
+from chunkwise.pipeline.instructions import WINDOW, bytes_within, count_ones, trailing_zeros
 from chunkwise.pipeline.sources.fields import CRITEO
 
 _NUMBERS, _CATEGORIES = len(CRITEO.numbers), len(CRITEO.categories)
 _TAB, _NEWLINE, _RETURN, _MINUS, _ZERO, _ONE, _NINE, _A, _F = b"\t\n\r-019af"
-_LONGEST_NUMBER = 15  # digits that a float keeps
+_BIT = np.uint64(1)
 
 
 def pack_lines(
@@ -39,25 +40,10 @@ def _pack(
                 return -1
             labels[row], at = lines[at] - _ZERO, at + 2
         start = at
-        for _ in range(_NUMBERS):
-            is_negative = lines[at] == _MINUS
-            digits = at = at + is_negative
-            while _ZERO <= lines[at] <= _NINE:
-                at += 1
-            is_padded = (at - digits + is_negative > 1) & (lines[digits] == _ZERO)
-            if (lines[at] != separator) | is_padded | (not is_negative <= at - digits <= _LONGEST_NUMBER):
-                return -1
-            at += 1
-        stop = at
-        while lines[stop] != _NEWLINE:
-            stop += 1
-        following, stop = stop + 1, stop - (lines[stop - 1] == _RETURN)
-        # No branches in these two loops, so that they take many bytes at a time.
-        categories, separators, expected = lines[at:stop], np.int32(0), np.int32(0)
-        for byte in categories:
-            separators += byte == separator
-            expected += ((byte >= _ZERO) & (byte <= _NINE)) | ((byte >= _A) & (byte <= _F))
-        if separators != _CATEGORIES - 1 or separators + expected != stop - at:
+        at = _after_numbers(lines, at, separator)
+        stop = _after_categories(lines, at, separator) if at >= 0 else -1
+        following = stop + 1 + (lines[stop] == _RETURN)
+        if stop < 0 or lines[following - 1] != _NEWLINE:
             return -1
         offsets[row + 1] = offsets[row] + stop - start
         source, target = lines[start:stop], content[offsets[row] : offsets[row + 1]]
@@ -65,3 +51,39 @@ def _pack(
             target[place] = _TAB if source[place] == separator else source[place]
         at, row = following, row + 1
     return row
+
+
+@compiled
+def _after_numbers(lines: Array, at: int, separator: int) -> int:
+    """Or -1. Each mask has a bit for each of the next bytes."""
+    left = _NUMBERS
+    while left:
+        ends = separators = bytes_within(lines, at, separator, separator)
+        if not ends:
+            return -1
+        while left and ends:
+            last, ends, left = trailing_zeros(ends), ends & ends - _BIT, left - 1
+        digits, zeros = bytes_within(lines, at, _ZERO, _NINE), bytes_within(lines, at, _ZERO, _ZERO)
+        starts = separators << _BIT | _BIT
+        signs = starts & bytes_within(lines, at, _MINUS, _MINUS)
+        sixteen_digits = digits  # more than a float keeps
+        for shift in (1, 2, 4, 8):
+            sixteen_digits &= sixteen_digits >> np.uint64(shift)
+        misspelled = signs << _BIT & (zeros | ~digits) | (starts & zeros) << _BIT & digits | sixteen_digits
+        if trailing_zeros(misspelled | ~(digits | separators | signs)) <= last:
+            return -1
+        at += last + 1
+    return at
+
+
+@compiled
+def _after_categories(lines: Array, at: int, separator: int) -> int:
+    """Or -1."""
+    cells, length = 1, WINDOW
+    while length == WINDOW:
+        separators = bytes_within(lines, at, separator, separator)
+        others = ~(separators | bytes_within(lines, at, _ZERO, _NINE) | bytes_within(lines, at, _A, _F))
+        cells += count_ones(separators & others - _BIT & ~others)
+        length = trailing_zeros(others)
+        at += length
+    return at if cells == _CATEGORIES else -1

@@ -18,8 +18,9 @@ from chunkwise.pipeline.sources.batches import (
 from chunkwise.pipeline.sources.containers import Member
 from chunkwise.pipeline.sources.context import Reading
 from chunkwise.pipeline.sources.encodings import TextFile
-from chunkwise.pipeline.sources.grids import MOST_TITLE_ROWS, GridRow, grid_batches, likeliest_header, trimmed
+from chunkwise.pipeline.sources.grids import MOST_TITLE_ROWS, GridRow, find_grid, likeliest_header, trimmed
 
+LARGE_BYTES = 1 << 23  # from here on, compiled reading repays its start
 _SEPARATORS = ",\t;|"
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 1000, 1 << 18
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.DOTALL)
@@ -43,9 +44,18 @@ def read_delimited(member: Member, reading: Reading) -> Iterator[Batch]:
         "quoting": csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
         "skipinitialspace": _is_padded(sample, separator),
     }
-    return grid_batches(
-        _rows(file.lines(skipped), skipped, member.shown, dialect), member.shown, "line", reading
+    rows = _rows(file.lines(skipped), skipped, member.shown, dialect)
+    grid, rows = find_grid(rows, member.shown, "line", reading)
+    is_plain = (
+        file.is_utf8 and separator.isascii() and len(grid.names) > 1 and not dialect["skipinitialspace"]
     )
+    if is_plain and len(member.head(LARGE_BYTES)) == LARGE_BYTES and (first := next(rows, None)):
+        from chunkwise.pipeline.sources.delimited_bytes import usual_batches  # late, as it imports Numba
+
+        with member.open() as content:
+            stop = yield from usual_batches(content, file.start_of(first[0]), grid, separator, quotes)
+        rows = _rows(file.lines_from(stop), stop.number - 1, member.shown, dialect)
+    yield from grid.batches(rows)
 
 
 def sample_lines(lines: Iterable[str]) -> list[str]:

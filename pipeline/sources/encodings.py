@@ -5,8 +5,8 @@ import io
 import itertools
 import re
 from collections import deque
-from collections.abc import Iterator
-from typing import TextIO
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TextIO
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.sources.batches import MOST_ROW_CHARACTERS, too_long
@@ -34,6 +34,11 @@ _HIGH_BYTES = re.compile(rb"[\x80-\xff]+")
 _PIECE_BYTES = 1 << 20
 
 
+class LineStart(NamedTuple):
+    offset: int  # in bytes
+    number: int
+
+
 class TextFile:
     """A table's file. It has one encoding throughout."""
 
@@ -53,18 +58,35 @@ class TextFile:
         errors = "replace" if encoding == WESTERN else "strict"  # it leaves five bytes undefined
         return io.TextIOWrapper(self._member.open(), encoding, errors, newline="")
 
+    @property
+    def is_utf8(self) -> bool:
+        return self._encoding == "utf-8"
+
     def lines(self, skipped: int = 0) -> Iterator[str]:
         """With their endings."""
-        return itertools.islice(self._lines(), skipped, None)
+        return itertools.islice(self._lines(self.open, 1), skipped, None)
+
+    def start_of(self, number: int) -> LineStart:
+        """Of a line in UTF-8."""
+        mark = len(codecs.BOM_UTF8) * self._member.head().startswith(codecs.BOM_UTF8)
+        before = itertools.islice(self.lines(), number - 1)
+        return LineStart(mark + sum(len(line.encode()) for line in before), number)
+
+    def lines_from(self, start: LineStart) -> Iterator[str]:
+        def open_there() -> TextIO:
+            (file := self._member.open()).seek(start.offset)
+            return io.TextIOWrapper(file, "utf-8", newline="")
+
+        return self._lines(open_there, start.number)
 
     def undecodable(self, error: UnicodeError) -> InputError:
         cause = f"is not {self._encoding}; check --encoding" if self._is_named else "is damaged or cut short"
         return InputError(f"{self._member.shown} {cause} ({error}).")
 
-    def _lines(self) -> Iterator[str]:
-        with self.open() as file:
+    def _lines(self, open_file: Callable[[], TextIO], first: int) -> Iterator[str]:
+        with open_file() as file:
             try:
-                for number in itertools.count(1):
+                for number in itertools.count(first):
                     if not (line := file.readline(MOST_ROW_CHARACTERS)):
                         return
                     if len(line) == MOST_ROW_CHARACTERS:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Arrays, is_among
+from chunkwise.pipeline.arrays import Array, Arrays, is_among
 from chunkwise.pipeline.sources.labels import listed
 from chunkwise.pipeline.sources.split import TEST
 
@@ -16,11 +16,10 @@ MOST_EVEN_SHARE = 0.9
 _DECORATION = re.compile(r"[\s_\u200b\ufeff]|(?<=\w)-(?=\w)|\.$")
 
 
-def findings_of(live: Arrays, labels: list[str], learned: int) -> dict[str, Any]:
-    """`live` is the index without replaced rows. Labels from `learned` on occur only among the test rows."""
+def findings_of(live: Arrays, repeats: Array, labels: list[str], learned: int) -> dict[str, Any]:
+    """`live` is the index without replaced rows, and `repeats` are its repeated keys. Labels from
+    `learned` on occur only among the test rows."""
     keys, is_test = live["keys"], live["sides"] == TEST
-    ordered = np.sort(keys)
-    repeats = ordered[1:][ordered[1:] == ordered[:-1]]
     twins = np.flatnonzero(is_among(keys, repeats))
     twins = twins[np.lexsort((live["labels"][twins], keys[twins]))]
     disputed = keys[twins][1:][(np.diff(keys[twins]) == 0) & (np.diff(live["labels"][twins]) != 0)]

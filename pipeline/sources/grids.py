@@ -4,7 +4,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.sources import batches
@@ -20,12 +20,38 @@ GridRow = tuple[int, Sequence[Any], int]  # its place, its cells, and its size i
 Cells = list[str]
 
 
-def grid_batches(rows: Iterable[GridRow], file: str, unit: str, reading: Reading) -> Iterator[Batch]:
+class Grid(NamedTuple):
+    file: str
+    unit: str
+    first: str  # the place of its header or its first row
+    names: list[str]
+
+    def batch(self, places: list[int], columns: Iterable[list[Any]]) -> Batch:
+        return Batch(self.file, dict(zip(self.names, columns, strict=False)), places, self.unit)
+
+    def batches(self, rows: Iterable[GridRow]) -> Iterator[Batch]:
+        width = len(self.names)
+        for places, group in _groups(rows, width):
+            for place, row in zip(places, group, strict=True):
+                if len(row) > width and len(trimmed(row)) > width:
+                    raise InputError(
+                        f"{self.file}, {self.unit} {place}: {len(trimmed(row))} cells, but the table from "
+                        f"{self.first} on has {width} columns. Put double quotes around text that holds the "
+                        "separator. If the table starts further down, pass --skip-lines."
+                    )
+            columns = itertools.chain(itertools.zip_longest(*group), itertools.repeat([None] * len(group)))
+            yield self.batch(places, map(list, columns))
+
+
+def find_grid(
+    rows: Iterable[GridRow], file: str, unit: str, reading: Reading
+) -> tuple[Grid, Iterator[GridRow]]:
+    """And the rows below its header."""
     rows = iter(rows)
     sample = leading(rows)
     filled = [(index, cells) for index, (_, row, _) in enumerate(sample) if (cells := trimmed(row))]
     if not filled:
-        return
+        return Grid(file, unit, "", []), iter([])
     table = [cells for _, cells in filled]
     if max(map(len, table)) > batches.MOST_COLUMNS:
         raise batches.too_many_columns(file)
@@ -50,16 +76,7 @@ def grid_batches(rows: Iterable[GridRow], file: str, unit: str, reading: Reading
     )
     names += [f"column {number + 1}" for number in range(len(names), width)]
 
-    for places, group in _groups(itertools.chain(sample[start + has_header :], rows), len(names)):
-        for place, row in zip(places, group, strict=True):
-            if len(row) > len(names) and len(trimmed(row)) > len(names):
-                raise InputError(
-                    f"{file}, {unit} {place}: {len(trimmed(row))} cells, but the table from {first} on has "
-                    f"{len(names)} columns. Put double quotes around text that holds the separator. If the "
-                    "table starts further down, pass --skip-lines."
-                )
-        columns = itertools.chain(itertools.zip_longest(*group), itertools.repeat([None] * len(group)))
-        yield Batch(file, dict(zip(names, map(list, columns), strict=False)), places, unit)
+    return Grid(file, unit, first, names), itertools.chain(sample[start + has_header :], rows)
 
 
 def leading(rows: Iterator[GridRow]) -> list[GridRow]:

@@ -1,6 +1,7 @@
 """Putting a file into the work folder under its checksum."""
 
 import hashlib
+import itertools
 from pathlib import Path
 
 from chunkwise.pipeline import files
@@ -15,15 +16,20 @@ CONTENT = "content"
 
 def keep(path: Path, sha256: str, store: Store, kind: str, source: str, key: str | None = None) -> Output:
     def copy(folder: str) -> dict[str, object]:
-        digest = hashlib.sha256()
-        with path.open("rb") as original, files.writing(f"{folder}/{CONTENT}") as file, Behind() as behind:
-            while piece := original.read(1 << 22):
-                behind.run(digest.update, piece)
-                file.write(piece)
-        require_unchanged(source, digest.hexdigest() == sha256)
+        require_unchanged(source, copy_into(folder, path) == sha256)
         return {}
 
     return store.make(kind, key or sha256, copy)
+
+
+def copy_into(folder: str, path: Path) -> str:
+    """Returns the SHA-256 of what was written."""
+    digest, buffers = hashlib.sha256(), itertools.cycle(memoryview(bytearray(1 << 21)) for _ in range(2))
+    with path.open("rb") as original, files.writing(f"{folder}/{CONTENT}") as file, Behind() as behind:
+        while size := original.readinto(buffer := next(buffers)):
+            behind.run(file.write, buffer[:size])
+            digest.update(buffer[:size])
+    return digest.hexdigest()
 
 
 def verify(source: str, actual: str, expected: str | None) -> None:

@@ -198,13 +198,17 @@ def _labels(batch: Batch, name: str) -> list[str]:
     if batch.packed and name == "Label":
         return batch.columns[name]
     _require_single(batch, name, "label", longest_list=1)
-    cells = [(cell[0] if cell else None) if isinstance(cell, list) else cell for cell in batch.columns[name]]
-    labels = list(map(cell_text, cells))
+    labels = [
+        cell if type(cell) is str else cell_text(next(iter(cell), None) if isinstance(cell, list) else cell)
+        for cell in batch.columns[name]
+    ]
     cleaned = {label: clean_label(label) for label in set(labels)}
     return [cleaned[label] for label in labels]
 
 
 def _require_single(batch: Batch, name: str, role: str, longest_list: int = -1) -> None:
+    if set(map(type, batch.columns[name])) == {str}:
+        return
     for row, cell in enumerate(batch.columns[name]):
         if isinstance(cell, list | dict) and (isinstance(cell, dict) or len(cell) > longest_list):
             raise InputError(

@@ -4,6 +4,7 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.compiled import compiled
+from chunkwise.pipeline.instructions import eight_bytes
 
 _FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 
@@ -13,12 +14,12 @@ def packed_keys(content: Array, offsets: Array) -> Array:
     """From the length on, each eight bytes, as a little-endian number, are mixed in; then those left."""
     keys = np.empty(len(offsets) - 1, np.uint64)
     for row in range(len(keys)):
-        cells = content[offsets[row] : offsets[row + 1]]
-        key, whole, rest = _mix(np.uint64(len(cells))), len(cells) & ~7, np.uint64(0)
-        for word in cells[:whole].view(np.uint64):
-            key = _mix(key ^ word)
-        for byte in cells[whole:]:
-            rest = rest << np.uint64(8) | np.uint64(byte)
+        start, stop = offsets[row], offsets[row + 1]
+        key, whole, rest = _mix(np.uint64(stop - start)), stop - (stop - start) % 8, np.uint64(0)
+        for at in range(start, whole, 8):
+            key = _mix(key ^ eight_bytes(content, at))
+        for at in range(whole, stop):
+            rest = rest << np.uint64(8) | np.uint64(content[at])
         keys[row] = _mix(_mix(key ^ rest))
     return keys
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import cast
 
 import numpy as np
@@ -39,7 +40,8 @@ class RowWriter:
         self._pieces: list[dict[str, Array]] = []
         self._sample = RowSample()
 
-    def add(self, batch: LabelledBatch, is_test: bool) -> None:
+    def add(self, batch: LabelledBatch, is_test: bool) -> Inputs:
+        """Returns the inputs, for `save`."""
         numbers, settings, self._fields = self._label_numbers, self._settings, batch.fields
         has_text = batch.fields.text if batch.fields else batch.source.kind != IMAGE
         if settings.strip_mail and not has_text:
@@ -61,8 +63,12 @@ class RowWriter:
         if settings.weight_column:
             piece["weights"] = np.array(batch.weights, np.float32)
         self._pieces.append(piece)
+        return inputs
+
+    def save(self, inputs: Inputs) -> None:
+        """May run beside `add`."""
         if self._folder:
-            is_cleaned = settings.strip_mail or (batch.fields and has_text)
+            is_cleaned = self._settings.strip_mail or (self._fields and self._fields.text)
             self._parts = self._parts or PartWriter(self._folder, self._cleaned if is_cleaned else None)
             self._parts.add(inputs)
 
@@ -79,16 +85,19 @@ class RowWriter:
         by = "time" if settings.time_column else settings.split_by or ("order" if is_click_log else "key")
         self._assign_sides(index, by, has_own_test)
         is_log = bool(self._fields) and by != "key"
-        if is_log:
-            index["events"] = split.event_keys(index["keys"])
         labels, learned = self._renumber_labels(index)
-        if self._folder:
-            save_arrays(f"{self._folder}/{INDEX}", index)
         is_live = index["sides"] != REPLACED
         live = index if is_live.all() else {name: array[is_live] for name, array in index.items()}
-        counts = {name: int((live["sides"] == side).sum()) for name, side in SIDES.items()}
+        counts = {name: int(np.count_nonzero(live["sides"] == side)) for name, side in SIDES.items()}
         label_counts = dict(sorted(zip(labels, np.bincount(live["labels"]).tolist(), strict=True)))
-        findings = findings_of(live, labels, learned)
+        with ThreadPoolExecutor(1) as beside:  # with millions of rows, each of these takes a while
+            digests = beside.submit(_digests, dict(live), labels, keeps_order=by == "order")
+            repeats = split.repeated_keys(live["keys"])
+            findings = findings_of(live, repeats, labels, learned)
+            if is_log:
+                index["events"] = split.event_keys(index["keys"], repeats if live is index else None)
+            if self._folder:
+                save_arrays(f"{self._folder}/{INDEX}", index)
         warnings = warnings_of(findings, label_counts, counts["test"], bool(self._fields), is_log)
         if replaced := len(index["keys"]) - len(live["keys"]):
             warnings.append(f"{replaced:,} rows were replaced by a later row with the same id.")
@@ -96,7 +105,7 @@ class RowWriter:
         if leak := leak_warning([(clean(text), label) for text, label in self._sample.rows()]):
             warnings.append(leak)
         named = {"id": settings.id_column, "group": settings.group_column, "time": settings.time_column}
-        fingerprint, content = _digests(live, labels, keeps_order=by == "order")
+        fingerprint, content = digests.result()
         facts = {
             "part_rows": self._parts.part_rows if self._parts else [],
             "labels": labels,
@@ -148,14 +157,14 @@ class RowWriter:
                 sides[np.delete(rows[::-1], last_from_end)] = REPLACED
         free = sides == TRAIN
         unit = next(name for name in ("groups", "ids", "texts", "keys") if name in index)
-        keys, positions = index[unit][free], np.arange(np.count_nonzero(free))
+        positions = np.arange(np.count_nonzero(free))
         are_events = unit == "keys" and self._fields  # equal rows of a log need not stay together
         if by == "key":
-            sides[free] = split.sides_by_key(keys, has_own_test)
+            sides[free] = split.sides_by_key(index[unit][free], has_own_test)
         elif by == "order" and are_events:
             sides[free] = split.sides_by_position(positions, has_own_test)
         else:
-            times = index["times"][free] if by == "time" else positions
+            keys, times = index[unit][free], index["times"][free] if by == "time" else positions
             sides[free] = split.sides_by_time(
                 times, split.event_keys(keys) if are_events else keys, has_own_test
             )

@@ -70,6 +70,8 @@ class Rows:
 
     def gather(self, rows: Array, as_read: bool = True) -> Inputs:
         """The inputs of these rows, in the order given."""
+        if (np.diff(rows) >= 0).all():
+            return Inputs.concatenate(list(self.inputs_of(rows, as_read)))
         order = np.argsort(rows, kind="stable")
         return Inputs.concatenate(list(self.inputs_of(rows[order], as_read))).take(
             np.argsort(order, kind="stable")
@@ -109,7 +111,7 @@ def write_rows(
     reader.reading.needs_cells = any(value for name, value in vars(settings).items() if "_column" in name)
     with Behind() as behind:
         for batch, is_test in labelled_batches(reader, source, test):
-            behind.run(writer.add, batch, is_test)
+            behind.run(writer.save, writer.add(batch, is_test))
     facts, problem = writer.finish()
     warnings = reader.reading.warnings + facts["warnings"]
     return facts | {"warnings": warnings, "columns": reader.columns, "files": reader.reading.files}, problem

@@ -15,6 +15,7 @@ from chunkwise.pipeline.sources.keeping import (
     CONTENT,
     NAMED_DOWNLOADS,
     SNAPSHOTS,
+    copy_into,
     keep,
     require_unchanged,
     verify,
@@ -25,6 +26,8 @@ from chunkwise.pipeline.sources.reading import LocalSource
 from chunkwise.pipeline.sources.remote_files import copy_remote
 from chunkwise.pipeline.sources.urls import file_name, is_http, is_url, redact
 from chunkwise.pipeline.store import Output, Store
+
+LARGE_BYTES = 1 << 26
 
 
 @dataclass(frozen=True)
@@ -79,11 +82,19 @@ def take_snapshot(
 
 
 def _keep_file(path: Path, store: Store, source: str, expected: str | None) -> Output:
-    before = _stamp(path)
+    """A large file that is surely new is hashed as it is copied. Any other may not need a copy."""
+
+    def checked(sha256: str) -> str:
+        require_unchanged(source, before == _stamp(path))
+        verify(source, sha256, expected)
+        return sha256
+
+    _, size, _ = before = _stamp(path)
+    if size >= LARGE_BYTES and {CONTENT: size} not in store.published_sizes(SNAPSHOTS):
+        with store.attempt(SNAPSHOTS) as folder:
+            return store.publish(SNAPSHOTS, checked(copy_into(folder, path)), folder, {})
     with path.open("rb") as file:
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-    require_unchanged(source, before == _stamp(path))
-    verify(source, sha256, expected)
+        sha256 = checked(hashlib.file_digest(file, "sha256").hexdigest())
     return keep(path, sha256, store, SNAPSHOTS, source)
 
 

@@ -19,7 +19,7 @@ SIDES = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
 
 _VALIDATION_FROM = np.uint64(2**64 * 8 // 10)
 _TEST_FROM = np.uint64(2**64 * 9 // 10)
-_SPACE, _STARTS_OF_SPACES = 0x20, (0xC2, 0xE1, 0xE2, 0xE3)  # in UTF-8, beyond ASCII
+_MANY_BYTES = 1 << 20
 
 
 def fold(text: str | bytes) -> bytes:
@@ -31,19 +31,13 @@ def fold(text: str | bytes) -> bytes:
     return (text.strip(" ") if is_folded else " ".join(text.split())).encode(errors="replace")
 
 
-def fold_all(texts: Inputs) -> list[bytes | memoryview]:
-    """As `fold`, which most texts need not go through."""
-    content, offsets, folded = texts.content, texts.offsets, list[bytes | memoryview](texts.views())
-    is_space = content == _SPACE
-    is_suspect = content.view(np.int8) < _SPACE  # a control character, or beyond ASCII
-    is_suspect[1:] |= is_space[1:] & is_space[:-1]
-    edges = np.concatenate([offsets[offsets < len(content)], offsets[offsets > 0] - 1])
-    is_suspect[edges] |= is_space[edges]
-    places = np.flatnonzero(is_suspect)
-    places = places[(content[places] <= _SPACE) | np.isin(content[places], _STARTS_OF_SPACES)]
-    for row in np.flatnonzero(np.diff(np.searchsorted(places, offsets))).tolist():
-        folded[row] = " ".join(str(folded[row], "utf-8").split()).encode()
-    return folded
+def fold_all(texts: Inputs) -> list[memoryview]:
+    """As `fold`."""
+    if len(texts.content) < _MANY_BYTES:
+        return [memoryview(fold(text)) for text in texts.strings()]
+    from chunkwise.pipeline.sources.folding import folded  # late, as it imports Numba
+
+    return folded(texts).views()
 
 
 def keys_of(folded: Iterable[bytes | memoryview]) -> Array:
@@ -60,10 +54,15 @@ def input_keys(inputs: Iterable[Input], kind: str) -> Array:
     return keys_of(fold_all(Inputs.of(inputs)) if kind == TEXT else map(fold, inputs))
 
 
-def event_keys(keys: Array) -> Array:
-    """In a log, a row that comes again is another event, so each repeat gets a key of its own."""
+def repeated_keys(keys: Array) -> Array:
+    """Each as often as it comes again."""
     ordered = np.sort(keys)
-    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    return np.asarray(ordered[1:][ordered[1:] == ordered[:-1]])
+
+
+def event_keys(keys: Array, repeated: Array | None = None) -> Array:
+    """In a log, a row that comes again is another event, so each repeat gets a key of its own."""
+    repeated = repeated_keys(keys) if repeated is None else repeated
     if not len(repeated):
         return keys
     rows = np.flatnonzero(is_among(keys, repeated))
@@ -98,17 +97,19 @@ def sides_by_time(times: Array, keys: Array, has_own_test: bool) -> Array:
 
 
 def sides_by_position(rows_before: Array, has_own_test: bool) -> Array:
-    tenth = rows_before * 10 // max(len(rows_before), 1)
+    ninth, tenth = (-(-tenths * len(rows_before) // 10) for tenths in (8, 9))  # where they begin
     sides = np.full(len(rows_before), TRAIN, np.uint8)
-    sides[tenth >= (9 if has_own_test else 8)] = VALIDATION
+    sides[rows_before >= (tenth if has_own_test else ninth)] = VALIDATION
     if not has_own_test:
-        sides[tenth == 9] = TEST
+        sides[rows_before >= tenth] = TEST
     return sides
 
 
 def mix(keys: Array, seed: int) -> Array:
     """A seeded bijection of 64-bit keys (SplitMix64's), to order rows by content and not by position."""
     mixed = keys + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
-    mixed = (mixed ^ mixed >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ mixed >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(mixed ^ mixed >> np.uint64(31))
+    shifted = np.empty_like(mixed)  # in place, as fresh memory costs more than the arithmetic
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        mixed ^= np.right_shift(mixed, np.uint64(shift), shifted)
+        mixed *= np.uint64(factor)
+    return np.asarray(mixed)

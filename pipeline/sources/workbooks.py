@@ -11,7 +11,7 @@ from chunkwise.pipeline.sources.batches import MOST_ROW_CHARACTERS, Batch, too_l
 from chunkwise.pipeline.sources.columns import first_match
 from chunkwise.pipeline.sources.containers import Member
 from chunkwise.pipeline.sources.context import Reading
-from chunkwise.pipeline.sources.grids import GridRow, grid_batches, leading, likeliest_header, trimmed
+from chunkwise.pipeline.sources.grids import GridRow, find_grid, leading, likeliest_header, trimmed
 
 MOST_STRING_BYTES = 1 << 28  # a workbook keeps its texts in one list, which has to be read whole
 
@@ -34,7 +34,8 @@ def read_workbook(member: Member, reading: Reading) -> Iterator[Batch]:
             with closing(book):
                 sheet = _choose_sheet(book, member, reading)
                 reading.note(member.shown, format="xlsx", sheet=sheet.title)
-                yield from grid_batches(_rows(sheet, member, reading), member.shown, "row", reading)
+                grid, rows = find_grid(_rows(sheet, member, reading), member.shown, "row", reading)
+                yield from grid.batches(rows)
     except InputError:
         raise
     except (
