@@ -62,3 +62,4 @@ def _import_libraries() -> None:
     for module in ("chunkwise.flows.train", "prefect.flow_engine", "distributed"):
         importlib.import_module(module)
     import_mlflow()
+    importlib.import_module("chunkwise.pipeline.compiled").prepare_numba()

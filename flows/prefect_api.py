@@ -1,15 +1,19 @@
 """Which Prefect server records a run: the user's own, the one of `chunkwise up`, or an embedded one."""
 
 import logging
+import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from chunkwise.flows.prefect_server import start_prefect_server
 from chunkwise.flows.stack_address import running_stack
 from chunkwise.pipeline.errors import PassingError
+from chunkwise.pipeline.services import Service
 from chunkwise.pipeline.sources.urls import redact
 
 log = logging.getLogger(__name__)
@@ -26,25 +30,42 @@ def prefect_api(
 
     Ours is stopped once the steps in `flow_runs` are on record. `meanwhile` runs while it starts.
     """
-    from prefect.context import FlowRunContext
-    from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
-
-    if FlowRunContext.get():  # a subflow
-        yield
-        return
     with ExitStack() as stack:
-        if url := get_current_settings().api.url:
+        early = stack.enter_context(ExitStack())
+        server = _started(early) if _will_likely_embed() else None
+        from prefect.context import FlowRunContext
+        from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+
+        if FlowRunContext.get():  # a subflow
+            pass
+        elif url := get_current_settings().api.url:
+            early.close()
             _require_answer(url)
         elif addresses := running_stack():
             stack.enter_context(temporary_settings({PREFECT_API_URL: addresses["prefect_api"]}))
             log.info("Prefect UI: %s", addresses["prefect_ui"])
         else:
-            server = start_prefect_server()
-            stack.callback(server.stop)
+            server = server or _started(stack)
             meanwhile()
             stack.enter_context(temporary_settings({PREFECT_API_URL: server.wait_until_ready()["api"]}))
             stack.push(lambda kind, error, trace: _wait_until_recorded(flow_runs or {}, error))
         yield
+
+
+def _will_likely_embed() -> bool:
+    """Only Prefect can tell, but importing it takes a second that the server can use."""
+    if "prefect" in sys.modules or os.environ.get("PREFECT_API_URL") or running_stack():
+        return False
+    profiles = Path(os.environ.get("PREFECT_HOME", "~/.prefect"), "profiles.toml")
+    with suppress(OSError, RuntimeError):
+        return b"PREFECT_API_URL" not in profiles.expanduser().read_bytes()
+    return True
+
+
+def _started(stack: ExitStack) -> Service:
+    server = start_prefect_server()
+    stack.callback(server.stop)
+    return server
 
 
 def _require_answer(url: str) -> None:

@@ -1,5 +1,6 @@
 """The one way that kernels are compiled."""
 
+import importlib
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar, cast
 
@@ -21,3 +22,8 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
     except RuntimeError:
         kernel = numba.njit(nogil=True, error_model="numpy")(function)
     return cast(Callable[P, R], kernel)
+
+
+def prepare_numba() -> None:
+    """What it would do before it loads the first kernel, for a process that has time to spare now."""
+    importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()

@@ -23,11 +23,12 @@ task_site: ContextVar[TaskSite] = ContextVar("task_site", default=TaskSite())  #
 
 class Executor(Protocol):
     def submit(
-        self, name: str, function: Callable[..., Any], *arguments: Any, near: int | None = None
+        self, name: str, function: Callable[..., Any], *arguments: Any, near: float | None = None
     ) -> Handle:
         """Schedule a pure function. Handles within its arguments are replaced by their results.
 
-        Tasks with the same `near` prefer the same worker, which then has their data at hand.
+        `near`, from 0 to below 1, is a place along the workers. Tasks with the same one prefer the same
+        worker, which then has their data at hand. So do neighbours, whose results need not travel.
         """
 
     def gather(self, handles: Sequence[Handle]) -> list[Any]:
@@ -41,7 +42,7 @@ class InProcess:
     """Runs each task at once, in the calling thread."""
 
     def submit(
-        self, name: str, function: Callable[..., Any], *arguments: Any, near: int | None = None
+        self, name: str, function: Callable[..., Any], *arguments: Any, near: float | None = None
     ) -> Handle:
         return function(*arguments)
 

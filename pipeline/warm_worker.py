@@ -3,6 +3,7 @@
 import gc
 import importlib
 
+from chunkwise.pipeline.compiled import prepare_numba
 from chunkwise.pipeline.environment import collect_garbage_rarely
 
 collect_garbage_rarely()
@@ -13,7 +14,7 @@ _OURS = (
     "training.fitting",
     "training.worker_task",
 )
-for _module in ("pandas", *(f"chunkwise.pipeline.{name}" for name in _OURS)):  # Dask asks for pandas' version
-    importlib.import_module(_module)
-importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
+for _name in _OURS:
+    importlib.import_module(f"chunkwise.pipeline.{_name}")
+prepare_numba()
 gc.freeze()  # or each collection would copy the pages that the workers share

@@ -1,5 +1,6 @@
 """A run's report: one HTML file that loads nothing from the network and runs no script."""
 
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,22 @@ def render_report(
     rounds: list[dict[str, Any]],
     seconds: Mapping[str, float],
 ) -> str:
+    return _template().render(
+        title=title,
+        verdict=verdict,
+        lineage=lineage,
+        validation=validation,
+        seconds=seconds,
+        warnings=lineage["warnings"] + routing_warnings(validation["routing"], lineage["rows"]["test"]),
+        curves=_learning_curves(rounds) | _confidence_curves(validation),
+        confusions=most_confused(validation["confusion"], _MOST_CONFUSIONS),
+        matrix=charts.confusion_matrix(validation["confusion"]),
+        timeline=charts.timeline(rounds),
+    )
+
+
+@functools.cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -38,18 +55,7 @@ def render_report(
         "metric_names": METRIC_NAMES,
         "charts": charts,
     }
-    return environment.get_template("report.html.jinja").render(
-        title=title,
-        verdict=verdict,
-        lineage=lineage,
-        validation=validation,
-        seconds=seconds,
-        warnings=lineage["warnings"] + routing_warnings(validation["routing"], lineage["rows"]["test"]),
-        curves=_learning_curves(rounds) | _confidence_curves(validation),
-        confusions=most_confused(validation["confusion"], _MOST_CONFUSIONS),
-        matrix=charts.confusion_matrix(validation["confusion"]),
-        timeline=charts.timeline(rounds),
-    )
+    return environment.get_template("report.html.jinja")
 
 
 def _learning_curves(rounds: list[dict[str, Any]]) -> dict[str, Any]:

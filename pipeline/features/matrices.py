@@ -54,7 +54,9 @@ def deal_matrix(
     result = [Chunk([], []) for _ in range(chunks)]
     for number, (chunk, side, rows) in enumerate(blocks):
         own = [executor.submit("pick-rows", operator.getitem, each, number) for each in slices]
-        block = executor.submit("join-rows", _joined, own, weighting.targets(index, rows), near=chunk)
+        block = executor.submit(
+            "join-rows", _joined, own, weighting.targets(index, rows), near=chunk / chunks
+        )
         getattr(result[chunk], side).append(BlockAddress(block, len(rows)))
     return result
 
@@ -69,7 +71,9 @@ def scale_blocks(chunks: Sequence[Chunk], executor: Executor) -> tuple[list[Chun
 
     def scaled(blocks: list[BlockAddress], chunk: int) -> list[BlockAddress]:
         return [
-            BlockAddress(executor.submit("scale-rows", _scaled, block, scaling, near=chunk), rows)
+            BlockAddress(
+                executor.submit("scale-rows", _scaled, block, scaling, near=chunk / len(chunks)), rows
+            )
             for block, rows in blocks
         ]
 

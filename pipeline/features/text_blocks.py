@@ -41,7 +41,9 @@ def write_text_blocks(
     parts = range(len(rows.part_rows))
     tasks = min(len(parts), 2 * (1 + len(parts) // 32), _MOST_LOOK_UP_TASKS)
     counted = [
-        executor.submit("tokenize", _look_up_parts, rows, parts[task::tasks], folder, scratch, near=task)
+        executor.submit(
+            "tokenize", _look_up_parts, rows, parts[task::tasks], folder, scratch, near=task / tasks
+        )
         for task in range(tasks)
     ]
     counted = list(reduce_tree(executor, "sum-label-counts", _add, counted, 2))

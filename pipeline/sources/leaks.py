@@ -42,8 +42,9 @@ class RowSample:
 def leak_warning(rows: list[Row]) -> str | None:
     if len(rows) < _FEWEST_ROWS or len({label for _, label in rows}) < 2:
         return None
-    words = [_WORD.findall(text.casefold()) for text, _ in rows]
-    found = _header_that_names_the_label(rows) or _label_in_text(rows, words) or _marker_words(rows, words)
+    found = _header_that_names_the_label(rows) or _label_in_text(rows)
+    if not found and _marker_words(rows, len(rows) // 5):  # honest texts are cleared by the first few
+        found = _marker_words(rows, len(rows))
     return found and (
         f"The text gives its label away: {found}. If new rows will lack that, the scores are too high. "
         "Remove it; --strip-mail removes mail headers, quotes and signatures."
@@ -72,8 +73,15 @@ def _header_that_names_the_label(rows: list[Row]) -> str | None:
     return None
 
 
-def _label_in_text(rows: list[Row], words: list[list[str]]) -> str | None:
-    phrases, texts = _phrases(rows), list(map(_spaced, words))
+def _label_in_text(rows: list[Row]) -> str | None:
+    phrases, texts = _phrases(rows), [text.casefold() for text, _ in rows]
+    is_possible = (
+        all(word in text for word in phrases[label].split())
+        for text, (_, label) in zip(texts, rows, strict=True)
+    )
+    if sum(is_possible) < _NAMES_ITS_LABEL * len(rows):
+        return None
+    texts = [_spaced(_WORD.findall(text)) for text in texts]
     labels = sorted(phrases)
     another = dict(zip(labels, labels[1:] + labels[:1], strict=True))
     own, other = (
@@ -85,18 +93,21 @@ def _label_in_text(rows: list[Row], words: list[list[str]]) -> str | None:
     return None
 
 
-def _marker_words(rows: list[Row], words: list[list[str]]) -> str | None:
-    """A word that nearly all rows of one label have, and hardly any other row."""
-    sizes = Counter(label for _, label in rows)
+def _marker_words(rows: list[Row], seen: int) -> str | None:
+    """A word that nearly all rows of one label have, and hardly any other row. The rows beyond those that are
+    `seen` count in its favour."""
+    sizes, unseen = (Counter(label for _, label in each) for each in (rows, rows[seen:]))
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     everywhere: Counter[str] = Counter()
-    for (_, label), own in zip(rows, map(set, words), strict=True):
+    for text, label in rows[:seen]:
+        own = set(_WORD.findall(text.casefold()))
         counts[label].update(own)
         everywhere.update(own)
     markers = {}
     for label, size in sizes.most_common():
-        for word, count in sorted(counts[label].items(), key=lambda each: (-each[1], each[0])):
-            if size < 5 or count < 0.95 * size:
+        commonest = sorted(counts[label].items(), key=lambda each: (-each[1], each[0]))
+        for word, count in [*commonest, ("", 0)]:  # the last stands for a word not seen yet
+            if size < 5 or count + unseen[label] < 0.95 * size:
                 break
             if everywhere[word] - count <= 0.02 * min(size, len(rows) - size):
                 markers[label] = word

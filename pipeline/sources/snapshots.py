@@ -27,7 +27,7 @@ from chunkwise.pipeline.sources.remote_files import copy_remote
 from chunkwise.pipeline.sources.urls import file_name, is_http, is_url, redact
 from chunkwise.pipeline.store import Output, Store
 
-LARGE_BYTES = 1 << 26
+LARGE_BYTES = 1 << 24
 
 
 @dataclass(frozen=True)

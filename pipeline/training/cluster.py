@@ -71,7 +71,7 @@ class Cluster:
             raise
 
     def submit(
-        self, name: str, function: Callable[..., Any], *arguments: Any, near: int | None = None
+        self, name: str, function: Callable[..., Any], *arguments: Any, near: float | None = None
     ) -> Handle:
         return self._connected().submit(name, function, *arguments, near=near)
 

@@ -39,7 +39,7 @@ class DaskExecutor:
         self._client, self._watch = client, watch
 
     def submit(
-        self, name: str, function: Callable[..., Any], *arguments: Any, near: int | None = None
+        self, name: str, function: Callable[..., Any], *arguments: Any, near: float | None = None
     ) -> Handle:
         self._watch.look()
         while not (workers := self._watch.usable):
@@ -54,7 +54,7 @@ class DaskExecutor:
                 *call.futures,
                 key=f"{name}-{uuid.uuid4().hex[:24]}{self._watch.mark}",
                 # Left alone, Dask would run every chunk where the large state already is.
-                workers=None if near is None else [workers[near % len(workers)]],
+                workers=None if near is None else [workers[int(near * len(workers))]],
                 allow_other_workers=near is not None,
             )
         except Exception:

@@ -105,7 +105,9 @@ def submit_round(
     """The position after the last of `positions`, and the round's record."""
     start = positions[-1 - round.delay]
     steps = [
-        executor.submit("local-step", _local_step, recipe, start, number, blocks, round, near=number)
+        executor.submit(
+            "local-step", _local_step, recipe, start, number, blocks, round, near=number / len(chunks)
+        )
         for number, blocks in enumerate(chunks)
     ]
     sums = reduce_tree(executor, "sum-changes", _sum, steps, FAN_IN)

@@ -32,7 +32,9 @@ def submit_validation(
     executor: Executor, recipe: Recipe, start: Handle, chunks: Sequence[Chunk]
 ) -> list[Handle]:
     return [
-        executor.submit("score-validation", _score, recipe, start, chunk.validation, near=number)
+        executor.submit(
+            "score-validation", _score, recipe, start, chunk.validation, near=number / len(chunks)
+        )
         for number, chunk in enumerate(chunks)
         if chunk.validation
     ]
