@@ -75,12 +75,17 @@ def _predict(options: argparse.Namespace) -> None:
 def _print_lines(model: "Classifier", asked: Iterable["Question"], top: int | None) -> None:
     from chunkwise.pipeline.prediction import answers
 
+    shown_labels = {label: printable(label) for label in model.labels}
     for question in asked:
-        columns = answers(model, question.inputs(), top or 1)
-        for row, text in enumerate(question.shown()):
-            cells = [f"{printable(each['label'])}\t{each['probability']:.3f}" for each in columns["top"][row]]
-            if "unsure" in columns:
-                cells.append("unsure" if columns["unsure"][row] else "sure")
-            print(
-                *cells, printable(text[:_SHOWN_CHARACTERS]) + "…" * (len(text) > _SHOWN_CHARACTERS), sep="\t"
-            )
+        answered, cells = answers(model, question.inputs(), top, is_flat=True), []
+        for rank in range(1, min(top or 1, len(model.labels)) + 1):
+            suffix = f"_{rank}" * (rank > 1)
+            cells.append([shown_labels[label] for label in answered[f"label{suffix}"]])
+            cells.append([f"{probability:.3f}" for probability in answered[f"probability{suffix}"]])
+        if "unsure" in answered:
+            cells.append(["unsure" if is_unsure else "sure" for is_unsure in answered["unsure"]])
+        texts = question.shown()
+        cells.append(
+            [printable(text[:_SHOWN_CHARACTERS]) + "…" * (len(text) > _SHOWN_CHARACTERS) for text in texts]
+        )
+        print("\n".join([*map("\t".join, zip(*cells, strict=True)), ""]), end="")

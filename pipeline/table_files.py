@@ -21,6 +21,7 @@ from chunkwise.pipeline.sources.batches import Batch, cell_text
 from chunkwise.pipeline.sources.urls import redact
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
+_ANY_FORMULA = re.compile(f"\0(?:{_FORMULA.pattern})")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")
 _ROW_GROUP_BYTES = 1 << 25
 _JSON = json.JSONEncoder(allow_nan=False, default=cell_text)
@@ -102,17 +103,16 @@ def _join_json_lines(pieces: Iterable[Piece], file: BinaryIO) -> None:
 
 
 def _encode_csv(batch: Batch) -> Piece:
-    columns = [_csv_cells(batch, name) for name in batch.names]
-    return Piece(dict.fromkeys(batch.names), _csv_bytes(zip(*columns, strict=True)))
+    return Piece(dict.fromkeys(batch.names), _csv_bytes([_csv_cells(batch, name) for name in batch.names]))
 
 
-def _csv_cells(batch: Batch, name: str) -> Iterable[Any]:
+def _csv_cells(batch: Batch, name: str) -> list[str]:
     cells = batch.columns[name]
     with suppress(OverflowError):
         if set(map(type, cells)) <= {int, float} and all(map(math.isfinite, cells)):
-            return cells
+            return list(map(repr, cells))
     texts = batch.strings(name)
-    return map(_as_plain_text, texts) if any(map(_FORMULA.match, texts)) else texts
+    return list(map(_as_plain_text, texts)) if _ANY_FORMULA.search("\0".join(["", *texts])) else texts
 
 
 def _as_plain_text(cell: str) -> str:
@@ -120,20 +120,33 @@ def _as_plain_text(cell: str) -> str:
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
-def _csv_bytes(rows: Iterable[Iterable[str]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerows(rows)
-    return text.getvalue().encode(errors="replace")
+def _csv_bytes(columns: list[list[str]]) -> bytes:
+    """As the csv module writes, which takes three times as long."""
+    rows = list(map(",".join, zip(*map(_quoted, columns), strict=True)))
+    if len(columns) == 1:
+        rows = [row or '""' for row in rows]  # or it would be a blank line
+    return "\r\n".join([*rows, ""]).encode(errors="replace")
+
+
+def _quoted(cells: list[str]) -> list[str]:
+    if not any(map("".join(cells).__contains__, ',"\r\n')):
+        return cells
+    return [
+        '"' + cell.replace('"', '""') + '"'
+        if "," in cell or '"' in cell or "\n" in cell or "\r" in cell
+        else cell
+        for cell in cells
+    ]
 
 
 def _join_csv(pieces: Iterable[Piece], file: BinaryIO) -> None:
     with _spooled(pieces) as (names, spooled):
-        file.write(_csv_bytes([map(_as_plain_text, names)]))
+        file.write(_csv_bytes([[_as_plain_text(name)] for name in names]))
         for own, content in spooled:
             if list(own) != list(names):
                 csv.field_size_limit(max(csv.field_size_limit(), len(content)))
-                rows = csv.DictReader(io.StringIO(content.decode(), newline=""), list(own))
-                content = _csv_bytes([row.get(name, "") for name in names] for row in rows)
+                rows = list(csv.DictReader(io.StringIO(content.decode(), newline=""), list(own)))
+                content = _csv_bytes([[row.get(name, "") for row in rows] for name in names])
             file.write(content)
 
 

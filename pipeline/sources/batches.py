@@ -41,7 +41,8 @@ class Batch:
         return list(self.columns)
 
     def strings(self, name: str) -> list[str]:
-        return [cell if type(cell) is str else cell_text(cell) for cell in self.columns[name]]
+        cells = self.columns[name]
+        return cells if set(map(type, cells)) == {str} else list(map(cell_text, cells))
 
     def place(self, row: int) -> str:
         place = self.places[row]

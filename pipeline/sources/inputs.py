@@ -3,6 +3,8 @@
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +33,13 @@ class Inputs:
 
     @classmethod
     def of(cls, cells: Iterable[Input]) -> "Inputs":
-        return cells if isinstance(cells, Inputs) else cls.join([encode_input(cell) for cell in cells])
+        if isinstance(cells, Inputs):
+            return cells
+        listed: list[Any] = list(cells)
+        try:  # for ordinary texts, without a call of ours for each
+            return cls.join(list(map(str.encode, map(partial(unicodedata.normalize, "NFC"), listed))))
+        except (TypeError, UnicodeError):
+            return cls.join(list(map(encode_input, listed)))
 
     @classmethod
     def join(cls, encoded: Sequence[bytes | memoryview]) -> "Inputs":

@@ -3,6 +3,7 @@
 import hashlib
 import shutil
 import tempfile
+import time
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +29,7 @@ from chunkwise.pipeline.sources.urls import file_name, is_http, is_url, redact
 from chunkwise.pipeline.store import Output, Store
 
 LARGE_BYTES = 1 << 24
+_COARSEST_CLOCK_SECONDS = 2  # of a file system
 
 
 @dataclass(frozen=True)
@@ -82,15 +84,17 @@ def take_snapshot(
 
 
 def _keep_file(path: Path, store: Store, source: str, expected: str | None) -> Output:
-    """A large file that is surely new is hashed as it is copied. Any other may not need a copy."""
+    """A large file that is surely new is hashed as it is copied. Any other is hashed first, as it may need no
+    copy, and again while it is copied."""
 
     def checked(sha256: str) -> str:
         require_unchanged(source, before == _stamp(path))
         verify(source, sha256, expected)
         return sha256
 
-    _, size, _ = before = _stamp(path)
-    if size >= LARGE_BYTES and {CONTENT: size} not in store.published_sizes(SNAPSHOTS):
+    _, size, nanoseconds = before = _stamp(path)
+    is_at_rest = time.time() - nanoseconds / 1e9 > _COARSEST_CLOCK_SECONDS  # so any write changes its stamp
+    if size >= LARGE_BYTES and is_at_rest and {CONTENT: size} not in store.published_sizes(SNAPSHOTS):
         with store.attempt(SNAPSHOTS) as folder:
             return store.publish(SNAPSHOTS, checked(copy_into(folder, path)), folder, {})
     with path.open("rb") as file:

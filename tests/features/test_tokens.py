@@ -88,3 +88,15 @@ def test_a_long_text_keeps_its_start_and_its_end():
     words = KeyTable(word_keys("abcdefgh"))
     block = sequences_of(Inputs.of(["a b c d e f g h", "", "h, g"]), words, 5)
     assert (block["tokens"] - FIRST_WORD).tolist() == [0, 1, 2, 6, 7, UNKNOWN - FIRST_WORD, 7, 6]
+
+
+_CLITIC = r"'(?:[sdmt]|re|ve|ll)(?![a-z0-9\u20d0])"
+_WORD = r"(?:(?!n't(?![a-z0-9\u20d0]))[a-z0-9\u20d0]|(?<=\d)[.,](?=\d))+"
+_TOKENS = re.compile(rf"({_WORD})({_CLITIC})|({_WORD})?(n{_CLITIC})|({_WORD})|(语\u20d0*)|(\S)\7*")
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=500)
+@given(st.lists(st.sampled_from([*"nt'sl1.,- 语\u20d0", "n't", "'re", "abcdefg"]), max_size=14).map("".join))
+def test_tokens_are_those_of_a_plain_pattern(text):
+    expected = [token for match in _TOKENS.findall(text) for token in match if token]
+    assert keys(text) == word_keys(expected).tolist()

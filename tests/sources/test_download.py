@@ -1,5 +1,6 @@
 import hashlib
 import io
+import os
 import random
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ from support.processes import free_port, wait_for
 
 from chunkwise.pipeline import ChunkwiseError, InputError, files, retries
 from chunkwise.pipeline.errors import PassingError
-from chunkwise.pipeline.sources import http, names
+from chunkwise.pipeline.sources import http, names, snapshots
 from chunkwise.pipeline.sources.opening import open_source
 from chunkwise.pipeline.sources.snapshots import take_snapshot
 from chunkwise.pipeline.store import Store
@@ -86,8 +87,11 @@ def test_offline_forbids_all_but_loopback():
         content_of("imdb")
 
 
-def test_a_file_that_changes_during_the_copy_is_a_passing_fault(monkeypatch):
+@pytest.mark.parametrize("large_bytes", [1, snapshots.LARGE_BYTES])
+def test_a_file_that_changes_during_the_copy_is_a_passing_fault(monkeypatch, large_bytes):
+    monkeypatch.setattr(snapshots, "LARGE_BYTES", large_bytes)
     Path("rows.csv").write_bytes(CONTENT)
+    os.utime("rows.csv", (0, 0))
     writing = files.writing
 
     @contextmanager
@@ -223,3 +227,19 @@ def test_a_member_is_verified(web, glove):
     web.serve("/glove.zip", bytes(damaged))
     with pytest.raises(PassingError, match="damaged"):
         content_of("glove.6B.50d")
+
+
+def test_a_large_file_is_read_once_when_new_and_not_copied_again(home, monkeypatch):
+    monkeypatch.setattr(snapshots, "LARGE_BYTES", 1)
+    Path("rows.csv").write_bytes(CONTENT)
+    os.utime("rows.csv", (0, 0))
+    with monkeypatch.context() as patch:
+        patch.delattr(hashlib, "file_digest")
+        with pytest.raises(InputError, match="wrong checksum"):
+            content_of("rows.csv", "0" * 64)
+        assert not stored_files(home)
+        first = take_snapshot("rows.csv", Store())
+    assert (first.sha256, first.local().path.read_bytes()) == (SHA256, CONTENT)
+    assert take_snapshot("rows.csv", Store()) == first
+    Path("rows.csv").write_bytes(CONTENT[::-1])
+    assert content_of("rows.csv") == CONTENT[::-1]

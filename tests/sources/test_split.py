@@ -7,8 +7,9 @@ from support.runs import rows_of
 
 from chunkwise.pipeline import InputError
 from chunkwise.pipeline.sources import batches, parts
+from chunkwise.pipeline.sources.folding import folded
 from chunkwise.pipeline.sources.inputs import Inputs
-from chunkwise.pipeline.sources.split import REPLACED, TEST, TRAIN, VALIDATION, fold, fold_all, keys_of
+from chunkwise.pipeline.sources.split import REPLACED, TEST, TRAIN, VALIDATION, fold, keys_of
 
 
 def sides(path, rows, header=("text", "label"), **options):
@@ -103,4 +104,5 @@ _SPACES = [chr(code) for code in range(0x110000) if chr(code).isspace()]
 @settings(derandomize=True, deadline=None, max_examples=300)
 def test_texts_are_folded_together_as_they_are_alone(texts):
     texts += [f"a{space}b" for space in _SPACES][: len(texts) * 10]
-    assert list(map(bytes, fold_all(Inputs.of(texts)))) == list(map(fold, texts))
+    texts += [" " * 70 + "b " * 70 + text for text in texts]
+    assert list(folded(Inputs.of(texts))) == list(map(fold, texts))

@@ -68,9 +68,14 @@ def test_a_click_log_is_the_same_in_every_form(form, monkeypatch):
 
 
 @SEEDED
-@given(st.integers(0, 38), st.text("-0019af. A\r", max_size=4))
-def test_the_compiled_reader_packs_as_the_slow_one_or_leaves_the_line_to_it(column, cell):
-    cells = [*ROWS[0][1 : column + 1], cell, *ROWS[0][column + 2 :]]
+@given(
+    st.integers(0, 38),
+    st.text("-0019af. A\r", max_size=4) | st.text("019", min_size=14, max_size=20),
+    st.sampled_from(["", "-12", "123456789012345"]),
+)
+def test_the_compiled_reader_packs_as_the_slow_one_or_leaves_the_line_to_it(column, cell, other_numbers):
+    cells = [other_numbers] * 13 + ROWS[0][14:]
+    cells[column] = cell
     line = bytearray(("\t".join(["1", *cells]) + "\r\n").encode())
     if packed := pack_lines(np.frombuffer(line, np.uint8), "\t", 1, True):
         batch = Batch("", {name: [each] for name, each in zip(CRITEO_NAMES, cells, strict=True)}, [1])
@@ -166,3 +171,24 @@ def test_columns_by_name_and_pattern():
     ):
         with pytest.raises(InputError, match=message):
             check(source, **flags)
+
+
+@SEEDED
+@given(
+    st.lists(st.sampled_from([None, 0, 7, -3, 9999999, 12345678, 0.25, 1e20]), min_size=12, max_size=12),
+    st.lists(st.text("aé", max_size=70), min_size=3, max_size=3),
+)
+def test_cells_of_any_length_are_read_alike_whatever_stands_beside_them(numbers, categories):
+    def packed(numbers, categories):
+        fields = Fields(tuple(numbers), tuple(categories))
+        cells = {name: [cell] * 2 for name, cell in (numbers | categories).items()}
+        return fields.pack(Batch("", cells, [1, 2])), fields
+
+    named = {f"n{at}": number for at, number in enumerate(numbers)}
+    whole = packed(named, dict(zip("xyz", categories, strict=True)))
+    for rows in (whole, packed(named, {})):
+        np.testing.assert_array_equal(numbers_of(*rows), np.array([numbers] * 2, np.float32))
+    alone = [
+        hashed(*packed({}, {name: cell}), 24).places[:1] for name, cell in zip("xyz", categories, strict=True)
+    ]
+    assert hashed(*whole, 24).places.tolist() == np.concatenate(alone).tolist() * 2

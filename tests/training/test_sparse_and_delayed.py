@@ -12,6 +12,23 @@ from chunkwise.pipeline.models.linear_learner import FullBatchLearner, LinearLea
 from chunkwise.pipeline.models.protocol import Delta, LocalResult, Merge, Piece, Role, Step
 
 
+@pytest.mark.parametrize(("optimizer", "l1", "l2"), [("adagrad", 0, 0), ("adagrad", 1, 0), ("ftrl", 1, 0.3)])
+@pytest.mark.parametrize("has_values", [True, False])
+def test_the_kernel_for_two_labels_agrees_with_the_general_one(optimizer, l1, l2, has_values):
+    learner = LinearLearner(14, 2, 0.5, optimizer, l1=l1, l2=l2)
+    block = block_of(*problem(labels=2), np.linspace(0.5, 2, 60))
+    block["values"] = block["values"][: None if has_values else 0]
+    pieces = [Piece(block, np.array([row])) for row in range(60)]  # so a minibatch is one row in any case
+    own, general = (
+        learner.local_step(learner.initial_state(), pieces, Step(size, 1.0, (0,))) for size in (1, 2)
+    )
+    assert own.loss == pytest.approx(general.loss, rel=1e-5)
+    assert own.deltas.keys() == general.deltas.keys()
+    for name, delta in general.deltas.items():
+        np.testing.assert_allclose(own.deltas[name].values, delta.values, atol=1e-5)
+        np.testing.assert_equal(own.deltas[name][1:], delta[1:])
+
+
 def test_ftrl_equals_the_published_algorithm():
     inputs, labels = problem(rows=200, labels=2)
     alpha, beta, l1, l2 = 0.5, 1.0, 1.5, 0.3
