@@ -71,9 +71,12 @@ def wabbit(folder: Path, labels: np.ndarray, rate: float) -> tuple[float, float]
 
 
 def chunkwise(log: Path, *flags: Any) -> None:
+    """After a run on a small log, which makes the databases and compiles the kernels."""
     with tempfile.TemporaryDirectory() as home:
+        write_log(small := Path(home, "small.txt"), 100_000)
+        measure([CHUNKWISE, "train", small, *flags], CHUNKWISE_HOME=home)
         run = measure([CHUNKWISE, "train", log, "--json", *flags], CHUNKWISE_HOME=home)
-        weights = safetensors.numpy.load_file(next(Path(home).glob("mlflow/**/weights.safetensors")))[
+        weights = safetensors.numpy.load_file(next(Path(home).glob(f"mlflow/*/{log.stem}/**/weights.*")))[
             "weights"
         ]
     seconds = sum(run.result["seconds"][step] for step in ("download", "tokenize", "train"))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from chunkwise.pipeline.training.rounds import FAN_IN
 
-STATE_BYTES, CHANGE_BYTES = 8, 24  # of a feature, with two labels
+STATE_BYTES, CHANGE_BYTES = 8, 20  # of a feature, with two labels
 
 
 class Costs(NamedTuple):

@@ -26,7 +26,7 @@ from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store import Store
 from chunkwise.pipeline.training import fitting
-from chunkwise.pipeline.training.averaging import add_changes
+from chunkwise.pipeline.training.changes import add_changes
 from chunkwise.pipeline.training.cluster import Cluster
 from chunkwise.pipeline.training.rounds import FAN_IN, Beginning, Recipe, Round, submit_round
 
@@ -62,7 +62,7 @@ def work_costs(recipe: Recipe, blocks: list[Any]) -> tuple[float, float, float, 
 
     changes = [change(rows) for _ in range(FAN_IN)]
     total, step = add_changes(changes), seconds(lambda: change(1))
-    *sizes, total_size = (len(each.arrays["weights"].rows) for each in (*changes, total))
+    *sizes, total_size = (len(each.arrays["weights"].values) for each in (*changes, total))
     return (
         (seconds(lambda: change(rows)) - step) / rows,
         step,

@@ -2,12 +2,14 @@
 
 import importlib
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def compiled(function: Callable[P, R]) -> Callable[P, R]:
@@ -18,9 +20,9 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
     kernels of the same file.
     """
     try:
-        kernel = numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+        kernel = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:
-        kernel = numba.njit(nogil=True, error_model="numpy")(function)
+        kernel = numba.njit(**_OPTIONS)(function)
     return cast(Callable[P, R], kernel)
 
 

@@ -24,22 +24,22 @@ def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T
 
 
 class Behind:
-    """Runs calls in their order, while the caller prepares the next. None outlasts the `with`."""
+    """Runs calls while the caller prepares the next: in their order, unless several may be under way. None
+    outlasts the `with`."""
+
+    def __init__(self, at_once: int = 1) -> None:
+        self._at_once, self._pool = at_once, ThreadPoolExecutor(at_once)
+        self._under_way: deque[Future[Any]] = deque()
 
     def __enter__(self) -> Self:
-        self._pool = ThreadPoolExecutor(1)
-        self._last: Future[Any] | None = None
         return self
 
     def run(self, function: Callable[..., object], *arguments: Any) -> None:
-        self._wait()
-        self._last = self._pool.submit(function, *arguments)
+        if len(self._under_way) == self._at_once:
+            self._under_way.popleft().result()
+        self._under_way.append(self._pool.submit(function, *arguments))
 
     def __exit__(self, *error: object) -> None:
         self._pool.shutdown()
-        self._wait()  # its error comes first, as it would without a thread
-
-    def _wait(self) -> None:
-        last, self._last = self._last, None
-        if last:
-            last.result()
+        for call in self._under_way:
+            call.result()  # its error comes first, as it would without a thread

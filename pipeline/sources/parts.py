@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from chunkwise.pipeline.arrays import save_arrays
 from chunkwise.pipeline.sources.inputs import Inputs
+from chunkwise.pipeline.threads import Behind
 
 PART_BYTES = 6_000_000  # a part ends with the batch that reaches this
 PART_ROWS = 1 << 16
@@ -17,9 +18,9 @@ class PartWriter:
     """`clean` makes the texts that a model is to see. They are kept beside the inputs as read, which a
     champion may need whole."""
 
-    def __init__(self, folder: str, clean: Callable[[Inputs], Inputs] | None) -> None:
+    def __init__(self, folder: str, clean: Callable[[Inputs], Inputs] | None, behind: Behind) -> None:
         self.part_rows: list[int] = []
-        self._folder, self._clean = folder, clean
+        self._folder, self._clean, self._behind = folder, clean, behind
         self._waiting: list[Inputs] = []
 
     def add(self, inputs: Inputs) -> None:
@@ -30,9 +31,12 @@ class PartWriter:
 
     def flush(self) -> None:
         if any(map(len, self._waiting)):
-            part, number = Inputs.concatenate(self._waiting), len(self.part_rows)
-            save_arrays(part_url(self._folder, number), vars(part))
-            if self._clean:
-                save_arrays(part_url(self._folder, number, True), vars(self._clean(part)))
-            self.part_rows.append(len(part))
+            self._behind.run(self._write, self._waiting, len(self.part_rows))
+            self.part_rows.append(sum(map(len, self._waiting)))
         self._waiting = []
+
+    def _write(self, pieces: list[Inputs], number: int) -> None:
+        part = Inputs.concatenate(pieces)
+        save_arrays(part_url(self._folder, number), vars(part))
+        if self._clean:
+            save_arrays(part_url(self._folder, number, True), vars(self._clean(part)))

@@ -22,6 +22,7 @@ from chunkwise.pipeline.sources.mail import strip_mail
 from chunkwise.pipeline.sources.parts import PartWriter
 from chunkwise.pipeline.sources.split import REPLACED, SIDES, TEST, TRAIN, fold, keys_of
 from chunkwise.pipeline.store import Facts, digest_of
+from chunkwise.pipeline.threads import Behind
 
 FEWEST_ROWS = 20
 _IMAGE_BYTES = 1000  # what it counts for in a block, where it is scaled to one size whatever its file's
@@ -40,8 +41,8 @@ class RowWriter:
         self._pieces: list[dict[str, Array]] = []
         self._sample = RowSample()
 
-    def add(self, batch: LabelledBatch, is_test: bool) -> Inputs:
-        """Returns the inputs, for `save`."""
+    def add(self, batch: LabelledBatch, is_test: bool, behind: Behind) -> None:
+        """The parts are complete when `behind` has ended, which must be after `finish`."""
         numbers, settings, self._fields = self._label_numbers, self._settings, batch.fields
         has_text = batch.fields.text if batch.fields else batch.source.kind != IMAGE
         if settings.strip_mail and not has_text:
@@ -63,13 +64,11 @@ class RowWriter:
         if settings.weight_column:
             piece["weights"] = np.array(batch.weights, np.float32)
         self._pieces.append(piece)
-        return inputs
-
-    def save(self, inputs: Inputs) -> None:
-        """May run beside `add`."""
         if self._folder:
-            is_cleaned = self._settings.strip_mail or (self._fields and self._fields.text)
-            self._parts = self._parts or PartWriter(self._folder, self._cleaned if is_cleaned else None)
+            is_cleaned = settings.strip_mail or (batch.fields and has_text)
+            self._parts = self._parts or PartWriter(
+                self._folder, self._cleaned if is_cleaned else None, behind
+            )
             self._parts.add(inputs)
 
     def finish(self) -> tuple[Facts, str | None]:

@@ -109,10 +109,10 @@ def write_rows(
     """The facts of `Rows`, and why they cannot be trained on, if so."""
     reader = LabelledReader(settings)
     reader.reading.needs_cells = any(value for name, value in vars(settings).items() if "_column" in name)
-    with Behind() as behind:
+    with Behind(2) as behind:
         for batch, is_test in labelled_batches(reader, source, test):
-            behind.run(writer.save, writer.add(batch, is_test))
-    facts, problem = writer.finish()
+            writer.add(batch, is_test, behind)
+        facts, problem = writer.finish()
     warnings = reader.reading.warnings + facts["warnings"]
     return facts | {"warnings": warnings, "columns": reader.columns, "files": reader.reading.files}, problem
 

@@ -1,15 +1,14 @@
-"""Merging the chunks' changes (the reduce), and making the next state from them (the outer step)."""
+"""The averaging rules, and making the next state from the chunks' summed changes (the outer step)."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array, Arrays, as_table
-from chunkwise.pipeline.compiled import compiled
 from chunkwise.pipeline.errors import ChunkwiseError
 from chunkwise.pipeline.models.protocol import Delta, Merge, Role, State
+from chunkwise.pipeline.training.changes import Change, Summed, Touched, add_rows
 
 # A feature that a chunk's step uses far more often than this has all but settled within that step.
 SETTLING_USES = 30
@@ -41,31 +40,6 @@ RULES: dict[str, Callable[[Array, Array, int, int], Array]] = {
 }
 
 
-class Summed(NamedTuple):
-    """One array's changes, summed over some chunks: `weight * values`, at `rows` or everywhere."""
-
-    values: Array
-    rows: Array | None
-    weight: float
-    touching: Array | None  # for each of `rows`, the training rows of the chunks that touched it
-    uses: Array | None = None  # for each of `rows`, the training rows that used it
-
-
-@dataclass(frozen=True)
-class Change:
-    """What some chunks did in a round. The default is the result of a chunk with no rows left."""
-
-    arrays: Mapping[str, Summed] = field(default_factory=dict)
-    rows: int = 0
-    chunks: int = 0
-
-    @property
-    def nbytes(self) -> int:
-        return sum(
-            part.nbytes for each in self.arrays.values() for part in each if isinstance(part, np.ndarray)
-        )
-
-
 @dataclass(frozen=True)
 class Averaging:
     rule: str = "scaled"
@@ -77,13 +51,14 @@ class Averaging:
     ) -> Change:
         """One chunk's deltas, checked against the state and ready to be summed."""
         arrays = {}
+        distinct = {id(each.rows): each.rows for each in deltas.values() if each.rows is not None}
+        touched = {key: Touched(own, np.full(len(own), rows, np.float32)) for key, own in distinct.items()}
         for name, delta in deltas.items():
             _check_delta(name, delta, state)
             merge, is_optimizer_state, *_ = roles[name]
             if merge is not Merge.KEEP and not (is_optimizer_state and self.reset_optimizer):
-                touching = None if delta.rows is None else np.full(len(delta.rows), rows, np.float32)
                 weight = 1.0 if merge is Merge.SUM else rows
-                arrays[name] = Summed(delta.values, delta.rows, weight, touching, delta.uses)
+                arrays[name] = Summed(delta.values, weight, touched.get(id(delta.rows)), delta.uses)
         return Change(arrays, rows, 1)
 
     def outer_step(
@@ -100,10 +75,12 @@ class Averaging:
             is_learned = not (role.is_optimizer_state or role.is_statistic or role.merge is Merge.SUM)
             has_momentum = self.outer_momentum and is_learned
             moved = np.zeros_like(state[name]) if has_momentum else state[name].copy()
-            if summed.rows is None:
+            if summed.touched is None:
                 moved += (factors * summed.values).astype(moved.dtype)
             else:
-                _add_rows(as_table(moved), summed.rows, as_table(summed.values), factors.astype(moved.dtype))
+                add_rows(
+                    as_table(moved), summed.touched.rows, as_table(summed.values), factors.astype(moved.dtype)
+                )
             if has_momentum:  # Nesterov's
                 next_velocity[name] = self.outer_momentum * velocity.get(name, 0.0) + moved
                 moved += state[name] + self.outer_momentum * next_velocity[name]
@@ -111,24 +88,14 @@ class Averaging:
         return next_state, next_velocity
 
     def _divisors(self, summed: Summed, change: Change, role: Role) -> Array:
-        touching = np.array(change.rows, np.float32) if summed.touching is None else summed.touching
+        touching = np.array(change.rows, np.float32) if summed.touched is None else summed.touched.by
         if role.merge is Merge.SUM:
             return np.ones_like(touching)
-        rule = "mean" if role.merge is Merge.MEAN or summed.rows is None else self.rule
+        rule = "mean" if role.merge is Merge.MEAN or summed.touched is None else self.rule
         if role.is_optimizer_state and rule == "scaled":  # growing the accumulators faster costs accuracy
             rule = "touched"
         uses = np.zeros_like(touching) if summed.uses is None else summed.uses
         return RULES[rule](touching, uses, change.rows, change.chunks)
-
-
-def add_changes(changes: Sequence[Change]) -> Change:
-    """Sum in the given order. Chunks without rows count for nothing."""
-    changes = [change for change in changes if change.rows]
-    if len(changes) < 2:
-        return changes[0] if changes else Change()
-    names = dict.fromkeys(name for change in changes for name in change.arrays)
-    arrays = {name: _add([each.arrays[name] for each in changes if name in each.arrays]) for name in names}
-    return Change(arrays, sum(each.rows for each in changes), sum(each.chunks for each in changes))
 
 
 def check_state(state: State, expected: State) -> None:
@@ -152,53 +119,3 @@ def _check_delta(name: str, delta: Delta, state: State) -> None:
         raise ChunkwiseError(
             f"A chunk's change of {name!r}, of shape {delta.values.shape}, does not fit the state's {shape}."
         )
-
-
-def _add(parts: list[Summed]) -> Summed:
-    sparse = [(part, part.rows) for part in parts if part.rows is not None]
-    if not sparse:
-        return Summed(np.sum([part.weight * part.values for part in parts], axis=0), None, 1.0, None)
-    if len(sparse) < len(parts):
-        raise ChunkwiseError("A learner must change an array by rows in every chunk, or in none.")
-    slots = np.zeros(1 + max(int(rows.max(initial=0)) for _, rows in sparse), np.int32)
-    for _, rows in sparse:
-        _mark(rows, slots)
-    union = _number_marked(slots)
-    values = np.zeros((len(union), *parts[0].values.shape[1:]), parts[0].values.dtype)
-    touching, uses = np.zeros((2, len(union)), np.float32)
-    for part, rows in sparse:
-        assert part.touching is not None
-        targets, weight = slots.take(rows), np.full(1, part.weight, values.dtype)
-        _add_rows(as_table(values), targets, as_table(part.values), weight)
-        for total, own in ((touching, part.touching), (uses, part.uses)):
-            if own is not None:
-                _add_rows(as_table(total), targets, as_table(own), np.ones(1, np.float32))
-    return Summed(values, union, 1.0, touching, None if parts[0].uses is None else uses)
-
-
-@compiled
-def _mark(rows: Array, slots: Array) -> None:
-    for row in rows:
-        slots[np.uint64(row)] = 1
-
-
-@compiled
-def _number_marked(slots: Array) -> Array:
-    """The marked rows. Each mark is replaced by its row's position among them."""
-    marked, count = np.empty(len(slots) + 1, np.int32), 0
-    for row in range(len(slots)):
-        marked[np.uint64(count)] = row
-        slots[row], count = count, count + slots[row]
-    return marked[:count].copy()
-
-
-@compiled
-def _add_rows(table: Array, rows: Array, values: Array, factors: Array) -> None:
-    """With a factor for each row, or one for all."""
-    for index in range(len(rows)):
-        row, factor = np.uint64(rows[index]), factors[index if len(factors) > 1 else 0]
-        if table.shape[1] == 1:
-            table[row, 0] += factor * values[index, 0]
-        else:
-            for column in range(table.shape[1]):
-                table[row, column] += factor * values[index, column]

@@ -12,7 +12,8 @@ from chunkwise.pipeline.arrays import Array, Arrays
 from chunkwise.pipeline.executor import Executor, Handle, reduce_tree, task_site
 from chunkwise.pipeline.features.chunks import BlockAddress
 from chunkwise.pipeline.models.protocol import Block, Deriving, Learner, Piece, State, Step
-from chunkwise.pipeline.training.averaging import Averaging, Change, add_changes
+from chunkwise.pipeline.training.averaging import Averaging
+from chunkwise.pipeline.training.changes import Change, add_changes
 from chunkwise.pipeline.training.schedule import Schedule
 
 FAN_IN = 4  # part of the recipe: another tree would round differently

@@ -19,7 +19,8 @@ from chunkwise.pipeline.features.tokens import word_keys
 from chunkwise.pipeline.models import network_learner
 from chunkwise.pipeline.models.network_optimizer import Optimizer, Stepper
 from chunkwise.pipeline.models.protocol import Delta
-from chunkwise.pipeline.training.averaging import Averaging, add_changes
+from chunkwise.pipeline.training.averaging import Averaging
+from chunkwise.pipeline.training.changes import add_changes
 from chunkwise.pipeline.training.schedule import Schedule
 
 SMALL = {"width": 8, "epochs": 1}

@@ -6,7 +6,8 @@ from chunkwise.pipeline import ChunkwiseError
 from chunkwise.pipeline.executor import InProcess, reduce_tree
 from chunkwise.pipeline.models.linear_learner import LinearLearner
 from chunkwise.pipeline.models.protocol import Delta, Merge, Role
-from chunkwise.pipeline.training.averaging import RULES, Averaging, Change, add_changes, check_state
+from chunkwise.pipeline.training.averaging import RULES, Averaging, check_state
+from chunkwise.pipeline.training.changes import Change, add_changes
 
 STATE = {"w": np.ones(4, np.float32)}
 LEARNER = LinearLearner(12, 3, 0.5)
