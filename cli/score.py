@@ -1,9 +1,11 @@
 """`chunkwise score`."""
 
 import argparse
+from contextlib import ExitStack
 
 from chunkwise.cli.options import Commands, add_command, add_run_settings, run_settings
 from chunkwise.cli.printing import print_json, print_table, seconds_line
+from chunkwise.pipeline.environment import starting_up
 from chunkwise.pipeline.settings import ScoringSettings
 
 
@@ -16,9 +18,10 @@ def _score(options: argparse.Namespace) -> None:
     settings = run_settings(ScoringSettings, options)
     from chunkwise.flows.hosting import hosted
 
-    with hosted(settings):
-        from chunkwise.flows.score import score
-
+    with ExitStack() as stack:
+        with starting_up():
+            stack.enter_context(hosted(settings))
+            from chunkwise.flows.score import score
         result = score(**vars(settings))
     if options.json:
         print_json(result)

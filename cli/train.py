@@ -1,10 +1,12 @@
 """`chunkwise train`."""
 
 import argparse
+from contextlib import ExitStack
 from typing import Any
 
 from chunkwise.cli.options import Commands, add_command, add_run_settings, run_settings
 from chunkwise.cli.printing import metrics_line, print_json, print_table, printable, seconds_line
+from chunkwise.pipeline.environment import starting_up
 from chunkwise.pipeline.errors import HeldError
 from chunkwise.pipeline.settings import Settings
 
@@ -19,9 +21,10 @@ def _train(options: argparse.Namespace) -> int:
     settings = run_settings(Settings, options)
     from chunkwise.flows.hosting import hosted
 
-    with hosted(settings):
-        from chunkwise.flows.train import train
-
+    with ExitStack() as stack:
+        with starting_up():
+            stack.enter_context(hosted(settings))
+            from chunkwise.flows.train import train
         try:
             result, status = train(**vars(settings)), 0
         except HeldError as held:

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,7 @@ def prefect_api(
         early = stack.enter_context(ExitStack())
         server = _started(early) if _will_likely_embed() else None
         from prefect.context import FlowRunContext
-        from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
+        from prefect.settings import get_current_settings
 
         if FlowRunContext.get():  # a subflow
             pass
@@ -42,12 +42,12 @@ def prefect_api(
             early.close()
             _require_answer(url)
         elif addresses := running_stack():
-            stack.enter_context(temporary_settings({PREFECT_API_URL: addresses["prefect_api"]}))
+            stack.enter_context(_using_own(addresses["prefect_api"]))
             log.info("Prefect UI: %s", addresses["prefect_ui"])
         else:
             server = server or _started(stack)
             meanwhile()
-            stack.enter_context(temporary_settings({PREFECT_API_URL: server.wait_until_ready()["api"]}))
+            stack.enter_context(_using_own(server.wait_until_ready()["api"]))
             stack.push(lambda kind, error, trace: _wait_until_recorded(flow_runs or {}, error))
         yield
 
@@ -66,6 +66,13 @@ def _started(stack: ExitStack) -> Service:
     server = start_prefect_server()
     stack.callback(server.stop)
     return server
+
+
+def _using_own(url: str) -> AbstractContextManager[object]:
+    """Our servers speak plain HTTP on loopback, so each client is spared the loading of certificates."""
+    from prefect.settings import PREFECT_API_TLS_INSECURE_SKIP_VERIFY, PREFECT_API_URL, temporary_settings
+
+    return temporary_settings({PREFECT_API_URL: url, PREFECT_API_TLS_INSECURE_SKIP_VERIFY: True})
 
 
 def _require_answer(url: str) -> None:

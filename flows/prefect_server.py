@@ -4,13 +4,15 @@ import asyncio
 import os
 import socket
 import sys
+import time
 from pathlib import Path
 
 from filelock import FileLock
 
-from chunkwise.pipeline.environment import home_folder
+from chunkwise.pipeline.environment import home_folder, starting_up
 from chunkwise.pipeline.services import Service, announce, end_with_parent, listen
 
+_TRIM_SECONDS = 7 * 86400
 _SETTINGS = {
     "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",  # we do it, under a lock
     "PREFECT_SERVER_DATABASE_TIMEOUT": "60",
@@ -51,11 +53,14 @@ async def _serve(listener: socket.socket, is_full: bool) -> None:
         # The API can start processes and has no login, so no other site's page may call it.
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": f"{address},{address.replace('127.0.0.1', 'localhost')}",
     }
-    import uvicorn
-    from prefect.server.api.server import create_app
+    if not (is_full or _is_time_to_trim(folder)):
+        os.environ["PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED"] = ","  # an empty list; "" means the default
+    with starting_up():
+        import uvicorn
+        from prefect.server.api.server import create_app
 
-    await _migrate(folder)
-    app = create_app(ephemeral=not is_full, final=True)
+        await _migrate(folder)
+        app = create_app(ephemeral=not is_full)
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="on"))
     serving = asyncio.create_task(server.serve([listener]))
     while not (server.started or serving.done()):
@@ -63,6 +68,14 @@ async def _serve(listener: socket.socket, is_full: bool) -> None:
     if server.started:
         announce(api=f"{address}/api", ui=address)
     await serving
+
+
+def _is_time_to_trim(folder: Path) -> bool:
+    """A server deletes old events as it starts. A run that meets that lock is told to wait for 2 s."""
+    trimmed = folder / "trimmed"
+    if is_time := not trimmed.exists() or abs(time.time() - trimmed.stat().st_mtime) > _TRIM_SECONDS:
+        trimmed.touch()
+    return is_time
 
 
 async def _migrate(folder: Path) -> None:

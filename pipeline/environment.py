@@ -4,6 +4,8 @@ import functools
 import gc
 import hashlib
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
@@ -49,8 +51,20 @@ def usable_cores() -> int:
 
 
 def collect_garbage_rarely() -> None:
-    """For our own processes. Importing the libraries makes millions of objects that all stay alive."""
+    """For our own processes. The libraries make millions of objects that all stay alive."""
     gc.set_threshold(100_000)
+
+
+@contextmanager
+def starting_up() -> Iterator[None]:
+    """For our own processes. What is made inside is never collected, so no time goes into looking at it, and
+    forked processes keep sharing its pages."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def turn_telemetry_off() -> None:

@@ -6,7 +6,7 @@ import sys
 import threading
 from pathlib import Path
 
-from chunkwise.pipeline.environment import usable_cores
+from chunkwise.pipeline.environment import starting_up, usable_cores
 from chunkwise.pipeline.services import Service, announce, end_with_parent
 
 MOST_DEFAULT_WORKERS = 8
@@ -41,16 +41,17 @@ def _serve(workers: int, scratch: str) -> None:
         os.environ.setdefault("DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD", "forkserver")
         multiprocessing.forkserver.set_forkserver_preload(["chunkwise.pipeline.warm_worker"])
         multiprocessing.forkserver.ensure_running()
-    from distributed import LocalCluster
+    with starting_up():
+        from distributed import LocalCluster
 
-    cluster = LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:8787",  # Dask takes a free port if this one is in use
-        local_directory=scratch,
-        scheduler_kwargs={"local_directory": scratch},
-    )
+        cluster = LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:8787",  # Dask takes a free port if this one is in use
+            local_directory=scratch,
+            scheduler_kwargs={"local_directory": scratch},
+        )
     announce(scheduler=cluster.scheduler_address, dashboard=cluster.dashboard_link)
     threading.Event().wait()
 
