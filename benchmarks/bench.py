@@ -129,7 +129,7 @@ def large(bench: Bench) -> None:
     reviews, test = data.real_rows(bench.options.data, "IMDB")
     train, test = bench.files("large", data.recombined_reviews(reviews, 250_000), test)
     two = bench.contest("IMDB x 10", train, test, {"Vowpal Wabbit": 2, "scikit-learn": 2})["chunkwise"]
-    one = [bench.train(train, "--test", test, "--workers", 1)]
+    one = bench.seeds(train, "--test", test, "--workers", 1)
     ratio = step_seconds(one, "tokenize", "train") / step_seconds(two, "tokenize", "train")
     print(f"One worker: {details(one)}. Tokenize and train take {ratio:.2f} times as long.")
 

@@ -28,7 +28,8 @@ def prefect_api(
 ) -> Iterator[None]:
     """Prefect's stock temporary server is slow, hangs on Ctrl-C and outlives a killed parent.
 
-    Ours is stopped once the steps in `flow_runs` are on record. `meanwhile` runs while it starts.
+    Ours is stopped once the steps in `flow_runs` are on record. `meanwhile` runs before the flow, while ours
+    starts.
     """
     with ExitStack() as stack:
         early = stack.enter_context(ExitStack())
@@ -41,9 +42,11 @@ def prefect_api(
         elif url := get_current_settings().api.url:
             early.close()
             _require_answer(url)
+            meanwhile()
         elif addresses := running_stack():
             stack.enter_context(_using_own(addresses["prefect_api"]))
             log.info("Prefect UI: %s", addresses["prefect_ui"])
+            meanwhile()
         else:
             server = server or _started(stack)
             meanwhile()
