@@ -53,7 +53,7 @@ def _subtract(
 def step_rows(
     data: Data, rows: Array, table: Array, rate: float, epsilon: float, l1: float, l2: float, is_ftrl: bool
 ) -> float:
-    """As `minibatches` of one row. Only FTRL takes `l2` here."""
+    """As `minibatches` of one row, but a feature that a row has twice takes two steps. `l2` is FTRL's."""
     offsets, columns, values, labels, row_weights = data
     rate32, epsilon32, loss = np.float32(rate), np.float32(epsilon), 0.0
     for turn in range(len(rows)):

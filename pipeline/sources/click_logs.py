@@ -1,4 +1,4 @@
-"""Criteo's click logs: a 0/1 label, 13 counts and 26 categories, with tabs and no header, or as CSV.
+"""Criteo's click logs: a 0/1 label, 13 counts and 26 categories, with no header, or as CSV with one.
 
 Compiled code packs the rows. A piece of the file with any cell that it does not expect is read the slow
 way, which also gives the errors.
@@ -30,6 +30,7 @@ _LABELS = np.array(["0", "1"], object)
 class _Form(NamedTuple):
     separator: str
     leading: list[str]  # the names of the columns before the fields
+    has_header: bool
 
 
 def is_click_log(head: bytes) -> bool:
@@ -41,7 +42,7 @@ def read_click_log(member: Member, reading: Reading) -> Iterator[Batch]:
 
     form = _form_of(member.head(HEAD_BYTES))
     assert form
-    has_header, has_label = form.separator == ",", "Label" in form.leading
+    has_header, has_label = form.has_header, "Label" in form.leading
     reading.note(member.shown, format="Criteo", separator=form.separator, header=has_header)
     size = 256 * BATCH_ROWS if reading.needs_cells else _PIECE_BYTES
     for first, piece in _pieces(member, has_header, size):
@@ -57,17 +58,17 @@ def read_click_log(member: Member, reading: Reading) -> Iterator[Batch]:
 def _form_of(head: bytes) -> _Form | None:
     lines = [line for line in head.removeprefix(codecs.BOM_UTF8).splitlines() if line][:20]
     if lines and (header := _HEADER.fullmatch(lines[0])):
-        return _Form(",", ["Id"] * bool(header[1]) + ["Label"] * bool(header[2]))
-    rows = [row for line in lines if (row := _ROW.fullmatch(line))]
-    if len(rows) > len(lines) / 2 and any(re.search(rb"[0-9a-fA-F]{8}", row[0]) for row in rows):
-        return _Form("\t", ["Label"] * any(row[1] for row in rows))
+        return _Form(",", ["Id"] * bool(header[1]) + ["Label"] * bool(header[2]), True)
+    for separator in "\t,;":
+        rows = [row for line in lines if (row := _ROW.fullmatch(line.replace(separator.encode(), b"\t")))]
+        if len(rows) > len(lines) / 2 and any(re.search(rb"[0-9a-fA-F]{8}", row[0]) for row in rows):
+            return _Form(separator, ["Label"] * any(row[1] for row in rows), False)
     return None
 
 
 def _pieces(member: Member, has_header: bool, size: int) -> Iterator[tuple[int, bytearray]]:
     """Whole lines, with the number of the first."""
-    with member.open() as file:
-        file.seek(len(codecs.BOM_UTF8) * member.head().startswith(codecs.BOM_UTF8))
+    with member.open_at(len(codecs.BOM_UTF8) * member.head().startswith(codecs.BOM_UTF8)) as file:
         number = 2 if has_header and file.readline(size) else 1
         while count := file.readinto(piece := bytearray(size)):
             del piece[count:]

@@ -65,6 +65,13 @@ class Member:
         """Of the file that is inside, if this one is compressed."""
         return PurePosixPath(_COMPRESSED_ENDING.sub("", self.path[-1])).suffix.lower()
 
+    def open_at(self, offset: int) -> Any:
+        """Seek only through this. In Python 3.12.3, a seek in a zip file's member goes astray if anything
+        else of that archive was read since the member was."""
+        file = self.open()
+        file.seek(offset)
+        return file
+
     def head(self, size: int = 512) -> bytes:
         with self.open() as file:
             return bytes(file.read(size))

@@ -49,12 +49,13 @@ def read_delimited(member: Member, reading: Reading) -> Iterator[Batch]:
     is_plain = (
         file.is_utf8 and separator.isascii() and len(grid.names) > 1 and not dialect["skipinitialspace"]
     )
-    if is_plain and len(member.head(LARGE_BYTES)) == LARGE_BYTES and (first := next(rows, None)):
+    if is_plain and len(member.head(LARGE_BYTES)) == LARGE_BYTES:
         from chunkwise.pipeline.sources.delimited_bytes import usual_batches  # late, as it imports Numba
 
-        with member.open() as content:
-            stop = yield from usual_batches(content, file.start_of(first[0]), grid, separator, quotes)
-        rows = _rows(file.lines_from(stop), stop.number - 1, member.shown, dialect)
+        yield from itertools.islice(grid.batches(rows), 1)  # columns are chosen by it, so it ends as ever
+        for number, _, _ in itertools.islice(rows, 1):
+            stop = yield from usual_batches(member, file.start_of(number), grid, separator, quotes)
+            rows = _rows(file.lines_from(stop), stop.number - 1, member.shown, dialect)
     yield from grid.batches(rows)
 
 

@@ -5,7 +5,6 @@ and so gives all the errors.
 """
 
 from collections.abc import Generator
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.compiled import compiled
 from chunkwise.pipeline.instructions import WINDOW, bytes_within, trailing_zeros
 from chunkwise.pipeline.sources import batches
+from chunkwise.pipeline.sources.containers import Member
 from chunkwise.pipeline.sources.encodings import LineStart
 from chunkwise.pipeline.sources.grids import Grid
 
@@ -20,28 +20,28 @@ _NEWLINE, _RETURN, _QUOTE = b'\n\r"'
 
 
 def usual_batches(
-    file: Any, start: LineStart, grid: Grid, separator: str, quotes: bool
+    member: Member, start: LineStart, grid: Grid, separator: str, quotes: bool
 ) -> Generator[batches.Batch, None, LineStart]:
     """Returns where it stopped."""
     size, width = batches.BATCH_CHARACTERS, len(grid.names)
     buffer, at, filled = np.empty(3 * size, np.uint8), 0, 0  # too small for a row that is too long
     most = min(batches.BATCH_ROWS, size // (2 * width) + 1)
     lines, bounds = np.empty(most + 1, np.int64), np.empty((width, most, 2), np.int32)
-    file.seek(start.offset)
-    while True:
-        if filled - at < 2 * size:
-            buffer[: filled - at] = buffer[at:filled]
-            at, filled = 0, filled - at + file.readinto(buffer[filled - at :].data)
-        content, lines[0] = buffer[at:filled], start.number
-        rows, used = _find_cells(content, ord(separator), quotes, size, bounds, lines)
-        if not rows:
-            return start
-        try:
-            columns = [_texts(content, cells[:rows], quotes) for cells in bounds]
-        except UnicodeError:
-            return start
-        yield grid.batch(lines[:rows].tolist(), columns)
-        at, start = at + used, LineStart(start.offset + used, int(lines[rows]))
+    with member.open_at(start.offset) as file:
+        while True:
+            if filled - at < 2 * size:
+                buffer[: filled - at] = buffer[at:filled]
+                at, filled = 0, filled - at + file.readinto(buffer[filled - at :].data)
+            content, lines[0] = buffer[at:filled], start.number
+            rows, used = _find_cells(content, ord(separator), quotes, size, bounds, lines)
+            if not rows:
+                return start
+            try:
+                columns = [_texts(content, cells[:rows], quotes) for cells in bounds]
+            except UnicodeError:
+                return start
+            yield grid.batch(lines[:rows].tolist(), columns)
+            at, start = at + used, LineStart(start.offset + used, int(lines[rows]))
 
 
 def _texts(content: Array, bounds: Array, quotes: bool) -> list[str]:

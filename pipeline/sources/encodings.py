@@ -74,8 +74,7 @@ class TextFile:
 
     def lines_from(self, start: LineStart) -> Iterator[str]:
         def open_there() -> TextIO:
-            (file := self._member.open()).seek(start.offset)
-            return io.TextIOWrapper(file, "utf-8", newline="")
+            return io.TextIOWrapper(self._member.open_at(start.offset), "utf-8", newline="")
 
         return self._lines(open_there, start.number)
 

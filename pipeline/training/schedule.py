@@ -7,6 +7,7 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.features.chunks import BlockAddress
+from chunkwise.pipeline.models.protocol import Pace
 
 ROUNDS_AN_EPOCH = 4
 
@@ -19,7 +20,7 @@ class Schedule:
     batch_size: int | None  # None for all rows
     average_every: int | None = None
     keeps_neighbours: bool = False  # for blocks that are sorted by length, so that little is padded
-    rows_a_step: int = 25_000
+    rows_a_step: int = Pace().rows_a_step
 
     def minibatches(self, blocks: Sequence[BlockAddress]) -> int:
         if not self.batch_size:

@@ -65,9 +65,10 @@ def test_any_csv_file_sound_or_damaged(rows, ending, quotes, faults):
 
 
 @pytest.mark.parametrize("start", ["", "\ufeff", "Export of März\n\n", "sep=;\n"])
-def test_nearly_all_of_a_usual_file_is_read_by_compiled_code(start):
+@pytest.mark.parametrize("packing", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_nearly_all_of_a_usual_file_is_read_by_compiled_code(start, packing):
     rows = [(number, f'é "{number}";\r\n\r' + "long " * number, "b") for number in range(50)]
-    with zipfile.ZipFile("rows.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile("rows.zip", "w", packing) as archive:
         archive.writestr("rows.csv", start + table(rows, delimiter=";").replace("b\r\n", "b\r\n\r\n", 3))
     found, compiled = read("rows.zip", True)
     assert (found, 0) == read("rows.zip", False)

@@ -46,6 +46,8 @@ def written(name, write):
 
 FORMS = {
     "csv": lambda: write_log(Path("train.csv"), WITH_IDS, ","),
+    "commas and no header": lambda: write_log(Path("d.csv"), ROWS, ","),
+    "semicolons and no header": lambda: write_log(Path("d.csv"), ROWS, ";"),
     "crlf and blank lines": lambda: write_log(Path("day_0"), [*ROWS[:50], [], *ROWS[50:]], ending="\r\n"),
     "gzip": lambda: written(
         "d.gz", lambda path: path.write_bytes(gzip.compress(Path("train.txt").read_bytes()))
