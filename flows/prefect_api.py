@@ -44,13 +44,13 @@ def prefect_api(
             _require_answer(url)
             meanwhile()
         elif addresses := running_stack():
-            stack.enter_context(_using_own(addresses["prefect_api"]))
+            stack.enter_context(_using(addresses["prefect_api"]))
             log.info("Prefect UI: %s", addresses["prefect_ui"])
             meanwhile()
         else:
             server = server or _started(stack)
             meanwhile()
-            stack.enter_context(_using_own(server.wait_until_ready()["api"]))
+            stack.enter_context(_using(server.wait_until_ready()["api"]))
             stack.push(lambda kind, error, trace: _wait_until_recorded(flow_runs or {}, error))
         yield
 
@@ -71,11 +71,10 @@ def _started(stack: ExitStack) -> Service:
     return server
 
 
-def _using_own(url: str) -> AbstractContextManager[object]:
-    """Our servers speak plain HTTP on loopback, so each client is spared the loading of certificates."""
-    from prefect.settings import PREFECT_API_TLS_INSECURE_SKIP_VERIFY, PREFECT_API_URL, temporary_settings
+def _using(url: str) -> AbstractContextManager[object]:
+    from prefect.settings import PREFECT_API_URL, temporary_settings
 
-    return temporary_settings({PREFECT_API_URL: url, PREFECT_API_TLS_INSECURE_SKIP_VERIFY: True})
+    return temporary_settings({PREFECT_API_URL: url})
 
 
 def _require_answer(url: str) -> None:

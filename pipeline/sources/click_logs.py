@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.sources.batches import BATCH_ROWS, Batch, too_long
 from chunkwise.pipeline.sources.containers import Member
@@ -24,6 +25,7 @@ _NAMES = [*CRITEO.numbers, *CRITEO.categories]
 _HEADER = re.compile(rf"(id,)?(label,)?{','.join(_NAMES)}".encode(), re.IGNORECASE)
 _ROW = re.compile(rb"([01]\t)?(?:(?:-?\d+(?:\.0)?)?\t){13}(?:[0-9a-f]*\t){25}[0-9a-f]*", re.IGNORECASE)
 _PIECE_BYTES = 1 << 23
+_NEWLINE = ord("\n")
 _LABELS = np.array(["0", "1"], object)
 
 
@@ -45,12 +47,17 @@ def read_click_log(member: Member, reading: Reading) -> Iterator[Batch]:
     has_header, has_label = form.has_header, "Label" in form.leading
     reading.note(member.shown, format="Criteo", separator=form.separator, header=has_header)
     size = 256 * BATCH_ROWS if reading.needs_cells else _PIECE_BYTES
-    for first, piece in _pieces(member, has_header, size):
-        packed = pack_lines(np.frombuffer(piece, np.uint8), form.separator, len(form.leading), has_label)
+    following = 1 + has_header
+    for piece in _pieces(member, has_header, size):
+        first, is_whole = following, piece[-1] == _NEWLINE
+        packed = pack_lines(piece, form.separator, len(form.leading), has_label) if is_whole else None
+        following += len(packed[1]) if packed else int(np.count_nonzero(piece == _NEWLINE))
+        if not is_whole:
+            raise too_long(f"{member.shown}, line {following}")
         if packed is None or reading.needs_cells or not has_label:
-            places, columns = _cells(piece, first, form, member.shown)
+            places, columns = _cells(piece.tobytes(), first, form, member.shown)
         else:
-            places, columns = range(first, first + len(packed[1])), {"Label": _LABELS[packed[1]].tolist()}
+            places, columns = range(first, following), {"Label": _LABELS[packed[1]].tolist()}
         if places:
             yield Batch(member.shown, columns, places, packed=packed and (CRITEO, Inputs(*packed[0])))
 
@@ -66,23 +73,21 @@ def _form_of(head: bytes) -> _Form | None:
     return None
 
 
-def _pieces(member: Member, has_header: bool, size: int) -> Iterator[tuple[int, bytearray]]:
-    """Whole lines, with the number of the first."""
+def _pieces(member: Member, has_header: bool, size: int) -> Iterator[Array]:
+    """Each overwrites the last. It ends with a newline, unless its last line is too long."""
+    buffer = np.empty(2 * size + 1, np.uint8)
     with member.open_at(len(codecs.BOM_UTF8) * member.head().startswith(codecs.BOM_UTF8)) as file:
-        number = 2 if has_header and file.readline(size) else 1
-        while count := file.readinto(piece := bytearray(size)):
-            del piece[count:]
-            piece += (rest := file.readline(size))
-            lines = int(np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("\n")))
-            if len(rest) == size:
-                raise too_long(f"{member.shown}, line {number + lines}")
-            if not piece.endswith(b"\n"):
-                piece += b"\n"
-            yield number, piece
-            number += lines
+        if has_header:
+            file.readline(size)
+        while count := file.readinto(buffer[:size].data):
+            rest = file.readline(size)
+            buffer.data[count : count + len(rest)], count = rest, count + len(rest)
+            if len(rest) < size and buffer[count - 1] != _NEWLINE:
+                buffer[count], count = _NEWLINE, count + 1
+            yield buffer[:count]
 
 
-def _cells(piece: bytearray, first: int, form: _Form, file: str) -> tuple[Any, dict[str, list[Any]]]:
+def _cells(piece: bytes, first: int, form: _Form, file: str) -> tuple[Any, dict[str, list[Any]]]:
     names, places, rows = form.leading + _NAMES, [], []
     for number, line in enumerate(piece.decode(errors="replace").split("\n"), first):
         if line.strip(" \r\x1a") and line.rstrip("\r").lower() != ",".join(names).lower():

@@ -17,7 +17,7 @@ from distributed import Client
 from chunkwise.pipeline.errors import PassingError
 from chunkwise.pipeline.store import Store
 from chunkwise.pipeline.training.on_scheduler import free_stranded_tasks, holds_up
-from chunkwise.pipeline.training.worker_checks import check_scheduler, check_worker
+from chunkwise.pipeline.training.worker_checks import check_code, check_folder, check_scheduler
 
 log = logging.getLogger(__name__)
 
@@ -48,9 +48,7 @@ class Watch:
         workers = self.workers()
         running = {address for address, worker in workers.items() if worker["status"] == "running"}
         self._notice_silence(workers, running)
-        for address in sorted(running - self._checked):
-            if check_worker(self._client, address, self._store, self._timeout):
-                self._checked.add(address)
+        self._checked.update(filter(self._is_fit, sorted(running - self._checked)))
 
         if running and not self.usable:
             check_scheduler(self._client, SCHEDULER_SECONDS)
@@ -83,6 +81,11 @@ class Watch:
             return call(*arguments, **options, callback_timeout=SCHEDULER_SECONDS)
         except (OSError, RuntimeError, concurrent.futures.CancelledError) as error:
             raise self.scheduler_lost() from error
+
+    def _is_fit(self, address: str) -> bool:
+        return check_code(self._client, address, self._timeout) and (
+            self._store is None or check_folder(self._client, address, self._store, self._timeout)
+        )
 
     def _notice_silence(self, workers: dict[str, dict[str, Any]], running: set[str]) -> None:
         """A paused worker counts as silent, if another could do its work."""

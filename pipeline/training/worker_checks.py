@@ -2,7 +2,6 @@
 
 import uuid
 from collections.abc import Callable
-from contextlib import nullcontext
 
 from distributed import Client
 
@@ -12,32 +11,39 @@ from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.store import Store
 
 
-def check_worker(client: Client, worker: str, store: Store | None, timeout: float) -> bool:
-    """Refuses an unfit worker. Returns False for one that did not answer."""
-    token = uuid.uuid4().hex
-    with store.attempt("scratch") if store else nullcontext() as folder:
-        if folder:
-            files.write_bytes(f"{folder}/probe", token.encode())
+def check_code(client: Client, worker: str, timeout: float) -> bool:
+    """Refuses a worker with other code. Returns False for one that did not answer."""
+
+    def their_code() -> str:  # nested, so that it travels by value and runs on a worker without chunkwise
         try:
-            version, seen = client.run(_probe(), folder, workers=[worker], callback_timeout=timeout)[worker]
-        except (OSError, KeyError):  # it left, or is frozen
-            return False
-        finally:
-            if folder:
-                files.remove(folder)
-    if version != code_version():
-        theirs = f"chunkwise {version}" if version else f"no chunkwise ({seen})"
+            from chunkwise.pipeline import environment
+        except ImportError as error:
+            return f"no chunkwise ({error})"
+        return f"chunkwise {environment.code_version()}"
+
+    theirs = _ask(client, worker, timeout, their_code)
+    if theirs not in (None, f"chunkwise {code_version()}"):
         raise InputError(
             f"The worker {worker} has {theirs}, and this machine has {code_version()}. "
             "Install the same one on every worker, and restart them."
         )
-    if store and seen != token:
+    return theirs is not None
+
+
+def check_folder(client: Client, worker: str, store: Store, timeout: float) -> bool:
+    """Refuses a worker that does not share the work folder. Returns False for one that did not answer."""
+    token = uuid.uuid4().hex
+    with store.attempt("scratch") as folder:
+        files.write_bytes(f"{folder}/probe", token.encode())
+        seen = _ask(client, worker, timeout, _read_and_write, folder)
+        files.remove(folder)
+    if seen not in (None, token):
         raise InputError(
             f"The worker {worker} cannot read and write the work folder {store.root} ({seen}). Give "
             "--work-dir a folder that all machines share, or a URL such as s3://bucket/work, and give "
             "the workers its credentials."
         )
-    return True
+    return seen is not None
 
 
 def check_scheduler(client: Client, timeout: float) -> None:
@@ -56,21 +62,20 @@ def check_scheduler(client: Client, timeout: float) -> None:
         )
 
 
-def _probe() -> Callable[[str | None], tuple[str | None, str]]:
-    # Nested, so that it travels by value and runs on a worker without chunkwise.
-    def probe(folder: str | None) -> tuple[str | None, str]:
-        try:
-            from chunkwise.pipeline import environment
-            from chunkwise.pipeline import files as their_files
-        except ImportError as error:
-            return None, str(error)
-        if not folder:
-            return environment.code_version(), ""
-        try:
-            token = their_files.read_bytes(f"{folder}/probe").decode()
-            their_files.write_bytes(f"{folder}/reply", b"")
-        except Exception as error:
-            return environment.code_version(), f"{type(error).__name__}: {error}"
-        return environment.code_version(), token
+def _ask(
+    client: Client, worker: str, timeout: float, function: Callable[..., str], *arguments: str
+) -> str | None:
+    try:
+        return str(client.run(function, *arguments, workers=[worker], callback_timeout=timeout)[worker])
+    except (OSError, KeyError):  # it left, or is frozen
+        return None
 
-    return probe
+
+def _read_and_write(folder: str) -> str:
+    """The probe's content, or what went wrong."""
+    try:
+        token = files.read_bytes(f"{folder}/probe").decode()
+        files.write_bytes(f"{folder}/reply", b"")
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return token

@@ -91,6 +91,7 @@ def test_the_compiled_reader_packs_as_the_slow_one_or_leaves_the_line_to_it(colu
     [
         (ROWS[0][:20], "line 151: 20 cells"),
         (["0", "1", "x", *ROWS[0][3:]], "line 151, column 'I2': 'x' is not"),
+        ([*ROWS[0][:-1], "a" * 7000], "line 151: a row may have at most"),
     ],
 )
 def test_a_bad_line_is_named(row, message, monkeypatch):
