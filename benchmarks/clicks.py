@@ -7,6 +7,7 @@ import os
 import statistics
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import safetensors.numpy
 from click_data import COUNTS, write_log
-from measuring import CHUNKWISE, measure, print_row
+from measuring import CHUNKWISE, Measured, measure, median_of, print_row
 from peers import run_wabbit
 
 from chunkwise.pipeline import steps
@@ -70,19 +71,26 @@ def wabbit(folder: Path, labels: np.ndarray, rate: float) -> tuple[float, float]
     return float(np.mean(np.logaddexp(0, logits) - labels * logits)), seconds
 
 
-def chunkwise(log: Path, *flags: Any) -> None:
-    """After a run on a small log, which makes the databases and compiles the kernels."""
+def chunkwise(log: Path, *flags: Any) -> tuple[Measured, int]:
+    """And how many weights it stored. A run on a small log first makes the databases and the kernels."""
     with tempfile.TemporaryDirectory() as home:
         write_log(small := Path(home, "small.txt"), 100_000)
         measure([CHUNKWISE, "train", small, *flags], CHUNKWISE_HOME=home)
         run = measure([CHUNKWISE, "train", log, "--json", *flags], CHUNKWISE_HOME=home)
-        weights = safetensors.numpy.load_file(next(Path(home).glob(f"mlflow/*/{log.stem}/**/weights.*")))[
-            "weights"
-        ]
-    seconds = sum(run.result["seconds"][step] for step in ("download", "tokenize", "train"))
-    whole = f"{run}; {run.helper_gigabytes:.1f} GB a worker"
-    title = " ".join(["chunkwise", *map(str, flags)])
-    print_row(title, f"{run.result['test']['log_loss']:.5f}", f"{seconds:.1f} s", whole, f"{weights.size:,}")
+        stored = next(Path(home).glob(f"mlflow/*/{log.stem}/**/weights.*"))
+        return run, safetensors.numpy.load_file(stored)["weights"].size
+
+
+def print_runs(title: str, results: Sequence[tuple[Measured, int]]) -> None:
+    runs, weights = [run for run, _ in results], results[0][1]
+    seconds = [sum(run.result["seconds"][step] for step in ("download", "tokenize", "train")) for run in runs]
+    typical = median_of(runs)
+    whole = f"{typical}; {typical.helper_gigabytes:.1f} GB a worker"
+    print_row(title, f"{typical.result['test']['log_loss']:.5f}", spread(seconds), whole, f"{weights:,}")
+
+
+def spread(seconds: Sequence[float]) -> str:
+    return f"{statistics.median(seconds):.1f} s ({min(seconds):.1f} to {max(seconds):.1f})"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,11 +158,18 @@ def main() -> None:
             "Synthetic clicks", "Log loss", "Reading and training", "Whole command", "Weights", is_header=True
         )
         print_row("The true model", f"{true_losses[training_rows:].mean():.5f}", "", "", "")
-        for rate in WABBIT_RATES:
-            loss, seconds = wabbit(log.parent, labels, rate)
-            print_row(f"Vowpal Wabbit, rate {rate}", f"{loss:.5f}", f"{seconds:.1f} s", "", "")
-        chunkwise(log)
-        chunkwise(log, "--l1", options.l1)
+        # In turns, because a shared machine's speed drifts.
+        theirs, plain, sparse = zip(
+            *(
+                (wabbit(log.parent, labels, rate), chunkwise(log), chunkwise(log, "--l1", options.l1))
+                for rate in WABBIT_RATES
+            ),
+            strict=True,
+        )
+        losses, seconds = zip(*theirs, strict=True)
+        print_row("Vowpal Wabbit", f"{min(losses):.5f}", spread(seconds), "", "")
+        print_runs("chunkwise", plain)
+        print_runs(f"chunkwise `--l1 {options.l1:g}`", sparse)
         delays(log)
 
 
