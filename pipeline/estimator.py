@@ -25,6 +25,7 @@ from chunkwise.pipeline.models.protocol import Learner, State, log_softmax
 from chunkwise.pipeline.models.wrapped_sgd import WrappedSGD
 from chunkwise.pipeline.settings import ALL, Settings
 from chunkwise.pipeline.training.averaging import Averaging
+from chunkwise.pipeline.training.confidence import final_temperature
 from chunkwise.pipeline.training.current_client import is_dask_array, spread
 from chunkwise.pipeline.training.loop import Job, NoCheckpoints, run_rounds
 from chunkwise.pipeline.training.rounds import Beginning, Recipe
@@ -181,7 +182,8 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         job = Job(recipe, chunks, settings.epochs, 0.0, pace, settings.patience, settings.max_delay or 0)
         progress = Progress(Beginning(learner))
         self.n_iter_ = max(record["epoch"] for record in run_rounds(job, progress, executor, NoCheckpoints()))
-        return progress.start.open().state, (progress.best_validation or {}).get("temperature", 1.0)
+        temperature = final_temperature(job, progress, executor) if progress.best else 1.0
+        return progress.start.open().state, temperature
 
     def _scores(self, rows: Any) -> Array:
         scores = np.asarray(rows @ self.coef_.T + self.intercept_)

@@ -64,8 +64,8 @@ class Averaging:
     def outer_step(
         self, state: State, velocity: Arrays, change: Change, roles: Mapping[str, Role], delay: int = 0
     ) -> tuple[State, Arrays]:
-        """The next state and outer velocity. The given ones are left as they are. The change was made from
-        the state of `delay` rounds earlier."""
+        """The next state and outer velocity. The given ones are left as they are. This change and its
+        neighbours were made from states up to `delay` rounds old."""
         next_state, next_velocity = dict(state), dict(velocity)
         for name, summed in change.arrays.items():
             role = roles[name]

@@ -24,8 +24,6 @@ def final_temperature(job: Job, progress: Progress, executor: Executor) -> float
     """The best epoch's, raised by as much as the finish has spread the logits. The finish trains on the
     validation rows, so they can no longer tell; but logits spread alike on training rows and on new ones."""
     assert progress.best and progress.best_validation
-    if not job.pace.finishes_on_all:  # too short to matter
-        return float(progress.best_validation["temperature"])
     block = next(block for chunk in job.chunks for block in chunk.train)
     tasks = [(job.recipe, start, block) for start in (progress.best, progress.start)]
     before, after = run_each(executor, "calibrate", _spread, tasks)

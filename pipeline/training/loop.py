@@ -74,7 +74,8 @@ def run_rounds(
             position: Handle = progress.start
             if isinstance(position, Position):  # in our memory, so send it once and not with every task
                 position = executor.submit("send-state", Position.open, position)
-            positions, pending = deque([position], 1 if is_finishing else job.max_delay + 1), []
+            most_delay = 0 if is_finishing else min(job.max_delay, len(numbers) - 1)
+            positions, pending = deque([position], most_delay + 1), []
             for number in numbers:
                 rate_factor = job.rate_factor(progress.epoch - 1 + number / rounds, progress.finishing_from)
                 round = Round(
@@ -82,6 +83,7 @@ def run_rounds(
                     range(number * length, (number + 1) * length),
                     rate_factor,
                     len(positions) - 1,
+                    most_delay,
                 )
                 position, record = submit_round(executor, job.recipe, positions, blocks, round)
                 positions.append(position)

@@ -37,6 +37,7 @@ class Round:
     minibatches: range
     rate_factor: float
     delay: int = 0  # how many rounds older than the latest state is the one that its chunks start from
+    most_delay: int = 0  # among the rounds between two checkpoints
 
 
 @dataclass(frozen=True)
@@ -160,7 +161,7 @@ def _outer_step(recipe: Recipe, start: Start, round: Round, *parts: _Partial) ->
     total = _sum(*parts)
     clock, before = time.perf_counter(), start.open()
     state, velocity = recipe.averaging.outer_step(
-        before.state, before.velocity, total.change, recipe.learner.roles, round.delay
+        before.state, before.velocity, total.change, recipe.learner.roles, round.most_delay
     )
     if isinstance(recipe.learner, Deriving):
         state = recipe.learner.derive(state, round.rate_factor)
