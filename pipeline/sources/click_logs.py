@@ -33,6 +33,7 @@ class _Form(NamedTuple):
     separator: str
     leading: list[str]  # the names of the columns before the fields
     has_header: bool
+    is_binary: bool  # the first rows' labels are 0 and 1, so any other is damage
 
 
 def is_click_log(head: bytes) -> bool:
@@ -56,6 +57,8 @@ def read_click_log(member: Member, reading: Reading) -> Iterator[Batch]:
             raise too_long(f"{member.shown}, line {following}")
         if packed is None or reading.needs_cells or not has_label:
             places, columns = _cells(piece.tobytes(), first, form, member.shown)
+            if form.is_binary and reading.needs_labels:
+                _require_clicks(columns.get("Label", []), places, member.shown)
         else:
             places, columns = range(first, following), {"Label": _LABELS[packed[1]].tolist()}
         if places:
@@ -65,11 +68,14 @@ def read_click_log(member: Member, reading: Reading) -> Iterator[Batch]:
 def _form_of(head: bytes) -> _Form | None:
     lines = [line for line in head.removeprefix(codecs.BOM_UTF8).splitlines() if line][:20]
     if lines and (header := _HEADER.fullmatch(lines[0])):
-        return _Form(",", ["Id"] * bool(header[1]) + ["Label"] * bool(header[2]), True)
+        leading = ["Id"] * bool(header[1]) + ["Label"] * bool(header[2])
+        labels = {cell for line in lines[1:] for cell in line.split(b",")[len(leading) - 1 : len(leading)]}
+        return _Form(",", leading, True, bool(header[2]) and labels <= {b"0", b"1"})
     for separator in "\t,;":
         rows = [row for line in lines if (row := _ROW.fullmatch(line.replace(separator.encode(), b"\t")))]
         if len(rows) > len(lines) / 2 and any(re.search(rb"[0-9a-fA-F]{8}", row[0]) for row in rows):
-            return _Form(separator, ["Label"] * any(row[1] for row in rows), False)
+            has_label = any(row[1] for row in rows)
+            return _Form(separator, ["Label"] * has_label, False, has_label)
     return None
 
 
@@ -98,10 +104,20 @@ def _cells(piece: bytes, first: int, form: _Form, file: str) -> tuple[Any, dict[
                 else line.split(form.separator)
             )
             if len(row) != len(names):
+                cause = "Is the file cut short?" if len(row) < len(names) else "Did two lines run together?"
                 raise InputError(
                     f"{file}, line {number}: {len(row)} cells, and a row of this click log has {len(names)}. "
-                    "Is the file cut short? Mend or remove the line."
+                    f"{cause} Mend or remove the line."
                 )
             places.append(number)
             rows.append(row)
     return places, dict(zip(names, map(list, zip(*rows, strict=True)), strict=False))
+
+
+def _require_clicks(labels: list[str], places: list[int], file: str) -> None:
+    for label, place in zip(labels, places, strict=True):
+        if label.strip().removesuffix(".0") not in ("", "0", "1"):
+            raise InputError(
+                f"{file}, line {place}: the label is {label[:40]!r}, and this click log's are 0 and 1. "
+                "Mend or remove the line."
+            )

@@ -17,7 +17,7 @@ from chunkwise.pipeline.sources.columns import (
     prose_columns,
     text_columns,
 )
-from chunkwise.pipeline.sources.fields import CRITEO, FEATURES, Fields, split_names
+from chunkwise.pipeline.sources.fields import CRITEO, FEATURES, Fields, has_click_columns, split_names
 from chunkwise.pipeline.sources.inputs import TABLE
 
 
@@ -26,21 +26,20 @@ def choose_fields(
 ) -> tuple[Fields, str] | None:
     """With the label's column. None for a table of texts alone."""
     is_named = settings.numeric_columns or settings.categorical_columns
-    if not (is_named or batch.kind == TABLE or (_is_click_log(batch) and not settings.text_column)):
+    if not (is_named or batch.kind == TABLE or (holds_clicks(batch) and not settings.text_column)):
         return None
     label = named_label(batch, Wanted(settings.label_column), besides)
     if is_named:
         fields, taken = _named_fields(batch, settings, [*besides, label])
-    elif _is_click_log(batch):
+    elif holds_clicks(batch):
         fields, taken = CRITEO, batch.names
     else:
         fields, taken = Fields(features=FEATURES), batch.names
     return fields, label or label_by_content(batch, [*besides, *taken])
 
 
-def _is_click_log(batch: Batch) -> bool:
-    names = {name.strip().upper() for name in batch.names}
-    return bool(batch.packed) or names >= {*CRITEO.numbers, *CRITEO.categories}
+def holds_clicks(batch: Batch) -> bool:
+    return bool(batch.packed) or has_click_columns(batch.names)
 
 
 def _named_fields(

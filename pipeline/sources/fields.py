@@ -76,6 +76,10 @@ class Fields(NamedTuple):
 CRITEO = Fields(tuple(f"I{n}" for n in range(1, 14)), tuple(f"C{n}" for n in range(1, 27)))
 
 
+def has_click_columns(names: Iterable[str]) -> bool:
+    return {name.strip().upper() for name in names} >= {*CRITEO.numbers, *CRITEO.categories}
+
+
 def split_names(names: str | None) -> tuple[str, ...]:
     """A name that holds a comma is in double quotes."""
     return tuple(next(csv.reader([names]))) if names else ()
@@ -111,8 +115,8 @@ def _number(cell: str) -> str:
         number = math.nan
     if not abs(number) < LARGEST_NUMBER:
         raise ValueError(
-            f"{cell[:40]!r} is not a finite number. Write it as 1234.5, leave the cell empty, or name the "
-            "column in --categorical-columns."
+            f"{cell[:40]!r} is not a finite number. Write it as 1234.5, leave the cell empty, or, if the "
+            "column holds categories, name it in --categorical-columns beside the other columns to use."
         )
     return cell_text(number + 0.0).removesuffix(".0")
 

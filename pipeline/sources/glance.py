@@ -1,6 +1,7 @@
 """Whether a source will need word vectors, from a glance. The tokenize step fetches them if this errs."""
 
 import gzip
+import re
 import tarfile
 import zipfile
 from contextlib import suppress
@@ -11,6 +12,7 @@ from chunkwise.pipeline.settings import DataSettings
 from chunkwise.pipeline.sources import pictures
 from chunkwise.pipeline.sources.batches import MOST_ROW_CHARACTERS
 from chunkwise.pipeline.sources.click_logs import HEAD_BYTES, is_click_log
+from chunkwise.pipeline.sources.fields import has_click_columns
 from chunkwise.pipeline.sources.image_sets import is_image_set
 from chunkwise.pipeline.sources.libsvm import is_libsvm
 
@@ -25,10 +27,14 @@ def seems_to_hold_texts(path: Path, settings: DataSettings) -> bool:
     return not (
         any(map(is_image_set, names))
         or sum(name.lower().endswith(pictures.SUFFIXES) for name in names) > len(names) / 2
-        or any(
-            is_click_log(head) or is_libsvm(head.decode("latin-1").splitlines()) for head in heads.values()
-        )
+        or any(_is_table(head, settings) for head in heads.values())
     )
+
+
+def _is_table(head: bytes, settings: DataSettings) -> bool:
+    lines = head.decode("latin-1").splitlines()
+    header = re.findall(r"\w+", "".join(lines[:1]), re.ASCII)
+    return is_click_log(head) or is_libsvm(lines) or (has_click_columns(header) and not settings.text_column)
 
 
 def _add_first_files(path: Path, heads: dict[str, bytes]) -> None:

@@ -12,7 +12,8 @@ from chunkwise.pipeline.arrays import Array, Arrays, save_arrays
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.settings import DataSettings
 from chunkwise.pipeline.sources import split
-from chunkwise.pipeline.sources.fields import CRITEO, Fields
+from chunkwise.pipeline.sources.field_choice import holds_clicks
+from chunkwise.pipeline.sources.fields import Fields
 from chunkwise.pipeline.sources.findings import findings_of, warnings_of
 from chunkwise.pipeline.sources.inputs import IMAGE, TABLE, TEXT, Inputs
 from chunkwise.pipeline.sources.labelled import LabelledBatch, too_many_labels
@@ -37,6 +38,7 @@ class RowWriter:
         self._folder, self._source, self._settings = folder, source, settings
         self._parts: PartWriter | None = None
         self._fields: Fields | None = None
+        self._holds_clicks = False
         self._label_numbers: dict[str, int] = {}
         self._pieces: list[dict[str, Array]] = []
         self._sample = RowSample()
@@ -44,6 +46,7 @@ class RowWriter:
     def add(self, batch: LabelledBatch, is_test: bool, behind: Behind) -> None:
         """The parts are complete when `behind` has ended, which must be after `finish`."""
         numbers, settings, self._fields = self._label_numbers, self._settings, batch.fields
+        self._holds_clicks |= bool(batch.fields) and holds_clicks(batch.source)
         has_text = batch.fields.text if batch.fields else batch.source.kind != IMAGE
         if settings.strip_mail and not has_text:
             raise InputError(f"{self._source} holds no texts, and --strip-mail is for those. Leave it out.")
@@ -80,8 +83,8 @@ class RowWriter:
             name: np.concatenate([each.pop(name) for each in pieces]) for name in list(pieces[0])
         }
         has_own_test = bool((index["sides"] == TEST).any())
-        is_click_log = self._fields == CRITEO
-        by = "time" if settings.time_column else settings.split_by or ("order" if is_click_log else "key")
+        usual = "order" if self._holds_clicks else "key"
+        by = "time" if settings.time_column else settings.split_by or usual
         self._assign_sides(index, by, has_own_test)
         is_log = bool(self._fields) and by != "key"
         labels, learned = self._renumber_labels(index)

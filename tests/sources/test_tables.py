@@ -91,6 +91,8 @@ def test_the_compiled_reader_packs_as_the_slow_one_or_leaves_the_line_to_it(colu
     [
         (ROWS[0][:20], "line 151: 20 cells"),
         (["0", "1", "x", *ROWS[0][3:]], "line 151, column 'I2': 'x' is not"),
+        (["x", *ROWS[0][1:]], "line 151: the label is 'x'"),
+        ([*ROWS[0], "ab"], "line 151: 41 cells.*run together"),
         ([*ROWS[0][:-1], "a" * 7000], "line 151: a row may have at most"),
     ],
 )
@@ -98,6 +100,14 @@ def test_a_bad_line_is_named(row, message, monkeypatch):
     monkeypatch.setattr(click_logs, "_PIECE_BYTES", 3000)
     with pytest.raises(InputError, match=message):
         check(write_log(Path("train.txt"), [*ROWS[:150], row, *ROWS[150:]]))
+
+
+def test_a_log_with_a_header_may_have_labels_and_columns_of_its_own():
+    rows = [WITH_IDS[0], *([id, ["miss", "click"][int(label)], *cells] for id, label, *cells in WITH_IDS[1:])]
+    assert check(write_log(Path("named.csv"), rows, ","))["labels"].keys() == {"click", "miss"}
+    frame().assign(weight=2).to_csv("weighted.csv", index=False)
+    assert not seems_to_hold_texts(Path("weighted.csv"), DataSettings(weight_column="weight"))
+    assert seems_to_hold_texts(Path("weighted.csv"), DataSettings(text_column="weight"))
 
 
 def test_a_log_is_split_by_its_order_even_where_rows_repeat():
@@ -109,6 +119,7 @@ def test_a_log_is_split_by_its_order_even_where_rows_repeat():
     assert named.content_key == by_order.content_key
     assert len(set(by_order.index()["events"])) == 200
     assert check(write_log(Path("log"), ROWS), split_by="key")["split"] != by_order.counts
+    assert check("log", categorical_columns="C1,C2")["split"] == by_order.counts
 
 
 def test_libsvm_labels_comments_and_queries():
