@@ -63,6 +63,7 @@ def write_for_wabbit(log: Path, training_rows: int) -> np.ndarray:
 
 def wabbit(folder: Path, labels: np.ndarray, rate: float) -> tuple[float, float]:
     """Its log loss, and the seconds for reading and training."""
+    os.sync()
     began, model, answers = time.perf_counter(), folder / "model.vw", folder / "answers"
     run_wabbit("-d", folder / "train.vw", "-f", model, "-b", 24, "--loss_function", "logistic", "-l", rate)
     seconds = time.perf_counter() - began

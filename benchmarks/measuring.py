@@ -47,6 +47,7 @@ def measure(command: Sequence[Any], **environment: str) -> Measured:
 
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile() as output:
         environment = {**os.environ, "CHUNKWISE_HOME": home, "CHUNKWISE_OFFLINE": "1", **environment}
+        os.sync()  # or this command would pay for the last one's writes
         began = time.perf_counter()
         child = subprocess.Popen(
             list(map(str, command)), stdout=output, stdin=subprocess.DEVNULL, env=environment
