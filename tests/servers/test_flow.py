@@ -9,7 +9,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import httpx
 import pytest
 from support.data import tickets, with_shuffled_labels, write_csv
 from support.processes import BIN, chunkwise, free_port, start_training, wait_for
@@ -83,7 +82,7 @@ def test_a_held_model_ends_with_status_3_and_trips_the_documented_alert(
     assert prefect.latest_run()["run_count"] == 1
     assert "Held: noise/1 held: [baseline]" in wait_for(lambda: web.posted, 60)[0]
     for automation in prefect.post("automations/filter"):
-        httpx.delete(f"{prefect.api}/automations/{automation['id']}")
+        prefect.request("DELETE", f"automations/{automation['id']}")
 
 
 def test_a_stuck_network_is_held_without_a_version(prefect, registry, tmp_path):

@@ -81,7 +81,7 @@ def test_prefect_yaml_deploys_and_retrains_on_a_schedule(prefect, registry, web,
 
         soon = {"interval": 86400, "anchor_date": (datetime.now(UTC) + timedelta(seconds=8)).isoformat()}
         body = {"parameters": parameters, "schedules": [{"schedule": soon, "active": True}]}
-        httpx.patch(f"{prefect.api}/deployments/{nightly['id']}", json=body).raise_for_status()
+        prefect.request("PATCH", f"deployments/{nightly['id']}", json=body)
         prefect.post(f"deployments/{nightly['id']}/schedule")  # rather than wait a minute for the scheduler
         scheduled = next(run for run in prefect.runs_of("nightly") if run["auto_scheduled"])
         assert ended(prefect, scheduled)["type"] == "COMPLETED"  # so the killed run has freed its slot

@@ -1,5 +1,7 @@
 """What a Prefect server has on record, read through its REST API."""
 
+import time
+
 import httpx
 
 
@@ -7,11 +9,20 @@ class PrefectRecord:
     def __init__(self, api):
         self.api = api
 
+    def request(self, method, path, **options):
+        """The server answers 503 while SQLite is locked. Prefect's own client asks again too."""
+        for _ in range(10):
+            answer = httpx.request(method, f"{self.api}/{path}", timeout=60, **options)
+            if answer.status_code != httpx.codes.SERVICE_UNAVAILABLE:
+                break
+            time.sleep(0.5)
+        return answer.raise_for_status()
+
     def get(self, path, **query):
-        return httpx.get(f"{self.api}/{path}", params=query, timeout=60).raise_for_status().json()
+        return self.request("GET", path, params=query).json()
 
     def post(self, path, **body):
-        return httpx.post(f"{self.api}/{path}", json=body, timeout=60).raise_for_status().json()
+        return self.request("POST", path, json=body).json()
 
     def latest_run(self):
         started = {"start_time": {"is_null_": False}}
