@@ -20,9 +20,9 @@ install: $(VENV)/installed
 test: $(VENV)/installed-dev
 	$(MAKE) --jobs 2 lint pytest
 
-# Three at once, because many wait for a server.
+# Two at once: a test with servers is itself several processes, and a third such test starves them.
 pytest: $(VENV)/installed-dev
-	$(BIN)/pytest --numprocesses 3 --dist load --maxschedchunk 1 $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist load --maxschedchunk 1 $(ARGS)
 
 # mypy and the import check cannot follow the package mapping, so they get a tree that mirrors it.
 lint: $(VENV)/installed-dev
@@ -55,7 +55,7 @@ $(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/uv
 	touch $@
 
 $(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/uv
-	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps torch==2.13.0  # pip may know a CPU build
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --no-deps torch==2.13.0  # pip may know a CPU build
 	$(INSTALL) ".[dev]"
 	$(BIN)/python -m compileall -q $(PACKAGES)
 	touch $(VENV)/installed $@

@@ -20,6 +20,7 @@ os.environ |= {
 import fsspec  # noqa: E402
 import pytest  # noqa: E402
 from support.data import tickets, write_csv  # noqa: E402
+from support.kernels import compiling_in_turns  # noqa: E402
 from support.processes import Program, free_port  # noqa: E402
 from support.web import WebServer  # noqa: E402
 
@@ -33,6 +34,12 @@ collect_garbage_rarely()
 def pytest_collection_modifyitems(items):
     """An idle server costs time too, so the tests with servers come last, and the longest of them first."""
     items.sort(key=lambda item: (item.path.parent.name == "servers", item.path.name != "test_unattended.py"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def kernels_compiled_once(tmp_path_factory):
+    with compiling_in_turns(tmp_path_factory.getbasetemp().parent / "compiling.lock"):
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -19,9 +19,9 @@ DIGITS, LABELS = datasets.load_digits(return_X_y=True)
 SORTED = np.argsort(LABELS, kind="stable")
 
 
-@pytest.mark.parametrize("wrapped", [None, SGDClassifier()])
-def test_it_passes_scikit_learns_checks(wrapped):
-    results = check_estimator(ChunkwiseClassifier(wrapped, epochs=wrapped and 10), on_skip=None)
+@pytest.mark.parametrize("settings", [{}, {"estimator": SGDClassifier(), "epochs": 10, "average_every": 100}])
+def test_it_passes_scikit_learns_checks(settings):
+    results = check_estimator(ChunkwiseClassifier(**settings), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 50
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from support.browser import chromium
 from support.data import relabelled, tickets, write_csv
-from support.processes import start_training, wait_for
+from support.processes import start_training, suspended, wait_for
 
 MARKUP = "<img src=x onerror=alert(1)>"
 PLOTTED_TASKS = """
@@ -16,13 +16,16 @@ return models.filter(model => model.data?.name).flatMap(model => [...model.data.
 
 def test_the_dashboard_during_a_run_and_then_the_report(prefect, registry):
     source = write_csv(Path("tickets.csv"), relabelled(tickets(600, noise=0.4), {"login": MARKUP}))
-    flags = ("--workers", 2, "--average-every", 2, "--epochs", 2, "--target-precision", 0.8)
-    with chromium() as browser, start_training(source, *flags) as command:
+    flags = ("--workers", 2, "--average-every", 6, "--epochs", 2, "--target-precision", 0.8)
+    with chromium() as browser, start_training(source, *flags, "--worker-timeout", 600) as command:
         command.wait_for_log("Dask dashboard")
-        browser.get(re.search(r"Dask dashboard: (\S+)", command.stderr)[1])
-        wait_for(lambda: {"local-step", "outer-step"} <= set(browser.execute_script(PLOTTED_TASKS)), 60)
-        assert "Dask" in browser.title
-        browser.get("about:blank")
+        workers = [each for each in command.family() if "multiprocessing" in " ".join(each.cmdline())]
+        command.wait_for_log("Epoch 1")
+        with suspended(workers):  # or the run races the browser, which draws slowly without a GPU
+            browser.get(re.search(r"Dask dashboard: (\S+)", command.stderr)[1])
+            wait_for(lambda: {"local-step", "outer-step"} <= set(browser.execute_script(PLOTTED_TASKS)))
+            assert "Dask" in browser.title
+            browser.get("about:blank")
         browser.get_log("browser")
 
         result = command.result()

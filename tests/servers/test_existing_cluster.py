@@ -20,7 +20,7 @@ from chunkwise.pipeline.training.cluster import Cluster
 
 
 def test_training_through_s3_survives_a_restart_of_the_scheduler(prefect, registry, source, s3, home):
-    arguments = ("--work-dir", "s3://bucket/work", "--average-every", 6, "--epochs", 2)
+    arguments = ("--work-dir", "s3://bucket/work", "--average-every", 16, "--epochs", 2)
     with DaskProcesses() as dask:
         dask.add_workers(2)
         with start_training(source, "--scheduler", dask.address, *arguments) as command:
@@ -33,7 +33,7 @@ def test_training_through_s3_survives_a_restart_of_the_scheduler(prefect, regist
             assert "Resuming from the checkpoint" in command.stderr
     assert not (home / "work").exists()
     assert s3.glob("bucket/work/trained/*.json")
-    assert result["weights_sha256"] == weights_of(source, average_every=6, epochs=2)
+    assert result["weights_sha256"] == weights_of(source, average_every=16, epochs=2)
     assert load_model("tickets").predict(["parcel lost"]) == ["delivery"]
 
 

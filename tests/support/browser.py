@@ -32,4 +32,5 @@ def chromium():
         for flag in (*_FLAGS, *_OFFLINE, *as_root, f"user-data-dir={profile}", "window-size=1280,900"):
             options.add_argument(f"--{flag}")
         with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+            browser.set_script_timeout(120)
             yield browser

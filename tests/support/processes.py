@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 import uuid
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -17,7 +17,7 @@ import psutil
 BIN = Path(sys.executable).parent
 
 
-def wait_for(condition, seconds=120, what=None):
+def wait_for(condition, seconds=240, what=None):
     deadline = time.monotonic() + seconds
     while True:
         began = time.monotonic()
@@ -30,6 +30,17 @@ def wait_for(condition, seconds=120, what=None):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+@contextmanager
+def suspended(processes):
+    for process in processes:
+        process.suspend()
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.resume()
 
 
 class Program:
