@@ -3,7 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PACKAGES := cli flows tasks pipeline
 # uv installs five times as fast as pip.
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt --editable
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable
+export UV_COMPILE_BYTECODE ?= true
 
 .PHONY: demo install test pytest lint bench constraints
 

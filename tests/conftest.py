@@ -15,10 +15,12 @@ os.environ |= {
     "CHUNKWISE_HOME": f"{_SESSION_FOLDER.name}/home",
     "PREFECT_HOME": f"{_SESSION_FOLDER.name}/prefect",
     "AWS_EC2_METADATA_DISABLED": "true",
+    "PYTHONPATH": str(Path(__file__).parent / "support/site"),
 }
 
 import fsspec  # noqa: E402
 import pytest  # noqa: E402
+from filelock import FileLock  # noqa: E402
 from support.data import tickets, write_csv  # noqa: E402
 from support.kernels import compiling_in_turns  # noqa: E402
 from support.processes import Program, free_port  # noqa: E402
@@ -36,9 +38,16 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: (item.path.parent.name == "servers", item.path.name != "test_unattended.py"))
 
 
+@pytest.fixture(scope="session")
+def common_folder(tmp_path_factory, worker_id):
+    """One for all the processes of this test run."""
+    own = tmp_path_factory.getbasetemp()
+    return own if worker_id == "master" else own.parent
+
+
 @pytest.fixture(scope="session", autouse=True)
-def kernels_compiled_once(tmp_path_factory):
-    with compiling_in_turns(tmp_path_factory.getbasetemp().parent / "compiling.lock"):
+def kernels_compiled_once(common_folder):
+    with compiling_in_turns(common_folder / "compiling.lock"):
         yield
 
 
@@ -100,7 +109,26 @@ def s3(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def shared_prefect_api():
+def empty_prefect_folder(common_folder):
+    folder = common_folder / "empty/prefect"
+    with FileLock(common_folder / "empty.lock"), pytest.MonkeyPatch.context() as patch:
+        if not folder.exists():
+            patch.setenv("CHUNKWISE_HOME", str(folder.parent))
+            server = start_prefect_server()
+            server.wait_until_ready()
+            server.stop(grace_seconds=30)
+    return folder
+
+
+@pytest.fixture
+def prefect_database(home, empty_prefect_folder):
+    """For a test whose command starts its own server. Copying a database is quicker than making one."""
+    return shutil.copytree(empty_prefect_folder, home / "prefect") / "prefect.db"
+
+
+@pytest.fixture(scope="session")
+def shared_prefect_api(empty_prefect_folder):
+    shutil.copytree(empty_prefect_folder, f"{_SESSION_FOLDER.name}/server/prefect")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CHUNKWISE_HOME", f"{_SESSION_FOLDER.name}/server")
         server = start_prefect_server(ui_port=0)

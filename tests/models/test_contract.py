@@ -118,7 +118,8 @@ def test_a_step_is_pure(case):
 @pytest.fixture(scope="module")
 def two_workers():
     with DaskProcesses() as dask:
-        dask.add_workers(2, DASK_DISTRIBUTED__ADMIN__TICK__LIMIT="1h")
+        modules = ["chunkwise.pipeline.warm_worker", "chunkwise.pipeline.models.network_learner"]
+        dask.add_warm_workers(2, modules, OMP_NUM_THREADS=1, DASK_DISTRIBUTED__ADMIN__TICK__LIMIT="1h")
         yield dask
 
 

@@ -1,5 +1,6 @@
 """`chunkwise train` and the flow, with real Prefect, Dask and MLflow."""
 
+import json
 import os
 import pty
 import re
@@ -11,8 +12,11 @@ from pathlib import Path
 
 import pytest
 from support.data import tickets, with_shuffled_labels, write_csv
-from support.processes import BIN, chunkwise, free_port, start_training, wait_for
+from support.processes import BIN, free_port, start_training, wait_for
 from support.runs import weights_of
+
+from chunkwise.cli.main import main
+from chunkwise.flows.train import train
 
 STEPS = ["download", "tokenize", "train", "validate", "register"]
 SLOW = ("--average-every", 2)  # over a hundred rounds an epoch
@@ -85,10 +89,13 @@ def test_a_held_model_ends_with_status_3_and_trips_the_documented_alert(
         prefect.request("DELETE", f"automations/{automation['id']}")
 
 
-def test_a_stuck_network_is_held_without_a_version(prefect, registry, tmp_path):
+def test_a_stuck_network_is_held_without_a_version(prefect, registry, tmp_path, capsys):
     source = write_csv(tmp_path / "noise.csv", with_shuffled_labels(tickets(1000)))
-    with start_training(source, "--model", "cnn", "--width", 32, "--workers", 1) as command:
-        result = command.result(3)
+    assert (
+        main(["train", str(source), "--model=cnn", "--width=32", "--workers=1", "--vectors=none", "--json"])
+        == 3
+    )
+    result = json.loads(capsys.readouterr().out)
     state = prefect.latest_run()["state"]
     assert (result["version"], state["name"], "[stuck]" in state["message"]) == (None, "Held", True)
 
@@ -98,7 +105,7 @@ def test_a_prefect_server_that_is_down_is_named(source):
         assert "No Prefect server answers" in command.finish(1).stderr
 
 
-def test_embedded_servers_listen_on_loopback_and_end_with_the_command(source, home):
+def test_embedded_servers_listen_on_loopback_and_end_with_the_command(source, prefect_database):
     with start_training(source, *SLOW) as command:
         command.wait_for_log("Epoch 1")
         assert command.listening_hosts() == {"127.0.0.1"}
@@ -109,7 +116,7 @@ def test_embedded_servers_listen_on_loopback_and_end_with_the_command(source, ho
         command.wait_for_log("Resuming from the checkpoint")
         command.process.send_signal(signal.SIGKILL)
         command.assert_nothing_is_left()
-    with sqlite3.connect(home / "prefect/prefect.db") as database:
+    with sqlite3.connect(prefect_database) as database:
         assert database.execute("select state_type from flow_run order by created").fetchone() == ("CRASHED",)
 
 
@@ -138,9 +145,8 @@ def test_a_terminal_shows_live_bars(prefect, registry, source, web):
 
 
 def test_accuracy_on_real_data_with_default_settings(prefect, registry, real_data):
-    flags = ["--test", real_data / "banking77/test.csv", "--vectors", real_data / "glove.6B.50d.zip"]
-    with chunkwise("train", real_data / "banking77/train.csv", *flags, "--workers", 2, "--json") as command:
-        result = command.result()
+    folder, vectors = real_data / "banking77", real_data / "glove.6B.50d.zip"
+    result = train(folder / "train.csv", test=folder / "test.csv", vectors=vectors, workers=2)
     assert result["test"]["accuracy"] >= 0.898
     assert (len(result["labels"]), result["rows"]["test"], result["chunks"]) == (77, 3080, 2)
     assert result["vector_coverage"] > 0.9

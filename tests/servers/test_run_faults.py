@@ -59,7 +59,9 @@ def test_a_full_disk_gives_a_clear_error_and_spoils_nothing(prefect, registry, s
         resource.setrlimit(resource.RLIMIT_FSIZE, (55_000, 55_000))
 
     expected = weights_of(source, chunks=1, work_dir="undisturbed")
-    with start_training(source, "--chunks", 1, "--workers", 1, preexec_fn=limit_file_size) as command:
+    # Under the limit, Python 3.11 would leave cut-off bytecode files, which break every later import.
+    limited = {"preexec_fn": limit_file_size, "PYTHONDONTWRITEBYTECODE": 1}
+    with start_training(source, "--chunks", 1, "--workers", 1, **limited) as command:
         assert "The disk is full" in command.finish(1).stderr
         assert "work/scratch" in command.stderr or "work/features" in command.stderr
         assert "retried" not in command.stderr

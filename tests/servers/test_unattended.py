@@ -158,7 +158,9 @@ except HeldError as error:
 """
 
 
-def test_up_shows_a_scripts_earlier_run_and_serves_a_schedule_and_the_command_line(registry, source):
+def test_up_shows_a_scripts_earlier_run_and_serves_a_schedule_and_the_command_line(
+    registry, prefect_database, source
+):
     write_csv(Path("noisy.csv"), tickets(600, noise=0.4))
     Path("tasks.py").write_text("raise SystemExit('the wrong tasks')")
     Path("script.py").write_text(SCRIPT_WITHOUT_A_MAIN_GUARD)

@@ -1,0 +1,5 @@
+"""Read by every Python program that a test starts. Dask's, Prefect's and MLflow's then start sooner."""
+
+import gc
+
+gc.set_threshold(100_000)
