@@ -1,6 +1,5 @@
 """`chunkwise train` and the flow, with real Prefect, Dask and MLflow."""
 
-import json
 import os
 import pty
 import re
@@ -12,11 +11,8 @@ from pathlib import Path
 
 import pytest
 from support.data import tickets, with_shuffled_labels, write_csv
-from support.processes import BIN, free_port, start_training, wait_for
+from support.processes import BIN, chunkwise, free_port, start_training, wait_for
 from support.runs import weights_of
-
-from chunkwise.cli.main import main
-from chunkwise.flows.train import train
 
 STEPS = ["download", "tokenize", "train", "validate", "register"]
 SLOW = ("--average-every", 2)  # over a hundred rounds an epoch
@@ -89,13 +85,10 @@ def test_a_held_model_ends_with_status_3_and_trips_the_documented_alert(
         prefect.request("DELETE", f"automations/{automation['id']}")
 
 
-def test_a_stuck_network_is_held_without_a_version(prefect, registry, tmp_path, capsys):
+def test_a_stuck_network_is_held_without_a_version(prefect, registry, tmp_path):
     source = write_csv(tmp_path / "noise.csv", with_shuffled_labels(tickets(1000)))
-    assert (
-        main(["train", str(source), "--model=cnn", "--width=32", "--workers=1", "--vectors=none", "--json"])
-        == 3
-    )
-    result = json.loads(capsys.readouterr().out)
+    with start_training(source, "--model", "cnn", "--width", 32, "--workers", 1) as command:
+        result = command.result(3)
     state = prefect.latest_run()["state"]
     assert (result["version"], state["name"], "[stuck]" in state["message"]) == (None, "Held", True)
 
@@ -145,8 +138,9 @@ def test_a_terminal_shows_live_bars(prefect, registry, source, web):
 
 
 def test_accuracy_on_real_data_with_default_settings(prefect, registry, real_data):
-    folder, vectors = real_data / "banking77", real_data / "glove.6B.50d.zip"
-    result = train(folder / "train.csv", test=folder / "test.csv", vectors=vectors, workers=2)
+    flags = ["--test", real_data / "banking77/test.csv", "--vectors", real_data / "glove.6B.50d.zip"]
+    with chunkwise("train", real_data / "banking77/train.csv", *flags, "--workers", 2, "--json") as command:
+        result = command.result()
     assert result["test"]["accuracy"] >= 0.898
     assert (len(result["labels"]), result["rows"]["test"], result["chunks"]) == (77, 3080, 2)
     assert result["vector_coverage"] > 0.9

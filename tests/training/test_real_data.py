@@ -1,4 +1,4 @@
-"""Promises that only real data can test. The whole flow runs on Banking77 in tests/servers."""
+"""Promises that only real data can test. The whole command runs on Banking77 in tests/servers."""
 
 import pytest
 from support.runs import candidate_of, new_run
