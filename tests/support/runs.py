@@ -2,18 +2,25 @@
 
 import uuid
 
-from chunkwise.pipeline import steps
+from chunkwise.pipeline import scoring_steps, steps
 from chunkwise.pipeline.executor import InProcess
 from chunkwise.pipeline.run import Run
-from chunkwise.pipeline.settings import DataSettings, Settings
+from chunkwise.pipeline.settings import DataSettings, ScoringSettings, Settings
 from chunkwise.pipeline.sources.rows import read_rows
 from chunkwise.pipeline.sources.snapshots import take_snapshot
 from chunkwise.pipeline.store import Store
+from chunkwise.pipeline.training.fitting import job_of
 
 
 def new_run(source, **settings):
     settings = Settings(source, **{"vectors": "none", "name": "tickets", **settings})
     return Run(settings, Store(settings.work_dir, settings.run_name), InProcess())
+
+
+def job_for(source, **settings):
+    run = new_run(source, **settings)
+    data = steps.tokenize(run, steps.download(run))
+    return job_of(data.chunks, data.rows.learned_labels, data.settings)
 
 
 def candidate_of(run):
@@ -31,9 +38,16 @@ def train(source, **settings):
         candidate = candidate_of(run)
         if isinstance(candidate, steps.Stuck):
             return candidate.result
-        return steps.register(run, candidate, steps.validate(run, candidate), uuid.uuid4().hex)
+        return steps.register(run, candidate, steps.validate(run, candidate), uuid.uuid4().hex) | {
+            "seconds": {}
+        }
     finally:
         run.store.release()
+
+
+def score(model, source, output):
+    run = Run(ScoringSettings(model, source, output), Store(), InProcess())
+    return scoring_steps.score(run, scoring_steps.resolve(run), scoring_steps.download(run)) | {"seconds": {}}
 
 
 def rows_of(source, test=None, **split):

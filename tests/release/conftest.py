@@ -1,0 +1,32 @@
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from support import release
+
+
+@pytest.fixture(
+    params=sorted(path.parent for path in Path(__file__).parent.glob("*/pinned.json")),
+    ids=lambda path: path.name,
+)
+def fixtures(request):
+    """The folder of one release. The sources that it was pinned with are in the current folder."""
+    release.write_sources()
+    return request.param
+
+
+@pytest.fixture
+def pinned(fixtures):
+    return json.loads((fixtures / "pinned.json").read_text())
+
+
+@pytest.fixture
+def old_registry(fixtures, home):
+    """The home folder holds the registry that the release wrote."""
+    shutil.unpack_archive(fixtures / "registry.tar.xz", home / "mlflow")
+    with closing(sqlite3.connect(home / "mlflow/mlflow.db")) as database:
+        dump = (home / "mlflow/mlflow.sql").read_text()
+        database.executescript(dump.replace(release.HOME_MARK, str(home)))

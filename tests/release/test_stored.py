@@ -1,0 +1,90 @@
+"""What a release stored still opens and gives the same answers, and the same runs give the same weights."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support import release
+from support.release import assert_holds
+from support.runs import job_for, train, weights_of
+
+from chunkwise.cli.main import main
+from chunkwise.pipeline import load_model
+from chunkwise.pipeline.arrays import arrays_sha256
+from chunkwise.pipeline.executor import InProcess
+from chunkwise.pipeline.registry.connection import tracking_uri
+from chunkwise.pipeline.store import Store
+from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
+from chunkwise.pipeline.training.fitting import fit
+
+
+def is_same_machine(pinned):
+    """The weights are promised bit for bit only on one kind of processor, with one set of libraries."""
+    return pinned["machine"] == release.machine()
+
+
+@pytest.mark.parametrize("name", release.EXPORTED)
+def test_an_exported_folder_gives_the_same_answers(fixtures, pinned, capsys, name):
+    assert main(["predict", str(fixtures / name), release.RUNS[name][1], "--json"]) == 0
+    lines = map(json.loads, capsys.readouterr().out.splitlines()[:12])
+    answers = [[line["label"], line["probability"], line.get("unsure")] for line in lines]
+    assert_holds(answers, pinned["answers"][name], tolerance=1e-5)
+
+
+@pytest.mark.parametrize("name", release.RUNS)
+def test_a_run_gives_the_same_result_and_weights(registry, pinned, name):
+    source, _, settings = release.RUNS[name]
+    result, expected = train(source, name=name, **settings), pinned["runs"][name]
+    if is_same_machine(pinned):
+        assert_holds(result, expected, tolerance=1e-9)
+        assert result["weights_sha256"] == expected["weights_sha256"]
+    else:
+        assert (result["rows"], result["fingerprint"]) == (expected["rows"], expected["fingerprint"])
+        assert result["test"]["log_loss"] == pytest.approx(expected["test"]["log_loss"], abs=0.05)
+
+
+def test_the_registry_loads_through_mlflow_and_its_champion_gates_the_next_night(
+    old_registry, pinned, monkeypatch
+):
+    import mlflow.pyfunc
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri())
+    texts = ["my parcel is lost", "reset my password"]
+    served = mlflow.pyfunc.load_model("models:/tickets@champion").predict(texts)
+    assert served["label"].tolist() == load_model("tickets").predict(texts) == ["delivery", "login"]
+    assert_holds(train(release.NEXT_NIGHT[0], **release.NEXT_NIGHT[1]), pinned["next_night"], tolerance=1e-3)
+
+
+def test_the_files_of_a_version_keep_their_keys(old_registry, home):
+    """Users read these files from MLflow, with programs of their own."""
+
+    def keys(value):
+        if isinstance(value, dict):
+            return {f"{key}/{inner}" for key in value for inner in {""} | keys(value[key])}
+        return set().union(*map(keys, value)) if isinstance(value, list) else set()
+
+    def stored_keys():
+        files = [*home.glob("mlflow/artifacts/**/*.json"), *home.glob("mlflow/artifacts/**/*.jsonl")]
+        texts = [(path.name, path.read_text()) for path in files]
+        values = [(name, text.splitlines() if name.endswith("l") else [text]) for name, text in texts]
+        return keys([{name: list(map(json.loads, lines))} for name, lines in values])
+
+    before = stored_keys()
+    shutil.rmtree(home)
+    for settings in release.NIGHTS:
+        train("texts.csv", **settings)
+    assert "validation.json/comparison/gain/low/" in before
+    assert not before - stored_keys()
+
+
+def test_a_checkpoint_resumes_to_the_same_weights(fixtures, pinned, logged):
+    shutil.unpack_archive(fixtures / "checkpoint.tar.xz", "old")
+    job = job_for("texts.csv", **release.CHECKPOINTED)
+    resumed, _ = fit(job, InProcess(), StoredCheckpoints(str(Path("old").absolute())))
+    assert ("Resuming from the checkpoint" in logged.text, "Epoch 1" in logged.text) == (True, False)
+    whole, _ = fit(job, InProcess(), StoredCheckpoints(Store().folder("checkpoints", "new")))
+    assert resumed["weights"] == pytest.approx(whole["weights"], abs=1e-3)
+    if is_same_machine(pinned):
+        assert arrays_sha256(resumed) == arrays_sha256(whole)
+        assert weights_of("texts.csv", **release.CHECKPOINTED) == pinned["resumed"]["weights_sha256"]
