@@ -14,11 +14,11 @@ from typing import Any
 
 from data import SETS, VECTORS, add_data_flag, real_rows, write_csv
 
-from chunkwise.pipeline import steps
-from chunkwise.pipeline.executor import InProcess
+from chunkwise.pipeline import train as steps
+from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.store import Store
+from chunkwise.pipeline.store.outputs import Store
 
 SEEDS = (0, 1, 2)
 RECIPES: dict[str, dict[str, Any]] = {

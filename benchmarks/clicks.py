@@ -21,12 +21,12 @@ from click_data import COUNTS, write_log
 from measuring import CHUNKWISE, Measured, measure, median_of, print_row
 from peers import run_wabbit
 
-from chunkwise.pipeline import steps
+from chunkwise.pipeline import train as steps
+from chunkwise.pipeline.cluster.connection import Cluster
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.store import Store
+from chunkwise.pipeline.store.outputs import Store
 from chunkwise.pipeline.training import fitting
-from chunkwise.pipeline.training.cluster import Cluster
 
 WABBIT_RATES = (0.5, 0.15, 0.05)
 
@@ -118,9 +118,9 @@ class Pausing:
 
 def delays(log: Path) -> None:
     def timed(pause: float, max_delay: int) -> tuple[float, Any]:
-        learner = Pausing(job.recipe.learner, pause)
+        learner = Pausing(job.setup.learner, pause)
         paused = dataclasses.replace(
-            job, recipe=dataclasses.replace(job.recipe, learner=learner), max_delay=max_delay
+            job, setup=dataclasses.replace(job.setup, learner=learner), max_delay=max_delay
         )
         with cluster.step("train") as executor, tempfile.TemporaryDirectory(dir=log.parent) as folder:
             began = time.perf_counter()

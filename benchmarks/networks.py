@@ -12,12 +12,12 @@ import torch
 from data import SETS, VECTORS, add_data_flag
 from measuring import CHUNKWISE, measure
 
-from chunkwise.pipeline import steps
+from chunkwise.pipeline import train as steps
 from chunkwise.pipeline.arrays import map_arrays
-from chunkwise.pipeline.executor import InProcess
+from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.store import Store
+from chunkwise.pipeline.store.outputs import Store
 from chunkwise.pipeline.training.fitting import job_of
 
 NEWS = SETS["20 Newsgroups"][0]
@@ -40,10 +40,10 @@ def plain_rows_a_second(source: Path, vectors: Path) -> float:
     )
     data = steps.tokenize(run, steps.download(run))
     job = job_of(data.chunks, data.rows.learned_labels, data.settings)
-    blueprint, schedule = job.recipe.learner.blueprint, job.recipe.schedule
+    blueprint, schedule = job.setup.learner.blueprint, job.setup.schedule
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    network = blueprint.build(map_arrays(job.recipe.learner.words_url)["embeddings"])
+    network = blueprint.build(map_arrays(job.setup.learner.words_url)["embeddings"])
     network.embedding.sparse = True
     dense = [each for name, each in network.named_parameters() if not name.startswith("embedding")]
     optimizers = [torch.optim.Adagrad(network.embedding.parameters(), 0.2), torch.optim.Adam(dense, 0.003)]

@@ -19,16 +19,16 @@ import numpy as np
 from measuring import print_row
 from round_model import STATE_BYTES, Costs, estimate
 
-from chunkwise.pipeline import steps
-from chunkwise.pipeline.executor import InProcess
+from chunkwise.pipeline import train as steps
+from chunkwise.pipeline.cluster.connection import Cluster
+from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.models.protocol import Piece, Step
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.store import Store
+from chunkwise.pipeline.store.outputs import Store
 from chunkwise.pipeline.training import fitting
 from chunkwise.pipeline.training.changes import add_changes
-from chunkwise.pipeline.training.cluster import Cluster
-from chunkwise.pipeline.training.rounds import FAN_IN, Beginning, Recipe, Round, submit_round
+from chunkwise.pipeline.training.rounds import FAN_IN, Beginning, Round, Setup, submit_round
 
 CHECKED = ((2, 100), (2, 25_000), (8, 1000), (8, 7000), (32, 1000), (128, 100))  # chunks, and rows a step
 ROUNDS = 6
@@ -44,12 +44,12 @@ def seconds(action: Callable[[], Any]) -> float:
     return statistics.median([once() for _ in range(6)][1:])
 
 
-def pieces_of(recipe: Recipe, blocks: list[Any], rows: int, chunk: int = 0) -> list[Piece]:
+def pieces_of(recipe: Setup, blocks: list[Any], rows: int, chunk: int = 0) -> list[Piece]:
     planned = recipe.schedule.rows(blocks, 1, chunk, range(rows))
     return [Piece(recipe.load_block(block.location), own) for block, own in planned]
 
 
-def work_costs(recipe: Recipe, blocks: list[Any]) -> tuple[float, float, float, float]:
+def work_costs(recipe: Setup, blocks: list[Any]) -> tuple[float, float, float, float]:
     """To be run on a worker, whose allocator is set up otherwise than ours."""
     learner, state, rows = recipe.learner, recipe.learner.initial_state(), 10_000
 
@@ -83,7 +83,7 @@ def cluster_costs(cluster: Cluster, size: int) -> tuple[float, float, float]:
     return (large - small) / size, task, small - task
 
 
-def touched_curve(recipe: Recipe, blocks: list[Any]) -> Callable[[int], float]:
+def touched_curve(recipe: Setup, blocks: list[Any]) -> Callable[[int], float]:
     """Beyond the rows that there are, all features."""
     counts, touched = np.geomspace(1, sum(block.rows for block in blocks), 12).astype(int), []
     for rows in counts.tolist():
@@ -94,7 +94,7 @@ def touched_curve(recipe: Recipe, blocks: list[Any]) -> Callable[[int], float]:
     return lambda rows: float(np.exp(np.interp(np.log(rows), np.log(counts), np.log(touched))))
 
 
-def round_seconds(cluster: Cluster, recipe: Recipe, blocks: list[Any], chunks: int, rows: int) -> float:
+def round_seconds(cluster: Cluster, recipe: Setup, blocks: list[Any], chunks: int, rows: int) -> float:
     """Every chunk draws its rows from all the blocks."""
     position, records = cluster.submit("begin", Beginning.open, Beginning(recipe.learner)), []
     for epoch in range(ROUNDS + 1):
@@ -118,7 +118,7 @@ def main() -> None:
         run = Run(settings, store, InProcess())
         tokenized = steps.tokenize(run, steps.download(run))
         job = fitting.job_of(tokenized.chunks, 2, tokenized.settings)
-        recipe, blocks = job.recipe, [block for chunk in job.chunks for block in chunk.train]
+        recipe, blocks = job.setup, [block for chunk in job.chunks for block in chunk.train]
         touched, features = touched_curve(recipe, blocks), recipe.learner.features
 
         with closing(Cluster(settings, store)) as cluster:

@@ -24,8 +24,8 @@ def add_parser(commands: Commands) -> None:
 def _report(options: argparse.Namespace) -> None:
     from pathlib import Path
 
-    from chunkwise.pipeline.pruning import prune, usage
-    from chunkwise.pipeline.store import Store
+    from chunkwise.pipeline.store.outputs import Store
+    from chunkwise.pipeline.store.pruning import prune, usage
 
     root = Store(options.work_dir and absolute_place(options.work_dir, Path.cwd())).root
     sizes = before = usage(root)

@@ -11,7 +11,7 @@ from chunkwise.cli.printing import print_json, print_table, warn
 from chunkwise.pipeline.settings import SOURCE_HELP, DataSettings
 
 if TYPE_CHECKING:
-    from chunkwise.pipeline.sources.summary import Survey
+    from chunkwise.pipeline.rows.survey import Survey
 
 _BAR_WIDTH = 30
 
@@ -30,8 +30,8 @@ def add_source_flags(parser: argparse.ArgumentParser) -> None:
 
 @contextmanager
 def surveyed(options: argparse.Namespace) -> Iterator["Survey"]:
-    from chunkwise.pipeline.sources.opening import open_source
-    from chunkwise.pipeline.sources.summary import Survey
+    from chunkwise.pipeline.fetch.opening import open_source
+    from chunkwise.pipeline.rows.survey import Survey
 
     settings = from_flags(DataSettings, options)
     with ExitStack() as stack:
@@ -41,7 +41,7 @@ def surveyed(options: argparse.Namespace) -> Iterator["Survey"]:
 
 
 def _check(options: argparse.Namespace) -> None:
-    from chunkwise.pipeline.sources.context import how_read
+    from chunkwise.pipeline.formats.context import how_read
 
     with surveyed(options) as survey:
         summary = survey.summary()

@@ -6,8 +6,8 @@ from typing import Any
 
 from chunkwise.cli.options import Commands, add_command, add_flags, from_flags
 from chunkwise.cli.printing import metrics_line, print_json, print_table, warn
+from chunkwise.pipeline.fetch.urls import is_url, redact
 from chunkwise.pipeline.settings import MODEL_HELP, TRUST_HELP, DataSettings, absolute_place
-from chunkwise.pipeline.sources.urls import is_url, redact
 
 _MOST_CONFUSIONS = 10
 
@@ -44,10 +44,10 @@ def _evaluate(options: argparse.Namespace) -> None:
     from chunkwise.pipeline import load_model
     from chunkwise.pipeline.evaluation.evaluate import Evaluation
     from chunkwise.pipeline.evaluation.other_predictions import OtherPredictions
-    from chunkwise.pipeline.models.classifier import Classifier
-    from chunkwise.pipeline.registry.records import known_rows_of
-    from chunkwise.pipeline.sources.opening import open_source
-    from chunkwise.pipeline.table_files import format_of, write_batches
+    from chunkwise.pipeline.fetch.opening import open_source
+    from chunkwise.pipeline.formats.writing import format_of, write_batches
+    from chunkwise.pipeline.predict.classifier import Classifier
+    from chunkwise.pipeline.registry.version_files import known_rows_of
 
     settings = from_flags(DataSettings, options)
     if suspects := options.suspects and absolute_place(options.suspects, Path.cwd()):

@@ -74,7 +74,8 @@ def _list(options: argparse.Namespace) -> None:
 
 
 def _show(options: argparse.Namespace) -> None:
-    from chunkwise.pipeline.registry import champions, records
+    from chunkwise.pipeline.registry import champions
+    from chunkwise.pipeline.registry import version_files as records
     from chunkwise.pipeline.registry.naming import find_version
     from chunkwise.pipeline.registry.versions import Registry
 

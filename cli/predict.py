@@ -13,8 +13,8 @@ from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.settings import MODEL_HELP, TRUST_HELP, FormSettings, absolute_place
 
 if TYPE_CHECKING:
-    from chunkwise.pipeline.models.classifier import Classifier
-    from chunkwise.pipeline.prediction import Question
+    from chunkwise.pipeline.predict.classifier import Classifier
+    from chunkwise.pipeline.rows.unlabelled import UnlabelledBatch
 
 _SHOWN_CHARACTERS = 80
 
@@ -41,11 +41,11 @@ def _predict(options: argparse.Namespace) -> None:
     if bool(options.source) == bool(options.text):
         raise InputError("Give one of SOURCE, - (standard input) and --text.")
     from chunkwise.pipeline import load_model
-    from chunkwise.pipeline.prediction import Question, answered, questions
-    from chunkwise.pipeline.sources.context import Reading
-    from chunkwise.pipeline.sources.opening import open_source
-    from chunkwise.pipeline.table_files import FORMATS, JSON_LINES, format_of, write_pieces
-    from chunkwise.pipeline.threads import in_threads
+    from chunkwise.pipeline.cluster.threads import in_threads
+    from chunkwise.pipeline.fetch.opening import open_source
+    from chunkwise.pipeline.formats.context import Reading
+    from chunkwise.pipeline.formats.writing import FORMATS, JSON_LINES, format_of, write_pieces
+    from chunkwise.pipeline.rows.unlabelled import UnlabelledBatch, answered, unlabelled_batches
 
     output = options.output and absolute_place(options.output, Path.cwd())
     has_own_format = output and (not options.json or Path(output).suffix.lower() in FORMATS)
@@ -58,8 +58,10 @@ def _predict(options: argparse.Namespace) -> None:
             raise InputError(
                 f"{options.model} takes {model.kind}s. Give a file or a folder in place of --text."
             )
-        read = (question for source in sources for question in questions(source, model.columns, reading))
-        asked = read if sources else iter([Question.of(options.text)])
+        read = (
+            question for source in sources for question in unlabelled_batches(source, model.columns, reading)
+        )
+        asked = read if sources else iter([UnlabelledBatch.of(options.text)])
         pieces = in_threads(
             lambda each: format.encode(answered(model, each, options.top, format.is_flat)), asked
         )
@@ -72,8 +74,8 @@ def _predict(options: argparse.Namespace) -> None:
     warn(reading.warnings)
 
 
-def _print_lines(model: "Classifier", asked: Iterable["Question"], top: int | None) -> None:
-    from chunkwise.pipeline.prediction import answers
+def _print_lines(model: "Classifier", asked: Iterable["UnlabelledBatch"], top: int | None) -> None:
+    from chunkwise.pipeline.rows.unlabelled import answers
 
     shown_labels = {label: printable(label) for label in model.labels}
     for question in asked:

@@ -21,7 +21,7 @@ def add_parser(commands: Commands) -> None:
 
 
 def _split(options: argparse.Namespace) -> None:
-    from chunkwise.pipeline.table_files import write_batches
+    from chunkwise.pipeline.formats.writing import write_batches
 
     paths = {side: options.folder / f"{side}.{options.format}" for side in _SIDES}
     if taken := [path for path in paths.values() if path.exists()]:  # it may well be the source

@@ -17,8 +17,8 @@ from pydantic import ValidationError
 from chunkwise.flows.score import score
 from chunkwise.flows.train import train
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.fetch.urls import has_credentials
 from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.sources.urls import has_credentials
 
 POOL = "chunkwise"
 _FLOWS = {"chunkwise.flows.train.train": train, "chunkwise.flows.score.score": score}

@@ -10,11 +10,11 @@ from typing import Any
 
 from chunkwise.flows.prefect_api import prefect_api
 from chunkwise.flows.stack_address import running_stack
+from chunkwise.pipeline.cluster.connection import Cluster
 from chunkwise.pipeline.preflight import refuse_obvious_faults
 from chunkwise.pipeline.registry.connection import import_mlflow
 from chunkwise.pipeline.settings import RunSettings
-from chunkwise.pipeline.store import Store
-from chunkwise.pipeline.training.cluster import Cluster
+from chunkwise.pipeline.store.outputs import Store
 
 
 class Host:
@@ -62,4 +62,4 @@ def _import_libraries() -> None:
     for module in ("chunkwise.flows.train", "prefect.flow_engine", "distributed"):
         importlib.import_module(module)
     import_mlflow()
-    importlib.import_module("chunkwise.pipeline.compiled").prepare_numba()
+    importlib.import_module("chunkwise.pipeline.jit").prepare_numba()

@@ -12,9 +12,9 @@ from typing import Any
 
 from chunkwise.flows.prefect_server import start_prefect_server
 from chunkwise.flows.stack_address import running_stack
-from chunkwise.pipeline.errors import PassingError
-from chunkwise.pipeline.services import Service
-from chunkwise.pipeline.sources.urls import redact
+from chunkwise.pipeline.cluster.services import Service
+from chunkwise.pipeline.errors import TransientError
+from chunkwise.pipeline.fetch.urls import redact
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +83,7 @@ def _require_answer(url: str) -> None:
     with get_client(sync_client=True, httpx_settings={"timeout": 20}) as client:
         if error := client.api_healthcheck():
             cause = redact(str(error)) or type(error).__name__
-            raise PassingError(
+            raise TransientError(
                 f"No Prefect server answers at {redact(url)} ({cause}). Start it, or unset "
                 "PREFECT_API_URL to use the embedded one."
             )

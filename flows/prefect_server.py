@@ -9,8 +9,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from chunkwise.pipeline.cluster.services import Service, announce, end_with_parent, listen
 from chunkwise.pipeline.environment import home_folder, starting_up
-from chunkwise.pipeline.services import Service, announce, end_with_parent, listen
 
 _TRIM_SECONDS = 7 * 86400
 _SETTINGS = {

@@ -17,11 +17,11 @@ from prefect.runtime import flow_run
 
 from chunkwise.flows import hosting
 from chunkwise.pipeline.errors import InputError, describe
-from chunkwise.pipeline.pruning import prune
+from chunkwise.pipeline.fetch.frames import frame_as_files, is_frame
+from chunkwise.pipeline.fetch.urls import redact
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import RunSettings
-from chunkwise.pipeline.sources.frames import frame_as_files, is_frame
-from chunkwise.pipeline.sources.urls import redact
+from chunkwise.pipeline.store.pruning import prune
 from chunkwise.tasks.step import log_to_prefect
 
 log = logging.getLogger(__name__)

@@ -13,13 +13,13 @@ import httpx
 
 from chunkwise.flows.prefect_server import own_prefect_environment, start_prefect_server
 from chunkwise.flows.stack_address import only_stack
-from chunkwise.pipeline import services
+from chunkwise.pipeline.cluster import services
+from chunkwise.pipeline.cluster.local_cluster import default_workers, start_local_cluster
+from chunkwise.pipeline.cluster.services import Service
 from chunkwise.pipeline.environment import home, home_folder
 from chunkwise.pipeline.errors import ChunkwiseError
+from chunkwise.pipeline.fetch.urls import redact
 from chunkwise.pipeline.registry import connection
-from chunkwise.pipeline.services import Service
-from chunkwise.pipeline.sources.urls import redact
-from chunkwise.pipeline.training.local_cluster import default_workers, start_local_cluster
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from chunkwise.flows.settings_flow import open_run, settings_flow, with_seconds
 from chunkwise.pipeline.errors import HeldError
 from chunkwise.pipeline.evaluation.gate import HELD
 from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.steps import Stuck
+from chunkwise.pipeline.train import Stuck
 from chunkwise.tasks import training as tasks
 
 

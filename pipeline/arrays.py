@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from chunkwise.pipeline import files
+from chunkwise.pipeline.store import files
 
 Array = NDArray[Any]
 Arrays = Mapping[str, Array]

@@ -3,7 +3,7 @@
 import errno
 from typing import Any
 
-from chunkwise.pipeline.sources.urls import redact
+from chunkwise.pipeline.fetch.urls import redact
 
 
 class ChunkwiseError(Exception):
@@ -14,7 +14,7 @@ class InputError(ChunkwiseError, ValueError):
     """Bad data, settings or usage."""
 
 
-class PassingError(ChunkwiseError):
+class TransientError(ChunkwiseError):
     """A fault that may be gone on the next attempt, such as a dropped connection."""
 
     retry_after = 0.0  # seconds that the other side has asked us to wait
@@ -41,10 +41,10 @@ def is_disk_full(error: BaseException | None) -> bool:
     return False
 
 
-def is_passing(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Whether to retry. Errors of unknown kinds are retried: each storage library has its own."""
     if isinstance(error, ChunkwiseError):
-        return isinstance(error, PassingError)
+        return isinstance(error, TransientError)
     return not is_disk_full(error) and not isinstance(error, MemoryError | PermissionError)
 
 

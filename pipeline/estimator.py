@@ -15,20 +15,20 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.cluster.current_client import is_dask_array, spread
+from chunkwise.pipeline.cluster.executor import Executor
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.executor import Executor
 from chunkwise.pipeline.features.chunks import Chunk, default_chunks
 from chunkwise.pipeline.features.matrices import deal_matrix, scale_blocks
-from chunkwise.pipeline.models.linear import FULL_BATCH, table_epochs, table_pace
-from chunkwise.pipeline.models.linear_learner import linear_learner
+from chunkwise.pipeline.models.linear.learner import linear_learner
+from chunkwise.pipeline.models.linear.model import FULL_BATCH, table_epochs, table_pace
+from chunkwise.pipeline.models.linear.wrapped_sgd import WrappedSGD
 from chunkwise.pipeline.models.protocol import Learner, State, log_softmax
-from chunkwise.pipeline.models.wrapped_sgd import WrappedSGD
 from chunkwise.pipeline.settings import ALL, Settings
 from chunkwise.pipeline.training.averaging import Averaging
 from chunkwise.pipeline.training.confidence import final_temperature
-from chunkwise.pipeline.training.current_client import is_dask_array, spread
 from chunkwise.pipeline.training.loop import Job, NoCheckpoints, run_rounds
-from chunkwise.pipeline.training.rounds import Beginning, Recipe
+from chunkwise.pipeline.training.rounds import Beginning, Setup
 from chunkwise.pipeline.training.schedule import Schedule
 from chunkwise.pipeline.training.stopping import Progress
 
@@ -178,8 +178,8 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         schedule = Schedule(
             settings.seed, settings.minibatch_rows, settings.average_every, False, pace.rows_a_step
         )
-        recipe = Recipe(learner, dict, schedule, Averaging())
-        job = Job(recipe, chunks, settings.epochs, 0.0, pace, settings.patience, settings.max_delay or 0)
+        setup = Setup(learner, dict, schedule, Averaging())
+        job = Job(setup, chunks, settings.epochs, 0.0, pace, settings.patience, settings.max_delay or 0)
         progress = Progress(Beginning(learner))
         self.n_iter_ = max(record["epoch"] for record in run_rounds(job, progress, executor, NoCheckpoints()))
         temperature = final_temperature(job, progress, executor) if progress.best else 1.0

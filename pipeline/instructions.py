@@ -82,7 +82,7 @@ def _count_ones(typing: Any, bits: Any) -> Any:
     return numba.int64(numba.uint64), lambda _, builder, __, values: builder.ctpop(values[0])
 
 
-def _unforeseeable(typing: Any, condition: Any, first: Any, second: Any) -> Any:
+def _select_without_branch(typing: Any, condition: Any, first: Any, second: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         choice = builder.select(*arguments)
         choice.set_metadata("unpredictable", builder.module.add_metadata([]))
@@ -100,4 +100,4 @@ bytes_within: Callable[[Any, Any, int, int], Any] = intrinsic(_bytes_within)
 trailing_zeros: Callable[[Any], int] = intrinsic(_trailing_zeros)  # 64 of 0
 count_ones: Callable[[Any], int] = intrinsic(_count_ones)
 # `first if condition else second`, without a branch.
-unforeseeable: Callable[[Any, T, T], T] = intrinsic(_unforeseeable)
+select_without_branch: Callable[[Any, T, T], T] = intrinsic(_select_without_branch)

@@ -3,14 +3,14 @@
 from contextlib import closing
 
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.fetch.local_files import existing_path
+from chunkwise.pipeline.fetch.names import NAMED_VECTORS, is_name
+from chunkwise.pipeline.fetch.urls import is_url
+from chunkwise.pipeline.formats.reading import READERS, LocalSource, read_batches
+from chunkwise.pipeline.formats.writing import format_of
 from chunkwise.pipeline.models import model_kind
+from chunkwise.pipeline.rows.labelled import LabelledReader
 from chunkwise.pipeline.settings import VECTOR_KEYWORDS, RunSettings, ScoringSettings, Settings
-from chunkwise.pipeline.sources.labelled import LabelledReader
-from chunkwise.pipeline.sources.local_files import existing_path
-from chunkwise.pipeline.sources.names import NAMED_VECTORS, is_name
-from chunkwise.pipeline.sources.reading import READERS, LocalSource, read_batches
-from chunkwise.pipeline.sources.urls import is_url
-from chunkwise.pipeline.table_files import format_of
 
 _SMALL_BYTES = 20_000_000
 

@@ -3,10 +3,10 @@
 from contextlib import AbstractContextManager
 from typing import Generic, Protocol, TypeVar
 
-from chunkwise.pipeline.executor import Executor
+from chunkwise.pipeline.cluster.executor import Executor
 from chunkwise.pipeline.registry.versions import Registry
 from chunkwise.pipeline.settings import RunSettings
-from chunkwise.pipeline.store import Store
+from chunkwise.pipeline.store.outputs import Store
 
 S_co = TypeVar("S_co", bound=RunSettings, covariant=True)
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Self
 
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.fetch.names import is_name
+from chunkwise.pipeline.fetch.urls import file_name
 from chunkwise.pipeline.setting_fields import DATA, GATE, RECIPE, RUN, Declared, setting
-from chunkwise.pipeline.sources.names import is_name
-from chunkwise.pipeline.sources.urls import file_name
 
 ALL = "all"  # rows in a minibatch
 VECTOR_KEYWORDS = ("auto", "corpus", "none")
@@ -93,7 +93,7 @@ class RunSettings(Declared):
     secret: str | None = setting(
         RUN, None, "a Prefect Secret block holding environment variables for the run, as a JSON object"
     )
-    retries: int = setting(RUN, 3, "how often each step is retried after a passing fault", least=0, most=50)
+    retries: int = setting(RUN, 3, "how often each step is retried after a transient fault", least=0, most=50)
 
     def __post_init__(self) -> None:
         super().__post_init__()

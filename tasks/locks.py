@@ -10,7 +10,7 @@ from prefect.client.schemas.actions import GlobalConcurrencyLimitCreate
 from prefect.concurrency.sync import concurrency
 from prefect.exceptions import ObjectAlreadyExists
 
-from chunkwise.pipeline.errors import PassingError
+from chunkwise.pipeline.errors import TransientError
 from chunkwise.pipeline.registry.champions import LOCK_SECONDS
 from chunkwise.pipeline.registry.connection import own_server
 
@@ -39,7 +39,7 @@ def _acquire(limit: str, stack: ExitStack) -> None:
             if getattr(getattr(error.__cause__, "response", None), "status_code", None) != 423:  # Locked
                 raise
             if time.monotonic() > deadline:
-                raise PassingError(
+                raise TransientError(
                     f"The Prefect concurrency limit {limit} has been taken for {LOCK_SECONDS} s."
                 ) from error
         time.sleep(random.uniform(0.2, 1))

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from chunkwise.pipeline import scoring_steps as steps
+from chunkwise.pipeline import score as steps
+from chunkwise.pipeline.fetch.snapshots import Snapshot
 from chunkwise.pipeline.run import Run
-from chunkwise.pipeline.scoring_steps import PinnedModel
+from chunkwise.pipeline.score import PinnedModel
 from chunkwise.pipeline.settings import ScoringSettings
-from chunkwise.pipeline.sources.snapshots import Snapshot
 from chunkwise.tasks.step import step
 
 

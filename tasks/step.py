@@ -11,8 +11,8 @@ from prefect.cache_policies import NO_CACHE
 from prefect.context import TaskRunContext
 from prefect.exceptions import MissingContextError
 
-from chunkwise.pipeline.errors import describe, is_passing
-from chunkwise.pipeline.retries import BACKOFF_SECONDS, JITTER, wait_as_asked
+from chunkwise.pipeline.errors import describe, is_transient
+from chunkwise.pipeline.fetch.retries import BACKOFF_SECONDS, JITTER, wait_as_asked
 from chunkwise.pipeline.run import Run
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ def step(function: Callable[Concatenate[AnyRun, P], R]) -> Callable[Concatenate[
         try:
             return function(run, *arguments, **options)
         except Exception as error:
-            if is_passing(error) and attempt_number() <= run.settings.retries:
+            if is_transient(error) and attempt_number() <= run.settings.retries:
                 count = f"{attempt_number()} of {run.settings.retries}"
                 log.warning("The %s step failed and will be retried (%s). %s", name, count, describe(error))
                 wait_as_asked(error)
@@ -62,7 +62,7 @@ def step(function: Callable[Concatenate[AnyRun, P], R]) -> Callable[Concatenate[
 
 
 def _should_retry(task: Any, task_run: Any, state: Any) -> bool:
-    return is_passing(state.data)
+    return is_transient(state.data)
 
 
 def attempt_number() -> int:

@@ -4,12 +4,12 @@ from typing import Any
 
 from prefect.runtime import flow_run
 
-from chunkwise.pipeline import steps
+from chunkwise.pipeline import train as steps
 from chunkwise.pipeline.evaluation.validation import Validation
 from chunkwise.pipeline.registry.registration import Candidate
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.steps import Downloads, Stuck, Tokenized
+from chunkwise.pipeline.train import Downloads, Stuck, Tokenized
 from chunkwise.tasks.locks import lock_across_machines
 from chunkwise.tasks.step import attempt_number, step
 from chunkwise.tasks.summary import publish_summary

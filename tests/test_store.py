@@ -8,10 +8,11 @@ from support.data import tickets, write_csv
 from support.runs import train
 
 from chunkwise.cli.main import main
-from chunkwise.pipeline import files, load_model
+from chunkwise.pipeline import load_model
 from chunkwise.pipeline.arrays import map_arrays, save_arrays
-from chunkwise.pipeline.pruning import prune, usage
-from chunkwise.pipeline.store import Store, digest_of
+from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store.outputs import Store, digest_of
+from chunkwise.pipeline.store.pruning import prune, usage
 
 
 def make(store, number, kind="rows"):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from chunkwise.pipeline.evaluation.scores import Scores
-from chunkwise.pipeline.models.classifier import Classifier
+from chunkwise.pipeline.predict.classifier import Classifier
 
 BINS = 15
 _CURVE_POINTS = 100

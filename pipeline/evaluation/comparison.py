@@ -10,11 +10,11 @@ from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
 from chunkwise.pipeline.evaluation.metrics import paired_gain, summary
 from chunkwise.pipeline.evaluation.scores import Scores, score
-from chunkwise.pipeline.models.classifier import Classifier
-from chunkwise.pipeline.sources.fields import Fields
-from chunkwise.pipeline.sources.inputs import Inputs
-from chunkwise.pipeline.sources.rows import Rows
-from chunkwise.pipeline.sources.split import TEST, input_keys
+from chunkwise.pipeline.inputs.kind import Inputs
+from chunkwise.pipeline.inputs.table import Fields
+from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.rows.split import TEST, input_keys
+from chunkwise.pipeline.rows.stored import Rows
 
 FEWEST_FAIR_ROWS = 30  # fewer will do only if they are at least half of the test rows
 

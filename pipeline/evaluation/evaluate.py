@@ -13,16 +13,16 @@ from chunkwise.pipeline.evaluation.known_rows import KnownRows
 from chunkwise.pipeline.evaluation.metrics import details, paired_gain, summary
 from chunkwise.pipeline.evaluation.other_predictions import OtherPredictions
 from chunkwise.pipeline.evaluation.scores import Scores, score
-from chunkwise.pipeline.models.classifier import Classifier
+from chunkwise.pipeline.formats.reading import LocalSource
+from chunkwise.pipeline.inputs.batches import Batch
+from chunkwise.pipeline.inputs.column_roles import named_column
+from chunkwise.pipeline.inputs.kind import IMAGE, Inputs
+from chunkwise.pipeline.inputs.table import Fields
+from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.rows.labelled import LabelledBatch, LabelledReader
+from chunkwise.pipeline.rows.labels import MOST_LABELS, final_spellings, listed
+from chunkwise.pipeline.rows.split import input_keys
 from chunkwise.pipeline.settings import DataSettings
-from chunkwise.pipeline.sources.batches import Batch
-from chunkwise.pipeline.sources.columns import named_column
-from chunkwise.pipeline.sources.fields import Fields
-from chunkwise.pipeline.sources.inputs import IMAGE, Inputs
-from chunkwise.pipeline.sources.labelled import LabelledBatch, LabelledReader
-from chunkwise.pipeline.sources.labels import MOST_LABELS, final_spellings, listed
-from chunkwise.pipeline.sources.reading import LocalSource
-from chunkwise.pipeline.sources.split import input_keys
 
 MOST_SLICES = 1000
 MOST_SUSPECTS = 1000

@@ -7,8 +7,8 @@ from typing import Any
 from chunkwise.pipeline.evaluation.known_rows import FEWEST_TELLING_ROWS
 from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, shown, shown_gain
 from chunkwise.pipeline.evaluation.validation import Validation
+from chunkwise.pipeline.rows.labels import listed
 from chunkwise.pipeline.settings import Settings, seconds_of
-from chunkwise.pipeline.sources.labels import listed
 
 PROMOTED, KEPT, UNCHANGED, HELD = "promoted", "kept", "unchanged", "held"
 DATA_TOO_OLD = "data_too_old"

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array, Arrays, is_among
-from chunkwise.pipeline.sources.labels import listed
-from chunkwise.pipeline.sources.rows import Rows
-from chunkwise.pipeline.sources.split import REPLACED, TEST
+from chunkwise.pipeline.rows.labels import listed
+from chunkwise.pipeline.rows.split import REPLACED, TEST
+from chunkwise.pipeline.rows.stored import Rows
 
 _KEY_KINDS = ("keys", "ids", "groups", "texts", "events")
 

@@ -1,6 +1,6 @@
 """The standard metrics, and the paired difference between two models.
 
-Tests hold them equal to scikit-learn's, whose import alone would take a sixth of a small run.
+Tests hold them equal to scikit-learn's, whose import exclusive_torch would take a sixth of a small run.
 """
 
 from collections.abc import Mapping, Sequence

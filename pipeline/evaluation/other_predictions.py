@@ -4,15 +4,21 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.sources.batches import Batch
-from chunkwise.pipeline.sources.columns import LABEL_NAMES, TEXT_NAMES, all_matches, first_match, joined_texts
-from chunkwise.pipeline.sources.context import Reading
-from chunkwise.pipeline.sources.inputs import TABLE, input_kind
-from chunkwise.pipeline.sources.labelled import LabelledBatch
-from chunkwise.pipeline.sources.labels import clean_label
-from chunkwise.pipeline.sources.plain_lines import FASTTEXT_LABEL
-from chunkwise.pipeline.sources.reading import LocalSource, read_batches
-from chunkwise.pipeline.sources.split import fold, keys_of
+from chunkwise.pipeline.formats.context import Reading
+from chunkwise.pipeline.formats.plain_lines import FASTTEXT_LABEL
+from chunkwise.pipeline.formats.reading import LocalSource, read_batches
+from chunkwise.pipeline.inputs.batches import Batch
+from chunkwise.pipeline.inputs.column_roles import (
+    LABEL_NAMES,
+    TEXT_NAMES,
+    all_matches,
+    first_match,
+    joined_texts,
+)
+from chunkwise.pipeline.inputs.kind import TABLE, input_kind
+from chunkwise.pipeline.rows.labelled import LabelledBatch
+from chunkwise.pipeline.rows.labels import clean_label
+from chunkwise.pipeline.rows.split import fold, keys_of
 
 # Before the label's own names: beside one of these, `label` is the true one.
 PREDICTION_NAMES = ("prediction", "predicted", "predicted_label", "pred", "y_pred", "predictions")

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.models.classifier import Classifier
+from chunkwise.pipeline.cluster.threads import in_threads
+from chunkwise.pipeline.inputs.kind import Inputs
 from chunkwise.pipeline.models.protocol import log_softmax
-from chunkwise.pipeline.sources.inputs import Inputs
-from chunkwise.pipeline.threads import in_threads
+from chunkwise.pipeline.predict.classifier import Classifier
 
 MOST_LOSS = -np.log(1e-15)  # for a row whose label the model does not know
 _BATCH_BYTES, _MOST_LOGITS = 1 << 20, 1 << 18

@@ -7,15 +7,15 @@ import numpy as np
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.evaluation.calibration import calibration, routing
 from chunkwise.pipeline.evaluation.comparison import Champion, compare, recall_counts, test_rows
-from chunkwise.pipeline.evaluation.examples import confident_mistakes, telling_words
 from chunkwise.pipeline.evaluation.known_rows import KnownRows, data_changes
 from chunkwise.pipeline.evaluation.metrics import details, paired_gain, summary
+from chunkwise.pipeline.evaluation.report.examples import confident_mistakes, telling_words
 from chunkwise.pipeline.evaluation.scores import baseline_scores, score
-from chunkwise.pipeline.models.classifier import Classifier
+from chunkwise.pipeline.inputs.kind import IMAGE, TABLE
+from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.rows.split import TRAIN
+from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.sources.inputs import IMAGE, TABLE
-from chunkwise.pipeline.sources.rows import Rows
-from chunkwise.pipeline.sources.split import TRAIN
 
 Validation = dict[str, Any]
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array, Arrays
-from chunkwise.pipeline.sources.rows import Rows
-from chunkwise.pipeline.sources.split import TEST, TRAIN, VALIDATION, mix
+from chunkwise.pipeline.rows.split import TEST, TRAIN, VALIDATION, mix
+from chunkwise.pipeline.rows.stored import Rows
 
 BLOCK_BYTES = 1 << 23  # of text
 _ROW_BYTES = 200  # what a row costs beyond its text

@@ -6,9 +6,9 @@ Counts are exact integers and one thread does the fitting, so the vectors depend
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.compiled import compiled
-from chunkwise.pipeline.features.bags import KeyTable
-from chunkwise.pipeline.features.tokens import Tokens
+from chunkwise.pipeline.inputs.bags import KeyTable
+from chunkwise.pipeline.inputs.tokens import Tokens
+from chunkwise.pipeline.jit import compiled
 
 DIMENSIONS = 50
 MOST_WORDS = 30_000

@@ -3,7 +3,7 @@
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.compiled import compiled
+from chunkwise.pipeline.jit import compiled
 
 _BUCKET_BITS = 9  # so that a bucket's table stays in the processor's cache
 

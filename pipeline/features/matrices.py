@@ -8,10 +8,10 @@ import numpy as np
 import scipy.sparse
 
 from chunkwise.pipeline.arrays import Array, Arrays, offsets_of
-from chunkwise.pipeline.executor import Executor, Handle, run_each
+from chunkwise.pipeline.cluster.executor import Executor, Handle, run_each
 from chunkwise.pipeline.features.chunks import BlockAddress, Chunk, Weighting, deal
-from chunkwise.pipeline.features.field_features import MOST_DEVIATIONS
-from chunkwise.pipeline.sources.split import TRAIN, VALIDATION, mix
+from chunkwise.pipeline.inputs.field_features import MOST_DEVIATIONS
+from chunkwise.pipeline.rows.split import TRAIN, VALIDATION, mix
 
 Matrix = Any  # a NumPy array or a SciPy CSR array
 _ROW_LENGTH = 4  # bytes that `deal` is to count for a column, so that a block takes some tens of megabytes

@@ -6,14 +6,14 @@ import string
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array, map_arrays, offsets_of, save_arrays
-from chunkwise.pipeline.executor import Executor, run_each
-from chunkwise.pipeline.features.bags import KeyTable
+from chunkwise.pipeline.cluster.executor import Executor, run_each
 from chunkwise.pipeline.features.chunks import BlockOrder, Weighting, in_key_order
-from chunkwise.pipeline.features.tokens import tokenize, word_keys
 from chunkwise.pipeline.features.vocabulary import Counts, count_vocabulary
-from chunkwise.pipeline.sources.inputs import Inputs
-from chunkwise.pipeline.sources.rows import Rows
-from chunkwise.pipeline.store import Facts
+from chunkwise.pipeline.inputs.bags import KeyTable
+from chunkwise.pipeline.inputs.kind import Inputs
+from chunkwise.pipeline.inputs.tokens import tokenize, word_keys
+from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.store.outputs import Facts
 
 PADDING, UNKNOWN, FIRST_WORD = range(3)
 WORDS = "words.safetensors"  # `keys`, and the `embeddings` that a network starts from

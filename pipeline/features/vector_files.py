@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array, offsets_of
-from chunkwise.pipeline.compiled import compiled
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.features.tokens import word_keys
-from chunkwise.pipeline.sources.containers import Member, decompressed, open_members
+from chunkwise.pipeline.formats.containers import Member, decompressed, open_members
+from chunkwise.pipeline.inputs.tokens import word_keys
+from chunkwise.pipeline.jit import compiled
 
 _LARGEST = float(np.finfo(np.float16).max)
 _PIECE_BYTES = 1 << 22

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from chunkwise.pipeline.arrays import arrays_sha256, map_arrays, save_arrays
-from chunkwise.pipeline.errors import ChunkwiseError, is_passing
-from chunkwise.pipeline.executor import Executor, run_each
-from chunkwise.pipeline.features.bags import KeyTable
+from chunkwise.pipeline.cluster.executor import Executor, run_each
+from chunkwise.pipeline.errors import ChunkwiseError, is_transient
 from chunkwise.pipeline.features.glove import fit_glove
-from chunkwise.pipeline.features.tokens import tokenize, word_keys
 from chunkwise.pipeline.features.vector_files import parse_vectors
-from chunkwise.pipeline.sources.names import NAMED_VECTORS
-from chunkwise.pipeline.sources.rows import Rows
-from chunkwise.pipeline.sources.snapshots import Snapshot, take_snapshot
-from chunkwise.pipeline.sources.urls import redact
-from chunkwise.pipeline.store import Facts, Store, output_key
+from chunkwise.pipeline.fetch.names import NAMED_VECTORS
+from chunkwise.pipeline.fetch.snapshots import Snapshot, take_snapshot
+from chunkwise.pipeline.fetch.urls import redact
+from chunkwise.pipeline.inputs.bags import KeyTable
+from chunkwise.pipeline.inputs.tokens import tokenize, word_keys
+from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.store.outputs import Facts, Store, output_key
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ def download_vectors(choice: str, chosen_before: str | None, store: Store, is_la
     try:
         return VectorSource(redact(choice), take_snapshot(choice, store), may_fall_back)
     except ChunkwiseError as error:
-        if not may_fall_back or (is_passing(error) and not is_last_try):
+        if not may_fall_back or (is_transient(error) and not is_last_try):
             raise
         log.warning("Training without word vectors, because %s cannot be had: %s", choice, error)
         return VectorSource("none")

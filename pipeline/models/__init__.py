@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.inputs.kind import IMAGE, TABLE, TEXT
 from chunkwise.pipeline.models.protocol import ModelKind
 from chunkwise.pipeline.setting_fields import flag_of
-from chunkwise.pipeline.sources.inputs import IMAGE, TABLE, TEXT
 
 if TYPE_CHECKING:
+    from chunkwise.pipeline.rows.stored import Rows
     from chunkwise.pipeline.settings import Settings
-    from chunkwise.pipeline.sources.rows import Rows
 
 _MODULES = {"linear": "linear", **dict.fromkeys(("cnn", "lstm", "gru", "mlp", "convnet"), "neural")}
 _USUAL = {TEXT: "linear", TABLE: "linear", IMAGE: "convnet"}
@@ -30,7 +30,8 @@ def model_kind(name: str) -> ModelKind:
             "later release made this model, upgrade chunkwise."
         )
     return cast(
-        ModelKind, importlib.import_module(f"{__name__}.{_MODULES.get(name, 'neural')}").kind_named(name)
+        ModelKind,
+        importlib.import_module(f"{__name__}.{_MODULES.get(name, 'neural')}.model").kind_named(name),
     )
 
 

@@ -9,11 +9,11 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array, Arrays
 
 if TYPE_CHECKING:
-    from chunkwise.pipeline.executor import Executor
+    from chunkwise.pipeline.cluster.executor import Executor
     from chunkwise.pipeline.features.chunks import BlockOrder
+    from chunkwise.pipeline.inputs.kind import Inputs
+    from chunkwise.pipeline.rows.stored import Rows
     from chunkwise.pipeline.settings import Settings
-    from chunkwise.pipeline.sources.inputs import Inputs
-    from chunkwise.pipeline.sources.rows import Rows
 
 State = Arrays  # weights and optimizer state alike
 Block = Arrays  # `labels` and `weights`, one a row, and the inputs in whatever form the learner likes

@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from chunkwise.pipeline.environment import home_folder
-from chunkwise.pipeline.errors import InputError, PassingError
+from chunkwise.pipeline.errors import InputError, TransientError
 from chunkwise.pipeline.registry.versions import CHAMPION, Registry, Version
 
 GATE, PROMOTE, ROLLBACK = "gate", "promote", "rollback"  # the ways to become champion
@@ -24,7 +24,7 @@ def promotion_lock(name: str) -> Iterator[None]:
         with FileLock(home_folder("locks") / f"{name}.lock", timeout=LOCK_SECONDS):
             yield
     except Timeout as error:
-        raise PassingError(
+        raise TransientError(
             f"Another run has held the promotion lock of {name} for {LOCK_SECONDS} s."
         ) from error
 

@@ -6,8 +6,8 @@ import tempfile
 from pathlib import Path
 
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.models.classifier import Classifier
-from chunkwise.pipeline.registry.folder import DESCRIPTION, load_folder, require_trust, stamp
+from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.predict.folder import DESCRIPTION, load_folder, require_trust, stamp
 from chunkwise.pipeline.registry.naming import find_version
 from chunkwise.pipeline.registry.versions import MODEL_FOLDER, Registry, Version
 

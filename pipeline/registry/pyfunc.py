@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.models.classifier import Classifier
-from chunkwise.pipeline.prediction import answers
-from chunkwise.pipeline.registry.folder import load_folder, require_trust
-from chunkwise.pipeline.sources.batches import Batch
-from chunkwise.pipeline.sources.columns import all_matches, joined_texts
-from chunkwise.pipeline.sources.inputs import IMAGE, TABLE
+from chunkwise.pipeline.inputs.batches import Batch
+from chunkwise.pipeline.inputs.column_roles import all_matches, joined_texts
+from chunkwise.pipeline.inputs.kind import IMAGE, TABLE
+from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.predict.folder import load_folder, require_trust
+from chunkwise.pipeline.rows.unlabelled import answers
 
 
 class _Pyfunc:

@@ -9,20 +9,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from chunkwise.pipeline import files
 from chunkwise.pipeline.environment import home_folder
 from chunkwise.pipeline.evaluation import gate
 from chunkwise.pipeline.evaluation.gate import Verdict
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
 from chunkwise.pipeline.evaluation.validation import Validation, validate
-from chunkwise.pipeline.models.classifier import Classifier
-from chunkwise.pipeline.registry import champions, records
-from chunkwise.pipeline.registry.folder import DESCRIPTION, WEIGHTS, add_mlflow_flavour, load_files
+from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.predict.folder import DESCRIPTION, WEIGHTS, add_mlflow_flavour, load_files
+from chunkwise.pipeline.registry import champions
+from chunkwise.pipeline.registry import version_files as records
 from chunkwise.pipeline.registry.loading import load_version
 from chunkwise.pipeline.registry.versions import CHAMPION, MODEL_FOLDER, Registry, Version
+from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.setting_fields import GATE
 from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.sources.rows import Rows
+from chunkwise.pipeline.store import files
 
 AUTO_VECTORS_NOTE = "auto_vectors"
 

@@ -18,8 +18,8 @@ from urllib.request import url2pathname
 
 from chunkwise.pipeline.environment import home_folder
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.records import require_known
 from chunkwise.pipeline.registry import connection
-from chunkwise.pipeline.registry.formats import require_known
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

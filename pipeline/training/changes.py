@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array, as_table
-from chunkwise.pipeline.compiled import compiled
 from chunkwise.pipeline.errors import ChunkwiseError
+from chunkwise.pipeline.jit import compiled
 
 _ONCE = np.ones(1, np.float32)
 

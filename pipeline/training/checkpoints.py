@@ -11,11 +11,11 @@ import zlib
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from chunkwise.pipeline import files
 from chunkwise.pipeline.arrays import map_arrays, serialized
+from chunkwise.pipeline.cluster.executor import Executor, Handle
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.executor import Executor, Handle
 from chunkwise.pipeline.models.protocol import Learner
+from chunkwise.pipeline.store import files
 from chunkwise.pipeline.training.averaging import check_state
 from chunkwise.pipeline.training.rounds import Position, Start
 from chunkwise.pipeline.training.stopping import Progress

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.executor import Executor, run_each
+from chunkwise.pipeline.cluster.executor import Executor, run_each
 from chunkwise.pipeline.features.chunks import BlockAddress
 from chunkwise.pipeline.models.protocol import log_softmax
 from chunkwise.pipeline.training.loop import Job
-from chunkwise.pipeline.training.rounds import Recipe, Start
+from chunkwise.pipeline.training.rounds import Setup, Start
 from chunkwise.pipeline.training.stopping import Progress
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ def final_temperature(job: Job, progress: Progress, executor: Executor) -> float
     validation rows, so they can no longer tell; but logits spread alike on training rows and on new ones."""
     assert progress.best and progress.best_validation
     block = next(block for chunk in job.chunks for block in chunk.train)
-    tasks = [(job.recipe, start, block) for start in (progress.best, progress.start)]
+    tasks = [(job.setup, start, block) for start in (progress.best, progress.start)]
     before, after = run_each(executor, "calibrate", _spread, tasks)
     return float(progress.best_validation["temperature"]) * (after / before if before and after else 1)
 
@@ -35,7 +35,7 @@ def choose_routing(target: float, job: Job, progress: Progress, executor: Execut
     assert progress.best and progress.best_validation
     temperature = progress.best_validation["temperature"]
     tasks = [
-        (job.recipe, progress.best, chunk.validation, temperature) for chunk in job.chunks if chunk.validation
+        (job.setup, progress.best, chunk.validation, temperature) for chunk in job.chunks if chunk.validation
     ]
     confidence, is_right = np.concatenate(run_each(executor, "choose-threshold", _confidences, tasks), axis=1)
     threshold = lowest_threshold(confidence, is_right, target)
@@ -61,15 +61,15 @@ def lowest_threshold(confidence: Array, is_right: Array, target: float) -> float
     return float(confidence[passing[-1]]) if len(passing) else NEVER_SURE
 
 
-def _spread(recipe: Recipe, start: Start, block: BlockAddress) -> float:
-    logits = recipe.learner.logits(start.open().state, recipe.load_block(block.location))
+def _spread(setup: Setup, start: Start, block: BlockAddress) -> float:
+    logits = setup.learner.logits(start.open().state, setup.load_block(block.location))
     return float(np.sqrt(logits.astype(np.float64).var(axis=1).mean()))
 
 
-def _confidences(recipe: Recipe, start: Start, blocks: Sequence[BlockAddress], temperature: float) -> Array:
+def _confidences(setup: Setup, start: Start, blocks: Sequence[BlockAddress], temperature: float) -> Array:
     """Each row's highest probability, over whether that label is right."""
     state, parts = start.open().state, []
-    for block in (recipe.load_block(address.location) for address in blocks):
-        logs = log_softmax(recipe.learner.logits(state, block).astype(np.float64) / temperature)
+    for block in (setup.load_block(address.location) for address in blocks):
+        logs = log_softmax(setup.learner.logits(state, block).astype(np.float64) / temperature)
         parts.append(np.stack([np.exp(logs.max(axis=1)), logs.argmax(axis=1) == block["labels"]]))
     return np.concatenate(parts, axis=1)

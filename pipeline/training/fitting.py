@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from chunkwise.pipeline import files
 from chunkwise.pipeline.arrays import Arrays, map_arrays
+from chunkwise.pipeline.cluster.executor import Executor, run_each
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.executor import Executor, run_each
 from chunkwise.pipeline.features.chunks import (
     BlockAddress,
     BlockOrder,
@@ -22,18 +21,19 @@ from chunkwise.pipeline.features.chunks import (
     default_chunks,
 )
 from chunkwise.pipeline.features.vectors import Vectors, fit_corpus_vectors
+from chunkwise.pipeline.inputs.kind import TABLE
 from chunkwise.pipeline.models import model_kind
 from chunkwise.pipeline.models.protocol import MayGetStuck, ModelKind
+from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.setting_fields import RECIPE
 from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.sources.inputs import TABLE
-from chunkwise.pipeline.sources.rows import Rows
-from chunkwise.pipeline.store import Facts, Output, Store, output_key
+from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store.outputs import Facts, Output, Store, output_key
 from chunkwise.pipeline.training.averaging import Averaging
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
 from chunkwise.pipeline.training.display import follow
 from chunkwise.pipeline.training.loop import Job, run_rounds
-from chunkwise.pipeline.training.rounds import Beginning, Recipe, Start
+from chunkwise.pipeline.training.rounds import Beginning, Setup, Start
 from chunkwise.pipeline.training.schedule import Schedule
 from chunkwise.pipeline.training.stopping import Progress
 from chunkwise.pipeline.training.stuck import explain
@@ -108,7 +108,7 @@ def job_of(chunks: Output, labels: int, settings: Settings) -> Job:
     assert settings.epochs and settings.batch_size and settings.patience
     facts = chunks.facts["features"]
     pace = kind_of(settings).pace(facts, settings)
-    recipe = Recipe(
+    recipe = Setup(
         kind_of(settings).learner(chunks.folder, facts, labels, settings),
         map_arrays,
         Schedule(
@@ -133,14 +133,14 @@ def job_of(chunks: Output, labels: int, settings: Settings) -> Job:
 
 def fit(job: Job, executor: Executor, checkpoints: StoredCheckpoints) -> tuple[Arrays, Progress]:
     """The final state, from the last whole checkpoint on if there is one."""
-    progress = checkpoints.resume(executor, job.recipe.learner)
+    progress = checkpoints.resume(executor, job.setup.learner)
     if progress:
         last = progress.records[-1]
         log.info("Resuming from the checkpoint after epoch %d, round %d.", last["epoch"], last["round"])
-    progress = progress or Progress(Beginning(job.recipe.learner))
+    progress = progress or Progress(Beginning(job.setup.learner))
     follow(run_rounds(job, progress, executor, checkpoints), job, progress)
     state = progress.start.open().state
-    learned = [state[name] for name, role in job.recipe.learner.roles.items() if not role.is_statistic]
+    learned = [state[name] for name, role in job.setup.learner.roles.items() if not role.is_statistic]
     if not all(np.isfinite(array).all() for array in learned):
         raise InputError("Training diverged in its last round. Lower --learning-rate.")
     return state, progress
@@ -149,9 +149,9 @@ def fit(job: Job, executor: Executor, checkpoints: StoredCheckpoints) -> tuple[A
 def diagnose(job: Job, progress: Progress, chunks: Output, executor: Executor) -> Facts:
     """Why a run is stuck: a `reason`, and what was `measured`."""
     blocks = job.chunks[0].train
-    [symptoms] = run_each(executor, "diagnose", _symptoms, [(job.recipe, progress.start, blocks[0])])
+    [symptoms] = run_each(executor, "diagnose", _symptoms, [(job.setup, progress.start, blocks[0])])
     measured = symptoms | {
-        "updates_an_epoch": job.recipe.schedule.minibatches(blocks),
+        "updates_an_epoch": job.setup.schedule.minibatches(blocks),
         "vector_coverage": chunks.facts["vector_coverage"],
         "truncated_share": chunks.facts["features"].get("truncated_share"),
     }
@@ -159,6 +159,6 @@ def diagnose(job: Job, progress: Progress, chunks: Output, executor: Executor) -
     return {"reason": explain(last["validation"], last["epoch"], measured), "measured": measured}
 
 
-def _symptoms(recipe: Recipe, start: Start, block: BlockAddress) -> Facts:
+def _symptoms(recipe: Setup, start: Start, block: BlockAddress) -> Facts:
     assert isinstance(recipe.learner, MayGetStuck)
     return recipe.learner.symptoms(start.open().state, recipe.load_block(block.location))

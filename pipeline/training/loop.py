@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from chunkwise.pipeline.cluster.executor import Executor, Handle
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.executor import Executor, Handle
 from chunkwise.pipeline.features.chunks import BlockAddress, Chunk
 from chunkwise.pipeline.models.protocol import MayGetStuck, Pace
-from chunkwise.pipeline.training.rounds import Position, Recipe, Record, Round, submit_round
+from chunkwise.pipeline.training.rounds import Position, Record, Round, Setup, submit_round
 from chunkwise.pipeline.training.stopping import Progress
 from chunkwise.pipeline.training.stuck import is_gaining, is_near_chance, is_stuck
 from chunkwise.pipeline.training.validation import submit_validation, summarize
@@ -20,7 +20,7 @@ CHECKPOINT_ROUNDS = 16  # the most that any fault can cost
 
 @dataclass(frozen=True)
 class Job:
-    recipe: Recipe
+    setup: Setup
     chunks: Sequence[Chunk]
     epochs: int
     rate_decay: float = 0.0
@@ -65,7 +65,7 @@ def run_rounds(
     while not progress.is_done:
         is_finishing = progress.finishing_from is not None
         blocks = job.blocks(is_finishing)
-        rounds, length = job.recipe.schedule.rounds_and_length(blocks)
+        rounds, length = job.setup.schedule.rounds_and_length(blocks)
         numbers = range(progress.rounds_done, min(rounds, progress.rounds_done + CHECKPOINT_ROUNDS))
         ends_epoch = numbers.stop == rounds
 
@@ -85,11 +85,11 @@ def run_rounds(
                     len(positions) - 1,
                     most_delay,
                 )
-                position, record = submit_round(executor, job.recipe, positions, blocks, round)
+                position, record = submit_round(executor, job.setup, positions, blocks, round)
                 positions.append(position)
                 pending.append(record)
             is_scored = ends_epoch and not is_finishing
-            scores = submit_validation(executor, job.recipe, position, job.chunks) if is_scored else []
+            scores = submit_validation(executor, job.setup, position, job.chunks) if is_scored else []
             stored = checkpoints.write(executor, position)
             del positions, position, record
 
@@ -110,7 +110,7 @@ def run_rounds(
                     record["validation"] = summarize(sums)
                     _require_finite(record["validation"]["loss"], record)
                     progress.note_validation(record["validation"], job.pace.real_gain)
-                is_watched = sums and isinstance(job.recipe.learner, MayGetStuck)
+                is_watched = sums and isinstance(job.setup.learner, MayGetStuck)
                 if is_watched and is_near_chance(progress.records, 0.15) and is_gaining(progress.records):
                     progress.stale_epochs = 0  # a slow start is not the end of learning
                 if ends_epoch:

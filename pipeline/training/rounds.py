@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from chunkwise.pipeline.arrays import Array, Arrays
-from chunkwise.pipeline.executor import Executor, Handle, reduce_tree, task_site
+from chunkwise.pipeline.cluster.executor import Executor, Handle, reduce_tree, task_site
 from chunkwise.pipeline.features.chunks import BlockAddress
 from chunkwise.pipeline.models.protocol import Block, Deriving, Learner, Piece, State, Step
 from chunkwise.pipeline.training.averaging import Averaging
@@ -22,7 +22,7 @@ Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Setup:
     """What every task of a run needs."""
 
     learner: Learner
@@ -99,7 +99,7 @@ class _Pieces(Sequence[Piece]):
 
 def submit_round(
     executor: Executor,
-    recipe: Recipe,
+    setup: Setup,
     positions: Sequence[Handle],
     chunks: Sequence[Sequence[BlockAddress]],
     round: Round,
@@ -108,30 +108,30 @@ def submit_round(
     start = positions[-1 - round.delay]
     steps = [
         executor.submit(
-            "local-step", _local_step, recipe, start, number, blocks, round, near=number / len(chunks)
+            "local-step", _local_step, setup, start, number, blocks, round, near=number / len(chunks)
         )
         for number, blocks in enumerate(chunks)
     ]
     sums = reduce_tree(executor, "sum-changes", _sum, steps, FAN_IN)
-    position = executor.submit("outer-step", _outer_step, recipe, positions[-1], round, *sums)
+    position = executor.submit("outer-step", _outer_step, setup, positions[-1], round, *sums)
     return position, executor.submit("round-record", _record_of, position)
 
 
 def _local_step(
-    recipe: Recipe, start: Start, chunk: int, blocks: Sequence[BlockAddress], round: Round
+    setup: Setup, start: Start, chunk: int, blocks: Sequence[BlockAddress], round: Round
 ) -> _Partial:
     site, began, clock = task_site.get(), time.time(), time.perf_counter()
     state = start.open().state
     opened = time.perf_counter()
-    schedule, learner = recipe.schedule, recipe.learner
-    pieces = _Pieces(list(schedule.rows(blocks, round.epoch, chunk, round.minibatches)), recipe.load_block)
+    schedule, learner = setup.schedule, setup.learner
+    pieces = _Pieces(list(schedule.rows(blocks, round.epoch, chunk, round.minibatches)), setup.load_block)
     loaded = time.perf_counter()
     change, loss = Change(), None
     if rows := pieces.rows:
         seed = (schedule.seed, round.epoch, chunk, round.minibatches.start)
         result = learner.local_step(state, pieces, Step(schedule.batch_size or rows, round.rate_factor, seed))
         change, loss = (
-            recipe.averaging.change_of(result.deltas, rows, state, learner.roles),
+            setup.averaging.change_of(result.deltas, rows, state, learner.roles),
             result.loss / rows,
         )
     record = {
@@ -156,15 +156,15 @@ def _sum(*parts: _Partial) -> _Partial:
     return _Partial(change, chunks, seconds, site.fetch_bytes + sum(part.bytes_moved for part in parts))
 
 
-def _outer_step(recipe: Recipe, start: Start, round: Round, *parts: _Partial) -> Position:
+def _outer_step(setup: Setup, start: Start, round: Round, *parts: _Partial) -> Position:
     site, began = task_site.get(), time.time()
     total = _sum(*parts)
     clock, before = time.perf_counter(), start.open()
-    state, velocity = recipe.averaging.outer_step(
-        before.state, before.velocity, total.change, recipe.learner.roles, round.most_delay
+    state, velocity = setup.averaging.outer_step(
+        before.state, before.velocity, total.change, setup.learner.roles, round.most_delay
     )
-    if isinstance(recipe.learner, Deriving):
-        state = recipe.learner.derive(state, round.rate_factor)
+    if isinstance(setup.learner, Deriving):
+        state = setup.learner.derive(state, round.rate_factor)
     record = {
         "rows": total.change.rows,
         "delay": round.delay,

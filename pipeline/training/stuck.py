@@ -17,7 +17,7 @@ _MEMORISED = 0.9
 
 def is_gaining(records: Sequence[Record]) -> bool:
     """Whether the validation loss falls steadily, however slowly. With labels that are noise, the training
-    loss falls and leaves it behind."""
+    loss falls and leaves it background."""
     losses = [record["validation"]["plain_loss"] for record in records if "validation" in record][-3:]
     first, last = records[-1]["epoch"] - len(losses) + 1, records[-1]["epoch"]
     if len(losses) < 2 or not all(before > after for before, after in itertools.pairwise(losses)):

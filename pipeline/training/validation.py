@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.compiled import compiled
-from chunkwise.pipeline.executor import Executor, Handle
+from chunkwise.pipeline.cluster.executor import Executor, Handle
 from chunkwise.pipeline.features.chunks import BlockAddress, Chunk
+from chunkwise.pipeline.jit import compiled
 from chunkwise.pipeline.models.protocol import log_softmax
-from chunkwise.pipeline.training.rounds import Recipe, Record, Start
+from chunkwise.pipeline.training.rounds import Record, Setup, Start
 
 # Losses add up over chunks at a fixed temperature, so each tries them all and no logits travel.
 _LOG_TEMPERATURES = np.linspace(-3, 3, 13) * np.log(2)
@@ -29,12 +29,10 @@ class Sums(NamedTuple):
 
 
 def submit_validation(
-    executor: Executor, recipe: Recipe, start: Handle, chunks: Sequence[Chunk]
+    executor: Executor, setup: Setup, start: Handle, chunks: Sequence[Chunk]
 ) -> list[Handle]:
     return [
-        executor.submit(
-            "score-validation", _score, recipe, start, chunk.validation, near=number / len(chunks)
-        )
+        executor.submit("score-validation", _score, setup, start, chunk.validation, near=number / len(chunks))
         for number, chunk in enumerate(chunks)
         if chunk.validation
     ]
@@ -68,11 +66,11 @@ def _add(parts: Sequence[Sums]) -> Sums:
     return Sums._make(sum(column) for column in zip(*parts, strict=True))
 
 
-def _score(recipe: Recipe, start: Start, blocks: Sequence[BlockAddress]) -> Sums:
+def _score(setup: Setup, start: Start, blocks: Sequence[BlockAddress]) -> Sums:
     state, parts = start.open().state, []
     for address in blocks:
-        block = recipe.load_block(address.location)
-        logits, labels = recipe.learner.logits(state, block), block["labels"]
+        block = setup.load_block(address.location)
+        logits, labels = setup.learner.logits(state, block), block["labels"]
         weights = block["weights"].astype(np.float64)
         with np.errstate(all="ignore"):  # the loop reports a loss that is not finite
             logs = log_softmax(logits[:: 1 + len(labels) // _SPREAD_ROWS])

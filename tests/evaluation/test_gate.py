@@ -10,8 +10,8 @@ from support.data import TOPICS, relabelled, tickets, with_shuffled_labels, writ
 from support.runs import rows_of, train
 
 from chunkwise.pipeline.evaluation.gate import decide
+from chunkwise.pipeline.rows.split import TEST
 from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.sources.split import TEST
 
 ROWS = tickets(1500)
 MANY_TOPICS = {f"queue{number}": f"a{number} b{number} c{number}" for number in range(40)}

@@ -8,8 +8,8 @@ from chunkwise.pipeline import load_model
 from chunkwise.pipeline.evaluation.evaluate import Evaluation
 from chunkwise.pipeline.evaluation.metrics import paired_gain, summary
 from chunkwise.pipeline.evaluation.scores import Scores
+from chunkwise.pipeline.formats.reading import LocalSource
 from chunkwise.pipeline.settings import DataSettings
-from chunkwise.pipeline.sources.reading import LocalSource
 
 
 @pytest.mark.parametrize("label_count", [2, 4])

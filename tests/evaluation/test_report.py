@@ -6,10 +6,10 @@ import pytest
 from support.data import TOPICS, tickets, write_csv
 from support.runs import train
 
-from chunkwise.pipeline.evaluation import charts
 from chunkwise.pipeline.evaluation.calibration import calibration
+from chunkwise.pipeline.evaluation.report import charts
 from chunkwise.pipeline.evaluation.scores import Scores
-from chunkwise.pipeline.registry import records
+from chunkwise.pipeline.registry import version_files as records
 
 MARKUP = "<script>alert(1)</script>"
 

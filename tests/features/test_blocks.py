@@ -5,17 +5,18 @@ import numpy as np
 from support.data import tickets, write_csv
 from support.runs import candidate_of, new_run, rows_of, weights_of
 
-from chunkwise.pipeline import steps
+from chunkwise.pipeline import train as steps
 from chunkwise.pipeline.arrays import map_arrays
-from chunkwise.pipeline.executor import InProcess
+from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.features import chunks, vocabulary
-from chunkwise.pipeline.features.bags import bags_of
-from chunkwise.pipeline.features.text_blocks import prediction_arrays
-from chunkwise.pipeline.features.text_features import Lexicon, weigh
-from chunkwise.pipeline.models import linear
-from chunkwise.pipeline.sources import batches, parts
-from chunkwise.pipeline.sources.inputs import Inputs
-from chunkwise.pipeline.sources.split import TRAIN, VALIDATION
+from chunkwise.pipeline.features.words import prediction_arrays
+from chunkwise.pipeline.inputs import batches
+from chunkwise.pipeline.inputs.bags import bags_of
+from chunkwise.pipeline.inputs.kind import Inputs
+from chunkwise.pipeline.inputs.word_features import Lexicon, weigh
+from chunkwise.pipeline.models.linear import model as linear
+from chunkwise.pipeline.rows import parts
+from chunkwise.pipeline.rows.split import TRAIN, VALIDATION
 
 
 def tokenized(source, **settings):

@@ -11,13 +11,14 @@ from hypothesis import strategies as st
 from support.data import TOPICS, tickets, vectors_text, write_csv
 from support.runs import candidate_of, new_run, train, weights_of
 
-from chunkwise.pipeline import InputError, load_model, steps
-from chunkwise.pipeline.errors import PassingError
+from chunkwise.pipeline import InputError, load_model
+from chunkwise.pipeline import train as steps
+from chunkwise.pipeline.errors import TransientError
 from chunkwise.pipeline.features.glove import cooccurrences, fit_glove
-from chunkwise.pipeline.features.tokens import tokenize, word_keys
 from chunkwise.pipeline.features.vector_files import parse_vectors
-from chunkwise.pipeline.sources import names
-from chunkwise.pipeline.sources.inputs import Inputs
+from chunkwise.pipeline.fetch import names
+from chunkwise.pipeline.inputs.kind import Inputs
+from chunkwise.pipeline.inputs.tokens import tokenize, word_keys
 
 TEXT = b'the 0.5 -1.25\n" 1e-2 3\n. . . +2 -2.5E+1\ncaf\xc3\xa9 0 .5\n'
 
@@ -177,10 +178,10 @@ def test_auto_does_without_vectors_that_cover_too_little_but_an_explicit_choice_
     )
 
 
-def test_auto_gives_up_on_a_passing_fault_only_at_the_last_try(source, publish_glove, web):
+def test_auto_gives_up_on_a_transient_fault_only_at_the_last_try(source, publish_glove, web):
     publish_glove(vectors_text())
     web.faults = [503, 503]
-    with pytest.raises(PassingError):
+    with pytest.raises(TransientError):
         steps.download(new_run(source, vectors="auto"), is_last_try=False)
     assert steps.download(new_run(source, vectors="auto"), is_last_try=True).vectors.choice == "none"
 

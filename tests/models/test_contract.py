@@ -15,14 +15,15 @@ from support.runs import new_run, train
 from support.sparse import run
 
 from chunkwise.cli.main import main
-from chunkwise.pipeline import load_model, steps
+from chunkwise.pipeline import load_model
+from chunkwise.pipeline import train as steps
 from chunkwise.pipeline.arrays import arrays_sha256, map_arrays
-from chunkwise.pipeline.executor import InProcess
+from chunkwise.pipeline.cluster.connection import Cluster
+from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.models.protocol import Piece, Step, log_softmax
 from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.store import Store
+from chunkwise.pipeline.store.outputs import Store
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
-from chunkwise.pipeline.training.cluster import Cluster
 from chunkwise.pipeline.training.fitting import job_of
 
 SMALL = {"width": 16, "batch_size": 8, "epochs": 4}
@@ -87,7 +88,7 @@ def test_the_saved_model_is_the_one_that_was_trained(registry, case):
     progress = run(job)
     blocks = [map_arrays(block.location) for chunk in job.chunks for block in chunk.validation]
     logits = np.concatenate(
-        [job.recipe.learner.logits(progress.start.open().state, block) for block in blocks]
+        [job.setup.learner.logits(progress.start.open().state, block) for block in blocks]
     )
     trained = log_softmax(logits.astype(float) / progress.best_validation["temperature"])
 
@@ -102,7 +103,7 @@ def test_the_saved_model_is_the_one_that_was_trained(registry, case):
 
 def test_a_step_is_pure(case):
     job = case.job()
-    learner, block = job.recipe.learner, map_arrays(job.chunks[0].train[0].location)
+    learner, block = job.setup.learner, map_arrays(job.chunks[0].train[0].location)
     state = learner.initial_state()
     before = copy.deepcopy((state, block))
     for array in state.values():
@@ -118,7 +119,7 @@ def test_a_step_is_pure(case):
 @pytest.fixture(scope="module")
 def two_workers():
     with DaskProcesses() as dask:
-        modules = ["chunkwise.pipeline.warm_worker", "chunkwise.pipeline.models.network_learner"]
+        modules = ["chunkwise.pipeline.cluster.warm_worker", "chunkwise.pipeline.models.neural.learner"]
         dask.add_warm_workers(2, modules, OMP_NUM_THREADS=1, DASK_DISTRIBUTED__ADMIN__TICK__LIMIT="1h")
         yield dask
 

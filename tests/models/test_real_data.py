@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support.runs import candidate_of, new_run
 
-from chunkwise.pipeline import steps
+from chunkwise.pipeline import train as steps
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
 

@@ -79,7 +79,7 @@ def test_it_loads_where_nothing_can_be_written(model, exported, tmp_path):
             ignore=shutil.ignore_patterns("__pycache__"),
         )
     )
-    for folder in [package, *(path for path in package.iterdir() if path.is_dir())]:
+    for folder in [package, *(path for path in package.rglob("*") if path.is_dir())]:
         (folder / "__pycache__").touch()
     for path in (*exported.iterdir(), exported):
         path.chmod(0o555)

@@ -8,8 +8,10 @@ from support.data import tickets, write_csv
 from support.runs import candidate_of, new_run, train
 
 from chunkwise.cli.main import main
-from chunkwise.pipeline import InputError, load_model, steps
-from chunkwise.pipeline.registry import champions, records
+from chunkwise.pipeline import InputError, load_model
+from chunkwise.pipeline import train as steps
+from chunkwise.pipeline.registry import champions
+from chunkwise.pipeline.registry import version_files as records
 
 
 def test_a_version_records_its_settings_metrics_and_lineage(registry, source):

@@ -12,9 +12,9 @@ from support.runs import job_for, train, weights_of
 from chunkwise.cli.main import main
 from chunkwise.pipeline import load_model
 from chunkwise.pipeline.arrays import arrays_sha256
-from chunkwise.pipeline.executor import InProcess
+from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.registry.connection import tracking_uri
-from chunkwise.pipeline.store import Store
+from chunkwise.pipeline.store.outputs import Store
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
 from chunkwise.pipeline.training.fitting import fit
 

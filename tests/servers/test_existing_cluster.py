@@ -14,9 +14,9 @@ from support.runs import weights_of
 import chunkwise.pipeline
 from chunkwise.flows.train import train
 from chunkwise.pipeline import InputError, load_model
+from chunkwise.pipeline.cluster.connection import Cluster
 from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.store import Store
-from chunkwise.pipeline.training.cluster import Cluster
+from chunkwise.pipeline.store.outputs import Store
 
 
 def test_training_through_s3_survives_a_restart_of_the_scheduler(prefect, registry, source, s3, home):

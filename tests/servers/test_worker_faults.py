@@ -9,13 +9,14 @@ from support.faults import with_fault
 from support.runs import new_run
 from support.sparse import run
 
-from chunkwise.pipeline import ChunkwiseError, steps
+from chunkwise.pipeline import ChunkwiseError
+from chunkwise.pipeline import train as steps
 from chunkwise.pipeline.arrays import arrays_sha256
-from chunkwise.pipeline.errors import PassingError, is_passing
+from chunkwise.pipeline.cluster.connection import Cluster
+from chunkwise.pipeline.errors import TransientError, is_transient
 from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.store import Store
+from chunkwise.pipeline.store.outputs import Store
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
-from chunkwise.pipeline.training.cluster import Cluster
 from chunkwise.pipeline.training.fitting import job_of
 from chunkwise.pipeline.training.loop import CHECKPOINT_ROUNDS, run_rounds
 from chunkwise.pipeline.training.rounds import Beginning
@@ -65,7 +66,7 @@ def test_a_fault_in_mid_round_changes_nothing_and_costs_few_rounds(job, tmp_path
 
 
 def test_workers_join_and_leave(job):
-    progress = Progress(Beginning(job.recipe.learner))
+    progress = Progress(Beginning(job.setup.learner))
     with (
         DaskProcesses() as dask,
         cluster_of(scheduler=dask.address) as cluster,
@@ -86,11 +87,11 @@ def test_workers_join_and_leave(job):
 
 def test_a_cluster_without_workers_or_with_paused_ones_times_out(job):
     with DaskProcesses() as dask, cluster_of(scheduler=dask.address, worker_timeout=3) as cluster:
-        with pytest.raises(PassingError, match="has had no workers"):
+        with pytest.raises(TransientError, match="has had no workers"):
             run_on(cluster, job)
         dask.add_workers(1, "--memory-limit", "4GB", DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE=0.001)
         dask.wait_until(lambda workers: [each["status"] for each in workers.values()] == ["paused"])
-        with pytest.raises(PassingError, match="only paused workers"):
+        with pytest.raises(TransientError, match="only paused workers"):
             run_on(cluster, job)
 
 
@@ -98,7 +99,7 @@ def test_a_worker_that_stays_paused_does_not_hold_up_the_others(job):
     def pause(dask_worker):
         dask_worker.memory_manager.memory_pause_fraction = 1e-9
 
-    progress, checkpoints = Progress(Beginning(job.recipe.learner)), new_checkpoints()
+    progress, checkpoints = Progress(Beginning(job.setup.learner)), new_checkpoints()
     with DaskProcesses() as dask, cluster_of(scheduler=dask.address, worker_timeout=5) as cluster:
         workers = dask.add_workers(2)
         with cluster.step("train") as executor, dask.client() as client:
@@ -116,19 +117,19 @@ def test_a_chunk_that_exhausts_memory_ends_the_run_with_its_remedy(job, tmp_path
         with pytest.raises(ChunkwiseError, match=r"ran out of memory.*--max-features") as caught:
             run_on(cluster, faulty_job)
         assert "exceeded 95% memory budget" in worker.stderr
-    assert not is_passing(caught.value)
+    assert not is_transient(caught.value)
     assert 1 < len(learner.victims()) <= 4
 
 
 def test_a_frozen_scheduler_ends_the_attempt(job, monkeypatch):
-    monkeypatch.setattr("chunkwise.pipeline.training.watch.SCHEDULER_SECONDS", 3)
+    monkeypatch.setattr("chunkwise.pipeline.cluster.watch.SCHEDULER_SECONDS", 3)
     with DaskProcesses() as dask, cluster_of(scheduler=dask.address) as cluster:
         dask.add_workers(1)
         progress, checkpoints = (
-            Progress(Beginning(job.recipe.learner)),
+            Progress(Beginning(job.setup.learner)),
             new_checkpoints(),
         )
-        with pytest.raises(PassingError, match="does not answer"), cluster.step("train") as executor:
+        with pytest.raises(TransientError, match="does not answer"), cluster.step("train") as executor:
             for _ in run_rounds(job, progress, executor, checkpoints):
                 psutil.Process(dask.scheduler.process.pid).suspend()
     assert progress.records

@@ -10,12 +10,13 @@ from pathlib import Path
 import pytest
 from support.processes import free_port, wait_for
 
-from chunkwise.pipeline import ChunkwiseError, InputError, files, retries
-from chunkwise.pipeline.errors import PassingError
-from chunkwise.pipeline.sources import http, names, snapshots
-from chunkwise.pipeline.sources.opening import open_source
-from chunkwise.pipeline.sources.snapshots import take_snapshot
-from chunkwise.pipeline.store import Store
+from chunkwise.pipeline import ChunkwiseError, InputError
+from chunkwise.pipeline.errors import TransientError
+from chunkwise.pipeline.fetch import http, names, retries, snapshots
+from chunkwise.pipeline.fetch.opening import open_source
+from chunkwise.pipeline.fetch.snapshots import take_snapshot
+from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store.outputs import Store
 
 CONTENT = b"text,label\n" * 1000
 SHA256 = hashlib.sha256(CONTENT).hexdigest()
@@ -51,10 +52,10 @@ def test_a_wrong_checksum_is_bad_input_and_keeps_nothing(web, home):
 
 
 @pytest.mark.parametrize("fault", [503, 429, "drop", "stall"])
-def test_passing_faults_keep_nothing(web, home, monkeypatch, fault):
+def test_transient_faults_keep_nothing(web, home, monkeypatch, fault):
     monkeypatch.setattr(http, "STALL_SECONDS", 0.5 if fault == "stall" else 60)
     url, web.faults = web.serve("/rows.csv", CONTENT), [fault]
-    with pytest.raises(PassingError):
+    with pytest.raises(TransientError):
         content_of(url)
     assert not stored_files(home)
     assert content_of(url) == CONTENT
@@ -88,7 +89,7 @@ def test_offline_forbids_all_but_loopback():
 
 
 @pytest.mark.parametrize("large_bytes", [1, snapshots.LARGE_BYTES])
-def test_a_file_that_changes_during_the_copy_is_a_passing_fault(monkeypatch, large_bytes):
+def test_a_file_that_changes_during_the_copy_is_a_transient_fault(monkeypatch, large_bytes):
     monkeypatch.setattr(snapshots, "LARGE_BYTES", large_bytes)
     Path("rows.csv").write_bytes(CONTENT)
     os.utime("rows.csv", (0, 0))
@@ -101,7 +102,7 @@ def test_a_file_that_changes_during_the_copy_is_a_passing_fault(monkeypatch, lar
             yield file
 
     monkeypatch.setattr(files, "writing", while_it_grows)
-    with pytest.raises(PassingError, match="changed while it was being copied"):
+    with pytest.raises(TransientError, match="changed while it was being copied"):
         content_of("rows.csv")
     assert content_of("rows.csv") == CONTENT * 2
 
@@ -124,7 +125,7 @@ def test_a_dropped_download_is_resumed(web, home, has_etags):
         has_etags,
     )
     checksum = None if has_etags else SHA256
-    with pytest.raises(PassingError):
+    with pytest.raises(TransientError):
         content_of(url, checksum)
     assert content_of(url, checksum) == CONTENT
     assert (web.statuses, web.bytes_sent) == ([200, 206], len(CONTENT))
@@ -140,7 +141,7 @@ def test_parts_of_two_files_are_never_joined(web, has_etags):
         has_etags,
     )
     checksum = None if has_etags else SHA256
-    with pytest.raises(PassingError):
+    with pytest.raises(TransientError):
         content_of(url, checksum)
     assert content_of(web.serve("/rows.csv", CONTENT), checksum) == CONTENT
 
@@ -171,7 +172,7 @@ def test_proxy_settings_are_respected(web, monkeypatch):
     monkeypatch.setenv("HTTP_PROXY", web.url(""))
     assert content_of(url) == CONTENT
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    with pytest.raises(PassingError):
+    with pytest.raises(TransientError):
         content_of(url)
     assert len(web.requests) == 1
 
@@ -225,7 +226,7 @@ def test_a_member_is_verified(web, glove):
     damaged = bytearray(glove(None))
     damaged[60] ^= 1
     web.serve("/glove.zip", bytes(damaged))
-    with pytest.raises(PassingError, match="damaged"):
+    with pytest.raises(TransientError, match="damaged"):
         content_of("glove.6B.50d")
 
 

@@ -13,10 +13,11 @@ from support.images import idx_files, stripes, write_images
 from support.runs import new_run, rows_of, train
 
 from chunkwise.cli.main import main
-from chunkwise.pipeline import InputError, load_model, steps
+from chunkwise.pipeline import InputError, load_model
+from chunkwise.pipeline import train as steps
 from chunkwise.pipeline.features.pixels import pixels_of
-from chunkwise.pipeline.sources import names
-from chunkwise.pipeline.sources.inputs import Inputs
+from chunkwise.pipeline.fetch import names
+from chunkwise.pipeline.inputs.kind import Inputs
 
 ROWS = stripes(90)
 

@@ -11,10 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chunkwise.pipeline import InputError
+from chunkwise.pipeline.formats import delimited
+from chunkwise.pipeline.formats import large_csv as delimited_bytes
+from chunkwise.pipeline.formats.context import Reading
+from chunkwise.pipeline.formats.reading import LocalSource, read_batches
+from chunkwise.pipeline.inputs import batches
 from chunkwise.pipeline.settings import FormSettings
-from chunkwise.pipeline.sources import batches, delimited, delimited_bytes
-from chunkwise.pipeline.sources.context import Reading
-from chunkwise.pipeline.sources.reading import LocalSource, read_batches
 
 CELL = st.text('ab é€,"\r\n\t', max_size=6) | st.sampled_from(["", "x" * 63, '"' * 70, "word " * 40])
 FAULT = st.sampled_from(['"', ",", "\r", "\n", "\r\n", "\0", '""', "\x1a", "x" * 1000])

@@ -26,11 +26,11 @@ from support.forms import (
 )
 
 from chunkwise.pipeline import InputError
+from chunkwise.pipeline.formats import containers, json_rows
+from chunkwise.pipeline.formats.context import Reading
+from chunkwise.pipeline.formats.reading import LocalSource, read_batches
+from chunkwise.pipeline.inputs.batches import MOST_ROW_CHARACTERS
 from chunkwise.pipeline.settings import FormSettings
-from chunkwise.pipeline.sources import containers, json_rows
-from chunkwise.pipeline.sources.batches import MOST_ROW_CHARACTERS
-from chunkwise.pipeline.sources.context import Reading
-from chunkwise.pipeline.sources.reading import LocalSource, read_batches
 
 HEADER = ("text", "label")
 SWAPPED = [(label, text) for text, label in ROWS]

@@ -6,10 +6,11 @@ from support.data import relabelled, tickets, write_csv
 from support.runs import rows_of
 
 from chunkwise.pipeline import InputError
-from chunkwise.pipeline.sources import batches, parts
-from chunkwise.pipeline.sources.folding import folded
-from chunkwise.pipeline.sources.inputs import Inputs
-from chunkwise.pipeline.sources.split import REPLACED, TEST, TRAIN, VALIDATION, fold, keys_of
+from chunkwise.pipeline.inputs import batches
+from chunkwise.pipeline.inputs.folding import folded
+from chunkwise.pipeline.inputs.kind import Inputs
+from chunkwise.pipeline.rows import parts
+from chunkwise.pipeline.rows.split import REPLACED, TEST, TRAIN, VALIDATION, fold, keys_of
 
 
 def sides(path, rows, header=("text", "label"), **options):

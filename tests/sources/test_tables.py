@@ -12,19 +12,19 @@ from support.data import write_csv
 from support.tables import CRITEO_NAMES, clicks, write_log
 
 from chunkwise.pipeline import InputError
-from chunkwise.pipeline.features.field_features import hashed, numbers_of
+from chunkwise.pipeline.fetch.snapshots import take_snapshot
+from chunkwise.pipeline.formats import click_logs
+from chunkwise.pipeline.formats.click_lines import pack_lines
+from chunkwise.pipeline.formats.peek import seems_to_hold_texts
+from chunkwise.pipeline.formats.reading import LocalSource
+from chunkwise.pipeline.inputs.batches import Batch
+from chunkwise.pipeline.inputs.field_features import hashed, numbers_of
+from chunkwise.pipeline.inputs.table import CRITEO, Fields
+from chunkwise.pipeline.rows.split import input_keys
+from chunkwise.pipeline.rows.stored import read_rows
+from chunkwise.pipeline.rows.survey import Survey
 from chunkwise.pipeline.settings import DataSettings
-from chunkwise.pipeline.sources import click_logs
-from chunkwise.pipeline.sources.batches import Batch
-from chunkwise.pipeline.sources.click_lines import pack_lines
-from chunkwise.pipeline.sources.fields import CRITEO, Fields
-from chunkwise.pipeline.sources.glance import seems_to_hold_texts
-from chunkwise.pipeline.sources.reading import LocalSource
-from chunkwise.pipeline.sources.rows import read_rows
-from chunkwise.pipeline.sources.snapshots import take_snapshot
-from chunkwise.pipeline.sources.split import input_keys
-from chunkwise.pipeline.sources.summary import Survey
-from chunkwise.pipeline.store import Store
+from chunkwise.pipeline.store.outputs import Store
 
 ROWS = clicks(200)
 WITH_IDS = [["Id", "Label", *CRITEO_NAMES], *([str(9000 + at), *row] for at, row in enumerate(ROWS))]

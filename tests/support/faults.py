@@ -65,5 +65,5 @@ class Faulty:
 
 
 def with_fault(job, folder, fault, at):
-    learner = Faulty(job.recipe.learner, folder, fault, at)
-    return dataclasses.replace(job, recipe=dataclasses.replace(job.recipe, learner=learner)), learner
+    learner = Faulty(job.setup.learner, folder, fault, at)
+    return dataclasses.replace(job, setup=dataclasses.replace(job.setup, learner=learner)), learner

@@ -9,9 +9,9 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from chunkwise.pipeline.fetch.opening import open_source
+from chunkwise.pipeline.rows.survey import Survey
 from chunkwise.pipeline.settings import DataSettings
-from chunkwise.pipeline.sources.opening import open_source
-from chunkwise.pipeline.sources.summary import Survey
 from support.data import tickets
 
 ROWS = [*tickets(60), ('a "quoted", café;\nsecond line', "billing")]

@@ -2,13 +2,14 @@
 
 import uuid
 
-from chunkwise.pipeline import scoring_steps, steps
-from chunkwise.pipeline.executor import InProcess
+from chunkwise.pipeline import score as scoring_steps
+from chunkwise.pipeline import train as steps
+from chunkwise.pipeline.cluster.executor import InProcess
+from chunkwise.pipeline.fetch.snapshots import take_snapshot
+from chunkwise.pipeline.rows.stored import read_rows
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import DataSettings, ScoringSettings, Settings
-from chunkwise.pipeline.sources.rows import read_rows
-from chunkwise.pipeline.sources.snapshots import take_snapshot
-from chunkwise.pipeline.store import Store
+from chunkwise.pipeline.store.outputs import Store
 from chunkwise.pipeline.training.fitting import job_of
 
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from chunkwise.pipeline.executor import InProcess
+from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.features.chunks import BlockAddress, Chunk
 from chunkwise.pipeline.models.protocol import Pace
 from chunkwise.pipeline.training.averaging import Averaging
 from chunkwise.pipeline.training.loop import Job, NoCheckpoints, run_rounds
-from chunkwise.pipeline.training.rounds import Beginning, Recipe
+from chunkwise.pipeline.training.rounds import Beginning, Setup
 from chunkwise.pipeline.training.schedule import Schedule
 from chunkwise.pipeline.training.stopping import Progress
 
@@ -37,12 +37,12 @@ def job_of(learner, parts, epochs=1, batch_size=1, average_every=None, rate_deca
     """Each of `parts` is one chunk's (inputs, labels). The first also serves for validation."""
     chunks = [Chunk([address_of(*part)] if len(part[1]) else [], []) for part in parts]
     chunks[0].validation.append(address_of(*parts[0]))
-    recipe = Recipe(learner, dict, Schedule(0, batch_size, average_every), Averaging(**averaging))
-    return Job(recipe, chunks, epochs, rate_decay, Pace(finishing_epochs=0))
+    setup = Setup(learner, dict, Schedule(0, batch_size, average_every), Averaging(**averaging))
+    return Job(setup, chunks, epochs, rate_decay, Pace(finishing_epochs=0))
 
 
 def run(job, executor=None, checkpoints=None, progress=None):
-    progress = progress or Progress(Beginning(job.recipe.learner))
+    progress = progress or Progress(Beginning(job.setup.learner))
     list(run_rounds(job, progress, executor or InProcess(), checkpoints or NoCheckpoints()))
     return progress
 

@@ -3,8 +3,8 @@ import pytest
 from support.sparse import final_weights, job_of, problem, run
 
 from chunkwise.pipeline import ChunkwiseError
-from chunkwise.pipeline.executor import InProcess, reduce_tree
-from chunkwise.pipeline.models.linear_learner import LinearLearner
+from chunkwise.pipeline.cluster.executor import InProcess, reduce_tree
+from chunkwise.pipeline.models.linear.learner import LinearLearner
 from chunkwise.pipeline.models.protocol import Delta, Merge, Role
 from chunkwise.pipeline.training.averaging import RULES, Averaging, check_state
 from chunkwise.pipeline.training.changes import Change, add_changes

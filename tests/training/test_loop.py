@@ -11,9 +11,9 @@ from support.sparse import job_of, problem, run
 
 from chunkwise.pipeline import ChunkwiseError, InputError, load_model
 from chunkwise.pipeline.arrays import arrays_sha256
-from chunkwise.pipeline.executor import InProcess
+from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.features.chunks import BlockAddress
-from chunkwise.pipeline.models.linear_learner import LinearLearner
+from chunkwise.pipeline.models.linear.learner import LinearLearner
 from chunkwise.pipeline.models.protocol import Pace
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
 from chunkwise.pipeline.training.loop import run_rounds

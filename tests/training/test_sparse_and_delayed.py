@@ -8,7 +8,7 @@ import pytest
 from support.sparse import address_of, block_of, final_weights, job_of, mean_gradient, problem, run
 
 from chunkwise.pipeline.features.chunks import Chunk
-from chunkwise.pipeline.models.linear_learner import FullBatchLearner, LinearLearner
+from chunkwise.pipeline.models.linear.learner import FullBatchLearner, LinearLearner
 from chunkwise.pipeline.models.protocol import Delta, LocalResult, Merge, Piece, Role, Step
 
 
@@ -96,7 +96,7 @@ def test_a_huge_batch_streams_its_blocks(batch_size):
     )
     chunk = Chunk([address_of(*problem(seed=seed)) for seed in range(10)], [])
     progress = run(
-        dataclasses.replace(job, chunks=[chunk], recipe=dataclasses.replace(job.recipe, load_block=load))
+        dataclasses.replace(job, chunks=[chunk], setup=dataclasses.replace(job.setup, load_block=load))
     )
     assert ([record["rows"] for record in progress.records], max(most_open)) == ([600], 2)
 

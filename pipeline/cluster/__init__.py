@@ -1,0 +1,1 @@
+"""Who does the work: the executor protocol, and Dask behind it."""

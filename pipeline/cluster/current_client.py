@@ -1,0 +1,49 @@
+"""Work on arrays that a Python caller holds: on Dask's current client, or without one in this process."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from chunkwise.pipeline.cluster.executor import Executor, Handle, InProcess
+
+WORKER_SECONDS = 60.0
+_PARTITION_ENTRIES = 500_000  # they travel inside tasks, so that Dask can redo what a worker takes with it
+
+
+def is_dask_array(array: object) -> bool:
+    return "dask.array" in sys.modules and isinstance(array, sys.modules["dask.array"].Array)
+
+
+def spread(matrix: Any, checked: Callable[[Any], Any]) -> tuple[Executor, list[tuple[Handle, int]]]:
+    """An executor, and the matrix's partitions there, each with its number of rows."""
+    if (client := _current_client()) is None:
+        return InProcess(), [
+            (checked(matrix.compute() if is_dask_array(matrix) else matrix), matrix.shape[0])
+        ]
+    from chunkwise.pipeline.cluster.dask_executor import DaskExecutor
+    from chunkwise.pipeline.cluster.watch import Watch
+
+    executor = DaskExecutor(client, Watch(client, None, WORKER_SECONDS))
+    if is_dask_array(matrix):
+        blocks = client.compute(list(matrix.rechunk({1: -1}).to_delayed().ravel()))
+        parts = [(block, rows) for block, rows in zip(blocks, matrix.chunks[0], strict=True) if rows]
+    else:
+        size = max(_PARTITION_ENTRIES * matrix.shape[0] // max(matrix.size, 1), 1)
+        parts = [(part := matrix[at : at + size], part.shape[0]) for at in range(0, matrix.shape[0], size)]
+    return executor, [(executor.submit("check-rows", checked, part), rows) for part, rows in parts]
+
+
+def _current_client() -> Any:
+    """None inside a task, as of a parallel search: waiting there for other tasks could block every worker."""
+    if "distributed" not in sys.modules:
+        return None
+    from distributed import Client, get_worker
+
+    try:
+        get_worker()
+    except ValueError:
+        try:
+            return Client.current()
+        except ValueError:
+            pass
+    return None

@@ -1,0 +1,60 @@
+"""A Dask cluster on loopback, as a service: the scheduler, its dashboard, and a process for each worker."""
+
+import multiprocessing.forkserver
+import os
+import sys
+import threading
+from pathlib import Path
+
+from chunkwise.pipeline.cluster.services import Service, announce, end_with_parent
+from chunkwise.pipeline.environment import starting_up, usable_cores
+
+MOST_DEFAULT_WORKERS = 8
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# Each round frees and takes arrays as large as the model. Dask has glibc hand them back to the kernel at
+# once, and faulting them in again then costs as much as the training.
+_REUSE_MEMORY = {
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 28),
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 27),
+    "MALLOC_ARENA_MAX": "1",
+    # PyTorch keeps a kernel for each of 1,024 text lengths, and those pin a gigabyte of such memory.
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "16",
+    "LRU_CACHE_CAPACITY": "16",
+}
+
+
+def default_workers() -> int:
+    return min(usable_cores(), MOST_DEFAULT_WORKERS)
+
+
+def start_local_cluster(workers: int, scratch: Path, log: Path) -> Service:
+    """Returns at once. The service announces its `scheduler` and `dashboard` addresses."""
+    arguments = [str(workers), str(scratch)]
+    return Service(
+        "The Dask cluster", __name__, arguments, log, {**_REUSE_MEMORY, **os.environ, **_ONE_THREAD}
+    )
+
+
+def _serve(workers: int, scratch: str) -> None:
+    end_with_parent()
+    if sys.platform == "linux":  # the libraries are then imported once for all workers, and beside ours
+        os.environ.setdefault("DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD", "forkserver")
+        multiprocessing.forkserver.set_forkserver_preload(["chunkwise.pipeline.cluster.warm_worker"])
+        multiprocessing.forkserver.ensure_running()
+    with starting_up():
+        from distributed import LocalCluster
+
+        cluster = LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:8787",  # Dask takes a free port if this one is in use
+            local_directory=scratch,
+            scheduler_kwargs={"local_directory": scratch},
+        )
+    announce(scheduler=cluster.scheduler_address, dashboard=cluster.dashboard_link)
+    threading.Event().wait()
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]), sys.argv[2])

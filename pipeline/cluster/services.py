@@ -1,0 +1,111 @@
+"""Helper processes that cannot outlive us, even if we are killed.
+
+A service runs in a process group of its own, so Ctrl-C reaches only us, and we stop things in order. It
+kills that group when its standard input closes, which the kernel sees to however we end.
+"""
+
+import json
+import os
+import runpy
+import select
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from chunkwise.pipeline.environment import collect_garbage_rarely
+from chunkwise.pipeline.errors import TransientError
+
+START_SECONDS = 180
+_MOST_LOG_BYTES = 10_000_000
+_ANNOUNCE_TO = "CHUNKWISE_SERVICE_PIPE"
+
+
+class Service:
+    def __init__(
+        self, title: str, module: str, arguments: Sequence[str], log: Path, environment: Mapping[str, str]
+    ) -> None:
+        self.title, self.log = title, log
+        self._announced: dict[str, Any] | None = None
+        reading, writing = os.pipe()
+        self._announcements = os.fdopen(reading)
+        is_long = log.exists() and log.stat().st_size > _MOST_LOG_BYTES
+        with log.open("wb" if is_long else "ab") as output:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", module, *arguments],  # -P: the user's folder shadows nothing
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                env={**environment, _ANNOUNCE_TO: str(writing)},
+                pass_fds=[writing],
+                start_new_session=True,
+            )
+        os.close(writing)
+
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    def wait_until_ready(self) -> dict[str, Any]:
+        """What the service announced, such as its address."""
+        deadline = time.monotonic() + START_SECONDS
+        while self._announced is None:
+            is_readable = select.select([self._announcements], [], [], 0.5)[0]
+            if line := is_readable and self._announcements.readline():
+                self._announced = json.loads(line)
+            elif is_readable or not self.is_running() or time.monotonic() > deadline:
+                last_lines = self.log.read_text(errors="replace").strip().splitlines()[-1:]
+                raise TransientError(f"{self.title} did not start: {''.join(last_lines) or 'no answer'}")
+        return self._announced
+
+    def stop(self, grace_seconds: float = 0.0) -> None:
+        if grace_seconds and self.is_running():
+            self._process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(grace_seconds)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.communicate()
+        self._announcements.close()
+
+
+def listen(port: int) -> socket.socket:
+    """A socket on loopback: on this port if it is free, else on any."""
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError:
+        listener = socket.create_server(("127.0.0.1", 0))
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer waits 40 ms
+    return listener
+
+
+def end_with_parent() -> None:
+    """Call this first in a service."""
+
+    collect_garbage_rarely()
+    lifeline = os.dup(0)
+    with Path(os.devnull).open() as nothing:  # or the service's own children would read from it
+        os.dup2(nothing.fileno(), 0)
+
+    def watch() -> None:
+        while os.read(lifeline, 1024):
+            pass
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def announce(**facts: Any) -> None:
+    """Call this in a service once it is ready."""
+    os.write(int(os.environ[_ANNOUNCE_TO]), json.dumps(facts).encode() + b"\n")
+
+
+if __name__ == "__main__":  # runs another program's module as a service
+    end_with_parent()
+    del sys.argv[0]
+    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)

@@ -1,0 +1,114 @@
+"""Watching a Dask cluster, so that no wait lasts for ever.
+
+Dask itself reruns the tasks of a worker that dies. What it would wait on without end is handled here: a
+frozen or paused worker, a cluster with no worker that can run, and a scheduler that is gone.
+"""
+
+import concurrent.futures
+import logging
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from distributed import Client
+
+from chunkwise.pipeline.cluster.on_scheduler import free_stranded_tasks, holds_up
+from chunkwise.pipeline.cluster.worker_checks import check_code, check_folder, check_scheduler
+from chunkwise.pipeline.errors import TransientError
+from chunkwise.pipeline.store.outputs import Store
+
+log = logging.getLogger(__name__)
+
+SCHEDULER_SECONDS = 20  # of silence, before the attempt ends
+LOOK_SECONDS = 1.0
+_FREE_SECONDS = 30  # in case workers came and went between two looks
+MEMORY_REMEDY = (
+    "Give the workers more memory, or need less: lower --max-features, or lower --average-every so that a "
+    "round takes fewer rows."
+)
+
+
+class Watch:
+    def __init__(self, client: Client, store: Store | None, worker_timeout: float) -> None:
+        self.mark = uuid.uuid4().hex[:8]
+        self.usable: list[str] = []  # running, and checked
+        self._client, self._store, self._timeout = client, store, worker_timeout
+        self._scheduler: Any = client.scheduler
+        self._checked: set[str] = set()
+        self._heard: dict[str, tuple[float, float]] = {}  # last heartbeat, by the scheduler's clock and ours
+        self._usable_at = self._freed_at = time.monotonic()
+        self._looked_at: float | None = None
+
+    def look(self) -> None:
+        """Call this often while submitting or waiting. Raises if the attempt should end."""
+        if self._looked_at and self.usable and time.monotonic() - self._looked_at < LOOK_SECONDS:
+            return
+        workers = self.workers()
+        running = {address for address, worker in workers.items() if worker["status"] == "running"}
+        self._notice_silence(workers, running)
+        self._checked.update(filter(self._is_fit, sorted(running - self._checked)))
+
+        if running and not self.usable:
+            check_scheduler(self._client, SCHEDULER_SECONDS)
+
+        now, usable = time.monotonic(), sorted(running & self._checked)
+        if usable and self._looked_at and (usable != self.usable or now - self._freed_at > _FREE_SECONDS):
+            self._ask(self._client.run_on_scheduler, free_stranded_tasks, self.mark)
+            self._freed_at = now
+        if usable or self.usable:
+            self._usable_at = now
+        self.usable, self._looked_at = usable, now
+        if now - self._usable_at > self._timeout:
+            is_paused = any(worker["status"] == "paused" for worker in workers.values())
+            state = f"only paused workers, short of memory. {MEMORY_REMEDY}" if is_paused else "no workers."
+            raise TransientError(
+                f"For {self._timeout:g} s the cluster at {self._scheduler.address} has had {state} If "
+                "workers are on their way, raise --worker-timeout."
+            )
+
+    def workers(self) -> dict[str, dict[str, Any]]:
+        return dict(self._ask(self._client.sync, self._scheduler.identity, n_workers=-1)["workers"])
+
+    def scheduler_lost(self) -> TransientError:
+        return TransientError(f"The Dask scheduler at {self._scheduler.address} is gone, or does not answer.")
+
+    def _ask(self, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        if self._client.status != "running":
+            raise self.scheduler_lost()
+        try:
+            return call(*arguments, **options, callback_timeout=SCHEDULER_SECONDS)
+        except (OSError, RuntimeError, concurrent.futures.CancelledError) as error:
+            raise self.scheduler_lost() from error
+
+    def _is_fit(self, address: str) -> bool:
+        return check_code(self._client, address, self._timeout) and (
+            self._store is None or check_folder(self._client, address, self._store, self._timeout)
+        )
+
+    def _notice_silence(self, workers: dict[str, dict[str, Any]], running: set[str]) -> None:
+        """A paused worker counts as silent, if another could do its work."""
+        now = time.monotonic()
+        for address, worker in workers.items():
+            heartbeat, heard_at = self._heard.setdefault(address, (worker["last_seen"], now))
+            if heartbeat != worker["last_seen"] and (address in running or not running):
+                self._heard[address] = (worker["last_seen"], now)
+            elif now - heard_at > self._timeout:
+                del self._heard[address]
+                if self._ask(self._client.run_on_scheduler, holds_up, self.mark, address):
+                    self._give_up_on(address, "silent" if address in running else worker["status"])
+
+    def _give_up_on(self, address: str, state: str) -> None:
+        log.warning("Giving up on the worker %s, which has been %s for %g s.", address, state, self._timeout)
+        # The scheduler drops the worker first, and then has its nanny replace it. We need only the first.
+        with suppress(OSError):
+            self._client.sync(
+                self._scheduler.restart_workers,
+                workers=[address],
+                wait_for_workers=False,
+                timeout=5,
+                on_error="return",
+                stimulus_id=f"chunkwise-{self.mark}",
+                callback_timeout=2,
+            )

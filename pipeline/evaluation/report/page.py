@@ -1,0 +1,91 @@
+"""A run's report: one HTML file that loads nothing from the network and runs no script."""
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from chunkwise.pipeline.evaluation.calibration import routing_warnings
+from chunkwise.pipeline.evaluation.gate import Verdict
+from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, most_confused, shown, shown_gain
+from chunkwise.pipeline.evaluation.report import charts
+
+_MOST_CONFUSIONS = 10
+_MOST_CURVE_POINTS = 400
+_FEWEST_BIN_ROWS = 5  # the accuracy of fewer is noise
+
+
+def render_report(
+    title: str,
+    verdict: Verdict,
+    lineage: dict[str, Any],
+    validation: dict[str, Any],
+    rounds: list[dict[str, Any]],
+    seconds: Mapping[str, float],
+) -> str:
+    return _template().render(
+        title=title,
+        verdict=verdict,
+        lineage=lineage,
+        validation=validation,
+        seconds=seconds,
+        warnings=lineage["warnings"] + routing_warnings(validation["routing"], lineage["rows"]["test"]),
+        curves=_learning_curves(rounds) | _confidence_curves(validation),
+        confusions=most_confused(validation["confusion"], _MOST_CONFUSIONS),
+        matrix=charts.confusion_matrix(validation["confusion"]),
+        timeline=charts.timeline(rounds),
+    )
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"count": "{:,}".format, "percent": "{:.1%}".format}
+    environment.globals |= {
+        "shown": shown,
+        "shown_gain": shown_gain,
+        "metric_names": METRIC_NAMES,
+        "charts": charts,
+    }
+    return environment.get_template("report.html.jinja")
+
+
+def _learning_curves(rounds: list[dict[str, Any]]) -> dict[str, Any]:
+    def losses(is_finishing: bool) -> list[tuple[float, float]]:
+        own = [each for each in rounds if each["finishing"] == is_finishing]
+        return [(each["epoch"] - 1 + each["round"] / each["rounds"], each["loss"]) for each in own[::every]]
+
+    def scored(name: str) -> list[tuple[float, float]]:
+        return [(each["epoch"], each["validation"][name]) for each in rounds if "validation" in each]
+
+    every = 1 + len(rounds) // _MOST_CURVE_POINTS
+    loss = {"validation": scored("loss"), "training": losses(False), "finish, on all rows": losses(True)}
+    return {
+        "loss": charts.line_chart(loss, "g", "g", 1),
+        "accuracy": charts.line_chart({"validation": scored("accuracy")}, "g", "%", 1),
+    }
+
+
+def _confidence_curves(validation: dict[str, Any]) -> dict[str, Any]:
+    calibration, routing = validation["calibration"], validation["routing"]
+    bins = [
+        (each["confidence"], each["accuracy"])
+        for each in calibration["bins"]
+        if each["rows"] >= _FEWEST_BIN_ROWS
+    ]
+    lowest = min([0.5, *(confidence for confidence, _ in bins)])
+    precision = {"test rows": calibration["precision_by_share"]}
+    if routing:
+        precision["target"] = [(0, routing["target_precision"]), (1, routing["target_precision"])]
+    return {
+        "reliability": charts.line_chart({"test rows": bins, "ideal": [(lowest, lowest), (1, 1)]}, "%", "%"),
+        "precision": charts.line_chart(precision, "%", "%"),
+    }

@@ -1,0 +1,1 @@
+"""From an address to a snapshot of its bytes."""

@@ -1,0 +1,51 @@
+"""Putting a file into the work folder under its checksum."""
+
+import hashlib
+import itertools
+from pathlib import Path
+
+from chunkwise.pipeline.cluster.threads import BackgroundCalls
+from chunkwise.pipeline.errors import InputError, TransientError
+from chunkwise.pipeline.fetch.urls import redact
+from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store.outputs import Output, Store
+
+SNAPSHOTS, NAMED_DOWNLOADS = "snapshots", "downloads"  # routine pruning spares the second kind
+CONTENT = "content"
+
+
+def keep(path: Path, sha256: str, store: Store, kind: str, source: str, key: str | None = None) -> Output:
+    def copy(folder: str) -> dict[str, object]:
+        require_unchanged(source, copy_into(folder, path) == sha256)
+        return {}
+
+    return store.make(kind, key or sha256, copy)
+
+
+def copy_into(folder: str, path: Path) -> str:
+    """Returns the SHA-256 of what was written."""
+    digest, buffers = hashlib.sha256(), itertools.cycle(memoryview(bytearray(1 << 21)) for _ in range(2))
+    with (
+        path.open("rb") as original,
+        files.writing(f"{folder}/{CONTENT}") as file,
+        BackgroundCalls() as background,
+    ):
+        while size := original.readinto(buffer := next(buffers)):
+            background.run(file.write, buffer[:size])
+            digest.update(buffer[:size])
+    return digest.hexdigest()
+
+
+def verify(source: str, actual: str, expected: str | None) -> None:
+    if expected and actual != expected:
+        raise InputError(
+            f"{redact(source)} has the wrong checksum: its SHA-256 is {actual}, and {expected} was expected. "
+            "The file has changed or is damaged; if the change is meant, give --sha256 the new value."
+        )
+
+
+def require_unchanged(source: str, unchanged: bool) -> None:
+    if not unchanged:
+        raise TransientError(
+            f"{redact(source)} changed while it was being copied. Is it still being written?"
+        )

@@ -1,0 +1,112 @@
+"""A file from the first mirror that has it, fetched once however many runs want it."""
+
+import json
+import logging
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from chunkwise.pipeline.environment import home_folder
+from chunkwise.pipeline.errors import ChunkwiseError, TransientError
+from chunkwise.pipeline.fetch.copies import CONTENT, keep, verify
+from chunkwise.pipeline.fetch.http import download
+from chunkwise.pipeline.fetch.names import Mirror
+from chunkwise.pipeline.fetch.urls import redact
+from chunkwise.pipeline.fetch.zip_ranges import download_member
+from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store.outputs import Output, Store, digest_of
+
+log = logging.getLogger(__name__)
+
+_MOST_WAIT_SECONDS = 3600  # for another run's download, which has its own time-outs
+
+
+def from_mirrors(mirrors: Sequence[Mirror], store: Store, kind: str, member: str | None = None) -> Output:
+    """With `member`, the result is the zip archive or only that file of it."""
+    if found := _pinned_copy(mirrors, store, kind, member):
+        return found
+    asked_at = time.time()
+    with _download_lock(mirrors[0].url):
+        if found := _pinned_copy(mirrors, store, kind, member):
+            return found
+        failures: list[ChunkwiseError] = []
+        for mirror in mirrors:
+            try:
+                with _partial_folder(mirror.url) as folder:
+                    part = _member(mirror, member, folder, store, kind) if member else None
+                    return part or _whole(mirror, folder, store, kind, asked_at)
+            except ChunkwiseError as failure:
+                failures.append(failure)
+    # While any mirror may yet answer, another attempt is worth making.
+    raise next((failure for failure in failures if isinstance(failure, TransientError)), failures[0])
+
+
+def _pinned_copy(mirrors: Sequence[Mirror], store: Store, kind: str, member: str | None) -> Output | None:
+    keys = [key for each in mirrors if each.sha256 for key in (each.sha256, digest_of(each.sha256, member))]
+    return next(filter(None, (store.find(kind, key) for key in keys)), None)
+
+
+@contextmanager
+def _download_lock(url: str) -> Iterator[None]:
+    lock = FileLock(home_folder("locks") / f"download-{digest_of(redact(url))}.lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        log.info("Waiting for another run, which is downloading %s.", redact(url))
+        try:
+            lock.acquire(timeout=_MOST_WAIT_SECONDS)
+        except Timeout:
+            raise TransientError(f"Another run has been downloading {redact(url)} for an hour.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _partial_folder(url: str) -> Iterator[Path]:
+    """It stays for as long as it holds a download that can be resumed."""
+    folder = home_folder("partial") / digest_of(url)
+    folder.mkdir(exist_ok=True)
+    try:
+        yield folder
+    finally:
+        if not (folder / "validator").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _member(mirror: Mirror, member: str, folder: Path, store: Store, kind: str) -> Output | None:
+    target = folder / "member"
+    if not (sha256 := download_member(mirror, member, target)):
+        return None
+    verify(f"{member} of {mirror.url}", sha256, mirror.member_sha256.get(member))
+    log.info("Downloaded %s from %s.", member, redact(mirror.url))
+    return keep(target, sha256, store, kind, mirror.url, digest_of(mirror.sha256, member))
+
+
+def _whole(mirror: Mirror, folder: Path, store: Store, kind: str, asked_at: float) -> Output:
+    # Only an ETag can spare the download. Last-Modified misses a change within the same second.
+    record_url = f"{store.root}/etags/{digest_of(mirror.url, mirror.authorization)}.json"
+    known, etag = None, None
+    with suppress(FileNotFoundError, ValueError):
+        last = json.loads(files.read_bytes(record_url))
+        if not mirror.sha256 and (known := store.find(kind, last["sha256"])):
+            if asked_at < last["finished"] <= time.time():  # by the run that we waited for
+                return known
+            etag = last["etag"]
+    was_begun = (folder / "validator").exists()
+    fetched = download(mirror, folder, etag)
+    if fetched is None:
+        assert known is not None
+        return known
+    if was_begun and mirror.sha256 not in (None, fetched.sha256):  # its parts may be of different files
+        return _whole(mirror, folder, store, kind, asked_at)
+    verify(mirror.url, fetched.sha256, mirror.sha256)
+    log.info("Downloaded %s (%.1f MB).", redact(mirror.url), (folder / CONTENT).stat().st_size / 1e6)
+    output = keep(folder / CONTENT, fetched.sha256, store, kind, mirror.url)
+    files.write_bytes(record_url, json.dumps(fetched._asdict() | {"finished": time.time()}).encode())
+    return output

@@ -1,0 +1,163 @@
+"""One HTTP download, which goes on where an earlier one stopped. Each failure is passing or lasting."""
+
+import email.utils
+import hashlib
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+from urllib.request import getproxies
+
+import httpx
+
+from chunkwise.pipeline.environment import is_offline, release
+from chunkwise.pipeline.errors import ChunkwiseError, InputError, TransientError
+from chunkwise.pipeline.fetch.names import Mirror
+from chunkwise.pipeline.fetch.urls import file_name, is_loopback, redact
+from chunkwise.pipeline.progress import progress_bar
+
+CONNECT_SECONDS = 10
+STALL_SECONDS = 60
+MOST_RETRY_AFTER_SECONDS = 900
+_REAL_PROGRESS_BYTES = 1 << 20  # a connection that brought this much is renewed at once, and costs no retry
+_TRANSIENT_STATUSES = {408, 425, 429}
+_PINNED = "pinned"  # in place of a validator: the checksum will tell whether the parts belong together
+
+
+class UnavailableError(InputError):
+    """The address will not give the file, though another mirror may."""
+
+
+class Download(NamedTuple):
+    sha256: str
+    etag: str | None
+
+
+@contextmanager
+def connected(mirror: Mirror) -> Iterator[httpx.Client]:
+    """A client whose errors come out as ours, without credentials."""
+    headers = {"User-Agent": f"chunkwise/{release()}", "Accept-Encoding": "identity"}
+    if mirror.authorization:  # httpx drops it on a redirect to another host
+        headers["Authorization"] = mirror.authorization
+    try:
+        with httpx.Client(
+            headers=headers,
+            follow_redirects=True,
+            timeout=httpx.Timeout(STALL_SECONDS, connect=CONNECT_SECONDS),
+            event_hooks={"request": [_refuse_if_offline]},  # a hook sees redirects too
+            trust_env=not (is_loopback(httpx.URL(mirror.url).host) and _has_distant_proxy()),
+        ) as client:
+            yield client
+    except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.TooManyRedirects) as error:
+        raise UnavailableError(
+            f"{redact(mirror.url)} is not a usable address: {redact(str(error))}"
+        ) from None
+    except httpx.HTTPError as error:
+        cause = redact(str(error)) or type(error).__name__
+        raise TransientError(f"Could not download {redact(mirror.url)}: {cause}") from None
+
+
+def download(mirror: Mirror, folder: Path, unless_etag: str | None) -> Download | None:
+    """Complete `folder/content`. Returns None if the server says that `unless_etag` is current."""
+    content, validator = folder / "content", folder / "validator"
+    with connected(mirror) as client:
+        while True:
+            size = content.stat().st_size if validator.exists() and content.exists() else 0
+            headers = {"If-None-Match": unless_etag} if unless_etag and not size else {}
+            if size:
+                headers["Range"] = f"bytes={size}-"
+                headers |= {} if validator.read_text() == _PINNED else {"If-Range": validator.read_text()}
+            with client.stream("GET", mirror.url, headers=headers) as response:
+                if "If-None-Match" in headers and response.status_code == httpx.codes.NOT_MODIFIED:
+                    return None
+                if size and response.status_code in (206, 416):
+                    if not _continues(response, size, validator.read_text()):
+                        validator.unlink()
+                        continue
+                else:
+                    check_status(response, mirror.url)
+                    size = 0
+                    content.write_bytes(b"")
+                    _note_validator(response, validator, mirror)
+                try:
+                    _append(response, content, size, file_name(mirror.url))
+                except httpx.TransportError:
+                    if (
+                        validator.exists()
+                        and content.stat().st_size - size >= _REAL_PROGRESS_BYTES
+                        and (size or response.headers.get("Accept-Ranges") == "bytes")
+                    ):
+                        continue
+                    raise
+            validator.unlink(missing_ok=True)
+            with content.open("rb") as file:
+                return Download(hashlib.file_digest(file, "sha256").hexdigest(), response.headers.get("ETag"))
+
+
+def check_status(response: httpx.Response, url: str, expected: int = httpx.codes.OK) -> None:
+    answer = f"{redact(url)} answered {response.status_code} {response.reason_phrase}."
+    if response.is_server_error or response.status_code in _TRANSIENT_STATUSES:
+        error = TransientError(answer)
+        error.retry_after = _seconds_asked(response.headers.get("Retry-After", "").strip())
+        if error.retry_after > MOST_RETRY_AFTER_SECONDS:
+            raise ChunkwiseError(
+                f"{answer} It asks for a wait of {error.retry_after / 60:,.0f} minutes: try then."
+            )
+        raise error
+    if response.status_code != expected:
+        raise UnavailableError(f"{answer} Check the address and your access to it.")
+
+
+def _seconds_asked(retry_after: str) -> float:
+    if retry_after.isdecimal():
+        return float(retry_after)
+    with suppress(ValueError):
+        return max(email.utils.parsedate_to_datetime(retry_after).timestamp() - time.time(), 0)
+    return 0
+
+
+def _continues(response: httpx.Response, size: int, validator: str) -> bool:
+    """Some servers ignore If-Range, and would have us join two different files."""
+    same = validator in (
+        _PINNED,
+        response.headers.get("ETag", validator),
+        response.headers.get("Last-Modified"),
+    )
+    return same and response.headers.get("Content-Range", "").startswith(f"bytes {size}-")
+
+
+def _note_validator(response: httpx.Response, validator: Path, mirror: Mirror) -> None:
+    etag = response.headers.get("ETag", "W/")
+    known = response.headers.get("Last-Modified") if etag.startswith("W/") else etag
+    known = known or (mirror.sha256 and _PINNED)
+    validator.unlink(missing_ok=True)
+    if known and response.headers.get("Content-Encoding", "identity") == "identity":
+        validator.write_text(known)
+
+
+def _append(response: httpx.Response, content: Path, start: int, name: str) -> None:
+    length = response.headers.get("Content-Length", "")
+    total = start + int(length) if length.isdigit() else None
+    of_total = f" of {total / 1e6:,.1f}" if total else ""
+    os.utime(content.parent)  # pruning goes by the folder's age
+    with content.open("ab") as file, progress_bar(f"Downloading {name}", total) as update:
+        for piece in response.iter_bytes():
+            file.write(piece)
+            done = start + response.num_bytes_downloaded
+            update(done, f"{done / 1e6:,.1f}{of_total} MB")
+
+
+def _has_distant_proxy() -> bool:
+    """Another machine cannot reach our loopback."""
+    proxies = [url for scheme, url in getproxies().items() if scheme in ("http", "https", "all")]
+    return any(not is_loopback(httpx.URL(url if "://" in url else f"http://{url}").host) for url in proxies)
+
+
+def _refuse_if_offline(request: httpx.Request) -> None:
+    if is_offline() and not is_loopback(request.url.host):
+        raise UnavailableError(
+            f"CHUNKWISE_OFFLINE forbids downloading {redact(str(request.url))}. "
+            "Unset it, or give the path of a local copy."
+        )

@@ -1,0 +1,67 @@
+"""The files that a local folder or glob stands for."""
+
+import glob
+import os
+import re
+from pathlib import Path
+
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.fetch.names import DEMO, NAMED_DATA, NAMED_FOLDERS
+
+GLOB_MARK = re.compile(r"[*?\[]")
+_CLUTTER = {"__MACOSX", "Thumbs.db", "desktop.ini"}
+
+
+def existing_path(source: str) -> Path:
+    """A file, a folder, or a glob that matches something."""
+    path = Path(source.removeprefix("file://")).expanduser()
+    if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a name that is too long)
+        if GLOB_MARK.search(source) and files_of(path)[1]:
+            return path
+        raise InputError(
+            f"{source}: no such file or folder. A source is a path, a glob, a URL or one of the names "
+            f"{', '.join([DEMO, *NAMED_DATA, *NAMED_FOLDERS])}."
+        )
+    if not (path.is_file() or path.is_dir()):
+        raise InputError(f"{source} is a pipe or a device. Save its content to a file, and give that.")
+    return path
+
+
+def files_of(path: Path) -> tuple[Path, list[str]]:
+    """A folder, and the names under it of the files that may be data, in a fixed order."""
+    root = next(folder for folder in (path, *path.parents) if os.path.isdir(folder))  # noqa: PTH112
+    if root == path:
+        return root, _files_under(root)
+    names = set()
+    for match in glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True):  # noqa: PTH207
+        if (root / match).is_dir():
+            names |= {Path(match, name).as_posix() for name in _files_under(root / match)}
+        elif (root / match).is_file():
+            names.add(match)
+    return root, sorted(names)
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith((".", "~$")) or name in _CLUTTER  # `~$` is Excel's lock on an open file
+
+
+def _files_under(folder: Path) -> list[str]:
+    def refuse(error: OSError) -> None:
+        raise error
+
+    names = []
+    for parent, folders, file_names in os.walk(folder, onerror=refuse, followlinks=True):
+        here = Path(parent)
+        # A link back to a folder above would never end.
+        folders[:] = [
+            name
+            for name in folders
+            if not is_clutter(name) and not here.resolve().is_relative_to((here / name).resolve())
+        ]
+        inside = here.relative_to(folder)
+        names += [
+            (inside / name).as_posix()
+            for name in file_names
+            if not is_clutter(name) and (here / name).is_file()
+        ]
+    return sorted(names)

@@ -1,0 +1,36 @@
+"""Reading a source directly, for the commands that run no flow."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from chunkwise.pipeline.environment import source_authorization
+from chunkwise.pipeline.fetch.local_files import existing_path
+from chunkwise.pipeline.fetch.names import is_name
+from chunkwise.pipeline.fetch.retries import with_retries
+from chunkwise.pipeline.fetch.snapshots import take_snapshot
+from chunkwise.pipeline.fetch.urls import file_name, is_url
+from chunkwise.pipeline.formats.reading import LocalSource
+from chunkwise.pipeline.store.outputs import Store
+
+STANDARD_INPUT = "-"
+
+
+@contextmanager
+def open_source(source: str) -> Iterator[LocalSource]:
+    if source == STANDARD_INPUT:
+        with tempfile.NamedTemporaryFile(prefix="chunkwise-") as copy:
+            shutil.copyfileobj(sys.stdin.buffer, copy)
+            copy.flush()
+            yield LocalSource(Path(copy.name), "standard input")
+    elif is_name(source) or is_url(source):
+        store = Store(claimant="(reading)")
+        try:
+            yield with_retries(lambda: take_snapshot(source, store, None, source_authorization())).local()
+        finally:
+            store.release()
+    else:
+        yield LocalSource(existing_path(source), file_name(source) or source)

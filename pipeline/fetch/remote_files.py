@@ -1,0 +1,88 @@
+"""A file, folder or glob at an fsspec URL such as s3://, copied to this machine."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import urlsplit
+
+from chunkwise.pipeline.environment import is_offline
+from chunkwise.pipeline.errors import ChunkwiseError, InputError, TransientError, is_disk_full
+from chunkwise.pipeline.fetch.local_files import GLOB_MARK, is_clutter
+from chunkwise.pipeline.fetch.urls import is_loopback, redact
+from chunkwise.pipeline.store import files
+
+
+def copy_remote(url: str, target: Path) -> None:
+    """`target` becomes a file or a folder."""
+    if is_offline() and not _is_on_this_machine(url):
+        raise InputError(
+            f"CHUNKWISE_OFFLINE forbids downloading {redact(url)}. Unset it, or give a local copy."
+        )
+    with _our_errors(url):
+        filesystem = files.filesystem(url)
+        path = filesystem._strip_protocol(url).rstrip("/")
+        found = _listing(filesystem, path)
+        if not found:
+            raise FileNotFoundError(url)
+        for name, (remote, _) in found.items():
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            filesystem.get_file(remote, str(target / name))
+        if found != _listing(filesystem, path):
+            raise TransientError(
+                f"{redact(url)} changed while it was being copied. Is it still being written?"
+            )
+
+
+def _listing(filesystem: Any, path: str) -> dict[str, tuple[str, object]]:
+    """Each file's path and stamp, by its name under the source. A lone file's is empty."""
+    if filesystem.isfile(path):
+        root, entries = path, {path: filesystem.info(path)}
+    elif mark := GLOB_MARK.search(path):
+        root, entries = path[: mark.start()].rpartition("/")[0], {}
+        for match, entry in filesystem.glob(path, detail=True).items():
+            entries |= {match: entry} if entry["type"] == "file" else filesystem.find(match, detail=True)
+    else:
+        root, entries = path, filesystem.find(path, detail=True)
+    found = {}
+    for remote, entry in entries.items():
+        name = remote.removeprefix(root).lstrip("/")
+        # `..` counts as clutter, so no name leads out of the target.
+        if (
+            entry["type"] == "file"
+            and not remote.endswith("/")
+            and not any(map(is_clutter, PurePosixPath(name).parts))
+        ):
+            found[name] = (
+                remote,
+                [entry.get(key) for key in ("size", "ETag", "etag", "mtime", "generation")],
+            )
+    return found  # type: ignore[return-value]
+
+
+def _is_on_this_machine(url: str) -> bool:
+    parts = urlsplit(url)
+    if parts.scheme in ("s3", "s3a"):
+        endpoints = ("FSSPEC_S3_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
+        parts = urlsplit(next(filter(None, map(os.environ.get, endpoints)), ""))
+    elif parts.scheme not in ("ftp", "sftp", "ssh", "smb", "hdfs", "webhdfs"):  # others name no host
+        return parts.scheme == "memory" and "::" not in url
+    return "::" not in url and is_loopback(parts.hostname or "")
+
+
+@contextmanager
+def _our_errors(url: str) -> Iterator[None]:
+    """Each storage library has errors of its own, and they may quote the URL."""
+    try:
+        yield
+    except ChunkwiseError:
+        raise
+    except FileNotFoundError:
+        raise InputError(f"{redact(url)}: no such file or folder.") from None
+    except Exception as error:
+        if is_disk_full(error):
+            raise
+        is_denied = isinstance(error, PermissionError) or "Credentials" in type(error).__name__
+        kind = InputError if is_denied else TransientError
+        raise kind(f"Could not read {redact(url)}: {redact(str(error)) or type(error).__name__}") from None

@@ -1,0 +1,1 @@
+"""From bytes to batches of named columns, and back. Each format has a file."""

@@ -1,0 +1,89 @@
+"""The compiled reading of a click log's lines."""
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.inputs.table import CRITEO
+from chunkwise.pipeline.instructions import WINDOW, bytes_within, count_ones, trailing_zeros
+from chunkwise.pipeline.jit import compiled
+
+_NUMBERS, _CATEGORIES = len(CRITEO.numbers), len(CRITEO.categories)
+_TAB, _NEWLINE, _RETURN, _MINUS, _ZERO, _ONE, _NINE, _A, _F = b"\t\n\r-019af"
+_BIT = np.uint64(1)
+
+
+def pack_lines(
+    lines: Array, separator: str, leading: int, has_label: bool
+) -> tuple[tuple[Array, Array], Array] | None:
+    """The content and offsets of the packed rows, and their labels. None unless every cell is spelled as
+    `Fields.pack` would spell it. `lines` ends with a newline."""
+    most = len(lines) // (_NUMBERS + _CATEGORIES) + 1
+    content, offsets, labels = np.empty_like(lines), np.zeros(most + 1, np.int64), np.zeros(most, np.uint8)
+    rows = _pack(lines, ord(separator), leading, has_label, content, offsets, labels)
+    return None if rows < 0 else ((content[: offsets[rows]], offsets[: rows + 1]), labels[:rows])
+
+
+@compiled
+def _pack(
+    lines: Array, separator: int, leading: int, has_label: bool, content: Array, offsets: Array, labels: Array
+) -> int:
+    at, row = 0, 0
+    while at < len(lines):
+        for _ in range(leading - has_label):
+            while _ZERO <= lines[at] <= _NINE:
+                at += 1
+            if lines[at] != separator:
+                return -1
+            at += 1
+        if has_label:
+            if not _ZERO <= lines[at] <= _ONE or lines[at + 1] != separator:
+                return -1
+            labels[row], at = lines[at] - _ZERO, at + 2
+        start = at
+        at = _after_numbers(lines, at, separator)
+        stop = _after_categories(lines, at, separator) if at >= 0 else -1
+        following = stop + 1 + (lines[stop] == _RETURN)
+        if stop < 0 or lines[following - 1] != _NEWLINE:
+            return -1
+        offsets[row + 1] = offsets[row] + stop - start
+        source, target = lines[start:stop], content[offsets[row] : offsets[row + 1]]
+        for place in range(len(source)):
+            target[place] = _TAB if source[place] == separator else source[place]
+        at, row = following, row + 1
+    return row
+
+
+@compiled
+def _after_numbers(lines: Array, at: int, separator: int) -> int:
+    """Or -1. Each mask has a bit for each of the next bytes."""
+    left = _NUMBERS
+    while left:
+        ends = separators = bytes_within(lines, at, separator, separator)
+        if not ends:
+            return -1
+        while left and ends:
+            last, ends, left = trailing_zeros(ends), ends & ends - _BIT, left - 1
+        digits, zeros = bytes_within(lines, at, _ZERO, _NINE), bytes_within(lines, at, _ZERO, _ZERO)
+        starts = separators << _BIT | _BIT
+        signs = starts & bytes_within(lines, at, _MINUS, _MINUS)
+        sixteen_digits = digits  # more than a float keeps
+        for shift in (1, 2, 4, 8):
+            sixteen_digits &= sixteen_digits >> np.uint64(shift)
+        misspelled = signs << _BIT & (zeros | ~digits) | (starts & zeros) << _BIT & digits | sixteen_digits
+        if trailing_zeros(misspelled | ~(digits | separators | signs)) <= last:
+            return -1
+        at += last + 1
+    return at
+
+
+@compiled
+def _after_categories(lines: Array, at: int, separator: int) -> int:
+    """Or -1."""
+    cells, length = 1, WINDOW
+    while length == WINDOW:
+        separators = bytes_within(lines, at, separator, separator)
+        others = ~(separators | bytes_within(lines, at, _ZERO, _NINE) | bytes_within(lines, at, _A, _F))
+        cells += count_ones(separators & others - _BIT & ~others)
+        length = trailing_zeros(others)
+        at += length
+    return at if cells == _CATEGORIES else -1

@@ -1,0 +1,124 @@
+"""The one reading path: any source, as batches of rows."""
+
+import re
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.formats.click_logs import HEAD_BYTES, is_click_log, read_click_log
+from chunkwise.pipeline.formats.containers import Member, decompressed, open_members
+from chunkwise.pipeline.formats.context import Reading
+from chunkwise.pipeline.formats.delimited import has_known_header, read_delimited, sample_lines
+from chunkwise.pipeline.formats.encodings import TextFile
+from chunkwise.pipeline.formats.file_rows import image_batches, text_batches
+from chunkwise.pipeline.formats.image_sets import is_image_set, read_image_sets
+from chunkwise.pipeline.formats.json_rows import read_json
+from chunkwise.pipeline.formats.layout import Placed, find_layout, partition_values
+from chunkwise.pipeline.formats.libsvm import is_libsvm, read_libsvm
+from chunkwise.pipeline.formats.parquet import read_parquet
+from chunkwise.pipeline.formats.plain_lines import FASTTEXT_LABEL, read_fasttext, read_plain_lines
+from chunkwise.pipeline.formats.workbooks import read_workbook
+from chunkwise.pipeline.inputs import image as pictures
+from chunkwise.pipeline.inputs.batches import Batch
+
+Reader = Callable[[Member, Reading], Iterator[Batch]]
+
+READERS: dict[str, Reader] = {
+    ".csv": read_delimited,
+    ".tsv": read_delimited,
+    ".psv": read_delimited,
+    ".jsonl": read_json,
+    ".ndjson": read_json,
+    ".parquet": read_parquet,
+    ".xlsx": read_workbook,
+    ".libsvm": read_libsvm,
+    ".svm": read_libsvm,
+}
+_BY_FIRST_BYTES: dict[bytes, Reader] = {b"PAR1": read_parquet, b"PK\x03\x04": read_workbook}
+_JSON_START = re.compile(r'(\[\s*)?\{\s*"|\[\s*\]')
+_WEB_PAGE = re.compile(r"<(!doctype html|html|head|\?xml)", re.IGNORECASE)
+_SPARK_PART = re.compile(r"part-\d.*|\d+_\d+")
+
+
+class LocalSource(NamedTuple):
+    path: Path  # of a file, a folder or a glob
+    name: str  # for messages, and a hint of the format
+
+
+def read_batches(
+    source: LocalSource, reading: Reading, prefer_test: bool = False
+) -> Generator[Batch, None, None]:
+    """Every row of a source. With `prefer_test`, only those of its test part, if it has one."""
+    with open_members(*source) as members:
+        if any(is_image_set(member.path[-1]) for member in members):
+            yield from read_image_sets(members, reading, prefer_test)
+            return
+        images = [member for member in members if member.suffix in pictures.SUFFIXES]
+        if len(images) > len(members) / 2 or (
+            len(members) == 1 and members[0].head().startswith(pictures.STARTS)
+        ):
+            yield from image_batches(images or members, members, source.name, reading, prefer_test)
+            return
+        files, are_tables = find_layout(members, READERS, lambda member: _is_table(member, reading), reading)
+        if not files:
+            raise InputError(
+                f"{source.name} holds no data. Expected {', '.join(READERS)}, .json or fastText files, or "
+                "one folder of text files for each label."
+            )
+        if prefer_test:
+            files = [placed for placed in files if placed.is_test] or files
+        if are_tables:
+            for placed in files:
+                yield from _table_batches(placed, reading)
+        else:
+            yield from text_batches(files, source.name, reading)
+
+
+def _table_batches(placed: Placed, reading: Reading) -> Iterator[Batch]:
+    partitions = partition_values(placed.member)
+    with decompressed(placed.member) as member:
+        is_table = reading.needs_labels or reading.form.separator or reading.form.header is not None
+        read = _reader_of(member, reading) or (read_delimited if is_table else read_plain_lines)
+        for batch in read(member, reading):
+            more = {
+                name: [value] * len(batch) for name, value in partitions.items() if name not in batch.columns
+            }
+            yield replace(batch, columns=batch.columns | more, is_test=placed.is_test)
+
+
+def _reader_of(member: Member, reading: Reading) -> Reader | None:
+    """By content where that is certain, else by name, else by what the first lines look like."""
+    head = member.head()
+    if reader := next((each for start, each in _BY_FIRST_BYTES.items() if head.startswith(start)), None):
+        return reader
+    form = reading.form
+    if not (form.separator or form.skip_lines or form.header) and is_click_log(member.head(HEAD_BYTES)):
+        return read_click_log
+    file = TextFile(member, reading)
+    with file.open() as text:
+        text.reconfigure(errors="replace")  # type: ignore[attr-defined]
+        start = text.read(1 << 12).lstrip()
+    if _WEB_PAGE.match(start):
+        raise InputError(f"{member.shown} is a web page, not data. Is it a login or error page?")
+    if _JSON_START.match(start) or member.suffix == ".json":
+        return read_json
+    if member.suffix in READERS:
+        return READERS[member.suffix]
+    sample = sample_lines(file.lines(reading.form.skip_lines or 0))
+    if any(FASTTEXT_LABEL.search(line) for line in sample[:5]):
+        return read_fasttext
+    if is_libsvm(sample):
+        return read_libsvm
+    return read_delimited if has_known_header(sample, reading) else None
+
+
+def _is_table(packed: Member, reading: Reading) -> bool:
+    if _SPARK_PART.fullmatch(packed.path[-1]) and (len(packed.path) == 1 or partition_values(packed)):
+        return not packed.suffix or packed.path[-1].startswith("part-")
+    try:
+        with decompressed(packed) as member:
+            return _reader_of(member, Reading(reading.form, reading.known_names)) is not None
+    except InputError:
+        return False

@@ -1,0 +1,1 @@
+"""Texts, tables and images: what each is, and how it becomes arrays."""

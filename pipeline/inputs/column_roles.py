@@ -1,0 +1,173 @@
+"""Finding the text and the label among a table's columns."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.inputs.batches import Batch
+from chunkwise.pipeline.inputs.kind import IMAGE, TABLE, TEXT, Input, input_kind
+
+# In order of preference.
+TEXT_NAMES = ("text", "body", "content", "message", "review", "sentence", "comment", "description", "tweet")
+LABEL_NAMES = ("label", "labels", "category", "class", "target", "intent", "sentiment", "topic", "queue")
+_LETTER = re.compile(r"[^\W\d_]|[\U0001f300-\U0001faff]")  # or an emoji
+_BETWEEN_WORDS = re.compile(r"[\s_\-\ufeff\u200b]+")
+
+
+class ColumnHint(NamedTuple):
+    """A column that the user named, or failing that the one that an earlier file or the model used."""
+
+    named: str | None = None
+    usual: str | None = None
+
+
+def plain_name(name: str) -> str:
+    """`Ticket_Text` and ` ticket text` are one name."""
+    return _BETWEEN_WORDS.sub(" ", unicodedata.normalize("NFC", name)).strip().casefold()
+
+
+def first_match(names: Sequence[str], wanted: Sequence[str | None]) -> str | None:
+    """The first wanted name that is present, in its exact spelling if possible."""
+    plain = {plain_name(name): name for name in reversed(names)}
+    for name in filter(None, wanted):
+        if found := name if name in names else plain.get(plain_name(name)):
+            return found
+    return None
+
+
+def all_matches(names: Sequence[str], wanted: str | None) -> list[str]:
+    """The columns that `wanted` stands for: one, or several with commas between. None if any is missing."""
+    if found := first_match(names, [wanted]):
+        return [found]
+    parts = [first_match(names, [part]) for part in (wanted or "").split(",")]
+    return [part for part in parts if part] if all(parts) else []
+
+
+def named_column(batch: Batch, name: str, flag: str) -> str:
+    """A column by its name, or else by its number from 1."""
+    if found := first_match(batch.names, [name]):
+        return found
+    if name.strip().isdecimal() and len(name) < 9 and 1 <= int(name) <= len(batch.names):
+        return batch.names[int(name) - 1]
+    raise InputError(f"{batch.file} has no column {name!r}. Give {flag} one of: {listed_columns(batch)}.")
+
+
+def text_columns(batch: Batch, wanted: ColumnHint, besides: Sequence[str | None] = ()) -> list[str]:
+    if wanted.named:
+        return all_matches(batch.names, wanted.named) or [
+            named_column(batch, part, "--text-column") for part in wanted.named.split(",")
+        ]
+    free = [name for name in batch.names if name not in besides]
+    if usual := all_matches(free, wanted.usual):
+        return [_unrepeated(batch, name, "text") for name in usual]
+    if "," in (wanted.usual or "") and first_match(free, (wanted.usual or "").split(",")):
+        raise InputError(
+            f"{batch.file} has only some of the text columns {wanted.usual!r}. Name those to use with "
+            f"--text-column; the columns are: {listed_columns(batch)}."
+        )
+    worded = [name for name in free if any(map(_LETTER.search, batch.strings(name)))]
+    if found := first_match(free, ["text"]) or first_match(worded, TEXT_NAMES):
+        return [_unrepeated(batch, found, "text")]
+    prose = prose_columns(batch, besides)
+    hinted = [name for name in prose if set(plain_name(name).split()) & set(TEXT_NAMES)]
+    for only in (hinted, prose, worded, free if len(batch.names) == 1 else []):
+        if len(only) == 1:
+            return only
+    raise _undecided(batch, "text")
+
+
+def named_label(batch: Batch, label: ColumnHint, besides: Sequence[str | None]) -> str | None:
+    if label.named:
+        return named_column(batch, label.named, "--label-column")
+    found = first_match([name for name in batch.names if name not in besides], [label.usual, *LABEL_NAMES])
+    return found and _unrepeated(batch, found, "label")
+
+
+def text_and_label_columns(
+    batch: Batch, text: ColumnHint, label: ColumnHint, besides: Sequence[str | None] = ()
+) -> tuple[list[str], str]:
+    label_name = named_label(batch, label, [*besides, *(text_columns(batch, text) if text.named else [])])
+    text_names = text_columns(batch, text, [*besides, label_name])
+    label_name = label_name or label_by_content(batch, [*besides, *text_names])
+    if label_name in text_names:
+        raise InputError(f"{batch.file}: the column {label_name!r} cannot be both the text and the label.")
+    return text_names, label_name
+
+
+def inputs_of(batch: Batch, names: Sequence[str]) -> Sequence[Input]:
+    return batch.columns[IMAGE] if batch.kind == IMAGE else joined_texts(batch, names)
+
+
+def require_kind(batch: Batch, columns: Mapping[str, str]) -> None:
+    """Any file of named columns may hold a table."""
+    if (kind := input_kind(columns)) != batch.kind and (kind, batch.kind) != (TABLE, TEXT):
+        raise InputError(f"{batch.file} gives {batch.kind}s, where {kind}s are needed.")
+
+
+def joined_texts(batch: Batch, names: Sequence[str]) -> list[str]:
+    columns = [batch.strings(name) for name in names]
+    return (
+        columns[0]
+        if len(names) == 1
+        else ["\n\n".join(filter(None, row)) for row in zip(*columns, strict=True)]
+    )
+
+
+def prose_columns(batch: Batch, besides: Sequence[str | None]) -> list[str]:
+    return [name for name in batch.names if name not in besides and is_prose(_only_strings(batch, name))]
+
+
+def is_prose(cells: Sequence[str]) -> bool:
+    """Long, varied, and made of words, unlike ids, addresses and times."""
+    wordy = sum(
+        len(_LETTER.findall(cell[:40])) >= 5 and (" " in cell.strip() or not cell.isascii())
+        for cell in cells[:200]
+    )
+    is_varied = len(set(cells)) > len(cells) / 2 or sum(map(len, cells)) >= 40 * len(cells)
+    return wordy > len(cells[:200]) / 2 and is_varied
+
+
+def _only_strings(batch: Batch, name: str) -> list[str]:
+    return [cell for cell in batch.columns[name] if isinstance(cell, str) and cell]
+
+
+def label_by_content(batch: Batch, besides: Sequence[str | None]) -> str:
+    distinct = {name: len(set(batch.strings(name)) - {""}) for name in batch.names if name not in besides}
+    filled = [name for name, count in distinct.items() if count]
+    repeating = [name for name in filled if distinct[name] <= len(batch) / 2]
+    hinted = [name for name in repeating if set(plain_name(name).split()) & set(LABEL_NAMES)]
+    for only in (hinted, repeating, filled):
+        if len(only) == 1:
+            return only[0]
+    raise _undecided(batch, "label")
+
+
+def _unrepeated(batch: Batch, name: str, role: str) -> str:
+    twins = [
+        each for each in batch.names if plain_name(each) in (plain_name(name), plain_name(f"{name} (2)"))
+    ]
+    if any(batch.columns[twin] != batch.columns[name] for twin in twins):
+        raise InputError(
+            f"{batch.file}: two columns are named {name!r}. Choose with --{role}-column one of: "
+            f"{', '.join(map(repr, twins))}."
+        )
+    return name
+
+
+def _undecided(batch: Batch, role: str) -> InputError:
+    if len(batch.names) == 1 and role == "label":
+        return InputError(
+            f"{batch.file} has one column, {listed_columns(batch)}, and needs texts and labels. If it has "
+            "both, name what is between them with --separator."
+        )
+    others = ", or train on --numeric-columns and --categorical-columns" * (role == "text")
+    return InputError(
+        f"{batch.file}: cannot tell which column is the {role}. Name it with --{role}-column{others}; "
+        f"the columns are: {listed_columns(batch)}."
+    )
+
+
+def listed_columns(batch: Batch) -> str:
+    return ", ".join(repr(name[:40]) for name in batch.names[:30])

@@ -1,0 +1,153 @@
+"""A table's packed row as one sparse row: a constant, its numbers, and its hashed categories or indices.
+
+Training and prediction share this code. Stored models depend on every formula in it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array, Arrays
+from chunkwise.pipeline.inputs.field_kernels import hash_categories, hash_indices, read_numbers
+from chunkwise.pipeline.inputs.kind import Inputs
+from chunkwise.pipeline.inputs.table import Fields
+from chunkwise.pipeline.inputs.word_features import SparseRows
+from chunkwise.pipeline.instructions import AHEAD, prefetch
+from chunkwise.pipeline.jit import compiled
+from chunkwise.pipeline.rows.split import fold, keys_of
+
+FIELDS_VERSION = 1
+MOST_DEVIATIONS = 5.0  # of a scaled number, so that an outlier cannot outvote the rest of its row
+_ROWS_AT_ONCE = 512
+
+
+class Hashed(NamedTuple):
+    """Row i has the places `places[offsets[i]:offsets[i + 1]]`. Only LIBSVM's have `values`."""
+
+    offsets: Array
+    places: Array
+    values: Array
+
+
+def numbers_of(rows: Inputs, fields: Fields) -> Array:
+    """Shape (rows, numeric columns), with NaN for an empty cell."""
+    numbers = np.empty((len(rows), len(fields.numbers)), np.float32)
+    read_numbers(rows.content, rows.offsets, numbers)
+    return numbers
+
+
+def hashed(rows: Inputs, fields: Fields, bits: int) -> Hashed:
+    """A category's place depends on its column's name, so equal values of two columns stay apart."""
+    room = (
+        np.count_nonzero(rows.content == ord(":")) if fields.features else len(rows) * len(fields.categories)
+    )
+    offsets, places = np.zeros(len(rows) + 1, np.int64), np.empty(room, np.int32)
+    values = np.empty(room if fields.features else 0, np.float32)
+    if fields.features:
+        hash_indices(rows.content, rows.offsets, bits, offsets, places, values)
+    else:
+        seeds = keys_of(map(fold, fields.categories))
+        hash_categories(rows.content, rows.offsets, len(fields.numbers), seeds, bits, offsets, places)
+    return Hashed(offsets, places[: offsets[-1]], values[: offsets[-1]])
+
+
+def signed_log(numbers: Array) -> Array:
+    return np.asarray(np.sign(numbers) * np.log1p(np.abs(numbers)))
+
+
+class FieldLexicon:
+    """Looks packed rows up.
+
+    Its arrays are `field_places`, those that are features, and `field_scales` for LIBSVM's values. For each
+    number, `number_edges` has the upper ends of its buckets, and `number_scales` has whether its logarithm is
+    taken, its centre and its factor. Either may have no columns.
+    """
+
+    def __init__(self, arrays: Arrays, fields: Fields, bits: int) -> None:
+        self._arrays, self._fields, self._bits = arrays, fields, bits
+        edges, scales = arrays["number_edges"].shape[1], arrays["number_scales"].shape[1]
+        self._number_columns = edges + bool(edges) + bool(scales)
+        self.first_hashed = 1 + len(fields.numbers) * self._number_columns
+        self.columns = self.first_hashed + len(arrays["field_places"])
+        self._places = np.zeros(1 << bits, np.int32)  # pages that are never written cost nothing
+        self._places[arrays["field_places"]] = np.arange(1, len(arrays["field_places"]) + 1)
+
+    def look_up(self, rows: Inputs) -> SparseRows:
+        """Where every value is 1, there are no `values`."""
+        arrays, found = self._arrays, hashed(rows, self._fields, self._bits)
+        numbers, scales = numbers_of(rows, self._fields), arrays["number_scales"]
+        scaled = np.empty((len(rows), 0), np.float32)
+        if scales.size:
+            scaled = (
+                np.where(scales[:, 0], signed_log(numbers), numbers).astype(float) - scales[:, 1]
+            ) * scales[:, 2]
+            scaled = scaled.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS).astype(np.float32)
+        features = _features_at(self._places, found.places)
+        values = found.values
+        if len(values):
+            values = values * np.append(arrays["field_scales"], np.float32(0))[features]
+        room = len(rows) + numbers.size + scaled.size + len(features)
+        has_values = scales.size or self._fields.features
+        offsets, columns = np.zeros(len(rows) + 1, np.int64), np.empty(room, np.int32)
+        filled = np.ones(room if has_values else 0, np.float32)
+        numeric = (numbers, _buckets(numbers, arrays["number_edges"]), scaled, self._number_columns)
+        _fill_rows(*numeric, found.offsets, features, values, self.first_hashed, offsets, columns, filled)
+        return SparseRows(offsets, columns[: offsets[-1]], filled[: offsets[-1]])
+
+
+@compiled
+def _features_at(table: Array, places: Array) -> Array:
+    """In place. A place that is no feature gives -1."""
+    for entry in range(len(places)):
+        prefetch(table, places[min(entry + AHEAD, len(places) - 1)])
+        places[entry] = table[np.uint32(places[entry])] - 1
+    return places
+
+
+@compiled
+def _buckets(numbers: Array, edges: Array) -> Array:
+    """Shape (numeric columns, rows), so that many rows are compared at a time. Empty without edges."""
+    buckets = np.zeros((len(edges) if edges.size else 0, len(numbers)), np.int32)
+    cells = np.empty(_ROWS_AT_ONCE, np.float32)
+    for start in range(0, len(numbers), _ROWS_AT_ONCE):
+        for column in range(len(buckets)):
+            own, given = buckets[column][start : start + _ROWS_AT_ONCE], numbers[start:]
+            for row in range(len(own)):
+                cells[row] = given[row, column]
+            for edge in edges[column]:
+                for row in range(len(own)):
+                    own[row] += edge < cells[row]
+    return buckets
+
+
+@compiled
+def _fill_rows(
+    numbers: Array,
+    buckets: Array,
+    scaled: Array,
+    number_columns: int,
+    feature_offsets: Array,
+    features: Array,
+    feature_values: Array,
+    first_hashed: int,
+    offsets: Array,
+    columns: Array,
+    values: Array,
+) -> None:
+    filled, one = np.uint64(0), np.uint64(1)  # unsigned, which spares the check for a negative index
+    for row in range(len(numbers)):
+        columns[filled], filled = 0, filled + one
+        for column in range(numbers.shape[1]):
+            number, first = numbers[row, column], 1 + column * number_columns
+            is_given = np.uint64(not np.isnan(number))
+            if len(buckets):
+                columns[filled], filled = first + buckets[column, row], filled + is_given
+            if scaled.shape[1] and is_given:
+                columns[filled], values[filled] = first + number_columns - 1, scaled[row, column]
+                filled += is_given
+        for entry in range(np.uint64(feature_offsets[row]), np.uint64(feature_offsets[row + 1])):
+            columns[filled] = first_hashed + features[entry]
+            if len(feature_values):
+                values[filled] = feature_values[entry]
+            filled += np.uint64(features[entry] >= 0)
+        offsets[row + 1] = filled

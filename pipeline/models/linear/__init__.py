@@ -1,0 +1,1 @@
+"""Softmax regression on sparse rows."""

@@ -1,0 +1,197 @@
+"""Softmax regression on blocks of sparse rows, by local steps or by the gradient of all rows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array, as_table
+from chunkwise.pipeline.models.linear import kernels, two_label_kernels
+from chunkwise.pipeline.models.protocol import Block, Delta, LocalResult, Merge, Piece, Role, State, Step
+
+_OPTIMIZER_ARRAYS = {
+    "adagrad": ("squares",),
+    "ftrl": ("squares",),
+    "sgd": ("velocity",),
+    "adam": ("velocity", "moments", "steps"),
+}
+_KERNEL_ARRAYS = ("weights", "unshrunk", "squares", "velocity", "moments", "steps")
+
+
+def weight_columns(labels: int) -> int:
+    """With two labels, the first one's logit is held at 0."""
+    return 1 if labels == 2 else labels
+
+
+@dataclass(frozen=True)
+class LinearLearner:
+    """A step reads and changes only the features of its own rows.
+
+    With L1 or FTRL, what is learned and averaged is each weight before its penalty, `unshrunk`. The weight is
+    derived from that, so one that L1 zeroes is exactly 0 after averaging too.
+    """
+
+    features: int
+    labels: int
+    rate: float
+    optimizer: str = "adagrad"
+    epsilon: float = 0.1  # AdaGrad's, and FTRL's beta
+    momentum: float = 0.0
+    l2: float = 0.0
+    l1: float = 0.0
+
+    @property
+    def roles(self) -> dict[str, Role]:
+        roles = {
+            name: Role(Merge.TOUCHED, True, only_grows=name in ("squares", "steps"))
+            for name in _OPTIMIZER_ARRAYS[self.optimizer]
+        }
+        return {"weights": Role(Merge.KEEP), **roles} | {self._learned: Role(Merge.TOUCHED)}
+
+    def initial_state(self) -> State:
+        return {name: self._zeros(name, self.features) for name in self.roles}
+
+    def local_step(self, state: State, pieces: Sequence[Piece], step: Step) -> LocalResult:
+        is_plain = self.optimizer == "ftrl" or (self.optimizer == "adagrad" and not self.l2)
+        if is_plain and step.batch_size == 1 and self.labels == 2:
+            return self._two_label_step(state, pieces, self.rate * step.rate_factor)
+        touched, uses, slots = self._touched(pieces)
+        local = {name: state[name].take(touched, axis=0) for name in self.roles}
+        rate, loss = self.rate * step.rate_factor, 0.0
+        for block, rows in pieces:
+            if is_plain and step.batch_size == 1 and self._learned == "weights":
+                loss += kernels.adagrad_rows(
+                    _data(block), rows, slots, local["weights"], local["squares"], rate, self.epsilon
+                )
+            else:
+                loss += kernels.minibatches(
+                    _data(block), rows, slots, step.batch_size, *self._optimizer(local, step.rate_factor)
+                )
+        deltas = {}
+        for name in (name for name, role in self.roles.items() if role.merge is not Merge.KEEP):
+            kernels.subtract_rows(as_table(local[name]), as_table(state[name]), touched)
+            deltas[name] = Delta(local[name], touched, uses if name == self._learned else None)
+        return LocalResult(deltas, loss)
+
+    def derive(self, state: State, rate_factor: float) -> State:
+        if self._learned == "weights":
+            return state
+        derived = {**state, "weights": np.empty_like(state["weights"])}
+        kernels.shrink_all(*self._optimizer(derived, rate_factor))
+        return derived
+
+    def logits(self, state: State, block: Block) -> Array:
+        return kernels.logits(block["offsets"], block["columns"], block["values"], state["weights"])
+
+    @property
+    def _learned(self) -> str:
+        return "unshrunk" if self.l1 or self.optimizer == "ftrl" else "weights"
+
+    def _two_label_step(self, state: State, pieces: Sequence[Piece], rate: float) -> LocalResult:
+        weights, learned = (state[name].reshape(-1) for name in ("weights", self._learned))
+        table = two_label_kernels.table_of(weights, state["squares"], learned)
+        settings = (
+            float(rate),
+            float(self.epsilon),
+            float(self.l1),
+            float(self.l2),
+            self.optimizer == "ftrl",
+        )
+        loss = sum(
+            two_label_kernels.step_rows(_data(block), rows, table, *settings) for block, rows in pieces
+        )
+        is_penalized = self._learned != "weights"
+        touched, uses, moved, squares = two_label_kernels.changes(
+            table, learned, state["squares"], is_penalized
+        )
+        deltas = {self._learned: Delta(moved[:, None], touched, uses), "squares": Delta(squares, touched)}
+        return LocalResult(deltas, loss)
+
+    def _touched(self, pieces: Sequence[Piece]) -> tuple[Array, Array, Array]:
+        """The features of these rows, how often each is used, and each feature's position among them."""
+        slots = np.zeros(self.features, np.int32)
+        for block, rows in pieces:
+            kernels.count_uses(block["offsets"], block["columns"], np.sort(rows), slots)
+        return *kernels.number_used(slots), slots
+
+    def _optimizer(self, state: State, rate_factor: float) -> tuple[kernels.Tables, kernels.Optimizer]:
+        tables = tuple(state.get(name, self._zeros(name, 0)) for name in _KERNEL_ARRAYS)
+        numbers = (self.rate * rate_factor, self.epsilon, self.momentum, self.l1, self.l2)
+        return tables, kernels.Optimizer(kernels.OPTIMIZERS.index(self.optimizer), *map(float, numbers))
+
+    def _zeros(self, name: str, rows: int) -> Array:
+        one_a_feature = name in ("squares", "steps")
+        return np.zeros(rows if one_a_feature else (rows, weight_columns(self.labels)), np.float32)
+
+
+class FullBatchLearner(LinearLearner):
+    """Gradient descent: the chunks only sum their rows' gradients, and the one step follows the merge."""
+
+    @property
+    def roles(self) -> dict[str, Role]:
+        sums = dict.fromkeys(("gradient", "uses", "rows"), Role(Merge.SUM))
+        return dict.fromkeys(super().roles, Role(Merge.KEEP)) | sums
+
+    def initial_state(self) -> State:
+        return {name: self._zeros(name, self.features) for name in super().roles} | self._empty_sums()
+
+    def local_step(self, state: State, pieces: Sequence[Piece], step: Step) -> LocalResult:
+        touched, uses, slots = self._touched(pieces)
+        weights = state["weights"].take(touched, axis=0)
+        gradient, loss, count = np.zeros(weights.shape), 0.0, 0
+        for block, rows in pieces:
+            loss += kernels.add_gradients(_data(block), np.sort(rows), slots, weights, gradient)
+            count += len(rows)
+        deltas = {"gradient": Delta(gradient, touched), "uses": Delta(uses, touched)}
+        return LocalResult(deltas | {"rows": Delta(np.array([count], np.float64))}, loss)
+
+    def derive(self, state: State, rate_factor: float) -> State:
+        stepped = {name: state[name].copy() for name in super().roles}
+        used = np.flatnonzero(state["uses"]).astype(np.int32)
+        sums = (state["gradient"].astype(np.float32), state["uses"].copy(), int(state["rows"][0]))
+        kernels.step_features(used, *sums, *self._optimizer(stepped, rate_factor))
+        return stepped | self._empty_sums()
+
+    def _empty_sums(self) -> dict[str, Array]:
+        gradient = np.zeros((self.features, weight_columns(self.labels)))
+        return {"gradient": gradient, "uses": np.zeros(self.features, np.float32), "rows": np.zeros(1)}
+
+
+def linear_learner(
+    features: int,
+    labels: int,
+    features_a_row: float,
+    typical_value: float | None,
+    optimizer: str,
+    batch_size: int | None,
+    rate: float | None = None,
+    **penalties_and_momentum: float,
+) -> LinearLearner:
+    """With the rate that suits such rows. Without a `typical_value` they are texts, of length 1. Without a
+    `batch_size` it takes all rows.
+
+    AdaGrad and Adam move every weight by about the rate, so they move a row's logit by the rate times the sum
+    of its values. More labels need larger logits. Epsilon is set against a feature's typical value. The
+    factors were chosen on training rows.
+    """
+    reach = math.sqrt(math.log(labels)) * (math.sqrt(2) if labels == 2 else 1)
+    value = typical_value or 1 / math.sqrt(features_a_row)
+    unit = reach / (features_a_row * value)
+    adagrad = unit * (5 if typical_value else 7)
+    plain = unit / value * (1 - penalties_and_momentum.get("momentum", 0)) * min(batch_size or 32, 32)
+    rates = {
+        "adagrad": adagrad,
+        "ftrl": adagrad,
+        "adam": 0.15 * unit,
+        "sgd": plain / (8 if typical_value else 1),
+    }
+    epsilon = 2 * value / min(batch_size or 1000, 1000)
+    if not batch_size:
+        rates["adam"] *= 10
+    kind = LinearLearner if batch_size else FullBatchLearner
+    return kind(features, labels, rate or rates[optimizer], optimizer, epsilon, **penalties_and_momentum)
+
+
+def _data(block: Block) -> kernels.Data:
+    return block["offsets"], block["columns"], block["values"], block["labels"], block["weights"]

@@ -1,0 +1,99 @@
+"""Row-by-row AdaGrad and FTRL for two labels, where the time goes into waiting for memory.
+
+So all that a feature has lies side by side in one table, and a row fetches the features of the next.
+"""
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.instructions import LINE, prefetch
+from chunkwise.pipeline.jit import compiled
+from chunkwise.pipeline.models.linear.kernels import Data
+
+_WEIGHT, _SQUARES, _USES, _UNSHRUNK, _WIDTH = map(np.uint64, range(5))
+_ONE = np.uint64(1)
+
+
+def table_of(weights: Array, squares: Array, unshrunk: Array) -> Array:
+    table = np.empty(len(weights) * int(_WIDTH), np.float32)  # NumPy asks for huge pages, and Numba does not
+    _interleave(weights, squares, unshrunk, table)
+    return table
+
+
+def changes(table: Array, unshrunk: Array, squares: Array, is_penalized: bool) -> tuple[Array, ...]:
+    """The features that were used, how often, and the changes of `unshrunk` and `squares` there."""
+    used, columns = np.empty(len(squares) + 1, np.int32), np.empty((3, len(squares) + 1), np.float32)
+    count = _subtract(table, _UNSHRUNK if is_penalized else _WEIGHT, unshrunk, squares, used, columns)
+    return used[:count].copy(), *(column[:count].copy() for column in columns)
+
+
+@compiled
+def _interleave(weights: Array, squares: Array, unshrunk: Array, table: Array) -> None:
+    for feature in range(np.uint64(len(weights))):
+        at = feature * _WIDTH
+        table[at + _WEIGHT], table[at + _SQUARES] = weights[feature], squares[feature]
+        table[at + _USES], table[at + _UNSHRUNK] = 0, unshrunk[feature]
+
+
+@compiled
+def _subtract(
+    table: Array, learned: np.uint64, unshrunk: Array, squares: Array, used: Array, columns: Array
+) -> int:
+    count = np.uint64(0)
+    for feature in range(np.uint64(len(squares))):
+        at = feature * _WIDTH
+        used[count], columns[0, count] = feature, table[at + _USES]
+        columns[1, count] = table[at + learned] - unshrunk[feature]
+        columns[2, count] = table[at + _SQUARES] - squares[feature]
+        count += np.uint64(table[at + _USES] != 0)
+    return int(count)
+
+
+@compiled
+def step_rows(
+    data: Data, rows: Array, table: Array, rate: float, epsilon: float, l1: float, l2: float, is_ftrl: bool
+) -> float:
+    """As `minibatches` of one row, but a feature that a row has twice takes two steps. `l2` is FTRL's."""
+    offsets, columns, values, labels, row_weights = data
+    rate32, epsilon32, loss = np.float32(rate), np.float32(epsilon), 0.0
+    for turn in range(len(rows)):
+        row, following = rows[turn], rows[min(turn + 1, len(rows) - 1)]
+        later = rows[min(turn + 2, len(rows) - 1)]
+        for entry in range(offsets[later], offsets[later + 1] + LINE - 1, LINE):
+            prefetch(columns, entry)
+            prefetch(values, entry if len(values) else 0)
+        first, stop = np.uint64(offsets[row]), np.uint64(offsets[row + 1])
+        ahead, last_ahead = np.uint64(offsets[following]), np.uint64(offsets[following + 1])
+
+        logit = 0.0
+        for entry in range(first, stop):
+            value = values[entry] if len(values) else np.float32(1)
+            logit += value * table[np.uint32(columns[entry]) * _WIDTH + _WEIGHT]
+        tail = np.exp(-abs(logit))
+        residual = np.float32(row_weights[row] * ((1 if logit > 0 else tail) / (1 + tail) - labels[row]))
+        loss += row_weights[row] * (np.log(1 + tail) + max(logit, 0.0) - labels[row] * logit)
+
+        for entry in range(first, stop):
+            if ahead < last_ahead:  # spread out, as the processor waits for only so many at a time
+                prefetch(table, np.uint32(columns[ahead]) * _WIDTH)
+                ahead += _ONE
+            at, value = np.uint32(columns[entry]) * _WIDTH, values[entry] if len(values) else np.float32(1)
+            squares = table[at + _SQUARES]
+            total = table[at + _SQUARES] = squares + value * value * (residual * residual)
+            table[at + _USES] += np.float32(1)
+            root = np.sqrt(total) + epsilon32
+            step = rate32 * value / root * residual
+            if not (l1 or is_ftrl):
+                table[at + _WEIGHT] -= step
+                continue
+            if is_ftrl:
+                gap = table[at + _UNSHRUNK] - table[at + _WEIGHT]
+                step += gap * (np.float32(1) - (np.sqrt(squares) + epsilon32) / root)
+            weight = table[at + _UNSHRUNK] = table[at + _UNSHRUNK] - step
+            own_rate = rate32 / root
+            threshold = own_rate * np.float32(l1)
+            weight -= min(max(weight, -threshold), threshold)
+            table[at + _WEIGHT] = weight / (np.float32(1) + own_rate * np.float32(l2)) if l2 else weight
+        for entry in range(ahead, last_ahead):
+            prefetch(table, np.uint32(columns[entry]) * _WIDTH)
+    return loss

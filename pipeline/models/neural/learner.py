@@ -1,0 +1,148 @@
+"""Any PyTorch module as a learner. Each step builds a module of its own from the state."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from chunkwise.pipeline.arrays import Array, map_arrays
+from chunkwise.pipeline.models.neural.optimizer import Optimizer, Stepper, embedding_tables
+from chunkwise.pipeline.models.protocol import Block, Delta, LocalResult, Merge, Piece, Role, State, Step
+from chunkwise.pipeline.predict.blueprint import Blueprint, as_array, exclusive_torch, load, tensors_of
+from chunkwise.pipeline.predict.factories import blamed_on
+
+_MEAN, _VARIANCE = "running_mean", "running_var"
+_PROBE_ROWS, _PROBE_STEPS = 32, 60
+
+
+def roles_of(network: nn.Module, optimizer: Optimizer) -> dict[str, Role]:
+    tables, roles = embedding_tables(network), {}
+    for name, tensor in tensors_of(network).items():
+        if optimizer.trains(name, tensor, tables):
+            merge = Merge.TOUCHED if name in tables else Merge.MEAN
+            roles[name] = Role(merge)
+            roles |= {each: Role(merge, True) for each in optimizer.state_shapes(name, tensor, tables)}
+        elif name.endswith("num_batches_tracked"):
+            roles[name] = Role(Merge.SUM)
+        else:
+            is_measured = tensor.is_floating_point() and bool(tensor.isfinite().all())
+            is_fixed = isinstance(tensor, nn.Parameter) or not is_measured
+            roles[name] = Role(Merge.KEEP if is_fixed else Merge.MEAN, is_statistic=True)
+    return roles
+
+
+def network_arrays(state: State) -> dict[str, Array]:
+    """The module's own tensors. The state holds a variance as a mean square, because the mean of those is
+    that of all chunks' rows together, and the mean of variances is not."""
+    arrays = {name: array for name, array in state.items() if "/" not in name}
+    for name, means in _normalisations(arrays).items():
+        arrays[name] = np.maximum(arrays[name] - means**2, 0).astype(np.float32)
+    return arrays
+
+
+def _state_of(network: nn.Module) -> dict[str, Array]:
+    arrays = {name: as_array(tensor) for name, tensor in tensors_of(network).items()}
+    return arrays | {name: arrays[name] + means**2 for name, means in _normalisations(arrays).items()}
+
+
+def _normalisations(arrays: State) -> dict[str, Array]:
+    """The running means, by the names of their variances."""
+    pairs = {name: name.removesuffix(_VARIANCE) + _MEAN for name in arrays if name.endswith(_VARIANCE)}
+    return {name: arrays[mean].astype(np.float64) for name, mean in pairs.items() if mean in arrays}
+
+
+@dataclass(frozen=True)
+class NetworkLearner:
+    blueprint: Blueprint
+    optimizer: Optimizer
+    roles: Mapping[str, Role]
+    words_url: str | None
+    seed: int
+    device: str
+
+    def initial_state(self) -> State:
+        with exclusive_torch(self.seed):
+            network = self.blueprint.build(
+                map_arrays(self.words_url)["embeddings"] if self.words_url else None
+            )
+        tables, state = embedding_tables(network), _state_of(network)
+        for name, tensor in tensors_of(network).items():
+            if self.optimizer.trains(name, tensor, tables):
+                shapes = self.optimizer.state_shapes(name, tensor, tables)
+                state |= {each: np.zeros(shape, np.float32) for each, shape in shapes.items()}
+        return state
+
+    def local_step(self, state: State, pieces: Sequence[Piece], step: Step) -> LocalResult:
+        with exclusive_torch(*step.seed, device=self.device):
+            network = self._network(state).train()
+            stepper, loss = Stepper(self.optimizer, network, state), 0.0
+            for block, rows in pieces:
+                for start in range(0, len(rows), step.batch_size):
+                    loss += self._backward(
+                        network, block, rows[start : start + step.batch_size], step.batch_size
+                    )
+                    stepper.step(step.rate_factor)
+            after = _state_of(network) | stepper.arrays()
+        deltas = {}
+        for name, role in self.roles.items():
+            if role.merge is Merge.TOUCHED:
+                uses = stepper.uses[name.rpartition("/")[2]]
+                touched = np.flatnonzero(uses).astype(np.int32)
+                deltas[name] = Delta(after[name][touched] - state[name][touched], touched, uses[touched])
+            elif role.merge is not Merge.KEEP:
+                deltas[name] = Delta(after[name] - state[name])
+        return LocalResult(deltas, loss)
+
+    def logits(self, state: State, block: Block) -> Array:
+        with exclusive_torch(self.seed, device=self.device):
+            return self.blueprint.logits(self._network(state).eval(), block, self.device)
+
+    def symptoms(self, state: State, block: Block) -> dict[str, float]:
+        count = len(block["labels"])
+        rows = np.unique(np.linspace(0, count - 1, _PROBE_ROWS).astype(int))
+        with exclusive_torch(self.seed, device=self.device):
+            network = self._network(state)
+            stepper = Stepper(self.optimizer, network, state)
+
+            for number in range(_PROBE_STEPS):
+                self._backward(network.train(), block, rows, len(rows), shifts=False)
+                if number == 0:
+                    gradient = stepper.gradient_length()
+                stepper.step(1.0)
+            logits = self.blueprint.forward(network.eval(), self.blueprint.inputs(block, rows, self.device))
+        is_right = logits.argmax(dim=1).cpu().numpy() == block["labels"][rows]
+        return {"gradient": gradient, "memorised": float(is_right.mean())}
+
+    def _network(self, state: State) -> nn.Module:
+        return load(self.blueprint.build(), network_arrays(state)).to(self.device)
+
+    def _backward(
+        self, network: nn.Module, block: Block, rows: Array, batch_size: int, shifts: bool = True
+    ) -> float:
+        """Returns the rows' summed loss."""
+        copies = 2 if len(rows) == 1 else 1  # batch normalisation refuses a lone row
+        rows = np.repeat(rows, copies)
+        inputs = self.blueprint.inputs(block, rows, self.device)
+        if shifts and self.blueprint.name == "convnet":
+            inputs["images"] = _shifted(inputs["images"])
+        labels, weights = (
+            torch.from_numpy(block[name][rows]).to(self.device) for name in ("labels", "weights")
+        )
+        logits = self.blueprint.forward(network, inputs)
+        loss = (nn.functional.cross_entropy(logits, labels.long(), reduction="none") * weights).sum() / copies
+        with blamed_on(self.blueprint.name, "has no gradient"):
+            (loss / batch_size).backward()  # type: ignore[no-untyped-call]
+        return float(loss.detach())
+
+
+def _shifted(images: Tensor) -> Tensor:
+    """Each by a few pixels of its own. Never mirrored, which would spoil digits and letters."""
+    height, width = images.shape[2:]
+    reach = max(height, width) // 16
+    padded = nn.functional.pad(images, (reach,) * 4, mode="replicate")
+    corners = torch.randint(2 * reach + 1, (len(images), 2)).tolist()
+    return torch.stack(
+        [image[:, y : y + height, x : x + width] for image, (y, x) in zip(padded, corners, strict=True)]
+    )

@@ -1,0 +1,1 @@
+"""From batches to labelled rows with keys, their split, and the audit of them."""

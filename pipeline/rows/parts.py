@@ -1,0 +1,44 @@
+"""Writing inputs to the work folder, in parts of bounded size."""
+
+from collections.abc import Callable
+
+from chunkwise.pipeline.arrays import save_arrays
+from chunkwise.pipeline.cluster.threads import BackgroundCalls
+from chunkwise.pipeline.inputs.kind import Inputs
+
+PART_BYTES = 6_000_000  # a part ends with the batch that reaches this
+PART_ROWS = 1 << 16
+
+
+def part_url(folder: str, number: int, is_cleaned: bool = False) -> str:
+    return f"{folder}/{'cleaned' if is_cleaned else 'part'}-{number}.safetensors"
+
+
+class PartWriter:
+    """`clean` makes the texts that a model is to see. They are kept beside the inputs as read, which a
+    champion may need whole."""
+
+    def __init__(
+        self, folder: str, clean: Callable[[Inputs], Inputs] | None, background: BackgroundCalls
+    ) -> None:
+        self.part_rows: list[int] = []
+        self._folder, self._clean, self._background = folder, clean, background
+        self._waiting: list[Inputs] = []
+
+    def add(self, inputs: Inputs) -> None:
+        self._waiting.append(inputs)
+        size, rows = sum(len(each.content) for each in self._waiting), sum(map(len, self._waiting))
+        if size >= PART_BYTES or rows >= PART_ROWS:
+            self.flush()
+
+    def flush(self) -> None:
+        if any(map(len, self._waiting)):
+            self._background.run(self._write, self._waiting, len(self.part_rows))
+            self.part_rows.append(sum(map(len, self._waiting)))
+        self._waiting = []
+
+    def _write(self, pieces: list[Inputs], number: int) -> None:
+        part = Inputs.concatenate(pieces)
+        save_arrays(part_url(self._folder, number), vars(part))
+        if self._clean:
+            save_arrays(part_url(self._folder, number, True), vars(self._clean(part)))

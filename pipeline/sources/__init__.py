@@ -1,1 +1,0 @@
-"""From a path, URL or name to keyed, split rows."""

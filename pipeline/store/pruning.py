@@ -1,0 +1,84 @@
+"""Showing and freeing the space that caches take. Registered models live elsewhere, and are never touched."""
+
+import json
+import re
+import time
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+from chunkwise.pipeline.environment import home
+from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store.claims import read_claims
+
+KEPT_RUNS = 2  # of each name, so that a rerun is quick and a killed run can resume
+KEPT_SECONDS = 30 * 86400
+_IDLE_SECONDS = 7 * 86400
+
+KINDS = ("downloads", "snapshots", "rows", "vectors", "features", "scratch", "checkpoints", "trained")
+HOME_CACHES = ("mirror", "fetched", "partial", "tmp")
+_OURS = re.compile(r"[0-9a-f]{32}|[0-9a-f]{64}")  # the work folder may hold other things too
+
+
+def usage(root: str) -> dict[str, int]:
+    """Bytes of each kind."""
+    folders = {kind: f"{root}/{kind}" for kind in KINDS} | {name: str(home() / name) for name in HOME_CACHES}
+    return {kind: _size(folder) for kind, folder in folders.items()}
+
+
+def prune(root: str, everything: bool = False) -> None:
+    """Remove what no live run needs. Unless `everything`, spare named downloads and the latest runs' outputs.
+
+    A run claims a folder and then checks its manifest. We remove the manifest and then check the claims
+    again. So a folder is never removed under a run that has just found it.
+    """
+    kinds = [kind for kind in KINDS if everything or kind != "downloads"]
+    entries = [f"{kind}/{name}" for kind in kinds for name in files.listing(f"{root}/{kind}")]
+    entries = [entry for entry in entries if _OURS.fullmatch(entry.partition("/")[2].removesuffix(".json"))]
+    spared = _spared_folders(root, everything)
+    for entry in entries:
+        if entry.endswith(".json"):
+            with suppress(FileNotFoundError, ValueError):
+                attempt = json.loads(files.read_bytes(f"{root}/{entry}"))["attempt"]
+                folder = f"{entry.partition('/')[0]}/{attempt}"
+                if folder in entries and folder not in spared:
+                    files.remove(f"{root}/{entry}")
+    spared = _spared_folders(root, everything)
+    for entry in entries:
+        if not entry.endswith(".json") and entry not in spared:
+            files.remove(f"{root}/{entry}")
+    _prune_home(everything and not spared)
+
+
+def _spared_folders(root: str, everything: bool) -> set[str]:
+    """Also removes the claims that no longer count."""
+    now, spared = time.time(), set()
+    later_runs: Counter[str] = Counter()
+    claims: list[tuple[str, dict[str, Any]]] = sorted(
+        read_claims(root).items(), key=lambda each: -each[1]["started"]
+    )
+    for url, claim in claims:
+        is_recent = later_runs[claim["name"]] < KEPT_RUNS and claim["started"] > now - KEPT_SECONDS
+        later_runs[claim["name"]] += 1
+        if claim["live_until"] > now or (is_recent and not everything):
+            spared.update(claim["folders"])
+        else:
+            files.remove(url)
+    return spared
+
+
+def _prune_home(everything: bool) -> None:
+    """These have no claims, so they go by age. A standing cluster keeps its scratch space in `tmp`."""
+    for name in HOME_CACHES:
+        for path in (home() / name).glob("*"):
+            with suppress(FileNotFoundError):
+                is_idle = path.stat().st_mtime < time.time() - _IDLE_SECONDS
+                if is_idle or (everything and name not in ("tmp", "partial")):
+                    files.remove(str(path))
+
+
+def _size(folder: str) -> int:
+    try:
+        return int(files.filesystem(folder).du(folder))
+    except FileNotFoundError:
+        return 0
