@@ -133,8 +133,8 @@ def delays(log: Path) -> None:
         run = Run(settings, store, cluster)
         data = steps.tokenize(run, steps.download(run))
         job = fitting.job_of(data.chunks, 2, data.settings)
-        chunks = [chunk for record in timed(0, 0)[1].records for chunk in record["chunks"]]
-        median = statistics.median(chunk["fit_seconds"] + chunk["load_seconds"] for chunk in chunks)
+        chunks = [chunk for record in timed(0, 0)[1].records for chunk in record.chunks]
+        median = statistics.median(chunk.fit_seconds + chunk.load_seconds for chunk in chunks)
         print_row(f"`--max-delay`, with pauses of {5 * median:.2f} s", "Training", "Log loss", is_header=True)
         for max_delay in (0, 2):
             seconds = statistics.median(timed(5 * median, max_delay)[0] for _ in range(3))

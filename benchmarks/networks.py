@@ -13,10 +13,10 @@ from data import SETS, VECTORS, add_data_flag
 from measuring import CHUNKWISE, measure
 
 from chunkwise.pipeline import train as steps
-from chunkwise.pipeline.arrays import map_arrays
 from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import Settings
+from chunkwise.pipeline.store.array_files import map_arrays
 from chunkwise.pipeline.store.outputs import Store
 from chunkwise.pipeline.training.fitting import job_of
 

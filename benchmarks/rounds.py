@@ -102,7 +102,7 @@ def round_seconds(cluster: Cluster, recipe: Setup, blocks: list[Any], chunks: in
             cluster, recipe, [position], [blocks] * chunks, Round(epoch, range(rows), 1)
         )
         records.append(record)
-    ends = [each["outer_step"]["started"] + each["outer_step"]["seconds"] for each in cluster.gather(records)]
+    ends = [each.outer_step.started + each.outer_step.seconds for each in cluster.gather(records)]
     return float(np.median(np.diff(ends)))
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from chunkwise.cli.options import Commands, add_command, add_flags, from_flags
 from chunkwise.cli.printing import metrics_line, print_json, print_table, warn
-from chunkwise.pipeline.fetch.urls import is_url, redact
+from chunkwise.pipeline.errors import redact
+from chunkwise.pipeline.fetch.urls import is_url
 from chunkwise.pipeline.settings import MODEL_HELP, TRUST_HELP, DataSettings, absolute_place
 
 _MOST_CONFUSIONS = 10

@@ -13,8 +13,7 @@ from typing import Any
 from chunkwise.flows.prefect_server import start_prefect_server
 from chunkwise.flows.stack_address import running_stack
 from chunkwise.pipeline.cluster.services import Service
-from chunkwise.pipeline.errors import TransientError
-from chunkwise.pipeline.fetch.urls import redact
+from chunkwise.pipeline.errors import TransientError, redact
 
 log = logging.getLogger(__name__)
 

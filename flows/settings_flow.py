@@ -16,9 +16,8 @@ from prefect.blocks.system import Secret
 from prefect.runtime import flow_run
 
 from chunkwise.flows import hosting
-from chunkwise.pipeline.errors import InputError, describe
+from chunkwise.pipeline.errors import InputError, describe, redact
 from chunkwise.pipeline.fetch.frames import frame_as_files, is_frame
-from chunkwise.pipeline.fetch.urls import redact
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import RunSettings
 from chunkwise.pipeline.store.pruning import prune

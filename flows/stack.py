@@ -17,8 +17,7 @@ from chunkwise.pipeline.cluster import services
 from chunkwise.pipeline.cluster.local_cluster import default_workers, start_local_cluster
 from chunkwise.pipeline.cluster.services import Service
 from chunkwise.pipeline.environment import home, home_folder
-from chunkwise.pipeline.errors import ChunkwiseError
-from chunkwise.pipeline.fetch.urls import redact
+from chunkwise.pipeline.errors import ChunkwiseError, redact
 from chunkwise.pipeline.registry import connection
 
 log = logging.getLogger(__name__)

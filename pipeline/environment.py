@@ -4,6 +4,7 @@ import functools
 import gc
 import hashlib
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,6 +36,13 @@ def home_folder(name: str) -> Path:
             f"Cannot write to {home()}: {error.strerror}. Set CHUNKWISE_HOME to a writable folder."
         ) from error
     return folder
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """It lies in the home folder, because the system's own is often too small for a data set."""
+    with tempfile.TemporaryDirectory(dir=home_folder("tmp"), ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
 
 
 def is_offline() -> bool:

@@ -1,9 +1,10 @@
 """What can go wrong, sorted by what a caller should do about it."""
 
 import errno
+import re
 from typing import Any
 
-from chunkwise.pipeline.fetch.urls import redact
+_URL = re.compile(r"(?P<scheme>\w+://)(?:[^/\s]*@)?(?P<place>[^?#\s]*)(?:[?#]\S*)?")
 
 
 class ChunkwiseError(Exception):
@@ -58,3 +59,8 @@ def describe(error: BaseException) -> str:
             "CHUNKWISE_HOME at a larger disk, and run the same command again."
         )
     return redact(f"{type(error).__name__}: {error}")
+
+
+def redact(text: str) -> str:
+    """The text, with the password and the query cut from each URL in it. Queries often hold tokens."""
+    return _URL.sub(r"\g<scheme>\g<place>", text)

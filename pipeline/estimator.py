@@ -179,9 +179,9 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             settings.seed, settings.minibatch_rows, settings.average_every, False, pace.rows_a_step
         )
         setup = Setup(learner, dict, schedule, Averaging())
-        job = Job(setup, chunks, settings.epochs, 0.0, pace, settings.patience, settings.max_delay or 0)
+        job = Job(setup, chunks, settings.epochs, settings.patience, 0.0, pace, settings.max_delay or 0)
         progress = Progress(Beginning(learner))
-        self.n_iter_ = max(record["epoch"] for record in run_rounds(job, progress, executor, NoCheckpoints()))
+        self.n_iter_ = max(record.epoch for record in run_rounds(job, progress, executor, NoCheckpoints()))
         temperature = final_temperature(job, progress, executor) if progress.best else 1.0
         return progress.start.open().state, temperature
 

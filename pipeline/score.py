@@ -9,8 +9,8 @@ from typing import Any
 
 from chunkwise.pipeline.cluster.executor import Executor, Handle
 from chunkwise.pipeline.environment import source_authorization
+from chunkwise.pipeline.errors import redact
 from chunkwise.pipeline.fetch.snapshots import Snapshot, take_snapshot
-from chunkwise.pipeline.fetch.urls import redact
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.formats.writing import Format, Piece, format_of, write_pieces
 from chunkwise.pipeline.predict.classifier import Classifier

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from chunkwise.pipeline.environment import code_version, home_folder, source_authorization
+from chunkwise.pipeline.errors import redact
 from chunkwise.pipeline.evaluation.calibration import routing_warnings
 from chunkwise.pipeline.evaluation.gate import Verdict, held
 from chunkwise.pipeline.evaluation.report.page import render_report
@@ -18,13 +19,13 @@ from chunkwise.pipeline.features.vectors import (
     download_vectors,
 )
 from chunkwise.pipeline.fetch.snapshots import Snapshot, take_snapshot
-from chunkwise.pipeline.fetch.urls import redact
 from chunkwise.pipeline.formats.context import how_read
 from chunkwise.pipeline.formats.peek import seems_to_hold_texts
 from chunkwise.pipeline.inputs.kind import TEXT
 from chunkwise.pipeline.inputs.text import MAIL_RULES_VERSION
 from chunkwise.pipeline.models import with_model_defaults
 from chunkwise.pipeline.predict.folder import save_model
+from chunkwise.pipeline.records import to_json, to_plain
 from chunkwise.pipeline.registry import registration
 from chunkwise.pipeline.registry import version_files as records
 from chunkwise.pipeline.registry.champions import promotion_lock
@@ -40,6 +41,7 @@ from chunkwise.pipeline.store.outputs import Facts, Output, digest_of
 from chunkwise.pipeline.training import fitting
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
 from chunkwise.pipeline.training.confidence import choose_routing, final_temperature
+from chunkwise.pipeline.training.history import epoch_scores
 
 log = logging.getLogger(__name__)
 
@@ -202,7 +204,7 @@ def _trained(run: Run[Settings], data: Tokenized, chunks: Output) -> Output:
         with run.workers.step("train") as executor:
             state, progress = fitting.fit(job, executor, checkpoints)
             if progress.is_stuck:
-                return {"stuck": fitting.diagnose(job, progress, chunks, executor)}
+                return {"stuck": to_plain(fitting.diagnose(job, progress, chunks, executor))}
             temperature, target = final_temperature(job, progress, executor), settings.target_precision
             routing = choose_routing(target, job, progress, executor) if target else None
         best = progress.best_validation
@@ -220,10 +222,10 @@ def _trained(run: Run[Settings], data: Tokenized, chunks: Output) -> Output:
             "mail_rules": MAIL_RULES_VERSION if rows.strip_mail else None,
         }
         digest = save_model(folder, arrays, facts)
-        lines = "".join(json.dumps(record) + "\n" for record in progress.records)
-        files.write_bytes(f"{folder}/{records.ROUNDS}", lines.encode())
-        epochs = [record["validation"] for record in progress.records if "validation" in record]
-        return {"weights_sha256": digest, "training": {"best_epoch": best["epoch"], "epochs": epochs}}
+        lines = b"".join(to_json(record) + b"\n" for record in progress.records)
+        files.write_bytes(f"{folder}/{records.ROUNDS}", lines)
+        epochs = to_plain(epoch_scores(progress.records))
+        return {"weights_sha256": digest, "training": {"best_epoch": best.epoch, "epochs": epochs}}
 
     if found := run.store.find("trained", key):
         log.info("Resuming with the model that an earlier run trained from this data and these settings.")

@@ -9,8 +9,8 @@ from support.runs import train
 
 from chunkwise.cli.main import main
 from chunkwise.pipeline import load_model
-from chunkwise.pipeline.arrays import map_arrays, save_arrays
 from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
 from chunkwise.pipeline.store.outputs import Store, digest_of
 from chunkwise.pipeline.store.pruning import prune, usage
 

@@ -1,11 +1,8 @@
 """The cluster of one run: a local one that we start, or an existing one."""
 
 import logging
-import shutil
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from chunkwise.pipeline.cluster.executor import Executor, Handle
@@ -15,7 +12,7 @@ from chunkwise.pipeline.cluster.local_cluster import (
     start_local_cluster,
 )
 from chunkwise.pipeline.cluster.services import Service
-from chunkwise.pipeline.environment import home_folder
+from chunkwise.pipeline.environment import temporary_folder
 from chunkwise.pipeline.errors import InputError, TransientError, is_transient
 from chunkwise.pipeline.settings import RunSettings
 from chunkwise.pipeline.store.outputs import Store
@@ -47,8 +44,7 @@ class Cluster:
         """Begin to start a local cluster, if the run needs one, without waiting for it."""
         if self._settings.scheduler or self._given_client or self._service:
             return
-        scratch = Path(tempfile.mkdtemp(prefix="dask-", dir=home_folder("tmp")))
-        self._local.callback(shutil.rmtree, scratch, ignore_errors=True)
+        scratch = self._local.enter_context(temporary_folder())
         workers = self._settings.workers or min(
             default_workers(), self._settings.most_workers or MOST_DEFAULT_WORKERS
         )

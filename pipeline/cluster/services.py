@@ -17,7 +17,6 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from chunkwise.pipeline.environment import collect_garbage_rarely
 from chunkwise.pipeline.errors import TransientError
@@ -32,7 +31,7 @@ class Service:
         self, title: str, module: str, arguments: Sequence[str], log: Path, environment: Mapping[str, str]
     ) -> None:
         self.title, self.log = title, log
-        self._announced: dict[str, Any] | None = None
+        self._announced: dict[str, str] | None = None
         reading, writing = os.pipe()
         self._announcements = os.fdopen(reading)
         is_long = log.exists() and log.stat().st_size > _MOST_LOG_BYTES
@@ -51,7 +50,7 @@ class Service:
     def is_running(self) -> bool:
         return self._process.poll() is None
 
-    def wait_until_ready(self) -> dict[str, Any]:
+    def wait_until_ready(self) -> dict[str, str]:
         """What the service announced, such as its address."""
         deadline = time.monotonic() + START_SECONDS
         while self._announced is None:
@@ -86,7 +85,6 @@ def listen(port: int) -> socket.socket:
 
 def end_with_parent() -> None:
     """Call this first in a service."""
-
     collect_garbage_rarely()
     lifeline = os.dup(0)
     with Path(os.devnull).open() as nothing:  # or the service's own children would read from it
@@ -100,9 +98,9 @@ def end_with_parent() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def announce(**facts: Any) -> None:
+def announce(**addresses: str) -> None:
     """Call this in a service once it is ready."""
-    os.write(int(os.environ[_ANNOUNCE_TO]), json.dumps(facts).encode() + b"\n")
+    os.write(int(os.environ[_ANNOUNCE_TO]), json.dumps(addresses).encode() + b"\n")
 
 
 if __name__ == "__main__":  # runs another program's module as a service

@@ -12,7 +12,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import msgspec
 from distributed import Client
+from msgspec import Struct
 
 from chunkwise.pipeline.cluster.on_scheduler import free_stranded_tasks, holds_up
 from chunkwise.pipeline.cluster.worker_checks import check_code, check_folder, check_scheduler
@@ -28,6 +30,13 @@ MEMORY_REMEDY = (
     "Give the workers more memory, or need less: lower --max-features, or lower --average-every so that a "
     "round takes fewer rows."
 )
+
+
+class Worker(Struct, frozen=True):
+    """What the scheduler says of one."""
+
+    status: str
+    last_seen: float
 
 
 class Watch:
@@ -46,7 +55,7 @@ class Watch:
         if self._looked_at and self.usable and time.monotonic() - self._looked_at < LOOK_SECONDS:
             return
         workers = self.workers()
-        running = {address for address, worker in workers.items() if worker["status"] == "running"}
+        running = {address for address, worker in workers.items() if worker.status == "running"}
         self._notice_silence(workers, running)
         self._checked.update(filter(self._is_fit, sorted(running - self._checked)))
 
@@ -61,15 +70,16 @@ class Watch:
             self._usable_at = now
         self.usable, self._looked_at = usable, now
         if now - self._usable_at > self._timeout:
-            is_paused = any(worker["status"] == "paused" for worker in workers.values())
+            is_paused = any(worker.status == "paused" for worker in workers.values())
             state = f"only paused workers, short of memory. {MEMORY_REMEDY}" if is_paused else "no workers."
             raise TransientError(
                 f"For {self._timeout:g} s the cluster at {self._scheduler.address} has had {state} If "
                 "workers are on their way, raise --worker-timeout."
             )
 
-    def workers(self) -> dict[str, dict[str, Any]]:
-        return dict(self._ask(self._client.sync, self._scheduler.identity, n_workers=-1)["workers"])
+    def workers(self) -> dict[str, Worker]:
+        identity = self._ask(self._client.sync, self._scheduler.identity, n_workers=-1)
+        return msgspec.convert(identity["workers"], dict[str, Worker])
 
     def scheduler_lost(self) -> TransientError:
         return TransientError(f"The Dask scheduler at {self._scheduler.address} is gone, or does not answer.")
@@ -87,17 +97,17 @@ class Watch:
             self._store is None or check_folder(self._client, address, self._store, self._timeout)
         )
 
-    def _notice_silence(self, workers: dict[str, dict[str, Any]], running: set[str]) -> None:
+    def _notice_silence(self, workers: dict[str, Worker], running: set[str]) -> None:
         """A paused worker counts as silent, if another could do its work."""
         now = time.monotonic()
         for address, worker in workers.items():
-            heartbeat, heard_at = self._heard.setdefault(address, (worker["last_seen"], now))
-            if heartbeat != worker["last_seen"] and (address in running or not running):
-                self._heard[address] = (worker["last_seen"], now)
+            heartbeat, heard_at = self._heard.setdefault(address, (worker.last_seen, now))
+            if heartbeat != worker.last_seen and (address in running or not running):
+                self._heard[address] = (worker.last_seen, now)
             elif now - heard_at > self._timeout:
                 del self._heard[address]
                 if self._ask(self._client.run_on_scheduler, holds_up, self.mark, address):
-                    self._give_up_on(address, "silent" if address in running else worker["status"])
+                    self._give_up_on(address, "silent" if address in running else worker.status)
 
     def _give_up_on(self, address: str, state: str) -> None:
         log.warning("Giving up on the worker %s, which has been %s for %g s.", address, state, self._timeout)

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, map_arrays, save_arrays
+from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.cluster.executor import Executor, reduce_tree, run_each
 from chunkwise.pipeline.features.chunks import BlockOrder, Weighting
 from chunkwise.pipeline.features.words import write_text_blocks
@@ -13,10 +13,10 @@ from chunkwise.pipeline.inputs.field_features import FieldLexicon, hashed, numbe
 from chunkwise.pipeline.inputs.kind import Inputs
 from chunkwise.pipeline.inputs.table import Fields
 from chunkwise.pipeline.inputs.word_features import FIELD_VALUE, SparseRows, side_by_side
-from chunkwise.pipeline.instructions import AHEAD, prefetch
-from chunkwise.pipeline.jit import compiled
+from chunkwise.pipeline.jit import AHEAD, compiled, prefetch
 from chunkwise.pipeline.rows.split import TRAIN
 from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
 from chunkwise.pipeline.store.outputs import Facts
 
 T = TypeVar("T")

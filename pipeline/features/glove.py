@@ -13,7 +13,7 @@ from chunkwise.pipeline.jit import compiled
 DIMENSIONS = 50
 MOST_WORDS = 30_000
 FEWEST_USES = 3
-WINDOW = 6
+WINDOW_WORDS = 6
 _UNIT = 60  # divisible by every distance in the window, so that 1 / distance is a whole number of units
 _RATE = np.float32(0.1)
 _FULL_WEIGHT_FROM = 10.0  # the paper's 100 suits billions of tokens
@@ -45,7 +45,7 @@ def cooccurrences(words: Array, offsets: Array) -> tuple[Array, Array, Array]:
     """Each pair of word numbers that meet within a row, both ways round, with its sum of 1 / distance."""
     row_of = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
     pairs, units = [], []
-    for distance in range(1, WINDOW + 1):
+    for distance in range(1, WINDOW_WORDS + 1):
         left, right = words[:-distance].astype(np.int64), words[distance:].astype(np.int64)
         meet = (left >= 0) & (right >= 0) & (row_of[:-distance] == row_of[distance:])
         left, right = left[meet], right[meet]

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, save_arrays
+from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.cluster.executor import Executor, run_each
 from chunkwise.pipeline.features.chunks import BlockOrder, Weighting, in_key_order
 from chunkwise.pipeline.inputs.image import decode
 from chunkwise.pipeline.inputs.kind import Inputs
 from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.store.array_files import save_arrays
 from chunkwise.pipeline.store.outputs import Facts
 
 LONGEST_DEFAULT_SIDE = 64  # beyond it, training on a CPU takes hours

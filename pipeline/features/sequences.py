@@ -5,7 +5,7 @@ import string
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, map_arrays, offsets_of, save_arrays
+from chunkwise.pipeline.arrays import Array, offsets_of
 from chunkwise.pipeline.cluster.executor import Executor, run_each
 from chunkwise.pipeline.features.chunks import BlockOrder, Weighting, in_key_order
 from chunkwise.pipeline.features.vocabulary import Counts, count_vocabulary
@@ -13,6 +13,7 @@ from chunkwise.pipeline.inputs.bags import KeyTable
 from chunkwise.pipeline.inputs.kind import Inputs
 from chunkwise.pipeline.inputs.tokens import tokenize, word_keys
 from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
 from chunkwise.pipeline.store.outputs import Facts
 
 PADDING, UNKNOWN, FIRST_WORD = range(3)

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import arrays_sha256, map_arrays, save_arrays
+from chunkwise.pipeline.arrays import arrays_sha256
 from chunkwise.pipeline.cluster.executor import Executor, run_each
-from chunkwise.pipeline.errors import ChunkwiseError, is_transient
+from chunkwise.pipeline.errors import ChunkwiseError, is_transient, redact
 from chunkwise.pipeline.features.glove import fit_glove
 from chunkwise.pipeline.features.vector_files import parse_vectors
 from chunkwise.pipeline.fetch.names import NAMED_VECTORS
 from chunkwise.pipeline.fetch.snapshots import Snapshot, take_snapshot
-from chunkwise.pipeline.fetch.urls import redact
 from chunkwise.pipeline.inputs.bags import KeyTable
 from chunkwise.pipeline.inputs.tokens import tokenize, word_keys
 from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
 from chunkwise.pipeline.store.outputs import Facts, Store, output_key
 
 log = logging.getLogger(__name__)

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, map_arrays, save_arrays
+from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.cluster.executor import Executor, Handle, reduce_tree, run_each
 from chunkwise.pipeline.features.key_counts import count_keys
 from chunkwise.pipeline.inputs.bags import bags_of, is_pair
 from chunkwise.pipeline.rows.split import TRAIN
 from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
 
 FEWEST_PAIR_ROWS = 2
 SHARD_ENTRIES = 2_000_000

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, map_arrays, offsets_of, save_arrays
+from chunkwise.pipeline.arrays import Array, offsets_of
 from chunkwise.pipeline.cluster.executor import Executor, reduce_tree, run_each
 from chunkwise.pipeline.features.chunks import BlockOrder, Weighting
 from chunkwise.pipeline.features.vocabulary import Counts, count_vocabulary
 from chunkwise.pipeline.inputs.bags import KeyTable, is_pair
 from chunkwise.pipeline.inputs.word_features import Lexicon, SparseRows, weigh
-from chunkwise.pipeline.instructions import AHEAD, prefetch
-from chunkwise.pipeline.jit import compiled
+from chunkwise.pipeline.jit import AHEAD, compiled, prefetch
 from chunkwise.pipeline.rows.split import TRAIN
 from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
 from chunkwise.pipeline.store.outputs import Facts
 
 PAIR_WEIGHT = 0.5

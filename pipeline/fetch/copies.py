@@ -4,10 +4,9 @@ import hashlib
 import itertools
 from pathlib import Path
 
-from chunkwise.pipeline.cluster.threads import BackgroundCalls
-from chunkwise.pipeline.errors import InputError, TransientError
-from chunkwise.pipeline.fetch.urls import redact
+from chunkwise.pipeline.errors import InputError, TransientError, redact
 from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store.background import BackgroundCalls
 from chunkwise.pipeline.store.outputs import Output, Store
 
 SNAPSHOTS, NAMED_DOWNLOADS = "snapshots", "downloads"  # routine pruning spares the second kind

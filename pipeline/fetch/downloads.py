@@ -11,11 +11,10 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from chunkwise.pipeline.environment import home_folder
-from chunkwise.pipeline.errors import ChunkwiseError, TransientError
+from chunkwise.pipeline.errors import ChunkwiseError, TransientError, redact
 from chunkwise.pipeline.fetch.copies import CONTENT, keep, verify
 from chunkwise.pipeline.fetch.http import download
 from chunkwise.pipeline.fetch.names import Mirror
-from chunkwise.pipeline.fetch.urls import redact
 from chunkwise.pipeline.fetch.zip_ranges import download_member
 from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.outputs import Output, Store, digest_of

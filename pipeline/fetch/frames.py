@@ -1,12 +1,11 @@
 """A pandas or Dask DataFrame as a source. It is written to Parquet, so that it is read like any file."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from chunkwise.pipeline.environment import home_folder
+from chunkwise.pipeline.environment import temporary_folder
 from chunkwise.pipeline.inputs.batches import cell_text
 
 
@@ -17,8 +16,8 @@ def is_frame(source: object) -> bool:
 @contextmanager
 def frame_as_files(frame: Any, name: str) -> Iterator[str]:
     """A folder with a file for each partition. Only one of them is in memory at a time."""
-    with tempfile.TemporaryDirectory(dir=home_folder("tmp")) as scratch:
-        folder = Path(scratch) / name
+    with temporary_folder() as scratch:
+        folder = scratch / name
         folder.mkdir()
         parts = (each.compute() for each in frame.partitions) if hasattr(frame, "npartitions") else [frame]
         for number, part in enumerate(parts):

@@ -13,9 +13,9 @@ from urllib.request import getproxies
 import httpx
 
 from chunkwise.pipeline.environment import is_offline, release
-from chunkwise.pipeline.errors import ChunkwiseError, InputError, TransientError
+from chunkwise.pipeline.errors import ChunkwiseError, InputError, TransientError, redact
 from chunkwise.pipeline.fetch.names import Mirror
-from chunkwise.pipeline.fetch.urls import file_name, is_loopback, redact
+from chunkwise.pipeline.fetch.urls import file_name, is_loopback
 from chunkwise.pipeline.progress import progress_bar
 
 CONNECT_SECONDS = 10

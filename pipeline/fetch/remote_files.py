@@ -8,9 +8,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from chunkwise.pipeline.environment import is_offline
-from chunkwise.pipeline.errors import ChunkwiseError, InputError, TransientError, is_disk_full
+from chunkwise.pipeline.errors import ChunkwiseError, InputError, TransientError, is_disk_full, redact
 from chunkwise.pipeline.fetch.local_files import GLOB_MARK, is_clutter
-from chunkwise.pipeline.fetch.urls import is_loopback, redact
+from chunkwise.pipeline.fetch.urls import is_loopback
 from chunkwise.pipeline.store import files
 
 

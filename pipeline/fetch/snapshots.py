@@ -2,14 +2,13 @@
 
 import hashlib
 import shutil
-import tempfile
 import time
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from chunkwise.pipeline.environment import home_folder
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.environment import temporary_folder
+from chunkwise.pipeline.errors import InputError, redact
 from chunkwise.pipeline.fetch import demo
 from chunkwise.pipeline.fetch.copies import (
     CONTENT,
@@ -23,7 +22,7 @@ from chunkwise.pipeline.fetch.copies import (
 from chunkwise.pipeline.fetch.local_files import existing_path, files_of
 from chunkwise.pipeline.fetch.names import DEMO, NAMED_DATA, NAMED_FOLDERS, NAMED_VECTORS, Mirror
 from chunkwise.pipeline.fetch.remote_files import copy_remote
-from chunkwise.pipeline.fetch.urls import file_name, is_http, is_url, redact
+from chunkwise.pipeline.fetch.urls import file_name, is_http, is_url
 from chunkwise.pipeline.formats.reading import LocalSource
 from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.outputs import Output, Store
@@ -57,8 +56,8 @@ def take_snapshot(
         verify(source, output.key, sha256)
         return Snapshot(file_name(source), output.key, output.url(CONTENT))
 
-    with tempfile.TemporaryDirectory(dir=home_folder("tmp")) as scratch:
-        path = Path(scratch) / "copy"
+    with temporary_folder() as scratch:
+        path = scratch / "copy"
         if source == DEMO:
             demo.write_docstrings(path)
         elif source in NAMED_FOLDERS:
@@ -77,8 +76,8 @@ def take_snapshot(
                 f"{redact(source)} is several files, and --sha256 checks a single one. Leave it out."
             )
         else:
-            modified = _pack(path, Path(scratch) / CONTENT)
-            output = _keep_file(Path(scratch) / CONTENT, store, source, None)
+            modified = _pack(path, scratch / CONTENT)
+            output = _keep_file(scratch / CONTENT, store, source, None)
     is_original = not path.is_relative_to(scratch)
     return Snapshot(file_name(source), output.key, output.url(CONTENT), modified if is_original else None)
 

@@ -5,7 +5,6 @@ import re
 from pathlib import PurePosixPath
 from urllib.parse import unquote, urlsplit
 
-_URL = re.compile(r"(?P<scheme>\w+://)(?:[^/\s]*@)?(?P<place>[^?#\s]*)(?:[?#]\S*)?")
 _CREDENTIALS = re.compile(
     r"://[^/\s]*@|://\S*[?&][\w-]*(token|key|secret|sig|signature|password|auth)=", re.I
 )
@@ -29,11 +28,6 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
-
-
-def redact(text: str) -> str:
-    """The text, with the password and the query cut from each URL in it. Queries often hold tokens."""
-    return _URL.sub(r"\g<scheme>\g<place>", text)
 
 
 def file_name(source: str) -> str:

@@ -8,10 +8,9 @@ from pathlib import Path
 
 import httpx
 
-from chunkwise.pipeline.errors import TransientError
+from chunkwise.pipeline.errors import TransientError, redact
 from chunkwise.pipeline.fetch.http import UnavailableError, check_status, connected
 from chunkwise.pipeline.fetch.names import Mirror
-from chunkwise.pipeline.fetch.urls import redact
 from chunkwise.pipeline.progress import progress_bar
 
 _PIECE_BYTES = 1 << 23

@@ -4,8 +4,7 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.inputs.table import CRITEO
-from chunkwise.pipeline.instructions import WINDOW, bytes_within, count_ones, trailing_zeros
-from chunkwise.pipeline.jit import compiled
+from chunkwise.pipeline.jit import WINDOW, bytes_within, compiled, count_ones, trailing_zeros
 
 _NUMBERS, _CATEGORIES = len(CRITEO.numbers), len(CRITEO.categories)
 _TAB, _NEWLINE, _RETURN, _MINUS, _ZERO, _ONE, _NINE, _A, _F = b"\t\n\r-019af"

@@ -13,8 +13,7 @@ from chunkwise.pipeline.formats.containers import Member
 from chunkwise.pipeline.formats.encodings import LineStart
 from chunkwise.pipeline.formats.grids import Grid
 from chunkwise.pipeline.inputs import batches
-from chunkwise.pipeline.instructions import WINDOW, bytes_within, trailing_zeros
-from chunkwise.pipeline.jit import compiled
+from chunkwise.pipeline.jit import WINDOW, bytes_within, compiled, trailing_zeros
 
 _NEWLINE, _RETURN, _QUOTE = b'\n\r"'
 

@@ -15,8 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, NamedTuple
 
-from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.fetch.urls import redact
+from chunkwise.pipeline.errors import InputError, redact
 from chunkwise.pipeline.inputs.batches import Batch, cell_text
 from chunkwise.pipeline.store import files
 

@@ -7,8 +7,7 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.inputs.kind import Inputs
 from chunkwise.pipeline.inputs.tokens import Tokens, character_grams, tokenize
-from chunkwise.pipeline.instructions import AHEAD, prefetch
-from chunkwise.pipeline.jit import compiled
+from chunkwise.pipeline.jit import AHEAD, compiled, prefetch
 
 
 class Bags(NamedTuple):

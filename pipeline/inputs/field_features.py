@@ -12,8 +12,7 @@ from chunkwise.pipeline.inputs.field_kernels import hash_categories, hash_indice
 from chunkwise.pipeline.inputs.kind import Inputs
 from chunkwise.pipeline.inputs.table import Fields
 from chunkwise.pipeline.inputs.word_features import SparseRows
-from chunkwise.pipeline.instructions import AHEAD, prefetch
-from chunkwise.pipeline.jit import compiled
+from chunkwise.pipeline.jit import AHEAD, compiled, prefetch
 from chunkwise.pipeline.rows.split import fold, keys_of
 
 FIELDS_VERSION = 1

@@ -4,14 +4,14 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.inputs.table import LARGEST_NUMBER
-from chunkwise.pipeline.instructions import (
+from chunkwise.pipeline.jit import (
     WINDOW,
     bytes_within,
+    compiled,
     eight_bytes,
     select_without_branch,
     trailing_zeros,
 )
-from chunkwise.pipeline.jit import compiled
 
 _TAB, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _COLON, _E = b"\t+-.09:e"
 _FNV_PRIME, _MIXER = np.uint64(0x100000001B3), np.uint64(0xD6E8FEB86659FD93)

@@ -4,8 +4,7 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.inputs.kind import Inputs
-from chunkwise.pipeline.instructions import WINDOW, bytes_within, eight_bytes, trailing_zeros
-from chunkwise.pipeline.jit import compiled
+from chunkwise.pipeline.jit import WINDOW, bytes_within, compiled, eight_bytes, trailing_zeros
 
 _SPACE = 0x20
 _SPACES = [chr(code).encode() for code in range(0x3001) if chr(code).isspace()]

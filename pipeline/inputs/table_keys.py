@@ -3,8 +3,7 @@
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.instructions import eight_bytes
-from chunkwise.pipeline.jit import compiled
+from chunkwise.pipeline.jit import compiled, eight_bytes
 
 _FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 

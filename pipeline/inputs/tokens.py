@@ -13,8 +13,7 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.inputs.kind import Inputs
-from chunkwise.pipeline.instructions import eight_bytes, select_without_branch
-from chunkwise.pipeline.jit import compiled
+from chunkwise.pipeline.jit import compiled, eight_bytes, select_without_branch
 
 TOKENIZER_VERSION = 1
 

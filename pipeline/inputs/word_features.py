@@ -10,8 +10,7 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array, Arrays
 from chunkwise.pipeline.inputs.bags import KeyTable, bags_of, without_pairs
 from chunkwise.pipeline.inputs.kind import Inputs
-from chunkwise.pipeline.instructions import AHEAD, LINE, prefetch
-from chunkwise.pipeline.jit import compiled
+from chunkwise.pipeline.jit import AHEAD, LINE, compiled, prefetch
 
 # Against the words and pairs, which together have length 1.
 VECTOR_LENGTH = 0.3

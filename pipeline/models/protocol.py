@@ -5,6 +5,7 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
+from msgspec import Struct
 
 from chunkwise.pipeline.arrays import Array, Arrays
 
@@ -78,12 +79,16 @@ class Predictor(Protocol):
         """Shape (rows, labels). Safe to call from several threads."""
 
 
+class Symptoms(Struct, frozen=True):
+    gradient: float  # its length
+    memorised: float  # the share of a small batch that the learner can learn by heart
+
+
 @runtime_checkable
 class MayGetStuck(Protocol):
     """A learner that can fail to learn what is there. A run of it that stays at chance is stopped."""
 
-    def symptoms(self, state: State, block: Block) -> dict[str, float]:
-        """The length of the `gradient`, and the share of a small batch that can be `memorised`."""
+    def symptoms(self, state: State, block: Block) -> Symptoms: ...
 
 
 @runtime_checkable

@@ -9,7 +9,7 @@ from typing import Any
 
 import safetensors.numpy
 
-from chunkwise.pipeline.arrays import Arrays, arrays_sha256, save_arrays
+from chunkwise.pipeline.arrays import Arrays, arrays_sha256
 from chunkwise.pipeline.environment import release
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.inputs.text import MAIL_RULES_VERSION
@@ -17,10 +17,11 @@ from chunkwise.pipeline.models import is_users_code, model_kind
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.records import as_json, read_versioned, require_known
 from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store.array_files import save_arrays
 
 FORMAT_VERSION = 1
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"
-_PREDICTION_NEEDS = ("fsspec", "numba", "numpy", "pandas", "platformdirs", "safetensors")
+_PREDICTION_NEEDS = ("fsspec", "msgspec", "numba", "numpy", "pandas", "platformdirs", "safetensors")
 
 
 def save_model(folder: str, arrays: Arrays, facts: dict[str, Any]) -> str:
@@ -45,7 +46,7 @@ def add_mlflow_flavour(folder: Path) -> None:
     }
     (folder / "MLmodel").write_text(json.dumps({"flavors": {"python_function": flavour}}, indent=1))
     # chunkwise itself is left out: by name alone, pip could fetch somebody else's package.
-    is_network = read_versioned(folder / DESCRIPTION, FORMAT_VERSION)["kind"] != "linear"
+    is_network = read_versioned(folder / DESCRIPTION, dict, FORMAT_VERSION)["kind"] != "linear"
     packages = _PREDICTION_NEEDS + ("pillow", "torch") * is_network
     needs = [f"{package}=={metadata.version(package).partition('+')[0]}\n" for package in packages]
     (folder / "requirements.txt").write_text("".join(needs))
@@ -53,13 +54,13 @@ def add_mlflow_flavour(folder: Path) -> None:
 
 def stamp(folder: Path, name: str, version: int) -> None:
     """Have an exported copy remember which version it is."""
-    description = read_versioned(folder / DESCRIPTION, FORMAT_VERSION)
+    description = read_versioned(folder / DESCRIPTION, dict, FORMAT_VERSION)
     (folder / DESCRIPTION).write_bytes(as_json(description | {"name": name, "version": version}))
 
 
 def require_trust(folder: Path, trust_code: bool) -> None:
     """A folder may come from anywhere, and the name in it could be that of any function."""
-    kind = str(read_versioned(folder / DESCRIPTION, FORMAT_VERSION).get("kind"))
+    kind = str(read_versioned(folder / DESCRIPTION, dict, FORMAT_VERSION).get("kind"))
     if is_users_code(kind) and not trust_code and os.environ.get("CHUNKWISE_TRUST_CODE") != "1":
         raise InputError(
             f"Loading {folder} would import and run {kind}. If you trust that, pass --trust-code, or "
@@ -74,7 +75,7 @@ def load_folder(folder: Path, name: str | None = None, version: int | None = Non
 def load_files(
     description_path: Path, weights_path: Path, name: str | None = None, version: int | None = None
 ) -> Classifier:
-    description = read_versioned(description_path, FORMAT_VERSION)
+    description = read_versioned(description_path, dict, FORMAT_VERSION)
     try:
         kind = model_kind(description["kind"])
         arrays = safetensors.numpy.load_file(weights_path)

@@ -2,14 +2,12 @@
 
 import json
 import shutil
-import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from chunkwise.pipeline.environment import home_folder
+from chunkwise.pipeline.environment import temporary_folder
 from chunkwise.pipeline.evaluation import gate
 from chunkwise.pipeline.evaluation.gate import Verdict
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
@@ -164,8 +162,7 @@ def _add_version(registry: Registry, candidate: Candidate, validation: Validatio
     metrics |= {f"{side}_rows": count for side, count in lineage["rows"].items()}
     tags = {key: lineage[key] for key in ("fingerprint", "weights_sha256", "prefect_flow_run_id")}
     tags |= {"training_key": candidate.training_key, "test": json.dumps(validation["test"])}
-    with tempfile.TemporaryDirectory(dir=home_folder("tmp")) as scratch_folder:
-        scratch = Path(scratch_folder)
+    with temporary_folder() as scratch:
         model = scratch / MODEL_FOLDER
         model.mkdir()
         for name, folder in ((DESCRIPTION, model), (WEIGHTS, model), (records.ROUNDS, scratch)):

@@ -7,7 +7,6 @@ from typing import Any
 
 import safetensors.numpy
 
-from chunkwise.pipeline.arrays import save_arrays
 from chunkwise.pipeline.evaluation.comparison import Champion
 from chunkwise.pipeline.evaluation.gate import Verdict
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
@@ -17,6 +16,7 @@ from chunkwise.pipeline.records import as_json, read_versioned
 from chunkwise.pipeline.registry.loading import load_version
 from chunkwise.pipeline.registry.naming import find_version
 from chunkwise.pipeline.registry.versions import FORMAT_VERSION, Registry, Version
+from chunkwise.pipeline.store.array_files import save_arrays
 
 LINEAGE, ROWS, VALIDATION, ROUNDS, REPORT = (
     "lineage.json",
@@ -38,11 +38,11 @@ def versioned(content: dict[str, Any]) -> bytes:
 
 
 def read_lineage(registry: Registry, version: Version) -> dict[str, Any]:
-    return read_versioned(registry.fetch(version, LINEAGE), FORMAT_VERSION)
+    return read_versioned(registry.fetch(version, LINEAGE), dict, FORMAT_VERSION)
 
 
 def read_validation(registry: Registry, version: Version) -> Validation:
-    return read_versioned(registry.fetch(version, VALIDATION, may_change=True), FORMAT_VERSION)
+    return read_versioned(registry.fetch(version, VALIDATION, may_change=True), dict, FORMAT_VERSION)
 
 
 def read_known_rows(registry: Registry, version: Version) -> KnownRows:

@@ -6,7 +6,6 @@ the keys of its rows, the round records and the report. The history of champions
 
 import functools
 import os
-import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from chunkwise.pipeline.environment import home_folder
+from chunkwise.pipeline.environment import home_folder, temporary_folder
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.records import require_known
 from chunkwise.pipeline.registry import connection
@@ -130,8 +129,8 @@ class Registry:
         return _version_of(made, self._model(name))
 
     def add_file(self, version: Version, name: str, content: bytes) -> None:
-        with tempfile.TemporaryDirectory(dir=home_folder("tmp")) as scratch:
-            (Path(scratch) / name).write_bytes(content)
+        with temporary_folder() as scratch:
+            (scratch / name).write_bytes(content)
             self.client.log_artifact(version.run_id, f"{scratch}/{name}")
 
     def fetch(self, version: Version, name: str, may_change: bool = False) -> Path:
@@ -144,8 +143,8 @@ class Registry:
             return Path(url2pathname(location.path)) / name
         copy = home_folder("fetched") / f"{version.run_id}-{name}"
         if may_change or not copy.exists():
-            with tempfile.TemporaryDirectory(dir=home_folder("tmp")) as scratch:
-                downloaded = Path(self.client.download_artifacts(version.run_id, name, scratch))
+            with temporary_folder() as scratch:
+                downloaded = Path(self.client.download_artifacts(version.run_id, name, str(scratch)))
                 with suppress(OSError):  # another process fetched the same folder first
                     downloaded.replace(copy)
         os.utime(copy)

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from chunkwise.pipeline.arrays import save_arrays
-from chunkwise.pipeline.cluster.threads import BackgroundCalls
 from chunkwise.pipeline.inputs.kind import Inputs
+from chunkwise.pipeline.store.array_files import save_arrays
+from chunkwise.pipeline.store.background import BackgroundCalls
 
 PART_BYTES = 6_000_000  # a part ends with the batch that reaches this
 PART_ROWS = 1 << 16

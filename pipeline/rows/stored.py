@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, map_arrays, offsets_of
-from chunkwise.pipeline.cluster.threads import BackgroundCalls
+from chunkwise.pipeline.arrays import Array, offsets_of
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.fetch.snapshots import Snapshot
 from chunkwise.pipeline.formats.reading import LocalSource
@@ -18,6 +17,8 @@ from chunkwise.pipeline.rows.parts import part_url
 from chunkwise.pipeline.rows.split import TRAIN
 from chunkwise.pipeline.rows.writer import INDEX, RowWriter
 from chunkwise.pipeline.settings import DataSettings
+from chunkwise.pipeline.store.array_files import map_arrays
+from chunkwise.pipeline.store.background import BackgroundCalls
 from chunkwise.pipeline.store.outputs import Facts, Store, output_key
 
 

@@ -8,8 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, Arrays, save_arrays
-from chunkwise.pipeline.cluster.threads import BackgroundCalls
+from chunkwise.pipeline.arrays import Array, Arrays
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.inputs.kind import IMAGE, TABLE, TEXT, Inputs
 from chunkwise.pipeline.inputs.table import Fields
@@ -23,6 +22,8 @@ from chunkwise.pipeline.rows.leaks import RowSample, leak_warning
 from chunkwise.pipeline.rows.parts import PartWriter
 from chunkwise.pipeline.rows.split import REPLACED, SIDES, TEST, TRAIN, fold, keys_of
 from chunkwise.pipeline.settings import DataSettings
+from chunkwise.pipeline.store.array_files import save_arrays
+from chunkwise.pipeline.store.background import BackgroundCalls
 from chunkwise.pipeline.store.outputs import Facts, digest_of
 
 FEWEST_ROWS = 20

@@ -1,35 +1,43 @@
 """What each run uses of the work folder, so that pruning spares it. A file in `runs/` says so."""
 
-import json
 import os
 import socket
 import threading
 import time
 import uuid
 from contextlib import suppress
-from typing import Any
 
+from msgspec import Struct, structs
+
+from chunkwise.pipeline.records import from_json, to_json
 from chunkwise.pipeline.store import files
 
 RENEW_SECONDS = 60
-LIVE_SECONDS = 600  # a killed run counts as live for this long
+LIVE_SECONDS = 600  # A killed run counts as live for this long.
 
 
-class Claim:
-    """Nothing is written until the first folder is claimed."""
+class Claim(Struct, frozen=True):
+    name: str
+    started: float
+    folders: list[str]  # relative to the work folder
+    live_until: float  # 0 once the run has ended in good order
+    host: str
+    process: int
+
+
+class Claimant:
+    """Keeps one run's claim up to date. Nothing is written until the first folder is claimed."""
 
     def __init__(self, root: str, name: str) -> None:
         self._url = f"{root}/runs/{uuid.uuid4().hex}.json"
-        self._content: dict[str, Any] = {"name": name, "started": time.time(), "folders": []}
-        self._content |= {"host": socket.gethostname(), "process": os.getpid()}
+        self._claim = Claim(name, time.time(), [], 0, socket.gethostname(), os.getpid())
         self._lock = threading.Lock()
         self._released = threading.Event()
         threading.Thread(target=self._renew, daemon=True).start()
 
     def add(self, folder: str) -> None:
-        """`folder` is relative to the work folder."""
-        if folder not in self._content["folders"]:
-            self._content["folders"].append(folder)
+        if folder not in self._claim.folders:
+            self._claim.folders.append(folder)
         self._write()
 
     def release(self) -> None:
@@ -44,33 +52,30 @@ class Claim:
 
     def _write(self) -> None:
         with self._lock:
-            if self._content["folders"]:
+            if self._claim.folders:
                 live_until = 0 if self._released.is_set() else time.time() + LIVE_SECONDS
-                files.write_bytes(self._url, json.dumps({**self._content, "live_until": live_until}).encode())
+                files.write_bytes(self._url, to_json(structs.replace(self._claim, live_until=live_until)))
 
 
-def read_claims(root: str) -> dict[str, dict[str, Any]]:
-    """Every run's claim, by its URL."""
+def read_claims(root: str) -> dict[str, Claim]:
+    """Return every run's claim by its URL, the latest run first."""
     claims = {}
-    for name in files.listing(f"{root}/runs"):
+    for url in (f"{root}/runs/{name}" for name in files.listing(f"{root}/runs")):
         with suppress(FileNotFoundError, IsADirectoryError, ValueError):
-            claim = json.loads(files.read_bytes(f"{root}/runs/{name}"))
-            if isinstance(claim, dict) and claim.keys() >= {"name", "started", "folders", "live_until"}:
-                claims[f"{root}/runs/{name}"] = claim
-    return claims
+            claims[url] = from_json(files.read_bytes(url), Claim)
+    return dict(sorted(claims.items(), key=lambda each: -each[1].started))
 
 
 def was_killed(root: str, name: str) -> bool:
     """Whether the latest run of this name ended without releasing its claim."""
-    own = [claim for claim in read_claims(root).values() if claim["name"] == name]
-    latest = max(own, key=lambda claim: claim["started"], default=None)
-    if latest is None or not latest["live_until"]:
+    latest = next((claim for claim in read_claims(root).values() if claim.name == name), None)
+    if latest is None or not latest.live_until:
         return False
-    if latest.get("host") == socket.gethostname():
+    if latest.host == socket.gethostname():
         try:
-            os.kill(latest["process"], 0)
+            os.kill(latest.process, 0)
         except ProcessLookupError:
             return True
         except PermissionError:
             pass
-    return bool(latest["live_until"] < time.time())
+    return latest.live_until < time.time()

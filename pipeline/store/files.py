@@ -5,14 +5,13 @@ import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO
 
 import fsspec
 
 from chunkwise.pipeline.environment import home_folder
-from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.fetch.urls import redact
+from chunkwise.pipeline.errors import InputError, redact
 
 DEFAULT_MIRROR_GB = 10
 
@@ -71,14 +70,16 @@ def read_bytes(url: str) -> bytes:
     return bytes(filesystem(url).cat_file(url))
 
 
-def listing(folder: str) -> dict[str, dict[str, Any]]:
-    """The `size` and `type` of each entry, by name. Half-written files are left out."""
+def listing(folder: str) -> dict[str, int | None]:
+    """Return the size of each file by its name, and None for a folder. Half-written files are left out."""
     try:
         entries = filesystem(folder).ls(folder, detail=True)
     except FileNotFoundError:
         return {}
-    named = {entry["name"].rstrip("/").rpartition("/")[2]: entry for entry in entries}
-    return {name: entry for name, entry in named.items() if not name.startswith(".")}
+    sizes = {
+        PurePosixPath(each["name"]).name: each["size"] if each["type"] == "file" else None for each in entries
+    }
+    return {name: size for name, size in sizes.items() if not name.startswith(".")}
 
 
 def remove(url: str) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 
 from chunkwise.pipeline.environment import code_version, home
 from chunkwise.pipeline.store import files
-from chunkwise.pipeline.store.claims import Claim
+from chunkwise.pipeline.store.claims import Claimant
 
 Facts = dict[str, Any]
 
@@ -44,7 +44,7 @@ class Store:
     def __init__(self, root: str | None = None, claimant: str | None = None) -> None:
         """With a `claimant`, a model's name, pruning spares all that is found or made until `release`."""
         self.root = (root or str(home() / "work")).rstrip("/")
-        self._claim = Claim(self.root, claimant) if claimant else None
+        self._claim = Claimant(self.root, claimant) if claimant else None
 
     def folder(self, kind: str, name: str) -> str:
         if self._claim:
@@ -103,4 +103,4 @@ class Store:
 
 
 def _sizes(folder: str) -> dict[str, int]:
-    return {name: entry["size"] for name, entry in files.listing(folder).items() if entry["type"] == "file"}
+    return {name: size for name, size in files.listing(folder).items() if size is not None}

@@ -5,7 +5,6 @@ import re
 import time
 from collections import Counter
 from contextlib import suppress
-from typing import Any
 
 from chunkwise.pipeline.environment import home
 from chunkwise.pipeline.store import files
@@ -54,14 +53,11 @@ def _spared_folders(root: str, everything: bool) -> set[str]:
     """Also removes the claims that no longer count."""
     now, spared = time.time(), set()
     later_runs: Counter[str] = Counter()
-    claims: list[tuple[str, dict[str, Any]]] = sorted(
-        read_claims(root).items(), key=lambda each: -each[1]["started"]
-    )
-    for url, claim in claims:
-        is_recent = later_runs[claim["name"]] < KEPT_RUNS and claim["started"] > now - KEPT_SECONDS
-        later_runs[claim["name"]] += 1
-        if claim["live_until"] > now or (is_recent and not everything):
-            spared.update(claim["folders"])
+    for url, claim in read_claims(root).items():
+        is_recent = later_runs[claim.name] < KEPT_RUNS and claim.started > now - KEPT_SECONDS
+        later_runs[claim.name] += 1
+        if claim.live_until > now or (is_recent and not everything):
+            spared.update(claim.folders)
         else:
             files.remove(url)
     return spared

@@ -4,18 +4,18 @@ Each attempt has a folder of its own and deletes only from that, so runs with th
 each other. Any attempt may resume from any other's.
 """
 
-import json
 import logging
 import uuid
 import zlib
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from chunkwise.pipeline.arrays import map_arrays, serialized
-from chunkwise.pipeline.cluster.executor import Executor, Handle
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.cluster.executor import Executor, Handle, run_each
 from chunkwise.pipeline.models.protocol import Learner
+from chunkwise.pipeline.records import Versioned, from_json, require_known, to_json
 from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store.array_files import map_arrays, serialized
 from chunkwise.pipeline.training.averaging import check_state
 from chunkwise.pipeline.training.rounds import Position, Start
 from chunkwise.pipeline.training.stopping import Progress
@@ -32,11 +32,19 @@ class StoredPosition:
     crc32: int
 
     def open(self) -> Position:
-        groups: dict[str, dict[str, Any]] = {"state": {}, "velocity": {}}
+        groups: dict[str, dict[str, Array]] = {"state": {}, "velocity": {}}
         for name, array in map_arrays(self.url).items():
             group, _, inner_name = name.partition("/")
             groups[group][inner_name] = array
         return Position(groups["state"], groups["velocity"])
+
+
+@dataclass
+class _Checkpoint(Progress):
+    """Progress as its JSON file has it. The two addresses are names of files in the same folder."""
+
+    start: StoredPosition
+    best: StoredPosition | None = None
 
 
 class StoredCheckpoints:
@@ -51,11 +59,9 @@ class StoredCheckpoints:
     def commit(self, progress: Progress) -> None:
         positions = {"start": progress.start, "best": progress.best}
         stored = {name: each for name, each in positions.items() if isinstance(each, StoredPosition)}
-        content = vars(progress) | {
-            name: asdict(replace(each, url=each.url.rpartition("/")[2])) for name, each in stored.items()
-        }
+        by_name = {name: replace(each, url=each.url.rpartition("/")[2]) for name, each in stored.items()}
         url = f"{self._own}/{len(progress.records):09}.json"
-        files.write_bytes(url, json.dumps({"format_version": FORMAT_VERSION, **content}).encode())
+        files.write_bytes(url, to_json({"format_version": FORMAT_VERSION, **vars(progress), **by_name}))
         self._committed.append({url, *(each.url for each in stored.values())})
         if len(self._committed) > KEPT:
             for unneeded in self._committed.pop(0).difference(*self._committed):
@@ -79,26 +85,21 @@ class StoredCheckpoints:
         return f"{self._own}/{uuid.uuid4().hex}.safetensors"
 
     def _adopt(self, url: str, executor: Executor, learner: Learner) -> Progress | None:
+        def copied(position: StoredPosition) -> Any:
+            theirs = replace(position, url=f"{url.rpartition('/')[0]}/{position.url}")
+            return run_each(
+                executor, "verify-checkpoint", _verified_copy, [(theirs, self._new_url(), learner)]
+            )[0]
+
         try:
-            content = json.loads(files.read_bytes(url))
-            version = content.pop("format_version")
-        except (FileNotFoundError, ValueError, KeyError):
+            content = files.read_bytes(url)
+            version = from_json(content, Versioned).format_version
+        except (FileNotFoundError, ValueError):
             return None
-        if version > FORMAT_VERSION:
-            raise InputError(
-                f"{url} has format version {version}, and this chunkwise reads up to {FORMAT_VERSION}. "
-                "Upgrade chunkwise."
-            )
-        for name in ("start", "best"):
-            if content[name]:
-                theirs = StoredPosition(
-                    f"{url.rpartition('/')[0]}/{content[name]['url']}", content[name]["crc32"]
-                )
-                copy = executor.submit("verify-checkpoint", _verified_copy, theirs, self._new_url(), learner)
-                content[name] = executor.gather([copy])[0]
-                if content[name] is None:
-                    return None
-        return Progress(**content)
+        require_known(version, FORMAT_VERSION, url)
+        found = from_json(content, _Checkpoint)
+        start, best = copied(found.start), found.best and copied(found.best)
+        return replace(found, start=start, best=best) if start and (best or not found.best) else None
 
 
 def _write(start: Start, url: str) -> StoredPosition:

@@ -27,13 +27,13 @@ def final_temperature(job: Job, progress: Progress, executor: Executor) -> float
     block = next(block for chunk in job.chunks for block in chunk.train)
     tasks = [(job.setup, start, block) for start in (progress.best, progress.start)]
     before, after = run_each(executor, "calibrate", _spread, tasks)
-    return float(progress.best_validation["temperature"]) * (after / before if before and after else 1)
+    return float(progress.best_validation.temperature) * (after / before if before and after else 1)
 
 
 def choose_routing(target: float, job: Job, progress: Progress, executor: Executor) -> dict[str, float]:
     """By the best epoch, the last state that had not trained on the validation rows."""
     assert progress.best and progress.best_validation
-    temperature = progress.best_validation["temperature"]
+    temperature = progress.best_validation.temperature
     tasks = [
         (job.setup, progress.best, chunk.validation, temperature) for chunk in job.chunks if chunk.validation
     ]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Arrays, map_arrays
+from chunkwise.pipeline.arrays import Arrays
 from chunkwise.pipeline.cluster.executor import Executor, run_each
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.features.chunks import (
@@ -23,20 +23,22 @@ from chunkwise.pipeline.features.chunks import (
 from chunkwise.pipeline.features.vectors import Vectors, fit_corpus_vectors
 from chunkwise.pipeline.inputs.kind import TABLE
 from chunkwise.pipeline.models import model_kind
-from chunkwise.pipeline.models.protocol import MayGetStuck, ModelKind
+from chunkwise.pipeline.models.protocol import MayGetStuck, ModelKind, Symptoms
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.setting_fields import RECIPE
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store.array_files import map_arrays
 from chunkwise.pipeline.store.outputs import Facts, Output, Store, output_key
 from chunkwise.pipeline.training.averaging import Averaging
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
 from chunkwise.pipeline.training.display import follow
+from chunkwise.pipeline.training.history import epoch_scores
 from chunkwise.pipeline.training.loop import Job, run_rounds
 from chunkwise.pipeline.training.rounds import Beginning, Setup, Start
 from chunkwise.pipeline.training.schedule import Schedule
 from chunkwise.pipeline.training.stopping import Progress
-from chunkwise.pipeline.training.stuck import explain
+from chunkwise.pipeline.training.stuck import Diagnosis, Measured, explain
 
 log = logging.getLogger(__name__)
 
@@ -124,9 +126,9 @@ def job_of(chunks: Output, labels: int, settings: Settings) -> Job:
         recipe,
         [Chunk(addresses(each["train"]), addresses(each["validation"])) for each in chunks.facts["chunks"]],
         settings.epochs,
+        settings.patience,
         settings.learning_rate_decay or 0.0,
         pace if settings.train_on_validation else pace._replace(finishing_epochs=0),
-        settings.patience,
         settings.max_delay or 0,
     )
 
@@ -136,7 +138,7 @@ def fit(job: Job, executor: Executor, checkpoints: StoredCheckpoints) -> tuple[A
     progress = checkpoints.resume(executor, job.setup.learner)
     if progress:
         last = progress.records[-1]
-        log.info("Resuming from the checkpoint after epoch %d, round %d.", last["epoch"], last["round"])
+        log.info("Resuming from the checkpoint after epoch %d, round %d.", last.epoch, last.round)
     progress = progress or Progress(Beginning(job.setup.learner))
     follow(run_rounds(job, progress, executor, checkpoints), job, progress)
     state = progress.start.open().state
@@ -146,19 +148,21 @@ def fit(job: Job, executor: Executor, checkpoints: StoredCheckpoints) -> tuple[A
     return state, progress
 
 
-def diagnose(job: Job, progress: Progress, chunks: Output, executor: Executor) -> Facts:
-    """Why a run is stuck: a `reason`, and what was `measured`."""
+def diagnose(job: Job, progress: Progress, chunks: Output, executor: Executor) -> Diagnosis:
+    """Find out why a run is stuck."""
     blocks = job.chunks[0].train
     [symptoms] = run_each(executor, "diagnose", _symptoms, [(job.setup, progress.start, blocks[0])])
-    measured = symptoms | {
-        "updates_an_epoch": job.setup.schedule.minibatches(blocks),
-        "vector_coverage": chunks.facts["vector_coverage"],
-        "truncated_share": chunks.facts["features"].get("truncated_share"),
-    }
-    last = progress.records[-1]
-    return {"reason": explain(last["validation"], last["epoch"], measured), "measured": measured}
+    measured = Measured(
+        symptoms.gradient,
+        symptoms.memorised,
+        job.setup.schedule.minibatches(blocks),
+        chunks.facts["vector_coverage"],
+        chunks.facts["features"].get("truncated_share"),
+    )
+    reason = explain(epoch_scores(progress.records)[-1], progress.records[-1].epoch, measured)
+    return Diagnosis(reason, measured)
 
 
-def _symptoms(recipe: Setup, start: Start, block: BlockAddress) -> Facts:
-    assert isinstance(recipe.learner, MayGetStuck)
-    return recipe.learner.symptoms(start.open().state, recipe.load_block(block.location))
+def _symptoms(setup: Setup, start: Start, block: BlockAddress) -> Symptoms:
+    assert isinstance(setup.learner, MayGetStuck)
+    return setup.learner.symptoms(start.open().state, setup.load_block(block.location))

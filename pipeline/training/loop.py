@@ -6,13 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from msgspec import structs
+
 from chunkwise.pipeline.cluster.executor import Executor, Handle
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.features.chunks import BlockAddress, Chunk
 from chunkwise.pipeline.models.protocol import MayGetStuck, Pace
-from chunkwise.pipeline.training.rounds import Position, Record, Round, Setup, submit_round
+from chunkwise.pipeline.training.history import EpochScores, RoundRecord
+from chunkwise.pipeline.training.rounds import Position, Round, Setup, submit_round
 from chunkwise.pipeline.training.stopping import Progress
-from chunkwise.pipeline.training.stuck import is_gaining, is_near_chance, is_stuck
+from chunkwise.pipeline.training.stuck import is_starting_slowly, is_stuck
 from chunkwise.pipeline.training.validation import submit_validation, summarize
 
 CHECKPOINT_ROUNDS = 16  # the most that any fault can cost
@@ -23,9 +26,9 @@ class Job:
     setup: Setup
     chunks: Sequence[Chunk]
     epochs: int
+    patience: int  # how many epochs may pass without a real gain
     rate_decay: float = 0.0
     pace: Pace = Pace()  # noqa: RUF009 (immutable)
-    patience: int = 2  # epochs without a real gain
     max_delay: int = 0  # not of the finish, which has to settle what the delayed rounds left swinging
 
     def blocks(self, is_finishing: bool) -> list[list[BlockAddress]]:
@@ -60,70 +63,75 @@ class NoCheckpoints:
 
 def run_rounds(
     job: Job, progress: Progress, executor: Executor, checkpoints: Checkpoints
-) -> Iterator[Record]:
+) -> Iterator[RoundRecord]:
     """Train on from `progress`, updating it, and yield one record a round. `progress.start` is the result."""
     while not progress.is_done:
-        is_finishing = progress.finishing_from is not None
-        blocks = job.blocks(is_finishing)
-        rounds, length = job.setup.schedule.rounds_and_length(blocks)
-        numbers = range(progress.rounds_done, min(rounds, progress.rounds_done + CHECKPOINT_ROUNDS))
-        ends_epoch = numbers.stop == rounds
-
-        # All rounds up to the checkpoint are submitted at once, so that workers never wait for us.
+        # All rounds up to the next checkpoint are submitted at once, so that workers never wait for us.
         with executor.span(f"epoch {progress.epoch}"):
-            position: Handle = progress.start
-            if isinstance(position, Position):  # in our memory, so send it once and not with every task
-                position = executor.submit("send-state", Position.open, position)
-            most_delay = 0 if is_finishing else min(job.max_delay, len(numbers) - 1)
-            positions, pending = deque([position], most_delay + 1), []
-            for number in numbers:
-                rate_factor = job.rate_factor(progress.epoch - 1 + number / rounds, progress.finishing_from)
-                round = Round(
-                    progress.epoch,
-                    range(number * length, (number + 1) * length),
-                    rate_factor,
-                    len(positions) - 1,
-                    most_delay,
-                )
-                position, record = submit_round(executor, job.setup, positions, blocks, round)
-                positions.append(position)
-                pending.append(record)
-            is_scored = ends_epoch and not is_finishing
-            scores = submit_validation(executor, job.setup, position, job.chunks) if is_scored else []
-            stored = checkpoints.write(executor, position)
-            del positions, position, record
-
-        for number in numbers:
-            place = {
-                "epoch": progress.epoch,
-                "round": number + 1,
-                "rounds": rounds,
-                "finishing": is_finishing,
-            }
-            record = place | executor.gather([pending.pop(0)])[0]
-            _require_finite(record["loss"], record)
+            pending, stored, scores = _submit_rounds(job, progress, executor, checkpoints)
+        while pending:
+            record: RoundRecord = executor.gather([pending.pop(0)])[0]
+            _require_finite(record.loss, record)
             progress.records.append(record)
-            if number == numbers[-1]:
+            if not pending:
                 progress.start, *sums = executor.gather([stored, *scores])
-                progress.rounds_done = numbers.stop
-                if sums:
-                    record["validation"] = summarize(sums)
-                    _require_finite(record["validation"]["loss"], record)
-                    progress.note_validation(record["validation"], job.pace.real_gain)
-                is_watched = sums and isinstance(job.setup.learner, MayGetStuck)
-                if is_watched and is_near_chance(progress.records, 0.15) and is_gaining(progress.records):
-                    progress.stale_epochs = 0  # a slow start is not the end of learning
-                if ends_epoch:
-                    progress.end_epoch(job.epochs, job.pace.finishing_epochs, job.patience)
-                if is_watched and is_stuck(progress.records):
-                    progress.is_done = progress.is_stuck = True
+                progress.rounds_done = record.round
+                if record.round == record.rounds:
+                    _end_epoch(job, progress, summarize(sums) if sums else None)
                 checkpoints.commit(progress)
-            yield record
+            yield progress.records[-1]
 
 
-def _require_finite(loss: float, record: Record) -> None:
+def _submit_rounds(
+    job: Job, progress: Progress, executor: Executor, checkpoints: Checkpoints
+) -> tuple[list[Handle], Handle, list[Handle]]:
+    """Return handles for the rounds' records, for the checkpoint after them, and for any validation."""
+    is_finishing = progress.finishing_from is not None
+    blocks = job.blocks(is_finishing)
+    rounds, length = job.setup.schedule.rounds_and_length(blocks)
+    numbers = range(progress.rounds_done, min(rounds, progress.rounds_done + CHECKPOINT_ROUNDS))
+    position: Handle = progress.start
+    if isinstance(position, Position):  # It is in our memory, so send it once and not with every task.
+        position = executor.submit("send-state", Position.open, position)
+    most_delay = 0 if is_finishing else min(job.max_delay, len(numbers) - 1)
+    positions, records = deque([position], most_delay + 1), []
+    for number in numbers:
+        round = Round(
+            progress.epoch,
+            minibatches=range(number * length, (number + 1) * length),
+            rate_factor=job.rate_factor(progress.epoch - 1 + number / rounds, progress.finishing_from),
+            delay=len(positions) - 1,
+            most_delay=most_delay,
+            number=number + 1,
+            rounds=rounds,
+            is_finishing=is_finishing,
+        )
+        position, record = submit_round(executor, job.setup, positions, blocks, round)
+        positions.append(position)
+        records.append(record)
+    is_scored = numbers.stop == rounds and not is_finishing
+    scores = submit_validation(executor, job.setup, position, job.chunks) if is_scored else []
+    return records, checkpoints.write(executor, position), scores
+
+
+def _end_epoch(job: Job, progress: Progress, scores: EpochScores | None) -> None:
+    """Decide from the validation scores whether to go on, to finish, or to give up."""
+    records = progress.records
+    if scores:
+        _require_finite(scores.loss, records[-1])
+        records[-1] = structs.replace(records[-1], validation=scores)
+        progress.note_validation(scores, job.pace.real_gain)
+    may_be_stuck = scores is not None and isinstance(job.setup.learner, MayGetStuck)
+    if may_be_stuck and is_starting_slowly(records):
+        progress.stale_epochs = 0
+    progress.end_epoch(job.epochs, job.pace.finishing_epochs, job.patience)
+    if may_be_stuck and is_stuck(records):
+        progress.is_done = progress.is_stuck = True
+
+
+def _require_finite(loss: float, record: RoundRecord) -> None:
     if not math.isfinite(loss):
         raise InputError(
-            f"Training diverged: the loss is {loss} in epoch {record['epoch']}, round {record['round']}. "
+            f"Training diverged: the loss is {loss} in epoch {record.epoch}, round {record.round}. "
             "Lower --learning-rate, and --l2 or --outer-momentum if you set them."
         )

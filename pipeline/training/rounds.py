@@ -14,11 +14,10 @@ from chunkwise.pipeline.features.chunks import BlockAddress
 from chunkwise.pipeline.models.protocol import Block, Deriving, Learner, Piece, State, Step
 from chunkwise.pipeline.training.averaging import Averaging
 from chunkwise.pipeline.training.changes import Change, add_changes
+from chunkwise.pipeline.training.history import ChunkRecord, OuterStepRecord, RoundRecord
 from chunkwise.pipeline.training.schedule import Schedule
 
 FAN_IN = 4  # part of the recipe: another tree would round differently
-
-Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,9 @@ class Round:
     rate_factor: float
     delay: int = 0  # how many rounds older than the latest state is the one that its chunks start from
     most_delay: int = 0  # among the rounds between two checkpoints
+    number: int = 1
+    rounds: int = 1  # in this epoch
+    is_finishing: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Position:
 
     state: State
     velocity: Arrays = field(default_factory=dict)  # of the outer optimizer
-    record: Record = field(default_factory=dict)
+    record: RoundRecord | None = None
 
     def open(self) -> "Position":
         return self
@@ -72,7 +74,7 @@ class Beginning:
 @dataclass(frozen=True)
 class _Partial:
     change: Change
-    chunks: list[Record]
+    chunks: list[ChunkRecord]
     seconds: float = 0.0  # spent summing
     bytes_moved: int = 0
 
@@ -134,17 +136,17 @@ def _local_step(
             setup.averaging.change_of(result.deltas, rows, state, learner.roles),
             result.loss / rows,
         )
-    record = {
-        "chunk": chunk,
-        "worker": site.worker,
-        "rows": rows,
-        "loss": loss,
-        "started": began - site.fetch_seconds,
-        "fetch_seconds": site.fetch_seconds + opened - clock,
-        "load_seconds": loaded - opened + pieces.seconds,
-        "fit_seconds": time.perf_counter() - loaded - pieces.seconds,
-        "change_bytes": change.nbytes,
-    }
+    record = ChunkRecord(
+        chunk=chunk,
+        worker=site.worker,
+        rows=rows,
+        loss=loss,
+        started=began - site.fetch_seconds,
+        fetch_seconds=site.fetch_seconds + opened - clock,
+        load_seconds=loaded - opened + pieces.seconds,
+        fit_seconds=time.perf_counter() - loaded - pieces.seconds,
+        change_bytes=change.nbytes,
+    )
     return _Partial(change, [record], bytes_moved=site.fetch_bytes)
 
 
@@ -165,21 +167,24 @@ def _outer_step(setup: Setup, start: Start, round: Round, *parts: _Partial) -> P
     )
     if isinstance(setup.learner, Deriving):
         state = setup.learner.derive(state, round.rate_factor)
-    record = {
-        "rows": total.change.rows,
-        "delay": round.delay,
-        "loss": sum(each["loss"] * each["rows"] for each in total.chunks if each["rows"]) / total.change.rows,
-        "averaging_seconds": total.seconds + time.perf_counter() - clock,
-        "bytes_moved": total.bytes_moved,
-        "chunks": total.chunks,
-        "outer_step": {
-            "worker": site.worker,
-            "started": began - site.fetch_seconds,
-            "seconds": site.fetch_seconds + time.time() - began,
-        },
-    }
+    loss = sum(each.loss * each.rows for each in total.chunks if each.loss is not None)
+    record = RoundRecord(
+        epoch=round.epoch,
+        round=round.number,
+        rounds=round.rounds,
+        finishing=round.is_finishing,
+        rows=total.change.rows,
+        delay=round.delay,
+        loss=loss / total.change.rows,
+        averaging_seconds=total.seconds + time.perf_counter() - clock,
+        bytes_moved=total.bytes_moved,
+        chunks=total.chunks,
+        outer_step=OuterStepRecord(
+            site.worker, began - site.fetch_seconds, site.fetch_seconds + time.time() - began
+        ),
+    )
     return Position(state, velocity, record)
 
 
-def _record_of(position: Position) -> Record:
+def _record_of(position: Position) -> RoundRecord | None:
     return position.record

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from chunkwise.pipeline.training.rounds import Record, Start
+from msgspec import structs
+
+from chunkwise.pipeline.training.history import EpochScores, RoundRecord
+from chunkwise.pipeline.training.rounds import Start
 
 
 @dataclass
@@ -11,20 +14,20 @@ class Progress:
     epoch: int = 1
     rounds_done: int = 0  # of this epoch
     best: Start | None = None
-    best_validation: Record | None = None
+    best_validation: EpochScores | None = None
     stale_epochs: int = 0
     finishing_from: int | None = None  # the first epoch that trains on the validation rows too
     is_done: bool = False
     is_stuck: bool = False
-    records: list[Record] = field(default_factory=list)
+    records: list[RoundRecord] = field(default_factory=list)
 
-    def note_validation(self, validation: Record, real_gain: float) -> None:
-        best_loss = self.best_validation["loss"] if self.best_validation else float("inf")
-        self.stale_epochs = 0 if validation["loss"] < best_loss * (1 - real_gain) else self.stale_epochs + 1
-        if validation["loss"] < best_loss:
-            self.best, self.best_validation = self.start, {**validation, "epoch": self.epoch}
+    def note_validation(self, validation: EpochScores, real_gain: float) -> None:
+        best_loss = self.best_validation.loss if self.best_validation else float("inf")
+        self.stale_epochs = 0 if validation.loss < best_loss * (1 - real_gain) else self.stale_epochs + 1
+        if validation.loss < best_loss:
+            self.best, self.best_validation = self.start, structs.replace(validation, epoch=self.epoch)
 
-    def end_epoch(self, most_epochs: int, finishing_epochs: int, patience: int = 2) -> None:
+    def end_epoch(self, most_epochs: int, finishing_epochs: int, patience: int) -> None:
         is_last = self.epoch >= most_epochs or self.stale_epochs >= patience
         self.epoch, self.rounds_done = self.epoch + 1, 0
         if self.finishing_from is None and is_last:

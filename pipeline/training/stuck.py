@@ -2,76 +2,92 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from statistics import fmean
-from typing import Any
 
-from chunkwise.pipeline.training.rounds import Record
+from msgspec import Struct
+
+from chunkwise.pipeline.models.protocol import Symptoms
+from chunkwise.pipeline.training.history import EpochScores, RoundRecord, epoch_scores
 
 EPOCHS_OF_GRACE = 3
-DEAF_SPREAD = 1e-3  # of the log-probabilities, between a typical row and the typical answer
+_SAME_ANSWER_SPREAD = 1e-3  # of the log-probabilities, between a typical row and the typical answer
 
 _FEW_UPDATES = 10
 _MEMORISED = 0.9
+_SLOW_START, _NO_START = 0.15, 0.02  # shares of the way from chance to perfect
 
 
-def is_gaining(records: Sequence[Record]) -> bool:
+class Measured(Symptoms, frozen=True):
+    updates_an_epoch: int
+    vector_coverage: float | None
+    truncated_share: float | None
+
+
+class Diagnosis(Struct, frozen=True):
+    reason: str
+    measured: Measured
+
+
+def _is_gaining(records: Sequence[RoundRecord]) -> bool:
     """Whether the validation loss falls steadily, however slowly. With labels that are noise, the training
     loss falls and leaves it background."""
-    losses = [record["validation"]["plain_loss"] for record in records if "validation" in record][-3:]
-    first, last = records[-1]["epoch"] - len(losses) + 1, records[-1]["epoch"]
+    losses = [each.plain_loss for each in epoch_scores(records)][-3:]
+    first, last = records[-1].epoch - len(losses) + 1, records[-1].epoch
     if len(losses) < 2 or not all(before > after for before, after in itertools.pairwise(losses)):
         return False
-    before, after = (
-        fmean(each["loss"] for each in records if each["epoch"] == epoch) for epoch in (first, last)
-    )
+    before, after = (fmean(each.loss for each in records if each.epoch == epoch) for epoch in (first, last))
     return bool(losses[0] - losses[-1] >= (before - after) / 3)
 
 
-def is_near_chance(records: Sequence[Record], share: float) -> bool:
+def _is_near_chance(records: Sequence[RoundRecord], share: float) -> bool:
     """Whether no epoch has come further than this share of the way from chance to perfect."""
-    epochs = [record["validation"] for record in records if "validation" in record]
-    chance, chance_loss = epochs[-1]["chance_accuracy"], epochs[-1]["chance_loss"]
-    noise = 3 * math.sqrt(chance * (1 - chance) / epochs[-1]["rows"])
+    epochs = epoch_scores(records)
+    chance, chance_loss = epochs[-1].chance_accuracy, epochs[-1].chance_loss
+    noise = 3 * math.sqrt(chance * (1 - chance) / epochs[-1].rows)
     return bool(
         chance_loss > 0
-        and max(epoch["accuracy"] for epoch in epochs) - chance <= share * (1 - chance) + noise
-        and min(epoch["loss"] for epoch in epochs) >= (1 - share) * chance_loss
+        and max(epoch.accuracy for epoch in epochs) - chance <= share * (1 - chance) + noise
+        and min(epoch.loss for epoch in epochs) >= (1 - share) * chance_loss
     )
 
 
-def is_stuck(records: Sequence[Record]) -> bool:
-    if records[-1]["epoch"] < EPOCHS_OF_GRACE:
+def is_starting_slowly(records: Sequence[RoundRecord]) -> bool:
+    """Whether the run is still near chance, but learning. Early stopping must not end such a run."""
+    return _is_near_chance(records, _SLOW_START) and _is_gaining(records)
+
+
+def is_stuck(records: Sequence[RoundRecord]) -> bool:
+    if records[-1].epoch < EPOCHS_OF_GRACE:
         return False
-    if records[-1]["validation"]["spread"] < DEAF_SPREAD:
+    if epoch_scores(records)[-1].spread < _SAME_ANSWER_SPREAD:
         # A network that reads the padding still learns the few texts that are long enough to have none.
-        return is_near_chance(records, 0.15)
-    return is_near_chance(records, 0.02) and not is_gaining(records)
+        return _is_near_chance(records, _SLOW_START)
+    return _is_near_chance(records, _NO_START) and not _is_gaining(records)
 
 
-def explain(validation: Record, epochs: int, measured: Mapping[str, Any]) -> str:
-    """`measured` has a learner's symptoms, `updates_an_epoch`, `vector_coverage` and `truncated_share`."""
-    coverage, truncated = measured["vector_coverage"], measured["truncated_share"]
-    is_deaf, can_memorise = validation["spread"] < DEAF_SPREAD, measured["memorised"] >= _MEMORISED
+def explain(validation: EpochScores, epochs: int, measured: Measured) -> str:
+    coverage, truncated = measured.vector_coverage, measured.truncated_share
+    ignores_input, can_memorise = validation.spread < _SAME_ANSWER_SPREAD, measured.memorised >= _MEMORISED
     causes = [
         cause
         for applies, cause in (
             (
-                is_deaf,
+                ignores_input,
                 "the network answers alike whatever the input, as when it reads the last step of padded "
                 "text (pool over the real steps) or its units have died (lower the rate)",
             ),
-            (measured["gradient"] < 1e-5, "the gradient vanishes"),
+            (measured.gradient < 1e-5, "the gradient vanishes"),
             (
-                not is_deaf and not can_memorise,
+                not ignores_input and not can_memorise,
                 "the network cannot even memorise a small batch: check its layers and --learning-rate",
             ),
             (
-                can_memorise and not is_deaf,
+                can_memorise and not ignores_input,
                 "the network can memorise a small batch, so the labels may not belong to these rows",
             ),
             (
-                measured["updates_an_epoch"] < _FEW_UPDATES,
+                measured.updates_an_epoch < _FEW_UPDATES,
                 "an epoch has few updates: lower --chunks or --batch-size",
             ),
             (coverage is not None and coverage < 0.5, "the vectors cover few tokens: try --vectors corpus"),
@@ -80,15 +96,15 @@ def explain(validation: Record, epochs: int, measured: Mapping[str, Any]) -> str
         if applies
     ]
     facts = [
-        f"{measured['updates_an_epoch']:,} updates an epoch",
+        f"{measured.updates_an_epoch:,} updates an epoch",
         *([f"vector coverage {coverage:.0%}"] if coverage is not None else []),
         *([f"{truncated:.0%} of the texts truncated"] if truncated is not None else []),
-        f"gradient size {measured['gradient']:.2g}",
-        f"{measured['memorised']:.0%} of a small batch memorised",
+        f"gradient size {measured.gradient:.2g}",
+        f"{measured.memorised:.0%} of a small batch memorised",
     ]
     return (
         f"Training is stuck at chance after {epochs} epochs: validation accuracy "
-        f"{validation['accuracy']:.1%} against {validation['chance_accuracy']:.1%}, and loss "
-        f"{validation['loss']:.3f} against {validation['chance_loss']:.3f}. Likely: {'; '.join(causes)}. "
+        f"{validation.accuracy:.1%} against {validation.chance_accuracy:.1%}, and loss "
+        f"{validation.loss:.3f} against {validation.chance_loss:.3f}. Likely: {'; '.join(causes)}. "
         f"Measured: {', '.join(facts)}."
     )

@@ -10,7 +10,8 @@ from chunkwise.pipeline.cluster.executor import Executor, Handle
 from chunkwise.pipeline.features.chunks import BlockAddress, Chunk
 from chunkwise.pipeline.jit import compiled
 from chunkwise.pipeline.models.protocol import log_softmax
-from chunkwise.pipeline.training.rounds import Record, Setup, Start
+from chunkwise.pipeline.training.history import EpochScores
+from chunkwise.pipeline.training.rounds import Setup, Start
 
 # Losses add up over chunks at a fixed temperature, so each tries them all and no logits travel.
 _LOG_TEMPERATURES = np.linspace(-3, 3, 13) * np.log(2)
@@ -38,8 +39,7 @@ def submit_validation(
     ]
 
 
-def summarize(parts: Sequence[Sums]) -> Record:
-    """`accuracy`, the best `temperature`, the `loss` at it, and what the labels' shares alone score."""
+def summarize(parts: Sequence[Sums]) -> EpochScores:
     total = _add(parts)
     # Platt's smoothing: a few rows, all of them right, must not buy unbounded confidence.
     doubt = 1 / (total.rows + 2)
@@ -50,16 +50,16 @@ def summarize(parts: Sequence[Sums]) -> Record:
     curve = np.vander(shifts, 5) @ _THROUGH_FIVE @ losses[best - 2 : best + 3]
     shift = shifts[np.argmin(curve)]
     shares = total.label_weights[total.label_weights > 0] / total.weight
-    return {
-        "rows": total.rows,
-        "spread": total.spread / total.rows,
-        "chance_accuracy": float(shares.max()),
-        "chance_loss": float(-(shares * np.log(shares)).sum()),
-        "accuracy": total.correct / total.weight,
-        "loss": float(np.maximum(curve.min(), losses.min() / 2)),
-        "plain_loss": float(total.true_loss[len(losses) // 2] / total.weight),  # as training measures it
-        "temperature": float(np.exp(_LOG_TEMPERATURES[best] + shift * np.diff(_LOG_TEMPERATURES)[0])),
-    }
+    return EpochScores(
+        rows=total.rows,
+        spread=total.spread / total.rows,
+        chance_accuracy=float(shares.max()),
+        chance_loss=float(-(shares * np.log(shares)).sum()),
+        accuracy=total.correct / total.weight,
+        loss=float(np.maximum(curve.min(), losses.min() / 2)),
+        plain_loss=float(total.true_loss[len(losses) // 2] / total.weight),
+        temperature=float(np.exp(_LOG_TEMPERATURES[best] + shift * np.diff(_LOG_TEMPERATURES)[0])),
+    )
 
 
 def _add(parts: Sequence[Sums]) -> Sums:

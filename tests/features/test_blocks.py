@@ -6,7 +6,6 @@ from support.data import tickets, write_csv
 from support.runs import candidate_of, new_run, rows_of, weights_of
 
 from chunkwise.pipeline import train as steps
-from chunkwise.pipeline.arrays import map_arrays
 from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.features import chunks, vocabulary
 from chunkwise.pipeline.features.words import prediction_arrays
@@ -17,6 +16,7 @@ from chunkwise.pipeline.inputs.word_features import Lexicon, weigh
 from chunkwise.pipeline.models.linear import model as linear
 from chunkwise.pipeline.rows import parts
 from chunkwise.pipeline.rows.split import TRAIN, VALIDATION
+from chunkwise.pipeline.store.array_files import map_arrays
 
 
 def tokenized(source, **settings):

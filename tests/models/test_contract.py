@@ -17,11 +17,12 @@ from support.sparse import run
 from chunkwise.cli.main import main
 from chunkwise.pipeline import load_model
 from chunkwise.pipeline import train as steps
-from chunkwise.pipeline.arrays import arrays_sha256, map_arrays
+from chunkwise.pipeline.arrays import arrays_sha256
 from chunkwise.pipeline.cluster.connection import Cluster
 from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.models.protocol import Piece, Step, log_softmax
 from chunkwise.pipeline.settings import Settings
+from chunkwise.pipeline.store.array_files import map_arrays
 from chunkwise.pipeline.store.outputs import Store
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
 from chunkwise.pipeline.training.fitting import job_of
@@ -90,7 +91,7 @@ def test_the_saved_model_is_the_one_that_was_trained(registry, case):
     logits = np.concatenate(
         [job.setup.learner.logits(progress.start.open().state, block) for block in blocks]
     )
-    trained = log_softmax(logits.astype(float) / progress.best_validation["temperature"])
+    trained = log_softmax(logits.astype(float) / progress.best_validation.temperature)
 
     prepared = new_run(case.source, **case.settings | settings)
     rows = steps.tokenize(prepared, steps.download(prepared)).rows

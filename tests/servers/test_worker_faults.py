@@ -60,7 +60,7 @@ def test_a_fault_in_mid_round_changes_nothing_and_costs_few_rounds(job, tmp_path
     assert len(learner.victims()) == victims
     assert ("Giving up on the worker" in logged.text) == (fault == "freeze")
     assert digest(progress) == digest(run(job))
-    needed = sum(chunk["rows"] > 0 for record in progress.records for chunk in record["chunks"])
+    needed = sum(chunk.rows > 0 for record in progress.records for chunk in record.chunks)
     assert len(progress.records) > 3 * CHECKPOINT_ROUNDS
     assert 0 < len(learner.steps()) - needed <= CHUNKS * CHECKPOINT_ROUNDS
 
@@ -79,7 +79,7 @@ def test_workers_join_and_leave(job):
             if number == 2 * CHECKPOINT_ROUNDS + 5:
                 first.process.terminate()
                 first.process.wait()
-    workers = [{chunk["worker"] for chunk in record["chunks"]} for record in progress.records]
+    workers = [{chunk.worker for chunk in record.chunks} for record in progress.records]
     assert (len(workers[0]), len(set.union(*workers))) == (1, 3)
     assert not workers[0] & workers[-1]
     assert digest(progress) == digest(run(job))
@@ -105,7 +105,7 @@ def test_a_worker_that_stays_paused_does_not_hold_up_the_others(job):
         with cluster.step("train") as executor, dask.client() as client:
             for number, record in enumerate(run_rounds(job, progress, executor, checkpoints)):
                 if number == 1:
-                    client.run(pause, workers=[record["chunks"][0]["worker"]])
+                    client.run(pause, workers=[record.chunks[0].worker])
         assert sum("Pausing worker" in worker.stderr for worker in workers) == 1
     assert digest(progress) == digest(run(job))
 

@@ -38,7 +38,7 @@ def job_of(learner, parts, epochs=1, batch_size=1, average_every=None, rate_deca
     chunks = [Chunk([address_of(*part)] if len(part[1]) else [], []) for part in parts]
     chunks[0].validation.append(address_of(*parts[0]))
     setup = Setup(learner, dict, Schedule(0, batch_size, average_every), Averaging(**averaging))
-    return Job(setup, chunks, epochs, rate_decay, Pace(finishing_epochs=0))
+    return Job(setup, chunks, epochs, 2, rate_decay, Pace(finishing_epochs=0))
 
 
 def run(job, executor=None, checkpoints=None, progress=None):

@@ -75,8 +75,8 @@ def test_a_chunk_without_rows_does_not_dilute_the_mean(rule):
     parts = [(inputs[:40], labels[:40]), (inputs[40:], labels[40:])]
     with_empty = job_of(LEARNER, [*parts, (inputs[:0], labels[:0])], rule=rule)
     np.testing.assert_array_equal(final_weights(with_empty), final_weights(job_of(LEARNER, parts, rule=rule)))
-    last_round = run(with_empty).records[-1]["chunks"]
-    assert [(chunk["rows"], chunk["loss"] is None) for chunk in last_round] == [
+    last_round = run(with_empty).records[-1].chunks
+    assert [(chunk.rows, chunk.loss is None) for chunk in last_round] == [
         (10, False),
         (0, True),
         (0, True),

@@ -16,6 +16,7 @@ from chunkwise.pipeline.features.chunks import BlockAddress
 from chunkwise.pipeline.models.linear.learner import LinearLearner
 from chunkwise.pipeline.models.protocol import Pace
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
+from chunkwise.pipeline.training.history import EpochScores
 from chunkwise.pipeline.training.loop import run_rounds
 from chunkwise.pipeline.training.rounds import Beginning
 from chunkwise.pipeline.training.schedule import Schedule
@@ -68,16 +69,16 @@ def test_training_stops_early_and_finishes_from_the_best_epoch():
     progress = Progress("initial")
     for loss in (1.0, 0.5, 0.6, 0.7):
         progress.start = f"after epoch {progress.epoch}"
-        progress.note_validation({"loss": loss}, 0.01)
-        progress.end_epoch(most_epochs=10, finishing_epochs=1)
+        progress.note_validation(EpochScores(100, 1, 0.5, 1, 0.9, loss, loss, 1), 0.01)
+        progress.end_epoch(most_epochs=10, finishing_epochs=1, patience=2)
     assert (progress.start, progress.finishing_from, progress.is_done) == ("after epoch 2", 5, False)
-    progress.end_epoch(10, 1)
+    progress.end_epoch(10, 1, 2)
     assert progress.is_done
 
 
 def test_only_the_finish_trains_on_validation_rows(job):
     records = run(job).records
-    rows = [sum(record["rows"] for record in records if record["epoch"] == epoch) for epoch in (1, 2, 3, 4)]
+    rows = [sum(record.rows for record in records if record.epoch == epoch) for epoch in (1, 2, 3, 4)]
     assert rows == [120, 120, 120, 160]
 
 

@@ -98,7 +98,7 @@ def test_a_huge_batch_streams_its_blocks(batch_size):
     progress = run(
         dataclasses.replace(job, chunks=[chunk], setup=dataclasses.replace(job.setup, load_block=load))
     )
-    assert ([record["rows"] for record in progress.records], max(most_open)) == ([600], 2)
+    assert ([record.rows for record in progress.records], max(most_open)) == ([600], 2)
 
 
 class Clock:
@@ -124,7 +124,7 @@ def test_the_delay_is_used_and_never_exceeded(delay):
     progress = run(job)
     expected = [min(number % 16, delay) for number in range(20)]  # a checkpoint gathers all rounds before it
     assert [number - merged for number, merged in clock.seen[::2]] == expected
-    assert [record["delay"] for record in progress.records] == expected
+    assert [record.delay for record in progress.records] == expected
     assert progress.start.open().state["rounds"] == pytest.approx(20)
 
 
@@ -134,7 +134,5 @@ def test_late_changes_do_not_make_common_features_swing(delay):
     labels = np.where(np.arange(40_000) % 3, labels, 0)
     parts = [(inputs[chunk::4], labels[chunk::4]) for chunk in range(4)]
     job = job_of(LinearLearner(6, 3, 1.0), parts, average_every=625)
-    prompt, late = (
-        run(dataclasses.replace(job, max_delay=each)).best_validation["loss"] for each in (0, delay)
-    )
+    prompt, late = (run(dataclasses.replace(job, max_delay=each)).best_validation.loss for each in (0, delay))
     assert late < 1.01 * prompt

@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.instructions import LINE, prefetch
-from chunkwise.pipeline.jit import compiled
+from chunkwise.pipeline.jit import LINE, compiled, prefetch
 
 OPTIMIZERS = ("adagrad", "ftrl", "sgd", "adam")
 _ADAGRAD, _FTRL, _SGD, _ADAM = range(4)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, Arrays, map_arrays
+from chunkwise.pipeline.arrays import Array, Arrays
 from chunkwise.pipeline.cluster.executor import Executor
 from chunkwise.pipeline.features.fields import FIELD_ARRAYS, TableRecipe, write_table_blocks
 from chunkwise.pipeline.features.words import prediction_arrays, write_text_blocks
@@ -18,6 +18,7 @@ from chunkwise.pipeline.models.linear import kernels
 from chunkwise.pipeline.models.linear.learner import LinearLearner, linear_learner, weight_columns
 from chunkwise.pipeline.models.protocol import Pace, State
 from chunkwise.pipeline.settings import ALL, Settings
+from chunkwise.pipeline.store.array_files import map_arrays
 
 if TYPE_CHECKING:
     from chunkwise.pipeline.features.chunks import BlockOrder

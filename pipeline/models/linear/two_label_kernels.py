@@ -6,8 +6,7 @@ So all that a feature has lies side by side in one table, and a row fetches the 
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.instructions import LINE, prefetch
-from chunkwise.pipeline.jit import compiled
+from chunkwise.pipeline.jit import LINE, compiled, prefetch
 from chunkwise.pipeline.models.linear.kernels import Data
 
 _WEIGHT, _SQUARES, _USES, _UNSHRUNK, _WIDTH = map(np.uint64, range(5))

@@ -7,11 +7,22 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from chunkwise.pipeline.arrays import Array, map_arrays
+from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.models.neural.optimizer import Optimizer, Stepper, embedding_tables
-from chunkwise.pipeline.models.protocol import Block, Delta, LocalResult, Merge, Piece, Role, State, Step
+from chunkwise.pipeline.models.protocol import (
+    Block,
+    Delta,
+    LocalResult,
+    Merge,
+    Piece,
+    Role,
+    State,
+    Step,
+    Symptoms,
+)
 from chunkwise.pipeline.predict.blueprint import Blueprint, as_array, exclusive_torch, load, tensors_of
 from chunkwise.pipeline.predict.factories import blamed_on
+from chunkwise.pipeline.store.array_files import map_arrays
 
 _MEAN, _VARIANCE = "running_mean", "running_var"
 _PROBE_ROWS, _PROBE_STEPS = 32, 60
@@ -99,7 +110,7 @@ class NetworkLearner:
         with exclusive_torch(self.seed, device=self.device):
             return self.blueprint.logits(self._network(state).eval(), block, self.device)
 
-    def symptoms(self, state: State, block: Block) -> dict[str, float]:
+    def symptoms(self, state: State, block: Block) -> Symptoms:
         count = len(block["labels"])
         rows = np.unique(np.linspace(0, count - 1, _PROBE_ROWS).astype(int))
         with exclusive_torch(self.seed, device=self.device):
@@ -113,7 +124,7 @@ class NetworkLearner:
                 stepper.step(1.0)
             logits = self.blueprint.forward(network.eval(), self.blueprint.inputs(block, rows, self.device))
         is_right = logits.argmax(dim=1).cpu().numpy() == block["labels"][rows]
-        return {"gradient": gradient, "memorised": float(is_right.mean())}
+        return Symptoms(gradient, float(is_right.mean()))
 
     def _network(self, state: State) -> nn.Module:
         return load(self.blueprint.build(), network_arrays(state)).to(self.device)

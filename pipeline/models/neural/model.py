@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from chunkwise.pipeline.arrays import Array, Arrays, map_arrays
+from chunkwise.pipeline.arrays import Array, Arrays
 from chunkwise.pipeline.cluster.executor import Executor
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.features.chunks import BlockOrder
@@ -19,6 +19,7 @@ from chunkwise.pipeline.models.protocol import Pace, State
 from chunkwise.pipeline.predict.factories import find_factory
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.settings import ALL, Settings
+from chunkwise.pipeline.store.array_files import map_arrays
 
 if TYPE_CHECKING:
     from chunkwise.pipeline.models.neural.learner import NetworkLearner

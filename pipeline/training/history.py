@@ -1,0 +1,56 @@
+"""What training records of each round. A version's `rounds.jsonl` has one RoundRecord a line."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+
+class ChunkRecord(Struct, frozen=True):
+    chunk: int
+    worker: str
+    rows: int
+    loss: float | None  # None if the chunk had no rows left
+    started: float
+    fetch_seconds: float
+    load_seconds: float
+    fit_seconds: float
+    change_bytes: int
+
+
+class OuterStepRecord(Struct, frozen=True):
+    worker: str
+    started: float
+    seconds: float
+
+
+class EpochScores(Struct, frozen=True, omit_defaults=True):
+    """How the model did on the validation rows after an epoch."""
+
+    rows: int
+    spread: float  # how far a typical row's answer is from the typical answer
+    chance_accuracy: float  # what the labels' shares alone would score
+    chance_loss: float
+    accuracy: float
+    loss: float  # at the best temperature
+    plain_loss: float  # at temperature 1, as training measures it
+    temperature: float
+    epoch: int = 0  # noted only for the best one
+
+
+class RoundRecord(Struct, frozen=True, omit_defaults=True):
+    epoch: int
+    round: int
+    rounds: int  # in this epoch
+    finishing: bool
+    rows: int
+    delay: int
+    loss: float
+    averaging_seconds: float
+    bytes_moved: int
+    chunks: list[ChunkRecord]
+    outer_step: OuterStepRecord
+    validation: EpochScores | None = None  # on the last round of an epoch
+
+
+def epoch_scores(records: Iterable[RoundRecord]) -> list[EpochScores]:
+    return [record.validation for record in records if record.validation]
