@@ -26,7 +26,7 @@ def add_data_flag(parser: argparse.ArgumentParser) -> None:
 
 def real_rows(data: Path, title: str) -> tuple[Rows, Rows]:
     """The training rows and the test rows, as chunkwise reads them."""
-    from chunkwise.pipeline.formats.reading import LocalSource
+    from chunkwise.pipeline.fetch.local_files import LocalSource
     from chunkwise.pipeline.rows.labelled import LabelledReader
     from chunkwise.pipeline.settings import DataSettings
 

@@ -46,13 +46,13 @@ def _evaluate(options: argparse.Namespace) -> None:
     from chunkwise.pipeline.evaluation.evaluate import Evaluation
     from chunkwise.pipeline.evaluation.other_predictions import OtherPredictions
     from chunkwise.pipeline.fetch.opening import open_source
-    from chunkwise.pipeline.formats.writing import format_of, write_batches
+    from chunkwise.pipeline.formats.writing import write_batches, writer_for
     from chunkwise.pipeline.predict.classifier import Classifier
     from chunkwise.pipeline.registry.version_files import known_rows_of
 
     settings = from_flags(DataSettings, options)
     if suspects := options.suspects and absolute_place(options.suspects, Path.cwd()):
-        format_of(suspects)
+        writer_for(suspects)
     with open_source(options.source) as source:
         model = load_model(options.model, trust_code=options.trust_code)
         models = {options.model: model}

@@ -44,12 +44,12 @@ def _predict(options: argparse.Namespace) -> None:
     from chunkwise.pipeline.cluster.threads import in_threads
     from chunkwise.pipeline.fetch.opening import open_source
     from chunkwise.pipeline.formats.context import Reading
-    from chunkwise.pipeline.formats.writing import FORMATS, JSON_LINES, format_of, write_pieces
+    from chunkwise.pipeline.formats.writing import WRITERS, write_pieces, writer_for
     from chunkwise.pipeline.rows.unlabelled import UnlabelledBatch, answered, unlabelled_batches
 
     output = options.output and absolute_place(options.output, Path.cwd())
-    has_own_format = output and (not options.json or Path(output).suffix.lower() in FORMATS)
-    format = format_of(output) if has_own_format else JSON_LINES
+    has_own_format = output and (not options.json or Path(output).suffix.lower() in WRITERS)
+    writer = writer_for(output if has_own_format else "lines.jsonl")
     reading = Reading(from_flags(FormSettings, options))
     with ExitStack() as stack:
         sources = [stack.enter_context(open_source(source)) for source in options.source]
@@ -63,12 +63,12 @@ def _predict(options: argparse.Namespace) -> None:
         )
         asked = read if sources else iter([UnlabelledBatch.of(options.text)])
         pieces = in_threads(
-            lambda each: format.encode(answered(model, each, options.top, format.is_flat)), asked
+            lambda each: writer.encode(answered(model, each, options.top, writer.is_flat)), asked
         )
         if output:
-            write_pieces(pieces, output, format)
+            write_pieces(pieces, output, writer)
         elif options.json:
-            format.join(pieces, sys.stdout.buffer)
+            writer.join(pieces, sys.stdout.buffer)
         else:
             _print_lines(model, asked, options.top)
     warn(reading.warnings)

@@ -3,11 +3,11 @@
 from contextlib import closing
 
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.fetch.local_files import existing_path
+from chunkwise.pipeline.fetch.local_files import LocalSource, existing_path
 from chunkwise.pipeline.fetch.names import NAMED_VECTORS, is_name
 from chunkwise.pipeline.fetch.urls import is_url
-from chunkwise.pipeline.formats.reading import READERS, LocalSource, read_batches
-from chunkwise.pipeline.formats.writing import format_of
+from chunkwise.pipeline.formats.reading import READERS, read_batches
+from chunkwise.pipeline.formats.writing import writer_for
 from chunkwise.pipeline.models import model_kind
 from chunkwise.pipeline.rows.labelled import LabelledReader
 from chunkwise.pipeline.settings import VECTOR_KEYWORDS, RunSettings, ScoringSettings, Settings
@@ -22,7 +22,7 @@ def refuse_obvious_faults(settings: RunSettings) -> None:
         _check_columns(settings)
         _check_vectors(settings.vectors)
     elif isinstance(settings, ScoringSettings):
-        format_of(settings.output)
+        writer_for(settings.output)
         if _is_path(settings.source):
             existing_path(settings.source)
 

@@ -12,7 +12,7 @@ from chunkwise.pipeline.environment import source_authorization
 from chunkwise.pipeline.errors import redact
 from chunkwise.pipeline.fetch.snapshots import Snapshot, take_snapshot
 from chunkwise.pipeline.formats.context import Reading
-from chunkwise.pipeline.formats.writing import Format, Piece, format_of, write_pieces
+from chunkwise.pipeline.formats.writing import EncodedBatch, Writer, write_pieces, writer_for
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.folder import DESCRIPTION, WEIGHTS, load_files, load_folder
 from chunkwise.pipeline.progress import progress_bar
@@ -58,14 +58,14 @@ def download(run: Run[ScoringSettings]) -> Snapshot:
 
 def score(run: Run[ScoringSettings], model: PinnedModel, source: Snapshot) -> dict[str, Any]:
     """This process reads and writes in order; the workers predict and encode."""
-    settings, format = run.settings, format_of(run.settings.output)
+    settings, writer = run.settings, writer_for(run.settings.output)
     reading, totals = Reading(FormSettings.part_of(settings)), Counter[str]()
     labels = Counter[str]()
 
-    def pieces(executor: Executor) -> Iterator[Piece]:
+    def pieces(executor: Executor) -> Iterator[EncodedBatch]:
         with progress_bar("Scoring", None) as update:
             tasks = (
-                executor.submit("score-rows", _score_rows, model, question, settings.top, format)
+                executor.submit("score-rows", _score_rows, model, question, settings.top, writer)
                 for question in unlabelled_batches(source.local(), model.columns, reading)
             )
             for piece, counts, unsure in _in_order(tasks, executor):
@@ -75,7 +75,7 @@ def score(run: Run[ScoringSettings], model: PinnedModel, source: Snapshot) -> di
                 yield piece
 
     with run.workers.step("score") as executor:
-        write_pieces(pieces(executor), settings.output, format)
+        write_pieces(pieces(executor), settings.output, writer)
     for warning in reading.warnings:
         log.warning("%s", warning)
     return {
@@ -99,12 +99,12 @@ def _in_order(tasks: Iterator[Handle], executor: Executor) -> Iterator[Any]:
 
 
 def _score_rows(
-    model: PinnedModel, question: UnlabelledBatch, top: int | None, format: Format
-) -> tuple[Piece, Counter[str], int]:
+    model: PinnedModel, question: UnlabelledBatch, top: int | None, writer: Writer
+) -> tuple[EncodedBatch, Counter[str], int]:
     classifier = _loaded(model.folder, model.name, model.version)
-    batch = answered(classifier, question, top, format.is_flat)
+    batch = answered(classifier, question, top, writer.is_flat)
     is_unsure = batch.columns["unsure"] if classifier.threshold else []
-    return format.encode(batch), Counter(batch.columns["label"]), sum(is_unsure)
+    return writer.encode(batch), Counter(batch.columns["label"]), sum(is_unsure)
 
 
 @functools.lru_cache(maxsize=1)

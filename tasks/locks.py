@@ -1,14 +1,14 @@
 """The promotion lock between machines that share no folder: a Prefect concurrency limit of one."""
 
-import random
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from http import HTTPStatus
 
 from prefect import get_client
 from prefect.client.schemas.actions import GlobalConcurrencyLimitCreate
 from prefect.concurrency.sync import concurrency
 from prefect.exceptions import ObjectAlreadyExists
+from tenacity import RetryError, Retrying, retry_if_exception, stop_after_delay, wait_random
 
 from chunkwise.pipeline.errors import TransientError
 from chunkwise.pipeline.registry.champions import LOCK_SECONDS
@@ -30,16 +30,19 @@ def _acquire(limit: str, stack: ExitStack) -> None:
     with get_client(sync_client=True) as client, suppress(ObjectAlreadyExists):
         client.create_global_concurrency_limit(GlobalConcurrencyLimitCreate(name=limit, limit=1))
     # We poll, because Prefect's own wait can sleep for far longer than the lock is held.
-    deadline = time.monotonic() + LOCK_SECONDS
-    while True:
-        try:
-            stack.enter_context(concurrency(limit, max_retries=0, lease_duration=LEASE_SECONDS, strict=True))
-            return
-        except Exception as error:
-            if getattr(getattr(error.__cause__, "response", None), "status_code", None) != 423:  # Locked
-                raise
-            if time.monotonic() > deadline:
-                raise TransientError(
-                    f"The Prefect concurrency limit {limit} has been taken for {LOCK_SECONDS} s."
-                ) from error
-        time.sleep(random.uniform(0.2, 1))
+    try:
+        for attempt in Retrying(
+            retry=retry_if_exception(_is_taken), stop=stop_after_delay(LOCK_SECONDS), wait=wait_random(0.2, 1)
+        ):
+            with attempt:
+                stack.enter_context(
+                    concurrency(limit, max_retries=0, lease_duration=LEASE_SECONDS, strict=True)
+                )
+    except RetryError as error:
+        raise TransientError(
+            f"The Prefect concurrency limit {limit} has been taken for {LOCK_SECONDS} s."
+        ) from error
+
+
+def _is_taken(error: BaseException) -> bool:
+    return getattr(getattr(error.__cause__, "response", None), "status_code", None) == HTTPStatus.LOCKED

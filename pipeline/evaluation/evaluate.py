@@ -13,7 +13,7 @@ from chunkwise.pipeline.evaluation.known_rows import KnownRows
 from chunkwise.pipeline.evaluation.metrics import details, paired_gain, summary
 from chunkwise.pipeline.evaluation.other_predictions import OtherPredictions
 from chunkwise.pipeline.evaluation.scores import Scores, score
-from chunkwise.pipeline.formats.reading import LocalSource
+from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.inputs.batches import Batch
 from chunkwise.pipeline.inputs.column_roles import named_column
 from chunkwise.pipeline.inputs.kind import IMAGE, Inputs

@@ -4,9 +4,10 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.formats.plain_lines import FASTTEXT_LABEL
-from chunkwise.pipeline.formats.reading import LocalSource, read_batches
+from chunkwise.pipeline.formats.reading import read_batches
 from chunkwise.pipeline.inputs.batches import Batch
 from chunkwise.pipeline.inputs.column_roles import (
     LABEL_NAMES,

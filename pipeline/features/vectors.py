@@ -9,7 +9,6 @@ from chunkwise.pipeline.arrays import arrays_sha256
 from chunkwise.pipeline.cluster.executor import Executor, run_each
 from chunkwise.pipeline.errors import ChunkwiseError, is_transient, redact
 from chunkwise.pipeline.features.glove import fit_glove
-from chunkwise.pipeline.features.vector_files import parse_vectors
 from chunkwise.pipeline.fetch.names import NAMED_VECTORS
 from chunkwise.pipeline.fetch.snapshots import Snapshot, take_snapshot
 from chunkwise.pipeline.inputs.bags import KeyTable
@@ -74,6 +73,8 @@ def choose_vectors(source: VectorSource, rows: Rows, store: Store, member: str |
     member = f"{source.choice}.txt" if source.choice in NAMED_VECTORS else member
 
     def write(folder: str) -> Facts:
+        from chunkwise.pipeline.features.vector_files import parse_vectors  # Only this needs Arrow.
+
         arrays = parse_vectors(*snapshot.local(), member)
         save_arrays(f"{folder}/{_FILE}", arrays)
         return {"sha256": arrays_sha256(arrays)}

@@ -1,6 +1,5 @@
 """A file from the first mirror that has it, fetched once however many runs want it."""
 
-import json
 import logging
 import shutil
 import time
@@ -9,13 +8,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from msgspec import structs
 
 from chunkwise.pipeline.environment import home_folder
 from chunkwise.pipeline.errors import ChunkwiseError, TransientError, redact
 from chunkwise.pipeline.fetch.copies import CONTENT, keep, verify
-from chunkwise.pipeline.fetch.http import download
+from chunkwise.pipeline.fetch.http import Download, download
 from chunkwise.pipeline.fetch.names import Mirror
 from chunkwise.pipeline.fetch.zip_ranges import download_member
+from chunkwise.pipeline.records import from_json, to_json
 from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.outputs import Output, Store, digest_of
 
@@ -92,11 +93,11 @@ def _whole(mirror: Mirror, folder: Path, store: Store, kind: str, asked_at: floa
     record_url = f"{store.root}/etags/{digest_of(mirror.url, mirror.authorization)}.json"
     known, etag = None, None
     with suppress(FileNotFoundError, ValueError):
-        last = json.loads(files.read_bytes(record_url))
-        if not mirror.sha256 and (known := store.find(kind, last["sha256"])):
-            if asked_at < last["finished"] <= time.time():  # by the run that we waited for
+        last = from_json(files.read_bytes(record_url), Download)
+        if not mirror.sha256 and (known := store.find(kind, last.sha256)):
+            if asked_at < last.finished <= time.time():  # by the run that we waited for
                 return known
-            etag = last["etag"]
+            etag = last.etag
     was_begun = (folder / "validator").exists()
     fetched = download(mirror, folder, etag)
     if fetched is None:
@@ -107,5 +108,5 @@ def _whole(mirror: Mirror, folder: Path, store: Store, kind: str, asked_at: floa
     verify(mirror.url, fetched.sha256, mirror.sha256)
     log.info("Downloaded %s (%.1f MB).", redact(mirror.url), (folder / CONTENT).stat().st_size / 1e6)
     output = keep(folder / CONTENT, fetched.sha256, store, kind, mirror.url)
-    files.write_bytes(record_url, json.dumps(fetched._asdict() | {"finished": time.time()}).encode())
+    files.write_bytes(record_url, to_json(structs.replace(fetched, finished=time.time())))
     return output

@@ -1,4 +1,4 @@
-"""One HTTP download, which goes on where an earlier one stopped. Each failure is passing or lasting."""
+"""One HTTP download, which goes on where an earlier one stopped. Each failure is transient or lasting."""
 
 import email.utils
 import hashlib
@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 from urllib.request import getproxies
 
 import httpx
+from msgspec import Struct
 
 from chunkwise.pipeline.environment import is_offline, release
 from chunkwise.pipeline.errors import ChunkwiseError, InputError, TransientError, redact
@@ -30,9 +30,10 @@ class UnavailableError(InputError):
     """The address will not give the file, though another mirror may."""
 
 
-class Download(NamedTuple):
+class Download(Struct, frozen=True):
     sha256: str
     etag: str | None
+    finished: float = 0  # when it was in the work folder
 
 
 @contextmanager

@@ -4,12 +4,18 @@ import glob
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.fetch.names import DEMO, NAMED_DATA, NAMED_FOLDERS
 
 GLOB_MARK = re.compile(r"[*?\[]")
 _CLUTTER = {"__MACOSX", "Thumbs.db", "desktop.ini"}
+
+
+class LocalSource(NamedTuple):
+    path: Path  # of a file, a folder or a glob
+    name: str  # for messages, and a hint of the format
 
 
 def existing_path(source: str) -> Path:

@@ -8,12 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from chunkwise.pipeline.environment import source_authorization
-from chunkwise.pipeline.fetch.local_files import existing_path
+from chunkwise.pipeline.fetch.local_files import LocalSource, existing_path
 from chunkwise.pipeline.fetch.names import is_name
 from chunkwise.pipeline.fetch.retries import with_retries
 from chunkwise.pipeline.fetch.snapshots import take_snapshot
 from chunkwise.pipeline.fetch.urls import file_name, is_url
-from chunkwise.pipeline.formats.reading import LocalSource
 from chunkwise.pipeline.store.outputs import Store
 
 STANDARD_INPUT = "-"

@@ -1,7 +1,6 @@
 """When to try again. The flows have Prefect do it; the other commands do it here."""
 
 import logging
-import random
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -14,7 +13,7 @@ T = TypeVar("T")
 
 BACKOFF_SECONDS = [1.0, 3.0, 9.0, 27.0, 60.0]  # the last one repeats
 JITTER = 0.5
-_RETRIES = 3
+RETRIES = 3
 
 
 def wait_as_asked(error: BaseException) -> None:
@@ -25,13 +24,18 @@ def wait_as_asked(error: BaseException) -> None:
 
 
 def with_retries(attempt: Callable[[], T]) -> T:
-    for seconds in BACKOFF_SECONDS[:_RETRIES]:
-        try:
-            return attempt()
-        except Exception as error:
-            if not is_transient(error):
-                raise
+    import tenacity
+
+    def report(state: tenacity.RetryCallState) -> None:
+        if error := state.outcome and state.outcome.exception():
             log.warning("Trying again. %s", describe(error))
             wait_as_asked(error)
-            time.sleep(seconds * random.uniform(1 - JITTER, 1 + JITTER))
-    return attempt()
+
+    waits = [tenacity.wait_random(each * (1 - JITTER), each * (1 + JITTER)) for each in BACKOFF_SECONDS]
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception(lambda error: isinstance(error, Exception) and is_transient(error)),
+        stop=tenacity.stop_after_attempt(1 + RETRIES),
+        wait=tenacity.wait_chain(*waits),
+        before_sleep=report,
+        reraise=True,
+    )(attempt)

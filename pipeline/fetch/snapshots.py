@@ -19,11 +19,10 @@ from chunkwise.pipeline.fetch.copies import (
     require_unchanged,
     verify,
 )
-from chunkwise.pipeline.fetch.local_files import existing_path, files_of
+from chunkwise.pipeline.fetch.local_files import LocalSource, existing_path, files_of
 from chunkwise.pipeline.fetch.names import DEMO, NAMED_DATA, NAMED_FOLDERS, NAMED_VECTORS, Mirror
 from chunkwise.pipeline.fetch.remote_files import copy_remote
 from chunkwise.pipeline.fetch.urls import file_name, is_http, is_url
-from chunkwise.pipeline.formats.reading import LocalSource
 from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.outputs import Output, Store
 

@@ -1,12 +1,13 @@
 """One member of a zip file on a web server, without the rest of it."""
 
 import hashlib
-import io
 import zipfile
 import zlib
 from pathlib import Path
 
 import httpx
+from fsspec.spec import AbstractBufferedFile
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from chunkwise.pipeline.errors import TransientError, redact
 from chunkwise.pipeline.fetch.http import UnavailableError, check_status, connected
@@ -14,41 +15,20 @@ from chunkwise.pipeline.fetch.names import Mirror
 from chunkwise.pipeline.progress import progress_bar
 
 _PIECE_BYTES = 1 << 23
-_TRIES_A_PIECE = 3
 
 
-class _RemoteFile(io.RawIOBase):
+class _RemoteFile(AbstractBufferedFile):  # type: ignore[misc]
     """Each read is a request for that range."""
 
     def __init__(self, client: httpx.Client, url: str, size: int) -> None:
-        self._client, self._url, self._size, self._at = client, url, size, 0
+        super().__init__(None, redact(url), size=size, cache_type="none")
+        self._client, self._url = client, url
 
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._at = max(offset + (0, self._at, self._size)[whence], 0)
-        return self._at
-
-    def read(self, size: int = -1) -> bytes:
-        stop = self._size if size < 0 else min(self._at + size, self._size)
-        content, tries = bytearray(), 0
-        while self._at < stop:
-            tries += 1
-            with self._client.stream(
-                "GET", self._url, headers={"Range": f"bytes={self._at}-{stop - 1}"}
-            ) as answer:
-                check_status(answer, self._url, httpx.codes.PARTIAL_CONTENT)
-                try:
-                    for piece in answer.iter_bytes():
-                        content += piece
-                        self._at += len(piece)
-                except httpx.TransportError:
-                    if tries == _TRIES_A_PIECE:
-                        raise
-            if tries == _TRIES_A_PIECE:
-                break
-        return bytes(content)
+    @retry(retry=retry_if_exception_type(httpx.TransportError), stop=stop_after_attempt(3), reraise=True)
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        with self._client.stream("GET", self._url, headers={"Range": f"bytes={start}-{end - 1}"}) as answer:
+            check_status(answer, self._url, httpx.codes.PARTIAL_CONTENT)
+            return answer.read()
 
 
 def download_member(mirror: Mirror, name: str, target: Path) -> str | None:

@@ -8,7 +8,7 @@ import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -157,7 +157,7 @@ def _zip_name(entry: zipfile.ZipInfo) -> str:
         return entry.filename
 
 
-def _named(openers: dict[str, Any], container: str, expansion: Expansion) -> list[Member]:
+def _named(openers: Mapping[str, Callable[[], Any]], container: str, expansion: Expansion) -> list[Member]:
     members = []
     for name, opener in openers.items():
         path = tuple(part for part in name.replace("\\", "/").split("/") if part not in ("", "."))

@@ -3,9 +3,28 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct, structs
+
 from chunkwise.pipeline.settings import FormSettings
 
 _MOST_NOTES = 20  # a folder of a thousand files would say the same a thousand times
+
+
+class FileForm(Struct, frozen=True, omit_defaults=True):
+    """How one file was read. What does not apply to its format is None."""
+
+    encoding: str | None = None
+    format: str | None = None
+    separator: str | None = None
+    quotes: bool | None = None
+    sheet: str | None = None
+    header: bool | None = None
+
+    def __str__(self) -> str:
+        words = [self.format, self.encoding]
+        words += [self.sheet and f"sheet {self.sheet!r}", self.separator and f"separator {self.separator!r}"]
+        words += ["no header" * (self.header is False), "no quotes" * (self.quotes is False)]
+        return ", ".join(filter(None, words))
 
 
 @dataclass
@@ -15,24 +34,21 @@ class Reading:
     needs_labels: bool = True  # without them, a file may also be one text a line
     needs_cells: bool = True  # without them, a reader that packs the rows gives only their labels
     warnings: list[str] = field(default_factory=list)
-    files: dict[str, dict[str, Any]] = field(default_factory=dict)  # how the first few were read
+    files: dict[str, FileForm] = field(default_factory=dict)  # how the first few were read
 
     def warn(self, message: str) -> None:
         if message not in self.warnings and len(self.warnings) < _MOST_NOTES:
             self.warnings.append(message)
 
-    def note(self, file: str, **how: Any) -> None:
+    def note(self, file: str, **how: str | bool) -> None:
+        """Record how a file is read, in fields of FileForm."""
         if file in self.files or len(self.files) < _MOST_NOTES:
-            self.files.setdefault(file, {}).update(how)
+            self.files[file] = structs.replace(self.files.get(file, FileForm()), **how)
 
     def expected_names(self) -> list[str]:
         given = [value for name, value in vars(self.form).items() if "_column" in name and value]
         return [part for name in (*given, *self.known_names) for part in (name, *name.split(","))]
 
 
-def how_read(file: str, how: dict[str, Any]) -> str:
-    """One file's notes, for a person."""
-    words = [how.get("format"), how.get("encoding")]
-    words += [f"{key} {how[key]!r}" for key in ("sheet", "separator") if key in how]
-    words += [f"no {key}" for key in ("header", "quotes") if how.get(key) is False]
-    return f"{file}: {', '.join(filter(None, words))}"
+def how_read(file: str, how: Any) -> str:
+    return f"{file}: {FileForm(**how)}"

@@ -7,8 +7,9 @@ from dataclasses import replace
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.formats.containers import Member
 from chunkwise.pipeline.formats.context import Reading
-from chunkwise.pipeline.formats.encodings import require_western, whole_text
+from chunkwise.pipeline.formats.encodings import require_western
 from chunkwise.pipeline.formats.layout import Placed, image_layout
+from chunkwise.pipeline.formats.text_files import whole_text
 from chunkwise.pipeline.inputs import image as pictures
 from chunkwise.pipeline.inputs.batches import MOST_ROW_CHARACTERS, Batch, Record, in_batches
 from chunkwise.pipeline.inputs.kind import IMAGE

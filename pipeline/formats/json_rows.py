@@ -1,23 +1,34 @@
 """JSON Lines, and JSON: an array of objects, alone or inside one object, or an object of columns."""
 
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any, TextIO
+from contextlib import suppress
+from typing import Any, BinaryIO, TextIO
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.formats.containers import Member
 from chunkwise.pipeline.formats.context import Reading
-from chunkwise.pipeline.formats.encodings import TextFile
-from chunkwise.pipeline.inputs.batches import MOST_ROW_CHARACTERS, Batch, Record, in_batches, too_long
+from chunkwise.pipeline.formats.text_files import TextFile
+from chunkwise.pipeline.formats.writing import EncodedBatch, Writer
+from chunkwise.pipeline.inputs.batches import (
+    MOST_ROW_CHARACTERS,
+    Batch,
+    Record,
+    RowCells,
+    cell_text,
+    in_batches,
+    too_long,
+)
 from chunkwise.pipeline.inputs.column_roles import TEXT_NAMES, first_match
 
 MOST_NESTING = 100
+_ENCODER = json.JSONEncoder(allow_nan=False, default=cell_text)
 _PIECE_CHARACTERS = 1 << 18
 _SPACE = re.compile(r"\s*")
-_DECODER = json.JSONDecoder(
-    parse_constant=lambda name: None, strict=False
-)  # pandas writes a missing value as NaN
+# pandas writes a missing value as NaN.
+_DECODER = json.JSONDecoder(parse_constant=lambda name: None, strict=False)
 
 
 def read_json(member: Member, reading: Reading) -> Iterator[Batch]:
@@ -125,7 +136,7 @@ def _records(stream: _Stream) -> Iterator[Record]:
         is_first = False
 
 
-def _rows_inside(whole: dict[str, Any]) -> list[Any] | None:
+def _rows_inside(whole: RowCells) -> list[Any] | None:
     """The rows of a file that is one object, unless that is a row itself."""
     values = list(whole.values())
     if isinstance(whole.get(first_match(list(whole), TEXT_NAMES) or ""), str):
@@ -172,3 +183,37 @@ def _refusal(file: str, line: int, cause: str) -> InputError:
     return InputError(
         f'{file}, line {line}: {cause}. Each row must be one object, such as {{"text": "…", "label": "…"}}.'
     )
+
+
+def _encode_json_lines(batch: Batch) -> EncodedBatch:
+    line = ", ".join(f"{_ENCODER.encode(name).replace('%', '%%')}: %s" for name in batch.names)
+    rows = zip(*map(_json_cells, batch.columns.values()), strict=True)
+    return EncodedBatch({}, "".join(map(f"{{{line}}}\n".__mod__, rows)).encode())
+
+
+def _json_cells(cells: list[Any]) -> Iterable[str]:
+    """The encoder takes ten times as long to start as a plain cell takes to write."""
+    kinds = set(map(type, cells))
+    if kinds == {str}:
+        return map(json.encoder.encode_basestring_ascii, cells)
+    if kinds <= {int, float, bool, type(None)}:
+        with suppress(ValueError):
+            return _ENCODER.encode(cells)[1:-1].split(", ") if cells else []
+    return (_ENCODER.encode(_finite(cell)) for cell in cells)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN and no infinity."""
+    if isinstance(value, dict):
+        return {name: _finite(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _join_json_lines(pieces: Iterable[EncodedBatch], file: BinaryIO) -> None:
+    for piece in pieces:
+        file.write(piece.content)
+
+
+WRITER = Writer(_encode_json_lines, _join_json_lines, is_flat=False)

@@ -1,19 +1,22 @@
-"""The compiled reading of a large CSV file in UTF-8.
+"""The bulk of a large CSV file in UTF-8, read by Arrow, which is about three times as fast as the csv module.
 
-It stops before a batch with anything unusual in it, and before the last. The csv module goes on from there,
-and so gives all the errors.
+Arrow forgives misplaced quote marks, and an unclosed one can swallow the rows after it. So each piece is
+checked first. At the first piece with anything unusual we stop, and the csv module reads on from there.
+It also reads the last row. All errors therefore come from the csv module.
 """
 
 from collections.abc import Generator
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.csv
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.formats.containers import Member
-from chunkwise.pipeline.formats.encodings import LineStart
 from chunkwise.pipeline.formats.grids import Grid
+from chunkwise.pipeline.formats.text_files import LineStart
 from chunkwise.pipeline.inputs import batches
-from chunkwise.pipeline.jit import WINDOW, bytes_within, compiled, trailing_zeros
 
 _NEWLINE, _RETURN, _QUOTE = b'\n\r"'
 
@@ -21,96 +24,48 @@ _NEWLINE, _RETURN, _QUOTE = b'\n\r"'
 def usual_batches(
     member: Member, start: LineStart, grid: Grid, separator: str, quotes: bool
 ) -> Generator[batches.Batch, None, LineStart]:
-    """Returns where it stopped."""
-    size, width = batches.BATCH_CHARACTERS, len(grid.names)
-    buffer, at, filled = np.empty(3 * size, np.uint8), 0, 0  # too small for a row that is too long
-    most = min(batches.BATCH_ROWS, size // (2 * width) + 1)
-    lines, bounds = np.empty(most + 1, np.int64), np.empty((width, most, 2), np.int32)
+    """Yield the rows from `start` on, and return the line at which we stopped."""
+    names = list(map(str, range(len(grid.names))))
+    options = (
+        pa.csv.ReadOptions(use_threads=False, block_size=batches.MOST_ROW_CHARACTERS, column_names=names),
+        pa.csv.ParseOptions(delimiter=separator, quote_char=quotes and '"', newlines_in_values=True),
+        pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    )
+    rest = b"\n"  # Each piece begins with the line break before its first row.
     with member.open_at(start.offset) as file:
-        while True:
-            if filled - at < 2 * size:
-                buffer[: filled - at] = buffer[at:filled]
-                at, filled = 0, filled - at + file.readinto(buffer[filled - at :].data)
-            content, lines[0] = buffer[at:filled], start.number
-            rows, used = _find_cells(content, ord(separator), quotes, size, bounds, lines)
-            if not rows:
-                return start
+        while more := file.read(batches.BATCH_CHARACTERS):
+            piece = rest + more
+            if not (rows := _whole_rows(np.frombuffer(piece, np.uint8), ord(separator), quotes)):
+                break
             try:
-                columns = [_texts(content, cells[:rows], quotes) for cells in bounds]
-            except UnicodeError:
-                return start
-            yield grid.batch(lines[:rows].tolist(), columns)
-            at, start = at + used, LineStart(start.offset + used, int(lines[rows]))
+                table = pa.csv.read_csv(pa.BufferReader(memoryview(piece)[: rows.size + 1]), *options)
+            except pa.ArrowInvalid:  # A row has another width, or is not UTF-8.
+                break
+            for first in range(0, len(table), batches.BATCH_ROWS):
+                own = slice(first, first + batches.BATCH_ROWS)
+                places = (start.number + rows.first_lines[own]).tolist()
+                yield grid.batch(places, [column.to_pylist() for column in table[own].columns])
+            rest, start = piece[rows.size :], LineStart(start.offset + rows.size, start.number + rows.lines)
+    return start
 
 
-def _texts(content: Array, bounds: Array, quotes: bool) -> list[str]:
-    joined = np.empty(int(np.diff(bounds).sum()) + len(bounds), np.uint8)
-    cells = joined[: _join_cells(content, bounds, quotes, joined)].tobytes()
-    return list(map(bytes.decode, cells.split(b"\0")))
+class _WholeRows(NamedTuple):
+    size: int  # in bytes
+    lines: int
+    first_lines: Array  # of each row that is not blank, counted from 0
 
 
-@compiled
-def _next(content: Array, at: int, wanted: int) -> int:
-    """The position of this byte, a line's ending or a NUL. Beyond the content, all is NUL."""
-    length = WINDOW
-    while length == WINDOW:
-        found = bytes_within(content, at, wanted, wanted) | bytes_within(content, at, 0, 0)
-        found |= bytes_within(content, at, _NEWLINE, _NEWLINE) | bytes_within(content, at, _RETURN, _RETURN)
-        length = trailing_zeros(found)
-        at += length
-    return at
-
-
-@compiled
-def _find_cells(
-    content: Array, separator: int, quotes: bool, size: int, bounds: Array, lines: Array
-) -> tuple[int, int]:
-    """One batch's rows and bytes, or no rows. The cells' `bounds` take in their quote marks."""
-    at, row, line, last = 0, 0, lines[0], len(content) - 2
-    while row < bounds.shape[1] and at < size:
-        while at < last and content[at + (content[at] == _RETURN)] == _NEWLINE:  # a blank line
-            at, line = at + 1 + (content[at] == _RETURN), line + 1
-        lines[row] = line
-        for column in range(len(bounds)):
-            start = at
-            is_open = quotes and at < last and content[at] == _QUOTE
-            if not is_open:
-                at = _next(content, at, separator)
-            while is_open:
-                at = _next(content, at + 1, _QUOTE)
-                if at >= last or content[at] == 0:
-                    return 0, 0
-                if content[at] == _QUOTE:
-                    at += 1
-                    is_open = content[at] == _QUOTE
-                else:
-                    line += content[at] == _NEWLINE or content[at + 1] != _NEWLINE
-            if at >= last:
-                return 0, 0
-            bounds[column, row, 0], bounds[column, row, 1] = start, at
-            ends_row = column == len(bounds) - 1
-            at += ends_row and content[at] == _RETURN
-            if content[at] != (_NEWLINE if ends_row else separator):
-                return 0, 0
-            at += 1
-        row, line = row + 1, line + 1
-    lines[row] = line
-    return row, at
-
-
-@compiled
-def _join_cells(content: Array, bounds: Array, quotes: bool, joined: Array) -> int:
-    """Without their quoting, and with NUL between them. Returns the length."""
-    filled = 0
-    for row in range(len(bounds)):
-        is_quoted = quotes and content[bounds[row, 0]] == _QUOTE
-        at, stop = bounds[row, 0] + is_quoted, bounds[row, 1] - is_quoted
-        while at < stop:
-            end = min(_next(content, at, _QUOTE) + 1, stop) if is_quoted else stop
-            source, target = content[at:end], joined[filled:]
-            for place in range(len(source)):
-                target[place] = source[place]
-            at, filled = end + (content[end - 1] == _QUOTE), filled + len(source)
-        joined[filled] = 0
-        filled += 1
-    return filled - 1
+def _whole_rows(piece: Array, separator: int, quotes: bool) -> _WholeRows | None:
+    """Find the rows that end within the piece. Return None if there are none, or a quote is out of place."""
+    low = np.flatnonzero(piece[:-1] <= _RETURN)
+    breaks = low[(piece[low] == _NEWLINE) | ((piece[low] == _RETURN) & (piece[low + 1] != _NEWLINE))]
+    marks = np.flatnonzero(piece == _QUOTE) if quotes else low[:0]
+    ends = np.flatnonzero(np.searchsorted(marks, breaks) % 2 == 0)  # the breaks outside quotes
+    size = int(breaks[ends[-1]])
+    marks = marks[marks < size]
+    # An opening mark must start a cell and a closing one must end it, unless the two stand for one mark.
+    outside = np.concatenate([piece[marks[::2] - 1], piece[marks[1::2] + 1]])
+    if not size or not np.isin(outside, [separator, _NEWLINE, _RETURN, _QUOTE]).all():
+        return None
+    is_blank = np.isin(piece[breaks[ends[:-1]] + 1], [_NEWLINE, _RETURN])
+    return _WholeRows(size, int(ends[-1]), ends[:-1][~is_blank])

@@ -1,28 +1,31 @@
 """Parquet, a few rows at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.formats.containers import Member
 from chunkwise.pipeline.formats.context import Reading
+from chunkwise.pipeline.formats.writing import EncodedBatch, Writer, spooled
 from chunkwise.pipeline.inputs.batches import (
     BATCH_ROWS,
     MOST_ROW_CHARACTERS,
     Batch,
     Record,
+    cell_text,
     in_batches,
     too_long,
 )
 
 _MOST_BYTES_A_READ = 1 << 26
+_ROW_GROUP_BYTES = 1 << 25
 
 
 def read_parquet(member: Member, reading: Reading) -> Iterator[Batch]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
     reading.note(member.shown, format="Parquet")
     try:
         with member.open() as file:
@@ -33,9 +36,7 @@ def read_parquet(member: Member, reading: Reading) -> Iterator[Batch]:
             ]
             table = pq.ParquetFile(file, read_dictionary=strings, buffer_size=1 << 20, pre_buffer=False)
             types = {
-                each.name: getattr(each.type, "value_type", None)
-                if pa.types.is_dictionary(each.type)
-                else each.type
+                each.name: each.type.value_type if pa.types.is_dictionary(each.type) else each.type
                 for each in schema
             }
             for batch in in_batches(_records(table, member), member.shown, "row"):
@@ -70,3 +71,53 @@ def _cells(column: Any) -> list[Any]:
     used = column.indices.drop_null().unique()
     values = dict(zip(used.to_pylist(), column.dictionary.take(used).to_pylist(), strict=True))
     return [values.get(index) for index in column.indices.to_pylist()]
+
+
+def _encode_parquet(batch: Batch) -> EncodedBatch:
+    def column(name: str) -> Any:
+        cells, declared = batch.columns[name], batch.types.get(name)
+        if declared is None and len({type(cell) for cell in cells} - {type(None), int}) > 1:
+            return _string_array(cells)
+        try:
+            array = pa.array(cells, declared)
+        except (pa.ArrowException, OverflowError, UnicodeError):
+            return _string_array(cells)
+        # Free-form JSON has another shape in each row, and so stays JSON.
+        return _string_array(cells) if declared is None and pa.types.is_nested(array.type) else array
+
+    table = pa.table({name: column(name) for name in batch.names})
+    return EncodedBatch(dict(zip(table.schema.names, table.schema.types, strict=True)), table)
+
+
+def _string_array(cells: list[Any]) -> Any:
+    texts = [None if cell is None else cell_text(cell).encode(errors="replace") for cell in cells]
+    return pa.array(texts, pa.string())
+
+
+def _join_parquet(pieces: Iterable[EncodedBatch], file: BinaryIO) -> None:
+    def common(kinds: set[Any]) -> Any:
+        kinds = kinds - {pa.null()}
+        if len(kinds) == 1:
+            return kinds.pop()
+        return pa.float64() if kinds == {pa.int64(), pa.float64()} else pa.string()
+
+    def column(table: Any, name: str, kind: Any) -> Any:
+        if name not in table.schema.names:
+            return pa.nulls(len(table), kind)
+        is_other = kind == pa.string() and table[name].type != kind
+        return _string_array(table[name].to_pylist()) if is_other else table[name].cast(kind, safe=False)
+
+    with spooled(pieces) as (columns, stored):
+        kinds = {name: common(each) for name, each in columns.items()}
+        with pq.ParquetWriter(file, pa.schema(kinds)) as writer:
+            waiting: list[Any] = []
+            for _, table in stored:
+                waiting.append(pa.table({name: column(table, name, kind) for name, kind in kinds.items()}))
+                if sum(each.nbytes for each in waiting) >= _ROW_GROUP_BYTES:
+                    writer.write_table(pa.concat_tables(waiting))
+                    waiting = []
+            if waiting:
+                writer.write_table(pa.concat_tables(waiting))
+
+
+WRITER = Writer(_encode_parquet, _join_parquet, is_flat=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from chunkwise.pipeline.formats.containers import Member
 from chunkwise.pipeline.formats.context import Reading
-from chunkwise.pipeline.formats.encodings import TextFile
+from chunkwise.pipeline.formats.text_files import TextFile
 from chunkwise.pipeline.inputs.batches import Batch, Record, in_batches
 
 FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S*)")

@@ -3,48 +3,47 @@
 import re
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
-from pathlib import Path
-from typing import NamedTuple
+from pkgutil import resolve_name
+from typing import cast
 
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.formats.click_logs import HEAD_BYTES, is_click_log, read_click_log
 from chunkwise.pipeline.formats.containers import Member, decompressed, open_members
 from chunkwise.pipeline.formats.context import Reading
-from chunkwise.pipeline.formats.delimited import has_known_header, read_delimited, sample_lines
-from chunkwise.pipeline.formats.encodings import TextFile
+from chunkwise.pipeline.formats.csv_dialect import has_known_header, sample_lines
+from chunkwise.pipeline.formats.delimited import read_delimited
 from chunkwise.pipeline.formats.file_rows import image_batches, text_batches
 from chunkwise.pipeline.formats.image_sets import is_image_set, read_image_sets
 from chunkwise.pipeline.formats.json_rows import read_json
 from chunkwise.pipeline.formats.layout import Placed, find_layout, partition_values
 from chunkwise.pipeline.formats.libsvm import is_libsvm, read_libsvm
-from chunkwise.pipeline.formats.parquet import read_parquet
 from chunkwise.pipeline.formats.plain_lines import FASTTEXT_LABEL, read_fasttext, read_plain_lines
-from chunkwise.pipeline.formats.workbooks import read_workbook
+from chunkwise.pipeline.formats.text_files import TextFile
 from chunkwise.pipeline.inputs import image as pictures
 from chunkwise.pipeline.inputs.batches import Batch
 
 Reader = Callable[[Member, Reading], Iterator[Batch]]
 
-READERS: dict[str, Reader] = {
-    ".csv": read_delimited,
-    ".tsv": read_delimited,
-    ".psv": read_delimited,
-    ".jsonl": read_json,
-    ".ndjson": read_json,
-    ".parquet": read_parquet,
-    ".xlsx": read_workbook,
-    ".libsvm": read_libsvm,
-    ".svm": read_libsvm,
+# For each file ending, the function that reads it, as "module:function" within this package. A new format
+# needs only its line here.
+READERS = {
+    ".csv": "delimited:read_delimited",
+    ".tsv": "delimited:read_delimited",
+    ".psv": "delimited:read_delimited",
+    ".jsonl": "json_rows:read_json",
+    ".ndjson": "json_rows:read_json",
+    ".parquet": "parquet:read_parquet",
+    ".xlsx": "workbooks:read_workbook",
+    ".libsvm": "libsvm:read_libsvm",
+    ".svm": "libsvm:read_libsvm",
 }
-_BY_FIRST_BYTES: dict[bytes, Reader] = {b"PAR1": read_parquet, b"PK\x03\x04": read_workbook}
+# Files with these endings often hold something else, such as JSON or a login page, so their content decides.
+_OFTEN_MISNAMED = {".csv", ".tsv", ".psv", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".libsvm", ".svm"}
+_ENDING_BY_FIRST_BYTES = {b"PAR1": ".parquet", b"PK\x03\x04": ".xlsx"}
 _JSON_START = re.compile(r'(\[\s*)?\{\s*"|\[\s*\]')
 _WEB_PAGE = re.compile(r"<(!doctype html|html|head|\?xml)", re.IGNORECASE)
 _SPARK_PART = re.compile(r"part-\d.*|\d+_\d+")
-
-
-class LocalSource(NamedTuple):
-    path: Path  # of a file, a folder or a glob
-    name: str  # for messages, and a hint of the format
 
 
 def read_batches(
@@ -90,9 +89,12 @@ def _table_batches(placed: Placed, reading: Reading) -> Iterator[Batch]:
 
 def _reader_of(member: Member, reading: Reading) -> Reader | None:
     """By content where that is certain, else by name, else by what the first lines look like."""
+    if member.suffix in READERS.keys() - _OFTEN_MISNAMED:
+        return _reader_for(member.suffix)
     head = member.head()
-    if reader := next((each for start, each in _BY_FIRST_BYTES.items() if head.startswith(start)), None):
-        return reader
+    for first_bytes, ending in _ENDING_BY_FIRST_BYTES.items():
+        if head.startswith(first_bytes):
+            return _reader_for(ending)
     form = reading.form
     if not (form.separator or form.skip_lines or form.header) and is_click_log(member.head(HEAD_BYTES)):
         return read_click_log
@@ -105,13 +107,17 @@ def _reader_of(member: Member, reading: Reading) -> Reader | None:
     if _JSON_START.match(start) or member.suffix == ".json":
         return read_json
     if member.suffix in READERS:
-        return READERS[member.suffix]
+        return _reader_for(member.suffix)
     sample = sample_lines(file.lines(reading.form.skip_lines or 0))
     if any(FASTTEXT_LABEL.search(line) for line in sample[:5]):
         return read_fasttext
     if is_libsvm(sample):
         return read_libsvm
     return read_delimited if has_known_header(sample, reading) else None
+
+
+def _reader_for(ending: str) -> Reader:
+    return cast(Reader, resolve_name(f"{__package__}.{READERS[ending]}"))
 
 
 def _is_table(packed: Member, reading: Reading) -> bool:

@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
+import openpyxl
+from openpyxl.utils.escape import unescape
+
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.formats.containers import Member
 from chunkwise.pipeline.formats.context import Reading
@@ -17,8 +20,6 @@ MOST_STRING_BYTES = 1 << 28  # a workbook keeps its texts in one list, which has
 
 
 def read_workbook(member: Member, reading: Reading) -> Iterator[Batch]:
-    import openpyxl
-
     try:
         with member.open() as file:
             sizes = {entry.filename: entry.file_size for entry in zipfile.ZipFile(file).infolist()}
@@ -38,14 +39,8 @@ def read_workbook(member: Member, reading: Reading) -> Iterator[Batch]:
                 yield from grid.batches(rows)
     except InputError:
         raise
-    except (
-        KeyError,
-        ValueError,
-        SyntaxError,
-        TypeError,
-        IndexError,
-        OSError,
-    ) as error:  # openpyxl has no own kind
+    # openpyxl has no kind of error of its own.
+    except (KeyError, ValueError, SyntaxError, TypeError, IndexError, OSError) as error:
         raise InputError(f"{member.shown} is damaged ({error}). Save it again, or as CSV.") from error
 
 
@@ -76,8 +71,6 @@ def _choose_sheet(book: Any, member: Member, reading: Reading) -> Any:
 
 
 def _rows(sheet: Any, member: Member, reading: Reading) -> Iterator[GridRow]:
-    from openpyxl.utils.escape import unescape
-
     sheet.reset_dimensions()  # some programs record too few, and the rest would be lost in silence
     first = (reading.form.skip_lines or 0) + 1
     for number, row in enumerate(sheet.iter_rows(min_row=first, values_only=True), first):

@@ -17,7 +17,8 @@ MOST_ROW_CHARACTERS = 1 << 24
 MOST_COLUMNS = 10_000
 
 Place = int | str  # a line or row of the file, or the name of a file of its own
-Record = tuple[Place, dict[str, Any], int]  # and its cells, and its size in characters
+RowCells = dict[str, Any]  # by the names of the user's columns
+Record = tuple[Place, RowCells, int]  # and its cells, and its size in characters
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,8 @@ def cell_text(cell: Any) -> str:
 
 def in_batches(records: Iterable[Record], file: str, unit: str = "line") -> Iterator[Batch]:
     """Group one file's records. A column stays known even through batches that lack it."""
-    names: dict[str, Any] = {}
-    rows: list[dict[str, Any]] = []
+    names: RowCells = {}
+    rows: list[RowCells] = []
     places: list[Place] = []
     size = 0
 

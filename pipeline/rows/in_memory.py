@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.inputs.batches import BATCH_ROWS, Batch, in_batches
+from chunkwise.pipeline.inputs.batches import BATCH_ROWS, Batch, RowCells, in_batches
 from chunkwise.pipeline.inputs.table import FEATURES
 
 _NAME = "The table"
@@ -25,7 +25,7 @@ def table_batches(rows: Any) -> Iterator[Batch]:
         yield from in_batches(zip(itertools.count(1), map(_cells, rows), itertools.repeat(0)), _NAME, "row")
 
 
-def _cells(row: Any) -> dict[str, Any]:
+def _cells(row: Any) -> RowCells:
     if not isinstance(row, str | Mapping):
         raise InputError(f"A row must be a dictionary of its columns, not {type(row).__name__}.")
     return {FEATURES: row} if isinstance(row, str) else {str(name): cell for name, cell in row.items()}

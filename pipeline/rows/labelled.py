@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.formats.context import Reading
-from chunkwise.pipeline.formats.reading import LocalSource, read_batches
+from chunkwise.pipeline.formats.reading import read_batches
 from chunkwise.pipeline.inputs.batches import Batch, cell_text
 from chunkwise.pipeline.inputs.column_roles import (
     ColumnHint,

@@ -8,9 +8,10 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array, offsets_of
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.fetch.snapshots import Snapshot
-from chunkwise.pipeline.formats.reading import LocalSource
 from chunkwise.pipeline.inputs.kind import TABLE, TEXT, Inputs, input_kind
+from chunkwise.pipeline.records import to_plain
 from chunkwise.pipeline.rows import split
 from chunkwise.pipeline.rows.labelled import LabelledBatch, LabelledReader
 from chunkwise.pipeline.rows.parts import part_url
@@ -115,7 +116,11 @@ def write_rows(
             writer.add(batch, is_test, background)
         facts, problem = writer.finish()
     warnings = reader.reading.warnings + facts["warnings"]
-    return facts | {"warnings": warnings, "columns": reader.columns, "files": reader.reading.files}, problem
+    return facts | {
+        "warnings": warnings,
+        "columns": reader.columns,
+        "files": to_plain(reader.reading.files),
+    }, problem
 
 
 def labelled_batches(

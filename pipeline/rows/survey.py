@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.formats.reading import LocalSource
+from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.inputs.batches import Batch
 from chunkwise.pipeline.inputs.kind import IMAGE
 from chunkwise.pipeline.rows.labelled import LabelledReader

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.formats.context import Reading
-from chunkwise.pipeline.formats.reading import LocalSource, read_batches
+from chunkwise.pipeline.formats.reading import read_batches
 from chunkwise.pipeline.inputs.batches import Batch
 from chunkwise.pipeline.inputs.column_roles import (
     ColumnHint,

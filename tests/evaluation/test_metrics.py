@@ -8,7 +8,7 @@ from chunkwise.pipeline import load_model
 from chunkwise.pipeline.evaluation.evaluate import Evaluation
 from chunkwise.pipeline.evaluation.metrics import paired_gain, summary
 from chunkwise.pipeline.evaluation.scores import Scores
-from chunkwise.pipeline.formats.reading import LocalSource
+from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.settings import DataSettings
 
 

@@ -1,4 +1,4 @@
-"""The compiled readers of large files give what the plain ones give: cells, places and errors."""
+"""Arrow's reading of large files gives what the csv module gives: cells, places and errors."""
 
 import csv
 import io
@@ -11,37 +11,37 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chunkwise.pipeline import InputError
-from chunkwise.pipeline.formats import delimited
-from chunkwise.pipeline.formats import large_csv as delimited_bytes
+from chunkwise.pipeline.fetch.local_files import LocalSource
+from chunkwise.pipeline.formats import delimited, large_csv
 from chunkwise.pipeline.formats.context import Reading
-from chunkwise.pipeline.formats.reading import LocalSource, read_batches
+from chunkwise.pipeline.formats.reading import read_batches
 from chunkwise.pipeline.inputs import batches
 from chunkwise.pipeline.settings import FormSettings
 
 CELL = st.text('ab é€,"\r\n\t', max_size=6) | st.sampled_from(["", "x" * 63, '"' * 70, "word " * 40])
-FAULT = st.sampled_from(['"', ",", "\r", "\n", "\r\n", "\0", '""', "\x1a", "x" * 1000])
+FAULT = st.sampled_from(['"', ",", "\r", "\n", "\r\n", "\0", '""', "\x1a", "\ufeff", "x" * 1000])
 
 
 def read(name, is_large, **form):
-    """Its rows or its error, and how many of the rows the compiled reader gave."""
-    rows, compiled, usual_batches = [], [], delimited_bytes.usual_batches
+    """Its rows or its error, and how many of the rows Arrow gave."""
+    rows, by_arrow, usual_batches = [], [], large_csv.usual_batches
 
     def counted(*arguments):
         stop = yield from usual_batches(*arguments)
-        compiled.extend(rows)
+        by_arrow.extend(rows)
         return stop
 
     with (
         mock.patch.object(delimited, "LARGE_BYTES", 1 if is_large else 1 << 23),
-        mock.patch.object(delimited_bytes, "usual_batches", counted),
+        mock.patch.object(large_csv, "usual_batches", counted),
         mock.patch.multiple(batches, BATCH_ROWS=4, BATCH_CHARACTERS=300),
     ):
         try:
             for batch in read_batches(LocalSource(Path(name), name), Reading(FormSettings(**form))):
                 rows += zip(batch.places, *batch.columns.values(), strict=True)
         except InputError as error:
-            return str(error), len(compiled)
-    return rows, len(compiled)
+            return str(error), len(by_arrow)
+    return rows, len(by_arrow)
 
 
 def table(rows, **dialect):
@@ -68,18 +68,25 @@ def test_any_csv_file_sound_or_damaged(rows, ending, quotes, faults):
 
 @pytest.mark.parametrize("start", ["", "\ufeff", "Export of März\n\n", "sep=;\n"])
 @pytest.mark.parametrize("packing", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
-def test_nearly_all_of_a_usual_file_is_read_by_compiled_code(start, packing):
+def test_nearly_all_of_a_usual_file_is_read_by_arrow(start, packing):
     rows = [(number, f'é "{number}";\r\n\r' + "long " * number, "b") for number in range(50)]
     with zipfile.ZipFile("rows.zip", "w", packing) as archive:
         archive.writestr("rows.csv", start + table(rows, delimiter=";").replace("b\r\n", "b\r\n\r\n", 3))
-    found, compiled = read("rows.zip", True)
+    found, by_arrow = read("rows.zip", True)
     assert (found, 0) == read("rows.zip", False)
     assert [row[2] for row in found[40:]] == [row[1] for row in rows]
-    assert compiled >= 86
+    assert by_arrow >= 86
 
 
 def test_a_byte_that_is_not_of_the_named_encoding_is_refused():
     Path("rows.csv").write_bytes(table([(1, "text", "a")] * 9000 + [(1, "é", "a")] * 20).encode("cp1252"))
-    message, compiled = read("rows.csv", True, encoding="utf-8")
+    message, by_arrow = read("rows.csv", True, encoding="utf-8")
     assert message.startswith("rows.csv is not utf-8; check --encoding")
-    assert compiled > 9000
+    assert by_arrow > 9000
+
+
+def test_a_quote_left_open_in_the_last_column_swallows_no_rows():
+    Path("rows.csv").write_text(table([(1, "text", "a")] * 50) + '2,text,"open\n' + "3,text,a\n" * 50)
+    message, by_arrow = read("rows.csv", True)
+    assert message.startswith("rows.csv, line 92: a quoted cell is not closed")
+    assert by_arrow == 90

@@ -26,9 +26,10 @@ from support.forms import (
 )
 
 from chunkwise.pipeline import InputError
+from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.formats import containers, json_rows
 from chunkwise.pipeline.formats.context import Reading
-from chunkwise.pipeline.formats.reading import LocalSource, read_batches
+from chunkwise.pipeline.formats.reading import read_batches
 from chunkwise.pipeline.inputs.batches import MOST_ROW_CHARACTERS
 from chunkwise.pipeline.settings import FormSettings
 

@@ -12,11 +12,11 @@ from support.data import write_csv
 from support.tables import CRITEO_NAMES, clicks, write_log
 
 from chunkwise.pipeline import InputError
+from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.fetch.snapshots import take_snapshot
 from chunkwise.pipeline.formats import click_logs
 from chunkwise.pipeline.formats.click_lines import pack_lines
 from chunkwise.pipeline.formats.peek import seems_to_hold_texts
-from chunkwise.pipeline.formats.reading import LocalSource
 from chunkwise.pipeline.inputs.batches import Batch
 from chunkwise.pipeline.inputs.field_features import hashed, numbers_of
 from chunkwise.pipeline.inputs.table import CRITEO, Fields
