@@ -6,7 +6,7 @@ PACKAGES := cli flows tasks pipeline
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable
 export UV_COMPILE_BYTECODE ?= true
 
-.PHONY: demo install test pytest lint bench constraints
+.PHONY: demo install test pytest soak lint bench constraints
 
 demo: install
 	$(BIN)/chunkwise train demo --vectors corpus
@@ -23,7 +23,11 @@ test: $(VENV)/installed-dev
 
 # Two at once: a test with servers is itself several processes, and a third such test starves them.
 pytest: $(VENV)/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist load --maxschedchunk 1 $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+
+# The long runs with faults and large data, which `make test` leaves out.
+soak: $(VENV)/installed-dev
+	$(BIN)/pytest -m soak $(ARGS)
 
 # mypy and the import check cannot follow the package mapping, so they get a tree that mirrors it.
 lint: $(VENV)/installed-dev

@@ -50,7 +50,7 @@ def column(data: Path, title: str) -> list[str]:
                 )
                 candidate = steps.train(run, steps.tokenize(run, steps.download(run)))
                 accuracies.append(steps.validate(run, candidate)["test"]["accuracy"])
-                epochs.append(len(candidate.lineage["training"]["epochs"]))
+                epochs.append(len(candidate.lineage.training.epochs))
             cells.append(f"{100 * statistics.mean(accuracies):.2f} ({statistics.mean(epochs):.1f})")
         return cells
 

@@ -87,7 +87,7 @@ def print_runs(title: str, results: Sequence[tuple[Measured, int]]) -> None:
     seconds = [sum(run.result["seconds"][step] for step in ("download", "tokenize", "train")) for run in runs]
     typical = median_of(runs)
     whole = f"{typical}; {typical.helper_gigabytes:.1f} GB a worker"
-    print_row(title, f"{typical.result['test']['log_loss']:.5f}", spread(seconds), whole, f"{weights:,}")
+    print_row(title, f"{typical.result.test.log_loss:.5f}", spread(seconds), whole, f"{weights:,}")
 
 
 def spread(seconds: Sequence[float]) -> str:
@@ -120,7 +120,9 @@ def delays(log: Path) -> None:
     def timed(pause: float, max_delay: int) -> tuple[float, Any]:
         learner = Pausing(job.setup.learner, pause)
         paused = dataclasses.replace(
-            job, setup=dataclasses.replace(job.setup, learner=learner), max_delay=max_delay
+            job,
+            setup=dataclasses.replace(job.setup, learner=learner),
+            pace=job.pace._replace(max_delay=max_delay),
         )
         with cluster.step("train") as executor, tempfile.TemporaryDirectory(dir=log.parent) as folder:
             began = time.perf_counter()
@@ -132,7 +134,7 @@ def delays(log: Path) -> None:
     with closing(Cluster(settings, store)) as cluster:
         run = Run(settings, store, cluster)
         data = steps.tokenize(run, steps.download(run))
-        job = fitting.job_of(data.chunks, 2, data.settings)
+        job = data.recipe.job(data.blocks)
         chunks = [chunk for record in timed(0, 0)[1].records for chunk in record.chunks]
         median = statistics.median(chunk.fit_seconds + chunk.load_seconds for chunk in chunks)
         print_row(f"`--max-delay`, with pauses of {5 * median:.2f} s", "Training", "Log loss", is_header=True)
@@ -140,9 +142,7 @@ def delays(log: Path) -> None:
             seconds = statistics.median(timed(5 * median, max_delay)[0] for _ in range(3))
             own = Run(dataclasses.replace(settings, max_delay=max_delay), store, cluster)
             candidate = steps.train(own, steps.tokenize(own, steps.download(own)))  # pauses change no weight
-            print_row(
-                max_delay, f"{seconds:.1f} s", f"{steps.validate(own, candidate)['test']['log_loss']:.5f}"
-            )
+            print_row(max_delay, f"{seconds:.1f} s", f"{steps.validate(own, candidate).test.log_loss:.5f}")
 
 
 def main() -> None:

@@ -18,7 +18,6 @@ from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store.array_files import map_arrays
 from chunkwise.pipeline.store.outputs import Store
-from chunkwise.pipeline.training.fitting import job_of
 
 NEWS = SETS["20 Newsgroups"][0]
 RUNS = {
@@ -39,7 +38,7 @@ def plain_rows_a_second(source: Path, vectors: Path) -> float:
         InProcess(),
     )
     data = steps.tokenize(run, steps.download(run))
-    job = job_of(data.chunks, data.rows.learned_labels, data.settings)
+    job = data.recipe.job(data.blocks)
     blueprint, schedule = job.setup.learner.blueprint, job.setup.schedule
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)

@@ -26,7 +26,6 @@ from chunkwise.pipeline.models.protocol import Piece, Step
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store.outputs import Store
-from chunkwise.pipeline.training import fitting
 from chunkwise.pipeline.training.changes import add_changes
 from chunkwise.pipeline.training.rounds import FAN_IN, Beginning, Round, Setup, submit_round
 
@@ -44,21 +43,21 @@ def seconds(action: Callable[[], Any]) -> float:
     return statistics.median([once() for _ in range(6)][1:])
 
 
-def pieces_of(recipe: Setup, blocks: list[Any], rows: int, chunk: int = 0) -> list[Piece]:
-    planned = recipe.schedule.rows(blocks, 1, chunk, range(rows))
-    return [Piece(recipe.load_block(block.location), own) for block, own in planned]
+def pieces_of(setup: Setup, blocks: list[Any], rows: int, chunk: int = 0) -> list[Piece]:
+    planned = setup.schedule.rows(blocks, 1, chunk, range(rows))
+    return [Piece(setup.load_block(block.location), own) for block, own in planned]
 
 
-def work_costs(recipe: Setup, blocks: list[Any]) -> tuple[float, float, float, float]:
+def work_costs(setup: Setup, blocks: list[Any]) -> tuple[float, float, float, float]:
     """To be run on a worker, whose allocator is set up otherwise than ours."""
-    learner, state, rows = recipe.learner, recipe.learner.initial_state(), 10_000
+    learner, state, rows = setup.learner, setup.learner.initial_state(), 10_000
 
     chunks = itertools.count()  # other rows each time, or the processor's cache would hold them
 
     def change(rows: int) -> Any:
-        pieces = pieces_of(recipe, blocks, rows, next(chunks))
+        pieces = pieces_of(setup, blocks, rows, next(chunks))
         deltas = learner.local_step(state, pieces, Step(1, 1.0, (0,))).deltas
-        return recipe.averaging.change_of(deltas, rows, state, learner.roles)
+        return setup.averaging.change_of(deltas, rows, state, learner.roles)
 
     changes = [change(rows) for _ in range(FAN_IN)]
     total, step = add_changes(changes), seconds(lambda: change(1))
@@ -67,7 +66,7 @@ def work_costs(recipe: Setup, blocks: list[Any]) -> tuple[float, float, float, f
         (seconds(lambda: change(rows)) - step) / rows,
         step,
         seconds(lambda: add_changes(changes)) / sum(sizes),
-        seconds(lambda: recipe.averaging.outer_step(state, {}, total, learner.roles)) / total_size,
+        seconds(lambda: setup.averaging.outer_step(state, {}, total, learner.roles)) / total_size,
     )
 
 
@@ -83,23 +82,23 @@ def cluster_costs(cluster: Cluster, size: int) -> tuple[float, float, float]:
     return (large - small) / size, task, small - task
 
 
-def touched_curve(recipe: Setup, blocks: list[Any]) -> Callable[[int], float]:
+def touched_curve(setup: Setup, blocks: list[Any]) -> Callable[[int], float]:
     """Beyond the rows that there are, all features."""
     counts, touched = np.geomspace(1, sum(block.rows for block in blocks), 12).astype(int), []
     for rows in counts.tolist():
-        state, pieces = recipe.learner.initial_state(), pieces_of(recipe, blocks, rows)
+        state, pieces = setup.learner.initial_state(), pieces_of(setup, blocks, rows)
         touched.append(
-            len(recipe.learner.local_step(state, pieces, Step(1, 1.0, (0,))).deltas["weights"].rows)
+            len(setup.learner.local_step(state, pieces, Step(1, 1.0, (0,))).deltas["weights"].rows)
         )
     return lambda rows: float(np.exp(np.interp(np.log(rows), np.log(counts), np.log(touched))))
 
 
-def round_seconds(cluster: Cluster, recipe: Setup, blocks: list[Any], chunks: int, rows: int) -> float:
+def round_seconds(cluster: Cluster, setup: Setup, blocks: list[Any], chunks: int, rows: int) -> float:
     """Every chunk draws its rows from all the blocks."""
-    position, records = cluster.submit("begin", Beginning.open, Beginning(recipe.learner)), []
+    position, records = cluster.submit("begin", Beginning.open, Beginning(setup.learner)), []
     for epoch in range(ROUNDS + 1):
         position, record = submit_round(
-            cluster, recipe, [position], [blocks] * chunks, Round(epoch, range(rows), 1)
+            cluster, setup, [position], [blocks] * chunks, Round(epoch, range(rows), 1)
         )
         records.append(record)
     ends = [each.outer_step.started + each.outer_step.seconds for each in cluster.gather(records)]
@@ -117,12 +116,12 @@ def main() -> None:
         settings, store = Settings(str(source), vectors="none", workers=2), Store()
         run = Run(settings, store, InProcess())
         tokenized = steps.tokenize(run, steps.download(run))
-        job = fitting.job_of(tokenized.chunks, 2, tokenized.settings)
-        recipe, blocks = job.setup, [block for chunk in job.chunks for block in chunk.train]
-        touched, features = touched_curve(recipe, blocks), recipe.learner.features
+        job = tokenized.recipe.job(tokenized.blocks)
+        setup, blocks = job.setup, [block for chunk in job.chunks for block in chunk.train]
+        touched, features = touched_curve(setup, blocks), setup.learner.features
 
         with closing(Cluster(settings, store)) as cluster:
-            [work] = cluster.gather([cluster.submit("measure", work_costs, recipe, blocks)])
+            [work] = cluster.gather([cluster.submit("measure", work_costs, setup, blocks)])
             costs = Costs(*work, *cluster_costs(cluster, features * STATE_BYTES))
         print(
             f"{features:,} features;",
@@ -137,7 +136,7 @@ def main() -> None:
             with closing(Cluster(dataclasses.replace(settings, workers=workers), store)) as cluster:
                 for chunks, rows in CHECKED:
                     expected = sum(estimate(costs, touched, features, chunks, workers, rows))
-                    measured = round_seconds(cluster, recipe, blocks, chunks, rows)
+                    measured = round_seconds(cluster, setup, blocks, chunks, rows)
                     print_row(workers, chunks, f"{rows:,}", f"{expected:.3f} s", f"{measured:.3f} s")
 
     parts = ("Training", "Merging", "Transfers", "Scheduling")

@@ -1,29 +1,36 @@
 """`chunkwise cache`."""
 
 import argparse
+from pathlib import Path
 
 from chunkwise.cli.options import Commands, add_command
 from chunkwise.cli.printing import print_json, print_table
-from chunkwise.pipeline.settings import absolute_place
+from chunkwise.pipeline.fetch.urls import absolute_place
 
 
 def add_parser(commands: Commands) -> None:
-    parent = commands.add_parser("cache", help="show and prune the cache and old checkpoints")
+    parent = commands.add_parser("cache", help="Show or free the disk space that the cache takes.")
     actions = parent.add_subparsers(required=True, metavar="ACTION")
-    show = add_command(actions, "show", _report, "show the space that the cache takes")
+    show = add_command(actions, "show", _report, "Show the space that the cache takes.")
     show.set_defaults(prune=False)
     prune = add_command(
-        actions, "prune", _report, "remove all but what live runs and each model's last two runs use"
+        actions, "prune", _report, "Free space, but keep what live runs and each model's last two runs use."
     )
     prune.set_defaults(prune=True)
-    prune.add_argument("--all", action="store_true", help="spare only live runs; named downloads go too")
+    prune.add_argument(
+        "--all",
+        action="store_true",
+        help="Keep only what live runs use. Downloaded data sets and vectors go too.",
+    )
     for parser in (show, prune):
-        parser.add_argument("--work-dir", metavar="DIR", help="the work folder; else the home folder's")
+        parser.add_argument(
+            "--work-dir",
+            metavar="DIR",
+            help="Use this work folder. The default is the one in the home folder.",
+        )
 
 
 def _report(options: argparse.Namespace) -> None:
-    from pathlib import Path
-
     from chunkwise.pipeline.store.outputs import Store
     from chunkwise.pipeline.store.pruning import prune, usage
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from chunkwise.cli.options import Commands, add_command, add_flags, from_flags
 from chunkwise.cli.printing import print_json, print_table, warn
-from chunkwise.pipeline.settings import SOURCE_HELP, DataSettings
+from chunkwise.pipeline.rows.settings import DataSettings
+from chunkwise.pipeline.settings import SOURCE_HELP, TEST_HELP
 
 if TYPE_CHECKING:
     from chunkwise.pipeline.rows.survey import Survey
@@ -18,13 +19,13 @@ _BAR_WIDTH = 30
 
 def add_parser(commands: Commands) -> None:
     add_source_flags(
-        add_command(commands, "check", _check, "show how a source is read, and what is wrong with it")
+        add_command(commands, "check", _check, "Show how a source is read, and what is wrong with it.")
     )
 
 
 def add_source_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help=SOURCE_HELP)
-    parser.add_argument("--test", metavar="SOURCE", help="a source of test rows, as for train")
+    parser.add_argument("--test", metavar="SOURCE", help=TEST_HELP)
     add_flags(parser, DataSettings)
 
 
@@ -41,35 +42,30 @@ def surveyed(options: argparse.Namespace) -> Iterator["Survey"]:
 
 
 def _check(options: argparse.Namespace) -> None:
-    from chunkwise.pipeline.formats.context import how_read
-
     with surveyed(options) as survey:
-        summary = survey.summary()
+        result = survey.result
     if options.json:
-        print_json(summary)
+        print_json(result)
     else:
-        sides = ", ".join(f"{rows:,} {side}" for side, rows in summary["split"].items())
-        lengths = "{min:,} to {max:,} {unit}; median {median:,}, 95% within {p95:,}".format(
-            unit="characters" if summary["columns"].keys() == {"text", "label"} else "bytes",
-            **summary["lengths"],
-        )
+        lengths, unit = result.lengths, "characters" if result.columns.kind.is_plain_text else "bytes"
+        spread = f"median {lengths.median:,}, 95% within {lengths.p95:,}"
         print_table(
             [
-                *(("read", how_read(file, how)) for file, how in summary["files"].items()),
-                *((f"{role} column", name) for role, name in summary["columns"].items()),
-                ("rows", f"{summary['rows']:,} ({sides})"),
-                ("lengths", lengths),
+                *(("read", f"{file}: {form}") for file, form in result.files.items()),
+                *((f"{role} column", name) for role, name in result.columns.by_role().items()),
+                ("rows", f"{result.rows:,} ({result.split})"),
+                ("lengths", f"{lengths.min:,} to {lengths.max:,} {unit}; {spread}"),
                 (
                     "duplicates",
-                    "{duplicates:,} rows; {conflicts:,} inputs with conflicting labels".format(**summary),
+                    f"{result.duplicates:,} rows; {result.conflicts:,} inputs with conflicting labels",
                 ),
-                ("fingerprint", summary["fingerprint"]),
+                ("fingerprint", result.fingerprint),
             ]
         )
         print()
-        _print_labels(summary["labels"])
-    sys.stdout.flush()  # so that the warnings come last, where they are seen
-    warn(summary["warnings"])
+        _print_labels(result.labels)
+    sys.stdout.flush()  # The warnings then come last, where they are seen.
+    warn(result.warnings)
 
 
 def _print_labels(labels: dict[str, int]) -> None:

@@ -2,43 +2,43 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from chunkwise.cli.options import Commands, add_command, add_flags, from_flags
-from chunkwise.cli.printing import metrics_line, print_json, print_table, warn
+from chunkwise.cli.printing import print_json, print_table, warn
 from chunkwise.pipeline.errors import redact
-from chunkwise.pipeline.fetch.urls import is_url
-from chunkwise.pipeline.settings import MODEL_HELP, TRUST_HELP, DataSettings, absolute_place
+from chunkwise.pipeline.fetch.urls import absolute_place, is_url
+from chunkwise.pipeline.predict import is_model_folder
+from chunkwise.pipeline.rows.settings import DataSettings
+from chunkwise.pipeline.settings import MODEL_HELP, TRUST_HELP
 
-_MOST_CONFUSIONS = 10
+if TYPE_CHECKING:
+    from chunkwise.pipeline.evaluation.evaluate import EvaluationResult
+
+_IGNORED = ("group_column", "time_column", "strip_mail", "split_by", "numeric_columns", "categorical_columns")
 
 
 def add_parser(commands: Commands) -> None:
-    parser = add_command(commands, "evaluate", _evaluate, "score a model on labelled rows")
+    parser = add_command(commands, "evaluate", _evaluate, "Measure how well a model does on labelled rows.")
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument(
-        "source", metavar="SOURCE", help="all its rows are used, or its test part if it has one"
+        "source", metavar="SOURCE", help="Use all rows of this source, or its test part if it has one."
     )
     parser.add_argument(
-        "--against", metavar="OTHER", help="another model, or a file of another system's predictions"
+        "--against",
+        metavar="OTHER",
+        help="Compare with another model, or with a file of another system's predictions.",
     )
-    parser.add_argument("--slice-column", metavar="COLUMN", help="also score each value of this column alone")
     parser.add_argument(
-        "--suspects", metavar="FILE", help="write the rows whose labels are likeliest to be wrong"
+        "--slice-column", metavar="COLUMN", help="Also give the scores for each value of this column."
+    )
+    parser.add_argument(
+        "--suspects",
+        metavar="FILE",
+        help="Write the rows whose labels are likeliest to be wrong to this file.",
     )
     parser.add_argument("--trust-code", action="store_true", help=TRUST_HELP)
-    add_flags(
-        parser,
-        DataSettings,
-        without=(
-            "group_column",
-            "time_column",
-            "strip_mail",
-            "split_by",
-            "numeric_columns",
-            "categorical_columns",
-        ),
-    )
+    add_flags(parser, DataSettings, without=_IGNORED)
 
 
 def _evaluate(options: argparse.Namespace) -> None:
@@ -62,16 +62,12 @@ def _evaluate(options: argparse.Namespace) -> None:
                 against = OtherPredictions(file, model.columns, settings.id_column)
         elif options.against:
             against = models[options.against] = load_model(options.against, trust_code=options.trust_code)
-        registered = [
-            each
-            for name, each in models.items()
-            if not Path(name).expanduser().joinpath("model.json").exists()
-        ]
+        registered = [each for name, each in models.items() if not is_model_folder(name)]
         evaluation = Evaluation(model, against, options.slice_column, known_rows_of(registered))
         result = evaluation.run(source, settings)
     if suspects:
         write_batches(evaluation.suspects(), suspects)
-    warn(result["warnings"])
+    warn(result.warnings)
     if options.json:
         print_json(result)
     else:
@@ -79,38 +75,38 @@ def _evaluate(options: argparse.Namespace) -> None:
         _print_totals(result, options)
 
 
-def _print_labels(result: dict[str, Any]) -> None:
+def _print_labels(result: "EvaluationResult") -> None:
     from chunkwise.pipeline.evaluation.metrics import most_confused
 
     per_label = [
-        (label, scores["rows"], *(f"{scores[name]:.1%}" for name in ("precision", "recall", "f1")))
-        for label, scores in result["per_label"].items()
+        (label, scores.rows, f"{scores.precision:.1%}", f"{scores.recall:.1%}", f"{scores.f1:.1%}")
+        for label, scores in result.per_label.items()
     ]
     print_table([("label", "rows", "precision", "recall", "F1"), *per_label])
-    if confusions := most_confused(result["confusion"], _MOST_CONFUSIONS):
+    if confusions := most_confused(result.confusion):
         print()
         print_table([("true label", "taken for", "rows"), *confusions])
 
 
-def _print_totals(result: dict[str, Any], options: argparse.Namespace) -> None:
+def _print_totals(result: "EvaluationResult", options: argparse.Namespace) -> None:
     from chunkwise.pipeline.evaluation.calibration import confidence_line
     from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, shown, shown_gain
 
-    if slices := result.get("slices"):
+    if slices := result.slices:
         print()
-        rows = [(value or "(empty)", each["rows"], metrics_line(each)) for value, each in slices.items()]
+        rows = [(value or "(empty)", each.rows, each) for value, each in slices.items()]
         print_table([(options.slice_column, "rows", ""), *rows])
-    print(f"\n{metrics_line(result)} on {result['rows']:,} rows\n{confidence_line(result)}")
-    if other := result.get("against"):
+    print(f"\n{result} on {result.rows:,} rows\n{confidence_line(result.calibration_error, result.routing)}")
+    if other := result.against:
         print()
         compared = [
             (
                 METRIC_NAMES[metric],
-                shown(metric, result[metric]),
-                shown(metric, other[metric]),
+                shown(metric, result.of(metric)),
+                shown(metric, other.of(metric)),
                 shown_gain(metric, gain),
             )
-            for metric, gain in other["gain"].items()
+            for metric, gain in other.gain.items()
         ]
-        alone = ("alone right", f"{other['only_model_right']:,}", f"{other['only_other_right']:,}", "")
+        alone = ("alone right", f"{other.only_model_right:,}", f"{other.only_other_right:,}", "")
         print_table([("", options.model, redact(options.against), "gain"), *compared, alone])

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING
 from chunkwise.cli.options import Commands, add_command, add_flags, from_flags, positive
 from chunkwise.cli.printing import printable, warn
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.settings import MODEL_HELP, TRUST_HELP, FormSettings, absolute_place
+from chunkwise.pipeline.fetch.urls import absolute_place
+from chunkwise.pipeline.formats.settings import FormSettings
+from chunkwise.pipeline.settings import MODEL_HELP, TOP_HELP, TRUST_HELP
 
 if TYPE_CHECKING:
     from chunkwise.pipeline.predict.classifier import Classifier
@@ -20,19 +22,21 @@ _SHOWN_CHARACTERS = 80
 
 
 def add_parser(commands: Commands) -> None:
-    parser = add_command(commands, "predict", _predict, "label texts, images or a table's rows with a model")
+    parser = add_command(commands, "predict", _predict, "Label texts, images or a table's rows with a model.")
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument(
         "source",
         metavar="SOURCE",
         nargs="*",
-        help="any sources, a file with one text a line, or - for standard input",
+        help="Label the rows of these sources. A file may have one text a line, and - is standard input.",
     )
-    parser.add_argument("--text", action="append", help="a text to label; may be repeated")
+    parser.add_argument("--text", action="append", help="Label this text. You can repeat the flag.")
     parser.add_argument(
-        "--output", metavar="FILE", help="write .csv, .jsonl or .parquet, with the input's columns"
+        "--output",
+        metavar="FILE",
+        help="Write the input's columns and the answers to this .csv, .jsonl or .parquet file.",
     )
-    parser.add_argument("--top", metavar="K", type=positive, help="give the K likeliest labels")
+    parser.add_argument("--top", metavar="K", type=positive, help=TOP_HELP)
     parser.add_argument("--trust-code", action="store_true", help=TRUST_HELP)
     add_flags(parser, FormSettings)
 
@@ -45,7 +49,7 @@ def _predict(options: argparse.Namespace) -> None:
     from chunkwise.pipeline.fetch.opening import open_source
     from chunkwise.pipeline.formats.context import Reading
     from chunkwise.pipeline.formats.writing import WRITERS, write_pieces, writer_for
-    from chunkwise.pipeline.rows.unlabelled import UnlabelledBatch, answered, unlabelled_batches
+    from chunkwise.pipeline.rows.unlabelled import UnlabelledBatch, unlabelled_batches
 
     output = options.output and absolute_place(options.output, Path.cwd())
     has_own_format = output and (not options.json or Path(output).suffix.lower() in WRITERS)
@@ -54,39 +58,37 @@ def _predict(options: argparse.Namespace) -> None:
     with ExitStack() as stack:
         sources = [stack.enter_context(open_source(source)) for source in options.source]
         model = load_model(options.model, trust_code=options.trust_code)
-        if options.text and model.kind != "text":
+        if options.text and not model.kind.is_plain_text:
             raise InputError(
-                f"{options.model} takes {model.kind}s. Give a file or a folder in place of --text."
+                f"{options.model} takes {model.kind.name}s. Give a file or a folder in place of --text."
             )
-        read = (
-            question for source in sources for question in unlabelled_batches(source, model.columns, reading)
-        )
-        asked = read if sources else iter([UnlabelledBatch.of(options.text)])
+        read = (batch for source in sources for batch in unlabelled_batches(source, model.columns, reading))
+        batches = read if sources else iter([UnlabelledBatch.of(options.text)])
         pieces = in_threads(
-            lambda each: writer.encode(answered(model, each, options.top, writer.is_flat)), asked
+            lambda each: writer.encode(each.answered(model, options.top, writer.is_flat)), batches
         )
         if output:
             write_pieces(pieces, output, writer)
         elif options.json:
             writer.join(pieces, sys.stdout.buffer)
         else:
-            _print_lines(model, asked, options.top)
+            _print_lines(model, batches, options.top)
     warn(reading.warnings)
 
 
-def _print_lines(model: "Classifier", asked: Iterable["UnlabelledBatch"], top: int | None) -> None:
-    from chunkwise.pipeline.rows.unlabelled import answers
+def _print_lines(model: "Classifier", batches: Iterable["UnlabelledBatch"], top: int | None) -> None:
+    pass
 
     shown_labels = {label: printable(label) for label in model.labels}
-    for question in asked:
-        answered, cells = answers(model, question.inputs(), top, is_flat=True), []
+    for batch in batches:
+        answered, cells = model.answers(batch.inputs(), top, is_flat=True), []
         for rank in range(1, min(top or 1, len(model.labels)) + 1):
             suffix = f"_{rank}" * (rank > 1)
             cells.append([shown_labels[label] for label in answered[f"label{suffix}"]])
             cells.append([f"{probability:.3f}" for probability in answered[f"probability{suffix}"]])
         if "unsure" in answered:
             cells.append(["unsure" if is_unsure else "sure" for is_unsure in answered["unsure"]])
-        texts = question.shown()
+        texts = batch.kind.captions(batch.cells)
         cells.append(
             [printable(text[:_SHOWN_CHARACTERS]) + "…" * (len(text) > _SHOWN_CHARACTERS) for text in texts]
         )

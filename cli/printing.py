@@ -1,12 +1,12 @@
 """Results to standard output, logs to standard error."""
 
-import json
 import logging
 import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+
+from chunkwise.pipeline.records import to_json
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
 
@@ -16,8 +16,8 @@ def printable(text: str) -> str:
     return _CONTROL_CHARACTERS.sub(" ", text)
 
 
-def print_json(value: Any) -> None:
-    print(json.dumps(value))
+def print_json(value: object) -> None:
+    print(to_json(value).decode())
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:
@@ -25,14 +25,6 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-
-
-def metrics_line(metrics: Mapping[str, Any]) -> str:
-    from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, shown
-
-    return ", ".join(
-        f"{title} {shown(name, metrics[name])}" for name, title in METRIC_NAMES.items() if name in metrics
-    )
 
 
 def seconds_line(seconds: Mapping[str, float]) -> str:

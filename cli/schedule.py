@@ -4,17 +4,26 @@ import argparse
 
 from chunkwise.cli.options import Commands, add_command, add_run_settings, run_settings
 from chunkwise.cli.printing import print_json
+from chunkwise.flows import POOL
 from chunkwise.pipeline.settings import Settings
 
 
 def add_parser(commands: Commands) -> None:
-    parser = add_command(commands, "schedule", _schedule, "retrain on a schedule, with the settings of train")
-    parser.add_argument("--cron", default="0 3 * * *", help="when to run (default: '0 3 * * *')")
-    parser.add_argument("--timezone", default="UTC", help="of --cron, such as Europe/Paris (default: UTC)")
-    parser.add_argument("--pool", default="chunkwise", help="the Prefect work pool (default: chunkwise)")
+    parser = add_command(
+        commands, "schedule", _schedule, "Retrain a model on a schedule. It takes the settings of train."
+    )
+    parser.add_argument("--cron", default="0 3 * * *", help="Run at these times. (default: '%(default)s')")
+    parser.add_argument(
+        "--timezone",
+        default="UTC",
+        help="Read --cron in this time zone, such as Europe/Paris. (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--pool", default=POOL, help="Send the runs to this Prefect work pool. (default: %(default)s)"
+    )
     add_run_settings(parser, Settings)
-    stop = add_command(commands, "unschedule", _unschedule, "remove a model's schedule", json=False)
-    stop.add_argument("name", metavar="NAME")
+    stop = add_command(commands, "unschedule", _unschedule, "Remove a model's schedule.", json=False)
+    stop.add_argument("name", metavar="NAME", help="Stop retraining the model of this name.")
 
 
 def _schedule(options: argparse.Namespace) -> None:
@@ -22,7 +31,7 @@ def _schedule(options: argparse.Namespace) -> None:
     from chunkwise.flows.prefect_api import prefect_api
     from chunkwise.pipeline.preflight import refuse_obvious_faults
 
-    if options.pool == "chunkwise":  # another pool's workers may have files that this machine lacks
+    if options.pool == POOL:  # Another pool's workers may have files that this machine lacks.
         refuse_obvious_faults(settings)
     with prefect_api():
         from chunkwise.flows.deployments import schedule

@@ -10,7 +10,7 @@ from chunkwise.pipeline.settings import ScoringSettings
 
 
 def add_parser(commands: Commands) -> None:
-    parser = add_command(commands, "score", _score, "label a large source on the Dask cluster, as a flow")
+    parser = add_command(commands, "score", _score, "Label a large source on the Dask cluster, as a flow.")
     add_run_settings(parser, ScoringSettings)
 
 
@@ -22,7 +22,7 @@ def _score(options: argparse.Namespace) -> None:
         with starting_up():
             stack.enter_context(hosted(settings))
             from chunkwise.flows.score import score
-        result = score(**vars(settings))
+        result = score.run_hosted()
     if options.json:
         print_json(result)
         return

@@ -12,11 +12,16 @@ _SIDES = ("train", "validation", "test")
 
 
 def add_parser(commands: Commands) -> None:
-    parser = add_command(commands, "split", _split, "write out the train, validation and test rows")
+    parser = add_command(
+        commands, "split", _split, "Write the training, validation and test rows to three files."
+    )
     add_source_flags(parser)
-    parser.add_argument("folder", metavar="FOLDER", type=Path)
+    parser.add_argument("folder", metavar="FOLDER", type=Path, help="Write the files into this folder.")
     parser.add_argument(
-        "--format", choices=("jsonl", "csv", "parquet"), default="jsonl", help="(default: jsonl)"
+        "--format",
+        choices=("jsonl", "csv", "parquet"),
+        default="jsonl",
+        help="Write this format. (default: %(default)s)",
     )
 
 
@@ -24,16 +29,14 @@ def _split(options: argparse.Namespace) -> None:
     from chunkwise.pipeline.formats.writing import write_batches
 
     paths = {side: options.folder / f"{side}.{options.format}" for side in _SIDES}
-    if taken := [path for path in paths.values() if path.exists()]:  # it may well be the source
+    if taken := [path for path in paths.values() if path.exists()]:  # It may well be the source.
         raise InputError(f"{taken[0]} exists already. Remove it, or give a new folder.")
     with surveyed(options) as survey:
-        summary = survey.summary()
         for side, path in paths.items():
             write_batches(survey.rows_of(side), str(path))
-    warn(summary["warnings"])
+    warn(survey.result.warnings)
+    rows = survey.result.split.by_side()
     if options.json:
-        print_json(
-            {"rows": summary["split"], "files": {side: str(path.absolute()) for side, path in paths.items()}}
-        )
+        print_json({"rows": rows, "files": {side: str(path.absolute()) for side, path in paths.items()}})
     else:
-        print_table([(path, f"{summary['split'][side]:,} rows") for side, path in paths.items()])
+        print_table([(path, f"{rows[side]:,} rows") for side, path in paths.items()])

@@ -2,19 +2,24 @@
 
 import argparse
 from contextlib import ExitStack
-from typing import Any
 
 from chunkwise.cli.options import Commands, add_command, add_run_settings, run_settings
-from chunkwise.cli.printing import metrics_line, print_json, print_table, printable, seconds_line
+from chunkwise.cli.printing import print_json, print_table, printable, seconds_line
 from chunkwise.pipeline.environment import starting_up
-from chunkwise.pipeline.errors import HeldError
+from chunkwise.pipeline.errors import HeldError, PublicJson
+from chunkwise.pipeline.records import narrowed_to
 from chunkwise.pipeline.settings import Settings
 
 HELD_STATUS = 3
 
 
 def add_parser(commands: Commands) -> None:
-    add_run_settings(add_command(commands, "train", _train, "train, validate and register a model"), Settings)
+    add_run_settings(
+        add_command(
+            commands, "train", _train, "Train a model, test it, and make it champion if it is good enough."
+        ),
+        Settings,
+    )
 
 
 def _train(options: argparse.Namespace) -> int:
@@ -26,27 +31,30 @@ def _train(options: argparse.Namespace) -> int:
             stack.enter_context(hosted(settings))
             from chunkwise.flows.train import train
         try:
-            result, status = train(**vars(settings)), 0
+            result, status = train.run_hosted(), 0
         except HeldError as held:
             result, status = held.result, HELD_STATUS
     (print_json if options.json else _print_result)(result)
     return status
 
 
-def _print_result(result: dict[str, Any]) -> None:
+def _print_result(public: PublicJson) -> None:
     from chunkwise.pipeline.evaluation.calibration import confidence_line
+    from chunkwise.pipeline.evaluation.gate import explained
+    from chunkwise.pipeline.results import TrainResult
 
-    if result["version"] is None:
-        print(f"{result['name']}: {result['outcome']}, with no version\n{printable(result['reason'])}")
+    if public["version"] is None:
+        print(f"{public['name']}: {public['outcome']}, with no version\n{printable(public['reason'])}")
         return
-    print(f"{result['name']}/{result['version']}: {result['outcome']}")
+    result = narrowed_to(public, TrainResult)
+    print(f"{result.name}/{result.version}: {explained(result.outcome)}")
     print_table(
         [
-            ("reason", result["reason"]),
-            ("test", f"{metrics_line(result['test'])} on {result['rows']['test']:,} rows"),
-            ("baseline", metrics_line(result["baseline"])),
-            ("confidence", confidence_line(result)),
-            ("seconds", seconds_line(result["seconds"])),
-            ("report", result["report"]),
+            ("reason", result.reason),
+            ("test", f"{result.test} on {result.rows.test:,} rows"),
+            ("baseline", result.baseline),
+            ("confidence", confidence_line(result.calibration_error, result.routing)),
+            ("seconds", seconds_line(public["seconds"])),
+            ("report", result.report),
         ]
     )

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from chunkwise.cli.options import Commands, add_command, positive
 from chunkwise.cli.printing import print_json, print_table
+from chunkwise.pipeline.cluster.settings import WORKERS_HELP
 
 _TITLES = {
     "prefect_ui": "Prefect UI",
@@ -17,13 +18,16 @@ _TITLES = {
 
 
 def add_parser(commands: Commands) -> None:
-    parser = add_command(commands, "up", _up, "run Prefect, a worker, Dask and MLflow's UI until Ctrl-C")
-    parser.add_argument(
-        "--port", type=_port, default=4200, help="Prefect's; a free one if it is in use (default: 4200)"
+    parser = add_command(
+        commands, "up", _up, "Run the local servers that schedules need, until you press Ctrl-C."
     )
     parser.add_argument(
-        "--workers", metavar="N", type=positive, help="Dask workers; else one a core, at most 8"
+        "--port",
+        type=_port,
+        default=4200,
+        help="Serve Prefect on this port, or on a free one if it is taken. (default: %(default)s)",
     )
+    parser.add_argument("--workers", metavar="N", type=positive, help=WORKERS_HELP)
 
 
 def _port(text: str) -> int:

@@ -3,3 +3,6 @@
 from chunkwise.pipeline.environment import turn_telemetry_off
 
 turn_telemetry_off()
+
+
+POOL = "chunkwise"  # the Prefect work pool of `chunkwise up`

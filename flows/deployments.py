@@ -3,12 +3,13 @@
 from contextlib import suppress
 from dataclasses import fields
 from importlib import resources
-from typing import Any
 
+import msgspec
 import yaml
+from msgspec import Struct, structs
 from prefect import get_client
 from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
-from prefect.client.schemas.objects import ConcurrencyOptions
+from prefect.client.schemas.objects import ConcurrencyLimitStrategy, ConcurrencyOptions
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.workers.process import ProcessWorker
@@ -18,15 +19,42 @@ from chunkwise.flows.score import score
 from chunkwise.flows.train import train
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.fetch.urls import has_credentials
+from chunkwise.pipeline.setting_fields import SettingValue
 from chunkwise.pipeline.settings import Settings
 
-POOL = "chunkwise"
+
+class WorkPool(Struct, frozen=True):
+    name: str
+
+
+class Cron(Struct, frozen=True):
+    cron: str
+    timezone: str
+
+
+class ConcurrencyLimit(Struct, frozen=True):
+    limit: int
+    collision_strategy: ConcurrencyLimitStrategy
+
+
+class Deployment(Struct, frozen=True):
+    """An entry of prefect.yaml."""
+
+    name: str
+    description: str
+    entrypoint: str
+    work_pool: WorkPool
+    concurrency_limit: ConcurrencyLimit
+    parameters: dict[str, SettingValue] = msgspec.field(default_factory=dict)
+    schedules: tuple[Cron, ...] = ()
+
+
 _FLOWS = {"chunkwise.flows.train.train": train, "chunkwise.flows.score.score": score}
 
 
-def shipped() -> dict[str, dict[str, Any]]:
+def shipped() -> dict[str, Deployment]:
     content = yaml.safe_load(resources.files("chunkwise.flows").joinpath("prefect.yaml").read_text())
-    return {entry["name"]: entry for entry in content["deployments"]}
+    return {entry.name: entry for entry in msgspec.convert(content["deployments"], list[Deployment])}
 
 
 def deploy_shipped() -> None:
@@ -34,7 +62,7 @@ def deploy_shipped() -> None:
     with get_client(sync_client=True) as client:
         for name, entry in shipped().items():
             try:
-                client.read_deployment_by_name(f"{_FLOWS[entry['entrypoint']].name}/{name}")
+                client.read_deployment_by_name(f"{_FLOWS[entry.entrypoint].name}/{name}")
             except ObjectNotFound:
                 _deploy(entry)
 
@@ -51,15 +79,16 @@ def schedule(settings: Settings, cron: str, timezone: str, pool: str) -> str:
             "A schedule's settings are stored in Prefect, so a URL in them may hold no password or token. "
             "Set CHUNKWISE_SOURCE_AUTHORIZATION for the worker, or use --secret."
         )
-    entry = shipped()["nightly"] | {
-        "name": f"retrain-{settings.run_name}",
-        "description": f"Retrains {settings.run_name} on a schedule.",
-        "parameters": parameters,
-        "schedules": [{"cron": cron, "timezone": timezone}],
-        "work_pool": {"name": pool},
-    }
+    entry = structs.replace(
+        shipped()["nightly"],
+        name=f"retrain-{settings.run_name}",
+        description=f"Retrains {settings.run_name} on a schedule.",
+        parameters=parameters,
+        schedules=(Cron(cron, timezone),),
+        work_pool=WorkPool(pool),
+    )
     _deploy(entry)
-    return f"{train.name}/{entry['name']}"
+    return f"{train.name}/{entry.name}"
 
 
 def unschedule(name: str) -> None:
@@ -70,10 +99,11 @@ def unschedule(name: str) -> None:
             raise InputError(f"{name} has no schedule on this Prefect server.") from None
 
 
-def _deploy(entry: dict[str, Any]) -> None:
+def _deploy(entry: Deployment) -> None:
     try:
         schedules = [
-            DeploymentScheduleCreate(schedule=CronSchedule(**each)) for each in entry.get("schedules", [])
+            DeploymentScheduleCreate(schedule=CronSchedule(cron=each.cron, timezone=each.timezone))
+            for each in entry.schedules
         ]
     except ValidationError as error:
         problem = error.errors()[0]
@@ -81,21 +111,21 @@ def _deploy(entry: dict[str, Any]) -> None:
             f"--{problem['loc'][0]} {problem['input']!r} is not valid. "
             "An example: --cron '0 3 * * *' --timezone Europe/Paris."
         ) from error
-    flow, pool, limit = _FLOWS[entry["entrypoint"]], entry["work_pool"]["name"], entry["concurrency_limit"]
+    flow, pool, limit = _FLOWS[entry.entrypoint], entry.work_pool.name, entry.concurrency_limit
     with get_client(sync_client=True) as client:
         with suppress(ObjectAlreadyExists):
             template = ProcessWorker.get_default_base_job_template()
             client.create_work_pool(WorkPoolCreate(name=pool, type="process", base_job_template=template))
         client.create_deployment(
             client.create_flow_from_name(flow.name),
-            name=entry["name"],
-            description=entry["description"],
-            entrypoint=entry["entrypoint"],
+            name=entry.name,
+            description=entry.description,
+            entrypoint=entry.entrypoint,
             work_pool_name=pool,
-            parameters=entry.get("parameters", {}),
+            parameters=entry.parameters,
             parameter_openapi_schema=flow.parameters.model_dump_for_openapi(),
             enforce_parameter_schema=True,
             schedules=schedules,
-            concurrency_limit=limit["limit"],
-            concurrency_options=ConcurrencyOptions(collision_strategy=limit["collision_strategy"]),
+            concurrency_limit=limit.limit,
+            concurrency_options=ConcurrencyOptions(collision_strategy=limit.collision_strategy),
         )

@@ -11,6 +11,7 @@ from typing import Any
 from chunkwise.flows.prefect_api import prefect_api
 from chunkwise.flows.stack_address import running_stack
 from chunkwise.pipeline.cluster.connection import Cluster
+from chunkwise.pipeline.cluster.settings import ClusterSettings
 from chunkwise.pipeline.preflight import refuse_obvious_faults
 from chunkwise.pipeline.registry.connection import import_mlflow
 from chunkwise.pipeline.settings import RunSettings
@@ -19,12 +20,13 @@ from chunkwise.pipeline.store.outputs import Store
 
 class Host:
     def __init__(self, settings: RunSettings, client: Any = None) -> None:
-        self.began = time.perf_counter()
+        self.settings, self.began = settings, time.perf_counter()
         self.flow_runs: dict[Any, Collection[str]] = {}  # the steps that each has run
+        cluster = ClusterSettings.part_of(settings)
         if not (settings.workers or settings.scheduler or settings.secret) and (stack := running_stack()):
-            settings = replace(settings, scheduler=stack["scheduler"])
+            cluster = replace(cluster, scheduler=stack["scheduler"])
         self.store = Store(settings.work_dir, claimant=settings.run_name)
-        self.cluster = Cluster(settings, self.store, client)
+        self.cluster = Cluster(cluster, self.store, client, settings.most_workers)
 
     def __enter__(self) -> "Host":
         return self
@@ -43,18 +45,15 @@ def current() -> Host | None:
 
 @contextmanager
 def hosted(settings: RunSettings, client: Any = None) -> Iterator[None]:
-    """Have a Prefect server and a cluster for a flow that is called directly. Nesting changes nothing."""
-    if current():
-        yield
-        return
+    """Have a Prefect server and a cluster for a flow that is called directly."""
     refuse_obvious_faults(settings)
     with ExitStack() as stack:
         host = stack.enter_context(Host(settings, client))
-        if not settings.secret:  # the workers would lack its variables
+        if not settings.secret:  # Otherwise the workers would lack the secret's variables.
             host.cluster.start()
         stack.callback(_current.reset, _current.set(host))
         stack.enter_context(prefect_api(host.flow_runs, meanwhile=_import_libraries))
-        stack.callback(host.cluster.close)  # first, so that its processes leave the cores to Prefect
+        stack.callback(host.cluster.close)  # It closes first, to leave the cores to Prefect.
         yield
 
 

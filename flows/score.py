@@ -19,5 +19,5 @@ def score(model: str, source: str, output: str, **settings: Any) -> Any:
         pinned = tasks.resolve(run)
         snapshot = tasks.download(run)
         result = tasks.score(run, pinned, snapshot)
-    message = f"{result['name']}/{result['version']} labelled {result['rows']:,} rows: {result['output']}"
+    message = f"{result.name}/{result.version} labelled {result.rows:,} rows: {result.output}"
     return Completed(message=message, data=with_seconds(run, result))

@@ -7,18 +7,20 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import MISSING
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar, cast
 
+from msgspec import Struct
 from prefect import Flow
 from prefect.blocks.system import Secret
 from prefect.runtime import flow_run
 
 from chunkwise.flows import hosting
-from chunkwise.pipeline.errors import InputError, describe, redact
+from chunkwise.pipeline.errors import InputError, PublicJson, describe, redact
 from chunkwise.pipeline.fetch.frames import frame_as_files, is_frame
+from chunkwise.pipeline.records import to_plain
 from chunkwise.pipeline.run import Run
+from chunkwise.pipeline.setting_fields import Setting
 from chunkwise.pipeline.settings import RunSettings
 from chunkwise.pipeline.store.pruning import prune
 from chunkwise.tasks.step import log_to_prefect
@@ -33,7 +35,7 @@ class SettingsFlow(Flow[..., Any]):
         """A direct call comes through here. A deployment's run does not: it has a server already."""
         engine_options = {name: options.pop(name) for name in ("return_state", "wait_for") if name in options}
         kind: type[RunSettings] = self.fn.settings_class  # type: ignore[attr-defined]
-        required = [each.name for each in kind.declared() if each.default is MISSING]
+        required = [each.name for each in kind.declared() if each.is_required]
         values = dict(zip(required, arguments, strict=False))
         if len(arguments) > len(required) or values.keys() & options.keys():
             raise InputError(f"Give {', '.join(required)} first, once, and every other setting by name.")
@@ -43,11 +45,16 @@ class SettingsFlow(Flow[..., Any]):
             for name in ("source", "test"):
                 if is_frame(values.get(name)):
                     values[name] = stack.enter_context(frame_as_files(values[name], "dataframe"))
-            settings = kind.from_mapping(values).anchored(Path.cwd())
-            stack.enter_context(hosting.hosted(settings, client))
-            return super().__call__(**vars(settings), **engine_options)
+            stack.enter_context(hosting.hosted(kind.from_values(values, Path.cwd()), client))
+            return self.run_hosted(**engine_options)
 
-    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+    def run_hosted(self, **engine_options: Any) -> Any:
+        """Run inside `hosting.hosted`, with the settings that it was given."""
+        host = hosting.current()
+        assert host
+        return super().__call__(**vars(host.settings), **engine_options)
+
+    def serialize_parameters(self, parameters: PublicJson) -> PublicJson:
         """Prefect records the parameters, so URLs lose their credentials first."""
         shown = {
             name: redact(value) if isinstance(value, str) else value for name, value in parameters.items()
@@ -57,24 +64,8 @@ class SettingsFlow(Flow[..., Any]):
 
 def settings_flow(name: str, kind: type[RunSettings]) -> Callable[[Callable[..., Any]], SettingsFlow]:
     def decorate(function: Callable[..., Any]) -> SettingsFlow:
-        parameters, described = [], []
-        for each in kind.declared():
-            choices = each.metadata.get("choices")
-            parameters.append(
-                inspect.Parameter(
-                    each.name,
-                    inspect.Parameter.POSITIONAL_OR_KEYWORD
-                    if each.default is MISSING
-                    else inspect.Parameter.KEYWORD_ONLY,
-                    default=inspect.Parameter.empty if each.default is MISSING else each.default,
-                    annotation=each.type
-                    if not choices
-                    else Literal[choices]
-                    if each.default
-                    else Literal[choices] | None,
-                )
-            )
-            described.append(f"    {each.name}: {each.metadata['help']}")
+        parameters = list(map(_parameter_of, kind.declared()))
+        described = [f"    {each.name}: {each.help}" for each in kind.declared()]
         description = inspect.getdoc(function) or ""
         function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         function.settings_class = kind  # type: ignore[attr-defined]
@@ -88,14 +79,26 @@ def settings_flow(name: str, kind: type[RunSettings]) -> Callable[[Callable[...,
     return decorate
 
 
+def _parameter_of(setting: Setting) -> inspect.Parameter:
+    if setting.is_required:
+        return inspect.Parameter(
+            setting.name, inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=setting.annotation
+        )
+    return inspect.Parameter(
+        setting.name, inspect.Parameter.KEYWORD_ONLY, default=setting.default, annotation=setting.annotation
+    )
+
+
 @contextmanager
 def open_run(kind: type[S], /, **values: Any) -> Iterator[Run[S]]:
+    """A direct call has its settings and its host already. A deployment's run has only the `values`."""
     log_to_prefect()
-    settings = kind.from_mapping(values).anchored(Path.cwd())
+    host = hosting.current()
+    settings = cast(S, host.settings) if host else kind.from_values(values, Path.cwd())
     with ExitStack() as stack:
         if settings.secret:
             stack.enter_context(_environment_from(settings.secret))
-        host = hosting.current() or stack.enter_context(hosting.Host(settings))
+        host = host or stack.enter_context(hosting.Host(settings))
         host.cluster.start()
         run = Run(settings, host.store, host.cluster)
         host.flow_runs[flow_run.get_id()] = run.seconds
@@ -103,14 +106,14 @@ def open_run(kind: type[S], /, **values: Any) -> Iterator[Run[S]]:
             yield run
         finally:
             run.seconds["total"] = time.perf_counter() - host.began
-            _tidy(host.store.root)
+            _prune_after_run(host.store.root)
 
 
-def with_seconds(run: Run[Any], result: dict[str, Any]) -> dict[str, Any]:
-    return result | {"seconds": {step: round(seconds, 3) for step, seconds in run.seconds.items()}}
+def with_seconds(run: Run[Any], result: Struct) -> PublicJson:
+    return {**to_plain(result), "seconds": {step: round(seconds, 3) for step, seconds in run.seconds.items()}}
 
 
-def _tidy(root: str) -> None:
+def _prune_after_run(root: str) -> None:
     """After failures too, or a source that is broken every night would fill the disk with snapshots."""
     if not isinstance(sys.exception(), KeyboardInterrupt):
         try:
@@ -119,7 +122,7 @@ def _tidy(root: str) -> None:
             log.warning("Could not prune the work folder: %s", describe(error))
 
 
-def _dask_client(values: dict[str, Any]) -> Any:
+def _dask_client(values: dict[str, object]) -> Any:
     """The client given as `scheduler`, which is replaced by its address; or else Dask's current one."""
     if "distributed" not in sys.modules:
         return None

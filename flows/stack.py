@@ -72,7 +72,8 @@ def _prepare_prefect(api: str) -> str:
     from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
     from prefect.states import Crashed
 
-    from chunkwise.flows.deployments import POOL, deploy_shipped
+    from chunkwise.flows import POOL
+    from chunkwise.flows.deployments import deploy_shipped
 
     if theirs := get_current_settings().api.url:
         log.warning("Your Prefect settings name %s, so `train` and `schedule` will go there.", redact(theirs))

@@ -6,9 +6,9 @@ from prefect.states import Completed, Failed
 
 from chunkwise.flows.settings_flow import open_run, settings_flow, with_seconds
 from chunkwise.pipeline.errors import HeldError
-from chunkwise.pipeline.evaluation.gate import HELD
+from chunkwise.pipeline.evaluation.gate import HELD, explained
+from chunkwise.pipeline.results import StuckResult, TrainResult
 from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.train import Stuck
 from chunkwise.tasks import training as tasks
 
 
@@ -22,13 +22,12 @@ def train(source: str, **settings: Any) -> Any:
         downloads = tasks.download(run)
         data = tasks.tokenize(run, downloads)
         candidate = tasks.train(run, data)
-        if isinstance(candidate, Stuck):
-            result = candidate.result
+        if isinstance(candidate, StuckResult):
+            result: StuckResult | TrainResult = candidate
         else:
             validation = tasks.validate(run, candidate)
             result = tasks.register(run, candidate, validation)
-    result = with_seconds(run, result)
-    message = f"{result['name']}/{result['version'] or '-'} {result['outcome']}: {result['reason']}"
-    if result["outcome"] == HELD:
-        return Failed(name="Held", message=message, data=HeldError(result))
-    return Completed(message=message, data=result)
+    message = f"{result.name}/{result.version or '-'} {explained(result.outcome)}: {result.reason}"
+    if result.outcome == HELD:
+        return Failed(name="Held", message=message, data=HeldError(with_seconds(run, result)))
+    return Completed(message=message, data=with_seconds(run, result))

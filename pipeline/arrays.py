@@ -41,3 +41,8 @@ def is_among(keys: Array, others: Array) -> Array:
     others, order, found = np.sort(others), np.argsort(keys), np.empty(len(keys), bool)
     found[order] = others.take(np.searchsorted(others, keys[order]), mode="clip") == keys[order]
     return found
+
+
+def log_softmax(logits: Array) -> Array:
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))

@@ -4,6 +4,9 @@ import errno
 import re
 from typing import Any
 
+# What users get from the flows and from --json. Inside, the same facts are always records.
+PublicJson = dict[str, Any]
+
 _URL = re.compile(r"(?P<scheme>\w+://)(?:[^/\s]*@)?(?P<place>[^?#\s]*)(?:[?#]\S*)?")
 
 
@@ -24,7 +27,7 @@ class TransientError(ChunkwiseError):
 class HeldError(ChunkwiseError):
     """The gate held the model for a person to look at. `result` is what the run would have returned."""
 
-    def __init__(self, result: dict[str, Any]) -> None:
+    def __init__(self, result: PublicJson) -> None:
         super().__init__(result)
         self.result = result
 

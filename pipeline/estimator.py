@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,26 +13,24 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.arrays import Array, log_softmax
 from chunkwise.pipeline.cluster.current_client import is_dask_array, spread
 from chunkwise.pipeline.cluster.executor import Executor
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.features.chunks import Chunk, default_chunks
 from chunkwise.pipeline.features.matrices import deal_matrix, scale_blocks
-from chunkwise.pipeline.models.linear.learner import linear_learner
-from chunkwise.pipeline.models.linear.model import FULL_BATCH, table_epochs, table_pace
+from chunkwise.pipeline.models.linear.model import TableLinear, table_epochs
 from chunkwise.pipeline.models.linear.wrapped_sgd import WrappedSGD
-from chunkwise.pipeline.models.protocol import Learner, State, log_softmax
-from chunkwise.pipeline.settings import ALL, Settings
-from chunkwise.pipeline.training.averaging import Averaging
+from chunkwise.pipeline.models.protocol import Learner, State
+from chunkwise.pipeline.models.settings import ModelSettings
 from chunkwise.pipeline.training.confidence import final_temperature
 from chunkwise.pipeline.training.loop import Job, NoCheckpoints, run_rounds
-from chunkwise.pipeline.training.rounds import Beginning, Setup
-from chunkwise.pipeline.training.schedule import Schedule
+from chunkwise.pipeline.training.rounds import Beginning
+from chunkwise.pipeline.training.settings import TrainingSettings
 from chunkwise.pipeline.training.stopping import Progress
 
 FEWEST_ROWS_TO_VALIDATE = 1000  # a tenth of fewer says too little
-_ACCEPTED: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+_ACCEPTED = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
 
 class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -62,30 +59,26 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         random_state: Any = 0,
     ) -> None:
         self.estimator, self.random_state = estimator, random_state
-        self.chunks, self.epochs, self.average_every, self.max_delay = (
-            chunks,
-            epochs,
-            average_every,
-            max_delay,
-        )
+        self.chunks, self.epochs = chunks, epochs
+        self.average_every, self.max_delay = average_every, max_delay
         self.batch_size, self.optimizer, self.learning_rate = batch_size, optimizer, learning_rate
         self.l1, self.l2 = l1, l2
 
     def fit(self, X: Any, y: Any) -> Self:  # noqa: N803
         matrix, labels = self._validated(X, y.compute() if hasattr(y, "dask") else y)
-        settings = self._settings(len(labels))
+        model, settings = self._settings(len(labels))
         executor, partitions = spread(matrix, _checked)
         validates = self.estimator is None and len(labels) >= FEWEST_ROWS_TO_VALIDATE
         count = settings.chunks or default_chunks(len(labels))
         chunks = deal_matrix(
-            partitions, labels, count, settings.seed, validates, settings.class_weight, executor
+            partitions, labels, count, model.seed, validates, settings.class_weight, executor
         )
         del partitions
         if self.estimator is None:
-            self._fit_own(chunks, settings, executor)
+            self._fit_own(model, chunks, settings, executor)
         else:
             learner = WrappedSGD(self.estimator, self.n_features_in_, len(self.classes_))
-            self.estimator_ = learner.fitted(self._train(learner, chunks, settings, executor)[0])
+            self.estimator_ = learner.fitted(self._train(model, learner, chunks, settings, executor)[0])
             self.estimator_.classes_ = self.classes_
             self.coef_, self.intercept_ = self.estimator_.coef_, self.estimator_.intercept_
         return self
@@ -126,7 +119,7 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError("y has one class, and a classifier needs two or more.")
         return matrix, labels.astype(np.int32)
 
-    def _settings(self, rows: int) -> Settings:
+    def _settings(self, rows: int) -> tuple[TableLinear, TrainingSettings]:
         given = self.get_params(deep=False)
         wrapped, seed = given.pop("estimator"), given.pop("random_state")
         if not isinstance(seed, int | np.integer):
@@ -138,48 +131,39 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                     "estimator must be an SGDClassifier without average, early_stopping or a dictionary as "
                     "class_weight."
                 )
-            given |= {"batch_size": 1, "class_weight": wrapped.class_weight or "none"}
+            given["batch_size"] = 1
         try:
-            settings = Settings("X", seed=seed, **given)
+            class_weight: Any = getattr(wrapped, "class_weight", None) or "none"
+            training = TrainingSettings(chunks=given.pop("chunks"), class_weight=class_weight)
+            settings = ModelSettings(seed=seed, **given)
         except InputError as error:
             as_parameters = re.sub(r"--([\w-]+)", lambda flag: flag[1].replace("-", "_"), str(error))
             raise InputError(as_parameters) from None
-        usual = FULL_BATCH if settings.batch_size == ALL else {"epochs": table_epochs(rows), "patience": 2}
-        return replace(settings, epochs=settings.epochs or usual["epochs"], patience=usual["patience"])
+        return TableLinear.with_epochs(table_epochs(rows), settings).with_given(settings), training
 
-    def _fit_own(self, chunks: list[Chunk], settings: Settings, executor: Executor) -> None:
+    def _fit_own(
+        self, model: TableLinear, chunks: list[Chunk], settings: TrainingSettings, executor: Executor
+    ) -> None:
         chunks[:], scaling = scale_blocks(chunks, executor)  # in place, which frees the unscaled ones
-        learner = linear_learner(
-            len(scaling.used) + 1,
-            len(self.classes_),
-            scaling.features_a_row,
-            scaling.typical_value,
-            settings.optimizer or "adagrad",
-            settings.minibatch_rows,
-            settings.learning_rate,
-            momentum=settings.momentum,
-            l1=settings.l1 or 0.0,
-            l2=settings.l2,
+        learner = model.sparse_learner(
+            len(scaling.used) + 1, len(self.classes_), scaling.features_a_row, scaling.typical_value
         )
-        state, temperature = self._train(learner, chunks, settings, executor)
+        state, temperature = self._train(model, learner, chunks, settings, executor)
         weights = state["weights"].T.astype(np.float64) / temperature
         self.coef_ = np.zeros((len(weights), self.n_features_in_))
         self.coef_[:, scaling.used] = weights[:, :-1] * scaling.factors
         self.intercept_ = weights[:, -1] - self.coef_[:, scaling.used] @ scaling.centres
 
     def _train(
-        self, learner: Learner, chunks: list[Chunk], settings: Settings, executor: Executor
+        self,
+        model: TableLinear,
+        learner: Learner,
+        chunks: list[Chunk],
+        settings: TrainingSettings,
+        executor: Executor,
     ) -> tuple[State, float]:
         """The final state, and the temperature that calibrates it."""
-        assert settings.epochs and settings.patience
-        pace = table_pace(settings.batch_size == ALL)
-        if not any(chunk.validation for chunk in chunks):
-            pace = pace._replace(finishing_epochs=0)
-        schedule = Schedule(
-            settings.seed, settings.minibatch_rows, settings.average_every, False, pace.rows_a_step
-        )
-        setup = Setup(learner, dict, schedule, Averaging())
-        job = Job(setup, chunks, settings.epochs, settings.patience, 0.0, pace, settings.max_delay or 0)
+        job = Job.of(model, learner, chunks, model.table_pace(), dict, settings)
         progress = Progress(Beginning(learner))
         self.n_iter_ = max(record.epoch for record in run_rounds(job, progress, executor, NoCheckpoints()))
         temperature = final_temperature(job, progress, executor) if progress.best else 1.0

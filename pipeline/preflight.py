@@ -3,22 +3,24 @@
 from contextlib import closing
 
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.features.settings import VECTOR_KEYWORDS
 from chunkwise.pipeline.fetch.local_files import LocalSource, existing_path
 from chunkwise.pipeline.fetch.names import NAMED_VECTORS, is_name
 from chunkwise.pipeline.fetch.urls import is_url
 from chunkwise.pipeline.formats.reading import READERS, read_batches
 from chunkwise.pipeline.formats.writing import writer_for
-from chunkwise.pipeline.models import model_kind
+from chunkwise.pipeline.predict import code_digest, model_entry
 from chunkwise.pipeline.rows.labelled import LabelledReader
-from chunkwise.pipeline.settings import VECTOR_KEYWORDS, RunSettings, ScoringSettings, Settings
+from chunkwise.pipeline.settings import RunSettings, ScoringSettings, Settings
 
 _SMALL_BYTES = 20_000_000
 
 
 def refuse_obvious_faults(settings: RunSettings) -> None:
     if isinstance(settings, Settings):
-        if settings.model not in (None, "linear"):
-            model_kind(str(settings.model)).code_digest()
+        if settings.model:
+            model_entry(settings.model)
+            code_digest(settings.model)
         _check_columns(settings)
         _check_vectors(settings.vectors)
     elif isinstance(settings, ScoringSettings):
@@ -38,7 +40,7 @@ def _check_columns(settings: Settings) -> None:
             return  # the columns of a later file depend on this one's
         with closing(read_batches(LocalSource(path, path.name), reader.reading)) as batches:
             if first := next(batches, None):
-                reader.choose_columns(first)
+                reader.find_columns(first)
 
 
 def _check_vectors(vectors: str) -> None:

@@ -15,9 +15,6 @@ from chunkwise.pipeline.errors import InputError
 
 T = TypeVar("T")
 
-# What users get from the flows and from --json. Inside, the same facts are always records.
-PublicJson = dict[str, Any]
-
 
 def to_plain(record: object) -> Any:
     """Return the record as dictionaries, lists and numbers. NumPy's numbers become Python's."""
@@ -37,6 +34,11 @@ def to_versioned_json(record: object, format_version: int) -> bytes:
     """For a file that users keep, and that a later release has to read."""
     content = {"format_version": format_version, **to_plain(record)}
     return json.dumps(content, indent=1, ensure_ascii=False).encode(errors="replace")
+
+
+def narrowed_to(record: object, kind: type[T]) -> T:
+    """Return the fields of the record that the other kind has too."""
+    return msgspec.convert(to_plain(record), kind)
 
 
 class Versioned(Struct, frozen=True):
@@ -61,7 +63,3 @@ def require_known(version: int, newest_known: int, what: str) -> None:
             f"{what} has format version {version}, and this chunkwise reads up to {newest_known}. "
             "It was written by a newer release: upgrade chunkwise."
         )
-
-
-def as_json(content: object) -> bytes:
-    return json.dumps(content, indent=1, ensure_ascii=False).encode(errors="replace")

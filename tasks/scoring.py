@@ -1,11 +1,9 @@
 """The three tasks of a scoring run."""
 
-from typing import Any
-
 from chunkwise.pipeline import score as steps
 from chunkwise.pipeline.fetch.snapshots import Snapshot
 from chunkwise.pipeline.run import Run
-from chunkwise.pipeline.score import PinnedModel
+from chunkwise.pipeline.score import PinnedModel, ScoreResult
 from chunkwise.pipeline.settings import ScoringSettings
 from chunkwise.tasks.step import step
 
@@ -21,5 +19,5 @@ def download(run: Run[ScoringSettings]) -> Snapshot:
 
 
 @step
-def score(run: Run[ScoringSettings], model: PinnedModel, source: Snapshot) -> dict[str, Any]:
+def score(run: Run[ScoringSettings], model: PinnedModel, source: Snapshot) -> ScoreResult:
     return steps.score(run, model, source)

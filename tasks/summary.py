@@ -1,29 +1,36 @@
 """A run's result as a Prefect artifact."""
 
 import re
-from typing import Any
 
 from prefect.artifacts import create_markdown_artifact
 
 from chunkwise.pipeline.evaluation.calibration import confidence_line
+from chunkwise.pipeline.evaluation.gate import explained
 from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, shown
+from chunkwise.pipeline.results import TrainResult
 
 
-def publish_summary(result: dict[str, Any]) -> None:
-    title = f"{result['name']}/{result['version']}: {result['outcome']}"
-    baseline = result["baseline"]
+def publish_summary(result: TrainResult) -> None:
+    title = f"{result.name}/{result.version}: {explained(result.outcome)}"
+    baseline = result.baseline.by_name()
     rows = [
         f"| {METRIC_NAMES[metric]} | {shown(metric, value)} | {shown(metric, baseline.get(metric))} |"
-        for metric, value in result["test"].items()
+        for metric, value in result.test.by_name().items()
     ]
-    table = [f"| {result['rows']['test']:,} test rows | model | baseline |", "|---|---|---|", *rows]
+    table = [f"| {result.rows.test:,} test rows | model | baseline |", "|---|---|---|", *rows]
     parts = [
         f"# {_as_text(title)}",
-        *map(_as_text, [result["reason"], *result["warnings"]]),
+        *map(_as_text, [result.reason, *result.warnings]),
         "\n".join(table),
-        *map(_as_text, [confidence_line(result), f"The full report is {result['report']}."]),
+        *map(
+            _as_text,
+            [
+                confidence_line(result.calibration_error, result.routing),
+                f"The full report is {result.report}.",
+            ],
+        ),
     ]
-    key = "chunkwise-" + re.sub(r"[^a-z0-9]+", "-", result["name"].lower())
+    key = "chunkwise-" + re.sub(r"[^a-z0-9]+", "-", result.name.lower())
     create_markdown_artifact("\n\n".join(parts), key, _as_text(title))
 
 

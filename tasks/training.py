@@ -1,15 +1,14 @@
 """The five tasks of a training run."""
 
-from typing import Any
-
 from prefect.runtime import flow_run
 
 from chunkwise.pipeline import train as steps
 from chunkwise.pipeline.evaluation.validation import Validation
 from chunkwise.pipeline.registry.registration import Candidate
+from chunkwise.pipeline.results import StuckResult, TrainResult
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.train import Downloads, Stuck, Tokenized
+from chunkwise.pipeline.train import Downloads, Tokenized
 from chunkwise.tasks.locks import lock_across_machines
 from chunkwise.tasks.step import attempt_number, step
 from chunkwise.tasks.summary import publish_summary
@@ -26,7 +25,7 @@ def tokenize(run: Run[Settings], downloads: Downloads) -> Tokenized:
 
 
 @step
-def train(run: Run[Settings], data: Tokenized) -> Candidate | Stuck:
+def train(run: Run[Settings], data: Tokenized) -> Candidate | StuckResult:
     return steps.train(run, data)
 
 
@@ -36,7 +35,7 @@ def validate(run: Run[Settings], candidate: Candidate) -> Validation:
 
 
 @step
-def register(run: Run[Settings], candidate: Candidate, validation: Validation) -> dict[str, Any]:
+def register(run: Run[Settings], candidate: Candidate, validation: Validation) -> TrainResult:
     with lock_across_machines(run.name):
         result = steps.register(run, candidate, validation, str(flow_run.get_id()))
     publish_summary(result)

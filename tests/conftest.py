@@ -1,3 +1,4 @@
+import json
 import logging
 import os
 import shutil
@@ -16,16 +17,22 @@ os.environ |= {
     "PREFECT_HOME": f"{_SESSION_FOLDER.name}/prefect",
     "AWS_EC2_METADATA_DISABLED": "true",
     "PYTHONPATH": str(Path(__file__).parent / "support/site"),
+    # A kernel that reads or writes out of bounds then raises. Numba's cache ignores this switch, so the
+    # checked kernels get a folder of their own.
+    "NUMBA_BOUNDSCHECK": "1",
+    "NUMBA_CACHE_DIR": str(Path(__file__).parents[1] / "build/checked-kernels"),
 }
 
 import fsspec  # noqa: E402
 import pytest  # noqa: E402
 from filelock import FileLock  # noqa: E402
+from support.clusters import DaskProcesses  # noqa: E402
 from support.data import tickets, write_csv  # noqa: E402
 from support.kernels import compiling_in_turns  # noqa: E402
 from support.processes import Program, free_port  # noqa: E402
 from support.web import WebServer  # noqa: E402
 
+from chunkwise.cli.main import main  # noqa: E402
 from chunkwise.flows.prefect_server import start_prefect_server  # noqa: E402
 from chunkwise.pipeline.environment import collect_garbage_rarely  # noqa: E402
 from chunkwise.pipeline.registry import connection  # noqa: E402
@@ -33,9 +40,14 @@ from chunkwise.pipeline.registry import connection  # noqa: E402
 collect_garbage_rarely()
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """An idle server costs time too, so the tests with servers come last, and the longest of them first."""
-    items.sort(key=lambda item: (item.path.parent.name == "servers", item.path.name != "test_unattended.py"))
+    """One process takes all the tests that share a server, so each server starts once."""
+    for item in items:
+        if {"shared_prefect_api", "shared_dask"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group("shared servers"))
+    # The long tests go first, so that both processes end at about the same time.
+    items.sort(key=lambda item: item.path.parent.name != "servers")
 
 
 @pytest.fixture(scope="session")
@@ -145,6 +157,34 @@ def prefect(shared_prefect_api, monkeypatch):
     monkeypatch.setenv("PREFECT_API_URL", shared_prefect_api)
     with temporary_settings({PREFECT_API_URL: shared_prefect_api}):
         yield PrefectRecord(shared_prefect_api)
+
+
+@pytest.fixture(scope="session")
+def shared_dask():
+    with DaskProcesses() as dask:
+        modules = ["chunkwise.pipeline.cluster.warm_worker", "chunkwise.pipeline.models.neural.learner"]
+        dask.add_warm_workers(2, modules, OMP_NUM_THREADS=1, DASK_DISTRIBUTED__ADMIN__TICK__LIMIT="1h")
+        yield dask
+
+
+@pytest.fixture
+def scheduler(shared_dask):
+    """The address of a real cluster with two workers, shared by the tests that do not need their own."""
+    shared_dask.wait_until(lambda workers: len(workers) == 2)  # A nanny replaces the last test's victim.
+    return shared_dask.address
+
+
+@pytest.fixture
+def train_command(prefect, scheduler, registry, capsys):
+    """`chunkwise train --json` in this process, on the shared servers. That spares it seconds of imports."""
+
+    def run(source, *flags, status=0):
+        arguments = ["train", source, "--vectors", "none", "--json", "--scheduler", scheduler, *flags]
+        found, printed = main(list(map(str, arguments))), capsys.readouterr()
+        assert found == status, printed.err
+        return json.loads(printed.out)
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,6 @@ from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
-from support.clusters import DaskProcesses
 from support.data import tickets
 from support.processes import Program
 
@@ -54,7 +53,15 @@ def test_one_chunk_of_a_wrapped_sgd_is_that_sgd_on_the_same_rows():
     assert not hasattr(ChunkwiseClassifier(SGDClassifier()), "predict_proba")
 
 
-def test_a_cluster_gives_the_same_model_however_the_array_is_cut():
+def local_steps_of(client):
+    def count(dask_scheduler):
+        prefix = dask_scheduler.task_prefixes.get("local-step")
+        return prefix.state_counts["memory"] if prefix else 0
+
+    return client.run_on_scheduler(count)
+
+
+def test_a_cluster_gives_the_same_model_however_the_array_is_cut(scheduler):
     inputs, labels = DIGITS[SORTED] / 16, LABELS[SORTED]
     sparse = scipy.sparse.csr_array(inputs)
     own, wrapped = {"epochs": 2, "chunks": 3, "max_delay": 1}, {"estimator": SGDClassifier(), "epochs": 3}
@@ -64,8 +71,8 @@ def test_a_cluster_gives_the_same_model_however_the_array_is_cut():
         (wrapped, inputs, da.from_array(inputs, 900)),
     ]
     expected = [ChunkwiseClassifier(**settings).fit(plain, labels) for settings, plain, _ in cases]
-    with DaskProcesses() as dask, Client(dask.address) as client:
-        dask.add_workers(2)
+    with Client(scheduler) as client:
+        before = local_steps_of(client)
         for (settings, _, spread), alone in zip(cases, expected, strict=True):
             model = ChunkwiseClassifier(**settings).fit(spread, da.from_array(labels))
             np.testing.assert_array_equal(model.coef_, alone.coef_)
@@ -73,9 +80,7 @@ def test_a_cluster_gives_the_same_model_however_the_array_is_cut():
         lazy = model.decision_function(cases[0][2])
         np.testing.assert_allclose(lazy.compute(), model.decision_function(inputs))
         assert model.predict(cases[0][2]).compute().tolist() == model.predict(inputs).tolist()
-        assert "local-step" in client.run_on_scheduler(
-            lambda dask_scheduler: list(dask_scheduler.task_prefixes)
-        )
+        assert local_steps_of(client) > before
 
 
 def test_it_needs_neither_prefect_nor_mlflow():

@@ -31,7 +31,7 @@ from chunkwise.pipeline.settings import Settings
 )
 def test_a_bad_setting_is_named(values, message):
     with pytest.raises(InputError, match=message):
-        Settings.from_mapping({"source": "demo", **values})
+        Settings.from_values({"source": "demo", **values}, Path.cwd())
 
 
 @pytest.mark.parametrize(

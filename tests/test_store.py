@@ -11,16 +11,17 @@ from chunkwise.cli.main import main
 from chunkwise.pipeline import load_model
 from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
-from chunkwise.pipeline.store.outputs import Store, digest_of
+from chunkwise.pipeline.store.keys import digest_of
+from chunkwise.pipeline.store.outputs import Store
 from chunkwise.pipeline.store.pruning import prune, usage
 
 
 def make(store, number, kind="rows"):
     def write(folder):
         files.write_bytes(f"{folder}/file", b"content")
-        return {"number": number}
+        return number
 
-    return store.make(kind, digest_of(number), write)
+    return store.make(kind, digest_of(number), int, write)
 
 
 def test_an_output_is_made_once_and_again_if_it_loses_a_file():
@@ -36,8 +37,8 @@ def test_a_failed_attempt_leaves_nothing(home):
         raise OSError("lost")
 
     with pytest.raises(OSError, match="lost"):
-        Store().make("rows", "key", write)
-    assert Store().find("rows", "key") is None
+        Store().make("rows", "key", int, write)
+    assert Store().find("rows", "key", int) is None
     assert not [path for path in home.rglob("*") if path.is_file()]
 
 
@@ -71,13 +72,13 @@ def test_pruning_spares_live_runs_recent_runs_and_what_is_not_ours():
     files.write_bytes(f"{live.root}/rows/notes.txt", b"the user's own")
 
     prune(live.root)
-    assert [bool(Store().find("rows", output.key)) for output in outputs] == [True, False, True, True]
+    assert [bool(Store().find("rows", output.key, int)) for output in outputs] == [True, False, True, True]
     assert not Path(outputs[1].folder).exists()
-    assert Store().find("downloads", download.key)
+    assert Store().find("downloads", download.key, int)
 
     prune(live.root, everything=True)
-    assert [bool(Store().find("rows", output.key)) for output in outputs] == [True, False, False, False]
-    assert not Store().find("downloads", download.key)
+    assert [bool(Store().find("rows", output.key, int)) for output in outputs] == [True, False, False, False]
+    assert not Store().find("downloads", download.key, int)
     assert Path(live.root, "rows/notes.txt").exists()
 
 

@@ -6,15 +6,11 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from typing import TYPE_CHECKING, Any
 
 from chunkwise.pipeline.cluster.executor import Executor, Handle
-from chunkwise.pipeline.cluster.local_cluster import (
-    MOST_DEFAULT_WORKERS,
-    default_workers,
-    start_local_cluster,
-)
+from chunkwise.pipeline.cluster.local_cluster import default_workers, start_local_cluster
 from chunkwise.pipeline.cluster.services import Service
+from chunkwise.pipeline.cluster.settings import ClusterSettings
 from chunkwise.pipeline.environment import temporary_folder
 from chunkwise.pipeline.errors import InputError, TransientError, is_transient
-from chunkwise.pipeline.settings import RunSettings
 from chunkwise.pipeline.store.outputs import Store
 
 if TYPE_CHECKING:
@@ -33,8 +29,15 @@ class Cluster:
     A step whose output is cached therefore never waits for it.
     """
 
-    def __init__(self, settings: RunSettings, store: Store, client: "Client | None" = None) -> None:
+    def __init__(
+        self,
+        settings: ClusterSettings,
+        store: Store,
+        client: "Client | None" = None,
+        most_workers: int | None = None,
+    ) -> None:
         self._settings, self._store, self._given_client = settings, store, client
+        self._most_workers = most_workers
         self._connection = ExitStack()
         self._local = ExitStack()
         self._service: Service | None = None
@@ -45,9 +48,7 @@ class Cluster:
         if self._settings.scheduler or self._given_client or self._service:
             return
         scratch = self._local.enter_context(temporary_folder())
-        workers = self._settings.workers or min(
-            default_workers(), self._settings.most_workers or MOST_DEFAULT_WORKERS
-        )
+        workers = self._settings.workers or default_workers(self._most_workers)
         self._service = start_local_cluster(workers, scratch, scratch / "log")
         self._local.callback(self._service.stop)
 

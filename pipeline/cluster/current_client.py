@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from chunkwise.pipeline.cluster.executor import Executor, Handle, InProcess
+from chunkwise.pipeline.cluster.settings import ClusterSettings
 
-WORKER_SECONDS = 60.0
 _PARTITION_ENTRIES = 500_000  # they travel inside tasks, so that Dask can redo what a worker takes with it
 
 
@@ -23,7 +23,7 @@ def spread(matrix: Any, checked: Callable[[Any], Any]) -> tuple[Executor, list[t
     from chunkwise.pipeline.cluster.dask_executor import DaskExecutor
     from chunkwise.pipeline.cluster.watch import Watch
 
-    executor = DaskExecutor(client, Watch(client, None, WORKER_SECONDS))
+    executor = DaskExecutor(client, Watch(client, None, ClusterSettings.worker_timeout))
     if is_dask_array(matrix):
         blocks = client.compute(list(matrix.rechunk({1: -1}).to_delayed().ravel()))
         parts = [(block, rows) for block, rows in zip(blocks, matrix.chunks[0], strict=True) if rows]

@@ -7,9 +7,9 @@ import threading
 from pathlib import Path
 
 from chunkwise.pipeline.cluster.services import Service, announce, end_with_parent
+from chunkwise.pipeline.cluster.settings import MOST_DEFAULT_WORKERS
 from chunkwise.pipeline.environment import starting_up, usable_cores
 
-MOST_DEFAULT_WORKERS = 8
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # Each round frees and takes arrays as large as the model. Dask has glibc hand them back to the kernel at
 # once, and faulting them in again then costs as much as the training.
@@ -23,8 +23,8 @@ _REUSE_MEMORY = {
 }
 
 
-def default_workers() -> int:
-    return min(usable_cores(), MOST_DEFAULT_WORKERS)
+def default_workers(most_useful: int | None = None) -> int:
+    return min(usable_cores(), MOST_DEFAULT_WORKERS, most_useful or MOST_DEFAULT_WORKERS)
 
 
 def start_local_cluster(workers: int, scratch: Path, log: Path) -> Service:

@@ -1,22 +1,28 @@
 """A new model beside the champion, on the test rows that neither has seen and the labels that both know."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
+from msgspec import Struct, structs
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
-from chunkwise.pipeline.evaluation.metrics import paired_gain, summary
+from chunkwise.pipeline.evaluation.metrics import Gain, Metrics, metrics_of, paired_gain
 from chunkwise.pipeline.evaluation.scores import Scores, score
-from chunkwise.pipeline.inputs.kind import Inputs
-from chunkwise.pipeline.inputs.table import Fields
+from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.rows.split import TEST, input_keys
+from chunkwise.pipeline.rows.split import TEST
 from chunkwise.pipeline.rows.stored import Rows
 
 FEWEST_FAIR_ROWS = 30  # fewer will do only if they are at least half of the test rows
+
+
+class Recall(NamedTuple):
+    right: int
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -24,53 +30,74 @@ class Champion:
     version: int
     model: Classifier
     rows: KnownRows
-    recall: Mapping[str, list[int]]  # as recorded: for each label, unseen test rows right and in all
+    recall: dict[str, Recall]  # as it was recorded, on test rows that it had not seen
+
+
+class ComparisonSummary(Struct, frozen=True, omit_defaults=True):
+    version: int  # of the champion
+    metric: str
+    rows: int  # that allow a fair comparison
+    lacking_columns: list[str]  # that only the champion reads
+    rows_seen: int
+    rows_of_other_labels: int
+    new_labels: list[str]
+    lost_labels: list[str]
+    # The rest is there only if there were enough fair rows.
+    model: Metrics | None = None
+    champion: Metrics | None = None
+    gain: Gain | None = None
+
+
+class Comparison(ComparisonSummary, frozen=True):
+    model_recall: dict[str, Recall] = msgspec.field(default_factory=dict)
+    champion_recall: dict[str, Recall] = msgspec.field(default_factory=dict)
+    champion_recorded_recall: dict[str, Recall] = msgspec.field(default_factory=dict)
 
 
 def test_rows(rows: Rows) -> tuple[Array, dict[str, Array]]:
-    """Their numbers, and their part of the index."""
+    """Return the numbers of the test rows, and their part of the index."""
     index = rows.index()
     numbers = np.flatnonzero(index["sides"] == TEST)
     return numbers, {name: array[numbers] for name, array in index.items()}
 
 
-def recall_counts(scores: Scores, labels: list[str]) -> dict[str, list[int]]:
+def recall_counts(scores: Scores, labels: list[str]) -> dict[str, Recall]:
     right, rows = (np.bincount(scores.true, weights, len(labels)) for weights in (scores.correct, None))
     return {
-        label: [int(right[number]), int(rows[number])] for number, label in enumerate(labels) if rows[number]
+        label: Recall(int(right[number]), int(rows[number]))
+        for number, label in enumerate(labels)
+        if rows[number]
     }
 
 
-def compare(model: Classifier, scores: Scores, rows: Rows, champion: Champion, metric: str) -> dict[str, Any]:
+def compare(model: Classifier, scores: Scores, rows: Rows, champion: Champion, metric: str) -> Comparison:
     """`scores` are the new model's, on all test rows. With too few fair rows, the result has no `gain`."""
     numbers, test = test_rows(rows)
     labels = rows.labels + sorted(set(champion.model.labels) - set(rows.labels))
     shared = set(model.labels) & set(champion.model.labels)
-    ours, theirs = Fields.of(rows.columns), Fields.of(champion.model.columns)
+    ours, theirs = rows.kind, champion.model.kind
     lacking = ours.lacks(theirs)
 
     def as_the_champion_reads(chosen: Array) -> Iterator[Inputs]:
-        return (ours.narrowed(part, theirs) for part in rows.inputs_of(chosen))
+        return (ours.narrowed(part, theirs.slots) for part in rows.inputs_of(chosen))
 
     is_seen = KnownRows.of(rows).saw(test) | champion.rows.saw(test)
-    if theirs.lacks(ours) and not lacking:  # with fewer columns, it knew the rows by other keys
-        keys = np.concatenate(
-            [input_keys(part, champion.model.kind) for part in as_the_champion_reads(numbers)]
-        )
+    if theirs.lacks(ours) and not lacking:  # With fewer columns, it knew the rows by other keys.
+        keys = np.concatenate([theirs.keys(part) for part in as_the_champion_reads(numbers)])
         is_seen |= champion.rows.saw({"keys": keys})
     # With fewer than two labels in common there is nothing to choose among: both then face all the rows.
     is_shared = np.array([label in shared or len(shared) < 2 for label in labels])[test["labels"]]
     fair = np.flatnonzero(~is_seen & is_shared)
-    result: dict[str, Any] = {
-        "version": champion.version,
-        "metric": metric,
-        "rows": len(fair),
-        "lacking_columns": lacking,
-        "rows_seen": int(is_seen.sum()),
-        "rows_of_other_labels": int((~is_seen & ~is_shared).sum()),
-        "new_labels": sorted(set(model.labels) - shared),
-        "lost_labels": sorted(set(champion.model.labels) - shared),
-    }
+    result = Comparison(
+        version=champion.version,
+        metric=metric,
+        rows=len(fair),
+        lacking_columns=lacking,
+        rows_seen=int(is_seen.sum()),
+        rows_of_other_labels=int((~is_seen & ~is_shared).sum()),
+        new_labels=sorted(set(model.labels) - shared),
+        lost_labels=sorted(set(champion.model.labels) - shared),
+    )
     if lacking or len(fair) < min(FEWEST_FAIR_ROWS, len(numbers) / 2):
         return result
 
@@ -81,15 +108,16 @@ def compare(model: Classifier, scores: Scores, rows: Rows, champion: Champion, m
     new = new_among_shared = scores.take(fair)
     old = old_among_shared = on_fair_rows(champion.model, None)
     # A model with more labels has more ways to be wrong, so both choose among the shared ones.
-    if len(shared) >= 2 and result["new_labels"]:
+    if len(shared) >= 2 and result.new_labels:
         new_among_shared = on_fair_rows(model, shared)
-    if len(shared) >= 2 and result["lost_labels"]:
+    if len(shared) >= 2 and result.lost_labels:
         old_among_shared = on_fair_rows(champion.model, shared)
-    return result | {
-        "model": summary(new_among_shared),
-        "champion": summary(old_among_shared),
-        "gain": paired_gain(metric, new_among_shared, old_among_shared)._asdict(),
-        "model_recall": recall_counts(new, labels),
-        "champion_recall": recall_counts(old, labels),
-        "champion_recorded_recall": dict(champion.recall),
-    }
+    return structs.replace(
+        result,
+        model=metrics_of(new_among_shared),
+        champion=metrics_of(old_among_shared),
+        gain=paired_gain(metric, new_among_shared, old_among_shared),
+        model_recall=recall_counts(new, labels),
+        champion_recall=recall_counts(old, labels),
+        champion_recorded_recall=champion.recall,
+    )

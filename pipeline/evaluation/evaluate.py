@@ -2,30 +2,62 @@
 
 import heapq
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
+from msgspec import UNSET, structs
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.evaluation.calibration import calibration, routing
+from chunkwise.pipeline.evaluation.calibration import Routing, calibration_of, routing_of
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
-from chunkwise.pipeline.evaluation.metrics import details, paired_gain, summary
+from chunkwise.pipeline.evaluation.metrics import (
+    Confusion,
+    Gain,
+    LabelMetrics,
+    Metrics,
+    confusion_of,
+    label_metrics,
+    metrics_of,
+    paired_gain,
+)
 from chunkwise.pipeline.evaluation.other_predictions import OtherPredictions
 from chunkwise.pipeline.evaluation.scores import Scores, score
 from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.inputs.batches import Batch
 from chunkwise.pipeline.inputs.column_roles import named_column
-from chunkwise.pipeline.inputs.kind import IMAGE, Inputs
-from chunkwise.pipeline.inputs.table import Fields
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.rows.labelled import LabelledBatch, LabelledReader
 from chunkwise.pipeline.rows.labels import MOST_LABELS, final_spellings, listed
-from chunkwise.pipeline.rows.split import input_keys
-from chunkwise.pipeline.settings import DataSettings
+from chunkwise.pipeline.rows.settings import DataSettings
 
 MOST_SLICES = 1000
 MOST_SUSPECTS = 1000
+
+
+class SliceMetrics(Metrics, frozen=True):
+    rows: int
+
+
+class Against(Metrics, frozen=True):
+    """The other system's metrics, and how the model compares with it."""
+
+    gain: dict[str, Gain]  # for each metric
+    only_model_right: int
+    only_other_right: int
+    matched_by: str | None  # how a file's predictions were matched to the rows
+
+
+class EvaluationResult(Metrics, frozen=True, omit_defaults=True):
+    """What `chunkwise evaluate --json` prints."""
+
+    rows: int
+    calibration_error: float
+    routing: Routing | None
+    per_label: dict[str, LabelMetrics]
+    confusion: Confusion
+    warnings: list[str]
+    against: Against | None = None
+    slices: dict[str, SliceMetrics] | None = None
 
 
 @dataclass
@@ -38,11 +70,10 @@ class Evaluation:
     known_rows: dict[str, KnownRows] = field(default_factory=dict)  # of the registered models, by name
 
     def __post_init__(self) -> None:
-        self._fields = Fields.of(self.model.columns)
         if isinstance(self.against, Classifier):
-            if (self.against.kind == IMAGE) != (self.model.kind == IMAGE):
+            if not self.model.kind.is_comparable_to(self.against.kind):
                 raise InputError("Only one of these models takes images, so they cannot be compared.")
-            if lacking := self._fields.lacks(Fields.of(self.against.columns)):
+            if lacking := self.model.kind.lacks(self.against.kind):
                 raise InputError(
                     f"Only the other model reads {listed(lacking)}. Give the two the other way round."
                 )
@@ -54,50 +85,41 @@ class Evaluation:
         self._suspects: list[tuple[float, int, Batch]] = []
         self._rows = 0
 
-    def run(self, source: LocalSource, settings: DataSettings) -> dict[str, Any]:
+    def run(self, source: LocalSource, settings: DataSettings) -> EvaluationResult:
         reader = LabelledReader(settings, self.model.columns)
         ours, theirs, slices, keys = [], [], [], []
         for rows in reader.read(source, prefer_test=True):
             others = self.against.labels_for(rows) if isinstance(self.against, OtherPredictions) else []
             if not rows.kept:
                 continue
-            inputs, true = Inputs.of(rows.inputs), self._numbered(rows.labels)
+            inputs, true = rows.inputs, self._numbered(rows.labels)
             weights = np.array(rows.weights) if rows.weights else None
             ours.append(score(self.model, [inputs], true, list(self._numbers), weights=weights))
             if isinstance(self.against, Classifier):
-                narrowed = self._fields.narrowed(inputs, Fields.of(self.against.columns))
+                narrowed = self.model.kind.narrowed(inputs, self.against.kind.slots)
                 theirs.append(score(self.against, [narrowed], true, list(self._numbers), weights=weights))
             elif self.against:
                 theirs.append(replace(ours[-1], predicted=self._numbered(others)))
             slices.append(self._slices_of(rows))
-            keys.append(input_keys(rows.inputs if self.known_rows else [], self.model.kind))
+            keys.append(self.model.kind.keys(inputs) if self.known_rows else np.empty(0, np.uint64))
             self._note_suspects(rows, ours[-1])
 
         scores = Scores.join(ours)
         warnings = reader.reading.warnings + self._warnings(scores, np.concatenate(keys), source.name)
-        result = {
-            "rows": len(scores.true),
-            **summary(scores, len(self.model.labels)),
-            "calibration_error": calibration(scores)["error"],
-            "routing": routing(self.model, scores),
-            **details(scores, list(self._numbers)),
-            "warnings": warnings,
-        }
-        result["per_label"] = {
-            label: each
-            for label, each in result["per_label"].items()
-            if each["rows"] or label in self.model.labels
-        }
-        result["confusion"] = {label: result["confusion"][label] for label in result["per_label"]}
-        if self.against:
-            result["against"] = self._compared(scores, Scores.join(theirs))
-        if self.slice_column:
-            of_row = np.concatenate(slices)
-            result["slices"] = {
-                value: {"rows": int((of_row == number).sum()), **summary(scores.take(of_row == number))}
-                for value, number in sorted(self._slice_numbers.items())
-            }
-        return result
+        confusion = confusion_of(scores, list(self._numbers))
+        shown = [label for label, row in confusion.items() if row or label in self.model.labels]
+        per_label = label_metrics(confusion)
+        return EvaluationResult(
+            **structs.asdict(metrics_of(scores, len(self.model.labels))),
+            rows=len(scores.true),
+            calibration_error=calibration_of(scores).error,
+            routing=routing_of(self.model, scores),
+            per_label={label: per_label[label] for label in shown},
+            confusion={label: confusion[label] for label in shown},
+            warnings=warnings,
+            against=self._compared(scores, Scores.join(theirs)) if self.against else None,
+            slices=self._by_slice(scores, np.concatenate(slices)) if self.slice_column else None,
+        )
 
     def suspects(self) -> list[Batch]:
         """The rows whose labels the model doubts most, with all their columns, likeliest error first."""
@@ -115,36 +137,41 @@ class Evaluation:
     def _slices_of(self, rows: LabelledBatch) -> Array:
         if not self.slice_column:
             return np.empty(0, int)
-        cells = rows.source.strings(named_column(rows.source, self.slice_column, "--slice-column"))
+        cells = rows.cells.strings(named_column(rows.cells, self.slice_column, "--slice-column"))
         numbers = self._slice_numbers
-        found = np.array([numbers.setdefault(cells[row].strip(), len(numbers)) for row in rows.kept])
+        found = np.array([numbers.setdefault(cell.strip(), len(numbers)) for cell in cells])
         if len(numbers) > MOST_SLICES:
             raise InputError(
                 f"--slice-column {self.slice_column} has over {MOST_SLICES:,} values. Choose a coarser one."
             )
         return found
 
+    def _by_slice(self, scores: Scores, slices: Array) -> dict[str, SliceMetrics]:
+        parts = {
+            value: scores.take(slices == number) for value, number in sorted(self._slice_numbers.items())
+        }
+        return {
+            value: SliceMetrics(len(part.true), **structs.asdict(metrics_of(part)))
+            for value, part in parts.items()
+        }
+
     def _note_suspects(self, rows: LabelledBatch, scores: Scores) -> None:
         labels = list(self._numbers)
-        doubts = scores.loss + np.log(
-            scores.confidence
-        )  # the log-odds of the model's label against the file's
+        # A doubt is the log-odds of the model's label against the file's.
+        doubts = scores.loss + np.log(scores.confidence)
         for at in np.flatnonzero(~scores.correct & (scores.true < len(self.model.labels))).tolist():
             if len(self._suspects) == MOST_SUSPECTS and doubts[at] <= self._suspects[0][0]:
                 continue
-            added: dict[str, list[Any]] = {
-                "place": [rows.source.place(rows.kept[at])],
+            added: dict[str, list[object]] = {
+                "place": [rows.cells.place(at)],
                 "predicted": [labels[scores.predicted[at]]],
                 "probability": [float(scores.confidence[at])],
                 "label_probability": [float(np.exp(-scores.loss[at]))],
             }
-            entry = (
-                float(doubts[at]),
-                -self._rows - at,
-                rows.source.take([rows.kept[at]]).with_columns(added),
-            )
-            (heapq.heappushpop if len(self._suspects) == MOST_SUSPECTS else heapq.heappush)(
-                self._suspects, entry
+            push = heapq.heappushpop if len(self._suspects) == MOST_SUSPECTS else heapq.heappush
+            push(
+                self._suspects,
+                (float(doubts[at]), -self._rows - at, rows.cells.take([at]).with_columns(added)),
             )
         self._rows += len(rows.kept)
 
@@ -169,8 +196,8 @@ class Evaluation:
                 )
         return warnings
 
-    def _compared(self, ours: Scores, theirs: Scores) -> dict[str, Any]:
-        result = summary(theirs)
+    def _compared(self, ours: Scores, theirs: Scores) -> Against:
+        metrics = metrics_of(theirs)
         if isinstance(self.against, OtherPredictions):
             self.against.require_all_used()
             if not np.isin(theirs.predicted, ours.true).any():
@@ -178,10 +205,11 @@ class Evaluation:
                 raise InputError(
                     f"{self.against.name} predicts {said}, none of which is a label of these rows."
                 )
-            del result["log_loss"]  # a file gives no probabilities
-        return result | {
-            "gain": {metric: paired_gain(metric, ours, theirs)._asdict() for metric in result},
-            "only_model_right": int((ours.correct & ~theirs.correct).sum()),
-            "only_other_right": int((~ours.correct & theirs.correct).sum()),
-            "matched_by": self.against.matched_by if isinstance(self.against, OtherPredictions) else None,
-        }
+            metrics = structs.replace(metrics, log_loss=UNSET)  # A file gives no probabilities.
+        return Against(
+            **structs.asdict(metrics),
+            gain={metric: paired_gain(metric, ours, theirs) for metric in metrics.by_name()},
+            only_model_right=int((ours.correct & ~theirs.correct).sum()),
+            only_other_right=int((~ours.correct & theirs.correct).sum()),
+            matched_by=self.against.matched_by if isinstance(self.against, OtherPredictions) else None,
+        )

@@ -2,19 +2,19 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
+from chunkwise.pipeline.evaluation.comparison import Comparison
 from chunkwise.pipeline.evaluation.known_rows import FEWEST_TELLING_ROWS
 from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, shown, shown_gain
+from chunkwise.pipeline.evaluation.settings import GateSettings, seconds_of
 from chunkwise.pipeline.evaluation.validation import Validation
 from chunkwise.pipeline.rows.labels import listed
-from chunkwise.pipeline.settings import Settings, seconds_of
 
 PROMOTED, KEPT, UNCHANGED, HELD = "promoted", "kept", "unchanged", "held"
 DATA_TOO_OLD = "data_too_old"
 
 MOST_CHAMPION_DROP = 0.1  # of accuracy
-_STANDARD_ERRORS = 3  # a check runs every night, and for every label, so chance must not trip it
+_STANDARD_ERRORS = 3  # A check runs every night and for every label, so chance must not trip it.
 _ROUNDING = 1e-12
 
 
@@ -25,11 +25,16 @@ class Verdict:
     checks: list[str] = field(default_factory=list)  # those that held the model
 
 
-def decide(validation: Validation, settings: Settings, data_age: float | None = None) -> Verdict:
-    comparison = validation["comparison"]
+def explained(outcome: str) -> str:
+    """People read "kept" as good news for the new model, but it is the champion that was kept."""
+    return f"{KEPT} (registered, but not made champion)" if outcome == KEPT else outcome
+
+
+def decide(validation: Validation, settings: GateSettings, data_age: float | None = None) -> Verdict:
+    comparison = validation.comparison
     failed = _baseline(validation) | absolute_checks(validation, settings, data_age)
-    suspect = dict(validation["data_changes"])
-    if comparison and "gain" in comparison:
+    suspect = dict(validation.data_changes)
+    if comparison and comparison.gain:
         suspect |= _champion_dropped(comparison) | _recall_collapsed(comparison)
     if suspect and not settings.accept_data_change:
         return held(failed | suspect, "If the change in the data is meant, pass --accept-data-change.")
@@ -37,12 +42,10 @@ def decide(validation: Validation, settings: Settings, data_age: float | None = 
         return held(failed)
 
     if comparison is None:
-        metric = validation["metric"]
-        ours, theirs = (shown(metric, validation[which][metric]) for which in ("test", "baseline"))
-        passes, reason = (
-            True,
-            f"There was no champion. Test {METRIC_NAMES[metric]} is {ours}, the baseline's {theirs}.",
-        )
+        metric = validation.metric
+        ours, theirs = (shown(metric, each.of(metric)) for each in (validation.test, validation.baseline))
+        passes = True
+        reason = f"There was no champion. Test {METRIC_NAMES[metric]} is {ours}, the baseline's {theirs}."
     else:
         passes, reason = _against_champion(comparison, settings.tolerance)
     if passes and not settings.promote:
@@ -55,22 +58,22 @@ def held(failed: dict[str, str], remedy: str = "") -> Verdict:
     return Verdict(HELD, " ".join([*reasons, remedy]).strip(), list(failed))
 
 
-def absolute_checks(validation: Validation, settings: Settings, data_age: float | None) -> dict[str, str]:
+def absolute_checks(validation: Validation, settings: GateSettings, data_age: float | None) -> dict[str, str]:
     """The checks that need no other model. They apply to a rerun too."""
     failed = {}
-    if (accuracy := validation["test"]["accuracy"]) < settings.min_accuracy:
+    if (accuracy := validation.test.accuracy) < settings.min_accuracy:
         failed["min_accuracy"] = (
             f"Test accuracy {accuracy:.2%} is under --min-accuracy {settings.min_accuracy:g}."
         )
-    if settings.max_data_age and data_age and data_age > seconds_of(settings.max_data_age, "--max-data-age"):
+    if settings.max_data_age and data_age and data_age > seconds_of(settings.max_data_age):
         failed[DATA_TOO_OLD] = (
-            f"The data is {_spoken(data_age)} old, and --max-data-age is {settings.max_data_age}. "
+            f"The data is {_in_words(data_age)} old, and --max-data-age is {settings.max_data_age}. "
             "Has the export stalled?"
         )
     return failed
 
 
-def _spoken(seconds: float) -> str:
+def _in_words(seconds: float) -> str:
     units = (("days", 86400), ("hours", 3600), ("minutes", 60))
     unit, size = next(((unit, size) for unit, size in units if seconds >= 2 * size), ("seconds", 1))
     return f"{seconds / size:,.0f} {unit}"
@@ -78,43 +81,45 @@ def _spoken(seconds: float) -> str:
 
 def _baseline(validation: Validation) -> dict[str, str]:
     """A lead within chance does not count. Halving the error does, since few rows can prove nothing."""
-    metric, baseline = validation["metric"], validation["baseline"]
-    error = baseline[metric] if metric == "log_loss" else 1 - baseline[metric]
-    if baseline["gain"]["low"] > 0 or baseline["gain"]["value"] >= max(error / 2, _ROUNDING):
+    metric, baseline = validation.metric, validation.baseline
+    error = baseline.of(metric) if metric == "log_loss" else 1 - baseline.of(metric)
+    if baseline.gain.low > 0 or baseline.gain.value >= max(error / 2, _ROUNDING):
         return {}
-    ours, theirs = shown(metric, validation["test"][metric]), shown(metric, baseline[metric])
+    ours, theirs = shown(metric, validation.test.of(metric)), shown(metric, baseline.of(metric))
     remedy = "Do the labels belong to these rows, and are there enough rows?"
-    if metric == "accuracy" and baseline["accuracy"] > 0.8:
+    if metric == "accuracy" and baseline.accuracy > 0.8:
         remedy = "With labels this skewed, --gate-metric macro_f1 or log_loss says more."
     return {
         "baseline": f"The model is no better than the baseline, beyond chance: {METRIC_NAMES[metric]} "
-        f"{ours} against {theirs} for always answering {baseline['label']!r}. {remedy}"
+        f"{ours} against {theirs} for always answering {baseline.label!r}. {remedy}"
     }
 
 
-def _champion_dropped(comparison: dict[str, Any]) -> dict[str, str]:
+def _champion_dropped(comparison: Comparison) -> dict[str, str]:
     """Its recorded recall of each label, over today's mix of labels, is what it ought to score."""
-    today, recorded = comparison["champion_recall"], comparison["champion_recorded_recall"]
+    today, recorded = comparison.champion_recall, comparison.champion_recorded_recall
     labels = [label for label in today if label in recorded]
-    rows, rows_then = (sum(counts[label][1] for label in labels) for counts in (today, recorded))
+    rows, rows_then = (sum(counts[label].rows for label in labels) for counts in (today, recorded))
     if rows < FEWEST_TELLING_ROWS:
         return {}
-    actual = sum(today[label][0] for label in labels) / rows
-    expected = sum(today[label][1] * recorded[label][0] / recorded[label][1] for label in labels) / rows
+    actual = sum(today[label].right for label in labels) / rows
+    expected = (
+        sum(today[label].rows * recorded[label].right / recorded[label].rows for label in labels) / rows
+    )
     middle = (actual + expected) / 2
     error = math.sqrt(max(middle * (1 - middle), 0) * (1 / rows + 1 / rows_then))
     if expected - actual <= max(MOST_CHAMPION_DROP, _STANDARD_ERRORS * error):
         return {}
     return {
-        "champion_dropped": f"The champion, version {comparison['version']}, scores {actual:.1%} on these "
+        "champion_dropped": f"The champion, version {comparison.version}, scores {actual:.1%} on these "
         f"rows, far below its recorded {expected:.1%}: the new labels may be wrong."
     }
 
 
-def _recall_collapsed(comparison: dict[str, Any]) -> dict[str, str]:
+def _recall_collapsed(comparison: Comparison) -> dict[str, str]:
     collapsed = []
-    for label, (before, rows) in comparison["champion_recall"].items():
-        now = comparison["model_recall"][label][0]
+    for label, (before, rows) in comparison.champion_recall.items():
+        now = comparison.model_recall[label].right
         lost = before - now
         # The variance of the rows lost is at most the rows on which the two models can disagree.
         is_beyond_chance = lost >= _STANDARD_ERRORS * math.sqrt(min(before + now, 2 * rows - before - now))
@@ -123,36 +128,34 @@ def _recall_collapsed(comparison: dict[str, Any]) -> dict[str, str]:
     return {"recall_collapsed": f"Recall collapsed: {'; '.join(collapsed[:5])}."} if collapsed else {}
 
 
-def _against_champion(comparison: dict[str, Any], tolerance: float) -> tuple[bool, str]:
-    champion, metric = f"the champion, version {comparison['version']}", comparison["metric"]
+def _against_champion(comparison: Comparison, tolerance: float) -> tuple[bool, str]:
+    champion, metric = f"the champion, version {comparison.version}", comparison.metric
     notes = ""
-    if comparison["rows_seen"]:
-        notes += f" Left out: {comparison['rows_seen']:,} test rows that either had seen."
-    if comparison["new_labels"]:
-        notes += f" New labels, not compared: {listed(comparison['new_labels'])}."
-    if comparison["lost_labels"]:
-        notes += f" Labels that went: {listed(comparison['lost_labels'])}."
-    if lacking := comparison["lacking_columns"]:
+    if comparison.rows_seen:
+        notes += f" Left out: {comparison.rows_seen:,} test rows that either had seen."
+    if comparison.new_labels:
+        notes += f" New labels, not compared: {listed(comparison.new_labels)}."
+    if comparison.lost_labels:
+        notes += f" Labels that went: {listed(comparison.lost_labels)}."
+    if lacking := comparison.lacking_columns:
         return False, (
             f"There can be no fair comparison with {champion}, which needs {listed(lacking)}. If you trust "
             "this model, use `chunkwise models promote`."
         )
-    if "gain" not in comparison:
+    if not (comparison.model and comparison.champion and comparison.gain):
         return (
             False,
-            f"Too few test rows ({comparison['rows']}) allow a fair comparison with {champion}.{notes}",
+            f"Too few test rows ({comparison.rows}) allow a fair comparison with {champion}.{notes}",
         )
 
-    gain = comparison["gain"]
-    passes = gain["value"] >= -tolerance - _ROUNDING
-    if abs(gain["value"]) <= _ROUNDING:
+    gain = comparison.gain
+    passes = gain.value >= -tolerance - _ROUNDING
+    if abs(gain.value) <= _ROUNDING:
         standing = "Level with"
     else:
-        standing = (
-            "Better than" if gain["value"] > 0 else "Within the tolerance of" if passes else "Worse than"
-        )
+        standing = "Better than" if gain.value > 0 else "Within the tolerance of" if passes else "Worse than"
     return passes, (
-        f"{standing} {champion}: {METRIC_NAMES[metric]} {shown(metric, comparison['model'][metric])} against "
-        f"{shown(metric, comparison['champion'][metric])} on {comparison['rows']:,} rows, a gain of "
+        f"{standing} {champion}: {METRIC_NAMES[metric]} {shown(metric, comparison.model.of(metric))} against "
+        f"{shown(metric, comparison.champion.of(metric))} on {comparison.rows:,} rows, a gain of "
         f"{shown_gain(metric, gain)}.{notes}"
     )

@@ -1,12 +1,14 @@
 """The standard metrics, and the paired difference between two models.
 
-Tests hold them equal to scikit-learn's, whose import exclusive_torch would take a sixth of a small run.
+They are written out here, and tests hold them equal to scikit-learn's. Importing that library would take
+a sixth of a small run.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
+from msgspec import UNSET, Struct, UnsetType, structs
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.evaluation.scores import Scores
@@ -16,7 +18,37 @@ _RESAMPLES = 1000
 _Z_95 = 1.96
 
 
-class Gain(NamedTuple):
+Confusion = dict[str, dict[str, int]]  # For each true label, it counts the rows by their predicted label.
+
+
+class Metrics(Struct, frozen=True, kw_only=True):
+    """A metric that does not apply is UNSET, and is left out of the JSON."""
+
+    accuracy: float
+    macro_f1: float
+    log_loss: float | UnsetType = UNSET  # It needs probabilities.
+    auc: float | UnsetType | None = UNSET  # It is for two labels, and is None if the rows lack one of them.
+
+    def by_name(self) -> dict[str, float | None]:
+        return {name: value for name in METRIC_NAMES if (value := getattr(self, name)) is not UNSET}
+
+    def of(self, metric: str) -> float:
+        return float(getattr(self, metric))
+
+    def __str__(self) -> str:
+        return ", ".join(
+            f"{METRIC_NAMES[name]} {shown(name, value)}" for name, value in self.by_name().items()
+        )
+
+
+class LabelMetrics(Struct, frozen=True):
+    precision: float
+    recall: float
+    f1: float
+    rows: int
+
+
+class Gain(Struct, frozen=True):
     """How much better one model is than another on the same rows, with a 95% interval."""
 
     value: float
@@ -30,13 +62,13 @@ def shown(metric: str, value: float | None) -> str:
     return f"{value:.4f}" if metric in ("log_loss", "auc") else f"{value:.2%}"
 
 
-def shown_gain(metric: str, gain: Mapping[str, float]) -> str:
+def shown_gain(metric: str, gain: Gain) -> str:
     scale, digits, unit = (1, 4, "") if metric == "log_loss" else (100, 2, " points")
-    value, low, high = (f"{gain[part] * scale:+.{digits}f}" for part in ("value", "low", "high"))
+    value, low, high = (f"{part * scale:+.{digits}f}" for part in structs.astuple(gain))
     return f"{value}{unit} (95% interval {low} to {high})"
 
 
-def most_confused(confusion: dict[str, dict[str, int]], most: int) -> list[tuple[str, str, int]]:
+def most_confused(confusion: Confusion, most: int = 10) -> list[tuple[str, str, int]]:
     """The commonest mistakes, as (true label, predicted label, rows)."""
     mistakes = [
         (true, said, rows) for true in confusion for said, rows in confusion[true].items() if said != true
@@ -44,32 +76,36 @@ def most_confused(confusion: dict[str, dict[str, int]], most: int) -> list[tuple
     return sorted(mistakes, key=lambda mistake: -mistake[2])[:most]
 
 
-def summary(scores: Scores, model_labels: int = 0) -> dict[str, Any]:
-    """`auc` is given for a model of two labels, and is None where the rows lack one of them."""
-    result: dict[str, Any] = {
-        "accuracy": float(np.average(scores.correct, weights=scores.weight)),
-        "macro_f1": _macro_f1(scores.true, scores.predicted, scores.weight),
-        "log_loss": float(np.average(scores.loss, weights=scores.weight)),
-    }
-    return result | ({"auc": _auc(scores.take(scores.true < 2))} if model_labels == 2 else {})
+def metrics_of(scores: Scores, model_labels: int = 0) -> Metrics:
+    return Metrics(
+        accuracy=float(np.average(scores.correct, weights=scores.weight)),
+        macro_f1=_macro_f1(scores.true, scores.predicted, scores.weight),
+        log_loss=float(np.average(scores.loss, weights=scores.weight)),
+        auc=_auc(scores.take(scores.true < 2)) if model_labels == 2 else UNSET,
+    )
 
 
-def details(scores: Scores, labels: Sequence[str]) -> dict[str, Any]:
-    """`per_label` scores, and the `confusion` matrix as {true: {predicted: rows}} without zeros."""
-    confusion: dict[str, dict[str, int]] = {label: {} for label in labels}
+def confusion_of(scores: Scores, labels: Sequence[str]) -> Confusion:
+    """Cells with no rows are left out."""
+    confusion: Confusion = {label: {} for label in labels}
     cells, counts = np.unique(
         scores.true.astype(np.int64) * len(labels) + scores.predicted, return_counts=True
     )
     for cell, count in zip(cells.tolist(), counts.tolist(), strict=True):
         confusion[labels[cell // len(labels)]][labels[cell % len(labels)]] = count
-    per_label = {}
-    for label, said in zip(
-        labels, np.bincount(scores.predicted, minlength=len(labels)).tolist(), strict=True
-    ):
-        right, rows = confusion[label].get(label, 0), sum(confusion[label].values())
-        shares = {"precision": right / max(said, 1), "recall": right / max(rows, 1)}
-        per_label[label] = shares | {"f1": 2 * right / max(said + rows, 1), "rows": rows}
-    return {"per_label": per_label, "confusion": confusion}
+    return confusion
+
+
+def label_metrics(confusion: Confusion) -> dict[str, LabelMetrics]:
+    predicted = Counter[str]()
+    for row in confusion.values():
+        predicted.update(row)
+
+    def of(label: str) -> LabelMetrics:
+        right, rows, said = confusion[label].get(label, 0), sum(confusion[label].values()), predicted[label]
+        return LabelMetrics(right / max(said, 1), right / max(rows, 1), 2 * right / max(said + rows, 1), rows)
+
+    return {label: of(label) for label in confusion}
 
 
 def _auc(scores: Scores) -> float | None:

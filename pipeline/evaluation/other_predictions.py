@@ -8,30 +8,24 @@ from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.formats.plain_lines import FASTTEXT_LABEL
 from chunkwise.pipeline.formats.reading import read_batches
-from chunkwise.pipeline.inputs.batches import Batch
-from chunkwise.pipeline.inputs.column_roles import (
-    LABEL_NAMES,
-    TEXT_NAMES,
-    all_matches,
-    first_match,
-    joined_texts,
-)
-from chunkwise.pipeline.inputs.kind import TABLE, input_kind
+from chunkwise.pipeline.inputs.batches import Batch, all_matches, first_match
+from chunkwise.pipeline.inputs.column_roles import LABEL_NAMES, TEXT_NAMES
+from chunkwise.pipeline.inputs.kind import Columns
+from chunkwise.pipeline.inputs.text import fold, keys_of
 from chunkwise.pipeline.rows.labelled import LabelledBatch
 from chunkwise.pipeline.rows.labels import clean_label
-from chunkwise.pipeline.rows.split import fold, keys_of
 
 # Before the label's own names: beside one of these, `label` is the true one.
 PREDICTION_NAMES = ("prediction", "predicted", "predicted_label", "pred", "y_pred", "predictions")
 
 
 class OtherPredictions:
-    def __init__(self, source: LocalSource, columns: dict[str, str], id_column: str | None) -> None:
+    def __init__(self, source: LocalSource, columns: Columns, id_column: str | None) -> None:
         self.name, self.matched_by = source.name, "position"
         self._labels: dict[int, deque[str]] = defaultdict(deque)
         self._rows = self._rows_passed = 0
-        wanted = [*PREDICTION_NAMES, *LABEL_NAMES[:1], columns["label"], *LABEL_NAMES[1:]]
-        known = [*wanted, *filter(None, [columns.get("text"), id_column])]
+        wanted = [*PREDICTION_NAMES, *LABEL_NAMES[:1], columns.label, *LABEL_NAMES[1:]]
+        known = [*wanted, *filter(None, [columns.text, id_column])]
         for batch in read_batches(source, Reading(known_names=known, needs_labels=False)):
             name = first_match(batch.names, wanted) or (batch.names[0] if len(batch.names) == 1 else None)
             if name is None:
@@ -45,16 +39,16 @@ class OtherPredictions:
             self._rows += len(batch)
 
     def labels_for(self, rows: LabelledBatch) -> list[str]:
-        if self.matched_by == "position":  # of all rows, also those that have no label and are skipped
+        if self.matched_by == "position":  # Rows that were skipped for having no label count too.
             keys: Sequence[int] = [self._rows_passed + row for row in rows.kept]
         else:
-            keys = _keys_of(rows.ids if self.matched_by == "id" else rows.inputs)
-        self._rows_passed += len(rows.source)
+            keys = _keys_of(rows.ids if self.matched_by == "id" else rows.inputs.strings())
+        self._rows_passed += rows.rows_read
         labels = []
-        for key, row in zip(keys, rows.kept, strict=True):
+        for row, key in enumerate(keys):
             if not (found := self._labels.get(key)):
                 raise InputError(
-                    f"{self.name} has no prediction for {rows.source.place(row)} (it has {self._rows:,}, "
+                    f"{self.name} has no prediction for {rows.cells.place(row)} (it has {self._rows:,}, "
                     f"matched by {self.matched_by}). Give it one for each row."
                 )
             labels.append(found.popleft() if len(found) > 1 else found[0])
@@ -67,25 +61,21 @@ class OtherPredictions:
                 "each row in the same order, or the column of texts, or the one of --id-column."
             )
 
-    def _keys(
-        self, batch: Batch, label: str, columns: dict[str, str], id_column: str | None
-    ) -> Sequence[int]:
+    def _keys(self, batch: Batch, label: str, columns: Columns, id_column: str | None) -> Sequence[int]:
         others = [name for name in batch.names if name != label]
         if name := first_match(others, [id_column]):
             self.matched_by = "id"
             return _keys_of(batch.strings(name))
-        if input_kind(columns) == TABLE:
+        if not columns.kind.is_plain_text:
             return range(self._rows, self._rows + len(batch))
-        names = all_matches(others, columns.get("text")) or all_matches(
-            others, first_match(others, TEXT_NAMES)
-        )
+        names = all_matches(others, columns.text) or all_matches(others, first_match(others, TEXT_NAMES))
         # fastText prints a probability where its input has the text.
         if names and not any(
             isinstance(cell, str) and _is_blank_or_number(cell) for cell in batch.columns[names[0]][:1]
         ):
             self.matched_by = "text"
         if self.matched_by == "text":
-            return _keys_of(joined_texts(batch, names))
+            return _keys_of(batch.joined_texts(names))
         return range(self._rows, self._rows + len(batch))
 
 
@@ -93,6 +83,6 @@ def _is_blank_or_number(cell: str) -> bool:
     return not cell.strip("0123456789.e- ")
 
 
-def _keys_of(texts: Iterable[str | bytes]) -> list[int]:
+def _keys_of(texts: Iterable[str]) -> list[int]:
     """Without the apostrophe that keeps a text from being a formula in CSV."""
     return list(keys_of(fold(text).removeprefix(b"'") for text in texts).tolist())

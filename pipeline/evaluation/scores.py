@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.arrays import Array, log_softmax
 from chunkwise.pipeline.cluster.threads import in_threads
-from chunkwise.pipeline.inputs.kind import Inputs
-from chunkwise.pipeline.models.protocol import log_softmax
+from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.predict.classifier import Classifier
 
 MOST_LOSS = -np.log(1e-15)  # for a row whose label the model does not know
@@ -45,7 +44,7 @@ class Scores:
 
 def score(
     model: Classifier,
-    texts: Iterable[Inputs],
+    inputs: Iterable[Inputs],
     true: Array,
     labels: Sequence[str],
     among: Collection[str] | None = None,
@@ -61,12 +60,11 @@ def score(
 
     def batches() -> Iterator[tuple[Inputs, slice]]:
         done = 0
-        for part in texts:
+        for part in inputs:
             size = max(
                 min(_BATCH_BYTES * len(part) // max(len(part.content), 1), _MOST_LOGITS // len(labels)), 1
             )
-            for start in range(0, len(part), size):
-                batch = part.take(np.arange(start, min(start + size, len(part))))
+            for batch in part.in_parts(size):
                 yield batch, slice(done, done := done + len(batch))
 
     def scored(batch: Inputs, rows: slice) -> Scores:

@@ -7,7 +7,6 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array, Arrays
 from chunkwise.pipeline.rows.split import TEST, TRAIN, VALIDATION, mix
-from chunkwise.pipeline.rows.stored import Rows
 
 BLOCK_BYTES = 1 << 23  # of text
 _ROW_BYTES = 200  # what a row costs beyond its text
@@ -46,25 +45,6 @@ class Weighting(NamedTuple):
         labels = index["labels"][rows]
         weights = self.factors[labels] * (index["weights"][rows] if "weights" in index else 1)
         return {"labels": labels, "weights": weights.astype(np.float32)}
-
-
-@dataclass(frozen=True)
-class BlockOrder:
-    """The blocks that a kind of model is to write, and what it makes them from."""
-
-    rows: Rows
-    vectors_url: str | None
-    blocks: dict[str, Array]  # each one's URL and row numbers
-    weighting: Weighting
-    folder: str  # kept, for what else the model needs
-    scratch: str  # removed afterwards
-
-
-def in_key_order(rows: Rows, numbers: Array, weighting: Weighting) -> tuple[Array, dict[str, Array]]:
-    """An order of these rows that does not depend on the source's, and `labels` and `weights` in it."""
-    index = rows.index()
-    order = np.lexsort([index[name][numbers] for name in ("weights", "labels", "keys") if name in index])
-    return order, weighting.targets(index, numbers[order])
 
 
 def default_chunks(training_rows: int) -> int:

@@ -1,23 +1,23 @@
-"""Fits a table's features on the training rows, and writes the chunks' blocks. All of it runs on workers."""
+"""The featurizer for a table's numbers and categories, and any text beside them. It runs on workers."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.cluster.executor import Executor, reduce_tree, run_each
-from chunkwise.pipeline.features.chunks import BlockOrder, Weighting
-from chunkwise.pipeline.features.words import write_text_blocks
+from chunkwise.pipeline.features.chunks import Weighting
+from chunkwise.pipeline.features.featurizer import BlockOrder, Featurizer
+from chunkwise.pipeline.features.words import SparseFeatures, WordFeaturizer
 from chunkwise.pipeline.inputs.field_features import FieldLexicon, hashed, numbers_of, signed_log
-from chunkwise.pipeline.inputs.kind import Inputs
-from chunkwise.pipeline.inputs.table import Fields
+from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.inputs.table import TableInput
 from chunkwise.pipeline.inputs.word_features import FIELD_VALUE, SparseRows, side_by_side
 from chunkwise.pipeline.jit import AHEAD, compiled, prefetch
 from chunkwise.pipeline.rows.split import TRAIN
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
-from chunkwise.pipeline.store.outputs import Facts
 
 T = TypeVar("T")
 
@@ -30,12 +30,10 @@ _PARTS_A_TASK, _BLOCKS_A_TASK = 32, 24  # each task pays for a table of all the 
 _FAN_IN = 4
 
 
-class TableRecipe(NamedTuple):
-    bits: int
-    min_count: int
-    numbers: str
-    most_features: int
-    char_ngrams: int | None
+class TableFeatures(SparseFeatures, frozen=True):
+    hash_bits: int
+    text_columns: int  # how many of the first columns belong to the text
+    typical_value: float | None = None  # None beside a text, whose words outnumber the other features
 
 
 class _Uses(NamedTuple):
@@ -44,38 +42,47 @@ class _Uses(NamedTuple):
     largest: Array  # magnitude of a value
 
 
-def write_table_blocks(order: BlockOrder, recipe: TableRecipe, executor: Executor) -> Facts:
-    rows, url = order.rows, f"{order.folder}/{FIELD_ARRAYS}"
-    parts = range(len(rows.part_rows))
-    sample = executor.submit("sample-rows", Rows.sample, rows, _SAMPLE_BYTES, True)
-    uses = [
-        executor.submit("count-categories", _count, rows, own, recipe.bits)
-        for own in _shared_out(list(parts), _PARTS_A_TASK)
-    ]
-    sums = reduce_tree(executor, "sum-counts", _add, uses, _FAN_IN)
-    numbers = executor.submit("measure-numbers", _measure_numbers, rows, sample, recipe.numbers)
-    lexicon = executor.submit("make-lexicon", _write_lexicon, rows, recipe, url, sample, numbers, *sums)
-    del uses, sums
-    blocks = [(block, f"{order.scratch}/text-{at}") for at, block in enumerate(order.blocks)]
-    dealt_url = f"{order.scratch}/dealt.safetensors"  # too much to send through the scheduler
-    save_arrays(dealt_url, order.blocks)
-    [facts] = executor.gather([lexicon])
-    text_columns = 0
-    if "text" in rows.columns:
-        text_order = replace(order, blocks={text_url: order.blocks[block] for block, text_url in blocks})
-        text = write_text_blocks(text_order, recipe.most_features, recipe.char_ngrams, executor)
-        text_columns = text["columns"]
-        facts = {
-            "summary": f"{text['summary']} of the text, and {facts['summary']}",
-            "columns": text_columns + facts["columns"],
-            "features_a_row": text["features_a_row"] + facts["features_a_row"],
-        }
-    tasks = [
-        (rows, own, dealt_url, order.weighting, url, recipe.bits, text_columns)
-        for own in _shared_out(blocks, _BLOCKS_A_TASK)
-    ]
-    run_each(executor, "hash-rows", _write_blocks, tasks)
-    return {**facts, "hash_bits": recipe.bits, "text_columns": text_columns}
+@dataclass(frozen=True)
+class TableFeaturizer(Featurizer[TableFeatures]):
+    bits: int
+    min_count: int
+    numbers: str
+    most_features: int
+    words: WordFeaturizer | None  # for the text, if the table has one
+
+    facts_type = TableFeatures
+
+    def write(self, order: BlockOrder, executor: Executor) -> TableFeatures:
+        rows, url = order.rows, f"{order.folder}/{FIELD_ARRAYS}"
+        sample = executor.submit("sample-rows", Rows.sample, rows, _SAMPLE_BYTES, True)
+        uses = [
+            executor.submit("count-categories", _count, rows, own, self.bits)
+            for own in _shared_out(list(range(len(rows.part_rows))), _PARTS_A_TASK)
+        ]
+        sums = reduce_tree(executor, "sum-counts", _add, uses, _FAN_IN)
+        numbers = executor.submit("measure-numbers", _measure_numbers, rows, sample, self.numbers)
+        lexicon = executor.submit("make-lexicon", _write_lexicon, rows, self, url, sample, numbers, *sums)
+        del uses, sums
+        blocks = [(block, f"{order.scratch}/text-{at}") for at, block in enumerate(order.blocks)]
+        dealt_url = f"{order.scratch}/dealt.safetensors"  # It is too large to send through the scheduler.
+        save_arrays(dealt_url, order.blocks)
+        facts: TableFeatures = executor.gather([lexicon])[0]
+        if self.words:
+            text_order = replace(order, blocks={text_url: order.blocks[block] for block, text_url in blocks})
+            text = self.words.write(text_order, executor)
+            facts = TableFeatures(
+                summary=f"{text.summary} of the text, and {facts.summary}",
+                columns=text.columns + facts.columns,
+                features_a_row=text.features_a_row + facts.features_a_row,
+                hash_bits=self.bits,
+                text_columns=text.columns,
+            )
+        tasks = [
+            (rows, own, dealt_url, order.weighting, url, self.bits, facts.text_columns)
+            for own in _shared_out(blocks, _BLOCKS_A_TASK)
+        ]
+        run_each(executor, "hash-rows", _write_blocks, tasks)
+        return facts
 
 
 def _shared_out(items: list[T], most: int) -> list[list[T]]:
@@ -85,7 +92,7 @@ def _shared_out(items: list[T], most: int) -> list[list[T]]:
 
 
 def _count(rows: Rows, parts: list[int], bits: int) -> _Uses:
-    fields = Fields.of(rows.columns)
+    fields = TableInput.of(rows.columns)
     counts, largest = np.zeros(1 << bits, np.int32), np.zeros(1 << bits if fields.features else 0, np.float32)
     for part in parts:
         inputs, index = rows.part(part, as_read=True)
@@ -133,8 +140,8 @@ def _merge(first: _Uses, second: _Uses, merged: _Uses) -> int:
 
 def _measure_numbers(rows: Rows, sample: Inputs, how: str) -> dict[str, Array]:
     """Buckets that hold equally many rows, and the mean and deviation, from a sample."""
-    numbers = numbers_of(sample, Fields.of(rows.columns))
-    most = min(max(rows.counts["train"] // _ROWS_A_BUCKET, 1 if how == "both" else 4), MOST_EDGES)
+    numbers = numbers_of(sample, TableInput.of(rows.columns))
+    most = min(max(rows.counts.train // _ROWS_A_BUCKET, 1 if how == "both" else 4), MOST_EDGES)
     edges = np.full((numbers.shape[1], most), np.inf, np.float32)
     scales = np.zeros((numbers.shape[1], 3), np.float64)
     for column, cells in enumerate(numbers.T):
@@ -153,11 +160,16 @@ def _measure_numbers(rows: Rows, sample: Inputs, how: str) -> dict[str, Array]:
 
 
 def _write_lexicon(
-    rows: Rows, recipe: TableRecipe, url: str, sample: Inputs, numbers: dict[str, Array], *parts: _Uses
-) -> Facts:
-    uses, fields = _add(*parts), Fields.of(rows.columns)
-    kept = np.flatnonzero(uses.counts >= recipe.min_count)
-    kept = kept[np.argsort(-uses.counts[kept], kind="stable")[: recipe.most_features]]
+    rows: Rows,
+    featurizer: TableFeaturizer,
+    url: str,
+    sample: Inputs,
+    numbers: dict[str, Array],
+    *parts: _Uses,
+) -> TableFeatures:
+    uses, fields = _add(*parts), TableInput.of(rows.columns)
+    kept = np.flatnonzero(uses.counts >= featurizer.min_count)
+    kept = kept[np.argsort(-uses.counts[kept], kind="stable")[: featurizer.most_features]]
     # Values within 1 were scaled by their maker, perhaps row by row, which scaling them again would undo.
     is_scaled = 0.1 < uses.largest.max(initial=1e-30) <= 1
     scales = np.ones(len(kept)) if is_scaled else 1 / uses.largest[kept].clip(1e-30)
@@ -166,14 +178,16 @@ def _write_lexicon(
         "field_scales": scales.astype(np.float32)[: None if fields.features else 0],
     }
     save_arrays(url, arrays)
-    lexicon = FieldLexicon(arrays, fields, recipe.bits)
+    lexicon = FieldLexicon(arrays, fields, featurizer.bits)
     found = lexicon.look_up(sample.take(np.flatnonzero(sample.offsets[:-1] < _SAMPLE_BYTES // 10)))
-    return {
-        "summary": f"{len(fields.numbers):,} numbers and {len(kept):,} hashed features",
-        "columns": lexicon.columns,
-        "features_a_row": len(found.columns) / (len(found.offsets) - 1),
-        "typical_value": float(np.abs(found.values).mean()) if len(found.values) else 1.0,
-    }
+    return TableFeatures(
+        summary=f"{len(fields.numbers):,} numbers and {len(kept):,} hashed features",
+        columns=lexicon.columns,
+        features_a_row=len(found.columns) / (len(found.offsets) - 1),
+        typical_value=float(np.abs(found.values).mean()) if len(found.values) else 1.0,
+        hash_bits=featurizer.bits,
+        text_columns=0,
+    )
 
 
 def _write_blocks(
@@ -185,7 +199,7 @@ def _write_blocks(
     bits: int,
     text_columns: int,
 ) -> None:
-    lexicon, index = FieldLexicon(map_arrays(url), Fields.of(rows.columns), bits), rows.index()
+    lexicon, index = FieldLexicon(map_arrays(url), TableInput.of(rows.columns), bits), rows.index()
     dealt = map_arrays(dealt_url)
     for block_url, text_url in blocks:
         numbers = dealt[block_url]

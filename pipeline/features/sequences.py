@@ -1,77 +1,53 @@
-"""Texts as sequences of word numbers, for networks."""
+"""The featurizer for networks on text: a vocabulary, its first embeddings, and blocks of word numbers."""
 
-import functools
-import string
+from dataclasses import dataclass
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, offsets_of
+from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.cluster.executor import Executor, run_each
-from chunkwise.pipeline.features.chunks import BlockOrder, Weighting, in_key_order
+from chunkwise.pipeline.features.chunks import Weighting
+from chunkwise.pipeline.features.featurizer import BlockOrder, Features, Featurizer, in_key_order
 from chunkwise.pipeline.features.vocabulary import Counts, count_vocabulary
 from chunkwise.pipeline.inputs.bags import KeyTable
-from chunkwise.pipeline.inputs.kind import Inputs
-from chunkwise.pipeline.inputs.tokens import tokenize, word_keys
+from chunkwise.pipeline.inputs.sequences import FIRST_WORD, PADDING, sequences_of
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
-from chunkwise.pipeline.store.outputs import Facts
 
-PADDING, UNKNOWN, FIRST_WORD = range(3)
 WORDS = "words.safetensors"  # `keys`, and the `embeddings` that a network starts from
 _FEWEST_ROWS = 2  # rarer words are unknown in training too, so that UNKNOWN is learned
 _DIMENSIONS_WITHOUT_VECTORS = 50
 _VECTOR_SPREAD = 0.6  # GloVe's; other vectors are scaled to it, so that one learning rate suits all
 
 
-@functools.cache
-def _skipped_marks() -> KeyTable:
-    """They are up to a third of a text's tokens, and each would cost a network as much as a word."""
-    return KeyTable(word_keys(sorted(set(string.punctuation) - set("!?$"))))
+class SequenceFeatures(Features, frozen=True):
+    embeddings_shape: tuple[int, int]
 
 
-def sequences_of(texts: Inputs, words: KeyTable, length: int) -> dict[str, Array]:
-    """Row i is `tokens[starts[i]:][:lengths[i]]`. An empty text is one unknown word. A long one loses its
-    middle, as a verdict or a question tends to stand at the end."""
-    keys, offsets = tokenize(texts)
-    is_kept = _skipped_marks().find(keys) < 0
-    keys, offsets = keys[is_kept], offsets_of(is_kept)[offsets]
-    whole = np.diff(offsets)
-    lengths = np.clip(whole, 1, length)
-    starts = offsets_of(lengths)
-    steps = np.arange(starts[-1]) - np.repeat(starts[:-1], lengths)
-    lost = np.repeat((whole - length).clip(0), lengths)
-    places = np.repeat(offsets[:-1], lengths) + steps + lost * (steps >= 0.6 * length)
-    numbers = np.append(words.find(keys) + FIRST_WORD, UNKNOWN).astype(np.int32)[places]
-    numbers[starts[:-1][whole == 0]] = UNKNOWN
-    return {
-        "tokens": numbers,
-        "starts": starts[:-1],
-        "lengths": lengths,
-        "is_cut": (whole > length).astype(np.uint8),
-    }
+@dataclass(frozen=True)
+class SequenceFeaturizer(Featurizer[SequenceFeatures]):
+    most_words: int
+    length: int
+    seed: int
+
+    facts_type = SequenceFeatures
+
+    def write(self, order: BlockOrder, executor: Executor) -> SequenceFeatures:
+        rows, url = order.rows, f"{order.folder}/{WORDS}"
+        vocabulary = count_vocabulary(rows, self.most_words, executor, order.scratch, pairs=False)
+        [shape] = run_each(
+            executor, "make-lexicon", _write_words, [(vocabulary, order.vectors_url, self.seed, url)]
+        )
+        tasks = [
+            (rows, numbers, order.weighting, self.length, url, block)
+            for block, numbers in order.blocks.items()
+        ]
+        cut = sum(run_each(executor, "tokenize", _write_block, tasks)) / sum(map(len, order.blocks.values()))
+        summary = f"{shape[0] - FIRST_WORD:,} words; {cut:.0%} of the texts are cut to {self.length:,} tokens"
+        return SequenceFeatures(shape, summary=summary, is_sorted=True, truncated_share=cut)
 
 
-def write_sequence_blocks(
-    order: BlockOrder, most_words: int, length: int, seed: int, executor: Executor
-) -> Facts:
-    url = f"{order.folder}/{WORDS}"
-    vocabulary = count_vocabulary(order.rows, most_words, executor, order.scratch, pairs=False)
-    [shape] = executor.gather(
-        [executor.submit("make-lexicon", _write_words, vocabulary, order.vectors_url, seed, url)]
-    )
-    tasks = [
-        (order.rows, numbers, order.weighting, length, url, block) for block, numbers in order.blocks.items()
-    ]
-    cut = sum(run_each(executor, "tokenize", _write_block, tasks)) / sum(map(len, order.blocks.values()))
-    return {
-        "summary": f"{shape[0] - FIRST_WORD:,} words; {cut:.0%} of the texts are cut to {length:,} tokens",
-        "is_sorted": True,
-        "embeddings_shape": shape,
-        "truncated_share": cut,
-    }
-
-
-def _write_words(vocabulary: Counts, vectors_url: str | None, seed: int, url: str) -> list[int]:
+def _write_words(vocabulary: Counts, vectors_url: str | None, seed: int, url: str) -> tuple[int, int]:
     keys = vocabulary[0][vocabulary[1] >= _FEWEST_ROWS]
     source = map_arrays(vectors_url) if vectors_url else None
     dimensions = source["vectors"].shape[1] if source else _DIMENSIONS_WITHOUT_VECTORS
@@ -83,7 +59,7 @@ def _write_words(vocabulary: Counts, vectors_url: str | None, seed: int, url: st
         vectors = source["vectors"][found[known]].astype(np.float32)
         embeddings[FIRST_WORD + known] = vectors * (_VECTOR_SPREAD / max(vectors.std(), 1e-6))
     save_arrays(url, {"keys": keys, "embeddings": embeddings})
-    return list(embeddings.shape)
+    return len(embeddings), dimensions
 
 
 def _write_block(

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from chunkwise.pipeline.inputs.bags import KeyTable
 from chunkwise.pipeline.inputs.tokens import tokenize, word_keys
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
-from chunkwise.pipeline.store.outputs import Facts, Store, output_key
+from chunkwise.pipeline.store.keys import output_key
+from chunkwise.pipeline.store.outputs import Store
 
 log = logging.getLogger(__name__)
 
@@ -40,9 +42,14 @@ class VectorSource:
 @dataclass(frozen=True)
 class Vectors:
     choice: str
-    identity: object  # what the weights depend on: the content, and not the path
+    content_key: str  # The weights depend on the content, and not on the path.
     url: str | None = None  # None also for `corpus`, until it is fitted
     coverage: float | None = None
+
+
+class _Fitted(NamedTuple):
+    words: int
+    coverage: float
 
 
 NO_VECTORS = Vectors("none", "none")
@@ -72,14 +79,14 @@ def choose_vectors(source: VectorSource, rows: Rows, store: Store, member: str |
         return Vectors(source.choice, source.choice)
     member = f"{source.choice}.txt" if source.choice in NAMED_VECTORS else member
 
-    def write(folder: str) -> Facts:
+    def write(folder: str) -> str:
         from chunkwise.pipeline.features.vector_files import parse_vectors  # Only this needs Arrow.
 
         arrays = parse_vectors(*snapshot.local(), member)
         save_arrays(f"{folder}/{_FILE}", arrays)
-        return {"sha256": arrays_sha256(arrays)}
+        return arrays_sha256(arrays)
 
-    parsed = store.make("vectors", output_key(snapshot.sha256, member), write)
+    parsed = store.make("vectors", output_key(snapshot.sha256, member), str, write)
     coverage = _coverage(parsed.url(_FILE), rows)
     if source.may_fall_back and coverage < LEAST_AUTO_COVERAGE:
         log.warning(
@@ -90,25 +97,25 @@ def choose_vectors(source: VectorSource, rows: Rows, store: Store, member: str |
         )
         return NO_VECTORS
     log.info("%s covers %.1f%% of the tokens.", snapshot.name, 100 * coverage)
-    return Vectors(source.choice, parsed.facts["sha256"], parsed.url(_FILE), coverage)
+    return Vectors(source.choice, parsed.facts, parsed.url(_FILE), coverage)
 
 
 def fit_corpus_vectors(rows: Rows, seed: int, executor: Executor, store: Store) -> Vectors:
-    def write(folder: str) -> Facts:
+    def write(folder: str) -> _Fitted:
         return run_each(executor, "fit-glove", _fit_and_save, [(rows, seed, f"{folder}/{_FILE}")])[0]
 
-    fitted = store.make("vectors", output_key("corpus", rows.content_key, seed), write)
-    words, coverage = fitted.facts["words"], fitted.facts["coverage"]
+    fitted = store.make("vectors", output_key("corpus", rows, seed), _Fitted, write)
+    words, coverage = fitted.facts
     log.info(
         "Fitted GloVe vectors for %s words; they cover %.1f%% of the tokens.", f"{words:,}", 100 * coverage
     )
     return Vectors("corpus", "corpus", fitted.url(_FILE), coverage)
 
 
-def _fit_and_save(rows: Rows, seed: int, url: str) -> Facts:
+def _fit_and_save(rows: Rows, seed: int, url: str) -> _Fitted:
     arrays = fit_glove(tokenize(rows.sample(_CORPUS_SAMPLE_BYTES)), seed)
     save_arrays(url, arrays)
-    return {"words": len(arrays["keys"]), "coverage": _coverage(url, rows)}
+    return _Fitted(len(arrays["keys"]), _coverage(url, rows))
 
 
 def _coverage(url: str, rows: Rows) -> float:

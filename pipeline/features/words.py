@@ -1,12 +1,14 @@
-"""Fits the text features on the training rows, and writes the chunks' blocks. All of it runs on workers."""
+"""The featurizer for words, word pairs and the mean word vector. All of its work runs on workers."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array, offsets_of
 from chunkwise.pipeline.cluster.executor import Executor, reduce_tree, run_each
-from chunkwise.pipeline.features.chunks import BlockOrder, Weighting
+from chunkwise.pipeline.features.chunks import Weighting
+from chunkwise.pipeline.features.featurizer import BlockOrder, Features, Featurizer
 from chunkwise.pipeline.features.vocabulary import Counts, count_vocabulary
 from chunkwise.pipeline.inputs.bags import KeyTable, is_pair
 from chunkwise.pipeline.inputs.word_features import Lexicon, SparseRows, weigh
@@ -14,7 +16,6 @@ from chunkwise.pipeline.jit import AHEAD, compiled, prefetch
 from chunkwise.pipeline.rows.split import TRAIN
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
-from chunkwise.pipeline.store.outputs import Facts
 
 PAIR_WEIGHT = 0.5
 VECTOR_BYTES = 12_000_000  # of a model. Words that training never met are kept too, if common.
@@ -22,51 +23,74 @@ _LEXICON, _SCALES, _PLACES = "lexicon.safetensors", "scales.safetensors", "place
 _MOST_LOOK_UP_TASKS, _MOST_BLOCKS_A_TASK = 64, 10
 
 
-def write_text_blocks(
-    order: BlockOrder, most_features: int, char_ngrams: int | None, executor: Executor
-) -> Facts:
-    """Write the blocks, and the arrays that prediction needs."""
-    rows, folder, scratch = order.rows, order.folder, order.scratch
-    vocabulary = count_vocabulary(rows, most_features, executor, scratch, char_ngrams)
-    lexicon = executor.submit(
-        "make-lexicon", _write_lexicon, vocabulary, rows, order.vectors_url, char_ngrams, folder, scratch
-    )
-    facts: Facts = executor.gather([lexicon])[0]
+class SparseFeatures(Features, frozen=True):
+    """Each block is SparseRows, with `labels` and `weights`."""
 
-    numbers = list(order.blocks.values())
-    places = np.full(sum(rows.part_rows), -1)  # of each row, were the blocks laid end to end
-    places[np.concatenate(numbers)] = np.arange(sum(map(len, numbers)))
-    save_arrays(f"{scratch}/{_PLACES}", {"places": places})
-    # Each task pays to load the lexicon and returns a table as large as the model, so they are few.
-    parts = range(len(rows.part_rows))
-    tasks = min(len(parts), 2 * (1 + len(parts) // 32), _MOST_LOOK_UP_TASKS)
-    counted = [
-        executor.submit(
-            "tokenize", _look_up_parts, rows, parts[task::tasks], folder, scratch, near=task / tasks
+    columns: int
+    features_a_row: float
+
+
+class WordFeatures(SparseFeatures, frozen=True):
+    features: int  # the words and pairs among the columns
+
+
+@dataclass(frozen=True)
+class WordFeaturizer(Featurizer[WordFeatures]):
+    most_features: int
+    char_ngrams: int | None = None
+
+    facts_type = WordFeatures
+
+    def write(self, order: BlockOrder, executor: Executor) -> WordFeatures:
+        rows, folder, scratch = order.rows, order.folder, order.scratch
+        vocabulary = count_vocabulary(rows, self.most_features, executor, scratch, self.char_ngrams)
+        lexicon = executor.submit(
+            "make-lexicon",
+            _write_lexicon,
+            vocabulary,
+            rows,
+            order.vectors_url,
+            self.char_ngrams,
+            folder,
+            scratch,
         )
-        for task in range(tasks)
-    ]
-    counted = list(reduce_tree(executor, "sum-label-counts", _add, counted, 2))
-    executor.gather([executor.submit("weigh-features", _write_scales, rows, folder, scratch, *counted)])
-    del counted
+        facts: WordFeatures = executor.gather([lexicon])[0]
 
-    # Each task opens every part, so it writes several blocks.
-    blocks, starts = list(order.blocks.items()), offsets_of(list(map(len, numbers))).tolist()
-    size = min(-(-len(blocks) // 4), _MOST_BLOCKS_A_TASK)
-    shuffles = [
-        (rows, blocks[first : first + size], starts[first], order.weighting, folder, scratch)
-        for first in range(0, len(blocks), size)
-    ]
-    run_each(executor, "shuffle", _write_blocks, shuffles)
-    return facts
+        numbers = list(order.blocks.values())
+        places = np.full(sum(rows.part_rows), -1)  # of each row, were the blocks laid end to end
+        places[np.concatenate(numbers)] = np.arange(sum(map(len, numbers)))
+        save_arrays(f"{scratch}/{_PLACES}", {"places": places})
+        # Each task pays to load the lexicon and returns a table as large as the model, so they are few.
+        parts = range(len(rows.part_rows))
+        tasks = min(len(parts), 2 * (1 + len(parts) // 32), _MOST_LOOK_UP_TASKS)
+        counted = [
+            executor.submit(
+                "tokenize", _look_up_parts, rows, parts[task::tasks], folder, scratch, near=task / tasks
+            )
+            for task in range(tasks)
+        ]
+        counted = list(reduce_tree(executor, "sum-label-counts", _add, counted, 2))
+        executor.gather([executor.submit("weigh-features", _write_scales, rows, folder, scratch, *counted)])
+        del counted
+
+        # Each task opens every part, so it writes several blocks.
+        blocks, starts = list(order.blocks.items()), offsets_of(list(map(len, numbers))).tolist()
+        size = min(-(-len(blocks) // 4), _MOST_BLOCKS_A_TASK)
+        shuffles = [
+            (rows, blocks[first : first + size], starts[first], order.weighting, folder, scratch)
+            for first in range(0, len(blocks), size)
+        ]
+        run_each(executor, "shuffle", _write_blocks, shuffles)
+        return facts
 
 
 def prediction_arrays(folder: str) -> dict[str, Array]:
+    """Return what a Lexicon needs, and the `feature_scales` for `weigh`."""
     return map_arrays(f"{folder}/{_LEXICON}") | map_arrays(f"{folder}/{_SCALES}")
 
 
 def _idf(row_counts: Array, rows: Rows) -> Array:
-    return np.asarray(1 + np.log((1 + rows.counts["train"]) / (1 + row_counts)), np.float32)
+    return np.asarray(1 + np.log((1 + rows.counts.train) / (1 + row_counts)), np.float32)
 
 
 def _write_lexicon(
@@ -76,7 +100,7 @@ def _write_lexicon(
     char_ngrams: int | None,
     folder: str,
     scratch: str,
-) -> Facts:
+) -> WordFeatures:
     keys, row_counts = vocabulary
     word_keys, vectors = np.empty(0, np.uint64), np.empty((0, 0), np.float16)
     if vectors_url:
@@ -99,12 +123,12 @@ def _write_lexicon(
     }
     save_arrays(f"{folder}/{_LEXICON}", lexicon)
     save_arrays(f"{scratch}/row-counts.safetensors", {"counts": row_counts})
-    return {
-        "summary": f"{len(keys):,} features",
-        "features": len(keys),
-        "columns": len(keys) + len(centre) + 1,
-        "features_a_row": max(1.0, int(row_counts.sum()) / rows.counts["train"]),
-    }
+    return WordFeatures(
+        summary=f"{len(keys):,} features",
+        features=len(keys),
+        columns=len(keys) + len(centre) + 1,
+        features_a_row=max(1.0, int(row_counts.sum()) / rows.counts.train),
+    )
 
 
 def _look_up_parts(rows: Rows, parts: Sequence[int], folder: str, scratch: str) -> Array:

@@ -13,12 +13,13 @@ SNAPSHOTS, NAMED_DOWNLOADS = "snapshots", "downloads"  # routine pruning spares 
 CONTENT = "content"
 
 
-def keep(path: Path, sha256: str, store: Store, kind: str, source: str, key: str | None = None) -> Output:
-    def copy(folder: str) -> dict[str, object]:
+def keep(
+    path: Path, sha256: str, store: Store, kind: str, source: str, key: str | None = None
+) -> Output[object]:
+    def copy(folder: str) -> None:
         require_unchanged(source, copy_into(folder, path) == sha256)
-        return {}
 
-    return store.make(kind, key or sha256, copy)
+    return store.make(kind, key or sha256, object, copy)
 
 
 def copy_into(folder: str, path: Path) -> str:

@@ -18,14 +18,17 @@ from chunkwise.pipeline.fetch.names import Mirror
 from chunkwise.pipeline.fetch.zip_ranges import download_member
 from chunkwise.pipeline.records import from_json, to_json
 from chunkwise.pipeline.store import files
-from chunkwise.pipeline.store.outputs import Output, Store, digest_of
+from chunkwise.pipeline.store.keys import digest_of
+from chunkwise.pipeline.store.outputs import Output, Store
 
 log = logging.getLogger(__name__)
 
 _MOST_WAIT_SECONDS = 3600  # for another run's download, which has its own time-outs
 
 
-def from_mirrors(mirrors: Sequence[Mirror], store: Store, kind: str, member: str | None = None) -> Output:
+def from_mirrors(
+    mirrors: Sequence[Mirror], store: Store, kind: str, member: str | None = None
+) -> Output[object]:
     """With `member`, the result is the zip archive or only that file of it."""
     if found := _pinned_copy(mirrors, store, kind, member):
         return found
@@ -45,9 +48,11 @@ def from_mirrors(mirrors: Sequence[Mirror], store: Store, kind: str, member: str
     raise next((failure for failure in failures if isinstance(failure, TransientError)), failures[0])
 
 
-def _pinned_copy(mirrors: Sequence[Mirror], store: Store, kind: str, member: str | None) -> Output | None:
+def _pinned_copy(
+    mirrors: Sequence[Mirror], store: Store, kind: str, member: str | None
+) -> Output[object] | None:
     keys = [key for each in mirrors if each.sha256 for key in (each.sha256, digest_of(each.sha256, member))]
-    return next(filter(None, (store.find(kind, key) for key in keys)), None)
+    return next(filter(None, (store.find(kind, key, object) for key in keys)), None)
 
 
 @contextmanager
@@ -79,7 +84,7 @@ def _partial_folder(url: str) -> Iterator[Path]:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _member(mirror: Mirror, member: str, folder: Path, store: Store, kind: str) -> Output | None:
+def _member(mirror: Mirror, member: str, folder: Path, store: Store, kind: str) -> Output[object] | None:
     target = folder / "member"
     if not (sha256 := download_member(mirror, member, target)):
         return None
@@ -88,13 +93,13 @@ def _member(mirror: Mirror, member: str, folder: Path, store: Store, kind: str) 
     return keep(target, sha256, store, kind, mirror.url, digest_of(mirror.sha256, member))
 
 
-def _whole(mirror: Mirror, folder: Path, store: Store, kind: str, asked_at: float) -> Output:
+def _whole(mirror: Mirror, folder: Path, store: Store, kind: str, asked_at: float) -> Output[object]:
     # Only an ETag can spare the download. Last-Modified misses a change within the same second.
     record_url = f"{store.root}/etags/{digest_of(mirror.url, mirror.authorization)}.json"
     known, etag = None, None
     with suppress(FileNotFoundError, ValueError):
         last = from_json(files.read_bytes(record_url), Download)
-        if not mirror.sha256 and (known := store.find(kind, last.sha256)):
+        if not mirror.sha256 and (known := store.find(kind, last.sha256, object)):
             if asked_at < last.finished <= time.time():  # by the run that we waited for
                 return known
             etag = last.etag

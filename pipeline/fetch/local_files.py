@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.fetch.names import DEMO, NAMED_DATA, NAMED_FOLDERS
+from chunkwise.pipeline.fetch.names import SOURCE_NAMES
 
 GLOB_MARK = re.compile(r"[*?\[]")
 _CLUTTER = {"__MACOSX", "Thumbs.db", "desktop.ini"}
@@ -26,7 +26,7 @@ def existing_path(source: str) -> Path:
             return path
         raise InputError(
             f"{source}: no such file or folder. A source is a path, a glob, a URL or one of the names "
-            f"{', '.join([DEMO, *NAMED_DATA, *NAMED_FOLDERS])}."
+            f"{', '.join(SOURCE_NAMES)}."
         )
     if not (path.is_file() or path.is_dir()):
         raise InputError(f"{source} is a pipe or a device. Save its content to a file, and give that.")

@@ -1,7 +1,10 @@
 """The sources and vectors that can be asked for by name."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
+
+from chunkwise.pipeline.fetch.urls import absolute_place
 
 
 class Mirror(NamedTuple):
@@ -71,5 +74,12 @@ NAMED_VECTORS: dict[str, tuple[Mirror, ...]] = {
 }
 
 
+SOURCE_NAMES = (DEMO, *NAMED_DATA, *NAMED_FOLDERS)
+
+
 def is_name(source: str) -> bool:
-    return source == DEMO or any(source in names for names in (NAMED_DATA, NAMED_FOLDERS, NAMED_VECTORS))
+    return source in SOURCE_NAMES or source in NAMED_VECTORS
+
+
+def absolute_source(source: str, folder: Path) -> str:
+    return source if is_name(source) else absolute_place(source, folder)

@@ -37,6 +37,10 @@ class Snapshot:
     url: str
     modified: float | None = None  # when a local source was last written
 
+    @property
+    def content_key(self) -> str:
+        return f"{self.sha256} {self.name}"
+
     def local(self) -> LocalSource:
         return LocalSource(files.local_path(self.url), self.name)
 
@@ -81,7 +85,7 @@ def take_snapshot(
     return Snapshot(file_name(source), output.key, output.url(CONTENT), modified if is_original else None)
 
 
-def _keep_file(path: Path, store: Store, source: str, expected: str | None) -> Output:
+def _keep_file(path: Path, store: Store, source: str, expected: str | None) -> Output[object]:
     """A large file that is surely new is hashed as it is copied. Any other is hashed first, as it may need no
     copy, and again while it is copied."""
 
@@ -94,7 +98,7 @@ def _keep_file(path: Path, store: Store, source: str, expected: str | None) -> O
     is_at_rest = time.time() - nanoseconds / 1e9 > _COARSEST_CLOCK_SECONDS  # so any write changes its stamp
     if size >= LARGE_BYTES and is_at_rest and {CONTENT: size} not in store.published_sizes(SNAPSHOTS):
         with store.attempt(SNAPSHOTS) as folder:
-            return store.publish(SNAPSHOTS, checked(copy_into(folder, path)), folder, {})
+            return store.publish(SNAPSHOTS, checked(copy_into(folder, path)), folder, None)
     with path.open("rb") as file:
         sha256 = checked(hashlib.file_digest(file, "sha256").hexdigest())
     return keep(path, sha256, store, SNAPSHOTS, source)

@@ -1,8 +1,9 @@
 """What a source's address tells, and what of it may be shown."""
 
 import ipaddress
+import os
 import re
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 _CREDENTIALS = re.compile(
@@ -35,3 +36,8 @@ def file_name(source: str) -> str:
         return PurePosixPath(source).name
     parts = urlsplit(source)
     return PurePosixPath(unquote(parts.path)).name or parts.hostname or "source"
+
+
+def absolute_place(place: str, folder: Path) -> str:
+    place = place.removeprefix("file://")
+    return place if "://" in place else os.path.normpath(folder / Path(place).expanduser())

@@ -15,7 +15,7 @@ def pack_lines(
     lines: Array, separator: str, leading: int, has_label: bool
 ) -> tuple[tuple[Array, Array], Array] | None:
     """The content and offsets of the packed rows, and their labels. None unless every cell is spelled as
-    `Fields.pack` would spell it. `lines` ends with a newline."""
+    `TableInput.read` would spell it. `lines` ends with a newline."""
     most = len(lines) // (_NUMBERS + _CATEGORIES) + 1
     content, offsets, labels = np.empty_like(lines), np.zeros(most + 1, np.int64), np.zeros(most, np.uint8)
     rows = _pack(lines, ord(separator), leading, has_label, content, offsets, labels)

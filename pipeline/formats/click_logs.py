@@ -17,7 +17,7 @@ from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.formats.containers import Member
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.inputs.batches import BATCH_ROWS, Batch, too_long
-from chunkwise.pipeline.inputs.kind import Inputs
+from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.table import CRITEO
 
 HEAD_BYTES = 1 << 14
@@ -62,7 +62,7 @@ def read_click_log(member: Member, reading: Reading) -> Iterator[Batch]:
         else:
             places, columns = range(first, following), {"Label": _LABELS[packed[1]].tolist()}
         if places:
-            yield Batch(member.shown, columns, places, packed=packed and (CRITEO, Inputs(*packed[0])))
+            yield Batch(member.shown, columns, places, packed=Inputs(*packed[0]) if packed else None)
 
 
 def _form_of(head: bytes) -> _Form | None:

@@ -1,11 +1,10 @@
 """What the readers of one source share: the user's word on its form, and what they have to say of it."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from msgspec import Struct, structs
 
-from chunkwise.pipeline.settings import FormSettings
+from chunkwise.pipeline.formats.settings import FormSettings
 
 _MOST_NOTES = 20  # a folder of a thousand files would say the same a thousand times
 
@@ -46,9 +45,8 @@ class Reading:
             self.files[file] = structs.replace(self.files.get(file, FileForm()), **how)
 
     def expected_names(self) -> list[str]:
-        given = [value for name, value in vars(self.form).items() if "_column" in name and value]
-        return [part for name in (*given, *self.known_names) for part in (name, *name.split(","))]
-
-
-def how_read(file: str, how: Any) -> str:
-    return f"{file}: {FileForm(**how)}"
+        return [
+            part
+            for name in (*self.form.named_columns(), *self.known_names)
+            for part in (name, *name.split(","))
+        ]

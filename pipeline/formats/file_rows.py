@@ -10,9 +10,8 @@ from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.formats.encodings import require_western
 from chunkwise.pipeline.formats.layout import Placed, image_layout
 from chunkwise.pipeline.formats.text_files import whole_text
-from chunkwise.pipeline.inputs import image as pictures
-from chunkwise.pipeline.inputs.batches import MOST_ROW_CHARACTERS, Batch, Record, in_batches
-from chunkwise.pipeline.inputs.kind import IMAGE
+from chunkwise.pipeline.inputs.batches import IMAGE, MOST_ROW_CHARACTERS, Batch, Record, in_batches
+from chunkwise.pipeline.inputs.image import IMAGE_SUFFIXES, checked_image
 from chunkwise.pipeline.rows.labels import listed
 
 
@@ -26,12 +25,12 @@ def image_batches(
             f"{name} is an image, or holds some, without labels. Give one folder of images for each label."
         )
     if len(images) < len(members):
-        unread = [each.shown for each in members if each.suffix not in pictures.SUFFIXES]
+        unread = [each.shown for each in members if each.suffix not in IMAGE_SUFFIXES]
         reading.warn(f"Not read, being neither PNG nor JPEG: {listed(unread)}.")
 
     def record(placed: Placed) -> Record:
         member, label = placed.member, {} if placed.label is None else {"label": placed.label}
-        content = pictures.checked(member.head(MOST_ROW_CHARACTERS), member.shown)
+        content = checked_image(member.head(MOST_ROW_CHARACTERS), member.shown)
         return member.shown, {"file": "/".join(member.path), IMAGE: content, **label}, len(content)
 
     files = [placed for placed in files if placed.is_test or not prefer_test] or files

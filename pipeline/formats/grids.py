@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.inputs import batches
-from chunkwise.pipeline.inputs.batches import Batch, cell_text
-from chunkwise.pipeline.inputs.column_roles import LABEL_NAMES, TEXT_NAMES, is_prose, plain_name
+from chunkwise.pipeline.inputs.batches import Batch, cell_text, plain_name
+from chunkwise.pipeline.inputs.column_roles import LABEL_NAMES, TEXT_NAMES, is_prose
 
 MOST_TITLE_ROWS = 20
 _SAMPLE_ROWS = 2000  # enough that one label among a hundred comes again

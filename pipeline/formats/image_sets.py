@@ -11,9 +11,8 @@ from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.formats.containers import Member, decompressed
 from chunkwise.pipeline.formats.context import Reading
-from chunkwise.pipeline.inputs import image as pictures
-from chunkwise.pipeline.inputs.batches import Batch, in_batches
-from chunkwise.pipeline.inputs.kind import IMAGE
+from chunkwise.pipeline.inputs.batches import IMAGE, Batch, in_batches
+from chunkwise.pipeline.inputs.image import picture_of
 
 _IDX_IMAGES = re.compile(r"(.*)images[-.]idx3-ubyte(\.gz)?")
 _CIFAR_BATCH = re.compile(r"(data_batch_\d+|test_batch)\.bin(\.gz)?")
@@ -41,7 +40,7 @@ def read_image_sets(members: list[Member], reading: Reading, prefer_test: bool) 
                     row,
                     {
                         "row": row,
-                        IMAGE: (picture := pictures.picture_of(pixels)),
+                        IMAGE: (picture := picture_of(pixels)),
                         **({} if label is None else {"label": label}),
                     },
                     len(picture),

@@ -18,10 +18,11 @@ from chunkwise.pipeline.inputs.batches import (
     Record,
     RowCells,
     cell_text,
+    first_match,
     in_batches,
     too_long,
 )
-from chunkwise.pipeline.inputs.column_roles import TEXT_NAMES, first_match
+from chunkwise.pipeline.inputs.column_roles import TEXT_NAMES
 
 MOST_NESTING = 100
 _ENCODER = json.JSONEncoder(allow_nan=False, default=cell_text)

@@ -7,8 +7,7 @@ from dataclasses import replace
 from chunkwise.pipeline.formats.containers import Member
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.formats.text_files import TextFile
-from chunkwise.pipeline.inputs.batches import Batch, Record, in_batches
-from chunkwise.pipeline.inputs.kind import TABLE
+from chunkwise.pipeline.inputs.batches import TABLE, Batch, Record, in_batches
 from chunkwise.pipeline.inputs.table import FEATURE, FEATURES
 
 _LINE = re.compile(r"\s*(?:([^\s:]+)(?!\S))?\s*(?:qid:(\S*))?(.*)", re.DOTALL)

@@ -1,4 +1,7 @@
-"""Whether a source will need word vectors, from a glance. The tokenize step fetches them if this errs."""
+"""Whether a source will need word vectors, guessed from its first bytes in the download step.
+
+A wrong guess costs only time, because the tokenize step fetches the vectors if they are missing.
+"""
 
 import gzip
 import re
@@ -11,27 +14,25 @@ from pathlib import Path
 from chunkwise.pipeline.formats.click_logs import HEAD_BYTES, is_click_log
 from chunkwise.pipeline.formats.image_sets import is_image_set
 from chunkwise.pipeline.formats.libsvm import is_libsvm
-from chunkwise.pipeline.inputs import image as pictures
+from chunkwise.pipeline.formats.settings import FormSettings
 from chunkwise.pipeline.inputs.batches import MOST_ROW_CHARACTERS
+from chunkwise.pipeline.inputs.image import IMAGE_SUFFIXES
 from chunkwise.pipeline.inputs.table import has_click_columns
-from chunkwise.pipeline.settings import DataSettings
 
 
-def seems_to_hold_texts(path: Path, settings: DataSettings) -> bool:
-    if settings.numeric_columns or settings.categorical_columns:
-        return settings.text_column not in (None, "none")
+def seems_to_hold_texts(path: Path, settings: FormSettings) -> bool:
     heads: dict[str, bytes] = {}
     with suppress(Exception):  # the reader will say what is wrong
         _add_first_files(path, heads)
     names = [name.rpartition("/")[2] for name in heads if name]
     return not (
         any(map(is_image_set, names))
-        or sum(name.lower().endswith(pictures.SUFFIXES) for name in names) > len(names) / 2
+        or sum(name.lower().endswith(IMAGE_SUFFIXES) for name in names) > len(names) / 2
         or any(_is_table(head, settings) for head in heads.values())
     )
 
 
-def _is_table(head: bytes, settings: DataSettings) -> bool:
+def _is_table(head: bytes, settings: FormSettings) -> bool:
     lines = head.decode("latin-1").splitlines()
     header = re.findall(r"\w+", "".join(lines[:1]), re.ASCII)
     return is_click_log(head) or is_libsvm(lines) or (has_click_columns(header) and not settings.text_column)

@@ -20,8 +20,8 @@ from chunkwise.pipeline.formats.layout import Placed, find_layout, partition_val
 from chunkwise.pipeline.formats.libsvm import is_libsvm, read_libsvm
 from chunkwise.pipeline.formats.plain_lines import FASTTEXT_LABEL, read_fasttext, read_plain_lines
 from chunkwise.pipeline.formats.text_files import TextFile
-from chunkwise.pipeline.inputs import image as pictures
 from chunkwise.pipeline.inputs.batches import Batch
+from chunkwise.pipeline.inputs.image import IMAGE_STARTS, IMAGE_SUFFIXES
 
 Reader = Callable[[Member, Reading], Iterator[Batch]]
 
@@ -54,9 +54,9 @@ def read_batches(
         if any(is_image_set(member.path[-1]) for member in members):
             yield from read_image_sets(members, reading, prefer_test)
             return
-        images = [member for member in members if member.suffix in pictures.SUFFIXES]
+        images = [member for member in members if member.suffix in IMAGE_SUFFIXES]
         if len(images) > len(members) / 2 or (
-            len(members) == 1 and members[0].head().startswith(pictures.STARTS)
+            len(members) == 1 and members[0].head().startswith(IMAGE_STARTS)
         ):
             yield from image_batches(images or members, members, source.name, reading, prefer_test)
             return

@@ -13,8 +13,7 @@ from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.formats.containers import Member
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.formats.grids import GridRow, find_grid, leading, likeliest_header, trimmed
-from chunkwise.pipeline.inputs.batches import MOST_ROW_CHARACTERS, Batch, too_long
-from chunkwise.pipeline.inputs.column_roles import first_match
+from chunkwise.pipeline.inputs.batches import MOST_ROW_CHARACTERS, Batch, first_match, too_long
 
 MOST_STRING_BYTES = 1 << 28  # a workbook keeps its texts in one list, which has to be read whole
 

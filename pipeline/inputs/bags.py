@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.inputs.kind import Inputs
+from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.tokens import Tokens, character_grams, tokenize
 from chunkwise.pipeline.jit import AHEAD, compiled, prefetch
 

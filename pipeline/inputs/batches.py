@@ -1,20 +1,25 @@
 """What every reader gives: rows as named columns, with the place that each came from."""
 
 import json
+import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from chunkwise.pipeline.errors import InputError
-
-if TYPE_CHECKING:
-    from chunkwise.pipeline.inputs.kind import Inputs
-    from chunkwise.pipeline.inputs.table import Fields
+from chunkwise.pipeline.inputs.packed import Inputs
 
 BATCH_ROWS = 4096
 BATCH_CHARACTERS = 1 << 22
 MOST_ROW_CHARACTERS = 1 << 24
 MOST_COLUMNS = 10_000
+
+_BETWEEN_WORDS = re.compile(r"[\s_\-\ufeff\u200b]+")
+
+TEXT, IMAGE, TABLE = "text", "image", "table"  # the kinds of input
 
 Place = int | str  # a line or row of the file, or the name of a file of its own
 RowCells = dict[str, Any]  # by the names of the user's columns
@@ -30,9 +35,9 @@ class Batch:
     places: Sequence[Place]
     unit: str = "line"  # what a place counts
     is_test: bool = False  # from the source's own test part
-    kind: str = "text"  # of input. Images are in the column `image`
+    kind: str = TEXT  # of input, as far as the format tells. Images are in the column `image`.
     types: Mapping[str, Any] = field(default_factory=dict)  # Arrow's, where the file declares them
-    packed: "tuple[Fields, Inputs] | None" = None  # where the reader could pack the rows itself
+    packed: Inputs | None = None  # the rows of a click log, where its reader could pack them itself
 
     def __len__(self) -> int:
         return len(self.places)
@@ -49,6 +54,26 @@ class Batch:
         place = self.places[row]
         return place if isinstance(place, str) else f"{self.file}, {self.unit} {place}"
 
+    @property
+    def listed_names(self) -> str:
+        return ", ".join(repr(name[:40]) for name in self.names[:30])
+
+    def joined_texts(self, names: Sequence[str]) -> list[str]:
+        columns = [self.strings(name) for name in names]
+        if len(columns) == 1:
+            return columns[0]
+        return ["\n\n".join(filter(None, row)) for row in zip(*columns, strict=True)]
+
+    def require_single_values(self, name: str, role: str, longest_list: int = -1) -> None:
+        if set(map(type, self.columns[name])) == {str}:
+            return
+        for row, cell in enumerate(self.columns[name]):
+            if isinstance(cell, dict) or (isinstance(cell, list) and len(cell) > longest_list):
+                raise InputError(
+                    f"{self.place(row)}: {name!r} holds several values, and a row has one {role}. Keep one "
+                    f"for each row, or check --{role}-column."
+                )
+
     def with_columns(self, added: dict[str, list[Any]]) -> "Batch":
         """A column whose name is taken by an added one gets `input_` in front. Images are left out."""
         new_names = {}
@@ -57,7 +82,7 @@ class Batch:
             while new_names[name] in added or (new_names[name] != name and new_names[name] in self.columns):
                 new_names[name] = f"input_{new_names[name]}"
         columns = {
-            new_names[name]: cells for name, cells in self.columns.items() if not name == self.kind == "image"
+            new_names[name]: cells for name, cells in self.columns.items() if not name == self.kind == IMAGE
         }
         return replace(
             self, columns=columns | added, types={new_names[name]: kind for name, kind in self.types.items()}
@@ -79,6 +104,22 @@ def cell_text(cell: Any) -> str:
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
     return str(cell.isoformat() if hasattr(cell, "isoformat") else cell)
+
+
+def frame_of(data: Any) -> Any:
+    """Make a pandas DataFrame of whatever MLflow passes, such as a dictionary of columns or of one row."""
+    import pandas as pd
+
+    if isinstance(data, Mapping):
+        data = {name: np.atleast_1d(column) for name, column in data.items()}
+    return pd.DataFrame(data)
+
+
+def batch_of_frame(frame: Any, file: str, first_row: int = 1) -> Batch:
+    """From a pandas DataFrame."""
+    cells = frame.rename(columns=str).astype(object)
+    columns = cells.where(cells.notna(), None).to_dict("list")
+    return Batch(file, columns, range(first_row, first_row + len(frame)), "row")
 
 
 def in_batches(records: Iterable[Record], file: str, unit: str = "line") -> Iterator[Batch]:
@@ -111,3 +152,25 @@ def too_long(place: str) -> InputError:
 
 def too_many_columns(place: str) -> InputError:
     return InputError(f"{place}: a table may have at most {MOST_COLUMNS:,} columns. Export fewer.")
+
+
+def plain_name(name: str) -> str:
+    """`Ticket_Text` and ` ticket text` are one name."""
+    return _BETWEEN_WORDS.sub(" ", unicodedata.normalize("NFC", name)).strip().casefold()
+
+
+def first_match(names: Sequence[str], wanted: Sequence[str | None]) -> str | None:
+    """The first wanted name that is present, in its exact spelling if possible."""
+    plain = {plain_name(name): name for name in reversed(names)}
+    for name in filter(None, wanted):
+        if found := name if name in names else plain.get(plain_name(name)):
+            return found
+    return None
+
+
+def all_matches(names: Sequence[str], wanted: str | None) -> list[str]:
+    """The columns that `wanted` stands for: one, or several with commas between. None if any is missing."""
+    if found := first_match(names, [wanted]):
+        return [found]
+    parts = [first_match(names, [part]) for part in (wanted or "").split(",")]
+    return [part for part in parts if part] if all(parts) else []

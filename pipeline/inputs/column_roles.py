@@ -1,48 +1,16 @@
 """Finding the text and the label among a table's columns."""
 
 import re
-import unicodedata
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.inputs.batches import Batch
-from chunkwise.pipeline.inputs.kind import IMAGE, TABLE, TEXT, Input, input_kind
+from chunkwise.pipeline.inputs.batches import Batch, all_matches, first_match, plain_name
+from chunkwise.pipeline.inputs.kind import ColumnHint
 
 # In order of preference.
 TEXT_NAMES = ("text", "body", "content", "message", "review", "sentence", "comment", "description", "tweet")
 LABEL_NAMES = ("label", "labels", "category", "class", "target", "intent", "sentiment", "topic", "queue")
 _LETTER = re.compile(r"[^\W\d_]|[\U0001f300-\U0001faff]")  # or an emoji
-_BETWEEN_WORDS = re.compile(r"[\s_\-\ufeff\u200b]+")
-
-
-class ColumnHint(NamedTuple):
-    """A column that the user named, or failing that the one that an earlier file or the model used."""
-
-    named: str | None = None
-    usual: str | None = None
-
-
-def plain_name(name: str) -> str:
-    """`Ticket_Text` and ` ticket text` are one name."""
-    return _BETWEEN_WORDS.sub(" ", unicodedata.normalize("NFC", name)).strip().casefold()
-
-
-def first_match(names: Sequence[str], wanted: Sequence[str | None]) -> str | None:
-    """The first wanted name that is present, in its exact spelling if possible."""
-    plain = {plain_name(name): name for name in reversed(names)}
-    for name in filter(None, wanted):
-        if found := name if name in names else plain.get(plain_name(name)):
-            return found
-    return None
-
-
-def all_matches(names: Sequence[str], wanted: str | None) -> list[str]:
-    """The columns that `wanted` stands for: one, or several with commas between. None if any is missing."""
-    if found := first_match(names, [wanted]):
-        return [found]
-    parts = [first_match(names, [part]) for part in (wanted or "").split(",")]
-    return [part for part in parts if part] if all(parts) else []
 
 
 def named_column(batch: Batch, name: str, flag: str) -> str:
@@ -51,7 +19,7 @@ def named_column(batch: Batch, name: str, flag: str) -> str:
         return found
     if name.strip().isdecimal() and len(name) < 9 and 1 <= int(name) <= len(batch.names):
         return batch.names[int(name) - 1]
-    raise InputError(f"{batch.file} has no column {name!r}. Give {flag} one of: {listed_columns(batch)}.")
+    raise InputError(f"{batch.file} has no column {name!r}. Give {flag} one of: {batch.listed_names}.")
 
 
 def text_columns(batch: Batch, wanted: ColumnHint, besides: Sequence[str | None] = ()) -> list[str]:
@@ -65,7 +33,7 @@ def text_columns(batch: Batch, wanted: ColumnHint, besides: Sequence[str | None]
     if "," in (wanted.usual or "") and first_match(free, (wanted.usual or "").split(",")):
         raise InputError(
             f"{batch.file} has only some of the text columns {wanted.usual!r}. Name those to use with "
-            f"--text-column; the columns are: {listed_columns(batch)}."
+            f"--text-column; the columns are: {batch.listed_names}."
         )
     worded = [name for name in free if any(map(_LETTER.search, batch.strings(name)))]
     if found := first_match(free, ["text"]) or first_match(worded, TEXT_NAMES):
@@ -94,25 +62,6 @@ def text_and_label_columns(
     if label_name in text_names:
         raise InputError(f"{batch.file}: the column {label_name!r} cannot be both the text and the label.")
     return text_names, label_name
-
-
-def inputs_of(batch: Batch, names: Sequence[str]) -> Sequence[Input]:
-    return batch.columns[IMAGE] if batch.kind == IMAGE else joined_texts(batch, names)
-
-
-def require_kind(batch: Batch, columns: Mapping[str, str]) -> None:
-    """Any file of named columns may hold a table."""
-    if (kind := input_kind(columns)) != batch.kind and (kind, batch.kind) != (TABLE, TEXT):
-        raise InputError(f"{batch.file} gives {batch.kind}s, where {kind}s are needed.")
-
-
-def joined_texts(batch: Batch, names: Sequence[str]) -> list[str]:
-    columns = [batch.strings(name) for name in names]
-    return (
-        columns[0]
-        if len(names) == 1
-        else ["\n\n".join(filter(None, row)) for row in zip(*columns, strict=True)]
-    )
 
 
 def prose_columns(batch: Batch, besides: Sequence[str | None]) -> list[str]:
@@ -159,15 +108,11 @@ def _unrepeated(batch: Batch, name: str, role: str) -> str:
 def _undecided(batch: Batch, role: str) -> InputError:
     if len(batch.names) == 1 and role == "label":
         return InputError(
-            f"{batch.file} has one column, {listed_columns(batch)}, and needs texts and labels. If it has "
+            f"{batch.file} has one column, {batch.listed_names}, and needs texts and labels. If it has "
             "both, name what is between them with --separator."
         )
     others = ", or train on --numeric-columns and --categorical-columns" * (role == "text")
     return InputError(
         f"{batch.file}: cannot tell which column is the {role}. Name it with --{role}-column{others}; "
-        f"the columns are: {listed_columns(batch)}."
+        f"the columns are: {batch.listed_names}."
     )
-
-
-def listed_columns(batch: Batch) -> str:
-    return ", ".join(repr(name[:40]) for name in batch.names[:30])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.inputs.kind import Inputs
+from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.jit import WINDOW, bytes_within, compiled, eight_bytes, trailing_zeros
 
 _SPACE = 0x20

@@ -1,23 +1,93 @@
-"""One image. It travels as the bytes of its file, and is decoded where it is needed."""
+"""Images as a kind of input. One travels as the bytes of its file, and is decoded where it is needed."""
 
+import base64
 import io
 import os
 import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.inputs.batches import MOST_ROW_CHARACTERS
+from chunkwise.pipeline.inputs.batches import IMAGE, MOST_ROW_CHARACTERS, Batch
+from chunkwise.pipeline.inputs.kind import ColumnHint, Columns, InputKind, Slot
+from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.inputs.text import keys_of
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+_BLOCK_BYTES = 1000  # what one counts for in a block, where all are scaled to one size
 MOST_PIXELS = 50_000_000
-SUFFIXES = (".png", ".jpg", ".jpeg")
-STARTS = (b"\x89PNG", b"\xff\xd8\xff")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")
+IMAGE_STARTS = (b"\x89PNG", b"\xff\xd8\xff")
+
+
+@dataclass(frozen=True)
+class ImageInput(InputKind):
+    name = IMAGE
+    batch_kinds: ClassVar = {IMAGE}
+    default_model = "convnet"
+    rows_at_once = 128
+    is_printable = False
+
+    @classmethod
+    def of(cls, columns: Columns) -> Self:
+        return cls()
+
+    def columns(self, label: str) -> Columns:
+        return Columns(image=IMAGE, label=label)
+
+    @property
+    def slots(self) -> list[Slot]:
+        return [(IMAGE, "")]
+
+    def find_columns(
+        self, batch: Batch, text: str | None, label: ColumnHint, besides: Sequence[str]
+    ) -> tuple[Self, str]:
+        return self, "label"
+
+    def read(self, batch: Batch) -> Inputs:
+        return Inputs.join(batch.columns[IMAGE])
+
+    def from_python(self, values: Any) -> Iterator[Inputs]:
+        return self._packed(values, as_picture)
+
+    def from_request(self, data: Any) -> Any:
+        """A string is base 64 and never a path, because a request must not make a server open its files."""
+        has_columns = isinstance(data, Mapping) or hasattr(data, "columns")
+        cells = data[IMAGE] if has_columns and IMAGE in data else np.ravel(np.asarray(data, object))
+        return [base64.b64decode(cell) if isinstance(cell, str) else cell for cell in cells]
+
+    def keys(self, inputs: Inputs) -> Array:
+        return keys_of(inputs.views())
+
+    def measure(self, batch: Batch, inputs: Inputs) -> dict[str, Array]:
+        lengths, sizes = np.full(len(inputs), _BLOCK_BYTES, np.int32), np.diff(inputs.offsets)
+        return {"keys": self.keys(inputs), "lengths": lengths, "characters": sizes.astype(np.int32)}
+
+    def as_thumbnail(self, row: bytes) -> str:
+        image, file = decode(row), io.BytesIO()
+        image.thumbnail((96, 96))
+        image.save(file, "PNG")
+        return base64.b64encode(file.getvalue()).decode()
+
+
+def pixels_of(images: Inputs, shape: Sequence[int]) -> Array:
+    """Bytes of shape (images, channels, height, width). An image of other proportions is stretched."""
+    from PIL.Image import Resampling
+
+    channels, height, width = shape
+    pixels = np.empty((len(images), channels, height, width), np.uint8)
+    for row, content in enumerate(images.views()):
+        image = decode(content, (width, height)).convert("L" if channels == 1 else "RGB")
+        resized = np.asarray(image.resize((width, height), Resampling.BILINEAR))
+        pixels[row] = resized.reshape(height, width, channels).transpose(2, 0, 1)
+    return pixels
 
 
 def picture_of(pixels: Array) -> bytes:
@@ -29,13 +99,13 @@ def as_picture(image: Any) -> bytes:
     """From a path, a file's bytes, a PIL image or an array of bytes."""
     if isinstance(image, str | os.PathLike):
         try:
-            return checked(Path(image).read_bytes(), str(image))
+            return checked_image(Path(image).read_bytes(), str(image))
         except OSError as error:
             raise InputError(
                 f"This model takes images, and {str(image)[:80]!r} is no readable file."
             ) from error
     if isinstance(image, bytes):
-        return checked(image, "An image")
+        return checked_image(image, "An image")
     pixels = np.asarray(_plain(image) if hasattr(image, "getbands") else image)
     if pixels.dtype != np.uint8 or not pixels.size or not (pixels.ndim == 2 or pixels.shape[2:] == (3,)):
         raise InputError(
@@ -44,7 +114,7 @@ def as_picture(image: Any) -> bytes:
     return picture_of(pixels)
 
 
-def checked(content: bytes, place: str) -> bytes:
+def checked_image(content: bytes, place: str) -> bytes:
     if len(content) >= MOST_ROW_CHARACTERS:
         raise InputError(f"{place}: an image may have at most {MOST_ROW_CHARACTERS >> 20} MB. Shrink it.")
     try:

@@ -1,79 +1,156 @@
-"""A column of model inputs, laid out for compiled code and for memory mapping."""
+"""Whatever differs between texts, tables and images is asked of an InputKind."""
 
-import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pkgutil import resolve_name
+from typing import Any, ClassVar, NamedTuple, Self
 
-import numpy as np
+from msgspec import Struct, structs
 
-from chunkwise.pipeline.arrays import Array, offsets_of
+from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.inputs.batches import IMAGE, TABLE, TEXT, Batch
+from chunkwise.pipeline.inputs.packed import Input, Inputs
 
-TEXT, IMAGE, TABLE = "text", "image", "table"  # the kinds of input
-Input = str | bytes  # a text, an image's file, or a table's packed row
+# The class of each kind. It is imported only when it is needed, so that a model loads quickly.
+KINDS = {TEXT: "text:TextInput", TABLE: "table:TableInput", IMAGE: "image:ImageInput"}
 
-
-def input_kind(columns: Mapping[str, str]) -> str:
-    """From the names of a source's or a model's columns, by role."""
-    return IMAGE if IMAGE in columns else TEXT if columns.keys() <= {TEXT, "label"} else TABLE
-
-
-def encode_input(cell: Input) -> bytes:
-    """A text as valid UTF-8 in NFC. A lone surrogate, which JSON can hold, becomes a question mark."""
-    return unicodedata.normalize("NFC", cell).encode(errors="replace") if isinstance(cell, str) else cell
+Slot = tuple[str, str]  # a role in Columns, and the name of one column where the role has several
 
 
-@dataclass(frozen=True)
-class Inputs:
-    """Input i is `content[offsets[i]:offsets[i + 1]]`."""
+class Columns(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """The names of the columns that a model reads, by their role. Several are joined by commas."""
 
-    content: Array
-    offsets: Array
+    text: str | None = None
+    image: str | None = None
+    numbers: str | None = None
+    categories: str | None = None
+    features: str | None = None  # LIBSVM's index:value pairs
+    label: str
+
+    def by_role(self) -> dict[str, str]:
+        return {role: names for role, names in structs.asdict(self).items() if names}
+
+    @property
+    def kind(self) -> "InputKind":
+        name = IMAGE if self.image else TABLE if self.numbers or self.categories or self.features else TEXT
+        kind: type[InputKind] = resolve_name(f"{__package__}.{KINDS[name]}")
+        return kind.of(self)
+
+
+class ColumnHint(NamedTuple):
+    named: str | None = None  # by the user, so the file must have it
+    usual: str | None = None  # in an earlier file or in training, so it is preferred
+
+
+class InputKind(ABC):
+    """One kind of input, with the names of the columns that hold it."""
+
+    name: ClassVar[str]
+    batch_kinds: ClassVar[set[str]]  # the kinds of batch that can hold it
+    default_model: ClassVar[str] = "linear"
+    default_metric: ClassVar[str] = "accuracy"
+    rows_at_once: ClassVar[int] = 2048  # in prediction
+    is_plain_text: ClassVar[bool] = False
+    is_printable: ClassVar[bool] = True  # whether it can be written into a cell of a table
+    may_be_log: ClassVar[bool] = False  # In a log, two equal rows are two events and no duplicates.
 
     @classmethod
-    def of(cls, cells: Iterable[Input]) -> "Inputs":
-        if isinstance(cells, Inputs):
-            return cells
-        listed: list[Any] = list(cells)
-        try:  # for ordinary texts, without a call of ours for each
-            return cls.join(list(map(str.encode, map(partial(unicodedata.normalize, "NFC"), listed))))
-        except (TypeError, UnicodeError):
-            return cls.join(list(map(encode_input, listed)))
+    @abstractmethod
+    def of(cls, columns: Columns) -> Self: ...
 
-    @classmethod
-    def join(cls, encoded: Sequence[bytes | memoryview]) -> "Inputs":
-        content = np.frombuffer(bytearray().join(encoded), np.uint8)
-        return cls(content, offsets_of(list(map(len, encoded))))
+    @abstractmethod
+    def columns(self, label: str) -> Columns: ...
 
-    @classmethod
-    def concatenate(cls, parts: Sequence["Inputs"]) -> "Inputs":
-        if len(parts) == 1:
-            return parts[0]
-        lengths = np.concatenate([np.diff(part.offsets) for part in parts])
-        return cls(np.concatenate([part.content for part in parts]), offsets_of(lengths))
+    @property
+    @abstractmethod
+    def slots(self) -> list[Slot]:
+        """The parts of one packed input, which has tabs between them. A text comes last."""
 
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
+    @abstractmethod
+    def find_columns(
+        self, batch: Batch, text: str | None, label: ColumnHint, besides: Sequence[str]
+    ) -> tuple[Self, str]:
+        """Find the input's columns and the label's in a file. `text` is the value of --text-column."""
 
-    def __iter__(self) -> Iterator[bytes]:
-        return map(bytes, self.views())
+    def find_inputs(self, batch: Batch, text: str | None, label: str) -> Self:
+        """Find the input's columns in a file that may lack labels."""
+        return self
 
-    def views(self) -> list[memoryview]:
-        return self._slices(self.offsets[:-1], self.offsets[1:])
+    @abstractmethod
+    def read(self, batch: Batch) -> Inputs: ...
 
-    def strings(self) -> list[str]:
-        return [str(view, "utf-8") for view in self.views()]
+    @abstractmethod
+    def from_python(self, values: Any) -> Iterator[Inputs]:
+        """Check and pack what a caller gave to `predict`."""
 
-    def take(self, rows: Array) -> "Inputs":
-        """Neighbours are copied in one piece."""
-        starts, stops = self.offsets[rows], self.offsets[rows + 1]
-        gaps = np.flatnonzero(starts[1:] != stops[:-1])
-        firsts, lasts = np.append(starts[:1], starts[gaps + 1]), np.append(stops[gaps], stops[-1:])
-        if len(firsts) == 1:
-            return Inputs(self.content[firsts[0] : lasts[0]], offsets_of(stops - starts))
-        return Inputs(Inputs.join(self._slices(firsts, lasts)).content, offsets_of(stops - starts))
+    @abstractmethod
+    def from_request(self, data: Any) -> Any:
+        """Turn what MLflow passes to a served model into what `from_python` takes."""
 
-    def _slices(self, starts: Array, stops: Array) -> list[memoryview]:
-        content = self.content.data
-        return [content[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
+    @abstractmethod
+    def keys(self, inputs: Inputs) -> Array:
+        """Return each row's 64-bit key. Registered versions store keys, so they must never change."""
+
+    @abstractmethod
+    def measure(self, batch: Batch, inputs: Inputs) -> dict[str, Array]:
+        """Return these rows' part of the index: their `keys`, `lengths` and `characters` at least."""
+
+    def default_split(self, batch: Batch) -> str:
+        return "key"
+
+    def rows_without_input(self, batch: Batch) -> set[int]:
+        return set()
+
+    def is_header(self, batch: Batch, row: int) -> bool:
+        """Exports that were joined end to end repeat their header among the rows."""
+        return all(cells[row] == name for name, cells in batch.columns.items())
+
+    def captions(self, batch: Batch) -> list[str]:
+        """What a person would know each row by."""
+        return list(map(batch.place, range(len(batch))))
+
+    def as_text(self, row: bytes) -> str:
+        """For the report."""
+        return ""
+
+    def as_thumbnail(self, row: bytes) -> str:
+        """For the report: a PNG file in base 64."""
+        return ""
+
+    def require(self, batch: Batch) -> None:
+        if batch.kind not in self.batch_kinds:
+            raise InputError(f"{batch.file} gives {batch.kind}s, where {self.name}s are needed.")
+
+    def is_comparable_to(self, other: "InputKind") -> bool:
+        return bool(self.batch_kinds & other.batch_kinds)
+
+    def lacks(self, other: "InputKind") -> list[str]:
+        """Return the columns that only the other reads."""
+        return [name or role for role, name in other.slots if (role, name) not in self.slots]
+
+    @property
+    def has_text(self) -> bool:
+        return self.slots[-1][0] == TEXT
+
+    def texts(self, rows: Inputs) -> Inputs:
+        return self.narrowed(rows, [(TEXT, "")])
+
+    def narrowed(self, rows: Inputs, slots: list[Slot]) -> Inputs:
+        """Keep only these parts of each row."""
+        if slots == (own := self.slots):
+            return rows
+        places = list(map(own.index, slots))
+        cells = (row.split(b"\t", len(own) - 1) for row in rows)
+        return Inputs.join([b"\t".join([each[place] for place in places]) for each in cells])
+
+    def _packed(self, values: Any, convert: Callable[[Any], Input]) -> Iterator[Inputs]:
+        # Iterating over either of these would answer for each letter, or for each column's name.
+        if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+            raise InputError("Give a list of texts or images, not a single one: predict([text]).")
+        if hasattr(values, "columns"):
+            raise InputError("Give the table's column of texts, not the whole table.")
+        cells = map(convert, values)
+        while batch := list(itertools.islice(cells, self.rows_at_once)):
+            yield Inputs.of(batch)

@@ -1,4 +1,4 @@
-"""The columns of a table that a model reads, and a row of them packed into one input.
+"""Tables as a kind of input: the columns that a model reads, and a row of them packed into one input.
 
 A packed row is its numbers, its categories, and last its text or its LIBSVM features, with tabs between.
 Row keys and stored models depend on how each cell is spelled there.
@@ -7,13 +7,30 @@ Row keys and stored models depend on how each cell is spelled there.
 import csv
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.inputs.batches import Batch, cell_text
-from chunkwise.pipeline.inputs.column_roles import all_matches, first_match, joined_texts, listed_columns
-from chunkwise.pipeline.inputs.kind import TEXT, Inputs
+from chunkwise.pipeline.inputs.batches import (
+    BATCH_ROWS,
+    TABLE,
+    TEXT,
+    Batch,
+    RowCells,
+    all_matches,
+    batch_of_frame,
+    cell_text,
+    first_match,
+    frame_of,
+    in_batches,
+)
+from chunkwise.pipeline.inputs.kind import ColumnHint, Columns, InputKind, Slot
+from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.inputs.text import fold_all, keys_of
 
 NUMBERS, CATEGORIES, FEATURES = "numbers", "categories", "features"
 LARGEST_NUMBER = 1e38  # in single precision
@@ -26,63 +43,121 @@ _FEATURES = re.compile(rf"(?:{FEATURE.pattern}(?: |$))*+")
 _LONG_INDEX = re.compile(r"([0-9]{20}):")
 
 
-class Fields(NamedTuple):
+@dataclass(frozen=True)
+class TableInput(InputKind):
     numbers: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
     text: str | None = None  # the names of its columns, with commas between
     features: str | None = None
 
+    name = TABLE
+    batch_kinds: ClassVar = {TABLE, TEXT}  # Any file of named columns may hold a table.
+    default_metric = "log_loss"
+    may_be_log = True
+
     @classmethod
-    def of(cls, columns: Mapping[str, str]) -> "Fields":
-        numbers, categories = (split_names(columns.get(role)) for role in (NUMBERS, CATEGORIES))
-        return cls(numbers, categories, columns.get(TEXT), columns.get(FEATURES))
+    def of(cls, columns: Columns) -> Self:
+        return cls(
+            split_names(columns.numbers), split_names(columns.categories), columns.text, columns.features
+        )
 
-    def columns(self) -> dict[str, str]:
-        numbers, categories = map(_joined_names, (self.numbers, self.categories))
-        roles = {TEXT: self.text, NUMBERS: numbers, CATEGORIES: categories, FEATURES: self.features}
-        return {role: names for role, names in roles.items() if names}
+    def columns(self, label: str) -> Columns:
+        numbers, categories = (_joined_names(names) or None for names in (self.numbers, self.categories))
+        return Columns(
+            text=self.text, numbers=numbers, categories=categories, features=self.features, label=label
+        )
 
-    def pack(self, batch: Batch) -> Inputs:
-        if batch.packed and batch.packed[0] == self:
-            return batch.packed[1]
+    @property
+    def slots(self) -> list[Slot]:
+        last = [(role, "") for role, name in ((FEATURES, self.features), (TEXT, self.text)) if name]
+        return [(NUMBERS, name) for name in self.numbers] + [(CATEGORIES, n) for n in self.categories] + last
+
+    def find_columns(
+        self, batch: Batch, text: str | None, label: ColumnHint, besides: Sequence[str]
+    ) -> tuple[Self, str]:
+        from chunkwise.pipeline.inputs.column_roles import named_column, named_label
+
+        return self, named_label(batch, label, besides) or named_column(
+            batch, str(label.usual), "--label-column"
+        )
+
+    def find_inputs(self, batch: Batch, text: str | None, label: str) -> Self:
+        return replace(self, text=self.text and (text or self.text))
+
+    def read(self, batch: Batch) -> Inputs:
+        if batch.packed and self == CRITEO:
+            return batch.packed
         cells = [_spelled(batch, name, _number) for name in self.numbers]
         cells += [_spelled(batch, name, _category) for name in self.categories]
         if self.features:
             cells.append(_spelled(batch, self.features, _features))
         if self.text:
-            names = all_matches(batch.names, self.text) or [_column(batch, self.text)]
-            cells.append(joined_texts(batch, names))
+            cells.append(
+                batch.joined_texts(all_matches(batch.names, self.text) or [_column(batch, self.text)])
+            )
         return Inputs.of(map("\t".join, zip(*cells, strict=True)))
 
-    def cells(self, row: bytes) -> dict[tuple[str, str], bytes]:
-        """By role and name."""
-        slots = self._slots()
-        return dict(zip(slots, row.split(b"\t", len(slots) - 1), strict=True))
+    def from_python(self, values: Any) -> Iterator[Inputs]:
+        return map(self.read, _batches_of(values))
 
-    def lacks(self, other: "Fields") -> list[str]:
-        return [name or role for role, name in other._slots() if (role, name) not in self._slots()]
+    def from_request(self, data: Any) -> Any:
+        return [data] if isinstance(data, str) else frame_of(data) if isinstance(data, Mapping) else data
 
-    def narrowed(self, rows: Inputs, other: "Fields") -> Inputs:
-        """Our rows as those of `other`, which has none that we lack. A text alone is a plain text."""
-        if self._slots() == (slots := other._slots()):
-            return rows
-        return Inputs.join([b"\t".join(map(self.cells(row).__getitem__, slots)) for row in rows])
+    def keys(self, inputs: Inputs) -> Array:
+        from chunkwise.pipeline.inputs.table_keys import packed_keys  # It imports Numba.
 
-    def _slots(self) -> list[tuple[str, str]]:
-        last = [(role, "") for role, name in ((FEATURES, self.features), (TEXT, self.text)) if name]
-        return [(NUMBERS, name) for name in self.numbers] + [(CATEGORIES, n) for n in self.categories] + last
+        return packed_keys(inputs.content, inputs.offsets)
+
+    def measure(self, batch: Batch, inputs: Inputs) -> dict[str, Array]:
+        lengths = np.diff(inputs.offsets).astype(np.int32)
+        index = {"keys": self.keys(inputs), "lengths": lengths, "characters": lengths}
+        if self.text:  # The text decides the row's side, as it does for a model of the text alone.
+            folded = fold_all(self.texts(inputs))
+            index["texts"] = np.where(list(map(len, folded)), keys_of(folded), index["keys"])
+        return index
+
+    def default_split(self, batch: Batch) -> str:
+        return "order" if holds_clicks(batch) else "key"
+
+    def as_text(self, row: bytes) -> str:
+        cells = zip(self.slots, row.decode().split("\t", len(self.slots) - 1), strict=True)
+        return "; ".join(f"{name or role}: {cell}" for (role, name), cell in cells if cell)
 
 
-CRITEO = Fields(tuple(f"I{n}" for n in range(1, 14)), tuple(f"C{n}" for n in range(1, 27)))
+CRITEO = TableInput(tuple(f"I{n}" for n in range(1, 14)), tuple(f"C{n}" for n in range(1, 27)))
 
 
 def has_click_columns(names: Iterable[str]) -> bool:
     return {name.strip().upper() for name in names} >= {*CRITEO.numbers, *CRITEO.categories}
 
 
+def holds_clicks(batch: Batch) -> bool:
+    return bool(batch.packed) or has_click_columns(batch.names)
+
+
 def split_names(names: str | None) -> tuple[str, ...]:
     """A name that holds a comma is in double quotes."""
     return tuple(next(csv.reader([names]))) if names else ()
+
+
+def _batches_of(rows: Any) -> Iterator[Batch]:
+    """Take a DataFrame, a list of dictionaries, or a list of LIBSVM's strings."""
+    if hasattr(rows, "iloc"):
+        frame = rows.to_frame(FEATURES) if rows.ndim == 1 else rows
+        for start in range(0, len(frame), BATCH_ROWS):
+            yield batch_of_frame(frame.iloc[start : start + BATCH_ROWS], "The table", start + 1)
+    elif isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable):
+        raise InputError("Give a DataFrame or a list of rows, not a single one: predict([row]).")
+    else:
+        yield from in_batches(
+            ((number, _cells(row), 0) for number, row in enumerate(rows, 1)), "The table", "row"
+        )
+
+
+def _cells(row: Any) -> RowCells:
+    if not isinstance(row, str | Mapping):
+        raise InputError(f"A row must be a dictionary of its columns, not {type(row).__name__}.")
+    return {FEATURES: row} if isinstance(row, str) else {str(name): cell for name, cell in row.items()}
 
 
 def _joined_names(names: Iterable[str]) -> str:
@@ -92,7 +167,7 @@ def _joined_names(names: Iterable[str]) -> str:
 def _column(batch: Batch, name: str) -> str:
     if found := first_match(batch.names, [name]):
         return found
-    raise InputError(f"{batch.file} lacks the column {name!r}. Its columns are: {listed_columns(batch)}.")
+    raise InputError(f"{batch.file} lacks the column {name!r}. Its columns are: {batch.listed_names}.")
 
 
 def _spelled(batch: Batch, name: str, spell: Callable[[str], str]) -> list[str]:

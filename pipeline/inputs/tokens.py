@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.inputs.kind import Inputs
+from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.jit import compiled, eight_bytes, select_without_branch
 
 TOKENIZER_VERSION = 1

@@ -9,7 +9,7 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array, Arrays
 from chunkwise.pipeline.inputs.bags import KeyTable, bags_of, without_pairs
-from chunkwise.pipeline.inputs.kind import Inputs
+from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.jit import AHEAD, LINE, compiled, prefetch
 
 # Against the words and pairs, which together have length 1.

@@ -1,20 +1,12 @@
-"""All that training, evaluation and the registry know of a model."""
+"""The learner protocol, which is all that the training loop knows of a model."""
 
 from collections.abc import Mapping, Sequence
 from enum import Enum
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
-import numpy as np
 from msgspec import Struct
 
 from chunkwise.pipeline.arrays import Array, Arrays
-
-if TYPE_CHECKING:
-    from chunkwise.pipeline.cluster.executor import Executor
-    from chunkwise.pipeline.features.chunks import BlockOrder
-    from chunkwise.pipeline.inputs.kind import Inputs
-    from chunkwise.pipeline.rows.stored import Rows
-    from chunkwise.pipeline.settings import Settings
 
 State = Arrays  # weights and optimizer state alike
 Block = Arrays  # `labels` and `weights`, one a row, and the inputs in whatever form the learner likes
@@ -74,11 +66,6 @@ class Learner(Protocol):
         """Shape (rows, labels)."""
 
 
-class Predictor(Protocol):
-    def logits(self, texts: "Inputs") -> Array:
-        """Shape (rows, labels). Safe to call from several threads."""
-
-
 class Symptoms(Struct, frozen=True):
     gradient: float  # its length
     memorised: float  # the share of a small batch that the learner can learn by heart
@@ -106,36 +93,4 @@ class Pace(NamedTuple):
     finishing_epochs: int = 2
     finishes_on_all: bool = True  # else on the validation rows alone
     anneals: bool = False  # whether the rate falls to 0 over the finish
-
-
-class ModelKind(Protocol):
-    def defaults(self, rows: "Rows", settings: "Settings") -> Mapping[str, Any] | None:
-        """Of each `by_model` setting that it takes. None if it does not take this kind of input."""
-
-    def code_digest(self) -> str | None:
-        """Of any code beyond ours that the weights depend on."""
-
-    def write_blocks(self, order: "BlockOrder", settings: "Settings", executor: "Executor") -> dict[str, Any]:
-        """Returns facts about the features, as JSON values: a `summary`, and whether each block
-        `is_sorted` so that neighbours make good minibatches."""
-
-    def learner(
-        self, folder: str, facts: Mapping[str, Any], labels: int, settings: "Settings"
-    ) -> Learner: ...
-
-    def pace(self, facts: Mapping[str, Any], settings: "Settings") -> Pace: ...
-
-    def export(
-        self, folder: str, facts: Mapping[str, Any], learner: Any, state: State
-    ) -> tuple[dict[str, Any], Arrays]:
-        """The configuration and the arrays that `predictor` needs, and nothing of the optimizer."""
-
-    def predictor(
-        self, configuration: Mapping[str, Any], arrays: Arrays, labels: int, columns: Mapping[str, str]
-    ) -> Predictor:
-        """Raises ValueError if the arrays do not fit together."""
-
-
-def log_softmax(logits: Array) -> Array:
-    shifted = logits - logits.max(axis=1, keepdims=True)
-    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
+    max_delay: int = 0  # The finish is never delayed, because it has to settle what the delays left swinging.

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from chunkwise.pipeline.features.sequences import UNKNOWN
+from chunkwise.pipeline.inputs.sequences import UNKNOWN
 
 
 class TextNetwork(nn.Module):
@@ -98,7 +98,7 @@ def convnet(labels: int, image_shape: tuple[int, int, int], width: int, dropout:
 
     channels, *sides = image_shape
     down, across = (min(-(-side // 8), 4) for side in sides)
-    return nn.Sequential(
+    network = nn.Sequential(
         *layer(channels, width),
         *layer(width, 2 * width),
         *layer(2 * width, 4 * width),
@@ -107,3 +107,5 @@ def convnet(labels: int, image_shape: tuple[int, int, int], width: int, dropout:
         nn.Dropout(dropout),
         nn.Linear(4 * width * down * across, labels),
     )
+    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]  # It is faster on a CPU.
+    return network

@@ -1,23 +1,139 @@
-"""How to build a network, feed it, and move its tensors to and from named arrays."""
+"""Building a network, ours or the user's, and moving its tensors to and from named arrays."""
 
+import hashlib
+import importlib
 import inspect
+import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from msgspec import Struct
 from torch import Tensor, nn
 
 from chunkwise.pipeline.arrays import Array, Arrays
-from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.models.protocol import Block
-from chunkwise.pipeline.predict.factories import blamed_on, find_factory
+from chunkwise.pipeline.errors import ChunkwiseError, InputError
+from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.predict import is_users_code
 
 _PREDICTION_ROWS = 64
 _TORCH = threading.RLock()
+_imported_digests: dict[str, str] = {}
+
+
+class NetworkConfiguration(Struct, frozen=True):
+    """What a network is built from and how it is fed. Texts and images each have a subclass."""
+
+    tokenizer: int  # its version
+    width: int
+    dropout: float
+    sequence_length: int | None
+    bidirectional: bool | None
+
+    def factory_arguments(self, embeddings: Array | None) -> dict[str, object]:
+        """Return what a factory may ask for, beside `labels`, `width` and `dropout`."""
+        raise NotImplementedError
+
+    def featurizer(self, arrays: Arrays) -> Callable[[Inputs], Arrays]:
+        """Return the function that makes a block of new inputs, given the stored arrays."""
+        raise NotImplementedError
+
+    def tensors(self, block: Arrays, rows: Array, device: str) -> dict[str, Tensor]:
+        """Return these rows as the arguments of `forward`."""
+        raise NotImplementedError
+
+    def prediction_order(self, block: Arrays) -> Array:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    name: str
+    labels: int
+    configuration: NetworkConfiguration
+    code_folder: str
+    code_digest: str | None = None  # what the user's module must be, in training
+
+    def build(self, embeddings: Array | None = None) -> nn.Module:
+        """Call it inside `exclusive_torch`. Without `embeddings`, the network is for loading a state into."""
+        factory, digest = find_factory(self.name, self.code_folder)
+        if self.code_digest not in (None, digest):
+            raise InputError(f"A worker has other code for {self.name}. Give every machine the same.")
+        sizes = {
+            "labels": self.labels,
+            "width": self.configuration.width,
+            "dropout": self.configuration.dropout,
+        }
+        offered = {**sizes, **self.configuration.factory_arguments(embeddings)}
+        with blamed_on(self.name, f"cannot be built from the arguments {', '.join(offered)}"):
+            wanted = inspect.signature(factory).parameters
+            takes_all = any(each.kind is each.VAR_KEYWORD for each in wanted.values())
+            network = factory(
+                **{name: value for name, value in offered.items() if takes_all or name in wanted}
+            )
+            if not isinstance(network, nn.Module):
+                raise TypeError(f"it gave {type(network).__name__}, and not a torch.nn.Module")
+        return network
+
+    def forward(self, network: nn.Module, inputs: dict[str, Tensor]) -> Tensor:
+        """The first argument of the network gets the tokens or images, and the others go by name."""
+        first = next(iter(inputs))
+        with blamed_on(self.name, f"fails on the inputs {', '.join(inputs)}"):
+            names = list(inspect.signature(network.forward).parameters)
+            by_name = {name: inputs[name] for name in names[1:] if name in inputs}
+            logits: Tensor = network(inputs.get(names[0], inputs[first]), **by_name)
+            shape, needed = tuple(getattr(logits, "shape", ())), (len(inputs[first]), self.labels)
+            if shape != needed:
+                raise ValueError(f"it gave the shape {shape}, and the logits must be {needed}")
+        return logits
+
+    def logits(self, network: nn.Module, block: Arrays, device: str = "cpu") -> Array:
+        order = self.configuration.prediction_order(block)
+        logits = np.empty((len(order), self.labels), np.float32)
+        with torch.no_grad():
+            for start in range(0, len(order), _PREDICTION_ROWS):
+                rows = order[start : start + _PREDICTION_ROWS]
+                logits[rows] = (
+                    self.forward(network, self.configuration.tensors(block, rows, device)).cpu().numpy()
+                )
+        return logits
+
+
+def find_factory(name: str, folder: str) -> tuple[Callable[..., Any], str | None]:
+    """Also the digest of the user's module. It is looked for on the path, and then in `folder`."""
+    if not is_users_code(name):
+        return getattr(importlib.import_module("chunkwise.pipeline.predict.architectures"), name), None
+    module_name, _, function = name.partition(":")
+    sys.path.append(folder)
+    try:
+        with blamed_on(name, "cannot be imported. Install it, or run in its folder"):
+            importlib.invalidate_caches()
+            module = importlib.import_module(module_name)
+            digest = hashlib.sha256(Path(module.__file__ or "").read_bytes()).hexdigest()
+            # A standing worker may have imported the module before it was edited.
+            if _imported_digests.setdefault(module_name, digest) != digest:
+                module, _imported_digests[module_name] = importlib.reload(module), digest
+            return getattr(module, function), digest
+    finally:
+        sys.path.pop(len(sys.path) - 1 - sys.path[::-1].index(folder))
+
+
+@contextmanager
+def blamed_on(name: str, what: str) -> Iterator[None]:
+    """A fault in a network is bad input: it would only happen again."""
+    try:
+        yield
+    except (ChunkwiseError, MemoryError):
+        raise
+    except Exception as error:
+        if "allocate memory" in str(error) or "out of memory" in str(error):
+            raise MemoryError(str(error)) from error
+        raise InputError(f"The network {name} {what} ({type(error).__name__}: {error}).") from error
 
 
 @contextmanager
@@ -40,84 +156,6 @@ def exclusive_torch(*seed: int, device: str = "cpu") -> Iterator[None]:
             torch.set_num_threads(threads)
 
 
-@dataclass(frozen=True)
-class Blueprint:
-    name: str
-    labels: int
-    options: Mapping[str, Any]  # JSON values: settings, and facts about the inputs
-    code_folder: str
-    code_digest: str | None = None  # what the user's module must be, in training
-
-    @property
-    def takes_images(self) -> bool:
-        return "image_shape" in self.options
-
-    def build(self, embeddings: Array | None = None) -> nn.Module:
-        """Call it inside `exclusive_torch`. Without `embeddings`, it is for loading a state into."""
-        factory, digest = find_factory(self.name, self.code_folder)
-        if self.code_digest not in (None, digest):
-            raise InputError(f"A worker has other code for {self.name}. Give every machine the same.")
-        offered = {"labels": self.labels, **{name: self.options[name] for name in ("width", "dropout")}}
-        if self.takes_images:
-            offered["image_shape"] = tuple(self.options["image_shape"])
-        else:
-            shape = self.options["embeddings_shape"]
-            offered |= {name: self.options[name] for name in ("sequence_length", "bidirectional")}
-            offered["vocabulary_size"] = shape[0]
-            offered["embeddings"] = torch.zeros(shape) if embeddings is None else torch.tensor(embeddings)
-        with blamed_on(self.name, f"cannot be built from the arguments {', '.join(offered)}"):
-            wanted = inspect.signature(factory).parameters
-            takes_all = any(each.kind is each.VAR_KEYWORD for each in wanted.values())
-            network = factory(
-                **{name: value for name, value in offered.items() if takes_all or name in wanted}
-            )
-            if not isinstance(network, nn.Module):
-                raise TypeError(f"it gave {type(network).__name__}, and not a torch.nn.Module")
-        if self.name == "convnet":  # faster on a CPU, but a user's network may rely on the usual layout
-            network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        return network
-
-    def inputs(self, block: Block, rows: Array, device: str = "cpu") -> dict[str, Tensor]:
-        if self.takes_images:
-            pixels = torch.from_numpy(block["pixels"][rows]).to(device)
-            return {"images": (pixels.float() - self.options["pixel_mean"]) / self.options["pixel_spread"]}
-        lengths = block["lengths"][rows].astype(np.int64)
-        mask = np.arange(lengths.max()) < lengths[:, None]
-        tokens = np.zeros(mask.shape, np.int64)
-        tokens[mask] = block["tokens"][(block["starts"][rows, None] + np.arange(mask.shape[1]))[mask]]
-        arrays = {"tokens": tokens, "lengths": lengths, "mask": mask}
-        return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
-
-    def forward(self, network: nn.Module, inputs: dict[str, Tensor]) -> Tensor:
-        """The first argument of the network gets the tokens or images, and the others go by name."""
-        first = next(iter(inputs))
-        with blamed_on(self.name, f"fails on the inputs {', '.join(inputs)}"):
-            names = list(inspect.signature(network.forward).parameters)
-            logits = network(
-                inputs.get(names[0], inputs[first]),
-                **{name: inputs[name] for name in names[1:] if name in inputs},
-            )
-            if (shape := tuple(getattr(logits, "shape", ()))) != (
-                needed := (len(inputs[first]), self.labels)
-            ):
-                raise ValueError(f"it gave the shape {shape}, and the logits must be {needed}")
-        assert isinstance(logits, Tensor)
-        return logits
-
-    def logits(self, network: nn.Module, block: Block, device: str = "cpu") -> Array:
-        order = (
-            np.arange(len(block["pixels"]))
-            if self.takes_images
-            else np.argsort(block["lengths"], kind="stable")
-        )
-        logits = np.empty((len(order), self.labels), np.float32)
-        with torch.no_grad():
-            for start in range(0, len(order), _PREDICTION_ROWS):
-                rows = order[start : start + _PREDICTION_ROWS]
-                logits[rows] = self.forward(network, self.inputs(block, rows, device)).cpu().numpy()
-        return logits
-
-
 def tensors_of(network: nn.Module) -> dict[str, Tensor]:
     """Parameters and buffers. One that two layers share comes once."""
     return dict(network.named_parameters()) | dict(network.named_buffers())
@@ -128,7 +166,7 @@ def as_array(tensor: Tensor) -> Array:
     return np.array((plain.byte() if plain.dtype == torch.bool else plain).numpy(), order="C", ndmin=1)
 
 
-def load(network: nn.Module, arrays: Arrays) -> nn.Module:
+def load_arrays(network: nn.Module, arrays: Arrays) -> nn.Module:
     with torch.no_grad():
         for name, tensor in tensors_of(network).items():
             if name not in arrays or arrays[name].shape != (tuple(tensor.shape) or (1,)):

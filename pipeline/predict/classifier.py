@@ -1,44 +1,56 @@
 """A trained model, as its users hold it."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, Protocol
 
 import numpy as np
+from msgspec import Struct
 
-from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.inputs.image import as_picture
-from chunkwise.pipeline.inputs.kind import IMAGE, TABLE, Input, Inputs, input_kind
-from chunkwise.pipeline.inputs.table import Fields
+from chunkwise.pipeline.arrays import Array, Arrays, log_softmax
+from chunkwise.pipeline.inputs.kind import Columns
+from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.text import strip_mail
-from chunkwise.pipeline.models.protocol import Predictor, log_softmax
-from chunkwise.pipeline.rows.in_memory import table_batches
 
-_BATCH_ROWS, _BATCH_IMAGES = 2048, 128
+
+class Threshold(Struct, frozen=True):
+    """An answer with a lower probability is unsure."""
+
+    target_precision: float
+    threshold: float
+
+
+class ModelDescription(Struct, frozen=True, omit_defaults=True):
+    """The content of `model.json`."""
+
+    written_by: str
+    kind: str  # the value of --model
+    configuration: Any  # a record of the model's own, which its predictor reads with `msgspec.convert`
+    labels: list[str]
+    temperature: float
+    routing: Threshold | None
+    columns: Columns
+    mail_rules: int | None  # their version, if the model strips mail
+    weights_sha256: str
+    name: str | None = None  # Only an exported folder knows these two.
+    version: int | None = None
+
+
+class Predictor(Protocol):
+    def __init__(self, description: ModelDescription, arrays: Arrays) -> None:
+        """Take what the model exported. Raise ValueError if the arrays do not fit together."""
+
+    def logits(self, inputs: Inputs) -> Array:
+        """Return an array of shape (rows, labels). Several threads may call this at once."""
 
 
 class Classifier:
     """Nothing in it changes after loading, so any number of threads may call it."""
 
-    def __init__(
-        self,
-        predictor: Predictor,
-        labels: Sequence[str],
-        temperature: float,
-        columns: dict[str, str],
-        name: str | None = None,
-        version: int | None = None,
-        routing: dict[str, float] | None = None,
-        strips_mail: bool = False,
-    ) -> None:
-        self.labels = list(labels)
-        self.name, self.version = name, version
-        self.columns = columns  # the names that its inputs and label had in training, by role
-        self.kind, self._fields = input_kind(columns), Fields.of(columns)
-        self.threshold = routing["threshold"] if routing else None  # an answer below it is unsure
-        self.target_precision = routing["target_precision"] if routing else None
-        self._predictor, self._temperature, self._strips_mail = predictor, temperature, strips_mail
+    def __init__(self, description: ModelDescription, predictor: Predictor) -> None:
+        self.description, self._predictor = description, predictor
+        self.labels, self.name, self.version = description.labels, description.name, description.version
+        self.columns, self.kind = description.columns, description.columns.kind
+        self.threshold = description.routing.threshold if description.routing else None
 
     def __repr__(self) -> str:
         return f"<chunkwise model {self.name}/{self.version}, {len(self.labels)} labels>"
@@ -53,31 +65,42 @@ class Classifier:
         """Probabilities of shape (inputs, labels), in the order of `labels`."""
         return np.concatenate([np.empty((0, len(self.labels))), *map(np.exp, self._batches(inputs))])
 
-    def log_probabilities(self, texts: Inputs) -> Array:
-        if self._strips_mail:
-            before = len(self._fields.numbers) + len(self._fields.categories)
-            rows = (text.split("\t", before) for text in texts.strings())
-            texts = Inputs.of("\t".join([*cells, strip_mail(text)]) for *cells, text in rows)
-        return log_softmax(self._predictor.logits(texts).astype(np.float64) / self._temperature)
+    def answers(
+        self, inputs: Iterable[Any], top: int | None = None, is_flat: bool = False
+    ) -> dict[str, list[Any]]:
+        """Return the columns of an output. With `is_flat`, the `top` labels go into `label_2` and so on."""
+        probabilities = self.predict_proba(inputs)
+        ranks = (
+            np.argsort(-probabilities, axis=1, kind="stable")[:, :top]
+            if top
+            else probabilities.argmax(axis=1)[:, None]
+        )
+        labels, values = np.array(self.labels, object)[ranks], np.take_along_axis(probabilities, ranks, 1)
+        columns = {"label": labels[:, 0].tolist(), "probability": values[:, 0].tolist()}
+        if self.threshold is not None:
+            columns["unsure"] = (values[:, 0] < self.threshold).tolist()
+        columns["version"] = [self.version] * len(probabilities)
+        if top and is_flat:
+            for rank in range(1, ranks.shape[1]):
+                columns[f"label_{rank + 1}"] = labels[:, rank].tolist()
+                columns[f"probability_{rank + 1}"] = values[:, rank].tolist()
+        elif top:
+            columns["top"] = [
+                [{"label": label, "probability": value} for label, value in zip(*row, strict=True)]
+                for row in zip(labels.tolist(), values.tolist(), strict=True)
+            ]
+        return columns
+
+    def log_probabilities(self, inputs: Inputs) -> Array:
+        if self.description.mail_rules:
+            rows = (row.split("\t", len(self.kind.slots) - 1) for row in inputs.strings())
+            inputs = Inputs.of("\t".join([*cells, strip_mail(text)]) for *cells, text in rows)
+        return log_softmax(self._predictor.logits(inputs).astype(np.float64) / self.description.temperature)
 
     def _batches(self, inputs: Iterable[Any]) -> Iterator[Array]:
-        if self.kind == TABLE:
-            packed = [inputs] if isinstance(inputs, Inputs) else map(self._fields.pack, table_batches(inputs))
-            yield from map(self.log_probabilities, packed)
-            return
-        # Iterating over either of these would answer for each letter, or for each column's name.
-        if isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable):
-            raise InputError("Give a list of texts or images, not a single one: predict([text]).")
-        if hasattr(inputs, "columns"):
-            raise InputError("Give the table's column of texts, not the whole table.")
-        cells = map(as_picture if IMAGE in self.columns else _as_text, inputs)
-        while batch := list(itertools.islice(cells, _BATCH_IMAGES if IMAGE in self.columns else _BATCH_ROWS)):
-            yield self.log_probabilities(Inputs.of(batch))
-
-
-def _as_text(value: object) -> Input:
-    if isinstance(value, str):
-        return value
-    if value is None or (isinstance(value, float) and np.isnan(value)) or type(value).__name__ == "NAType":
-        return ""
-    raise InputError(f"A text must be a string, not {type(value).__name__}: {value!r:.60}")
+        batches = (
+            inputs.in_parts(self.kind.rows_at_once)
+            if isinstance(inputs, Inputs)
+            else self.kind.from_python(inputs)
+        )
+        return map(self.log_probabilities, batches)

@@ -3,65 +3,55 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import safetensors.numpy
 
 from chunkwise.pipeline.evaluation.comparison import Champion
 from chunkwise.pipeline.evaluation.gate import Verdict
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
+from chunkwise.pipeline.evaluation.lineage import Lineage
 from chunkwise.pipeline.evaluation.validation import Validation
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.records import as_json, read_versioned
-from chunkwise.pipeline.registry.loading import load_version
-from chunkwise.pipeline.registry.naming import find_version
+from chunkwise.pipeline.records import read_versioned, to_versioned_json
 from chunkwise.pipeline.registry.versions import FORMAT_VERSION, Registry, Version
 from chunkwise.pipeline.store.array_files import save_arrays
 
-LINEAGE, ROWS, VALIDATION, ROUNDS, REPORT = (
-    "lineage.json",
-    "rows.safetensors",
-    "validation.json",
-    "rounds.jsonl",
-    "report.html",
-)
+LINEAGE, ROWS, VALIDATION, REPORT = "lineage.json", "rows.safetensors", "validation.json", "report.html"
 
 
-def write_records(folder: Path, lineage: dict[str, Any], rows: KnownRows, validation: Validation) -> None:
-    (folder / LINEAGE).write_bytes(versioned(lineage | {"row_labels": rows.labels}))
-    (folder / VALIDATION).write_bytes(versioned(validation))
+def write_version_files(folder: Path, lineage: Lineage, rows: KnownRows, validation: Validation) -> None:
+    (folder / LINEAGE).write_bytes(to_versioned_json(lineage, FORMAT_VERSION))
+    (folder / VALIDATION).write_bytes(to_versioned_json(validation, FORMAT_VERSION))
     save_arrays(str(folder / ROWS), rows.arrays)
 
 
-def versioned(content: dict[str, Any]) -> bytes:
-    return as_json({"format_version": FORMAT_VERSION, **content})
+def replace_validation(registry: Registry, version: Version, validation: Validation) -> None:
+    registry.add_file(version, VALIDATION, to_versioned_json(validation, FORMAT_VERSION))
 
 
-def read_lineage(registry: Registry, version: Version) -> dict[str, Any]:
-    return read_versioned(registry.fetch(version, LINEAGE), dict, FORMAT_VERSION)
+def read_lineage(registry: Registry, version: Version) -> Lineage:
+    return read_versioned(registry.fetch(version, LINEAGE), Lineage, FORMAT_VERSION)
 
 
 def read_validation(registry: Registry, version: Version) -> Validation:
-    return read_versioned(registry.fetch(version, VALIDATION, may_change=True), dict, FORMAT_VERSION)
+    return read_versioned(registry.fetch(version, VALIDATION, may_change=True), Validation, FORMAT_VERSION)
 
 
 def read_known_rows(registry: Registry, version: Version) -> KnownRows:
-    labels = read_lineage(registry, version)["row_labels"]
+    labels = read_lineage(registry, version).row_labels
     return KnownRows(safetensors.numpy.load_file(registry.fetch(version, ROWS)), labels)
 
 
 def known_rows_of(models: Iterable[Classifier]) -> dict[str, KnownRows]:
-    """Of registered models, by NAME/VERSION."""
+    """The models must be registered ones. The result is keyed by NAME/VERSION."""
     registry = Registry()
-    versions = [find_version(registry, f"{model.name}/{model.version}") for model in models]
+    versions = [registry.find(f"{model.name}/{model.version}") for model in models]
     return {str(version): read_known_rows(registry, version) for version in versions}
 
 
 def read_champion(registry: Registry, version: Version) -> Champion:
-    recall = read_validation(registry, version)["unseen_recall"]
-    return Champion(
-        version.number, load_version(registry, version), read_known_rows(registry, version), recall
-    )
+    recall = read_validation(registry, version).unseen_recall
+    return Champion(version.number, registry.load(version), read_known_rows(registry, version), recall)
 
 
 def verdict_tags(verdict: Verdict) -> dict[str, str]:

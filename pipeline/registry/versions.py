@@ -6,6 +6,7 @@ the keys of its rows, the round records and the report. The history of champions
 
 import functools
 import os
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -17,8 +18,10 @@ from urllib.request import url2pathname
 
 from chunkwise.pipeline.environment import home_folder, temporary_folder
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.predict.folder import load_folder
 from chunkwise.pipeline.records import require_known
-from chunkwise.pipeline.registry import connection
+from chunkwise.pipeline.registry import NAME_PATTERN, connection
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -28,6 +31,7 @@ CHAMPION = "champion"
 MODEL_FOLDER = "model"
 _PREFIX = "chunkwise."
 _MOST_TAG_CHARACTERS = 4000
+_MODEL = re.compile(rf"(?P<name>{NAME_PATTERN.pattern})(?:@(?P<alias>[\w-]+)|/(?P<number>[0-9]{{1,9}}))?")
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ class Registry:
         return connection.connect()
 
     def names(self) -> list[str]:
-        if self._is_unborn():
+        if self._is_missing():
             return []
         models = _all_pages(self.client.search_registered_models)
         return sorted(model.name for model in models if _PREFIX + "format_version" in model.tags)
@@ -70,13 +74,44 @@ class Registry:
 
     def version(self, name: str, number: int) -> Version | None:
         if model := self._model(name):
-            with _unless("RESOURCE_DOES_NOT_EXIST"):
+            with _ignoring("RESOURCE_DOES_NOT_EXIST"):
                 return _version_of(self.client.get_model_version(name, str(number)), model)
         return None
 
     def aliased(self, name: str, alias: str = CHAMPION) -> Version | None:
         model = self._model(name)
         return self.version(name, int(model.aliases[alias])) if model and alias in model.aliases else None
+
+    def find(self, model: str, or_latest: bool = False) -> Version:
+        """Find `NAME`, `NAME@ALIAS` or `NAME/VERSION`. With `or_latest`, a name needs no champion."""
+        if not (match := _MODEL.fullmatch(model)):
+            raise InputError(
+                f"{model!r} is not a model. Give NAME, NAME@ALIAS, NAME/VERSION or an exported folder."
+            )
+        name, alias, number = match["name"], match["alias"], match["number"]
+        if version := self.version(name, int(number)) if number else self.aliased(name, alias or CHAMPION):
+            return version
+        latest = self.require_versions(name)[-1]
+        if or_latest and model == name:
+            return latest
+        lacks = f"version {number}" if number else f"alias {alias}" if alias else "champion yet"
+        raise InputError(
+            f"{name} has no {lacks}. Its newest version is {latest}; see `chunkwise models list`."
+        )
+
+    def require_versions(self, name: str) -> list[Version]:
+        if NAME_PATTERN.fullmatch(name) and (versions := self.versions(name)):
+            return versions
+        names = self.names()
+        hint = (
+            f"The registry has: {', '.join(names[:20])}."
+            if names
+            else "Train one with `chunkwise train SOURCE`."
+        )
+        raise InputError(f"There is no model named {name!r}. {hint}")
+
+    def load(self, version: Version) -> Classifier:
+        return load_folder(self.fetch(version, MODEL_FOLDER), version.name, version.number)
 
     def notes(self, name: str) -> dict[str, str]:
         """Our tags on the model as a whole."""
@@ -98,7 +133,7 @@ class Registry:
         name: str,
         folder: Path,
         tags: dict[str, str],
-        settings: Mapping[str, Any],
+        settings: Mapping[str, object],
         metrics: Mapping[str, float],
     ) -> Version:
         """Upload `folder` to a new run. The version is made last, so it never lacks its files."""
@@ -107,7 +142,7 @@ class Registry:
         tags = {
             _PREFIX + key: value for key, value in {"format_version": str(FORMAT_VERSION), **tags}.items()
         }
-        with _unless("RESOURCE_ALREADY_EXISTS"):
+        with _ignoring("RESOURCE_ALREADY_EXISTS"):
             self.client.create_registered_model(name)
         self.note(name, "format_version", str(FORMAT_VERSION))
         run = self.client.create_run(self._experiment(name), tags=tags).info
@@ -150,13 +185,13 @@ class Registry:
         os.utime(copy)
         return copy
 
-    def _is_unborn(self) -> bool:
+    def _is_missing(self) -> bool:
         """Reading must not create a registry, nor pay for importing MLflow to find it empty."""
         return not connection.own_server() and not connection.database_path().exists()
 
     def _model(self, name: str) -> Any:
-        if not self._is_unborn():
-            with _unless("RESOURCE_DOES_NOT_EXIST"):
+        if not self._is_missing():
+            with _ignoring("RESOURCE_DOES_NOT_EXIST"):
                 model = self.client.get_registered_model(name)
                 require_known(
                     int(_ours(model.tags).get("format_version", 0)), FORMAT_VERSION, f"The model {name}"
@@ -167,7 +202,7 @@ class Registry:
     def _experiment(self, name: str) -> str:
         title = f"chunkwise/{name}"
         if self.client.get_experiment_by_name(title) is None:
-            with _unless("RESOURCE_ALREADY_EXISTS"):
+            with _ignoring("RESOURCE_ALREADY_EXISTS"):
                 self.client.create_experiment(title, connection.artifact_location(name))
         experiment: Any = self.client.get_experiment_by_name(title)
         if experiment.lifecycle_stage == "deleted":
@@ -196,7 +231,7 @@ def _all_pages(search: Any) -> Iterator[Any]:
 
 
 @contextmanager
-def _unless(error_code: str) -> Iterator[None]:
+def _ignoring(error_code: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:

@@ -2,11 +2,11 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.rows.labelled import LabelledBatch
 
 SAMPLE_ROWS = 2000
 _FEWEST_ROWS = 30
@@ -26,11 +26,13 @@ class RowSample:
         self._rows: dict[int, Row] = {}
         self._highest = np.uint64(2**64 - 1)
 
-    def add(self, keys: Array, texts: Sequence[str], labels: Sequence[str]) -> None:
-        for row in np.flatnonzero(keys <= self._highest).tolist():
-            text = texts[row]
+    def add(self, batch: LabelledBatch, keys: Array) -> None:
+        chosen = np.flatnonzero(keys <= self._highest)
+        for row, text in zip(
+            chosen.tolist(), batch.kind.texts(batch.inputs.take(chosen)).strings(), strict=True
+        ):
             short = text if len(text) <= _START + _END else f"{text[:_START]}\n{text[-_END:]}"
-            self._rows[int(keys[row])] = (short, labels[row])
+            self._rows[int(keys[row])] = (short, batch.labels[row])
         if len(self._rows) > SAMPLE_ROWS:
             self._rows = dict(sorted(self._rows.items())[:SAMPLE_ROWS])
             self._highest = np.uint64(max(self._rows))

@@ -1,8 +1,8 @@
 """Writing inputs to the work folder, in parts of bounded size."""
 
-from collections.abc import Callable
-
-from chunkwise.pipeline.inputs.kind import Inputs
+from chunkwise.pipeline.inputs.kind import InputKind
+from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.inputs.text import strip_mail
 from chunkwise.pipeline.store.array_files import save_arrays
 from chunkwise.pipeline.store.background import BackgroundCalls
 
@@ -14,15 +14,17 @@ def part_url(folder: str, number: int, is_cleaned: bool = False) -> str:
     return f"{folder}/{'cleaned' if is_cleaned else 'part'}-{number}.safetensors"
 
 
-class PartWriter:
-    """`clean` makes the texts that a model is to see. They are kept beside the inputs as read, which a
-    champion may need whole."""
+def needs_cleaning(kind: InputKind, strips_mail: bool) -> bool:
+    """Whether the texts that a model is to see differ from the inputs as they were read."""
+    return kind.has_text and (strips_mail or not kind.is_plain_text)
 
-    def __init__(
-        self, folder: str, clean: Callable[[Inputs], Inputs] | None, background: BackgroundCalls
-    ) -> None:
+
+class PartWriter:
+    """Cleaned texts are kept beside the inputs as they were read, which a champion may need whole."""
+
+    def __init__(self, folder: str, kind: InputKind, strips_mail: bool, background: BackgroundCalls) -> None:
         self.part_rows: list[int] = []
-        self._folder, self._clean, self._background = folder, clean, background
+        self._folder, self._kind, self._strips_mail, self._background = folder, kind, strips_mail, background
         self._waiting: list[Inputs] = []
 
     def add(self, inputs: Inputs) -> None:
@@ -40,5 +42,7 @@ class PartWriter:
     def _write(self, pieces: list[Inputs], number: int) -> None:
         part = Inputs.concatenate(pieces)
         save_arrays(part_url(self._folder, number), vars(part))
-        if self._clean:
-            save_arrays(part_url(self._folder, number, True), vars(self._clean(part)))
+        if needs_cleaning(self._kind, self._strips_mail):
+            texts = self._kind.texts(part)
+            cleaned = Inputs.of(map(strip_mail, texts.strings())) if self._strips_mail else texts
+            save_arrays(part_url(self._folder, number, True), vars(cleaned))

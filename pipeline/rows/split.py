@@ -1,16 +1,13 @@
-"""A row's key, and the side of the split that it puts the row on.
+"""Which side of the split a row is on: training, validation or testing.
 
-Registered versions store these keys, so the definition is frozen under KEY_VERSION.
+Registered versions store their rows' keys and sides. So a change to these rules, or to `InputKind.keys`,
+needs a new KEY_VERSION.
 """
 
-import hashlib
-import unicodedata
-from collections.abc import Iterable
-
 import numpy as np
+from msgspec import Struct, structs
 
-from chunkwise.pipeline.arrays import Array, is_among
-from chunkwise.pipeline.inputs.kind import TABLE, TEXT, Input, Inputs
+from chunkwise.pipeline.arrays import Array, Arrays, is_among
 
 KEY_VERSION = 1
 
@@ -19,39 +16,51 @@ SIDES = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
 
 _VALIDATION_FROM = np.uint64(2**64 * 8 // 10)
 _TEST_FROM = np.uint64(2**64 * 9 // 10)
-_MANY_BYTES = 1 << 20
 
 
-def fold(text: str | bytes) -> bytes:
-    """A text in NFC and UTF-8, trimmed, with each run of white space as one space. An image as it is."""
-    if isinstance(text, bytes):
-        return text
-    text = unicodedata.normalize("NFC", text)
-    is_folded = text.isprintable() and "  " not in text  # quicker to ask than to do
-    return (text.strip(" ") if is_folded else " ".join(text.split())).encode(errors="replace")
+class SplitRule(Struct, frozen=True):
+    key_version: int
+    by: str  # key, order or time
+    own_test: bool  # whether the test rows were given apart
+    id: str | None  # the names of these three columns
+    group: str | None
+    time: str | None
 
 
-def fold_all(texts: Inputs) -> list[memoryview]:
-    """As `fold`."""
-    if len(texts.content) < _MANY_BYTES:
-        return [memoryview(fold(text)) for text in texts.strings()]
-    from chunkwise.pipeline.inputs.folding import folded  # late, as it imports Numba
+class SideCounts(Struct, frozen=True):
+    train: int
+    validation: int
+    test: int
 
-    return folded(texts).views()
+    def by_side(self) -> dict[str, int]:
+        return structs.asdict(self)
+
+    @property
+    def total(self) -> int:
+        return self.train + self.validation + self.test
+
+    def __str__(self) -> str:
+        return ", ".join(f"{rows:,} {side}" for side, rows in self.by_side().items())
 
 
-def keys_of(folded: Iterable[bytes | memoryview]) -> Array:
-    """The first eight bytes of each folded text's SHA-256, as a big-endian number."""
-    digests = b"".join([hashlib.sha256(text).digest()[:8] for text in folded])
-    return np.frombuffer(digests, ">u8").astype(np.uint64)
-
-
-def input_keys(inputs: Iterable[Input], kind: str) -> Array:
-    if kind == TABLE:
-        from chunkwise.pipeline.inputs.table_keys import packed_keys  # late, as it imports Numba
-
-        return packed_keys(**vars(Inputs.of(inputs)))
-    return keys_of(fold_all(Inputs.of(inputs)) if kind == TEXT else map(fold, inputs))
+def assign_sides(index: Arrays, rule: SplitRule, may_be_log: bool) -> None:
+    """Fill in `sides`, where so far only the rows that were given for testing are not TRAIN."""
+    sides = index["sides"]
+    if "ids" in index:
+        for rows in (np.flatnonzero(sides == TRAIN), np.flatnonzero(sides == TEST)):
+            _, last_from_end = np.unique(index["ids"][rows[::-1]], return_index=True)
+            sides[np.delete(rows[::-1], last_from_end)] = REPLACED
+    free = sides == TRAIN
+    unit = next(name for name in ("groups", "ids", "texts", "keys") if name in index)
+    positions = np.arange(np.count_nonzero(free))
+    are_events = unit == "keys" and may_be_log  # Equal rows of a log need not stay together.
+    if rule.by == "key":
+        sides[free] = _sides_by_key(index[unit][free], rule.own_test)
+    elif rule.by == "order" and are_events:
+        sides[free] = _sides_by_position(positions, rule.own_test)
+    else:
+        keys, times = index[unit][free], index["times"][free] if rule.by == "time" else positions
+        sides[free] = _sides_by_time(times, event_keys(keys) if are_events else keys, rule.own_test)
 
 
 def repeated_keys(keys: Array) -> Array:
@@ -72,7 +81,7 @@ def event_keys(keys: Array, repeated: Array | None = None) -> Array:
     return events
 
 
-def sides_by_key(keys: Array, has_own_test: bool) -> Array:
+def _sides_by_key(keys: Array, has_own_test: bool) -> Array:
     sides = np.full(len(keys), TRAIN, np.uint8)
     sides[keys >= _VALIDATION_FROM] = VALIDATION
     sides[keys >= _TEST_FROM] = TRAIN if has_own_test else TEST
@@ -81,7 +90,7 @@ def sides_by_key(keys: Array, has_own_test: bool) -> Array:
     return sides
 
 
-def sides_by_time(times: Array, keys: Array, has_own_test: bool) -> Array:
+def _sides_by_time(times: Array, keys: Array, has_own_test: bool) -> Array:
     """The newest tenth is for testing and the tenth before it for validation.
 
     Rows with one key stay together, at the time of the oldest: that keeps a thread, or a text that comes
@@ -93,10 +102,10 @@ def sides_by_time(times: Array, keys: Array, has_own_test: bool) -> Array:
     order = np.lexsort((distinct, oldest))
     rows_before = np.empty(len(distinct), np.int64)
     rows_before[order] = np.cumsum(sizes[order]) - sizes[order]
-    return sides_by_position(rows_before[unit_of_row], has_own_test)
+    return _sides_by_position(rows_before[unit_of_row], has_own_test)
 
 
-def sides_by_position(rows_before: Array, has_own_test: bool) -> Array:
+def _sides_by_position(rows_before: Array, has_own_test: bool) -> Array:
     ninth, tenth = (-(-tenths * len(rows_before) // 10) for tenths in (8, 9))  # where they begin
     sides = np.full(len(rows_before), TRAIN, np.uint8)
     sides[rows_before >= (tenth if has_own_test else ninth)] = VALIDATION

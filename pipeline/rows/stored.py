@@ -1,57 +1,55 @@
-"""A source's rows in the work folder: texts in parts of bounded size, and an index of every row."""
+"""A source's rows in the work folder: their inputs in parts of bounded size, and an index of every row."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from chunkwise.pipeline.arrays import Array, offsets_of
-from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.fetch.local_files import LocalSource
-from chunkwise.pipeline.fetch.snapshots import Snapshot
-from chunkwise.pipeline.inputs.kind import TABLE, TEXT, Inputs, input_kind
-from chunkwise.pipeline.records import to_plain
+from chunkwise.pipeline.formats.context import FileForm
+from chunkwise.pipeline.inputs.kind import Columns, InputKind
+from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.rows import split
-from chunkwise.pipeline.rows.labelled import LabelledBatch, LabelledReader
-from chunkwise.pipeline.rows.parts import part_url
-from chunkwise.pipeline.rows.split import TRAIN
-from chunkwise.pipeline.rows.writer import INDEX, RowWriter
-from chunkwise.pipeline.settings import DataSettings
+from chunkwise.pipeline.rows.findings import Findings
+from chunkwise.pipeline.rows.parts import needs_cleaning, part_url
+from chunkwise.pipeline.rows.split import TRAIN, SideCounts, SplitRule
 from chunkwise.pipeline.store.array_files import map_arrays
-from chunkwise.pipeline.store.background import BackgroundCalls
-from chunkwise.pipeline.store.outputs import Facts, Store, output_key
+
+INDEX = "index.safetensors"
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Where the rows are, and what is known of them.
+class RowSummary(Struct, frozen=True):
+    """What reading a source found out."""
 
-    The index has one entry a row, in the source's order: `keys`, `labels` (positions in `labels`),
-    `sides`, `lengths` (folded, in bytes), `characters`,
-    and `ids`, `groups`, `times` and `weights` where those columns were named. A table has the keys of its
-    `texts`, if any, and a log those of its `events`.
-    """
-
-    folder: str
     part_rows: list[int]
-    labels: list[str]  # those that can be learned, sorted, then those found only among the test rows
+    labels: list[str]  # those that can be learned, sorted, and then those that only test rows have
     learned_labels: int
     label_counts: dict[str, int]
-    counts: dict[str, int]  # of each side
-    fingerprint: str  # of the texts and labels, in any order and format
-    content_key: str  # of those and the split
-    columns: dict[str, str]
-    split_rule: dict[str, Any]
+    counts: SideCounts
+    fingerprint: str  # of the inputs and labels, in any order and format
+    content_key: str  # of all that training depends on
+    columns: Columns
+    split_rule: SplitRule
     newest_time: float | None
     strip_mail: bool
-    files: dict[str, dict[str, Any]]  # how they were read
-    findings: dict[str, Any]
+    files: dict[str, FileForm]
+    findings: Findings
     warnings: list[str]
 
     @property
-    def kind(self) -> str:
-        return input_kind(self.columns)
+    def kind(self) -> InputKind:
+        return self.columns.kind
+
+
+class Rows(RowSummary, frozen=True):
+    """The index has one entry a row, in the source's order.
+
+    Its arrays are `keys`, `labels` (positions in `labels`), `sides`, `lengths` (folded, in bytes) and
+    `characters`. It has `ids`, `groups`, `times` and `weights` where those columns were named. A table with a
+    text also has the keys of its `texts`, and a log has those of its `events`.
+    """
+
+    folder: str
 
     def index(self) -> dict[str, Array]:
         return map_arrays(f"{self.folder}/{INDEX}")
@@ -60,7 +58,7 @@ class Rows:
         """One part's texts, as the model is to see them unless `as_read`, and its slice of the index."""
         start = sum(self.part_rows[:number])
         index = {name: array[start : start + self.part_rows[number]] for name, array in self.index().items()}
-        is_cleaned = not as_read and (self.strip_mail or (self.kind == TABLE and TEXT in self.columns))
+        is_cleaned = not as_read and needs_cleaning(self.kind, self.strip_mail)
         return Inputs(**map_arrays(part_url(self.folder, number, is_cleaned))), index
 
     def inputs_of(self, rows: Array, as_read: bool = True) -> Iterator[Inputs]:
@@ -90,43 +88,3 @@ class Rows:
         shuffled = training[np.argsort(ranks, kind="stable")]
         chosen = shuffled[: np.searchsorted(np.cumsum(index["lengths"][shuffled]), most_bytes) + 1]
         return self.gather(chosen, as_read)
-
-
-def read_rows(source: Snapshot, test: Snapshot | None, settings: DataSettings, store: Store) -> Rows:
-    def write(folder: str) -> Facts:
-        writer = RowWriter(folder, source.name, settings)
-        facts, problem = write_rows(writer, source.local(), test.local() if test else None, settings)
-        if problem:
-            raise InputError(problem)
-        return facts
-
-    inputs = [(each.name, each.sha256) for each in (source, test) if each]
-    output = store.make("rows", output_key(inputs, vars(DataSettings.part_of(settings))), write)
-    return Rows(output.folder, **output.facts)
-
-
-def write_rows(
-    writer: RowWriter, source: LocalSource, test: LocalSource | None, settings: DataSettings
-) -> tuple[Facts, str | None]:
-    """The facts of `Rows`, and why they cannot be trained on, if so."""
-    reader = LabelledReader(settings)
-    reader.reading.needs_cells = any(value for name, value in vars(settings).items() if "_column" in name)
-    with BackgroundCalls(2) as background:
-        for batch, is_test in labelled_batches(reader, source, test):
-            writer.add(batch, is_test, background)
-        facts, problem = writer.finish()
-    warnings = reader.reading.warnings + facts["warnings"]
-    return facts | {
-        "warnings": warnings,
-        "columns": reader.columns,
-        "files": to_plain(reader.reading.files),
-    }, problem
-
-
-def labelled_batches(
-    reader: LabelledReader, source: LocalSource, test: LocalSource | None
-) -> Iterator[tuple[LabelledBatch, bool]]:
-    """Each with whether it is for testing. `test` takes the place of the source's own test part."""
-    yield from ((batch, batch.is_test) for batch in reader.read(source) if not (test and batch.is_test))
-    if test:
-        yield from ((batch, True) for batch in reader.read(test, prefer_test=True))

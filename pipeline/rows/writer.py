@@ -1,176 +1,167 @@
-"""Keys and splits labelled rows as they stream by, and writes them out in parts."""
+"""Reading a source once: each row gets a key and a side, and the inputs are written out in parts."""
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import cast
 
 import numpy as np
+from msgspec import structs
 
 from chunkwise.pipeline.arrays import Array, Arrays
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.inputs.kind import IMAGE, TABLE, TEXT, Inputs
-from chunkwise.pipeline.inputs.table import Fields
-from chunkwise.pipeline.inputs.text import strip_mail
-from chunkwise.pipeline.rows import split
-from chunkwise.pipeline.rows.field_choice import holds_clicks
+from chunkwise.pipeline.fetch.local_files import LocalSource
+from chunkwise.pipeline.fetch.snapshots import Snapshot
+from chunkwise.pipeline.inputs.text import fold, keys_of, strip_mail
 from chunkwise.pipeline.rows.findings import findings_of, warnings_of
-from chunkwise.pipeline.rows.labelled import LabelledBatch, too_many_labels
+from chunkwise.pipeline.rows.labelled import LabelledBatch, LabelledReader, too_many_labels
 from chunkwise.pipeline.rows.labels import final_spellings
 from chunkwise.pipeline.rows.leaks import RowSample, leak_warning
 from chunkwise.pipeline.rows.parts import PartWriter
-from chunkwise.pipeline.rows.split import REPLACED, SIDES, TEST, TRAIN, fold, keys_of
-from chunkwise.pipeline.settings import DataSettings
+from chunkwise.pipeline.rows.settings import DataSettings
+from chunkwise.pipeline.rows.split import (
+    KEY_VERSION,
+    REPLACED,
+    SIDES,
+    TEST,
+    TRAIN,
+    SideCounts,
+    SplitRule,
+    assign_sides,
+    event_keys,
+    mix,
+    repeated_keys,
+)
+from chunkwise.pipeline.rows.stored import INDEX, Rows, RowSummary
 from chunkwise.pipeline.store.array_files import save_arrays
 from chunkwise.pipeline.store.background import BackgroundCalls
-from chunkwise.pipeline.store.outputs import Facts, digest_of
+from chunkwise.pipeline.store.keys import digest_of, output_key
+from chunkwise.pipeline.store.outputs import Store
 
 FEWEST_ROWS = 20
-_IMAGE_BYTES = 1000  # what it counts for in a block, where it is scaled to one size whatever its file's
-INDEX = "index.safetensors"
+
+
+def read_rows(source: Snapshot, test: Snapshot | None, settings: DataSettings, store: Store) -> Rows:
+    """Return the rows from the work folder, where they are written unless an earlier run has done so."""
+    settings = DataSettings.part_of(settings)
+
+    def write(folder: str) -> RowSummary:
+        summary, _, problem = RowWriter(settings, folder).run(source.local(), test.local() if test else None)
+        if problem:
+            raise InputError(problem)
+        return summary
+
+    output = store.make("rows", output_key(source, test, settings), RowSummary, write)
+    return Rows(**structs.asdict(output.facts), folder=output.folder)
+
+
+def labelled_batches(
+    reader: LabelledReader, source: LocalSource, test: LocalSource | None
+) -> Iterator[tuple[LabelledBatch, bool]]:
+    """Each with whether it is for testing. `test` takes the place of the source's own test part."""
+    yield from (
+        (batch, batch.cells.is_test) for batch in reader.read(source) if not (test and batch.cells.is_test)
+    )
+    if test:
+        yield from ((batch, True) for batch in reader.read(test, prefer_test=True))
 
 
 class RowWriter:
-    """Without a folder, it writes nothing. After `finish`, `index` has each row's side."""
+    """Without a folder it writes nothing, and only reports."""
 
-    def __init__(self, folder: str | None, source: str, settings: DataSettings) -> None:
-        self.index: dict[str, Array] = {}
-        self._folder, self._source, self._settings = folder, source, settings
-        self._parts: PartWriter | None = None
-        self._fields: Fields | None = None
-        self._holds_clicks = False
+    def __init__(self, settings: DataSettings, folder: str | None = None) -> None:
+        self._settings, self._folder, self._reader = settings, folder, LabelledReader(settings)
+        self._reader.reading.needs_cells = bool(settings.named_columns())
+        self._split_by: str = "time" if settings.time_column else settings.split_by or "key"
         self._label_numbers: dict[str, int] = {}
-        self._pieces: list[dict[str, Array]] = []
         self._sample = RowSample()
 
-    def add(self, batch: LabelledBatch, is_test: bool, background: BackgroundCalls) -> None:
-        """The parts are complete when `background` has ended, which must be after `finish`."""
-        numbers, settings, self._fields = self._label_numbers, self._settings, batch.fields
-        self._holds_clicks |= bool(batch.fields) and holds_clicks(batch.source)
-        has_text = batch.fields.text if batch.fields else batch.source.kind != IMAGE
-        if settings.strip_mail and not has_text:
-            raise InputError(f"{self._source} holds no texts, and --strip-mail is for those. Leave it out.")
+    def run(self, source: LocalSource, test: LocalSource | None) -> tuple[RowSummary, Arrays, str | None]:
+        """Return a summary, the index, and the reason why the rows cannot be trained on, if there is one."""
+        settings, pieces, parts = self._settings, [], None
+        with BackgroundCalls(2) as background:
+            for batch, is_test in labelled_batches(self._reader, source, test):
+                if settings.strip_mail and not batch.kind.has_text:
+                    raise InputError(
+                        f"{source.name} holds no texts, and --strip-mail is for those. Leave it out."
+                    )
+                if self._split_by == "key" and not settings.split_by:
+                    self._split_by = batch.kind.default_split(batch.cells)
+                pieces.append(self._index_of(batch, is_test))
+                if self._folder:
+                    parts = parts or PartWriter(self._folder, batch.kind, settings.strip_mail, background)
+                    parts.add(batch.inputs)
+            if parts:
+                parts.flush()
+            index = {name: np.concatenate([each.pop(name) for each in pieces]) for name in list(pieces[0])}
+            summary = self._finish(index, parts.part_rows if parts else [])
+        return summary, index, _problem(source.name, summary, index)
+
+    def _index_of(self, batch: LabelledBatch, is_test: bool) -> dict[str, Array]:
+        numbers, settings = self._label_numbers, self._settings
         for label in sorted(set(batch.labels)):
             numbers.setdefault(label, len(numbers))
-        inputs = Inputs.of(batch.inputs)
-        piece: dict[str, Array] = self._described(batch, inputs) | {
-            "labels": np.fromiter(map(numbers.__getitem__, batch.labels), np.int32, len(batch.labels)),
-            "sides": np.full(len(batch.labels), TEST if is_test else TRAIN, np.uint8),
-        }
+        index = batch.kind.measure(batch.cells, batch.inputs)
+        index["labels"] = np.fromiter(map(numbers.__getitem__, batch.labels), np.int32, len(batch.labels))
+        index["sides"] = np.full(len(batch.labels), TEST if is_test else TRAIN, np.uint8)
         if settings.id_column:
-            piece["ids"] = keys_of(map(fold, batch.ids))
-        if settings.group_column:  # a row without a group is a group of its own
-            alone = piece.get("ids", piece["keys"])
-            piece["groups"] = np.where(list(map(bool, batch.groups)), keys_of(map(fold, batch.groups)), alone)
+            index["ids"] = keys_of(map(fold, batch.ids))
+        if settings.group_column:  # A row without a group is a group of its own.
+            own = index.get("ids", index["keys"])
+            index["groups"] = np.where(list(map(bool, batch.groups)), keys_of(map(fold, batch.groups)), own)
         if settings.time_column:
-            piece["times"] = np.array(batch.times, np.float64)
+            index["times"] = np.array(batch.times, np.float64)
         if settings.weight_column:
-            piece["weights"] = np.array(batch.weights, np.float32)
-        self._pieces.append(piece)
-        if self._folder:
-            is_cleaned = settings.strip_mail or (batch.fields and has_text)
-            self._parts = self._parts or PartWriter(
-                self._folder, self._cleaned if is_cleaned else None, background
-            )
-            self._parts.add(inputs)
+            index["weights"] = np.array(batch.weights, np.float32)
+        if batch.kind.has_text:
+            self._sample.add(batch, index["keys"])
+        return index
 
-    def finish(self) -> tuple[Facts, str | None]:
-        """The facts of `Rows`, and why they cannot be trained on, if so."""
-        if self._parts:
-            self._parts.flush()
-        settings, pieces = self._settings, self._pieces
-        index = self.index = {
-            name: np.concatenate([each.pop(name) for each in pieces]) for name in list(pieces[0])
-        }
+    def _finish(self, index: dict[str, Array], part_rows: list[int]) -> RowSummary:
+        """Split the rows, audit them, and write the index."""
+        settings, columns, reading = self._settings, self._reader.columns, self._reader.reading
+        assert columns
         has_own_test = bool((index["sides"] == TEST).any())
-        usual = "order" if self._holds_clicks else "key"
-        by = "time" if settings.time_column else settings.split_by or usual
-        self._assign_sides(index, by, has_own_test)
-        is_log = bool(self._fields) and by != "key"
+        named = (settings.id_column, settings.group_column, settings.time_column)
+        rule = SplitRule(KEY_VERSION, self._split_by, has_own_test, *named)
+        assign_sides(index, rule, columns.kind.may_be_log)
+        is_log = columns.kind.may_be_log and rule.by != "key"
         labels, learned = self._renumber_labels(index)
         is_live = index["sides"] != REPLACED
         live = index if is_live.all() else {name: array[is_live] for name, array in index.items()}
-        counts = {name: int(np.count_nonzero(live["sides"] == side)) for name, side in SIDES.items()}
+        counts = SideCounts(*(int(np.count_nonzero(live["sides"] == side)) for side in SIDES.values()))
         label_counts = dict(sorted(zip(labels, np.bincount(live["labels"]).tolist(), strict=True)))
-        with ThreadPoolExecutor(1) as beside:  # with millions of rows, each of these takes a while
-            digests = beside.submit(_digests, dict(live), labels, keeps_order=by == "order")
-            repeats = split.repeated_keys(live["keys"])
+        with ThreadPoolExecutor(1) as beside:  # With millions of rows, each of these takes a while.
+            digests = beside.submit(_digests, dict(live), labels, keeps_order=rule.by == "order")
+            repeats = repeated_keys(live["keys"])
             findings = findings_of(live, repeats, labels, learned)
             if is_log:
-                index["events"] = split.event_keys(index["keys"], repeats if live is index else None)
+                index["events"] = event_keys(index["keys"], repeats if live is index else None)
             if self._folder:
                 save_arrays(f"{self._folder}/{INDEX}", index)
-        warnings = warnings_of(findings, label_counts, counts["test"], bool(self._fields), is_log)
-        if replaced := len(index["keys"]) - len(live["keys"]):
+        warnings = reading.warnings + warnings_of(findings, label_counts, counts.test, columns.kind, is_log)
+        if replaced := len(index["keys"]) - counts.total:
             warnings.append(f"{replaced:,} rows were replaced by a later row with the same id.")
         clean: Callable[[str], str] = strip_mail if settings.strip_mail else str
         if leak := leak_warning([(clean(text), label) for text, label in self._sample.rows()]):
             warnings.append(leak)
-        named = {"id": settings.id_column, "group": settings.group_column, "time": settings.time_column}
         fingerprint, content = digests.result()
-        facts = {
-            "part_rows": self._parts.part_rows if self._parts else [],
-            "labels": labels,
-            "learned_labels": learned,
-            "label_counts": label_counts,
-            "counts": counts,
-            "fingerprint": fingerprint,
-            "content_key": digest_of(content, settings.strip_mail, self._fields and self._fields[:2]),
-            "strip_mail": settings.strip_mail,
-            "split_rule": {"key_version": split.KEY_VERSION, "by": by, "own_test": has_own_test, **named},
-            "newest_time": float(live["times"].max()) if settings.time_column else None,
-            "findings": findings,
-            "warnings": warnings,
-        }
-        return facts, self._problem(live, labels, counts)
-
-    def _described(self, batch: LabelledBatch, inputs: Inputs) -> dict[str, Array]:
-        if isinstance(batch.inputs, Inputs):
-            lengths = np.diff(batch.inputs.offsets).astype(np.int32)
-            piece = {"keys": split.input_keys(batch.inputs, TABLE), "lengths": lengths, "characters": lengths}
-            if batch.fields and batch.fields.text:
-                # The text decides the side, as it does for a model of the text alone.
-                texts = batch.fields.narrowed(inputs, Fields(text=TEXT))
-                alone = split.fold_all(texts)
-                piece["texts"] = np.where(list(map(len, alone)), keys_of(alone), piece["keys"])
-                self._sample.add(piece["keys"], texts.strings(), batch.labels)
-            return piece
-        folded = inputs.views() if batch.source.kind == IMAGE else split.fold_all(inputs)
-        piece = {
-            "keys": keys_of(folded),
-            "lengths": np.array(list(map(len, folded)), np.int32),
-            "characters": np.array(list(map(len, batch.inputs)), np.int32),
-        }
-        if batch.source.kind == IMAGE:
-            piece["lengths"][:] = _IMAGE_BYTES
-        else:
-            self._sample.add(piece["keys"], cast(list[str], batch.inputs), batch.labels)
-        return piece
-
-    def _cleaned(self, inputs: Inputs) -> Inputs:
-        texts = self._fields.narrowed(inputs, Fields(text=TEXT)) if self._fields else inputs
-        return Inputs.of(map(strip_mail, texts.strings())) if self._settings.strip_mail else texts
-
-    def _assign_sides(self, index: dict[str, Array], by: str, has_own_test: bool) -> None:
-        sides = index["sides"]
-        if "ids" in index:
-            for rows in (np.flatnonzero(sides == TRAIN), np.flatnonzero(sides == TEST)):
-                _, last_from_end = np.unique(index["ids"][rows[::-1]], return_index=True)
-                sides[np.delete(rows[::-1], last_from_end)] = REPLACED
-        free = sides == TRAIN
-        unit = next(name for name in ("groups", "ids", "texts", "keys") if name in index)
-        positions = np.arange(np.count_nonzero(free))
-        are_events = unit == "keys" and self._fields  # equal rows of a log need not stay together
-        if by == "key":
-            sides[free] = split.sides_by_key(index[unit][free], has_own_test)
-        elif by == "order" and are_events:
-            sides[free] = split.sides_by_position(positions, has_own_test)
-        else:
-            keys, times = index[unit][free], index["times"][free] if by == "time" else positions
-            sides[free] = split.sides_by_time(
-                times, split.event_keys(keys) if are_events else keys, has_own_test
-            )
+        return RowSummary(
+            part_rows=part_rows,
+            labels=labels,
+            learned_labels=learned,
+            label_counts=label_counts,
+            counts=counts,
+            fingerprint=fingerprint,
+            content_key=digest_of(content, settings.strip_mail, columns.kind.slots),
+            columns=columns,
+            split_rule=rule,
+            newest_time=float(live["times"].max()) if settings.time_column else None,
+            strip_mail=settings.strip_mail,
+            files=reading.files,
+            findings=findings,
+            warnings=warnings,
+        )
 
     def _renumber_labels(self, index: dict[str, Array]) -> tuple[list[str], int]:
         as_read = list(self._label_numbers)
@@ -183,24 +174,27 @@ class RowWriter:
         index["labels"] = np.array(renumbered, np.int32)[index["labels"]]
         return labels, len(learned)
 
-    def _problem(self, live: Arrays, labels: list[str], counts: dict[str, int]) -> str | None:
-        total, trained = sum(counts.values()), _present(live["labels"][live["sides"] == TRAIN])
-        is_enough = total >= FEWEST_ROWS and all(counts.values())
-        if len(labels) == 1 or (is_enough and len(trained) == 1):
-            only = labels[trained[0] if len(trained) else 0]
-            return (
-                f"{self._source} has only one label to learn, {only!r}. A "
-                "classifier needs two or more: add rows of another label, or check --label-column."
-            )
-        if not is_enough:
-            sides = ", ".join(f"{count} {name}" for name, count in counts.items())
-            return (
-                f"{self._source} has too few rows: {total} ({sides}). At least {FEWEST_ROWS} are needed, "
-                "with some on each side; equal texts, and rows of one group, share a side. Add distinct rows."
-            )
-        if len(labels) > total / 2:
-            return str(too_many_labels(self._source, f"{len(labels):,} labels in {total:,} rows"))
-        return None
+
+def _problem(source: str, summary: RowSummary, index: Arrays) -> str | None:
+    labels, counts, trained = (
+        summary.labels,
+        summary.counts,
+        _present(index["labels"][index["sides"] == TRAIN]),
+    )
+    is_enough = counts.total >= FEWEST_ROWS and all(counts.by_side().values())
+    if len(labels) == 1 or (is_enough and len(trained) == 1):
+        return (
+            f"{source} has only one label to learn, {labels[trained[0] if len(trained) else 0]!r}. A "
+            "classifier needs two or more: add rows of another label, or check --label-column."
+        )
+    if not is_enough:
+        return (
+            f"{source} has too few rows: {counts.total} ({counts}). At least {FEWEST_ROWS} are needed, "
+            "with some on each side; equal texts, and rows of one group, share a side. Add distinct rows."
+        )
+    if len(labels) > counts.total / 2:
+        return str(too_many_labels(source, f"{len(labels):,} labels in {counts.total:,} rows"))
+    return None
 
 
 def _present(labels: Array) -> Array:
@@ -209,7 +203,7 @@ def _present(labels: Array) -> Array:
 
 def _digests(live: Arrays, labels: list[str], keeps_order: bool) -> tuple[str, str]:
     """Of the inputs and labels in any order; and of all that training depends on."""
-    rows = split.mix(live["keys"], 0) + np.argsort(np.argsort(labels)).astype(np.uint64)[live["labels"]]
+    rows = mix(live["keys"], 0) + np.argsort(np.argsort(labels)).astype(np.uint64)[live["labels"]]
     digest = hashlib.sha256(json.dumps(sorted(labels)).encode())
     digest.update(np.sort(rows).data)
     fingerprint = digest.hexdigest()

@@ -4,37 +4,36 @@ Each attempt writes into a folder of its own, `KIND/ATTEMPT/`, and publishes `KI
 that manifest an output does not exist. No folder is ever renamed, so this works on S3 too.
 """
 
-import hashlib
-import json
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from chunkwise.pipeline.environment import code_version, home
+import msgspec
+from msgspec import Struct
+
+from chunkwise.pipeline.environment import home
+from chunkwise.pipeline.records import from_json, to_json
 from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.claims import Claimant
 
-Facts = dict[str, Any]
+F = TypeVar("F")
 
 
-def digest_of(*inputs: object) -> str:
-    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:32]
-
-
-def output_key(*inputs: object) -> str:
-    """The key of an output, from its inputs' keys, its settings and the code that makes it."""
-    return digest_of(code_version(), *inputs)
+class Manifest(Struct, frozen=True):
+    attempt: str  # the name of the output's folder
+    sizes: dict[str, int]  # of its files
+    facts: Any  # a record, whose type depends on the kind of output
 
 
 @dataclass(frozen=True)
-class Output:
+class Output(Generic[F]):
     """A published output: the small record that steps hand each other."""
 
     key: str
     folder: str
-    facts: Facts
+    facts: F
 
     def url(self, name: str) -> str:
         return f"{self.folder}/{name}"
@@ -55,24 +54,24 @@ class Store:
         if self._claim:
             self._claim.release()
 
-    def find(self, kind: str, key: str) -> Output | None:
-        """The output, unless it was never published or has since lost a file."""
+    def find(self, kind: str, key: str, facts_type: type[F]) -> Output[F] | None:
+        """Return the output, unless it was never published or has since lost a file."""
         try:
-            manifest = json.loads(files.read_bytes(self._manifest_url(kind, key)))
-            folder = self.folder(kind, manifest["attempt"])
-            files.read_bytes(self._manifest_url(kind, key))  # not pruned before the claim was written
+            manifest = from_json(files.read_bytes(self._manifest_url(kind, key)), Manifest)
+            folder = self.folder(kind, manifest.attempt)
+            files.read_bytes(self._manifest_url(kind, key))  # It may have been pruned before we claimed it.
         except (FileNotFoundError, ValueError):
             return None
-        if not manifest["sizes"].items() <= _sizes(folder).items():
+        if not manifest.sizes.items() <= _sizes(folder).items():
             return None
-        return Output(key, folder, manifest["facts"])
+        return Output(key, folder, msgspec.convert(manifest.facts, facts_type))
 
     def published_sizes(self, kind: str) -> Iterator[dict[str, int]]:
         """Of the files of each output."""
         for name in files.listing(f"{self.root}/{kind}"):
-            with suppress(FileNotFoundError, ValueError, KeyError):  # pruned since, or not ours
+            with suppress(FileNotFoundError, ValueError):  # pruned since, or not ours
                 if name.endswith(".json"):
-                    yield json.loads(files.read_bytes(f"{self.root}/{kind}/{name}"))["sizes"]
+                    yield from_json(files.read_bytes(f"{self.root}/{kind}/{name}"), Manifest).sizes
 
     @contextmanager
     def attempt(self, kind: str) -> Iterator[str]:
@@ -85,15 +84,14 @@ class Store:
                 files.remove(folder)
             raise
 
-    def publish(self, kind: str, key: str, folder: str, facts: Facts) -> Output:
-        manifest = {"attempt": folder.rpartition("/")[2], "sizes": _sizes(folder), "facts": facts}
-        content = json.dumps(manifest)
-        files.write_bytes(self._manifest_url(kind, key), content.encode())
-        return Output(key, folder, json.loads(content)["facts"])
+    def publish(self, kind: str, key: str, folder: str, facts: F) -> Output[F]:
+        manifest = Manifest(folder.rpartition("/")[2], _sizes(folder), facts)
+        files.write_bytes(self._manifest_url(kind, key), to_json(manifest))
+        return Output(key, folder, facts)
 
-    def make(self, kind: str, key: str, write: Callable[[str], Facts]) -> Output:
+    def make(self, kind: str, key: str, facts_type: type[F], write: Callable[[str], F]) -> Output[F]:
         """The output under this key, made by `write(folder)` unless it exists."""
-        if found := self.find(kind, key):
+        if found := self.find(kind, key, facts_type):
             return found
         with self.attempt(kind) as folder:
             return self.publish(kind, key, folder, write(folder))

@@ -1,14 +1,15 @@
 """Showing and freeing the space that caches take. Registered models live elsewhere, and are never touched."""
 
-import json
 import re
 import time
 from collections import Counter
 from contextlib import suppress
 
 from chunkwise.pipeline.environment import home
+from chunkwise.pipeline.records import from_json
 from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.claims import read_claims
+from chunkwise.pipeline.store.outputs import Manifest
 
 KEPT_RUNS = 2  # of each name, so that a rerun is quick and a killed run can resume
 KEPT_SECONDS = 30 * 86400
@@ -38,7 +39,7 @@ def prune(root: str, everything: bool = False) -> None:
     for entry in entries:
         if entry.endswith(".json"):
             with suppress(FileNotFoundError, ValueError):
-                attempt = json.loads(files.read_bytes(f"{root}/{entry}"))["attempt"]
+                attempt = from_json(files.read_bytes(f"{root}/{entry}"), Manifest).attempt
                 folder = f"{entry.partition('/')[0]}/{attempt}"
                 if folder in entries and folder not in spared:
                     files.remove(f"{root}/{entry}")

@@ -9,6 +9,7 @@ from chunkwise.pipeline.arrays import Array, Arrays, as_table
 from chunkwise.pipeline.errors import ChunkwiseError
 from chunkwise.pipeline.models.protocol import Delta, Merge, Role, State
 from chunkwise.pipeline.training.changes import Change, Summed, Touched, add_rows
+from chunkwise.pipeline.training.settings import Rule, TrainingSettings
 
 # A feature that a chunk's step uses far more often than this has all but settled within that step.
 SETTLING_USES = 30
@@ -33,7 +34,7 @@ def _damping(uses: Array | None, chunks: int, delay: int) -> Array:
 
 # What the row-weighted sum of a feature's changes is divided by, given the training rows of the chunks
 # that touched it, the rows that used it, the rows of all chunks, and the number of chunks that had rows.
-RULES: dict[str, Callable[[Array, Array, int, int], Array]] = {
+RULES: dict[Rule, Callable[[Array, Array, int, int], Array]] = {
     "mean": lambda touching, uses, rows, chunks: np.full_like(touching, rows),
     "touched": lambda touching, uses, rows, chunks: touching,
     "scaled": _scaled,
@@ -42,7 +43,7 @@ RULES: dict[str, Callable[[Array, Array, int, int], Array]] = {
 
 @dataclass(frozen=True)
 class Averaging:
-    rule: str = "scaled"
+    rule: Rule = TrainingSettings.averaging
     outer_momentum: float = 0.0
     reset_optimizer: bool = False
 
@@ -91,7 +92,7 @@ class Averaging:
         touching = np.array(change.rows, np.float32) if summed.touched is None else summed.touched.by
         if role.merge is Merge.SUM:
             return np.ones_like(touching)
-        rule = "mean" if role.merge is Merge.MEAN or summed.touched is None else self.rule
+        rule: Rule = "mean" if role.merge is Merge.MEAN or summed.touched is None else self.rule
         if role.is_optimizer_state and rule == "scaled":  # growing the accumulators faster costs accuracy
             rule = "touched"
         uses = np.zeros_like(touching) if summed.uses is None else summed.uses

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.arrays import Array, log_softmax
 from chunkwise.pipeline.cluster.executor import Executor, run_each
 from chunkwise.pipeline.features.chunks import BlockAddress
-from chunkwise.pipeline.models.protocol import log_softmax
+from chunkwise.pipeline.predict.classifier import Threshold
 from chunkwise.pipeline.training.loop import Job
 from chunkwise.pipeline.training.rounds import Setup, Start
 from chunkwise.pipeline.training.stopping import Progress
@@ -30,7 +30,7 @@ def final_temperature(job: Job, progress: Progress, executor: Executor) -> float
     return float(progress.best_validation.temperature) * (after / before if before and after else 1)
 
 
-def choose_routing(target: float, job: Job, progress: Progress, executor: Executor) -> dict[str, float]:
+def choose_threshold(target: float, job: Job, progress: Progress, executor: Executor) -> Threshold:
     """By the best epoch, the last state that had not trained on the validation rows."""
     assert progress.best and progress.best_validation
     temperature = progress.best_validation.temperature
@@ -46,7 +46,7 @@ def choose_routing(target: float, job: Job, progress: Progress, executor: Execut
             target,
             f"{len(confidence):,}",
         )
-    return {"target_precision": target, "threshold": threshold}
+    return Threshold(target, threshold)
 
 
 def lowest_threshold(confidence: Array, is_right: Array, target: float) -> float:

@@ -1,135 +1,126 @@
-"""From rows to a classifier: write the chunks, then run the rounds on them.
-
-The settings here have their model's defaults filled in.
-"""
+"""From rows to a model folder: choose a recipe, write its blocks, and run the rounds on them."""
 
 import logging
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
-from chunkwise.pipeline.arrays import Arrays
+from chunkwise.pipeline.arrays import Arrays, arrays_sha256
 from chunkwise.pipeline.cluster.executor import Executor, run_each
+from chunkwise.pipeline.environment import release
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.features.chunks import (
-    BlockAddress,
-    BlockOrder,
-    Chunk,
-    Weighting,
-    deal,
-    deal_stretches,
-    default_chunks,
-)
-from chunkwise.pipeline.features.vectors import Vectors, fit_corpus_vectors
-from chunkwise.pipeline.inputs.kind import TABLE
-from chunkwise.pipeline.models import model_kind
-from chunkwise.pipeline.models.protocol import MayGetStuck, ModelKind, Symptoms
+from chunkwise.pipeline.features.chunks import BlockAddress, Chunk, default_chunks
+from chunkwise.pipeline.features.featurizer import BlockRequest, Blocks
+from chunkwise.pipeline.features.vectors import Vectors
+from chunkwise.pipeline.inputs.text import MAIL_RULES_VERSION
+from chunkwise.pipeline.models.base import Model
+from chunkwise.pipeline.models.protocol import MayGetStuck, Symptoms
+from chunkwise.pipeline.predict import DESCRIPTION, WEIGHTS, code_digest
+from chunkwise.pipeline.predict.classifier import Classifier, ModelDescription
+from chunkwise.pipeline.predict.folder import description_json, load_files
+from chunkwise.pipeline.records import to_json
 from chunkwise.pipeline.rows.stored import Rows
-from chunkwise.pipeline.setting_fields import RECIPE
-from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store import files
-from chunkwise.pipeline.store.array_files import map_arrays
-from chunkwise.pipeline.store.outputs import Facts, Output, Store, output_key
-from chunkwise.pipeline.training.averaging import Averaging
+from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
+from chunkwise.pipeline.store.keys import output_key
+from chunkwise.pipeline.store.outputs import Output
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
+from chunkwise.pipeline.training.confidence import choose_threshold, final_temperature
 from chunkwise.pipeline.training.display import follow
-from chunkwise.pipeline.training.history import epoch_scores
+from chunkwise.pipeline.training.history import ROUNDS, TrainingSummary, epoch_scores
 from chunkwise.pipeline.training.loop import Job, run_rounds
 from chunkwise.pipeline.training.rounds import Beginning, Setup, Start
-from chunkwise.pipeline.training.schedule import Schedule
+from chunkwise.pipeline.training.settings import TrainingSettings
 from chunkwise.pipeline.training.stopping import Progress
 from chunkwise.pipeline.training.stuck import Diagnosis, Measured, explain
 
 log = logging.getLogger(__name__)
 
 
-def kind_of(settings: Settings) -> ModelKind:
-    assert settings.model
-    return model_kind(settings.model)
+@dataclass(frozen=True)
+class Recipe:
+    """All that the weights depend on. Training receives nothing else, so equal keys mean equal weights."""
+
+    rows: Rows
+    vectors: Vectors
+    model: Model[Any]
+    settings: TrainingSettings
+    code_digest: str | None  # of the user's own network
+
+    @classmethod
+    def of(cls, rows: Rows, vectors: Vectors, model: Model[Any], settings: TrainingSettings) -> "Recipe":
+        chunks = settings.chunks or default_chunks(rows.counts.train)
+        own = replace(TrainingSettings.part_of(settings), chunks=chunks)
+        return cls(rows, vectors, model, own, code_digest(model.model))
+
+    @property
+    def key(self) -> str:
+        return output_key(self)
+
+    def block_request(self) -> BlockRequest[Any]:
+        assert self.settings.chunks
+        featurizer, settings = self.model.featurizer(self.rows), self.settings
+        return BlockRequest(
+            self.rows, self.vectors, featurizer, self.settings.chunks, self.model.seed, settings.class_weight
+        )
+
+    def job(self, blocks: Output[Blocks[Any]]) -> Job:
+        def located(names: list[BlockAddress]) -> list[BlockAddress]:
+            return [BlockAddress(blocks.url(name), rows) for name, rows in names]
+
+        model, features = self.model, blocks.facts.features
+        learner = model.learner(features, blocks.folder, self.rows.learned_labels)
+        chunks = [Chunk(located(each.train), located(each.validation)) for each in blocks.facts.chunks]
+        return Job.of(
+            model, learner, chunks, model.pace(features), map_arrays, self.settings, features.is_sorted
+        )
 
 
-def chunks_for(rows: Rows, settings: Settings) -> int:
-    return settings.chunks or default_chunks(rows.counts["train"])
+class Trained(Struct, frozen=True, tag=True):
+    weights_sha256: str
+    training: TrainingSummary
 
 
-def training_key(rows: Rows, vectors: Vectors, settings: Settings) -> str:
-    """Equal keys mean equal weights."""
-    recipe = settings.group(RECIPE) | {"vectors": vectors.identity, "chunks": chunks_for(rows, settings)}
-    return output_key(rows.content_key, recipe, kind_of(settings).code_digest())
-
-
-def write_chunks(
-    rows: Rows, vectors: Vectors, settings: Settings, executor: Executor, store: Store
-) -> Output:
-    chunks = chunks_for(rows, settings)
-
-    def write(folder: str) -> Facts:
-        is_corpus = vectors.choice == "corpus"
-        ready = fit_corpus_vectors(rows, settings.seed, executor, store) if is_corpus else vectors
-        index, blocks = rows.index(), {}
-        layout: list[dict[str, list[tuple[str, int]]]] = [
-            {"train": [], "validation": []} for _ in range(chunks)
-        ]
-        is_log = rows.split_rule["by"] == "order" and rows.kind == TABLE
-        for chunk, sides in enumerate(
-            deal_stretches(index, chunks) if is_log else deal(index, chunks, settings.seed)
-        ):
-            for side, side_blocks in sides.items():
-                for number, block_rows in enumerate(side_blocks):
-                    name = f"{side}-{chunk}-{number}.safetensors"
-                    blocks[f"{folder}/{name}"] = block_rows
-                    layout[chunk][side].append((name, len(block_rows)))
-        weighting = Weighting.of(index, rows.learned_labels, settings.class_weight)
-        with store.attempt("scratch") as scratch:
-            order = BlockOrder(rows, ready.url, blocks, weighting, folder, scratch)
-            facts = kind_of(settings).write_blocks(order, settings, executor)
-            files.remove(scratch)
-        facts["training_rows"] = rows.counts["train"]
-        return {"chunks": layout, "features": facts, "vector_coverage": ready.coverage}
-
-    shaping = (
-        "model",
-        "max_features",
-        "char_ngrams",
-        "sequence_length",
-        "image_size",
-        "hash_bits",
-        "min_count",
-        "numbers",
-        "class_weight",
-        "seed",
+def train_model(
+    recipe: Recipe,
+    blocks: Output[Blocks[Any]],
+    folder: str,
+    executor: Executor,
+    checkpoints: StoredCheckpoints,
+) -> Trained | Diagnosis:
+    """Train, and write the model and its rounds into `folder`. A run that is stuck writes nothing."""
+    rows, job, target = recipe.rows, recipe.job(blocks), recipe.settings.target_precision
+    state, progress = fit(job, executor, checkpoints)
+    if progress.is_stuck:
+        return _diagnose(job, progress, blocks.facts, executor)
+    configuration, arrays = recipe.model.export(
+        blocks.facts.features, blocks.folder, job.setup.learner, state
     )
-    recipe = (chunks, *(getattr(settings, name) for name in shaping))
-    return store.make("features", output_key(rows.content_key, vectors.identity, recipe), write)
-
-
-def job_of(chunks: Output, labels: int, settings: Settings) -> Job:
-    def addresses(blocks: list[list[Any]]) -> list[BlockAddress]:
-        return [BlockAddress(chunks.url(name), rows) for name, rows in blocks]
-
-    assert settings.epochs and settings.batch_size and settings.patience
-    facts = chunks.facts["features"]
-    pace = kind_of(settings).pace(facts, settings)
-    recipe = Setup(
-        kind_of(settings).learner(chunks.folder, facts, labels, settings),
-        map_arrays,
-        Schedule(
-            settings.seed,
-            settings.minibatch_rows,
-            settings.average_every,
-            facts.get("is_sorted", False),
-            pace.rows_a_step,
-        ),
-        Averaging(settings.averaging, settings.outer_momentum or 0.0, settings.optimizer_state == "reset"),
+    description = ModelDescription(
+        written_by=f"chunkwise {release()}",
+        kind=recipe.model.model,
+        configuration=configuration,
+        labels=rows.labels[: rows.learned_labels],
+        temperature=final_temperature(job, progress, executor),
+        routing=choose_threshold(target, job, progress, executor) if target else None,
+        columns=rows.columns,
+        mail_rules=MAIL_RULES_VERSION if rows.strip_mail else None,
+        weights_sha256=arrays_sha256(arrays),
     )
-    return Job(
-        recipe,
-        [Chunk(addresses(each["train"]), addresses(each["validation"])) for each in chunks.facts["chunks"]],
-        settings.epochs,
-        settings.patience,
-        settings.learning_rate_decay or 0.0,
-        pace if settings.train_on_validation else pace._replace(finishing_epochs=0),
-        settings.max_delay or 0,
+    save_arrays(f"{folder}/{WEIGHTS}", arrays)
+    files.write_bytes(f"{folder}/{DESCRIPTION}", description_json(description))
+    files.write_bytes(f"{folder}/{ROUNDS}", b"".join(to_json(each) + b"\n" for each in progress.records))
+    assert progress.best_validation
+    summary = TrainingSummary(progress.best_validation.epoch, epoch_scores(progress.records))
+    return Trained(description.weights_sha256, summary)
+
+
+def load_trained(folder: str, name: str | None = None, version: int | None = None) -> Classifier:
+    """Load a model from the work folder, which may be remote."""
+    return load_files(
+        files.local_path(f"{folder}/{DESCRIPTION}"), files.local_path(f"{folder}/{WEIGHTS}"), name, version
     )
 
 
@@ -148,7 +139,7 @@ def fit(job: Job, executor: Executor, checkpoints: StoredCheckpoints) -> tuple[A
     return state, progress
 
 
-def diagnose(job: Job, progress: Progress, chunks: Output, executor: Executor) -> Diagnosis:
+def _diagnose(job: Job, progress: Progress, facts: Blocks[Any], executor: Executor) -> Diagnosis:
     """Find out why a run is stuck."""
     blocks = job.chunks[0].train
     [symptoms] = run_each(executor, "diagnose", _symptoms, [(job.setup, progress.start, blocks[0])])
@@ -156,8 +147,8 @@ def diagnose(job: Job, progress: Progress, chunks: Output, executor: Executor) -
         symptoms.gradient,
         symptoms.memorised,
         job.setup.schedule.minibatches(blocks),
-        chunks.facts["vector_coverage"],
-        chunks.facts["features"].get("truncated_share"),
+        facts.vector_coverage,
+        facts.features.truncated_share,
     )
     reason = explain(epoch_scores(progress.records)[-1], progress.records[-1].epoch, measured)
     return Diagnosis(reason, measured)

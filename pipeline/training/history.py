@@ -1,8 +1,10 @@
-"""What training records of each round. A version's `rounds.jsonl` has one RoundRecord a line."""
+"""What training records of each round."""
 
 from collections.abc import Iterable
 
 from msgspec import Struct
+
+ROUNDS = "rounds.jsonl"  # It has one RoundRecord a line.
 
 
 class ChunkRecord(Struct, frozen=True):
@@ -50,6 +52,11 @@ class RoundRecord(Struct, frozen=True, omit_defaults=True):
     chunks: list[ChunkRecord]
     outer_step: OuterStepRecord
     validation: EpochScores | None = None  # on the last round of an epoch
+
+
+class TrainingSummary(Struct, frozen=True):
+    best_epoch: int
+    epochs: list[EpochScores]
 
 
 def epoch_scores(records: Iterable[RoundRecord]) -> list[EpochScores]:

@@ -2,18 +2,22 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from msgspec import structs
 
 from chunkwise.pipeline.cluster.executor import Executor, Handle
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.features.chunks import BlockAddress, Chunk
-from chunkwise.pipeline.models.protocol import MayGetStuck, Pace
+from chunkwise.pipeline.models.base import Model
+from chunkwise.pipeline.models.protocol import Block, Learner, MayGetStuck, Pace
+from chunkwise.pipeline.training.averaging import Averaging
 from chunkwise.pipeline.training.history import EpochScores, RoundRecord
 from chunkwise.pipeline.training.rounds import Position, Round, Setup, submit_round
+from chunkwise.pipeline.training.schedule import Schedule
+from chunkwise.pipeline.training.settings import TrainingSettings
 from chunkwise.pipeline.training.stopping import Progress
 from chunkwise.pipeline.training.stuck import is_starting_slowly, is_stuck
 from chunkwise.pipeline.training.validation import submit_validation, summarize
@@ -29,7 +33,26 @@ class Job:
     patience: int  # how many epochs may pass without a real gain
     rate_decay: float = 0.0
     pace: Pace = Pace()  # noqa: RUF009 (immutable)
-    max_delay: int = 0  # not of the finish, which has to settle what the delayed rounds left swinging
+
+    @classmethod
+    def of(
+        cls,
+        model: Model[Any],
+        learner: Learner,
+        chunks: Sequence[Chunk],
+        pace: Pace,
+        load_block: Callable[[Any], Block],
+        settings: TrainingSettings,
+        is_sorted: bool = False,
+    ) -> "Job":
+        schedule = Schedule(
+            model.seed, model.minibatch_rows, model.average_every, is_sorted, pace.rows_a_step
+        )
+        averaging = Averaging(settings.averaging, model.outer_momentum, settings.optimizer_state == "reset")
+        if not (settings.train_on_validation and any(chunk.validation for chunk in chunks)):
+            pace = pace._replace(finishing_epochs=0)
+        setup = Setup(learner, load_block, schedule, averaging)
+        return cls(setup, chunks, model.epochs, model.patience, model.learning_rate_decay, pace)
 
     def blocks(self, is_finishing: bool) -> list[list[BlockAddress]]:
         """Of each chunk."""
@@ -93,7 +116,7 @@ def _submit_rounds(
     position: Handle = progress.start
     if isinstance(position, Position):  # It is in our memory, so send it once and not with every task.
         position = executor.submit("send-state", Position.open, position)
-    most_delay = 0 if is_finishing else min(job.max_delay, len(numbers) - 1)
+    most_delay = 0 if is_finishing else min(job.pace.max_delay, len(numbers) - 1)
     positions, records = deque([position], most_delay + 1), []
     for number in numbers:
         round = Round(

@@ -24,7 +24,7 @@ class Measured(Symptoms, frozen=True):
     truncated_share: float | None
 
 
-class Diagnosis(Struct, frozen=True):
+class Diagnosis(Struct, frozen=True, tag=True):
     reason: str
     measured: Measured
 

@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.arrays import Array, log_softmax
 from chunkwise.pipeline.cluster.executor import Executor, Handle
 from chunkwise.pipeline.features.chunks import BlockAddress, Chunk
 from chunkwise.pipeline.jit import compiled
-from chunkwise.pipeline.models.protocol import log_softmax
 from chunkwise.pipeline.training.history import EpochScores
 from chunkwise.pipeline.training.rounds import Setup, Start
 

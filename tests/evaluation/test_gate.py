@@ -9,7 +9,10 @@ import pytest
 from support.data import TOPICS, relabelled, tickets, with_shuffled_labels, write_csv
 from support.runs import rows_of, train
 
+from chunkwise.pipeline.evaluation.comparison import Comparison, Recall
 from chunkwise.pipeline.evaluation.gate import decide
+from chunkwise.pipeline.evaluation.metrics import Gain, Metrics
+from chunkwise.pipeline.evaluation.validation import Baseline, Validation
 from chunkwise.pipeline.rows.split import TEST
 from chunkwise.pipeline.settings import Settings
 
@@ -150,27 +153,20 @@ def test_ten_nights_of_growth_and_corrections_are_never_held(registry, by):
 
 
 def test_a_collapsed_label_holds_the_model_though_the_total_improves():
-    recorded = {"common": [700, 1000], "rare": [36, 40]}
-    comparison = {
-        "version": 1,
-        "metric": "accuracy",
-        "rows": 1040,
-        "rows_seen": 0,
-        "new_labels": [],
-        "lost_labels": [],
-        "lacking_columns": [],
-        "model": {"accuracy": 0.87},
-        "champion": {"accuracy": 0.71},
-        "gain": {"value": 0.16, "low": 0.1, "high": 0.2},
-        "champion_recall": recorded,
-        "champion_recorded_recall": recorded,
-    }
-    baseline = {"accuracy": 0.5, "gain": {"value": 0.37, "low": 0.3}}
+    recorded = {"common": Recall(700, 1000), "rare": Recall(36, 40)}
+    ours, theirs = (Metrics(accuracy=each, macro_f1=0.5, log_loss=1) for each in (0.87, 0.71))
+    gain = Gain(0.16, 0.1, 0.2)
+    baseline = Baseline(accuracy=0.5, macro_f1=0.3, log_loss=1, label="common", gain=Gain(0.37, 0.3, 0.4))
 
     def verdict(rare_rows_right):
-        recall = {"model_recall": {"common": [900, 1000], "rare": [rare_rows_right, 40]}}
-        validation = {"test": {"accuracy": 0.87}, "baseline": baseline, "comparison": comparison | recall}
-        return decide(validation | {"data_changes": {}, "metric": "accuracy"}, Settings("demo"))
+        recall = {"common": Recall(900, 1000), "rare": Recall(rare_rows_right, 40)}
+        comparison = Comparison(
+            1, "accuracy", 1040, [], 0, 0, [], [], ours, theirs, gain, recall, recorded, recorded
+        )
+        return decide(
+            Validation("accuracy", ours, {}, {}, {}, baseline, comparison, {}, None, None, None),
+            Settings("demo"),
+        )
 
     assert verdict(5).checks == ["recall_collapsed"]
     assert "'rare' from 90% to 12%" in verdict(5).reason

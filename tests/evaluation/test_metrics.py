@@ -6,10 +6,11 @@ from support.runs import train
 
 from chunkwise.pipeline import load_model
 from chunkwise.pipeline.evaluation.evaluate import Evaluation
-from chunkwise.pipeline.evaluation.metrics import paired_gain, summary
+from chunkwise.pipeline.evaluation.metrics import metrics_of, paired_gain
 from chunkwise.pipeline.evaluation.scores import Scores
 from chunkwise.pipeline.fetch.local_files import LocalSource
-from chunkwise.pipeline.settings import DataSettings
+from chunkwise.pipeline.records import to_plain
+from chunkwise.pipeline.rows.settings import DataSettings
 
 
 @pytest.mark.parametrize("label_count", [2, 4])
@@ -26,7 +27,7 @@ def test_train_and_evaluate_agree_with_scikit_learn(registry, tmp_path, label_co
         "log_loss": metrics.log_loss(true, probabilities),
         **({"auc": metrics.roc_auc_score(true, probabilities[:, 1])} if label_count == 2 else {}),
     }
-    evaluated = Evaluation(model).run(LocalSource(test, "test.csv"), DataSettings())
+    evaluated = to_plain(Evaluation(model).run(LocalSource(test, "test.csv"), DataSettings()))
     assert result["test"] == pytest.approx(expected)
     assert {name: evaluated[name] for name in expected} == pytest.approx(expected)
     recalls = metrics.recall_score(true, predicted, average=None)
@@ -47,5 +48,5 @@ def test_the_paired_interval_holds_the_gain_and_is_narrow_for_close_models(metri
         for predicted in (old, new)
     )
     gain = paired_gain(metric, new, old)
-    assert gain.value == pytest.approx(abs(summary(new)[metric] - summary(old)[metric]))
+    assert gain.value == pytest.approx(abs(metrics_of(new).of(metric) - metrics_of(old).of(metric)))
     assert 0 < gain.low < gain.value < gain.high < gain.low + 0.015  # unpaired, it would be 0.056 wide

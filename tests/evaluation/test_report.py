@@ -6,10 +6,11 @@ import pytest
 from support.data import TOPICS, tickets, write_csv
 from support.runs import train
 
-from chunkwise.pipeline.evaluation.calibration import calibration
+from chunkwise.pipeline.evaluation.calibration import calibration_of
 from chunkwise.pipeline.evaluation.report import charts
 from chunkwise.pipeline.evaluation.scores import Scores
 from chunkwise.pipeline.registry import version_files as records
+from chunkwise.pipeline.training.history import ChunkRecord, OuterStepRecord, RoundRecord
 
 MARKUP = "<script>alert(1)</script>"
 
@@ -27,7 +28,7 @@ def test_users_text_stays_text_and_nothing_is_loaded(registry):
 
 def test_telling_words_are_the_topics_own(registry, source):
     train(source)
-    words = records.read_validation(registry, registry.aliased("tickets"))["examples"]["words"]
+    words = records.read_validation(registry, registry.aliased("tickets")).examples.words
     assert all(words[label] and set(words[label][:5]) <= set(TOPICS[label].split()) for label in TOPICS)
 
 
@@ -49,24 +50,24 @@ def test_a_setting_keeps_all_text_out_of_the_report_and_the_registry(registry, h
 def test_calibration_error_is_the_mean_gap_between_confidence_and_accuracy():
     is_right, confidence = np.array([1, 1, 1, 0, 1, 0]), np.array([0.95, 0.95, 0.95, 0.95, 0.55, 0.55])
     scores = Scores(np.ones(6, int), is_right, confidence, confidence, confidence, np.ones(6))
-    assert calibration(scores)["error"] == pytest.approx((4 * 0.2 + 2 * 0.05) / 6)
+    assert calibration_of(scores).error == pytest.approx((4 * 0.2 + 2 * 0.05) / 6)
 
 
 def test_labels_that_are_confused_stand_together_and_too_many_are_cut():
     confusion = {f"l{number}": {f"l{number}": 9} for number in range(300)}
     confusion["l7"]["l250"] = 3
     matrix = charts.confusion_matrix(confusion)
-    assert (len(matrix["labels"]), matrix["left_out"]) == (100, 200)
-    [mistake] = [cell for cell in matrix["cells"] if cell["row"] != cell["column"]]
-    assert (matrix["labels"][mistake["row"]], abs(mistake["row"] - mistake["column"])) == ("l7", 1)
+    assert (len(matrix.labels), matrix.left_out) == (100, 200)
+    [mistake] = [cell for cell in matrix.cells if cell.row != cell.column]
+    assert (matrix.labels[mistake.row], abs(mistake.row - mistake.column)) == ("l7", 1)
 
 
 def test_the_timeline_adds_up_each_workers_time_and_skips_a_nights_pause():
     def round_at(start):
-        work = {"started": start, "fetch_seconds": 1, "load_seconds": 0, "fit_seconds": 2}
-        outer = {"worker": "a", "started": start + 3, "seconds": 0.5}
-        return {"chunks": [work | {"worker": "a"}, work | {"worker": "b"}], "outer_step": outer}
+        chunks = [ChunkRecord(0, worker, 9, 0.5, start, 1, 0, 2, change_bytes=0) for worker in "ab"]
+        return RoundRecord(1, 1, 1, False, 18, 0, 0.5, 0.5, 0, chunks, OuterStepRecord("a", start + 3, 0.5))
 
     timeline = charts.timeline([round_at(1e9), round_at(1e9 + 40_000)])
-    assert timeline["lanes"][0]["seconds"] == pytest.approx({"fit": 4, "load": 0, "fetch": 2, "average": 1})
-    assert (timeline["lanes"][1]["seconds"]["average"], timeline["seconds"]) == (0, 37)
+    first, second = (dict(zip(charts.TIMELINE_KINDS, lane.seconds, strict=True)) for lane in timeline.lanes)
+    assert first == pytest.approx({"fit": 4, "load": 0, "fetch": 2, "average": 1})
+    assert (second["average"], timeline.seconds) == (0, 37)

@@ -6,12 +6,13 @@ from support.data import tickets, write_csv
 from support.runs import candidate_of, new_run, rows_of, weights_of
 
 from chunkwise.pipeline import train as steps
+from chunkwise.pipeline.arrays import arrays_sha256
 from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.features import chunks, vocabulary
 from chunkwise.pipeline.features.words import prediction_arrays
 from chunkwise.pipeline.inputs import batches
 from chunkwise.pipeline.inputs.bags import bags_of
-from chunkwise.pipeline.inputs.kind import Inputs
+from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.word_features import Lexicon, weigh
 from chunkwise.pipeline.models.linear import model as linear
 from chunkwise.pipeline.rows import parts
@@ -44,30 +45,37 @@ def test_blocks_hold_what_prediction_makes_of_the_same_rows(source, monkeypatch)
     monkeypatch.setattr(batches, "BATCH_ROWS", 20)
     monkeypatch.setattr(chunks, "BLOCK_BYTES", 20_000)
     data = tokenized(source, vectors="corpus")
-    numbers = chunks.deal(data.rows.index(), 2, seed=0)[1]["train"][2]
-    arrays = prediction_arrays(data.chunks.folder)
+    numbers = chunks.deal(data.recipe.rows.index(), 2, seed=0)[1]["train"][2]
+    arrays = prediction_arrays(data.blocks.folder)
     expected = Lexicon(arrays).look_up(Inputs.of(tickets(600)[number][0] for number in numbers))
     weigh(*expected, arrays["feature_scales"])
-    block = map_arrays(data.chunks.url("train-1-2.safetensors"))
+    block = map_arrays(data.blocks.url("train-1-2.safetensors"))
     for name, array in expected._asdict().items():
         np.testing.assert_array_equal(block[name], array)
-    assert [data.rows.labels[label] for label in block["labels"]] == [
+    assert [data.recipe.rows.labels[label] for label in block["labels"]] == [
         tickets(600)[number][1] for number in numbers
     ]
 
 
-def test_statistics_come_from_training_rows_only(source, tmp_path):
-    sides = rows_of(source).index()["sides"]
-    changed = [
-        (text, label if side == TRAIN else "login")
-        for (text, label), side in zip(tickets(600), sides, strict=True)
-    ]
-    before = prediction_arrays(tokenized(source, vectors="corpus").chunks.folder)
-    after = prediction_arrays(
-        tokenized(write_csv(tmp_path / "b.csv", changed), vectors="corpus").chunks.folder
-    )
-    for name in before:
-        np.testing.assert_array_equal(after[name], before[name])
+def test_statistics_come_from_training_rows_only(tmp_path):
+    def written(name, rows):
+        # The ids fix each row's side, whatever becomes of its text and label.
+        with_ids = [(number, *row) for number, row in enumerate(rows)]
+        return write_csv(tmp_path / f"{name}.csv", with_ids, ("id", "text", "label"))
+
+    def statistics(name, rows):
+        data = tokenized(written(name, rows), id_column="id", vectors="corpus", work_dir=tmp_path / name)
+        return arrays_sha256(prediction_arrays(data.blocks.folder))
+
+    rows = tickets(600)
+    is_training = rows_of(written("sides", rows), id="id").index()["sides"] == TRAIN
+    others = [(f"zebra zebra parcel {number}", "login") for number in range(600)]
+    held_out_changed = np.where(is_training[:, None], rows, others).tolist()
+    first = int(is_training.argmax())
+    one_training_row_changed = [*rows[:first], others[first], *rows[first + 1 :]]
+    original = statistics("original", rows)
+    assert statistics("held-out", held_out_changed) == original
+    assert statistics("training", one_training_row_changed) != original
 
 
 def test_test_rows_never_reach_the_weights(source, tmp_path):

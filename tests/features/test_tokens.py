@@ -6,11 +6,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from chunkwise.pipeline.features.key_counts import count_keys
-from chunkwise.pipeline.features.sequences import FIRST_WORD, UNKNOWN, sequences_of
 from chunkwise.pipeline.inputs.bags import KeyTable, bags_of, is_pair
-from chunkwise.pipeline.inputs.kind import Inputs
+from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.inputs.sequences import FIRST_WORD, UNKNOWN, sequences_of
+from chunkwise.pipeline.inputs.text import fold
 from chunkwise.pipeline.inputs.tokens import character_grams, tokenize, word_keys
-from chunkwise.pipeline.rows.split import fold
 
 
 def keys(text):

@@ -17,7 +17,7 @@ from chunkwise.pipeline.errors import TransientError
 from chunkwise.pipeline.features.glove import cooccurrences, fit_glove
 from chunkwise.pipeline.features.vector_files import parse_vectors
 from chunkwise.pipeline.fetch import names
-from chunkwise.pipeline.inputs.kind import Inputs
+from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.tokens import tokenize, word_keys
 
 TEXT = b'the 0.5 -1.25\n" 1e-2 3\n. . . +2 -2.5E+1\ncaf\xc3\xa9 0 .5\n'
@@ -171,11 +171,9 @@ def test_auto_does_without_vectors_that_cover_too_little_but_an_explicit_choice_
     source, publish_glove, logged
 ):
     publish_glove(vectors_text(["the", "invoice", "#"]))
-    assert candidate_of(new_run(source, vectors="auto")).lineage["settings"]["vectors"] == "none"
+    assert candidate_of(new_run(source, vectors="auto")).lineage.settings["vectors"] == "none"
     assert "covers only" in logged.text
-    assert (
-        candidate_of(new_run(source, vectors="glove.6B.50d")).lineage["settings"]["vectors"] == "glove.6B.50d"
-    )
+    assert candidate_of(new_run(source, vectors="glove.6B.50d")).lineage.settings["vectors"] == "glove.6B.50d"
 
 
 def test_auto_gives_up_on_a_transient_fault_only_at_the_last_try(source, publish_glove, web):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from support.clusters import DaskProcesses
+from scipy.optimize import linear_sum_assignment
 from support.data import tickets, write_csv
 from support.faults import with_fault
 from support.images import stripes, write_images
@@ -17,15 +17,16 @@ from support.sparse import run
 from chunkwise.cli.main import main
 from chunkwise.pipeline import load_model
 from chunkwise.pipeline import train as steps
-from chunkwise.pipeline.arrays import arrays_sha256
+from chunkwise.pipeline.arrays import arrays_sha256, log_softmax
 from chunkwise.pipeline.cluster.connection import Cluster
 from chunkwise.pipeline.cluster.executor import InProcess
-from chunkwise.pipeline.models.protocol import Piece, Step, log_softmax
+from chunkwise.pipeline.models.protocol import Piece, Step
+from chunkwise.pipeline.rows.split import VALIDATION
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store.array_files import map_arrays
 from chunkwise.pipeline.store.outputs import Store
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
-from chunkwise.pipeline.training.fitting import job_of
+from chunkwise.pipeline.training.fitting import load_trained
 
 SMALL = {"width": 16, "batch_size": 8, "epochs": 4}
 MODELS = {
@@ -49,7 +50,7 @@ class Case(NamedTuple):
     def job(self, **settings):
         prepared = new_run(self.source, **self.settings | settings)
         data = steps.tokenize(prepared, steps.download(prepared))
-        return job_of(data.chunks, data.rows.learned_labels, data.settings)
+        return data.recipe.job(data.blocks)
 
 
 @pytest.fixture(params=MODELS)
@@ -68,7 +69,7 @@ def test_it_learns_and_gives_the_same_valid_probabilities_alone_in_a_batch_and_e
 
     odd = (
         ["", "?", "word " * 2000]
-        if "text" in model.columns
+        if model.kind.has_text
         else [np.zeros((1, 1), np.uint8), np.ones((90, 7, 3), np.uint8)]
     )
     inputs = case.inputs[:8] + odd
@@ -83,23 +84,25 @@ def test_it_learns_and_gives_the_same_valid_probabilities_alone_in_a_batch_and_e
     )
 
 
-def test_the_saved_model_is_the_one_that_was_trained(registry, case):
-    settings = {"epochs": 1, "train_on_validation": False}
-    job = case.job(**settings)
+def test_the_saved_model_is_the_one_that_was_trained(case):
+    prepared = new_run(case.source, **case.settings | {"epochs": 1, "train_on_validation": False})
+    data = steps.tokenize(prepared, steps.download(prepared))
+    job, rows = data.recipe.job(data.blocks), data.recipe.rows
     progress = run(job)
+    state = progress.start.open().state
     blocks = [map_arrays(block.location) for chunk in job.chunks for block in chunk.validation]
-    logits = np.concatenate(
-        [job.setup.learner.logits(progress.start.open().state, block) for block in blocks]
-    )
-    trained = log_softmax(logits.astype(float) / progress.best_validation.temperature)
+    logits = np.concatenate([job.setup.learner.logits(state, block) for block in blocks]).astype(float)
+    trained = log_softmax(logits / progress.best_validation.temperature)
+    trained = np.column_stack([trained, np.concatenate([block["labels"] for block in blocks])])
 
-    prepared = new_run(case.source, **case.settings | settings)
-    rows = steps.tokenize(prepared, steps.download(prepared)).rows
-    model = load_model(f"tickets/{train(case.source, **case.settings | settings)['version']}")
-    saved = np.concatenate(
-        [*map(model.log_probabilities, rows.inputs_of(np.flatnonzero(rows.index()["sides"] == 1)))]
-    )
-    np.testing.assert_allclose(np.sort(saved, axis=0), np.sort(trained, axis=0), atol=1e-3)
+    model = load_trained(steps.train(prepared, data).folder)
+    numbers = np.flatnonzero(rows.index()["sides"] == VALIDATION)
+    saved = np.column_stack([model.log_probabilities(rows.gather(numbers)), rows.index()["labels"][numbers]])
+
+    # Blocks hold their rows in another order, so each row is paired with its nearest, true label included.
+    distances = np.abs(saved[:, None] - trained[None]).max(axis=2)
+    assert distances[linear_sum_assignment(distances)].max() < 1e-3
+    assert np.ptp(trained[:, :-1], axis=0).min() > 0.01, "answers this alike would match any rows"
 
 
 def test_a_step_is_pure(case):
@@ -117,21 +120,10 @@ def test_a_step_is_pure(case):
     assert any(delta.values.any() for delta in first.deltas.values())
 
 
-@pytest.fixture(scope="module")
-def two_workers():
-    with DaskProcesses() as dask:
-        modules = ["chunkwise.pipeline.cluster.warm_worker", "chunkwise.pipeline.models.neural.learner"]
-        dask.add_warm_workers(2, modules, OMP_NUM_THREADS=1, DASK_DISTRIBUTED__ADMIN__TICK__LIMIT="1h")
-        yield dask
-
-
-def test_the_weights_are_the_same_on_one_worker_and_on_two_of_which_one_is_killed(
-    case, two_workers, tmp_path
-):
+def test_the_weights_are_the_same_on_one_worker_and_on_two_of_which_one_is_killed(case, scheduler, tmp_path):
     job = case.job(chunks=3, epochs=2, average_every=4, train_on_validation=False)
     faulty_job, learner = with_fault(job, tmp_path, "kill", (2, 1, 4))
-    two_workers.wait_until(lambda workers: len(workers) == 2)  # a nanny replaces the last test's victim
-    with closing(Cluster(Settings("unused", scheduler=two_workers.address), Store())) as cluster:
+    with closing(Cluster(Settings("unused", scheduler=scheduler), Store())) as cluster:
         disturbed = run(faulty_job, cluster, StoredCheckpoints(Store().folder("checkpoints", "key")))
     assert (len(learner.victims()), len(set(learner.steps())) >= 2) == (1, True)
     assert arrays_sha256(disturbed.start.open().state) == arrays_sha256(

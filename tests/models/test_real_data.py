@@ -12,7 +12,7 @@ FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-
 
 def accuracy(source, **settings):
     run = new_run(source, train_on_validation=False, report_examples=False, **settings)
-    return steps.validate(run, candidate_of(run))["test"]["accuracy"]
+    return steps.validate(run, candidate_of(run)).test.accuracy
 
 
 @pytest.mark.parametrize("model", ["cnn", "lstm", "gru"])

@@ -9,7 +9,7 @@ import pytest
 import safetensors.numpy
 from sklearn import datasets, metrics
 from support.data import tickets, write_csv
-from support.runs import train, weights_of
+from support.runs import candidate_of, new_run, train, weights_of
 from support.tables import CRITEO_NAMES, clicks, write_log
 
 from chunkwise.cli.main import main
@@ -151,7 +151,13 @@ def test_the_order_of_rows_and_columns_changes_nothing(tmp_path):
         tmp_path / "other.jsonl", orient="records", lines=True, double_precision=15
     )
     settings = {"numeric_columns": "*", "weight_column": "weight", "epochs": 2}
-    assert weights_of(tmp_path / "one.csv", **settings) == weights_of(tmp_path / "other.jsonl", **settings)
+    # In one work folder the second run would find the first one's model, and train nothing.
+    one, other = (
+        candidate_of(new_run(tmp_path / name, work_dir=tmp_path / f"work-{name}", **settings))
+        for name in ("one.csv", "other.jsonl")
+    )
+    assert one.folder != other.folder
+    assert one.lineage.weights_sha256 == other.lineage.weights_sha256
 
 
 @pytest.mark.parametrize(

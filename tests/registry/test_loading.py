@@ -58,9 +58,10 @@ def test_an_exported_folder_needs_no_home_and_no_heavy_library(model, exported, 
     )
     labels, modules = json.loads(subprocess.check_output([sys.executable, "-c", program]))
     assert labels == model.predict(TEXTS)
-    assert not {"prefect", "dask", "distributed", "mlflow", "torch", "chunkwise.pipeline.training"} & set(
-        modules
-    )
+    assert not {"prefect", "dask", "distributed", "mlflow", "torch", "pandas", "pyarrow"} & set(modules)
+    ours = [name.split(".")[2:3] for name in modules if name.startswith("chunkwise")]
+    assert len(ours) <= 25
+    assert not {"fetch", "formats", "rows", "cluster", "features", "models", "training"} & set().union(*ours)
     assert {path.name for path in exported.iterdir()} == {
         "MLmodel",
         "model.json",

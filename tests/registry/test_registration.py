@@ -21,9 +21,9 @@ def test_a_version_records_its_settings_metrics_and_lineage(registry, source):
     version = registry.client.get_model_version_by_alias("tickets", "champion")
     logged = registry.client.get_run(version.run_id).data
     assert (logged.params["epochs"], logged.params["chunks"]) == ("3", "2")
-    assert logged.metrics["test_accuracy"] == result["test"]["accuracy"]
+    assert logged.metrics["test_accuracy"] == result.test.accuracy
     assert version.tags["chunkwise.prefect_flow_run_id"] == "the-flow-run"
-    assert version.tags["chunkwise.fingerprint"] == result["fingerprint"]
+    assert version.tags["chunkwise.fingerprint"] == result.fingerprint
     known = records.read_known_rows(registry, registry.aliased("tickets"))
     assert sorted(known.arrays["keys"]) == sorted(candidate.rows.index()["keys"])
     assert not Path("mlruns").exists()
@@ -66,10 +66,10 @@ def test_a_registration_cut_short_is_finished_without_a_second_version(
     with monkeypatch.context() as patch, pytest.raises(ConnectionError, match="injected"):
         patch.setattr(run.registry.client, write, lose_the_answer)
         steps.register(run, candidate, validation, "run")
-    result = (
-        steps.register(run, candidate, validation, "run") if retried_by == "the same run" else train(source)
-    )
-    assert result["outcome"] == "promoted"
+    if retried_by == "the same run":
+        assert steps.register(run, candidate, validation, "run").outcome == "promoted"
+    else:
+        assert train(source)["outcome"] == "promoted"
     assert [(each.number, each.aliases, each.outcome) for each in registry.versions("tickets")] == [
         (1, ["champion"], "promoted")
     ]
@@ -92,7 +92,7 @@ def test_the_gate_judges_against_whoever_is_champion_under_the_lock(registry, so
     validation = steps.validate(slow, candidate)
     train(source)
     result = steps.register(slow, candidate, validation, "slow")
-    assert (validation["comparison"], result["outcome"], result["comparison"]["version"]) == (None, "kept", 1)
+    assert (validation.comparison, result.outcome, result.comparison.version) == (None, "kept", 1)
 
 
 def test_equal_runs_at_once_make_one_version(registry, source):

@@ -1,6 +1,7 @@
 import json
 import shutil
 import sqlite3
+import warnings
 from contextlib import closing
 from pathlib import Path
 
@@ -21,6 +22,16 @@ def fixtures(request):
 @pytest.fixture
 def pinned(fixtures):
     return json.loads((fixtures / "pinned.json").read_text())
+
+
+@pytest.fixture
+def pinned_weights(fixtures):
+    """The release's digests on this kind of machine. Weights are equal bit for bit only within one kind."""
+    for each in json.loads((fixtures / "weights.json").read_text()):
+        if each["machine"] == release.machine():
+            return each["weights_sha256"]
+    warnings.warn(f"{fixtures.name} has no digests for this machine. pin.py adds them.", stacklevel=1)
+    return {}
 
 
 @pytest.fixture

@@ -4,7 +4,8 @@ Run it with the Python of an environment that has the release installed:
 
     PYTHONPATH=tests RELEASE/.venv/bin/python tests/release/pin.py tests/release/NAME
 
-It uses only the public surface, so it suits any release.
+It uses only the public surface, so it suits any release. If the folder exists, this only adds the digests
+of the weights on this kind of machine.
 """
 
 import json
@@ -91,12 +92,25 @@ def pin_surface():
     return {"flags": flags, "parameters": {flow.name: parameters(flow) for flow in (train, score)}}
 
 
+def add_weights(target):
+    new_home("weights")
+    runs = release.RUNS | {"checkpointed": ("texts.csv", None, release.CHECKPOINTED)}
+    digests = {name: train(source, name, each)["weights_sha256"] for name, (source, _, each) in runs.items()}
+    path = target / "weights.json"
+    machines = json.loads(path.read_text()) if path.exists() else []
+    machines.append({"machine": release.machine(), "weights_sha256": digests})
+    path.write_text(json.dumps(machines, indent=1) + "\n")
+
+
 def main(target):
-    target.mkdir(parents=True)
+    target.mkdir(parents=True, exist_ok=True)
     os.environ["CHUNKWISE_OFFLINE"] = "1"
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         release.write_sources()
+        add_weights(target)
+        if (target / "pinned.json").exists():
+            return
         pinned = {"machine": release.machine(), **pin_surface()}
         pinned |= pin_runs(target) | pin_checkpoint(target) | pin_registry(target)
         lines = [f"{json.dumps(part)}: {json.dumps(value)}" for part, value in pinned.items()]

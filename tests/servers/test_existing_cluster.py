@@ -19,6 +19,7 @@ from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store.outputs import Store
 
 
+@pytest.mark.soak
 def test_training_through_s3_survives_a_restart_of_the_scheduler(prefect, registry, source, s3, home):
     arguments = ("--work-dir", "s3://bucket/work", "--average-every", 16, "--epochs", 2)
     with DaskProcesses() as dask:

@@ -7,12 +7,15 @@ import signal
 import sqlite3
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from support.data import tickets, with_shuffled_labels, write_csv
-from support.processes import BIN, chunkwise, free_port, start_training, wait_for
+from support.processes import BIN, free_port, start_training, wait_for
 from support.runs import weights_of
+
+from chunkwise.cli.main import main
 
 STEPS = ["download", "tokenize", "train", "validate", "register"]
 SLOW = ("--average-every", 2)  # over a hundred rounds an epoch
@@ -36,6 +39,7 @@ def test_a_download_that_fails_twice_is_retried_on_prefects_record(prefect, regi
         result = command.result()
         assert "hush" not in command.stdout + command.stderr
         assert command.stderr.count("will be retried") == 2
+        assert "\x1b" not in command.stderr, "only a terminal gets live bars"
         assert re.search(r"Dask dashboard: http://127\.0\.0\.1:\d+/status", command.stderr)
     assert (result["name"], result["version"], result["outcome"]) == ("tickets", 1, "promoted")
     assert list(result["seconds"]) == [*STEPS, "total"]
@@ -67,15 +71,12 @@ def test_bad_input_is_not_retried_and_writes_nothing(prefect, home, tmp_path):
 
 
 def test_a_held_model_ends_with_status_3_and_trips_the_documented_alert(
-    prefect, registry, tmp_path, web, pytestconfig
+    prefect, train_command, tmp_path, web, pytestconfig
 ):
     manual = (pytestconfig.rootpath / "docs/unattended.md").read_text()
     example = re.search(r"## Alerts.*?```python(.*?)```", manual, re.DOTALL)[1]
     exec(example.replace("https://alerts.example.org/hook", web.url("/hook")), {})
-    with start_training(
-        write_csv(tmp_path / "noise.csv", with_shuffled_labels(tickets(600))), "--workers", 1
-    ) as command:
-        result = command.result(3)
+    result = train_command(write_csv(tmp_path / "noise.csv", with_shuffled_labels(tickets(600))), status=3)
     state = prefect.latest_run()["state"]
     assert (result["outcome"], state["type"], state["name"]) == ("held", "FAILED", "Held")
     assert result["reason"] in state["message"]
@@ -85,62 +86,71 @@ def test_a_held_model_ends_with_status_3_and_trips_the_documented_alert(
         prefect.request("DELETE", f"automations/{automation['id']}")
 
 
-def test_a_stuck_network_is_held_without_a_version(prefect, registry, tmp_path):
+def test_a_stuck_network_is_held_without_a_version(prefect, train_command, tmp_path):
     source = write_csv(tmp_path / "noise.csv", with_shuffled_labels(tickets(1000)))
-    with start_training(source, "--model", "cnn", "--width", 32, "--workers", 1) as command:
-        result = command.result(3)
+    result = train_command(source, "--model", "cnn", "--width", 32, status=3)
     state = prefect.latest_run()["state"]
     assert (result["version"], state["name"], "[stuck]" in state["message"]) == (None, "Held", True)
 
 
-def test_a_prefect_server_that_is_down_is_named(source):
-    with start_training(source, PREFECT_API_URL=f"http://127.0.0.1:{free_port()}/api") as command:
-        assert "No Prefect server answers" in command.finish(1).stderr
+def test_a_prefect_server_that_is_down_is_named(source, scheduler, capsys):
+    from prefect.settings import PREFECT_API_URL, temporary_settings
+
+    with temporary_settings({PREFECT_API_URL: f"http://127.0.0.1:{free_port()}/api"}):
+        assert main(["train", str(source), "--scheduler", scheduler]) == 1
+    assert "No Prefect server answers" in capsys.readouterr().err
 
 
 def test_embedded_servers_listen_on_loopback_and_end_with_the_command(source, prefect_database):
-    with start_training(source, *SLOW) as command:
+    with start_training(source, *SLOW, "--workers", 1) as command:
         command.wait_for_log("Epoch 1")
         assert command.listening_hosts() == {"127.0.0.1"}
         command.interrupt()
         assert "Interrupted" in command.finish(130).stderr
         command.assert_nothing_is_left()
+    with sqlite3.connect(prefect_database) as database:
+        assert database.execute("select state_type from flow_run").fetchall() == [("CRASHED",)]
+
+
+@pytest.mark.soak
+def test_an_interrupted_run_resumes_and_its_embedded_servers_end_even_after_sigkill(source, prefect_database):
+    with start_training(source, *SLOW) as command:
+        command.wait_for_log("Epoch 1")
+        command.interrupt()
+        command.finish(130)
     with start_training(source, *SLOW) as command:
         command.wait_for_log("Resuming from the checkpoint")
         command.process.send_signal(signal.SIGKILL)
         command.assert_nothing_is_left()
-    with sqlite3.connect(prefect_database) as database:
-        assert database.execute("select state_type from flow_run order by created").fetchone() == ("CRASHED",)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads a pseudo-terminal to its end in Linux's way")
-def test_a_terminal_shows_live_bars(prefect, registry, source, web):
+def test_a_terminal_shows_live_bars(prefect, scheduler, registry, source, web):
     ours, theirs = pty.openpty()
-    arguments = [
-        "train",
-        web.serve("/tickets.csv", source.read_bytes()),
-        "--vectors",
-        "none",
-        "--workers",
-        "1",
-    ]
+    url = web.serve("/tickets.csv", source.read_bytes())
+    flags = ["--vectors", "none", "--scheduler", scheduler, "--average-every", "16", "--epochs", "2"]
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
     with subprocess.Popen(
-        [BIN / "chunkwise", *arguments], stdout=subprocess.DEVNULL, stderr=theirs, env=environment
-    ):
+        [BIN / "chunkwise", "train", url, *flags], stdout=subprocess.PIPE, stderr=theirs, env=environment
+    ) as command:
         os.close(theirs)
         shown = b""
-        with pytest.raises(OSError):  # the terminal closes
-            while True:
-                shown += os.read(ours, 65536)
-    assert b"Downloading tickets.csv" in shown
-    assert re.search(rb"epoch \d+ round \d/4 loss [\d.]+ [\d,]+ rows/s.*\d\d:\d\d", shown)
+        with suppress(OSError):  # The terminal closes when the command ends.
+            while piece := os.read(ours, 65536):
+                shown += piece
+        printed = command.stdout.read().decode()
+    assert (command.returncode, printed.splitlines()[0]) == (0, "tickets/1: promoted")
+    drawn = re.sub(r"\x1b\[[\d;?]*\w", "", shown.decode())  # without the colours and cursor moves
+    assert re.search(r"Downloading tickets.csv +[━╸╺]+", drawn)
+    bars = re.findall(r"[━╸╺] *epoch (\d+) round (\d+)/\d+ loss [\d.]+ [\d,]+ rows/s", drawn)
+    rounds = [(int(epoch), int(number)) for epoch, number in bars]
+    assert len(set(rounds)) >= 3
+    assert rounds == sorted(rounds)
 
 
-def test_accuracy_on_real_data_with_default_settings(prefect, registry, real_data):
+def test_accuracy_on_real_data_with_default_settings(train_command, real_data):
     flags = ["--test", real_data / "banking77/test.csv", "--vectors", real_data / "glove.6B.50d.zip"]
-    with chunkwise("train", real_data / "banking77/train.csv", *flags, "--workers", 2, "--json") as command:
-        result = command.result()
+    result = train_command(real_data / "banking77/train.csv", *flags)
     assert result["test"]["accuracy"] >= 0.898
     assert (len(result["labels"]), result["rows"]["test"], result["chunks"]) == (77, 3080, 2)
     assert result["vector_coverage"] > 0.9

@@ -30,6 +30,7 @@ def test_a_killed_scheduler_is_replaced_and_training_goes_on_from_the_checkpoint
     wait_for(lambda: prefect.task_runs(prefect.latest_run()).get("train", {}).get("run_count") == 2)
 
 
+@pytest.mark.soak
 def test_sigkill_in_every_step_is_resumed(prefect, registry, source, web, home, undisturbed):
     url, web.faults = web.serve("/tickets.csv", source.read_bytes()), ["stall"]
     # For each step: a sign that it has begun, and what it leaves when it has ended.

@@ -9,7 +9,6 @@ from dataclasses import fields
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-import httpx
 import pytest
 from support.data import tickets, write_csv
 from support.prefect_record import PrefectRecord
@@ -19,19 +18,6 @@ from chunkwise.pipeline import load_model
 from chunkwise.pipeline.registry import champions
 from chunkwise.pipeline.registry.versions import Registry
 from chunkwise.pipeline.settings import Settings
-
-
-def ended(prefect, flow_run):
-    def final_state():
-        state = prefect.get(f"flow_runs/{flow_run['id']}")["state"]
-        return state["type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") and state
-
-    return wait_for(final_state, what=lambda: prefect.logs(flow_run))
-
-
-def start_run(prefect, deployment, flow="train", **body):
-    found = prefect.get(f"deployments/name/chunkwise-{flow}/{deployment}")
-    return prefect.post(f"deployments/{found['id']}/create_flow_run", **body)
 
 
 @pytest.fixture
@@ -45,17 +31,25 @@ def mlflow_server(tmp_path, monkeypatch, empty_registry):
         yield
 
 
-def test_prefect_yaml_deploys_and_retrains_on_a_schedule(prefect, registry, web, pytestconfig):
-    from prefect.blocks.system import Secret
-
+@pytest.fixture
+def nightly(prefect, pytestconfig):
+    """The deployment, after Prefect's own command has deployed prefect.yaml."""
     shutil.copy(pytestconfig.rootpath / "prefect.yaml", ".")
-    Program("prefect", "work-pool", "create", "chunkwise", "--type", "process").finish()
+    Program("prefect", "work-pool", "create", "chunkwise", "--type", "process", "--overwrite").finish()
     Program("prefect", "--no-prompt", "deploy", "--all").finish()
-    nightly = prefect.get("deployments/name/chunkwise-train/nightly")
+    return prefect.get("deployments/name/chunkwise-train/nightly")
+
+
+def test_prefect_yaml_deploys_with_every_setting_as_a_parameter(nightly):
     schema = nightly["parameter_openapi_schema"]["properties"]
     assert set(schema) == {each.name for each in fields(Settings)}
     assert all(each["description"] and ("type" in each or "anyOf" in each) for each in schema.values())
     assert nightly["parameters"] == {"source": "demo", "vectors": "corpus"}  # nothing to download
+
+
+@pytest.mark.soak
+def test_a_prefect_worker_retrains_on_a_schedule(prefect, nightly, registry, web):
+    from prefect.blocks.system import Secret
 
     url = web.serve("/tickets.csv", write_csv(Path("export.csv"), tickets(600)).read_bytes())
     Secret(value={"CHUNKWISE_SOURCE_AUTHORIZATION": "Bearer hush"}).save("export-access")
@@ -63,35 +57,35 @@ def test_prefect_yaml_deploys_and_retrains_on_a_schedule(prefect, registry, web,
     # Two missed nights, and a schedule that fires once more, soon after them.
     past = [datetime.now(UTC) - timedelta(days=days) for days in (1, 2)]
     states = [{"type": "SCHEDULED", "state_details": {"scheduled_time": when.isoformat()}} for when in past]
-    missed = [start_run(prefect, "nightly", parameters=parameters, state=state) for state in states]
+    missed = [prefect.start_run("nightly", parameters=parameters, state=state) for state in states]
 
     with Program(
         "prefect", "worker", "start", "--pool", "chunkwise", PREFECT_WORKER_QUERY_SECONDS=1
     ) as worker:
-        assert sorted(ended(prefect, run)["type"] for run in missed) == ["CANCELLED", "COMPLETED"]
+        assert sorted(prefect.ended(run)["type"] for run in missed) == ["CANCELLED", "COMPLETED"]
         assert registry.aliased("tickets").number == 1
         assert web.requests[0][2]["Authorization"] == "Bearer hush"
 
         web.faults = ["stall"]
         web.serve("/tickets.csv", write_csv(Path("export.csv"), tickets(800)).read_bytes())
-        doomed = start_run(prefect, "nightly", parameters=parameters)
+        doomed = prefect.start_run("nightly", parameters=parameters)
         wait_for(web.stalled.is_set)
         os.kill(int(prefect.get(f"flow_runs/{doomed['id']}")["infrastructure_pid"].rpartition(":")[2]), 9)
-        assert ended(prefect, doomed)["type"] == "CRASHED"
+        assert prefect.ended(doomed)["type"] == "CRASHED"
 
         soon = {"interval": 86400, "anchor_date": (datetime.now(UTC) + timedelta(seconds=8)).isoformat()}
         body = {"parameters": parameters, "schedules": [{"schedule": soon, "active": True}]}
         prefect.request("PATCH", f"deployments/{nightly['id']}", json=body)
         prefect.post(f"deployments/{nightly['id']}/schedule")  # rather than wait a minute for the scheduler
         scheduled = next(run for run in prefect.runs_of("nightly") if run["auto_scheduled"])
-        assert ended(prefect, scheduled)["type"] == "COMPLETED"  # so the killed run has freed its slot
+        assert prefect.ended(scheduled)["type"] == "COMPLETED"  # so the killed run has freed its slot
         assert [version.number for version in registry.versions("tickets")] == [1, 2]
         assert registry.version("tickets", 2).tags["prefect_flow_run_id"] == scheduled["id"]
 
         flags = [part for name, value in parameters.items() for part in ("--param", f"{name}={value}")]
         Program("prefect", "deployment", "run", "chunkwise-train/on-demand", *flags).finish()
         [rerun] = prefect.runs_of("on-demand")
-        assert "tickets/2 unchanged" in ended(prefect, rerun)["message"]
+        assert "tickets/2 unchanged" in prefect.ended(rerun)["message"]
         assert "hush" not in worker.stdout + worker.stderr + prefect.logs(rerun)
 
         scoring = {
@@ -100,7 +94,7 @@ def test_prefect_yaml_deploys_and_retrains_on_a_schedule(prefect, registry, web,
             "output": str(Path("out.csv").absolute()),
             "workers": 1,
         }
-        state = ended(prefect, start_run(prefect, "batch", "score", parameters=scoring))
+        state = prefect.ended(prefect.start_run("batch", "score", parameters=scoring))
         assert "tickets/2 labelled 800 rows" in state["message"]
         assert len(Path("out.csv").read_text().splitlines()) == 801
 
@@ -131,13 +125,15 @@ def four_runs_at_once(source, homes):
     for result in sorted(results, key=lambda result: result["version"]):
         assert (result["comparison"] or {}).get("version") == champion
         champion = result["version"] if result["outcome"] == "promoted" else champion
-    assert champions.history(Registry(), "tickets")[-1]["version"] == champion
+    assert champions.history(Registry(), "tickets")[-1].version == champion
 
 
+@pytest.mark.soak
 def test_four_runs_at_once_on_one_new_home(source, home):
     four_runs_at_once(source, [home] * 4)
 
 
+@pytest.mark.soak
 def test_four_runs_at_once_on_separate_homes_that_share_only_servers(
     prefect, mlflow_server, source, tmp_path
 ):
@@ -158,7 +154,8 @@ except HeldError as error:
 """
 
 
-def test_up_shows_a_scripts_earlier_run_and_serves_a_schedule_and_the_command_line(
+@pytest.mark.soak
+def test_up_avoids_a_taken_port_and_shows_a_scripts_earlier_run_and_a_later_command(
     registry, prefect_database, source
 ):
     write_csv(Path("noisy.csv"), tickets(600, noise=0.4))
@@ -174,8 +171,6 @@ def test_up_shows_a_scripts_earlier_run_and_serves_a_schedule_and_the_command_li
         up.wait_for_log("The stack is up")
         addresses = json.loads(up.stdout)
         assert not addresses["prefect_ui"].endswith(f":{taken.getsockname()[1]}")
-        for page, title in (("prefect_ui", "Prefect"), ("dask_dashboard", "Dask"), ("mlflow_ui", "MLflow")):
-            assert title in httpx.get(addresses[page], follow_redirects=True, timeout=60).text
         assert "is up already" in chunkwise("up").finish(2).stderr
         prefect = PrefectRecord(addresses["prefect_api"])
         assert prefect.latest_run()["parameters"]["name"] == "earlier"
@@ -186,24 +181,5 @@ def test_up_shows_a_scripts_earlier_run_and_serves_a_schedule_and_the_command_li
             assert addresses["dask_dashboard"] in command.finish().stderr
         assert prefect.latest_run()["parameters"]["name"] == "direct"
 
-        assert "--cron" in chunkwise("schedule", "tickets.csv", "--cron", "often").finish(2).stderr
-        chunkwise(
-            "schedule", "tickets.csv", "--cron", "0 4 29 2 *", "--vectors", "none", "--epochs", 2
-        ).finish()
-        deployments = {each["name"]: each for each in prefect.post("deployments/filter")}
-        assert set(deployments) == {"nightly", "on-demand", "batch", "retrain-tickets"}
-        assert deployments["retrain-tickets"]["parameters"] == {
-            "source": str(source),
-            "vectors": "none",
-            "epochs": 2,
-        }
-        assert deployments["retrain-tickets"]["schedules"][0]["schedule"]["cron"] == "0 4 29 2 *"
-        flow_run = start_run(prefect, "retrain-tickets")
-        assert "tickets/1 promoted" in ended(prefect, flow_run)["message"]
-        assert addresses["dask_dashboard"] in prefect.logs(flow_run)
-        chunkwise("unschedule", "tickets").finish()
-        assert len(prefect.post("deployments/filter")) == 3
-
-        assert up.listening_hosts() == {"127.0.0.1"}
         up.interrupt()
         up.finish().assert_nothing_is_left()

@@ -1,6 +1,7 @@
 """The built package, away from the checkout."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -8,19 +9,24 @@ import sysconfig
 import venv
 from pathlib import Path
 
+from numba.core.caching import _CacheLocator
 from support.processes import Program
 
 
-def lend_compiled_kernels(checkout, installed):
+def lend_compiled_kernels(checkout, installed, lent):
     """Saves a minute. Numba trusts a kernel whose source file has the size and the time that it noted."""
-    for kernel in checkout.glob("pipeline/**/__pycache__/*.nb?"):
-        source = kernel.parent.with_name(f"{kernel.name.partition('.')[0]}.py")
-        if source.exists():
-            shutil.copystat(source, installed / source.relative_to(checkout))
-            shutil.copy(kernel, installed / kernel.relative_to(checkout))
+    cache = Path(os.environ["NUMBA_CACHE_DIR"])
+    for source in checkout.glob("pipeline/**/*.py"):
+        copy = installed / source.relative_to(checkout)
+        ours, theirs = (_CacheLocator.get_suitable_cache_subpath(str(each)) for each in (source, copy))
+        shutil.copystat(source, copy)
+        if (cache / ours).is_dir() and not (lent / theirs).exists():
+            shutil.copytree(cache / ours, lent / theirs)
 
 
-def test_the_wheel_trains_the_demo_beside_a_users_own_tasks_py(prefect, registry, pytestconfig, tmp_path):
+def test_the_wheel_trains_the_demo_beside_a_users_own_tasks_py(
+    prefect, registry, pytestconfig, tmp_path, monkeypatch
+):
     for part in ("cli", "flows", "tasks", "pipeline"):
         ignored = shutil.ignore_patterns("__pycache__")
         shutil.copytree(
@@ -45,7 +51,8 @@ def test_the_wheel_trains_the_demo_beside_a_users_own_tasks_py(prefect, registry
     [packages] = tmp_path.glob("env/lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     shutil.rmtree("source")
-    lend_compiled_kernels(pytestconfig.rootpath, packages / "chunkwise")
+    lend_compiled_kernels(pytestconfig.rootpath, packages / "chunkwise", tmp_path / "kernels")
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "kernels"))
     assert {path.name for path in packages.iterdir() if path.is_dir() and "-" not in path.name} == {
         "chunkwise"
     }

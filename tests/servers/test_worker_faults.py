@@ -17,7 +17,6 @@ from chunkwise.pipeline.errors import TransientError, is_transient
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store.outputs import Store
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
-from chunkwise.pipeline.training.fitting import job_of
 from chunkwise.pipeline.training.loop import CHECKPOINT_ROUNDS, run_rounds
 from chunkwise.pipeline.training.rounds import Beginning
 from chunkwise.pipeline.training.stopping import Progress
@@ -32,7 +31,7 @@ def job(source):
         source, chunks=CHUNKS, average_every=3, epochs=2, outer_momentum=0.3, train_on_validation=False
     )
     data = steps.tokenize(prepared, steps.download(prepared))
-    return job_of(data.chunks, 4, data.settings)
+    return data.recipe.job(data.blocks)
 
 
 def digest(progress):
@@ -52,7 +51,14 @@ def run_on(cluster, job):
         return run(job, executor, new_checkpoints())
 
 
-@pytest.mark.parametrize(("fault", "victims"), [("kill", 1), ("kill all", 2), ("freeze", 1)])
+@pytest.mark.parametrize(
+    ("fault", "victims"),
+    [
+        ("kill", 1),
+        pytest.param("kill all", 2, marks=pytest.mark.soak),
+        pytest.param("freeze", 1, marks=pytest.mark.soak),
+    ],
+)
 def test_a_fault_in_mid_round_changes_nothing_and_costs_few_rounds(job, tmp_path, logged, fault, victims):
     faulty_job, learner = with_fault(job, tmp_path, fault, LATE)
     with cluster_of(workers=2, worker_timeout=10 if fault == "freeze" else 60) as cluster:
@@ -65,6 +71,7 @@ def test_a_fault_in_mid_round_changes_nothing_and_costs_few_rounds(job, tmp_path
     assert 0 < len(learner.steps()) - needed <= CHUNKS * CHECKPOINT_ROUNDS
 
 
+@pytest.mark.soak
 def test_workers_join_and_leave(job):
     progress = Progress(Beginning(job.setup.learner))
     with (
@@ -95,6 +102,7 @@ def test_a_cluster_without_workers_or_with_paused_ones_times_out(job):
             run_on(cluster, job)
 
 
+@pytest.mark.soak
 def test_a_worker_that_stays_paused_does_not_hold_up_the_others(job):
     def pause(dask_worker):
         dask_worker.memory_manager.memory_pause_fraction = 1e-9
@@ -110,6 +118,7 @@ def test_a_worker_that_stays_paused_does_not_hold_up_the_others(job):
     assert digest(progress) == digest(run(job))
 
 
+@pytest.mark.soak
 def test_a_chunk_that_exhausts_memory_ends_the_run_with_its_remedy(job, tmp_path):
     faulty_job, learner = with_fault(job, tmp_path, "memory", (1, 0, 0))
     with DaskProcesses() as dask, cluster_of(scheduler=dask.address) as cluster:

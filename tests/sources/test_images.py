@@ -15,9 +15,9 @@ from support.runs import new_run, rows_of, train
 from chunkwise.cli.main import main
 from chunkwise.pipeline import InputError, load_model
 from chunkwise.pipeline import train as steps
-from chunkwise.pipeline.features.pixels import pixels_of
 from chunkwise.pipeline.fetch import names
-from chunkwise.pipeline.inputs.kind import Inputs
+from chunkwise.pipeline.inputs.image import pixels_of
+from chunkwise.pipeline.inputs.packed import Inputs
 
 ROWS = stripes(90)
 
@@ -41,7 +41,7 @@ def test_mnist_by_name_is_four_idx_files(web, monkeypatch):
     monkeypatch.setitem(names.NAMED_FOLDERS, "mnist", mirrors)
     pixels, labels, counts = stored_pixels("mnist", (1, 12, 12))
     np.testing.assert_array_equal(pixels[:, 0], [each for each, _ in ROWS])
-    assert (labels, counts["test"]) == (list("012" * 30), 20)
+    assert (labels, counts.test) == (list("012" * 30), 20)
 
 
 def test_cifars_binary_format():
@@ -53,7 +53,7 @@ def test_cifars_binary_format():
     archive = shutil.make_archive("cifar", "gztar", "set")
     found, labels, counts = stored_pixels(archive, (3, 32, 32))
     np.testing.assert_array_equal(found, pixels)
-    assert (labels, counts["test"]) == (["cat", "dog"] * 30, 10)
+    assert (labels, counts.test) == (["cat", "dog"] * 30, 10)
     assert steps.download(new_run(archive, vectors="glove.6B.50d")).vectors is None
     write("set/batches/test_batch.bin", records[0][:-1])
     with pytest.raises(InputError, match=r"test_batch\.bin is damaged or cut short"):

@@ -15,8 +15,8 @@ from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.formats import delimited, large_csv
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.formats.reading import read_batches
+from chunkwise.pipeline.formats.settings import FormSettings
 from chunkwise.pipeline.inputs import batches
-from chunkwise.pipeline.settings import FormSettings
 
 CELL = st.text('ab é€,"\r\n\t', max_size=6) | st.sampled_from(["", "x" * 63, '"' * 70, "word " * 40])
 FAULT = st.sampled_from(['"', ",", "\r", "\n", "\r\n", "\0", '""', "\x1a", "\ufeff", "x" * 1000])

@@ -30,8 +30,8 @@ from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.formats import containers, json_rows
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.formats.reading import read_batches
+from chunkwise.pipeline.formats.settings import FormSettings
 from chunkwise.pipeline.inputs.batches import MOST_ROW_CHARACTERS
-from chunkwise.pipeline.settings import FormSettings
 
 HEADER = ("text", "label")
 SWAPPED = [(label, text) for text, label in ROWS]

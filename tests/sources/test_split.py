@@ -8,9 +8,10 @@ from support.runs import rows_of
 from chunkwise.pipeline import InputError
 from chunkwise.pipeline.inputs import batches
 from chunkwise.pipeline.inputs.folding import folded
-from chunkwise.pipeline.inputs.kind import Inputs
+from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.inputs.text import fold, keys_of
 from chunkwise.pipeline.rows import parts
-from chunkwise.pipeline.rows.split import REPLACED, TEST, TRAIN, VALIDATION, fold, keys_of
+from chunkwise.pipeline.rows.split import REPLACED, TEST, TRAIN, VALIDATION
 
 
 def sides(path, rows, header=("text", "label"), **options):

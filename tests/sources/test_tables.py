@@ -19,11 +19,12 @@ from chunkwise.pipeline.formats.click_lines import pack_lines
 from chunkwise.pipeline.formats.peek import seems_to_hold_texts
 from chunkwise.pipeline.inputs.batches import Batch
 from chunkwise.pipeline.inputs.field_features import hashed, numbers_of
-from chunkwise.pipeline.inputs.table import CRITEO, Fields
-from chunkwise.pipeline.rows.split import input_keys
-from chunkwise.pipeline.rows.stored import read_rows
+from chunkwise.pipeline.inputs.kind import Columns
+from chunkwise.pipeline.inputs.table import CRITEO, TableInput
+from chunkwise.pipeline.records import to_plain
+from chunkwise.pipeline.rows.settings import DataSettings
 from chunkwise.pipeline.rows.survey import Survey
-from chunkwise.pipeline.settings import DataSettings
+from chunkwise.pipeline.rows.writer import read_rows
 from chunkwise.pipeline.store.outputs import Store
 
 ROWS = clicks(200)
@@ -32,7 +33,7 @@ SEEDED = settings(derandomize=True, deadline=None, database=None)
 
 
 def check(path, **flags):
-    return Survey(LocalSource(Path(path), Path(path).name), None, DataSettings(**flags)).summary()
+    return to_plain(Survey(LocalSource(Path(path), Path(path).name), None, DataSettings(**flags)).result)
 
 
 def frame():
@@ -65,7 +66,7 @@ def test_a_click_log_is_the_same_in_every_form(form, monkeypatch):
     monkeypatch.setattr(click_logs, "_PIECE_BYTES", 3000)
     found = check(FORMS[form]())
     assert (found["fingerprint"], found["rows"], found["warnings"]) == (clean["fingerprint"], 200, [])
-    assert Fields.of(found["columns"]) == CRITEO
+    assert Columns(**found["columns"]).kind == CRITEO
     assert not seems_to_hold_texts(Path("train.txt"), DataSettings())
 
 
@@ -81,7 +82,7 @@ def test_the_compiled_reader_packs_as_the_slow_one_or_leaves_the_line_to_it(colu
     line = bytearray(("\t".join(["1", *cells]) + "\r\n").encode())
     if packed := pack_lines(np.frombuffer(line, np.uint8), "\t", 1, True):
         batch = Batch("", {name: [each] for name, each in zip(CRITEO_NAMES, cells, strict=True)}, [1])
-        assert packed[0][0].tobytes() == CRITEO.pack(batch).content.tobytes()
+        assert packed[0][0].tobytes() == CRITEO.read(batch).content.tobytes()
     else:
         assert cell not in ("", "1", "19")
 
@@ -118,8 +119,8 @@ def test_a_log_is_split_by_its_order_even_where_rows_repeat():
     assert by_order.index()["sides"].tolist() == [0] * 160 + [1] * 20 + [2] * 20
     assert named.content_key == by_order.content_key
     assert len(set(by_order.index()["events"])) == 200
-    assert check(write_log(Path("log"), ROWS), split_by="key")["split"] != by_order.counts
-    assert check("log", categorical_columns="C1,C2")["split"] == by_order.counts
+    assert check(write_log(Path("log"), ROWS), split_by="key")["split"] != to_plain(by_order.counts)
+    assert check("log", categorical_columns="C1,C2")["split"] == to_plain(by_order.counts)
 
 
 def test_libsvm_labels_comments_and_queries():
@@ -148,24 +149,24 @@ def test_bad_libsvm_lines(line, message):
 @SEEDED
 @given(st.lists(st.floats(-1e29, 1e29) | st.none(), min_size=1, max_size=6))
 def test_numbers_are_read_back(numbers):
-    fields = Fields(tuple(f"n{at}" for at in range(len(numbers))))
-    rows = fields.pack(Batch("", {name: [n] for name, n in zip(fields.numbers, numbers, strict=True)}, [1]))
+    fields = TableInput(tuple(f"n{at}" for at in range(len(numbers))))
+    rows = fields.read(Batch("", {name: [n] for name, n in zip(fields.numbers, numbers, strict=True)}, [1]))
     np.testing.assert_allclose(
         numbers_of(rows, fields)[0], np.array(numbers, np.float32), rtol=1e-6, atol=1e-44
     )
     values = [n for n in numbers if n and abs(n) > 1e-30]
-    sparse = Fields(features="f")
+    sparse = TableInput(features="f")
     line = " ".join(f"{at}:{value!r}" for at, value in enumerate(values))
-    found = hashed(sparse.pack(Batch("", {"f": [line]}, [1])), sparse, 20)
+    found = hashed(sparse.read(Batch("", {"f": [line]}, [1])), sparse, 20)
     assert found.places.tolist() == list(range(len(values)))
     np.testing.assert_allclose(found.values, values, rtol=1e-6)
 
 
 def test_stored_models_and_keys_can_rely_on_the_hashes():
-    fields = Fields(categories=("channel", "plan", "empty"))
-    rows = fields.pack(Batch("", {"channel": ["web"], "plan": [" web "], "empty": [None]}, [1]))
+    fields = TableInput(categories=("channel", "plan", "empty"))
+    rows = fields.read(Batch("", {"channel": ["web"], "plan": [" web "], "empty": [None]}, [1]))
     assert hashed(rows, fields, 24).places.tolist() == [8111903, 8059391]
-    assert input_keys(rows, "table").tolist() == [16857471890284179159]
+    assert fields.keys(rows).tolist() == [16857471890284179159]
 
 
 def test_columns_by_name_and_pattern():
@@ -174,9 +175,9 @@ def test_columns_by_name_and_pattern():
         Path("t.csv"), [(n, n, "NA", "ab"[n % 2], f"a few words, {n}", n % 2) for n in range(80)], header
     )
     found = check(source, numeric_columns="px*", categorical_columns='"plan, new"')["columns"]
-    assert Fields.of(found) == Fields(("px 2", "px 10"), ("Plan, new",), "note")
+    assert Columns(**found).kind == TableInput(("px 2", "px 10"), ("Plan, new",), "note")
     rest = check(source, numeric_columns="px*", categorical_columns="*", id_column="id", text_column="none")
-    assert Fields.of(rest["columns"]).categories == ("Plan, new", "note")
+    assert Columns(**rest["columns"]).kind.categories == ("Plan, new", "note")
     for flags, message in (
         ({"numeric_columns": "4"}, "line 2, column 'Plan, new': 'a' is not a finite number"),
         ({"numeric_columns": "label"}, "is the label too"),
@@ -194,9 +195,9 @@ def test_columns_by_name_and_pattern():
 )
 def test_cells_of_any_length_are_read_alike_whatever_stands_beside_them(numbers, categories):
     def packed(numbers, categories):
-        fields = Fields(tuple(numbers), tuple(categories))
+        fields = TableInput(tuple(numbers), tuple(categories))
         cells = {name: [cell] * 2 for name, cell in (numbers | categories).items()}
-        return fields.pack(Batch("", cells, [1, 2])), fields
+        return fields.read(Batch("", cells, [1, 2])), fields
 
     named = {f"n{at}": number for at, number in enumerate(numbers)}
     whole = packed(named, dict(zip("xyz", categories, strict=True)))

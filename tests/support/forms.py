@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from chunkwise.pipeline.fetch.opening import open_source
+from chunkwise.pipeline.records import to_plain
+from chunkwise.pipeline.rows.settings import DataSettings
 from chunkwise.pipeline.rows.survey import Survey
-from chunkwise.pipeline.settings import DataSettings
 from support.data import tickets
 
 ROWS = [*tickets(60), ('a "quoted", café;\nsecond line', "billing")]
@@ -22,7 +23,7 @@ def summary(name, content=None, test=None, **settings):
     if content is not None:
         write(name, content)
     with open_source(str(name)) as source, open_source(str(test or name)) as other:
-        return Survey(source, other if test else None, DataSettings(**settings)).summary()
+        return to_plain(Survey(source, other if test else None, DataSettings(**settings)).result)
 
 
 def write(name, content):

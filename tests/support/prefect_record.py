@@ -4,6 +4,8 @@ import time
 
 import httpx
 
+from support.processes import wait_for
+
 
 class PrefectRecord:
     def __init__(self, api):
@@ -40,3 +42,16 @@ class PrefectRecord:
     def logs(self, flow_run):
         found = self.post("logs/filter", logs={"flow_run_id": {"any_": [flow_run["id"]]}})
         return "\n".join(entry["message"] for entry in found)
+
+    def start_run(self, deployment, flow="train", **body):
+        found = self.get(f"deployments/name/chunkwise-{flow}/{deployment}")
+        return self.post(f"deployments/{found['id']}/create_flow_run", **body)
+
+    def ended(self, flow_run):
+        """Wait for the run's final state."""
+
+        def final_state():
+            state = self.get(f"flow_runs/{flow_run['id']}")["state"]
+            return state["type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED") and state
+
+        return wait_for(final_state, what=lambda: self.logs(flow_run))

@@ -6,11 +6,13 @@ from chunkwise.pipeline import score as scoring_steps
 from chunkwise.pipeline import train as steps
 from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.fetch.snapshots import take_snapshot
-from chunkwise.pipeline.rows.stored import read_rows
+from chunkwise.pipeline.records import to_plain
+from chunkwise.pipeline.results import StuckResult
+from chunkwise.pipeline.rows.settings import DataSettings
+from chunkwise.pipeline.rows.writer import read_rows
 from chunkwise.pipeline.run import Run
-from chunkwise.pipeline.settings import DataSettings, ScoringSettings, Settings
+from chunkwise.pipeline.settings import ScoringSettings, Settings
 from chunkwise.pipeline.store.outputs import Store
-from chunkwise.pipeline.training.fitting import job_of
 
 
 def new_run(source, **settings):
@@ -21,7 +23,7 @@ def new_run(source, **settings):
 def job_for(source, **settings):
     run = new_run(source, **settings)
     data = steps.tokenize(run, steps.download(run))
-    return job_of(data.chunks, data.rows.learned_labels, data.settings)
+    return data.recipe.job(data.blocks)
 
 
 def candidate_of(run):
@@ -30,25 +32,23 @@ def candidate_of(run):
 
 def weights_of(source, **settings):
     """Trains without registering."""
-    return candidate_of(new_run(source, **settings)).lineage["weights_sha256"]
+    return candidate_of(new_run(source, **settings)).lineage.weights_sha256
 
 
 def train(source, **settings):
     run = new_run(source, **settings)
     try:
         candidate = candidate_of(run)
-        if isinstance(candidate, steps.Stuck):
-            return candidate.result
-        return steps.register(run, candidate, steps.validate(run, candidate), uuid.uuid4().hex) | {
-            "seconds": {}
-        }
+        if isinstance(candidate, StuckResult):
+            return _printed(candidate)
+        return _printed(steps.register(run, candidate, steps.validate(run, candidate), uuid.uuid4().hex))
     finally:
         run.store.release()
 
 
 def score(model, source, output):
     run = Run(ScoringSettings(model, source, output), Store(), InProcess())
-    return scoring_steps.score(run, scoring_steps.resolve(run), scoring_steps.download(run)) | {"seconds": {}}
+    return _printed(scoring_steps.score(run, scoring_steps.resolve(run), scoring_steps.download(run)))
 
 
 def rows_of(source, test=None, **split):
@@ -56,3 +56,8 @@ def rows_of(source, test=None, **split):
     test = test and take_snapshot(str(test), store)
     settings = DataSettings(**{f"{role}_column": name for role, name in split.items()})
     return read_rows(take_snapshot(str(source), store), test, settings, store)
+
+
+def _printed(result):
+    """Return what `--json` prints of the result."""
+    return to_plain(result) | {"seconds": {}}

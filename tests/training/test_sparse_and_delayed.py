@@ -118,9 +118,13 @@ class Clock:
         return np.zeros((len(block["labels"]), 3))
 
 
+def delayed(job, rounds):
+    return dataclasses.replace(job, pace=job.pace._replace(max_delay=rounds))
+
+
 @pytest.mark.parametrize("delay", [0, 2])
 def test_the_delay_is_used_and_never_exceeded(delay):
-    job = dataclasses.replace(job_of(clock := Clock(), [problem(20)] * 2, average_every=1), max_delay=delay)
+    job = delayed(job_of(clock := Clock(), [problem(20)] * 2, average_every=1), delay)
     progress = run(job)
     expected = [min(number % 16, delay) for number in range(20)]  # a checkpoint gathers all rounds before it
     assert [number - merged for number, merged in clock.seen[::2]] == expected
@@ -134,5 +138,5 @@ def test_late_changes_do_not_make_common_features_swing(delay):
     labels = np.where(np.arange(40_000) % 3, labels, 0)
     parts = [(inputs[chunk::4], labels[chunk::4]) for chunk in range(4)]
     job = job_of(LinearLearner(6, 3, 1.0), parts, average_every=625)
-    prompt, late = (run(dataclasses.replace(job, max_delay=each)).best_validation.loss for each in (0, delay))
+    prompt, late = (run(delayed(job, each)).best_validation.loss for each in (0, delay))
     assert late < 1.01 * prompt

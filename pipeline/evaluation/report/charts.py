@@ -2,10 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
+
+from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.evaluation.metrics import Confusion
+from chunkwise.pipeline.training.history import RoundRecord
 
 Points = Sequence[Sequence[float]]
 
@@ -36,9 +40,48 @@ class Axis(NamedTuple):
         return (value - self.low) / (self.high - self.low)
 
 
+class LineChart(NamedTuple):
+    series: dict[str, list[tuple[float, float]]]
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+
+
+class Cell(NamedTuple):
+    row: int
+    column: int
+    rows: int
+    share: float  # of its true label's rows
+
+
+class Matrix(NamedTuple):
+    labels: list[str]
+    left_out: int
+    cells: list[Cell]
+
+
+class Lane(NamedTuple):
+    worker: str
+    seconds: list[float]  # for each of TIMELINE_KINDS
+    outlines: list[str]  # likewise, stacked on each other
+
+
+class Timeline(NamedTuple):
+    lanes: list[Lane]
+    left_out: int
+    seconds: float
+    ticks: list[tuple[float, str]]
+
+
+class _Span(NamedTuple):
+    start: float
+    seconds: float
+    worker: str
+    kind: str
+
+
 def line_chart(
     series: Mapping[str, Points], x_format: str, y_format: str, least_x_step: float = 0.0
-) -> dict[str, Any]:
+) -> LineChart:
     every = [point for points in series.values() for point in points]
     x, y = Axis.over([point[0] for point in every], least_x_step), Axis.over([point[1] for point in every])
 
@@ -48,14 +91,14 @@ def line_chart(
     def shown(value: float, format: str) -> str:
         return f"{100 * value:g}%" if format == "%" else f"{value:g}"
 
-    return {
-        "series": {name: list(map(placed, points)) for name, points in series.items() if points},
-        "x_ticks": [(placed((tick, y.low))[0], shown(tick, x_format)) for tick in x.ticks],
-        "y_ticks": [(placed((x.low, tick))[1], shown(tick, y_format)) for tick in y.ticks],
-    }
+    return LineChart(
+        {name: list(map(placed, points)) for name, points in series.items() if points},
+        [(placed((tick, y.low))[0], shown(tick, x_format)) for tick in x.ticks],
+        [(placed((x.low, tick))[1], shown(tick, y_format)) for tick in y.ticks],
+    )
 
 
-def confusion_matrix(confusion: Mapping[str, Mapping[str, int]]) -> dict[str, Any]:
+def confusion_matrix(confusion: Confusion) -> Matrix:
     """Labels that are taken for each other stand together, so that the mistakes gather near the diagonal."""
     mistakes: Counter[str] = Counter()
     for true, row in confusion.items():
@@ -67,22 +110,14 @@ def confusion_matrix(confusion: Mapping[str, Mapping[str, int]]) -> dict[str, An
     totals = np.array([max(sum(confusion[label].values()), 1) for label in labels])
     order = _chained(counts / totals[:, None]) if len(labels) > 6 else list(range(len(labels)))
     counts, totals = counts[np.ix_(order, order)], totals[order]
-    return {
-        "labels": [labels[number] for number in order],
-        "left_out": len(confusion) - len(labels),
-        "cells": [
-            {
-                "row": row,
-                "column": column,
-                "rows": int(counts[row, column]),
-                "share": counts[row, column] / totals[row],
-            }
-            for row, column in np.argwhere(counts).tolist()
-        ],
-    }
+    cells = [
+        Cell(row, column, int(counts[row, column]), counts[row, column] / totals[row])
+        for row, column in np.argwhere(counts).tolist()
+    ]
+    return Matrix([labels[number] for number in order], len(confusion) - len(labels), cells)
 
 
-def _chained(shares: Any) -> list[int]:
+def _chained(shares: Array) -> list[int]:
     """Join the most confused pairs first, each time at the nearest ends of their chains."""
     both = np.triu(shares + shares.T, 1)
     chain_of = {number: [number] for number in range(len(both))}
@@ -95,48 +130,44 @@ def _chained(shares: Any) -> list[int]:
     return list(dict.fromkeys(number for chain in chain_of.values() for number in chain))
 
 
-def timeline(rounds: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """For each worker and each slice of time, the share that went to each kind of work, stacked."""
-    spans: list[list[Any]] = []  # start, seconds, worker, kind
-    for record in rounds:
-        for chunk in record["chunks"]:
-            start = chunk["started"]
-            for kind in ("fetch", "load", "fit"):
-                spans.append([start, chunk[f"{kind}_seconds"], chunk["worker"], kind])
-                start += chunk[f"{kind}_seconds"]
-        outer = record["outer_step"]
-        spans.append([outer["started"], outer["seconds"], outer["worker"], "average"])
-    spans.sort()
-    shift, end = spans[0][0], 0.0
-    for span in spans:
-        shift += max(span[0] - shift - end - _LONGEST_GAP_SECONDS, 0)
-        span[0] -= shift
-        end = max(end, span[0] + span[1])
+def timeline(rounds: Sequence[RoundRecord]) -> Timeline:
+    """For each worker and each slice of time, stack the shares that went to each kind of work."""
+    spans = sorted(span for record in rounds for span in _spans_of(record))
+    shift, end = spans[0].start, 0.0
+    for number, span in enumerate(spans):
+        shift += max(span.start - shift - end - _LONGEST_GAP_SECONDS, 0)
+        spans[number] = span._replace(start=span.start - shift)
+        end = max(end, span.start - shift + span.seconds)
 
     edges = np.linspace(0, max(end, 1e-6), TIMELINE_BINS + 1)
-    workers = list(dict.fromkeys(span[2] for span in spans))
+    workers = list(dict.fromkeys(span.worker for span in spans))
     busy = {worker: np.zeros((len(TIMELINE_KINDS), TIMELINE_BINS)) for worker in workers}
     for start, seconds, worker, kind in spans:
         busy[worker][TIMELINE_KINDS.index(kind)] += np.diff(np.clip(edges, start, start + seconds))
-    lanes = [
-        {
-            "worker": worker,
-            "seconds": dict(zip(TIMELINE_KINDS, busy[worker].sum(axis=1).tolist(), strict=True)),
-            "tops": dict(
-                zip(
-                    TIMELINE_KINDS,
-                    map(_steps, np.minimum(busy[worker].cumsum(axis=0) / edges[1], 1)),
-                    strict=True,
-                )
-            ),
-        }
-        for worker in workers[:_MOST_LANES]
-    ]
+
+    def lane(worker: str) -> Lane:
+        tops = np.minimum(busy[worker].cumsum(axis=0) / edges[1], 1)
+        return Lane(worker, busy[worker].sum(axis=1).tolist(), list(map(_steps, tops)))
+
+    lanes = list(map(lane, workers[:_MOST_LANES]))
     ticks = [(tick / edges[-1], f"{tick:g} s") for tick in Axis.over([0, end]).ticks if 0 <= tick <= end]
-    return {"lanes": lanes, "left_out": len(workers) - len(lanes), "seconds": end, "ticks": ticks}
+    return Timeline(lanes, len(workers) - len(lanes), end, ticks)
 
 
-def _steps(shares: Any) -> str:
+def _spans_of(record: RoundRecord) -> Iterator[_Span]:
+    for chunk in record.chunks:
+        start = chunk.started
+        for kind, seconds in (
+            ("fetch", chunk.fetch_seconds),
+            ("load", chunk.load_seconds),
+            ("fit", chunk.fit_seconds),
+        ):
+            yield _Span(start, seconds, chunk.worker, kind)
+            start += seconds
+    yield _Span(record.outer_step.started, record.outer_step.seconds, record.outer_step.worker, "average")
+
+
+def _steps(shares: Array) -> str:
     """An SVG outline of a step curve, 100 high."""
     heights = np.rint(100 * (1 - shares)).astype(int)
     changes = np.flatnonzero(np.diff(heights, prepend=100))

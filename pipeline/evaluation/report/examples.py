@@ -1,18 +1,14 @@
 """The parts of a report that quote the user's text: each label's telling words, and the worst mistakes."""
 
-import base64
-import io
 import re
 from collections import Counter
-from typing import Any
 
 import numpy as np
+from msgspec import Struct, structs
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.evaluation.scores import Scores
-from chunkwise.pipeline.inputs.image import decode
-from chunkwise.pipeline.inputs.kind import IMAGE, TABLE, TEXT, Inputs
-from chunkwise.pipeline.inputs.table import Fields
+from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.rows.stored import Rows
 
@@ -27,11 +23,30 @@ _WORD = re.compile(
 )
 
 
-def telling_words(model: Classifier, rows: Rows) -> dict[str, list[str]]:
-    """The words that, as a text of their own, point most surely to each label. So it suits any model, and the
-    model need not store its words."""
-    if rows.kind != TEXT:
-        return {}
+class Mistake(Struct, frozen=True, omit_defaults=True):
+    label: str
+    predicted: str
+    probability: float
+    text: str | None = None
+    image: str | None = None  # a PNG file in base 64
+
+
+class Examples(Struct, frozen=True):
+    words: dict[str, list[str]]  # for each label
+    mistakes: list[Mistake]
+
+
+def examples_of(model: Classifier, scores: Scores, numbers: Array, rows: Rows) -> Examples:
+    """`numbers` are the rows that were scored."""
+    words = _telling_words(model, rows) if rows.kind.is_plain_text else {}
+    return Examples(words, _confident_mistakes(scores, numbers, rows))
+
+
+def _telling_words(model: Classifier, rows: Rows) -> dict[str, list[str]]:
+    """Find the words that point most surely to each label, when each is given as a text of its own.
+
+    This works with any model, and the model need not store its words.
+    """
     counts = Counter(
         word for text in rows.sample(_SAMPLE_BYTES).strings() for word in set(_WORD.findall(text.lower()))
     )
@@ -50,39 +65,17 @@ def telling_words(model: Classifier, rows: Rows) -> dict[str, list[str]]:
     return found
 
 
-def confident_mistakes(scores: Scores, numbers: Array, rows: Rows) -> list[dict[str, Any]]:
-    """`numbers` are the rows that were scored."""
+def _confident_mistakes(scores: Scores, numbers: Array, rows: Rows) -> list[Mistake]:
+    def mistake(row: int, content: bytes) -> Mistake:
+        said = Mistake(
+            rows.labels[scores.true[row]], rows.labels[scores.predicted[row]], float(scores.confidence[row])
+        )
+        if thumbnail := rows.kind.as_thumbnail(content):
+            return structs.replace(said, image=thumbnail)
+        text = " ".join(rows.kind.as_text(content).split())
+        return structs.replace(said, text=text[:_SHOWN_CHARACTERS] + "…" * (len(text) > _SHOWN_CHARACTERS))
+
     wrong = np.flatnonzero(~scores.correct)
     worst = np.sort(wrong[np.argsort(-scores.confidence[wrong], kind="stable")[:MISTAKES]])
-    show = _thumbnail if rows.kind == IMAGE else _start_of
     inputs = [row for part in rows.inputs_of(numbers[worst]) for row in part]
-    if rows.kind == TABLE:
-        inputs = [_with_names(Fields.of(rows.columns).cells(row)) for row in inputs]
-    shown = list(map(show, inputs))
-    mistakes: list[dict[str, Any]] = [
-        {
-            IMAGE if rows.kind == IMAGE else TEXT: example,
-            "label": rows.labels[scores.true[row]],
-            "predicted": rows.labels[scores.predicted[row]],
-            "probability": float(scores.confidence[row]),
-        }
-        for row, example in zip(worst, shown, strict=True)
-    ]
-    return sorted(mistakes, key=lambda mistake: -mistake["probability"])
-
-
-def _with_names(cells: dict[tuple[str, str], bytes]) -> bytes:
-    return b"; ".join(f"{name or role}: ".encode() + cell for (role, name), cell in cells.items() if cell)
-
-
-def _start_of(content: bytes) -> str:
-    text = " ".join(str(content, "utf-8").split())
-    return text[:_SHOWN_CHARACTERS] + "…" * (len(text) > _SHOWN_CHARACTERS)
-
-
-def _thumbnail(content: bytes) -> str:
-    """A PNG file in base 64."""
-    image, file = decode(content), io.BytesIO()
-    image.thumbnail((96, 96))
-    image.save(file, "PNG")
-    return base64.b64encode(file.getvalue()).decode()
+    return sorted(map(mistake, worst, inputs), key=lambda each: -each.probability)

@@ -3,16 +3,17 @@
 import functools
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
 from chunkwise.pipeline.evaluation.calibration import routing_warnings
-from chunkwise.pipeline.evaluation.gate import Verdict
+from chunkwise.pipeline.evaluation.gate import Verdict, explained
+from chunkwise.pipeline.evaluation.lineage import Lineage
 from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, most_confused, shown, shown_gain
 from chunkwise.pipeline.evaluation.report import charts
+from chunkwise.pipeline.evaluation.validation import Validation
+from chunkwise.pipeline.training.history import RoundRecord
 
-_MOST_CONFUSIONS = 10
 _MOST_CURVE_POINTS = 400
 _FEWEST_BIN_ROWS = 5  # the accuracy of fewer is noise
 
@@ -20,9 +21,9 @@ _FEWEST_BIN_ROWS = 5  # the accuracy of fewer is noise
 def render_report(
     title: str,
     verdict: Verdict,
-    lineage: dict[str, Any],
-    validation: dict[str, Any],
-    rounds: list[dict[str, Any]],
+    lineage: Lineage,
+    validation: Validation,
+    rounds: list[RoundRecord],
     seconds: Mapping[str, float],
 ) -> str:
     return _template().render(
@@ -31,10 +32,10 @@ def render_report(
         lineage=lineage,
         validation=validation,
         seconds=seconds,
-        warnings=lineage["warnings"] + routing_warnings(validation["routing"], lineage["rows"]["test"]),
+        warnings=lineage.warnings + routing_warnings(validation.routing, lineage.rows.test),
         curves=_learning_curves(rounds) | _confidence_curves(validation),
-        confusions=most_confused(validation["confusion"], _MOST_CONFUSIONS),
-        matrix=charts.confusion_matrix(validation["confusion"]),
+        confusions=most_confused(validation.confusion),
+        matrix=charts.confusion_matrix(validation.confusion),
         timeline=charts.timeline(rounds),
     )
 
@@ -50,6 +51,7 @@ def _template() -> jinja2.Template:
     )
     environment.filters |= {"count": "{:,}".format, "percent": "{:.1%}".format}
     environment.globals |= {
+        "explained": explained,
         "shown": shown,
         "shown_gain": shown_gain,
         "metric_names": METRIC_NAMES,
@@ -58,33 +60,32 @@ def _template() -> jinja2.Template:
     return environment.get_template("report.html.jinja")
 
 
-def _learning_curves(rounds: list[dict[str, Any]]) -> dict[str, Any]:
+def _learning_curves(rounds: list[RoundRecord]) -> dict[str, charts.LineChart]:
     def losses(is_finishing: bool) -> list[tuple[float, float]]:
-        own = [each for each in rounds if each["finishing"] == is_finishing]
-        return [(each["epoch"] - 1 + each["round"] / each["rounds"], each["loss"]) for each in own[::every]]
+        own = [each for each in rounds if each.finishing == is_finishing]
+        return [(each.epoch - 1 + each.round / each.rounds, each.loss) for each in own[::every]]
 
-    def scored(name: str) -> list[tuple[float, float]]:
-        return [(each["epoch"], each["validation"][name]) for each in rounds if "validation" in each]
-
+    scored = [(each.epoch, each.validation) for each in rounds if each.validation]
     every = 1 + len(rounds) // _MOST_CURVE_POINTS
-    loss = {"validation": scored("loss"), "training": losses(False), "finish, on all rows": losses(True)}
+    loss: dict[str, charts.Points] = {
+        "validation": [(epoch, each.loss) for epoch, each in scored],
+        "training": losses(False),
+        "finish, on all rows": losses(True),
+    }
+    accuracy = {"validation": [(epoch, each.accuracy) for epoch, each in scored]}
     return {
         "loss": charts.line_chart(loss, "g", "g", 1),
-        "accuracy": charts.line_chart({"validation": scored("accuracy")}, "g", "%", 1),
+        "accuracy": charts.line_chart(accuracy, "g", "%", 1),
     }
 
 
-def _confidence_curves(validation: dict[str, Any]) -> dict[str, Any]:
-    calibration, routing = validation["calibration"], validation["routing"]
-    bins = [
-        (each["confidence"], each["accuracy"])
-        for each in calibration["bins"]
-        if each["rows"] >= _FEWEST_BIN_ROWS
-    ]
+def _confidence_curves(validation: Validation) -> dict[str, charts.LineChart]:
+    calibration, routing = validation.calibration, validation.routing
+    bins = [(each.confidence, each.accuracy) for each in calibration.bins if each.rows >= _FEWEST_BIN_ROWS]
     lowest = min([0.5, *(confidence for confidence, _ in bins)])
-    precision = {"test rows": calibration["precision_by_share"]}
+    precision = {"test rows": calibration.precision_by_share}
     if routing:
-        precision["target"] = [(0, routing["target_precision"]), (1, routing["target_precision"])]
+        precision["target"] = [(0, routing.target_precision), (1, routing.target_precision)]
     return {
         "reliability": charts.line_chart({"test rows": bins, "ideal": [(lowest, lowest), (1, 1)]}, "%", "%"),
         "precision": charts.line_chart(precision, "%", "%"),

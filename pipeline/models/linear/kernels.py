@@ -54,23 +54,6 @@ def subtract_rows(local: Array, start: Array, touched: Array) -> None:
 
 
 @compiled
-def logits(offsets: Array, columns: Array, values: Array, weights: Array) -> Array:
-    width = weights.shape[1]
-    result = np.zeros((len(offsets) - 1, max(width, 2)), np.float32)
-    for row in range(len(result)):
-        scores, logit = result[row], np.float32(0)
-        for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
-            column, value = np.uint32(columns[entry]), values[entry] if len(values) else np.float32(1)
-            if width == 1:
-                logit += value * weights[column, 0]
-            else:
-                for label in range(width):
-                    scores[label] += value * weights[column, label]
-        scores[-1] += logit
-    return result
-
-
-@compiled
 def _residuals(data: Data, row: int, slots: Array, weights: Array, residuals: Array) -> float:
     """Set `residuals` to the gradient of the row's weighted loss in its logits, and return that loss."""
     offsets, columns, values, labels, row_weights = data

@@ -9,6 +9,7 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array, as_table
 from chunkwise.pipeline.models.linear import kernels, two_label_kernels
 from chunkwise.pipeline.models.protocol import Block, Delta, LocalResult, Merge, Piece, Role, State, Step
+from chunkwise.pipeline.predict.linear import sparse_logits, weight_columns
 
 _OPTIMIZER_ARRAYS = {
     "adagrad": ("squares",),
@@ -17,11 +18,6 @@ _OPTIMIZER_ARRAYS = {
     "adam": ("velocity", "moments", "steps"),
 }
 _KERNEL_ARRAYS = ("weights", "unshrunk", "squares", "velocity", "moments", "steps")
-
-
-def weight_columns(labels: int) -> int:
-    """With two labels, the first one's logit is held at 0."""
-    return 1 if labels == 2 else labels
 
 
 @dataclass(frozen=True)
@@ -82,7 +78,7 @@ class LinearLearner:
         return derived
 
     def logits(self, state: State, block: Block) -> Array:
-        return kernels.logits(block["offsets"], block["columns"], block["values"], state["weights"])
+        return sparse_logits(block["offsets"], block["columns"], block["values"], state["weights"])
 
     @property
     def _learned(self) -> str:

@@ -7,19 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.models.linear.learner import weight_columns
-from chunkwise.pipeline.models.protocol import (
-    Block,
-    Delta,
-    LocalResult,
-    Merge,
-    Piece,
-    Role,
-    State,
-    Step,
-    log_softmax,
-)
+from chunkwise.pipeline.arrays import Array, log_softmax
+from chunkwise.pipeline.models.protocol import Block, Delta, LocalResult, Merge, Piece, Role, State, Step
+from chunkwise.pipeline.predict.linear import weight_columns
 
 
 @dataclass(frozen=True)

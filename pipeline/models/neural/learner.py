@@ -20,8 +20,14 @@ from chunkwise.pipeline.models.protocol import (
     Step,
     Symptoms,
 )
-from chunkwise.pipeline.predict.blueprint import Blueprint, as_array, exclusive_torch, load, tensors_of
-from chunkwise.pipeline.predict.factories import blamed_on
+from chunkwise.pipeline.predict.blueprint import (
+    Blueprint,
+    as_array,
+    blamed_on,
+    exclusive_torch,
+    load_arrays,
+    tensors_of,
+)
 from chunkwise.pipeline.store.array_files import map_arrays
 
 _MEAN, _VARIANCE = "running_mean", "running_var"
@@ -72,6 +78,7 @@ class NetworkLearner:
     words_url: str | None
     seed: int
     device: str
+    shifts_images: bool
 
     def initial_state(self) -> State:
         with exclusive_torch(self.seed):
@@ -122,12 +129,14 @@ class NetworkLearner:
                 if number == 0:
                     gradient = stepper.gradient_length()
                 stepper.step(1.0)
-            logits = self.blueprint.forward(network.eval(), self.blueprint.inputs(block, rows, self.device))
+            logits = self.blueprint.forward(
+                network.eval(), self.blueprint.configuration.tensors(block, rows, self.device)
+            )
         is_right = logits.argmax(dim=1).cpu().numpy() == block["labels"][rows]
         return Symptoms(gradient, float(is_right.mean()))
 
     def _network(self, state: State) -> nn.Module:
-        return load(self.blueprint.build(), network_arrays(state)).to(self.device)
+        return load_arrays(self.blueprint.build(), network_arrays(state)).to(self.device)
 
     def _backward(
         self, network: nn.Module, block: Block, rows: Array, batch_size: int, shifts: bool = True
@@ -135,8 +144,8 @@ class NetworkLearner:
         """Returns the rows' summed loss."""
         copies = 2 if len(rows) == 1 else 1  # batch normalisation refuses a lone row
         rows = np.repeat(rows, copies)
-        inputs = self.blueprint.inputs(block, rows, self.device)
-        if shifts and self.blueprint.name == "convnet":
+        inputs = self.blueprint.configuration.tensors(block, rows, self.device)
+        if shifts and self.shifts_images:
             inputs["images"] = _shifted(inputs["images"])
         labels, weights = (
             torch.from_numpy(block[name][rows]).to(self.device) for name in ("labels", "weights")

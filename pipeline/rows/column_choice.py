@@ -1,50 +1,65 @@
-"""Which of a table's columns are numbers, categories and the label."""
+"""Which kind of input a source holds, and in which columns. The first file decides for the whole run."""
 
 import fnmatch
 import re
 from collections.abc import Sequence
 
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.inputs.batches import Batch
+from chunkwise.pipeline.formats.context import Reading
+from chunkwise.pipeline.inputs.batches import IMAGE, TABLE, Batch, first_match
 from chunkwise.pipeline.inputs.column_roles import (
     TEXT_NAMES,
-    ColumnHint,
-    first_match,
     label_by_content,
     named_column,
     named_label,
     prose_columns,
+    text_and_label_columns,
     text_columns,
 )
-from chunkwise.pipeline.inputs.kind import TABLE
-from chunkwise.pipeline.inputs.table import CRITEO, FEATURES, Fields, has_click_columns, split_names
-from chunkwise.pipeline.settings import DataSettings
+from chunkwise.pipeline.inputs.image import ImageInput
+from chunkwise.pipeline.inputs.kind import ColumnHint, InputKind
+from chunkwise.pipeline.inputs.table import (
+    CRITEO,
+    FEATURES,
+    TableInput,
+    holds_clicks,
+    split_names,
+)
+from chunkwise.pipeline.inputs.text import TextInput
+from chunkwise.pipeline.rows.settings import DataSettings
 
 
-def choose_fields(
-    batch: Batch, settings: DataSettings, besides: Sequence[str | None]
-) -> tuple[Fields, str] | None:
-    """With the label's column. None for a table of texts alone."""
+def choose_columns(
+    batch: Batch, reading: Reading, settings: DataSettings, besides: Sequence[str]
+) -> tuple[InputKind, str]:
+    """Return the input, and the name of the label's column. `besides` are columns with other roles."""
+    if batch.kind == IMAGE:
+        return ImageInput(), "label"
     is_named = settings.numeric_columns or settings.categorical_columns
     if not (is_named or batch.kind == TABLE or (holds_clicks(batch) and not settings.text_column)):
-        return None
+        return _text_and_label(batch, reading, settings, besides)
     label = named_label(batch, ColumnHint(settings.label_column), besides)
     if is_named:
         fields, taken = _named_fields(batch, settings, [*besides, label])
-    elif holds_clicks(batch):
-        fields, taken = CRITEO, batch.names
     else:
-        fields, taken = Fields(features=FEATURES), batch.names
+        fields, taken = CRITEO if holds_clicks(batch) else TableInput(features=FEATURES), batch.names
     return fields, label or label_by_content(batch, [*besides, *taken])
 
 
-def holds_clicks(batch: Batch) -> bool:
-    return bool(batch.packed) or has_click_columns(batch.names)
+def _text_and_label(
+    batch: Batch, reading: Reading, settings: DataSettings, besides: Sequence[str]
+) -> tuple[TextInput, str]:
+    hints = ColumnHint(settings.text_column), ColumnHint(settings.label_column)
+    names, label = text_and_label_columns(batch, *hints, besides)
+    if not settings.text_column and (unused := prose_columns(batch, [*besides, *names, label, "file"])):
+        both = ",".join(name for name in batch.names if name in (unused[0], *names))
+        reading.warn(f"The column {unused[0]!r} holds text too. To use it, pass --text-column {both!r}.")
+    return TextInput(tuple(names)), label
 
 
 def _named_fields(
     batch: Batch, settings: DataSettings, besides: list[str | None]
-) -> tuple[Fields, list[str]]:
+) -> tuple[TableInput, list[str]]:
     flags = {
         "--numeric-columns": settings.numeric_columns,
         "--categorical-columns": settings.categorical_columns,
@@ -67,7 +82,7 @@ def _named_fields(
         chosen[flag] += matches
         taken += matches
     numbers, categories = (tuple(sorted(names, key=_natural_order)) for names in chosen.values())
-    return Fields(numbers, categories, ",".join(texts) or None), taken
+    return TableInput(numbers, categories, ",".join(texts) or None), taken
 
 
 def _text_names(batch: Batch, named: str | None, besides: Sequence[str | None]) -> list[str]:

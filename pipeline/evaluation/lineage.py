@@ -1,0 +1,30 @@
+"""Where a model came from. The report shows it, and the registry stores it."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from chunkwise.pipeline.inputs.kind import Columns
+from chunkwise.pipeline.rows.split import SideCounts, SplitRule
+from chunkwise.pipeline.setting_fields import SettingValue
+from chunkwise.pipeline.training.history import TrainingSummary
+
+
+class Lineage(Struct, frozen=True):
+    """The content of a version's `lineage.json`."""
+
+    code_version: str
+    training_key: str
+    settings: dict[str, SettingValue]  # by name, with the model's defaults filled in
+    fingerprint: str
+    split_rule: SplitRule
+    columns: Columns
+    rows: SideCounts
+    row_labels: list[str]  # The stored rows give their labels as positions in this list.
+    label_counts: dict[str, int]
+    features: Any  # the featurizer's own record
+    vector_coverage: float | None
+    warnings: list[str]
+    weights_sha256: str
+    training: TrainingSummary
+    prefect_flow_run_id: str = ""  # Registering fills this in.

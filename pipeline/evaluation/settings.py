@@ -1,0 +1,49 @@
+"""The settings of the gate and the report."""
+
+import re
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.setting_fields import Declared, setting
+
+
+@dataclass(frozen=True)
+class GateSettings(Declared):
+    group: ClassVar = "the gate, which decides whether the new model becomes champion"
+
+    min_accuracy: float = setting(
+        0.0, "Hold a model whose test accuracy is lower than this.", least=0, most=1
+    )
+    gate_metric: Literal["accuracy", "macro_f1", "log_loss"] | None = setting(
+        None, "Compare models by this metric. The default is accuracy, or log_loss for a table."
+    )
+    tolerance: float = setting(
+        0.0, "Promote a model that is worse than the champion by at most this much.", least=0
+    )
+    promote: bool = setting(True, "Make the model champion if it passes the gate.")
+    accept_data_change: bool = setting(
+        False, "Accept that rows were relabelled or removed, or that a label is now found far less often."
+    )
+    max_data_age: str | None = setting(
+        None, "Hold the run if the data is older than this, such as 36h or 7d."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.max_data_age:
+            seconds_of(self.max_data_age)
+
+
+@dataclass(frozen=True)
+class ValidationSettings(GateSettings):
+    report_examples: bool = setting(True, "Show example texts and telling words in the report.")
+
+
+def seconds_of(duration: str) -> float:
+    units = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", duration.strip())):
+        raise InputError(
+            f"--max-data-age must be a number and one of s, m, h, d, w, such as 36h, not {duration!r}."
+        )
+    return float(match[1]) * units[match[2]]

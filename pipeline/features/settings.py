@@ -1,0 +1,25 @@
+"""The settings that choose the word vectors."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from chunkwise.pipeline.fetch.names import NAMED_VECTORS, absolute_source
+from chunkwise.pipeline.setting_fields import Declared, setting
+
+VECTOR_KEYWORDS = ("auto", "corpus", "none")
+
+
+@dataclass(frozen=True)
+class VectorSettings(Declared):
+    group: ClassVar = "the model"
+
+    vectors: str = setting(
+        "auto",
+        "Choose the word vectors. With auto, GloVe is downloaded once. With corpus, they are fitted on your "
+        f"texts. You can also give none, a path, a URL or one of {', '.join(NAMED_VECTORS)}.",
+        is_common=True,
+        anchor=lambda value, folder: value if value in VECTOR_KEYWORDS else absolute_source(value, folder),
+    )
+    vectors_member: str | None = setting(
+        None, "Take this file from an archive that holds several vector files."
+    )

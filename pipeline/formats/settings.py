@@ -1,0 +1,43 @@
+"""The settings that say how a file is written."""
+
+import codecs
+from dataclasses import dataclass
+from typing import ClassVar
+
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.setting_fields import Declared, setting
+
+
+@dataclass(frozen=True)
+class FormSettings(Declared):
+    """Each is worked out from the file unless it is given."""
+
+    group: ClassVar = "how the file is written (worked out from the file unless you say)"
+
+    text_column: str | None = setting(
+        None,
+        "Read the text from this column, or from several, as in subject,body.",
+        is_list=True,
+        is_common=True,
+    )
+    encoding: str | None = setting(None, "Decode the file with this encoding, such as cp1251.")
+    separator: str | None = setting(None, "Split the cells at this character. Write tab for a tab.")
+    header: bool | None = setting(None, "Say whether the first row names the columns.")
+    skip_lines: int | None = setting(None, "Skip this many lines above the table.", least=0)
+    quotes: bool | None = setting(None, "Say whether double quotes can enclose a cell.")
+    sheet: str | None = setting(None, "Read this sheet of a workbook.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.separator in ("tab", "\\t"):
+            object.__setattr__(self, "separator", "\t")
+        if self.separator and (len(self.separator) > 1 or self.separator in '"\r\n'):
+            raise InputError(f"--separator must be one character, or tab, not {self.separator!r}.")
+        try:
+            "".encode(codecs.lookup(self.encoding or "utf-8").name)
+        except (LookupError, ValueError):
+            raise InputError(f"--encoding {self.encoding} is unknown. Give one such as cp1251.") from None
+
+    def named_columns(self) -> list[str]:
+        """Return the values of all the settings that name columns."""
+        return [value for name, value in vars(self).items() if "_column" in name and value]

@@ -1,0 +1,41 @@
+"""Texts as sequences of word numbers, for networks."""
+
+import functools
+import string
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array, offsets_of
+from chunkwise.pipeline.inputs.bags import KeyTable
+from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.inputs.tokens import tokenize, word_keys
+
+PADDING, UNKNOWN, FIRST_WORD = range(3)
+
+
+@functools.cache
+def _skipped_marks() -> KeyTable:
+    """They are up to a third of a text's tokens, and each would cost a network as much as a word."""
+    return KeyTable(word_keys(sorted(set(string.punctuation) - set("!?$"))))
+
+
+def sequences_of(texts: Inputs, words: KeyTable, length: int) -> dict[str, Array]:
+    """Row i is `tokens[starts[i]:][:lengths[i]]`. An empty text is one unknown word. A long one loses its
+    middle, as a verdict or a question tends to stand at the end."""
+    keys, offsets = tokenize(texts)
+    is_kept = _skipped_marks().find(keys) < 0
+    keys, offsets = keys[is_kept], offsets_of(is_kept)[offsets]
+    whole = np.diff(offsets)
+    lengths = np.clip(whole, 1, length)
+    starts = offsets_of(lengths)
+    steps = np.arange(starts[-1]) - np.repeat(starts[:-1], lengths)
+    lost = np.repeat((whole - length).clip(0), lengths)
+    places = np.repeat(offsets[:-1], lengths) + steps + lost * (steps >= 0.6 * length)
+    numbers = np.append(words.find(keys) + FIRST_WORD, UNKNOWN).astype(np.int32)[places]
+    numbers[starts[:-1][whole == 0]] = UNKNOWN
+    return {
+        "tokens": numbers,
+        "starts": starts[:-1],
+        "lengths": lengths,
+        "is_cut": (whole > length).astype(np.uint8),
+    }

@@ -1,0 +1,70 @@
+"""Versions as `chunkwise models` shows them."""
+
+import json
+from datetime import UTC, datetime
+
+from msgspec import Struct, structs
+
+from chunkwise.pipeline.evaluation.metrics import Confusion, LabelMetrics, Metrics
+from chunkwise.pipeline.records import narrowed_to
+from chunkwise.pipeline.registry.champions import ChampionChange, history
+from chunkwise.pipeline.registry.version_files import REPORT, read_lineage, read_validation
+from chunkwise.pipeline.registry.versions import Registry, Version
+from chunkwise.pipeline.rows.split import SideCounts, SplitRule
+from chunkwise.pipeline.setting_fields import SettingValue
+from chunkwise.pipeline.training.history import ROUNDS, TrainingSummary
+
+
+class VersionSummary(Struct, frozen=True):
+    name: str
+    version: int
+    aliases: list[str]
+    created: str  # in ISO 8601
+    outcome: str | None  # None while its registration is unfinished
+    reason: str | None
+    test: dict[str, float | None]  # It is empty if chunkwise did not register this version.
+    weights_sha256: str | None
+
+    @property
+    def test_line(self) -> str:
+        return str(narrowed_to(self.test, Metrics)) if self.test else ""
+
+
+class VersionDetails(VersionSummary, frozen=True):
+    rows: SideCounts
+    label_counts: dict[str, int]
+    settings: dict[str, SettingValue]
+    split_rule: SplitRule
+    fingerprint: str
+    prefect_flow_run_id: str
+    training: TrainingSummary
+    per_label: dict[str, LabelMetrics]
+    confusion: Confusion
+    rounds: str  # a path on this machine
+    report: str | None  # likewise
+    history: list[ChampionChange]
+
+
+def summary_of(version: Version) -> VersionSummary:
+    return VersionSummary(
+        name=version.name,
+        version=version.number,
+        aliases=version.aliases,
+        created=datetime.fromtimestamp(version.created, UTC).isoformat(timespec="seconds"),
+        outcome=version.outcome,
+        reason=version.tags.get("reason"),
+        test=json.loads(version.tags.get("test", "{}")),
+        weights_sha256=version.tags.get("weights_sha256"),
+    )
+
+
+def details_of(registry: Registry, version: Version) -> VersionDetails:
+    own = {
+        "rounds": str(registry.fetch(version, ROUNDS)),
+        "report": str(registry.fetch(version, REPORT, may_change=True)) if version.outcome else None,
+        "history": history(registry, version.name),
+    }
+    stored = (read_validation(registry, version), read_lineage(registry, version), summary_of(version))
+    return narrowed_to(
+        {key: value for each in stored for key, value in structs.asdict(each).items()} | own, VersionDetails
+    )

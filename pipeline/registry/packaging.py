@@ -1,0 +1,41 @@
+"""Making a model folder fit to leave the registry: for MLflow's tools, or as an export."""
+
+import json
+import platform
+import shutil
+import tempfile
+from importlib import metadata
+from pathlib import Path
+
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.predict import DESCRIPTION, model_entry
+from chunkwise.pipeline.predict.folder import description_json, load_folder, read_description
+from chunkwise.pipeline.registry.versions import MODEL_FOLDER, Registry, Version
+
+_PREDICTION_NEEDS = ("fsspec", "msgspec", "numba", "numpy", "pandas", "platformdirs", "safetensors")
+
+
+def add_mlflow_flavour(folder: Path) -> None:
+    """Let `mlflow.pyfunc.load_model` open the folder. JSON is valid YAML."""
+    flavour = {
+        "loader_module": "chunkwise.pipeline.registry.pyfunc",
+        "python_version": platform.python_version(),
+    }
+    (folder / "MLmodel").write_text(json.dumps({"flavors": {"python_function": flavour}}, indent=1))
+    # chunkwise itself is left out, because pip could fetch somebody else's package of that name.
+    packages = _PREDICTION_NEEDS + model_entry(read_description(folder / DESCRIPTION).kind).packages
+    needs = [f"{package}=={metadata.version(package).partition('+')[0]}\n" for package in packages]
+    (folder / "requirements.txt").write_text("".join(needs))
+
+
+def export_version(registry: Registry, version: Version, target: Path) -> None:
+    """The folder appears whole or not at all."""
+    if target.exists() and not (target.is_dir() and not any(target.iterdir())):
+        raise InputError(f"{target} exists already. Remove it, or export to a new folder.")
+    target = target.absolute()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
+        copy = Path(shutil.copytree(registry.fetch(version, MODEL_FOLDER), Path(scratch) / "model"))
+        model = load_folder(copy, version.name, version.number)  # This also proves the copy sound.
+        (copy / DESCRIPTION).write_bytes(description_json(model.description))
+        copy.replace(target)

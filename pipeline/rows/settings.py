@@ -1,0 +1,41 @@
+"""The settings that say how a file becomes labelled rows, and how those are split."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.formats.settings import FormSettings
+from chunkwise.pipeline.setting_fields import setting
+
+
+@dataclass(frozen=True)
+class DataSettings(FormSettings):
+    group: ClassVar = "columns and the split"
+
+    label_column: str | None = setting(None, "Read the label from this column.", is_common=True)
+    numeric_columns: str | None = setting(
+        None, "Learn from these columns of numbers, as in age,price or pixel*.", is_list=True
+    )
+    categorical_columns: str | None = setting(
+        None, "Learn from these columns of categories, as in channel,plan.", is_list=True
+    )
+    weight_column: str | None = setting(None, "Weigh each row by this column, in training and in the scores.")
+    split_by: Literal["key", "order"] | None = setting(
+        None,
+        "With key, a hash of each row picks the test rows. With order, the last rows of the file are the "
+        "test rows. The default is key, or order for a click log.",
+    )
+    id_column: str | None = setting(
+        None, "Identify rows by this column. Of rows with the same id, only the last counts."
+    )
+    group_column: str | None = setting(
+        None, "Keep the rows that share a value of this column on one side of the split."
+    )
+    time_column: str | None = setting(None, "Test on the rows that are newest by this column.")
+    combined_labels: bool = setting(False, "Take a cell such as a,b for one label of its own.")
+    strip_mail: bool = setting(False, "Have the model ignore mail headers, quoted lines and signatures.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.split_by and self.time_column:
+            raise InputError("Give --split-by or --time-column, not both.")
