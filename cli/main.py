@@ -46,7 +46,7 @@ def run() -> None:
     collect_garbage_rarely()
     status = main()
     logging.disable()
-    gc.freeze()  # or the interpreter spends a second collecting the libraries on its way out
+    gc.freeze()  # Otherwise the interpreter spends a second collecting the libraries on its way out.
     sys.exit(status)
 
 

@@ -12,7 +12,7 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
 
 
 def printable(text: str) -> str:
-    """Users' text must not steer the terminal, nor break a line."""
+    """Replace control characters, so that a user's text cannot steer the terminal or break a line."""
     return _CONTROL_CHARACTERS.sub(" ", text)
 
 
@@ -44,21 +44,21 @@ class _StandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         message = printable(record.getMessage())
         if record.levelno >= logging.WARNING:
-            if message in self._warned:  # a file may be read twice
+            if message in self._warned:  # A file that is read twice gives its warnings twice.
                 return
             self._warned.add(message)
             message = f"Warning: {message}"
-        print(message, file=sys.stderr, flush=True)  # looked up now, because a live bar replaces it
+        print(message, file=sys.stderr, flush=True)  # A progress bar replaces sys.stderr, so look it up.
 
 
 def log_to_standard_error() -> None:
-    """Our own lines only: the libraries' repeat them, with tracebacks. CHUNKWISE_DEBUG shows those too."""
+    """Hide the libraries' logs, which repeat ours with tracebacks, unless CHUNKWISE_DEBUG is set."""
     logger = logging.getLogger("chunkwise")
     logger.setLevel(logging.INFO)
     logger.propagate = False
     if not any(isinstance(handler, _StandardError) for handler in logger.handlers):
         logger.addHandler(_StandardError())
     if not os.environ.get("CHUNKWISE_DEBUG"):
-        logging.basicConfig(handlers=[logging.NullHandler()])  # Prefect then adds no handler of its own
+        logging.basicConfig(handlers=[logging.NullHandler()])  # Prefect then adds no handler of its own.
         os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
         os.environ.setdefault("PREFECT_INTERNAL_LOGGING_LEVEL", "CRITICAL")

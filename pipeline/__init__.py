@@ -1,6 +1,6 @@
-"""The work itself, without Prefect. The names here are public; the modules below are not.
+"""This package does the work, without Prefect. The names here are public; the modules below are not.
 
-They are imported on first use, so that prediction loads nothing of training.
+The names are imported on first use, so that prediction loads nothing of training.
 """
 
 import importlib

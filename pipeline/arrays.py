@@ -13,7 +13,7 @@ Arrays = Mapping[str, Array]
 
 
 def arrays_sha256(arrays: Arrays) -> str:
-    """A digest of names, types, shapes and values that does not depend on any file format."""
+    """Hash the names, types, shapes and values, so that the digest does not depend on any file format."""
     digest = hashlib.sha256()
     for name in sorted(arrays):
         array = np.ascontiguousarray(arrays[name])
@@ -23,19 +23,19 @@ def arrays_sha256(arrays: Arrays) -> str:
 
 
 def as_table(array: Array) -> Array:
-    """With two dimensions, even if it has no rows."""
+    """Reshape the array to two dimensions. Unlike `reshape(len(array), -1)`, this works without rows."""
     return array.reshape(len(array), math.prod(array.shape[1:]))
 
 
 def offsets_of(lengths: Array | list[int]) -> Array:
-    """Where each of several runs starts when they are laid end to end, and where the last one ends."""
+    """Return where each piece starts, and where the last one ends: lengths [2, 3] give [0, 2, 5]."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
 
 
 def is_among(keys: Array, others: Array) -> Array:
-    """As `np.isin`, which takes ten times as long on millions of keys."""
+    """Return the same as `np.isin`, which takes ten times as long on millions of keys."""
     if not len(others):
         return np.zeros(len(keys), bool)
     others, order, found = np.sort(others), np.argsort(keys), np.empty(len(keys), bool)

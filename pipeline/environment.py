@@ -27,7 +27,7 @@ def home() -> Path:
 
 
 def home_folder(name: str) -> Path:
-    """A folder under the home folder, made if need be."""
+    """Return this folder of the home folder, and create it if it is missing."""
     folder = home() / name
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -40,7 +40,7 @@ def home_folder(name: str) -> Path:
 
 @contextmanager
 def temporary_folder() -> Iterator[Path]:
-    """It lies in the home folder, because the system's own is often too small for a data set."""
+    """Make it in the home folder, because the system's temporary folder is often too small for a source."""
     with tempfile.TemporaryDirectory(dir=home_folder("tmp"), ignore_cleanup_errors=True) as folder:
         yield Path(folder)
 
@@ -50,7 +50,7 @@ def is_offline() -> bool:
 
 
 def source_authorization() -> str | None:
-    """The Authorization header for a source's URL. It is never sent for vectors or named sources."""
+    """Return the Authorization header for a source's URL. It is never sent for vectors or named sources."""
     return os.environ.get("CHUNKWISE_SOURCE_AUTHORIZATION", "").strip() or None
 
 
@@ -59,14 +59,14 @@ def usable_cores() -> int:
 
 
 def collect_garbage_rarely() -> None:
-    """For our own processes. The libraries make millions of objects that all stay alive."""
+    """The libraries make millions of objects that all stay alive. Call this only in our own processes."""
     gc.set_threshold(100_000)
 
 
 @contextmanager
 def starting_up() -> Iterator[None]:
-    """For our own processes. What is made inside is never collected, so no time goes into looking at it, and
-    forked processes keep sharing its pages."""
+    """Hide the objects made inside from the garbage collector. That saves time, and forked processes keep
+    sharing their pages. Use this only in our own processes."""
     gc.disable()
     try:
         yield
@@ -76,7 +76,7 @@ def starting_up() -> Iterator[None]:
 
 
 def turn_telemetry_off() -> None:
-    """Prefect and MLflow read these at import, so call this first."""
+    """Call this before Prefect or MLflow is imported, because they read these variables at import."""
     for name, value in _NO_TELEMETRY.items():
         os.environ.setdefault(name, value)
 
@@ -90,7 +90,7 @@ def release() -> str:
 
 @functools.cache
 def code_version() -> str:
-    """The release and a digest of the pipeline's source, so that no edit can meet a stale output."""
+    """Return the release and a digest of the pipeline's code, so that edited code reuses no stale output."""
     digest = hashlib.sha256()
     for path in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes().replace(b"\r\n", b"\n"))

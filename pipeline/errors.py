@@ -4,7 +4,7 @@ import errno
 import re
 from typing import Any
 
-# What users get from the flows and from --json. Inside, the same facts are always records.
+# Users get this from the flows and from --json. Inside chunkwise, the same facts are always records.
 PublicJson = dict[str, Any]
 
 _URL = re.compile(r"(?P<scheme>\w+://)(?:[^/\s]*@)?(?P<place>[^?#\s]*)(?:[?#]\S*)?")
@@ -46,14 +46,14 @@ def is_disk_full(error: BaseException | None) -> bool:
 
 
 def is_transient(error: BaseException) -> bool:
-    """Whether to retry. Errors of unknown kinds are retried: each storage library has its own."""
+    """Tell whether to retry. Unknown errors are retried, because each storage library has its own."""
     if isinstance(error, ChunkwiseError):
         return isinstance(error, TransientError)
     return not is_disk_full(error) and not isinstance(error, MemoryError | PermissionError)
 
 
 def describe(error: BaseException) -> str:
-    """One message for a person, without a traceback."""
+    """Return one message for a person, without a traceback."""
     if isinstance(error, ChunkwiseError):
         return str(error)
     if is_disk_full(error):
@@ -65,5 +65,5 @@ def describe(error: BaseException) -> str:
 
 
 def redact(text: str) -> str:
-    """The text, with the password and the query cut from each URL in it. Queries often hold tokens."""
+    """Cut the user, the password and the query from each URL in the text. Queries often hold tokens."""
     return _URL.sub(r"\g<scheme>\g<place>", text)

@@ -29,7 +29,7 @@ from chunkwise.pipeline.training.rounds import Beginning
 from chunkwise.pipeline.training.settings import TrainingSettings
 from chunkwise.pipeline.training.stopping import Progress
 
-FEWEST_ROWS_TO_VALIDATE = 1000  # a tenth of fewer says too little
+FEWEST_ROWS_TO_VALIDATE = 1000  # With fewer, the validation tenth is too small to judge by.
 _ACCEPTED = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
 
@@ -84,7 +84,7 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def decision_function(self, X: Any) -> Any:  # noqa: N803
-        """As every prediction, lazy for a Dask array."""
+        """For a Dask array the result is lazy, as it is for `predict` and `predict_proba`."""
         check_is_fitted(self)
         return self._for_each_block(self._scores, X)
 
@@ -144,7 +144,7 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _fit_own(
         self, model: TableLinear, chunks: list[Chunk], settings: TrainingSettings, executor: Executor
     ) -> None:
-        chunks[:], scaling = scale_blocks(chunks, executor)  # in place, which frees the unscaled ones
+        chunks[:], scaling = scale_blocks(chunks, executor)  # Assigning in place frees the unscaled ones.
         learner = model.sparse_learner(
             len(scaling.used) + 1, len(self.classes_), scaling.features_a_row, scaling.typical_value
         )
@@ -162,7 +162,7 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         settings: TrainingSettings,
         executor: Executor,
     ) -> tuple[State, float]:
-        """The final state, and the temperature that calibrates it."""
+        """Return the final state, and the temperature that calibrates it."""
         job = Job.of(model, learner, chunks, model.table_pace(), dict, settings)
         progress = Progress(Beginning(learner))
         self.n_iter_ = max(record.epoch for record in run_rounds(job, progress, executor, NoCheckpoints()))

@@ -40,7 +40,7 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def prepare_numba() -> None:
-    """What it would do before it loads the first kernel, for a process that has time to spare now."""
+    """Do Numba's setup while the process has time to spare, so that the first kernel loads sooner."""
     importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
 
 
@@ -54,7 +54,7 @@ class _Call:
         self.address = builder.bitcast(builder.gep(self.array.data, [self.index]), _BYTE.as_pointer())
 
     def load(self, kind: Any, size: int) -> Any:
-        """From an array of bytes, with zeros beyond its end."""
+        """Load `size` bytes from an array of bytes. Those beyond its end read as zeros."""
         builder = self.builder
         value, left = cgutils.alloca_once(builder, kind), builder.sub(self.array.nitems, self.index)
         with builder.if_else(builder.icmp_signed(">=", left, left.type(size)), likely=True) as (whole, cut):
@@ -74,7 +74,7 @@ def _prefetch(typing: Any, array: Any, index: Any) -> Any:
         call, flag = _Call(*arguments), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [call.address.type, flag, flag, flag])
         function = call.builder.module.declare_intrinsic("llvm.prefetch", [call.address.type], kind)
-        call.builder.call(function, [call.address, flag(0), flag(3), flag(1)])  # to read, to keep, data
+        call.builder.call(function, [call.address, flag(0), flag(3), flag(1)])  # Read data and keep it.
 
     return numba.void(array, index), emit
 
@@ -121,7 +121,7 @@ prefetch: Callable[[Any, Any], None] = intrinsic(_prefetch)
 eight_bytes: Callable[[Any, Any], Any] = intrinsic(_eight_bytes)
 # Bit i tells whether `low <= array[index + i] <= high`.
 bytes_within: Callable[[Any, Any, int, int], Any] = intrinsic(_bytes_within)
-trailing_zeros: Callable[[Any], int] = intrinsic(_trailing_zeros)  # 64 of 0
+trailing_zeros: Callable[[Any], int] = intrinsic(_trailing_zeros)  # It gives 64 for 0.
 count_ones: Callable[[Any], int] = intrinsic(_count_ones)
 # `first if condition else second`, without a branch.
 select_without_branch: Callable[[Any, R, R], R] = intrinsic(_select_without_branch)

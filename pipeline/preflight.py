@@ -1,4 +1,4 @@
-"""The bad input that can be found in a moment, refused before any server starts."""
+"""Quick checks that refuse bad input before any server starts."""
 
 from contextlib import closing
 
@@ -37,7 +37,7 @@ def _check_columns(settings: Settings) -> None:
     reader = LabelledReader(settings)
     for path in [existing_path(each) for each in (settings.source, settings.test) if each and _is_path(each)]:
         if not (path.is_file() and path.suffix.lower() in READERS and path.stat().st_size < _SMALL_BYTES):
-            return  # the columns of a later file depend on this one's
+            return  # The test file cannot be checked alone, because its columns depend on the source's.
         with closing(read_batches(LocalSource(path, path.name), reader.reading)) as batches:
             if first := next(batches, None):
                 reader.find_columns(first)

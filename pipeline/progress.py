@@ -1,4 +1,4 @@
-"""A live bar on standard error, where that is a terminal."""
+"""A progress bar on standard error, shown only in a terminal."""
 
 import sys
 from collections.abc import Callable, Iterator

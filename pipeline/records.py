@@ -26,12 +26,12 @@ def to_json(record: object) -> bytes:
 
 
 def from_json(content: bytes | str, kind: type[T]) -> T:
-    """Raises ValueError if the content is not such a record. Unknown keys are ignored."""
+    """Raise ValueError if the content is not such a record. Unknown keys are ignored."""
     return msgspec.convert(json.loads(content), kind)
 
 
 def to_versioned_json(record: object, format_version: int) -> bytes:
-    """For a file that users keep, and that a later release has to read."""
+    """Add the format's version. Use this for a file that users keep and a later release has to read."""
     content = {"format_version": format_version, **to_plain(record)}
     return json.dumps(content, indent=1, ensure_ascii=False).encode(errors="replace")
 

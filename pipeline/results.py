@@ -15,7 +15,7 @@ class RunResult(Struct, frozen=True):
     name: str
     outcome: str
     reason: str
-    checks: list[str]  # that held the run
+    checks: list[str]  # the checks that held the run
     labels: list[str]
     rows: SideCounts
     fingerprint: str

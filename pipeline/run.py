@@ -16,7 +16,7 @@ class Workers(Protocol):
 
 
 class Run(Generic[S_co]):
-    """Not a dataclass, which Prefect would search through and copy."""
+    """This is not a dataclass, because Prefect would search through a dataclass and copy it."""
 
     def __init__(self, settings: S_co, store: Store, workers: Workers) -> None:
         self.settings, self.store, self.workers = settings, store, workers

@@ -29,7 +29,7 @@ from chunkwise.pipeline.training.fitting import load_trained
 
 log = logging.getLogger(__name__)
 
-BATCHES_UNDER_WAY = 32  # bounds the client's memory, and keeps as many workers busy
+BATCHES_UNDER_WAY = 32  # This bounds the client's memory, and can keep as many workers busy.
 
 
 class PinnedModel(Struct, frozen=True):

@@ -56,7 +56,7 @@ class Setting:
 
     @property
     def type(self) -> Any:
-        """The type of its values, without `| None`."""
+        """Return the type of its values, without `| None`."""
         return str if self.choices else next(iter(get_args(self.annotation)), self.annotation)
 
     def checked(self, value: Any) -> Any:

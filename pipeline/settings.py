@@ -30,7 +30,7 @@ _FORMAT_ENDINGS = re.compile(r"(\.(csv|tsv|txt|jsonl?|ndjson|parquet|xlsx|tar|tg
 
 @dataclass(frozen=True)
 class RunSettings(ClusterSettings):
-    """What both flows have."""
+    """The settings that training and scoring runs share."""
 
     secret: str | None = setting(
         None, "Set the environment variables that this Prefect Secret block holds as a JSON object."
@@ -46,7 +46,7 @@ class RunSettings(ClusterSettings):
 
     @property
     def most_workers(self) -> int | None:
-        """How many the run can keep busy."""
+        """Return how many workers the run can keep busy, or None if that is not known."""
         return None
 
 
@@ -77,12 +77,12 @@ class Settings(
 
     @property
     def run_name(self) -> str:
-        """The model's name."""
+        """Return the model's name. Without --name, it is made from the source's."""
         if self.name:
             return self.name
-        source = re.sub(r"/[^/]*\*.*", "", self.source)  # a glob is named after its folder
+        source = re.sub(r"/[^/]*\*.*", "", self.source)  # A glob is named after its folder.
         stem = _FORMAT_ENDINGS.sub("", file_name(source))
-        if stem in ("train", "data") and "/" in source:  # too common to tell two data sets apart
+        if stem in ("train", "data") and "/" in source:  # Too many sources have these names.
             stem = f"{file_name(source.rpartition('/')[0])}-{stem}"
         return re.sub(r"[^\w.-]+", "-", stem).strip(".-")[:100] or "model"
 

@@ -9,7 +9,7 @@ from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.background import BackgroundCalls
 from chunkwise.pipeline.store.outputs import Output, Store
 
-SNAPSHOTS, NAMED_DOWNLOADS = "snapshots", "downloads"  # routine pruning spares the second kind
+SNAPSHOTS, NAMED_DOWNLOADS = "snapshots", "downloads"  # Only `prune --all` removes named downloads.
 CONTENT = "content"
 
 
@@ -23,7 +23,7 @@ def keep(
 
 
 def copy_into(folder: str, path: Path) -> str:
-    """Returns the SHA-256 of what was written."""
+    """Copy the file, and return the SHA-256 of what was written."""
     digest, buffers = hashlib.sha256(), itertools.cycle(memoryview(bytearray(1 << 21)) for _ in range(2))
     with (
         path.open("rb") as original,

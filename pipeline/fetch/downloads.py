@@ -23,13 +23,13 @@ from chunkwise.pipeline.store.outputs import Output, Store
 
 log = logging.getLogger(__name__)
 
-_MOST_WAIT_SECONDS = 3600  # for another run's download, which has its own time-outs
+_MOST_WAIT_SECONDS = 3600  # This bounds the wait for another run's download, which has its own time-outs.
 
 
 def from_mirrors(
     mirrors: Sequence[Mirror], store: Store, kind: str, member: str | None = None
 ) -> Output[object]:
-    """With `member`, the result is the zip archive or only that file of it."""
+    """With `member`, fetch only that file of a zip archive if the server allows it, and else the archive."""
     if found := _pinned_copy(mirrors, store, kind, member):
         return found
     asked_at = time.time()
@@ -40,8 +40,8 @@ def from_mirrors(
         for mirror in mirrors:
             try:
                 with _partial_folder(mirror.url) as folder:
-                    part = _member(mirror, member, folder, store, kind) if member else None
-                    return part or _whole(mirror, folder, store, kind, asked_at)
+                    part = _get_member(mirror, member, folder, store, kind) if member else None
+                    return part or _get_whole(mirror, folder, store, kind, asked_at)
             except ChunkwiseError as failure:
                 failures.append(failure)
     # While any mirror may yet answer, another attempt is worth making.
@@ -74,7 +74,7 @@ def _download_lock(url: str) -> Iterator[None]:
 
 @contextmanager
 def _partial_folder(url: str) -> Iterator[Path]:
-    """It stays for as long as it holds a download that can be resumed."""
+    """Yield a folder to download into. It is kept afterwards only if the download can be resumed."""
     folder = home_folder("partial") / digest_of(url)
     folder.mkdir(exist_ok=True)
     try:
@@ -84,7 +84,7 @@ def _partial_folder(url: str) -> Iterator[Path]:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _member(mirror: Mirror, member: str, folder: Path, store: Store, kind: str) -> Output[object] | None:
+def _get_member(mirror: Mirror, member: str, folder: Path, store: Store, kind: str) -> Output[object] | None:
     target = folder / "member"
     if not (sha256 := download_member(mirror, member, target)):
         return None
@@ -93,14 +93,14 @@ def _member(mirror: Mirror, member: str, folder: Path, store: Store, kind: str) 
     return keep(target, sha256, store, kind, mirror.url, digest_of(mirror.sha256, member))
 
 
-def _whole(mirror: Mirror, folder: Path, store: Store, kind: str, asked_at: float) -> Output[object]:
+def _get_whole(mirror: Mirror, folder: Path, store: Store, kind: str, asked_at: float) -> Output[object]:
     # Only an ETag can spare the download. Last-Modified misses a change within the same second.
     record_url = f"{store.root}/etags/{digest_of(mirror.url, mirror.authorization)}.json"
     known, etag = None, None
     with suppress(FileNotFoundError, ValueError):
         last = from_json(files.read_bytes(record_url), Download)
         if not mirror.sha256 and (known := store.find(kind, last.sha256, object)):
-            if asked_at < last.finished <= time.time():  # by the run that we waited for
+            if asked_at < last.finished <= time.time():  # The run that we waited for has fetched it.
                 return known
             etag = last.etag
     was_begun = (folder / "validator").exists()
@@ -108,8 +108,8 @@ def _whole(mirror: Mirror, folder: Path, store: Store, kind: str, asked_at: floa
     if fetched is None:
         assert known is not None
         return known
-    if was_begun and mirror.sha256 not in (None, fetched.sha256):  # its parts may be of different files
-        return _whole(mirror, folder, store, kind, asked_at)
+    if was_begun and mirror.sha256 not in (None, fetched.sha256):  # It may have joined two files' parts.
+        return _get_whole(mirror, folder, store, kind, asked_at)
     verify(mirror.url, fetched.sha256, mirror.sha256)
     log.info("Downloaded %s (%.1f MB).", redact(mirror.url), (folder / CONTENT).stat().st_size / 1e6)
     output = keep(folder / CONTENT, fetched.sha256, store, kind, mirror.url)

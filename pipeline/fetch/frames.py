@@ -15,7 +15,7 @@ def is_frame(source: object) -> bool:
 
 @contextmanager
 def frame_as_files(frame: Any, name: str) -> Iterator[str]:
-    """A folder with a file for each partition. Only one of them is in memory at a time."""
+    """Yield a folder with a file for each partition. Only one partition is in memory at a time."""
     with temporary_folder() as scratch:
         folder = scratch / name
         folder.mkdir()

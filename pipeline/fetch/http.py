@@ -21,9 +21,9 @@ from chunkwise.pipeline.progress import progress_bar
 CONNECT_SECONDS = 10
 STALL_SECONDS = 60
 MOST_RETRY_AFTER_SECONDS = 900
-_REAL_PROGRESS_BYTES = 1 << 20  # a connection that brought this much is renewed at once, and costs no retry
+_REAL_PROGRESS_BYTES = 1 << 20  # If a connection drops after this much, we reconnect without using a retry.
 _TRANSIENT_STATUSES = {408, 425, 429}
-_PINNED = "pinned"  # in place of a validator: the checksum will tell whether the parts belong together
+_PINNED = "pinned"  # It stands in for a validator when the checksum will tell if the parts belong together.
 
 
 class UnavailableError(InputError):
@@ -33,21 +33,21 @@ class UnavailableError(InputError):
 class Download(Struct, frozen=True):
     sha256: str
     etag: str | None
-    finished: float = 0  # when it was in the work folder
+    finished: float = 0  # the time when it reached the work folder
 
 
 @contextmanager
 def connected(mirror: Mirror) -> Iterator[httpx.Client]:
-    """A client whose errors come out as ours, without credentials."""
+    """Yield an HTTP client, and turn its errors into ours, with the credentials cut out."""
     headers = {"User-Agent": f"chunkwise/{release()}", "Accept-Encoding": "identity"}
-    if mirror.authorization:  # httpx drops it on a redirect to another host
+    if mirror.authorization:  # httpx drops it on a redirect to another host.
         headers["Authorization"] = mirror.authorization
     try:
         with httpx.Client(
             headers=headers,
             follow_redirects=True,
             timeout=httpx.Timeout(STALL_SECONDS, connect=CONNECT_SECONDS),
-            event_hooks={"request": [_refuse_if_offline]},  # a hook sees redirects too
+            event_hooks={"request": [_refuse_if_offline]},  # A hook sees redirects too.
             trust_env=not (is_loopback(httpx.URL(mirror.url).host) and _has_distant_proxy()),
         ) as client:
             yield client
@@ -61,7 +61,7 @@ def connected(mirror: Mirror) -> Iterator[httpx.Client]:
 
 
 def download(mirror: Mirror, folder: Path, unless_etag: str | None) -> Download | None:
-    """Complete `folder/content`. Returns None if the server says that `unless_etag` is current."""
+    """Complete `folder/content`. Return None if the server says that `unless_etag` is current."""
     content, validator = folder / "content", folder / "validator"
     with connected(mirror) as client:
         while True:
@@ -120,7 +120,7 @@ def _seconds_asked(retry_after: str) -> float:
 
 
 def _continues(response: httpx.Response, size: int, validator: str) -> bool:
-    """Some servers ignore If-Range, and would have us join two different files."""
+    """Tell whether this is the rest of the same file. Some servers ignore If-Range and send another's."""
     same = validator in (
         _PINNED,
         response.headers.get("ETag", validator),
@@ -142,7 +142,7 @@ def _append(response: httpx.Response, content: Path, start: int, name: str) -> N
     length = response.headers.get("Content-Length", "")
     total = start + int(length) if length.isdigit() else None
     of_total = f" of {total / 1e6:,.1f}" if total else ""
-    os.utime(content.parent)  # pruning goes by the folder's age
+    os.utime(content.parent)  # Pruning goes by the folder's age.
     with content.open("ab") as file, progress_bar(f"Downloading {name}", total) as update:
         for piece in response.iter_bytes():
             file.write(piece)
@@ -151,7 +151,7 @@ def _append(response: httpx.Response, content: Path, start: int, name: str) -> N
 
 
 def _has_distant_proxy() -> bool:
-    """Another machine cannot reach our loopback."""
+    """Tell whether a proxy is on another machine, from where it cannot reach our loopback address."""
     proxies = [url for scheme, url in getproxies().items() if scheme in ("http", "https", "all")]
     return any(not is_loopback(httpx.URL(url if "://" in url else f"http://{url}").host) for url in proxies)
 

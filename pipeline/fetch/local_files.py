@@ -19,7 +19,7 @@ class LocalSource(NamedTuple):
 
 
 def existing_path(source: str) -> Path:
-    """A file, a folder, or a glob that matches something."""
+    """Return the path if it is a file, a folder or a glob that matches something, and refuse it otherwise."""
     path = Path(source.removeprefix("file://")).expanduser()
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a name that is too long)
         if GLOB_MARK.search(source) and files_of(path)[1]:
@@ -34,7 +34,7 @@ def existing_path(source: str) -> Path:
 
 
 def files_of(path: Path) -> tuple[Path, list[str]]:
-    """A folder, and the names under it of the files that may be data, in a fixed order."""
+    """Return the root folder of a folder or glob, and the sorted names of its files that may be data."""
     root = next(folder for folder in (path, *path.parents) if os.path.isdir(folder))  # noqa: PTH112
     if root == path:
         return root, _files_under(root)

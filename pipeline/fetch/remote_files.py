@@ -15,7 +15,7 @@ from chunkwise.pipeline.store import files
 
 
 def copy_remote(url: str, target: Path) -> None:
-    """`target` becomes a file or a folder."""
+    """Copy a single file to the file `target`, and a folder or a glob into the folder `target`."""
     if is_offline() and not _is_on_this_machine(url):
         raise InputError(
             f"CHUNKWISE_OFFLINE forbids downloading {redact(url)}. Unset it, or give a local copy."
@@ -36,7 +36,7 @@ def copy_remote(url: str, target: Path) -> None:
 
 
 def _listing(filesystem: Any, path: str) -> dict[str, tuple[str, object]]:
-    """Each file's path and stamp, by its name under the source. A lone file's is empty."""
+    """Return each file's path and stamp, by its name under the source. A single file's name is empty."""
     if filesystem.isfile(path):
         root, entries = path, {path: filesystem.info(path)}
     elif mark := GLOB_MARK.search(path):
@@ -66,14 +66,14 @@ def _is_on_this_machine(url: str) -> bool:
     if parts.scheme in ("s3", "s3a"):
         endpoints = ("FSSPEC_S3_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
         parts = urlsplit(next(filter(None, map(os.environ.get, endpoints)), ""))
-    elif parts.scheme not in ("ftp", "sftp", "ssh", "smb", "hdfs", "webhdfs"):  # others name no host
+    elif parts.scheme not in ("ftp", "sftp", "ssh", "smb", "hdfs", "webhdfs"):  # Others name no host.
         return parts.scheme == "memory" and "::" not in url
     return "::" not in url and is_loopback(parts.hostname or "")
 
 
 @contextmanager
 def _our_errors(url: str) -> Iterator[None]:
-    """Each storage library has errors of its own, and they may quote the URL."""
+    """Turn each storage library's errors into ours, and redact them, because they may quote the URL."""
     try:
         yield
     except ChunkwiseError:

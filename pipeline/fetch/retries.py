@@ -11,13 +11,13 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-BACKOFF_SECONDS = [1.0, 3.0, 9.0, 27.0, 60.0]  # the last one repeats
+BACKOFF_SECONDS = [1.0, 3.0, 9.0, 27.0, 60.0]  # The last one repeats.
 JITTER = 0.5
 RETRIES = 3
 
 
 def wait_as_asked(error: BaseException) -> None:
-    """For as long as a server's Retry-After said."""
+    """Sleep for as long as the server asked in its Retry-After header, if it sent one."""
     if seconds := getattr(error, "retry_after", 0):
         log.info("Waiting %.0f s, as the server asks.", seconds)
         time.sleep(seconds)

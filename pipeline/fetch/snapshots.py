@@ -49,7 +49,7 @@ def take_snapshot(
     source: str, store: Store, sha256: str | None = None, authorization: str | None = None
 ) -> Snapshot:
     """Copy a path, glob, URL or named source into the work folder, unless that content is there already."""
-    from chunkwise.pipeline.fetch.downloads import from_mirrors  # late, as `check` seldom needs HTTP
+    from chunkwise.pipeline.fetch.downloads import from_mirrors  # It is late, as `check` seldom needs HTTP.
 
     mirrors, modified = (NAMED_DATA | NAMED_VECTORS).get(source), None
     if mirrors or is_http(source):
@@ -95,7 +95,7 @@ def _keep_file(path: Path, store: Store, source: str, expected: str | None) -> O
         return sha256
 
     _, size, nanoseconds = before = _stamp(path)
-    is_at_rest = time.time() - nanoseconds / 1e9 > _COARSEST_CLOCK_SECONDS  # so any write changes its stamp
+    is_at_rest = time.time() - nanoseconds / 1e9 > _COARSEST_CLOCK_SECONDS  # Then a write changes its stamp.
     if size >= LARGE_BYTES and is_at_rest and {CONTENT: size} not in store.published_sizes(SNAPSHOTS):
         with store.attempt(SNAPSHOTS) as folder:
             return store.publish(SNAPSHOTS, checked(copy_into(folder, path)), folder, None)
@@ -110,7 +110,7 @@ def _stamp(path: Path) -> tuple[int, int, int]:
 
 
 def _pack(path: Path, target: Path) -> float | None:
-    """Write a zip file that depends only on the files' names and contents. Returns their latest change."""
+    """Write a zip file that depends only on the files' names and contents. Return their latest mtime."""
     root, names = files_of(path)
     before = {name: _stamp(root / name) for name in names}
     with zipfile.ZipFile(target, "w") as archive:

@@ -1,4 +1,4 @@
-"""What a source's address tells, and what of it may be shown."""
+"""What a source's address tells about it."""
 
 import ipaddress
 import os
@@ -16,7 +16,7 @@ def is_url(source: str) -> bool:
 
 
 def has_credentials(text: str) -> bool:
-    """Whether a URL has a user, a password, or a query that looks like a token."""
+    """Tell whether a URL has a user, a password, or a query that looks like a token."""
     return bool(_CREDENTIALS.search(text))
 
 

@@ -32,7 +32,7 @@ class _RemoteFile(AbstractBufferedFile):  # type: ignore[misc]
 
 
 def download_member(mirror: Mirror, name: str, target: Path) -> str | None:
-    """Unpack the member into `target`, and return its SHA-256. None if the server knows no ranges."""
+    """Unpack the member into `target` and return its SHA-256, or None if the server does not serve ranges."""
     with connected(mirror) as client:
         with client.stream("GET", mirror.url, headers={"Range": "bytes=0-0"}) as probe:
             size = probe.headers.get("Content-Range", "").rpartition("/")[2]
@@ -44,7 +44,7 @@ def download_member(mirror: Mirror, name: str, target: Path) -> str | None:
         try:
             with (
                 zipfile.ZipFile(_RemoteFile(client, mirror.url, int(size))) as archive,
-                archive.open(name) as member,  # checks the CRC-32 at its end
+                archive.open(name) as member,  # It checks the CRC-32 at its end.
                 target.open("wb") as file,
                 progress_bar(f"Downloading {name}", archive.getinfo(name).file_size) as update,
             ):

@@ -48,7 +48,7 @@ class KeyTable:
         _fill_slots(keys, self._slots)
 
     def find(self, keys: Array) -> Array:
-        """Each key's position, or -1."""
+        """Return each key's position, or -1 for a key that is not in the list."""
         return _find(self._keys, self._slots, keys)
 
 
@@ -109,7 +109,7 @@ def _keep_words(keys: Array, counts: Array, offsets: Array, kept_keys: Array, ke
 
 
 @compiled
-def _home(key: np.uint64, mask: np.uint64) -> np.uint64:
+def _first_slot(key: np.uint64, mask: np.uint64) -> np.uint64:
     return key >> np.uint64(8) & mask
 
 
@@ -117,9 +117,9 @@ def _home(key: np.uint64, mask: np.uint64) -> np.uint64:
 def _fill_slots(keys: Array, slots: Array) -> None:
     mask = np.uint64(len(slots) - 1)
     for position in range(len(keys)):
-        prefetch(slots, _home(keys[min(position + AHEAD, len(keys) - 1)], mask))
-        prefetch(keys, slots[_home(keys[min(position + AHEAD // 2, len(keys) - 1)], mask)])
-        slot = _home(keys[position], mask)
+        prefetch(slots, _first_slot(keys[min(position + AHEAD, len(keys) - 1)], mask))
+        prefetch(keys, slots[_first_slot(keys[min(position + AHEAD // 2, len(keys) - 1)], mask)])
+        slot = _first_slot(keys[position], mask)
         while slots[slot] >= 0 and keys[slots[slot]] != keys[position]:
             slot = slot + np.uint64(1) & mask
         if slots[slot] < 0:
@@ -131,9 +131,9 @@ def _find(keys: Array, slots: Array, wanted: Array) -> Array:
     mask = np.uint64(len(slots) - 1)
     positions = np.empty(len(wanted), np.int32)
     for index in range(len(wanted)):
-        prefetch(slots, _home(wanted[min(index + AHEAD, len(wanted) - 1)], mask))
-        prefetch(keys, slots[_home(wanted[min(index + AHEAD // 2, len(wanted) - 1)], mask)])
-        slot = _home(wanted[index], mask)
+        prefetch(slots, _first_slot(wanted[min(index + AHEAD, len(wanted) - 1)], mask))
+        prefetch(keys, slots[_first_slot(wanted[min(index + AHEAD // 2, len(wanted) - 1)], mask)])
+        slot = _first_slot(wanted[index], mask)
         while slots[slot] >= 0 and keys[np.uint32(slots[slot])] != wanted[index]:
             slot = slot + np.uint64(1) & mask
         positions[index] = slots[slot]

@@ -23,7 +23,7 @@ TEXT, IMAGE, TABLE = "text", "image", "table"  # the kinds of input
 
 Place = int | str  # a line or row of the file, or the name of a file of its own
 RowCells = dict[str, Any]  # by the names of the user's columns
-Record = tuple[Place, RowCells, int]  # and its cells, and its size in characters
+Record = tuple[Place, RowCells, int]  # one row: its place, its cells and its size in characters
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Batch:
     places: Sequence[Place]
     unit: str = "line"  # what a place counts
     is_test: bool = False  # from the source's own test part
-    kind: str = TEXT  # of input, as far as the format tells. Images are in the column `image`.
+    kind: str = TEXT  # the kind of input, as far as the format tells. Images are in the column `image`.
     types: Mapping[str, Any] = field(default_factory=dict)  # Arrow's, where the file declares them
     packed: Inputs | None = None  # the rows of a click log, where its reader could pack them itself
 
@@ -75,7 +75,7 @@ class Batch:
                 )
 
     def with_columns(self, added: dict[str, list[Any]]) -> "Batch":
-        """A column whose name is taken by an added one gets `input_` in front. Images are left out."""
+        """Add columns. An old column with the same name gets `input_` in front. Images are left out."""
         new_names = {}
         for name in self.columns:
             new_names[name] = name
@@ -94,7 +94,7 @@ class Batch:
 
 
 def cell_text(cell: Any) -> str:
-    """A cell as it would stand in a CSV file."""
+    """Return the cell as it would stand in a CSV file."""
     if isinstance(cell, str):
         return cell
     if cell is None or cell != cell:  # NaN
@@ -116,7 +116,6 @@ def frame_of(data: Any) -> Any:
 
 
 def batch_of_frame(frame: Any, file: str, first_row: int = 1) -> Batch:
-    """From a pandas DataFrame."""
     cells = frame.rename(columns=str).astype(object)
     columns = cells.where(cells.notna(), None).to_dict("list")
     return Batch(file, columns, range(first_row, first_row + len(frame)), "row")
@@ -160,7 +159,7 @@ def plain_name(name: str) -> str:
 
 
 def first_match(names: Sequence[str], wanted: Sequence[str | None]) -> str | None:
-    """The first wanted name that is present, in its exact spelling if possible."""
+    """Return the column for the first wanted name that is present. An exact spelling is preferred."""
     plain = {plain_name(name): name for name in reversed(names)}
     for name in filter(None, wanted):
         if found := name if name in names else plain.get(plain_name(name)):
@@ -169,7 +168,7 @@ def first_match(names: Sequence[str], wanted: Sequence[str | None]) -> str | Non
 
 
 def all_matches(names: Sequence[str], wanted: str | None) -> list[str]:
-    """The columns that `wanted` stands for: one, or several with commas between. None if any is missing."""
+    """Return the columns that `wanted` names, as in `subject,body`. The list is empty if one is missing."""
     if found := first_match(names, [wanted]):
         return [found]
     parts = [first_match(names, [part]) for part in (wanted or "").split(",")]

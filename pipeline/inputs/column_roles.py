@@ -14,7 +14,7 @@ _LETTER = re.compile(r"[^\W\d_]|[\U0001f300-\U0001faff]")  # or an emoji
 
 
 def named_column(batch: Batch, name: str, flag: str) -> str:
-    """A column by its name, or else by its number from 1."""
+    """Find a column by its name, or else by its number, counted from 1."""
     if found := first_match(batch.names, [name]):
         return found
     if name.strip().isdecimal() and len(name) < 9 and 1 <= int(name) <= len(batch.names):
@@ -69,7 +69,7 @@ def prose_columns(batch: Batch, besides: Sequence[str | None]) -> list[str]:
 
 
 def is_prose(cells: Sequence[str]) -> bool:
-    """Long, varied, and made of words, unlike ids, addresses and times."""
+    """Tell prose from ids, addresses and times: it is made of words, and it is varied or long."""
     wordy = sum(
         len(_LETTER.findall(cell[:40])) >= 5 and (" " in cell.strip() or not cell.isascii())
         for cell in cells[:200]

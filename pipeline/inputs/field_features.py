@@ -24,7 +24,7 @@ from chunkwise.pipeline.jit import (
 )
 
 FIELDS_VERSION = 1
-MOST_DEVIATIONS = 5.0  # of a scaled number, so that an outlier cannot outvote the rest of its row
+MOST_DEVIATIONS = 5.0  # A scaled number is clipped here, so that an outlier cannot outvote its row.
 _ROWS_AT_ONCE = 512
 
 _TAB, _PLUS, _MINUS, _POINT, _ZERO, _NINE, _COLON, _E = b"\t+-.09:e"
@@ -34,7 +34,7 @@ _BYTES, _PAIRS, _QUADS = np.uint64(0x00FF00FF00FF00FF), np.uint64(0x0000FFFF0000
 
 
 class Hashed(NamedTuple):
-    """Row i has the places `places[offsets[i]:offsets[i + 1]]`. Only LIBSVM's have `values`."""
+    """Row i has the places `places[offsets[i]:offsets[i + 1]]`. Only LIBSVM rows have `values`."""
 
     offsets: Array
     places: Array
@@ -42,7 +42,7 @@ class Hashed(NamedTuple):
 
 
 def numbers_of(rows: Inputs, fields: TableInput) -> Array:
-    """Shape (rows, numeric columns), with NaN for an empty cell."""
+    """Return an array of shape (rows, numeric columns), with NaN for an empty cell."""
     numbers = np.empty((len(rows), len(fields.numbers)), np.float32)
     _read_numbers(rows.content, rows.offsets, numbers)
     return numbers
@@ -68,11 +68,11 @@ def signed_log(numbers: Array) -> Array:
 
 
 class FieldLexicon:
-    """Looks packed rows up.
+    """Turns a table's packed rows into sparse rows.
 
-    Its arrays are `field_places`, those that are features, and `field_scales` for LIBSVM's values. For each
-    number, `number_edges` has the upper ends of its buckets, and `number_scales` has whether its logarithm is
-    taken, its centre and its factor. Either may have no columns.
+    The array `field_places` lists the hashed places that are features, and `field_scales` scales LIBSVM's
+    values. For each numeric column, `number_edges` has the upper ends of its buckets, and `number_scales` has
+    whether its logarithm is taken, its centre and its factor. Either of those two may have no columns.
     """
 
     def __init__(self, arrays: Arrays, fields: TableInput, bits: int) -> None:
@@ -81,11 +81,11 @@ class FieldLexicon:
         self._number_columns = edges + bool(edges) + bool(scales)
         self.first_hashed = 1 + len(fields.numbers) * self._number_columns
         self.columns = self.first_hashed + len(arrays["field_places"])
-        self._places = np.zeros(1 << bits, np.int32)  # pages that are never written cost nothing
+        self._places = np.zeros(1 << bits, np.int32)  # Pages that are never written cost nothing.
         self._places[arrays["field_places"]] = np.arange(1, len(arrays["field_places"]) + 1)
 
     def look_up(self, rows: Inputs) -> SparseRows:
-        """Where every value is 1, there are no `values`."""
+        """The result's `values` are empty if the table has only features whose value is 1."""
         arrays, found = self._arrays, hashed(rows, self._fields, self._bits)
         numbers, scales = numbers_of(rows, self._fields), arrays["number_scales"]
         scaled = np.empty((len(rows), 0), np.float32)
@@ -109,7 +109,7 @@ class FieldLexicon:
 
 @compiled
 def _features_at(table: Array, places: Array) -> Array:
-    """In place. A place that is no feature gives -1."""
+    """Overwrite each place with its feature's number, or with -1 if it is no feature."""
     for entry in range(len(places)):
         prefetch(table, places[min(entry + AHEAD, len(places) - 1)])
         places[entry] = table[np.uint32(places[entry])] - 1
@@ -118,7 +118,7 @@ def _features_at(table: Array, places: Array) -> Array:
 
 @compiled
 def _buckets(numbers: Array, edges: Array) -> Array:
-    """Shape (numeric columns, rows), so that many rows are compared at a time. Empty without edges."""
+    """Return each number's bucket, if there are edges. Columns come first, to compare many rows at a time."""
     buckets = np.zeros((len(edges) if edges.size else 0, len(numbers)), np.int32)
     cells = np.empty(_ROWS_AT_ONCE, np.float32)
     for start in range(0, len(numbers), _ROWS_AT_ONCE):
@@ -167,7 +167,7 @@ def _fill_rows(
 
 @compiled
 def _decimal(cells: Array, at: int) -> tuple[float, int]:
-    """The well-formed number from this position on, and the position after it."""
+    """Return the number that starts at this position, and the position after it. It must be well formed."""
     sign = -1.0 if cells[at] == _MINUS else 1.0
     at += _PLUS <= cells[at] <= _MINUS
     value = 0.0
@@ -208,7 +208,7 @@ def _read_numbers(content: Array, offsets: Array, numbers: Array) -> None:
 
 @compiled
 def _whole_number(digits: np.uint64) -> int:
-    """From eight digits, a byte each, the first lowest. Neighbours are joined three times over."""
+    """Join eight digits into pairs, then fours, then a number. Each is a byte, the first the lowest."""
     digits = digits * np.uint64(10) + (digits >> np.uint64(8)) & _BYTES
     digits = digits * np.uint64(100) + (digits >> np.uint64(16)) & _PAIRS
     return int(np.int64(digits * np.uint64(10_000) + (digits >> np.uint64(32)) & _QUADS))
@@ -259,7 +259,7 @@ def _hash_indices(
             while cells[at] != _COLON:
                 index, at = index * np.uint64(10) + np.uint64(cells[at] - _ZERO), at + 1
             values[filled], at = _decimal(cells, at + 1)
-            # An index that fits is its own place, so that none of a usual file's collide.
+            # An index that fits is its own place, so that the indices of a usual file never collide.
             places[filled] = _place(index, bits) if index >> np.uint64(bits) else index
             filled, at = filled + (values[filled] != 0), at + 1
         offsets[row + 1] = filled

@@ -42,7 +42,7 @@ def _fold(utf8: Array, text_offsets: Array, content: Array, offsets: Array) -> N
 
 @compiled
 def _plain_length(utf8: Array, start: int, stop: int) -> int:
-    """Of a run that needs no folding, and whose first byte is no white space."""
+    """Return how many bytes from `start` on need no folding. The first must not be white space."""
     at, length = start + 1, WINDOW
     while length == WINDOW and at < stop:
         suspects = bytes_within(utf8, at, _SPACE, _SPACE) & bytes_within(utf8, at + 1, _SPACE, _SPACE)
@@ -54,7 +54,7 @@ def _plain_length(utf8: Array, start: int, stop: int) -> int:
 
 @compiled
 def _space_length(utf8: Array, at: int) -> int:
-    """In bytes, or 0 if no white space is here."""
+    """Return the length in bytes of the white space character here, or 0 for any other character."""
     if utf8[at] < 0xC2:
         return int(_NARROW[utf8[at]])
     length = 2 if utf8[at] < 0xE0 else 3

@@ -21,7 +21,7 @@ from chunkwise.pipeline.inputs.text import keys_of
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_BLOCK_BYTES = 1000  # what one counts for in a block, where all are scaled to one size
+_BLOCK_BYTES = 1000  # Each image counts as this long in a block, because all are scaled to one size.
 MOST_PIXELS = 50_000_000
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")
 IMAGE_STARTS = (b"\x89PNG", b"\xff\xd8\xff")
@@ -78,7 +78,7 @@ class ImageInput(InputKind):
 
 
 def pixels_of(images: Inputs, shape: Sequence[int]) -> Array:
-    """Bytes of shape (images, channels, height, width). An image of other proportions is stretched."""
+    """Return bytes of shape (images, channels, height, width). Each image is stretched to fit."""
     from PIL.Image import Resampling
 
     channels, height, width = shape
@@ -91,12 +91,12 @@ def pixels_of(images: Inputs, shape: Sequence[int]) -> Array:
 
 
 def picture_of(pixels: Array) -> bytes:
-    """Netpbm's format, which is a short header and then the bytes. Shape (height, width) or (…, 3)."""
+    """Encode pixels of shape (height, width) or (height, width, 3) as Netpbm: a header, then the bytes."""
     return b"P%d %d %d 255\n" % (5 + (pixels.ndim == 3), pixels.shape[1], pixels.shape[0]) + pixels.tobytes()
 
 
 def as_picture(image: Any) -> bytes:
-    """From a path, a file's bytes, a PIL image or an array of bytes."""
+    """Return the bytes of an image file, given a path, a file's bytes, a PIL image or an array of bytes."""
     if isinstance(image, str | os.PathLike):
         try:
             return checked_image(Path(image).read_bytes(), str(image))
@@ -106,7 +106,7 @@ def as_picture(image: Any) -> bytes:
             ) from error
     if isinstance(image, bytes):
         return checked_image(image, "An image")
-    pixels = np.asarray(_plain(image) if hasattr(image, "getbands") else image)
+    pixels = np.asarray(_upright_grey_or_rgb(image) if hasattr(image, "getbands") else image)
     if pixels.dtype != np.uint8 or not pixels.size or not (pixels.ndim == 2 or pixels.shape[2:] == (3,)):
         raise InputError(
             "An image must be a path, a file's bytes, a PIL image, or uint8 of shape (H, W) or (H, W, 3)."
@@ -126,7 +126,7 @@ def checked_image(content: bytes, place: str) -> bytes:
 
 
 def decode(content: bytes | memoryview, least_size: tuple[int, int] | None = None) -> "Image":
-    """Upright, and grey or RGB. With `least_size`, a large JPEG file is decoded only in part."""
+    """Return the image upright, in grey or RGB. With `least_size`, a large JPEG is decoded smaller."""
     from PIL import Image
 
     with warnings.catch_warnings(action="ignore"):
@@ -139,15 +139,15 @@ def decode(content: bytes | memoryview, least_size: tuple[int, int] | None = Non
     if least_size:
         image.draft(None, (2 * max(least_size),) * 2)
     image.load()
-    return _plain(image)
+    return _upright_grey_or_rgb(image)
 
 
-def _plain(image: "Image") -> "Image":
+def _upright_grey_or_rgb(image: "Image") -> "Image":
     from PIL import Image, ImageOps
 
     if image.info.get("exif"):
         image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):  # 16 bits, which Pillow would clip
+    if image.mode.startswith("I"):  # It has 16 bits, which Pillow would clip.
         return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:

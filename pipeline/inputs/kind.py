@@ -40,8 +40,8 @@ class Columns(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
 
 class ColumnHint(NamedTuple):
-    named: str | None = None  # by the user, so the file must have it
-    usual: str | None = None  # in an earlier file or in training, so it is preferred
+    named: str | None = None  # The user named it, so the file must have it.
+    usual: str | None = None  # An earlier file or the model used it, so it is preferred.
 
 
 class InputKind(ABC):
@@ -54,7 +54,7 @@ class InputKind(ABC):
     rows_at_once: ClassVar[int] = 2048  # in prediction
     is_plain_text: ClassVar[bool] = False
     is_printable: ClassVar[bool] = True  # whether it can be written into a cell of a table
-    may_be_log: ClassVar[bool] = False  # In a log, two equal rows are two events and no duplicates.
+    may_be_log: ClassVar[bool] = False  # In a log, two equal rows are two events, not duplicates.
 
     @classmethod
     @abstractmethod
@@ -66,7 +66,7 @@ class InputKind(ABC):
     @property
     @abstractmethod
     def slots(self) -> list[Slot]:
-        """The parts of one packed input, which has tabs between them. A text comes last."""
+        """Return the parts of one packed input, which has tabs between them. A text comes last."""
 
     @abstractmethod
     def find_columns(
@@ -104,19 +104,19 @@ class InputKind(ABC):
         return set()
 
     def is_header(self, batch: Batch, row: int) -> bool:
-        """Exports that were joined end to end repeat their header among the rows."""
+        """Tell whether the row repeats the header, as happens when exports are joined end to end."""
         return all(cells[row] == name for name, cells in batch.columns.items())
 
     def captions(self, batch: Batch) -> list[str]:
-        """What a person would know each row by."""
+        """Return what a person would recognise each row by, such as its text or its file and line."""
         return list(map(batch.place, range(len(batch))))
 
     def as_text(self, row: bytes) -> str:
-        """For the report."""
+        """Return the row as the report shows it, or "" if it is not shown as text."""
         return ""
 
     def as_thumbnail(self, row: bytes) -> str:
-        """For the report: a PNG file in base 64."""
+        """Return a small PNG file in base 64 for the report, or "" if the row is no image."""
         return ""
 
     def require(self, batch: Batch) -> None:

@@ -14,7 +14,7 @@ Input = str | bytes  # a text, an image's file, or a table's packed row
 
 
 def encode_input(cell: Input) -> bytes:
-    """A text as valid UTF-8 in NFC. A lone surrogate, which JSON can hold, becomes a question mark."""
+    """Encode a text as UTF-8 in NFC. A lone surrogate, which JSON can hold, becomes a question mark."""
     return unicodedata.normalize("NFC", cell).encode(errors="replace") if isinstance(cell, str) else cell
 
 
@@ -28,7 +28,7 @@ class Inputs:
     @classmethod
     def of(cls, cells: Iterable[Input]) -> "Inputs":
         listed: list[Any] = list(cells)
-        try:  # for ordinary texts, without a call of ours for each
+        try:  # This is quicker for ordinary texts, because no Python function is called for each.
             return cls.join(list(map(str.encode, map(partial(unicodedata.normalize, "NFC"), listed))))
         except (TypeError, UnicodeError):
             return cls.join(list(map(encode_input, listed)))
@@ -58,7 +58,7 @@ class Inputs:
         return [str(view, "utf-8") for view in self.views()]
 
     def take(self, rows: Array) -> "Inputs":
-        """Neighbours are copied in one piece."""
+        """Return these rows. Neighbours are copied in one piece, and a single stretch is not copied."""
         starts, stops = self.offsets[rows], self.offsets[rows + 1]
         gaps = np.flatnonzero(starts[1:] != stops[:-1])
         firsts, lasts = np.append(starts[:1], starts[gaps + 1]), np.append(stops[gaps], stops[-1:])

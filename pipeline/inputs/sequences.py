@@ -15,7 +15,7 @@ PADDING, UNKNOWN, FIRST_WORD = range(3)
 
 @functools.cache
 def _skipped_marks() -> KeyTable:
-    """They are up to a third of a text's tokens, and each would cost a network as much as a word."""
+    """Networks skip these marks. They are up to a third of the tokens, and each costs as much as a word."""
     return KeyTable(word_keys(sorted(set(string.punctuation) - set("!?$"))))
 
 

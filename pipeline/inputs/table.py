@@ -136,7 +136,7 @@ def holds_clicks(batch: Batch) -> bool:
 
 
 def split_names(names: str | None) -> tuple[str, ...]:
-    """A name that holds a comma is in double quotes."""
+    """Split the names at commas. A name that holds a comma is in double quotes."""
     return tuple(next(csv.reader([names]))) if names else ()
 
 
@@ -197,7 +197,7 @@ def _number(cell: str) -> str:
 
 
 def _category(cell: str) -> str:
-    """A column of whole numbers turns into floats wherever it has a gap."""
+    """Read 3.0 as 3, because a column of whole numbers turns into floats wherever it has a gap."""
     cell = " ".join(cell.split())
     return cell[:-2] if _WHOLE_AS_FLOAT.fullmatch(cell) else cell
 

@@ -1,4 +1,4 @@
-"""The key of a table's packed row. SHA-256 would take longer than training. Frozen under KEY_VERSION."""
+"""The keys of a table's rows. SHA-256 would take longer than training. A change needs a new KEY_VERSION."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ _FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 
 @compiled
 def packed_keys(content: Array, offsets: Array) -> Array:
-    """From the length on, each eight bytes, as a little-endian number, are mixed in; then those left."""
+    """Start from the row's length, mix in each eight bytes as a little-endian number, and then the rest."""
     keys = np.empty(len(offsets) - 1, np.uint64)
     for row in range(len(keys)):
         start, stop = offsets[row], offsets[row + 1]

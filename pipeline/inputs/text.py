@@ -116,7 +116,7 @@ def fold(text: str) -> bytes:
 
 
 def fold_all(texts: Inputs) -> list[memoryview]:
-    """As `fold`."""
+    """Apply `fold` to each text."""
     if len(texts.content) < _MANY_BYTES:
         return [memoryview(fold(text)) for text in texts.strings()]
     from chunkwise.pipeline.inputs.folding import folded
@@ -125,7 +125,7 @@ def fold_all(texts: Inputs) -> list[memoryview]:
 
 
 def keys_of(folded: Iterable[bytes | memoryview]) -> Array:
-    """The first eight bytes of each folded text's SHA-256, as a big-endian number."""
+    """Return the first eight bytes of each folded text's SHA-256, as a big-endian number."""
     digests = b"".join([hashlib.sha256(text).digest()[:8] for text in folded])
     return np.frombuffer(digests, ">u8").astype(np.uint64)
 

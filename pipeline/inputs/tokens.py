@@ -34,8 +34,8 @@ _STARTS, _GOES_ON, _UNUSUAL = 1, 2, 4  # a character's role in the tokens
 _ANY_UNUSUAL, _ANY_BEYOND_ASCII = (np.uint64(bit * 0x0101010101010101) for bit in (_UNUSUAL, 0x80))
 _FNV_START, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
 
-# For each code point, its folded form << 3 | its kind. Filled in as characters are met, because the whole
-# of Unicode would take a second. Threads that race here write the same values.
+# Each code point's entry is its folded form << 3 | its kind. Entries are filled in as characters are met,
+# because the whole of Unicode would take a second. Threads that race here write the same values.
 _CHARACTERS = np.zeros(0x110000, np.int32)
 
 
@@ -48,14 +48,14 @@ class Tokens(NamedTuple):
 
 def tokenize(texts: Inputs) -> Tokens:
     _learn_characters(texts)
-    keys = np.empty(len(texts.content) + 1, np.uint64)  # pages that are never written cost nothing
+    keys = np.empty(len(texts.content) + 1, np.uint64)  # Pages that are never written cost nothing.
     offsets = _tokenize(texts.content, texts.offsets, _CHARACTERS, keys)
     return Tokens(keys[: offsets[-1]], offsets)
 
 
 def character_grams(texts: Inputs, size: int) -> Tokens:
-    """Each run of `size` characters in a word, whose start and end count as characters. Their keys are odd,
-    like those of word pairs, and they are treated as such."""
+    """Return a key for each run of `size` characters in a word, whose start and end count as characters.
+    The keys are odd, like those of word pairs, so they are treated as pairs."""
     _learn_characters(texts)
     keys = np.empty(len(texts.content) + len(texts), np.uint64)
     offsets = _character_grams(texts.content, texts.offsets, _CHARACTERS, size, keys)
@@ -63,7 +63,7 @@ def character_grams(texts: Inputs, size: int) -> Tokens:
 
 
 def word_keys(words: Iterable[str]) -> Array:
-    """The key that each word would have as one token."""
+    """Return the key that each word would have as one token."""
     texts = Inputs.of(words)
     _learn_characters(texts)
     return _hash_whole(texts.content, texts.offsets, _CHARACTERS)
@@ -99,7 +99,7 @@ _CHARACTERS[:128] = [_describe(chr(code)) for code in range(128)]
 
 @compiled
 def _decode(utf8: Array, at: int) -> tuple[int, int]:
-    """The code point at a position in valid UTF-8, and the position after it."""
+    """Return the code point at a position in valid UTF-8, and the position after it."""
     code = np.int64(utf8[at])
     if code < 0x80:
         return int(code), at + 1
@@ -115,7 +115,7 @@ def _unseen_codes(utf8: Array, characters: Array) -> set[int]:
     unseen = set()
     for start in range(0, len(utf8), 128):
         piece, bits = utf8[start : start + 128], np.uint8(0)
-        for at in range(len(piece)):  # without a branch, so that it takes many bytes at a time
+        for at in range(len(piece)):  # This loop has no branch, so it takes many bytes at a time.
             bits |= piece[at]
         for at in range(len(piece) if bits >= 0x80 else 0):
             if piece[at] >= 0xC0:
@@ -151,7 +151,7 @@ def _describe_row(utf8: Array, start: int, stop: int, characters: Array, row: Ar
 
 @compiled
 def _key(row: Array, start: int, stop: int) -> np.uint64:
-    """FNV-1a over code points, then mixed."""
+    """Hash the code points with FNV-1a, and mix the result."""
     key = _FNV_START
     for at in range(start, stop):
         key = (key ^ np.uint64(row[at] >> 3)) * _FNV_PRIME
@@ -160,14 +160,14 @@ def _key(row: Array, start: int, stop: int) -> np.uint64:
 
 @compiled
 def _mixed(key: np.uint64) -> np.uint64:
-    """The lowest bit is clear: it marks pairs."""
+    """Mix the bits, and clear the lowest, which is set only in the keys of pairs."""
     key = (key ^ key >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)
     return (key ^ key >> np.uint64(32)) & ~np.uint64(1)
 
 
 @compiled
 def _clitic_length(row: Array, at: int) -> int:
-    """The length of 's, 'd, 'm, 't, 're, 've or 'll at this apostrophe, or 0."""
+    """Return the length of 's, 'd, 'm, 't, 're, 've or 'll at this apostrophe, or 0 if it is none of them."""
     first, second = row[at + 1] >> 3, row[at + 2] >> 3
     if first in (_S, _D, _M, _T) and not LETTER <= row[at + 2] & 7 <= MARK:
         return 2
@@ -209,7 +209,7 @@ def _assign_roles(before: Array, row: Array, roles: Array) -> None:
 
 @compiled
 def _correct_roles(row: Array, roles: Array, first: int, stop: int) -> None:
-    """What ends a token, though it could be part of a word, becomes ALONE."""
+    """Handle marks, 3.5 and n't. A letter or mark that must end its token becomes ALONE."""
     for at in range(first, stop):
         code, kind, last_kind = row[at] >> 3, row[at] & 7, row[at - 1] & 7
         if kind == MARK and last_kind == ALONE:

@@ -12,7 +12,7 @@ from chunkwise.pipeline.inputs.bags import KeyTable, bags_of, without_pairs
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.jit import AHEAD, LINE, compiled, prefetch
 
-# Against the words and pairs, which together have length 1.
+# These sizes are relative to the words and pairs, which together have length 1.
 VECTOR_LENGTH = 0.3
 CONSTANT = 0.3
 FIELD_VALUE = 0.3  # of each of a table's features beside a text
@@ -28,10 +28,10 @@ class SparseRows(NamedTuple):
 
 
 class Lexicon:
-    """Looks texts up.
+    """Turns texts into sparse rows.
 
     Its arrays are `feature_keys` for the words and pairs, and `word_keys`, `word_weights`, `word_vectors`
-    and `word_centre` for the vectors. `char_ngrams` holds their length, or 0.
+    and `word_centre` for the vectors. `char_ngrams` holds the length of character n-grams, or 0 for none.
     """
 
     def __init__(self, arrays: Arrays) -> None:
@@ -45,7 +45,7 @@ class Lexicon:
         self._weighted_vectors *= arrays["word_weights"][:, None]
 
     def look_up(self, texts: Inputs) -> SparseRows:
-        """Rows whose words and pairs hold 1 + log(count), ready for `weigh`."""
+        """Return rows whose words and pairs hold 1 + log(count), ready for `weigh`."""
         bags = bags_of(texts, self._char_ngrams)
         word_keys, word_counts, word_offsets = without_pairs(bags)
         features = (bags.offsets, bags.counts, self._features.find(bags.keys))
@@ -84,7 +84,7 @@ def _fill_rows(
     columns: Array,
     values: Array,
 ) -> None:
-    """Each of those found has offsets, counts, and positions or -1."""
+    """Both `found_` arguments hold the rows' offsets, each key's count, and its position or -1 if unknown."""
     (bag_offsets, counts, features), (word_offsets, word_counts, words) = found_features, found_words
     dimensions = vectors.shape[1]
     total, usual = np.empty(dimensions, np.float32), np.empty(16, np.float32)

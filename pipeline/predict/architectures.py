@@ -21,7 +21,7 @@ class TextNetwork(nn.Module):
         self.output = nn.Linear(2 * outputs, labels)
 
     def forward(self, tokens: Tensor, lengths: Tensor, mask: Tensor) -> Tensor:
-        if self.training:  # so that no row can be known by a name or two
+        if self.training:  # Hide some words, so that the network cannot recognise a row by a name or two.
             is_hidden = torch.rand(tokens.shape, device=tokens.device) < self.dropout.p / 2
             tokens = tokens.masked_fill(is_hidden & mask, UNKNOWN)
         steps = self.encoder(self.dropout(self.embedding(tokens)), lengths)
@@ -58,7 +58,7 @@ class Recurrence(nn.Module):
         if self.back is None:
             return ahead
         places = (lengths[:, None] - 1 - torch.arange(steps.shape[1], device=steps.device)) % steps.shape[1]
-        # Left in reverse, as only their maximum and mean are used.
+        # The backward steps stay in reverse, because only their maximum and mean are used.
         return torch.cat([ahead, self.back(steps.take_along_dim(places[:, :, None], 1))[0]], dim=2)
 
 
@@ -88,7 +88,7 @@ def mlp(labels: int, image_shape: tuple[int, int, int], width: int, dropout: flo
 
 def convnet(labels: int, image_shape: tuple[int, int, int], width: int, dropout: float) -> nn.Module:
     def layer(inputs: int, outputs: int) -> list[nn.Module]:
-        halve = nn.MaxPool2d(2, ceil_mode=True)  # first, so that the rest has less to do
+        halve = nn.MaxPool2d(2, ceil_mode=True)  # It comes early, so that later layers have less to do.
         return [
             nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
             halve,

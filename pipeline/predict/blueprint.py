@@ -57,7 +57,7 @@ class Blueprint:
     labels: int
     configuration: NetworkConfiguration
     code_folder: str
-    code_digest: str | None = None  # what the user's module must be, in training
+    code_digest: str | None = None  # In training, the user's module must have this digest.
 
     def build(self, embeddings: Array | None = None) -> nn.Module:
         """Call it inside `exclusive_torch`. Without `embeddings`, the network is for loading a state into."""
@@ -105,7 +105,7 @@ class Blueprint:
 
 
 def find_factory(name: str, folder: str) -> tuple[Callable[..., Any], str | None]:
-    """Also the digest of the user's module. It is looked for on the path, and then in `folder`."""
+    """Return the factory and the digest of a user's module, which is sought on the path, then in `folder`."""
     if not is_users_code(name):
         return getattr(importlib.import_module("chunkwise.pipeline.predict.architectures"), name), None
     module_name, _, function = name.partition(":")
@@ -125,7 +125,7 @@ def find_factory(name: str, folder: str) -> tuple[Callable[..., Any], str | None
 
 @contextmanager
 def blamed_on(name: str, what: str) -> Iterator[None]:
-    """A fault in a network is bad input: it would only happen again."""
+    """Report a fault in a network as bad input, because a retry would only meet it again."""
     try:
         yield
     except (ChunkwiseError, MemoryError):
@@ -138,7 +138,7 @@ def blamed_on(name: str, what: str) -> Iterator[None]:
 
 @contextmanager
 def exclusive_torch(*seed: int, device: str = "cpu") -> Iterator[None]:
-    """PyTorch's random state and threads belong to the process, and steps must not share them."""
+    """Give one caller at a time PyTorch's random state and threads, which belong to the whole process."""
     if device == "cuda" and not torch.cuda.is_available():
         raise InputError(
             "--device cuda: a worker has no GPU that PyTorch can use. Give it one, or leave it out."
@@ -147,7 +147,7 @@ def exclusive_torch(*seed: int, device: str = "cpu") -> Iterator[None]:
         threads = torch.get_num_threads()
         torch.manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
         torch.set_num_threads(1)
-        torch.set_flush_denormal(True)  # vanishing gradients would slow a recurrence many times over
+        torch.set_flush_denormal(True)  # Vanishing gradients would slow a recurrence many times over.
         try:
             with torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True):
                 yield
@@ -157,7 +157,7 @@ def exclusive_torch(*seed: int, device: str = "cpu") -> Iterator[None]:
 
 
 def tensors_of(network: nn.Module) -> dict[str, Tensor]:
-    """Parameters and buffers. One that two layers share comes once."""
+    """Return the parameters and buffers. One that two layers share comes once."""
     return dict(network.named_parameters()) | dict(network.named_buffers())
 
 

@@ -56,13 +56,13 @@ class Classifier:
         return f"<chunkwise model {self.name}/{self.version}, {len(self.labels)} labels>"
 
     def predict(self, inputs: Iterable[Any]) -> list[str]:
-        """The likeliest label of each text, image or row of a table."""
+        """Return the likeliest label of each text, image or row of a table."""
         return [
             self.labels[best] for batch in self._batches(inputs) for best in batch.argmax(axis=1).tolist()
         ]
 
     def predict_proba(self, inputs: Iterable[Any]) -> Array:
-        """Probabilities of shape (inputs, labels), in the order of `labels`."""
+        """Return probabilities of shape (inputs, labels), in the order of `labels`."""
         return np.concatenate([np.empty((0, len(self.labels))), *map(np.exp, self._batches(inputs))])
 
     def answers(

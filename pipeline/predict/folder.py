@@ -26,7 +26,7 @@ def description_json(description: ModelDescription) -> bytes:
 
 
 def require_trust(folder: Path, trust_code: bool) -> None:
-    """A folder may come from anywhere, and the name in it could be that of any function."""
+    """Refuse a user's network unless it is trusted, because a folder from elsewhere can name any function."""
     kind = read_description(folder / DESCRIPTION).kind
     if is_users_code(kind) and not trust_code and os.environ.get("CHUNKWISE_TRUST_CODE") != "1":
         raise InputError(

@@ -58,7 +58,7 @@ def weight_columns(labels: int) -> int:
 
 
 def _whole_weights(arrays: Arrays, shape: tuple[int, int]) -> Array:
-    """With L1, only those that are not 0 are stored, and a bit for each says which they are."""
+    """Put back the zeros. With L1, only the other weights are stored, and `is_kept` marks their places."""
     if "is_kept" not in arrays:
         return arrays["weights"]
     weights = np.zeros(shape, np.float32)

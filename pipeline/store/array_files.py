@@ -17,7 +17,7 @@ def save_arrays(url: str, arrays: Arrays) -> None:
 
 
 def serialized(arrays: Arrays) -> list[memoryview]:
-    """The pieces of the file. The safetensors library would copy every byte twice."""
+    """Return the file in pieces. We write it ourselves, because safetensors would copy every byte twice."""
     header, pieces, filled = {}, [], 0
     for name in sorted(arrays, key=lambda name: (-arrays[name].itemsize, name)):  # keeps them aligned
         array = np.ascontiguousarray(arrays[name])
@@ -31,7 +31,7 @@ def serialized(arrays: Arrays) -> list[memoryview]:
 
 
 def map_arrays(url: str) -> dict[str, Array]:
-    """Views of a file that we wrote. The safetensors library would copy every byte.
+    """Return views of a file that we wrote. The safetensors library would copy every byte.
 
     The mapping is private and writable, because Numba compiles a kernel anew for read-only arrays.
     """

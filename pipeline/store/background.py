@@ -7,8 +7,7 @@ from typing import Any, Self
 
 
 class BackgroundCalls:
-    """Runs calls while the caller prepares the next: in their order, unless several may be under way. None
-    outlasts the `with`."""
+    """Runs up to `at_once` calls in threads, and so in order if that is 1. The `with` waits for them all."""
 
     def __init__(self, at_once: int = 1) -> None:
         self._at_once, self._pool = at_once, ThreadPoolExecutor(at_once)
@@ -25,4 +24,4 @@ class BackgroundCalls:
     def __exit__(self, *error: object) -> None:
         self._pool.shutdown()
         for call in self._under_way:
-            call.result()  # its error comes first, as it would without a thread
+            call.result()  # A call's error takes the place of a later one, as it would without a thread.

@@ -1,4 +1,4 @@
-"""What each run uses of the work folder, so that pruning spares it. A file in `runs/` says so."""
+"""A claim is a file in `runs/` that lists the folders which a run uses, so that pruning spares them."""
 
 import os
 import socket
@@ -42,12 +42,12 @@ class Claimant:
 
     def release(self) -> None:
         self._released.set()
-        with suppress(Exception):  # an unreleased claim runs out by itself
+        with suppress(Exception):  # A claim that is not released runs out by itself.
             self._write()
 
     def _renew(self) -> None:
         while not self._released.wait(RENEW_SECONDS):
-            with suppress(Exception):  # the next renewal may get through
+            with suppress(Exception):  # The next renewal may get through.
                 self._write()
 
     def _write(self) -> None:
@@ -67,7 +67,7 @@ def read_claims(root: str) -> dict[str, Claim]:
 
 
 def was_killed(root: str, name: str) -> bool:
-    """Whether the latest run of this name ended without releasing its claim."""
+    """Tell whether the latest run of this name ended without releasing its claim."""
     latest = next((claim for claim in read_claims(root).values() if claim.name == name), None)
     if latest is None or not latest.live_until:
         return False

@@ -34,7 +34,7 @@ def filesystem(url: str) -> Any:
 
 @contextmanager
 def writing(url: str) -> Iterator[BinaryIO]:
-    """A file that appears under its name only once it is complete."""
+    """Open a file that appears under its name only once it is complete."""
     if not is_local(url):
         file = filesystem(url).open(url, "wb", autocommit=False)
         try:
@@ -88,7 +88,7 @@ def remove(url: str) -> None:
 
 
 def local_path(url: str) -> Path:
-    """The file itself, or its copy in a bounded mirror. A URL's content must never change."""
+    """Return a local file's path, or that of a remote file's cached copy. The file must never change."""
     if is_local(url):
         return Path(url)
     mirror = home_folder("mirror")
@@ -107,9 +107,9 @@ def _evict_least_used(mirror: Path) -> None:
     room = float(os.environ.get("CHUNKWISE_MIRROR_GB", DEFAULT_MIRROR_GB)) * 1e9
     copies = []
     for path in mirror.glob("[!.]*"):
-        with suppress(FileNotFoundError):  # another worker evicted it
+        with suppress(FileNotFoundError):  # Another worker has evicted it.
             copies.append((path.stat(), path))
     for status, path in sorted(copies, key=lambda copy: -copy[0].st_mtime):
         room -= status.st_size
         if room < 0:
-            path.unlink(missing_ok=True)  # a process that has it mapped keeps its pages
+            path.unlink(missing_ok=True)  # A process that has it mapped keeps its pages.

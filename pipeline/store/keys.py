@@ -13,10 +13,10 @@ def digest_of(*inputs: object) -> str:
 
 
 def output_key(*requests: object) -> str:
-    """Return the key of the output that today's code makes from these records.
+    """Return the key of the output that this version of the code makes from these records.
 
-    Every field of a dataclass counts. So a step that reads nothing but its record cannot meet stale work,
-    whatever settings are added later. An earlier output counts by its `content_key`, and not by its address.
+    Every field of a dataclass counts, so a step that reads only its record never reuses stale work, whatever
+    settings are added later. An earlier output counts by its `content_key`, and not by its address.
     """
     return digest_of(code_version(), _identity(requests))
 

@@ -41,7 +41,7 @@ class Output(Generic[F]):
 
 class Store:
     def __init__(self, root: str | None = None, claimant: str | None = None) -> None:
-        """With a `claimant`, a model's name, pruning spares all that is found or made until `release`."""
+        """Given a run's name as `claimant`, pruning spares all that is found or made until `release`."""
         self.root = (root or str(home() / "work")).rstrip("/")
         self._claim = Claimant(self.root, claimant) if claimant else None
 
@@ -67,20 +67,20 @@ class Store:
         return Output(key, folder, msgspec.convert(manifest.facts, facts_type))
 
     def published_sizes(self, kind: str) -> Iterator[dict[str, int]]:
-        """Of the files of each output."""
+        """For each output of this kind, yield the sizes of its files by their names."""
         for name in files.listing(f"{self.root}/{kind}"):
-            with suppress(FileNotFoundError, ValueError):  # pruned since, or not ours
+            with suppress(FileNotFoundError, ValueError):  # It was just pruned, or it is no manifest.
                 if name.endswith(".json"):
                     yield from_json(files.read_bytes(f"{self.root}/{kind}/{name}"), Manifest).sizes
 
     @contextmanager
     def attempt(self, kind: str) -> Iterator[str]:
-        """A new folder to write into, removed again if the attempt fails."""
+        """Yield a new folder to write into, and remove it if the attempt fails."""
         folder = self.folder(kind, uuid.uuid4().hex)
         try:
             yield folder
         except BaseException:
-            with suppress(Exception):  # the first error is the one to report
+            with suppress(Exception):  # The first error is the one to report.
                 files.remove(folder)
             raise
 
@@ -90,7 +90,7 @@ class Store:
         return Output(key, folder, facts)
 
     def make(self, kind: str, key: str, facts_type: type[F], write: Callable[[str], F]) -> Output[F]:
-        """The output under this key, made by `write(folder)` unless it exists."""
+        """Return the output under this key. If there is none, `write(folder)` makes it."""
         if found := self.find(kind, key, facts_type):
             return found
         with self.attempt(kind) as folder:

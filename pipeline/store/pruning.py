@@ -11,17 +11,17 @@ from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.claims import read_claims
 from chunkwise.pipeline.store.outputs import Manifest
 
-KEPT_RUNS = 2  # of each name, so that a rerun is quick and a killed run can resume
+KEPT_RUNS = 2  # Each name keeps this many, so that a rerun is quick and a killed run can resume.
 KEPT_SECONDS = 30 * 86400
 _IDLE_SECONDS = 7 * 86400
 
 KINDS = ("downloads", "snapshots", "rows", "vectors", "features", "scratch", "checkpoints", "trained")
 HOME_CACHES = ("mirror", "fetched", "partial", "tmp")
-_OURS = re.compile(r"[0-9a-f]{32}|[0-9a-f]{64}")  # the work folder may hold other things too
+_OURS = re.compile(r"[0-9a-f]{32}|[0-9a-f]{64}")  # The work folder may hold other things too.
 
 
 def usage(root: str) -> dict[str, int]:
-    """Bytes of each kind."""
+    """Return how many bytes each kind of output and each cache in the home folder takes."""
     folders = {kind: f"{root}/{kind}" for kind in KINDS} | {name: str(home() / name) for name in HOME_CACHES}
     return {kind: _size(folder) for kind, folder in folders.items()}
 
@@ -51,7 +51,7 @@ def prune(root: str, everything: bool = False) -> None:
 
 
 def _spared_folders(root: str, everything: bool) -> set[str]:
-    """Also removes the claims that no longer count."""
+    """Return the folders that pruning must spare, and remove the claims that have expired."""
     now, spared = time.time(), set()
     later_runs: Counter[str] = Counter()
     for url, claim in read_claims(root).items():
@@ -65,7 +65,7 @@ def _spared_folders(root: str, everything: bool) -> set[str]:
 
 
 def _prune_home(everything: bool) -> None:
-    """These have no claims, so they go by age. A standing cluster keeps its scratch space in `tmp`."""
+    """Prune these caches by age, as they have no claims. A running cluster has its scratch space in `tmp`."""
     for name in HOME_CACHES:
         for path in (home() / name).glob("*"):
             with suppress(FileNotFoundError):
