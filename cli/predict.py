@@ -77,8 +77,6 @@ def _predict(options: argparse.Namespace) -> None:
 
 
 def _print_lines(model: "Classifier", batches: Iterable["UnlabelledBatch"], top: int | None) -> None:
-    pass
-
     shown_labels = {label: printable(label) for label in model.labels}
     for batch in batches:
         answered, cells = model.answers(batch.inputs(), top, is_flat=True), []

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from chunkwise.pipeline.environment import is_offline
 from chunkwise.pipeline.errors import ChunkwiseError, InputError, TransientError, is_disk_full, redact
+from chunkwise.pipeline.fetch.copies import require_unchanged
 from chunkwise.pipeline.fetch.local_files import GLOB_MARK, is_clutter
 from chunkwise.pipeline.fetch.urls import is_loopback
 from chunkwise.pipeline.store import files
@@ -29,10 +30,7 @@ def copy_remote(url: str, target: Path) -> None:
         for name, (remote, _) in found.items():
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             filesystem.get_file(remote, str(target / name))
-        if found != _listing(filesystem, path):
-            raise TransientError(
-                f"{redact(url)} changed while it was being copied. Is it still being written?"
-            )
+        require_unchanged(url, found == _listing(filesystem, path))
 
 
 def _listing(filesystem: Any, path: str) -> dict[str, tuple[str, object]]:
