@@ -24,7 +24,7 @@ CONNECT_SECONDS = 15
 
 
 class Cluster:
-    """An executor that connects at its first task, and anew after a transient fault.
+    """An executor that connects at its first task, and again after a transient fault.
 
     A step whose output is cached therefore never waits for it.
     """
@@ -64,7 +64,7 @@ class Cluster:
                 yield self
         except Exception as error:
             if is_transient(error):
-                self.close()  # also ends the failed attempt's tasks
+                self.close()  # This also ends the failed attempt's tasks.
             raise
 
     def submit(

@@ -7,7 +7,7 @@ from typing import Any
 from chunkwise.pipeline.cluster.executor import Executor, Handle, InProcess
 from chunkwise.pipeline.cluster.settings import ClusterSettings
 
-_PARTITION_ENTRIES = 500_000  # they travel inside tasks, so that Dask can redo what a worker takes with it
+_PARTITION_ENTRIES = 500_000  # Partitions travel inside tasks, so that Dask can redo a dead worker's share.
 
 
 def is_dask_array(array: object) -> bool:
@@ -15,7 +15,7 @@ def is_dask_array(array: object) -> bool:
 
 
 def spread(matrix: Any, checked: Callable[[Any], Any]) -> tuple[Executor, list[tuple[Handle, int]]]:
-    """An executor, and the matrix's partitions there, each with its number of rows."""
+    """Return an executor, and a handle and a row count for each partition of the matrix on it."""
     if (client := _current_client()) is None:
         return InProcess(), [
             (checked(matrix.compute() if is_dask_array(matrix) else matrix), matrix.shape[0])
@@ -34,7 +34,7 @@ def spread(matrix: Any, checked: Callable[[Any], Any]) -> tuple[Executor, list[t
 
 
 def _current_client() -> Any:
-    """None inside a task, as of a parallel search: waiting there for other tasks could block every worker."""
+    """Return None inside a task, as in a parallel search, where waiting could block every worker."""
     if "distributed" not in sys.modules:
         return None
     from distributed import Client, get_worker

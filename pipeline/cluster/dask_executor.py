@@ -19,7 +19,7 @@ from chunkwise.pipeline.errors import ChunkwiseError
 
 
 class _Call(cloudpickle.Pickler):  # type: ignore[misc]
-    """Futures, at any depth, are left out and listed, so that Dask fetches their results."""
+    """Pickles a call. Futures at any depth are left out and listed, so that Dask fetches their results."""
 
     def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         self.file = io.BytesIO()
@@ -58,7 +58,7 @@ class DaskExecutor:
                 allow_other_workers=near is not None,
             )
         except Exception:
-            self._watch.workers()  # names the cause, if that is the scheduler
+            self._watch.workers()  # This raises a clearer error if the scheduler is gone.
             raise
 
     def span(self, name: str) -> AbstractContextManager[object]:

@@ -27,8 +27,8 @@ class Executor(Protocol):
     ) -> Handle:
         """Schedule a pure function. Handles within its arguments are replaced by their results.
 
-        `near`, from 0 to below 1, is a place along the workers. Tasks with the same one prefer the same
-        worker, which then has their data at hand. So do neighbours, whose results need not travel.
+        `near`, from 0 to below 1, picks a preferred worker from the list of workers. Tasks with equal or
+        close values share a worker, so that their data and their results need not travel.
         """
 
     def gather(self, handles: Sequence[Handle]) -> list[Any]:
@@ -65,7 +65,7 @@ def run_each(
 def reduce_tree(
     executor: Executor, name: str, combine: Callable[..., Any], handles: Sequence[Handle], fan_in: int
 ) -> Sequence[Handle]:
-    """Combine neighbours until at most `fan_in` are left. The shape depends on their number alone."""
+    """Combine neighbours until at most `fan_in` are left. Only their number shapes the tree."""
     while len(handles) > fan_in:
         groups = [handles[start : start + fan_in] for start in range(0, len(handles), fan_in)]
         handles = [executor.submit(name, combine, *group) if len(group) > 1 else group[0] for group in groups]

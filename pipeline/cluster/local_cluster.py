@@ -28,7 +28,7 @@ def default_workers(most_useful: int | None = None) -> int:
 
 
 def start_local_cluster(workers: int, scratch: Path, log: Path) -> Service:
-    """Returns at once. The service announces its `scheduler` and `dashboard` addresses."""
+    """Return without waiting. The service announces its `scheduler` and `dashboard` addresses."""
     arguments = [str(workers), str(scratch)]
     return Service(
         "The Dask cluster", __name__, arguments, log, {**_REUSE_MEMORY, **os.environ, **_ONE_THREAD}
@@ -37,7 +37,7 @@ def start_local_cluster(workers: int, scratch: Path, log: Path) -> Service:
 
 def _serve(workers: int, scratch: str) -> None:
     end_with_parent()
-    if sys.platform == "linux":  # the libraries are then imported once for all workers, and beside ours
+    if sys.platform == "linux":  # A fork server imports once for all workers, while the scheduler starts.
         os.environ.setdefault("DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD", "forkserver")
         multiprocessing.forkserver.set_forkserver_preload(["chunkwise.pipeline.cluster.warm_worker"])
         multiprocessing.forkserver.ensure_running()

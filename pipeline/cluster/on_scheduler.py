@@ -4,7 +4,7 @@ from typing import Any
 
 
 def free_stranded_tasks(mark: str, dask_scheduler: Any) -> None:
-    """Once no worker could run a task, Dask offers it only to its preferred worker, even a dead one."""
+    """Reschedule tasks that once had no worker. Dask offers them only to the preferred one, even if dead."""
     stranded = [task for task in dask_scheduler.unrunnable if str(task.key).endswith(mark)]
     stranded.sort(key=lambda task: task.priority, reverse=True)  # the last is taken first
     dask_scheduler.transitions({task.key: "processing" for task in stranded}, f"chunkwise-{mark}")

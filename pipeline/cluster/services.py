@@ -1,7 +1,7 @@
 """Helper processes that cannot outlive us, even if we are killed.
 
 A service runs in a process group of its own, so Ctrl-C reaches only us, and we stop things in order. It
-kills that group when its standard input closes, which the kernel sees to however we end.
+kills that group when its standard input closes. The kernel closes it no matter how we end.
 """
 
 import json
@@ -51,7 +51,7 @@ class Service:
         return self._process.poll() is None
 
     def wait_until_ready(self) -> dict[str, str]:
-        """What the service announced, such as its address."""
+        """Return what the service announced, such as its address."""
         deadline = time.monotonic() + START_SECONDS
         while self._announced is None:
             is_readable = select.select([self._announcements], [], [], 0.5)[0]
@@ -74,12 +74,12 @@ class Service:
 
 
 def listen(port: int) -> socket.socket:
-    """A socket on loopback: on this port if it is free, else on any."""
+    """Listen on loopback, on this port if it is free and else on any other."""
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError:
         listener = socket.create_server(("127.0.0.1", 0))
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer waits 40 ms
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Otherwise each answer waits 40 ms.
     return listener
 
 
@@ -87,7 +87,7 @@ def end_with_parent() -> None:
     """Call this first in a service."""
     collect_garbage_rarely()
     lifeline = os.dup(0)
-    with Path(os.devnull).open() as nothing:  # or the service's own children would read from it
+    with Path(os.devnull).open() as nothing:  # The service's own children must not read from the pipe.
         os.dup2(nothing.fileno(), 0)
 
     def watch() -> None:

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
-    """As `map`, a few items ahead."""
+    """Work like `map`, but compute the next few items in threads."""
     threads = min(usable_cores(), _MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool:
         under_way: deque[Future[T]] = deque()

@@ -1,6 +1,6 @@
 """Watching a Dask cluster, so that no wait lasts for ever.
 
-Dask itself reruns the tasks of a worker that dies. What it would wait on without end is handled here: a
+Dask itself reruns the tasks of a worker that dies. This file handles what Dask would wait on for ever: a
 frozen or paused worker, a cluster with no worker that can run, and a scheduler that is gone.
 """
 
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 SCHEDULER_SECONDS = 20  # of silence, before the attempt ends
 LOOK_SECONDS = 1.0
-_FREE_SECONDS = 30  # in case workers came and went between two looks
+_FREE_SECONDS = 30  # Stranded tasks are freed this often, in case workers came and went between two looks.
 MEMORY_REMEDY = (
     "Give the workers more memory, or need less: lower --max-features, or lower --average-every so that a "
     "round takes fewer rows."
@@ -33,7 +33,7 @@ MEMORY_REMEDY = (
 
 
 class Worker(Struct, frozen=True):
-    """What the scheduler says of one."""
+    """The scheduler's report on one worker."""
 
     status: str
     last_seen: float
@@ -98,7 +98,7 @@ class Watch:
         )
 
     def _notice_silence(self, workers: dict[str, Worker], running: set[str]) -> None:
-        """A paused worker counts as silent, if another could do its work."""
+        """Give up on silent workers that hold up the run. A paused one counts if another could take over."""
         now = time.monotonic()
         for address, worker in workers.items():
             heartbeat, heard_at = self._heard.setdefault(address, (worker.last_seen, now))

@@ -12,7 +12,7 @@ from chunkwise.pipeline.store.outputs import Store
 
 
 def check_code(client: Client, worker: str, timeout: float) -> bool:
-    """Refuses a worker with other code. Returns False for one that did not answer."""
+    """Refuse a worker that runs other code. Return False if it did not answer."""
 
     def their_code() -> str:  # nested, so that it travels by value and runs on a worker without chunkwise
         try:
@@ -31,7 +31,7 @@ def check_code(client: Client, worker: str, timeout: float) -> bool:
 
 
 def check_folder(client: Client, worker: str, store: Store, timeout: float) -> bool:
-    """Refuses a worker that does not share the work folder. Returns False for one that did not answer."""
+    """Refuse a worker that does not share the work folder. Return False if it did not answer."""
     token = uuid.uuid4().hex
     with store.attempt("scratch") as folder:
         files.write_bytes(f"{folder}/probe", token.encode())
@@ -47,7 +47,7 @@ def check_folder(client: Client, worker: str, store: Store, timeout: float) -> b
 
 
 def check_scheduler(client: Client, timeout: float) -> None:
-    """It unpickles each task, which names a function of ours."""
+    """Refuse a scheduler without chunkwise. It unpickles each task, and those name our functions."""
 
     def has_chunkwise() -> bool:
         try:
@@ -72,7 +72,7 @@ def _ask(
 
 
 def _read_and_write(folder: str) -> str:
-    """The probe's content, or what went wrong."""
+    """Return the probe's content, or else what went wrong."""
     try:
         token = files.read_bytes(f"{folder}/probe").decode()
         files.write_bytes(f"{folder}/reply", b"")

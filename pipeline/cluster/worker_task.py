@@ -1,4 +1,4 @@
-"""What every task on a Dask worker goes through. Light to import, because the scheduler imports it too."""
+"""Every task on a Dask worker runs through this. Keep its imports light, as the scheduler imports it too."""
 
 import io
 import pickle
@@ -21,7 +21,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 def run_call(call: bytes, *results: Any) -> Any:
-    """`call` holds a function and its arguments, among which other tasks' `results` are only numbered."""
+    """Run a pickled function on its pickled arguments, in which numbers stand for other tasks' `results`."""
     function, arguments = _Unpickler(call, results).load()
     token = task_site.set(_site())
     try:

@@ -1,1 +1,1 @@
-"""From text to the numbers that a learner reads."""
+"""From texts, tables and images to the numbers that a learner reads."""

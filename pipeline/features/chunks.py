@@ -24,7 +24,7 @@ class Chunk:
 
 
 class Weighting(NamedTuple):
-    """What a row's own weight, or 1, is multiplied by for each label. The mean over the rows is then 1."""
+    """Each label has a factor for the weights of its rows, chosen so that the mean weight is 1."""
 
     factors: Array
 
@@ -41,7 +41,7 @@ class Weighting(NamedTuple):
         return cls(rows / (labels * totals) if is_balanced else np.full(labels, rows / totals.sum()))
 
     def targets(self, index: Arrays, rows: Array) -> dict[str, Array]:
-        """A block's `labels` and `weights`."""
+        """Return a block's `labels` and `weights`."""
         labels = index["labels"][rows]
         weights = self.factors[labels] * (index["weights"][rows] if "weights" in index else 1)
         return {"labels": labels, "weights": weights.astype(np.float32)}
@@ -53,7 +53,7 @@ def default_chunks(training_rows: int) -> int:
 
 
 def deal(index: Arrays, chunks: int, seed: int) -> list[dict[str, list[Array]]]:
-    """For each chunk, the row numbers of each of its `train` and `validation` blocks.
+    """For each chunk, return the row numbers of each of its `train` and `validation` blocks.
 
     Each label is dealt out evenly, in an order made from the keys and the seed. The source's own order
     plays no part, so a file sorted by label gives the same chunks as a shuffled one.
@@ -71,7 +71,7 @@ def deal(index: Arrays, chunks: int, seed: int) -> list[dict[str, list[Array]]]:
 
 
 def deal_stretches(index: Arrays, chunks: int) -> list[dict[str, list[Array]]]:
-    """The same for a log, whose order is that of time and not of labels. Each block is a stretch of it,
+    """Deal a log, which is ordered by time and not by label. Each block is a run of consecutive rows,
     which spares moving every row. The schedule shuffles the blocks, and the rows within each."""
     dealt: list[dict[str, list[Array]]] = [{} for _ in range(chunks)]
     for name, side in (("train", TRAIN), ("validation", VALIDATION)):

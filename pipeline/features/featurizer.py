@@ -1,4 +1,4 @@
-"""The seam between kinds of feature, and the step that writes a run's blocks with one."""
+"""The interface that every featurizer has, and the step that uses one to write a run's blocks."""
 
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
@@ -17,7 +17,7 @@ from chunkwise.pipeline.store.outputs import Output, Store
 
 
 class Features(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What a featurizer found out. Each has a subclass with what its models need to know."""
+    """What a featurizer found out. Each featurizer adds, in a subclass, what its models need to know."""
 
     summary: str  # for the log
     is_sorted: bool = False  # whether neighbours in a block make good minibatches
@@ -41,7 +41,7 @@ class BlockOrder:
 
 
 class Featurizer(Protocol[F]):
-    """A frozen dataclass of the settings that shape the blocks. Its fields are its part of their key."""
+    """A frozen dataclass of the settings that shape the blocks. Its fields go into their cache key."""
 
     facts_type: type[F]
 
@@ -97,7 +97,7 @@ def write_blocks(request: BlockRequest[F], executor: Executor, store: Store) -> 
 
 
 def in_key_order(rows: Rows, numbers: Array, weighting: Weighting) -> tuple[Array, dict[str, Array]]:
-    """An order of these rows that does not depend on the source's, and `labels` and `weights` in it."""
+    """Order these rows independently of the source. Return that order, and `labels` and `weights` in it."""
     index = rows.index()
     order = np.lexsort([index[name][numbers] for name in ("weights", "labels", "keys") if name in index])
     return order, weighting.targets(index, numbers[order])

@@ -26,7 +26,7 @@ MOST_EDGES = 32
 _ROWS_A_BUCKET = 200
 _SKEWED = 3.0  # a number whose skewness is greater is scaled by its logarithm
 _SAMPLE_BYTES = 5_000_000
-_PARTS_A_TASK, _BLOCKS_A_TASK = 32, 24  # each task pays for a table of all the places
+_PARTS_A_TASK, _BLOCKS_A_TASK = 32, 24  # Each task has to build a table of all the hash places.
 _FAN_IN = 4
 
 
@@ -39,7 +39,7 @@ class TableFeatures(SparseFeatures, frozen=True):
 class _Uses(NamedTuple):
     places: Array
     counts: Array
-    largest: Array  # magnitude of a value
+    largest: Array  # the largest absolute value at each place
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class TableFeaturizer(Featurizer[TableFeatures]):
 
 
 def _shared_out(items: list[T], most: int) -> list[list[T]]:
-    """Among an even number of tasks."""
+    """Split the items into tasks of at most `most`: an even number of tasks, if there are enough items."""
     tasks = min(len(items), 2 * -(-len(items) // (2 * most)))
     return [items[task::tasks] for task in range(tasks)]
 
@@ -139,7 +139,7 @@ def _merge(first: _Uses, second: _Uses, merged: _Uses) -> int:
 
 
 def _measure_numbers(rows: Rows, sample: Inputs, how: str) -> dict[str, Array]:
-    """Buckets that hold equally many rows, and the mean and deviation, from a sample."""
+    """From a sample, find each number's mean and deviation, and buckets that hold equally many rows."""
     numbers = numbers_of(sample, TableInput.of(rows.columns))
     most = min(max(rows.counts.train // _ROWS_A_BUCKET, 1 if how == "both" else 4), MOST_EDGES)
     edges = np.full((numbers.shape[1], most), np.inf, np.float32)
@@ -170,7 +170,7 @@ def _write_lexicon(
     uses, fields = _add(*parts), TableInput.of(rows.columns)
     kept = np.flatnonzero(uses.counts >= featurizer.min_count)
     kept = kept[np.argsort(-uses.counts[kept], kind="stable")[: featurizer.most_features]]
-    # Values within 1 were scaled by their maker, perhaps row by row, which scaling them again would undo.
+    # Values within 1 are already scaled, perhaps row by row. Scaling each column would undo that.
     is_scaled = 0.1 < uses.largest.max(initial=1e-30) <= 1
     scales = np.ones(len(kept)) if is_scaled else 1 / uses.largest[kept].clip(1e-30)
     arrays = numbers | {

@@ -22,7 +22,7 @@ _FEWEST_PASSES, _MOST_PASSES = 8, 50
 
 
 def fit_glove(tokens: Tokens, seed: int) -> dict[str, Array]:
-    """`keys` and `vectors`, commonest word first."""
+    """Return `keys` and `vectors`, with the commonest word first."""
     keys, uses = np.unique(tokens.keys, return_counts=True)
     commonest = np.argsort(-uses, kind="stable")[: min(MOST_WORDS, int((uses >= FEWEST_USES).sum()))]
     keys = keys[commonest]
@@ -32,7 +32,7 @@ def fit_glove(tokens: Tokens, seed: int) -> dict[str, Array]:
     words, contexts, counts = words[order], contexts[order], counts[order]
     weights = np.minimum(1, counts / _FULL_WEIGHT_FROM) ** 0.75
 
-    # For words and for contexts, a vector and then a bias.
+    # One table is for words and one for contexts. Each row is a vector and then a bias.
     tables = (random.random((2, len(keys), DIMENSIONS + 1), np.float32) - 0.5) / DIMENSIONS
     squares = np.ones_like(tables)
     targets = np.log(counts).astype(np.float32)
@@ -42,7 +42,7 @@ def fit_glove(tokens: Tokens, seed: int) -> dict[str, Array]:
 
 
 def cooccurrences(words: Array, offsets: Array) -> tuple[Array, Array, Array]:
-    """Each pair of word numbers that meet within a row, both ways round, with its sum of 1 / distance."""
+    """Return each pair of words that meet within the window, both ways round, and its sum of 1 / distance."""
     row_of = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
     pairs, units = [], []
     for distance in range(1, WINDOW_WORDS + 1):
@@ -63,7 +63,7 @@ def cooccurrences(words: Array, offsets: Array) -> tuple[Array, Array, Array]:
 def _adagrad_pass(
     words: Array, contexts: Array, targets: Array, weights: Array, tables: Array, squares: Array
 ) -> None:
-    """One pass over weight * (word . context + both biases - log count)^2."""
+    """Make one pass that lowers weight * (word . context + both biases - log count)^2."""
     size = tables.shape[2] - 1
     gradients = np.empty((2, size + 1), np.float32)
     for pair in range(len(words)):

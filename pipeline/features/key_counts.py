@@ -9,7 +9,7 @@ _BUCKET_BITS = 9  # so that a bucket's table stays in the processor's cache
 
 
 def count_keys(keys: Array, counts: Array | None = None) -> tuple[Array, Array]:
-    """The distinct keys in ascending order, each with the sum of its `counts`, or with how often it comes."""
+    """Return the distinct keys in ascending order, and each one's sum of `counts`, which default to 1."""
     counts = np.empty(0, np.int32) if counts is None else counts
     if not len(keys):
         return keys, counts
@@ -39,7 +39,7 @@ def _deal(keys: Array, counts: Array, low: np.uint64, shift: int) -> tuple[Array
 
 @compiled
 def _count_buckets(keys: Array, sums: Array, starts: Array, low: np.uint64, shift: int) -> int:
-    """In place. A key's slot grows with the key, so a table is read out nearly in order."""
+    """Count in place. A key's slot grows with the key, so each bucket's table comes out nearly sorted."""
     longest = 0
     for bucket in range(len(starts) - 1):
         longest = max(longest, starts[bucket + 1] - starts[bucket])

@@ -1,4 +1,4 @@
-"""A matrix of numbers as chunks of blocks. The blocks stay where the executor's results do."""
+"""A matrix of numbers as chunks of blocks. The blocks stay in the workers' memory, as results of tasks."""
 
 import operator
 from collections.abc import Sequence
@@ -62,7 +62,7 @@ def deal_matrix(
 
 
 def scale_blocks(chunks: Sequence[Chunk], executor: Executor) -> tuple[list[Chunk], Scaling]:
-    """As sparse rows whose columns are of one size, by the training rows."""
+    """Turn the blocks into sparse rows, with each column scaled as the training rows suggest."""
     training = [block for chunk in chunks for block in chunk.train]
     totals: Any = None
     for block in training:  # in a chain, so that the order of the sums is fixed
@@ -83,7 +83,7 @@ def scale_blocks(chunks: Sequence[Chunk], executor: Executor) -> tuple[list[Chun
 
 
 def _entries(matrix: Matrix) -> int:
-    return int(matrix.size)  # of a sparse one, those that are stored
+    return int(matrix.size)  # A sparse matrix counts only its stored entries.
 
 
 def _slices(matrix: Matrix, wanted: list[Array]) -> list[Matrix]:
@@ -124,7 +124,7 @@ def _scaling(totals: _Totals) -> Scaling:
     entries, means, squares, magnitudes = totals.sums[:, used] / totals.rows
     centres = np.zeros(len(used)) if totals.is_sparse else means
     largest = np.maximum(totals.highest[used] - centres, centres - totals.lowest[used])
-    if totals.is_sparse:  # values within 1 were scaled by their maker, as TF-IDF's are
+    if totals.is_sparse:  # Values within 1 are already scaled, as those of TF-IDF are.
         factors = np.ones(len(used)) if 0.1 < largest.max(initial=0) <= 1 else 1 / largest
         count, total = entries.sum(), (magnitudes * factors).sum()
     else:

@@ -55,6 +55,6 @@ class PixelFeaturizer(Featurizer[PixelFeatures]):
 
 def _write_block(rows: Rows, numbers: Array, weighting: Weighting, shape: Sequence[int], url: str) -> None:
     order, labels = in_key_order(rows, np.sort(numbers), weighting)
-    # A part at a time, as the files may be a thousand times the size of their pixels here.
+    # Decode one part at a time, because a file may be a thousand times as large as its scaled pixels.
     pixels = np.concatenate([pixels_of(part, shape) for part in rows.inputs_of(np.sort(numbers))])
     save_arrays(url, {"pixels": pixels[order], **labels})

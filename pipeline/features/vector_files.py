@@ -22,12 +22,12 @@ _PIECE_BYTES = 1 << 22
 
 
 def parse_vectors(path: Path, name: str, member_name: str | None = None) -> dict[str, Array]:
-    """`keys` and `vectors`, in the file's order, which is commonest first."""
+    """Return `keys` and `vectors` in the file's order, which has the commonest word first."""
     keys, vectors = [], []
     with (
         open_members(path, name) as members,
         decompressed(_choose_member(members, name, member_name)) as member,
-        io.BufferedReader(member.open(), 1 << 20) as file,  # zip's own lines are slow
+        io.BufferedReader(member.open(), 1 << 20) as file,  # zipfile is slow at reading lines.
     ):
         pieces = _pieces(file, member)
         lines = next(pieces, [b""])
@@ -71,7 +71,7 @@ def _choose_member(members: list[Member], name: str, wanted: str | None) -> Memb
 
 
 def _pieces(file: io.BufferedReader, member: Member) -> Iterator[list[bytes]]:
-    """Whole lines, a few megabytes of them at a time."""
+    """Yield whole lines, a few megabytes of them at a time."""
     done = 0
     while content := file.read(_PIECE_BYTES):
         rest = file.readline(_PIECE_BYTES)
@@ -83,7 +83,7 @@ def _pieces(file: io.BufferedReader, member: Member) -> Iterator[list[bytes]]:
 
 
 def _dimensions(lines: list[bytes]) -> int:
-    """The commonest count among the first lines, as a word may hold spaces."""
+    """Take the commonest count of numbers among the first lines, because a word may hold spaces."""
     return statistics.mode([len(line.split()) - 1 for line in lines[:100] if line.strip()] or [0])
 
 

@@ -26,7 +26,7 @@ LEAST_AUTO_COVERAGE = 0.5
 _COVERAGE_SAMPLE_BYTES = 2_000_000
 _CORPUS_SAMPLE_BYTES = 8_000_000
 _FILE = "vectors.safetensors"
-# Every set of vectors has these, so they would flatter its coverage of a text in another language.
+# Every set of vectors has these, so counting them would overstate its coverage of another language.
 _NOT_WORDS = [chr(code) for code in range(33, 127) if not chr(code).isalpha()]
 
 
@@ -56,7 +56,7 @@ NO_VECTORS = Vectors("none", "none")
 
 
 def download_vectors(choice: str, chosen_before: str | None, store: Store, is_last_try: bool) -> VectorSource:
-    """`chosen_before` is what `auto` meant for this model's earlier versions. It no longer falls back."""
+    """`chosen_before` is what `auto` meant for this model's earlier versions. With it, `auto` is fixed."""
     may_fall_back = choice == "auto" and not chosen_before
     if choice == "auto":
         choice = chosen_before or AUTO_VECTORS

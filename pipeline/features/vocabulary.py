@@ -24,7 +24,7 @@ def count_vocabulary(
     char_ngrams: int | None = None,
     pairs: bool = True,
 ) -> Handle:
-    """The `most` commonest features, commonest first, with ties broken by key.
+    """Return a handle to the `most` commonest features, commonest first, with ties broken by key.
 
     Each part is counted alone. Then each range of keys is summed over the parts, so that no task holds
     every distinct pair.

@@ -18,7 +18,7 @@ from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
 
 PAIR_WEIGHT = 0.5
-VECTOR_BYTES = 12_000_000  # of a model. Words that training never met are kept too, if common.
+VECTOR_BYTES = 12_000_000  # A model keeps this much, including common words that training never met.
 _LEXICON, _SCALES, _PLACES = "lexicon.safetensors", "scales.safetensors", "places.safetensors"
 _MOST_LOOK_UP_TASKS, _MOST_BLOCKS_A_TASK = 64, 10
 
@@ -57,7 +57,7 @@ class WordFeaturizer(Featurizer[WordFeatures]):
         facts: WordFeatures = executor.gather([lexicon])[0]
 
         numbers = list(order.blocks.values())
-        places = np.full(sum(rows.part_rows), -1)  # of each row, were the blocks laid end to end
+        places = np.full(sum(rows.part_rows), -1)  # each row's position if the blocks lay end to end
         places[np.concatenate(numbers)] = np.arange(sum(map(len, numbers)))
         save_arrays(f"{scratch}/{_PLACES}", {"places": places})
         # Each task pays to load the lexicon and returns a table as large as the model, so they are few.
@@ -107,7 +107,8 @@ def _write_lexicon(
         source = map_arrays(vectors_url)
         word_keys, vectors = source["keys"], source["vectors"]
     uses = np.append(row_counts, 0)[KeyTable(keys).find(word_keys)]
-    is_first = KeyTable(word_keys).find(word_keys) == np.arange(len(word_keys))  # of `the` and `The`
+    # Words such as `the` and `The` share a key, and only the first counts.
+    is_first = KeyTable(word_keys).find(word_keys) == np.arange(len(word_keys))
     most_used = np.flatnonzero(is_first)[np.argsort(-uses[is_first], kind="stable")]
     kept = most_used[: VECTOR_BYTES // (12 + 2 * vectors.shape[1])]
     weights = _idf(uses[kept], rows)
@@ -164,7 +165,7 @@ def _write_scales(rows: Rows, folder: str, scratch: str, *label_counts: Array) -
 def _write_blocks(
     rows: Rows, blocks: list[tuple[str, Array]], first: int, weighting: Weighting, folder: str, scratch: str
 ) -> None:
-    """Their rows have the places from `first` on."""
+    """Write consecutive blocks, whose rows have the places from `first` on."""
     starts = offsets_of([len(numbers) for _, numbers in blocks])
     pieces, lengths = [], np.empty(starts[-1], np.int64)
     for part in range(len(rows.part_rows)):
@@ -172,7 +173,7 @@ def _write_blocks(
         low, high = np.searchsorted(found["places"], [first, first + starts[-1]])
         offsets, targets = found["offsets"][low : high + 1], found["places"][low:high] - first
         lengths[targets] = np.diff(offsets)
-        # Copied out at once, so that only one part is mapped at a time.
+        # Copy the entries at once, so that only one part is mapped at a time.
         entries = (found[name][offsets[0] : offsets[-1]].copy() for name in ("columns", "values"))
         pieces.append((targets, SparseRows(offsets - offsets[0], *entries)))
     whole = _empty_rows(lengths)
@@ -208,7 +209,7 @@ def _count_by_label(offsets: Array, columns: Array, labels: Array, counts: Array
 
 @compiled
 def _relevance(counts: Array, totals: Array) -> Array:
-    """The root of a feature's largest log-probability over the labels, less the mean one.
+    """Return the root of how far each feature's largest log-probability over the labels is above its mean.
 
     All labels share one floor for an unseen feature. Adding 1 to each count would instead make every
     feature look typical of the rarest label.

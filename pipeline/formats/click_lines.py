@@ -14,8 +14,8 @@ _BIT = np.uint64(1)
 def pack_lines(
     lines: Array, separator: str, leading: int, has_label: bool
 ) -> tuple[tuple[Array, Array], Array] | None:
-    """The content and offsets of the packed rows, and their labels. None unless every cell is spelled as
-    `TableInput.read` would spell it. `lines` ends with a newline."""
+    """Return the packed rows' content and offsets, and their labels. `lines` must end with a newline.
+    Return None if any cell is spelled differently from how `TableInput.read` would spell it."""
     most = len(lines) // (_NUMBERS + _CATEGORIES) + 1
     content, offsets, labels = np.empty_like(lines), np.zeros(most + 1, np.int64), np.zeros(most, np.uint8)
     rows = _pack(lines, ord(separator), leading, has_label, content, offsets, labels)
@@ -54,7 +54,7 @@ def _pack(
 
 @compiled
 def _after_numbers(lines: Array, at: int, separator: int) -> int:
-    """Or -1. Each mask has a bit for each of the next bytes."""
+    """Return where the categories start, or -1 if a number is unusual. Each mask has one bit for a byte."""
     left = _NUMBERS
     while left:
         ends = separators = bytes_within(lines, at, separator, separator)
@@ -65,7 +65,7 @@ def _after_numbers(lines: Array, at: int, separator: int) -> int:
         digits, zeros = bytes_within(lines, at, _ZERO, _NINE), bytes_within(lines, at, _ZERO, _ZERO)
         starts = separators << _BIT | _BIT
         signs = starts & bytes_within(lines, at, _MINUS, _MINUS)
-        sixteen_digits = digits  # more than a float keeps
+        sixteen_digits = digits  # A float would not keep so many.
         for shift in (1, 2, 4, 8):
             sixteen_digits &= sixteen_digits >> np.uint64(shift)
         misspelled = signs << _BIT & (zeros | ~digits) | (starts & zeros) << _BIT & digits | sixteen_digits
@@ -77,7 +77,7 @@ def _after_numbers(lines: Array, at: int, separator: int) -> int:
 
 @compiled
 def _after_categories(lines: Array, at: int, separator: int) -> int:
-    """Or -1."""
+    """Return where the categories end, or -1 if their number is wrong."""
     cells, length = 1, WINDOW
     while length == WINDOW:
         separators = bytes_within(lines, at, separator, separator)

@@ -80,7 +80,7 @@ def _form_of(head: bytes) -> _Form | None:
 
 
 def _pieces(member: Member, has_header: bool, size: int) -> Iterator[Array]:
-    """Each overwrites the last. It ends with a newline, unless its last line is too long."""
+    """Yield whole lines, always in the same buffer. Only a line that is too long lacks its newline."""
     buffer = np.empty(2 * size + 1, np.uint8)
     with member.open_at(len(codecs.BOM_UTF8) * member.head().startswith(codecs.BOM_UTF8)) as file:
         if has_header:

@@ -41,7 +41,7 @@ _OFFICE_PARTS = {"[Content_Types].xml", "mimetype"}
 
 
 class Expansion:
-    """Counts what a source unpacks to, at every level, against its own size."""
+    """Counts the bytes that a source unpacks to, at every level, and refuses too many for its size."""
 
     def __init__(self, name: str, size: int) -> None:
         self._name, self._room = name, max(_ALWAYS_ALLOWED_BYTES, MOST_EXPANSION * size)
@@ -58,11 +58,11 @@ class Member:
     shown: str  # for messages
     open: Callable[[], Any]  # gives a binary file that can seek
     expansion: Expansion
-    found: dict[str, str] = field(default_factory=dict)  # what a pass over the whole file has told
+    found: dict[str, str] = field(default_factory=dict)  # caches what takes a pass over the file
 
     @property
     def suffix(self) -> str:
-        """Of the file that is inside, if this one is compressed."""
+        """The file's ending without that of its compression: `.csv` for `rows.csv.gz`."""
         return PurePosixPath(_COMPRESSED_ENDING.sub("", self.path[-1])).suffix.lower()
 
     def open_at(self, offset: int) -> Any:
@@ -79,7 +79,7 @@ class Member:
 
 @contextmanager
 def open_members(path: Path, name: str) -> Iterator[list[Member]]:
-    """The files that `path` holds, sorted. The kind of container is told by content, not by name."""
+    """Give the files that `path` holds, sorted. Its content, not its name, tells the kind of container."""
     try:
         with ExitStack() as stack:
             yield sorted(_members(path, name, stack), key=lambda member: member.path)
@@ -91,7 +91,7 @@ def open_members(path: Path, name: str) -> Iterator[list[Member]]:
 
 @contextmanager
 def decompressed(member: Member) -> Iterator[Member]:
-    """The member itself, or a plain copy of it: readers pass over a file several times."""
+    """Give the member itself, or an unpacked copy, because readers pass over a file several times."""
     head = member.head()
     decompress = next((each for magic, each in _COMPRESSIONS.items() if re.match(magic, head)), None)
     if decompress is None:
@@ -150,7 +150,7 @@ def _is_link(entry: zipfile.ZipInfo) -> bool:
 
 
 def _zip_name(entry: zipfile.ZipInfo) -> str:
-    """macOS and Linux write UTF-8 without the flag that says so, and a folder's name is a label."""
+    """macOS and Linux write names in UTF-8 without saying so. This matters, as a folder may name a label."""
     try:
         return entry.filename if entry.flag_bits & 0x800 else entry.filename.encode("cp437").decode()
     except UnicodeError:

@@ -1,4 +1,4 @@
-"""What the readers of one source share: the user's word on its form, and what they have to say of it."""
+"""What the readers of one source share: the user's settings, their warnings, and how each file was read."""
 
 from dataclasses import dataclass, field
 
@@ -29,9 +29,9 @@ class FileForm(Struct, frozen=True, omit_defaults=True):
 @dataclass
 class Reading:
     form: FormSettings = field(default_factory=FormSettings)
-    known_names: list[str] = field(default_factory=list)  # of columns that a header is likely to have
-    needs_labels: bool = True  # without them, a file may also be one text a line
-    needs_cells: bool = True  # without them, a reader that packs the rows gives only their labels
+    known_names: list[str] = field(default_factory=list)  # column names that a header is likely to have
+    needs_labels: bool = True  # If False, a file may also hold one text on each line.
+    needs_cells: bool = True  # If False, a reader that packs the rows may give only the label column.
     warnings: list[str] = field(default_factory=list)
     files: dict[str, FileForm] = field(default_factory=dict)  # how the first few were read
 

@@ -27,7 +27,7 @@ def sample_lines(lines: Iterable[str]) -> list[str]:
 
 
 def has_known_header(sample: list[str], reading: Reading) -> bool:
-    """For a file whose name tells nothing, and which may as well be one text a line."""
+    """Tell a table from a file with one text on each line, where the file's name does not."""
     expected = bool(reading.form.text_column)
     for separator in _SEPARATORS:
         if table := _split(sample, separator):
@@ -45,7 +45,7 @@ def _split(sample: list[str], separator: str) -> list[list[str]]:
 
 
 def find_separator(sample: list[str], member: Member, reading: Reading) -> str:
-    """The one that brings out known column names, and then the one that gives the rows one width."""
+    """Prefer the separator that reveals known column names, and then one that gives the rows one width."""
     usual = "\t" if member.suffix in (".tsv", ".tab") else ","
     fits = {}
     for separator in dict.fromkeys(usual + _SEPARATORS):
@@ -71,7 +71,7 @@ def find_separator(sample: list[str], member: Member, reading: Reading) -> str:
 
 
 def is_padded(sample: list[str], separator: str) -> bool:
-    """As in `"a", "b"`, where the quotes would otherwise be missed."""
+    """Detect a space after each separator, as in `"a", "b"`, which would hide the quotes from the parser."""
     lines = [line for line in sample if separator in line]
     padded = sum(
         f"{separator} " in line and not re.search(rf"{re.escape(separator)}\S+\s*$", line[-200:])
@@ -81,8 +81,8 @@ def is_padded(sample: list[str], separator: str) -> bool:
 
 
 def has_bare_quotes(lines: Iterable[str], sample: list[str], separator: str) -> bool:
-    """Many programs write TSV without quoting. Then every line is a whole row, and some cell has quote marks
-    that no quoting would have left so. Read as CSV, such a mark would swallow the rows after it."""
+    """Detect TSV that was written without quoting: every line is a whole row, and some cell has a stray
+    quote mark. If the file were read with quoting, that mark would swallow the rows after it."""
     counts = Counter(line.count(separator) for line in sample if line.strip())
     usual = counts.most_common(1)[0][0] if counts else 0
     is_bare, has_begun = False, False

@@ -32,7 +32,7 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")
 
 
 class _Dialect(NamedTuple):
-    """Options of the csv module, by its names."""
+    """The fields are named as the options of `csv.reader`."""
 
     delimiter: str
     quoting: int
@@ -78,9 +78,8 @@ def _rows(lines: Iterable[str], skipped: int, file: str, dialect: _Dialect) -> I
             yield line
 
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MOST_ROW_CHARACTERS))
-    reader = csv.reader(
-        measured(), strict=True, **dialect._asdict()
-    )  # strict: an open quote must not swallow rows
+    # Without `strict`, a quote that is left open would swallow the rows after it.
+    reader = csv.reader(measured(), strict=True, **dialect._asdict())
     try:
         for cells in reader:
             if len(cells) > MOST_COLUMNS:
@@ -110,15 +109,15 @@ def _csv_cells(batch: Batch, name: str) -> list[str]:
 
 
 def _as_plain_text(cell: str) -> str:
-    """What a spreadsheet would run as a formula gets an apostrophe, which keeps it text."""
+    """Put an apostrophe before a cell that a spreadsheet would otherwise run as a formula."""
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
 def _csv_bytes(columns: list[list[str]]) -> bytes:
-    """As the csv module writes, which takes three times as long."""
+    """Produce the same bytes as the csv module, in a third of the time."""
     rows = list(map(",".join, zip(*map(_quoted, columns), strict=True)))
     if len(columns) == 1:
-        rows = [row or '""' for row in rows]  # or it would be a blank line
+        rows = [row or '""' for row in rows]  # A reader would skip a blank line.
     return "\r\n".join([*rows, ""]).encode(errors="replace")
 
 

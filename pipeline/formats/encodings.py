@@ -36,7 +36,7 @@ def encoding_of_content(content: bytes, member: Member) -> str:
 
 
 def encoding_of(member: Member) -> str:
-    """The first piece of the file that is not UTF-8 decides."""
+    """Judge a file's encoding by the first piece of it that is not UTF-8."""
     is_binary = _is_binary(member.head(_HEAD_BYTES))
     sample = next((piece for piece in _pieces(member) if is_binary or not _is_utf8(piece)), None)
     encoding = "utf-8" if sample is None else _detected(sample, member)
@@ -64,7 +64,7 @@ def _detected(sample: bytes, member: Member) -> str:
 
 
 def _require_western_throughout(member: Member, sample: bytes) -> None:
-    """Read as Windows-1252, a file in UTF-8 with a few stray bytes would be garbled."""
+    """Refuse another script, and UTF-8 with a few stray bytes. Read as Windows-1252, both are garbled."""
     good_characters, bad_bytes, first_bad_line = 0, 0, 1
     for piece in _pieces(member):
         valid = piece.decode(errors="ignore")
@@ -82,14 +82,14 @@ def _require_western_throughout(member: Member, sample: bytes) -> None:
 
 
 def _pieces(member: Member) -> Iterator[bytes]:
-    """Each ends with a line, so that no character is cut in two."""
+    """Yield the file in pieces of whole lines, so that no UTF-8 character is cut in two."""
     with member.open() as file:
         while piece := file.read(_PIECE_BYTES) + file.readline(4 * MOST_ROW_CHARACTERS):
             yield piece
 
 
 def _is_binary(content: bytes) -> bool:
-    """UTF-16 counts too, since each of its Latin letters has a NUL byte."""
+    """UTF-16 counts as binary too, since each of its Latin letters has a NUL byte."""
     return content.startswith(_BINARY_STARTS) or content.count(0, 0, _HEAD_BYTES) > 4
 
 

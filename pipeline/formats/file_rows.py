@@ -55,7 +55,7 @@ def text_batches(files: list[Placed], name: str, reading: Reading) -> Iterator[B
 
     for is_test, group in itertools.groupby(files, lambda placed: placed.is_test):
         yield from (replace(batch, is_test=is_test) for batch in in_batches(map(record, group), name))
-    if not_unicode > len(files) / 10:  # fewer are stray bytes
+    if not_unicode > len(files) / 10:  # Fewer are taken for files with stray bytes.
         require_western(bytes(sample), f"The text in {name}")
     if not_unicode:
         reading.warn(f"{not_unicode:,} files of {name} are not UTF-8, and are read as Windows-1252.")

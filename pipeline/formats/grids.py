@@ -13,7 +13,7 @@ from chunkwise.pipeline.inputs.batches import Batch, cell_text, plain_name
 from chunkwise.pipeline.inputs.column_roles import LABEL_NAMES, TEXT_NAMES, is_prose
 
 MOST_TITLE_ROWS = 20
-_SAMPLE_ROWS = 2000  # enough that one label among a hundred comes again
+_SAMPLE_ROWS = 2000  # With this many, each of a hundred labels is likely to occur twice.
 _NUMBER = re.compile(r"[-+]?\d[\d.,:/TZ+ -]*")  # dates and times too
 
 GridRow = tuple[int, Sequence[Any], int]  # its place, its cells, and its size in characters
@@ -46,7 +46,7 @@ class Grid(NamedTuple):
 def find_grid(
     rows: Iterable[GridRow], file: str, unit: str, reading: Reading
 ) -> tuple[Grid, Iterator[GridRow]]:
-    """And the rows below its header."""
+    """Find where the table starts and what its columns are called. Also return the rows below its header."""
     rows = iter(rows)
     sample = leading(rows)
     filled = [(index, cells) for index, (_, row, _) in enumerate(sample) if (cells := trimmed(row))]
@@ -80,7 +80,7 @@ def find_grid(
 
 
 def leading(rows: Iterator[GridRow]) -> list[GridRow]:
-    """Enough rows to judge a table by, from its first filled one."""
+    """Take enough rows to judge a table by, starting at the first that is not blank."""
     sample: list[GridRow] = []
     size = 0
     for row in itertools.dropwhile(lambda row: not trimmed(row[1]), rows):
@@ -92,7 +92,7 @@ def leading(rows: Iterator[GridRow]) -> list[GridRow]:
 
 
 def trimmed(row: Sequence[Any]) -> Cells:
-    """As text, without empty cells at the end."""
+    """Return the cells as stripped strings, without the empty ones at the end."""
     cells = [cell_text(cell).strip() for cell in row]
     while cells and not cells[-1]:
         cells.pop()
@@ -100,7 +100,7 @@ def trimmed(row: Sequence[Any]) -> Cells:
 
 
 def known_names(table: list[Cells], at: int, reading: Reading) -> int:
-    """How many of a text's name, a label's name and a name that the user gave this row has."""
+    """Count the known names in row `at`: one for any text, one for any label, and each expected name."""
     below = [row for row in table[at + 1 :] if row != table[at]]
     kinds = (TEXT_NAMES, LABEL_NAMES, [plain_name(name) for name in reading.expected_names()])
     found = set()
@@ -117,7 +117,7 @@ def known_names(table: list[Cells], at: int, reading: Reading) -> int:
 
 
 def likeliest_header(table: list[Cells], reading: Reading) -> tuple[int, int]:
-    """The row near the top with the most known names, and their number."""
+    """Return which row near the top has the most known names, and how many it has."""
     width = Counter(map(len, table)).most_common(1)[0][0]
     counts = [
         known_names(table, at, reading) if len(row) > 1 or (width == 1 and at == 0) else 0
@@ -138,7 +138,7 @@ def _title_rows(table: list[Cells], reading: Reading) -> int:
     if Counter(sum(map(bool, row)) for row in table).most_common(1)[0][0] < 2:
         return 0
     if not reading.needs_labels and len(table[0]) > 1:
-        return 0  # it may be a row with an empty text, and no row may be dropped
+        return 0  # It may be a row with an empty text, and prediction must not drop any row.
     top = table[: MOST_TITLE_ROWS + 1]
     return next((at for at, row in enumerate(top) if sum(map(bool, row)) > 1), 0)
 

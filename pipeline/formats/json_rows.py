@@ -54,21 +54,21 @@ def _line_records(lines: Iterable[str], file: str) -> Iterator[Record]:
     for number, line in enumerate(lines, 1):
         if not line.isspace():
             try:
-                value = _DECODER.decode(line.lstrip("\ufeff"))  # files that were joined keep their marks
+                value = _DECODER.decode(line.lstrip("\ufeff"))  # Joined files keep their BOMs.
             except (ValueError, RecursionError) as error:
                 raise _invalid(error, file, number) from None
             yield _record(value, file, number, line)
 
 
 class _Stream:
-    """JSON values one by one, so that an array need not fit in memory."""
+    """Reads JSON values one by one, so that an array need not fit in memory."""
 
     def __init__(self, text: TextIO, file: str) -> None:
         self.file, self.line = file, 1
         self._text, self._waiting, self._at = text, "", 0
 
     def peek(self) -> str:
-        """The next character that is not white space, or nothing at the end."""
+        """Return the next character that is not white space, or an empty string at the end."""
         while True:
             self._advance(_SPACE.match(self._waiting, self._at).end())  # type: ignore[union-attr]
             if self._at < len(self._waiting) or not self._read(_PIECE_CHARACTERS):
@@ -80,7 +80,7 @@ class _Stream:
         return is_next
 
     def value(self) -> tuple[Any, int, str]:
-        """With its line and its spelling."""
+        """Return the next value, the line that it starts on, and its text in the file."""
         self.peek()
         while True:
             try:
@@ -138,7 +138,7 @@ def _records(stream: _Stream) -> Iterator[Record]:
 
 
 def _rows_inside(whole: RowCells) -> list[Any] | None:
-    """The rows of a file that is one object, unless that is a row itself."""
+    """Return the rows inside a file that is one object, or None if that object is itself a row."""
     values = list(whole.values())
     if isinstance(whole.get(first_match(list(whole), TEXT_NAMES) or ""), str):
         return None
@@ -148,9 +148,8 @@ def _rows_inside(whole: RowCells) -> list[Any] | None:
     if values and all(isinstance(each, dict) and each.keys() == values[0].keys() for each in values):
         if first_match(list(values[0]), TEXT_NAMES):  # rows by their ids
             return values
-        return [
-            {name: column[key] for name, column in whole.items()} for key in values[0]
-        ]  # as pandas writes
+        # pandas writes each column as an object, with the rows' ids as its keys.
+        return [{name: column[key] for name, column in whole.items()} for key in values[0]]
     if values and all(isinstance(each, list) and len(each) == len(values[0]) for each in values):
         return [dict(zip(whole, row, strict=True)) for row in zip(*values, strict=True)]
     return None
@@ -193,7 +192,7 @@ def _encode_json_lines(batch: Batch) -> EncodedBatch:
 
 
 def _json_cells(cells: list[Any]) -> Iterable[str]:
-    """The encoder takes ten times as long to start as a plain cell takes to write."""
+    """Avoid calling the encoder for each cell: its start takes ten times as long as a plain cell does."""
     kinds = set(map(type, cells))
     if kinds == {str}:
         return map(json.encoder.encode_basestring_ascii, cells)
@@ -204,7 +203,7 @@ def _json_cells(cells: list[Any]) -> Iterable[str]:
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no NaN and no infinity."""
+    """Replace NaN and infinity with None, because JSON has neither."""
     if isinstance(value, dict):
         return {name: _finite(each) for name, each in value.items()}
     if isinstance(value, list | tuple):

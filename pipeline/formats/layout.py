@@ -11,7 +11,7 @@ from chunkwise.pipeline.formats.context import Reading
 
 _TRAIN = {"train", "training"}
 _TEST = {"test", "testing"}
-_VALIDATION = {"dev", "val", "valid", "validation"}  # pooled with training; the key picks our own
+_VALIDATION = {"dev", "val", "valid", "validation"}  # These join the training part, which we split.
 _NOT_LABELS = {"unsup", "unlabeled", "unlabelled"}
 _SPLIT_KEYS = {"split", "set", "subset", "part", "dataset"}  # `label=test` says nothing of the split
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -27,7 +27,7 @@ class Placed(NamedTuple):
 
 class Layout(NamedTuple):
     files: list[Placed]
-    are_tables: bool  # else each file is one text
+    are_tables: bool  # If False, each file is one text.
 
 
 def find_layout(
@@ -74,28 +74,27 @@ def image_layout(images: list[Member], reading: Reading) -> list[Placed]:
 
 
 def partition_values(member: Member) -> dict[str, str | None]:
-    """The columns that Hive's folders, such as `label=spam`, stand for."""
+    """Return the columns that Hive's folders, such as `label=spam`, stand for."""
     pairs = [folder.split("=", 1) for folder in member.path[:-1] if "=" in folder]
     return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, value in pairs}
 
 
 def _with_training_part(files: list[Placed], are_tables: bool) -> Layout:
-    if all(each.is_test for each in files):  # a test part needs something to be the test of
+    if all(each.is_test for each in files):  # A test part alone is taken as the whole source.
         files = [each._replace(is_test=False) for each in files]
     return Layout(files, are_tables)
 
 
 def _tables(members: list[Member]) -> list[Placed]:
-    def telling(parts: tuple[str, ...]) -> str:
+    def naming_the_side(parts: tuple[str, ...]) -> str:
         return " ".join(
             part for part in parts if "=" not in part or part.partition("=")[0].lower() in _SPLIT_KEYS
         )
 
     shared = _shared_folders(members)
-    words = [_words(telling(member.path[shared:])) for member in members]
-    in_every_name = (
-        set.intersection(*words) if words else set()
-    )  # as in ab-test-monday.csv, ab-test-tuesday.csv
+    words = [_words(naming_the_side(member.path[shared:])) for member in members]
+    # A word in every name says nothing, as in ab-test-monday.csv and ab-test-tuesday.csv.
+    in_every_name = set.intersection(*words) if words else set()
     placed = [
         Placed(member, bool(own & _TEST - in_every_name) and not own & _TRAIN - in_every_name)
         for member, own in zip(members, words, strict=True)
@@ -104,12 +103,12 @@ def _tables(members: list[Member]) -> list[Placed]:
 
 
 def _natural_order(member: Member) -> list[str]:
-    """`part-2` before `part-10`, because the last row of an id wins."""
+    """Sort `part-2` before `part-10`. The order matters, because the last row with an id wins."""
     return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), part) for part in member.path]
 
 
 def _label_folders(members: list[Member]) -> tuple[list[Placed], list[str]]:
-    """Also the folders that stand beside the train and test parts."""
+    """Label each file by its folder. Also return the unread folders beside the train and test parts."""
     members = [member for member in members if len(member.path) > 1]
     deepest = max((len(member.path) for member in members), default=0)
     shared = min(_shared_folders(members), deepest - 2)
@@ -130,7 +129,7 @@ def _label_folders(members: list[Member]) -> tuple[list[Placed], list[str]]:
 
 
 def _shared_folders(members: list[Member]) -> int:
-    """How many leading folders all the members have in common."""
+    """Count the leading folders that all the members have in common."""
     shared = 0
     for names in zip(*(member.path[:-1] for member in members), strict=False):
         if len(set(names)) > 1:

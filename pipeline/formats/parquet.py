@@ -30,7 +30,7 @@ def read_parquet(member: Member, reading: Reading) -> Iterator[Batch]:
     try:
         with member.open() as file:
             schema = pq.read_schema(file)
-            # As dictionaries, so that a long text that is stored once is not held once a row.
+            # Strings are read as dictionaries, so that a long text is not copied for each row that has it.
             strings = [
                 each.name for each in schema if each.type in (pa.string(), pa.large_string(), pa.binary())
             ]

@@ -39,7 +39,7 @@ def _is_table(head: bytes, settings: FormSettings) -> bool:
 
 
 def _add_first_files(path: Path, heads: dict[str, bytes]) -> None:
-    """Their names and first bytes, without unpacking the rest."""
+    """Add the first bytes of the file, and of an archive's first members, without unpacking the rest."""
     with path.open("rb") as file:
         heads[""] = file.read(HEAD_BYTES)
     if heads[""].startswith(b"\x1f\x8b"):
@@ -55,5 +55,5 @@ def _add_first_files(path: Path, heads: dict[str, bytes]) -> None:
             for entry in islice(tar, 20):
                 if entry.isfile() and (member := tar.extractfile(entry)):
                     heads[entry.name] = member.read(HEAD_BYTES)
-                if entry.size > MOST_ROW_CHARACTERS:  # slow to pass over
+                if entry.size > MOST_ROW_CHARACTERS:  # Skipping it would be slow.
                     break

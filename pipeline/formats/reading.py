@@ -49,7 +49,7 @@ _SPARK_PART = re.compile(r"part-\d.*|\d+_\d+")
 def read_batches(
     source: LocalSource, reading: Reading, prefer_test: bool = False
 ) -> Generator[Batch, None, None]:
-    """Every row of a source. With `prefer_test`, only those of its test part, if it has one."""
+    """Yield every row of a source. With `prefer_test`, yield only its test part, if it has one."""
     with open_members(*source) as members:
         if any(is_image_set(member.path[-1]) for member in members):
             yield from read_image_sets(members, reading, prefer_test)
@@ -88,7 +88,7 @@ def _table_batches(placed: Placed, reading: Reading) -> Iterator[Batch]:
 
 
 def _reader_of(member: Member, reading: Reading) -> Reader | None:
-    """By content where that is certain, else by name, else by what the first lines look like."""
+    """Choose a reader by the content where that is certain, else by the name, else by the first lines."""
     if member.suffix in READERS.keys() - _OFTEN_MISNAMED:
         return _reader_for(member.suffix)
     head = member.head()

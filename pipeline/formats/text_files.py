@@ -19,7 +19,7 @@ class LineStart(NamedTuple):
 
 
 class TextFile:
-    """A table's file. It has one encoding throughout."""
+    """A file that is read line by line, in one encoding throughout."""
 
     def __init__(self, member: Member, reading: Reading) -> None:
         self._member, self._is_named = member, bool(reading.form.encoding)
@@ -34,7 +34,7 @@ class TextFile:
 
     def open(self) -> TextIO:
         encoding = "utf-8-sig" if self._encoding == "utf-8" else self._encoding
-        errors = "replace" if encoding == WESTERN else "strict"  # it leaves five bytes undefined
+        errors = "replace" if encoding == WESTERN else "strict"  # Windows-1252 has five undefined bytes.
         return io.TextIOWrapper(self._member.open(), encoding, errors, newline="")
 
     @property
@@ -42,11 +42,11 @@ class TextFile:
         return self._encoding == "utf-8"
 
     def lines(self, skipped: int = 0) -> Iterator[str]:
-        """With their endings."""
+        """Yield the lines with their line endings."""
         return itertools.islice(self._lines(self.open, 1), skipped, None)
 
     def start_of(self, number: int) -> LineStart:
-        """Of a line in UTF-8."""
+        """Find where a line starts. The file must be in UTF-8."""
         mark = len(codecs.BOM_UTF8) * self._member.head().startswith(codecs.BOM_UTF8)
         before = itertools.islice(self.lines(), number - 1)
         return LineStart(mark + sum(len(line.encode()) for line in before), number)
@@ -69,7 +69,7 @@ class TextFile:
                         return
                     if len(line) == MOST_ROW_CHARACTERS:
                         raise too_long(f"{self._member.shown}, line {number}")
-                    if line != "\x1a":  # the end of a file, to DOS
+                    if line != "\x1a":  # DOS marks the end of a file with this.
                         yield line
             except UnicodeError as error:
                 raise self.undecodable(error) from error

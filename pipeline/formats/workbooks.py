@@ -15,7 +15,7 @@ from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.formats.grids import GridRow, find_grid, leading, likeliest_header, trimmed
 from chunkwise.pipeline.inputs.batches import MOST_ROW_CHARACTERS, Batch, first_match, too_long
 
-MOST_STRING_BYTES = 1 << 28  # a workbook keeps its texts in one list, which has to be read whole
+MOST_STRING_BYTES = 1 << 28  # A workbook keeps its texts in one list, which has to be read whole.
 
 
 def read_workbook(member: Member, reading: Reading) -> Iterator[Batch]:
@@ -29,7 +29,7 @@ def read_workbook(member: Member, reading: Reading) -> Iterator[Batch]:
                 raise InputError(
                     f"{member.shown} has over {MOST_STRING_BYTES >> 20} MB of text. Save it as CSV."
                 )
-            with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which we never use
+            with warnings.catch_warnings(action="ignore"):  # It warns of styles and extensions.
                 book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
             with closing(book):
                 sheet = _choose_sheet(book, member, reading)
@@ -70,12 +70,12 @@ def _choose_sheet(book: Any, member: Member, reading: Reading) -> Any:
 
 
 def _rows(sheet: Any, member: Member, reading: Reading) -> Iterator[GridRow]:
-    sheet.reset_dimensions()  # some programs record too few, and the rest would be lost in silence
+    sheet.reset_dimensions()  # Some programs record too small a size, which would silently lose cells.
     first = (reading.form.skip_lines or 0) + 1
     for number, row in enumerate(sheet.iter_rows(min_row=first, values_only=True), first):
         cells = [unescape(cell) if isinstance(cell, str) else cell for cell in row]
         size = sum(len(cell) for cell in cells if isinstance(cell, str))
         if size > MOST_ROW_CHARACTERS:
             raise too_long(f"{member.shown}, row {number}")
-        member.expansion.add(size)  # a text is stored once, however many cells show it
+        member.expansion.add(size)  # The file stores a text once, however many cells show it.
         yield number, cells if any(cell is not None for cell in cells) else [], size

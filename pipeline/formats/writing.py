@@ -27,7 +27,7 @@ class EncodedBatch(NamedTuple):
 class Writer(NamedTuple):
     encode: Callable[[Batch], EncodedBatch]
     join: Callable[[Iterable[EncodedBatch], BinaryIO], None]
-    is_flat: bool  # a cell holds no list
+    is_flat: bool  # whether a cell cannot hold a list
 
 
 def writer_for(url: str) -> Writer:
@@ -50,7 +50,7 @@ def write_batches(batches: Iterable[Batch], url: str) -> None:
 
 @contextmanager
 def spooled(pieces: Iterable[EncodedBatch]) -> Iterator[tuple[dict[str, set[Any]], Iterator[EncodedBatch]]]:
-    """Every column with its types, and then the pieces. A column may first appear in the last row."""
+    """Give every column with its types, and the pieces. They wait on disk, as a column may appear late."""
     columns: dict[str, set[Any]] = {}
     count = 0
     with tempfile.TemporaryFile(prefix="chunkwise-") as spool:

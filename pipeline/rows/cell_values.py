@@ -8,7 +8,7 @@ from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.inputs.batches import Batch
 
 _MOST_WEIGHT = 1e12
-_MILLISECONDS_FROM = 1e11  # as seconds, this is past the year 5000
+_MILLISECONDS_FROM = 1e11  # Read as seconds, this would be past the year 5000.
 
 
 def weight_in(cell: str, batch: Batch, row: int) -> float:
@@ -22,7 +22,7 @@ def weight_in(cell: str, batch: Batch, row: int) -> float:
 
 
 def seconds_in(time: str, batch: Batch, row: int) -> float:
-    """Seconds since 1970. A time without a zone is taken as UTC, so that no machine's zone matters."""
+    """Return seconds since 1970. A time without a zone is UTC, so that the machine's zone never matters."""
     try:
         moment = datetime.fromisoformat(time) if "-" in time[1:] or len(time) == 8 else None
     except ValueError:

@@ -94,5 +94,5 @@ def _text_names(batch: Batch, named: str | None, besides: Sequence[str | None]) 
 
 
 def _natural_order(name: str) -> str:
-    """So that neither the file's order of columns nor the flag's changes a row's key."""
+    """Columns are sorted by this, so that their order in the file or the flag cannot change a row's key."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)

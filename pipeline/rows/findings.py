@@ -18,7 +18,7 @@ _DECORATION = re.compile(r"[\s_\u200b\ufeff]|(?<=\w)-(?=\w)|\.$")
 
 
 class Lengths(Struct, frozen=True):
-    """In characters for texts, and else in bytes."""
+    """Texts are measured in characters, and other inputs in bytes."""
 
     min: int
     median: int

@@ -36,7 +36,7 @@ class LabelledBatch:
 
 
 class LabelledReader:
-    """Reads the sources of one run. The columns of a model, or of the first file, are preferred later."""
+    """Reads the sources of one run. In each file it prefers the model's columns, or else the first file's."""
 
     def __init__(self, settings: DataSettings, columns: Columns | None = None) -> None:
         self.columns = columns
@@ -47,8 +47,8 @@ class LabelledReader:
 
     def read(self, source: LocalSource, prefer_test: bool = False) -> Iterator[LabelledBatch]:
         total, file = 0, ""
-        skipped: list[tuple[int, str]] = []  # of each batch: how many, and what is wrong with the first
-        first_places: dict[str, str] = {}  # of each label
+        skipped: list[tuple[int, str]] = []  # for each batch, the count and the first one's fault
+        first_places: dict[str, str] = {}  # where each label first occurs
         for batch in read_batches(source, self.reading, prefer_test):
             if batch.file != file:
                 file, (kind, label) = batch.file, self.find_columns(batch)

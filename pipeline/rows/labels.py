@@ -21,7 +21,7 @@ def final_spellings(labels: Collection[str]) -> dict[str, str]:
 
 
 def first_combination(labels: Collection[str]) -> str | None:
-    """The first that is really several: a written list, or other labels joined, as in `billing|login`."""
+    """Find a label that is really several: a written list, or other labels joined, as in `billing|login`."""
     for label in labels:
         parts = [part.strip() for part in re.split(r"[,;|\n]|\s__label__", label)]
         if (len(parts) > 1 and all(part in labels for part in parts)) or _WRITTEN_LIST.fullmatch(

@@ -13,14 +13,14 @@ _FEWEST_ROWS = 30
 _START, _END = 1500, 500  # characters of a long text that are looked at
 _WORD = re.compile(r"\w+(?:[.\-/]\w+)*")
 _HEADER_LINE = re.compile(r"^([A-Za-z][\w-]{0,40}):(.*)", re.MULTILINE)
-_NAMES_ITS_LABEL = 0.6  # of the rows; honest texts name their topic now and then
+_NAMES_ITS_LABEL = 0.6  # This share is high because honest texts also name their topic now and then.
 _HAS_MARKER = 0.8
 
 Row = tuple[str, str]  # text and label
 
 
 class RowSample:
-    """The rows with the lowest keys: the same ones, whatever their order."""
+    """Keeps the rows with the lowest keys, so that the sample does not depend on the source's order."""
 
     def __init__(self) -> None:
         self._rows: dict[int, Row] = {}
@@ -45,7 +45,7 @@ def leak_warning(rows: list[Row]) -> str | None:
     if len(rows) < _FEWEST_ROWS or len({label for _, label in rows}) < 2:
         return None
     found = _header_that_names_the_label(rows) or _label_in_text(rows)
-    if not found and _marker_words(rows, len(rows) // 5):  # honest texts are cleared by the first few
+    if not found and _marker_words(rows, len(rows) // 5):  # A fifth of the rows clears most sources.
         found = _marker_words(rows, len(rows))
     return found and (
         f"The text gives its label away: {found}. If new rows will lack that, the scores are too high. "
@@ -96,8 +96,8 @@ def _label_in_text(rows: list[Row]) -> str | None:
 
 
 def _marker_words(rows: list[Row], seen: int) -> str | None:
-    """A word that nearly all rows of one label have, and hardly any other row. The rows beyond those that are
-    `seen` count in its favour."""
+    """Look for a word that nearly all rows of one label have, and hardly any others. Only the first `seen`
+    rows are read, and the rest are assumed to fit."""
     sizes, unseen = (Counter(label for _, label in each) for each in (rows, rows[seen:]))
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     everywhere: Counter[str] = Counter()

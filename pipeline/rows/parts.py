@@ -20,7 +20,7 @@ def needs_cleaning(kind: InputKind, strips_mail: bool) -> bool:
 
 
 class PartWriter:
-    """Cleaned texts are kept beside the inputs as they were read, which a champion may need whole."""
+    """Writes the inputs as they were read, which the champion may need, and any cleaned texts beside them."""
 
     def __init__(self, folder: str, kind: InputKind, strips_mail: bool, background: BackgroundCalls) -> None:
         self.part_rows: list[int] = []

@@ -44,7 +44,7 @@ class SideCounts(Struct, frozen=True):
 
 
 def assign_sides(index: Arrays, rule: SplitRule, may_be_log: bool) -> None:
-    """Fill in `sides`, where so far only the rows that were given for testing are not TRAIN."""
+    """Fill in `sides`. On entry, the rows that were given for testing are TEST, and all others TRAIN."""
     sides = index["sides"]
     if "ids" in index:
         for rows in (np.flatnonzero(sides == TRAIN), np.flatnonzero(sides == TEST)):
@@ -64,7 +64,7 @@ def assign_sides(index: Arrays, rule: SplitRule, may_be_log: bool) -> None:
 
 
 def repeated_keys(keys: Array) -> Array:
-    """Each as often as it comes again."""
+    """Return the keys that repeat. A key that occurs three times is listed twice."""
     ordered = np.sort(keys)
     return np.asarray(ordered[1:][ordered[1:] == ordered[:-1]])
 
@@ -106,7 +106,7 @@ def _sides_by_time(times: Array, keys: Array, has_own_test: bool) -> Array:
 
 
 def _sides_by_position(rows_before: Array, has_own_test: bool) -> Array:
-    ninth, tenth = (-(-tenths * len(rows_before) // 10) for tenths in (8, 9))  # where they begin
+    ninth, tenth = (-(-tenths * len(rows_before) // 10) for tenths in (8, 9))  # the first row of each
     sides = np.full(len(rows_before), TRAIN, np.uint8)
     sides[rows_before >= (tenth if has_own_test else ninth)] = VALIDATION
     if not has_own_test:
@@ -115,9 +115,9 @@ def _sides_by_position(rows_before: Array, has_own_test: bool) -> Array:
 
 
 def mix(keys: Array, seed: int) -> Array:
-    """A seeded bijection of 64-bit keys (SplitMix64's), to order rows by content and not by position."""
+    """Scramble keys one to one with SplitMix64, to shuffle rows by their content and not their position."""
     mixed = keys + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
-    shifted = np.empty_like(mixed)  # in place, as fresh memory costs more than the arithmetic
+    shifted = np.empty_like(mixed)  # It is reused, because fresh memory costs more than the arithmetic.
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
         mixed ^= np.right_shift(mixed, np.uint64(shift), shifted)
         mixed *= np.uint64(factor)

@@ -55,21 +55,21 @@ class Rows(RowSummary, frozen=True):
         return map_arrays(f"{self.folder}/{INDEX}")
 
     def part(self, number: int, as_read: bool = False) -> tuple[Inputs, dict[str, Array]]:
-        """One part's texts, as the model is to see them unless `as_read`, and its slice of the index."""
+        """Return one part's inputs and its slice of the index. Unless `as_read`, prefer cleaned texts."""
         start = sum(self.part_rows[:number])
         index = {name: array[start : start + self.part_rows[number]] for name, array in self.index().items()}
         is_cleaned = not as_read and needs_cleaning(self.kind, self.strip_mail)
         return Inputs(**map_arrays(part_url(self.folder, number, is_cleaned))), index
 
     def inputs_of(self, rows: Array, as_read: bool = True) -> Iterator[Inputs]:
-        """The texts of these rows, whose numbers must ascend, a part at a time."""
+        """Yield the inputs of these rows, one part at a time. The row numbers must ascend."""
         starts = offsets_of(self.part_rows)
         for number, chosen in enumerate(np.split(rows, np.searchsorted(rows, starts[1:-1]))):
             if len(chosen):
                 yield self.part(number, as_read)[0].take(chosen - starts[number])
 
     def gather(self, rows: Array, as_read: bool = True) -> Inputs:
-        """The inputs of these rows, in the order given."""
+        """Return the inputs of these rows, in the order given."""
         if (np.diff(rows) >= 0).all():
             return Inputs.concatenate(list(self.inputs_of(rows, as_read)))
         order = np.argsort(rows, kind="stable")
@@ -78,13 +78,13 @@ class Rows(RowSummary, frozen=True):
         )
 
     def sample(self, most_bytes: int, as_read: bool = False) -> Inputs:
-        """Training texts of about this size in all, the same ones whatever the source's order."""
+        """Return training inputs of about this total size. The source's order does not affect the choice."""
         index = self.index()
         training = np.flatnonzero(index["sides"] == TRAIN)
         ranks = split.mix(index["keys"][training], 0)
         share = 2 * most_bytes / max(int(index["lengths"][training].sum(dtype=np.int64)), 1)
         if share < 0.5 and np.count_nonzero(is_low := ranks < np.uint64(share * 2**64)) > 100:
-            training, ranks = training[is_low], ranks[is_low]  # spares sorting them all
+            training, ranks = training[is_low], ranks[is_low]  # This spares sorting them all.
         shuffled = training[np.argsort(ranks, kind="stable")]
         chosen = shuffled[: np.searchsorted(np.cumsum(index["lengths"][shuffled]), most_bytes) + 1]
         return self.gather(chosen, as_read)

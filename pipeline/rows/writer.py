@@ -58,7 +58,7 @@ def read_rows(source: Snapshot, test: Snapshot | None, settings: DataSettings, s
 def labelled_batches(
     reader: LabelledReader, source: LocalSource, test: LocalSource | None
 ) -> Iterator[tuple[LabelledBatch, bool]]:
-    """Each with whether it is for testing. `test` takes the place of the source's own test part."""
+    """Yield each batch with whether it is for testing. `test` replaces the source's own test part."""
     yield from (
         (batch, batch.cells.is_test) for batch in reader.read(source) if not (test and batch.cells.is_test)
     )
@@ -67,7 +67,7 @@ def labelled_batches(
 
 
 class RowWriter:
-    """Without a folder it writes nothing, and only reports."""
+    """Reads, splits and audits a source. Without a folder it writes nothing, and only reports."""
 
     def __init__(self, settings: DataSettings, folder: str | None = None) -> None:
         self._settings, self._folder, self._reader = settings, folder, LabelledReader(settings)
@@ -202,7 +202,7 @@ def _present(labels: Array) -> Array:
 
 
 def _digests(live: Arrays, labels: list[str], keeps_order: bool) -> tuple[str, str]:
-    """Of the inputs and labels in any order; and of all that training depends on."""
+    """Return the fingerprint, and a hash that also covers the sides, the weights and, if kept, the order."""
     rows = mix(live["keys"], 0) + np.argsort(np.argsort(labels)).astype(np.uint64)[live["labels"]]
     digest = hashlib.sha256(json.dumps(sorted(labels)).encode())
     digest.update(np.sort(rows).data)
