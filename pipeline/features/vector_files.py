@@ -21,7 +21,7 @@ _LARGEST = float(np.finfo(np.float16).max)
 _PIECE_BYTES = 1 << 22
 
 
-def parse_vectors(path: Path, name: str, member_name: str | None = None) -> dict[str, Array]:
+def parse_vectors(path: Path, name: str, member_name: str | None) -> dict[str, Array]:
     """Return `keys` and `vectors` in the file's order, which has the commonest word first."""
     keys, vectors = [], []
     with (

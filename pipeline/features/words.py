@@ -69,7 +69,7 @@ class WordFeaturizer(Featurizer[WordFeatures]):
             )
             for task in range(tasks)
         ]
-        counted = list(reduce_tree(executor, "sum-label-counts", _add, counted, 2))
+        counted = list(reduce_tree(executor, "sum-label-counts", np.add, counted, 2))
         executor.gather([executor.submit("weigh-features", _write_scales, rows, folder, scratch, *counted)])
         del counted
 
@@ -148,12 +148,8 @@ def _look_up_parts(rows: Rows, parts: Sequence[int], folder: str, scratch: str) 
     return counts
 
 
-def _add(first: Array, second: Array) -> Array:
-    return np.asarray(first + second)
-
-
 def _write_scales(rows: Rows, folder: str, scratch: str, *label_counts: Array) -> None:
-    counts = label_counts[0] if len(label_counts) == 1 else _add(*label_counts)
+    counts = label_counts[0] if len(label_counts) == 1 else np.add(*label_counts)
     keys = map_arrays(f"{folder}/{_LEXICON}")["feature_keys"]
     idf = _idf(map_arrays(f"{scratch}/row-counts.safetensors")["counts"], rows)
     scales = (

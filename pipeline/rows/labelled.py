@@ -8,9 +8,7 @@ from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.formats.reading import read_batches
 from chunkwise.pipeline.inputs.batches import Batch, cell_text
-from chunkwise.pipeline.inputs.column_roles import (
-    named_column,
-)
+from chunkwise.pipeline.inputs.column_roles import named_column
 from chunkwise.pipeline.inputs.kind import ColumnHint, Columns, InputKind
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.rows.cell_values import seconds_in, weight_in
