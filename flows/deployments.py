@@ -58,7 +58,7 @@ def shipped() -> dict[str, Deployment]:
 
 
 def deploy_shipped() -> None:
-    """Those that exist are left as they are: the user may have edited them."""
+    """Create the deployments of prefect.yaml. Leave existing ones alone: the user may have edited them."""
     with get_client(sync_client=True) as client:
         for name, entry in shipped().items():
             try:
@@ -68,7 +68,7 @@ def deploy_shipped() -> None:
 
 
 def schedule(settings: Settings, cron: str, timezone: str, pool: str) -> str:
-    """Make or replace the schedule of this model's name. Returns the deployment's full name."""
+    """Make or replace the schedule for this model's name, and return the deployment's full name."""
     parameters = {
         each.name: getattr(settings, each.name)
         for each in fields(settings)

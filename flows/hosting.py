@@ -45,7 +45,7 @@ def current() -> Host | None:
 
 @contextmanager
 def hosted(settings: RunSettings, client: Any = None) -> Iterator[None]:
-    """Have a Prefect server and a cluster for a flow that is called directly."""
+    """Provide a Prefect server and a cluster for a flow that is called directly."""
     refuse_obvious_faults(settings)
     with ExitStack() as stack:
         host = stack.enter_context(Host(settings, client))

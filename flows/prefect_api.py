@@ -25,10 +25,10 @@ _RECORDING_SECONDS_IF_INTERRUPTED = 1.5
 def prefect_api(
     flow_runs: Mapping[Any, Collection[str]] | None = None, meanwhile: Callable[[], None] = lambda: None
 ) -> Iterator[None]:
-    """Prefect's stock temporary server is slow, hangs on Ctrl-C and outlives a killed parent.
+    """Point Prefect at a server, and start an embedded one if there is none. `meanwhile` runs as it starts.
 
-    Ours is stopped once the steps in `flow_runs` are on record. `meanwhile` runs before the flow, while ours
-    starts.
+    Ours stops once the steps in `flow_runs` are recorded. Prefect's own temporary server is not used, because
+    it is slow, hangs on Ctrl-C and outlives a killed parent.
     """
     with ExitStack() as stack:
         early = stack.enter_context(ExitStack())
@@ -36,7 +36,7 @@ def prefect_api(
         from prefect.context import FlowRunContext
         from prefect.settings import get_current_settings
 
-        if FlowRunContext.get():  # a subflow
+        if FlowRunContext.get():  # A subflow uses its parent's server.
             pass
         elif url := get_current_settings().api.url:
             early.close()
@@ -55,7 +55,7 @@ def prefect_api(
 
 
 def _will_likely_embed() -> bool:
-    """Only Prefect can tell, but importing it takes a second that the server can use."""
+    """Guess without importing Prefect. That takes a second, in which the server can already start."""
     if "prefect" in sys.modules or os.environ.get("PREFECT_API_URL") or running_stack():
         return False
     profiles = Path(os.environ.get("PREFECT_HOME", "~/.prefect"), "profiles.toml")
@@ -89,7 +89,7 @@ def _require_answer(url: str) -> None:
 
 
 def _wait_until_recorded(flow_runs: Mapping[Any, Collection[str]], error: BaseException | None) -> None:
-    """Task runs reach the server as events, some time after they end."""
+    """Wait for the task runs to reach the server. They travel as events, some time after they end."""
     from prefect import get_client
     from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
     from prefect.events.worker import EventsWorker
@@ -101,7 +101,7 @@ def _wait_until_recorded(flow_runs: Mapping[Any, Collection[str]], error: BaseEx
     client = get_client(sync_client=True)
 
     def wait() -> None:
-        with suppress(Exception), client:  # the run's result matters more than its record
+        with suppress(Exception), client:  # The run's result matters more than its record.
             APILogWorker.drain_all(timeout=seconds)
             EventsWorker.drain_all(timeout=seconds)
             for flow_run_id, steps in flow_runs.items():
@@ -114,6 +114,6 @@ def _wait_until_recorded(flow_runs: Mapping[Any, Collection[str]], error: BaseEx
                         break
                     time.sleep(0.05)
 
-    thread = threading.Thread(target=wait, daemon=True)  # a thread, so that no call can outlast the deadline
+    thread = threading.Thread(target=wait, daemon=True)  # In a thread, no call can keep us past the deadline.
     thread.start()
     thread.join(seconds)

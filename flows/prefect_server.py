@@ -14,7 +14,7 @@ from chunkwise.pipeline.environment import home_folder, starting_up
 
 _TRIM_SECONDS = 7 * 86400
 _SETTINGS = {
-    "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",  # we do it, under a lock
+    "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",  # `_migrate` does it, under a lock.
     "PREFECT_SERVER_DATABASE_TIMEOUT": "60",
     # The default keeps leases in memory, so a slot that was taken when the server stopped would stay taken.
     "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem",
@@ -28,13 +28,13 @@ _SETTINGS = {
 
 
 def own_prefect_environment() -> dict[str, str]:
-    """For our own Prefect processes: none of the user's Prefect settings, which are for other servers."""
+    """Return the environment for our Prefect processes. It drops the user's settings for other servers."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
     return inherited | _SETTINGS | {"PREFECT_HOME": str(home_folder("prefect"))}
 
 
 def start_prefect_server(ui_port: int | None = None) -> Service:
-    """Returns at once. With a port, it is a full server with its UI and its scheduler."""
+    """Start the server without waiting for it. With a port, it also runs its UI and its scheduler."""
     log = home_folder("logs") / ("prefect-server.log" if ui_port is not None else "prefect-embedded.log")
     arguments = [] if ui_port is None else [str(ui_port)]
     return Service("The Prefect server", __name__, arguments, log, own_prefect_environment())
@@ -71,7 +71,7 @@ async def _serve(listener: socket.socket, is_full: bool) -> None:
 
 
 def _is_time_to_trim(folder: Path) -> bool:
-    """A server deletes old events as it starts. A run that meets that lock is told to wait for 2 s."""
+    """Delete old events only once a week. That locks the database, and a run that meets it waits for 2 s."""
     trimmed = folder / "trimmed"
     if is_time := not trimmed.exists() or abs(time.time() - trimmed.stat().st_mtime) > _TRIM_SECONDS:
         trimmed.touch()
@@ -84,7 +84,7 @@ async def _migrate(folder: Path) -> None:
 
     migrated = folder / "migrated"
     with FileLock(folder / "migrate.lock"):
-        if not migrated.exists():  # a first migration that was cut short cannot be continued
+        if not migrated.exists():  # A first migration that was cut short cannot be continued.
             for unfinished in folder.glob("prefect.db*"):
                 unfinished.unlink()
         elif migrated.read_text() == prefect.__version__ and (folder / "prefect.db").exists():

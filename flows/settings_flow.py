@@ -114,7 +114,7 @@ def with_seconds(run: Run[Any], result: Struct) -> PublicJson:
 
 
 def _prune_after_run(root: str) -> None:
-    """After failures too, or a source that is broken every night would fill the disk with snapshots."""
+    """Prune after a failure too, or a source that is broken every night would fill the disk."""
     if not isinstance(sys.exception(), KeyboardInterrupt):
         try:
             prune(root)
@@ -123,7 +123,7 @@ def _prune_after_run(root: str) -> None:
 
 
 def _dask_client(values: dict[str, object]) -> Any:
-    """The client given as `scheduler`, which is replaced by its address; or else Dask's current one."""
+    """Return the client given as `scheduler`, or else Dask's current one. Put its address into `values`."""
     if "distributed" not in sys.modules:
         return None
     from distributed import Client

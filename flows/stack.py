@@ -26,7 +26,7 @@ MLFLOW_PORT = 5000
 
 
 def run_stack(port: int, workers: int | None, on_ready: Callable[[dict[str, str]], None]) -> None:
-    """Runs until interrupted, or until one of its parts ends."""
+    """Run the local stack until it is interrupted, or until one of its parts ends."""
     with only_stack() as publish, ExitStack() as stack:
         parts: list[Service] = []
 
@@ -54,7 +54,7 @@ def run_stack(port: int, workers: int | None, on_ready: Callable[[dict[str, str]
             "scheduler": cluster.wait_until_ready()["scheduler"],
             **({"mlflow_ui": mlflow_address} if mlflow_address else {}),
         }
-        publish(addresses)  # before the worker starts, so that its first run finds the cluster
+        publish(addresses)  # This comes before the worker starts, so that its first run finds the cluster.
         keep(_start_worker(prefect["api"], pool))
         if mlflow_ui and mlflow_address:
             _wait_for_answer(mlflow_address, mlflow_ui)
@@ -65,7 +65,7 @@ def run_stack(port: int, workers: int | None, on_ready: Callable[[dict[str, str]
 
 
 def _prepare_prefect(api: str) -> str:
-    """Deploy, and close the runs that the last stack took down with it, which frees their slots."""
+    """Create the deployments. Mark the runs that died with the last stack as crashed, to free their slots."""
     from prefect import get_client
     from prefect.client.schemas import filters
     from prefect.client.schemas.objects import StateType
@@ -125,7 +125,7 @@ def _start_mlflow_ui() -> tuple[Service | None, str | None]:
     ):
         log.info('MLflow\'s UI is not installed. In the checkout, pip install ".[ui]" adds it.')
         return None, None
-    connection.connect()  # makes the database safely
+    connection.connect()  # This creates the database safely, before MLflow's server can try.
     with services.listen(MLFLOW_PORT) as probe:
         port = probe.getsockname()[1]
     arguments = ["mlflow", "server", "--backend-store-uri", connection.tracking_uri(), "--workers", "1"]

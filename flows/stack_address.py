@@ -1,4 +1,4 @@
-"""Where the stack of `chunkwise up` is, if it is up. It holds a lock for as long as it lives."""
+"""The addresses of the local stack. The stack keeps their file locked for as long as it runs."""
 
 import fcntl
 import json
@@ -17,16 +17,16 @@ def running_stack() -> dict[str, str] | None:
     try:
         with (home() / "locks" / _FILE).open() as file:
             return None if _lock(file, fcntl.LOCK_SH) else dict(json.load(file))
-    except (OSError, ValueError):  # never started, or still starting
+    except (OSError, ValueError):  # The stack was never started, or is still starting.
         return None
 
 
 @contextmanager
 def only_stack() -> Iterator[Callable[[dict[str, str]], None]]:
-    """Be this home folder's one stack. Gives a function that publishes its addresses."""
+    """Make sure that this is the home folder's only stack. Yield a function that publishes its addresses."""
     with (home_folder("locks") / _FILE).open("a") as file:
         if not _lock(file, fcntl.LOCK_EX):
-            time.sleep(0.2)  # a run that only looks holds the lock for a moment
+            time.sleep(0.2)  # A run that reads the addresses holds the lock for a moment.
             if not _lock(file, fcntl.LOCK_EX):
                 where = (running_stack() or {}).get("prefect_ui", "it is starting")
                 raise InputError(f"The stack for {home()} is up already ({where}).")

@@ -1,4 +1,4 @@
-"""One thin Prefect task a step: retries, logs and artifacts."""
+"""Each step of a run as a thin Prefect task, which adds retries, logs and artifacts."""
 
 from chunkwise.pipeline.environment import turn_telemetry_off
 

@@ -14,12 +14,12 @@ from chunkwise.pipeline.errors import TransientError
 from chunkwise.pipeline.registry.champions import LOCK_SECONDS
 from chunkwise.pipeline.registry.connection import own_server
 
-LEASE_SECONDS = 60  # renewed while held, so this is how long a killed holder blocks the others
+LEASE_SECONDS = 60  # The holder keeps renewing it, so a killed holder blocks the others for this long.
 
 
 @contextmanager
 def lock_across_machines(name: str) -> Iterator[None]:
-    """Not needed for the embedded registry, whose users all share the home folder's file lock."""
+    """Take the lock, unless the registry is the embedded one: its users share the home folder's file lock."""
     with ExitStack() as stack:
         if own_server():
             _acquire(f"chunkwise-promote-{name}", stack)

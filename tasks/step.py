@@ -25,8 +25,8 @@ AnyRun = TypeVar("AnyRun", bound=Run[Any])
 def step(function: Callable[Concatenate[AnyRun, P], R]) -> Callable[Concatenate[AnyRun, P], R]:
     """Make a Prefect task of a step.
 
-    Prefect's cache is off: it keys a path by its name, and the work folder keys outputs by content. There
-    is no time-out for a whole step, as a long one is no fault. Each wait inside it has its own.
+    Prefect's cache is off, because it keys a path by its name. The work folder keys outputs by content.
+    A step has no time-out, because a long step is not a fault. Each wait inside it has its own.
     """
     name = function.__name__
 
@@ -84,6 +84,6 @@ _TO_PREFECT = _ToPrefect()
 def log_to_prefect() -> None:
     """Put the pipeline's log into the run's record. Prefect prints it too, so it must not also propagate."""
     logger = logging.getLogger("chunkwise")
-    logger.addHandler(_TO_PREFECT)  # once, however many runs share the process
+    logger.addHandler(_TO_PREFECT)  # It is added only once, however many runs share the process.
     logger.setLevel(logger.level or logging.INFO)
     logger.propagate = False

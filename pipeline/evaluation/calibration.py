@@ -21,7 +21,7 @@ class ConfidenceBin(Struct, frozen=True):
 class Calibration(Struct, frozen=True):
     error: float  # the expected calibration error, over bins of equal width
     bins: list[ConfidenceBin]
-    precision_by_share: list[tuple[float, float]]  # if only that share of the rows, the surest, is routed
+    precision_by_share: list[tuple[float, float]]  # the precision on each surest share of the rows
 
 
 class Routing(Threshold, frozen=True):

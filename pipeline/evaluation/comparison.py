@@ -1,4 +1,4 @@
-"""A new model beside the champion, on the test rows that neither has seen and the labels that both know."""
+"""Compares a new model with the champion, on the test rows that neither has seen and the labels both know."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.rows.split import TEST
 from chunkwise.pipeline.rows.stored import Rows
 
-FEWEST_FAIR_ROWS = 30  # fewer will do only if they are at least half of the test rows
+FEWEST_FAIR_ROWS = 30  # Fewer are enough only if they are at least half of the test rows.
 
 
 class Recall(NamedTuple):
@@ -82,10 +82,10 @@ def compare(model: Classifier, scores: Scores, rows: Rows, champion: Champion, m
         return (ours.narrowed(part, theirs.slots) for part in rows.inputs_of(chosen))
 
     is_seen = KnownRows.of(rows).saw(test) | champion.rows.saw(test)
-    if theirs.lacks(ours) and not lacking:  # With fewer columns, it knew the rows by other keys.
+    if theirs.lacks(ours) and not lacking:  # A champion with fewer columns knew the rows by other keys.
         keys = np.concatenate([theirs.keys(part) for part in as_the_champion_reads(numbers)])
         is_seen |= champion.rows.saw({"keys": keys})
-    # With fewer than two labels in common there is nothing to choose among: both then face all the rows.
+    # With fewer than two labels in common there is nothing to choose among, so every row counts.
     is_shared = np.array([label in shared or len(shared) < 2 for label in labels])[test["labels"]]
     fair = np.flatnonzero(~is_seen & is_shared)
     result = Comparison(

@@ -1,4 +1,4 @@
-"""A model's scores on any labelled source: in all, by slice, and beside another system's."""
+"""Scores a model on any labelled source: overall, by slice, and against another system."""
 
 import heapq
 from dataclasses import dataclass, field, replace
@@ -62,7 +62,7 @@ class EvaluationResult(Metrics, frozen=True, omit_defaults=True):
 
 @dataclass
 class Evaluation:
-    """Give it a source with `run`. It keeps a few numbers a row, and the rows of the suspects."""
+    """Call `run` with a source. Only a few numbers a row stay in memory, and the suspect rows in full."""
 
     model: Classifier
     against: Classifier | OtherPredictions | None = None
@@ -122,7 +122,7 @@ class Evaluation:
         )
 
     def suspects(self) -> list[Batch]:
-        """The rows whose labels the model doubts most, with all their columns, likeliest error first."""
+        """Return the rows whose labels the model doubts most, with all columns, likeliest error first."""
         return [row for _, _, row in sorted(self._suspects, reverse=True)]
 
     def _numbered(self, labels: list[str]) -> Array:

@@ -59,7 +59,7 @@ def held(failed: dict[str, str], remedy: str = "") -> Verdict:
 
 
 def absolute_checks(validation: Validation, settings: GateSettings, data_age: float | None) -> dict[str, str]:
-    """The checks that need no other model. They apply to a rerun too."""
+    """Run the checks that need no other model, and return those that fail. They apply to a rerun too."""
     failed = {}
     if (accuracy := validation.test.accuracy) < settings.min_accuracy:
         failed["min_accuracy"] = (
@@ -80,7 +80,7 @@ def _in_words(seconds: float) -> str:
 
 
 def _baseline(validation: Validation) -> dict[str, str]:
-    """A lead within chance does not count. Halving the error does, since few rows can prove nothing."""
+    """Pass a model that beats the baseline with 95% confidence, or halves its error (for few test rows)."""
     metric, baseline = validation.metric, validation.baseline
     error = baseline.of(metric) if metric == "log_loss" else 1 - baseline.of(metric)
     if baseline.gain.low > 0 or baseline.gain.value >= max(error / 2, _ROUNDING):
@@ -96,7 +96,7 @@ def _baseline(validation: Validation) -> dict[str, str]:
 
 
 def _champion_dropped(comparison: Comparison) -> dict[str, str]:
-    """Its recorded recall of each label, over today's mix of labels, is what it ought to score."""
+    """Fail if the champion scores far less than its recorded recalls predict for today's mix of labels."""
     today, recorded = comparison.champion_recall, comparison.champion_recorded_recall
     labels = [label for label in today if label in recorded]
     rows, rows_then = (sum(counts[label].rows for label in labels) for counts in (today, recorded))

@@ -13,9 +13,9 @@ _KEY_KINDS = ("keys", "ids", "groups", "texts", "events")
 
 MOST_SHRINKAGE = 0.2
 MOST_RELABELLED = 0.1  # of all known rows
-MOST_RELABELLED_OF_A_LABEL = 0.5  # two labels of many, swapped, hardly move the total
+MOST_RELABELLED_OF_A_LABEL = 0.5  # Swapping two of many labels hardly moves the total.
 FEWEST_TELLING_ROWS = 10
-FEWEST_ROWS_OF_A_LABEL = 3  # below this, a label that goes was a typing error that got corrected
+FEWEST_ROWS_OF_A_LABEL = 3  # If a rarer label vanishes, it was probably a typo that got corrected.
 
 
 @dataclass(frozen=True)
@@ -33,16 +33,16 @@ class KnownRows:
         )
 
     def saw(self, rows: Arrays) -> Array:
-        """For each of these rows, whether its text, id or group was trained or validated on."""
+        """Tell for each of these rows whether its text, id or group was trained or validated on."""
         used = self.arrays["sides"] != TEST
         kinds = [kind for kind in _KEY_KINDS if kind in rows and kind in self.arrays]
-        if "events" in kinds:  # in a log, equal fields do not make the same row
+        if "events" in kinds:  # In a log, two rows with equal fields are different events.
             kinds.remove("keys")
         return np.asarray(np.any([is_among(rows[kind], self.arrays[kind][used]) for kind in kinds], axis=0))
 
 
 def data_changes(before: KnownRows, now: KnownRows, version: int) -> dict[str, str]:
-    """The changes since an earlier version that suggest a broken export, by the name of their check."""
+    """Return a message for each change since that version that suggests a broken export, keyed by check."""
     changes = {}
     rows_before, rows_now = len(before.arrays["keys"]), len(now.arrays["keys"])
     if rows_now < rows_before * (1 - MOST_SHRINKAGE):
@@ -64,7 +64,7 @@ def _relabelled(before: KnownRows, now: KnownRows) -> str | None:
     known = is_among(before.arrays[kind], now.arrays[kind])
     are_logs = kind == "keys" and "events" in before.arrays and "events" in now.arrays
     if are_logs and is_among(before.arrays["events"], now.arrays["events"]).mean() < 0.5:
-        return None  # another stretch of the log, whose equal rows are other events
+        return None  # This is another stretch of the log, so equal rows are different events.
     keys, old_labels = before.arrays[kind][known], before.arrays["labels"][known]
     as_now = np.array([position.get(label, len(position)) for label in before.labels], np.uint64)[old_labels]
     # One text may have several labels. A row is unchanged while its key still occurs with its label.

@@ -69,7 +69,7 @@ def shown_gain(metric: str, gain: Gain) -> str:
 
 
 def most_confused(confusion: Confusion, most: int = 10) -> list[tuple[str, str, int]]:
-    """The commonest mistakes, as (true label, predicted label, rows)."""
+    """Return the commonest mistakes, as (true label, predicted label, rows)."""
     mistakes = [
         (true, said, rows) for true in confusion for said, rows in confusion[true].items() if said != true
     ]
@@ -86,7 +86,7 @@ def metrics_of(scores: Scores, model_labels: int = 0) -> Metrics:
 
 
 def confusion_of(scores: Scores, labels: Sequence[str]) -> Confusion:
-    """Cells with no rows are left out."""
+    """Count the rows by true and predicted label. Cells with no rows are left out."""
     confusion: Confusion = {label: {} for label in labels}
     cells, counts = np.unique(
         scores.true.astype(np.int64) * len(labels) + scores.predicted, return_counts=True
@@ -109,7 +109,7 @@ def label_metrics(confusion: Confusion) -> dict[str, LabelMetrics]:
 
 
 def _auc(scores: Scores) -> float | None:
-    """How often a row of the second label ranks above one of the first. A tie counts half."""
+    """Return how often a row of the second label ranks above one of the first. A tie counts half."""
     ranks = np.unique(scores.last_probability, return_inverse=True)[1]
     first, second = (np.bincount(ranks, scores.weight * (scores.true == label)) for label in (0, 1))
     pairs = first.sum() * second.sum()
@@ -117,7 +117,7 @@ def _auc(scores: Scores) -> float | None:
 
 
 def paired_gain(metric: str, new: Scores, old: Scores) -> Gain:
-    """Positive where `new` is better, whichever way the metric runs."""
+    """Return a gain that is positive if `new` is better, even for a metric where lower is better."""
     if metric == "macro_f1":
         return _macro_f1_gain(new, old)
     gains = old.loss - new.loss if metric == "log_loss" else new.correct.astype(float) - old.correct
@@ -129,8 +129,8 @@ def paired_gain(metric: str, new: Scores, old: Scores) -> Gain:
 
 
 def _macro_f1_gain(new: Scores, old: Scores) -> Gain:
-    """A bootstrap. It draws counts of each kind of row, so its cost does not grow with the rows."""
-    sizes = np.rint(np.log2(new.weight)).astype(int)  # rows of about one weight count as alike
+    """Bootstrap the interval. Drawing counts of each kind of row keeps it cheap however many there are."""
+    sizes = np.rint(np.log2(new.weight)).astype(int)  # Rows of about the same weight count as one kind.
     (true, by_new, by_old, _), kinds, counts = np.unique(
         [new.true, new.predicted, old.predicted, sizes], axis=1, return_inverse=True, return_counts=True
     )

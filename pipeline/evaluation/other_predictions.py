@@ -15,7 +15,7 @@ from chunkwise.pipeline.inputs.text import fold, keys_of
 from chunkwise.pipeline.rows.labelled import LabelledBatch
 from chunkwise.pipeline.rows.labels import clean_label
 
-# Before the label's own names: beside one of these, `label` is the true one.
+# These are tried before LABEL_NAMES. If a file has one of them, its `label` column holds the true label.
 PREDICTION_NAMES = ("prediction", "predicted", "predicted_label", "pred", "y_pred", "predictions")
 
 
@@ -84,5 +84,5 @@ def _is_blank_or_number(cell: str) -> bool:
 
 
 def _keys_of(texts: Iterable[str]) -> list[int]:
-    """Without the apostrophe that keeps a text from being a formula in CSV."""
+    """Return the texts' keys. Ignore a leading apostrophe, which keeps a CSV cell from being a formula."""
     return list(keys_of(fold(text).removeprefix(b"'") for text in texts).tolist())

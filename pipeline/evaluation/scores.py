@@ -1,4 +1,4 @@
-"""What a model said of each labelled row: all that the metrics and the gate need, in a few numbers a row."""
+"""A model's answer for each labelled row, reduced to the few numbers that the metrics and the gate need."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -79,7 +79,7 @@ def score(
 
 
 def baseline_scores(true: Array, weights: Array, training_counts: Array) -> Scores:
-    """Always the commonest training label, with the labels' shares as probabilities."""
+    """Score the baseline. It answers the commonest training label, with label shares as probabilities."""
     shares = training_counts / training_counts.sum()
     with np.errstate(divide="ignore"):
         loss = np.minimum(-np.log(shares[true]), MOST_LOSS)

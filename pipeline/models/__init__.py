@@ -1,1 +1,1 @@
-"""What can be trained: the learner protocol, and the models that bring learners."""
+"""The models that can be trained, and the protocol that their learners follow."""

@@ -1,4 +1,4 @@
-"""The seam between models. Whatever differs between them is asked of a Model."""
+"""The base class of all models. Other code asks a Model for whatever differs between them."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -33,7 +33,7 @@ class Model(ABC, Generic[F]):
     learning_rate_decay: float = 0.0
     momentum: float = ModelSettings.momentum
     l2: float = ModelSettings.l2
-    average_every: int | None = None  # None leaves it to the schedule.
+    average_every: int | None = None  # With None, the schedule chooses.
     outer_momentum: float = 0.0
 
     @classmethod
@@ -46,7 +46,7 @@ class Model(ABC, Generic[F]):
 
     @abstractmethod
     def learner(self, features: F, folder: str, labels: int) -> Learner:
-        """`folder` is where the featurizer wrote, and `labels` is their number."""
+        """Build the learner. The featurizer wrote into `folder`, and `labels` is the number of labels."""
 
     @abstractmethod
     def export(self, features: F, folder: str, learner: Any, state: State) -> tuple[Struct, Arrays]:

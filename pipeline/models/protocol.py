@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from chunkwise.pipeline.arrays import Array, Arrays
 
-State = Arrays  # weights and optimizer state alike
-Block = Arrays  # `labels` and `weights`, one a row, and the inputs in whatever form the learner likes
+State = Arrays  # It holds both the weights and the optimizer's state.
+Block = Arrays  # It holds each row's `labels` and `weights`, and its input in the learner's own form.
 
 
 class Merge(Enum):
@@ -22,12 +22,12 @@ class Merge(Enum):
 class Role(NamedTuple):
     merge: Merge
     is_optimizer_state: bool = False
-    is_statistic: bool = False  # measured and not learned, so no momentum may carry it further
-    only_grows: bool = False  # so a change that comes late cannot make it swing
+    is_statistic: bool = False  # It is measured and not learned, so outer momentum must not move it.
+    only_grows: bool = False  # If so, a delayed change cannot make it swing, and needs no damping.
 
 
 class Delta(NamedTuple):
-    """What to add to an array: to these distinct, ascending rows of it, or to all of it."""
+    """Values to add to an array. `rows` must be distinct and ascending. None means the whole array."""
 
     values: Array
     rows: Array | None = None
@@ -35,7 +35,7 @@ class Delta(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """Rows of a block in the order to train on them. Each `batch_size` of them make a minibatch."""
+    """Some rows of a block, in training order. Every `batch_size` rows make one minibatch."""
 
     block: Block
     rows: Array
@@ -43,17 +43,17 @@ class Piece(NamedTuple):
 
 class Step(NamedTuple):
     batch_size: int
-    rate_factor: float  # the decay so far
-    seed: tuple[int, ...]  # of this chunk in this round, for dropout and the like
+    rate_factor: float  # The learning rate is multiplied by this.
+    seed: tuple[int, ...]  # It differs by chunk and round, and seeds dropout and the like.
 
 
 class LocalResult(NamedTuple):
     deltas: Mapping[str, Delta]
-    loss: float  # summed over the rows, each as it was met
+    loss: float  # It is the sum of each row's loss just before training on that row.
 
 
 class Learner(Protocol):
-    """Pure functions of their arguments, which may be shared with other tasks and must not be changed."""
+    """The methods must be pure. They must not change their arguments, which other tasks may share."""
 
     @property
     def roles(self) -> Mapping[str, Role]: ...
@@ -63,7 +63,7 @@ class Learner(Protocol):
     def local_step(self, state: State, pieces: Sequence[Piece], step: Step) -> LocalResult: ...
 
     def logits(self, state: State, block: Block) -> Array:
-        """Shape (rows, labels)."""
+        """Return an array of shape (rows, labels)."""
 
 
 class Symptoms(Struct, frozen=True):
@@ -73,7 +73,7 @@ class Symptoms(Struct, frozen=True):
 
 @runtime_checkable
 class MayGetStuck(Protocol):
-    """A learner that can fail to learn what is there. A run of it that stays at chance is stopped."""
+    """A learner that can fail to learn even from good data. Training stops if it stays at chance."""
 
     def symptoms(self, state: State, block: Block) -> Symptoms: ...
 
@@ -88,9 +88,9 @@ class Deriving(Protocol):
 class Pace(NamedTuple):
     """How a model is best trained, beyond its settings."""
 
-    rows_a_step: int = 25_000  # at most, unless --average-every says otherwise
-    real_gain: float = 0.01  # of the validation loss
+    rows_a_step: int = 25_000  # A chunk trains on at most this many a round, unless --average-every is given.
+    real_gain: float = 0.01  # The validation loss must fall by this share to count as a gain.
     finishing_epochs: int = 2
-    finishes_on_all: bool = True  # else on the validation rows alone
-    anneals: bool = False  # whether the rate falls to 0 over the finish
-    max_delay: int = 0  # The finish is never delayed, because it has to settle what the delays left swinging.
+    finishes_on_all: bool = True  # If False, the finishing epochs train on the validation rows alone.
+    anneals: bool = False  # If True, the learning rate falls to 0 over the finishing epochs.
+    max_delay: int = 0  # Finishing epochs ignore this, so that weights which the delay made swing can settle.

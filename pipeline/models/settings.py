@@ -7,8 +7,8 @@ from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.predict import MODELS
 from chunkwise.pipeline.setting_fields import Declared, setting
 
-ALL = "all"  # in place of a number of rows in a minibatch
-# The help quotes these defaults of the models.
+ALL = "all"  # As --batch-size, it puts all rows in one minibatch.
+# These defaults of the models are here because the help texts quote them.
 HASH_BITS, MIN_COUNT, NETWORK_BATCH_SIZE, SEQUENCE_LENGTH, LONGEST_DEFAULT_SIDE = 24, 2, 32, 500, 64
 
 

@@ -19,7 +19,7 @@ _HISTORY = "history."
 
 @contextmanager
 def promotion_lock(name: str) -> Iterator[None]:
-    """Between the processes of one home folder. The kernel frees it if its holder dies."""
+    """Lock out the other processes of this home folder. The kernel frees the lock if its holder dies."""
     try:
         with FileLock(home_folder("locks") / f"{name}.lock", timeout=LOCK_SECONDS):
             yield
@@ -36,13 +36,13 @@ class ChampionChange(Struct, frozen=True):
 
 
 def history(registry: Registry, name: str) -> list[ChampionChange]:
-    """The oldest comes first."""
+    """Return the changes of champion, oldest first."""
     notes = sorted(registry.notes(name).items())
     return [from_json(entry, ChampionChange) for key, entry in notes if key.startswith(_HISTORY)]
 
 
 def make_champion(registry: Registry, version: Version, by: str) -> None:
-    """Safe to repeat."""
+    """Move the alias and add to the history. It is safe to repeat this."""
     registry.client.set_registered_model_alias(version.name, CHAMPION, str(version.number))
     entries = history(registry, version.name)
     if not entries or entries[-1].version != version.number:
@@ -51,7 +51,7 @@ def make_champion(registry: Registry, version: Version, by: str) -> None:
 
 
 def previous_champion(registry: Registry, name: str) -> Version:
-    """Where a rollback goes. A second rollback goes further back, not forward again."""
+    """Return the version that a rollback goes to. A second rollback goes further back, not forward again."""
     line: list[int] = []
     for entry in history(registry, name):
         if entry.by == ROLLBACK and entry.version in line:

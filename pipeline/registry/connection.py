@@ -1,4 +1,4 @@
-"""The way to MLflow: the user's own server, or a SQLite file in the home folder."""
+"""Connects to MLflow: to the user's own server, or to a SQLite file in the home folder."""
 
 import importlib
 import logging
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 _MLFLOW_DEFAULTS = {
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # its own 7 take minutes, and our steps retry too
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # MLflow's default of 7 takes minutes, and our steps retry too.
     "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
@@ -35,7 +35,7 @@ def tracking_uri() -> str:
 
 
 def artifact_location(name: str) -> str | None:
-    """An MLflow server chooses for itself. A bare database would choose the current folder."""
+    """Return None for a server, which chooses its own place. A bare database would use the current folder."""
     is_bare_database = tracking_uri().startswith(("sqlite", "postgresql", "mysql", "mssql"))
     return (home() / "mlflow" / "artifacts" / name).as_uri() if is_bare_database else None
 
@@ -58,7 +58,7 @@ def connect() -> "MlflowClient":
 
 
 def _create_database() -> None:
-    """Built aside and then renamed: a half-made database, left by a race or a kill, never opens again."""
+    """Build it elsewhere and rename it, because a database left half made by a race or a kill never opens."""
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     folder = home_folder("mlflow")

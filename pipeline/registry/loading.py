@@ -1,4 +1,4 @@
-"""From what a user calls a model to the model."""
+"""Finds and loads a model by the name or path that a user gives."""
 
 import os
 from pathlib import Path
@@ -18,7 +18,7 @@ def load_model(model: str | os.PathLike[str], *, trust_code: bool = False) -> Cl
 
 
 def locate_model(model: str | os.PathLike[str], trust_code: bool) -> tuple[Path, str | None, int | None]:
-    """Its folder on this machine, and its name and version if it is a registered one."""
+    """Return the model's folder on this machine, and its name and version if it is registered."""
     folder = Path(model).expanduser()
     if is_model_folder(folder):
         require_trust(folder, trust_code)

@@ -1,4 +1,4 @@
-"""Making a model folder fit to leave the registry: for MLflow's tools, or as an export."""
+"""Prepares a model folder for use outside the registry: by MLflow's tools, or as an export."""
 
 import json
 import platform
@@ -29,13 +29,13 @@ def add_mlflow_flavour(folder: Path) -> None:
 
 
 def export_version(registry: Registry, version: Version, target: Path) -> None:
-    """The folder appears whole or not at all."""
+    """Copy the version's model to `target`. The folder appears whole or not at all."""
     if target.exists() and not (target.is_dir() and not any(target.iterdir())):
         raise InputError(f"{target} exists already. Remove it, or export to a new folder.")
     target = target.absolute()
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
         copy = Path(shutil.copytree(registry.fetch(version, MODEL_FOLDER), Path(scratch) / "model"))
-        model = load_folder(copy, version.name, version.number)  # This also proves the copy sound.
+        model = load_folder(copy, version.name, version.number)  # Loading also checks the copy.
         (copy / DESCRIPTION).write_bytes(description_json(model.description))
         copy.replace(target)

@@ -17,7 +17,7 @@ class _Pyfunc:
     def predict(self, data: Any, params: Mapping[str, object] | None = None) -> Any:
         """Return a table of `label`, `probability` and, if the model has a threshold, `unsure`."""
         columns = self._model.answers(self._model.kind.from_request(data))
-        del columns["version"]  # A registered folder does not know its own.
+        del columns["version"]  # A registered folder does not record its version.
         return pd.DataFrame(columns, index=data.index if isinstance(data, pd.DataFrame | pd.Series) else None)
 
 

@@ -1,4 +1,4 @@
-"""Registering a trained model and carrying out the gate's verdict. Safe to repeat from any point."""
+"""Registers a trained model and carries out the gate's verdict. It is safe to repeat from any point."""
 
 import json
 import shutil
@@ -86,7 +86,7 @@ def register(
     age = _data_age(registry, candidate) if settings.max_data_age else None
     if version and _is_settled(registry, version, settings):
         validation = read_validation(registry, version)
-        if version.outcome is None:  # An attempt died between moving the alias and saying so.
+        if version.outcome is None:  # An attempt moved the alias, and died before it tagged the outcome.
             if CHAMPION in version.aliases:
                 champions.make_champion(registry, version, champions.GATE)
             verdict = Verdict(gate.PROMOTED, version.tags.get("reason", "It was made champion."))
@@ -122,8 +122,8 @@ def _was_champion(registry: Registry, version: Version) -> bool:
 
 
 def _is_settled(registry: Registry, version: Version, settings: ValidationSettings) -> bool:
-    """A former champion never faces the gate again, so no rerun undoes a rollback. Others do only when
-    the gate's settings have changed, or when all that held them was the age of the data."""
+    """Tell whether the old verdict stands. A former champion's always does, so no rerun undoes a rollback.
+    Others face the gate again if its settings have changed, or if only the age of the data held them."""
     if _was_champion(registry, version):
         return True
     if version.outcome is None or recorded_verdict(version).checks == [gate.DATA_TOO_OLD]:
@@ -140,7 +140,7 @@ def _standing_verdict(
     run_id: str,
 ) -> Verdict:
     recorded = recorded_verdict(version)
-    is_our_own = version.tags.get("judged_by") == run_id  # A retry has lost its first answer.
+    is_our_own = version.tags.get("judged_by") == run_id  # If so, this is a retry whose answer was lost.
     if is_our_own or (recorded.outcome == gate.HELD and not _was_champion(registry, version)):
         return recorded
     if failed := gate.absolute_checks(validation, settings, age):
@@ -152,8 +152,8 @@ def _standing_verdict(
 
 
 def _data_age(registry: Registry, candidate: Candidate) -> float | None:
-    """By the newest row's time. Without one, an export that is rewritten with the same rows is as old as
-    the first version made from them."""
+    """Return the age in seconds of the newest row, or else of the source. A source that is rewritten with
+    the same rows counts as no newer than the first version made from them."""
     if candidate.rows.newest_time is not None:
         return time.time() - candidate.rows.newest_time
     same_rows = registry.versions(candidate.name, fingerprint=candidate.rows.fingerprint)

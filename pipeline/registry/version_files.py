@@ -1,4 +1,4 @@
-"""What a version stores beside its model, and reading it back."""
+"""Writes and reads the files that a version stores beside its model."""
 
 import json
 from collections.abc import Iterable
@@ -55,7 +55,7 @@ def read_champion(registry: Registry, version: Version) -> Champion:
 
 
 def verdict_tags(verdict: Verdict) -> dict[str, str]:
-    """`outcome` is last: once it is there, the registration is finished."""
+    """`outcome` must come last, because that tag marks the registration as finished."""
     return {"reason": verdict.reason, "checks": json.dumps(verdict.checks), "outcome": verdict.outcome}
 
 

@@ -45,7 +45,7 @@ class Version:
 
     @property
     def outcome(self) -> str | None:
-        """None while its registration is unfinished."""
+        """This is None while the registration is unfinished."""
         return self.tags.get("outcome")
 
     def __str__(self) -> str:
@@ -64,7 +64,7 @@ class Registry:
         return sorted(model.name for model in models if _PREFIX + "format_version" in model.tags)
 
     def versions(self, name: str, **tags: str) -> list[Version]:
-        """Oldest first. `name` must be a valid name, since it goes into a query."""
+        """Return the versions with these tags, oldest first. `name` must be valid: it goes into a query."""
         model = self._model(name)
         if model is None:
             return []
@@ -114,7 +114,7 @@ class Registry:
         return load_folder(self.fetch(version, MODEL_FOLDER), version.name, version.number)
 
     def notes(self, name: str) -> dict[str, str]:
-        """Our tags on the model as a whole."""
+        """Return our tags on the model as a whole."""
         model = self._model(name)
         return _ours(model.tags) if model else {}
 
@@ -122,7 +122,7 @@ class Registry:
         self.client.set_registered_model_tag(name, _PREFIX + key, value)
 
     def tag(self, version: Version, tags: Mapping[str, str]) -> None:
-        """One by one, in the order given."""
+        """Set the tags one by one, in the order given."""
         for key, value in tags.items():
             self.client.set_model_version_tag(
                 version.name, str(version.number), _PREFIX + key, value[:_MOST_TAG_CHARACTERS]
@@ -169,7 +169,7 @@ class Registry:
             self.client.log_artifact(version.run_id, f"{scratch}/{name}")
 
     def fetch(self, version: Version, name: str, may_change: bool = False) -> Path:
-        """A file or folder of the version's run, on this machine."""
+        """Return a local path to a file or folder of the version's run. Download it if it is remote."""
         if "format_version" not in version.tags:
             raise InputError(f"{version} was not registered by chunkwise. Choose another --name.")
         require_known(int(version.tags["format_version"]), FORMAT_VERSION, str(version))
@@ -180,13 +180,13 @@ class Registry:
         if may_change or not copy.exists():
             with temporary_folder() as scratch:
                 downloaded = Path(self.client.download_artifacts(version.run_id, name, str(scratch)))
-                with suppress(OSError):  # another process fetched the same folder first
+                with suppress(OSError):  # Another process may have fetched the same folder first.
                     downloaded.replace(copy)
         os.utime(copy)
         return copy
 
     def _is_missing(self) -> bool:
-        """Reading must not create a registry, nor pay for importing MLflow to find it empty."""
+        """Tell whether no registry exists yet. Reading must not create one, or import MLflow for nothing."""
         return not connection.own_server() and not connection.database_path().exists()
 
     def _model(self, name: str) -> Any:

@@ -1,1 +1,1 @@
-"""Rounds, averaging, checkpoints and the cluster. Knows learners only by their protocol."""
+"""Rounds, averaging and checkpoints. This package knows learners only by their protocol."""

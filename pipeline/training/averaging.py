@@ -1,4 +1,4 @@
-"""The averaging rules, and making the next state from the chunks' summed changes (the outer step)."""
+"""The averaging rules, and the outer step, which makes the next state from the chunks' summed changes."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,27 +13,27 @@ from chunkwise.pipeline.training.settings import Rule, TrainingSettings
 
 # A feature that a chunk's step uses far more often than this has all but settled within that step.
 SETTLING_USES = 30
-MOST_SETTLED_FACTOR = 1.5  # from 2 on, each overshoot would be larger than the last
-_SWINGING_USES = 300  # chosen on validation rows: with 30 a delayed run lags, and with 3,000 it swings
+MOST_SETTLED_FACTOR = 1.5  # At 2 or more, each overshoot would be larger than the last.
+_SWINGING_USES = 300  # On validation rows, a delayed run lagged with 30 and swung with 3,000.
 
 
 def _scaled(touching: Array, uses: Array, rows: int, chunks: int) -> Array:
-    """AdaGrad, left to see m chunks' rows one after another, would have moved a rare feature about root m
-    times as far as it did on one of them. A settled one would overshoot by that, further in every round."""
+    """Move a rare feature sqrt(m) times the mean of m chunks' changes, as AdaGrad would on their rows in
+    turn. A settled feature gets a smaller factor, or it would overshoot further in every round."""
     root = np.sqrt(np.maximum(touching * chunks / rows, 1))
     settled = np.minimum(root, MOST_SETTLED_FACTOR)
     return np.asarray(touching / (settled + (root - settled) / (1 + uses / chunks / SETTLING_USES)))
 
 
 def _damping(uses: Array | None, chunks: int, delay: int) -> Array:
-    """Rounds that have not seen each other's changes all correct the same error of a settled feature. That
-    swings ever further once the factor reaches about pi / (2 delay + 1), so it is kept to half of that."""
+    """Return what a delayed change is divided by. Delayed rounds all correct the same error of a settled
+    feature, which swings ever further from a factor of about pi / (2 delay + 1) on. Stay at half of that."""
     settled = 1.0 if uses is None else uses / (uses + chunks * _SWINGING_USES)
     return np.asarray(1 + 2 * delay * settled, np.float32)
 
 
-# What the row-weighted sum of a feature's changes is divided by, given the training rows of the chunks
-# that touched it, the rows that used it, the rows of all chunks, and the number of chunks that had rows.
+# A rule returns the divisor for the row-weighted sum of a feature's changes. It gets the training rows of the
+# chunks that touched it, the rows that used it, the rows of all chunks, and the number of chunks with rows.
 RULES: dict[Rule, Callable[[Array, Array, int, int], Array]] = {
     "mean": lambda touching, uses, rows, chunks: np.full_like(touching, rows),
     "touched": lambda touching, uses, rows, chunks: touching,
@@ -50,7 +50,7 @@ class Averaging:
     def change_of(
         self, deltas: Mapping[str, Delta], rows: int, state: State, roles: Mapping[str, Role]
     ) -> Change:
-        """One chunk's deltas, checked against the state and ready to be summed."""
+        """Check one chunk's deltas against the state, and make them ready to be summed."""
         arrays = {}
         distinct = {id(each.rows): each.rows for each in deltas.values() if each.rows is not None}
         touched = {key: Touched(own, np.full(len(own), rows, np.float32)) for key, own in distinct.items()}
@@ -65,8 +65,8 @@ class Averaging:
     def outer_step(
         self, state: State, velocity: Arrays, change: Change, roles: Mapping[str, Role], delay: int = 0
     ) -> tuple[State, Arrays]:
-        """The next state and outer velocity. The given ones are left as they are. This change and its
-        neighbours were made from states up to `delay` rounds old."""
+        """Return the next state and outer velocity, and leave the given ones as they are. This round and
+        those around it started from states up to `delay` rounds old."""
         next_state, next_velocity = dict(state), dict(velocity)
         for name, summed in change.arrays.items():
             role = roles[name]
@@ -82,7 +82,7 @@ class Averaging:
                 add_rows(
                     as_table(moved), summed.touched.rows, as_table(summed.values), factors.astype(moved.dtype)
                 )
-            if has_momentum:  # Nesterov's
+            if has_momentum:  # This is Nesterov momentum.
                 next_velocity[name] = self.outer_momentum * velocity.get(name, 0.0) + moved
                 moved += state[name] + self.outer_momentum * next_velocity[name]
             next_state[name] = moved
@@ -93,7 +93,7 @@ class Averaging:
         if role.merge is Merge.SUM:
             return np.ones_like(touching)
         rule: Rule = "mean" if role.merge is Merge.MEAN or summed.touched is None else self.rule
-        if role.is_optimizer_state and rule == "scaled":  # growing the accumulators faster costs accuracy
+        if role.is_optimizer_state and rule == "scaled":  # Scaling the accumulators up costs accuracy.
             rule = "touched"
         uses = np.zeros_like(touching) if summed.uses is None else summed.uses
         return RULES[rule](touching, uses, change.rows, change.chunks)

@@ -1,4 +1,4 @@
-"""What chunks did in a round, and the sum of that (the reduce)."""
+"""The changes that chunks make in a round, and how they are summed."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ _ONCE = np.ones(1, np.float32)
 
 
 class Touched(NamedTuple):
-    """Arrays that were changed in the same rows share one, so it is summed and sent once."""
+    """The changed rows of an array. Arrays with the same rows share one, so it is summed and sent once."""
 
     rows: Array
     by: Array  # for each, the training rows of the chunks that touched it
@@ -49,7 +49,7 @@ _Unions = dict[tuple[int, ...], tuple[Touched, list[Array]]]
 
 
 def add_changes(changes: Sequence[Change]) -> Change:
-    """Sum in the given order. Chunks without rows count for nothing."""
+    """Sum the changes in the given order. Chunks without rows are left out."""
     changes = [change for change in changes if change.rows]
     if len(changes) < 2:
         return changes[0] if changes else Change()
@@ -80,7 +80,7 @@ def _add(parts: list[Summed], unions: _Unions) -> Summed:
 
 
 def _union(parts: list[Touched]) -> tuple[Touched, list[Array]]:
-    """And where each part's rows are in it."""
+    """Return the union of the parts' rows, and the positions of each part's rows in it."""
     slots = np.zeros(1 + max(int(part.rows.max(initial=0)) for part in parts), np.int32)
     for part in parts:
         _mark(part.rows, slots)
@@ -99,7 +99,7 @@ def _mark(rows: Array, slots: Array) -> None:
 
 @compiled
 def _number_marked(slots: Array) -> Array:
-    """The marked rows. Each mark is replaced by its row's position among them."""
+    """Return the marked rows, and replace each mark by its row's position among them."""
     marked, count = np.empty(len(slots) + 1, np.int32), 0
     for row in range(len(slots)):
         marked[np.uint64(count)] = row
@@ -109,7 +109,7 @@ def _number_marked(slots: Array) -> Array:
 
 @compiled
 def add_rows(table: Array, rows: Array, values: Array, factors: Array) -> None:
-    """With a factor for each row, or one for all."""
+    """Add `factors * values` to these rows of the table. Give one factor a row, or one for all."""
     for index in range(len(rows)):
         row, factor = np.uint64(rows[index]), factors[index if len(factors) > 1 else 0]
         if table.shape[1] == 1:

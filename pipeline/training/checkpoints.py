@@ -41,7 +41,7 @@ class StoredPosition:
 
 @dataclass
 class _Checkpoint(Progress):
-    """Progress as its JSON file has it. The two addresses are names of files in the same folder."""
+    """The content of a checkpoint's JSON file. The two URLs are names of files in the same folder."""
 
     start: StoredPosition
     best: StoredPosition | None = None
@@ -51,7 +51,7 @@ class StoredCheckpoints:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._own = f"{folder}/{uuid.uuid4().hex}"
-        self._committed: list[set[str]] = []  # the files that each needs
+        self._committed: list[set[str]] = []  # the files that each checkpoint needs
 
     def write(self, executor: Executor, position: Handle) -> Handle:
         return executor.submit("checkpoint", _write, position, self._new_url())
@@ -68,7 +68,7 @@ class StoredCheckpoints:
                 files.remove(unneeded)
 
     def resume(self, executor: Executor, learner: Learner) -> Progress | None:
-        """The furthest checkpoint that is whole, copied into this attempt's folder."""
+        """Find the furthest undamaged checkpoint, and copy it into this attempt's folder."""
         filesystem = files.filesystem(self._folder)
         names = ["/".join(path.split("/")[-2:]) for path in filesystem.glob(f"{self._folder}/*/*.json")]
         for name in sorted(names, key=lambda name: name.partition("/")[2], reverse=True):

@@ -17,12 +17,12 @@ from chunkwise.pipeline.training.stopping import Progress
 log = logging.getLogger(__name__)
 
 NEVER_SURE = math.nextafter(1, 2)
-_STANDARD_ERRORS = 1  # of margin, because the lowest threshold that passes is the luckiest one
+_STANDARD_ERRORS = 1  # A margin is needed, because the lowest threshold that passes is the luckiest one.
 
 
 def final_temperature(job: Job, progress: Progress, executor: Executor) -> float:
-    """The best epoch's, raised by as much as the finish has spread the logits. The finish trains on the
-    validation rows, so they can no longer tell; but logits spread alike on training rows and on new ones."""
+    """Scale the best epoch's temperature by how much the finishing epochs spread the logits. Those trained
+    on the validation rows, so measure it on training rows, where logits spread as they do on new rows."""
     assert progress.best and progress.best_validation
     block = next(block for chunk in job.chunks for block in chunk.train)
     tasks = [(job.setup, start, block) for start in (progress.best, progress.start)]
@@ -31,7 +31,7 @@ def final_temperature(job: Job, progress: Progress, executor: Executor) -> float
 
 
 def choose_threshold(target: float, job: Job, progress: Progress, executor: Executor) -> Threshold:
-    """By the best epoch, the last state that had not trained on the validation rows."""
+    """Choose it with the best epoch's weights, because the final ones have seen the validation rows."""
     assert progress.best and progress.best_validation
     temperature = progress.best_validation.temperature
     tasks = [
@@ -50,7 +50,7 @@ def choose_threshold(target: float, job: Job, progress: Progress, executor: Exec
 
 
 def lowest_threshold(confidence: Array, is_right: Array, target: float) -> float:
-    """The lowest at which Wilson's lower bound of the precision meets the target."""
+    """Return the lowest threshold at which Wilson's lower bound of the precision meets the target."""
     order = np.argsort(-confidence, kind="stable")
     confidence, rows = confidence[order], np.arange(1, len(order) + 1)
     precision, z = np.cumsum(is_right[order]) / rows, _STANDARD_ERRORS
@@ -67,7 +67,7 @@ def _spread(setup: Setup, start: Start, block: BlockAddress) -> float:
 
 
 def _confidences(setup: Setup, start: Start, blocks: Sequence[BlockAddress], temperature: float) -> Array:
-    """Each row's highest probability, over whether that label is right."""
+    """Return two stacked arrays: each row's highest probability, and whether that label is right."""
     state, parts = start.open().state, []
     for block in (setup.load_block(address.location) for address in blocks):
         logs = log_softmax(setup.learner.logits(state, block).astype(np.float64) / temperature)

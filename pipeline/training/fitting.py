@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that the weights depend on. Training receives nothing else, so equal keys mean equal weights."""
+    """Everything that decides the weights. Training gets nothing else, so equal keys mean equal weights."""
 
     rows: Rows
     vectors: Vectors
@@ -125,7 +125,7 @@ def load_trained(folder: str, name: str | None = None, version: int | None = Non
 
 
 def fit(job: Job, executor: Executor, checkpoints: StoredCheckpoints) -> tuple[Arrays, Progress]:
-    """The final state, from the last whole checkpoint on if there is one."""
+    """Train to the end and return the final state. Resume from a checkpoint if there is one."""
     progress = checkpoints.resume(executor, job.setup.learner)
     if progress:
         last = progress.records[-1]

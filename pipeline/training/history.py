@@ -36,7 +36,7 @@ class EpochScores(Struct, frozen=True, omit_defaults=True):
     loss: float  # at the best temperature
     plain_loss: float  # at temperature 1, as training measures it
     temperature: float
-    epoch: int = 0  # noted only for the best one
+    epoch: int = 0  # It is set only for the best epoch.
 
 
 class RoundRecord(Struct, frozen=True, omit_defaults=True):

@@ -1,4 +1,4 @@
-"""The training loop: epochs of rounds until the validation rows say stop, then a finish on all rows."""
+"""The training loop. It runs epochs until the validation loss stops falling, then the finishing epochs."""
 
 import math
 from collections import deque
@@ -22,7 +22,7 @@ from chunkwise.pipeline.training.stopping import Progress
 from chunkwise.pipeline.training.stuck import is_starting_slowly, is_stuck
 from chunkwise.pipeline.training.validation import submit_validation, summarize
 
-CHECKPOINT_ROUNDS = 16  # the most that any fault can cost
+CHECKPOINT_ROUNDS = 16  # A fault costs at most this many rounds.
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Job:
         return cls(setup, chunks, model.epochs, model.patience, model.learning_rate_decay, pace)
 
     def blocks(self, is_finishing: bool) -> list[list[BlockAddress]]:
-        """Of each chunk."""
+        """Return the blocks that each chunk trains on."""
         if not is_finishing:
             return [chunk.train for chunk in self.chunks]
         return [chunk.train * self.pace.finishes_on_all + chunk.validation for chunk in self.chunks]
@@ -69,13 +69,13 @@ class Job:
 
 class Checkpoints(Protocol):
     def write(self, executor: Executor, position: Handle) -> Handle:
-        """Store a position. The handle gives a `Start` that depends on no task, which cuts the lineage."""
+        """Store a position. The resulting `Start` depends on no task, so Dask can forget earlier rounds."""
 
     def commit(self, progress: Progress) -> None: ...
 
 
 class NoCheckpoints:
-    """Positions stay in memory: the client's, so that no lineage grows."""
+    """Keeps positions in the client's memory, so that the chain of tasks does not grow."""
 
     def write(self, executor: Executor, position: Handle) -> Handle:
         return position

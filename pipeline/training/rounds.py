@@ -17,7 +17,7 @@ from chunkwise.pipeline.training.changes import Change, add_changes
 from chunkwise.pipeline.training.history import ChunkRecord, OuterStepRecord, RoundRecord
 from chunkwise.pipeline.training.schedule import Schedule
 
-FAN_IN = 4  # part of the recipe: another tree would round differently
+FAN_IN = 4  # Changing this changes the weights, because another tree of sums rounds differently.
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Round:
     epoch: int
     minibatches: range
     rate_factor: float
-    delay: int = 0  # how many rounds older than the latest state is the one that its chunks start from
+    delay: int = 0  # The chunks start from a state that is this many rounds older than the latest.
     most_delay: int = 0  # among the rounds between two checkpoints
     number: int = 1
     rounds: int = 1  # in this epoch
@@ -53,7 +53,7 @@ class Position:
     def open(self) -> "Position":
         return self
 
-    def __sizeof__(self) -> int:  # Dask places and spills results by this
+    def __sizeof__(self) -> int:  # Dask uses this to place and spill results.
         return sum(array.nbytes for arrays in (self.state, self.velocity) for array in arrays.values())
 
 
@@ -83,7 +83,7 @@ class _Partial:
 
 
 class _Pieces(Sequence[Piece]):
-    """Opens each block as it is reached, so that a step over more than fits in memory streams."""
+    """Opens each block only when it is reached, so that a step can cover more rows than fit in memory."""
 
     def __init__(self, planned: list[tuple[BlockAddress, Array]], load_block: Callable[[Any], Block]) -> None:
         self._planned, self._load_block = planned, load_block
@@ -106,7 +106,7 @@ def submit_round(
     chunks: Sequence[Sequence[BlockAddress]],
     round: Round,
 ) -> tuple[Handle, Handle]:
-    """The position after the last of `positions`, and the round's record."""
+    """Return handles for the position that follows the last of `positions`, and for the round's record."""
     start = positions[-1 - round.delay]
     steps = [
         executor.submit(

@@ -19,7 +19,7 @@ class Schedule:
     seed: int
     batch_size: int | None  # None for all rows
     average_every: int | None = None
-    keeps_neighbours: bool = False  # for blocks that are sorted by length, so that little is padded
+    keeps_neighbours: bool = False  # In blocks that are sorted by length, neighbours need little padding.
     rows_a_step: int = Pace().rows_a_step
 
     def minibatches(self, blocks: Sequence[BlockAddress]) -> int:
@@ -28,7 +28,7 @@ class Schedule:
         return sum(-(-block.rows // self.batch_size) for block in blocks)
 
     def rounds_and_length(self, chunks: Sequence[Sequence[BlockAddress]]) -> tuple[int, int]:
-        """How many rounds an epoch has, and how many minibatches each takes from a chunk."""
+        """Return how many rounds an epoch has, and how many minibatches each takes from a chunk."""
         if not self.batch_size:
             return 1, 1
         most = max(1, *map(self.minibatches, chunks))
@@ -39,7 +39,7 @@ class Schedule:
     def rows(
         self, blocks: Sequence[BlockAddress], epoch: int, chunk: int, minibatches: range
     ) -> Iterator[tuple[BlockAddress, Array]]:
-        """The rows of these minibatches of the chunk's epoch, block by block."""
+        """Yield the rows of these minibatches of the chunk's epoch, block by block."""
         if not self.batch_size:
             yield from ((block, np.arange(block.rows)) for block in blocks)
             return
@@ -58,8 +58,8 @@ class Schedule:
                 yield block, order[start * self.batch_size : stop * self.batch_size]
 
     def _neighbours(self, rows: int, batch_size: int, epoch: int, random: np.random.Generator) -> Array:
-        """Minibatches of rows that lie near each other. All chunks take theirs in one order, so that in a
-        round none has only long texts while the others wait."""
+        """Shuffle so that a minibatch holds rows that lie near each other. All chunks order their
+        minibatches alike, so that no chunk gets only long texts in a round while the others wait."""
         order = np.argsort(np.arange(rows) + random.uniform(0, 3 * batch_size, rows), kind="stable")
         whole = rows - rows % batch_size
         batches = order[:whole].reshape(-1, batch_size)

@@ -1,4 +1,4 @@
-"""Telling a run that will never learn from a slow one, and saying why it is stuck."""
+"""Tells a stuck run apart from a slow one, and explains why it is stuck."""
 
 import itertools
 import math
@@ -30,8 +30,8 @@ class Diagnosis(Struct, frozen=True, tag=True):
 
 
 def _is_gaining(records: Sequence[RoundRecord]) -> bool:
-    """Whether the validation loss falls steadily, however slowly. With labels that are noise, the training
-    loss falls and leaves it background."""
+    """Tell whether the validation loss falls steadily, however slowly. It must fall at least a third as far
+    as the training loss, which falls even when the labels are noise."""
     losses = [each.plain_loss for each in epoch_scores(records)][-3:]
     first, last = records[-1].epoch - len(losses) + 1, records[-1].epoch
     if len(losses) < 2 or not all(before > after for before, after in itertools.pairwise(losses)):
@@ -41,7 +41,7 @@ def _is_gaining(records: Sequence[RoundRecord]) -> bool:
 
 
 def _is_near_chance(records: Sequence[RoundRecord], share: float) -> bool:
-    """Whether no epoch has come further than this share of the way from chance to perfect."""
+    """Return True if no epoch has come further than this share of the way from chance to perfect."""
     epochs = epoch_scores(records)
     chance, chance_loss = epochs[-1].chance_accuracy, epochs[-1].chance_loss
     noise = 3 * math.sqrt(chance * (1 - chance) / epochs[-1].rows)
@@ -53,7 +53,7 @@ def _is_near_chance(records: Sequence[RoundRecord], share: float) -> bool:
 
 
 def is_starting_slowly(records: Sequence[RoundRecord]) -> bool:
-    """Whether the run is still near chance, but learning. Early stopping must not end such a run."""
+    """Tell whether the run is still near chance, but learning. Early stopping must not end such a run."""
     return _is_near_chance(records, _SLOW_START) and _is_gaining(records)
 
 

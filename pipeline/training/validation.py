@@ -12,7 +12,7 @@ from chunkwise.pipeline.jit import compiled
 from chunkwise.pipeline.training.history import EpochScores
 from chunkwise.pipeline.training.rounds import Setup, Start
 
-# Losses add up over chunks at a fixed temperature, so each tries them all and no logits travel.
+# Each chunk sums its losses at all of these temperatures, so that no logits have to leave a worker.
 _LOG_TEMPERATURES = np.linspace(-3, 3, 13) * np.log(2)
 _THROUGH_FIVE = np.linalg.inv(np.vander(np.arange(-2.0, 3)))
 _SPREAD_ROWS = 1000
@@ -44,7 +44,7 @@ def summarize(parts: Sequence[Sums]) -> EpochScores:
     doubt = 1 / (total.rows + 2)
     losses = ((1 - doubt) * total.true_loss + doubt * total.other_loss) / total.weight
     best = int(np.clip(np.argmin(losses), 2, len(losses) - 3))
-    # A curve through five points: with skewed labels, a parabola's error would shift the base rate.
+    # Fit a curve through five points. With skewed labels, a parabola's error would shift the base rate.
     shifts = np.linspace(-2, 2, 401)
     curve = np.vander(shifts, 5) @ _THROUGH_FIVE @ losses[best - 2 : best + 3]
     shift = shifts[np.argmin(curve)]
@@ -71,7 +71,7 @@ def _score(setup: Setup, start: Start, blocks: Sequence[BlockAddress]) -> Sums:
         block = setup.load_block(address.location)
         logits, labels = setup.learner.logits(state, block), block["labels"]
         weights = block["weights"].astype(np.float64)
-        with np.errstate(all="ignore"):  # the loop reports a loss that is not finite
+        with np.errstate(all="ignore"):  # The training loop reports a loss that is not finite.
             logs = log_softmax(logits[:: 1 + len(labels) // _SPREAD_ROWS])
             spread = float(np.median(np.abs(logs - np.median(logs, axis=0)).mean(axis=1))) * len(labels)
         correct = float(weights[logits.argmax(axis=1) == labels].sum())

@@ -18,7 +18,7 @@ MOST_MATRIX_LABELS = 100
 TIMELINE_BINS = 450
 TIMELINE_KINDS = ("fit", "load", "fetch", "average")
 _MOST_LANES = 64
-_LONGEST_GAP_SECONDS = 30  # a longer one is a retry or a resumed run, and would leave no room for the rest
+_LONGEST_GAP_SECONDS = 30  # A longer gap is a retry or a resumed run. It is cut to leave room for the rest.
 
 
 class Axis(NamedTuple):
@@ -99,7 +99,7 @@ def line_chart(
 
 
 def confusion_matrix(confusion: Confusion) -> Matrix:
-    """Labels that are taken for each other stand together, so that the mistakes gather near the diagonal."""
+    """Put labels that get confused next to each other, so that the mistakes gather near the diagonal."""
     mistakes: Counter[str] = Counter()
     for true, row in confusion.items():
         for said in row.keys() - {true}:
@@ -168,7 +168,7 @@ def _spans_of(record: RoundRecord) -> Iterator[_Span]:
 
 
 def _steps(shares: Array) -> str:
-    """An SVG outline of a step curve, 100 high."""
+    """Return the SVG outline of a step curve that is 100 units high."""
     heights = np.rint(100 * (1 - shares)).astype(int)
     changes = np.flatnonzero(np.diff(heights, prepend=100))
     return "M0 100" + "".join(f"H{at}V{heights[at]}" for at in changes) + f"H{len(shares)}V100Z"

@@ -15,7 +15,7 @@ from chunkwise.pipeline.evaluation.validation import Validation
 from chunkwise.pipeline.training.history import RoundRecord
 
 _MOST_CURVE_POINTS = 400
-_FEWEST_BIN_ROWS = 5  # the accuracy of fewer is noise
+_FEWEST_BIN_ROWS = 5  # The accuracy of fewer rows is mostly noise.
 
 
 def render_report(

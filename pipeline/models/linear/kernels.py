@@ -38,7 +38,7 @@ def count_uses(offsets: Array, columns: Array, rows: Array, uses: Array) -> None
 
 @compiled
 def number_used(slots: Array) -> tuple[Array, Array]:
-    """The features with a count, and their counts. Each count is replaced by its feature's position."""
+    """Return the used features and their counts. Replace each count in `slots` by the feature's position."""
     used, uses, count = np.empty(len(slots) + 1, np.int32), np.empty(len(slots) + 1, np.float32), 0
     for feature in range(len(slots)):
         used[count], uses[count] = feature, slots[feature]
@@ -78,7 +78,7 @@ def _residuals(data: Data, row: int, slots: Array, weights: Array, residuals: Ar
         largest = max(largest, residuals[label])
     loss = largest - residuals[labels[row]]
     for label in range(width):
-        # Clamped, because probabilities too small for float32's normal range are very slow to work with.
+        # Clamp it, because probabilities too small for float32's normal range are very slow to work with.
         residuals[label] = np.exp(max(residuals[label] - largest, np.float32(-30)))
         total += residuals[label]
     for label in range(width):
@@ -90,7 +90,7 @@ def _residuals(data: Data, row: int, slots: Array, weights: Array, residuals: Ar
 def adagrad_rows(
     data: Data, rows: Array, slots: Array, weights: Array, squares: Array, rate: float, epsilon: float
 ) -> float:
-    """The default case of `minibatches` (AdaGrad, single rows, no penalty), without its gradient buffer."""
+    """Do what `minibatches` does by default (AdaGrad, single rows, no penalty) without a gradient buffer."""
     offsets, columns, values, _, _ = data
     width = weights.shape[1]
     residuals = np.empty(width, np.float32)
@@ -159,7 +159,7 @@ def minibatches(
 def step_features(
     used: Array, gradients: Array, uses: Array, rows: int, tables: Tables, optimizer: Optimizer
 ) -> None:
-    """One step from gradients that are summed over so many rows. Clears them, and the uses."""
+    """Take one step from gradients that are summed over `rows` rows. Then clear `gradients` and `uses`."""
     weights, unshrunk, squares, velocity, moments, steps = tables
     kind, rate, epsilon, momentum, _, l2 = optimizer
     width = weights.shape[1]
@@ -213,7 +213,7 @@ def shrink_all(tables: Tables, optimizer: Optimizer) -> None:
 
 @compiled
 def _shrunk(weight: float, rate: float, optimizer: Optimizer) -> float:
-    """`rate` is the feature's own."""
+    """Apply the L1 penalty to a weight, and FTRL's L2. `rate` is this feature's own learning rate."""
     threshold = rate * optimizer.l1
     weight -= min(max(weight, -threshold), threshold)
     return weight / (1 + rate * optimizer.l2) if optimizer.kind == _FTRL else weight

@@ -24,8 +24,8 @@ _KERNEL_ARRAYS = ("weights", "unshrunk", "squares", "velocity", "moments", "step
 class LinearLearner:
     """A step reads and changes only the features of its own rows.
 
-    With L1 or FTRL, what is learned and averaged is each weight before its penalty, `unshrunk`. The weight is
-    derived from that, so one that L1 zeroes is exactly 0 after averaging too.
+    With L1 or FTRL, the chunks learn and average `unshrunk`, which is each weight before its penalty. The
+    weights are derived from that, so a weight that L1 zeroes is exactly 0 after averaging too.
     """
 
     features: int
@@ -105,7 +105,7 @@ class LinearLearner:
         return LocalResult(deltas, loss)
 
     def _touched(self, pieces: Sequence[Piece]) -> tuple[Array, Array, Array]:
-        """The features of these rows, how often each is used, and each feature's position among them."""
+        """Return the features that these rows use, how often, and each feature's position among them."""
         slots = np.zeros(self.features, np.int32)
         for block, rows in pieces:
             kernels.count_uses(block["offsets"], block["columns"], np.sort(rows), slots)
@@ -164,11 +164,11 @@ def linear_learner(
     rate: float | None = None,
     **penalties_and_momentum: float,
 ) -> LinearLearner:
-    """With the rate that suits such rows. Without a `typical_value` they are texts, of length 1. Without a
-    `batch_size` it takes all rows.
+    """Build a learner whose default rate suits these rows. Without a `typical_value`, the rows are texts
+    scaled to length 1. Without a `batch_size`, each step takes all rows.
 
     AdaGrad and Adam move every weight by about the rate, so they move a row's logit by the rate times the sum
-    of its values. More labels need larger logits. Epsilon is set against a feature's typical value. The
+    of its values. More labels need larger logits. Epsilon scales with a feature's typical value. The
     factors were chosen on training rows.
     """
     reach = math.sqrt(math.log(labels)) * (math.sqrt(2) if labels == 2 else 1)

@@ -64,8 +64,8 @@ class Linear(Model[F]):
         )
 
     def table_pace(self) -> Pace:
-        """Most of the loss on clicks is beyond any model, so a gain of 0.1% is real. Rare categories are
-        memorised from their second epoch on, so the finish leaves the training rows alone."""
+        """No model can remove most of the loss on clicks, so a gain of 0.1% counts. A second epoch memorises
+        rare categories, so the finishing epoch skips the training rows, except in full-batch descent."""
         is_full_batch = self.batch_size == ALL
         return Pace(
             _TABLE_ROWS_A_STEP, 0.001, 10 if is_full_batch else 1, is_full_batch, max_delay=self.max_delay
@@ -82,7 +82,7 @@ class Linear(Model[F]):
         return self.max_features or min(MOST_FEATURES, FEATURE_BYTES // bytes_a_feature)
 
     def _stored(self, weights: Array) -> dict[str, Array]:
-        """With L1, most weights are 0. Only the others are stored, with a bit for each that says which."""
+        """With L1, most weights are 0. Store only the others, and one bit a weight that marks them."""
         if not self.l1:
             return {"weights": weights}
         is_kept = weights.reshape(-1) != 0

@@ -1,6 +1,6 @@
 """Row-by-row AdaGrad and FTRL for two labels, where the time goes into waiting for memory.
 
-So all that a feature has lies side by side in one table, and a row fetches the features of the next.
+To wait less, one table keeps each feature's numbers side by side, and each row prefetches for the next row.
 """
 
 import numpy as np
@@ -20,7 +20,7 @@ def table_of(weights: Array, squares: Array, unshrunk: Array) -> Array:
 
 
 def changes(table: Array, unshrunk: Array, squares: Array, is_penalized: bool) -> tuple[Array, ...]:
-    """The features that were used, how often, and the changes of `unshrunk` and `squares` there."""
+    """Return the features that were used, how often, and how their `unshrunk` and `squares` changed."""
     used, columns = np.empty(len(squares) + 1, np.int32), np.empty((3, len(squares) + 1), np.float32)
     count = _subtract(table, _UNSHRUNK if is_penalized else _WEIGHT, unshrunk, squares, used, columns)
     return used[:count].copy(), *(column[:count].copy() for column in columns)
@@ -52,7 +52,7 @@ def _subtract(
 def step_rows(
     data: Data, rows: Array, table: Array, rate: float, epsilon: float, l1: float, l2: float, is_ftrl: bool
 ) -> float:
-    """As `minibatches` of one row, but a feature that a row has twice takes two steps. `l2` is FTRL's."""
+    """Step like `minibatches` of one row, but twice for a feature that a row has twice. `l2` is for FTRL."""
     offsets, columns, values, labels, row_weights = data
     rate32, epsilon32, loss = np.float32(rate), np.float32(epsilon), 0.0
     for turn in range(len(rows)):
@@ -73,7 +73,7 @@ def step_rows(
         loss += row_weights[row] * (np.log(1 + tail) + max(logit, 0.0) - labels[row] * logit)
 
         for entry in range(first, stop):
-            if ahead < last_ahead:  # spread out, as the processor waits for only so many at a time
+            if ahead < last_ahead:  # Fetch one a turn, as the processor can await only a few at once.
                 prefetch(table, np.uint32(columns[ahead]) * _WIDTH)
                 ahead += _ONE
             at, value = np.uint32(columns[entry]) * _WIDTH, values[entry] if len(values) else np.float32(1)

@@ -14,7 +14,7 @@ from chunkwise.pipeline.predict.linear import weight_columns
 
 @dataclass(frozen=True)
 class WrappedSGD:
-    """Its blocks hold a `matrix`."""
+    """This learner reads a block's inputs from its `matrix`."""
 
     estimator: Any
     features: int
@@ -22,7 +22,7 @@ class WrappedSGD:
 
     @property
     def roles(self) -> dict[str, Role]:
-        steps = Role(Merge.MEAN, is_statistic=True, only_grows=True)  # its learning rate falls by these
+        steps = Role(Merge.MEAN, is_statistic=True, only_grows=True)  # The rate falls as these grow.
         return {"coef_": Role(Merge.MEAN), "intercept_": Role(Merge.MEAN), "t_": steps}
 
     def initial_state(self) -> State:

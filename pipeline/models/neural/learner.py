@@ -51,8 +51,8 @@ def roles_of(network: nn.Module, optimizer: Optimizer) -> dict[str, Role]:
 
 
 def network_arrays(state: State) -> dict[str, Array]:
-    """The module's own tensors. The state holds a variance as a mean square, because the mean of those is
-    that of all chunks' rows together, and the mean of variances is not."""
+    """Return the module's own tensors, with mean squares turned back into variances. The state holds mean
+    squares because averaging those gives the value for all chunks' rows, and averaging variances does not."""
     arrays = {name: array for name, array in state.items() if "/" not in name}
     for name, means in _normalisations(arrays).items():
         arrays[name] = np.maximum(arrays[name] - means**2, 0).astype(np.float32)
@@ -65,7 +65,7 @@ def _state_of(network: nn.Module) -> dict[str, Array]:
 
 
 def _normalisations(arrays: State) -> dict[str, Array]:
-    """The running means, by the names of their variances."""
+    """Return each normalisation layer's running mean, keyed by the name of its variance."""
     pairs = {name: name.removesuffix(_VARIANCE) + _MEAN for name in arrays if name.endswith(_VARIANCE)}
     return {name: arrays[mean].astype(np.float64) for name, mean in pairs.items() if mean in arrays}
 
@@ -141,8 +141,8 @@ class NetworkLearner:
     def _backward(
         self, network: nn.Module, block: Block, rows: Array, batch_size: int, shifts: bool = True
     ) -> float:
-        """Returns the rows' summed loss."""
-        copies = 2 if len(rows) == 1 else 1  # batch normalisation refuses a lone row
+        """Compute the gradients for these rows, and return their summed loss."""
+        copies = 2 if len(rows) == 1 else 1  # Batch normalisation refuses a single row.
         rows = np.repeat(rows, copies)
         inputs = self.blueprint.configuration.tensors(block, rows, self.device)
         if shifts and self.shifts_images:
@@ -158,7 +158,7 @@ class NetworkLearner:
 
 
 def _shifted(images: Tensor) -> Tensor:
-    """Each by a few pixels of its own. Never mirrored, which would spoil digits and letters."""
+    """Shift each image by a few random pixels. Mirroring is left out: it would spoil digits and letters."""
     height, width = images.shape[2:]
     reach = max(height, width) // 16
     padded = nn.functional.pad(images, (reach,) * 4, mode="replicate")

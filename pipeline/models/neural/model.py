@@ -42,7 +42,7 @@ class Network(Model[F]):
     clip: float = 5.0
     device: str = "cpu"
 
-    shifts_images: ClassVar[bool] = False  # by a few pixels, in training
+    shifts_images: ClassVar[bool] = False  # If True, training shifts each image by a few pixels.
 
     def __post_init__(self) -> None:
         if self.batch_size == ALL or self.optimizer == "ftrl":
@@ -68,7 +68,7 @@ class Network(Model[F]):
 
         blueprint = Blueprint(self.model, labels, configuration, str(Path.cwd()), code_digest(self.model))
         rate = self.learning_rate or _RATES[self.optimizer]
-        # The fewer the labels, the sooner a row's rare words alone can fit it, and the rest goes unlearned.
+        # With few labels the word vectors learn slowly, or rare words would fit the rows before the rest did.
         table_rate = 0 if is_frozen else min(0.01 * labels, 0.2) * rate / _RATES[self.optimizer]
         optimizer = Optimizer(self.optimizer, rate, table_rate, self.momentum, self.l2, self.clip)
         with exclusive_torch(self.seed):
@@ -88,8 +88,8 @@ class TextModel(Network[SequenceFeatures]):
 
     @classmethod
     def for_rows(cls, rows: Rows, settings: ModelSettings) -> Self:
-        """With few labels, rare words soon fit the training rows by themselves. The validation rows do not
-        show that, because they share names with the training rows."""
+        """Keep fewer words when there are few labels, because rare words then soon overfit. The validation
+        rows do not show that, because they share names with the training rows."""
         return cls(max_features=min(5000 * rows.learned_labels, cls.max_features))
 
     def featurizer(self, rows: Rows) -> SequenceFeaturizer:
@@ -119,7 +119,7 @@ class Recurrent(TextModel):
 @dataclass(frozen=True, kw_only=True)
 class ImageModel(Network[PixelFeatures]):
     width: int = 32
-    patience: int = 4  # The validation loss of a few thousand images wavers.
+    patience: int = 4  # The validation loss of a few thousand images is noisy.
     average_every: int | None = 8
     outer_momentum: float = 0.5
     learning_rate_decay: float = 0.2
@@ -130,7 +130,7 @@ class ImageModel(Network[PixelFeatures]):
         return cls(epochs=min(max(_IMAGES_TO_SEE // rows.counts.train, 5), 15))
 
     def featurizer(self, rows: Rows) -> PixelFeaturizer:
-        """Beyond the longest default side, training on a CPU takes hours."""
+        """Limit the default size of the images, because larger ones take hours to train on a CPU."""
         return PixelFeaturizer(self.image_size, LONGEST_DEFAULT_SIDE)
 
     def learner(self, features: PixelFeatures, folder: str, labels: int) -> "NetworkLearner":

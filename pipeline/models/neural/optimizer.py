@@ -38,13 +38,13 @@ class Optimizer:
 
 
 def embedding_tables(network: nn.Module) -> dict[str, nn.Embedding]:
-    """By the names of their weights."""
+    """Return the embedding layers, keyed by the names of their weights."""
     layers = {id(layer.weight): layer for layer in network.modules() if isinstance(layer, nn.Embedding)}
     return {name: layers[id(tensor)] for name, tensor in network.named_parameters() if id(tensor) in layers}
 
 
 class Stepper:
-    """Works on its own copy of the optimizer's state."""
+    """Takes optimizer steps on a network. It changes only its own copy of the optimizer's state."""
 
     def __init__(self, optimizer: Optimizer, network: nn.Module, state: State) -> None:
         tables = embedding_tables(network)
@@ -72,7 +72,8 @@ class Stepper:
     def step(self, rate_factor: float) -> None:
         for name, uses in self.uses.items():
             if name in self._parameters and (gradient := self._parameters[name].grad) is not None:
-                gradient = gradient if gradient.is_sparse else gradient.to_sparse(1)  # tied to another layer
+                # The gradient is dense if the table shares its weights with another layer.
+                gradient = gradient if gradient.is_sparse else gradient.to_sparse(1)
                 uses += np.bincount(gradient._indices()[0].cpu().numpy(), minlength=len(uses))
                 self._parameters[name].grad = gradient.coalesce()
         clip = self._optimizer.clip
