@@ -11,6 +11,7 @@ from pathlib import Path
 
 import httpx
 
+from chunkwise.flows import POOL
 from chunkwise.flows.prefect_server import own_prefect_environment, start_prefect_server
 from chunkwise.flows.stack_address import only_stack
 from chunkwise.pipeline.cluster import services
@@ -46,7 +47,7 @@ def run_stack(port: int, workers: int | None, on_ready: Callable[[dict[str, str]
         if mlflow_ui:
             keep(mlflow_ui)
         prefect = server.wait_until_ready()
-        pool = _prepare_prefect(prefect["api"])
+        _prepare_prefect(prefect["api"])
         addresses = {
             "prefect_ui": prefect["ui"],
             "prefect_api": prefect["api"],
@@ -55,7 +56,7 @@ def run_stack(port: int, workers: int | None, on_ready: Callable[[dict[str, str]
             **({"mlflow_ui": mlflow_address} if mlflow_address else {}),
         }
         publish(addresses)  # This comes before the worker starts, so that its first run finds the cluster.
-        keep(_start_worker(prefect["api"], pool))
+        keep(_start_worker(prefect["api"]))
         if mlflow_ui and mlflow_address:
             _wait_for_answer(mlflow_address, mlflow_ui)
         on_ready(addresses)
@@ -64,7 +65,7 @@ def run_stack(port: int, workers: int | None, on_ready: Callable[[dict[str, str]
         raise ChunkwiseError(f"{ended[0].title} ended, so the stack was stopped. See {ended[0].log}.")
 
 
-def _prepare_prefect(api: str) -> str:
+def _prepare_prefect(api: str) -> None:
     """Create the deployments. Mark the runs that died with the last stack as crashed, to free their slots."""
     from prefect import get_client
     from prefect.client.schemas import filters
@@ -72,7 +73,6 @@ def _prepare_prefect(api: str) -> str:
     from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
     from prefect.states import Crashed
 
-    from chunkwise.flows import POOL
     from chunkwise.flows.deployments import deploy_shipped
 
     if theirs := get_current_settings().api.url:
@@ -87,16 +87,15 @@ def _prepare_prefect(api: str) -> str:
             work_pool_filter=filters.WorkPoolFilter(name=filters.WorkPoolFilterName(any_=[POOL])),
         ):
             client.set_flow_run_state(flow_run.id, Crashed(message="The stack was stopped during this run."))
-    return POOL
 
 
-def _start_worker(api: str, pool: str) -> Service:
+def _start_worker(api: str) -> Service:
     arguments = [
         "prefect",
         "worker",
         "start",
         "--pool",
-        pool,
+        POOL,
         "--type",
         "process",
         "--install-policy",

@@ -14,6 +14,7 @@ from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.evaluation.scores import Scores
 
 METRIC_NAMES = {"accuracy": "accuracy", "macro_f1": "macro F1", "log_loss": "log loss", "auc": "AUC"}
+_MOST_CONFUSIONS = 10
 _RESAMPLES = 1000
 _Z_95 = 1.96
 
@@ -68,12 +69,12 @@ def shown_gain(metric: str, gain: Gain) -> str:
     return f"{value}{unit} (95% interval {low} to {high})"
 
 
-def most_confused(confusion: Confusion, most: int = 10) -> list[tuple[str, str, int]]:
+def most_confused(confusion: Confusion) -> list[tuple[str, str, int]]:
     """Return the commonest mistakes, as (true label, predicted label, rows)."""
     mistakes = [
         (true, said, rows) for true in confusion for said, rows in confusion[true].items() if said != true
     ]
-    return sorted(mistakes, key=lambda mistake: -mistake[2])[:most]
+    return sorted(mistakes, key=lambda mistake: -mistake[2])[:_MOST_CONFUSIONS]
 
 
 def metrics_of(scores: Scores, model_labels: int = 0) -> Metrics:
