@@ -2,6 +2,7 @@
 
 import errno
 import re
+from collections.abc import Sequence
 from typing import Any
 
 # Users get this from the flows and from --json. Inside chunkwise, the same facts are always records.
@@ -67,3 +68,8 @@ def describe(error: BaseException) -> str:
 def redact(text: str) -> str:
     """Cut the user, the password and the query from each URL in the text. Queries often hold tokens."""
     return _URL.sub(r"\g<scheme>\g<place>", text)
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 5:,} more" if names[5:] else ""
+    return ", ".join(repr(name[:60]) for name in names[:5]) + more

@@ -54,7 +54,7 @@ def read_versioned(path: Path, kind: type[T], newest_known: int) -> T:
     except InputError:
         raise
     except (OSError, ValueError) as error:
-        raise InputError(f"{path} is missing or damaged ({error}).") from error
+        raise InputError(f"{path} is missing or damaged ({error}). Copy or export it again.") from error
 
 
 def require_known(version: int, newest_known: int, what: str) -> None:

@@ -18,6 +18,7 @@ from chunkwise.pipeline.formats.writing import EncodedBatch, Writer, write_piece
 from chunkwise.pipeline.inputs.kind import Columns
 from chunkwise.pipeline.predict import DESCRIPTION, WEIGHTS
 from chunkwise.pipeline.predict.folder import load_folder
+from chunkwise.pipeline.predict.work_folder import load_trained
 from chunkwise.pipeline.progress import progress_bar
 from chunkwise.pipeline.registry.loading import locate_model
 from chunkwise.pipeline.rows.unlabelled import UnlabelledBatch, unlabelled_batches
@@ -25,7 +26,6 @@ from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import ScoringSettings
 from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.keys import digest_of
-from chunkwise.pipeline.training.fitting import load_trained
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def resolve(run: Run[ScoringSettings]) -> PinnedModel:
         for file in (DESCRIPTION, WEIGHTS):
             files.write_bytes(f"{target}/{file}", (folder / file).read_bytes())
 
-    copied = run.store.make("trained", digest_of((folder / DESCRIPTION).read_bytes().hex()), type(None), copy)
+    copied = run.store.make("trained", digest_of((folder / DESCRIPTION).read_bytes().hex()), object, copy)
     log.info("Scoring with %s/%s.", model.name, model.version)
     return PinnedModel(copied.folder, model.name, model.version, model.columns)
 

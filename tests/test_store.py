@@ -31,6 +31,11 @@ def test_an_output_is_made_once_and_again_if_it_loses_a_file():
     assert files.read_bytes(make(Store(), 1).url("file")) == b"content"
 
 
+def test_an_output_whose_facts_another_release_wrote_is_made_again():
+    Store().make("rows", digest_of(1), dict, lambda folder: {})
+    assert make(Store(), 1).facts == 1
+
+
 def test_a_failed_attempt_leaves_nothing(home):
     def write(folder):
         files.write_bytes(f"{folder}/file", b"half")

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import UNSET, structs
 
 from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.errors import InputError, listed
 from chunkwise.pipeline.evaluation.calibration import Routing, calibration_of, routing_of
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
 from chunkwise.pipeline.evaluation.metrics import (
@@ -27,7 +27,7 @@ from chunkwise.pipeline.inputs.batches import Batch
 from chunkwise.pipeline.inputs.column_roles import named_column
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.rows.labelled import LabelledBatch, LabelledReader
-from chunkwise.pipeline.rows.labels import MOST_LABELS, final_spellings, listed
+from chunkwise.pipeline.rows.labels import MOST_LABELS, final_spellings
 from chunkwise.pipeline.rows.settings import DataSettings
 
 MOST_SLICES = 1000

@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass, field
 
+from chunkwise.pipeline.errors import listed
 from chunkwise.pipeline.evaluation.comparison import Comparison
 from chunkwise.pipeline.evaluation.known_rows import FEWEST_TELLING_ROWS
 from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, shown, shown_gain
 from chunkwise.pipeline.evaluation.settings import GateSettings, seconds_of
 from chunkwise.pipeline.evaluation.validation import Validation
-from chunkwise.pipeline.rows.labels import listed
 
 PROMOTED, KEPT, UNCHANGED, HELD = "promoted", "kept", "unchanged", "held"
 DATA_TOO_OLD = "data_too_old"

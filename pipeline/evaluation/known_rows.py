@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array, Arrays, is_among
-from chunkwise.pipeline.rows.labels import listed
+from chunkwise.pipeline.errors import listed
 from chunkwise.pipeline.rows.split import REPLACED, TEST
 from chunkwise.pipeline.rows.stored import Rows
 

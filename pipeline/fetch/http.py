@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from chunkwise.pipeline.environment import is_offline, release
 from chunkwise.pipeline.errors import ChunkwiseError, InputError, TransientError, redact
+from chunkwise.pipeline.fetch.copies import CONTENT
 from chunkwise.pipeline.fetch.names import Mirror
 from chunkwise.pipeline.fetch.urls import file_name, is_loopback
 from chunkwise.pipeline.progress import progress_bar
@@ -62,7 +63,7 @@ def connected(mirror: Mirror) -> Iterator[httpx.Client]:
 
 def download(mirror: Mirror, folder: Path, unless_etag: str | None) -> Download | None:
     """Complete `folder/content`. Return None if the server says that `unless_etag` is current."""
-    content, validator = folder / "content", folder / "validator"
+    content, validator = folder / CONTENT, folder / "validator"
     with connected(mirror) as client:
         while True:
             size = content.stat().st_size if validator.exists() and content.exists() else 0

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import httpx
 from fsspec.spec import AbstractBufferedFile
-from tenacity import retry, retry_if_exception_type, stop_after_attempt
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
-from chunkwise.pipeline.errors import TransientError, redact
+from chunkwise.pipeline.errors import ChunkwiseError, TransientError, redact
 from chunkwise.pipeline.fetch.http import UnavailableError, check_status, connected
 from chunkwise.pipeline.fetch.names import Mirror
 from chunkwise.pipeline.progress import progress_bar
@@ -24,11 +24,17 @@ class _RemoteFile(AbstractBufferedFile):  # type: ignore[misc]
         super().__init__(None, redact(url), size=size, cache_type="none")
         self._client, self._url = client, url
 
-    @retry(retry=retry_if_exception_type(httpx.TransportError), stop=stop_after_attempt(3), reraise=True)
     def _fetch_range(self, start: int, end: int) -> bytes:
-        with self._client.stream("GET", self._url, headers={"Range": f"bytes={start}-{end - 1}"}) as answer:
-            check_status(answer, self._url, httpx.codes.PARTIAL_CONTENT)
-            return answer.read()
+        content = bytearray()  # Each try asks only for what is still missing.
+        for attempt in Retrying(
+            retry=retry_if_exception_type(httpx.TransportError), stop=stop_after_attempt(3), reraise=True
+        ):
+            headers = {"Range": f"bytes={start + len(content)}-{end - 1}"}
+            with attempt, self._client.stream("GET", self._url, headers=headers) as answer:
+                check_status(answer, self._url, httpx.codes.PARTIAL_CONTENT)
+                for piece in answer.iter_bytes():
+                    content += piece
+        return bytes(content)
 
 
 def download_member(mirror: Mirror, name: str, target: Path) -> str | None:
@@ -52,8 +58,10 @@ def download_member(mirror: Mirror, name: str, target: Path) -> str | None:
                     file.write(piece)
                     digest.update(piece)
                     update(file.tell(), f"{file.tell() / 1e6:,.1f} MB unpacked")
+        except ChunkwiseError:
+            raise
         except KeyError:
             raise UnavailableError(f"{redact(mirror.url)} does not hold {name}.") from None
-        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
             raise TransientError(f"{name} came damaged from {redact(mirror.url)} ({error}).") from None
     return digest.hexdigest()

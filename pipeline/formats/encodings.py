@@ -11,8 +11,20 @@ from chunkwise.pipeline.formats.containers import Member
 from chunkwise.pipeline.inputs.batches import MOST_ROW_CHARACTERS
 
 WESTERN = "cp1252"
-_UNDEFINED_AS_SPACE = bytes.maketrans(b"\x81\x8d\x8f\x90\x9d", b"     ")  # in Windows-1252
-_BINARY_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"%PDF-", b"PAR1", b"PK\x03\x04", b"\xd0\xcf")
+# A sample with one of these would be ruled out: Windows-1252 leaves the first five undefined, and in UTF-16
+# the others begin half of an emoji, which the sample's end may cut off.
+_RISKY_BYTES = b"\x81\x8d\x8f\x90\x9d" + bytes(range(0xD8, 0xE0))
+_RISKY_AS_SPACE = bytes.maketrans(_RISKY_BYTES, b" " * len(_RISKY_BYTES))
+_BINARY_STARTS = (
+    b"\xff\xd8\xff",
+    b"\x89PNG",
+    b"GIF8",
+    b"%PDF-",
+    b"PAR1",
+    b"PK\x03\x04",
+    b"\xd0\xcf",
+    b"\x1f\x8b",
+)
 _HIGH_BYTES = re.compile(rb"[\x80-\xff]+")
 _HEAD_BYTES, _PIECE_BYTES = 1 << 10, 1 << 20
 
@@ -57,7 +69,7 @@ def _detected(sample: bytes, member: Member) -> str:
         allowed.append(WESTERN)
     elif min(even, odd) <= max(even, odd) / 10 and not sample.startswith(_BINARY_STARTS):
         allowed.append("utf_16_le" if odd > even else "utf_16_be")
-    whole_units = sample.translate(_UNDEFINED_AS_SPACE) + bytes(-len(sample) % 4)
+    whole_units = sample.translate(_RISKY_AS_SPACE) + bytes(-len(sample) % 4)
     if match := from_bytes(whole_units, cp_isolation=allowed, threshold=math.inf).best():
         return match.encoding
     raise InputError(f"{member.shown} is not a text file, nor Parquet or xlsx. Export it as one of those.")

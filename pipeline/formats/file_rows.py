@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.errors import InputError, listed
 from chunkwise.pipeline.formats.containers import Member
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.formats.encodings import require_western
@@ -12,7 +12,6 @@ from chunkwise.pipeline.formats.layout import Placed, image_layout
 from chunkwise.pipeline.formats.text_files import whole_text
 from chunkwise.pipeline.inputs.batches import IMAGE, MOST_ROW_CHARACTERS, Batch, Record, in_batches
 from chunkwise.pipeline.inputs.image import IMAGE_SUFFIXES, checked_image
-from chunkwise.pipeline.rows.labels import listed
 
 
 def image_batches(

@@ -89,7 +89,7 @@ def _table_batches(placed: Placed, reading: Reading) -> Iterator[Batch]:
 
 def _reader_of(member: Member, reading: Reading) -> Reader | None:
     """Choose a reader by the content where that is certain, else by the name, else by the first lines."""
-    if member.suffix in READERS.keys() - _OFTEN_MISNAMED:
+    if member.suffix in READERS.keys() - _OFTEN_MISNAMED:  # A newly added format is trusted by its ending.
         return _reader_for(member.suffix)
     head = member.head()
     for first_bytes, ending in _ENDING_BY_FIRST_BYTES.items():

@@ -86,4 +86,6 @@ def whole_text(member: Member, encoding: str | None) -> tuple[str, bytes | None]
     try:
         return content.decode(found), None
     except UnicodeError as error:
+        if not encoding:  # One damaged file must not stop a folder of thousands.
+            return content.decode(WESTERN, "replace"), content
         raise InputError(f"{member.shown} is not {found}; check --encoding ({error}).") from error

@@ -17,6 +17,7 @@ from chunkwise.pipeline.evaluation.settings import GateSettings, ValidationSetti
 from chunkwise.pipeline.evaluation.validation import Validation, validate
 from chunkwise.pipeline.predict import DESCRIPTION, WEIGHTS
 from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.predict.work_folder import load_trained
 from chunkwise.pipeline.records import to_json
 from chunkwise.pipeline.registry import champions
 from chunkwise.pipeline.registry.packaging import add_mlflow_flavour
@@ -33,7 +34,6 @@ from chunkwise.pipeline.registry.version_files import (
 from chunkwise.pipeline.registry.versions import CHAMPION, MODEL_FOLDER, Registry, Version
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store import files
-from chunkwise.pipeline.training.fitting import load_trained
 from chunkwise.pipeline.training.history import ROUNDS
 
 AUTO_VECTORS_NOTE = "auto_vectors"

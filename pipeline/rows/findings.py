@@ -8,8 +8,8 @@ import numpy as np
 from msgspec import Struct, structs
 
 from chunkwise.pipeline.arrays import Array, Arrays, is_among
+from chunkwise.pipeline.errors import listed
 from chunkwise.pipeline.inputs.kind import InputKind
-from chunkwise.pipeline.rows.labels import listed
 from chunkwise.pipeline.rows.split import TEST
 
 FEWEST_ROWS_TO_LEARN = 5

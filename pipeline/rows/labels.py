@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 MOST_LABELS = 5_000
 _WHOLE_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.0+)?")
@@ -29,8 +29,3 @@ def first_combination(labels: Collection[str]) -> str | None:
         ):
             return label
     return None
-
-
-def listed(labels: Sequence[str]) -> str:
-    more = f" and {len(labels) - 5:,} more" if labels[5:] else ""
-    return ", ".join(repr(label[:60]) for label in labels[:5]) + more

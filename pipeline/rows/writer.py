@@ -189,7 +189,7 @@ def _problem(source: str, summary: RowSummary, index: Arrays) -> str | None:
         )
     if not is_enough:
         return (
-            f"{source} has too few rows: {counts.total} ({counts}). At least {FEWEST_ROWS} are needed, "
+            f"{source} has too few rows: {counts.total:,} ({counts}). At least {FEWEST_ROWS} are needed, "
             "with some on each side; equal texts, and rows of one group, share a side. Add distinct rows."
         )
     if len(labels) > counts.total / 2:

@@ -60,11 +60,12 @@ class Store:
             manifest = from_json(files.read_bytes(self._manifest_url(kind, key)), Manifest)
             folder = self.folder(kind, manifest.attempt)
             files.read_bytes(self._manifest_url(kind, key))  # It may have been pruned before we claimed it.
-        except (FileNotFoundError, ValueError):
+            facts = msgspec.convert(manifest.facts, facts_type)
+        except (FileNotFoundError, ValueError):  # Another release may have written other facts.
             return None
         if not manifest.sizes.items() <= _sizes(folder).items():
             return None
-        return Output(key, folder, msgspec.convert(manifest.facts, facts_type))
+        return Output(key, folder, facts)
 
     def published_sizes(self, kind: str) -> Iterator[dict[str, int]]:
         """For each output of this kind, yield the sizes of its files by their names."""

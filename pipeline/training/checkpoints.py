@@ -98,7 +98,8 @@ class StoredCheckpoints:
             return None
         require_known(version, FORMAT_VERSION, url)
         found = from_json(content, _Checkpoint)
-        start, best = copied(found.start), found.best and copied(found.best)
+        start = copied(found.start)
+        best = start and found.best and copied(found.best)
         return replace(found, start=start, best=best) if start and (best or not found.best) else None
 
 

@@ -18,8 +18,8 @@ from chunkwise.pipeline.inputs.text import MAIL_RULES_VERSION
 from chunkwise.pipeline.models.base import Model
 from chunkwise.pipeline.models.protocol import MayGetStuck, Symptoms
 from chunkwise.pipeline.predict import DESCRIPTION, WEIGHTS, code_digest
-from chunkwise.pipeline.predict.classifier import Classifier, ModelDescription
-from chunkwise.pipeline.predict.folder import description_json, load_files
+from chunkwise.pipeline.predict.classifier import ModelDescription
+from chunkwise.pipeline.predict.folder import description_json
 from chunkwise.pipeline.records import to_json
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store import files
@@ -115,13 +115,6 @@ def train_model(
     assert progress.best_validation
     summary = TrainingSummary(progress.best_validation.epoch, epoch_scores(progress.records))
     return Trained(description.weights_sha256, summary)
-
-
-def load_trained(folder: str, name: str | None = None, version: int | None = None) -> Classifier:
-    """Load a model from the work folder, which may be remote."""
-    return load_files(
-        files.local_path(f"{folder}/{DESCRIPTION}"), files.local_path(f"{folder}/{WEIGHTS}"), name, version
-    )
 
 
 def fit(job: Job, executor: Executor, checkpoints: StoredCheckpoints) -> tuple[Arrays, Progress]:

@@ -213,6 +213,17 @@ def test_only_the_needed_member_of_glove_is_fetched_and_only_once(web, glove):
     assert sent < 10_000
 
 
+def test_a_dropped_piece_of_a_member_goes_on_where_it_stopped(web, glove):
+    glove()
+    web.has_ranges, web.faults = True, [None, "drop"]
+    assert content_of("glove.6B.50d") == CONTENT
+    dropped, following = (
+        list(map(int, headers["Range"].removeprefix("bytes=").split("-")))
+        for *_, headers in web.requests[1:3]
+    )
+    assert dropped[0] < following[0] <= following[1] == dropped[1]
+
+
 def test_without_ranges_the_whole_archive_is_fetched(web, glove):
     whole = glove()
     assert content_of("glove.6B.50d") == whole

@@ -27,7 +27,7 @@ from support.forms import (
 
 from chunkwise.pipeline import InputError
 from chunkwise.pipeline.fetch.local_files import LocalSource
-from chunkwise.pipeline.formats import containers, json_rows
+from chunkwise.pipeline.formats import containers, encodings, json_rows
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.formats.reading import read_batches
 from chunkwise.pipeline.formats.settings import FormSettings
@@ -310,3 +310,12 @@ def test_any_text_is_read_back_as_written(monkeypatch, texts):
         write(name, content)
         batches = read_batches(LocalSource(Path(name), name), Reading(FormSettings(quotes=True)))
         assert [text for batch in batches for text in batch.strings("text")] == texts, name
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_the_encoding_is_found_wherever_its_sample_ends(encoding, monkeypatch):
+    rows = [(f"{text} 😊 ਊ", label) for text, label in ROWS]  # Both hold the byte of a newline.
+    clean = clean_fingerprint(rows)
+    for size in range(600, 1400, 50):
+        monkeypatch.setattr(encodings, "_PIECE_BYTES", size)
+        assert summary("wide.csv", table(rows).encode(encoding))["fingerprint"] == clean
