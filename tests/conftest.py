@@ -30,6 +30,7 @@ from support.clusters import DaskProcesses  # noqa: E402
 from support.data import tickets, write_csv  # noqa: E402
 from support.kernels import compiling_in_turns  # noqa: E402
 from support.processes import Program, free_port  # noqa: E402
+from support.runs import release_stores, weights_of  # noqa: E402
 from support.web import WebServer  # noqa: E402
 
 from chunkwise.cli.main import main  # noqa: E402
@@ -63,13 +64,21 @@ def kernels_compiled_once(common_folder):
         yield
 
 
+@pytest.fixture(scope="session")
+def warm_kernels(kernels_compiled_once, tmp_path_factory):
+    """The usual kernels are compiled here, or else every worker of a cluster would compile them at once."""
+    folder = tmp_path_factory.mktemp("warm")
+    weights_of(write_csv(folder / "rows.csv", tickets(100)), vectors="corpus", work_dir=folder)
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("CHUNKWISE_HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DASK_LOGGING__DISTRIBUTED", "")  # so that it is undone if the command line sets it
     monkeypatch.delenv("DASK_LOGGING__DISTRIBUTED")
-    return tmp_path / "home"
+    yield tmp_path / "home"
+    release_stores()
 
 
 @pytest.fixture(scope="session")
@@ -121,7 +130,7 @@ def s3(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def empty_prefect_folder(common_folder):
+def empty_prefect_folder(common_folder, warm_kernels):
     folder = common_folder / "empty/prefect"
     with FileLock(common_folder / "empty.lock"), pytest.MonkeyPatch.context() as patch:
         if not folder.exists():
@@ -160,10 +169,21 @@ def prefect(shared_prefect_api, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def shared_dask():
-    with DaskProcesses() as dask:
+def shared_dask(warm_kernels):
+    # Dask's monitors would take a seventh of a core for as long as the cluster stands idle.
+    monitors = (
+        "ADMIN__TICK__INTERVAL",
+        "ADMIN__SYSTEM_MONITOR__INTERVAL",
+        "WORKER__MEMORY__MONITOR_INTERVAL",
+    )
+    quiet = {f"DASK_DISTRIBUTED__{name}": "10s" for name in monitors}
+    quiet |= {
+        "DASK_DISTRIBUTED__ADMIN__TICK__LIMIT": "1h",
+        "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": False,
+    }
+    with DaskProcesses(**quiet) as dask:
         modules = ["chunkwise.pipeline.cluster.warm_worker", "chunkwise.pipeline.models.neural.learner"]
-        dask.add_warm_workers(2, modules, OMP_NUM_THREADS=1, DASK_DISTRIBUTED__ADMIN__TICK__LIMIT="1h")
+        dask.add_warm_workers(2, modules, OMP_NUM_THREADS=1)
         yield dask
 
 

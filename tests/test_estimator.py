@@ -2,7 +2,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse
-from distributed import Client
+from distributed import Client, get_task_stream
 from sklearn import datasets
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, SGDClassifier
@@ -53,14 +53,6 @@ def test_one_chunk_of_a_wrapped_sgd_is_that_sgd_on_the_same_rows():
     assert not hasattr(ChunkwiseClassifier(SGDClassifier()), "predict_proba")
 
 
-def local_steps_of(client):
-    def count(dask_scheduler):
-        prefix = dask_scheduler.task_prefixes.get("local-step")
-        return prefix.state_counts["memory"] if prefix else 0
-
-    return client.run_on_scheduler(count)
-
-
 def test_a_cluster_gives_the_same_model_however_the_array_is_cut(scheduler):
     inputs, labels = DIGITS[SORTED] / 16, LABELS[SORTED]
     sparse = scipy.sparse.csr_array(inputs)
@@ -71,8 +63,7 @@ def test_a_cluster_gives_the_same_model_however_the_array_is_cut(scheduler):
         (wrapped, inputs, da.from_array(inputs, 900)),
     ]
     expected = [ChunkwiseClassifier(**settings).fit(plain, labels) for settings, plain, _ in cases]
-    with Client(scheduler) as client:
-        before = local_steps_of(client)
+    with Client(scheduler) as client, get_task_stream(client) as tasks:
         for (settings, _, spread), alone in zip(cases, expected, strict=True):
             model = ChunkwiseClassifier(**settings).fit(spread, da.from_array(labels))
             np.testing.assert_array_equal(model.coef_, alone.coef_)
@@ -80,7 +71,7 @@ def test_a_cluster_gives_the_same_model_however_the_array_is_cut(scheduler):
         lazy = model.decision_function(cases[0][2])
         np.testing.assert_allclose(lazy.compute(), model.decision_function(inputs))
         assert model.predict(cases[0][2]).compute().tolist() == model.predict(inputs).tolist()
-        assert local_steps_of(client) > before
+    assert any(str(task["key"]).startswith("local-step") for task in tasks.data)
 
 
 def test_it_needs_neither_prefect_nor_mlflow():

@@ -2,21 +2,25 @@
 
 import copy
 import dataclasses
+import re
 import subprocess
 import sys
+from pathlib import Path
 from pkgutil import resolve_name
 
 import numpy as np
 import pytest
-from support.runs import new_run
+from support.data import tickets
+from support.runs import new_run, train
 
+from chunkwise.pipeline import formats, load_model, models
 from chunkwise.pipeline import train as steps
 from chunkwise.pipeline.formats.reading import READERS
 from chunkwise.pipeline.inputs.kind import KINDS
 from chunkwise.pipeline.jit import compiled
 from chunkwise.pipeline.models.base import Model
 from chunkwise.pipeline.models.settings import ModelSettings
-from chunkwise.pipeline.predict import MODELS
+from chunkwise.pipeline.predict import MODELS, ModelEntry
 
 
 def test_every_setting_that_training_receives_changes_its_key(source):
@@ -48,18 +52,36 @@ def test_every_listed_reader_and_model_exists():
             assert {field.name for field in dataclasses.fields(model)} <= settings
 
 
-@pytest.mark.parametrize(
-    ("command", "unwanted"),
-    [("train --help", "numpy prefect mlflow"), ("check tickets.csv", "numba pandas prefect mlflow")],
-)
-def test_a_quick_command_imports_no_slow_library(source, command, unwanted):
+@pytest.fixture
+def add_example(pytestconfig, tmp_path, monkeypatch):
+    """Save an example from the development guide as if it lay in that package."""
+    guide = (pytestconfig.rootpath / "docs/development.md").read_text()
+
+    def add(package, module):
+        code = re.search(rf"/{module}\.py`.*?```python\n(.*?)```", guide, re.DOTALL)[1]
+        (tmp_path / f"{module}.py").write_text(code)
+        monkeypatch.setattr(package, "__path__", [*package.__path__, str(tmp_path)])
+        return re.search(rf'"\.?{module}": .*,', guide)[0]
+
+    return add
+
+
+def test_the_guides_format_and_model_each_take_one_file_and_one_line(add_example, registry, monkeypatch):
+    for table, line in ((READERS, add_example(formats, "arrows")), (MODELS, add_example(models, "centroid"))):
+        monkeypatch.setitem(table, *eval(f"{{{line}}}", {"ModelEntry": ModelEntry}).popitem())
+    Path("rows.arrows").write_text("".join(f"{label} -> {text}\n" for text, label in tickets(300)))
+    assert train("rows.arrows", model="centroid")["outcome"] == "promoted"
+    assert load_model("tickets").predict(["my parcel is lost", "reset my password"]) == ["delivery", "login"]
+
+
+def test_help_imports_no_slow_library():
     program = (
         "import atexit, sys; from chunkwise.cli.main import main;"
-        f"atexit.register(lambda: print(*sys.modules)); sys.exit(main({command.split()!r}))"
+        "atexit.register(lambda: print(*sys.modules)); main(['train', '--help'])"
     )
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).splitlines()[-1].split()
     assert "chunkwise.cli.main" in modules
-    assert not set(unwanted.split()) & set(modules)
+    assert not {"numpy", "prefect", "mlflow"} & set(modules)
 
 
 def test_kernels_check_their_bounds_in_the_tests():

@@ -21,24 +21,27 @@ from chunkwise.pipeline.arrays import arrays_sha256, log_softmax
 from chunkwise.pipeline.cluster.connection import Cluster
 from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.models.protocol import Piece, Step
+from chunkwise.pipeline.predict import MODELS, model_entry
+from chunkwise.pipeline.predict.work_folder import load_trained
 from chunkwise.pipeline.rows.split import VALIDATION
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store.array_files import map_arrays
 from chunkwise.pipeline.store.outputs import Store
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
-from chunkwise.pipeline.training.fitting import load_trained
 
 SMALL = {"width": 16, "batch_size": 8, "epochs": 4}
-MODELS = {
+CASES = {
     "linear": {"model": "linear"},
-    "ftrl with l1 and delay": {"optimizer": "ftrl", "l1": 0.05, "max_delay": 2},
+    "ftrl with l1 and delay": {"model": "linear", "optimizer": "ftrl", "l1": 0.05, "max_delay": 2},
     "cnn": {"model": "cnn", **SMALL},
     "lstm": {"model": "lstm", **SMALL},
     "bidirectional gru": {"model": "gru", "bidirectional": True, **SMALL},
     "own": {"model": "branches:build", **SMALL},
     "mlp": {"model": "mlp", **SMALL, "width": 64},
-    "convnet": {**SMALL, "width": 8},
+    "convnet": {"model": "convnet", **SMALL, "width": 8},
 }
+# A new model is tested with its default settings, unless it has a line above.
+CASES |= {name: {"model": name} for name in MODELS.keys() - {each["model"] for each in CASES.values()}}
 
 
 class Case(NamedTuple):
@@ -53,13 +56,14 @@ class Case(NamedTuple):
         return data.recipe.job(data.blocks)
 
 
-@pytest.fixture(params=MODELS)
+@pytest.fixture(params=sorted(CASES))
 def case(request, documented_network):
-    if request.param in ("mlp", "convnet"):
+    settings = CASES[request.param]
+    if "text" not in model_entry(settings["model"]).models:
         source, fresh = write_images("images", stripes(300)), stripes(60, seed=1)
     else:
         source, fresh = write_csv(Path("rows.csv").absolute(), tickets(500)), tickets(60, seed=1, noise=0)
-    return Case(source, MODELS[request.param], *map(list, zip(*fresh, strict=True)))
+    return Case(source, settings, *map(list, zip(*fresh, strict=True)))
 
 
 def test_it_learns_and_gives_the_same_valid_probabilities_alone_in_a_batch_and_exported(registry, case):

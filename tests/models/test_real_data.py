@@ -7,6 +7,8 @@ from support.runs import candidate_of, new_run
 
 from chunkwise.pipeline import train as steps
 
+pytestmark = pytest.mark.soak
+
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
 
 

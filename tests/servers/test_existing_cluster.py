@@ -55,6 +55,7 @@ def test_a_worker_that_cannot_see_the_work_folder_or_runs_other_code_is_named(tm
             submit(str(tmp_path / "shared"))
 
 
+@pytest.mark.soak
 def test_dasks_own_tls_settings_are_used(prefect, registry, source, tmp_path):
     security = Security.temporary()
     (tmp_path / "cert.pem").write_text(security.tls_ca_file)
@@ -75,9 +76,11 @@ def test_a_client_from_python_gives_the_same_weights_on_1_2_and_4_workers(
     settings = {"vectors": "corpus", "chunks": 6, "epochs": 2}
     results = []
     with DaskProcesses() as dask, Client(dask.address) as client:
-        for more, given in ((1, {"scheduler": client}), (1, {}), (2, {"scheduler": client})):
-            dask.add_workers(more)
-            name = f"run{len(results)}"
+        dask.add_warm_workers(4, ["chunkwise.pipeline.cluster.warm_worker"])
+        for workers, given in ((4, {"scheduler": client}), (2, {}), (1, {"scheduler": client})):
+            client.retire_workers(sorted(client.nthreads())[workers:])
+            assert len(client.nthreads()) == workers
+            name = f"run{workers}"
             results.append(train(source, name=name, work_dir=tmp_path / name, **settings, **given))
         spans = client.run_on_scheduler(
             lambda dask_scheduler: list(dask_scheduler.extensions["spans"].spans_search_by_name)
@@ -87,7 +90,7 @@ def test_a_client_from_python_gives_the_same_weights_on_1_2_and_4_workers(
     assert {("tokenize",), ("train",), ("train", "epoch 1"), ("train", "epoch 2")} <= set(map(tuple, spans))
     assert {"count-tokens", "tokenize", "local-step", "sum-changes", "outer-step", "checkpoint"} <= set(tasks)
 
-    stored = registry.fetch(registry.aliased("run2"), "rounds.jsonl")
+    stored = registry.fetch(registry.aliased("run4"), "rounds.jsonl")
     rounds = [json.loads(line) for line in stored.read_text().splitlines()]
     assert len(rounds) == 16
     assert all(

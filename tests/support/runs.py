@@ -14,10 +14,19 @@ from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import ScoringSettings, Settings
 from chunkwise.pipeline.store.outputs import Store
 
+_stores = []
+
+
+def release_stores():
+    """Each store renews its claim from a thread, which would go on writing during later tests."""
+    while _stores:
+        _stores.pop().release()
+
 
 def new_run(source, **settings):
     settings = Settings(source, **{"vectors": "none", "name": "tickets", **settings})
-    return Run(settings, Store(settings.work_dir, settings.run_name), InProcess())
+    _stores.append(store := Store(settings.work_dir, settings.run_name))
+    return Run(settings, store, InProcess())
 
 
 def job_for(source, **settings):

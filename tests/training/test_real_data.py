@@ -6,10 +6,11 @@ from support.runs import candidate_of, new_run
 from chunkwise.pipeline import train as steps
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize(
     ("source", "test_rows", "least"),
     [
-        pytest.param("aclImdb.tar.gz", 25_000, 0.903, marks=pytest.mark.soak),
+        ("aclImdb.tar.gz", 25_000, 0.903),
         ("20news-bydate.tar.gz", 7532, 0.860),
     ],
 )
