@@ -49,7 +49,7 @@ def column(data: Path, title: str) -> list[str]:
                     InProcess(),
                 )
                 candidate = steps.train(run, steps.tokenize(run, steps.download(run)))
-                accuracies.append(steps.validate(run, candidate)["test"]["accuracy"])
+                accuracies.append(steps.validate(run, candidate).test.accuracy)
                 epochs.append(len(candidate.lineage.training.epochs))
             cells.append(f"{100 * statistics.mean(accuracies):.2f} ({statistics.mean(epochs):.1f})")
         return cells

@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Sequence
 
@@ -43,11 +44,20 @@ def run() -> None:
     # A shell starts background jobs with Ctrl-C ignored, and a supervisor stops them with SIGTERM.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
+    sys.unraisablehook = _repeat_lost_interrupt
     collect_garbage_rarely()
     status = main()
     logging.disable()
     gc.freeze()  # Otherwise the interpreter spends a second collecting the libraries on its way out.
     sys.exit(status)
+
+
+def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
+    """Python ignores a Ctrl-C that strikes during a finalizer, and Dask runs one for every task."""
+    if lost.exc_type is KeyboardInterrupt:
+        threading.Timer(0.01, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT)).start()
+    else:
+        sys.__unraisablehook__(lost)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -64,3 +64,22 @@ def test_none_of_them_imports_prefect_or_dask(trained, source):
 def test_obvious_bad_input_is_refused_before_anything_is_written(source, home, run, arguments, message):
     assert message in run(*arguments.split(), status=2)
     assert not home.exists()
+
+
+INTERRUPTED_IN_A_FINALIZER = """
+import signal, sys, time
+from chunkwise.cli import cache, main
+
+class Finalized:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+cache._report = lambda options: [bool(Finalized()), time.sleep(30)] and 0
+sys.argv = ["chunkwise", "cache", "show"]
+main.run()
+"""
+
+
+def test_a_ctrl_c_that_strikes_during_a_finalizer_is_not_lost():
+    ended = subprocess.run([sys.executable, "-c", INTERRUPTED_IN_A_FINALIZER], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (130, "Interrupted.\n")
