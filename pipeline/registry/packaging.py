@@ -12,7 +12,7 @@ from chunkwise.pipeline.predict import DESCRIPTION, model_entry
 from chunkwise.pipeline.predict.folder import description_json, load_folder, read_description
 from chunkwise.pipeline.registry.versions import MODEL_FOLDER, Registry, Version
 
-_PREDICTION_NEEDS = ("fsspec", "msgspec", "numba", "numpy", "pandas", "platformdirs", "safetensors")
+_PREDICTION_NEEDS = ("msgspec", "numba", "numpy", "pandas", "safetensors")
 
 
 def add_mlflow_flavour(folder: Path) -> None:

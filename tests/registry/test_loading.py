@@ -59,6 +59,7 @@ def test_an_exported_folder_needs_no_home_and_no_heavy_library(model, exported, 
     labels, modules = json.loads(subprocess.check_output([sys.executable, "-c", program]))
     assert labels == model.predict(TEXTS)
     assert not {"prefect", "dask", "distributed", "mlflow", "torch", "pandas", "pyarrow"} & set(modules)
+    assert not {"fsspec", "platformdirs"} & set(modules), "requirements.txt does not list these"
     ours = [name.split(".")[2:3] for name in modules if name.startswith("chunkwise")]
     assert len(ours) <= 25
     assert not {"fetch", "formats", "rows", "cluster", "features", "models", "training"} & set().union(*ours)
