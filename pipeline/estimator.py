@@ -19,7 +19,7 @@ from chunkwise.pipeline.cluster.executor import Executor
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.features.chunks import Chunk, default_chunks
 from chunkwise.pipeline.features.matrices import deal_matrix, scale_blocks
-from chunkwise.pipeline.models.linear.model import TableLinear, table_epochs
+from chunkwise.pipeline.models.linear.model import Linear, table_epochs
 from chunkwise.pipeline.models.linear.wrapped_sgd import WrappedSGD
 from chunkwise.pipeline.models.protocol import Learner, State
 from chunkwise.pipeline.models.settings import ModelSettings
@@ -119,7 +119,7 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError("y has one class, and a classifier needs two or more.")
         return matrix, labels.astype(np.int32)
 
-    def _settings(self, rows: int) -> tuple[TableLinear, TrainingSettings]:
+    def _settings(self, rows: int) -> tuple[Linear, TrainingSettings]:
         given = self.get_params(deep=False)
         wrapped, seed = given.pop("estimator"), given.pop("random_state")
         if not isinstance(seed, int | np.integer):
@@ -139,10 +139,10 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         except InputError as error:
             as_parameters = re.sub(r"--([\w-]+)", lambda flag: flag[1].replace("-", "_"), str(error))
             raise InputError(as_parameters) from None
-        return TableLinear.with_epochs(table_epochs(rows), settings).with_given(settings), training
+        return Linear().with_epochs(table_epochs(rows), settings).with_given(settings), training
 
     def _fit_own(
-        self, model: TableLinear, chunks: list[Chunk], settings: TrainingSettings, executor: Executor
+        self, model: Linear, chunks: list[Chunk], settings: TrainingSettings, executor: Executor
     ) -> None:
         chunks[:], scaling = scale_blocks(chunks, executor)  # Assigning in place frees the unscaled ones.
         learner = model.sparse_learner(
@@ -156,7 +156,7 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _train(
         self,
-        model: TableLinear,
+        model: Linear,
         learner: Learner,
         chunks: list[Chunk],
         settings: TrainingSettings,

@@ -10,17 +10,17 @@ from pkgutil import resolve_name
 
 import numpy as np
 import pytest
-from support.data import tickets
+from support.data import tickets, write_csv
 from support.runs import new_run, train
 
-from chunkwise.pipeline import formats, load_model, models
+from chunkwise.pipeline import InputError, formats, load_model, models, predict
 from chunkwise.pipeline import train as steps
 from chunkwise.pipeline.formats.reading import READERS
 from chunkwise.pipeline.inputs.kind import KINDS
 from chunkwise.pipeline.jit import compiled
 from chunkwise.pipeline.models.base import Model
 from chunkwise.pipeline.models.settings import ModelSettings
-from chunkwise.pipeline.predict import MODELS, ModelEntry
+from chunkwise.pipeline.predict import MODELS
 
 
 def test_every_setting_that_training_receives_changes_its_key(source):
@@ -68,10 +68,16 @@ def add_example(pytestconfig, tmp_path, monkeypatch):
 
 def test_the_guides_format_and_model_each_take_one_file_and_one_line(add_example, registry, monkeypatch):
     for table, line in ((READERS, add_example(formats, "arrows")), (MODELS, add_example(models, "centroid"))):
-        monkeypatch.setitem(table, *eval(f"{{{line}}}", {"ModelEntry": ModelEntry}).popitem())
+        monkeypatch.setitem(table, *eval(f"{{{line}}}", vars(predict)).popitem())
     Path("rows.arrows").write_text("".join(f"{label} -> {text}\n" for text, label in tickets(300)))
     assert train("rows.arrows", model="centroid")["outcome"] == "promoted"
     assert load_model("tickets").predict(["my parcel is lost", "reset my password"]) == ["delivery", "login"]
+    table = [(number % 2 * 50 + number / 100, number % 2) for number in range(200)]
+    source = write_csv(Path("table.csv"), table, ("age", "label"))
+    assert train(source, name="table", model="centroid", numeric_columns="age")["outcome"] == "promoted"
+    for setting in ({"l2": 1}, {"hash_bits": 8}):
+        with pytest.raises(InputError, match="does not apply to the model centroid on texts"):
+            train("rows.arrows", model="centroid", **setting)
 
 
 def test_help_imports_no_slow_library():

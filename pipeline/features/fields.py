@@ -30,12 +30,6 @@ _PARTS_A_TASK, _BLOCKS_A_TASK = 32, 24  # Each task has to build a table of all 
 _FAN_IN = 4
 
 
-class TableFeatures(SparseFeatures, frozen=True):
-    hash_bits: int
-    text_columns: int  # how many of the first columns belong to the text
-    typical_value: float | None = None  # None beside a text, whose words outnumber the other features
-
-
 class _Uses(NamedTuple):
     places: Array
     counts: Array
@@ -43,16 +37,16 @@ class _Uses(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TableFeaturizer(Featurizer[TableFeatures]):
+class TableFeaturizer(Featurizer[SparseFeatures]):
     bits: int
     min_count: int
     numbers: str
     most_features: int
     words: WordFeaturizer | None  # for the text, if the table has one
 
-    facts_type = TableFeatures
+    facts_type = SparseFeatures
 
-    def write(self, order: BlockOrder, executor: Executor) -> TableFeatures:
+    def write(self, order: BlockOrder, executor: Executor) -> SparseFeatures:
         rows, url = order.rows, f"{order.folder}/{FIELD_ARRAYS}"
         sample = executor.submit("sample-rows", Rows.sample, rows, _SAMPLE_BYTES, True)
         uses = [
@@ -66,15 +60,14 @@ class TableFeaturizer(Featurizer[TableFeatures]):
         blocks = [(block, f"{order.scratch}/text-{at}") for at, block in enumerate(order.blocks)]
         dealt_url = f"{order.scratch}/dealt.safetensors"  # It is too large to send through the scheduler.
         save_arrays(dealt_url, order.blocks)
-        facts: TableFeatures = executor.gather([lexicon])[0]
+        facts: SparseFeatures = executor.gather([lexicon])[0]
         if self.words:
             text_order = replace(order, blocks={text_url: order.blocks[block] for block, text_url in blocks})
             text = self.words.write(text_order, executor)
-            facts = TableFeatures(
+            facts = SparseFeatures(
                 summary=f"{text.summary} of the text, and {facts.summary}",
                 columns=text.columns + facts.columns,
                 features_a_row=text.features_a_row + facts.features_a_row,
-                hash_bits=self.bits,
                 text_columns=text.columns,
             )
         tasks = [
@@ -166,7 +159,7 @@ def _write_lexicon(
     sample: Inputs,
     numbers: dict[str, Array],
     *parts: _Uses,
-) -> TableFeatures:
+) -> SparseFeatures:
     uses, fields = _add(*parts), TableInput.of(rows.columns)
     kept = np.flatnonzero(uses.counts >= featurizer.min_count)
     kept = kept[np.argsort(-uses.counts[kept], kind="stable")[: featurizer.most_features]]
@@ -180,12 +173,11 @@ def _write_lexicon(
     save_arrays(url, arrays)
     lexicon = FieldLexicon(arrays, fields, featurizer.bits)
     found = lexicon.look_up(sample.take(np.flatnonzero(sample.offsets[:-1] < _SAMPLE_BYTES // 10)))
-    return TableFeatures(
+    return SparseFeatures(
         summary=f"{len(fields.numbers):,} numbers and {len(kept):,} hashed features",
         columns=lexicon.columns,
         features_a_row=len(found.columns) / (len(found.offsets) - 1),
         typical_value=float(np.abs(found.values).mean()) if len(found.values) else 1.0,
-        hash_bits=featurizer.bits,
         text_columns=0,
     )
 

@@ -23,25 +23,23 @@ _LEXICON, _SCALES, _PLACES = "lexicon.safetensors", "scales.safetensors", "place
 _MOST_LOOK_UP_TASKS, _MOST_BLOCKS_A_TASK = 64, 10
 
 
-class SparseFeatures(Features, frozen=True):
+class SparseFeatures(Features, frozen=True, kw_only=True):
     """Each block is SparseRows, with `labels` and `weights`."""
 
     columns: int
     features_a_row: float
-
-
-class WordFeatures(SparseFeatures, frozen=True):
-    features: int  # the words and pairs among the columns
+    text_columns: int  # how many of the first columns belong to the text
+    typical_value: float | None = None  # None if there is a text, whose words outnumber the other features
 
 
 @dataclass(frozen=True)
-class WordFeaturizer(Featurizer[WordFeatures]):
+class WordFeaturizer(Featurizer[SparseFeatures]):
     most_features: int
     char_ngrams: int | None = None
 
-    facts_type = WordFeatures
+    facts_type = SparseFeatures
 
-    def write(self, order: BlockOrder, executor: Executor) -> WordFeatures:
+    def write(self, order: BlockOrder, executor: Executor) -> SparseFeatures:
         rows, folder, scratch = order.rows, order.folder, order.scratch
         vocabulary = count_vocabulary(rows, self.most_features, executor, scratch, self.char_ngrams)
         lexicon = executor.submit(
@@ -54,7 +52,7 @@ class WordFeaturizer(Featurizer[WordFeatures]):
             folder,
             scratch,
         )
-        facts: WordFeatures = executor.gather([lexicon])[0]
+        facts: SparseFeatures = executor.gather([lexicon])[0]
 
         numbers = list(order.blocks.values())
         places = np.full(sum(rows.part_rows), -1)  # each row's position if the blocks lay end to end
@@ -100,7 +98,7 @@ def _write_lexicon(
     char_ngrams: int | None,
     folder: str,
     scratch: str,
-) -> WordFeatures:
+) -> SparseFeatures:
     keys, row_counts = vocabulary
     word_keys, vectors = np.empty(0, np.uint64), np.empty((0, 0), np.float16)
     if vectors_url:
@@ -124,10 +122,10 @@ def _write_lexicon(
     }
     save_arrays(f"{folder}/{_LEXICON}", lexicon)
     save_arrays(f"{scratch}/row-counts.safetensors", {"counts": row_counts})
-    return WordFeatures(
+    return SparseFeatures(
         summary=f"{len(keys):,} features",
-        features=len(keys),
-        columns=len(keys) + len(centre) + 1,
+        columns=(columns := len(keys) + len(centre) + 1),
+        text_columns=columns,
         features_a_row=max(1.0, int(row_counts.sum()) / rows.counts.train),
     )
 

@@ -103,7 +103,9 @@ def _reader_of(member: Member, reading: Reading) -> Reader | None:
         text.reconfigure(errors="replace")  # type: ignore[attr-defined]
         start = text.read(1 << 12).lstrip()
     if _WEB_PAGE.match(start):
-        raise InputError(f"{member.shown} is a web page, not data. Is it a login or error page?")
+        raise InputError(
+            f"{member.shown} is a web page or XML, which is not read. Is it a login or error page?"
+        )
     if _JSON_START.match(start) or member.suffix == ".json":
         return read_json
     if member.suffix in READERS:

@@ -29,10 +29,8 @@ class Model(ABC, Generic[F]):
     epochs: int = 10
     patience: int = 2
     batch_size: int | str = 1
-    learning_rate: float | None = None
+    learning_rate: float | None = None  # With None, the learner uses a rate of its own.
     learning_rate_decay: float = 0.0
-    momentum: float = ModelSettings.momentum
-    l2: float = ModelSettings.l2
     average_every: int | None = None  # With None, the schedule chooses.
     outer_momentum: float = 0.0
 
@@ -51,6 +49,9 @@ class Model(ABC, Generic[F]):
     @abstractmethod
     def export(self, features: F, folder: str, learner: Any, state: State) -> tuple[Struct, Arrays]:
         """Return the configuration and the arrays for the predictor. Leave out the optimizer's state."""
+
+    def takes(self, setting: str) -> bool:
+        return hasattr(self, setting)
 
     def pace(self, features: F) -> Pace:
         return Pace()
@@ -75,6 +76,6 @@ def choose_model(rows: Rows, settings: ModelSettings) -> Model[Any]:
         )
     model: Model[Any] = resolve_name(f"chunkwise.pipeline.{place}").for_rows(rows, settings)
     for each in ModelSettings.declared():
-        if each.by_model and getattr(settings, each.name) and not hasattr(model, each.name):
+        if (value := getattr(settings, each.name)) and value != each.default and not model.takes(each.name):
             raise InputError(f"{each.flag} does not apply to the model {name} on {kind.name}s. Leave it out.")
     return replace(model.with_given(settings), model=name)

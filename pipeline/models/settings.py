@@ -1,7 +1,7 @@
 """The settings that a model reads. One that is left at None gets the model's own default."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.predict import MODELS
@@ -10,10 +10,6 @@ from chunkwise.pipeline.setting_fields import Declared, setting
 ALL = "all"  # As --batch-size, it puts all rows in one minibatch.
 # These defaults of the models are here because the help texts quote them.
 HASH_BITS, MIN_COUNT, NETWORK_BATCH_SIZE, SEQUENCE_LENGTH, LONGEST_DEFAULT_SIDE = 24, 2, 32, 500, 64
-
-
-def _by_model(help: str, **rules: Any) -> Any:
-    return setting(None, help, by_model=True, **rules)
 
 
 @dataclass(frozen=True)
@@ -27,77 +23,96 @@ class ModelSettings(Declared):
         is_common=True,
     )
     seed: int = setting(0, "Seed every shuffle with this number.", least=0, below=2**63)
-    epochs: int | None = _by_model(
+    epochs: int | None = setting(
+        None,
         "Stop after at most this many epochs. By default it depends on the model and the number of rows.",
         least=1,
     )
-    patience: int | None = _by_model(
-        "Stop after this many epochs without a gain. The default depends on the model.", least=1
+    patience: int | None = setting(
+        None, "Stop after this many epochs without a gain. The default depends on the model.", least=1
     )
-    batch_size: int | str | None = _by_model(
+    batch_size: int | str | None = setting(
+        None,
         f"Put this many rows in a minibatch. The default is 1, or {NETWORK_BATCH_SIZE} for a network.",
         least=1,
         word=ALL,
     )
-    optimizer: Literal["adagrad", "ftrl", "sgd", "adam"] | None = _by_model(
-        "Train each chunk with this optimizer. The default is adagrad, or adam for a network."
+    optimizer: Literal["adagrad", "ftrl", "sgd", "adam"] | None = setting(
+        None, "Train each chunk with this optimizer. The default is adagrad, or adam for a network."
     )
     learning_rate: float | None = setting(
         None, "Take steps of this size. The default depends on the model and the data.", above=0
     )
-    learning_rate_decay: float | None = _by_model(
-        "Divide the learning rate by 1 + this * the epochs done. The default depends on the model.", least=0
+    learning_rate_decay: float | None = setting(
+        None,
+        "Divide the learning rate by 1 + this * the epochs done. The default depends on the model.",
+        least=0,
     )
     momentum: float = setting(0.9, "Give the optimizers sgd and adam this momentum.", least=0, below=1)
-    l1: float | None = _by_model("Set a weight to zero if its summed gradient is smaller than this.", least=0)
-    l2: float = setting(0.0, "Put this penalty on the squared weights.", least=0)
-    average_every: int | None = _by_model(
-        "Average the chunks after this many minibatches. The default depends on the model.", least=1
+    l1: float | None = setting(
+        None, "Set a weight to zero if its summed gradient is smaller than this.", least=0
     )
-    outer_momentum: float | None = _by_model(
+    l2: float = setting(0.0, "Put this penalty on the squared weights.", least=0)
+    average_every: int | None = setting(
+        None, "Average the chunks after this many minibatches. The default depends on the model.", least=1
+    )
+    outer_momentum: float | None = setting(
+        None,
         "Apply this much Nesterov momentum to the averaged change. The default depends on the model.",
         least=0,
         below=1,
     )
-    max_delay: int | None = _by_model(
-        "Let a round start from weights that are up to this many rounds old.", least=0, most=8
+    max_delay: int | None = setting(
+        None, "Let a round start from weights that are up to this many rounds old.", least=0, most=8
     )
-    max_features: int | None = _by_model(
+    max_features: int | None = setting(
+        None,
         "Keep at most this many words and word pairs. By default it depends on the model and the labels.",
         least=1,
     )
-    char_ngrams: int | None = _by_model(
+    char_ngrams: int | None = setting(
+        None,
         "Also use each run of this many letters, such as 4. It helps with compound words and typos.",
         least=2,
         most=8,
     )
-    hash_bits: int | None = _by_model(
+    hash_bits: int | None = setting(
+        None,
         f"Hash a table's categories to numbers of this many bits. The default is {HASH_BITS}.",
         least=4,
         most=28,
     )
-    min_count: int | None = _by_model(
-        f"Drop the categories that fewer training rows have. The default is {MIN_COUNT}.", least=1
+    min_count: int | None = setting(
+        None, f"Drop the categories that fewer training rows have. The default is {MIN_COUNT}.", least=1
     )
-    numbers: Literal["bucketed", "scaled", "both"] | None = _by_model(
-        "Turn numeric columns into features this way. The default is both, or bucketed for a click log."
+    numbers: Literal["bucketed", "scaled", "both"] | None = setting(
+        None, "Turn numeric columns into features this way. The default is both, or bucketed for a click log."
     )
-    width: int | None = _by_model("Give a network's layers this many units or filters.", least=1, most=8192)
-    dropout: float | None = _by_model(
-        "Leave out this share of a network's units in training.", least=0, below=1
+    width: int | None = setting(
+        None, "Give a network's layers this many units or filters.", least=1, most=8192
     )
-    clip: float | None = _by_model("Shorten a network's gradient to this length. 0 turns that off.", least=0)
-    sequence_length: int | None = _by_model(
-        f"Have a network read at most this many tokens of a text. The default is {SEQUENCE_LENGTH}.", least=1
+    dropout: float | None = setting(
+        None, "Leave out this share of a network's units in training.", least=0, below=1
     )
-    bidirectional: bool | None = _by_model("Have lstm or gru read the text both ways.")
-    freeze_embeddings: bool | None = _by_model("Leave a network's word vectors as they are.")
-    image_size: int | None = _by_model(
+    clip: float | None = setting(
+        None, "Shorten a network's gradient to this length. 0 turns that off.", least=0
+    )
+    sequence_length: int | None = setting(
+        None,
+        f"Have a network read at most this many tokens of a text. The default is {SEQUENCE_LENGTH}.",
+        least=1,
+    )
+    bidirectional: bool | None = setting(None, "Have lstm or gru read the text both ways.")
+    freeze_embeddings: bool | None = setting(None, "Leave a network's word vectors as they are.")
+    image_size: int | None = setting(
+        None,
         f"Scale images to this many pixels a side. The default is theirs, up to {LONGEST_DEFAULT_SIDE}.",
         least=4,
         most=256,
     )
-    device: Literal["cpu", "cuda"] | None = _by_model("Train a network on this device. The default is cpu.")
+    device: Literal["cpu", "cuda"] | None = setting(
+        None, "Train a network on this device. The default is cpu."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

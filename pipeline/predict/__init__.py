@@ -25,10 +25,13 @@ def _network(**classes: str) -> ModelEntry:
     return ModelEntry(models, "predict.network:NetworkPredictor", ("pillow", "torch"))
 
 
-_LINEAR = {"text": "models.linear.model:TextLinear", "table": "models.linear.model:TableLinear"}
+def _sparse(model: str, predictor: str) -> ModelEntry:
+    return ModelEntry({"text": model, "table": model}, predictor)
+
+
 # The values of --model. A new model needs only its line here.
 MODELS = {
-    "linear": ModelEntry(_LINEAR, "predict.linear:LinearPredictor"),
+    "linear": _sparse("models.linear.model:Linear", "predict.linear:LinearPredictor"),
     "cnn": _network(text="Cnn"),
     "lstm": _network(text="Recurrent"),
     "gru": _network(text="Recurrent"),

@@ -14,7 +14,7 @@ from chunkwise.pipeline.inputs import batches
 from chunkwise.pipeline.inputs.bags import bags_of
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.word_features import Lexicon, weigh
-from chunkwise.pipeline.models.linear import model as linear
+from chunkwise.pipeline.models import sparse
 from chunkwise.pipeline.rows import parts
 from chunkwise.pipeline.rows.split import TRAIN, VALIDATION
 from chunkwise.pipeline.store.array_files import map_arrays
@@ -104,7 +104,7 @@ def test_a_file_sorted_by_label_gives_the_same_weights_and_another_seed_does_not
 
 
 def test_many_labels_lower_the_feature_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(linear, "FEATURE_BYTES", 20_000)
+    monkeypatch.setattr(sparse, "FEATURE_BYTES", 20_000)
     topics = {f"label{number}": f"word{number}" for number in range(50)}
     candidate = candidate_of(new_run(write_csv(tmp_path / "many.csv", tickets(1000, topics=topics))))
     assert 15_000 < Path(candidate.folder, "weights.safetensors").stat().st_size < 21_000

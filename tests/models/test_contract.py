@@ -1,6 +1,7 @@
 """What every model does."""
 
 import copy
+import random
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from chunkwise.pipeline.arrays import arrays_sha256, log_softmax
 from chunkwise.pipeline.cluster.connection import Cluster
 from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.models.protocol import Piece, Step
-from chunkwise.pipeline.predict import MODELS, model_entry
+from chunkwise.pipeline.predict import MODELS
 from chunkwise.pipeline.predict.work_folder import load_trained
 from chunkwise.pipeline.rows.split import VALIDATION
 from chunkwise.pipeline.settings import Settings
@@ -30,18 +31,20 @@ from chunkwise.pipeline.store.outputs import Store
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
 
 SMALL = {"width": 16, "batch_size": 8, "epochs": 4}
+# Each case has a model, a kind of input and its settings.
 CASES = {
-    "linear": {"model": "linear"},
-    "ftrl with l1 and delay": {"model": "linear", "optimizer": "ftrl", "l1": 0.05, "max_delay": 2},
-    "cnn": {"model": "cnn", **SMALL},
-    "lstm": {"model": "lstm", **SMALL},
-    "bidirectional gru": {"model": "gru", "bidirectional": True, **SMALL},
-    "own": {"model": "branches:build", **SMALL},
-    "mlp": {"model": "mlp", **SMALL, "width": 64},
-    "convnet": {"model": "convnet", **SMALL, "width": 8},
+    "ftrl with l1 and delay": ("linear", "text", {"optimizer": "ftrl", "l1": 0.05, "max_delay": 2}),
+    "cnn": ("cnn", "text", SMALL),
+    "lstm": ("lstm", "text", SMALL),
+    "bidirectional gru": ("gru", "text", {"bidirectional": True, **SMALL}),
+    "own": ("branches:build", "text", SMALL),
+    "mlp": ("mlp", "image", SMALL | {"width": 64}),
+    "convnet": ("convnet", "image", SMALL | {"width": 8}),
 }
-# A new model is tested with its default settings, unless it has a line above.
-CASES |= {name: {"model": name} for name in MODELS.keys() - {each["model"] for each in CASES.values()}}
+# Each model runs with its defaults on every kind of input that it takes. The networks above are too slow.
+for _name, _entry in MODELS.items():
+    if "torch" not in _entry.packages or _name not in {case[0] for case in CASES.values()}:
+        CASES |= {f"{_name} on {kind}s": (_name, kind, {}) for kind in _entry.models}
 
 
 class Case(NamedTuple):
@@ -49,6 +52,7 @@ class Case(NamedTuple):
     settings: dict
     inputs: list
     labels: list
+    odd: list  # inputs unlike any that it was trained on
 
     def job(self, **settings):
         prepared = new_run(self.source, **self.settings | settings)
@@ -56,14 +60,31 @@ class Case(NamedTuple):
         return data.recipe.job(data.blocks)
 
 
-@pytest.fixture(params=sorted(CASES))
+def table_rows(count, seed):
+    """The label follows from `plan`, unless `age` is high."""
+    generator = random.Random(seed)
+    cells = [
+        (generator.choice([1, 2, 3, 90]) + generator.random(), generator.choice("abc")) for _ in range(count)
+    ]
+    return [({"age": age, "plan": plan}, "old" if age > 50 else plan) for age, plan in cells]
+
+
+@pytest.fixture(params=CASES)
 def case(request, documented_network):
-    settings = CASES[request.param]
-    if "text" not in model_entry(settings["model"]).models:
+    model, kind, settings = CASES[request.param]
+    path = Path("rows.csv").absolute()
+    if kind == "image":
         source, fresh = write_images("images", stripes(300)), stripes(60, seed=1)
+        odd = [np.zeros((1, 1), np.uint8), np.ones((90, 7, 3), np.uint8)]
+    elif kind == "table":
+        rows = [(*cells.values(), label) for cells, label in table_rows(500, seed=0)]
+        source, fresh = write_csv(path, rows, ("age", "plan", "label")), table_rows(60, seed=1)
+        odd = [{"age": None, "plan": None}, {"age": -1e9, "plan": "never seen"}]
+        settings = settings | {"numeric_columns": "age", "categorical_columns": "plan", "epochs": 4}
     else:
-        source, fresh = write_csv(Path("rows.csv").absolute(), tickets(500)), tickets(60, seed=1, noise=0)
-    return Case(source, settings, *map(list, zip(*fresh, strict=True)))
+        source, fresh = write_csv(path, tickets(500)), tickets(60, seed=1, noise=0)
+        odd = ["", "?", "word " * 2000]
+    return Case(source, settings | {"model": model}, *map(list, zip(*fresh, strict=True)), odd)
 
 
 def test_it_learns_and_gives_the_same_valid_probabilities_alone_in_a_batch_and_exported(registry, case):
@@ -71,12 +92,7 @@ def test_it_learns_and_gives_the_same_valid_probabilities_alone_in_a_batch_and_e
     model = load_model("tickets")
     assert np.mean(np.array(model.predict(case.inputs)) == case.labels) > 0.9
 
-    odd = (
-        ["", "?", "word " * 2000]
-        if model.kind.has_text
-        else [np.zeros((1, 1), np.uint8), np.ones((90, 7, 3), np.uint8)]
-    )
-    inputs = case.inputs[:8] + odd
+    inputs = case.inputs[:8] + case.odd
     before, probabilities = copy.deepcopy(inputs), model.predict_proba(inputs)
     np.testing.assert_equal(inputs, before)
     assert (probabilities >= 0).all()

@@ -63,7 +63,9 @@ def test_a_group_stays_on_one_side(tmp_path):
 
 
 def test_the_newest_rows_are_tested_and_reach_training_later(tmp_path):
-    rows = [(np.datetime64("2025-01-01") + day, *row) for day, row in enumerate(tickets(200))]
+    rows = [
+        (np.datetime64("2025-01-01") + np.timedelta64(day, "D"), *row) for day, row in enumerate(tickets(200))
+    ]
     header = ("created", "text", "label")
     early = sides(tmp_path / "a.csv", rows[:100][::-1], header, time="created")[::-1]
     assert early.tolist() == [TRAIN] * 80 + [VALIDATION] * 10 + [TEST] * 10

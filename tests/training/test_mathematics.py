@@ -9,7 +9,7 @@ from support.sparse import all_logits, block_of, final_weights, job_of, mean_gra
 
 from chunkwise.pipeline.models.linear.learner import LinearLearner
 from chunkwise.pipeline.models.protocol import Piece, Step
-from chunkwise.pipeline.predict.linear import weight_columns
+from chunkwise.pipeline.predict.sparse import weight_columns
 
 
 def step_of(learner, state, block, batch_size):

@@ -9,7 +9,8 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array, as_table
 from chunkwise.pipeline.models.linear import kernels, two_label_kernels
 from chunkwise.pipeline.models.protocol import Block, Delta, LocalResult, Merge, Piece, Role, State, Step
-from chunkwise.pipeline.predict.linear import sparse_logits, weight_columns
+from chunkwise.pipeline.predict.linear import sparse_logits
+from chunkwise.pipeline.predict.sparse import weight_columns
 
 _OPTIMIZER_ARRAYS = {
     "adagrad": ("squares",),

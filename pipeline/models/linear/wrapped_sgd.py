@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 from chunkwise.pipeline.arrays import Array, log_softmax
 from chunkwise.pipeline.models.protocol import Block, Delta, LocalResult, Merge, Piece, Role, State, Step
-from chunkwise.pipeline.predict.linear import weight_columns
+from chunkwise.pipeline.predict.sparse import weight_columns
 
 
 @dataclass(frozen=True)

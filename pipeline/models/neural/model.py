@@ -37,6 +37,8 @@ _RATES = {"adam": 0.003, "adagrad": 0.03, "sgd": 0.05}
 class Network(Model[F]):
     batch_size: int | str = NETWORK_BATCH_SIZE
     optimizer: str = "adam"
+    momentum: float = ModelSettings.momentum
+    l2: float = ModelSettings.l2
     width: int = 128
     dropout: float = 0.3
     clip: float = 5.0

@@ -1,0 +1,66 @@
+"""What all models on sparse rows share: the features of a text or a table, and their export."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.features.featurizer import Featurizer
+from chunkwise.pipeline.features.fields import FIELD_ARRAYS, TableFeaturizer
+from chunkwise.pipeline.features.words import SparseFeatures, WordFeaturizer, prediction_arrays
+from chunkwise.pipeline.inputs.field_features import FIELDS_VERSION
+from chunkwise.pipeline.inputs.table import CRITEO
+from chunkwise.pipeline.inputs.tokens import TOKENIZER_VERSION
+from chunkwise.pipeline.models.base import Model
+from chunkwise.pipeline.models.settings import HASH_BITS, MIN_COUNT, ModelSettings
+from chunkwise.pipeline.predict.sparse import SparseConfiguration, weight_columns
+from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.store.array_files import map_arrays
+
+FEATURE_BYTES = 85_000_000  # With the word vectors, a model then stays under 100 MB.
+MOST_FEATURES = 2_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class SparseModel(Model[SparseFeatures]):
+    """A model for texts and tables. Its blocks hold SparseRows, and its predictor uses a SparseLookup."""
+
+    max_features: int | None = None
+    char_ngrams: int | None = None
+    # Only a table has these three.
+    hash_bits: int | None = None
+    min_count: int | None = None
+    numbers: str | None = None
+
+    @classmethod
+    def for_rows(cls, rows: Rows, settings: ModelSettings) -> Self:
+        if rows.kind.is_plain_text:
+            return cls()
+        if settings.char_ngrams and not rows.kind.has_text:
+            raise InputError("--char-ngrams does not apply to a table without a text. Leave it out.")
+        numbers = "bucketed" if rows.kind == CRITEO else "both"
+        return cls(hash_bits=HASH_BITS, min_count=MIN_COUNT, numbers=numbers)
+
+    def takes(self, setting: str) -> bool:
+        is_for_tables = setting in ("hash_bits", "min_count", "numbers")
+        return bool(self.hash_bits) if is_for_tables else super().takes(setting)
+
+    def featurizer(self, rows: Rows) -> Featurizer[Any]:
+        bytes_a_feature = 12 + 4 * weight_columns(rows.learned_labels)
+        most = self.max_features or min(MOST_FEATURES, FEATURE_BYTES // bytes_a_feature)
+        words = WordFeaturizer(most, self.char_ngrams)
+        if not (self.hash_bits and self.min_count and self.numbers):
+            return words
+        return TableFeaturizer(
+            self.hash_bits, self.min_count, self.numbers, most, words if rows.kind.has_text else None
+        )
+
+    def export_features(
+        self, features: SparseFeatures, folder: str
+    ) -> tuple[SparseConfiguration, dict[str, Array]]:
+        """Return the configuration and the arrays that a SparseLookup needs."""
+        arrays = prediction_arrays(folder) if features.text_columns else {}
+        if not self.hash_bits:
+            return SparseConfiguration(TOKENIZER_VERSION), arrays
+        arrays |= map_arrays(f"{folder}/{FIELD_ARRAYS}")
+        return SparseConfiguration(TOKENIZER_VERSION, FIELDS_VERSION, self.hash_bits), arrays
