@@ -33,7 +33,9 @@ def real_rows(data: Path, title: str) -> tuple[Rows, Rows]:
     sides: tuple[Rows, Rows] = [], []
     for number, name in enumerate(filter(None, SETS[title])):
         for batch in LabelledReader(DataSettings()).read(LocalSource(data / name, name)):
-            sides[batch.is_test or number > 0].extend(zip(batch.inputs, batch.labels, strict=True))
+            sides[batch.cells.is_test or number > 0].extend(
+                zip(batch.inputs.strings(), batch.labels, strict=True)
+            )
     return sides
 
 
