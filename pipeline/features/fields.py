@@ -69,6 +69,7 @@ class TableFeaturizer(Featurizer[SparseFeatures]):
                 columns=text.columns + facts.columns,
                 features_a_row=text.features_a_row + facts.features_a_row,
                 text_columns=text.columns,
+                hash_bits=self.bits,
             )
         tasks = [
             (rows, own, dealt_url, order.weighting, url, self.bits, facts.text_columns)
@@ -179,6 +180,7 @@ def _write_lexicon(
         features_a_row=len(found.columns) / (len(found.offsets) - 1),
         typical_value=float(np.abs(found.values).mean()) if len(found.values) else 1.0,
         text_columns=0,
+        hash_bits=featurizer.bits,
     )
 
 

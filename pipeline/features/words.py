@@ -30,6 +30,9 @@ class SparseFeatures(Features, frozen=True, kw_only=True):
     features_a_row: float
     text_columns: int  # how many of the first columns belong to the text
     typical_value: float | None = None  # None if there is a text, whose words outnumber the other features
+    # Only a version's `lineage.json` needs these two.
+    features: int | None = None  # the words and pairs, if the input is only a text
+    hash_bits: int | None = None  # of a table
 
 
 @dataclass(frozen=True)
@@ -126,6 +129,7 @@ def _write_lexicon(
         summary=f"{len(keys):,} features",
         columns=(columns := len(keys) + len(centre) + 1),
         text_columns=columns,
+        features=len(keys),
         features_a_row=max(1.0, int(row_counts.sum()) / rows.counts.train),
     )
 
