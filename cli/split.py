@@ -8,8 +8,6 @@ from chunkwise.cli.options import Commands, add_command
 from chunkwise.cli.printing import print_json, print_table, warn
 from chunkwise.pipeline.errors import InputError
 
-_SIDES = ("train", "validation", "test")
-
 
 def add_parser(commands: Commands) -> None:
     parser = add_command(
@@ -27,8 +25,9 @@ def add_parser(commands: Commands) -> None:
 
 def _split(options: argparse.Namespace) -> None:
     from chunkwise.pipeline.formats.writing import write_batches
+    from chunkwise.pipeline.rows.split import SIDES
 
-    paths = {side: options.folder / f"{side}.{options.format}" for side in _SIDES}
+    paths = {side: options.folder / f"{side}.{options.format}" for side in SIDES}
     if taken := [path for path in paths.values() if path.exists()]:  # It may well be the source.
         raise InputError(f"{taken[0]} exists already. Remove it, or give a new folder.")
     with surveyed(options) as survey:

@@ -81,11 +81,11 @@ def whole_text(member: Member, encoding: str | None) -> tuple[str, bytes | None]
     if len(content) == MOST_ROW_CHARACTERS:
         raise too_long(member.shown)
     found = encoding or encoding_of_content(content, member)
-    if found == WESTERN and not encoding:
-        return content.decode(WESTERN, "replace"), content
-    try:
-        return content.decode(found), None
-    except UnicodeError as error:
-        if not encoding:  # One damaged file must not stop a folder of thousands.
-            return content.decode(WESTERN, "replace"), content
-        raise InputError(f"{member.shown} is not {found}; check --encoding ({error}).") from error
+    if encoding or found != WESTERN:
+        try:
+            return content.decode(found), None
+        except UnicodeError as error:
+            if encoding:
+                raise InputError(f"{member.shown} is not {found}; check --encoding ({error}).") from error
+    # A damaged Unicode file ends here too, because it must not stop a folder of thousands.
+    return content.decode(WESTERN, "replace"), content

@@ -41,7 +41,7 @@ CASES = {
     "mlp": ("mlp", "image", SMALL | {"width": 64}),
     "convnet": ("convnet", "image", SMALL | {"width": 8}),
 }
-# Each model runs with its defaults on every kind of input that it takes. The networks above are too slow.
+# Each model also runs with its defaults, on every kind of input. The networks above would take too long.
 for _name, _entry in MODELS.items():
     if "torch" not in _entry.packages or _name not in {case[0] for case in CASES.values()}:
         CASES |= {f"{_name} on {kind}s": (_name, kind, {}) for kind in _entry.models}

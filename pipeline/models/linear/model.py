@@ -83,7 +83,9 @@ class Linear(SparseModel):
         self, features: SparseFeatures, folder: str, learner: Any, state: State
     ) -> tuple[Struct, Arrays]:
         configuration, arrays = self.export_features(features, folder)
-        weights = _without_unused_fields(state["weights"], arrays) if self.hash_bits else state["weights"]
+        weights = state["weights"]
+        if self.hash_bits:
+            weights, arrays = _without_unused_fields(weights, arrays)
         if not self.l1:
             return configuration, arrays | {"weights": weights}
         # With L1, most weights are 0. Only the others are stored, with a bit for each that says which.
@@ -94,9 +96,9 @@ class Linear(SparseModel):
         }
 
 
-def _without_unused_fields(weights: Array, arrays: dict[str, Array]) -> Array:
-    """Drop the hashed features whose weights are all 0, from `arrays` too."""
+def _without_unused_fields(weights: Array, arrays: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
+    """Drop the hashed features whose weights are all 0."""
     others, hashed = np.split(weights, [len(weights) - len(arrays["field_places"])])
     is_used = hashed.any(axis=1)
-    arrays |= {name: arrays[name][is_used] for name in ("field_places", "field_scales") if len(arrays[name])}
-    return np.concatenate([others, hashed[is_used]])
+    kept = {name: arrays[name][is_used] for name in ("field_places", "field_scales") if len(arrays[name])}
+    return np.concatenate([others, hashed[is_used]]), arrays | kept
