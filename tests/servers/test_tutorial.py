@@ -1,5 +1,6 @@
 """The tutorial's commands, as they are written, on the servers of `chunkwise up`."""
 
+import json
 import re
 import shlex
 from pathlib import Path
@@ -28,6 +29,7 @@ def test_it_leads_from_an_export_to_a_scheduled_model(commands, registry, prefec
     with chunkwise("up", "--workers", 1) as up:
         up.wait_for_log("The stack is up")
         addresses = running_stack()
+        assert set(addresses) == {"prefect_ui", "prefect_api", "dask_dashboard", "scheduler", "mlflow_ui"}
         for page, title in (("prefect_ui", "Prefect"), ("dask_dashboard", "Dask"), ("mlflow_ui", "MLflow")):
             assert addresses[page] in up.stdout
             assert title in httpx.get(addresses[page], follow_redirects=True, timeout=60).text
@@ -55,6 +57,14 @@ def test_it_leads_from_an_export_to_a_scheduled_model(commands, registry, prefec
         assert (state["type"], "packages/3" in state["message"]) == ("COMPLETED", True)
         assert addresses["dask_dashboard"] in prefect.logs(flow_run)
 
+        capsys.readouterr()
+        assert main(["schedule", "export", "--name", "packages", "--timezone", "Asia/Tokyo", "--json"]) == 0
+        assert json.loads(capsys.readouterr().out) == {
+            "name": "packages",
+            "deployment": "chunkwise-train/retrain-packages",
+            "cron": "0 3 * * *",
+            "timezone": "Asia/Tokyo",
+        }
         assert main(["schedule", "export", "--cron", "often"]) == 2
         assert "--cron" in capsys.readouterr().err
         assert main(unschedule) == 0
