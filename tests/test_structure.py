@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import json
 import re
 import subprocess
 import sys
@@ -70,7 +71,11 @@ def test_the_guides_format_and_model_each_take_one_file_and_one_line(add_example
     for table, line in ((READERS, add_example(formats, "arrows")), (MODELS, add_example(models, "centroid"))):
         monkeypatch.setitem(table, *eval(f"{{{line}}}", vars(predict)).popitem())
     Path("rows.arrows").write_text("".join(f"{label} -> {text}\n" for text, label in tickets(300)))
-    assert train("rows.arrows", model="centroid")["outcome"] == "promoted"
+    result = train("rows.arrows", model="centroid")
+    assert result["outcome"] == "promoted"
+    rounds = Path(registry.fetch(registry.aliased("tickets"), "rounds.jsonl")).read_text().splitlines()
+    summed = sum(chunk["rows"] for line in rounds for chunk in json.loads(line)["chunks"])
+    assert summed == result["rows"]["train"] + result["rows"]["validation"]
     assert load_model("tickets").predict(["my parcel is lost", "reset my password"]) == ["delivery", "login"]
     table = [(number % 2 * 50 + number / 100, number % 2) for number in range(200)]
     source = write_csv(Path("table.csv"), table, ("age", "label"))
