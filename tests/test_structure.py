@@ -73,7 +73,7 @@ def test_the_guides_format_and_model_each_take_one_file_and_one_line(add_example
     Path("rows.arrows").write_text("".join(f"{label} -> {text}\n" for text, label in tickets(300)))
     result = train("rows.arrows", model="centroid")
     assert result["outcome"] == "promoted"
-    rounds = Path(registry.fetch(registry.aliased("tickets"), "rounds.jsonl")).read_text().splitlines()
+    rounds = registry.fetch(registry.aliased("tickets"), "rounds.jsonl").read_text().splitlines()
     summed = sum(chunk["rows"] for line in rounds for chunk in json.loads(line)["chunks"])
     assert summed == result["rows"]["train"] + result["rows"]["validation"]
     assert load_model("tickets").predict(["my parcel is lost", "reset my password"]) == ["delivery", "login"]

@@ -1,7 +1,7 @@
 """What all models on sparse rows share: the features of a text or a table, and their export."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
@@ -45,7 +45,7 @@ class SparseModel(Model[SparseFeatures]):
         is_for_tables = setting in ("hash_bits", "min_count", "numbers")
         return bool(self.hash_bits) if is_for_tables else super().takes(setting)
 
-    def featurizer(self, rows: Rows) -> Featurizer[Any]:
+    def featurizer(self, rows: Rows) -> Featurizer[SparseFeatures]:
         bytes_a_feature = 12 + 4 * weight_columns(rows.learned_labels)
         most = self.max_features or min(MOST_FEATURES, FEATURE_BYTES // bytes_a_feature)
         words = WordFeaturizer(most, self.char_ngrams)

@@ -30,6 +30,15 @@ def stored_files(home):
     return [path for path in home.glob("work/**/*") if path.is_file()]
 
 
+def dropped_download(web, content, has_etags):
+    """Start a download that breaks off. Without ETags, only a checksum lets it be resumed."""
+    web.faults, web.has_ranges, web.has_etags = ["drop"], True, has_etags
+    url, checksum = web.serve("/rows.csv", content), None if has_etags else SHA256
+    with pytest.raises(TransientError):
+        content_of(url, checksum)
+    return url, checksum
+
+
 def test_a_url_with_a_checksum_is_fetched_once(web):
     url = web.serve("/rows.csv", CONTENT)
     assert content_of(url, SHA256) == content_of(url, SHA256) == CONTENT
@@ -118,15 +127,7 @@ def test_a_folders_snapshot_depends_on_content_and_not_on_times():
 
 @pytest.mark.parametrize("has_etags", [True, False])
 def test_a_dropped_download_is_resumed(web, home, has_etags):
-    url, web.faults, web.has_ranges, web.has_etags = (
-        web.serve("/rows.csv", CONTENT),
-        ["drop"],
-        True,
-        has_etags,
-    )
-    checksum = None if has_etags else SHA256
-    with pytest.raises(TransientError):
-        content_of(url, checksum)
+    url, checksum = dropped_download(web, CONTENT, has_etags)
     assert content_of(url, checksum) == CONTENT
     assert (web.statuses, web.bytes_sent) == ([200, 206], len(CONTENT))
     assert not list(home.glob("partial/*"))
@@ -134,15 +135,7 @@ def test_a_dropped_download_is_resumed(web, home, has_etags):
 
 @pytest.mark.parametrize("has_etags", [True, False])
 def test_parts_of_two_files_are_never_joined(web, has_etags):
-    url, web.faults, web.has_ranges, web.has_etags = (
-        web.serve("/rows.csv", CONTENT[::-1]),
-        ["drop"],
-        True,
-        has_etags,
-    )
-    checksum = None if has_etags else SHA256
-    with pytest.raises(TransientError):
-        content_of(url, checksum)
+    _, checksum = dropped_download(web, CONTENT[::-1], has_etags)
     assert content_of(web.serve("/rows.csv", CONTENT), checksum) == CONTENT
 
 
