@@ -61,4 +61,5 @@ def log_to_standard_error() -> None:
     if not os.environ.get("CHUNKWISE_DEBUG"):
         logging.basicConfig(handlers=[logging.NullHandler()])  # Prefect then adds no handler of its own.
         os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
+        os.environ.setdefault("HF_HUB_VERBOSITY", "critical")
         os.environ.setdefault("PREFECT_INTERNAL_LOGGING_LEVEL", "CRITICAL")

@@ -51,7 +51,9 @@ def _print_result(public: PublicJson) -> None:
     print_table(
         [
             ("reason", result.reason),
-            ("test", f"{result.test} on {result.rows.test:,} rows"),
+            *(("model", each.name) for each in result.candidates if each.chosen and result.encoder),
+            ("test", f"{result.test.line(result.intervals)} on {result.rows.test:,} rows"),
+            *([("refit", result.refit)] if result.refit else []),
             ("baseline", result.baseline),
             ("confidence", confidence_line(result.calibration_error, result.routing)),
             ("seconds", seconds_line(public["seconds"])),

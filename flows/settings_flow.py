@@ -94,7 +94,9 @@ def open_run(kind: type[S], /, **values: Any) -> Iterator[Run[S]]:
     """A direct call has its settings and its host already. A deployment's run has only the `values`."""
     log_to_prefect()
     host = hosting.current()
-    settings = cast(S, host.settings) if host else kind.from_values(values, Path.cwd())
+    defaults = {each.name: each.default for each in kind.declared()}  # Prefect has filled these in.
+    given = {name: value for name, value in values.items() if name not in defaults or value != defaults[name]}
+    settings = cast(S, host.settings) if host else kind.from_values(given, Path.cwd())
     with ExitStack() as stack:
         if settings.secret:
             stack.enter_context(_environment_from(settings.secret))

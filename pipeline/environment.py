@@ -18,6 +18,7 @@ _NO_TELEMETRY = {
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "MLFLOW_DISABLE_TELEMETRY": "true",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 
 
@@ -76,7 +77,7 @@ def starting_up() -> Iterator[None]:
 
 
 def turn_telemetry_off() -> None:
-    """Call this before Prefect or MLflow is imported, because they read these variables at import."""
+    """Call this before the libraries are imported, because they read these variables at import."""
     for name, value in _NO_TELEMETRY.items():
         os.environ.setdefault(name, value)
 

@@ -1,6 +1,7 @@
 """Quick checks that refuse bad input before any server starts."""
 
 from contextlib import closing
+from pathlib import Path
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.features.settings import VECTOR_KEYWORDS
@@ -23,6 +24,8 @@ def refuse_obvious_faults(settings: RunSettings) -> None:
             code_digest(settings.model)
         _check_columns(settings)
         _check_vectors(settings.vectors)
+        if settings.encoder and (folder := Path(settings.encoder)).is_absolute() and not folder.is_dir():
+            raise InputError(f"--encoder {folder}: no such folder. Give a folder or a name on Hugging Face.")
     elif isinstance(settings, ScoringSettings):
         writer_for(settings.output)
         if _is_path(settings.source):

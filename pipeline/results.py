@@ -6,7 +6,9 @@ from chunkwise.pipeline.evaluation.calibration import Routing
 from chunkwise.pipeline.evaluation.comparison import ComparisonSummary
 from chunkwise.pipeline.evaluation.metrics import Metrics
 from chunkwise.pipeline.evaluation.validation import BaselineSummary
+from chunkwise.pipeline.intervals import Interval
 from chunkwise.pipeline.rows.split import SideCounts
+from chunkwise.pipeline.search.candidates import Refit, Tried
 from chunkwise.pipeline.setting_fields import SettingValue
 from chunkwise.pipeline.training.stuck import Measured
 
@@ -44,3 +46,8 @@ class TrainResult(RunResult, frozen=True):
     vector_coverage: float | None
     weights_sha256: str
     report: str
+    intervals: dict[str, Interval]  # of the test metrics
+    effort: SettingValue
+    encoder: SettingValue
+    candidates: list[Tried]
+    refit: Refit | None

@@ -16,8 +16,8 @@ from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.formats.settings import FormSettings
 from chunkwise.pipeline.formats.writing import EncodedBatch, Writer, write_pieces, writer_for
 from chunkwise.pipeline.inputs.kind import Columns
-from chunkwise.pipeline.predict import DESCRIPTION, WEIGHTS
-from chunkwise.pipeline.predict.folder import load_folder
+from chunkwise.pipeline.predict import DESCRIPTION
+from chunkwise.pipeline.predict.folder import file_names, load_files
 from chunkwise.pipeline.predict.work_folder import load_trained
 from chunkwise.pipeline.progress import progress_bar
 from chunkwise.pipeline.registry.loading import locate_model
@@ -52,14 +52,14 @@ class ScoreResult(Struct, frozen=True):
 
 
 def resolve(run: Run[ScoringSettings]) -> PinnedModel:
-    folder, name, version = locate_model(run.settings.model, run.settings.trust_code)
-    model = load_folder(folder, name, version)
+    locate, name, version = locate_model(run.settings.model, run.settings.trust_code)
+    model = load_files(locate, name, version)
 
     def copy(target: str) -> None:
-        for file in (DESCRIPTION, WEIGHTS):
-            files.write_bytes(f"{target}/{file}", (folder / file).read_bytes())
+        for file in file_names(model.description):
+            files.write_bytes(f"{target}/{file}", locate(file).read_bytes())
 
-    copied = run.store.make("trained", digest_of((folder / DESCRIPTION).read_bytes().hex()), object, copy)
+    copied = run.store.make("trained", digest_of(locate(DESCRIPTION).read_bytes().hex()), object, copy)
     log.info("Scoring with %s/%s.", model.name, model.version)
     return PinnedModel(copied.folder, model.name, model.version, model.columns)
 

@@ -1,9 +1,10 @@
 """The settings of a whole run. They are put together from those that each package declares."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import MISSING, dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from chunkwise.pipeline.cluster.settings import ClusterSettings
 from chunkwise.pipeline.errors import InputError
@@ -17,6 +18,7 @@ from chunkwise.pipeline.models.settings import ModelSettings
 from chunkwise.pipeline.predict import is_model_folder
 from chunkwise.pipeline.registry import NAME_PATTERN
 from chunkwise.pipeline.rows.settings import DataSettings
+from chunkwise.pipeline.search.settings import AUTO, FAST, EffortSettings
 from chunkwise.pipeline.setting_fields import setting
 from chunkwise.pipeline.training.settings import TrainingSettings
 
@@ -52,7 +54,13 @@ class RunSettings(ClusterSettings):
 
 @dataclass(frozen=True)
 class Settings(
-    RunSettings, ValidationSettings, TrainingSettings, ModelSettings, VectorSettings, DataSettings
+    RunSettings,
+    ValidationSettings,
+    TrainingSettings,
+    ModelSettings,
+    VectorSettings,
+    EffortSettings,
+    DataSettings,
 ):
     """The settings of a training run."""
 
@@ -74,6 +82,12 @@ class Settings(
         object.__setattr__(self, "sha256", self.sha256 and self.sha256.lower())
         if (self.l1 or self.optimizer == "ftrl") and self.optimizer_state == "reset":
             raise InputError("--l1 and ftrl need --optimizer-state average.")
+
+    @classmethod
+    def from_values(cls, values: Mapping[str, object], folder: Path) -> Self:
+        """`--vectors auto` is the default, but to name it is to ask for word vectors and no encoder."""
+        is_plain = values.get("vectors") == AUTO and not (values.get("effort") or values.get("encoder"))
+        return super().from_values({**values, "effort": FAST} if is_plain else values, folder)
 
     @property
     def run_name(self) -> str:

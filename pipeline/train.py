@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from chunkwise.pipeline.encoders.embeddings import Embeddings, embed_rows
 from chunkwise.pipeline.environment import code_version, home_folder, source_authorization
 from chunkwise.pipeline.errors import redact
 from chunkwise.pipeline.evaluation.calibration import routing_warnings
@@ -19,7 +20,6 @@ from chunkwise.pipeline.features.settings import VectorSettings
 from chunkwise.pipeline.features.vectors import NO_VECTORS, VectorSource, choose_vectors, download_vectors
 from chunkwise.pipeline.fetch.snapshots import Snapshot, take_snapshot
 from chunkwise.pipeline.formats.peek import seems_to_hold_texts
-from chunkwise.pipeline.models.base import choose_model
 from chunkwise.pipeline.models.settings import ModelSettings
 from chunkwise.pipeline.records import from_json, narrowed_to
 from chunkwise.pipeline.registry import registration
@@ -32,14 +32,17 @@ from chunkwise.pipeline.rows.settings import DataSettings
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.rows.writer import read_rows
 from chunkwise.pipeline.run import Run
+from chunkwise.pipeline.search.plan import Plan, Trained, Trainer
+from chunkwise.pipeline.search.planning import Planner
+from chunkwise.pipeline.search.settings import AUTO, FAST, EffortSettings
+from chunkwise.pipeline.search.trials import rows_to_embed
 from chunkwise.pipeline.setting_fields import SettingValue
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.claims import was_killed
 from chunkwise.pipeline.store.keys import digest_of
 from chunkwise.pipeline.store.outputs import Output
-from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
-from chunkwise.pipeline.training.fitting import Recipe, Trained, train_model
+from chunkwise.pipeline.training.fitting import Recipe
 from chunkwise.pipeline.training.history import ROUNDS, RoundRecord
 from chunkwise.pipeline.training.settings import TrainingSettings
 from chunkwise.pipeline.training.stuck import Diagnosis
@@ -52,13 +55,19 @@ _FILES_LOGGED = 2
 class Downloads(Struct, frozen=True):
     source: Snapshot
     test: Snapshot | None
-    vectors: VectorSource | None  # None if the source seems to need none
+    vectors: VectorSource | None  # None if the run may need none
 
 
 class Tokenized(Struct, frozen=True):
-    recipe: Recipe
-    blocks: Output[Blocks[Any]] | None  # None if this recipe has a version already
+    plan: Plan
+    blocks: Output[Blocks[Any]] | None  # None if the plan has a search to make, or a version already
+    embeddings: tuple[Embeddings, ...]
     source_modified: float | None
+    warnings: list[str]
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.plan.recipe
 
 
 def download(run: Run[Settings], is_last_try: bool = True) -> Downloads:
@@ -71,39 +80,55 @@ def download(run: Run[Settings], is_last_try: bool = True) -> Downloads:
         has_texts = settings.text_column not in (None, "none")
     else:
         has_texts = seems_to_hold_texts(source.local().path, settings)
-    return Downloads(source, test, _download_vectors(run, is_last_try) if has_texts else None)
+    needs_vectors = has_texts and (settings.vectors != AUTO or settings.effort == FAST)
+    return Downloads(source, test, _download_vectors(run, is_last_try) if needs_vectors else None)
 
 
-def tokenize(run: Run[Settings], downloads: Downloads) -> Tokenized:
+def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True) -> Tokenized:
     settings, store = run.settings, run.store
     rows = read_rows(downloads.source, downloads.test, settings, store)
     _log_rows(rows)
-    model, vectors = choose_model(rows, settings), NO_VECTORS
-    if rows.kind.has_text:
-        source = downloads.vectors or _download_vectors(run, True)
+    tried = registration.champion_tried_encoder(run.registry, run.name)
+    planner = Planner(rows, settings, settings, settings.vectors != AUTO, tried, store, is_last_try)
+    approach, vectors = planner.approach(), NO_VECTORS
+    if rows.kind.has_text and not (approach.has_encoder and settings.vectors == AUTO):
+        source = downloads.vectors or _download_vectors(run, is_last_try)
         vectors = choose_vectors(source, rows, store, settings.vectors_member)
-    recipe, blocks = Recipe.of(rows, vectors, model, settings), None
-    if not registration.registered(run.registry, run.name, recipe.key):
+    plan = Plan(Recipe.of(rows, vectors, approach.model, settings), approach, settings.refit)
+    blocks, embeddings = None, []
+    if not registration.registered(run.registry, run.name, plan.key):
         with run.workers.step("tokenize") as executor:
-            blocks = write_blocks(recipe.block_request(), executor, store)
-        log.info("%s, in %d chunks.", blocks.facts.features.summary, len(blocks.facts.chunks))
-    return Tokenized(recipe, blocks, downloads.source.modified)
+            if plan.searches:
+                embeddings = [
+                    embed_rows(each, rows_to_embed(rows), executor, store) for each in approach.frozen
+                ]
+            else:
+                blocks = write_blocks(plan.recipe.block_request(), executor, store)
+                log.info("%s, in %d chunks.", blocks.facts.features.summary, len(blocks.facts.chunks))
+    return Tokenized(plan, blocks, tuple(embeddings), downloads.source.modified, planner.warnings)
 
 
 def train(run: Run[Settings], data: Tokenized) -> Candidate | StuckResult:
-    recipe, rows = data.recipe, data.recipe.rows
-    if data.blocks is None:
-        version = registration.registered(run.registry, run.name, recipe.key)
-        assert version, "the version was deleted during this run"
+    plan, rows = data.plan, data.recipe.rows
+    if version := registration.registered(run.registry, run.name, plan.key):
         lineage, folder = read_lineage(run.registry, version), None
     else:
-        output = _train_once(run, recipe, data.blocks)
+        output = _train_once(run, data)
         if isinstance(output.facts, Diagnosis):
-            result = _result(run, rows, held({"stuck": output.facts.reason}), [])
+            result = _result(run, rows, held({"stuck": output.facts.reason}), data.warnings)
             return StuckResult(**structs.asdict(result), measured=output.facts.measured)
-        lineage, folder = _lineage(run.settings, recipe, data.blocks.facts, output.facts), output.folder
+        lineage, folder = _lineage(run.settings, data, output.facts), output.folder
+    has_auto_vectors = run.settings.vectors == AUTO and not plan.approach.has_encoder
     return Candidate(
-        run.name, recipe.key, rows, lineage, folder, data.source_modified, run.settings.vectors == "auto"
+        run.name,
+        plan.key,
+        rows,
+        lineage,
+        folder,
+        data.source_modified,
+        has_auto_vectors,
+        data.embeddings,
+        data.warnings,
     )
 
 
@@ -121,8 +146,11 @@ def register(run: Run[Settings], candidate: Candidate, validation: Validation, r
     files.write_bytes(str(report), render(version, verdict, validation))
     for warning in (shortfalls := routing_warnings(validation.routing, candidate.rows.counts.test)):
         log.warning("%s", warning)
+    result = _result(run, candidate.rows, verdict, candidate.warnings + shortfalls)
+    if lineage.refit:
+        result = structs.replace(result, labels=result.labels + lineage.refit.added_labels)
     return TrainResult(
-        **structs.asdict(_result(run, candidate.rows, verdict, shortfalls)),
+        **structs.asdict(result),
         version=version.number,
         test=validation.test,
         calibration_error=validation.calibration.error,
@@ -134,6 +162,11 @@ def register(run: Run[Settings], candidate: Candidate, validation: Validation, r
         vector_coverage=lineage.vector_coverage,
         weights_sha256=lineage.weights_sha256,
         report=str(report),
+        intervals=validation.intervals,
+        effort=lineage.settings["effort"],
+        encoder=lineage.settings["encoder"],
+        candidates=lineage.candidates,
+        refit=lineage.refit,
     )
 
 
@@ -157,33 +190,28 @@ def _log_rows(rows: Rows) -> None:
         log.warning("%s", warning)
 
 
-def _train_once(
-    run: Run[Settings], recipe: Recipe, blocks: Output[Blocks[Any]]
-) -> Output[Trained | Diagnosis]:
-    key = digest_of(recipe.key, recipe.rows.columns.by_role())  # The model folder names its columns.
-    checkpoints = StoredCheckpoints(run.store.folder("checkpoints", recipe.key))
+def _train_once(run: Run[Settings], data: Tokenized) -> Output[Trained | Diagnosis]:
+    key = digest_of(data.plan.key, data.recipe.rows.columns.by_role())  # The model folder names its columns.
     facts_type: Any = Trained | Diagnosis
     if found := run.store.find("trained", key, facts_type):
         log.info("Resuming with the model that an earlier run trained from this data and these settings.")
         return found
     with run.store.attempt("trained") as folder, run.workers.step("train") as executor:
-        output = run.store.publish(
-            "trained", key, folder, train_model(recipe, blocks, folder, executor, checkpoints)
-        )
-    checkpoints.remove()
+        trainer = Trainer(data.plan, data.embeddings, executor, run.store)
+        output = run.store.publish("trained", key, folder, trainer.train(folder))
+    trainer.remove_checkpoints()
     return output
 
 
-def _lineage(settings: Settings, recipe: Recipe, blocks: Blocks[Any], trained: Trained) -> Lineage:
-    rows = recipe.rows
+def _lineage(settings: Settings, data: Tokenized, trained: Trained) -> Lineage:
+    plan, rows = data.plan, data.recipe.rows
     used: dict[str, SettingValue] = {name: getattr(settings, name) for name in ("source", "test", "sha256")}
-    for kind in (DataSettings, VectorSettings, ModelSettings, TrainingSettings):
+    for kind in (DataSettings, VectorSettings, EffortSettings, ModelSettings, TrainingSettings):
         used |= vars(kind.part_of(settings))
-    used |= vars(recipe.model)
-    used |= {"vectors": recipe.vectors.choice, "chunks": len(blocks.chunks)}
+    used |= trained.settings | {"vectors": plan.recipe.vectors.choice, "effort": plan.approach.effort}
     return Lineage(
         code_version=code_version(),
-        training_key=recipe.key,
+        training_key=plan.key,
         settings={name: redact(value) if isinstance(value, str) else value for name, value in used.items()},
         fingerprint=rows.fingerprint,
         split_rule=rows.split_rule,
@@ -191,11 +219,13 @@ def _lineage(settings: Settings, recipe: Recipe, blocks: Blocks[Any], trained: T
         rows=rows.counts,
         row_labels=rows.labels,
         label_counts=rows.label_counts,
-        features=blocks.features,
-        vector_coverage=blocks.vector_coverage,
-        warnings=rows.warnings,
+        features=trained.features,
+        vector_coverage=trained.vector_coverage,
+        warnings=rows.warnings + data.warnings,
         weights_sha256=trained.weights_sha256,
         training=trained.training,
+        candidates=trained.candidates,
+        refit=trained.refit,
     )
 
 

@@ -21,7 +21,7 @@ def download(run: Run[Settings]) -> Downloads:
 
 @step
 def tokenize(run: Run[Settings], downloads: Downloads) -> Tokenized:
-    return steps.tokenize(run, downloads)
+    return steps.tokenize(run, downloads, is_last_try=attempt_number() > run.settings.retries)
 
 
 @step

@@ -16,6 +16,7 @@ from chunkwise.pipeline.evaluation.metrics import (
     LabelMetrics,
     Metrics,
     confusion_of,
+    intervals_of,
     label_metrics,
     metrics_of,
     paired_gain,
@@ -25,6 +26,7 @@ from chunkwise.pipeline.evaluation.scores import Scores, score
 from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.inputs.batches import Batch
 from chunkwise.pipeline.inputs.column_roles import named_column
+from chunkwise.pipeline.intervals import Interval
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.rows.labelled import LabelledBatch, LabelledReader
 from chunkwise.pipeline.rows.labels import MOST_LABELS, final_spellings
@@ -56,6 +58,7 @@ class EvaluationResult(Metrics, frozen=True, omit_defaults=True):
     per_label: dict[str, LabelMetrics]
     confusion: Confusion
     warnings: list[str]
+    intervals: dict[str, Interval]
     against: Against | None = None
     slices: dict[str, SliceMetrics] | None = None
 
@@ -110,7 +113,8 @@ class Evaluation:
         shown = [label for label, row in confusion.items() if row or label in self.model.labels]
         per_label = label_metrics(confusion)
         return EvaluationResult(
-            **structs.asdict(metrics_of(scores, len(self.model.labels))),
+            **structs.asdict(metrics := metrics_of(scores, len(self.model.labels))),
+            intervals=intervals_of(scores, metrics),
             rows=len(scores.true),
             calibration_error=calibration_of(scores).error,
             routing=routing_of(self.model, scores),

@@ -6,7 +6,7 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array, Arrays, is_among
 from chunkwise.pipeline.errors import listed
-from chunkwise.pipeline.rows.split import REPLACED, TEST
+from chunkwise.pipeline.rows.split import REPLACED, TEST, TRAIN
 from chunkwise.pipeline.rows.stored import Rows
 
 _KEY_KINDS = ("keys", "ids", "groups", "texts", "events")
@@ -31,6 +31,9 @@ class KnownRows:
             {name: index[name][live] for name in (*_KEY_KINDS, "labels", "sides") if name in index},
             rows.labels,
         )
+
+    def all_seen(self) -> "KnownRows":
+        return KnownRows({**self.arrays, "sides": np.full_like(self.arrays["sides"], TRAIN)}, self.labels)
 
     def saw(self, rows: Arrays) -> Array:
         """Tell for each of these rows whether its text, id or group was trained or validated on."""

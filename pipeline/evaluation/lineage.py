@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from chunkwise.pipeline.inputs.kind import Columns
 from chunkwise.pipeline.rows.split import SideCounts, SplitRule
+from chunkwise.pipeline.search.candidates import Refit, Tried
 from chunkwise.pipeline.setting_fields import SettingValue
 from chunkwise.pipeline.training.history import TrainingSummary
 
@@ -28,3 +29,5 @@ class Lineage(Struct, frozen=True):
     weights_sha256: str
     training: TrainingSummary
     prefect_flow_run_id: str = ""  # Registering fills this in.
+    candidates: list[Tried] = field(default_factory=list)
+    refit: Refit | None = None

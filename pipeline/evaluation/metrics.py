@@ -4,19 +4,21 @@ They are written out here, and tests hold them equal to scikit-learn's. Importin
 a sixth of a small run.
 """
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from msgspec import UNSET, Struct, UnsetType, structs
 
 from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.evaluation.scores import Scores
+from chunkwise.pipeline.evaluation.scores import MOST_LOSS, Scores
+from chunkwise.pipeline.intervals import Z_95, Interval, share_interval
 
 METRIC_NAMES = {"accuracy": "accuracy", "macro_f1": "macro F1", "log_loss": "log loss", "auc": "AUC"}
 _MOST_CONFUSIONS = 10
 _RESAMPLES = 1000
-_Z_95 = 1.96
+_INTERVAL_RESAMPLES = 200
 
 
 Confusion = dict[str, dict[str, int]]  # For each true label, it counts the rows by their predicted label.
@@ -36,10 +38,14 @@ class Metrics(Struct, frozen=True, kw_only=True):
     def of(self, metric: str) -> float:
         return float(getattr(self, metric))
 
-    def __str__(self) -> str:
+    def line(self, intervals: Mapping[str, Interval]) -> str:
         return ", ".join(
-            f"{METRIC_NAMES[name]} {shown(name, value)}" for name, value in self.by_name().items()
+            f"{METRIC_NAMES[name]} {shown(name, value, intervals.get(name))}"
+            for name, value in self.by_name().items()
         )
+
+    def __str__(self) -> str:
+        return self.line({})
 
 
 class LabelMetrics(Struct, frozen=True):
@@ -57,10 +63,16 @@ class Gain(Struct, frozen=True):
     high: float
 
 
-def shown(metric: str, value: float | None) -> str:
+def shown(metric: str, value: float | None, interval: Interval | None = None) -> str:
     if value is None:
         return "n/a"
-    return f"{value:.4f}" if metric in ("log_loss", "auc") else f"{value:.2%}"
+    own = f"{value:.4f}" if metric in ("log_loss", "auc") else f"{value:.2%}"
+    return f"{own} ({shown_interval(metric, interval)})" if interval else own
+
+
+def shown_interval(metric: str, interval: Interval) -> str:
+    form = ".3f" if metric in ("log_loss", "auc") else ".1%"
+    return f"{interval.low:{form}} to {interval.high:{form}}"
 
 
 def shown_gain(metric: str, gain: Gain) -> str:
@@ -84,6 +96,37 @@ def metrics_of(scores: Scores, model_labels: int = 0) -> Metrics:
         log_loss=float(np.average(scores.loss, weights=scores.weight)),
         auc=_auc(scores.take(scores.true < 2)) if model_labels == 2 else UNSET,
     )
+
+
+def intervals_of(scores: Scores, metrics: Metrics) -> dict[str, Interval]:
+    """Return how far each metric could be from its value on endless rows of the same kind."""
+    rows = float(scores.weight.sum() ** 2 / np.square(scores.weight).sum())  # Unequal weights count as fewer.
+    accuracy, macro_f1 = share_interval(metrics.accuracy, rows), _macro_f1_error(scores, rows)
+    # Resampling sees no doubt where all rows are right, so the interval is never narrower than the accuracy's.
+    least = (accuracy.high - accuracy.low) / (2 * Z_95)
+    loss_error = math.sqrt(
+        np.average((scores.loss - metrics.of("log_loss")) ** 2, weights=scores.weight) / rows
+    )
+    intervals = {
+        "accuracy": accuracy,
+        "macro_f1": Interval.around(metrics.macro_f1, max(macro_f1, least)),
+        "log_loss": Interval.around(metrics.of("log_loss"), loss_error, float(MOST_LOSS)),
+    }
+    if isinstance(auc := metrics.auc, float):  # Hanley and McNeil (1982)
+        first, second = (np.count_nonzero(scores.true == label) for label in (0, 1))
+        both = (second - 1) * (auc / (2 - auc) - auc**2) + (first - 1) * (2 * auc**2 / (1 + auc) - auc**2)
+        intervals["auc"] = Interval.around(auc, math.sqrt(max(auc * (1 - auc) + both, 0) / (first * second)))
+    return intervals
+
+
+def _macro_f1_error(scores: Scores, rows: float) -> float:
+    size = int(max(scores.true.max(), scores.predicted.max())) + 1
+    cells, cell_of_row = np.unique(
+        scores.true.astype(np.int64) * size + scores.predicted, return_inverse=True
+    )
+    shares = np.bincount(cell_of_row, scores.weight) / scores.weight.sum()
+    draws = np.random.default_rng(0).multinomial(round(rows), shares, _INTERVAL_RESAMPLES)
+    return float(np.std([_macro_f1(cells // size, cells % size, each) for each in draws]))
 
 
 def confusion_of(scores: Scores, labels: Sequence[str]) -> Confusion:
@@ -124,7 +167,7 @@ def paired_gain(metric: str, new: Scores, old: Scores) -> Gain:
     gains = old.loss - new.loss if metric == "log_loss" else new.correct.astype(float) - old.correct
     mean = float(np.average(gains, weights=new.weight))
     margin = (
-        _Z_95 * float(((gains - mean) * new.weight / new.weight.mean()).std()) / max(len(gains) - 1, 1) ** 0.5
+        Z_95 * float(((gains - mean) * new.weight / new.weight.mean()).std()) / max(len(gains) - 1, 1) ** 0.5
     )
     return Gain(mean, mean - margin, mean + margin)
 

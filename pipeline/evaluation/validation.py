@@ -1,7 +1,7 @@
 """The validate step: everything that the gate and the report need to know of a model."""
 
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.evaluation.calibration import Calibration, Routing, calibration_of, routing_of
@@ -20,6 +20,7 @@ from chunkwise.pipeline.evaluation.metrics import (
     LabelMetrics,
     Metrics,
     confusion_of,
+    intervals_of,
     label_metrics,
     metrics_of,
     paired_gain,
@@ -27,6 +28,7 @@ from chunkwise.pipeline.evaluation.metrics import (
 from chunkwise.pipeline.evaluation.report.examples import Examples, examples_of
 from chunkwise.pipeline.evaluation.scores import baseline_scores, score
 from chunkwise.pipeline.evaluation.settings import ValidationSettings
+from chunkwise.pipeline.intervals import Interval
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.rows.split import TRAIN
 from chunkwise.pipeline.rows.stored import Rows
@@ -54,6 +56,7 @@ class Validation(Struct, frozen=True):
     calibration: Calibration
     routing: Routing | None
     examples: Examples | None
+    intervals: dict[str, Interval] = field(default_factory=dict)  # of the test metrics
 
 
 def validate(
@@ -89,7 +92,8 @@ def validate(
     confusion = confusion_of(scores, rows.labels)
     return Validation(
         metric=metric,
-        test=metrics_of(scores, len(model.labels)),
+        test=(metrics := metrics_of(scores, len(model.labels))),
+        intervals=intervals_of(scores, metrics),
         per_label=label_metrics(confusion),
         confusion=confusion,
         unseen_recall=recall_counts(scores.take(~known.saw(test)), rows.labels),

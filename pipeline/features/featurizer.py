@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.cluster.executor import Executor
 from chunkwise.pipeline.features.chunks import BlockAddress, Chunk, Weighting, deal, deal_stretches
-from chunkwise.pipeline.features.vectors import Vectors, fit_corpus_vectors
+from chunkwise.pipeline.features.vectors import Vectors, fitted_vectors
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.keys import output_key
@@ -48,6 +48,10 @@ class Featurizer(Protocol[F]):
     def write(self, order: BlockOrder, executor: Executor) -> F:
         """Fit on the training rows, and write each block with its `labels` and `weights`."""
 
+    def added_bytes(self) -> int:
+        """Return how many bytes of text a row's further features are worth. That keeps the blocks small."""
+        return 0
+
 
 class Blocks(Struct, Generic[F], frozen=True):
     chunks: list[Chunk]  # Each block's location is its name in the output's folder.
@@ -72,10 +76,10 @@ def write_blocks(request: BlockRequest[F], executor: Executor, store: Store) -> 
     rows, vectors = request.rows, request.vectors
 
     def write(folder: str) -> Blocks[F]:
-        ready = (
-            fit_corpus_vectors(rows, request.seed, executor, store) if vectors.choice == "corpus" else vectors
-        )
+        ready = fitted_vectors(vectors, rows, request.seed, executor, store)
         index, blocks = rows.index(), {}
+        if added := request.featurizer.added_bytes():
+            index["lengths"] = index["lengths"] + added
         is_log = rows.split_rule.by == "order" and rows.kind.may_be_log
         dealt = deal_stretches(index, request.chunks) if is_log else deal(index, request.chunks, request.seed)
         chunks = [Chunk([], []) for _ in dealt]

@@ -100,7 +100,11 @@ def choose_vectors(source: VectorSource, rows: Rows, store: Store, member: str |
     return Vectors(source.choice, parsed.facts, parsed.url(_FILE), coverage)
 
 
-def fit_corpus_vectors(rows: Rows, seed: int, executor: Executor, store: Store) -> Vectors:
+def fitted_vectors(vectors: Vectors, rows: Rows, seed: int, executor: Executor, store: Store) -> Vectors:
+    """Return the vectors, and first fit them on these rows if they are to come from the corpus."""
+    if vectors.choice != "corpus" or vectors.url:
+        return vectors
+
     def write(folder: str) -> _Fitted:
         return run_each(executor, "fit-glove", _fit_and_save, [(rows, seed, f"{folder}/{_FILE}")])[0]
 
@@ -109,7 +113,7 @@ def fit_corpus_vectors(rows: Rows, seed: int, executor: Executor, store: Store) 
     log.info(
         "Fitted GloVe vectors for %s words; they cover %.1f%% of the tokens.", f"{words:,}", 100 * coverage
     )
-    return Vectors("corpus", "corpus", fitted.url(_FILE), coverage)
+    return Vectors("corpus", fitted.key, fitted.url(_FILE), coverage)
 
 
 def _fit_and_save(rows: Rows, seed: int, url: str) -> _Fitted:

@@ -33,6 +33,7 @@ class ImageInput(InputKind):
     batch_kinds: ClassVar = {IMAGE}
     default_model = "convnet"
     rows_at_once = 128
+    has_image = True
     is_printable = False
 
     @classmethod

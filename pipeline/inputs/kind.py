@@ -53,6 +53,7 @@ class InputKind(ABC):
     default_metric: ClassVar[str] = "accuracy"
     rows_at_once: ClassVar[int] = 2048  # in prediction
     is_plain_text: ClassVar[bool] = False
+    has_image: ClassVar[bool] = False
     is_printable: ClassVar[bool] = True  # whether it can be written into a cell of a table
     may_be_log: ClassVar[bool] = False  # In a log, two equal rows are two events, not duplicates.
 

@@ -120,6 +120,17 @@ def _fill_rows(
         offsets[row + 1] = filled
 
 
+def dense_rows(vectors: Array) -> SparseRows:
+    rows, width = vectors.shape
+    return SparseRows(
+        np.arange(rows + 1) * width, np.tile(np.arange(width, dtype=np.int32), rows), vectors.ravel()
+    )
+
+
+def constant_rows(count: int) -> SparseRows:
+    return dense_rows(np.full((count, 1), CONSTANT, np.float32))
+
+
 def side_by_side(left: SparseRows, right: SparseRows, first_column: int, factor: float) -> SparseRows:
     """`right` is multiplied by the factor, and its columns are numbered from `first_column`."""
     offsets = left.offsets + right.offsets

@@ -3,17 +3,26 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from pkgutil import resolve_name
-from typing import Any, Generic, Self
+from typing import Any, Generic, NamedTuple, Self
 
 from msgspec import Struct
 
-from chunkwise.pipeline.arrays import Arrays
+from chunkwise.pipeline.arrays import Array, Arrays
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.features.featurizer import F, Featurizer
 from chunkwise.pipeline.models.protocol import Learner, Pace, State
 from chunkwise.pipeline.models.settings import ModelSettings
 from chunkwise.pipeline.predict import model_entry
 from chunkwise.pipeline.rows.stored import Rows
+
+
+class Head(NamedTuple):
+    """An encoder, and the layer that turns its vectors into logits. See `predict/heads.py`."""
+
+    name: str
+    encoder: bytes  # its file
+    centre: Array
+    weights: Array
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +59,10 @@ class Model(ABC, Generic[F]):
     def export(self, features: F, folder: str, learner: Any, state: State) -> tuple[Struct, Arrays]:
         """Return the configuration and the arrays for the predictor. Leave out the optimizer's state."""
 
+    def heads(self, folder: str, learner: Any, state: State) -> list[Head]:
+        """Return the encoders whose logits are added to the predictor's."""
+        return []
+
     def takes(self, setting: str) -> bool:
         return hasattr(self, setting)
 
@@ -62,7 +75,11 @@ class Model(ABC, Generic[F]):
         return self.batch_size if isinstance(self.batch_size, int) else None
 
     def with_given(self, settings: ModelSettings) -> Self:
-        given = {name: getattr(settings, name) for name in vars(self)}
+        given = {
+            each.name: getattr(settings, each.name)
+            for each in ModelSettings.declared()
+            if each.name in vars(self)
+        }
         return replace(self, **{name: value for name, value in given.items() if value is not None})
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from chunkwise.pipeline.errors import InputError
 
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"  # the files of a model folder
+TESTED = "tested-"  # With --refit, the two files of the tested twin have this before their names.
 
 
 class ModelEntry(NamedTuple):
@@ -25,13 +26,19 @@ def _network(**classes: str) -> ModelEntry:
     return ModelEntry(models, "predict.network:NetworkPredictor", ("pillow", "torch"))
 
 
-def _sparse(model: str, predictor: str) -> ModelEntry:
-    return ModelEntry({"text": model, "table": model}, predictor)
+def _sparse(model: str, predictor: str, **others: str) -> ModelEntry:
+    return ModelEntry({"text": model, "table": model, **others}, predictor)
+
+
+_LINEAR_PREDICTOR = "predict.linear:LinearPredictor"
 
 
 # The values of --model. A new model needs only its line here.
 MODELS = {
-    "linear": _sparse("models.linear.model:Linear", "predict.linear:LinearPredictor"),
+    "linear": _sparse(
+        "models.linear.model:Linear", _LINEAR_PREDICTOR, image="models.linear.encoded:ImageLinear"
+    ),
+    "transformer": ModelEntry({"text": "models.neural.transformer:Transformer"}, _LINEAR_PREDICTOR),
     "cnn": _network(text="Cnn"),
     "lstm": _network(text="Recurrent"),
     "gru": _network(text="Recurrent"),
@@ -65,6 +72,10 @@ def code_digest(name: str) -> str | None:
     from chunkwise.pipeline.predict.blueprint import find_factory
 
     return find_factory(name, str(Path.cwd()))[1]
+
+
+def encoder_file_name(digest: str) -> str:
+    return f"encoder-{digest}.onnx"
 
 
 def is_model_folder(place: str | os.PathLike[str]) -> bool:

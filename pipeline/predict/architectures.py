@@ -86,6 +86,29 @@ def mlp(labels: int, image_shape: tuple[int, int, int], width: int, dropout: flo
     )
 
 
+class GridMeans(nn.Module):
+    """Averages over a grid of windows. PyTorch's own layer for that has no deterministic gradient on a GPU."""
+
+    def __init__(self, down: int, across: int) -> None:
+        super().__init__()
+        self.grid = (down, across)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return (
+            self.by_products(images)
+            if images.is_cuda
+            else nn.functional.adaptive_avg_pool2d(images, self.grid)
+        )
+
+    def by_products(self, images: Tensor) -> Tensor:
+        """Pooling the identity matrix gives each window's weights."""
+        down, across = (
+            nn.functional.adaptive_avg_pool1d(torch.eye(pixels), windows).to(images)
+            for pixels, windows in zip(images.shape[2:], self.grid, strict=True)
+        )
+        return down.T @ images @ across
+
+
 def convnet(labels: int, image_shape: tuple[int, int, int], width: int, dropout: float) -> nn.Module:
     def layer(inputs: int, outputs: int) -> list[nn.Module]:
         halve = nn.MaxPool2d(2, ceil_mode=True)  # It comes early, so that later layers have less to do.
@@ -102,7 +125,7 @@ def convnet(labels: int, image_shape: tuple[int, int, int], width: int, dropout:
         *layer(channels, width),
         *layer(width, 2 * width),
         *layer(2 * width, 4 * width),
-        nn.AdaptiveAvgPool2d((down, across)) if max(sides) > 32 else nn.Identity(),
+        GridMeans(down, across) if max(sides) > 32 else nn.Identity(),
         nn.Flatten(),
         nn.Dropout(dropout),
         nn.Linear(4 * width * down * across, labels),

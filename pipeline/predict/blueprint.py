@@ -4,7 +4,6 @@ import hashlib
 import importlib
 import inspect
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,7 +21,6 @@ from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.predict import is_users_code
 
 _PREDICTION_ROWS = 64
-_TORCH = threading.RLock()
 _imported_digests: dict[str, str] = {}
 
 
@@ -134,26 +132,6 @@ def blamed_on(name: str, what: str) -> Iterator[None]:
         if "allocate memory" in str(error) or "out of memory" in str(error):
             raise MemoryError(str(error)) from error
         raise InputError(f"The network {name} {what} ({type(error).__name__}: {error}).") from error
-
-
-@contextmanager
-def exclusive_torch(*seed: int, device: str = "cpu") -> Iterator[None]:
-    """Give one caller at a time PyTorch's random state and threads, which belong to the whole process."""
-    if device == "cuda" and not torch.cuda.is_available():
-        raise InputError(
-            "--device cuda: a worker has no GPU that PyTorch can use. Give it one, or leave it out."
-        )
-    with _TORCH, torch.random.fork_rng([torch.cuda.current_device()] if device == "cuda" else []):
-        threads = torch.get_num_threads()
-        torch.manual_seed(int(np.random.SeedSequence(seed).generate_state(1)[0]))
-        torch.set_num_threads(1)
-        torch.set_flush_denormal(True)  # Vanishing gradients would slow a recurrence many times over.
-        try:
-            with torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True):
-                yield
-        finally:
-            torch.set_flush_denormal(False)
-            torch.set_num_threads(threads)
 
 
 def tensors_of(network: nn.Module) -> dict[str, Tensor]:

@@ -1,12 +1,12 @@
 """A trained model, as its users hold it."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Protocol
+from typing import Annotated, Any, Protocol
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from chunkwise.pipeline.arrays import Array, Arrays, log_softmax
+from chunkwise.pipeline.arrays import Array, log_softmax
 from chunkwise.pipeline.inputs.kind import Columns
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.text import strip_mail
@@ -17,6 +17,11 @@ class Threshold(Struct, frozen=True):
 
     target_precision: float
     threshold: float
+
+
+class UsedEncoder(Struct, frozen=True):
+    name: str
+    digest: Annotated[str, Meta(pattern=r"^[0-9a-f]{32}\Z")]  # of its file, whose name holds it
 
 
 class ModelDescription(Struct, frozen=True, omit_defaults=True):
@@ -33,11 +38,11 @@ class ModelDescription(Struct, frozen=True, omit_defaults=True):
     weights_sha256: str
     name: str | None = None  # Only an exported folder knows these two.
     version: int | None = None
+    encoders: tuple[UsedEncoder, ...] = ()
 
 
 class Predictor(Protocol):
-    def __init__(self, description: ModelDescription, arrays: Arrays) -> None:
-        """Take what the model exported. Raise ValueError if the arrays do not fit together."""
+    """It is made from the ModelDescription and the exported arrays, and raises ValueError if they do not fit."""
 
     def logits(self, inputs: Inputs) -> Array:
         """Return an array of shape (rows, labels). Several threads may call this at once."""

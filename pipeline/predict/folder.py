@@ -1,8 +1,10 @@
-"""The model folder. It is JSON and safetensors, with all that prediction needs and no code."""
+"""The model folder. It is JSON, safetensors and ONNX, with all that prediction needs and no code."""
 
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
 import safetensors.numpy
 from msgspec import structs
@@ -10,11 +12,25 @@ from msgspec import structs
 from chunkwise.pipeline.arrays import arrays_sha256
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.inputs.text import MAIL_RULES_VERSION
-from chunkwise.pipeline.predict import DESCRIPTION, WEIGHTS, is_users_code, model_entry
+from chunkwise.pipeline.predict import (
+    DESCRIPTION,
+    TESTED,
+    WEIGHTS,
+    encoder_file_name,
+    is_users_code,
+    model_entry,
+)
 from chunkwise.pipeline.predict.classifier import Classifier, ModelDescription, Predictor
 from chunkwise.pipeline.records import read_versioned, require_known, to_versioned_json
 
-FORMAT_VERSION = 1
+if TYPE_CHECKING:
+    from chunkwise.pipeline.inputs.encoder import Embedder
+
+FORMAT_VERSION = (
+    2  # It added encoders. A model without one is written as version 1, which older releases open.
+)
+
+Locator = Callable[[str], Path]  # It returns a local path for the name of one of a model's files.
 
 
 def read_description(path: Path) -> ModelDescription:
@@ -22,7 +38,7 @@ def read_description(path: Path) -> ModelDescription:
 
 
 def description_json(description: ModelDescription) -> bytes:
-    return to_versioned_json(description, FORMAT_VERSION)
+    return to_versioned_json(description, FORMAT_VERSION if description.encoders else 1)
 
 
 def require_trust(folder: Path, trust_code: bool) -> None:
@@ -35,27 +51,51 @@ def require_trust(folder: Path, trust_code: bool) -> None:
         )
 
 
+def file_names(description: ModelDescription) -> list[str]:
+    return [DESCRIPTION, WEIGHTS, *(encoder_file_name(each.digest) for each in description.encoders)]
+
+
+def tested_twin(locate: Locator) -> Locator:
+    return lambda name: locate(TESTED + name if name in (DESCRIPTION, WEIGHTS) else name)
+
+
 def load_folder(folder: Path, name: str | None = None, version: int | None = None) -> Classifier:
-    return load_files(folder / DESCRIPTION, folder / WEIGHTS, name, version)
+    return load_files(folder.joinpath, name, version)
 
 
 def load_files(
-    description_path: Path, weights_path: Path, name: str | None = None, version: int | None = None
+    locate: Locator,
+    name: str | None = None,
+    version: int | None = None,
+    embedders: "Mapping[str, Embedder] | None" = None,
 ) -> Classifier:
-    description = read_description(description_path)
+    """`embedders` stand in for the encoders with those digests."""
+    path = locate(DESCRIPTION)
+    description = read_description(path)
     description = structs.replace(
         description, name=name or description.name, version=version or description.version
     )
-    require_known(description.mail_rules or 0, MAIL_RULES_VERSION, f"--strip-mail in {description_path}")
-    predictor: type[Predictor] = resolve_name(f"chunkwise.pipeline.{model_entry(description.kind).predictor}")
+    require_known(description.mail_rules or 0, MAIL_RULES_VERSION, f"--strip-mail in {path}")
+    kind = resolve_name(f"chunkwise.pipeline.{model_entry(description.kind).predictor}")
     try:
-        arrays = safetensors.numpy.load_file(weights_path)
+        arrays = safetensors.numpy.load_file(locate(WEIGHTS))
         if arrays_sha256(arrays) != description.weights_sha256:
             raise ValueError("its weights do not match their checksum")
-        return Classifier(description, predictor(description, arrays))
+        predictor: Predictor = kind(description, arrays)
+        if description.encoders:
+            from chunkwise.pipeline.inputs.encoder import open_encoder
+            from chunkwise.pipeline.predict.heads import WithHeads
+
+            opened = {
+                digest: (embedders or {}).get(digest)
+                or open_encoder(locate(encoder_file_name(digest)), digest)
+                for digest in (each.digest for each in description.encoders)
+            }
+            predictor = WithHeads(predictor, description, arrays, opened)
+        return Classifier(description, predictor)
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise InputError(
-            f"The model in {description_path.parent} is damaged: {error}. Copy or export it again."
+            f"The model in {path.parent} is damaged: {error}. Copy or export it again."
         ) from error

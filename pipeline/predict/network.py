@@ -15,8 +15,9 @@ from chunkwise.pipeline.inputs.batches import IMAGE, TEXT
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.sequences import sequences_of
 from chunkwise.pipeline.inputs.tokens import TOKENIZER_VERSION
-from chunkwise.pipeline.predict.blueprint import Blueprint, NetworkConfiguration, exclusive_torch, load_arrays
+from chunkwise.pipeline.predict.blueprint import Blueprint, NetworkConfiguration, load_arrays
 from chunkwise.pipeline.predict.classifier import ModelDescription
+from chunkwise.pipeline.predict.devices import exclusive_torch
 from chunkwise.pipeline.records import require_known
 
 WORD_KEYS = "vocabulary/keys"  # No tensor's name has a slash.

@@ -1,13 +1,13 @@
-"""Loading a model that lies in the work folder."""
+"""Models that lie in the work folder, which may be remote."""
 
-from chunkwise.pipeline.predict import DESCRIPTION, WEIGHTS
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.predict.folder import load_files
+from chunkwise.pipeline.predict.folder import Locator, load_files
 from chunkwise.pipeline.store import files
 
 
+def in_work_folder(folder: str) -> Locator:
+    return lambda name: files.local_path(f"{folder}/{name}")
+
+
 def load_trained(folder: str, name: str | None = None, version: int | None = None) -> Classifier:
-    """Load a model from the work folder, which may be remote."""
-    return load_files(
-        files.local_path(f"{folder}/{DESCRIPTION}"), files.local_path(f"{folder}/{WEIGHTS}"), name, version
-    )
+    return load_files(in_work_folder(folder), name, version)

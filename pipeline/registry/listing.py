@@ -6,11 +6,13 @@ from datetime import UTC, datetime
 from msgspec import Struct, structs
 
 from chunkwise.pipeline.evaluation.metrics import Confusion, LabelMetrics, Metrics
+from chunkwise.pipeline.intervals import Interval
 from chunkwise.pipeline.records import narrowed_to
 from chunkwise.pipeline.registry.champions import ChampionChange, history
 from chunkwise.pipeline.registry.version_files import REPORT, read_lineage, read_validation
 from chunkwise.pipeline.registry.versions import Registry, Version
 from chunkwise.pipeline.rows.split import SideCounts, SplitRule
+from chunkwise.pipeline.search.candidates import Refit, Tried
 from chunkwise.pipeline.setting_fields import SettingValue
 from chunkwise.pipeline.training.history import ROUNDS, TrainingSummary
 
@@ -43,6 +45,9 @@ class VersionDetails(VersionSummary, frozen=True):
     rounds: str  # a path on this machine
     report: str | None  # likewise
     history: list[ChampionChange]
+    intervals: dict[str, Interval]
+    candidates: list[Tried]
+    refit: Refit | None
 
 
 def summary_of(version: Version) -> VersionSummary:

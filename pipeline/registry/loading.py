@@ -6,7 +6,7 @@ from pathlib import Path
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.predict import DESCRIPTION, is_model_folder
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.predict.folder import load_folder, require_trust
+from chunkwise.pipeline.predict.folder import Locator, load_files, require_trust
 
 
 def load_model(model: str | os.PathLike[str], *, trust_code: bool = False) -> Classifier:
@@ -14,19 +14,19 @@ def load_model(model: str | os.PathLike[str], *, trust_code: bool = False) -> Cl
 
     A model of the user's own network imports that code. An exported folder does so only with `trust_code`.
     """
-    return load_folder(*locate_model(model, trust_code))
+    return load_files(*locate_model(model, trust_code))
 
 
-def locate_model(model: str | os.PathLike[str], trust_code: bool) -> tuple[Path, str | None, int | None]:
-    """Return the model's folder on this machine, and its name and version if it is registered."""
+def locate_model(model: str | os.PathLike[str], trust_code: bool) -> tuple[Locator, str | None, int | None]:
+    """Return where the model's files are, and its name and version if it is registered."""
     folder = Path(model).expanduser()
     if is_model_folder(folder):
         require_trust(folder, trust_code)
-        return folder, None, None
+        return folder.joinpath, None, None
     if not isinstance(model, str) or model.startswith((".", "/", "~")):
         raise InputError(f"{model} is not a model folder: it has no {DESCRIPTION}.")
-    from chunkwise.pipeline.registry.versions import MODEL_FOLDER, Registry  # A folder needs no registry.
+    from chunkwise.pipeline.registry.versions import Registry  # A folder needs no registry.
 
     registry = Registry()
     version = registry.find(model)
-    return registry.fetch(version, MODEL_FOLDER), version.name, version.number
+    return registry.locator(version), version.name, version.number

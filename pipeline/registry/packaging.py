@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.predict import DESCRIPTION, model_entry
+from chunkwise.pipeline.predict import DESCRIPTION, encoder_file_name, model_entry
 from chunkwise.pipeline.predict.folder import description_json, load_folder, read_description
 from chunkwise.pipeline.registry.versions import MODEL_FOLDER, Registry, Version
 
@@ -23,7 +23,10 @@ def add_mlflow_flavour(folder: Path) -> None:
     }
     (folder / "MLmodel").write_text(json.dumps({"flavors": {"python_function": flavour}}, indent=1))
     # chunkwise itself is left out, because pip could fetch somebody else's package of that name.
-    packages = _PREDICTION_NEEDS + model_entry(read_description(folder / DESCRIPTION).kind).packages
+    description = read_description(folder / DESCRIPTION)
+    packages = _PREDICTION_NEEDS + model_entry(description.kind).packages
+    if description.encoders:
+        packages += ("onnxruntime", "pillow" if description.columns.image else "tokenizers")
     needs = [f"{package}=={metadata.version(package).partition('+')[0]}\n" for package in packages]
     (folder / "requirements.txt").write_text("".join(needs))
 
@@ -36,6 +39,9 @@ def export_version(registry: Registry, version: Version, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
         copy = Path(shutil.copytree(registry.fetch(version, MODEL_FOLDER), Path(scratch) / "model"))
+        locate = registry.locator(version)
+        for each in read_description(copy / DESCRIPTION).encoders:
+            shutil.copyfile(locate(name := encoder_file_name(each.digest)), copy / name)
         model = load_folder(copy, version.name, version.number)  # Loading also checks the copy.
         (copy / DESCRIPTION).write_bytes(description_json(model.description))
         copy.replace(target)

@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.predict.folder import load_folder, require_trust
+from chunkwise.pipeline.predict.folder import load_files, require_trust
+from chunkwise.pipeline.registry.versions import Registry
 
 
 class _Pyfunc:
@@ -23,4 +24,4 @@ class _Pyfunc:
 
 def _load_pyfunc(path: str) -> _Pyfunc:
     require_trust(Path(path), trust_code=False)
-    return _Pyfunc(load_folder(Path(path)))
+    return _Pyfunc(load_files(Registry().with_encoders(Path(path))))

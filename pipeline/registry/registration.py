@@ -3,11 +3,12 @@
 import json
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from msgspec import structs
 
+from chunkwise.pipeline.encoders.embeddings import CachedEmbedder, Embeddings
 from chunkwise.pipeline.environment import temporary_folder
 from chunkwise.pipeline.evaluation import gate
 from chunkwise.pipeline.evaluation.gate import Verdict
@@ -15,14 +16,18 @@ from chunkwise.pipeline.evaluation.known_rows import KnownRows
 from chunkwise.pipeline.evaluation.lineage import Lineage
 from chunkwise.pipeline.evaluation.settings import GateSettings, ValidationSettings
 from chunkwise.pipeline.evaluation.validation import Validation, validate
+from chunkwise.pipeline.inputs.encoder import Embedder
 from chunkwise.pipeline.predict import DESCRIPTION, WEIGHTS
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.predict.work_folder import load_trained
+from chunkwise.pipeline.predict.folder import load_files, tested_twin
+from chunkwise.pipeline.predict.work_folder import in_work_folder
 from chunkwise.pipeline.records import to_json
 from chunkwise.pipeline.registry import champions
+from chunkwise.pipeline.registry.encoder_files import store_encoder
 from chunkwise.pipeline.registry.packaging import add_mlflow_flavour
 from chunkwise.pipeline.registry.version_files import (
     REPORT,
+    load_tested,
     read_champion,
     read_known_rows,
     read_validation,
@@ -31,10 +36,9 @@ from chunkwise.pipeline.registry.version_files import (
     verdict_tags,
     write_version_files,
 )
-from chunkwise.pipeline.registry.versions import CHAMPION, MODEL_FOLDER, Registry, Version
+from chunkwise.pipeline.registry.versions import CHAMPION, MODEL_FOLDER, REFIT_FORMAT, Registry, Version
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store import files
-from chunkwise.pipeline.training.history import ROUNDS
 
 AUTO_VECTORS_NOTE = "auto_vectors"
 
@@ -50,10 +54,18 @@ class Candidate:
     folder: str | None  # None if registered
     source_modified: float | None
     has_auto_vectors: bool  # If so, the vectors that it got are noted for later runs.
+    embeddings: tuple[Embeddings, ...]
+    warnings: list[str]  # of this run, beyond those of its rows
 
 
 def registered(registry: Registry, name: str, training_key: str) -> Version | None:
     return next(iter(registry.versions(name, training_key=training_key)), None)
+
+
+def champion_tried_encoder(registry: Registry, name: str) -> bool | None:
+    """Return None if there is no champion."""
+    champion = registry.aliased(name)
+    return "tried_encoder" in champion.tags if champion else None
 
 
 def judge(registry: Registry, candidate: Candidate, settings: ValidationSettings) -> Validation:
@@ -68,8 +80,11 @@ def judge(registry: Registry, candidate: Candidate, settings: ValidationSettings
             each for each in later if each.outcome in (gate.PROMOTED, gate.KEPT) and each != version
         ]:
             last_sound = (sound[-1].number, read_known_rows(registry, sound[-1]))
-    rival = read_champion(registry, champion) if champion else None
-    return validate(_model(registry, candidate, version), candidate.rows, settings, rival, last_sound)
+    embedders = {each.content_key: CachedEmbedder(each) for each in candidate.embeddings}
+    rival = read_champion(registry, champion, embedders) if champion else None
+    return validate(
+        _tested_model(registry, candidate, version, embedders), candidate.rows, settings, rival, last_sound
+    )
 
 
 def register(
@@ -163,11 +178,14 @@ def _data_age(registry: Registry, candidate: Candidate) -> float | None:
     return time.time() - min(moments) if moments else None
 
 
-def _model(registry: Registry, candidate: Candidate, version: Version | None) -> Classifier:
+def _tested_model(
+    registry: Registry, candidate: Candidate, version: Version | None, embedders: Mapping[str, Embedder]
+) -> Classifier:
     if candidate.folder is None and version:
-        return registry.load(version)
+        return load_tested(registry, version, embedders)
     assert candidate.folder
-    return load_trained(candidate.folder)
+    locate = in_work_folder(candidate.folder)
+    return load_files(tested_twin(locate) if candidate.lineage.refit else locate, embedders=embedders)
 
 
 def _add_version(registry: Registry, candidate: Candidate, validation: Validation, run_id: str) -> Version:
@@ -184,11 +202,20 @@ def _add_version(registry: Registry, candidate: Candidate, validation: Validatio
         "training_key": candidate.training_key,
         "test": to_json(validation.test).decode(),
     }
+    if any(each.encoders for each in lineage.candidates):
+        tags["tried_encoder"] = "true"
+    if lineage.refit:
+        tags |= {"refit": "true", "format_version": str(REFIT_FORMAT)}
+    assert candidate.folder
+    locate = in_work_folder(candidate.folder)
     with temporary_folder() as scratch:
         model = scratch / MODEL_FOLDER
         model.mkdir()
-        for name, folder in ((DESCRIPTION, model), (WEIGHTS, model), (ROUNDS, scratch)):
-            shutil.copyfile(files.local_path(f"{candidate.folder}/{name}"), folder / name)
+        for name in files.listing(candidate.folder):
+            if name.endswith(".onnx"):
+                store_encoder(registry, locate(name), name)
+            else:
+                shutil.copyfile(locate(name), (model if name in (DESCRIPTION, WEIGHTS) else scratch) / name)
         add_mlflow_flavour(model)
         write_version_files(scratch, lineage, KnownRows.of(candidate.rows), validation)
         return registry.add_version(candidate.name, scratch, tags, lineage.settings, metrics)

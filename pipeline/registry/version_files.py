@@ -1,7 +1,7 @@
 """Writes and reads the files that a version stores beside its model."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import safetensors.numpy
@@ -11,7 +11,9 @@ from chunkwise.pipeline.evaluation.gate import Verdict
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
 from chunkwise.pipeline.evaluation.lineage import Lineage
 from chunkwise.pipeline.evaluation.validation import Validation
+from chunkwise.pipeline.inputs.encoder import Embedder
 from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.predict.folder import load_files, tested_twin
 from chunkwise.pipeline.records import read_versioned, to_versioned_json
 from chunkwise.pipeline.registry.versions import FORMAT_VERSION, Registry, Version
 from chunkwise.pipeline.store.array_files import save_arrays
@@ -46,12 +48,24 @@ def known_rows_of(models: Iterable[Classifier]) -> dict[str, KnownRows]:
     """The models must be registered ones. The result is keyed by NAME/VERSION."""
     registry = Registry()
     versions = [registry.find(f"{model.name}/{model.version}") for model in models]
-    return {str(version): read_known_rows(registry, version) for version in versions}
+    known = {str(version): (read_known_rows(registry, version), version.is_refit) for version in versions}
+    return {name: rows.all_seen() if is_refit else rows for name, (rows, is_refit) in known.items()}
 
 
-def read_champion(registry: Registry, version: Version) -> Champion:
-    recall = read_validation(registry, version).unseen_recall
-    return Champion(version.number, registry.load(version), read_known_rows(registry, version), recall)
+def load_tested(registry: Registry, version: Version, embedders: Mapping[str, Embedder]) -> Classifier:
+    """Load the model that the gate goes by. That is the version's own, unless it has seen its test rows."""
+    locate = registry.locator(version)
+    return load_files(
+        tested_twin(locate) if version.is_refit else locate, version.name, version.number, embedders
+    )
+
+
+def read_champion(registry: Registry, version: Version, embedders: Mapping[str, Embedder]) -> Champion:
+    model, recall = (
+        load_tested(registry, version, embedders),
+        read_validation(registry, version).unseen_recall,
+    )
+    return Champion(version.number, model, read_known_rows(registry, version), recall)
 
 
 def verdict_tags(verdict: Verdict) -> dict[str, str]:

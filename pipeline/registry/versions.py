@@ -18,15 +18,18 @@ from urllib.request import url2pathname
 
 from chunkwise.pipeline.environment import home_folder, temporary_folder
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.predict import TESTED
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.predict.folder import load_folder
+from chunkwise.pipeline.predict.folder import Locator, load_files
 from chunkwise.pipeline.records import require_known
 from chunkwise.pipeline.registry import NAME_PATTERN, connection
+from chunkwise.pipeline.registry.encoder_files import fetch_encoder
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 FORMAT_VERSION = 1
+REFIT_FORMAT = 2  # of a version with a tested twin. An older release would gate against the wrong model.
 CHAMPION = "champion"
 MODEL_FOLDER = "model"
 _PREFIX = "chunkwise."
@@ -48,6 +51,10 @@ class Version:
         """This is None while the registration is unfinished."""
         return self.tags.get("outcome")
 
+    @property
+    def is_refit(self) -> bool:
+        return "refit" in self.tags
+
     def __str__(self) -> str:
         return f"{self.name}/{self.number}"
 
@@ -58,7 +65,7 @@ class Registry:
         return connection.connect()
 
     def names(self) -> list[str]:
-        if self._is_missing():
+        if self.is_missing():
             return []
         models = _all_pages(self.client.search_registered_models)
         return sorted(model.name for model in models if _PREFIX + "format_version" in model.tags)
@@ -111,7 +118,21 @@ class Registry:
         raise InputError(f"There is no model named {name!r}. {hint}")
 
     def load(self, version: Version) -> Classifier:
-        return load_folder(self.fetch(version, MODEL_FOLDER), version.name, version.number)
+        return load_files(self.locator(version), version.name, version.number)
+
+    def locator(self, version: Version) -> Locator:
+        """Find the files of the version's model, and those of its tested twin."""
+        folder = self.with_encoders(self.fetch(version, MODEL_FOLDER))
+        return lambda name: self.fetch(version, name) if name.startswith(TESTED) else folder(name)
+
+    def with_encoders(self, folder: Path) -> Locator:
+        """Find a model's files in the folder. An encoder that is not there comes from this registry."""
+
+        def locate(name: str) -> Path:
+            is_elsewhere = name.endswith(".onnx") and not (folder / name).exists()
+            return fetch_encoder(self, name) if is_elsewhere else folder / name
+
+        return locate
 
     def notes(self, name: str) -> dict[str, str]:
         """Return our tags on the model as a whole."""
@@ -145,7 +166,7 @@ class Registry:
         with _ignoring("RESOURCE_ALREADY_EXISTS"):
             self.client.create_registered_model(name)
         self.note(name, "format_version", str(FORMAT_VERSION))
-        run = self.client.create_run(self._experiment(name), tags=tags).info
+        run = self.client.create_run(self.experiment(f"chunkwise/{name}", name), tags=tags).info
         try:
             now = int(time.time() * 1000)
             self.client.log_batch(
@@ -172,25 +193,28 @@ class Registry:
         """Return a local path to a file or folder of the version's run. Download it if it is remote."""
         if "format_version" not in version.tags:
             raise InputError(f"{version} was not registered by chunkwise. Choose another --name.")
-        require_known(int(version.tags["format_version"]), FORMAT_VERSION, str(version))
-        location = urlsplit(self.client.get_run(version.run_id).info.artifact_uri)
+        require_known(int(version.tags["format_version"]), REFIT_FORMAT, str(version))
+        return self.fetch_from_run(version.run_id, name, may_change)
+
+    def fetch_from_run(self, run_id: str, name: str, may_change: bool = False) -> Path:
+        location = urlsplit(self.client.get_run(run_id).info.artifact_uri)
         if location.scheme in ("", "file"):
             return Path(url2pathname(location.path)) / name
-        copy = home_folder("fetched") / f"{version.run_id}-{name}"
+        copy = home_folder("fetched") / f"{run_id}-{name}"
         if may_change or not copy.exists():
             with temporary_folder() as scratch:
-                downloaded = Path(self.client.download_artifacts(version.run_id, name, str(scratch)))
+                downloaded = Path(self.client.download_artifacts(run_id, name, str(scratch)))
                 with suppress(OSError):  # Another process may have fetched the same folder first.
                     downloaded.replace(copy)
         os.utime(copy)
         return copy
 
-    def _is_missing(self) -> bool:
+    def is_missing(self) -> bool:
         """Tell whether no registry exists yet. Reading must not create one, or import MLflow for nothing."""
         return not connection.own_server() and not connection.database_path().exists()
 
     def _model(self, name: str) -> Any:
-        if not self._is_missing():
+        if not self.is_missing():
             with _ignoring("RESOURCE_DOES_NOT_EXIST"):
                 model = self.client.get_registered_model(name)
                 require_known(
@@ -199,11 +223,11 @@ class Registry:
                 return model
         return None
 
-    def _experiment(self, name: str) -> str:
-        title = f"chunkwise/{name}"
+    def experiment(self, title: str, folder: str) -> str:
+        """Return its id, and create it if it is missing."""
         if self.client.get_experiment_by_name(title) is None:
             with _ignoring("RESOURCE_ALREADY_EXISTS"):
-                self.client.create_experiment(title, connection.artifact_location(name))
+                self.client.create_experiment(title, connection.artifact_location(folder))
         experiment: Any = self.client.get_experiment_by_name(title)
         if experiment.lifecycle_stage == "deleted":
             self.client.restore_experiment(experiment.experiment_id)

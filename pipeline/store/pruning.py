@@ -15,7 +15,11 @@ KEPT_RUNS = 2  # Each name keeps this many, so that a rerun is quick and a kille
 KEPT_SECONDS = 30 * 86400
 _IDLE_SECONDS = 7 * 86400
 
-KINDS = ("downloads", "snapshots", "rows", "vectors", "features", "scratch", "checkpoints", "trained")
+KINDS = (
+    *("downloads", "encoders", "snapshots", "rows", "vectors", "embeddings", "features"),
+    *("scratch", "checkpoints", "trained"),
+)
+_SLOW_TO_GET = ("downloads", "encoders")
 HOME_CACHES = ("mirror", "fetched", "partial", "tmp")
 _OURS = re.compile(r"[0-9a-f]{32}|[0-9a-f]{64}")  # The work folder may hold other things too.
 
@@ -32,7 +36,7 @@ def prune(root: str, everything: bool = False) -> None:
     A run claims a folder and then checks its manifest. We remove the manifest and then check the claims
     again. So a folder is never removed under a run that has just found it.
     """
-    kinds = [kind for kind in KINDS if everything or kind != "downloads"]
+    kinds = [kind for kind in KINDS if everything or kind not in _SLOW_TO_GET]
     entries = [f"{kind}/{name}" for kind in kinds for name in files.listing(f"{root}/{kind}")]
     entries = [entry for entry in entries if _OURS.fullmatch(entry.partition("/")[2].removesuffix(".json"))]
     spared = _spared_folders(root, everything)

@@ -3,6 +3,8 @@
 import logging
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,9 +12,11 @@ from chunkwise.pipeline.arrays import Array, log_softmax
 from chunkwise.pipeline.cluster.executor import Executor, run_each
 from chunkwise.pipeline.features.chunks import BlockAddress
 from chunkwise.pipeline.predict.classifier import Threshold
+from chunkwise.pipeline.training.history import EpochScores
 from chunkwise.pipeline.training.loop import Job
 from chunkwise.pipeline.training.rounds import Setup, Start
 from chunkwise.pipeline.training.stopping import Progress
+from chunkwise.pipeline.training.validation import summarize, sums_of
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +24,52 @@ NEVER_SURE = math.nextafter(1, 2)
 _STANDARD_ERRORS = 1  # A margin is needed, because the lowest threshold that passes is the luckiest one.
 
 
-def final_temperature(job: Job, progress: Progress, executor: Executor) -> float:
+@dataclass(frozen=True)
+class Confidence:
+    temperature: float
+    routing: Threshold | None
+
+    @property
+    def content_key(self) -> str:
+        return repr(self)
+
+
+class Answers(NamedTuple):
+    """A model's logits for rows that it was not trained on."""
+
+    logits: Array
+    labels: Array
+    weights: Array
+
+    @classmethod
+    def joined(cls, parts: Sequence["Answers"]) -> "Answers":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def scores(self) -> EpochScores:
+        return summarize([sums_of(*self)])
+
+    def confidence(self, target: float | None) -> Confidence:
+        temperature = self.scores().temperature
+        return Confidence(temperature, _threshold(self.sureness(temperature), target) if target else None)
+
+    def sureness(self, temperature: float) -> Array:
+        """Return two stacked arrays: each row's highest probability, and whether that label is right."""
+        logs = log_softmax(self.logits.astype(np.float64) / temperature)
+        return np.stack([np.exp(logs.max(axis=1)), logs.argmax(axis=1) == self.labels])
+
+
+def held_out_answers(job: Job, progress: Progress, executor: Executor) -> Answers:
+    """Return the best epoch's answers for the validation rows."""
+    tasks = [(job.setup, progress.best, block) for chunk in job.chunks for block in chunk.validation]
+    return Answers.joined(run_each(executor, "score-validation", _answers, tasks))
+
+
+def measure_confidence(job: Job, progress: Progress, target: float | None, executor: Executor) -> Confidence:
+    temperature = _final_temperature(job, progress, executor)
+    return Confidence(temperature, _choose_threshold(target, job, progress, executor) if target else None)
+
+
+def _final_temperature(job: Job, progress: Progress, executor: Executor) -> float:
     """Scale the best epoch's temperature by how much the finishing epochs spread the logits. Those trained
     on the validation rows, so measure it on training rows, where logits spread as they do on new rows."""
     assert progress.best and progress.best_validation
@@ -30,14 +79,20 @@ def final_temperature(job: Job, progress: Progress, executor: Executor) -> float
     return float(progress.best_validation.temperature) * (after / before if before and after else 1)
 
 
-def choose_threshold(target: float, job: Job, progress: Progress, executor: Executor) -> Threshold:
+def _choose_threshold(target: float, job: Job, progress: Progress, executor: Executor) -> Threshold:
     """Choose it with the best epoch's weights, because the final ones have seen the validation rows."""
     assert progress.best and progress.best_validation
     temperature = progress.best_validation.temperature
     tasks = [
         (job.setup, progress.best, chunk.validation, temperature) for chunk in job.chunks if chunk.validation
     ]
-    confidence, is_right = np.concatenate(run_each(executor, "choose-threshold", _confidences, tasks), axis=1)
+    return _threshold(
+        np.concatenate(run_each(executor, "choose-threshold", _confidences, tasks), axis=1), target
+    )
+
+
+def _threshold(sureness: Array, target: float) -> Threshold:
+    confidence, is_right = sureness
     threshold = lowest_threshold(confidence, is_right, target)
     if threshold == NEVER_SURE:
         log.warning(
@@ -67,9 +122,9 @@ def _spread(setup: Setup, start: Start, block: BlockAddress) -> float:
 
 
 def _confidences(setup: Setup, start: Start, blocks: Sequence[BlockAddress], temperature: float) -> Array:
-    """Return two stacked arrays: each row's highest probability, and whether that label is right."""
-    state, parts = start.open().state, []
-    for block in (setup.load_block(address.location) for address in blocks):
-        logs = log_softmax(setup.learner.logits(state, block).astype(np.float64) / temperature)
-        parts.append(np.stack([np.exp(logs.max(axis=1)), logs.argmax(axis=1) == block["labels"]]))
-    return np.concatenate(parts, axis=1)
+    return np.concatenate([_answers(setup, start, block).sureness(temperature) for block in blocks], axis=1)
+
+
+def _answers(setup: Setup, start: Start, address: BlockAddress) -> Answers:
+    block = setup.load_block(address.location)
+    return Answers(setup.learner.logits(start.open().state, block), block["labels"], block["weights"])

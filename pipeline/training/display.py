@@ -33,4 +33,6 @@ def _summary(records: list[RoundRecord], epoch: int) -> str:
     if validation := rounds[-1].validation:
         scores = f"loss {validation.loss:.4f} and accuracy {validation.accuracy:.2%}"
         return f"loss {loss:.4f}, validation {scores}"
-    return f"loss {loss:.4f}, from the best epoch on, with the validation rows too"
+    return (
+        f"loss {loss:.4f}" + ", from the best epoch on, with the validation rows too" * rounds[-1].finishing
+    )

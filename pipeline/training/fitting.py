@@ -1,4 +1,4 @@
-"""From rows to a model folder: choose a recipe, write its blocks, and run the rounds on them."""
+"""From a recipe and its blocks to a model folder."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -9,25 +9,28 @@ from msgspec import Struct
 
 from chunkwise.pipeline.arrays import Arrays, arrays_sha256
 from chunkwise.pipeline.cluster.executor import Executor, run_each
+from chunkwise.pipeline.encoders.preparing import write_encoder
 from chunkwise.pipeline.environment import release
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.features.chunks import BlockAddress, Chunk, default_chunks
 from chunkwise.pipeline.features.featurizer import BlockRequest, Blocks
 from chunkwise.pipeline.features.vectors import Vectors
 from chunkwise.pipeline.inputs.text import MAIL_RULES_VERSION
-from chunkwise.pipeline.models.base import Model
+from chunkwise.pipeline.models.base import Head, Model
 from chunkwise.pipeline.models.protocol import MayGetStuck, Symptoms
 from chunkwise.pipeline.predict import DESCRIPTION, WEIGHTS, code_digest
-from chunkwise.pipeline.predict.classifier import ModelDescription
+from chunkwise.pipeline.predict.classifier import ModelDescription, UsedEncoder
 from chunkwise.pipeline.predict.folder import description_json
+from chunkwise.pipeline.predict.heads import head_arrays
 from chunkwise.pipeline.records import to_json
 from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.setting_fields import SettingValue
 from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
 from chunkwise.pipeline.store.keys import output_key
 from chunkwise.pipeline.store.outputs import Output
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
-from chunkwise.pipeline.training.confidence import choose_threshold, final_temperature
+from chunkwise.pipeline.training.confidence import Answers, Confidence, held_out_answers, measure_confidence
 from chunkwise.pipeline.training.display import follow
 from chunkwise.pipeline.training.history import ROUNDS, TrainingSummary, epoch_scores
 from chunkwise.pipeline.training.loop import Job, run_rounds
@@ -48,6 +51,7 @@ class Recipe:
     model: Model[Any]
     settings: TrainingSettings
     code_digest: str | None  # of the user's own network
+    confidence: Confidence | None = None  # It is given if there are no validation rows to measure it on.
 
     @classmethod
     def of(cls, rows: Rows, vectors: Vectors, model: Model[Any], settings: TrainingSettings) -> "Recipe":
@@ -78,43 +82,74 @@ class Recipe:
         )
 
 
-class Trained(Struct, frozen=True, tag=True):
-    weights_sha256: str
-    training: TrainingSummary
+@dataclass(frozen=True)
+class Fitted:
+    """A trained model that is not yet written."""
+
+    recipe: Recipe
+    blocks: Blocks[Any]
+    job: Job
+    progress: Progress
+    configuration: Struct
+    arrays: Arrays
+    heads: list[Head]
+    confidence: Confidence
+
+    @property
+    def summary(self) -> TrainingSummary:
+        best = self.progress.best_validation
+        return TrainingSummary(best.epoch if best else self.job.epochs, epoch_scores(self.progress.records))
+
+    @property
+    def settings(self) -> dict[str, SettingValue]:
+        own = {name: value for name, value in vars(self.recipe.model).items() if name != "encoders"}
+        encoder = " + ".join(head.name for head in self.heads) or None
+        return own | {"encoder": encoder, "chunks": len(self.blocks.chunks)}
+
+    def answers(self, executor: Executor) -> Answers:
+        return held_out_answers(self.job, self.progress, executor)
+
+    def save(self, folder: str, prefix: str = "") -> str:
+        """Write the model's files, and return the digest of its weights."""
+        rows, arrays, encoders = self.recipe.rows, dict(self.arrays), []
+        for head in self.heads:
+            encoders.append(UsedEncoder(head.name, write_encoder(folder, head.encoder)))
+            arrays |= head_arrays(encoders[-1].digest, head.centre, head.weights)
+        description = ModelDescription(
+            written_by=f"chunkwise {release()}",
+            kind=self.recipe.model.model,
+            configuration=self.configuration,
+            labels=rows.labels[: rows.learned_labels],
+            temperature=self.confidence.temperature,
+            routing=self.confidence.routing,
+            columns=rows.columns,
+            mail_rules=MAIL_RULES_VERSION if rows.strip_mail else None,
+            weights_sha256=arrays_sha256(arrays),
+            encoders=tuple(encoders),
+        )
+        save_arrays(f"{folder}/{prefix}{WEIGHTS}", arrays)
+        files.write_bytes(f"{folder}/{prefix}{DESCRIPTION}", description_json(description))
+        return description.weights_sha256
+
+    def save_rounds(self, folder: str) -> None:
+        files.write_bytes(
+            f"{folder}/{ROUNDS}", b"".join(to_json(each) + b"\n" for each in self.progress.records)
+        )
 
 
-def train_model(
-    recipe: Recipe,
-    blocks: Output[Blocks[Any]],
-    folder: str,
-    executor: Executor,
-    checkpoints: StoredCheckpoints,
-) -> Trained | Diagnosis:
-    """Train, and write the model and its rounds into `folder`. A run that is stuck writes nothing."""
-    rows, job, target = recipe.rows, recipe.job(blocks), recipe.settings.target_precision
+def fit_recipe(
+    recipe: Recipe, blocks: Output[Blocks[Any]], executor: Executor, checkpoints: StoredCheckpoints
+) -> Fitted | Diagnosis:
+    job, model = recipe.job(blocks), recipe.model
     state, progress = fit(job, executor, checkpoints)
     if progress.is_stuck:
         return _diagnose(job, progress, blocks.facts, executor)
-    configuration, arrays = recipe.model.export(
-        blocks.facts.features, blocks.folder, job.setup.learner, state
+    confidence = recipe.confidence or measure_confidence(
+        job, progress, recipe.settings.target_precision, executor
     )
-    description = ModelDescription(
-        written_by=f"chunkwise {release()}",
-        kind=recipe.model.model,
-        configuration=configuration,
-        labels=rows.labels[: rows.learned_labels],
-        temperature=final_temperature(job, progress, executor),
-        routing=choose_threshold(target, job, progress, executor) if target else None,
-        columns=rows.columns,
-        mail_rules=MAIL_RULES_VERSION if rows.strip_mail else None,
-        weights_sha256=arrays_sha256(arrays),
-    )
-    save_arrays(f"{folder}/{WEIGHTS}", arrays)
-    files.write_bytes(f"{folder}/{DESCRIPTION}", description_json(description))
-    files.write_bytes(f"{folder}/{ROUNDS}", b"".join(to_json(each) + b"\n" for each in progress.records))
-    assert progress.best_validation
-    summary = TrainingSummary(progress.best_validation.epoch, epoch_scores(progress.records))
-    return Trained(description.weights_sha256, summary)
+    exported = model.export(blocks.facts.features, blocks.folder, job.setup.learner, state)
+    heads = model.heads(blocks.folder, job.setup.learner, state)
+    return Fitted(recipe, blocks.facts, job, progress, *exported, heads, confidence)
 
 
 def fit(job: Job, executor: Executor, checkpoints: StoredCheckpoints) -> tuple[Arrays, Progress]:

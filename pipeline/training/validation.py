@@ -66,21 +66,21 @@ def _add(parts: Sequence[Sums]) -> Sums:
 
 
 def _score(setup: Setup, start: Start, blocks: Sequence[BlockAddress]) -> Sums:
-    state, parts = start.open().state, []
-    for address in blocks:
-        block = setup.load_block(address.location)
-        logits, labels = setup.learner.logits(state, block), block["labels"]
-        weights = block["weights"].astype(np.float64)
-        with np.errstate(all="ignore"):  # The training loop reports a loss that is not finite.
-            logs = log_softmax(logits[:: 1 + len(labels) // _SPREAD_ROWS])
-            spread = float(np.median(np.abs(logs - np.median(logs, axis=0)).mean(axis=1))) * len(labels)
-        correct = float(weights[logits.argmax(axis=1) == labels].sum())
-        losses = _losses(
-            np.ascontiguousarray(logits, np.float32), labels, weights, np.exp(-_LOG_TEMPERATURES)
-        )
-        by_label = np.bincount(labels, weights, logits.shape[1])
-        parts.append(Sums(len(labels), float(weights.sum()), correct, *losses, by_label, spread))
-    return _add(parts)
+    state, loaded = start.open().state, (setup.load_block(address.location) for address in blocks)
+    return _add(
+        [sums_of(setup.learner.logits(state, each), each["labels"], each["weights"]) for each in loaded]
+    )
+
+
+def sums_of(logits: Array, labels: Array, weights: Array) -> Sums:
+    weights = weights.astype(np.float64)
+    with np.errstate(all="ignore"):  # The training loop reports a loss that is not finite.
+        logs = log_softmax(logits[:: 1 + len(labels) // _SPREAD_ROWS])
+        spread = float(np.median(np.abs(logs - np.median(logs, axis=0)).mean(axis=1))) * len(labels)
+    correct = float(weights[logits.argmax(axis=1) == labels].sum())
+    losses = _losses(np.ascontiguousarray(logits, np.float32), labels, weights, np.exp(-_LOG_TEMPERATURES))
+    by_label = np.bincount(labels, weights, logits.shape[1])
+    return Sums(len(labels), float(weights.sum()), correct, *losses, by_label, spread)
 
 
 @compiled

@@ -9,7 +9,13 @@ import jinja2
 from chunkwise.pipeline.evaluation.calibration import routing_warnings
 from chunkwise.pipeline.evaluation.gate import Verdict, explained
 from chunkwise.pipeline.evaluation.lineage import Lineage
-from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, most_confused, shown, shown_gain
+from chunkwise.pipeline.evaluation.metrics import (
+    METRIC_NAMES,
+    most_confused,
+    shown,
+    shown_gain,
+    shown_interval,
+)
 from chunkwise.pipeline.evaluation.report import charts
 from chunkwise.pipeline.evaluation.validation import Validation
 from chunkwise.pipeline.training.history import RoundRecord
@@ -53,6 +59,7 @@ def _template() -> jinja2.Template:
     environment.globals |= {
         "explained": explained,
         "shown": shown,
+        "shown_interval": shown_interval,
         "shown_gain": shown_gain,
         "metric_names": METRIC_NAMES,
         "charts": charts,
@@ -72,11 +79,13 @@ def _learning_curves(rounds: list[RoundRecord]) -> dict[str, charts.LineChart]:
         "training": losses(False),
         "finish, on all rows": losses(True),
     }
-    accuracy = {"validation": [(epoch, each.accuracy) for epoch, each in scored]}
-    return {
-        "loss": charts.line_chart(loss, "g", "g", 1),
-        "accuracy": charts.line_chart(accuracy, "g", "%", 1),
+    curves = {
+        "loss": charts.line_chart({name: points for name, points in loss.items() if points}, "g", "g", 1)
     }
+    if scored:  # After cross-validation, the final model has no validation rows.
+        accuracy = {"validation": [(epoch, each.accuracy) for epoch, each in scored]}
+        curves["accuracy"] = charts.line_chart(accuracy, "g", "%", 1)
+    return curves
 
 
 def _confidence_curves(validation: Validation) -> dict[str, charts.LineChart]:

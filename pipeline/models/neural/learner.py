@@ -24,10 +24,10 @@ from chunkwise.pipeline.predict.blueprint import (
     Blueprint,
     as_array,
     blamed_on,
-    exclusive_torch,
     load_arrays,
     tensors_of,
 )
+from chunkwise.pipeline.predict.devices import exclusive_torch
 from chunkwise.pipeline.store.array_files import map_arrays
 
 _MEAN, _VARIANCE = "running_mean", "running_var"
@@ -93,13 +93,13 @@ class NetworkLearner:
         return state
 
     def local_step(self, state: State, pieces: Sequence[Piece], step: Step) -> LocalResult:
-        with exclusive_torch(*step.seed, device=self.device):
-            network = self._network(state).train()
+        with exclusive_torch(*step.seed, device=self.device) as device:
+            network = self._network(state, device).train()
             stepper, loss = Stepper(self.optimizer, network, state), 0.0
             for block, rows in pieces:
                 for start in range(0, len(rows), step.batch_size):
                     loss += self._backward(
-                        network, block, rows[start : start + step.batch_size], step.batch_size
+                        network, block, rows[start : start + step.batch_size], step.batch_size, device
                     )
                     stepper.step(step.rate_factor)
             after = _state_of(network) | stepper.arrays()
@@ -114,42 +114,40 @@ class NetworkLearner:
         return LocalResult(deltas, loss)
 
     def logits(self, state: State, block: Block) -> Array:
-        with exclusive_torch(self.seed, device=self.device):
-            return self.blueprint.logits(self._network(state).eval(), block, self.device)
+        with exclusive_torch(self.seed, device=self.device) as device:
+            return self.blueprint.logits(self._network(state, device).eval(), block, device)
 
     def symptoms(self, state: State, block: Block) -> Symptoms:
         count = len(block["labels"])
         rows = np.unique(np.linspace(0, count - 1, _PROBE_ROWS).astype(int))
-        with exclusive_torch(self.seed, device=self.device):
-            network = self._network(state)
+        with exclusive_torch(self.seed, device=self.device) as device:
+            network = self._network(state, device)
             stepper = Stepper(self.optimizer, network, state)
 
             for number in range(_PROBE_STEPS):
-                self._backward(network.train(), block, rows, len(rows), shifts=False)
+                self._backward(network.train(), block, rows, len(rows), device, shifts=False)
                 if number == 0:
                     gradient = stepper.gradient_length()
                 stepper.step(1.0)
             logits = self.blueprint.forward(
-                network.eval(), self.blueprint.configuration.tensors(block, rows, self.device)
+                network.eval(), self.blueprint.configuration.tensors(block, rows, device)
             )
         is_right = logits.argmax(dim=1).cpu().numpy() == block["labels"][rows]
         return Symptoms(gradient, float(is_right.mean()))
 
-    def _network(self, state: State) -> nn.Module:
-        return load_arrays(self.blueprint.build(), network_arrays(state)).to(self.device)
+    def _network(self, state: State, device: str) -> nn.Module:
+        return load_arrays(self.blueprint.build(), network_arrays(state)).to(device)
 
     def _backward(
-        self, network: nn.Module, block: Block, rows: Array, batch_size: int, shifts: bool = True
+        self, network: nn.Module, block: Block, rows: Array, batch_size: int, device: str, shifts: bool = True
     ) -> float:
         """Compute the gradients for these rows, and return their summed loss."""
         copies = 2 if len(rows) == 1 else 1  # Batch normalisation refuses a single row.
         rows = np.repeat(rows, copies)
-        inputs = self.blueprint.configuration.tensors(block, rows, self.device)
+        inputs = self.blueprint.configuration.tensors(block, rows, device)
         if shifts and self.shifts_images:
             inputs["images"] = _shifted(inputs["images"])
-        labels, weights = (
-            torch.from_numpy(block[name][rows]).to(self.device) for name in ("labels", "weights")
-        )
+        labels, weights = (torch.from_numpy(block[name][rows]).to(device) for name in ("labels", "weights"))
         logits = self.blueprint.forward(network, inputs)
         loss = (nn.functional.cross_entropy(logits, labels.long(), reduction="none") * weights).sum() / copies
         with blamed_on(self.blueprint.name, "has no gradient"):

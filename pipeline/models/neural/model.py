@@ -66,7 +66,8 @@ class Network(Model[F]):
     ) -> "NetworkLearner":
         from chunkwise.pipeline.models.neural.learner import NetworkLearner, roles_of
         from chunkwise.pipeline.models.neural.optimizer import Optimizer
-        from chunkwise.pipeline.predict.blueprint import Blueprint, exclusive_torch
+        from chunkwise.pipeline.predict.blueprint import Blueprint
+        from chunkwise.pipeline.predict.devices import exclusive_torch
 
         blueprint = Blueprint(self.model, labels, configuration, str(Path.cwd()), code_digest(self.model))
         rate = self.learning_rate or _RATES[self.optimizer]

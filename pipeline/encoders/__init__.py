@@ -1,0 +1,1 @@
+"""Pretrained encoders: getting one, making its file, and caching what it says of each row."""

@@ -1,0 +1,54 @@
+"""The featurizer for fine-tuning: each text as the token numbers of a pretrained encoder."""
+
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array, offsets_of
+from chunkwise.pipeline.cluster.executor import Executor, run_each
+from chunkwise.pipeline.encoders.preparing import TrainableEncoder
+from chunkwise.pipeline.features.chunks import Weighting
+from chunkwise.pipeline.features.featurizer import BlockOrder, Features, Featurizer
+from chunkwise.pipeline.inputs.encoder import TextReader
+from chunkwise.pipeline.rows.split import TRAIN
+from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.store.array_files import save_arrays
+
+SAMPLE = "sample.safetensors"  # a block with a few training rows of each label
+_SAMPLE_ROWS_A_LABEL, _FEWEST_SAMPLE_ROWS = 10, 500
+
+
+@dataclass(frozen=True)
+class SubwordFeaturizer(Featurizer[Features]):
+    """Row i of a block is `tokens[offsets[i]:offsets[i + 1]]`."""
+
+    encoder: TrainableEncoder
+
+    facts_type = Features
+
+    def write(self, order: BlockOrder, executor: Executor) -> Features:
+        blocks = order.blocks | {f"{order.folder}/{SAMPLE}": _sample(order.rows)}
+        tasks = [(order.rows, numbers, order.weighting, url) for url, numbers in blocks.items()]
+        cut = sum(run_each(executor, "tokenize", self._write_block, tasks)[:-1])
+        share, length = cut / sum(map(len, order.blocks.values())), self.encoder.settings.length
+        return Features(
+            summary=f"{share:.0%} of the texts are cut to {length:,} tokens", truncated_share=share
+        )
+
+    def _write_block(self, rows: Rows, numbers: Array, weighting: Weighting, url: str) -> int:
+        settings = self.encoder.settings
+        texts = TextReader(self.encoder.tokenizer(), settings).tokens(rows.gather(numbers, as_read=False))
+        lengths = list(map(len, texts))
+        block = {"tokens": np.fromiter(chain.from_iterable(texts), np.int32), "offsets": offsets_of(lengths)}
+        save_arrays(url, block | weighting.targets(rows.index(), numbers))
+        return lengths.count(settings.length)
+
+
+def _sample(rows: Rows) -> Array:
+    index = rows.index()
+    training = np.flatnonzero(index["sides"] == TRAIN)
+    training = training[np.lexsort((index["keys"][training], index["labels"][training]))]
+    labels = index["labels"][training]
+    most = max(_SAMPLE_ROWS_A_LABEL, _FEWEST_SAMPLE_ROWS // rows.learned_labels)
+    return np.asarray(training[np.arange(len(labels)) - np.searchsorted(labels, labels) < most])

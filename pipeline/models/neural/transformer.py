@@ -1,0 +1,82 @@
+"""`transformer`: a pretrained encoder, fine-tuned together with a head. It is served like a frozen one."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from msgspec import Struct
+
+from chunkwise.pipeline.arrays import Arrays
+from chunkwise.pipeline.encoders.preparing import TrainableEncoder
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.features.chunks import default_chunks
+from chunkwise.pipeline.features.featurizer import Features
+from chunkwise.pipeline.features.subwords import SAMPLE, SubwordFeaturizer
+from chunkwise.pipeline.inputs.tokens import TOKENIZER_VERSION
+from chunkwise.pipeline.models.base import Head, Model
+from chunkwise.pipeline.models.protocol import Pace, State
+from chunkwise.pipeline.models.settings import ALL, NETWORK_BATCH_SIZE, ModelSettings
+from chunkwise.pipeline.predict.sparse import SparseConfiguration, weight_columns
+from chunkwise.pipeline.rows.stored import Rows
+
+if TYPE_CHECKING:
+    from chunkwise.pipeline.models.neural.fine_tuning import TransformerLearner
+
+_TEXTS_TO_SEE = 20_000  # before the finishing epochs
+_RATE = 1e-4  # for one chunk and an encoder of 384 dimensions
+_WARM_UP_SHARE = 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transformer(Model[Features]):
+    batch_size: int | str = NETWORK_BATCH_SIZE
+    momentum: float = ModelSettings.momentum
+    l2: float = ModelSettings.l2
+    clip: float = 1.0
+    sequence_length: int | None = None  # With None, the encoder's own.
+    freeze_embeddings: bool = True  # They are half of a small encoder, and training them gains nothing.
+    device: str = "cpu"
+    encoders: tuple[TrainableEncoder, ...] = ()  # It has one.
+    chunks: int = 1
+
+    def __post_init__(self) -> None:
+        if self.batch_size == ALL:
+            raise InputError("--batch-size all is for the model linear. Leave it out.")
+
+    @classmethod
+    def for_rows(cls, rows: Rows, settings: ModelSettings) -> Self:
+        chunks = getattr(settings, "chunks", None) or default_chunks(rows.counts.train)
+        return cls(epochs=min(max(round(_TEXTS_TO_SEE / rows.counts.train), 1), 6), chunks=chunks)
+
+    def featurizer(self, rows: Rows) -> SubwordFeaturizer:
+        return SubwordFeaturizer(self.encoders[0].cut_to(self.sequence_length))
+
+    def pace(self, features: Features) -> Pace:
+        return Pace(rows_a_step=2048, finishing_epochs=1 if self.epochs == 1 else 2, anneals=True)
+
+    def learner(self, features: Features, folder: str, labels: int) -> "TransformerLearner":
+        from chunkwise.pipeline.models.neural.fine_tuning import AdamW, TransformerLearner
+
+        assert isinstance(self.batch_size, int)
+        encoder = self.encoders[0].cut_to(self.sequence_length)
+        steps = self.epochs * features.training_rows / (self.chunks * self.batch_size)
+        # Averaging is like a larger minibatch, which takes fewer steps and bears larger ones.
+        rate = (
+            self.learning_rate
+            or _RATE * math.sqrt(min(self.chunks, 16)) * (384 / encoder.dimensions()) ** 1.5
+        )
+        optimizer = AdamW(rate, 1 + int(_WARM_UP_SHARE * steps), self.momentum, self.l2, self.clip)
+        return TransformerLearner(
+            encoder, labels, optimizer, f"{folder}/{SAMPLE}", self.freeze_embeddings, self.device
+        )
+
+    def export(
+        self, features: Features, folder: str, learner: "TransformerLearner", state: State
+    ) -> tuple[Struct, Arrays]:
+        """All that it has learned is in its head."""
+        nothing = np.zeros((1, weight_columns(learner.labels)), np.float32)
+        return SparseConfiguration(TOKENIZER_VERSION, is_constant=True), {"weights": nothing}
+
+    def heads(self, folder: str, learner: "TransformerLearner", state: State) -> list[Head]:
+        return [learner.head(state)]

@@ -1,0 +1,46 @@
+"""A head is the linear layer on top of an encoder. A model's logits are its own plus those of its heads."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array, Arrays
+from chunkwise.pipeline.environment import usable_cores
+from chunkwise.pipeline.inputs.encoder import Embedder, unit_length
+from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.inputs.word_features import dense_rows
+from chunkwise.pipeline.predict.classifier import ModelDescription, Predictor
+from chunkwise.pipeline.predict.linear import sparse_logits
+
+_MOST_THREADS = 4
+
+
+def head_arrays(digest: str, centre: Array, weights: Array) -> dict[str, Array]:
+    """The names hold the encoder's digest, so the model's `weights_sha256` covers the encoder too."""
+    return {f"{digest}/centre": centre.astype(np.float32), f"{digest}/weights": weights.astype(np.float32)}
+
+
+def centred(vectors: Array, centre: Array) -> Array:
+    """An encoder's vectors all lean one way. What is left without that tells the labels apart better."""
+    return unit_length(vectors - centre)
+
+
+class WithHeads:
+    def __init__(
+        self, own: Predictor, description: ModelDescription, arrays: Arrays, embedders: Mapping[str, Embedder]
+    ) -> None:
+        self._own, self._kind = own, description.columns.kind
+        self._heads: Sequence[tuple[Embedder, Array, Array]] = [
+            (embedders[each.digest], arrays[f"{each.digest}/centre"], arrays[f"{each.digest}/weights"])
+            for each in description.encoders
+        ]
+        self._threads = min(usable_cores(), _MOST_THREADS)
+
+    def logits(self, inputs: Inputs) -> Array:
+        logits = self._own.logits(inputs)
+        read = self._kind.texts(inputs) if self._kind.has_text else inputs
+        for embedder, centre, weights in self._heads:
+            # A matrix product would round differently for one row than for many.
+            rows = dense_rows(centred(embedder.embed(read, self._threads), centre))
+            logits += sparse_logits(*rows, weights)
+        return logits

@@ -1,0 +1,41 @@
+"""Encoders in the registry. Each is stored once, in a run of its own, however many versions use it."""
+
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from chunkwise.pipeline.environment import temporary_folder
+from chunkwise.pipeline.errors import InputError
+
+if TYPE_CHECKING:
+    from chunkwise.pipeline.registry.versions import Registry
+
+_EXPERIMENT, _FOLDER = "chunkwise-encoders", "+encoders"  # No model can have either name.
+_TAG = "chunkwise.encoder_file"
+
+
+def store_encoder(registry: "Registry", path: Path, name: str) -> None:
+    """The tag comes last, so a run that has it also has the whole file."""
+    if _run_of(registry, name) is None:
+        client = registry.client
+        run_id = client.create_run(registry.experiment(_EXPERIMENT, _FOLDER), run_name=name).info.run_id
+        with temporary_folder() as scratch:
+            client.log_artifact(run_id, str(shutil.copyfile(path, scratch / name)))
+        client.set_terminated(run_id)
+        client.set_tag(run_id, _TAG, name)
+
+
+def fetch_encoder(registry: "Registry", name: str) -> Path:
+    if run_id := _run_of(registry, name):
+        return registry.fetch_from_run(run_id, name)
+    raise InputError(
+        f"The model needs {name}, which is neither in its folder nor in the registry. Use `chunkwise models "
+        "export` to make a folder that is complete."
+    )
+
+
+def _run_of(registry: "Registry", name: str) -> str | None:
+    if registry.is_missing() or not (experiment := registry.client.get_experiment_by_name(_EXPERIMENT)):
+        return None
+    runs = registry.client.search_runs([experiment.experiment_id], f"tags.`{_TAG}` = '{name}'", max_results=1)
+    return str(runs[0].info.run_id) if runs else None

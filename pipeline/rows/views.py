@@ -1,0 +1,95 @@
+"""The same stored rows under another split: for cross-validation, and for training on all of them."""
+
+import re
+from typing import Literal
+
+import numpy as np
+from msgspec import structs
+
+from chunkwise.pipeline.arrays import Array, Arrays
+from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.inputs.text import fold, keys_of
+from chunkwise.pipeline.rows.split import REPLACED, SIDES, TEST, TRAIN, VALIDATION, SideCounts, mix
+from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.store.keys import digest_of
+
+FOLDS = 5
+# A number stands for that fold. With "tenth", one row in ten validates, whatever its time or place.
+HeldOut = int | Literal["own", "tenth", "none"]
+
+_BETWEEN_WORDS = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
+
+
+class RowView(Rows, frozen=True):
+    """The names of the labels may follow the source's rows, as one more part."""
+
+    held_out: HeldOut
+    learns_test_rows: bool
+    has_label_names: bool
+
+    def index(self) -> dict[str, Array]:
+        index = Rows.index(self)
+        sides = index["sides"].copy()
+        used = np.flatnonzero(sides < (REPLACED if self.learns_test_rows else TEST))
+        if self.held_out != "own":
+            sides[used] = np.where(_is_held_out(index, used, self.held_out), VALIDATION, TRAIN)
+        index["sides"] = sides
+        if not self.has_label_names:
+            return index
+        names, labels = list(map(fold, label_texts(self.labels))), np.arange(len(self.labels))
+        added = {
+            "keys": keys_of(names),
+            "labels": labels,
+            "sides": np.where(labels < self.learned_labels, TRAIN, REPLACED),
+            "lengths": list(map(len, names)),
+            "weights": np.full(len(names), np.median(index.get("weights", [1]))),
+        }
+        return {
+            name: np.append(index[name], np.asarray(own, index[name].dtype))
+            for name, own in added.items()
+            if name in index
+        }
+
+    def part(self, number: int, as_read: bool = False) -> tuple[Inputs, dict[str, Array]]:
+        if not (self.has_label_names and number == len(self.part_rows) - 1):
+            return Rows.part(self, number, as_read)
+        index = {name: array[-len(self.labels) :] for name, array in self.index().items()}
+        return Inputs.of(label_texts(self.labels)), index
+
+
+def view_of(
+    rows: Rows, held_out: HeldOut, learns_test_rows: bool = False, has_label_names: bool = False
+) -> RowView:
+    """`rows` must be as they were stored, and no view."""
+    rule = (held_out, learns_test_rows, has_label_names)
+    changed = {
+        "content_key": digest_of(rows.content_key, *rule),
+        "part_rows": rows.part_rows + [len(rows.labels)] * has_label_names,
+        "learned_labels": len(rows.labels) if learns_test_rows else rows.learned_labels,
+    }
+    view = RowView(*(structs.asdict(rows) | changed).values(), *rule)
+    sides = np.bincount(view.index()["sides"], minlength=len(SIDES))
+    return structs.replace(view, counts=SideCounts(*sides[: len(SIDES)].tolist()))
+
+
+def label_texts(labels: list[str]) -> list[str]:
+    """Spell each label as a person would write it: `card_arrival` and `CardArrival` give `card arrival`."""
+    return [_BETWEEN_WORDS.sub(" ", label).strip().lower() or label for label in labels]
+
+
+def has_telling_names(rows: Rows) -> bool:
+    """Tell whether the labels are words, and not numbers or codes, and could stand as rows."""
+    worded = sum(bool(re.search(r"[^\W\d]{2}", text)) for text in label_texts(rows.labels))
+    return rows.kind.is_plain_text and 2 * worded > len(rows.labels)
+
+
+def _is_held_out(index: Arrays, used: Array, held_out: HeldOut) -> Array:
+    """Deal each label's rows into the folds in turn. Rows that belong together stay together."""
+    if held_out == "none":
+        return np.zeros(len(used), bool)
+    keys = index[next(name for name in ("groups", "ids", "texts", "keys") if name in index)][used]
+    units, unit_of_row = np.unique(keys, return_inverse=True)
+    labels = np.zeros(len(units), np.int32)
+    np.maximum.at(labels, unit_of_row, index["labels"][used])
+    turns = np.argsort(np.lexsort((mix(units, 0), labels)))[unit_of_row]
+    return np.asarray(turns % 10 == 1 if held_out == "tenth" else turns % FOLDS == held_out)

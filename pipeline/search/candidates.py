@@ -1,0 +1,62 @@
+"""What a run tried, as `candidates` in the JSON and the report shows it."""
+
+from msgspec import Struct
+
+from chunkwise.pipeline.errors import listed
+from chunkwise.pipeline.intervals import Interval, share_interval
+from chunkwise.pipeline.training.history import EpochScores
+
+
+class HeldOutScores(Struct, frozen=True):
+    accuracy: float
+    log_loss: float  # at the best temperature
+    rows: int
+    folds: int  # It is 1 for the validation part.
+    interval: Interval  # of the accuracy
+
+
+class Tried(Struct, frozen=True):
+    name: str
+    model: str
+    encoders: list[str]
+    epochs: int
+    validation: HeldOutScores
+    chosen: bool = False
+
+    @property
+    def loss(self) -> float:
+        return self.validation.log_loss
+
+    def __str__(self) -> str:
+        own = self.validation
+        how = f"over {own.folds} folds" if own.folds > 1 else "in validation"
+        within = f"{own.interval.low:.1%} to {own.interval.high:.1%}"
+        return f"{self.name}: accuracy {own.accuracy:.2%} ({within}) and loss {own.log_loss:.4f} {how}"
+
+
+def tried(
+    name: str, model: str, encoders: list[str], epochs: int, scores: EpochScores, folds: int = 1
+) -> Tried:
+    interval = share_interval(scores.accuracy, scores.rows)
+    return Tried(
+        name,
+        model,
+        encoders,
+        epochs,
+        HeldOutScores(scores.accuracy, scores.loss, scores.rows, folds, interval),
+    )
+
+
+class Refit(Struct, frozen=True):
+    """How the shipped model differs from its tested twin."""
+
+    rows: int  # that it was trained on
+    added_labels: list[str]  # that only the test rows have
+    tested_weights_sha256: str
+
+    def __str__(self) -> str:
+        added = f" Only the shipped one knows {listed(self.added_labels)}." if self.added_labels else ""
+        return (
+            f"The shipped model learned from all {self.rows:,} rows. The scores are those of its twin, which did "
+            f"not see the test rows.{added}"
+        )

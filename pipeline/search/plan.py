@@ -1,0 +1,172 @@
+"""Carrying out a plan: search, train the choice, perhaps blend it and refit it, and write the model folder."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from msgspec import Struct, structs
+
+from chunkwise.pipeline.cluster.executor import Executor
+from chunkwise.pipeline.encoders.embeddings import Embeddings
+from chunkwise.pipeline.features.featurizer import write_blocks
+from chunkwise.pipeline.features.vectors import fitted_vectors
+from chunkwise.pipeline.predict import TESTED
+from chunkwise.pipeline.records import to_plain
+from chunkwise.pipeline.rows.views import view_of
+from chunkwise.pipeline.search.blending import SHARES, Blend, mixed
+from chunkwise.pipeline.search.candidates import Refit, Tried, tried
+from chunkwise.pipeline.search.planning import Approach
+from chunkwise.pipeline.search.settings import FAST
+from chunkwise.pipeline.search.trials import Search, best_of
+from chunkwise.pipeline.setting_fields import SettingValue
+from chunkwise.pipeline.store.keys import output_key
+from chunkwise.pipeline.store.outputs import Store
+from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
+from chunkwise.pipeline.training.fitting import Fitted, Recipe, fit_recipe
+from chunkwise.pipeline.training.history import TrainingSummary
+from chunkwise.pipeline.training.stuck import Diagnosis
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Everything that decides a version's weights."""
+
+    recipe: Recipe  # of the approach's model, before anything is added
+    approach: Approach
+    refits: bool
+
+    @property
+    def searches(self) -> bool:
+        return self.approach.effort != FAST or bool(self.approach.frozen)
+
+    @property
+    def key(self) -> str:
+        return output_key(self) if self.searches or self.refits else self.recipe.key
+
+
+class Trained(Struct, frozen=True, tag=True):
+    weights_sha256: str
+    training: TrainingSummary
+    settings: dict[str, SettingValue]  # of the chosen model
+    features: Any
+    vector_coverage: float | None
+    candidates: list[Tried]
+    refit: Refit | None
+
+
+class _StuckError(Exception):
+    def __init__(self, diagnosis: Diagnosis) -> None:
+        self.diagnosis = diagnosis
+
+
+@dataclass(frozen=True)
+class _Choice:
+    fitted: Fitted
+    refitted: Callable[[], Fitted]  # It trains the same on all rows.
+    candidates: list[Tried]
+    chosen: Tried
+
+
+class Trainer:
+    def __init__(
+        self, plan: Plan, embeddings: tuple[Embeddings, ...], executor: Executor, store: Store
+    ) -> None:
+        self._plan, self._embeddings, self._executor, self._store = plan, embeddings, executor, store
+        self._checkpoints: list[StoredCheckpoints] = []
+
+    def train(self, folder: str) -> Trained | Diagnosis:
+        """Write the model into `folder`. A run that is stuck writes nothing."""
+        plan = self._plan
+        try:
+            choice = self._searched() if plan.searches else self._single(plan.recipe)
+            if model := plan.approach.fine_tuned:
+                log.info("Fine-tuning %s.", model.encoders[0].name)
+                choice = self._blended(choice, self._single(replace(plan.recipe, model=model)))
+            if plan.refits:
+                log.info("Training again, on the test rows too.")
+            tested, shipped = choice.fitted, choice.refitted() if plan.refits else choice.fitted
+        except _StuckError as stuck:
+            return stuck.diagnosis
+        refit, rows = None, plan.recipe.rows
+        if plan.refits:
+            refit = Refit(rows.counts.total, rows.labels[rows.learned_labels :], tested.save(folder, TESTED))
+        tested.save_rounds(folder)
+        return Trained(
+            shipped.save(folder),
+            tested.summary,
+            tested.settings,
+            to_plain(tested.blocks.features),
+            tested.blocks.vector_coverage,
+            [structs.replace(each, chosen=each is choice.chosen) for each in choice.candidates],
+            refit,
+        )
+
+    def remove_checkpoints(self) -> None:
+        for each in self._checkpoints:
+            each.remove()
+
+    def _fit(self, recipe: Recipe) -> Fitted:
+        blocks = write_blocks(recipe.block_request(), self._executor, self._store)
+        self._checkpoints.append(
+            checkpoints := StoredCheckpoints(self._store.folder("checkpoints", recipe.key))
+        )
+        fitted = fit_recipe(recipe, blocks, self._executor, checkpoints)
+        if isinstance(fitted, Diagnosis):
+            raise _StuckError(fitted)
+        return fitted
+
+    def _refit(self, recipe: Recipe) -> Fitted:
+        return self._fit(replace(recipe, settings=replace(recipe.settings, train_on_validation=True)))
+
+    def _single(self, recipe: Recipe) -> _Choice:
+        fitted, model = self._fit(recipe), recipe.model.model
+        scores, encoders = fitted.progress.best_validation, [head.name for head in fitted.heads]
+        assert scores
+        own = tried(" + ".join(encoders) or model, model, encoders, scores.epoch, scores)
+        everything = lambda: replace(recipe, rows=view_of(recipe.rows, "tenth", learns_test_rows=True))  # noqa: E731
+        return _Choice(fitted, lambda: self._refit(everything()), [own], own)
+
+    def _searched(self) -> _Choice:
+        base, approach = self._plan.recipe, self._plan.approach
+        vectors = fitted_vectors(base.vectors, base.rows, base.model.seed, self._executor, self._store)
+        base = replace(base, vectors=vectors)
+        search = Search(base, self._embeddings, approach.needs_encoder, approach.effort)
+        best = best_of(trials := search.run(self._executor))
+        log.info("Chose %s.", best.summary.name)
+        if len(search.folds) == 1:
+            tested, whole = best.variant.recipe(base, "own"), best.variant.recipe(base, "tenth", True)
+        else:  # The folds have chosen the epochs and the calibration, so every row can train.
+            confidence = best.answers.confidence(base.settings.target_precision)
+            base = replace(base, model=replace(base.model, epochs=best.summary.epochs), confidence=confidence)
+            tested, whole = (best.variant.recipe(base, "none", each) for each in (False, True))
+        return _Choice(
+            self._fit(tested), lambda: self._refit(whole), [each.summary for each in trials], best.summary
+        )
+
+    def _blended(self, linear: _Choice, tuned: _Choice) -> _Choice:
+        first, second = (each.fitted.answers(self._executor) for each in (linear, tuned))
+        candidates, choices = linear.candidates + tuned.candidates, [linear, tuned]
+        for share in SHARES:
+            answers = mixed(first, second, share)
+            own = tried(
+                f"a blend of the best linear model and {share:.0%} of the fine-tuned one",
+                linear.chosen.model,
+                linear.chosen.encoders + tuned.chosen.encoders,
+                linear.chosen.epochs,
+                answers.scores(),
+            )
+            candidates.append(own)
+            if own.loss < min(each.chosen.loss for each in choices):
+                blend = Blend(share, answers.confidence(self._plan.recipe.settings.target_precision))
+                choices.append(_blend_of(blend, linear, tuned, own))
+        best = min(choices, key=lambda each: each.chosen.loss)
+        log.info("Chose %s.", best.chosen)
+        return replace(best, candidates=candidates)
+
+
+def _blend_of(blend: Blend, linear: _Choice, tuned: _Choice, summary: Tried) -> _Choice:
+    fitted = blend.of(linear.fitted, tuned.fitted)
+    return _Choice(fitted, lambda: blend.of(linear.refitted(), tuned.refitted()), [], summary)

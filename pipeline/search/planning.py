@@ -1,0 +1,208 @@
+"""From the settings and the size of the data to a plan. No choice here depends on the clock."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from chunkwise.pipeline.encoders import catalog
+from chunkwise.pipeline.encoders.catalog import Known
+from chunkwise.pipeline.encoders.embeddings import estimated_tokens
+from chunkwise.pipeline.encoders.language import is_english
+from chunkwise.pipeline.encoders.preparing import EncoderFile, prepare, prepare_for_training
+from chunkwise.pipeline.errors import ChunkwiseError, InputError, is_transient
+from chunkwise.pipeline.inputs.image import decode
+from chunkwise.pipeline.models.base import Model, choose_model
+from chunkwise.pipeline.models.linear.encoded import ImageLinear
+from chunkwise.pipeline.models.linear.model import Linear
+from chunkwise.pipeline.models.neural.transformer import Transformer
+from chunkwise.pipeline.models.settings import ModelSettings
+from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.search.settings import AUTO, BALANCED, BEST, FAST, NONE, EffortSettings
+from chunkwise.pipeline.search.trials import is_small
+from chunkwise.pipeline.store.outputs import Store
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+# Two slow cores encode this many tokens with the English default in three minutes, and in most of an hour.
+MOST_TOKENS = {BALANCED: 2_000_000, BEST: 30_000_000}
+MOST_FINE_TUNED_TOKENS = 600_000  # in the data. Each epoch costs about as much as encoding them three times.
+_SMALL_SIDE, _LARGE_SIDE, _PATCH = 98, 224, 14  # in pixels
+_IMAGE_SAMPLE_BYTES = 50_000
+_HINT = "A pretrained encoder is often more accurate: pass --effort balanced to try one."
+
+
+@dataclass(frozen=True)
+class Approach:
+    """The model that a run starts from, and what it may add to it."""
+
+    model: Model[Any]
+    effort: str = FAST
+    frozen: tuple[EncoderFile, ...] = ()
+    needs_encoder: bool = False  # If so, validation may not drop them all.
+    fine_tuned: Transformer | None = None  # to blend in
+
+    @property
+    def has_encoder(self) -> bool:
+        return bool(self.frozen) or isinstance(self.model, Transformer)
+
+
+@dataclass
+class Planner:
+    rows: Rows
+    model_settings: ModelSettings
+    settings: EffortSettings
+    names_vectors: bool
+    champion_tried_encoder: bool | None  # None if there is no champion
+    store: Store
+    is_last_try: bool
+    warnings: list[str] = field(default_factory=list)
+
+    def approach(self) -> Approach:
+        rows, given = self.rows, self.model_settings
+        if not (rows.kind.has_text or rows.kind.has_image):
+            self._refuse_named("a table without a text")
+            return Approach(choose_model(rows, given))
+        model = choose_model(rows, given) if given.model or rows.kind.has_text else None
+        if isinstance(model, Transformer):
+            return Approach(self._with_trainable(model, self._needed(model)))
+        if isinstance(model, ImageLinear):
+            return self._with_frozen(model, self._needed(model))
+        if model and not isinstance(model, Linear):
+            self._refuse_named(f"the model {model.model}")
+            return Approach(model)
+        if self._named or self._wants_search():
+            linear = model or choose_model(rows, replace(ModelSettings.part_of(given), model="linear"))
+            found = self._with_frozen(linear, self._named) if self._named else self._automatic(linear)
+            if found.frozen or (model and self.settings.effort and found.effort != FAST):
+                return found
+        return Approach(model or choose_model(rows, given))
+
+    @property
+    def _effort(self) -> str:
+        return self.settings.effort or BALANCED
+
+    @property
+    def _named(self) -> str | None:
+        return None if self.settings.encoder in (AUTO, NONE) else self.settings.encoder
+
+    def _refuse_named(self, what: str) -> None:
+        if self._named:
+            raise InputError(f"--encoder does not apply to {what}. Leave it out.")
+
+    def _wants_search(self) -> bool:
+        """A run that was set up without an encoder keeps its recipe, until someone asks for more."""
+        settings, given = self.settings, self.model_settings
+        if settings.effort or settings.encoder:
+            return settings.effort != FAST and (settings.effort is not None or settings.encoder != NONE)
+        # On images, any setting of a model was meant for the network that trains from scratch.
+        tunes_network = self.rows.kind.has_image and any(
+            getattr(given, each.name) != each.default
+            for each in ModelSettings.declared()
+            if each.name != "seed"
+        )
+        if given.model or self.names_vectors or tunes_network or self.champion_tried_encoder is False:
+            if self._tokens(self._small_default) <= MOST_TOKENS[BALANCED]:
+                log.info(_HINT)
+            return False
+        return True
+
+    def _needed(self, model: Model[Any]) -> str:
+        if self.settings.encoder == NONE:
+            raise InputError(f"--model {model.model} needs an encoder here. Leave out --encoder none.")
+        return self._named or self._default().name
+
+    @property
+    def _small_default(self) -> Known:
+        return catalog.IMAGES if self.rows.kind.has_image else catalog.ENGLISH
+
+    def _default(self) -> Known:
+        if self.rows.kind.has_text and not is_english(self.rows, self.store):
+            return catalog.MULTILINGUAL
+        return self._small_default
+
+    def _with_trainable(self, model: Transformer, name: str) -> Transformer:
+        return replace(model, encoders=(prepare_for_training(name, self.store),))
+
+    def _with_frozen(self, model: Model[Any], name: str) -> Approach:
+        approach = Approach(model, self._effort, (self._prepared(name),), needs_encoder=True)
+        return replace(approach, fine_tuned=self._fine_tuned(name))
+
+    def _automatic(self, model: Model[Any]) -> Approach:
+        without = Approach(model, self._effort)
+        if self.settings.encoder == NONE or not self._fits(self._small_default):
+            return without
+        if not (default := self._optional(catalog.ENGLISH.name, self._default)):
+            return Approach(model)
+        if not self._fits(default):
+            return without
+        wanted = self._for_best(default) if self._effort == BEST else [default]
+        found = [self._optional(each.name, lambda name=each.name: self._prepared(name)) for each in wanted]  # type: ignore[misc]
+        if not any(found) and default not in wanted:
+            found = [self._optional(default.name, lambda: self._prepared(default.name))]
+        if not (frozen := tuple(filter(None, found))):
+            return Approach(model)
+        return Approach(model, self._effort, frozen, self.rows.kind.has_image, self._fine_tuned(default.name))
+
+    def _fits(self, encoder: Known) -> bool:
+        """A champion's encoder stays when the data outgrows the limit, since only new rows are encoded."""
+        if self.champion_tried_encoder or self._tokens(encoder) <= MOST_TOKENS[self._effort]:
+            return True
+        remedy = "Pass --effort best, or name one with --encoder." if self._effort == BALANCED else ""
+        log.info("Training without an encoder, because this much data would take it too long. %s", remedy)
+        return False
+
+    def _for_best(self, default: Known) -> list[Known]:
+        """Take encoders in the order of their worth, for as long as they fit."""
+        if default is not catalog.ENGLISH:
+            return [default]
+        taken: list[Known] = []
+        for each in (catalog.SECOND_ENGLISH, default, catalog.LARGE_ENGLISH):
+            if sum(map(self._tokens, [*taken, each])) <= MOST_TOKENS[BEST]:
+                taken.append(each)
+        return taken or [default]
+
+    def _fine_tuned(self, name: str) -> Transformer | None:
+        """Small data has no validation part to weigh a fine-tuned model on, and five folds would take hours."""
+        rows, given = self.rows, self.model_settings
+        if self._effort != BEST or given.model or not rows.kind.is_plain_text or is_small(rows):
+            return None
+        if self._tokens(catalog.KNOWN.get(name, catalog.ENGLISH)) > MOST_FINE_TUNED_TOKENS:
+            return None
+        model = replace(Transformer.for_rows(rows, given), model="transformer", seed=given.seed)
+        return self._optional(f"fine-tuning of {name}", lambda: self._with_trainable(model, name))
+
+    def _optional(self, what: str, get: Callable[[], T]) -> T | None:
+        try:
+            return get()
+        except ChunkwiseError as error:
+            if is_transient(error) and not self.is_last_try:
+                raise
+            self.warnings.append(f"Training without {'' if ' ' in what else 'the encoder '}{what}. {error}")
+            log.warning("%s", self.warnings[-1])
+            return None
+
+    def _prepared(self, name: str) -> EncoderFile:
+        return prepare(name, self.store, self._image_side() if self.rows.kind.has_image else None)
+
+    def _tokens(self, encoder: Known) -> float:
+        """Return the cost of encoding all rows, in tokens of the English default."""
+        if self.rows.kind.has_image:
+            return encoder.cost * self._patches(self.model_settings.image_size or _SMALL_SIDE)
+        return encoder.cost * float(estimated_tokens(self.rows, encoder.length).sum())
+
+    def _patches(self, side: int) -> float:
+        return self.rows.counts.total * (side / _PATCH) ** 2
+
+    def _image_side(self) -> int:
+        """Small images gain little from the full size, which costs five times as much."""
+        if side := self.model_settings.image_size:
+            return side
+        sides = [min(decode(each).size) for each in self.rows.sample(_IMAGE_SAMPLE_BYTES).views()]
+        is_wanted = self._effort == BEST or np.median(sides) > _SMALL_SIDE
+        fits = catalog.IMAGES.cost * self._patches(_LARGE_SIDE) <= MOST_TOKENS.get(self._effort, 0)
+        return _LARGE_SIDE if is_wanted and fits else _SMALL_SIDE
