@@ -1,4 +1,4 @@
-"""chunkwise beside its peers: accuracy, time and memory of whole commands, on the same rows in one run."""
+"""chunkwise with word vectors beside its peers: accuracy, time and memory of whole commands, in one run."""
 
 import argparse
 import itertools

@@ -4,15 +4,20 @@ Vowpal Wabbit and fastText read their own formats, which `prepare` writes beside
 """
 
 import json
+import operator
 import re
 import subprocess
 import sys
+import tempfile
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
 from data import read_csv
 
 PASSES = 5
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+SETFIT_STEPS = 300  # By default it would draw every pair of rows, which takes days on a CPU.
 
 
 def prepare(train: Path, test: Path) -> None:
@@ -92,11 +97,41 @@ def dask_ml(train: Path, test: Path, longest_ngram: int) -> float:
     return model.estimator_.score(hashing.transform(test_texts), test_labels)
 
 
+def sentence_transformers(train: Path, test: Path, longest_ngram: int) -> float:
+    from sentence_transformers import SentenceTransformer
+    from sklearn.svm import LinearSVC
+
+    encoder = SentenceTransformer(ENCODER, device="cpu")
+    (texts, labels), (test_texts, test_labels) = (zip(*read_csv(each), strict=True) for each in (train, test))
+    model = LinearSVC().fit(encoder.encode(list(texts)), labels)
+    return model.score(encoder.encode(list(test_texts)), test_labels)
+
+
+def set_fit(train: Path, test: Path, longest_ngram: int) -> float:
+    from datasets import Dataset
+    from setfit import SetFitModel, Trainer, TrainingArguments
+
+    ours, theirs = (
+        Dataset.from_list([{"text": text, "label": label} for text, label in read_csv(each)])
+        for each in (train, test)
+    )
+    with tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
+        settings = TrainingArguments(
+            scratch, max_steps=SETFIT_STEPS, num_iterations=5, save_strategy="no", report_to="none"
+        )
+        trainer = Trainer(SetFitModel.from_pretrained(ENCODER, device="cpu"), settings, ours)
+        trainer.train()
+        said = trainer.model.predict(list(theirs["text"]))
+    return sum(map(operator.eq, map(str, said), theirs["label"])) / len(theirs)
+
+
 PEERS = {
     "Vowpal Wabbit": vowpal_wabbit,
     "scikit-learn": scikit_learn,
     "fastText": fast_text,
     "dask-ml": dask_ml,
+    "sentence-transformers": sentence_transformers,
+    "SetFit": set_fit,
 }
 
 if __name__ == "__main__":

@@ -96,9 +96,8 @@ def _print_totals(result: "EvaluationResult", options: argparse.Namespace) -> No
         print()
         rows = [(value or "(empty)", each.rows, each) for value, each in slices.items()]
         print_table([(options.slice_column, "rows", ""), *rows])
-    print(
-        f"\n{result.line(result.intervals)} on {result.rows:,} rows\n{confidence_line(result.calibration_error, result.routing)}"
-    )
+    print(f"\n{result.line(result.intervals)} on {result.rows:,} rows")
+    print(confidence_line(result.calibration_error, result.routing))
     if other := result.against:
         print()
         compared = [

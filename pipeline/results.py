@@ -47,7 +47,6 @@ class TrainResult(RunResult, frozen=True):
     weights_sha256: str
     report: str
     intervals: dict[str, Interval]  # of the test metrics
-    effort: SettingValue
     encoder: SettingValue
     candidates: list[Tried]
     refit: Refit | None

@@ -103,7 +103,7 @@ def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True)
                     embed_rows(each, rows_to_embed(rows), executor, store) for each in approach.frozen
                 ]
             else:
-                blocks = write_blocks(plan.recipe.block_request(), executor, store)
+                blocks = write_blocks(plan.single_recipe.block_request(), executor, store)
                 log.info("%s, in %d chunks.", blocks.facts.features.summary, len(blocks.facts.chunks))
     return Tokenized(plan, blocks, tuple(embeddings), downloads.source.modified, planner.warnings)
 
@@ -163,8 +163,7 @@ def register(run: Run[Settings], candidate: Candidate, validation: Validation, r
         weights_sha256=lineage.weights_sha256,
         report=str(report),
         intervals=validation.intervals,
-        effort=lineage.settings["effort"],
-        encoder=lineage.settings["encoder"],
+        encoder=lineage.settings.get("encoder"),
         candidates=lineage.candidates,
         refit=lineage.refit,
     )
@@ -208,7 +207,7 @@ def _lineage(settings: Settings, data: Tokenized, trained: Trained) -> Lineage:
     used: dict[str, SettingValue] = {name: getattr(settings, name) for name in ("source", "test", "sha256")}
     for kind in (DataSettings, VectorSettings, EffortSettings, ModelSettings, TrainingSettings):
         used |= vars(kind.part_of(settings))
-    used |= trained.settings | {"vectors": plan.recipe.vectors.choice, "effort": plan.approach.effort}
+    used |= trained.settings | {"vectors": plan.recipe.vectors.choice}
     return Lineage(
         code_version=code_version(),
         training_key=plan.key,

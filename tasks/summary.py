@@ -14,7 +14,8 @@ def publish_summary(result: TrainResult) -> None:
     title = f"{result.name}/{result.version}: {explained(result.outcome)}"
     baseline = result.baseline.by_name()
     rows = [
-        f"| {METRIC_NAMES[metric]} | {shown(metric, value, result.intervals.get(metric))} | {shown(metric, baseline.get(metric))} |"
+        f"| {METRIC_NAMES[metric]} | {shown(metric, value, result.intervals.get(metric))} "
+        f"| {shown(metric, baseline.get(metric))} |"
         for metric, value in result.test.by_name().items()
     ]
     table = [f"| {result.rows.test:,} test rows | model | baseline |", "|---|---|---|", *rows]

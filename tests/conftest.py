@@ -11,7 +11,12 @@ for _name in [name for name in os.environ if name.startswith(("PREFECT_", "MLFLO
 for _name in [name for name in os.environ if name.lower().endswith("_proxy")]:
     del os.environ[_name]
 _SESSION_FOLDER = tempfile.TemporaryDirectory(prefix="chunkwise-tests-")
+# The encoders are fetched once into the usual cache. Only the tests that ask for them get to see it.
+_OWN_HUB_CACHE = (
+    os.environ.get("HF_HUB_CACHE") or Path(os.environ.get("HF_HOME", "~/.cache/huggingface")) / "hub"
+)
 os.environ |= {
+    "HF_HUB_CACHE": f"{_SESSION_FOLDER.name}/hub",
     "CHUNKWISE_OFFLINE": "1",
     "CHUNKWISE_HOME": f"{_SESSION_FOLDER.name}/home",
     "PREFECT_HOME": f"{_SESSION_FOLDER.name}/prefect",
@@ -28,6 +33,7 @@ import pytest  # noqa: E402
 from filelock import FileLock  # noqa: E402
 from support.clusters import DaskProcesses  # noqa: E402
 from support.data import tickets, write_csv  # noqa: E402
+from support.encoders import with_config  # noqa: E402
 from support.kernels import compiling_in_turns  # noqa: E402
 from support.processes import Program, free_port  # noqa: E402
 from support.runs import release_stores, weights_of  # noqa: E402
@@ -35,8 +41,11 @@ from support.web import WebServer  # noqa: E402
 
 from chunkwise.cli.main import main  # noqa: E402
 from chunkwise.flows.prefect_server import start_prefect_server  # noqa: E402
+from chunkwise.pipeline.encoders import catalog  # noqa: E402
+from chunkwise.pipeline.encoders.preparing import prepare  # noqa: E402
 from chunkwise.pipeline.environment import collect_garbage_rarely  # noqa: E402
 from chunkwise.pipeline.registry import connection  # noqa: E402
+from chunkwise.pipeline.store.outputs import Store  # noqa: E402
 
 collect_garbage_rarely()
 
@@ -97,6 +106,56 @@ def registry(home, empty_registry):
     (home / "mlflow").mkdir(parents=True)
     shutil.copy(empty_registry, home / "mlflow")
     return Registry()
+
+
+@pytest.fixture(scope="session")
+def hub_folder():
+    """Return the folder of a model on Hugging Face. This is the only download that the tests make."""
+    from huggingface_hub import snapshot_download
+
+    def fetch(known, *weights):
+        patterns, cache = ["*.json", *weights], Path(_OWN_HUB_CACHE).expanduser()
+        return Path(
+            snapshot_download(known.name, revision=known.commit, allow_patterns=patterns, cache_dir=cache)
+        )
+
+    return fetch
+
+
+@pytest.fixture
+def hub_cache(hub_folder, monkeypatch):
+    """The small English encoder has been downloaded before."""
+    from huggingface_hub import constants
+
+    folder = hub_folder(catalog.ENGLISH, "onnx/model.onnx")
+    hub_folder(catalog.TRAINABLE_ENGLISH, "model.safetensors")
+    monkeypatch.setenv("HF_HUB_CACHE", str(folder.parents[2]))
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(folder.parents[2]))
+
+
+@pytest.fixture
+def encoder(hub_cache, home, common_folder):
+    """The small English encoder, ready in the work folder. Copying it is quicker than preparing it."""
+    with FileLock(common_folder / "encoder.lock"):
+        prepare(catalog.ENGLISH.name, Store(str(common_folder / "work")))
+    shutil.copytree(common_folder / "work", home / "work", copy_function=os.link, dirs_exist_ok=True)
+    return prepare(catalog.ENGLISH.name, Store())
+
+
+@pytest.fixture(scope="session")
+def shallow_encoder(hub_folder, tmp_path_factory):
+    """A folder with the first layer of the real encoder, which is quick to fine-tune. It has no ONNX file."""
+    folder = tmp_path_factory.mktemp("shallow")
+    shutil.copytree(hub_folder(catalog.TRAINABLE_ENGLISH, "model.safetensors"), folder, dirs_exist_ok=True)
+    shutil.rmtree(folder / "onnx", ignore_errors=True)
+    return with_config(folder, num_hidden_layers=1)
+
+
+@pytest.fixture(scope="session")
+def shallow_image_encoder(hub_folder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shallow-images")
+    shutil.copytree(hub_folder(catalog.IMAGES, "model.safetensors"), folder, dirs_exist_ok=True)
+    return with_config(folder, num_hidden_layers=2, out_features=None, out_indices=None)
 
 
 @pytest.fixture

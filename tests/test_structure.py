@@ -44,13 +44,14 @@ def test_a_setting_that_training_never_sees_leaves_its_key(source, tmp_path):
 def test_every_listed_reader_and_model_exists():
     assert all(callable(resolve_name(f"chunkwise.pipeline.formats.{place}")) for place in READERS.values())
     settings = {each.name for each in ModelSettings.declared()}
+    from_the_plan = {"encoders", "encoder_weight", "chunks"}
     for entry in MODELS.values():
         assert hasattr(resolve_name(f"chunkwise.pipeline.{entry.predictor}"), "logits")
         for kind, place in entry.models.items():
             model = resolve_name(f"chunkwise.pipeline.{place}")
             assert kind in KINDS
             assert issubclass(model, Model)
-            assert {field.name for field in dataclasses.fields(model)} <= settings
+            assert {field.name for field in dataclasses.fields(model)} <= settings | from_the_plan
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import importlib
 
 from chunkwise.pipeline.environment import collect_garbage_rarely, starting_up
 
-_OURS = ("features.fields", "models.linear.model", "training.fitting", "cluster.worker_task")
+_OURS = ("features.fields", "search.trials", "cluster.worker_task")
 
 collect_garbage_rarely()
 with starting_up():

@@ -16,7 +16,7 @@ from importlib import metadata
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, offsets_of
+from chunkwise.pipeline.arrays import Array, arrays_sha256, offsets_of
 from chunkwise.pipeline.cluster.executor import Executor, run_each
 from chunkwise.pipeline.encoders.preparing import EncoderFile
 from chunkwise.pipeline.errors import InputError
@@ -66,7 +66,7 @@ class Embeddings:
 
 
 class CachedEmbedder:
-    """Answers from a run's embeddings where it can, so that validation need not encode the test rows again."""
+    """Answers from a run's embeddings where it can, so that the test rows are not encoded twice."""
 
     def __init__(self, embeddings: Embeddings) -> None:
         self._embeddings = embeddings
@@ -95,7 +95,7 @@ def embed_rows(encoder: EncoderFile, rows: Rows, executor: Executor, store: Stor
     keys = [_keys(rows.part(number)[0], is_text) for number in parts]
     # Another release of a library may round differently, and old vectors would then change the weights.
     mark = digest_of(encoder.content_key, *map(metadata.version, ("onnxruntime", "tokenizers")))[:16]
-    key = digest_of(mark, rows.part_rows, digest_of(np.concatenate(keys).tobytes().hex()))
+    key = digest_of(mark, rows.part_rows, arrays_sha256({"keys": np.concatenate(keys)}))
     if not (output := store.find(_KIND, key, object)):
         folder = store.folder(_KIND, mark + uuid.uuid4().hex[:16])
         known = dict(_earlier_keys(store, mark))

@@ -19,8 +19,8 @@ class TokenStates(nn.Module):
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
-        transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
         self.network = transformers.AutoModel.from_pretrained(
             folder,
             trust_remote_code=False,

@@ -155,7 +155,7 @@ def _sha256(path: Path) -> str:
 
 @contextmanager
 def _blamed_on(name: str) -> Iterator[None]:
-    """The libraries have many errors for a model that they cannot use, and a retry would only meet it again."""
+    """The libraries have many errors for a model that they cannot use. A retry would mend none of them."""
     try:
         yield
     except (ChunkwiseError, MemoryError):

@@ -125,7 +125,7 @@ class Repository:
         return EncoderSettings(("cls", "mean"), image=ImageSettings(side, own.image_mean, own.image_std))
 
     def _pooling_modes(self, config: dict[str, object]) -> tuple[str, ...]:
-        """Newer files name their modes. Older ones have a switch such as `pooling_mode_cls_token` for each."""
+        """Newer files name their modes. Older ones have switches such as `pooling_mode_cls_token`."""
         named = config.get("pooling_mode") or [
             re.sub(r"^pooling_mode_|(?<!_len)_tokens?$", "", key)
             for key, value in config.items()

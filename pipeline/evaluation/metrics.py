@@ -102,7 +102,7 @@ def intervals_of(scores: Scores, metrics: Metrics) -> dict[str, Interval]:
     """Return how far each metric could be from its value on endless rows of the same kind."""
     rows = float(scores.weight.sum() ** 2 / np.square(scores.weight).sum())  # Unequal weights count as fewer.
     accuracy, macro_f1 = share_interval(metrics.accuracy, rows), _macro_f1_error(scores, rows)
-    # Resampling sees no doubt where all rows are right, so the interval is never narrower than the accuracy's.
+    # Resampling sees no doubt where all rows are right, so the accuracy's interval is the narrowest.
     least = (accuracy.high - accuracy.low) / (2 * Z_95)
     loss_error = math.sqrt(
         np.average((scores.loss - metrics.of("log_loss")) ** 2, weights=scores.weight) / rows

@@ -87,7 +87,7 @@ def mlp(labels: int, image_shape: tuple[int, int, int], width: int, dropout: flo
 
 
 class GridMeans(nn.Module):
-    """Averages over a grid of windows. PyTorch's own layer for that has no deterministic gradient on a GPU."""
+    """Averages over a grid of windows. PyTorch's own layer has no deterministic gradient on a GPU."""
 
     def __init__(self, down: int, across: int) -> None:
         super().__init__()

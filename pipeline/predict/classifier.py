@@ -42,7 +42,7 @@ class ModelDescription(Struct, frozen=True, omit_defaults=True):
 
 
 class Predictor(Protocol):
-    """It is made from the ModelDescription and the exported arrays, and raises ValueError if they do not fit."""
+    """It is made from a ModelDescription and its arrays, and raises ValueError if they do not fit."""
 
     def logits(self, inputs: Inputs) -> Array:
         """Return an array of shape (rows, labels). Several threads may call this at once."""

@@ -61,13 +61,17 @@ def view_of(
     rows: Rows, held_out: HeldOut, learns_test_rows: bool = False, has_label_names: bool = False
 ) -> RowView:
     """`rows` must be as they were stored, and no view."""
-    rule = (held_out, learns_test_rows, has_label_names)
-    changed = {
-        "content_key": digest_of(rows.content_key, *rule),
-        "part_rows": rows.part_rows + [len(rows.labels)] * has_label_names,
-        "learned_labels": len(rows.labels) if learns_test_rows else rows.learned_labels,
-    }
-    view = RowView(*(structs.asdict(rows) | changed).values(), *rule)
+    view = structs.replace(
+        RowView(
+            **structs.asdict(rows),
+            held_out=held_out,
+            learns_test_rows=learns_test_rows,
+            has_label_names=has_label_names,
+        ),
+        content_key=digest_of(rows.content_key, held_out, learns_test_rows, has_label_names),
+        part_rows=rows.part_rows + [len(rows.labels)] * has_label_names,
+        learned_labels=len(rows.labels) if learns_test_rows else rows.learned_labels,
+    )
     sides = np.bincount(view.index()["sides"], minlength=len(SIDES))
     return structs.replace(view, counts=SideCounts(*sides[: len(SIDES)].tolist()))
 

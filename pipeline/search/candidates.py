@@ -57,6 +57,6 @@ class Refit(Struct, frozen=True):
     def __str__(self) -> str:
         added = f" Only the shipped one knows {listed(self.added_labels)}." if self.added_labels else ""
         return (
-            f"The shipped model learned from all {self.rows:,} rows. The scores are those of its twin, which did "
-            f"not see the test rows.{added}"
+            f"The shipped model learned from all {self.rows:,} rows. The scores are those of its twin, "
+            f"which did not see the test rows.{added}"
         )

@@ -1,4 +1,4 @@
-"""Carrying out a plan: search, train the choice, perhaps blend it and refit it, and write the model folder."""
+"""Carrying out a plan: search, train the choice, perhaps blend and refit it, and write the model."""
 
 import logging
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from chunkwise.pipeline.search.blending import SHARES, Blend, mixed
 from chunkwise.pipeline.search.candidates import Refit, Tried, tried
 from chunkwise.pipeline.search.planning import Approach
 from chunkwise.pipeline.search.settings import FAST
-from chunkwise.pipeline.search.trials import Search, best_of
+from chunkwise.pipeline.search.trials import Search, best_of, is_small
 from chunkwise.pipeline.setting_fields import SettingValue
 from chunkwise.pipeline.store.keys import output_key
 from chunkwise.pipeline.store.outputs import Store
@@ -40,7 +40,15 @@ class Plan:
 
     @property
     def searches(self) -> bool:
-        return self.approach.effort != FAST or bool(self.approach.frozen)
+        return self.approach.effort is not None
+
+    @property
+    def single_recipe(self) -> Recipe:
+        """Return what is trained if there is no search. Folds would take an encoder too long to fine-tune on,
+        so on small data it validates on one of them, which has rows of every label."""
+        rows = self.recipe.rows
+        takes_fold = self.approach.has_encoder and is_small(rows) and self.recipe.settings.train_on_validation
+        return replace(self.recipe, rows=view_of(rows, 0)) if takes_fold else self.recipe
 
     @property
     def key(self) -> str:
@@ -81,7 +89,7 @@ class Trainer:
         """Write the model into `folder`. A run that is stuck writes nothing."""
         plan = self._plan
         try:
-            choice = self._searched() if plan.searches else self._single(plan.recipe)
+            choice = self._searched() if plan.searches else self._single(plan.single_recipe)
             if model := plan.approach.fine_tuned:
                 log.info("Fine-tuning %s.", model.encoders[0].name)
                 choice = self._blended(choice, self._single(replace(plan.recipe, model=model)))
@@ -126,17 +134,20 @@ class Trainer:
         scores, encoders = fitted.progress.best_validation, [head.name for head in fitted.heads]
         assert scores
         own = tried(" + ".join(encoders) or model, model, encoders, scores.epoch, scores)
-        everything = lambda: replace(recipe, rows=view_of(recipe.rows, "tenth", learns_test_rows=True))  # noqa: E731
-        return _Choice(fitted, lambda: self._refit(everything()), [own], own)
+
+        def refitted() -> Fitted:
+            return self._refit(replace(recipe, rows=view_of(self._plan.recipe.rows, "tenth", True)))
+
+        return _Choice(fitted, refitted, [own], own)
 
     def _searched(self) -> _Choice:
         base, approach = self._plan.recipe, self._plan.approach
         vectors = fitted_vectors(base.vectors, base.rows, base.model.seed, self._executor, self._store)
         base = replace(base, vectors=vectors)
-        search = Search(base, self._embeddings, approach.needs_encoder, approach.effort)
+        search = Search(base, self._embeddings, approach.needs_encoder, approach.effort or FAST)
         best = best_of(trials := search.run(self._executor))
         log.info("Chose %s.", best.summary.name)
-        if len(search.folds) == 1:
+        if not search.cross_validates:
             tested, whole = best.variant.recipe(base, "own"), best.variant.recipe(base, "tenth", True)
         else:  # The folds have chosen the epochs and the calibration, so every row can train.
             confidence = best.answers.confidence(base.settings.target_precision)

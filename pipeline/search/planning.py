@@ -1,8 +1,9 @@
 """From the settings and the size of the data to a plan. No choice here depends on the clock."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -41,7 +42,7 @@ class Approach:
     """The model that a run starts from, and what it may add to it."""
 
     model: Model[Any]
-    effort: str = FAST
+    effort: str | None = None  # of the search, if there is one
     frozen: tuple[EncoderFile, ...] = ()
     needs_encoder: bool = False  # If so, validation may not drop them all.
     fine_tuned: Transformer | None = None  # to blend in
@@ -77,8 +78,7 @@ class Planner:
             return Approach(model)
         if self._named or self._wants_search():
             linear = model or choose_model(rows, replace(ModelSettings.part_of(given), model="linear"))
-            found = self._with_frozen(linear, self._named) if self._named else self._automatic(linear)
-            if found.frozen or (model and self.settings.effort and found.effort != FAST):
+            if found := self._with_frozen(linear, self._named) if self._named else self._automatic(linear):
                 return found
         return Approach(model or choose_model(rows, given))
 
@@ -132,28 +132,34 @@ class Planner:
         approach = Approach(model, self._effort, (self._prepared(name),), needs_encoder=True)
         return replace(approach, fine_tuned=self._fine_tuned(name))
 
-    def _automatic(self, model: Model[Any]) -> Approach:
-        without = Approach(model, self._effort)
+    def _automatic(self, model: Model[Any]) -> Approach | None:
+        """Return None if there is nothing to search."""
+        rows = self.rows
+        has_choices = rows.kind.has_text and (self._effort == BEST or is_small(rows))
+        without = Approach(model, self._effort) if has_choices else None
         if self.settings.encoder == NONE or not self._fits(self._small_default):
             return without
-        if not (default := self._optional(catalog.ENGLISH.name, self._default)):
-            return Approach(model)
+        if not (default := self._optional("an encoder", self._default)):
+            return None
         if not self._fits(default):
             return without
         wanted = self._for_best(default) if self._effort == BEST else [default]
-        found = [self._optional(each.name, lambda name=each.name: self._prepared(name)) for each in wanted]  # type: ignore[misc]
-        if not any(found) and default not in wanted:
-            found = [self._optional(default.name, lambda: self._prepared(default.name))]
-        if not (frozen := tuple(filter(None, found))):
-            return Approach(model)
-        return Approach(model, self._effort, frozen, self.rows.kind.has_image, self._fine_tuned(default.name))
+        if not (frozen := self._available(wanted) or self._available({default} - set(wanted))):
+            return None
+        return Approach(model, self._effort, frozen, rows.kind.has_image, self._fine_tuned(default.name))
+
+    def _available(self, encoders: Iterable[Known]) -> tuple[EncoderFile, ...]:
+        found = [
+            self._optional(f"the encoder {name}", partial(self._prepared, name)) for name, *_ in encoders
+        ]
+        return tuple(filter(None, found))
 
     def _fits(self, encoder: Known) -> bool:
         """A champion's encoder stays when the data outgrows the limit, since only new rows are encoded."""
         if self.champion_tried_encoder or self._tokens(encoder) <= MOST_TOKENS[self._effort]:
             return True
-        remedy = "Pass --effort best, or name one with --encoder." if self._effort == BALANCED else ""
-        log.info("Training without an encoder, because this much data would take it too long. %s", remedy)
+        remedy = "pass --effort best, or name one" if self._effort == BALANCED else "name one"
+        log.info("This much data would take an encoder long. To use one, %s with --encoder.", remedy)
         return False
 
     def _for_best(self, default: Known) -> list[Known]:
@@ -167,14 +173,14 @@ class Planner:
         return taken or [default]
 
     def _fine_tuned(self, name: str) -> Transformer | None:
-        """Small data has no validation part to weigh a fine-tuned model on, and five folds would take hours."""
+        """Small data has no validation part to weigh a fine-tuned model on, and folds take too long."""
         rows, given = self.rows, self.model_settings
         if self._effort != BEST or given.model or not rows.kind.is_plain_text or is_small(rows):
             return None
         if self._tokens(catalog.KNOWN.get(name, catalog.ENGLISH)) > MOST_FINE_TUNED_TOKENS:
             return None
         model = replace(Transformer.for_rows(rows, given), model="transformer", seed=given.seed)
-        return self._optional(f"fine-tuning of {name}", lambda: self._with_trainable(model, name))
+        return self._optional("fine-tuning", lambda: self._with_trainable(model, name))
 
     def _optional(self, what: str, get: Callable[[], T]) -> T | None:
         try:
@@ -182,7 +188,7 @@ class Planner:
         except ChunkwiseError as error:
             if is_transient(error) and not self.is_last_try:
                 raise
-            self.warnings.append(f"Training without {'' if ' ' in what else 'the encoder '}{what}. {error}")
+            self.warnings.append(f"Training without {what}. {error}")
             log.warning("%s", self.warnings[-1])
             return None
 

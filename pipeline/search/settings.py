@@ -24,8 +24,8 @@ class EffortSettings(Declared):
 
     effort: Literal["fast", "balanced", "best"] | None = setting(
         None,
-        "With fast, learn from words alone. With balanced, the default, add a pretrained encoder if that takes "
-        "only minutes and helps. With best, take up to about an hour.",
+        "With fast, learn from words alone. With balanced, the default, add a pretrained encoder if that "
+        "takes only minutes and helps. With best, take up to about an hour.",
         is_common=True,
     )
     encoder: str | None = setting(

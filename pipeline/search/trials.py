@@ -72,14 +72,20 @@ class Search:
     effort: str
 
     @property
-    def folds(self) -> Sequence[HeldOut]:
-        return range(FOLDS) if is_small(self.base.rows) else ["own"]
+    def cross_validates(self) -> bool:
+        return is_small(self.base.rows) and self.base.settings.train_on_validation
+
+    @property
+    def _folds(self) -> Sequence[HeldOut]:
+        if not self.cross_validates:
+            return ["own"]
+        return [fold for fold in range(FOLDS) if view_of(self.base.rows, fold).counts.validation]
 
     def run(self, executor: Executor) -> list[Trial]:
         """Vary one thing at a time, starting each time from the best so far."""
         trials: list[Trial] = []
         for variants in self._stages(trials):
-            recipes = [[each.recipe(self.base, fold) for fold in self.folds] for each in variants]
+            recipes = [[each.recipe(self.base, fold) for fold in self._folds] for each in variants]
             handles = [[executor.submit("try-recipe", _try, recipe) for recipe in own] for own in recipes]
             for variant, own in zip(variants, handles, strict=True):
                 trials.append(self._trial(variant, executor.gather(own)))
@@ -87,7 +93,7 @@ class Search:
         return trials
 
     def _stages(self, trials: list[Trial]) -> Iterator[list[Variant]]:
-        rows, is_cheap = self.base.rows, len(self.folds) > 1
+        rows, is_cheap = self.base.rows, self.cross_validates
         sets = [self.embeddings] * (len(self.embeddings) > 1) + [(each,) for each in self.embeddings]
         first = [Variant(each) for each in sets + [()] * (not self.needs_encoder)]
         has_names = is_cheap and has_telling_names(rows)
@@ -132,7 +138,7 @@ def best_of(trials: Sequence[Trial]) -> Trial:
 
 
 def _try(recipe: Recipe) -> tuple[Answers, int]:
-    """Return the best epoch's answers, and its number. It all runs on one worker, with no rounds to wait for."""
+    """Return the best epoch's answers and number. One worker does it all, so no round has to wait."""
     executor = InProcess()
     with temporary_folder() as folder:
         job = recipe.job(write_blocks(recipe.block_request(), executor, Store(str(folder))))

@@ -31,7 +31,7 @@ def usage(root: str) -> dict[str, int]:
 
 
 def prune(root: str, everything: bool = False) -> None:
-    """Remove what no live run needs. Unless `everything`, spare named downloads and the latest runs' outputs.
+    """Remove what no live run needs. Unless `everything`, spare downloads, encoders and the latest outputs.
 
     A run claims a folder and then checks its manifest. We remove the manifest and then check the claims
     again. So a folder is never removed under a run that has just found it.
@@ -57,14 +57,19 @@ def prune(root: str, everything: bool = False) -> None:
 def _spared_folders(root: str, everything: bool) -> set[str]:
     """Return the folders that pruning must spare, and remove the claims that have expired."""
     now, spared = time.time(), set()
-    later_runs: Counter[str] = Counter()
+    later_runs, later_encodings = Counter[str](), Counter[str]()
     for url, claim in read_claims(root).items():
-        is_recent = later_runs[claim.name] < KEPT_RUNS and claim.started > now - KEPT_SECONDS
-        later_runs[claim.name] += 1
-        if claim.live_until > now or (is_recent and not everything):
+        may_stay = not everything and claim.started > now - KEPT_SECONDS
+        # Runs that encode nothing, as on a weekend without new rows, must not cost a name its embeddings.
+        embeddings = [folder for folder in claim.folders if folder.startswith("embeddings/")]
+        if claim.live_until > now or (may_stay and later_runs[claim.name] < KEPT_RUNS):
             spared.update(claim.folders)
+        elif may_stay and embeddings and later_encodings[claim.name] < KEPT_RUNS:
+            spared.update(embeddings)
         else:
             files.remove(url)
+        later_runs[claim.name] += 1
+        later_encodings[claim.name] += bool(embeddings)
     return spared
 
 

@@ -65,11 +65,11 @@ def held_out_answers(job: Job, progress: Progress, executor: Executor) -> Answer
 
 
 def measure_confidence(job: Job, progress: Progress, target: float | None, executor: Executor) -> Confidence:
-    temperature = _final_temperature(job, progress, executor)
+    temperature = final_temperature(job, progress, executor)
     return Confidence(temperature, _choose_threshold(target, job, progress, executor) if target else None)
 
 
-def _final_temperature(job: Job, progress: Progress, executor: Executor) -> float:
+def final_temperature(job: Job, progress: Progress, executor: Executor) -> float:
     """Scale the best epoch's temperature by how much the finishing epochs spread the logits. Those trained
     on the validation rows, so measure it on training rows, where logits spread as they do on new rows."""
     assert progress.best and progress.best_validation

@@ -5,12 +5,14 @@ import uuid
 from chunkwise.pipeline import score as scoring_steps
 from chunkwise.pipeline import train as steps
 from chunkwise.pipeline.cluster.executor import InProcess
+from chunkwise.pipeline.features.featurizer import write_blocks
 from chunkwise.pipeline.fetch.snapshots import take_snapshot
 from chunkwise.pipeline.records import to_plain
 from chunkwise.pipeline.results import StuckResult
 from chunkwise.pipeline.rows.settings import DataSettings
 from chunkwise.pipeline.rows.writer import read_rows
 from chunkwise.pipeline.run import Run
+from chunkwise.pipeline.search.trials import Variant
 from chunkwise.pipeline.settings import ScoringSettings, Settings
 from chunkwise.pipeline.store.outputs import Store
 
@@ -31,8 +33,15 @@ def new_run(source, **settings):
 
 def job_for(source, **settings):
     run = new_run(source, **settings)
-    data = steps.tokenize(run, steps.download(run))
-    return data.recipe.job(data.blocks)
+    return job_of(run, steps.tokenize(run, steps.download(run)))
+
+
+def job_of(run, data):
+    """Return the job of a run without a search, or else that of the search's first variant."""
+    recipe = (
+        Variant(data.embeddings).recipe(data.recipe, "own") if data.plan.searches else data.plan.single_recipe
+    )
+    return recipe.job(write_blocks(recipe.block_request(), InProcess(), run.store))
 
 
 def candidate_of(run):

@@ -1,4 +1,4 @@
-"""The learner that fine-tunes a pretrained encoder. A worker keeps the module, and loads each state into it."""
+"""The learner that fine-tunes a pretrained encoder. A worker keeps the module between rounds."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -82,7 +82,7 @@ class TransformerLearner:
         return dict.fromkeys(names, Role(Merge.MEAN)) | dict.fromkeys(own, Role(Merge.MEAN, True)) | fixed
 
     def initial_state(self) -> State:
-        """The head starts at each label's mean vector. A random one would first spoil what the encoder knows."""
+        """The head starts at each label's mean vector. A random one would spoil the encoder."""
         return _initial_state(self)
 
     def local_step(self, state: State, pieces: Sequence[Piece], step: Step) -> LocalResult:
@@ -128,7 +128,7 @@ class TransformerLearner:
         )
 
     def _network(self, state: State, device: str) -> _Network:
-        """Call it inside `exclusive_torch`. Whatever training may change is overwritten, so steps stay pure."""
+        """Call it inside `exclusive_torch`. All that training changes is overwritten, so steps stay pure."""
         network = _kept_network(self.encoder, self.labels, self.freezes_embeddings).to(device)
         network.zero_grad()
         with torch.no_grad():
@@ -139,7 +139,7 @@ class TransformerLearner:
 
     def _resumed(self, trained: dict[str, nn.Parameter], state: State) -> torch.optim.AdamW:
         settings, others = self.optimizer, [each for name, each in trained.items() if name != _HEAD]
-        groups = [
+        groups: list[dict[str, object]] = [
             {"params": [trained[_HEAD]]},
             {"params": [each for each in others if each.ndim > 1]},
             {"params": [each for each in others if each.ndim <= 1], "weight_decay": 0.0},

@@ -1,0 +1,162 @@
+"""Getting an encoder, and what it makes of a text."""
+
+import json
+import socket
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from huggingface_hub import constants
+from support.data import tickets
+from support.encoders import linked_copy, with_config
+
+from chunkwise.pipeline import InputError
+from chunkwise.pipeline.encoders import catalog, preparing
+from chunkwise.pipeline.encoders.exporting import TokenStates
+from chunkwise.pipeline.encoders.language import foreign_share
+from chunkwise.pipeline.encoders.preparing import prepare
+from chunkwise.pipeline.encoders.repository import Repository
+from chunkwise.pipeline.errors import TransientError
+from chunkwise.pipeline.fetch import hub
+from chunkwise.pipeline.inputs.encoder import POOLINGS, SETTINGS_KEY, Encoder, TextReader, unit_length
+from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.models.neural.fine_tuning import _pooled
+from chunkwise.pipeline.store.outputs import Store
+
+TEXTS = [text for text, _ in tickets(40)] + ["", " ", "Wo ist mein Paket? 我的包裹", "word " * 5000, "\x00🙂"]
+
+
+def alone(encoder, texts):
+    return np.concatenate([encoder.embed(Inputs.of([text])) for text in texts])
+
+
+def test_a_text_gets_the_same_bits_alone_and_in_any_batch(encoder):
+    opened = Encoder(encoder.content())
+    assert (opened.settings.length, opened.settings.batch_tokens) == (256, 256)
+    expected = alone(opened, TEXTS)
+    np.testing.assert_array_equal(opened.embed(Inputs.of(TEXTS)), expected)
+    np.testing.assert_array_equal(opened.embed(Inputs.of(TEXTS[::-1]), threads=2)[::-1], expected)
+    assert len(np.unique(expected, axis=0)) == len(TEXTS) - 1  # Only the two blank texts are alike.
+
+
+def test_in_8_bits_it_agrees_with_the_original_in_pytorch(encoder, hub_folder):
+    folder = hub_folder(catalog.TRAINABLE_ENGLISH, "model.safetensors")
+    opened, network = Encoder(encoder.content()), TokenStates(folder).eval()
+    tokens = TextReader((folder / "tokenizer.json").read_text(), opened.settings).tokens(
+        Inputs.of(TEXTS[-9:])
+    )
+    with torch.no_grad():
+        original = np.concatenate([network(torch.tensor([each])).mean(dim=1).numpy() for each in tokens])
+    assert (unit_length(original) * opened.embed(Inputs.of(TEXTS[-9:]))).sum(axis=1).min() > 0.97
+    assert len(encoder.content()) < 25e6
+
+
+def test_a_graph_that_scales_by_the_batch_gets_one_text_at_a_time(hub_folder, tmp_path):
+    folder = linked_copy(hub_folder(catalog.ENGLISH, "onnx/model_quantized.onnx"), tmp_path / "encoder")
+    (folder / "onnx/model_quantized.onnx").replace(folder / "onnx/model.onnx")
+    opened = Encoder(prepare(str(folder), Store()).content())
+    assert opened.settings.batch_tokens == 0
+    np.testing.assert_array_equal(opened.embed(Inputs.of(TEXTS[:9])), alone(opened, TEXTS[:9]))
+
+
+def test_a_folder_is_exported_once_and_again_when_it_changes(shallow_encoder, tmp_path, logged):
+    folder = linked_copy(shallow_encoder, tmp_path / "encoder")
+    first = prepare(str(folder), Store())
+    assert prepare(str(folder), Store()) == first
+    assert logged.text.count("Preparing") == 1
+
+    with_config(folder, "sentence_bert_config.json", max_seq_length=8)
+    with_config(folder, "config_sentence_transformers.json", prompts={"Classification": "topic: "})
+    changed = Encoder(prepare(str(folder), Store()).content())
+    vectors = changed.embed(Inputs.of(["one two three four five", "one two three four six"]))
+    np.testing.assert_array_equal(vectors[0], vectors[1])
+    np.testing.assert_array_equal(vectors[:1], alone(Encoder(first.content()), ["topic: one two three four"]))
+
+
+@pytest.mark.parametrize(
+    ("pooling", "modes", "unpooled"),
+    [
+        ({"pooling_mode_cls_token": True, "pooling_mode_max_tokens": True}, ("cls", "max"), 0),
+        ({"pooling_mode_mean_sqrt_len_tokens": True}, ("mean_sqrt_len_tokens",), 0),
+        ({"pooling_mode_lasttoken": True}, ("lasttoken",), 0),
+        ({"pooling_mode": "weightedmean", "include_prompt": False}, ("weightedmean",), 3),
+    ],
+)
+def test_it_follows_the_models_pooling_and_prefix(shallow_encoder, tmp_path, pooling, modes, unpooled):
+    folder = linked_copy(shallow_encoder, tmp_path / "e5-small-v2")
+    with_config(folder, "1_Pooling/config.json", pooling_mode_mean_tokens=False, **pooling)
+    settings = Repository(str(folder)).text_settings()
+    assert (settings.pooling, settings.prefix, settings.unpooled_tokens) == (modes, "query: ", unpooled)
+
+
+@pytest.mark.parametrize("name", POOLINGS)
+def test_fine_tuning_pools_a_padded_batch_as_serving_pools_one_text(name):
+    states, lengths = np.random.default_rng(0).normal(size=(3, 6, 4)).astype(np.float32), np.array([6, 1, 4])
+    padded = _pooled(name, torch.tensor(states), torch.tensor(np.arange(6) < lengths[:, None]))
+    each = [POOLINGS[name](row[None, :length]) for row, length in zip(states, lengths, strict=True)]
+    np.testing.assert_allclose(padded, np.concatenate(each), atol=1e-5)
+
+
+def test_pickles_and_a_repositorys_code_are_never_run(shallow_encoder, tmp_path):
+    folder = linked_copy(shallow_encoder, tmp_path / "encoder")
+    (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    with_config(folder, model_type="own", auto_map={"AutoConfig": "own.Config", "AutoModel": "own.Model"})
+    with pytest.raises(InputError, match="cannot be used"):
+        prepare(str(folder), Store())
+    assert not (tmp_path / "ran").exists()
+    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
+    with pytest.raises(InputError, match="never opens pickled weights"):
+        prepare(str(folder), Store())
+
+
+def test_an_unusable_folder_is_explained(shallow_encoder, tmp_path, monkeypatch):
+    folder = linked_copy(shallow_encoder, tmp_path / "encoder")
+    with pytest.raises(InputError, match=r"has no preprocessor_config\.json"):
+        prepare(str(folder), Store(), image_side=98)
+    monkeypatch.setattr(preparing, "has_neural", lambda: False)
+    with pytest.raises(InputError, match=r"has no ONNX weights.*\[neural\]"):
+        prepare(str(folder), Store())
+    (folder / "model.onnx").write_text("not a graph")
+    with pytest.raises(InputError, match="cannot be used"):
+        prepare(str(folder), Store())
+
+
+def test_a_newer_encoder_file_is_refused(encoder):
+    model = onnx.load_from_string(encoder.content())
+    [entry] = [each for each in model.metadata_props if each.key == SETTINGS_KEY]
+    entry.value = json.dumps({"format_version": 99})
+    with pytest.raises(InputError, match="format version 99"):
+        Encoder(model.SerializeToString())
+
+
+def test_a_name_that_cannot_be_had(web, monkeypatch):
+    with pytest.raises(InputError, match=r"someone/encoder .* offline mode"):
+        prepare("someone/encoder", Store())
+    monkeypatch.setattr(constants, "ENDPOINT", web.url("").rstrip("/"))
+    with pytest.raises(InputError, match="Hugging Face does not give it"):
+        prepare("someone/encoder", Store())
+
+    monkeypatch.setattr(hub, "STALL_SECONDS", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        with pytest.raises(TransientError, match="Could not download the encoder someone/encoder"):
+            prepare("someone/encoder", Store())
+
+
+@pytest.mark.parametrize(
+    ("text", "share"),
+    [
+        ("My new card has still not arrived", 0),
+        ("wireless keyboard black", 0),
+        ("Zalando", 0),
+        ("Meine neue Karte ist immer noch nicht angekommen", 1),
+        ("No puedo entrar en mi cuenta", 1),
+        ("Je n'arrive pas à réinitialiser mon mot de passe", 1),
+        ("Где моя карта", 1),
+        ("我的包裹在哪里", 1),
+    ],
+)
+def test_which_texts_count_as_foreign(hub_folder, text, share):
+    vocabulary = json.loads((hub_folder(catalog.ENGLISH) / "tokenizer.json").read_text())["model"]["vocab"]
+    assert foreign_share([text], set(filter(str.isascii, vocabulary))) == share

@@ -1,0 +1,105 @@
+"""Folds, label names as rows, intervals, and --refit."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.data import TOPICS, tickets, write_csv
+from support.runs import rows_of, train
+
+from chunkwise.cli.main import main
+from chunkwise.pipeline import load_model
+from chunkwise.pipeline.evaluation.metrics import intervals_of, metrics_of
+from chunkwise.pipeline.evaluation.scores import Scores
+from chunkwise.pipeline.rows.split import TEST, TRAIN, VALIDATION
+from chunkwise.pipeline.rows.views import FOLDS, has_telling_names, label_texts, view_of
+from chunkwise.pipeline.search.blending import Blend
+from chunkwise.pipeline.training.confidence import Confidence
+
+
+def test_each_row_is_held_out_once_with_its_group_and_no_test_row_ever():
+    table = [(text, label, number // 3) for number, (text, label) in enumerate(tickets(300))]
+    rows = rows_of(write_csv(Path("rows.csv"), table, ("text", "label", "thread")), group="thread")
+    is_test = rows.index()["sides"] == TEST
+    sides = np.array([view_of(rows, fold).index()["sides"] for fold in range(FOLDS)])
+    assert (sides[:, is_test] == TEST).all()
+    assert ((sides[:, ~is_test] == VALIDATION).sum(axis=0) == 1).all()
+    assert (sides[:, ::3] == sides[:, 2::3]).all()
+
+
+def test_label_names_are_training_rows_in_every_fold(source):
+    rows = rows_of(source)
+    view = view_of(rows, 2, has_label_names=True)
+    added = np.arange(600, 604)
+    assert view.gather(added).strings() == sorted(TOPICS)
+    assert (view.index()["sides"][added] == TRAIN).all()
+    assert label_texts(["card_arrival", "TopUp", "a/b-c", "+"]) == ["card arrival", "top up", "a b c", "+"]
+    numbered = write_csv(Path("numbered.csv"), [(text, len(label)) for text, label in tickets(100)])
+    assert (has_telling_names(rows), has_telling_names(rows_of(numbered))) == (True, False)
+
+
+def test_after_cross_validation_every_row_but_the_test_rows_trains(registry, source):
+    result = train(source, effort="balanced", encoder="none", epochs=2)
+    [chosen] = [each for each in result["candidates"] if each["chosen"]]
+    rounds = registry.fetch(registry.aliased("tickets"), "rounds.jsonl").read_text().splitlines()
+    rows = result["rows"]["train"] + result["rows"]["validation"] + 4 * ("label names" in chosen["name"])
+    assert sum(json.loads(line)["rows"] for line in rounds) == chosen["epochs"] * rows
+    assert result["calibration_error"] < 0.1
+
+
+def test_the_intervals_hold_the_truth_95_times_in_100():
+    def scores_of(rows, random):
+        true = random.integers(0, 2, rows)
+        second = 1 / (1 + np.exp(-random.normal(2.0 * true - 1, 1.2)))
+        loss = -np.log(np.where(true, second, 1 - second))
+        return Scores(
+            true, (second > 0.5).astype(int), loss, second, np.maximum(second, 1 - second), np.ones(rows)
+        )
+
+    random = np.random.default_rng(0)
+    truth, held = metrics_of(scores_of(200_000, random), 2).by_name(), []
+    for _ in range(200):
+        intervals = intervals_of(scores := scores_of(150, random), metrics_of(scores, 2))
+        held.append([intervals[name].low <= value <= intervals[name].high for name, value in truth.items()])
+    np.testing.assert_allclose(np.mean(held, axis=0), [0.95] * 4, atol=0.04)
+
+
+@pytest.mark.parametrize("search", [{}, {"effort": "balanced", "encoder": "none", "epochs": 3}])
+def test_refit_learns_a_label_that_only_the_newest_rows_have(registry, search, capsys):
+    def night(count, **settings):
+        rows = tickets(count) + [(f"my voucher coupon {number} expired", "vouchers") for number in range(20)]
+        dated = [(*row, 1_700_000_000 + 3600 * hour) for hour, row in enumerate(rows)]
+        source = write_csv(Path("rows.csv").absolute(), dated, ("text", "label", "sent"))
+        return train(source, time_column="sent", **search | settings)
+
+    twin, first = night(500, name="twin"), night(500, refit=True)
+    assert first["refit"] == {
+        "rows": 520,
+        "added_labels": ["vouchers"],
+        "tested_weights_sha256": twin["weights_sha256"],
+    }
+    assert first["test"] == twin["test"]
+    model = load_model("tickets")
+    assert (model.description.weights_sha256, model.labels) == (first["weights_sha256"], first["labels"])
+    assert model.predict(["the coupon expired", "my parcel is lost"]) == ["vouchers", "delivery"]
+    assert "vouchers" not in load_model("twin").labels
+    assert "Only the shipped one knows" in Path(first["report"]).read_text()
+    assert night(500, refit=True)["outcome"] == "unchanged"
+
+    # The champion's twin is what the next night faces, so rows that only the shipped model saw still count.
+    assert night(510, refit=True)["comparison"] == night(510, name="twin")["comparison"]
+    assert main(["evaluate", "tickets/1", "rows.csv", "--json"]) == 0
+    assert "trained on 520 of these 530 rows" in " ".join(json.loads(capsys.readouterr().out)["warnings"])
+
+
+def test_a_blend_gives_the_mix_of_its_members_calibrated_logits():
+    from chunkwise.pipeline.models.base import Head
+    from chunkwise.pipeline.training.fitting import Fitted
+
+    def member(weight, temperature):
+        return Fitted(*[None] * 6, [Head("", b"", None, np.array(weight))], Confidence(temperature, None))
+
+    blended = Blend(0.25, Confidence(0.8, None)).of(member(3.0, 2.0), member(5.0, 0.5))
+    logit = sum(head.weights for head in blended.heads) / blended.confidence.temperature
+    assert logit == pytest.approx((0.75 * 3 / 2 + 0.25 * 5 / 0.5) / 0.8)
