@@ -15,8 +15,9 @@ class VectorSettings(Declared):
 
     vectors: str = setting(
         "auto",
-        "Choose the word vectors. With auto, GloVe is downloaded once. With corpus, they are fitted on your "
-        f"texts. You can also give none, a path, a URL or one of {', '.join(NAMED_VECTORS)}.",
+        "Choose the word vectors. With auto, a run without an encoder downloads GloVe once. With corpus, "
+        "they are fitted on your texts. You can also give none, a path, a URL or one of "
+        f"{', '.join(NAMED_VECTORS)}.",
         is_common=True,
         anchor=lambda value, folder: value if value in VECTOR_KEYWORDS else absolute_source(value, folder),
     )

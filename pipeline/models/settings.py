@@ -19,7 +19,7 @@ class ModelSettings(Declared):
     model: str | None = setting(
         None,
         f"Train this model: {', '.join(MODELS)}, or your own network as package.module:factory. The "
-        "default is linear, or convnet for images.",
+        "default is linear, or convnet for images without an encoder.",
         is_common=True,
     )
     seed: int = setting(0, "Seed every shuffle with this number.", least=0, below=2**63)
@@ -99,14 +99,15 @@ class ModelSettings(Declared):
     )
     sequence_length: int | None = setting(
         None,
-        f"Have a network read at most this many tokens of a text. The default is {SEQUENCE_LENGTH}.",
+        f"Have a network read at most this many tokens. The default is {SEQUENCE_LENGTH}, or its encoder's.",
         least=1,
     )
     bidirectional: bool | None = setting(None, "Have lstm or gru read the text both ways.")
     freeze_embeddings: bool | None = setting(None, "Leave a network's word vectors as they are.")
     image_size: int | None = setting(
         None,
-        f"Scale images to this many pixels a side. The default is theirs, up to {LONGEST_DEFAULT_SIDE}.",
+        f"Scale images to this many pixels a side. Without an encoder, the default is theirs, up to "
+        f"{LONGEST_DEFAULT_SIDE}.",
         least=4,
         most=256,
     )

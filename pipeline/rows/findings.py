@@ -69,7 +69,8 @@ def warnings_of(
         findings = structs.replace(findings, overlap=0, duplicates=0, conflicts=0)
     if findings.test_only_labels:
         warnings.append(
-            f"Labels that occur only in test rows cannot be learned: {listed(findings.test_only_labels)}."
+            f"Labels that occur only in test rows cannot be learned: {listed(findings.test_only_labels)}. "
+            "With --refit, the shipped model learns them."
         )
     if findings.overlap:
         warnings.append(
