@@ -88,8 +88,8 @@ def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True)
     settings, store = run.settings, run.store
     rows = read_rows(downloads.source, downloads.test, settings, store)
     _log_rows(rows)
-    tried = registration.champion_tried_encoder(run.registry, run.name)
-    planner = Planner(rows, settings, settings, settings.vectors != AUTO, tried, store, is_last_try)
+    precedent = registration.precedent_of(run.registry, run.name)
+    planner = Planner(rows, settings, settings, settings.vectors != AUTO, precedent, store, is_last_try)
     approach, vectors = planner.approach(), NO_VECTORS
     if rows.kind.has_text and not (approach.has_encoder and settings.vectors == AUTO):
         source = downloads.vectors or _download_vectors(run, is_last_try)

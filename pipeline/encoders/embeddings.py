@@ -171,6 +171,11 @@ def _opened(encoder: EncoderFile) -> Encoder:
     return open_encoder(files.local_path(encoder.url), encoder.content_key)
 
 
+def close_encoder() -> None:
+    """Free the memory of the encoder that this process used last."""
+    _opened.cache_clear()
+
+
 def _encode(encoder: EncoderFile, rows: Rows, numbers: Array, url: str) -> None:
     inputs = rows.gather(numbers, as_read=False)
     vectors = _opened(encoder).embed(inputs)

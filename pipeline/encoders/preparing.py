@@ -93,6 +93,13 @@ def prepare(name: str, store: Store, image_side: int | None = None) -> EncoderFi
             else:
                 settings = repository.text_settings()
                 tokenizer = repository.required(TOKENIZER).read_text("utf-8")
+                pooling = " and ".join(settings.pooling)
+                log.info(
+                    "It reads %d tokens with the prefix %r, and pools by %s.",
+                    settings.length,
+                    settings.prefix,
+                    pooling,
+                )
             if graph:
                 model = load(graph)
             else:

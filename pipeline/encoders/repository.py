@@ -1,5 +1,6 @@
 """An encoder's repository, from Hugging Face or a folder, and what its files say about how to use it."""
 
+import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,8 +13,11 @@ from chunkwise.pipeline.encoders.catalog import KNOWN
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.fetch.hub import download
 from chunkwise.pipeline.inputs.encoder import POOLINGS, EncoderSettings, ImageSettings, TextReader
+from chunkwise.pipeline.inputs.image import BILINEAR
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.records import from_json
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -58,6 +62,7 @@ class _Preprocessor(Struct):
     crop_size: int | dict[str, int] | None = None
     image_mean: tuple[float, ...] = (0.0,)
     image_std: tuple[float, ...] = (1.0,)
+    resample: int = BILINEAR
 
 
 class Repository:
@@ -77,7 +82,8 @@ class Repository:
     def required(self, name: str) -> Path:
         if path := self.file(name):
             return path
-        raise InputError(f"The encoder {self.name} has no {name}. Choose another --encoder.")
+        again = "" if self.is_local else " If Hugging Face was out of reach, try again instead."
+        raise InputError(f"The encoder {self.name} has no {name}. Choose another --encoder.{again}")
 
     def trainable_folder(self) -> Path:
         self.required(CONFIG)
@@ -101,6 +107,8 @@ class Repository:
         modules = self._read("modules.json", list[_Module]) if (folder / "modules.json").exists() else []
         place = next((each.path for each in modules if each.type.endswith("Pooling")), "1_Pooling")
         pooling = self._read(f"{place}/{CONFIG}", dict[str, object])
+        if not (pooling or self._known):  # Offline, a cache that another library filled may lack the file.
+            log.warning("Found no pooling settings for %s, so its tokens are averaged.", self.name)
         settings = EncoderSettings(
             self._pooling_modes(pooling),
             int(min(_LONGEST, *filter(None, lengths))),
@@ -122,7 +130,9 @@ class Repository:
         size = own.crop_size or own.size
         side = size if isinstance(size, int) else min(size.values())
         side = min(side, max(round((wanted_side or side) / patch), 1) * patch)
-        return EncoderSettings(("cls", "mean"), image=ImageSettings(side, own.image_mean, own.image_std))
+        return EncoderSettings(
+            ("cls", "mean"), image=ImageSettings(side, own.image_mean, own.image_std, own.resample)
+        )
 
     def _pooling_modes(self, config: dict[str, object]) -> tuple[str, ...]:
         """Newer files name their modes. Older ones have switches such as `pooling_mode_cls_token`."""

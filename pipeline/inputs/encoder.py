@@ -39,6 +39,7 @@ class ImageSettings(Struct, frozen=True):
     side: int
     mean: tuple[float, ...]  # for each colour, of pixels from 0 to 1
     spread: tuple[float, ...]
+    resampling: int  # Pillow's number for the filter
 
 
 class EncoderSettings(Struct, frozen=True):
@@ -81,7 +82,7 @@ class Encoder:
     def __init__(self, graph: bytes) -> None:
         import onnxruntime
 
-        options = onnxruntime.SessionOptions()
+        self._graph, options = graph, onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
         metadata = self._session.get_modelmeta().custom_metadata_map
@@ -90,6 +91,10 @@ class Encoder:
         self.settings = from_json(metadata[SETTINGS_KEY], EncoderSettings)
         self._reader = None if self.settings.image else TextReader(metadata[TOKENIZER_KEY], self.settings)
         self._names = [each.name for each in self._session.get_inputs()]
+
+    def __reduce__(self) -> tuple[type["Encoder"], tuple[bytes]]:
+        """Users hand models to other processes, and a session cannot be pickled."""
+        return Encoder, (self._graph,)
 
     def embed(self, inputs: Inputs, threads: int = 1) -> Array:
         numbers, batches = zip(*self._batches(inputs), strict=True)
@@ -105,7 +110,7 @@ class Encoder:
         if image := self.settings.image:
             from chunkwise.pipeline.inputs.image import pixels_of
 
-            for number, pixels in enumerate(pixels_of(inputs, (3, image.side, image.side))):
+            for number, pixels in enumerate(pixels_of(inputs, (3, image.side, image.side), image.resampling)):
                 yield [number], pixels[None]
             return
         assert self._reader

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _BLOCK_BYTES = 1000  # Each image counts as this long in a block, because all are scaled to one size.
 MOST_PIXELS = 50_000_000
+BILINEAR = 2  # Pillow's number for that filter
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")
 IMAGE_STARTS = (b"\x89PNG", b"\xff\xd8\xff")
 
@@ -78,15 +79,13 @@ class ImageInput(InputKind):
         return base64.b64encode(file.getvalue()).decode()
 
 
-def pixels_of(images: Inputs, shape: Sequence[int]) -> Array:
+def pixels_of(images: Inputs, shape: Sequence[int], resampling: int = BILINEAR) -> Array:
     """Return bytes of shape (images, channels, height, width). Each image is stretched to fit."""
-    from PIL.Image import Resampling
-
     channels, height, width = shape
     pixels = np.empty((len(images), channels, height, width), np.uint8)
     for row, content in enumerate(images.views()):
         image = decode(content, (width, height)).convert("L" if channels == 1 else "RGB")
-        resized = np.asarray(image.resize((width, height), Resampling.BILINEAR))
+        resized = np.asarray(image.resize((width, height), resampling))
         pixels[row] = resized.reshape(height, width, channels).transpose(2, 0, 1)
     return pixels
 

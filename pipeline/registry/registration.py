@@ -14,6 +14,7 @@ from chunkwise.pipeline.evaluation import gate
 from chunkwise.pipeline.evaluation.gate import Verdict
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
 from chunkwise.pipeline.evaluation.lineage import Lineage
+from chunkwise.pipeline.evaluation.refits import refit_changes
 from chunkwise.pipeline.evaluation.settings import GateSettings, ValidationSettings
 from chunkwise.pipeline.evaluation.validation import Validation, validate
 from chunkwise.pipeline.inputs.encoder import Embedder
@@ -30,6 +31,7 @@ from chunkwise.pipeline.registry.version_files import (
     load_tested,
     read_champion,
     read_known_rows,
+    read_lineage,
     read_validation,
     recorded_verdict,
     replace_validation,
@@ -38,6 +40,7 @@ from chunkwise.pipeline.registry.version_files import (
 )
 from chunkwise.pipeline.registry.versions import CHAMPION, MODEL_FOLDER, REFIT_FORMAT, Registry, Version
 from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.search.planning import Precedent
 from chunkwise.pipeline.store import files
 
 AUTO_VECTORS_NOTE = "auto_vectors"
@@ -62,10 +65,16 @@ def registered(registry: Registry, name: str, training_key: str) -> Version | No
     return next(iter(registry.versions(name, training_key=training_key)), None)
 
 
-def champion_tried_encoder(registry: Registry, name: str) -> bool | None:
+def precedent_of(registry: Registry, name: str) -> Precedent | None:
     """Return None if there is no champion."""
-    champion = registry.aliased(name)
-    return "tried_encoder" in champion.tags if champion else None
+    if not (champion := registry.aliased(name)):
+        return None
+    lineage = read_lineage(registry, champion)
+    used = [encoder for each in lineage.candidates if each.chosen for encoder in each.encoders]
+    side = lineage.settings.get("image_size")
+    return Precedent(
+        any(each.encoders for each in lineage.candidates), used, side if isinstance(side, int) else None
+    )
 
 
 def judge(registry: Registry, candidate: Candidate, settings: ValidationSettings) -> Validation:
@@ -82,9 +91,12 @@ def judge(registry: Registry, candidate: Candidate, settings: ValidationSettings
             last_sound = (sound[-1].number, read_known_rows(registry, sound[-1]))
     embedders = {each.content_key: CachedEmbedder(each) for each in candidate.embeddings}
     rival = read_champion(registry, champion, embedders) if champion else None
-    return validate(
-        _tested_model(registry, candidate, version, embedders), candidate.rows, settings, rival, last_sound
-    )
+    model = _tested_model(registry, candidate, version, embedders)
+    validation = validate(model, candidate.rows, settings, rival, last_sound)
+    if not champion:
+        return validation
+    changes = refit_changes(candidate.lineage.refit, model.labels, read_lineage(registry, champion).refit)
+    return structs.replace(validation, data_changes=validation.data_changes | changes)
 
 
 def register(
@@ -202,8 +214,6 @@ def _add_version(registry: Registry, candidate: Candidate, validation: Validatio
         "training_key": candidate.training_key,
         "test": to_json(validation.test).decode(),
     }
-    if any(each.encoders for each in lineage.candidates):
-        tags["tried_encoder"] = "true"
     if lineage.refit:
         tags |= {"refit": "true", "format_version": str(REFIT_FORMAT)}
     assert candidate.folder

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from msgspec import structs
 
-from chunkwise.pipeline.arrays import Array, Arrays
+from chunkwise.pipeline.arrays import Array, Arrays, arrays_sha256, is_among
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.text import fold, keys_of
 from chunkwise.pipeline.rows.split import REPLACED, SIDES, TEST, TRAIN, VALIDATION, SideCounts, mix
@@ -17,6 +17,7 @@ FOLDS = 5
 # A number stands for that fold. With "tenth", one row in ten validates, whatever its time or place.
 HeldOut = int | Literal["own", "tenth", "none"]
 
+_UNITS = ("groups", "ids", "texts", "keys")  # The first that an index has keeps rows together.
 _BETWEEN_WORDS = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 
 
@@ -37,10 +38,11 @@ class RowView(Rows, frozen=True):
         if not self.has_label_names:
             return index
         names, labels = list(map(fold, label_texts(self.labels))), np.arange(len(self.labels))
+        is_held_out = is_among(keys_of(names), index["keys"][(sides == VALIDATION) | (sides == TEST)])
         added = {
             "keys": keys_of(names),
             "labels": labels,
-            "sides": np.where(labels < self.learned_labels, TRAIN, REPLACED),
+            "sides": np.where((labels < self.learned_labels) & ~is_held_out, TRAIN, REPLACED),
             "lengths": list(map(len, names)),
             "weights": np.full(len(names), np.median(index.get("weights", [1]))),
         }
@@ -68,12 +70,21 @@ def view_of(
             learns_test_rows=learns_test_rows,
             has_label_names=has_label_names,
         ),
-        content_key=digest_of(rows.content_key, held_out, learns_test_rows, has_label_names),
+        content_key=digest_of(
+            rows.content_key, grouping_key(rows), held_out, learns_test_rows, has_label_names
+        ),
         part_rows=rows.part_rows + [len(rows.labels)] * has_label_names,
         learned_labels=len(rows.labels) if learns_test_rows else rows.learned_labels,
     )
     sides = np.bincount(view.index()["sides"], minlength=len(SIDES))
     return structs.replace(view, counts=SideCounts(*sides[: len(SIDES)].tolist()))
+
+
+def grouping_key(rows: Rows) -> str:
+    """Return a digest of which rows belong together. The folds depend on that too."""
+    index = rows.index()
+    name = next((name for name in _UNITS[:2] if name in index), None)
+    return arrays_sha256({name: np.sort(mix(index["keys"], 0) + index[name])}) if name else ""
 
 
 def label_texts(labels: list[str]) -> list[str]:
@@ -91,7 +102,7 @@ def _is_held_out(index: Arrays, used: Array, held_out: HeldOut) -> Array:
     """Deal each label's rows into the folds in turn. Rows that belong together stay together."""
     if held_out == "none":
         return np.zeros(len(used), bool)
-    keys = index[next(name for name in ("groups", "ids", "texts", "keys") if name in index)][used]
+    keys = index[next(name for name in _UNITS if name in index)][used]
     units, unit_of_row = np.unique(keys, return_inverse=True)
     labels = np.zeros(len(units), np.int32)
     np.maximum.at(labels, unit_of_row, index["labels"][used])

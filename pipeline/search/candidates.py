@@ -53,6 +53,7 @@ class Refit(Struct, frozen=True):
     rows: int  # that it was trained on
     added_labels: list[str]  # that only the test rows have
     tested_weights_sha256: str
+    accuracy_lost: float = 0.0  # to the added labels, on held-out rows of the others
 
     def __str__(self) -> str:
         added = f" Only the shipped one knows {listed(self.added_labels)}." if self.added_labels else ""

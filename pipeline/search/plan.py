@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from msgspec import Struct, structs
@@ -13,7 +14,7 @@ from chunkwise.pipeline.features.featurizer import write_blocks
 from chunkwise.pipeline.features.vectors import fitted_vectors
 from chunkwise.pipeline.predict import TESTED
 from chunkwise.pipeline.records import to_plain
-from chunkwise.pipeline.rows.views import view_of
+from chunkwise.pipeline.rows.views import grouping_key, view_of
 from chunkwise.pipeline.search.blending import SHARES, Blend, mixed
 from chunkwise.pipeline.search.candidates import Refit, Tried, tried
 from chunkwise.pipeline.search.planning import Approach
@@ -23,6 +24,7 @@ from chunkwise.pipeline.setting_fields import SettingValue
 from chunkwise.pipeline.store.keys import output_key
 from chunkwise.pipeline.store.outputs import Store
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
+from chunkwise.pipeline.training.confidence import Answers
 from chunkwise.pipeline.training.fitting import Fitted, Recipe, fit_recipe
 from chunkwise.pipeline.training.history import TrainingSummary
 from chunkwise.pipeline.training.stuck import Diagnosis
@@ -52,7 +54,9 @@ class Plan:
 
     @property
     def key(self) -> str:
-        return output_key(self) if self.searches or self.refits else self.recipe.key
+        if self.searches or self.refits:
+            return output_key(self, grouping_key(self.recipe.rows))
+        return self.single_recipe.key
 
 
 class Trained(Struct, frozen=True, tag=True):
@@ -76,6 +80,7 @@ class _Choice:
     refitted: Callable[[], Fitted]  # It trains the same on all rows.
     candidates: list[Tried]
     chosen: Tried
+    cross_validated: Callable[[], Answers] | None = None  # on all rows, if the refit holds none out
 
 
 class Trainer:
@@ -98,9 +103,7 @@ class Trainer:
             tested, shipped = choice.fitted, choice.refitted() if plan.refits else choice.fitted
         except _StuckError as stuck:
             return stuck.diagnosis
-        refit, rows = None, plan.recipe.rows
-        if plan.refits:
-            refit = Refit(rows.counts.total, rows.labels[rows.learned_labels :], tested.save(folder, TESTED))
+        refit = self._refit_facts(choice, shipped, tested.save(folder, TESTED)) if plan.refits else None
         tested.save_rounds(folder)
         return Trained(
             shipped.save(folder),
@@ -115,6 +118,14 @@ class Trainer:
     def remove_checkpoints(self) -> None:
         for each in self._checkpoints:
             each.remove()
+
+    def _refit_facts(self, choice: _Choice, shipped: Fitted, tested_sha256: str) -> Refit:
+        """The twin never meets a label that only the test rows have, so measure here what harm those do."""
+        rows, lost = self._plan.recipe.rows, 0.0
+        if added := rows.labels[rows.learned_labels :]:
+            answers = choice.cross_validated() if choice.cross_validated else shipped.answers(self._executor)
+            lost = answers.accuracy_lost_beyond(rows.learned_labels)
+        return Refit(rows.counts.total, added, tested_sha256, lost)
 
     def _fit(self, recipe: Recipe) -> Fitted:
         blocks = write_blocks(recipe.block_request(), self._executor, self._store)
@@ -153,9 +164,13 @@ class Trainer:
             confidence = best.answers.confidence(base.settings.target_precision)
             base = replace(base, model=replace(base.model, epochs=best.summary.epochs), confidence=confidence)
             tested, whole = (best.variant.recipe(base, "none", each) for each in (False, True))
-        return _Choice(
-            self._fit(tested), lambda: self._refit(whole), [each.summary for each in trials], best.summary
+        folded = (
+            partial(search.answers_on_all_rows, best.variant, self._executor)
+            if search.cross_validates
+            else None
         )
+        summaries = [each.summary for each in trials]
+        return _Choice(self._fit(tested), partial(self._refit, whole), summaries, best.summary, folded)
 
     def _blended(self, linear: _Choice, tuned: _Choice) -> _Choice:
         first, second = (each.fitted.answers(self._executor) for each in (linear, tuned))

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -32,7 +32,8 @@ T = TypeVar("T")
 # Two slow cores encode this many tokens with the English default in three minutes, and in most of an hour.
 MOST_TOKENS = {BALANCED: 2_000_000, BEST: 30_000_000}
 MOST_FINE_TUNED_TOKENS = 600_000  # in the data. Each epoch costs about as much as encoding them three times.
-_SMALL_SIDE, _LARGE_SIDE, _PATCH = 98, 224, 14  # in pixels
+# The default network was trained on these two sides. On training rows, 84 and 112 pixels lost 9 points or more.
+_SMALL_SIDE, _LARGE_SIDE, _PATCH = 98, 224, 14
 _IMAGE_SAMPLE_BYTES = 50_000
 _HINT = "A pretrained encoder is often more accurate: pass --effort balanced to try one."
 
@@ -52,13 +53,21 @@ class Approach:
         return bool(self.frozen) or isinstance(self.model, Transformer)
 
 
+class Precedent(NamedTuple):
+    """How the champion was trained."""
+
+    tried_encoder: bool
+    encoders: list[str]  # that it uses
+    image_side: int | None
+
+
 @dataclass
 class Planner:
     rows: Rows
     model_settings: ModelSettings
     settings: EffortSettings
     names_vectors: bool
-    champion_tried_encoder: bool | None  # None if there is no champion
+    champion: Precedent | None
     store: Store
     is_last_try: bool
     warnings: list[str] = field(default_factory=list)
@@ -72,12 +81,13 @@ class Planner:
         if isinstance(model, Transformer):
             return Approach(self._with_trainable(model, self._needed(model)))
         if isinstance(model, ImageLinear):
-            return self._with_frozen(model, self._needed(model))
+            return self._with_frozen(self._with_side(model), self._needed(model))
         if model and not isinstance(model, Linear):
             self._refuse_named(f"the model {model.model}")
             return Approach(model)
         if self._named or self._wants_search():
             linear = model or choose_model(rows, replace(ModelSettings.part_of(given), model="linear"))
+            linear = self._with_side(linear)
             if found := self._with_frozen(linear, self._named) if self._named else self._automatic(linear):
                 return found
         return Approach(model or choose_model(rows, given))
@@ -105,7 +115,8 @@ class Planner:
             for each in ModelSettings.declared()
             if each.name != "seed"
         )
-        if given.model or self.names_vectors or tunes_network or self.champion_tried_encoder is False:
+        has_plain_champion = self.champion and not self.champion.tried_encoder
+        if given.model or self.names_vectors or tunes_network or has_plain_champion:
             if self._tokens(self._small_default) <= MOST_TOKENS[BALANCED]:
                 log.info(_HINT)
             return False
@@ -125,6 +136,10 @@ class Planner:
             return catalog.MULTILINGUAL
         return self._small_default
 
+    def _with_side(self, model: Model[Any]) -> Model[Any]:
+        """The version records its model's settings, so later runs can keep to this size."""
+        return replace(model, image_size=self._image_side()) if isinstance(model, ImageLinear) else model
+
     def _with_trainable(self, model: Transformer, name: str) -> Transformer:
         return replace(model, encoders=(prepare_for_training(name, self.store),))
 
@@ -137,7 +152,8 @@ class Planner:
         rows = self.rows
         has_choices = rows.kind.has_text and (self._effort == BEST or is_small(rows))
         without = Approach(model, self._effort) if has_choices else None
-        if self.settings.encoder == NONE or not self._fits(self._small_default):
+        has_precedent = self.champion and self.champion.encoders  # It may be of the multilingual one.
+        if self.settings.encoder == NONE or not (has_precedent or self._fits(self._small_default)):
             return without
         if not (default := self._optional("an encoder", self._default)):
             return None
@@ -156,7 +172,8 @@ class Planner:
 
     def _fits(self, encoder: Known) -> bool:
         """A champion's encoder stays when the data outgrows the limit, since only new rows are encoded."""
-        if self.champion_tried_encoder or self._tokens(encoder) <= MOST_TOKENS[self._effort]:
+        is_in_use = self.champion and encoder.name in self.champion.encoders
+        if is_in_use or self._tokens(encoder) <= MOST_TOKENS[self._effort]:
             return True
         remedy = "pass --effort best, or name one" if self._effort == BALANCED else "name one"
         log.info("This much data would take an encoder long. To use one, %s with --encoder.", remedy)
@@ -208,6 +225,8 @@ class Planner:
         """Small images gain little from the full size, which costs five times as much."""
         if side := self.model_settings.image_size:
             return side
+        if self.champion and self.champion.encoders and self.champion.image_side and self._effort != BEST:
+            return self.champion.image_side
         sides = [min(decode(each).size) for each in self.rows.sample(_IMAGE_SAMPLE_BYTES).views()]
         is_wanted = self._effort == BEST or np.median(sides) > _SMALL_SIDE
         fits = catalog.IMAGES.cost * self._patches(_LARGE_SIDE) <= MOST_TOKENS.get(self._effort, 0)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from chunkwise.pipeline.cluster.executor import Executor, InProcess
+from chunkwise.pipeline.cluster.executor import Executor, InProcess, run_each
 from chunkwise.pipeline.encoders.embeddings import Embeddings
 from chunkwise.pipeline.environment import temporary_folder
 from chunkwise.pipeline.features.featurizer import write_blocks
@@ -91,6 +91,11 @@ class Search:
                 trials.append(self._trial(variant, executor.gather(own)))
                 log.info("Tried %s.", trials[-1].summary)
         return trials
+
+    def answers_on_all_rows(self, variant: Variant, executor: Executor) -> Answers:
+        """Cross-validate the variant with the test rows among the folds."""
+        recipes = [(variant.recipe(self.base, fold, learns_test_rows=True),) for fold in self._folds]
+        return Answers.joined([answers for answers, _ in run_each(executor, "try-recipe", _try, recipes)])
 
     def _stages(self, trials: list[Trial]) -> Iterator[list[Variant]]:
         rows, is_cheap = self.base.rows, self.cross_validates

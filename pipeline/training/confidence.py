@@ -52,6 +52,13 @@ class Answers(NamedTuple):
         temperature = self.scores().temperature
         return Confidence(temperature, _threshold(self.sureness(temperature), target) if target else None)
 
+    def accuracy_lost_beyond(self, labels: int) -> float:
+        """Return the share of the first labels' rows that are wrong only because there are others."""
+        own = self.labels < labels
+        logits, is_lost = self.logits[own], self.logits[own].argmax(axis=1) >= labels
+        is_lost &= logits[:, :labels].argmax(axis=1) == self.labels[own]
+        return float(is_lost.sum() / max(len(is_lost), 1))
+
     def sureness(self, temperature: float) -> Array:
         """Return two stacked arrays: each row's highest probability, and whether that label is right."""
         logs = log_softmax(self.logits.astype(np.float64) / temperature)

@@ -1,6 +1,7 @@
 """Runs with the real small encoder: what they choose, cache and store."""
 
 import json
+import pickle
 import shutil
 from contextlib import closing
 from pathlib import Path
@@ -61,6 +62,7 @@ def test_the_default_knows_words_that_it_never_saw_and_is_served_everywhere(
     probabilities = model.predict_proba(texts)
     assert np.mean(np.array(model.predict(texts)) == labels) == pytest.approx(result["test"]["accuracy"])
     np.testing.assert_array_equal([model.predict_proba([text])[0] for text in texts], probabilities)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(texts), probabilities)
     assert score("tickets", str(unseen), "scored.csv")["rows"] == len(texts)
     mlflow.set_tracking_uri(connection.tracking_uri())
     try:

@@ -12,10 +12,12 @@ from chunkwise.cli.main import main
 from chunkwise.pipeline import load_model
 from chunkwise.pipeline.evaluation.metrics import intervals_of, metrics_of
 from chunkwise.pipeline.evaluation.scores import Scores
+from chunkwise.pipeline.models.base import Head
 from chunkwise.pipeline.rows.split import TEST, TRAIN, VALIDATION
 from chunkwise.pipeline.rows.views import FOLDS, has_telling_names, label_texts, view_of
 from chunkwise.pipeline.search.blending import Blend
 from chunkwise.pipeline.training.confidence import Confidence
+from chunkwise.pipeline.training.fitting import Fitted
 
 
 def test_each_row_is_held_out_once_with_its_group_and_no_test_row_ever():
@@ -74,6 +76,7 @@ def test_refit_learns_a_label_that_only_the_newest_rows_have(registry, search, c
         return train(source, time_column="sent", **search | settings)
 
     twin, first = night(500, name="twin"), night(500, refit=True)
+    assert first["refit"].pop("accuracy_lost") < 0.02
     assert first["refit"] == {
         "rows": 520,
         "added_labels": ["vouchers"],
@@ -86,6 +89,7 @@ def test_refit_learns_a_label_that_only_the_newest_rows_have(registry, search, c
     assert "vouchers" not in load_model("twin").labels
     assert "Only the shipped one knows" in Path(first["report"]).read_text()
     assert night(500, refit=True)["outcome"] == "unchanged"
+    assert night(500)["checks"] == ["refit_dropped"]
 
     # The champion's twin is what the next night faces, so rows that only the shipped model saw still count.
     assert night(510, refit=True)["comparison"] == night(510, name="twin")["comparison"]
@@ -93,10 +97,39 @@ def test_refit_learns_a_label_that_only_the_newest_rows_have(registry, search, c
     assert "trained on 520 of these 530 rows" in " ".join(json.loads(capsys.readouterr().out)["warnings"])
 
 
-def test_a_blend_gives_the_mix_of_its_members_calibrated_logits():
-    from chunkwise.pipeline.models.base import Head
-    from chunkwise.pipeline.training.fitting import Fitted
+@pytest.mark.parametrize("search", [{}, {"effort": "balanced", "encoder": "none", "epochs": 3}])
+def test_refit_is_held_if_a_label_of_the_test_rows_swallows_the_others(registry, search):
+    source, clean = write_csv(Path("rows.csv").absolute(), tickets(200)), tickets(60, seed=1)
+    broken = clean + [(text, "unknown") for text, _ in tickets(300, seed=2)]
+    first, second = (
+        train(source, test=write_csv(Path("test.csv").absolute(), rows), refit=True, **search)
+        for rows in (clean, broken)
+    )
+    assert (first["outcome"], second["checks"]) == ("promoted", ["refit_harms"])
 
+
+def test_other_groups_on_the_same_sides_give_other_folds_and_keys():
+    def view(groups):
+        table = [
+            (text, label, groups.get(number, number)) for number, (text, label) in enumerate(tickets(100))
+        ]
+        return view_of(
+            rows_of(write_csv(Path("rows.csv"), table, ("text", "label", "thread")), group="thread"), "own"
+        )
+
+    apart = view({})
+    first, second = np.flatnonzero(apart.index()["sides"] == TRAIN)[:2]
+    merged = view({first: second})
+    assert (merged.index()["sides"] == apart.index()["sides"]).all()
+    assert merged.content_key != apart.content_key
+
+
+def test_a_name_that_is_also_a_test_row_does_not_train(source):
+    rows = rows_of(source, test=write_csv(Path("test.csv"), [("login", "login")]))
+    assert view_of(rows, "none", has_label_names=True).counts.train == 600 + 3
+
+
+def test_a_blend_gives_the_mix_of_its_members_calibrated_logits():
     def member(weight, temperature):
         return Fitted(*[None] * 6, [Head("", b"", None, np.array(weight))], Confidence(temperature, None))
 

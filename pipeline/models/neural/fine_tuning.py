@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.encoders.embeddings import close_encoder
 from chunkwise.pipeline.encoders.exporting import TokenStates, exported
 from chunkwise.pipeline.encoders.graph import encoder_file
 from chunkwise.pipeline.encoders.preparing import TrainableEncoder
@@ -83,7 +84,17 @@ class TransformerLearner:
 
     def initial_state(self) -> State:
         """The head starts at each label's mean vector. A random one would spoil the encoder."""
-        return _initial_state(self)
+        network = _fresh_network(self.encoder, self.labels, self.freezes_embeddings)
+        state = {
+            name: each.detach().numpy() for name, each in network.named_parameters() if each.requires_grad
+        }
+        centre, state[_HEAD] = _label_means(self)
+        zeros = {
+            f"{kind}/{name}": np.zeros(state[name].shape, np.float32)
+            for name in state
+            for kind in _ADAM_ARRAYS
+        }
+        return state | zeros | {_CENTRE: centre, _STEPS: np.zeros(1, np.float32)}
 
     def local_step(self, state: State, pieces: Sequence[Piece], step: Step) -> LocalResult:
         roles, settings, loss = self.roles, self.optimizer, 0.0
@@ -158,6 +169,7 @@ class TransformerLearner:
 
 
 def _fresh_network(encoder: TrainableEncoder, labels: int, freezes_embeddings: bool) -> _Network:
+    close_encoder()
     with exclusive_torch(0), blamed_on(encoder.name, "cannot be loaded"):
         network = _Network(encoder, labels)
     for name, tensor in network.states.named_parameters():
@@ -176,7 +188,8 @@ def _trained_names(encoder: TrainableEncoder, labels: int, freezes_embeddings: b
 
 
 @functools.lru_cache(maxsize=1)  # Each task of the first round asks for it.
-def _initial_state(learner: TransformerLearner) -> State:
+def _label_means(learner: TransformerLearner) -> tuple[Array, Array]:
+    """Return the centre of the sample's vectors, and each label's direction from it."""
     network = _fresh_network(learner.encoder, learner.labels, learner.freezes_embeddings).eval()
     sample = map_arrays(learner.sample_url)
     with exclusive_torch(0, device=learner.device) as device:
@@ -184,12 +197,7 @@ def _initial_state(learner: TransformerLearner) -> State:
     centre = vectors.mean(axis=0)
     sums = np.zeros((learner.labels, len(centre)), np.float32)
     np.add.at(sums, sample["labels"], unit_length(vectors - centre))
-    state = {name: as_array(tensor) for name, tensor in network.named_parameters() if tensor.requires_grad}
-    state[_HEAD] = np.ascontiguousarray(unit_length(sums).T)
-    zeros = {
-        f"{kind}/{name}": np.zeros(state[name].shape, np.float32) for name in state for kind in _ADAM_ARRAYS
-    }
-    return state | zeros | {_CENTRE: centre, _STEPS: np.zeros(1, np.float32)}
+    return centre, np.ascontiguousarray(unit_length(sums).T)
 
 
 def _low_precision(device: torch.device) -> AbstractContextManager[object]:
