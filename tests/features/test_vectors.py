@@ -179,9 +179,11 @@ def test_auto_does_without_vectors_that_cover_too_little_but_an_explicit_choice_
 def test_auto_gives_up_on_a_transient_fault_only_at_the_last_try(source, publish_glove, web):
     publish_glove(vectors_text())
     web.faults = [503, 503]
+    run = new_run(source, vectors="auto")
     with pytest.raises(TransientError):
-        steps.download(new_run(source, vectors="auto"), is_last_try=False)
-    assert steps.download(new_run(source, vectors="auto"), is_last_try=True).vectors.choice == "none"
+        steps.tokenize(run, steps.download(run), is_last_try=False)
+    assert steps.tokenize(run, steps.download(run), is_last_try=True).recipe.vectors.choice == "none"
+    assert not web.faults
 
 
 def test_an_explicit_name_never_falls_back(source):
