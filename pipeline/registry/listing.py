@@ -49,6 +49,10 @@ class VersionDetails(VersionSummary, frozen=True):
     candidates: list[Tried]
     refit: Refit | None
 
+    @property
+    def test_line(self) -> str:
+        return narrowed_to(self.test, Metrics).line(self.intervals)
+
 
 def summary_of(version: Version) -> VersionSummary:
     return VersionSummary(
