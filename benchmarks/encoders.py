@@ -17,6 +17,8 @@ from measuring import CHUNKWISE, Measured, measure, median_of, print_row
 SETS = ("banking77/train.csv", "banking77/train-10.csv", "clinc150/train.csv", "clinc150/train-10.csv")
 FROZEN_PEER, TUNED_PEER = "sentence-transformers", "SetFit"
 NEW_SHARE = 0.02
+# chunkwise gives its workers these, so the peers get them too.
+REUSE_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(1 << 28), "MALLOC_MMAP_THRESHOLD_": str(1 << 27)}
 
 
 class Bench:
@@ -41,7 +43,7 @@ class Bench:
 
     def peer(self, name: str, train: Path) -> Measured:
         command = [self.options.peer_python, peers.__file__, name, train, train.with_name("test.csv"), 1]
-        return measure(command)
+        return measure(command, **REUSE_MEMORY)
 
 
 def cell(run: Measured) -> str:
