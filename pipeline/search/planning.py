@@ -32,7 +32,7 @@ T = TypeVar("T")
 # Two slow cores encode this many tokens with the English default in three minutes, and in most of an hour.
 MOST_TOKENS = {BALANCED: 2_000_000, BEST: 30_000_000}
 MOST_FINE_TUNED_TOKENS = 600_000  # in the data. Each epoch costs about as much as encoding them three times.
-# The default network was trained on these two sides. On training rows, 84 and 112 pixels lost 9 points or more.
+# The default network was trained on these two sides. On training rows, 84 and 112 pixels did far worse.
 _SMALL_SIDE, _LARGE_SIDE, _PATCH = 98, 224, 14
 _IMAGE_SAMPLE_BYTES = 50_000
 _HINT = "A pretrained encoder is often more accurate: pass --effort balanced to try one."
