@@ -18,7 +18,7 @@ from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
 
 CENTRES = "centres.safetensors"  # by the encoder's digest
-_DENSE_SHARE = 0.5  # It sets the learning rate. Half and twice that rate did worse on training rows.
+_DENSE_SHARE = 0.5  # It sets the learning rate. On training rows, 0.4 and 2.5 times that had more loss.
 
 
 @dataclass(frozen=True)

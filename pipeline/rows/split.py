@@ -13,6 +13,7 @@ KEY_VERSION = 1
 
 TRAIN, VALIDATION, TEST, REPLACED = range(4)  # REPLACED: by a later row with the same id
 SIDES = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
+UNITS = ("groups", "ids", "texts", "keys")  # The first that an index has keeps rows together.
 
 _VALIDATION_FROM = np.uint64(2**64 * 8 // 10)
 _TEST_FROM = np.uint64(2**64 * 9 // 10)
@@ -51,7 +52,7 @@ def assign_sides(index: Arrays, rule: SplitRule, may_be_log: bool) -> None:
             _, last_from_end = np.unique(index["ids"][rows[::-1]], return_index=True)
             sides[np.delete(rows[::-1], last_from_end)] = REPLACED
     free = sides == TRAIN
-    unit = next(name for name in ("groups", "ids", "texts", "keys") if name in index)
+    unit = next(name for name in UNITS if name in index)
     positions = np.arange(np.count_nonzero(free))
     are_events = unit == "keys" and may_be_log  # Equal rows of a log need not stay together.
     if rule.by == "key":

@@ -9,7 +9,7 @@ from msgspec import structs
 from chunkwise.pipeline.arrays import Array, Arrays, arrays_sha256, is_among
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.text import fold, keys_of
-from chunkwise.pipeline.rows.split import REPLACED, SIDES, TEST, TRAIN, VALIDATION, SideCounts, mix
+from chunkwise.pipeline.rows.split import REPLACED, SIDES, TEST, TRAIN, UNITS, VALIDATION, SideCounts, mix
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store.keys import digest_of
 
@@ -17,7 +17,6 @@ FOLDS = 5
 # A number stands for that fold. With "tenth", one row in ten validates, whatever its time or place.
 HeldOut = int | Literal["own", "tenth", "none"]
 
-_UNITS = ("groups", "ids", "texts", "keys")  # The first that an index has keeps rows together.
 _BETWEEN_WORDS = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 
 
@@ -83,7 +82,7 @@ def view_of(
 def grouping_key(rows: Rows) -> str:
     """Return a digest of which rows belong together. The folds depend on that too."""
     index = rows.index()
-    name = next((name for name in _UNITS[:2] if name in index), None)
+    name = next((name for name in UNITS[:2] if name in index), None)
     return arrays_sha256({name: np.sort(mix(index["keys"], 0) + index[name])}) if name else ""
 
 
@@ -102,7 +101,7 @@ def _is_held_out(index: Arrays, used: Array, held_out: HeldOut) -> Array:
     """Deal each label's rows into the folds in turn. Rows that belong together stay together."""
     if held_out == "none":
         return np.zeros(len(used), bool)
-    keys = index[next(name for name in _UNITS if name in index)][used]
+    keys = index[next(name for name in UNITS if name in index)][used]
     units, unit_of_row = np.unique(keys, return_inverse=True)
     labels = np.zeros(len(units), np.int32)
     np.maximum.at(labels, unit_of_row, index["labels"][used])

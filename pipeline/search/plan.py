@@ -158,17 +158,14 @@ class Trainer:
         search = Search(base, self._embeddings, approach.needs_encoder, approach.effort or FAST)
         best = best_of(trials := search.run(self._executor))
         log.info("Chose %s.", best.summary.name)
+        folded = None
         if not search.cross_validates:
             tested, whole = best.variant.recipe(base, "own"), best.variant.recipe(base, "tenth", True)
         else:  # The folds have chosen the epochs and the calibration, so every row can train.
             confidence = best.answers.confidence(base.settings.target_precision)
             base = replace(base, model=replace(base.model, epochs=best.summary.epochs), confidence=confidence)
             tested, whole = (best.variant.recipe(base, "none", each) for each in (False, True))
-        folded = (
-            partial(search.answers_on_all_rows, best.variant, self._executor)
-            if search.cross_validates
-            else None
-        )
+            folded = partial(search.answers_on_all_rows, best.variant, self._executor)
         summaries = [each.summary for each in trials]
         return _Choice(self._fit(tested), partial(self._refit, whole), summaries, best.summary, folded)
 
