@@ -50,3 +50,4 @@ class TrainResult(RunResult, frozen=True):
     encoder: SettingValue
     candidates: list[Tried]
     refit: Refit | None
+    test_copies: int  # the test rows that the scores leave out, as copies of another

@@ -9,7 +9,6 @@ from msgspec import Struct, structs
 from chunkwise.pipeline.encoders.embeddings import Embeddings, embed_rows
 from chunkwise.pipeline.environment import code_version, home_folder, source_authorization
 from chunkwise.pipeline.errors import redact
-from chunkwise.pipeline.evaluation.calibration import routing_warnings
 from chunkwise.pipeline.evaluation.comparison import ComparisonSummary
 from chunkwise.pipeline.evaluation.gate import Verdict, held
 from chunkwise.pipeline.evaluation.lineage import Lineage
@@ -144,7 +143,7 @@ def register(run: Run[Settings], candidate: Candidate, validation: Validation, r
         )
     report = home_folder("reports") / f"{run.name}-{version.number}.html"
     files.write_bytes(str(report), render(version, verdict, validation))
-    for warning in (shortfalls := routing_warnings(validation.routing, candidate.rows.counts.test)):
+    for warning in (shortfalls := validation.warnings(candidate.rows.counts.test)):
         log.warning("%s", warning)
     result = _result(run, candidate.rows, verdict, candidate.warnings + shortfalls)
     if lineage.refit:
@@ -166,6 +165,7 @@ def register(run: Run[Settings], candidate: Candidate, validation: Validation, r
         encoder=lineage.settings.get("encoder"),
         candidates=lineage.candidates,
         refit=lineage.refit,
+        test_copies=validation.copies,
     )
 
 

@@ -1,36 +1,49 @@
 """Compares a new model with the champion, on the test rows that neither has seen and the labels both know."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
 from msgspec import Struct, structs
 
-from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.arrays import Array, Arrays
+from chunkwise.pipeline.evaluation.champion import Champion, Recall
+from chunkwise.pipeline.evaluation.copies import without_copies
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
 from chunkwise.pipeline.evaluation.metrics import Gain, Metrics, metrics_of, paired_gain
 from chunkwise.pipeline.evaluation.scores import Scores, score
 from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.intervals import Interval
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.rows.split import TEST
 from chunkwise.pipeline.rows.stored import Rows
 
+ROUNDING = 1e-12
 FEWEST_FAIR_ROWS = 30  # Fewer are enough only if they are at least half of the test rows.
 
 
-class Recall(NamedTuple):
-    right: int
-    rows: int
-
-
 @dataclass(frozen=True)
-class Champion:
-    version: int
+class Tested:
+    """The new model on today's test rows, among which a flood of copies counts once."""
+
     model: Classifier
-    rows: KnownRows
-    recall: dict[str, Recall]  # as it was recorded, on test rows that it had not seen
+    rows: Rows
+    known: KnownRows
+    numbers: Array
+    index: Arrays  # their part of it
+    scores: Scores
+
+    @classmethod
+    def of(cls, model: Classifier, rows: Rows) -> "Tested":
+        whole = rows.index()
+        numbers = without_copies(rows, np.flatnonzero(whole["sides"] == TEST))
+        index = {name: array[numbers] for name, array in whole.items()}
+        scores = score(
+            model, rows.inputs_of(numbers), index["labels"], rows.labels, weights=index.get("weights")
+        )
+        return cls(model, rows, KnownRows.of(rows), numbers, index, scores)
 
 
 class ComparisonSummary(Struct, frozen=True, omit_defaults=True):
@@ -46,6 +59,7 @@ class ComparisonSummary(Struct, frozen=True, omit_defaults=True):
     model: Metrics | None = None
     champion: Metrics | None = None
     gain: Gain | None = None
+    is_by_record: bool = False  # If so, `champion` holds the scores on its own test rows.
 
 
 class Comparison(ComparisonSummary, frozen=True):
@@ -53,12 +67,8 @@ class Comparison(ComparisonSummary, frozen=True):
     champion_recall: dict[str, Recall] = msgspec.field(default_factory=dict)
     champion_recorded_recall: dict[str, Recall] = msgspec.field(default_factory=dict)
 
-
-def test_rows(rows: Rows) -> tuple[Array, dict[str, Array]]:
-    """Return the numbers of the test rows, and their part of the index."""
-    index = rows.index()
-    numbers = np.flatnonzero(index["sides"] == TEST)
-    return numbers, {name: array[numbers] for name, array in index.items()}
+    def passes(self, tolerance: float) -> bool:
+        return self.gain is not None and self.gain.value >= -tolerance - ROUNDING
 
 
 def recall_counts(scores: Scores, labels: list[str]) -> dict[str, Recall]:
@@ -70,9 +80,15 @@ def recall_counts(scores: Scores, labels: list[str]) -> dict[str, Recall]:
     }
 
 
-def compare(model: Classifier, scores: Scores, rows: Rows, champion: Champion, metric: str) -> Comparison:
-    """`scores` are the new model's, on all test rows. With too few fair rows, the result has no `gain`."""
-    numbers, test = test_rows(rows)
+def compare(tested: Tested, champion: Champion, metric: str) -> Comparison:
+    """With too few fair rows, the result has no `gain`."""
+    model, rows, numbers, test, scores = (
+        tested.model,
+        tested.rows,
+        tested.numbers,
+        tested.index,
+        tested.scores,
+    )
     labels = rows.labels + sorted(set(champion.model.labels) - set(rows.labels))
     shared = set(model.labels) & set(champion.model.labels)
     ours, theirs = rows.kind, champion.model.kind
@@ -81,7 +97,7 @@ def compare(model: Classifier, scores: Scores, rows: Rows, champion: Champion, m
     def as_the_champion_reads(chosen: Array) -> Iterator[Inputs]:
         return (ours.narrowed(part, theirs.slots) for part in rows.inputs_of(chosen))
 
-    is_seen = KnownRows.of(rows).saw(test) | champion.rows.saw(test)
+    is_seen = tested.known.saw(test) | champion.rows.saw(test)
     if theirs.lacks(ours) and not lacking:  # A champion with fewer columns knew the rows by other keys.
         keys = np.concatenate([theirs.keys(part) for part in as_the_champion_reads(numbers)])
         is_seen |= champion.rows.saw({"keys": keys})
@@ -119,5 +135,19 @@ def compare(model: Classifier, scores: Scores, rows: Rows, champion: Champion, m
         gain=paired_gain(metric, new_among_shared, old_among_shared),
         model_recall=recall_counts(new, labels),
         champion_recall=recall_counts(old, labels),
-        champion_recorded_recall=champion.recall,
+        champion_recorded_recall=champion.record.recall,
     )
+
+
+def by_record(comparison: Comparison, champion: Champion, interval: Interval) -> Comparison:
+    """Let the champion's recorded scores stand in for today's, where it has seen today's rows in another
+    form. `interval` is that of the new model's score, and the champion's is taken to be as wide."""
+    if not comparison.model:
+        return comparison
+    metric = comparison.metric
+    lead = (comparison.model.of(metric) - champion.record.test.of(metric)) * (
+        -1 if metric == "log_loss" else 1
+    )
+    margin = (interval.high - interval.low) / math.sqrt(2)
+    gain = Gain(lead, lead - margin, lead + margin)
+    return structs.replace(comparison, champion=champion.record.test, gain=gain, is_by_record=True)

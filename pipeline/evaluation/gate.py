@@ -1,21 +1,15 @@
 """The gate: whether a model is promoted, kept or held. docs/gate.md lists the checks."""
 
-import math
 from dataclasses import dataclass, field
 
 from chunkwise.pipeline.errors import listed
-from chunkwise.pipeline.evaluation.comparison import Comparison
-from chunkwise.pipeline.evaluation.known_rows import FEWEST_TELLING_ROWS
+from chunkwise.pipeline.evaluation.comparison import ROUNDING, Comparison
 from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, shown, shown_gain
 from chunkwise.pipeline.evaluation.settings import GateSettings, seconds_of
 from chunkwise.pipeline.evaluation.validation import Validation
 
 PROMOTED, KEPT, UNCHANGED, HELD = "promoted", "kept", "unchanged", "held"
 DATA_TOO_OLD = "data_too_old"
-
-MOST_CHAMPION_DROP = 0.1  # of accuracy
-_STANDARD_ERRORS = 3  # A check runs every night and for every label, so chance must not trip it.
-_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -33,11 +27,9 @@ def explained(outcome: str) -> str:
 def decide(validation: Validation, settings: GateSettings, data_age: float | None = None) -> Verdict:
     comparison = validation.comparison
     failed = _baseline(validation) | absolute_checks(validation, settings, data_age)
-    suspect = dict(validation.data_changes)
-    if comparison and comparison.gain:
-        suspect |= _champion_dropped(comparison) | _recall_collapsed(comparison)
+    suspect = validation.data_changes
     if suspect and not settings.accept_data_change:
-        return held(failed | suspect, "If the change in the data is meant, pass --accept-data-change.")
+        return held(failed | suspect, "If the change is meant, run once with --accept-data-change.")
     if failed:
         return held(failed)
 
@@ -47,7 +39,20 @@ def decide(validation: Validation, settings: GateSettings, data_age: float | Non
         passes = True
         reason = f"There was no champion. Test {METRIC_NAMES[metric]} is {ours}, the baseline's {theirs}."
     else:
-        passes, reason = _against_champion(comparison, settings.tolerance)
+        passes, reason = _against(
+            f"the champion, version {comparison.version}", comparison, settings.tolerance
+        )
+    if comparison and (mending := validation.mending):
+        earlier = f"version {mending.comparison.version}"
+        note = (
+            f"Version {comparison.version} was made from suspect data, and today's is again like {earlier}'s."
+        )
+        if mending.stands_in and not passes:
+            passes, reason = _against(earlier, mending.comparison, settings.tolerance)
+            note += f" It has seen today's rows in their suspect form, so {earlier} stands in for it."
+        reason = f"{note} {reason}"
+    if suspect:
+        reason += f" Accepted: {', '.join(suspect)}."
     if passes and not settings.promote:
         return Verdict(KEPT, f"It passed the gate, but --no-promote was given. {reason}")
     return Verdict(PROMOTED if passes else KEPT, reason)
@@ -83,7 +88,7 @@ def _baseline(validation: Validation) -> dict[str, str]:
     """Pass a model that beats the baseline with 95% confidence, or halves its error (for few test rows)."""
     metric, baseline = validation.metric, validation.baseline
     error = baseline.of(metric) if metric == "log_loss" else 1 - baseline.of(metric)
-    if baseline.gain.low > 0 or baseline.gain.value >= max(error / 2, _ROUNDING):
+    if baseline.gain.low > 0 or baseline.gain.value >= max(error / 2, ROUNDING):
         return {}
     ours, theirs = shown(metric, validation.test.of(metric)), shown(metric, baseline.of(metric))
     remedy = "Do the labels belong to these rows, and are there enough rows?"
@@ -95,42 +100,10 @@ def _baseline(validation: Validation) -> dict[str, str]:
     }
 
 
-def _champion_dropped(comparison: Comparison) -> dict[str, str]:
-    """Fail if the champion scores far less than its recorded recalls predict for today's mix of labels."""
-    today, recorded = comparison.champion_recall, comparison.champion_recorded_recall
-    labels = [label for label in today if label in recorded]
-    rows, rows_then = (sum(counts[label].rows for label in labels) for counts in (today, recorded))
-    if rows < FEWEST_TELLING_ROWS:
-        return {}
-    actual = sum(today[label].right for label in labels) / rows
-    expected = (
-        sum(today[label].rows * recorded[label].right / recorded[label].rows for label in labels) / rows
-    )
-    middle = (actual + expected) / 2
-    error = math.sqrt(max(middle * (1 - middle), 0) * (1 / rows + 1 / rows_then))
-    if expected - actual <= max(MOST_CHAMPION_DROP, _STANDARD_ERRORS * error):
-        return {}
-    return {
-        "champion_dropped": f"The champion, version {comparison.version}, scores {actual:.1%} on these "
-        f"rows, far below its recorded {expected:.1%}: the new labels may be wrong."
-    }
-
-
-def _recall_collapsed(comparison: Comparison) -> dict[str, str]:
-    collapsed = []
-    for label, (before, rows) in comparison.champion_recall.items():
-        now = comparison.model_recall[label].right
-        lost = before - now
-        # The variance of the rows lost is at most the rows on which the two models can disagree.
-        is_beyond_chance = lost >= _STANDARD_ERRORS * math.sqrt(min(before + now, 2 * rows - before - now))
-        if rows >= FEWEST_TELLING_ROWS and now <= before / 2 and lost >= rows / 4 and is_beyond_chance:
-            collapsed.append(f"{label!r} from {before / rows:.0%} to {now / rows:.0%} of {rows:,} test rows")
-    return {"recall_collapsed": f"Recall collapsed: {'; '.join(collapsed[:5])}."} if collapsed else {}
-
-
-def _against_champion(comparison: Comparison, tolerance: float) -> tuple[bool, str]:
-    champion, metric = f"the champion, version {comparison.version}", comparison.metric
-    notes = ""
+def _against(champion: str, comparison: Comparison, tolerance: float) -> tuple[bool, str]:
+    metric, notes = comparison.metric, ""
+    if comparison.is_by_record:
+        notes += " It has seen today's rows in another form, so its score is that on its own test rows."
     if comparison.rows_seen:
         notes += f" Left out: {comparison.rows_seen:,} test rows that either had seen."
     if comparison.new_labels:
@@ -148,9 +121,8 @@ def _against_champion(comparison: Comparison, tolerance: float) -> tuple[bool, s
             f"Too few test rows ({comparison.rows}) allow a fair comparison with {champion}.{notes}",
         )
 
-    gain = comparison.gain
-    passes = gain.value >= -tolerance - _ROUNDING
-    if abs(gain.value) <= _ROUNDING:
+    gain, passes = comparison.gain, comparison.passes(tolerance)
+    if abs(gain.value) <= ROUNDING:
         standing = "Level with"
     else:
         standing = "Better than" if gain.value > 0 else "Within the tolerance of" if passes else "Worse than"

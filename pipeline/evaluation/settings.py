@@ -23,7 +23,7 @@ class GateSettings(Declared):
     )
     promote: bool = setting(True, "Make the model champion if it passes the gate.")
     accept_data_change: bool = setting(
-        False, "Accept that rows were relabelled or removed, or that a label is now found far less often."
+        False, "Accept the change in the rows, labels, columns or routing that held a run."
     )
     max_data_age: str | None = setting(
         None, "Hold the run if the data is older than this, such as 36h or 7d."
@@ -37,7 +37,9 @@ class GateSettings(Declared):
 
 @dataclass(frozen=True)
 class ValidationSettings(GateSettings):
-    report_examples: bool = setting(True, "Show example texts and telling words in the report.")
+    report_examples: bool = setting(
+        True, "Store texts in the registry: examples for the report, and test rows for the gate."
+    )
 
 
 def seconds_of(duration: str) -> float:

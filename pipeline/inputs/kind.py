@@ -132,6 +132,12 @@ class InputKind(ABC):
         return [name or role for role, name in other.slots if (role, name) not in self.slots]
 
     @property
+    def column_names(self) -> list[str]:
+        """Return the columns that a caller has to send."""
+        text = self.columns("").text
+        return [name or role for role, name in self.slots if role != TEXT] + (text.split(",") if text else [])
+
+    @property
     def has_text(self) -> bool:
         return self.slots[-1][0] == TEXT
 

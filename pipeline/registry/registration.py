@@ -11,10 +11,10 @@ from msgspec import structs
 from chunkwise.pipeline.encoders.embeddings import CachedEmbedder, Embeddings
 from chunkwise.pipeline.environment import temporary_folder
 from chunkwise.pipeline.evaluation import gate
+from chunkwise.pipeline.evaluation.checks.reference import reference_of
 from chunkwise.pipeline.evaluation.gate import Verdict
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
 from chunkwise.pipeline.evaluation.lineage import Lineage
-from chunkwise.pipeline.evaluation.refits import refit_changes
 from chunkwise.pipeline.evaluation.settings import GateSettings, ValidationSettings
 from chunkwise.pipeline.evaluation.validation import Validation, validate
 from chunkwise.pipeline.inputs.encoder import Embedder
@@ -26,16 +26,16 @@ from chunkwise.pipeline.records import to_json
 from chunkwise.pipeline.registry import champions
 from chunkwise.pipeline.registry.encoder_files import store_encoder
 from chunkwise.pipeline.registry.packaging import add_mlflow_flavour
+from chunkwise.pipeline.registry.rivals import rivals_of
 from chunkwise.pipeline.registry.version_files import (
     REPORT,
     load_tested,
-    read_champion,
-    read_known_rows,
     read_lineage,
     read_validation,
     recorded_verdict,
     replace_validation,
     verdict_tags,
+    write_reference,
     write_version_files,
 )
 from chunkwise.pipeline.registry.versions import CHAMPION, MODEL_FOLDER, REFIT_FORMAT, Registry, Version
@@ -82,21 +82,10 @@ def judge(registry: Registry, candidate: Candidate, settings: ValidationSettings
     version = registered(registry, candidate.name, candidate.training_key)
     if version and _is_settled(registry, version, settings):
         return read_validation(registry, version)
-    champion, last_sound = registry.aliased(candidate.name), None
-    if champion:
-        later = [each for each in registry.versions(candidate.name) if each.number > champion.number]
-        if sound := [
-            each for each in later if each.outcome in (gate.PROMOTED, gate.KEPT) and each != version
-        ]:
-            last_sound = (sound[-1].number, read_known_rows(registry, sound[-1]))
     embedders = {each.content_key: CachedEmbedder(each) for each in candidate.embeddings}
-    rival = read_champion(registry, champion, embedders) if champion else None
+    rivals = rivals_of(registry, candidate.name, version, embedders)
     model = _tested_model(registry, candidate, version, embedders)
-    validation = validate(model, candidate.rows, settings, rival, last_sound)
-    if not champion:
-        return validation
-    changes = refit_changes(candidate.lineage.refit, model.labels, read_lineage(registry, champion).refit)
-    return structs.replace(validation, data_changes=validation.data_changes | changes)
+    return validate(model, candidate.rows, settings, rivals, candidate.lineage.refit)
 
 
 def register(
@@ -121,13 +110,12 @@ def register(
             return version, verdict, validation
         return version, _standing_verdict(registry, version, validation, settings, age, run_id), validation
 
-    champion = registry.aliased(name)
-    if (validation.comparison and validation.comparison.version) != (champion and champion.number):
+    if not _is_beside_champion(registry, name, validation):
         validation = judge(registry, candidate, settings)  # Another run has promoted since we looked.
     verdict = gate.decide(validation, settings, age)
     if version:
         replace_validation(registry, version, validation)
-    version = version or _add_version(registry, candidate, validation, run_id)
+    version = version or _add_version(registry, candidate, validation, run_id, settings.report_examples)
     if candidate.has_auto_vectors and AUTO_VECTORS_NOTE not in registry.notes(name):
         registry.note(name, AUTO_VECTORS_NOTE, str(candidate.lineage.settings["vectors"]))
     registry.add_file(version, REPORT, render_report(version, verdict, validation))
@@ -143,6 +131,11 @@ def _gate_settings(settings: ValidationSettings) -> str:
     return json.dumps({name: value for name, value in values.items() if name != "max_data_age"})
 
 
+def _is_beside_champion(registry: Registry, name: str, validation: Validation) -> bool:
+    champion = registry.aliased(name)
+    return (validation.comparison and validation.comparison.version) == (champion and champion.number)
+
+
 def _was_champion(registry: Registry, version: Version) -> bool:
     entries = champions.history(registry, version.name)
     return CHAMPION in version.aliases or any(entry.version == version.number for entry in entries)
@@ -150,10 +143,15 @@ def _was_champion(registry: Registry, version: Version) -> bool:
 
 def _is_settled(registry: Registry, version: Version, settings: ValidationSettings) -> bool:
     """Tell whether the old verdict stands. A former champion's always does, so no rerun undoes a rollback.
-    Others face the gate again if its settings have changed, or if only the age of the data held them."""
+    Others face the gate again if its settings have changed, or if only the age of the data held them, or if
+    they were held beside another champion."""
     if _was_champion(registry, version):
         return True
     if version.outcome is None or recorded_verdict(version).checks == [gate.DATA_TOO_OLD]:
+        return False
+    if version.outcome == gate.HELD and not _is_beside_champion(
+        registry, version.name, read_validation(registry, version)
+    ):
         return False
     return bool(json.loads(version.tags.get("gate", "{}")) == json.loads(_gate_settings(settings)))
 
@@ -200,7 +198,9 @@ def _tested_model(
     return load_files(tested_twin(locate) if candidate.lineage.refit else locate, embedders=embedders)
 
 
-def _add_version(registry: Registry, candidate: Candidate, validation: Validation, run_id: str) -> Version:
+def _add_version(
+    registry: Registry, candidate: Candidate, validation: Validation, run_id: str, stores_texts: bool
+) -> Version:
     lineage = structs.replace(candidate.lineage, prefect_flow_run_id=run_id)
     metrics = {
         f"test_{name}": value for name, value in validation.test.by_name().items() if value is not None
@@ -227,5 +227,8 @@ def _add_version(registry: Registry, candidate: Candidate, validation: Validatio
             else:
                 shutil.copyfile(locate(name), (model if name in (DESCRIPTION, WEIGHTS) else scratch) / name)
         add_mlflow_flavour(model)
-        write_version_files(scratch, lineage, KnownRows.of(candidate.rows), validation)
+        known = KnownRows.of(candidate.rows)
+        write_version_files(scratch, lineage, known, validation)
+        if stores_texts:
+            tags |= write_reference(scratch, reference_of(candidate.rows, known), lineage.row_labels)
         return registry.add_version(candidate.name, scratch, tags, lineage.settings, metrics)

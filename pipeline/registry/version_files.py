@@ -4,27 +4,45 @@ import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+import numpy as np
 import safetensors.numpy
 
-from chunkwise.pipeline.evaluation.comparison import Champion
+from chunkwise.pipeline.arrays import Arrays
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.evaluation.champion import Champion, PastData
 from chunkwise.pipeline.evaluation.gate import Verdict
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
 from chunkwise.pipeline.evaluation.lineage import Lineage
+from chunkwise.pipeline.evaluation.samples import Sample
 from chunkwise.pipeline.evaluation.validation import Validation
 from chunkwise.pipeline.inputs.encoder import Embedder
+from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.folder import load_files, tested_twin
-from chunkwise.pipeline.records import read_versioned, to_versioned_json
+from chunkwise.pipeline.records import read_versioned, require_known, to_versioned_json
 from chunkwise.pipeline.registry.versions import FORMAT_VERSION, Registry, Version
+from chunkwise.pipeline.rows.leaks import LEAK_WARNING
+from chunkwise.pipeline.rows.split import KEY_VERSION
 from chunkwise.pipeline.store.array_files import save_arrays
 
 LINEAGE, ROWS, VALIDATION, REPORT = "lineage.json", "rows.safetensors", "validation.json", "report.html"
+REFERENCE, HAS_REFERENCE = "reference.safetensors", "reference_rows"  # the file, and the tag that promises it
 
 
 def write_version_files(folder: Path, lineage: Lineage, rows: KnownRows, validation: Validation) -> None:
     (folder / LINEAGE).write_bytes(to_versioned_json(lineage, FORMAT_VERSION))
     (folder / VALIDATION).write_bytes(to_versioned_json(validation, FORMAT_VERSION))
     save_arrays(str(folder / ROWS), rows.arrays)
+
+
+def write_reference(folder: Path, sample: Sample, labels: list[str]) -> dict[str, str]:
+    """Return the tag that the version needs."""
+    position = {label: number for number, label in enumerate(labels)}
+    numbers = np.array([position[label] for label in sample.labels], np.int32)
+    save_arrays(
+        str(folder / REFERENCE), {**vars(sample.inputs), "labels": numbers, "weights": sample.weights}
+    )
+    return {HAS_REFERENCE: str(len(sample))}
 
 
 def replace_validation(registry: Registry, version: Version, validation: Validation) -> None:
@@ -40,8 +58,10 @@ def read_validation(registry: Registry, version: Version) -> Validation:
 
 
 def read_known_rows(registry: Registry, version: Version) -> KnownRows:
-    labels = read_lineage(registry, version).row_labels
-    return KnownRows(safetensors.numpy.load_file(registry.fetch(version, ROWS)), labels)
+    lineage = read_lineage(registry, version)
+    # Keys of another kind would match no row, so every row would pass for unseen.
+    require_known(lineage.split_rule.key_version, KEY_VERSION, f"The row key of {version}")
+    return KnownRows(_read_arrays(registry.fetch(version, ROWS)), lineage.row_labels)
 
 
 def known_rows_of(models: Iterable[Classifier]) -> dict[str, KnownRows]:
@@ -60,12 +80,33 @@ def load_tested(registry: Registry, version: Version, embedders: Mapping[str, Em
     )
 
 
+def read_past_data(registry: Registry, version: Version) -> PastData:
+    has_leak = any(each.startswith(LEAK_WARNING) for each in read_lineage(registry, version).warnings)
+    profile = read_validation(registry, version).profile
+    return PastData(version.number, read_known_rows(registry, version), profile, has_leak)
+
+
 def read_champion(registry: Registry, version: Version, embedders: Mapping[str, Embedder]) -> Champion:
-    model, recall = (
-        load_tested(registry, version, embedders),
-        read_validation(registry, version).unseen_recall,
+    lineage, reference = read_lineage(registry, version), None
+    if HAS_REFERENCE in version.tags:
+        arrays = _read_arrays(registry.fetch(version, REFERENCE))
+        labels = np.array(lineage.row_labels, object)[arrays["labels"]]
+        inputs = Inputs(arrays["content"], arrays["offsets"])
+        reference = Sample(np.arange(len(labels)), inputs, labels, arrays["weights"])
+    return Champion(
+        **vars(read_past_data(registry, version)),
+        model=load_tested(registry, version, embedders),
+        record=read_validation(registry, version).record,
+        reference=reference,
+        refit=lineage.refit,
     )
-    return Champion(version.number, model, read_known_rows(registry, version), recall)
+
+
+def _read_arrays(path: Path) -> Arrays:
+    try:
+        return safetensors.numpy.load_file(path)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path} is missing or damaged ({error}). Restore it from a backup.") from error
 
 
 def verdict_tags(verdict: Verdict) -> dict[str, str]:

@@ -1,7 +1,5 @@
 """What a person should know of the rows before training on them."""
 
-import re
-import unicodedata
 from collections import defaultdict
 
 import numpy as np
@@ -10,11 +8,11 @@ from msgspec import Struct, structs
 from chunkwise.pipeline.arrays import Array, Arrays, is_among
 from chunkwise.pipeline.errors import listed
 from chunkwise.pipeline.inputs.kind import InputKind
+from chunkwise.pipeline.rows.labels import plain_label
 from chunkwise.pipeline.rows.split import TEST
 
 FEWEST_ROWS_TO_LEARN = 5
 MOST_EVEN_SHARE = 0.9
-_DECORATION = re.compile(r"[\s_\u200b\ufeff]|(?<=\w)-(?=\w)|\.$")
 
 
 class Lengths(Struct, frozen=True):
@@ -47,7 +45,7 @@ def findings_of(live: Arrays, repeats: Array, labels: list[str], learned: int) -
     counts = np.bincount(live["labels"], minlength=len(labels))
     by_case = defaultdict(list)
     for label in labels:
-        by_case[_DECORATION.sub("", unicodedata.normalize("NFKC", label).casefold())].append(label)
+        by_case[plain_label(label)].append(label)
     lengths = np.percentile(live["characters"], [0, 50, 95, 100], method="nearest").tolist()
     return Findings(
         lengths=Lengths(*lengths),

@@ -7,10 +7,24 @@ from collections.abc import Collection
 MOST_LABELS = 5_000
 _WHOLE_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.0+)?")
 _WRITTEN_LIST = re.compile(r"""[\[({]\s*(["'].*["']\s*[, ]\s*["'].*["']|\d+\s*,[\d\s,]+)\s*[\])}]""")
+_DECORATION = re.compile(r"[\s_\u200b\ufeff]|(?<=\w)-(?=\w)|\.$")
+_PLACEHOLDER = re.compile(
+    r"\W*(null|none|nil|nan|n/?a|n|undefined|unknown|unlabell?ed|missing|todo|tbd|-1)?\W*"
+)
 
 
 def clean_label(label: str) -> str:
     return unicodedata.normalize("NFC", label.strip()).encode(errors="replace").decode()
+
+
+def plain_label(label: str) -> str:
+    """Return what the spellings of one label have in common."""
+    return _DECORATION.sub("", unicodedata.normalize("NFKC", label).casefold())
+
+
+def is_placeholder(label: str) -> bool:
+    """Tell whether this is how programs write a missing value."""
+    return bool(_PLACEHOLDER.fullmatch(label[:100].casefold()))
 
 
 def final_spellings(labels: Collection[str]) -> dict[str, str]:

@@ -9,6 +9,7 @@ from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.rows.labelled import LabelledBatch
 
 SAMPLE_ROWS = 2000
+LEAK_WARNING = "The text gives its label away"  # Versions store it, and the gate looks for it there.
 _FEWEST_ROWS = 30
 _START, _END = 1500, 500  # characters of a long text that are looked at
 _WORD = re.compile(r"\w+(?:[.\-/]\w+)*")
@@ -31,8 +32,7 @@ class RowSample:
         for row, text in zip(
             chosen.tolist(), batch.kind.texts(batch.inputs.take(chosen)).strings(), strict=True
         ):
-            short = text if len(text) <= _START + _END else f"{text[:_START]}\n{text[-_END:]}"
-            self._rows[int(keys[row])] = (short, batch.labels[row])
+            self._rows[int(keys[row])] = (shortened(text), batch.labels[row])
         if len(self._rows) > SAMPLE_ROWS:
             self._rows = dict(sorted(self._rows.items())[:SAMPLE_ROWS])
             self._highest = np.uint64(max(self._rows))
@@ -41,14 +41,23 @@ class RowSample:
         return [row for _, row in sorted(self._rows.items())]
 
 
-def leak_warning(rows: list[Row]) -> str | None:
+def shortened(text: str) -> str:
+    return text if len(text) <= _START + _END else f"{text[:_START]}\n{text[-_END:]}"
+
+
+def leak_in(rows: list[Row]) -> str | None:
+    """Say how the texts give their labels away, if they do."""
     if len(rows) < _FEWEST_ROWS or len({label for _, label in rows}) < 2:
         return None
     found = _header_that_names_the_label(rows) or _label_in_text(rows)
     if not found and _marker_words(rows, len(rows) // 5):  # A fifth of the rows clears most sources.
         found = _marker_words(rows, len(rows))
-    return found and (
-        f"The text gives its label away: {found}. If new rows will lack that, the scores are too high. "
+    return found
+
+
+def leak_warning(rows: list[Row]) -> str | None:
+    return (found := leak_in(rows)) and (
+        f"{LEAK_WARNING}: {found}. If new rows will lack that, the scores are too high. "
         "Remove it; --strip-mail removes mail headers, quotes and signatures."
     )
 

@@ -46,7 +46,8 @@ class Rows(RowSummary, frozen=True):
 
     Its arrays are `keys`, `labels` (positions in `labels`), `sides`, `lengths` (folded, in bytes) and
     `characters`. It has `ids`, `groups`, `times` and `weights` where those columns were named. A table with a
-    text also has the keys of its `texts`, and a log has those of its `events`.
+    text also has the keys of its `texts`, and a log has those of its `events`. With --strip-mail, it has
+    those of the stripped `bodies`.
     """
 
     folder: str

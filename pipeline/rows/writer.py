@@ -115,6 +115,9 @@ class RowWriter:
             index["weights"] = np.array(batch.weights, np.float32)
         if batch.kind.has_text:
             self._sample.add(batch, index["keys"])
+        if settings.strip_mail:  # These decide no row's side, so that the flag moves none.
+            bodies = [fold(strip_mail(text)) for text in batch.kind.texts(batch.inputs).strings()]
+            index["bodies"] = np.where(list(map(bool, bodies)), keys_of(bodies), index["keys"])
         return index
 
     def _finish(self, index: dict[str, Array], part_rows: list[int]) -> RowSummary:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import jinja2
 
-from chunkwise.pipeline.evaluation.calibration import routing_warnings
 from chunkwise.pipeline.evaluation.gate import Verdict, explained
 from chunkwise.pipeline.evaluation.lineage import Lineage
 from chunkwise.pipeline.evaluation.metrics import (
@@ -38,7 +37,7 @@ def render_report(
         lineage=lineage,
         validation=validation,
         seconds=seconds,
-        warnings=lineage.warnings + routing_warnings(validation.routing, lineage.rows.test),
+        warnings=lineage.warnings + validation.warnings(lineage.rows.test),
         curves=_learning_curves(rounds) | _confidence_curves(validation),
         confusions=most_confused(validation.confusion),
         matrix=charts.confusion_matrix(validation.confusion),

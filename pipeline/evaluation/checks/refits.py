@@ -3,13 +3,14 @@
 from collections.abc import Collection
 
 from chunkwise.pipeline.errors import listed
+from chunkwise.pipeline.evaluation.checks import Failed
 from chunkwise.pipeline.search.candidates import Refit
 
 MOST_ACCURACY_LOST = 0.05
 
 
-def refit_changes(new: Refit | None, learned: Collection[str], champion: Refit | None) -> dict[str, str]:
-    """Return a message for each check that fails. `learned` are the labels of the new tested model."""
+def refit_changes(new: Refit | None, learned: Collection[str], champion: Refit | None) -> Failed:
+    """`learned` are the labels of the new tested model."""
     changes, added, served = {}, new.added_labels if new else [], champion.added_labels if champion else []
     if new and new.accuracy_lost > MOST_ACCURACY_LOST and set(added) - set(served):
         changes["refit_harms"] = (

@@ -1,0 +1,161 @@
+"""Whether the champion does as well on the new rows as it did on its own test rows.
+
+A night's rows are few among today's test rows, so these checks look at the new rows alone, of every side.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.evaluation.champion import Champion, Recall
+from chunkwise.pipeline.evaluation.checks import FEWEST_TELLING_ROWS, STANDARD_ERRORS, Failed
+from chunkwise.pipeline.evaluation.profiles import FEWEST_ROWS, balanced, effective_rows
+from chunkwise.pipeline.evaluation.samples import Quoter, Sample
+from chunkwise.pipeline.rows.stored import Rows
+
+MOST_ACCURACY_LOST = 0.15
+MOST_SKILL_LOST = 0.6  # of the champion's lead in log loss over the baseline
+MOST_ODDS_RATIO = 3  # by which a label's share may move while the inputs stay as they were
+_STRICT_ERRORS = 3.5
+_PRIOR_ROWS = 2  # A label's recorded recall is drawn towards the overall accuracy by this many rows.
+
+
+@dataclass(frozen=True)
+class Answered:
+    """Rows that the champion has not seen, of labels that it knows, with its answers."""
+
+    champion: Champion
+    sample: Sample
+    probabilities: Array
+    true: Array  # positions among its labels
+    weights: Array  # They give the labels the shares that they had for the champion, and add up to 1.
+
+    @classmethod
+    def of(cls, champion: Champion, rows: Rows, sample: Sample) -> "Answered | None":
+        """Return None if there are too few such rows."""
+        model, index = champion.model, rows.index()
+        position = {label: number for number, label in enumerate(model.labels)}
+        is_seen = champion.rows.saw({name: array[sample.numbers] for name, array in index.items()})
+        sample = sample.take(~is_seen & np.array([label in position for label in sample.labels], bool))
+        if len(sample) < FEWEST_ROWS or rows.kind.lacks(model.kind):
+            return None
+        probabilities = model.predict_proba(rows.kind.narrowed(sample.inputs, model.kind.slots))
+        true = np.array([position[label] for label in sample.labels])
+        weights = balanced(sample, champion.rows.label_shares())
+        return cls(champion, sample, probabilities, true, weights / weights.sum())
+
+    @property
+    def correct(self) -> Array:
+        return np.asarray(self.probabilities.argmax(axis=1) == self.true)
+
+    def accuracies(self) -> tuple[float, float, float]:
+        """Return its accuracy here, the one that its record predicts, and the standard error between them."""
+        record, actual = self.champion.record, float(self.correct @ self.weights)
+        overall = sum(each.right for each in record.recall.values()) / record.rows
+        right, rows = np.array(
+            [record.recall.get(label, Recall(0, 0)) for label in self.champion.model.labels]
+        ).T
+        shares = np.bincount(self.true, self.weights, len(rows))
+        expected = float(shares @ ((right + _PRIOR_ROWS * overall) / (rows + _PRIOR_ROWS)))
+        middle = (actual + expected) / 2
+        variance = middle * (1 - middle) * (1 / effective_rows(self.weights) + shares**2 @ (1 / (rows + 1)))
+        return actual, expected, math.sqrt(max(variance, 0))
+
+    def worst_rows(self, among: Array | bool = True) -> Array:
+        """Return the numbers of the rows whose labels it doubts most."""
+        given = self.probabilities[np.arange(len(self.true)), self.true]
+        return np.asarray(self.sample.numbers[np.argsort(np.where(among, given, 2), kind="stable")])
+
+
+def disagreement(answered: Answered, quoter: Quoter) -> Failed:
+    if found := _accuracy_lost(answered) or _label_lost(answered) or _mix_moved(answered):
+        message, rows = found
+    elif not quoter.rows.kind.is_plain_text and (message := _skill_lost(answered)):
+        rows = answered.worst_rows()
+    else:
+        return {}
+    return {"new_rows_disagree": f"{message}{quoter.today(rows)}"}
+
+
+def flattery(answered: Answered, has_lost_rows: bool) -> str | None:
+    """Tell if the champion is so good on these rows that it must have seen them, in another form."""
+    actual, expected, error = answered.accuracies()
+    most_errors, least_lead = (0.5, STANDARD_ERRORS) if has_lost_rows else (0.2, _STRICT_ERRORS)
+    if 1 - actual > most_errors * (1 - expected) or actual - expected <= least_lead * error:
+        return None
+    return (
+        f"The champion, version {answered.champion.version}, scores {actual:.1%} on the new rows, far above "
+        f"its recorded {expected:.1%}. Either they are its own rows in another form, or its answers became "
+        "their labels."
+    )
+
+
+def _accuracy_lost(answered: Answered) -> tuple[str, Array] | None:
+    actual, expected, error = answered.accuracies()
+    if expected - actual <= max(MOST_ACCURACY_LOST, _STRICT_ERRORS * error):
+        return None
+    message = (
+        f"The champion, version {answered.champion.version}, scores {actual:.1%} on the new rows, far below "
+        f"its recorded {expected:.1%}: their labels or their inputs may be wrong."
+    )
+    return message, answered.worst_rows()
+
+
+def _label_lost(answered: Answered) -> tuple[str, Array] | None:
+    for label, (right_then, rows_then) in answered.champion.record.recall.items():
+        is_own = answered.sample.labels == label
+        rows, right = int(is_own.sum()), int(answered.correct[is_own].sum())
+        if rows < FEWEST_TELLING_ROWS or (then := right_then / rows_then) < 0.5 or right / rows > then / 4:
+            continue
+        both = (right + right_then) / (rows + rows_then)
+        if then - right / rows > _STRICT_ERRORS * math.sqrt(both * (1 - both) * (1 / rows + 1 / rows_then)):
+            message = (
+                f"The champion agrees with only {right:,} of {rows:,} new rows of {label!r}, against "
+                f"{then:.0%} before: their labels may be wrong."
+            )
+            return message, answered.worst_rows(is_own)
+    return None
+
+
+def _mix_moved(answered: Answered) -> tuple[str, Array] | None:
+    """In a season, the inputs change with the labels, so the champion's answers follow the new mix."""
+    labels, shares = answered.champion.model.labels, answered.champion.rows.label_shares()
+    weights = answered.sample.weights / answered.sample.weights.sum()
+    thens, nows = (
+        np.array([shares[label] for label in labels]),
+        np.bincount(answered.true, weights, len(labels)),
+    )
+    label, rows = int(np.abs(nows - thens).argmax()), effective_rows(weights)
+    then, now, answers = thens[label], min(nows[label], 1), answered.probabilities[:, label] @ weights
+    low, high = sorted((then, now))
+    # The arcsine steadies the variance, which matters for a rare label.
+    is_beyond_chance = 2 * math.sqrt(rows) * (math.asin(high**0.5) - math.asin(low**0.5)) > 5
+    is_large = high * (1 - low) >= MOST_ODDS_RATIO * low * (1 - high)
+    if not (is_beyond_chance and is_large):
+        return None
+    if (answers - then) / (now - then) > 0.25:
+        return None
+    message = (
+        f"{now:.1%} of the new rows have the label {labels[label]!r}, against {then:.1%} before, though "
+        "their inputs look as usual."
+    )
+    return message, answered.worst_rows()
+
+
+def _skill_lost(answered: Answered) -> str:
+    """Accuracy says little of a table, where the commonest label may always be the likeliest."""
+    champion, weights = answered.champion, answered.weights
+    record, shares = champion.record, champion.rows.label_shares()
+    given = answered.probabilities[np.arange(len(weights)), answered.true].clip(1e-4)
+    leads = np.log(given) - np.log([shares[label] for label in answered.sample.labels])
+    then, now = record.baseline_loss - record.test.of("log_loss"), float(leads @ weights)
+    spread = math.sqrt((leads - now) ** 2 @ weights)
+    error = spread * math.sqrt(1 / effective_rows(weights) + 1 / record.rows)
+    if len(set(answered.true)) < 2 or then - now <= max(MOST_SKILL_LOST * then, STANDARD_ERRORS * error):
+        return ""
+    return (
+        f"On the new rows, the champion's lead in log loss over the baseline is {now:.3f}, against its "
+        f"recorded {then:.3f}: their labels or their inputs may be wrong."
+    )

@@ -1,0 +1,40 @@
+"""Whether the programs that call the champion could call the new model, and get what they rely on."""
+
+from chunkwise.pipeline.errors import listed
+from chunkwise.pipeline.evaluation.calibration import Routing
+from chunkwise.pipeline.evaluation.champion import Champion
+from chunkwise.pipeline.evaluation.checks import Failed
+from chunkwise.pipeline.inputs.batches import first_match
+from chunkwise.pipeline.predict.classifier import Classifier
+
+MOST_ROUTING_LOST = 0.5  # of the champion's share. A threshold from a few hundred rows varies a lot.
+_FEWEST_POINTS = 0.1
+
+
+def caller_changes(model: Classifier, routing: Routing | None, champion: Champion) -> Failed:
+    failed, named = {}, f"The champion, version {champion.version},"
+    if needed := _unsent_columns(model, champion.model):
+        failed["needs_columns"] = (
+            f"This model reads {listed(needed)}. {named} does not, so its callers may not send that. Have "
+            "them send it first."
+        )
+    if before := champion.record.routing:
+        if not routing:
+            failed["routing_collapsed"] = (
+                f"{named} marks unsure rows for a precision of {before.target_precision:.1%}, and this model "
+                "marks none. Was --target-precision left out?"
+            )
+        elif before.share - routing.share > max(MOST_ROUTING_LOST * before.share, _FEWEST_POINTS):
+            failed["routing_collapsed"] = (
+                f"At a precision of {routing.target_precision:.1%}, this model is sure of "
+                f"{routing.share:.0%} of the rows. {named} is sure of {before.share:.0%}, at "
+                f"{before.target_precision:.1%}."
+            )
+    return failed
+
+
+def _unsent_columns(model: Classifier, champion: Classifier) -> list[str]:
+    ours, theirs = model.kind.column_names, champion.kind.column_names
+    if len(ours) == 1 and model.kind.slots == champion.kind.slots:  # One text or image may have any name.
+        return []
+    return [name for name in ours if not first_match(theirs, [name])]

@@ -1,0 +1,72 @@
+"""Whether new labels are real ones. The rows of a real label have something in common that can be learned."""
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.errors import listed
+from chunkwise.pipeline.evaluation.champion import Champion
+from chunkwise.pipeline.evaluation.checks import FEWEST_TELLING_ROWS, Failed
+from chunkwise.pipeline.evaluation.profiles import FEWEST_ROWS
+from chunkwise.pipeline.evaluation.samples import Quoter, sample_of
+from chunkwise.pipeline.evaluation.scores import Scores
+from chunkwise.pipeline.rows.labels import is_placeholder, plain_label
+from chunkwise.pipeline.rows.split import REPLACED
+from chunkwise.pipeline.rows.stored import Rows
+
+MOST_TAKEN = 0.02  # of the other labels' test rows, unless the new labels gain more rows than that
+_FEWEST_TAKEN = 5
+_CONFIDENCE_MARGIN = 0.1
+
+
+def unreal_labels(champion: Champion, scores: Scores, quoter: Quoter) -> Failed:
+    """`scores` are the new model's, on the test rows."""
+    rows, known = quoter.rows, set(champion.rows.labels)
+    is_new = np.array([label not in champion.model.labels for label in rows.labels])
+    # A label that the champion's data had too is questioned only by the harm that it does.
+    new = [label for label in rows.labels if label not in known]
+    is_own, is_taken = is_new[scores.true], is_new[scores.predicted] & ~is_new[scores.true]
+    found = int(scores.correct[is_own].sum())
+    is_learned = 2 * found >= is_own.sum() > 0
+    spellings = {plain_label(label) for label in known & set(rows.labels)}
+    if (
+        _rows_of(rows, variants := [each for each in new if plain_label(each) in spellings])
+        >= FEWEST_TELLING_ROWS
+    ):
+        labels, cause = variants, "are other spellings of known labels"
+    elif (
+        not is_learned and _rows_of(rows, blanks := list(filter(is_placeholder, new))) >= FEWEST_TELLING_ROWS
+    ):
+        labels, cause = blanks, "look like missing values"
+    elif is_taken.sum() > max(found, MOST_TAKEN * len(is_own), _FEWEST_TAKEN - 1):
+        labels = [rows.labels[label] for label in np.unique(scores.predicted[is_taken])]
+        cause = f"take {is_taken.sum():,} test rows from other labels, and win only {found:,} of their own"
+    elif not is_learned and _rows_of(rows, new) >= FEWEST_ROWS and _look_ordinary(champion, rows, new):
+        labels, cause = new, "are on rows that the champion is sure of, and spreads over its own labels"
+    else:
+        return {}
+    return {
+        "unreal_labels": f"The new labels ({listed(labels)}) {cause}. They have {_rows_of(rows, labels):,} "
+        f"rows.{quoter.today(_numbers_of(rows, labels))}"
+    }
+
+
+def _rows_of(rows: Rows, labels: list[str]) -> int:
+    return sum(rows.label_counts[label] for label in labels)
+
+
+def _numbers_of(rows: Rows, labels: list[str]) -> Array:
+    index = rows.index()
+    is_chosen = np.isin(index["labels"], list(map(rows.labels.index, labels)))
+    return np.flatnonzero(is_chosen & (index["sides"] != REPLACED))
+
+
+def _look_ordinary(champion: Champion, rows: Rows, labels: list[str]) -> bool:
+    """On a real new label's rows, the champion is unsure or keeps to the one or two nearest labels."""
+    model, shares = champion.model, champion.rows.label_shares()
+    if rows.kind.lacks(model.kind):
+        return False
+    sample = sample_of(rows, _numbers_of(rows, labels))
+    probabilities = model.predict_proba(rows.kind.narrowed(sample.inputs, model.kind.slots))
+    excess = np.sort(probabilities.mean(axis=0) - [shares[label] for label in model.labels])
+    is_sure = probabilities.max(axis=1).mean() > champion.record.confidence - _CONFIDENCE_MARGIN
+    return bool(is_sure and excess[-2:].clip(0).sum() < 0.25)

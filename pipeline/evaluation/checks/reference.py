@@ -1,0 +1,71 @@
+"""Judges the new model on the champion's test rows as they were. No fault of today's export reaches those."""
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import is_among
+from chunkwise.pipeline.evaluation.champion import Champion
+from chunkwise.pipeline.evaluation.checks import FEWEST_TELLING_ROWS, Failed
+from chunkwise.pipeline.evaluation.copies import without_copies
+from chunkwise.pipeline.evaluation.known_rows import KnownRows
+from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, metrics_of, paired_gain, shown
+from chunkwise.pipeline.evaluation.samples import Quoter, Sample, sample_of
+from chunkwise.pipeline.evaluation.scores import score
+from chunkwise.pipeline.intervals import Z_95
+from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.rows.split import REPLACED, TEST
+from chunkwise.pipeline.rows.stored import Rows
+
+REFERENCE_ROWS = 5000
+_STANDARD_ERRORS = 2.5  # This is one test a night, and only of a model that has won on today's rows.
+_LEAST_LOSS = 0.01  # of accuracy or macro F1, and as a share of the log loss
+
+
+def reference_of(rows: Rows, known: KnownRows) -> Sample:
+    """Choose the test rows that a version keeps for judging its successors."""
+    index = rows.index()
+    numbers = np.flatnonzero(index["sides"] == TEST)
+    is_seen = known.saw({name: array[numbers] for name, array in index.items()})
+    sample = sample_of(rows, numbers[~is_seen], REFERENCE_ROWS)
+    return sample_of(rows, without_copies(rows, sample.numbers), REFERENCE_ROWS)
+
+
+def reference_harm(
+    model: Classifier, champion: Champion, metric: str, tolerance: float, quoter: Quoter
+) -> Failed:
+    """The new model may have trained on some of the rows. That flatters it, so a loss still counts."""
+    theirs, shared = champion.model, set(model.labels) & set(champion.model.labels)
+    if model.kind.slots != theirs.kind.slots or len(shared) < 2:
+        return {}
+    reference = champion.reference or _still_there(champion, quoter.rows)
+    reference = reference.take(np.array([label in shared for label in reference.labels], bool))
+    if len(reference) < FEWEST_TELLING_ROWS:
+        return {}
+    labels = sorted({*model.labels, *theirs.labels})
+    true = np.searchsorted(np.array(labels, object), reference.labels)
+    new, old = (
+        score(each, [reference.inputs], true, labels, shared, reference.weights) for each in (model, theirs)
+    )
+    gain, before = paired_gain(metric, new, old), metrics_of(old).of(metric)
+    least = _LEAST_LOSS * (before if metric == "log_loss" else 1)
+    if -gain.value - tolerance <= max(least, _STANDARD_ERRORS * (gain.high - gain.value) / Z_95):
+        return {}
+    worst = np.argsort(old.loss - new.loss, kind="stable")
+    examples = (
+        quoter.earlier(reference.take(worst))
+        if champion.reference
+        else quoter.today(reference.numbers[worst])
+    )
+    return {
+        "reference_worse": f"This model does well on today's rows, but not on {len(reference):,} test rows "
+        f"of version {champion.version} as they were: {METRIC_NAMES[metric]} "
+        f"{shown(metric, metrics_of(new).of(metric))} against {shown(metric, before)}. Today's rows may "
+        f"teach it something that the earlier ones lack.{examples}"
+    }
+
+
+def _still_there(champion: Champion, rows: Rows) -> Sample:
+    """Without a stored sample, use those of the champion's test rows that today's source still has."""
+    index, known = rows.index(), champion.rows.arrays
+    numbers = np.flatnonzero(is_among(index["keys"], known["keys"][known["sides"] == TEST]))
+    is_seen = champion.rows.saw({name: array[numbers] for name, array in index.items()})
+    return sample_of(rows, numbers[~is_seen & (index["sides"][numbers] != REPLACED)], REFERENCE_ROWS)

@@ -1,0 +1,79 @@
+"""Runs every check that --accept-data-change turns off."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.evaluation.champion import Champion, PastData
+from chunkwise.pipeline.evaluation.checks import Failed
+from chunkwise.pipeline.evaluation.checks.agreement import Answered, disagreement, flattery
+from chunkwise.pipeline.evaluation.checks.champion_scores import champion_dropped, collapsed_recalls
+from chunkwise.pipeline.evaluation.checks.input_changes import NewRows, input_changes
+from chunkwise.pipeline.evaluation.checks.new_labels import unreal_labels
+from chunkwise.pipeline.evaluation.checks.row_changes import row_changes
+from chunkwise.pipeline.evaluation.comparison import Comparison, Tested
+from chunkwise.pipeline.evaluation.samples import Quoter
+from chunkwise.pipeline.rows.split import REPLACED
+
+_LOST_SHARE = 0.1  # of the champion's rows. If fewer are gone, today's rows cannot be a rewriting of them.
+
+
+@dataclass(frozen=True)
+class Suspicions:
+    failed: Failed
+    new_rows: NewRows
+    are_rows_rewritten: bool  # If so, the champion has seen today's test rows under other keys.
+
+
+def suspicions_of(
+    tested: Tested, comparison: Comparison, champion: Champion, last_sound: PastData | None, quoter: Quoter
+) -> Suspicions:
+    """`last_sound` is the newest version that lost to this champion without being held.
+
+    Data is suspect only if it differs from both. So small corrections do not add up against an old
+    champion, and a change that a person has accepted is not questioned again.
+    """
+    rows, index = tested.rows, tested.rows.index()
+    pasts: list[PastData] = [champion, last_sound] if last_sound else [champion]
+    is_live = index["sides"] != REPLACED
+    is_known = [past.rows.has(index) & is_live for past in pasts]
+    is_comparable = rows.kind.slots == champion.model.kind.slots  # Otherwise all keys differ.
+    new = NewRows.of(rows, np.flatnonzero(is_live & ~np.any(is_known, axis=0)))
+
+    def changes_since(number: int) -> Failed:
+        found = row_changes(pasts[number], tested.known, champion, quoter)
+        return input_changes(pasts[number], new, is_known[number], quoter) | found
+
+    failed = changes_since(0)
+    if failed and last_sound:
+        also = changes_since(1)
+        failed = {check: message for check, message in failed.items() if check in also}
+    failed |= unreal_labels(champion, tested.scores, quoter) | _score_changes(
+        tested, comparison, champion, quoter
+    )
+
+    has_lost_rows = is_known[0].sum() < (1 - _LOST_SHARE) * len(champion.rows)
+    answered = Answered.of(champion, rows, new.sample) if is_comparable else None
+    if flattered := answered and flattery(answered, has_lost_rows):
+        failed["champion_flattered"] = flattered + quoter.today(new.sample.numbers)
+    elif answered and not failed:  # Any other check names the cause better.
+        failed = disagreement(answered, quoter)
+    if last_sound and has_lost_rows and is_comparable:  # The rewriting may have been accepted earlier.
+        unknown = NewRows.of(rows, np.flatnonzero(is_live & ~is_known[0]))
+        flattered = (answered := Answered.of(champion, rows, unknown.sample)) and flattery(answered, True)
+    return Suspicions(failed, new, bool(flattered and has_lost_rows))
+
+
+def _score_changes(tested: Tested, comparison: Comparison, champion: Champion, quoter: Quoter) -> Failed:
+    failed = {}
+    if dropped := champion_dropped(comparison):
+        answered = Answered.of(champion, tested.rows, NewRows.of(tested.rows, tested.numbers).sample)
+        failed["champion_dropped"] = dropped + (quoter.today(answered.worst_rows()) if answered else "")
+    if collapsed := collapsed_recalls(comparison):
+        missed: Array = ~tested.scores.correct & np.isin(
+            tested.scores.true, list(map(tested.rows.labels.index, collapsed))
+        )
+        losses = "; ".join(list(collapsed.values())[:5])
+        failed["recall_collapsed"] = f"Recall collapsed: {losses}.{quoter.today(tested.numbers[missed])}"
+    return failed

@@ -1,0 +1,79 @@
+"""Samples of rows for the gate to look at, and how its messages show a few of them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.rows.split import mix
+from chunkwise.pipeline.rows.stored import Rows
+
+SAMPLE_ROWS, SAMPLE_BYTES = 1000, 2_000_000
+_FEWEST_ROWS = 100  # A sample has this many even if they are large.
+_SHOWN_ROWS, _SHOWN_CHARACTERS = 3, 70
+
+
+@dataclass(frozen=True)
+class Sample:
+    numbers: Array  # the rows' positions in their source
+    inputs: Inputs
+    labels: Array  # their names
+    weights: Array
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def take(self, chosen: Array) -> "Sample":
+        rows = np.arange(len(self))[chosen]
+        return Sample(self.numbers[rows], self.inputs.take(rows), self.labels[rows], self.weights[rows])
+
+
+def sample_of(rows: Rows, numbers: Array, most_rows: int = SAMPLE_ROWS) -> Sample:
+    """Choose among these rows by their content, so that the source's order plays no part. Equal rows count
+    once, unless they are events of a log."""
+    index = rows.index()
+    ranks = mix(index.get("events", index["keys"])[numbers], 1)
+    if len(numbers) > 20 * most_rows:  # This spares sorting them all.
+        is_low = ranks < np.uint64(2**64 * 10 * most_rows // len(numbers))
+        numbers, ranks = (numbers[is_low], ranks[is_low]) if is_low.any() else (numbers, ranks)
+    chosen = numbers[np.unique(ranks, return_index=True)[1][:most_rows]]
+    fitting = int(np.searchsorted(np.cumsum(index["lengths"][chosen]), SAMPLE_BYTES))
+    chosen = np.sort(chosen[: max(fitting, _FEWEST_ROWS)])
+    return Sample(
+        chosen,
+        rows.gather(chosen) if len(chosen) else Inputs.join([]),
+        np.array(rows.labels, object)[index["labels"][chosen]],
+        index["weights"][chosen].astype(float) if "weights" in index else np.ones(len(chosen)),
+    )
+
+
+@dataclass(frozen=True)
+class Quoter:
+    """A hold's reason is stored in the registry, so it quotes the user's text only if the report may."""
+
+    rows: Rows
+    may_quote: bool
+
+    def today(self, numbers: Array) -> str:
+        """Show the first few of these rows."""
+        few = np.asarray(numbers[:_SHOWN_ROWS])
+        if not len(few):
+            return ""
+        labels = [self.rows.labels[label] for label in self.rows.index()["labels"][few]]
+        shown = [
+            f"row {number + 1:,}{self._text(content)} ({label[:40]!r})"
+            for number, content, label in zip(few, self.rows.gather(few), labels, strict=True)
+        ]
+        return f" For example: {'; '.join(shown)}."
+
+    def earlier(self, sample: Sample) -> str:
+        """Show the first few rows of an earlier version, whose positions would mean nothing today."""
+        few = sample.take(np.arange(min(len(sample), _SHOWN_ROWS)))
+        texts = zip(map(self._text, few.inputs), few.labels, strict=True)
+        shown = [f"{text} ({label[:40]!r})" for text, label in texts if text]
+        return f" For example:{';'.join(shown)}." if shown else ""
+
+    def _text(self, content: bytes) -> str:
+        text = " ".join(self.rows.kind.as_text(content)[:1000].split()) if self.may_quote else ""
+        return text and f' "{text[:_SHOWN_CHARACTERS]}{"…" * (len(text) > _SHOWN_CHARACTERS)}"'
