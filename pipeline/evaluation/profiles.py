@@ -20,6 +20,7 @@ from chunkwise.pipeline.inputs.table import CATEGORIES, FEATURES, NUMBERS
 FEWEST_ROWS = 20
 _COMMON_SHARE, _COMMON_ROWS = 0.01, 4
 _LEAST_ODDS_RATIO = 10
+_ONE_WORD = 0.6  # One word counts for less, because words come and go with the topics.
 _QUANTILES = np.linspace(0.05, 0.95, 10)
 _START, _END = 500, 200  # characters of a long text that are looked at
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[^\W\d_]+")
@@ -133,9 +134,9 @@ def _column_differences(
     for key in sorted(by_hash.keys() | before.words.keys()):
         word = by_hash.get(key)
         if gap := _gap(then := before.words.get(key, 0), now := words[word] if word else 0):
-            what = f"the {noun} {word[:40]!r}" if word and may_quote else f"a certain {noun}"
+            what = f"the {noun} {word[:40]!r}" if word and may_quote else f"one {noun}"
             shows = np.array([(word in each) == (now > then) for each in column.words])
-            yield "words", gap, moved(what, then, now), shows
+            yield "words", gap * (_ONE_WORD if column.role == TEXT else 1), moved(what, then, now), shows
     familiar = _familiar(column.words, {word for key, word in by_hash.items() if key in before.words})
     if (now := float(familiar @ weights)) < before.familiar / 2 and before.familiar > 0.3:
         what = f"has unfamiliar {noun}s: {now:.0%} are common ones, against {before.familiar:.0%} before"

@@ -55,7 +55,7 @@ class Quoter:
     rows: Rows
     may_quote: bool
 
-    def today(self, numbers: Array) -> str:
+    def today(self, numbers: Array, opening: str = "For example:") -> str:
         """Show the first few of these rows."""
         few = np.asarray(numbers[:_SHOWN_ROWS])
         if not len(few):
@@ -65,7 +65,7 @@ class Quoter:
             f"row {number + 1:,}{self._text(content)} ({label[:40]!r})"
             for number, content, label in zip(few, self.rows.gather(few), labels, strict=True)
         ]
-        return f" For example: {'; '.join(shown)}."
+        return f" {opening} {'; '.join(shown)}."
 
     def earlier(self, sample: Sample) -> str:
         """Show the first few rows of an earlier version, whose positions would mean nothing today."""

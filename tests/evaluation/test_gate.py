@@ -9,12 +9,10 @@ import pytest
 from support.data import TOPICS, relabelled, tickets, with_shuffled_labels, write_csv
 from support.runs import rows_of, train
 
-from chunkwise.pipeline.evaluation.comparison import Comparison, Recall
-from chunkwise.pipeline.evaluation.gate import decide
-from chunkwise.pipeline.evaluation.metrics import Gain, Metrics
-from chunkwise.pipeline.evaluation.validation import Baseline, Validation
+from chunkwise.pipeline.evaluation.champion import Recall
+from chunkwise.pipeline.evaluation.checks.champion_scores import collapsed_recalls
+from chunkwise.pipeline.evaluation.comparison import Comparison
 from chunkwise.pipeline.rows.split import TEST
-from chunkwise.pipeline.settings import Settings
 
 ROWS = tickets(1500)
 MANY_TOPICS = {f"queue{number}": f"a{number} b{number} c{number}" for number in range(40)}
@@ -154,25 +152,28 @@ def test_ten_nights_of_growth_and_corrections_are_never_held(registry, by):
     assert len(registry.versions("tickets")) == 11
 
 
-def test_a_collapsed_label_holds_the_model_though_the_total_improves():
-    recorded = {"common": Recall(700, 1000), "rare": Recall(36, 40)}
-    ours, theirs = (Metrics(accuracy=each, macro_f1=0.5, log_loss=1) for each in (0.87, 0.71))
-    gain = Gain(0.16, 0.1, 0.2)
-    baseline = Baseline(accuracy=0.5, macro_f1=0.3, log_loss=1, label="common", gain=Gain(0.37, 0.3, 0.4))
-
-    def verdict(rare_rows_right):
-        recall = {"common": Recall(900, 1000), "rare": Recall(rare_rows_right, 40)}
-        comparison = Comparison(
-            1, "accuracy", 1040, [], 0, 0, [], [], ours, theirs, gain, recall, recorded, recorded
-        )
-        return decide(
-            Validation("accuracy", ours, {}, {}, {}, baseline, comparison, {}, None, None, None),
-            Settings("demo"),
+def test_a_collapsed_label_is_noticed_though_the_total_improves():
+    def collapsed(rare_rows_right):
+        return collapsed_recalls(
+            Comparison(
+                *(1, "accuracy", 1040, [], 0, 0, [], []),
+                model_recall={"common": Recall(900, 1000), "rare": Recall(rare_rows_right, 40)},
+                champion_recall={"common": Recall(700, 1000), "rare": Recall(36, 40)},
+            )
         )
 
-    assert verdict(5).checks == ["recall_collapsed"]
-    assert "'rare' from 90% to 12%" in verdict(5).reason
-    assert verdict(30).outcome == "promoted"
+    assert collapsed(5) == {"rare": "'rare' from 90% to 12% of 40 test rows"}
+    assert collapsed(30) == {}
+
+
+def test_a_model_that_loses_a_label_is_held(champion):
+    rare = tickets(4000, seed=3, topics={"login": TOPICS["login"]})
+    words = dict(zip(TOPICS["login"].split(), "abcdefgh", strict=True))
+    hidden = [(" ".join(words.get(word, word) for word in text.split()), label) for text, label in rare[:400]]
+    test = write_csv(Path("test.csv").absolute(), tickets(300, seed=2))
+    result = night([row for row in ROWS if row[1] != "login"] + hidden, test=test)
+    assert "recall_collapsed" in result["checks"]
+    assert "Recall collapsed: 'login' from" in result["reason"]
 
 
 def test_a_stalled_export_is_held_though_nothing_changed(champion):

@@ -18,6 +18,7 @@ from chunkwise.pipeline.rows.stored import Rows
 MOST_ACCURACY_LOST = 0.15
 MOST_SKILL_LOST = 0.6  # of the champion's lead in log loss over the baseline
 MOST_ODDS_RATIO = 3  # by which a label's share may move while the inputs stay as they were
+_FOLLOWED_SHARE = 0.25
 _STRICT_ERRORS = 3.5
 _PRIOR_ROWS = 2  # A label's recorded recall is drawn towards the overall accuracy by this many rows.
 
@@ -128,14 +129,22 @@ def _mix_moved(answered: Answered) -> tuple[str, Array] | None:
         np.bincount(answered.true, weights, len(labels)),
     )
     label, rows = int(np.abs(nows - thens).argmax()), effective_rows(weights)
-    then, now, answers = thens[label], min(nows[label], 1), answered.probabilities[:, label] @ weights
+    then, now, answers = thens[label], min(nows[label], 1), weights @ answered.probabilities
     low, high = sorted((then, now))
     # The arcsine steadies the variance, which matters for a rare label.
     is_beyond_chance = 2 * math.sqrt(rows) * (math.asin(high**0.5) - math.asin(low**0.5)) > 5
-    is_large = high * (1 - low) >= MOST_ODDS_RATIO * low * (1 - high)
+    is_large = high * (1 - low) >= MOST_ODDS_RATIO * low * (1 - high) and (
+        len(labels) == 2 or high - low > 0.25
+    )
     if not (is_beyond_chance and is_large):
         return None
-    if (answers - then) / (now - then) > 0.25:
+    # The answers may follow with the label itself, however weakly, or with its neighbours.
+    has_followed = (answers[label] - then) / (now - then) > _FOLLOWED_SHARE or (
+        now > then and answers[label] > 1.5 * then
+    )
+    if has_followed or (
+        len(labels) > 2 and np.abs(answers - thens).sum() / 2 > _FOLLOWED_SHARE * (high - low)
+    ):
         return None
     message = (
         f"{now:.1%} of the new rows have the label {labels[label]!r}, against {then:.1%} before, though "
@@ -147,10 +156,15 @@ def _mix_moved(answered: Answered) -> tuple[str, Array] | None:
 def _skill_lost(answered: Answered) -> str:
     """Accuracy says little of a table, where the commonest label may always be the likeliest."""
     champion, weights = answered.champion, answered.weights
-    record, shares = champion.record, champion.rows.label_shares()
-    given = answered.probabilities[np.arange(len(weights)), answered.true].clip(1e-4)
-    leads = np.log(given) - np.log([shares[label] for label in answered.sample.labels])
-    then, now = record.baseline_loss - record.test.of("log_loss"), float(leads @ weights)
+    record = champion.record
+    # A season moves the mix of labels, and with it both losses. So each lead is taken with the mix known.
+    mix = np.bincount(answered.true, weights, len(champion.model.labels))
+    adjusted = answered.probabilities * mix / (weights @ answered.probabilities).clip(1e-9)
+    given = (adjusted[np.arange(len(weights)), answered.true] / adjusted.sum(axis=1)).clip(1e-4)
+    leads = np.log(given / mix[answered.true])
+    mix_then = np.array([each.rows for each in record.recall.values()]) / record.rows
+    baseline = min(record.baseline_loss, float(-mix_then @ np.log(mix_then)))
+    then, now = baseline - record.test.of("log_loss"), float(leads @ weights)
     spread = math.sqrt((leads - now) ** 2 @ weights)
     error = spread * math.sqrt(1 / effective_rows(weights) + 1 / record.rows)
     if len(set(answered.true)) < 2 or then - now <= max(MOST_SKILL_LOST * then, STANDARD_ERRORS * error):

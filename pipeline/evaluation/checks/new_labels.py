@@ -1,11 +1,13 @@
 """Whether new labels are real ones. The rows of a real label have something in common that can be learned."""
 
+import math
+
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import listed
 from chunkwise.pipeline.evaluation.champion import Champion
-from chunkwise.pipeline.evaluation.checks import FEWEST_TELLING_ROWS, Failed
+from chunkwise.pipeline.evaluation.checks import FEWEST_TELLING_ROWS, STANDARD_ERRORS, Failed
 from chunkwise.pipeline.evaluation.profiles import FEWEST_ROWS
 from chunkwise.pipeline.evaluation.samples import Quoter, sample_of
 from chunkwise.pipeline.evaluation.scores import Scores
@@ -14,7 +16,7 @@ from chunkwise.pipeline.rows.split import REPLACED
 from chunkwise.pipeline.rows.stored import Rows
 
 MOST_TAKEN = 0.02  # of the other labels' test rows, unless the new labels gain more rows than that
-_FEWEST_TAKEN = 5
+_LEAST_EXCESS = 0.05  # of a label among the champion's answers, over its usual share
 _CONFIDENCE_MARGIN = 0.1
 
 
@@ -26,6 +28,8 @@ def unreal_labels(champion: Champion, scores: Scores, quoter: Quoter) -> Failed:
     new = [label for label in rows.labels if label not in known]
     is_own, is_taken = is_new[scores.true], is_new[scores.predicted] & ~is_new[scores.true]
     found = int(scores.correct[is_own].sum())
+    # Some of the rows that they take would have been wrong anyway.
+    lost = is_taken.sum() * scores.correct[~is_own].sum() / max(np.count_nonzero(~is_own & ~is_taken), 1)
     is_learned = 2 * found >= is_own.sum() > 0
     spellings = {plain_label(label) for label in known & set(rows.labels)}
     if (
@@ -37,7 +41,7 @@ def unreal_labels(champion: Champion, scores: Scores, quoter: Quoter) -> Failed:
         not is_learned and _rows_of(rows, blanks := list(filter(is_placeholder, new))) >= FEWEST_TELLING_ROWS
     ):
         labels, cause = blanks, "look like missing values"
-    elif is_taken.sum() > max(found, MOST_TAKEN * len(is_own), _FEWEST_TAKEN - 1):
+    elif lost > MOST_TAKEN * len(is_own) and lost - found > STANDARD_ERRORS * math.sqrt(lost + found):
         labels = [rows.labels[label] for label in np.unique(scores.predicted[is_taken])]
         cause = f"take {is_taken.sum():,} test rows from other labels, and win only {found:,} of their own"
     elif not is_learned and _rows_of(rows, new) >= FEWEST_ROWS and _look_ordinary(champion, rows, new):
@@ -61,12 +65,15 @@ def _numbers_of(rows: Rows, labels: list[str]) -> Array:
 
 
 def _look_ordinary(champion: Champion, rows: Rows, labels: list[str]) -> bool:
-    """On a real new label's rows, the champion is unsure or keeps to the one or two nearest labels."""
+    """On a real new label's rows, the champion is unsure, or it leans towards the nearest labels."""
     model, shares = champion.model, champion.rows.label_shares()
     if rows.kind.lacks(model.kind):
         return False
     sample = sample_of(rows, _numbers_of(rows, labels))
     probabilities = model.predict_proba(rows.kind.narrowed(sample.inputs, model.kind.slots))
-    excess = np.sort(probabilities.mean(axis=0) - [shares[label] for label in model.labels])
+    excess = probabilities.mean(axis=0) - [shares[label] for label in model.labels]
+    leans = excess > np.maximum(
+        _LEAST_EXCESS, STANDARD_ERRORS * probabilities.std(axis=0) / len(sample) ** 0.5
+    )
     is_sure = probabilities.max(axis=1).mean() > champion.record.confidence - _CONFIDENCE_MARGIN
-    return bool(is_sure and excess[-2:].clip(0).sum() < 0.25)
+    return bool(is_sure and not leans.any())

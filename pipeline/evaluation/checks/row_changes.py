@@ -26,7 +26,7 @@ def row_changes(past: PastData, now: KnownRows, champion: Champion, quoter: Quot
     if len(now) < len(before) * (1 - MOST_SHRINKAGE):
         failed["rows_shrank"] = (
             f"The rows shrank from {len(before):,} in version {version} to {len(now):,}. Was the export cut "
-            f"short? Here are its last rows.{quoter.today(numbers[-2:])}"
+            f"short?{quoter.today(numbers[-2:], 'It ends with')}"
         )
     counts = np.bincount(before.arrays["labels"], minlength=len(before.labels))
     established = {
