@@ -3,17 +3,21 @@
 import importlib
 import logging
 import os
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
-from filelock import FileLock
-
-from chunkwise.pipeline.environment import home, home_folder, turn_telemetry_off
+from chunkwise.pipeline.environment import turn_telemetry_off
+from chunkwise.pipeline.registry.database import artifacts_folder, create_database, database_path, sqlite_uri
+from chunkwise.pipeline.registry.durable import make_folder
+from chunkwise.pipeline.registry.migration import migrate_if_needed, require_current_schema
+from chunkwise.pipeline.registry.relocation import in_this_home, relocate_if_needed
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
+_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 _MLFLOW_DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # MLflow's default of 7 takes minutes, and our steps retry too.
     "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
@@ -26,18 +30,24 @@ def own_server() -> str | None:
     return os.environ.get("MLFLOW_TRACKING_URI") or None
 
 
-def database_path() -> Path:
-    return home() / "mlflow" / "mlflow.db"
-
-
 def tracking_uri() -> str:
-    return own_server() or f"sqlite:///{database_path()}"
+    return own_server() or sqlite_uri(database_path())
 
 
 def artifact_location(name: str) -> str | None:
     """Return None for a server, which chooses its own place. A bare database would use the current folder."""
-    is_bare_database = tracking_uri().startswith(("sqlite", "postgresql", "mysql", "mssql"))
-    return (home() / "mlflow" / "artifacts" / name).as_uri() if is_bare_database else None
+    if not tracking_uri().startswith(_DATABASES):
+        return None
+    make_folder(artifacts_folder() / name)  # The folder marks the experiment as one of this home.
+    return (artifacts_folder() / name).as_uri()
+
+
+def local_folder(artifact_uri: str) -> Path | None:
+    """Return where a run's files are, or None if they are remote."""
+    if _is_the_homes(tracking_uri()) and (folder := in_this_home(artifact_uri)):
+        return folder
+    location = urlsplit(artifact_uri)
+    return Path(url2pathname(location.path)) if location.scheme in ("", "file") else None
 
 
 def import_mlflow() -> None:
@@ -52,18 +62,22 @@ def connect() -> "MlflowClient":
     import_mlflow()
     from mlflow import MlflowClient
 
-    if not own_server() and not database_path().exists():
-        _create_database()
-    return MlflowClient(tracking_uri(), os.environ.get("MLFLOW_REGISTRY_URI") or tracking_uri())
-
-
-def _create_database() -> None:
-    """Build it elsewhere and rename it, because a database left half made by a race or a kill never opens."""
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
-    folder = home_folder("mlflow")
-    with FileLock(folder / "create.lock"), tempfile.TemporaryDirectory(dir=folder) as scratch:
+    if _is_the_homes(tracking_uri()):
         if not database_path().exists():
-            unfinished = Path(scratch) / "mlflow.db"
-            SqlAlchemyStore(f"sqlite:///{unfinished}", (folder / "artifacts").as_uri()).engine.dispose()
-            unfinished.replace(database_path())
+            create_database()
+        migrate_if_needed()
+        relocate_if_needed()
+    registry_uri = os.environ.get("MLFLOW_REGISTRY_URI") or tracking_uri()
+    for uri in {tracking_uri(), registry_uri}:
+        if uri.startswith(_DATABASES) and not _is_the_homes(uri):
+            require_current_schema(uri)
+    return MlflowClient(tracking_uri(), registry_uri)
+
+
+def _is_the_homes(uri: str) -> bool:
+    """Users point MLFLOW_TRACKING_URI at the home's database too, for the sake of MLflow's tools."""
+    if not uri.startswith("sqlite:///"):
+        return False
+    from sqlalchemy import make_url
+
+    return Path(make_url(uri).database or "").resolve() == database_path().resolve()

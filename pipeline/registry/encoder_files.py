@@ -20,7 +20,8 @@ def store_encoder(registry: "Registry", path: Path, name: str) -> None:
         client = registry.client
         run_id = client.create_run(registry.experiment(_EXPERIMENT, _FOLDER), run_name=name).info.run_id
         with temporary_folder() as scratch:
-            client.log_artifact(run_id, str(shutil.copyfile(path, scratch / name)))
+            shutil.copyfile(path, scratch / name)
+            registry.store_in_run(run_id, scratch)
         client.set_terminated(run_id)
         client.set_tag(run_id, _TAG, name)
 

@@ -5,7 +5,6 @@ the keys of its rows, the round records and the report. The history of champions
 """
 
 import functools
-import os
 import re
 import time
 from collections.abc import Iterator, Mapping
@@ -13,17 +12,18 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
-from chunkwise.pipeline.environment import home_folder, temporary_folder
+from chunkwise.pipeline.environment import temporary_folder
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.predict import TESTED
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.folder import Locator, load_files
 from chunkwise.pipeline.records import require_known
 from chunkwise.pipeline.registry import NAME_PATTERN, connection
+from chunkwise.pipeline.registry.database import database_path
+from chunkwise.pipeline.registry.durable import copy_into
 from chunkwise.pipeline.registry.encoder_files import fetch_encoder
+from chunkwise.pipeline.registry.fetched import fetch_copy, kept_copy
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -174,7 +174,7 @@ class Registry:
                 metrics=[Metric(key, value, now, 0) for key, value in metrics.items()],
                 params=[Param(key, str(value)) for key, value in settings.items() if value is not None],
             )
-            self.client.log_artifacts(run.run_id, str(folder))
+            self.store_in_run(run.run_id, folder)
             self.client.set_terminated(run.run_id)
         except BaseException:
             with suppress(Exception):
@@ -187,7 +187,7 @@ class Registry:
     def add_file(self, version: Version, name: str, content: bytes) -> None:
         with temporary_folder() as scratch:
             (scratch / name).write_bytes(content)
-            self.client.log_artifact(version.run_id, f"{scratch}/{name}")
+            self.store_in_run(version.run_id, scratch)
 
     def fetch(self, version: Version, name: str, may_change: bool = False) -> Path:
         """Return a local path to a file or folder of the version's run. Download it if it is remote."""
@@ -197,21 +197,25 @@ class Registry:
         return self.fetch_from_run(version.run_id, name, may_change)
 
     def fetch_from_run(self, run_id: str, name: str, may_change: bool = False) -> Path:
-        location = urlsplit(self.client.get_run(run_id).info.artifact_uri)
-        if location.scheme in ("", "file"):
-            return Path(url2pathname(location.path)) / name
-        copy = home_folder("fetched") / f"{run_id}-{name}"
-        if may_change or not copy.exists():
-            with temporary_folder() as scratch:
-                downloaded = Path(self.client.download_artifacts(run_id, name, str(scratch)))
-                with suppress(OSError):  # Another process may have fetched the same folder first.
-                    downloaded.replace(copy)
-        os.utime(copy)
-        return copy
+        if folder := self._local_folder(run_id):
+            return folder / name
+        if not may_change and (copy := kept_copy(run_id, name)):
+            return copy
+        return fetch_copy(run_id, name, functools.partial(self.client.download_artifacts, run_id, name))
+
+    def store_in_run(self, run_id: str, source: Path) -> None:
+        """Add the files of the folder `source` to the run. If it is local, they are on disk afterwards."""
+        if folder := self._local_folder(run_id):
+            copy_into(folder, source)
+        else:
+            self.client.log_artifacts(run_id, str(source))
+
+    def _local_folder(self, run_id: str) -> Path | None:
+        return connection.local_folder(self.client.get_run(run_id).info.artifact_uri)
 
     def is_missing(self) -> bool:
         """Tell whether no registry exists yet. Reading must not create one, or import MLflow for nothing."""
-        return not connection.own_server() and not connection.database_path().exists()
+        return not connection.own_server() and not database_path().exists()
 
     def _model(self, name: str) -> Any:
         if not self.is_missing():

@@ -1,8 +1,5 @@
 import json
-import shutil
-import sqlite3
 import warnings
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -37,7 +34,4 @@ def pinned_weights(fixtures):
 @pytest.fixture
 def old_registry(fixtures, home):
     """The home folder holds the registry that the release wrote."""
-    shutil.unpack_archive(fixtures / "registry.tar.xz", home / "mlflow")
-    with closing(sqlite3.connect(home / "mlflow/mlflow.db")) as database:
-        dump = (home / "mlflow/mlflow.sql").read_text()
-        database.executescript(dump.replace(release.HOME_MARK, str(home)))
+    release.restore_registry(fixtures, home)

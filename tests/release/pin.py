@@ -71,7 +71,7 @@ def pin_registry(target):
     shutil.copytree(home / "mlflow/artifacts", "registry/artifacts")
     with closing(sqlite3.connect(home / "mlflow/mlflow.db")) as database:
         dump = "\n".join(database.iterdump())
-    Path("registry/mlflow.sql").write_text(dump.replace(str(home), release.HOME_MARK))
+    Path("registry/mlflow.sql").write_text(dump)
     shutil.make_archive(target / "registry", "xztar", "registry")
     commands = {command: printed(*command.split()) for command in release.COMMANDS}
     [score] = printed("score", "tickets", "new.csv", "scored.csv")

@@ -47,8 +47,9 @@ def test_the_registry_loads_through_mlflow_and_its_champion_gates_the_next_night
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri())
     texts = ["my parcel is lost", "reset my password"]
+    ours = load_model("tickets").predict(texts)  # This tells the registry where it is now.
     served = mlflow.pyfunc.load_model("models:/tickets@champion").predict(texts)
-    assert served["label"].tolist() == load_model("tickets").predict(texts) == ["delivery", "login"]
+    assert served["label"].tolist() == ours == ["delivery", "login"]
     assert_holds(train(release.NEXT_NIGHT[0], **release.NEXT_NIGHT[1]), pinned["next_night"], tolerance=1e-3)
 
 

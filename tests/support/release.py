@@ -3,14 +3,15 @@ makes of them, and the tests beside it expect the same of today's code."""
 
 import platform
 import re
+import shutil
+import sqlite3
+from contextlib import closing
 from importlib import metadata
 from pathlib import Path
 
 from support.data import tickets, vectors_text, write_csv
 from support.images import stripes, write_images
 from support.tables import clicks, write_log
-
-HOME_MARK = "{home}"  # MLflow records absolute paths, so this stands for the home folder in a fixture.
 
 _SMALL = {"width": 8, "epochs": 2, "batch_size": 8}
 _FIELDS = {"numeric_columns": "age", "categorical_columns": "plan"}
@@ -65,6 +66,13 @@ def write_sources():
     Path("sparse.libsvm").write_text("".join(f"{n % 3} {n % 3}:2.5 {3 + n % 41}:{n}\n" for n in range(300)))
     write_images("images", stripes(150))
     write_images("new-images", stripes(6, seed=1, side=20))
+
+
+def restore_registry(fixtures, home):
+    """Put the registry that a release wrote into `home`. Its paths still name the home that it came from."""
+    shutil.unpack_archive(fixtures / "registry.tar.xz", home / "mlflow")
+    with closing(sqlite3.connect(home / "mlflow/mlflow.db")) as database:
+        database.executescript((home / "mlflow/mlflow.sql").read_text())
 
 
 def flags_of(settings):

@@ -1,0 +1,44 @@
+"""Puts files on the disk, so that they outlast a power cut. MLflow leaves them in the system's cache."""
+
+import errno
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+
+def move_into_place(source: Path, target: Path) -> None:
+    """Rename a file or a folder. Its content reaches the disk before its new name does."""
+    for path in [*source.rglob("*"), source]:
+        _sync(path)
+    make_folder(target.parent)
+    source.replace(target)
+    _sync(target.parent)
+
+
+def copy_into(folder: Path, source: Path) -> None:
+    """Copy all that `source` holds. A file of the same name is replaced whole or not at all."""
+    make_folder(folder)
+    with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder) as scratch:
+        for path in sorted(source.rglob("*")):
+            if path.is_file():
+                copy = shutil.copyfile(path, Path(scratch) / path.name)
+                move_into_place(copy, folder / path.relative_to(source))
+
+
+def make_folder(folder: Path) -> None:
+    if not folder.exists():
+        make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync(folder.parent)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some network drives cannot sync a folder.
+            raise
+    finally:
+        os.close(descriptor)
