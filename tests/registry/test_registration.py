@@ -42,9 +42,9 @@ def test_the_same_rows_in_another_form_are_unchanged_even_with_an_empty_cache(
 
 WRITES = [
     "create_registered_model",
-    "log_artifacts",
+    "store_in_run",
     "create_model_version",
-    "log_artifact",
+    "add_file",
     "set_model_version_tag",
     "set_registered_model_alias",
 ]
@@ -57,14 +57,15 @@ def test_a_registration_cut_short_is_finished_without_a_second_version(
 ):
     run = new_run(source)
     candidate = candidate_of(run)
-    validation, real = steps.validate(run, candidate), getattr(run.registry.client, write)
+    writer = run.registry if hasattr(run.registry, write) else run.registry.client
+    validation, real = steps.validate(run, candidate), getattr(writer, write)
 
     def lose_the_answer(*arguments, **options):
         real(*arguments, **options)
         raise ConnectionError("injected")
 
     with monkeypatch.context() as patch, pytest.raises(ConnectionError, match="injected"):
-        patch.setattr(run.registry.client, write, lose_the_answer)
+        patch.setattr(writer, write, lose_the_answer)
         steps.register(run, candidate, validation, "run")
     if retried_by == "the same run":
         assert steps.register(run, candidate, validation, "run").outcome == "promoted"
