@@ -24,7 +24,7 @@ from chunkwise.pipeline.registry.loading import locate_model
 from chunkwise.pipeline.rows.unlabelled import UnlabelledBatch, unlabelled_batches
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import ScoringSettings
-from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store import cached
 from chunkwise.pipeline.store.keys import digest_of
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ def resolve(run: Run[ScoringSettings]) -> PinnedModel:
 
     def copy(target: str) -> None:
         for file in file_names(model.description):
-            files.write_bytes(f"{target}/{file}", locate(file).read_bytes())
+            cached.write_bytes(f"{target}/{file}", locate(file).read_bytes())
 
     copied = run.store.make("trained", digest_of(locate(DESCRIPTION).read_bytes().hex()), object, copy)
     log.info("Scoring with %s/%s.", model.name, model.version)

@@ -38,7 +38,7 @@ from chunkwise.pipeline.search.settings import AUTO, FAST, EffortSettings
 from chunkwise.pipeline.search.trials import rows_to_embed
 from chunkwise.pipeline.setting_fields import SettingValue
 from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store import cached, files
 from chunkwise.pipeline.store.claims import was_killed
 from chunkwise.pipeline.store.keys import digest_of
 from chunkwise.pipeline.store.outputs import Output
@@ -232,7 +232,7 @@ def _render_report(
     run: Run[Settings], candidate: Candidate, version: Version, verdict: Verdict, validation: Validation
 ) -> bytes:
     if candidate.folder:
-        path, seconds = files.local_path(f"{candidate.folder}/{ROUNDS}"), run.seconds
+        path, seconds = cached.local_path(f"{candidate.folder}/{ROUNDS}"), run.seconds
     else:  # The times of a rerun say nothing of this model.
         path, seconds = run.registry.fetch(version, ROUNDS), {}
     rounds = [from_json(line, RoundRecord) for line in path.read_bytes().splitlines()]

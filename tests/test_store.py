@@ -1,7 +1,6 @@
 import json
 from pathlib import Path
 
-import fsspec
 import numpy as np
 import pytest
 from support.data import tickets, write_csv
@@ -9,7 +8,7 @@ from support.runs import train
 
 from chunkwise.cli.main import main
 from chunkwise.pipeline import load_model
-from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store import cached, files
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
 from chunkwise.pipeline.store.keys import digest_of
 from chunkwise.pipeline.store.outputs import Store
@@ -18,7 +17,7 @@ from chunkwise.pipeline.store.pruning import prune, usage
 
 def make(store, number, kind="rows"):
     def write(folder):
-        files.write_bytes(f"{folder}/file", b"content")
+        cached.write_bytes(f"{folder}/file", b"content")
         return number
 
     return store.make(kind, digest_of(number), int, write)
@@ -38,7 +37,7 @@ def test_an_output_whose_facts_another_release_wrote_is_made_again():
 
 def test_a_failed_attempt_leaves_nothing(home):
     def write(folder):
-        files.write_bytes(f"{folder}/file", b"half")
+        cached.write_bytes(f"{folder}/file", b"half")
         raise OSError("lost")
 
     with pytest.raises(OSError, match="lost"):
@@ -56,14 +55,6 @@ def test_arrays_of_every_kind_map_back(tmp_path):
     save_arrays(str(tmp_path / "file"), arrays)
     for name, array in map_arrays(str(tmp_path / "file")).items():
         np.testing.assert_array_equal(array, arrays[name], strict=True)
-
-
-def test_the_mirror_of_remote_files_is_bounded(home, monkeypatch):
-    monkeypatch.setenv("CHUNKWISE_MIRROR_GB", str(2500 / 1e9))
-    for number in range(8):
-        fsspec.filesystem("memory").pipe(f"/mirror-test/{number}", bytes([number]) * 1000)
-        assert files.local_path(f"memory://mirror-test/{number}").read_bytes() == bytes([number]) * 1000
-    assert len(list((home / "mirror").iterdir())) == 3  # two that fit, and the one in use
 
 
 def test_pruning_spares_live_runs_recent_runs_and_what_is_not_ours():

@@ -25,7 +25,7 @@ from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.text import fold_all, keys_of
 from chunkwise.pipeline.progress import progress_bar
 from chunkwise.pipeline.rows.stored import Rows
-from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store import cached, files
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
 from chunkwise.pipeline.store.keys import digest_of
 from chunkwise.pipeline.store.outputs import Store
@@ -102,7 +102,7 @@ def embed_rows(encoder: EncoderFile, rows: Rows, executor: Executor, store: Stor
         pieces = _encode_new(encoder, rows, np.concatenate(keys), list(known.values()), folder, executor)
         _write_parts(keys, known | pieces, folder, executor)
         for url in pieces:
-            files.remove(url)
+            cached.remove(url)
         output = store.publish(_KIND, key, folder, None)
     return Embeddings(encoder, output.folder, tuple(rows.part_rows), is_text)
 
@@ -133,7 +133,7 @@ def _earlier_keys(store: Store, mark: str) -> Iterator[tuple[str, Array]]:
     root = f"{store.root}/{_KIND}"
     for folder in (name for name, size in files.listing(root).items() if name.startswith(mark) and not size):
         for name in files.listing(f"{root}/{folder}"):
-            with suppress(FileNotFoundError, ValueError):  # It was just pruned, or it is damaged.
+            with suppress(cached.DamagedError, FileNotFoundError):  # It was just pruned, or it is damaged.
                 yield (url := f"{root}/{folder}/{name}"), map_arrays(url)["keys"].copy()
 
 
@@ -143,8 +143,8 @@ def _encode_new(
     """Return the keys in each new file, by its URL."""
     distinct, first = np.unique(keys, return_index=True)
     new = first[_Places(np.concatenate([keys[:0], *known])).find(distinct) < 0]
-    cached = f"{len(distinct) - len(new):,} are cached"
-    log.info("Encoding %s rows with %s; %s.", f"{len(new):,}", encoder.name, cached)
+    known_already = f"{len(distinct) - len(new):,} are cached"
+    log.info("Encoding %s rows with %s; %s.", f"{len(new):,}", encoder.name, known_already)
     if not len(new):
         return {}
     # A task takes rows of one part and of like length, so that its batches are full.
@@ -168,7 +168,7 @@ def _encode_new(
 
 @functools.lru_cache(maxsize=1)  # A worker opens the encoder once for all its tasks.
 def _opened(encoder: EncoderFile) -> Encoder:
-    return open_encoder(files.local_path(encoder.url), encoder.content_key)
+    return open_encoder(cached.local_path(encoder.url), encoder.content_key)
 
 
 def close_encoder() -> None:

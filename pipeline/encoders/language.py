@@ -6,7 +6,7 @@ import re
 from chunkwise.pipeline.encoders.catalog import ENGLISH
 from chunkwise.pipeline.encoders.repository import TOKENIZER, Repository
 from chunkwise.pipeline.rows.stored import Rows
-from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store import cached
 from chunkwise.pipeline.store.keys import digest_of
 from chunkwise.pipeline.store.outputs import Store
 
@@ -21,10 +21,10 @@ _FEWEST_WORDS = 2
 def is_english(rows: Rows, store: Store) -> bool:
     def write(folder: str) -> None:
         vocabulary = json.loads(Repository(ENGLISH.name).required(TOKENIZER).read_bytes())["model"]["vocab"]
-        files.write_bytes(f"{folder}/{_WORDS}", " ".join(filter(str.isascii, vocabulary)).encode())
+        cached.write_bytes(f"{folder}/{_WORDS}", " ".join(filter(str.isascii, vocabulary)).encode())
 
     output = store.make("encoders", digest_of(_WORDS, ENGLISH.commit), object, write)
-    known = set(files.read_bytes(output.url(_WORDS)).decode().split())
+    known = set(cached.read_bytes(output.url(_WORDS)).decode().split())
     return foreign_share(rows.sample(_SAMPLE_BYTES).strings(), known) <= MOST_FOREIGN_SHARE
 
 

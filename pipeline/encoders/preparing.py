@@ -18,7 +18,7 @@ from chunkwise.pipeline.errors import ChunkwiseError, InputError, is_disk_full
 from chunkwise.pipeline.inputs.encoder import EncoderSettings, encoder_digest
 from chunkwise.pipeline.predict import encoder_file_name
 from chunkwise.pipeline.records import from_json
-from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store import cached
 from chunkwise.pipeline.store.keys import digest_of
 from chunkwise.pipeline.store.outputs import Store
 
@@ -38,7 +38,7 @@ class EncoderFile:
     length: int  # the most tokens that it reads
 
     def content(self) -> bytes:
-        return files.local_path(self.url).read_bytes()
+        return cached.read_bytes(self.url)
 
 
 @dataclass(frozen=True)
@@ -51,10 +51,10 @@ class TrainableEncoder:
     settings: EncoderSettings
 
     def tokenizer(self) -> str:
-        return files.read_bytes(f"{self.folder}/{TOKENIZER}").decode()
+        return cached.read_bytes(f"{self.folder}/{TOKENIZER}").decode()
 
     def dimensions(self) -> int:
-        config = from_json(files.read_bytes(f"{self.folder}/{CONFIG}"), Config)
+        config = from_json(cached.read_bytes(f"{self.folder}/{CONFIG}"), Config)
         return config.hidden_size or config.dim
 
     def cut_to(self, length: int | None) -> "TrainableEncoder":
@@ -65,9 +65,11 @@ class TrainableEncoder:
 
     @contextmanager
     def local_folder(self) -> Iterator[Path]:
+        # These objects keep the files in the mirror. A link would not.
+        paths = {name: cached.local_path(f"{self.folder}/{name}") for name in (CONFIG, WEIGHTS)}
         with temporary_folder() as folder:
-            for name in (CONFIG, WEIGHTS):
-                (folder / name).symlink_to(files.local_path(f"{self.folder}/{name}"))
+            for name, path in paths.items():
+                (folder / name).symlink_to(path)
             yield folder
 
 
@@ -124,7 +126,7 @@ def prepare_for_training(name: str, store: Store) -> TrainableEncoder:
             settings, source = repository.text_settings(), repository.trainable_folder()
         paths = [source / each for each in (CONFIG, WEIGHTS, TOKENIZER)]
         for path in paths:
-            files.write_bytes(f"{folder}/{path.name}", path.read_bytes())
+            cached.write_bytes(f"{folder}/{path.name}", path.read_bytes())
         return _Prepared(digest_of(*map(_sha256, paths), repr(settings)), settings)
 
     output = store.make("encoders", _key(repository, "trainable"), _Prepared, write)
@@ -134,7 +136,7 @@ def prepare_for_training(name: str, store: Store) -> TrainableEncoder:
 def write_encoder(folder: str, content: bytes) -> str:
     """Return the digest, which is also in the file's name."""
     digest = encoder_digest(content)
-    files.write_bytes(f"{folder}/{encoder_file_name(digest)}", content)
+    cached.write_bytes(f"{folder}/{encoder_file_name(digest)}", content)
     return digest
 
 

@@ -2,10 +2,11 @@
 
 import hashlib
 import itertools
+from collections.abc import Iterator
 from pathlib import Path
 
 from chunkwise.pipeline.errors import InputError, TransientError, redact
-from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store import cached
 from chunkwise.pipeline.store.background import BackgroundCalls
 from chunkwise.pipeline.store.outputs import Output, Store
 
@@ -25,14 +26,14 @@ def keep(
 def copy_into(folder: str, path: Path) -> str:
     """Copy the file, and return the SHA-256 of what was written."""
     digest, buffers = hashlib.sha256(), itertools.cycle(memoryview(bytearray(1 << 21)) for _ in range(2))
-    with (
-        path.open("rb") as original,
-        files.writing(f"{folder}/{CONTENT}") as file,
-        BackgroundCalls() as background,
-    ):
-        while size := original.readinto(buffer := next(buffers)):
-            background.run(file.write, buffer[:size])
-            digest.update(buffer[:size])
+
+    def pieces() -> Iterator[memoryview]:
+        with path.open("rb") as original, BackgroundCalls() as background:
+            while size := original.readinto(buffer := next(buffers)):
+                background.run(digest.update, buffer[:size])
+                yield buffer[:size]
+
+    cached.write(f"{folder}/{CONTENT}", pieces())
     return digest.hexdigest()
 
 

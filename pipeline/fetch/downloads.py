@@ -1,5 +1,6 @@
 """A file from the first mirror that has it, fetched once however many runs want it."""
 
+import hashlib
 import logging
 import shutil
 import time
@@ -15,9 +16,10 @@ from chunkwise.pipeline.errors import ChunkwiseError, TransientError, redact
 from chunkwise.pipeline.fetch.copies import CONTENT, keep, verify
 from chunkwise.pipeline.fetch.http import Download, download
 from chunkwise.pipeline.fetch.names import Mirror
+from chunkwise.pipeline.fetch.partial_files import BOOKMARK
 from chunkwise.pipeline.fetch.zip_ranges import download_member
-from chunkwise.pipeline.records import from_json, to_json
-from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store import cached, files
+from chunkwise.pipeline.store.checksums import Checksum, from_sealed_json, pieces_of, to_sealed_json
 from chunkwise.pipeline.store.keys import digest_of
 from chunkwise.pipeline.store.outputs import Output, Store
 
@@ -51,8 +53,28 @@ def from_mirrors(
 def _pinned_copy(
     mirrors: Sequence[Mirror], store: Store, kind: str, member: str | None
 ) -> Output[object] | None:
-    keys = [key for each in mirrors if each.sha256 for key in (each.sha256, digest_of(each.sha256, member))]
-    return next(filter(None, (store.find(kind, key, object) for key in keys)), None)
+    contents: dict[str, str | None] = {}  # For each key, the SHA-256 of its file where that is known.
+    for each in mirrors:
+        if each.sha256:
+            contents[each.sha256] = each.sha256
+            contents[digest_of(each.sha256, member)] = each.member_sha256.get(member or "")
+    copies = (store.find(kind, key, object) or _adopted(store, kind, key, contents[key]) for key in contents)
+    return next(filter(None, copies), None)
+
+
+def _adopted(store: Store, kind: str, key: str, sha256: str | None) -> Output[object] | None:
+    """Give a download of the first release its checksum, since a machine may be unable to fetch it again."""
+    if not (folder := store.unchecked_folder(kind, key)):
+        return None
+    url, digest, checksum = f"{folder}/{CONTENT}", hashlib.sha256(), Checksum()
+    with files.filesystem(url).open(url, "rb") as file:
+        for piece in pieces_of(file):
+            digest.update(piece)
+            checksum = checksum.extended(piece)
+    if sha256 not in (None, digest.hexdigest()):
+        return None
+    cached.write_checksum(url, checksum)
+    return store.publish(kind, key, folder, None)
 
 
 @contextmanager
@@ -80,7 +102,7 @@ def _partial_folder(url: str) -> Iterator[Path]:
     try:
         yield folder
     finally:
-        if not (folder / "validator").exists():
+        if not (folder / BOOKMARK).exists():
             shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -98,12 +120,12 @@ def _get_whole(mirror: Mirror, folder: Path, store: Store, kind: str, asked_at: 
     record_url = f"{store.root}/etags/{digest_of(mirror.url, mirror.authorization)}.json"
     known, etag = None, None
     with suppress(FileNotFoundError, ValueError):
-        last = from_json(files.read_bytes(record_url), Download)
+        last = from_sealed_json(files.read_bytes(record_url), Download)
         if not mirror.sha256 and (known := store.find(kind, last.sha256, object)):
             if asked_at < last.finished <= time.time():  # The run that we waited for has fetched it.
                 return known
             etag = last.etag
-    was_begun = (folder / "validator").exists()
+    was_begun = (folder / BOOKMARK).exists()
     fetched = download(mirror, folder, etag)
     if fetched is None:
         assert known is not None
@@ -113,5 +135,7 @@ def _get_whole(mirror: Mirror, folder: Path, store: Store, kind: str, asked_at: 
     verify(mirror.url, fetched.sha256, mirror.sha256)
     log.info("Downloaded %s (%.1f MB).", redact(mirror.url), (folder / CONTENT).stat().st_size / 1e6)
     output = keep(folder / CONTENT, fetched.sha256, store, kind, mirror.url)
-    files.write_bytes(record_url, to_json(structs.replace(fetched, finished=time.time())))
+    files.write_bytes(
+        record_url, to_sealed_json(structs.replace(fetched, finished=time.time())), durable=False
+    )
     return output

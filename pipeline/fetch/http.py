@@ -1,8 +1,6 @@
 """One HTTP download, which goes on where an earlier one stopped. Each failure is transient or lasting."""
 
 import email.utils
-import hashlib
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,8 +12,8 @@ from msgspec import Struct
 
 from chunkwise.pipeline.environment import is_offline, release
 from chunkwise.pipeline.errors import ChunkwiseError, InputError, TransientError, redact
-from chunkwise.pipeline.fetch.copies import CONTENT
 from chunkwise.pipeline.fetch.names import Mirror
+from chunkwise.pipeline.fetch.partial_files import PartialFile
 from chunkwise.pipeline.fetch.urls import file_name, is_loopback
 from chunkwise.pipeline.progress import progress_bar
 
@@ -63,39 +61,36 @@ def connected(mirror: Mirror) -> Iterator[httpx.Client]:
 
 def download(mirror: Mirror, folder: Path, unless_etag: str | None) -> Download | None:
     """Complete `folder/content`. Return None if the server says that `unless_etag` is current."""
-    content, validator = folder / CONTENT, folder / "validator"
+    part = PartialFile(folder)
     with connected(mirror) as client:
         while True:
-            size = content.stat().st_size if validator.exists() and content.exists() else 0
+            size = part.size if part.validator else 0
             headers = {"If-None-Match": unless_etag} if unless_etag and not size else {}
-            if size:
+            if size and part.validator:
                 headers["Range"] = f"bytes={size}-"
-                headers |= {} if validator.read_text() == _PINNED else {"If-Range": validator.read_text()}
+                headers |= {} if part.validator == _PINNED else {"If-Range": part.validator}
             with client.stream("GET", mirror.url, headers=headers) as response:
                 if "If-None-Match" in headers and response.status_code == httpx.codes.NOT_MODIFIED:
                     return None
                 if size and response.status_code in (206, 416):
-                    if not _continues(response, size, validator.read_text()):
-                        validator.unlink()
+                    if not _continues(response, size, part.validator):
+                        part.restart(None)
                         continue
                 else:
                     check_status(response, mirror.url)
                     size = 0
-                    content.write_bytes(b"")
-                    _note_validator(response, validator, mirror)
+                    part.restart(_validator_of(response, mirror))
                 try:
-                    _append(response, content, size, file_name(mirror.url))
+                    part.append(_shown_pieces(response, size, file_name(mirror.url)))
                 except httpx.TransportError:
                     if (
-                        validator.exists()
-                        and content.stat().st_size - size >= _REAL_PROGRESS_BYTES
+                        part.validator
+                        and part.size - size >= _REAL_PROGRESS_BYTES
                         and (size or response.headers.get("Accept-Ranges") == "bytes")
                     ):
                         continue
                     raise
-            validator.unlink(missing_ok=True)
-            with content.open("rb") as file:
-                return Download(hashlib.file_digest(file, "sha256").hexdigest(), response.headers.get("ETag"))
+            return Download(part.finish(), response.headers.get("ETag"))
 
 
 def check_status(response: httpx.Response, url: str, expected: int = httpx.codes.OK) -> None:
@@ -120,7 +115,7 @@ def _seconds_asked(retry_after: str) -> float:
     return 0
 
 
-def _continues(response: httpx.Response, size: int, validator: str) -> bool:
+def _continues(response: httpx.Response, size: int, validator: str | None) -> bool:
     """Tell whether this is the rest of the same file. Some servers ignore If-Range and send another's."""
     same = validator in (
         _PINNED,
@@ -130,23 +125,21 @@ def _continues(response: httpx.Response, size: int, validator: str) -> bool:
     return same and response.headers.get("Content-Range", "").startswith(f"bytes {size}-")
 
 
-def _note_validator(response: httpx.Response, validator: Path, mirror: Mirror) -> None:
+def _validator_of(response: httpx.Response, mirror: Mirror) -> str | None:
+    if response.headers.get("Content-Encoding", "identity") != "identity":
+        return None
     etag = response.headers.get("ETag", "W/")
-    known = response.headers.get("Last-Modified") if etag.startswith("W/") else etag
-    known = known or (mirror.sha256 and _PINNED)
-    validator.unlink(missing_ok=True)
-    if known and response.headers.get("Content-Encoding", "identity") == "identity":
-        validator.write_text(known)
+    known: str | None = response.headers.get("Last-Modified") if etag.startswith("W/") else etag
+    return known or (_PINNED if mirror.sha256 else None)
 
 
-def _append(response: httpx.Response, content: Path, start: int, name: str) -> None:
+def _shown_pieces(response: httpx.Response, start: int, name: str) -> Iterator[bytes]:
     length = response.headers.get("Content-Length", "")
     total = start + int(length) if length.isdigit() else None
     of_total = f" of {total / 1e6:,.1f}" if total else ""
-    os.utime(content.parent)  # Pruning goes by the folder's age.
-    with content.open("ab") as file, progress_bar(f"Downloading {name}", total) as update:
+    with progress_bar(f"Downloading {name}", total) as update:
         for piece in response.iter_bytes():
-            file.write(piece)
+            yield piece
             done = start + response.num_bytes_downloaded
             update(done, f"{done / 1e6:,.1f}{of_total} MB")
 

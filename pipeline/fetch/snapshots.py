@@ -23,7 +23,7 @@ from chunkwise.pipeline.fetch.local_files import LocalSource, existing_path, fil
 from chunkwise.pipeline.fetch.names import DEMO, NAMED_DATA, NAMED_FOLDERS, NAMED_VECTORS, Mirror
 from chunkwise.pipeline.fetch.remote_files import copy_remote
 from chunkwise.pipeline.fetch.urls import file_name, is_http, is_url
-from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store import cached
 from chunkwise.pipeline.store.outputs import Output, Store
 
 LARGE_BYTES = 1 << 24
@@ -42,7 +42,7 @@ class Snapshot:
         return f"{self.sha256} {self.name}"
 
     def local(self) -> LocalSource:
-        return LocalSource(files.local_path(self.url), self.name)
+        return LocalSource(cached.local_path(self.url), self.name)
 
 
 def take_snapshot(
@@ -67,7 +67,7 @@ def take_snapshot(
             path.mkdir()
             for name, its_mirrors in NAMED_FOLDERS[source].items():
                 fetched = from_mirrors(its_mirrors, store, NAMED_DOWNLOADS)
-                shutil.copyfile(files.local_path(fetched.url(CONTENT)), path / name)
+                shutil.copyfile(cached.local_path(fetched.url(CONTENT)), path / name)
         elif is_url(source):
             copy_remote(source, path)
         else:

@@ -2,11 +2,11 @@
 
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.folder import Locator, load_files
-from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store import cached
 
 
 def in_work_folder(folder: str) -> Locator:
-    return lambda name: files.local_path(f"{folder}/{name}")
+    return lambda name: cached.local_path(f"{folder}/{name}")
 
 
 def load_trained(folder: str, name: str | None = None, version: int | None = None) -> Classifier:

@@ -11,6 +11,7 @@ from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.predict import DESCRIPTION, encoder_file_name, model_entry
 from chunkwise.pipeline.predict.folder import description_json, load_folder, read_description
 from chunkwise.pipeline.registry.versions import MODEL_FOLDER, Registry, Version
+from chunkwise.pipeline.store.files import move_into_place
 
 _PREDICTION_NEEDS = ("msgspec", "numba", "numpy", "pandas", "safetensors")
 
@@ -44,4 +45,4 @@ def export_version(registry: Registry, version: Version, target: Path) -> None:
             shutil.copyfile(locate(name := encoder_file_name(each.digest)), copy / name)
         model = load_folder(copy, version.name, version.number)  # Loading also checks the copy.
         (copy / DESCRIPTION).write_bytes(description_json(model.description))
-        copy.replace(target)
+        move_into_place(copy, target)

@@ -16,7 +16,7 @@ from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.folder import load_files, tested_twin
 from chunkwise.pipeline.records import read_versioned, to_versioned_json
 from chunkwise.pipeline.registry.versions import FORMAT_VERSION, Registry, Version
-from chunkwise.pipeline.store.array_files import save_arrays
+from chunkwise.pipeline.store.array_files import serialized
 
 LINEAGE, ROWS, VALIDATION, REPORT = "lineage.json", "rows.safetensors", "validation.json", "report.html"
 
@@ -24,7 +24,8 @@ LINEAGE, ROWS, VALIDATION, REPORT = "lineage.json", "rows.safetensors", "validat
 def write_version_files(folder: Path, lineage: Lineage, rows: KnownRows, validation: Validation) -> None:
     (folder / LINEAGE).write_bytes(to_versioned_json(lineage, FORMAT_VERSION))
     (folder / VALIDATION).write_bytes(to_versioned_json(validation, FORMAT_VERSION))
-    save_arrays(str(folder / ROWS), rows.arrays)
+    with (folder / ROWS).open("wb") as file:
+        file.writelines(serialized(rows.arrays))
 
 
 def replace_validation(registry: Registry, version: Version, validation: Validation) -> None:

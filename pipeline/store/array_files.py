@@ -6,14 +6,13 @@ import mmap
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array, Arrays
-from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store import cached
 
 _KINDS = {"F": "f", "I": "i", "U": "u"}
 
 
 def save_arrays(url: str, arrays: Arrays) -> None:
-    with files.writing(url) as file:
-        file.writelines(serialized(arrays))
+    cached.write(url, serialized(arrays))
 
 
 def serialized(arrays: Arrays) -> list[memoryview]:
@@ -35,7 +34,7 @@ def map_arrays(url: str) -> dict[str, Array]:
 
     The mapping is private and writable, because Numba compiles a kernel anew for read-only arrays.
     """
-    with files.local_path(url).open("rb") as file:
+    with cached.local_path(url).open("rb") as file:
         content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
     data_start = 8 + int.from_bytes(content[:8], "little")
     arrays = {}

@@ -1,6 +1,7 @@
 """A claim is a file in `runs/` that lists the folders which a run uses, so that pruning spares them."""
 
 import os
+import re
 import socket
 import threading
 import time
@@ -9,11 +10,12 @@ from contextlib import suppress
 
 from msgspec import Struct, structs
 
-from chunkwise.pipeline.records import from_json, to_json
 from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store.checksums import from_sealed_json, to_sealed_json
 
 RENEW_SECONDS = 60
 LIVE_SECONDS = 600  # A killed run counts as live for this long.
+_NAME = re.compile(r"[0-9a-f]{32}\.json")
 
 
 class Claim(Struct, frozen=True):
@@ -54,7 +56,8 @@ class Claimant:
         with self._lock:
             if self._claim.folders:
                 live_until = 0 if self._released.is_set() else time.time() + LIVE_SECONDS
-                files.write_bytes(self._url, to_json(structs.replace(self._claim, live_until=live_until)))
+                claim = structs.replace(self._claim, live_until=live_until)
+                files.write_bytes(self._url, to_sealed_json(claim), durable=False)
 
 
 def read_claims(root: str) -> dict[str, Claim]:
@@ -62,8 +65,27 @@ def read_claims(root: str) -> dict[str, Claim]:
     claims = {}
     for url in (f"{root}/runs/{name}" for name in files.listing(f"{root}/runs")):
         with suppress(FileNotFoundError, IsADirectoryError, ValueError):
-            claims[url] = from_json(files.read_bytes(url), Claim)
+            claims[url] = from_sealed_json(files.read_bytes(url), Claim)
     return dict(sorted(claims.items(), key=lambda each: -each[1].started))
+
+
+def has_unreadable_claim(root: str) -> bool:
+    """Tell whether a damaged claim may be a live run's. Remove those that are too old for that."""
+    urls = [f"{root}/runs/{name}" for name in files.listing(f"{root}/runs") if _NAME.fullmatch(name)]
+    may_be_live = False
+    for url in set(urls).difference(read_claims(root)):
+        with suppress(FileNotFoundError):
+            if _written_at(url) > time.time() - LIVE_SECONDS:
+                may_be_live = True
+            else:
+                files.remove(url)
+    return may_be_live
+
+
+def _written_at(url: str) -> float:
+    with suppress(NotImplementedError):
+        return float(files.filesystem(url).modified(url).timestamp())
+    return 0
 
 
 def was_killed(root: str, name: str) -> bool:

@@ -1,6 +1,6 @@
-"""Files by URL, local or remote: written whole or not at all, and read through a local path."""
+"""Files by URL, local or remote: written whole or not at all."""
 
-import hashlib
+import errno
 import os
 import uuid
 from collections.abc import Iterator
@@ -10,10 +10,7 @@ from typing import Any, BinaryIO
 
 import fsspec
 
-from chunkwise.pipeline.environment import home_folder
 from chunkwise.pipeline.errors import InputError, redact
-
-DEFAULT_MIRROR_GB = 10
 
 
 def is_local(url: str) -> bool:
@@ -33,8 +30,11 @@ def filesystem(url: str) -> Any:
 
 
 @contextmanager
-def writing(url: str) -> Iterator[BinaryIO]:
-    """Open a file that appears under its name only once it is complete."""
+def writing(url: str, durable: bool = True) -> Iterator[BinaryIO]:
+    """Open a file that appears under its name only once it is complete.
+
+    Unless it is `durable`, a power cut may still tear it. That is enough if a checksum covers it.
+    """
     if not is_local(url):
         file = filesystem(url).open(url, "wb", autocommit=False)
         try:
@@ -52,7 +52,7 @@ def writing(url: str) -> Iterator[BinaryIO]:
     try:
         with partial.open("wb") as file:
             yield file
-        partial.replace(target)
+        (move_into_place if durable else os.replace)(partial, target)
     except OSError as error:
         if error.errno and not error.filename:
             error.filename = url
@@ -61,8 +61,16 @@ def writing(url: str) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def write_bytes(url: str, content: bytes) -> None:
-    with writing(url) as file:
+def move_into_place(finished: Path, target: Path) -> None:
+    """Rename a file or folder so that even after a power cut, `target` is either whole or as it was."""
+    for path in (*finished.rglob("*"), finished):
+        _force_to_disk(path)
+    finished.replace(target)
+    _force_to_disk(target.parent)
+
+
+def write_bytes(url: str, content: bytes, durable: bool = True) -> None:
+    with writing(url, durable) as file:
         file.write(content)
 
 
@@ -71,15 +79,17 @@ def read_bytes(url: str) -> bytes:
 
 
 def listing(folder: str) -> dict[str, int | None]:
-    """Return the size of each file by its name, and None for a folder. Half-written files are left out."""
-    try:
-        entries = filesystem(folder).ls(folder, detail=True)
-    except FileNotFoundError:
-        return {}
+    """Return the size of each file by its name, and None for a folder. Hidden files are left out."""
     sizes = {
-        PurePosixPath(each["name"]).name: each["size"] if each["type"] == "file" else None for each in entries
+        name: each["size"] if each["type"] == "file" else None for name, each in _entries(folder).items()
     }
     return {name: size for name, size in sizes.items() if not name.startswith(".")}
+
+
+def etags(folder: str) -> dict[str, str]:
+    """Return by name the tags that an object store gives its files. Each changes with the file's content."""
+    tags = {name: each.get("ETag") or each.get("etag") for name, each in _entries(folder).items()}
+    return {name: str(tag) for name, tag in tags.items() if tag}
 
 
 def remove(url: str) -> None:
@@ -87,29 +97,21 @@ def remove(url: str) -> None:
         filesystem(url).rm(url, recursive=True)
 
 
-def local_path(url: str) -> Path:
-    """Return a local file's path, or that of a remote file's cached copy. The file must never change."""
-    if is_local(url):
-        return Path(url)
-    mirror = home_folder("mirror")
-    copy = mirror / hashlib.sha256(url.encode()).hexdigest()
+def _entries(folder: str) -> dict[str, Any]:
     try:
-        os.utime(copy)
+        return {PurePosixPath(each["name"]).name: each for each in filesystem(folder).ls(folder, detail=True)}
     except FileNotFoundError:
-        _evict_least_used(mirror)
-        with filesystem(url).open(url, "rb") as remote, writing(str(copy)) as file:
-            while piece := remote.read(1 << 24):
-                file.write(piece)
-    return copy
+        return {}
 
 
-def _evict_least_used(mirror: Path) -> None:
-    room = float(os.environ.get("CHUNKWISE_MIRROR_GB", DEFAULT_MIRROR_GB)) * 1e9
-    copies = []
-    for path in mirror.glob("[!.]*"):
-        with suppress(FileNotFoundError):  # Another worker has evicted it.
-            copies.append((path.stat(), path))
-    for status, path in sorted(copies, key=lambda copy: -copy[0].st_mtime):
-        room -= status.st_size
-        if room < 0:
-            path.unlink(missing_ok=True)  # A process that has it mapped keeps its pages.
+def _force_to_disk(path: Path) -> None:
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        # Some file systems cannot do this, above all for a folder, and a folder may be write-only.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EACCES):
+            raise

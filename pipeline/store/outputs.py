@@ -6,6 +6,7 @@ that manifest an output does not exist. No folder is ever renamed, so this works
 
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -13,18 +14,26 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
-from chunkwise.pipeline.environment import home
-from chunkwise.pipeline.records import from_json, to_json
-from chunkwise.pipeline.store import files
+from chunkwise.pipeline.environment import home, usable_cores
+from chunkwise.pipeline.store import cached, files
+from chunkwise.pipeline.store.checksums import from_sealed_json, to_sealed_json
 from chunkwise.pipeline.store.claims import Claimant
 
 F = TypeVar("F")
+
+_MOST_THREADS = 4
 
 
 class Manifest(Struct, frozen=True):
     attempt: str  # the name of the output's folder
     sizes: dict[str, int]  # of its files
     facts: Any  # a record, whose type depends on the kind of output
+    etags: dict[str, str] | None = None  # None if its files have no checksums, as in the first release
+
+
+def read_manifest(url: str) -> Manifest:
+    """Raise ValueError if it is damaged, or of a newer release."""
+    return from_sealed_json(files.read_bytes(url), Manifest)
 
 
 @dataclass(frozen=True)
@@ -55,24 +64,27 @@ class Store:
             self._claim.release()
 
     def find(self, kind: str, key: str, facts_type: type[F]) -> Output[F] | None:
-        """Return the output, unless it was never published or has since lost a file."""
+        """Return the output, unless it was never published, or one of its files is lost or damaged."""
+        if not (found := self._claimed(kind, key)):
+            return None
+        manifest, folder = found
         try:
-            manifest = from_json(files.read_bytes(self._manifest_url(kind, key)), Manifest)
-            folder = self.folder(kind, manifest.attempt)
-            files.read_bytes(self._manifest_url(kind, key))  # It may have been pruned before we claimed it.
             facts = msgspec.convert(manifest.facts, facts_type)
-        except (FileNotFoundError, ValueError):  # Another release may have written other facts.
+        except ValueError:  # Another release may have written other facts.
             return None
-        if not manifest.sizes.items() <= _sizes(folder).items():
-            return None
-        return Output(key, folder, facts)
+        return Output(key, folder, facts) if _is_sound(manifest, folder) else None
+
+    def unchecked_folder(self, kind: str, key: str) -> str | None:
+        """Return the folder of an output that the first release published, without checksums."""
+        found = self._claimed(kind, key)
+        return found[1] if found and found[0].etags is None else None
 
     def published_sizes(self, kind: str) -> Iterator[dict[str, int]]:
         """For each output of this kind, yield the sizes of its files by their names."""
         for name in files.listing(f"{self.root}/{kind}"):
             with suppress(FileNotFoundError, ValueError):  # It was just pruned, or it is no manifest.
                 if name.endswith(".json"):
-                    yield from_json(files.read_bytes(f"{self.root}/{kind}/{name}"), Manifest).sizes
+                    yield read_manifest(f"{self.root}/{kind}/{name}").sizes
 
     @contextmanager
     def attempt(self, kind: str) -> Iterator[str]:
@@ -86,8 +98,8 @@ class Store:
             raise
 
     def publish(self, kind: str, key: str, folder: str, facts: F) -> Output[F]:
-        manifest = Manifest(folder.rpartition("/")[2], _sizes(folder), facts)
-        files.write_bytes(self._manifest_url(kind, key), to_json(manifest))
+        manifest = Manifest(folder.rpartition("/")[2], _sizes(folder), facts, files.etags(folder))
+        files.write_bytes(self._manifest_url(kind, key), to_sealed_json(manifest), durable=False)
         return Output(key, folder, facts)
 
     def make(self, kind: str, key: str, facts_type: type[F], write: Callable[[str], F]) -> Output[F]:
@@ -97,8 +109,28 @@ class Store:
         with self.attempt(kind) as folder:
             return self.publish(kind, key, folder, write(folder))
 
+    def _claimed(self, kind: str, key: str) -> tuple[Manifest, str] | None:
+        """Return the manifest and its folder, if all the files are there in their sizes."""
+        try:
+            manifest = read_manifest(self._manifest_url(kind, key))
+            folder = self.folder(kind, manifest.attempt)
+            files.read_bytes(self._manifest_url(kind, key))  # It may have been pruned before we claimed it.
+        except (FileNotFoundError, ValueError):
+            return None
+        return (manifest, folder) if manifest.sizes.items() <= _sizes(folder).items() else None
+
     def _manifest_url(self, kind: str, key: str) -> str:
         return f"{self.root}/{kind}/{key}.json"
+
+
+def _is_sound(manifest: Manifest, folder: str) -> bool:
+    """An object store's tags show a change without a download. Whoever reads a file checks it anyway."""
+    if manifest.etags is None:
+        return False
+    if manifest.etags and manifest.etags.items() <= files.etags(folder).items():
+        return True
+    with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool:
+        return all(list(pool.map(cached.is_sound, (f"{folder}/{name}" for name in manifest.sizes))))
 
 
 def _sizes(folder: str) -> dict[str, int]:

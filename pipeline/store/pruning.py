@@ -1,15 +1,19 @@
 """Showing and freeing the space that caches take. Registered models live elsewhere, and are never touched."""
 
+import logging
+import math
 import re
 import time
 from collections import Counter
 from contextlib import suppress
 
 from chunkwise.pipeline.environment import home
-from chunkwise.pipeline.records import from_json
-from chunkwise.pipeline.store import files
-from chunkwise.pipeline.store.claims import read_claims
-from chunkwise.pipeline.store.outputs import Manifest
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.store import files, mirror
+from chunkwise.pipeline.store.claims import has_unreadable_claim, read_claims
+from chunkwise.pipeline.store.outputs import read_manifest
+
+log = logging.getLogger(__name__)
 
 KEPT_RUNS = 2  # Each name keeps this many, so that a rerun is quick and a killed run can resume.
 KEPT_SECONDS = 30 * 86400
@@ -36,17 +40,25 @@ def prune(root: str, everything: bool = False) -> None:
     A run claims a folder and then checks its manifest. We remove the manifest and then check the claims
     again. So a folder is never removed under a run that has just found it.
     """
+    if has_unreadable_claim(root):
+        log.warning("Nothing is pruned for now, because a run that may be live has a damaged claim.")
+        return
     kinds = [kind for kind in KINDS if everything or kind not in _SLOW_TO_GET]
     entries = [f"{kind}/{name}" for kind in kinds for name in files.listing(f"{root}/{kind}")]
     entries = [entry for entry in entries if _OURS.fullmatch(entry.partition("/")[2].removesuffix(".json"))]
     spared = _spared_folders(root, everything)
     for entry in entries:
         if entry.endswith(".json"):
-            with suppress(FileNotFoundError, ValueError):
-                attempt = from_json(files.read_bytes(f"{root}/{entry}"), Manifest).attempt
+            try:
+                attempt = read_manifest(f"{root}/{entry}").attempt
                 folder = f"{entry.partition('/')[0]}/{attempt}"
-                if folder in entries and folder not in spared:
-                    files.remove(f"{root}/{entry}")
+                is_needless = folder in entries and folder not in spared
+            except (FileNotFoundError, IsADirectoryError, InputError):  # A newer release may need its own.
+                continue
+            except ValueError:  # It is damaged.
+                is_needless = True
+            if is_needless:
+                files.remove(f"{root}/{entry}")
     spared = _spared_folders(root, everything)
     for entry in entries:
         if not entry.endswith(".json") and entry not in spared:
@@ -75,11 +87,12 @@ def _spared_folders(root: str, everything: bool) -> set[str]:
 
 def _prune_home(everything: bool) -> None:
     """Prune these caches by age, as they have no claims. A running cluster has its scratch space in `tmp`."""
+    mirror.evict_least_used(0 if everything else math.inf, unused_since=time.time() - _IDLE_SECONDS)
     for name in HOME_CACHES:
-        for path in (home() / name).glob("*"):
+        for path in (home() / name).glob(".*.partial" if name == "mirror" else "*"):
             with suppress(FileNotFoundError):
                 is_idle = path.stat().st_mtime < time.time() - _IDLE_SECONDS
-                if is_idle or (everything and name not in ("tmp", "partial")):
+                if is_idle or (everything and name == "fetched"):
                     files.remove(str(path))
 
 

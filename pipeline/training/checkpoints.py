@@ -2,27 +2,36 @@
 
 Each attempt has a folder of its own and deletes only from that, so runs with the same key cannot harm
 each other. Any attempt may resume from any other's.
+
+Beside `N.json` lies `N.rounds`, with the records since the checkpoint before, up to the Nth. These files all
+stay, so a checkpoint costs the same however many rounds came before it.
 """
 
 import logging
 import uuid
 import zlib
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.cluster.executor import Executor, Handle, run_each
+from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.models.protocol import Learner
-from chunkwise.pipeline.records import Versioned, from_json, require_known, to_json
-from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store import cached, files
 from chunkwise.pipeline.store.array_files import map_arrays, serialized
+from chunkwise.pipeline.store.checksums import from_sealed_json, to_sealed_json
 from chunkwise.pipeline.training.averaging import check_state
+from chunkwise.pipeline.training.history import RoundRecord
 from chunkwise.pipeline.training.rounds import Position, Start
 from chunkwise.pipeline.training.stopping import Progress
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+T = TypeVar("T")
+
+FORMAT_VERSION = 2  # In version 1, each JSON file held all the records and had no checksum.
 KEPT = 2  # the newest, and one to fall back on
 
 
@@ -45,6 +54,11 @@ class _Checkpoint(Progress):
 
     start: StoredPosition
     best: StoredPosition | None = None
+    recorded: int = 0  # how many records lie in the `.rounds` files
+
+
+class _Rounds(Struct, frozen=True):
+    records: list[RoundRecord]
 
 
 class StoredCheckpoints:
@@ -52,6 +66,7 @@ class StoredCheckpoints:
         self._folder = folder
         self._own = f"{folder}/{uuid.uuid4().hex}"
         self._committed: list[set[str]] = []  # the files that each checkpoint needs
+        self._recorded = 0
 
     def write(self, executor: Executor, position: Handle) -> Handle:
         return executor.submit("checkpoint", _write, position, self._new_url())
@@ -60,12 +75,15 @@ class StoredCheckpoints:
         positions = {"start": progress.start, "best": progress.best}
         stored = {name: each for name, each in positions.items() if isinstance(each, StoredPosition)}
         by_name = {name: replace(each, url=each.url.rpartition("/")[2]) for name, each in stored.items()}
-        url = f"{self._own}/{len(progress.records):09}.json"
-        files.write_bytes(url, to_json({"format_version": FORMAT_VERSION, **vars(progress), **by_name}))
+        count = len(progress.records)
+        if new := progress.records[self._recorded :]:
+            _write_record(_rounds_url(self._own, count), _Rounds(new))
+        self._recorded, url = count, f"{self._own}/{count:09}.json"
+        _write_record(url, vars(progress) | by_name | {"records": [], "recorded": count})
         self._committed.append({url, *(each.url for each in stored.values())})
         if len(self._committed) > KEPT:
             for unneeded in self._committed.pop(0).difference(*self._committed):
-                files.remove(unneeded)
+                cached.remove(unneeded)
 
     def resume(self, executor: Executor, learner: Learner) -> Progress | None:
         """Find the furthest undamaged checkpoint, and copy it into this attempt's folder."""
@@ -92,27 +110,43 @@ class StoredCheckpoints:
             )[0]
 
         try:
-            content = files.read_bytes(url)
-            version = from_json(content, Versioned).format_version
+            found = _read_record(url, _Checkpoint)
+            found.records += _read_rounds(url.rpartition("/")[0], found.recorded)
+        except InputError:
+            raise
         except (FileNotFoundError, ValueError):
             return None
-        require_known(version, FORMAT_VERSION, url)
-        found = from_json(content, _Checkpoint)
         start = copied(found.start)
         best = start and found.best and copied(found.best)
         return replace(found, start=start, best=best) if start and (best or not found.best) else None
+
+
+def _write_record(url: str, record: object) -> None:
+    files.write_bytes(url, to_sealed_json(record, FORMAT_VERSION), durable=False)
+
+
+def _read_record(url: str, kind: type[T]) -> T:
+    return from_sealed_json(files.read_bytes(url), kind, FORMAT_VERSION, url)
+
+
+def _rounds_url(folder: str, count: int) -> str:
+    return f"{folder}/{count:09}.rounds"
+
+
+def _read_rounds(folder: str, count: int) -> list[RoundRecord]:
+    """Return the first `count` records. The length of each file tells the name of the one before."""
+    stretches = []
+    while count > 0:
+        stretches.append(_read_record(_rounds_url(folder, count), _Rounds).records)
+        count -= len(stretches[-1])
+    return [record for stretch in reversed(stretches) for record in stretch]
 
 
 def _write(start: Start, url: str) -> StoredPosition:
     position = start.open()
     groups = {"state": position.state, "velocity": position.velocity}
     arrays = {f"{group}/{name}": array for group in groups for name, array in groups[group].items()}
-    crc32 = 0
-    with files.writing(url) as file:
-        for piece in serialized(arrays):
-            file.write(piece)
-            crc32 = zlib.crc32(piece, crc32)
-    return StoredPosition(url, crc32)
+    return StoredPosition(url, cached.write(url, serialized(arrays)).crc32)
 
 
 def _verified_copy(stored: StoredPosition, url: str, learner: Learner) -> StoredPosition | None:
@@ -122,7 +156,7 @@ def _verified_copy(stored: StoredPosition, url: str, learner: Learner) -> Stored
         return None
     if zlib.crc32(content) != stored.crc32:
         return None
-    files.write_bytes(url, content)
+    cached.write_bytes(url, content)
     copy = StoredPosition(url, stored.crc32)
     check_state(copy.open().state, learner.initial_state())
     return copy

@@ -25,7 +25,7 @@ from chunkwise.pipeline.predict.heads import head_arrays
 from chunkwise.pipeline.records import to_json
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.setting_fields import SettingValue
-from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store import cached
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
 from chunkwise.pipeline.store.keys import output_key
 from chunkwise.pipeline.store.outputs import Output
@@ -128,11 +128,11 @@ class Fitted:
             encoders=tuple(encoders),
         )
         save_arrays(f"{folder}/{prefix}{WEIGHTS}", arrays)
-        files.write_bytes(f"{folder}/{prefix}{DESCRIPTION}", description_json(description))
+        cached.write_bytes(f"{folder}/{prefix}{DESCRIPTION}", description_json(description))
         return description.weights_sha256
 
     def save_rounds(self, folder: str) -> None:
-        files.write_bytes(
+        cached.write_bytes(
             f"{folder}/{ROUNDS}", b"".join(to_json(each) + b"\n" for each in self.progress.records)
         )
 

@@ -105,9 +105,9 @@ def test_a_file_that_changes_during_the_copy_is_a_transient_fault(monkeypatch, l
     writing = files.writing
 
     @contextmanager
-    def while_it_grows(url):
+    def while_it_grows(url, durable):
         Path("rows.csv").write_bytes(CONTENT * 2)
-        with writing(url) as file:
+        with writing(url, durable) as file:
             yield file
 
     monkeypatch.setattr(files, "writing", while_it_grows)

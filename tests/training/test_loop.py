@@ -15,6 +15,7 @@ from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.features.chunks import BlockAddress
 from chunkwise.pipeline.models.linear.learner import LinearLearner
 from chunkwise.pipeline.models.protocol import Pace
+from chunkwise.pipeline.store.checksums import to_sealed_json
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
 from chunkwise.pipeline.training.history import EpochScores
 from chunkwise.pipeline.training.loop import run_rounds
@@ -89,13 +90,20 @@ def test_a_resumed_run_equals_an_undisturbed_one(job, tmp_path, rounds, resumed_
     assert (found_at, digest(progress), len(progress.records)) == (resumed_at, digest(run(job)), 3 * 20 + 40)
 
 
-@pytest.mark.parametrize("damage", ["cut json", "flipped bit", "lost arrays"])
+@pytest.mark.parametrize("damage", ["cut json", "flipped bit", "lost arrays", "epoch", "version", "rounds"])
 def test_a_torn_checkpoint_is_passed_over_for_the_one_before(job, tmp_path, logged, damage):
     abandon_after(job, 37, tmp_path / "checkpoints")
     _, newest = sorted(tmp_path.glob("checkpoints/*/*.json"))
     arrays = newest.parent / json.loads(newest.read_text())["start"]["url"]
     if damage == "cut json":
         newest.write_text(newest.read_text()[:50])
+    elif damage == "epoch":
+        newest.write_text(newest.read_text().replace('"epoch": 2', '"epoch": 3'))
+    elif damage == "version":
+        newest.write_text(newest.read_text().replace('"format_version": 2', '"format_version": 3'))
+    elif damage == "rounds":
+        rounds = newest.with_suffix(".rounds")
+        rounds.write_text(rounds.read_text().replace('"epoch": 2', '"epoch": 3'))
     elif damage == "flipped bit":
         arrays.write_bytes(arrays.read_bytes()[:-1] + bytes([arrays.read_bytes()[-1] ^ 1]))
     else:
@@ -105,13 +113,22 @@ def test_a_torn_checkpoint_is_passed_over_for_the_one_before(job, tmp_path, logg
     assert "torn" in logged.text
 
 
+def test_each_record_is_stored_once_and_survives_two_resumes(job, tmp_path):
+    abandon_after(job, 60, tmp_path / "checkpoints")
+    written = b"".join(path.read_bytes() for path in tmp_path.glob("checkpoints/*/0*"))
+    assert written.count(b'"outer_step"') == 60
+    _, finished = resume(job, tmp_path / "checkpoints")
+    found_at, again = resume(job, tmp_path / "checkpoints")
+    assert (found_at, again.records) == (100, finished.records)
+
+
 def test_a_checkpoint_of_another_shape_or_a_newer_format_is_refused(job, tmp_path):
     abandon_after(job, 16, tmp_path / "checkpoints")
     [path] = tmp_path.glob("checkpoints/*/*.json")
     with pytest.raises(ChunkwiseError, match=r"'squares' it has \(12,\), not \(13,\)"):
         resume(job, tmp_path / "checkpoints", LinearLearner(13, 3, 0.5))
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
-    with pytest.raises(InputError, match="format version 2"):
+    path.write_bytes(to_sealed_json({}, format_version=3))
+    with pytest.raises(InputError, match="format version 3"):
         resume(job, tmp_path / "checkpoints")
 
 

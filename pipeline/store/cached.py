@@ -1,0 +1,113 @@
+"""The files of the work folder. Each is written with a checksum, and checked before it is read.
+
+They are not forced to the disk. What a power cut tears fails its check, and is made again.
+"""
+
+import logging
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from chunkwise.pipeline.errors import TransientError, redact
+from chunkwise.pipeline.store import files, mirror
+from chunkwise.pipeline.store.checksums import Checksum, checksum_of, checksum_url, pieces_of
+
+log = logging.getLogger(__name__)
+
+_DOWNLOAD_PIECE_BYTES = 1 << 24
+_DOWNLOAD_TRIES = 2  # A second one tells a damaged file from a damaged transfer.
+
+
+class DamagedError(TransientError):
+    """A file of the work folder is missing or is not what was written, so its step has to run again."""
+
+
+def write(url: str, pieces: Iterable[bytes | memoryview]) -> Checksum:
+    checksum = Checksum()
+    with files.writing(url, durable=False) as file:
+        for piece in pieces:
+            file.write(piece)
+            checksum = checksum.extended(piece)
+        write_checksum(url, checksum)  # It comes first, so that no reader finds the file without it.
+    return checksum
+
+
+def write_checksum(url: str, checksum: Checksum) -> None:
+    files.write_bytes(checksum_url(url), checksum.text(), durable=False)
+
+
+def write_bytes(url: str, content: bytes) -> None:
+    write(url, [content])
+
+
+def read_bytes(url: str) -> bytes:
+    return local_path(url).read_bytes()
+
+
+def remove(url: str) -> None:
+    files.remove(url)
+    files.remove(checksum_url(url))
+
+
+def local_path(url: str) -> Path:
+    """Return the path of a sound local file, or of a remote file's copy. The file must never change.
+
+    A copy stays in the mirror for as long as the caller keeps the very object that is returned.
+    """
+    with suppress(FileNotFoundError):
+        if path := _if_sound(Path(url)) if files.is_local(url) else _mirrored(url):
+            return path
+        log.warning("%s is damaged, so it is removed and will be made again.", redact(url))
+        with suppress(PermissionError):
+            files.remove(url)  # Now every machine sees that its output is incomplete.
+    raise DamagedError(
+        f"{redact(url)} in the work folder is missing or damaged. Run the command again to make it anew."
+    )
+
+
+def is_sound(url: str) -> bool:
+    try:
+        local_path(url)
+    except DamagedError:
+        return False
+    return True
+
+
+def _if_sound(path: Path) -> Path | None:
+    return path if Path(checksum_url(str(path))).read_bytes() == checksum_of(path).text() else None
+
+
+def _mirrored(url: str) -> Path | None:
+    """Return None if the remote file is damaged."""
+    copy = mirror.place_of(url)
+    if held := _sound_copy(copy):
+        return held
+    with mirror.download_lock(copy):
+        if held := _sound_copy(copy):  # The process that we waited for has fetched it.
+            return held
+        mirror.evict_least_used()
+        for _ in range(_DOWNLOAD_TRIES):
+            with suppress(DamagedError):
+                return _download(url, copy)
+    return None
+
+
+def _sound_copy(copy: Path) -> Path | None:
+    with suppress(FileNotFoundError):
+        if (held := mirror.hold(copy)) and _if_sound(held):
+            mirror.note_use(held)
+            return held
+    return None
+
+
+def _download(url: str, copy: Path) -> Path | None:
+    expected, checksum = files.read_bytes(checksum_url(url)), Checksum()
+    with files.filesystem(url).open(url, "rb") as remote, files.writing(str(copy), durable=False) as file:
+        held = mirror.hold(copy, partial=Path(file.name))
+        for piece in pieces_of(remote, _DOWNLOAD_PIECE_BYTES):
+            file.write(piece)
+            checksum = checksum.extended(piece)
+        if checksum.text() != expected:
+            raise DamagedError(url)
+    write_checksum(str(copy), checksum)
+    return held
