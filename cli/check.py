@@ -37,7 +37,8 @@ def surveyed(options: argparse.Namespace) -> Iterator["Survey"]:
     settings = from_flags(DataSettings, options)
     with ExitStack() as stack:
         source = stack.enter_context(open_source(options.source))
-        test = stack.enter_context(open_source(options.test)) if options.test else None
+        sources = (options.source, options.test)
+        test = stack.enter_context(open_source(options.test, sources)) if options.test else None
         yield Survey(source, test, settings)
 
 

@@ -8,7 +8,7 @@ from chunkwise.cli.options import Commands, add_command, add_flags, from_flags
 from chunkwise.cli.printing import print_json, print_table, warn
 from chunkwise.pipeline.errors import redact
 from chunkwise.pipeline.fetch.urls import absolute_place, is_url
-from chunkwise.pipeline.predict import is_model_folder
+from chunkwise.pipeline.predict import is_model_folder, model_folder
 from chunkwise.pipeline.rows.settings import DataSettings
 from chunkwise.pipeline.settings import MODEL_HELP, TRUST_HELP
 
@@ -46,6 +46,7 @@ def _evaluate(options: argparse.Namespace) -> None:
     from chunkwise.pipeline.evaluation.evaluate import Evaluation
     from chunkwise.pipeline.evaluation.other_predictions import OtherPredictions
     from chunkwise.pipeline.fetch.opening import open_source
+    from chunkwise.pipeline.fetch.overwriting import refuse_to_replace
     from chunkwise.pipeline.formats.writing import write_batches, writer_for
     from chunkwise.pipeline.predict.classifier import Classifier
     from chunkwise.pipeline.registry.version_files import known_rows_of
@@ -53,12 +54,13 @@ def _evaluate(options: argparse.Namespace) -> None:
     settings = from_flags(DataSettings, options)
     if suspects := options.suspects and absolute_place(options.suspects, Path.cwd()):
         writer_for(suspects)
+        refuse_to_replace(suspects, [options.source, options.against, model_folder(options.model)])
     with open_source(options.source) as source:
         model = load_model(options.model, trust_code=options.trust_code)
         models = {options.model: model}
         against: Classifier | OtherPredictions | None = None
         if options.against and (is_url(options.against) or Path(options.against).is_file()):
-            with open_source(options.against) as file:
+            with open_source(options.against, [options.source]) as file:
                 against = OtherPredictions(file, model.columns, settings.id_column)
         elif options.against:
             against = models[options.against] = load_model(options.against, trust_code=options.trust_code)

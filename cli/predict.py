@@ -12,6 +12,7 @@ from chunkwise.cli.printing import printable, warn
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.fetch.urls import absolute_place
 from chunkwise.pipeline.formats.settings import FormSettings
+from chunkwise.pipeline.predict import model_folder
 from chunkwise.pipeline.settings import MODEL_HELP, TOP_HELP, TRUST_HELP
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ def _predict(options: argparse.Namespace) -> None:
     from chunkwise.pipeline import load_model
     from chunkwise.pipeline.cluster.threads import in_threads
     from chunkwise.pipeline.fetch.opening import open_source
+    from chunkwise.pipeline.fetch.overwriting import refuse_to_replace
     from chunkwise.pipeline.formats.context import Reading
     from chunkwise.pipeline.formats.writing import WRITERS, write_pieces, writer_for
     from chunkwise.pipeline.rows.unlabelled import UnlabelledBatch, unlabelled_batches
@@ -54,9 +56,11 @@ def _predict(options: argparse.Namespace) -> None:
     output = options.output and absolute_place(options.output, Path.cwd())
     has_own_format = output and (not options.json or Path(output).suffix.lower() in WRITERS)
     writer = writer_for(output if has_own_format else "lines.jsonl")
+    if output:
+        refuse_to_replace(output, [*options.source, model_folder(options.model)])
     reading = Reading(from_flags(FormSettings, options))
     with ExitStack() as stack:
-        sources = [stack.enter_context(open_source(source)) for source in options.source]
+        sources = [stack.enter_context(open_source(source, options.source)) for source in options.source]
         model = load_model(options.model, trust_code=options.trust_code)
         if options.text and not model.kind.is_plain_text:
             raise InputError(

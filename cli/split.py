@@ -28,7 +28,8 @@ def _split(options: argparse.Namespace) -> None:
     from chunkwise.pipeline.rows.split import SIDES
 
     paths = {side: options.folder / f"{side}.{options.format}" for side in SIDES}
-    if taken := [path for path in paths.values() if path.exists()]:  # It may well be the source.
+    # It may well be the source. Resolving finds it behind a folder that is yet to be made, as in `new/..`.
+    if taken := [path for path in paths.values() if path.resolve().exists()]:
         raise InputError(f"{taken[0]} exists already. Remove it, or give a new folder.")
     with surveyed(options) as survey:
         for side, path in paths.items():

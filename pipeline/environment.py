@@ -52,7 +52,12 @@ def is_offline() -> bool:
 
 def source_authorization() -> str | None:
     """Return the Authorization header for a source's URL. It is never sent for vectors or named sources."""
-    return os.environ.get("CHUNKWISE_SOURCE_AUTHORIZATION", "").strip() or None
+    header = os.environ.get("CHUNKWISE_SOURCE_AUTHORIZATION", "").strip()
+    if not (
+        header.isascii() and header.replace("\t", " ").isprintable()
+    ):  # The client's error would quote it.
+        raise InputError("CHUNKWISE_SOURCE_AUTHORIZATION must be one line of ASCII, such as 'Bearer TOKEN'.")
+    return header or None
 
 
 def usable_cores() -> int:

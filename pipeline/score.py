@@ -9,14 +9,15 @@ from typing import Any
 from msgspec import Struct
 
 from chunkwise.pipeline.cluster.executor import Executor, Handle
-from chunkwise.pipeline.environment import source_authorization
 from chunkwise.pipeline.errors import redact
+from chunkwise.pipeline.fetch.authorization import authorization_for
+from chunkwise.pipeline.fetch.overwriting import refuse_to_replace
 from chunkwise.pipeline.fetch.snapshots import Snapshot, take_snapshot
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.formats.settings import FormSettings
 from chunkwise.pipeline.formats.writing import EncodedBatch, Writer, write_pieces, writer_for
 from chunkwise.pipeline.inputs.kind import Columns
-from chunkwise.pipeline.predict import DESCRIPTION
+from chunkwise.pipeline.predict import DESCRIPTION, model_folder
 from chunkwise.pipeline.predict.folder import file_names, load_files
 from chunkwise.pipeline.predict.work_folder import load_trained
 from chunkwise.pipeline.progress import progress_bar
@@ -52,6 +53,7 @@ class ScoreResult(Struct, frozen=True):
 
 
 def resolve(run: Run[ScoringSettings]) -> PinnedModel:
+    refuse_to_replace(run.settings.output, [run.settings.source, model_folder(run.settings.model)])
     locate, name, version = locate_model(run.settings.model, run.settings.trust_code)
     model = load_files(locate, name, version)
 
@@ -65,7 +67,8 @@ def resolve(run: Run[ScoringSettings]) -> PinnedModel:
 
 
 def download(run: Run[ScoringSettings]) -> Snapshot:
-    return take_snapshot(run.settings.source, run.store, None, source_authorization())
+    source = run.settings.source
+    return take_snapshot(source, run.store, None, authorization_for(source, [source]))
 
 
 def score(run: Run[ScoringSettings], model: PinnedModel, source: Snapshot) -> ScoreResult:

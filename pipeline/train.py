@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from chunkwise.pipeline.encoders.embeddings import Embeddings, embed_rows
-from chunkwise.pipeline.environment import code_version, home_folder, source_authorization
+from chunkwise.pipeline.environment import code_version, home_folder
 from chunkwise.pipeline.errors import redact
 from chunkwise.pipeline.evaluation.calibration import routing_warnings
 from chunkwise.pipeline.evaluation.comparison import ComparisonSummary
@@ -18,6 +18,7 @@ from chunkwise.pipeline.evaluation.validation import BaselineSummary, Validation
 from chunkwise.pipeline.features.featurizer import Blocks, write_blocks
 from chunkwise.pipeline.features.settings import VectorSettings
 from chunkwise.pipeline.features.vectors import NO_VECTORS, VectorSource, choose_vectors, download_vectors
+from chunkwise.pipeline.fetch.authorization import authorization_for
 from chunkwise.pipeline.fetch.snapshots import Snapshot, take_snapshot
 from chunkwise.pipeline.formats.peek import seems_to_hold_texts
 from chunkwise.pipeline.models.settings import ModelSettings
@@ -74,8 +75,13 @@ def download(run: Run[Settings], is_last_try: bool = True) -> Downloads:
     settings = run.settings
     if was_killed(run.store.root, run.name):
         log.info("Resuming: the last run of %s was killed, and what it finished is reused.", run.name)
-    source = take_snapshot(settings.source, run.store, settings.sha256, source_authorization())
-    test = take_snapshot(settings.test, run.store, None, source_authorization()) if settings.test else None
+
+    def snapshot(place: str, sha256: str | None = None) -> Snapshot:
+        authorization = authorization_for(place, (settings.source, settings.test))
+        return take_snapshot(place, run.store, sha256, authorization)
+
+    source = snapshot(settings.source, settings.sha256)
+    test = snapshot(settings.test) if settings.test else None
     if settings.numeric_columns or settings.categorical_columns:
         has_texts = settings.text_column not in (None, "none")
     else:

@@ -39,7 +39,7 @@ class Download(Struct, frozen=True):
 def connected(mirror: Mirror) -> Iterator[httpx.Client]:
     """Yield an HTTP client, and turn its errors into ours, with the credentials cut out."""
     headers = {"User-Agent": f"chunkwise/{release()}", "Accept-Encoding": "identity"}
-    if mirror.authorization:  # httpx drops it on a redirect to another host.
+    if mirror.authorization:  # httpx drops it on a redirect to another host or port, or from https to http.
         headers["Authorization"] = mirror.authorization
     try:
         with httpx.Client(

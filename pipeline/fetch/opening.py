@@ -3,11 +3,11 @@
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from chunkwise.pipeline.environment import source_authorization
+from chunkwise.pipeline.fetch.authorization import authorization_for
 from chunkwise.pipeline.fetch.local_files import LocalSource, existing_path
 from chunkwise.pipeline.fetch.names import is_name
 from chunkwise.pipeline.fetch.retries import with_retries
@@ -19,16 +19,18 @@ STANDARD_INPUT = "-"
 
 
 @contextmanager
-def open_source(source: str) -> Iterator[LocalSource]:
+def open_source(source: str, sources: Sequence[str | None] = ()) -> Iterator[LocalSource]:
+    """A command that reads several places gives its `sources`, which tell whose the authorization is."""
     if source == STANDARD_INPUT:
         with tempfile.NamedTemporaryFile(prefix="chunkwise-") as copy:
             shutil.copyfileobj(sys.stdin.buffer, copy)
             copy.flush()
             yield LocalSource(Path(copy.name), "standard input")
     elif is_name(source) or is_url(source):
+        authorization = authorization_for(source, sources or [source])
         store = Store(claimant="(reading)")
         try:
-            yield with_retries(lambda: take_snapshot(source, store, None, source_authorization())).local()
+            yield with_retries(lambda: take_snapshot(source, store, None, authorization)).local()
         finally:
             store.release()
     else:

@@ -33,6 +33,19 @@ def copy_remote(url: str, target: Path) -> None:
         require_unchanged(url, found == _listing(filesystem, path))
 
 
+def stands_for(source: str, url: str) -> bool:
+    """Tell whether `url` is the source, or one of the files of a source that is a folder or a glob."""
+    with _our_errors(source):
+        filesystem = files.filesystem(source)
+        if filesystem != files.filesystem(url):
+            return False
+        path, file = (filesystem._strip_protocol(each).rstrip("/") for each in (source, url))
+        if path == file:
+            return True
+        may_match = file.startswith(GLOB_MARK.split(path)[0]) and filesystem.isfile(file)
+        return may_match and any(file == remote for remote, _ in _listing(filesystem, path).values())
+
+
 def _listing(filesystem: Any, path: str) -> dict[str, tuple[str, object]]:
     """Return each file's path and stamp, by its name under the source. A single file's name is empty."""
     if filesystem.isfile(path):

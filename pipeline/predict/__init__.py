@@ -78,5 +78,10 @@ def encoder_file_name(digest: str) -> str:
     return f"encoder-{digest}.onnx"
 
 
+def model_folder(model: str) -> str | None:
+    """Return None if this names a registered model."""
+    return model if is_model_folder(model) else None
+
+
 def is_model_folder(place: str | os.PathLike[str]) -> bool:
     return (Path(place).expanduser() / DESCRIPTION).is_file()

@@ -1,0 +1,63 @@
+"""Refusing an output that would take the place of an input, however either is spelled."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from fsspec.implementations.local import LocalFileSystem
+
+from chunkwise.pipeline.environment import home
+from chunkwise.pipeline.errors import InputError, redact
+from chunkwise.pipeline.fetch.local_files import existing_path, files_of
+from chunkwise.pipeline.fetch.names import is_name
+from chunkwise.pipeline.fetch.opening import STANDARD_INPUT
+from chunkwise.pipeline.fetch.remote_files import stands_for
+from chunkwise.pipeline.fetch.urls import is_http, is_url
+from chunkwise.pipeline.store import files
+
+
+def refuse_to_replace(output: str, inputs: Iterable[str | Path | None]) -> None:
+    """Each input is a file, a folder, a glob or a URL. One that is none of these, such as a model's name, or
+    that is missing, is passed over."""
+    place = _plain(output)
+    for given in (str(each) for each in inputs if each):
+        if not (is_name(given) or is_http(given)) and _is_among(place, _plain(given)):
+            shown = "standard input" if given == STANDARD_INPUT else redact(given)
+            raise InputError(
+                f"The output {redact(output)} would replace what is read from {shown}. Name another file."
+            )
+    if not is_url(place) and Path(os.path.realpath(place)).is_relative_to((home() / "mlflow").resolve()):
+        raise InputError(f"The output {output} lies in the registry's folder. Name another file.")
+
+
+def _plain(place: str) -> str:
+    """Return where the bytes lie. In a chain such as `zip://a.csv::s3://b/c.zip`, that comes last."""
+    if "://" not in place:
+        return place
+    place = place.rpartition("::")[2]
+    if is_url(place) and not is_http(place) and isinstance(files.filesystem(place), LocalFileSystem):
+        return str(LocalFileSystem._strip_protocol(place))
+    return place.removeprefix("file://")
+
+
+def _is_among(output: str, source: str) -> bool:
+    if is_url(output) or is_url(source):
+        return is_url(output) and is_url(source) and not is_http(source) and stands_for(source, output)
+    try:
+        written = Path(os.path.realpath(output)).stat()
+    except OSError:  # A new file replaces nothing.
+        return False
+    return any(os.path.samestat(written, each) for each in _statuses(source))
+
+
+def _statuses(source: str) -> Iterator[os.stat_result]:
+    with suppress(InputError, OSError):  # Whoever reads the source will say what is wrong with it.
+        if source == STANDARD_INPUT:
+            yield os.fstat(sys.stdin.fileno())
+        elif (path := existing_path(source)).is_file():
+            yield path.stat()
+        else:
+            root, names = files_of(path)
+            yield from ((root / name).stat() for name in names)
