@@ -96,6 +96,12 @@ class Encoder:
         """Users hand models to other processes, and a session cannot be pickled."""
         return Encoder, (self._graph,)
 
+    def dimensions(self) -> int:
+        """Return the length of its vectors. A graph need not declare it, so it is tried out."""
+        if image := self.settings.image:
+            return int(self._pooled(np.zeros((1, 3, image.side, image.side), np.uint8)).shape[1])
+        return int(self.embed(Inputs.of(["a"])).shape[1])
+
     def embed(self, inputs: Inputs, threads: int = 1) -> Array:
         numbers, batches = zip(*self._batches(inputs), strict=True)
         if threads == 1 or len(batches) == 1:

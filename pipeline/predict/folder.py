@@ -1,5 +1,8 @@
 """The model folder. It is JSON, safetensors and ONNX, with all that prediction needs and no code."""
 
+import hashlib
+import json
+import math
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -21,7 +24,7 @@ from chunkwise.pipeline.predict import (
     model_entry,
 )
 from chunkwise.pipeline.predict.classifier import Classifier, ModelDescription, Predictor
-from chunkwise.pipeline.records import read_versioned, require_known, to_versioned_json
+from chunkwise.pipeline.records import read_versioned, require_known, to_plain, to_versioned_json
 
 if TYPE_CHECKING:
     from chunkwise.pipeline.inputs.encoder import Embedder
@@ -30,15 +33,31 @@ FORMAT_VERSION = (
     2  # It added encoders. A model without one is written as version 1, which older releases open.
 )
 
+_CHECKSUM = "description_sha256"  # Older releases neither write this key nor mind it.
+
 Locator = Callable[[str], Path]  # It returns a local path for the name of one of a model's files.
 
 
 def read_description(path: Path) -> ModelDescription:
-    return read_versioned(path, ModelDescription, FORMAT_VERSION)
+    description, content = read_versioned(path, ModelDescription, FORMAT_VERSION), path.read_bytes()
+    if json.loads(content).get(_CHECKSUM) not in (None, _sha256(content)):
+        raise InputError(
+            f"{path} is damaged or was edited: it does not match its checksum. Copy or export it again."
+        )
+    return description
 
 
 def description_json(description: ModelDescription) -> bytes:
-    return to_versioned_json(description, FORMAT_VERSION if description.encoders else 1)
+    version = FORMAT_VERSION if description.encoders else 1
+    checksum = _sha256(to_versioned_json(description, version))
+    return to_versioned_json(to_plain(description) | {_CHECKSUM: checksum}, version)
+
+
+def _sha256(content: bytes) -> str:
+    """Only the values count. White space, the order of the keys and writing 1.0 as 1 do not."""
+    values = json.loads(content, parse_int=float)
+    values.pop(_CHECKSUM, None)
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
 def require_trust(folder: Path, trust_code: bool) -> None:
@@ -81,6 +100,7 @@ def load_files(
         arrays = safetensors.numpy.load_file(locate(WEIGHTS))
         if arrays_sha256(arrays) != description.weights_sha256:
             raise ValueError("its weights do not match their checksum")
+        _check_answers(description)
         predictor: Predictor = kind(description, arrays)
         if description.encoders:
             from chunkwise.pipeline.inputs.encoder import open_encoder
@@ -99,3 +119,10 @@ def load_files(
         raise InputError(
             f"The model in {path.parent} is damaged: {error}. Copy or export it again."
         ) from error
+
+
+def _check_answers(description: ModelDescription) -> None:
+    if len(set(description.labels)) < max(len(description.labels), 2):
+        raise ValueError("it needs at least two labels, and each only once")
+    if not 0 < description.temperature < math.inf:
+        raise ValueError(f"its temperature is {description.temperature}")

@@ -6,11 +6,13 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array, Arrays
 from chunkwise.pipeline.environment import usable_cores
-from chunkwise.pipeline.inputs.encoder import Embedder, unit_length
+from chunkwise.pipeline.inputs.encoder import Embedder, Encoder, unit_length
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.word_features import dense_rows
 from chunkwise.pipeline.predict.classifier import ModelDescription, Predictor
 from chunkwise.pipeline.predict.linear import sparse_logits
+from chunkwise.pipeline.predict.sparse import weight_columns
+from chunkwise.pipeline.predict.stored_arrays import checked
 
 _MOST_THREADS = 4
 
@@ -25,13 +27,26 @@ def centred(vectors: Array, centre: Array) -> Array:
     return unit_length(vectors - centre)
 
 
+def _checked_head(
+    arrays: Arrays, digest: str, embedder: Embedder, labels: int
+) -> tuple[Embedder, Array, Array]:
+    # Any other embedder stands in for an encoder in the very run that made these arrays.
+    dimensions = embedder.dimensions() if isinstance(embedder, Encoder) else None
+    centre = checked(arrays, f"{digest}/centre", np.float32, dimensions)
+    return (
+        embedder,
+        centre,
+        checked(arrays, f"{digest}/weights", np.float32, len(centre), weight_columns(labels)),
+    )
+
+
 class WithHeads:
     def __init__(
         self, own: Predictor, description: ModelDescription, arrays: Arrays, embedders: Mapping[str, Embedder]
     ) -> None:
         self._own, self._kind = own, description.columns.kind
         self._heads: Sequence[tuple[Embedder, Array, Array]] = [
-            (embedders[each.digest], arrays[f"{each.digest}/centre"], arrays[f"{each.digest}/weights"])
+            _checked_head(arrays, each.digest, embedders[each.digest], len(description.labels))
             for each in description.encoders
         ]
         self._threads = min(usable_cores(), _MOST_THREADS)

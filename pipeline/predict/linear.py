@@ -7,6 +7,7 @@ from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.jit import compiled
 from chunkwise.pipeline.predict.classifier import ModelDescription
 from chunkwise.pipeline.predict.sparse import SparseLookup, weight_columns
+from chunkwise.pipeline.predict.stored_arrays import checked
 
 
 class LinearPredictor:
@@ -14,8 +15,6 @@ class LinearPredictor:
         self._lookup = SparseLookup(description, arrays)
         shape = (self._lookup.columns, weight_columns(len(description.labels)))
         self._weights = _whole_weights(arrays, shape)
-        if self._weights.shape != shape:
-            raise ValueError(f"its weights have the shape {self._weights.shape}, and it needs {shape}")
 
     def logits(self, inputs: Inputs) -> Array:
         return sparse_logits(*self._lookup.rows(inputs), self._weights)
@@ -24,9 +23,11 @@ class LinearPredictor:
 def _whole_weights(arrays: Arrays, shape: tuple[int, int]) -> Array:
     """Put back the zeros. With L1, only the other weights are stored, and `is_kept` marks their places."""
     if "is_kept" not in arrays:
-        return arrays["weights"]
+        return checked(arrays, "weights", np.float32, *shape)
+    size = shape[0] * shape[1]
+    is_kept = np.unpackbits(checked(arrays, "is_kept", np.uint8, (size + 7) // 8), count=size).astype(bool)
     weights = np.zeros(shape, np.float32)
-    weights.reshape(-1)[np.unpackbits(arrays["is_kept"], count=weights.size).astype(bool)] = arrays["weights"]
+    weights.reshape(-1)[is_kept] = checked(arrays, "weights", np.float32, int(np.count_nonzero(is_kept)))
     return weights
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -13,19 +14,28 @@ from chunkwise.pipeline.arrays import Array, Arrays
 from chunkwise.pipeline.inputs.bags import KeyTable
 from chunkwise.pipeline.inputs.batches import IMAGE, TEXT
 from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.inputs.sequences import sequences_of
+from chunkwise.pipeline.inputs.sequences import FIRST_WORD, sequences_of
 from chunkwise.pipeline.inputs.tokens import TOKENIZER_VERSION
-from chunkwise.pipeline.predict.blueprint import Blueprint, NetworkConfiguration, load_arrays
+from chunkwise.pipeline.predict import is_users_code
+from chunkwise.pipeline.predict.blueprint import (
+    Blueprint,
+    NetworkConfiguration,
+    as_array,
+    load_arrays,
+    tensors_of,
+)
 from chunkwise.pipeline.predict.classifier import ModelDescription
 from chunkwise.pipeline.predict.devices import exclusive_torch
+from chunkwise.pipeline.predict.stored_arrays import checked
 from chunkwise.pipeline.records import require_known
 
 WORD_KEYS = "vocabulary/keys"  # No tensor's name has a slash.
+_Size = Annotated[int, msgspec.Meta(ge=1)]
 
 
 class TextConfiguration(NetworkConfiguration, frozen=True):
-    sequence_length: int
-    embeddings_shape: tuple[int, int]
+    sequence_length: _Size
+    embeddings_shape: tuple[_Size, _Size]
 
     def factory_arguments(self, embeddings: Array | None) -> dict[str, object]:
         return {
@@ -38,7 +48,8 @@ class TextConfiguration(NetworkConfiguration, frozen=True):
         }
 
     def featurizer(self, arrays: Arrays) -> Callable[[Inputs], Arrays]:
-        return partial(sequences_of, words=KeyTable(arrays[WORD_KEYS]), length=self.sequence_length)
+        keys = checked(arrays, WORD_KEYS, np.uint64, self.embeddings_shape[0] - FIRST_WORD)
+        return partial(sequences_of, words=KeyTable(keys), length=self.sequence_length)
 
     def tensors(self, block: Arrays, rows: Array, device: str) -> dict[str, Tensor]:
         lengths = block["lengths"][rows].astype(np.int64)
@@ -54,7 +65,7 @@ class TextConfiguration(NetworkConfiguration, frozen=True):
 
 
 class ImageConfiguration(NetworkConfiguration, frozen=True):
-    image_shape: tuple[int, int, int]
+    image_shape: tuple[_Size, _Size, _Size]
     pixel_mean: float
     pixel_spread: float
 
@@ -86,7 +97,12 @@ class NetworkPredictor:
         self._blueprint = Blueprint(description.kind, len(description.labels), configuration, str(Path.cwd()))
         self._block_of = configuration.featurizer(arrays)
         with exclusive_torch(0):
-            self._network = load_arrays(self._blueprint.build(), arrays).eval()
+            network = self._blueprint.build()
+            if not is_users_code(description.kind):  # A user's tensors may be of any type, and infinite.
+                for name, tensor in tensors_of(network).items():
+                    array = as_array(tensor)
+                    checked(arrays, name, array.dtype, *array.shape)
+            self._network = load_arrays(network, arrays).eval()
 
     def logits(self, inputs: Inputs) -> Array:
         return self._blueprint.logits(self._network, self._block_of(inputs))

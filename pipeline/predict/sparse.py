@@ -1,8 +1,10 @@
 """From the inputs of a stored model to the sparse rows that it was trained on."""
 
+from typing import TYPE_CHECKING, Annotated
+
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from chunkwise.pipeline.arrays import Arrays
 from chunkwise.pipeline.inputs.packed import Inputs
@@ -16,13 +18,20 @@ from chunkwise.pipeline.inputs.word_features import (
     weigh,
 )
 from chunkwise.pipeline.predict.classifier import ModelDescription
+from chunkwise.pipeline.predict.stored_arrays import checked, checked_below
 from chunkwise.pipeline.records import require_known
+
+if TYPE_CHECKING:
+    from chunkwise.pipeline.inputs.table import TableInput
+
+# These are the most that --char-ngrams and --hash-bits allow.
+_LONGEST_GRAM, _MOST_HASH_BITS = 8, 28
 
 
 class SparseConfiguration(Struct, frozen=True, omit_defaults=True):
     tokenizer: int  # its version
     fields: int | None = None  # the version of a table's features
-    hash_bits: int | None = None
+    hash_bits: Annotated[int, Meta(ge=1, le=_MOST_HASH_BITS)] | None = None
     is_constant: bool = False  # If so, only the model's encoders read the input.
 
 
@@ -31,17 +40,20 @@ class SparseLookup:
         configuration = msgspec.convert(description.configuration, SparseConfiguration)
         require_known(configuration.tokenizer, TOKENIZER_VERSION, "This model's tokenizer")
         self._kind, self._scales = description.columns.kind, arrays.get("feature_scales", np.empty(0))
-        self._text = Lexicon(arrays) if self._kind.has_text and not configuration.is_constant else None
+        self._text = (
+            _checked_lexicon(arrays) if self._kind.has_text and not configuration.is_constant else None
+        )
         self._table = None
         if configuration.hash_bits:
             from chunkwise.pipeline.inputs.field_features import FIELDS_VERSION, FieldLexicon
             from chunkwise.pipeline.inputs.table import TableInput
 
             require_known(configuration.fields or 0, FIELDS_VERSION, "This model's table")
-            self._table = FieldLexicon(arrays, TableInput.of(description.columns), configuration.hash_bits)
+            if not isinstance(self._kind, TableInput):
+                raise ValueError("it has a table's features, and no table's columns")
+            _check_fields(arrays, self._kind, configuration.hash_bits)
+            self._table = FieldLexicon(arrays, self._kind, configuration.hash_bits)
         self.columns = sum(each.columns for each in (self._text, self._table) if each) or 1
-        if self._text and len(self._scales) != self._text.features:
-            raise ValueError(f"it has {len(self._scales)} scales for {self._text.features} features")
 
     def rows(self, inputs: Inputs) -> SparseRows:
         if not self._text:
@@ -51,6 +63,25 @@ class SparseLookup:
         if not self._table:
             return words
         return side_by_side(words, self._table.look_up(inputs), self._text.columns, FIELD_VALUE)
+
+
+def _checked_lexicon(arrays: Arrays) -> Lexicon:
+    features, words = (len(checked(arrays, name, np.uint64, None)) for name in ("feature_keys", "word_keys"))
+    checked(arrays, "feature_scales", np.float32, features)
+    checked(arrays, "word_weights", np.float32, words)
+    checked(arrays, "word_vectors", np.float16, words, len(checked(arrays, "word_centre", np.float32, None)))
+    checked_below(arrays, "char_ngrams", _LONGEST_GRAM + 1, length=1)
+    return Lexicon(arrays)
+
+
+def _check_fields(arrays: Arrays, fields: "TableInput", bits: int) -> None:
+    if fields.features and len(fields.slots) > 1:  # The kernel would take the other cells for pairs.
+        raise ValueError("it has other columns beside its index:value pairs")
+    places, numbers = checked_below(arrays, "field_places", 1 << bits), len(fields.numbers)
+    checked(arrays, "field_scales", np.float32, len(places) if fields.features else 0)
+    checked(arrays, "number_edges", np.float32, numbers, None, finite=False)
+    if checked(arrays, "number_scales", np.float64, numbers, None).shape[1]:
+        checked(arrays, "number_scales", np.float64, numbers, 3)
 
 
 def weight_columns(labels: int) -> int:
