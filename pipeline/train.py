@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from chunkwise.pipeline.encoders.embeddings import Embeddings, embed_rows
-from chunkwise.pipeline.environment import code_version, home_folder, source_authorization
+from chunkwise.pipeline.environment import code_version, home_folder
 from chunkwise.pipeline.errors import redact
 from chunkwise.pipeline.evaluation.comparison import ComparisonSummary
 from chunkwise.pipeline.evaluation.gate import Verdict, held
@@ -17,6 +17,7 @@ from chunkwise.pipeline.evaluation.validation import BaselineSummary, Validation
 from chunkwise.pipeline.features.featurizer import Blocks, write_blocks
 from chunkwise.pipeline.features.settings import VectorSettings
 from chunkwise.pipeline.features.vectors import NO_VECTORS, VectorSource, choose_vectors, download_vectors
+from chunkwise.pipeline.fetch.authorization import authorization_for
 from chunkwise.pipeline.fetch.snapshots import Snapshot, take_snapshot
 from chunkwise.pipeline.formats.peek import seems_to_hold_texts
 from chunkwise.pipeline.models.settings import ModelSettings
@@ -37,7 +38,7 @@ from chunkwise.pipeline.search.settings import AUTO, FAST, EffortSettings
 from chunkwise.pipeline.search.trials import rows_to_embed
 from chunkwise.pipeline.setting_fields import SettingValue
 from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store import cached, files
 from chunkwise.pipeline.store.claims import was_killed
 from chunkwise.pipeline.store.keys import digest_of
 from chunkwise.pipeline.store.outputs import Output
@@ -73,8 +74,13 @@ def download(run: Run[Settings], is_last_try: bool = True) -> Downloads:
     settings = run.settings
     if was_killed(run.store.root, run.name):
         log.info("Resuming: the last run of %s was killed, and what it finished is reused.", run.name)
-    source = take_snapshot(settings.source, run.store, settings.sha256, source_authorization())
-    test = take_snapshot(settings.test, run.store, None, source_authorization()) if settings.test else None
+
+    def snapshot(place: str, sha256: str | None = None) -> Snapshot:
+        authorization = authorization_for(place, (settings.source, settings.test))
+        return take_snapshot(place, run.store, sha256, authorization)
+
+    source = snapshot(settings.source, settings.sha256)
+    test = snapshot(settings.test) if settings.test else None
     if settings.numeric_columns or settings.categorical_columns:
         has_texts = settings.text_column not in (None, "none")
     else:
@@ -232,7 +238,7 @@ def _render_report(
     run: Run[Settings], candidate: Candidate, version: Version, verdict: Verdict, validation: Validation
 ) -> bytes:
     if candidate.folder:
-        path, seconds = files.local_path(f"{candidate.folder}/{ROUNDS}"), run.seconds
+        path, seconds = cached.local_path(f"{candidate.folder}/{ROUNDS}"), run.seconds
     else:  # The times of a rerun say nothing of this model.
         path, seconds = run.registry.fetch(version, ROUNDS), {}
     rounds = [from_json(line, RoundRecord) for line in path.read_bytes().splitlines()]

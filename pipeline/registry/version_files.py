@@ -9,6 +9,7 @@ import safetensors.numpy
 
 from chunkwise.pipeline.arrays import Arrays
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.arrays import Arrays
 from chunkwise.pipeline.evaluation.champion import Champion, PastData
 from chunkwise.pipeline.evaluation.gate import Verdict
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
@@ -23,7 +24,7 @@ from chunkwise.pipeline.records import read_versioned, require_known, to_version
 from chunkwise.pipeline.registry.versions import FORMAT_VERSION, Registry, Version
 from chunkwise.pipeline.rows.leaks import LEAK_WARNING
 from chunkwise.pipeline.rows.split import KEY_VERSION
-from chunkwise.pipeline.store.array_files import save_arrays
+from chunkwise.pipeline.store.array_files import serialized
 
 LINEAGE, ROWS, VALIDATION, REPORT = "lineage.json", "rows.safetensors", "validation.json", "report.html"
 REFERENCE, HAS_REFERENCE = "reference.safetensors", "reference_rows"  # the file, and the tag that promises it
@@ -32,17 +33,20 @@ REFERENCE, HAS_REFERENCE = "reference.safetensors", "reference_rows"  # the file
 def write_version_files(folder: Path, lineage: Lineage, rows: KnownRows, validation: Validation) -> None:
     (folder / LINEAGE).write_bytes(to_versioned_json(lineage, FORMAT_VERSION))
     (folder / VALIDATION).write_bytes(to_versioned_json(validation, FORMAT_VERSION))
-    save_arrays(str(folder / ROWS), rows.arrays)
+    _write_arrays(folder / ROWS, rows.arrays)
 
 
 def write_reference(folder: Path, sample: Sample, labels: list[str]) -> dict[str, str]:
     """Return the tag that the version needs."""
     position = {label: number for number, label in enumerate(labels)}
     numbers = np.array([position[label] for label in sample.labels], np.int32)
-    save_arrays(
-        str(folder / REFERENCE), {**vars(sample.inputs), "labels": numbers, "weights": sample.weights}
-    )
+    _write_arrays(folder / REFERENCE, {**vars(sample.inputs), "labels": numbers, "weights": sample.weights})
     return {HAS_REFERENCE: str(len(sample))}
+
+
+def _write_arrays(path: Path, arrays: Arrays) -> None:
+    with path.open("wb") as file:
+        file.writelines(serialized(arrays))
 
 
 def replace_validation(registry: Registry, version: Version, validation: Validation) -> None:
