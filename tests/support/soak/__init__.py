@@ -1,0 +1,1 @@
+"""The harness of the fault soak. docs/soak.md describes its method."""
