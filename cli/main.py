@@ -16,6 +16,7 @@ from chunkwise.pipeline.environment import collect_garbage_rarely, release
 from chunkwise.pipeline.errors import InputError, describe
 
 FAILURE, BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
+_EXIT_SECONDS = 15
 _BAD_PATHS = (PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError)
 
 
@@ -45,11 +46,28 @@ def run() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     sys.unraisablehook = _repeat_lost_interrupt
+    # Otherwise Prefect prints a complaint for each batch of the log that its server misses.
+    logging.raiseExceptions = bool(os.environ.get("CHUNKWISE_DEBUG"))
     collect_garbage_rarely()
     status = main()
     logging.disable()
+    _limit_exit(status)
     gc.freeze()  # Otherwise the interpreter spends a second collecting the libraries on its way out.
     sys.exit(status)
+
+
+def _limit_exit(status: int) -> None:
+    """At exit Prefect sends the events that it still holds. If its server is away, each can take minutes."""
+
+    def give_up() -> None:
+        if status in (0, train.HELD_STATUS):
+            print("Warning: Prefect's record of this run may be incomplete.", file=sys.stderr, flush=True)
+        os._exit(status)
+
+    if "prefect" in sys.modules:
+        timer = threading.Timer(_EXIT_SECONDS, give_up)
+        timer.daemon = True
+        timer.start()
 
 
 def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:

@@ -1,6 +1,9 @@
 """The servers and the work folder of one run. They start side by side, while the libraries are imported."""
 
+import errno
 import importlib
+import os
+import shutil
 import time
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,10 +15,14 @@ from chunkwise.flows.prefect_api import prefect_api
 from chunkwise.flows.stack_address import running_stack
 from chunkwise.pipeline.cluster.connection import Cluster
 from chunkwise.pipeline.cluster.settings import ClusterSettings
+from chunkwise.pipeline.environment import home
+from chunkwise.pipeline.errors import HeldError, InputError, is_disk_full
 from chunkwise.pipeline.preflight import refuse_obvious_faults
 from chunkwise.pipeline.registry.connection import import_mlflow
 from chunkwise.pipeline.settings import RunSettings
 from chunkwise.pipeline.store.outputs import Store
+
+_FULL_BELOW_BYTES = 1 << 20
 
 
 class Host:
@@ -47,7 +54,7 @@ def current() -> Host | None:
 def hosted(settings: RunSettings, client: Any = None) -> Iterator[None]:
     """Provide a Prefect server and a cluster for a flow that is called directly."""
     refuse_obvious_faults(settings)
-    with ExitStack() as stack:
+    with _blaming_a_full_disk(), ExitStack() as stack:
         host = stack.enter_context(Host(settings, client))
         if not settings.secret:  # Otherwise the workers would lack the secret's variables.
             host.cluster.start()
@@ -55,6 +62,19 @@ def hosted(settings: RunSettings, client: Any = None) -> Iterator[None]:
         stack.enter_context(prefect_api(host.flow_runs, meanwhile=_import_libraries))
         stack.callback(host.cluster.close)  # It closes first, to leave the cores to Prefect.
         yield
+
+
+@contextmanager
+def _blaming_a_full_disk() -> Iterator[None]:
+    """Our servers and SQLite write to the home folder too, and their errors seldom say that it is full."""
+    try:
+        yield
+    except (InputError, HeldError):
+        raise
+    except Exception as error:
+        if not is_disk_full(error) and home().is_dir() and shutil.disk_usage(home()).free < _FULL_BELOW_BYTES:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(home())) from error
+        raise
 
 
 def _import_libraries() -> None:

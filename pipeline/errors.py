@@ -2,13 +2,24 @@
 
 import errno
 import re
-from collections.abc import Sequence
+import traceback
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 # Users get this from the flows and from --json. Inside chunkwise, the same facts are always records.
 PublicJson = dict[str, Any]
 
 _URL = re.compile(r"(?P<scheme>\w+://)(?:[^/\s]*@)?(?P<place>[^?#\s]*)(?:[?#]\S*)?")
+# Each library has its own classes for a network fault, and MLflow keeps only their names in its messages.
+_NETWORK_FAULT = re.compile(
+    r"(Connect|Connection|ConnectionClosed|Read|Write|Protocol|Payload|Disconnected)Error|Timeout|ConnectionPool"
+)
+_SERVER_BY_CLIENT = {
+    "prefect.client": "The Prefect server",
+    "mlflow": "The MLflow server",
+    "s3fs": "S3",
+    "botocore": "S3",
+}
 
 
 class ChunkwiseError(Exception):
@@ -36,14 +47,30 @@ class HeldError(ChunkwiseError):
         return str(self.result["reason"])
 
 
-def is_disk_full(error: BaseException | None) -> bool:
+def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            return True
-        if "database or disk is full" in str(error):  # SQLite reports no errno
-            return True
+        yield error
         error = error.__cause__ or error.__context__
-    return False
+
+
+def is_disk_full(error: BaseException | None) -> bool:
+    return any(
+        (isinstance(each, OSError) and each.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
+        or "database or disk is full" in str(each)  # SQLite reports no errno
+        for each in _with_causes(error)
+    )
+
+
+def absent_server(error: BaseException) -> str | None:
+    """Name the server that did not answer, if that is the fault. We know it by the library that asked."""
+    for each in _with_causes(error):
+        if isinstance(each, ConnectionError) or _NETWORK_FAULT.search(f"{type(each).__name__} {each}"):
+            callers = [frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(each.__traceback__)]
+            for module in (type(each).__module__, *reversed(callers)):
+                for client, server in _SERVER_BY_CLIENT.items():
+                    if f"{module}.".startswith(f"{client}."):
+                        return server
+    return None
 
 
 def is_transient(error: BaseException) -> bool:
@@ -62,7 +89,13 @@ def describe(error: BaseException) -> str:
             f"The disk is full ({error}). Nothing was spoiled: free some space, or point --work-dir or "
             "CHUNKWISE_HOME at a larger disk, and run the same command again."
         )
-    return redact(f"{type(error).__name__}: {error}")
+    cause = redact(f"{type(error).__name__}: {error}".removesuffix(": "))
+    if server := absent_server(error):
+        return (
+            f"{server} does not answer. Once it does, run the same command again: finished work is reused. "
+            f"The request ended with {cause}"
+        )
+    return cause
 
 
 def redact(text: str) -> str:

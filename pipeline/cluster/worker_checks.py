@@ -6,7 +6,14 @@ from collections.abc import Callable
 from distributed import Client
 
 from chunkwise.pipeline.environment import code_version
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.errors import (
+    ChunkwiseError,
+    InputError,
+    TransientError,
+    absent_server,
+    describe,
+    is_disk_full,
+)
 from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.outputs import Store
 
@@ -35,7 +42,7 @@ def check_folder(client: Client, worker: str, store: Store, timeout: float) -> b
     token = uuid.uuid4().hex
     with store.attempt("scratch") as folder:
         files.write_bytes(f"{folder}/probe", token.encode())
-        seen = _ask(client, worker, timeout, _read_and_write, folder)
+        seen = _ask(client, worker, timeout, _read_and_write, folder, worker)
         files.remove(folder)
     if seen not in (None, token):
         raise InputError(
@@ -71,11 +78,14 @@ def _ask(
         return None
 
 
-def _read_and_write(folder: str) -> str:
-    """Return the probe's content, or else what went wrong."""
+def _read_and_write(folder: str, worker: str) -> str:
+    """Return the probe's content, or else what went wrong. Raise if the user's settings are not to blame."""
     try:
         token = files.read_bytes(f"{folder}/probe").decode()
         files.write_bytes(f"{folder}/reply", b"")
     except Exception as error:
+        if is_disk_full(error) or absent_server(error):
+            kind = ChunkwiseError if is_disk_full(error) else TransientError
+            raise kind(f"The worker {worker} cannot use the work folder. {describe(error)}") from None
         return f"{type(error).__name__}: {error}"
     return token

@@ -42,6 +42,7 @@ class WarmParent:
             stdout=subprocess.PIPE,
             text=True,
             cwd=disk.parent,
+            start_new_session=True,  # Ctrl-C must reach only pytest, which then cleans up.
             env=os.environ
             | {"PYTHONPATH": str(Path(__file__).parents[2]), "OMP_NUM_THREADS": "1"}
             | {"DASK_TEMPORARY_DIRECTORY": str(disk.parent)},

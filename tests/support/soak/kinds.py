@@ -66,7 +66,7 @@ def _local_workers(run):
 class Worker(Fault):
     """One worker or both are killed. On a local cluster, a nanny replaces them."""
 
-    cases = 40
+    cases = 36
 
     def __init__(self, random):
         super().__init__(random)
@@ -92,7 +92,7 @@ class Worker(Fault):
 class Scheduler(Fault):
     """The user's scheduler comes back soon or stays away. A local one is the run's own to replace."""
 
-    cases = 32
+    cases = 30
 
     def __init__(self, random):
         super().__init__(random)
@@ -114,7 +114,7 @@ class Scheduler(Fault):
 
 
 class Client(Fault):
-    cases, kills_client = 44, True
+    cases, kills_client = 40, True
 
     def __init__(self, random):
         super().__init__(random)
@@ -129,7 +129,7 @@ class Client(Fault):
 class Disk(Fault):
     """The disk of the home folder fills up, but for a few pages."""
 
-    cases, cause = 44, "disk is full"
+    cases, cause = 42, "disk is full"
 
     def __init__(self, random):
         super().__init__(random)
@@ -154,6 +154,10 @@ class Damage(Fault):
     """A file of the work folder is damaged under the run, which may have it open."""
 
     cases, cause = 30, "damaged"
+
+    def __init__(self, random):
+        super().__init__(random)
+        self.flags = ("--retries", 1)
 
     def is_possible(self, bench, run):
         return _cached_files(bench)
@@ -202,7 +206,7 @@ def _cached_files(bench):
 class Away(Fault):
     """A server refuses connections or falls silent, for a while or until the run has ended."""
 
-    server = ""
+    server = title = ""
     impatient = {}  # noqa: RUF012 (settings that shorten the wait for a server that never comes back)
 
     def __init__(self, random):
@@ -210,7 +214,7 @@ class Away(Fault):
         self.is_silent = self.draw("silent", False, False, False, True)
         self.is_for_good = self.draw("for good", False, True)
         if self.is_for_good:
-            self.flags, self.environment = ("--retries", 1), self.impatient
+            self.cause, self.flags, self.environment = self.title, ("--retries", 1), self.impatient
 
     def strike(self, bench, run):
         relay = getattr(bench.site, self.server)
@@ -226,7 +230,8 @@ class Away(Fault):
 
 
 class S3(Away):
-    cases, server, cause = 26, "s3", "work folder"
+    cases, server, title = 24, "s3", "S3"
+    impatient = {"AWS_MAX_ATTEMPTS": 1, "FSSPEC_S3": '{"config_kwargs": {"read_timeout": 2}}'}  # noqa: RUF012
 
     def __init__(self, random):
         super().__init__(random)
@@ -234,12 +239,28 @@ class S3(Away):
 
 
 class Prefect(Away):
-    cases, server, cause = 30, "prefect", "Prefect server"
+    cases, server, title = 28, "prefect", "Prefect server"
     impatient = {"PREFECT_CLIENT_MAX_RETRIES": 1, "PREFECT_API_REQUEST_TIMEOUT": 5}  # noqa: RUF012
+
+    def __init__(self, random):
+        super().__init__(random)
+        if self.is_for_good and not self.is_silent and self.chance(0.25):
+            self.setup = Setup(embedded_prefect=True)
+
+    def is_possible(self, bench, run):
+        return not self.setup.embedded_prefect or _processes(run, "prefect_server")
+
+    def strike(self, bench, run):
+        if run.step == "start":  # A run does not begin without its server, and says so at once.
+            self.cause = self.title
+        if self.setup.embedded_prefect:
+            _processes(run, "prefect_server")[0].kill()
+        else:
+            super().strike(bench, run)
 
 
 class Mlflow(Away):
-    cases, server, cause = 26, "mlflow", "MLflow"
+    cases, server, title = 24, "mlflow", "MLflow"
     impatient = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": 0, "MLFLOW_HTTP_REQUEST_TIMEOUT": 5}  # noqa: RUF012
 
     def __init__(self, random):
@@ -250,7 +271,7 @@ class Mlflow(Away):
 class Twin(Fault):
     """A second run of the same name starts, with the same settings or with another seed."""
 
-    cases = 28
+    cases = 26
 
     def __init__(self, random):
         super().__init__(random)

@@ -13,6 +13,8 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
+import fsspec.config
+
 from chunkwise.cli.printing import log_to_standard_error
 from chunkwise.pipeline.environment import starting_up
 
@@ -108,6 +110,7 @@ def _become(request):
     for number, path in enumerate((os.devnull, request["out"], request["err"])):
         os.dup2(os.open(path, os.O_RDWR | os.O_APPEND), number)
     os.environ.update(request["environment"])
+    fsspec.config.set_conf_env(fsspec.config.conf)  # It read its variables when it was imported.
     globals()[request["function"]](*request["arguments"])
 
 
