@@ -62,4 +62,5 @@ def log_to_standard_error() -> None:
         logging.basicConfig(handlers=[logging.NullHandler()])  # Prefect then adds no handler of its own.
         os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
         os.environ.setdefault("HF_HUB_VERBOSITY", "critical")
+        os.environ.setdefault("MLFLOW_CONFIGURE_LOGGING", "false")
         os.environ.setdefault("PREFECT_INTERNAL_LOGGING_LEVEL", "CRITICAL")

@@ -10,6 +10,7 @@ from typing import Any
 PublicJson = dict[str, Any]
 
 _URL = re.compile(r"(?P<scheme>\w+://)(?:[^/\s]*@)?(?P<place>[^?#\s]*)(?:[?#]\S*)?")
+_SQLITE_IS_FULL = "database or disk is full"  # SQLite reports no errno.
 # Each library has its own classes for a network fault, and MLflow keeps only their names in its messages.
 _NETWORK_FAULT = re.compile(
     r"(Connect|Connection|ConnectionClosed|Read|Write|Protocol|Payload|Disconnected)Error|Timeout|ConnectionPool"
@@ -56,7 +57,7 @@ def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
 def is_disk_full(error: BaseException | None) -> bool:
     return any(
         (isinstance(each, OSError) and each.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
-        or "database or disk is full" in str(each)  # SQLite reports no errno
+        or _SQLITE_IS_FULL in str(each)
         for each in _with_causes(error)
     )
 
@@ -85,8 +86,9 @@ def describe(error: BaseException) -> str:
     if isinstance(error, ChunkwiseError):
         return str(error)
     if is_disk_full(error):
+        detail = "the registry cannot be written" if _SQLITE_IS_FULL in str(error) else error
         return (
-            f"The disk is full ({error}). Nothing was spoiled: free some space, or point --work-dir or "
+            f"The disk is full ({detail}). Nothing was spoiled: free some space, or point --work-dir or "
             "CHUNKWISE_HOME at a larger disk, and run the same command again."
         )
     cause = redact(f"{type(error).__name__}: {error}".removesuffix(": "))

@@ -1,13 +1,17 @@
 """A run's result as a Prefect artifact."""
 
+import logging
 import re
 
 from prefect.artifacts import create_markdown_artifact
 
+from chunkwise.pipeline.errors import absent_server
 from chunkwise.pipeline.evaluation.calibration import confidence_line
 from chunkwise.pipeline.evaluation.gate import explained
 from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, shown
 from chunkwise.pipeline.results import TrainResult
+
+log = logging.getLogger(__name__)
 
 
 def publish_summary(result: TrainResult) -> None:
@@ -32,7 +36,12 @@ def publish_summary(result: TrainResult) -> None:
         ),
     ]
     key = "chunkwise-" + re.sub(r"[^a-z0-9]+", "-", result.name.lower())
-    create_markdown_artifact("\n\n".join(parts), key, _as_text(title))
+    try:
+        create_markdown_artifact("\n\n".join(parts), key, _as_text(title))
+    except Exception as error:  # Prefect's client has retried already, and the version is safe.
+        if not absent_server(error):
+            raise
+        log.warning("The version is registered (%s), but Prefect did not take its summary.", title)
 
 
 def _as_text(text: str) -> str:
