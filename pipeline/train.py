@@ -144,6 +144,10 @@ def validate(run: Run[Settings], candidate: Candidate) -> Validation:
 
 def register(run: Run[Settings], candidate: Candidate, validation: Validation, run_id: str) -> TrainResult:
     render, lineage = partial(_render_report, run, candidate), candidate.lineage
+    if candidate.folder:  # A version must not be made from a model that has lost a file.
+        for name in files.listing(candidate.folder):
+            cached.local_path(f"{candidate.folder}/{name}")
+        cached.require_complete(candidate.folder)
     with promotion_lock(run.name):
         version, verdict, validation = registration.register(
             run.registry, candidate, validation, run.settings, run_id, render

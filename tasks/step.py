@@ -14,6 +14,7 @@ from prefect.exceptions import MissingContextError
 from chunkwise.pipeline.errors import describe, is_transient
 from chunkwise.pipeline.fetch.retries import BACKOFF_SECONDS, JITTER, wait_as_asked
 from chunkwise.pipeline.run import Run
+from chunkwise.pipeline.store import cached
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,8 @@ def step(function: Callable[Concatenate[AnyRun, P], R]) -> Callable[Concatenate[
     @functools.wraps(function)
     def attempt(run: AnyRun, *arguments: Any, **options: Any) -> R:
         try:
-            return function(run, *arguments, **options)
+            with cached.rechecking():
+                return function(run, *arguments, **options)
         except Exception as error:
             if is_transient(error) and attempt_number() <= run.settings.retries:
                 count = f"{attempt_number()} of {run.settings.retries}"

@@ -48,6 +48,7 @@ from chunkwise.pipeline.registry import connection  # noqa: E402
 from chunkwise.pipeline.store.outputs import Store  # noqa: E402
 
 collect_garbage_rarely()
+pytest.register_assert_rewrite("support.soak.case")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -22,10 +22,13 @@ class _Unpickler(pickle.Unpickler):
 
 def run_call(call: bytes, *results: Any) -> Any:
     """Run a pickled function on its pickled arguments, in which numbers stand for other tasks' `results`."""
+    from chunkwise.pipeline.store import cached
+
     function, arguments = _Unpickler(call, results).load()
     token = task_site.set(_site())
     try:
-        return function(*arguments)
+        with cached.rechecking():
+            return function(*arguments)
     finally:
         task_site.reset(token)
 

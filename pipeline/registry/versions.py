@@ -24,6 +24,7 @@ from chunkwise.pipeline.registry.database import database_path
 from chunkwise.pipeline.registry.durable import copy_into
 from chunkwise.pipeline.registry.encoder_files import fetch_encoder
 from chunkwise.pipeline.registry.fetched import fetch_copy, kept_copy
+from chunkwise.pipeline.store import cached
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -205,6 +206,7 @@ class Registry:
 
     def store_in_run(self, run_id: str, source: Path) -> None:
         """Add the files of the folder `source` to the run. If it is local, they are on disk afterwards."""
+        cached.recheck()  # They may be copies from the work folder.
         if folder := self._local_folder(run_id):
             copy_into(folder, source)
         else:

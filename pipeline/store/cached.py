@@ -1,11 +1,12 @@
-"""The files of the work folder. Each is written with a checksum, and checked before it is read.
+"""The files of the work folder. Each is written with a checksum, and checked before and after it is read.
 
 They are not forced to the disk. What a power cut tears fails its check, and is made again.
 """
 
 import logging
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from chunkwise.pipeline.errors import TransientError, redact
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 
 _DOWNLOAD_PIECE_BYTES = 1 << 24
 _DOWNLOAD_TRIES = 2  # A second one tells a damaged file from a damaged transfer.
+_in_use: ContextVar[dict[str, str] | None] = ContextVar("in_use", default=None)  # local paths, by URL
 
 
 class DamagedError(TransientError):
@@ -56,13 +58,13 @@ def local_path(url: str) -> Path:
     """
     with suppress(FileNotFoundError):
         if path := _if_sound(Path(url)) if files.is_local(url) else _mirrored(url):
+            if (in_use := _in_use.get()) is not None:
+                in_use[url] = str(path)
             return path
         log.warning("%s is damaged, so it is removed and will be made again.", redact(url))
         with suppress(PermissionError):
             files.remove(url)  # Now every machine sees that its output is incomplete.
-    raise DamagedError(
-        f"{redact(url)} in the work folder is missing or damaged. Run the command again to make it anew."
-    )
+    raise _damaged(url)
 
 
 def is_sound(url: str) -> bool:
@@ -71,6 +73,50 @@ def is_sound(url: str) -> bool:
     except DamagedError:
         return False
     return True
+
+
+def require_complete(folder: str) -> None:
+    """Raise if the folder has lost a file. Its checksum is still there to tell of it."""
+    names = files.names(folder)
+    for name in names:
+        lost = name.removeprefix(".").rpartition(".")[0]
+        if checksum_url(lost) == name and lost not in names:
+            raise _damaged(f"{folder}/{lost}")
+
+
+@contextmanager
+def rechecking() -> Iterator[None]:
+    """Check again at the end each file that was opened inside, as it may have been damaged while in use.
+
+    Such damage also takes the place of any other error, which it may well have caused.
+    """
+    token = _in_use.set({})
+    try:
+        yield
+    except Exception:
+        recheck()
+        raise
+    else:
+        recheck()
+    finally:
+        _in_use.reset(token)
+
+
+def recheck() -> None:
+    """Call this before storing what was made from the files in use. It reads only those that changed."""
+    for url, path in list((_in_use.get() or {}).items()):
+        try:
+            is_damaged = not _if_sound(Path(path))
+        except FileNotFoundError:  # We remove a file together with its checksum, and evict copies.
+            is_damaged = files.is_local(url) and Path(checksum_url(path)).exists()
+        if is_damaged:
+            raise _damaged(url)
+
+
+def _damaged(url: str) -> DamagedError:
+    return DamagedError(
+        f"{redact(url)} in the work folder is missing or damaged. Run the command again to make it anew."
+    )
 
 
 def _if_sound(path: Path) -> Path | None:

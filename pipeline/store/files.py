@@ -86,6 +86,11 @@ def listing(folder: str) -> dict[str, int | None]:
     return {name: size for name, size in sizes.items() if not name.startswith(".")}
 
 
+def names(folder: str) -> set[str]:
+    """Return the names of all that is in the folder, hidden or not."""
+    return set(_entries(folder))
+
+
 def etags(folder: str) -> dict[str, str]:
     """Return by name the tags that an object store gives its files. Each changes with the file's content."""
     tags = {name: each.get("ETag") or each.get("etag") for name, each in _entries(folder).items()}

@@ -99,6 +99,8 @@ class Store:
 
     def publish(self, kind: str, key: str, folder: str, facts: F) -> Output[F]:
         manifest = Manifest(folder.rpartition("/")[2], _sizes(folder), facts, files.etags(folder))
+        cached.require_complete(folder)
+        cached.recheck()
         files.write_bytes(self._manifest_url(kind, key), to_sealed_json(manifest), durable=False)
         return Output(key, folder, facts)
 

@@ -73,7 +73,7 @@ def _strike_and_check(fault, bench, run, expected, record):
             record["error"] = _clear_error(run, fault.cause)
         _check_registry(bench.registry(), earlier, expected)
         finished = [bench.train()]
-    assert [each.result()["weights_sha256"] for each in finished] == expected
+    assert [each.result()["weights_sha256"] for each in finished] == expected, "the weights differ"
     finished[0].assert_nothing_is_left()
 
     found = bench.registry()

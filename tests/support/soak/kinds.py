@@ -167,6 +167,8 @@ class Damage(Fault):
             pass
 
     def _damage(self, bench, path):
+        if self.chance(0.1) and (checksum := path.with_name(f".{path.name}.crc32")).exists():
+            path = checksum
         self.details["file"] = str(path.relative_to(bench.home))
         how = self.draw("damage", "flipped", "flipped", "zeroed", "cut", "emptied", "removed")
         with suppress(FileNotFoundError), path.open("r+b") as file:  # A worker may have removed it.
