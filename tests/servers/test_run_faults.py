@@ -55,6 +55,7 @@ def test_sigkill_in_every_step_is_resumed(prefect, registry, source, web, home, 
     assert (result["outcome"], result["version"], result["weights_sha256"]) == ("promoted", 1, undisturbed)
 
 
+@pytest.mark.soak
 def test_a_full_disk_gives_a_clear_error_and_spoils_nothing(prefect, registry, source, home):
     def limit_file_size():  # enough for the rows, and not for the blocks that a worker writes
         resource.setrlimit(resource.RLIMIT_FSIZE, (55_000, 55_000))
