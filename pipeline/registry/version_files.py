@@ -9,7 +9,6 @@ import safetensors.numpy
 
 from chunkwise.pipeline.arrays import Arrays
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.arrays import Arrays
 from chunkwise.pipeline.evaluation.champion import Champion, PastData
 from chunkwise.pipeline.evaluation.gate import Verdict
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
