@@ -10,9 +10,9 @@ from urllib.request import url2pathname
 
 from chunkwise.pipeline.environment import turn_telemetry_off
 from chunkwise.pipeline.registry.database import artifacts_folder, create_database, database_path, sqlite_uri
-from chunkwise.pipeline.registry.durable import make_folder
 from chunkwise.pipeline.registry.migration import migrate_if_needed, require_current_schema
 from chunkwise.pipeline.registry.relocation import in_this_home, relocate_if_needed
+from chunkwise.pipeline.store.durable import make_folder
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

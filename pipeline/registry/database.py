@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 from chunkwise.pipeline.environment import home, home_folder
 from chunkwise.pipeline.errors import TransientError
-from chunkwise.pipeline.registry.durable import move_into_place
+from chunkwise.pipeline.store.durable import move_into_place
 
 LOCK_SECONDS = 900
 _BUSY_SECONDS = 20  # MLflow waits as long.

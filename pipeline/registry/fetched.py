@@ -18,7 +18,7 @@ from chunkwise.pipeline.environment import home, home_folder, temporary_folder
 from chunkwise.pipeline.errors import TransientError
 from chunkwise.pipeline.predict import DESCRIPTION, WEIGHTS, encoder_file_name
 from chunkwise.pipeline.predict.folder import read_description
-from chunkwise.pipeline.registry.durable import move_into_place
+from chunkwise.pipeline.store.durable import move_into_place
 
 _DIGITS = 16
 

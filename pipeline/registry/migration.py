@@ -17,7 +17,7 @@ from chunkwise.pipeline.errors import ChunkwiseError, InputError, TransientError
 from chunkwise.pipeline.records import from_json, to_json
 from chunkwise.pipeline.registry import database
 from chunkwise.pipeline.registry.database import database_path
-from chunkwise.pipeline.registry.durable import move_into_place
+from chunkwise.pipeline.store.durable import move_into_place
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.predict import DESCRIPTION, encoder_file_name, model_entry
 from chunkwise.pipeline.predict.folder import description_json, load_folder, read_description
 from chunkwise.pipeline.registry.versions import MODEL_FOLDER, Registry, Version
-from chunkwise.pipeline.store.files import move_into_place
+from chunkwise.pipeline.store.durable import move_into_place
 
 _PREDICTION_NEEDS = ("msgspec", "numba", "numpy", "pandas", "safetensors")
 

@@ -21,10 +21,10 @@ from chunkwise.pipeline.predict.folder import Locator, load_files
 from chunkwise.pipeline.records import require_known
 from chunkwise.pipeline.registry import NAME_PATTERN, connection
 from chunkwise.pipeline.registry.database import database_path
-from chunkwise.pipeline.registry.durable import copy_into
 from chunkwise.pipeline.registry.encoder_files import fetch_encoder
 from chunkwise.pipeline.registry.fetched import fetch_copy, kept_copy
 from chunkwise.pipeline.store import cached
+from chunkwise.pipeline.store.durable import copy_into
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -1,6 +1,5 @@
 """Files by URL, local or remote: written whole or not at all."""
 
-import errno
 import os
 import uuid
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from typing import Any, BinaryIO
 import fsspec
 
 from chunkwise.pipeline.errors import InputError, redact
+from chunkwise.pipeline.store.durable import move_into_place
 
 
 def is_local(url: str) -> bool:
@@ -61,14 +61,6 @@ def writing(url: str, durable: bool = True) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def move_into_place(finished: Path, target: Path) -> None:
-    """Rename a file or folder so that even after a power cut, `target` is either whole or as it was."""
-    for path in (*finished.rglob("*"), finished):
-        _force_to_disk(path)
-    finished.replace(target)
-    _force_to_disk(target.parent)
-
-
 def write_bytes(url: str, content: bytes, durable: bool = True) -> None:
     with writing(url, durable) as file:
         file.write(content)
@@ -107,16 +99,3 @@ def _entries(folder: str) -> dict[str, Any]:
         return {PurePosixPath(each["name"]).name: each for each in filesystem(folder).ls(folder, detail=True)}
     except FileNotFoundError:
         return {}
-
-
-def _force_to_disk(path: Path) -> None:
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-    except OSError as error:
-        # Some file systems cannot do this, above all for a folder, and a folder may be write-only.
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EACCES):
-            raise

@@ -1,4 +1,4 @@
-"""Puts files on the disk, so that they outlast a power cut. MLflow leaves them in the system's cache."""
+"""Puts files on the disk, so that they outlast a power cut."""
 
 import errno
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def move_into_place(source: Path, target: Path) -> None:
-    """Rename a file or a folder. Its content reaches the disk before its new name does."""
+    """Rename a file or folder so that even after a power cut, `target` is either whole or as it was."""
     for path in [*source.rglob("*"), source]:
         _sync(path)
     make_folder(target.parent)
@@ -34,11 +34,13 @@ def make_folder(folder: Path) -> None:
 
 
 def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
     except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some network drives cannot sync a folder.
+        # Some file systems cannot do this, above all for a folder, and a folder may be write-only.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EACCES):
             raise
-    finally:
-        os.close(descriptor)
