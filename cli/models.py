@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from chunkwise.cli.options import Commands, add_command
-from chunkwise.cli.printing import print_json, print_table
+from chunkwise.cli.printing import labelled, print_json, print_table
 from chunkwise.pipeline.records import to_plain
 
 _VERSION_HELP = "Give NAME for its champion, NAME@ALIAS or NAME/VERSION."
@@ -61,7 +61,7 @@ def _list(options: argparse.Namespace) -> None:
 
 
 def _show(options: argparse.Namespace) -> None:
-    from chunkwise.pipeline.evaluation.gate import explained
+    from chunkwise.pipeline.evaluation.gate import explained, paragraphs_of
     from chunkwise.pipeline.registry.listing import details_of
     from chunkwise.pipeline.registry.versions import Registry
 
@@ -78,7 +78,7 @@ def _show(options: argparse.Namespace) -> None:
         [
             ("created", details.created),
             ("outcome", explained(details.outcome or "unfinished")),
-            ("reason", details.reason),
+            *labelled("reason", paragraphs_of(details.reason or "")),
             ("test", details.test_line),
             ("rows", details.rows),
             ("labels", len(details.label_counts)),

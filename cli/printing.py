@@ -27,6 +27,11 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
+def labelled(label: str, lines: Sequence[str]) -> list[tuple[str, str]]:
+    """Return rows for `print_table`, with the label on the first."""
+    return [("" if number else label, line) for number, line in enumerate(lines)]
+
+
 def seconds_line(seconds: Mapping[str, float]) -> str:
     return ", ".join(f"{step} {took:.1f}" for step, took in seconds.items())
 

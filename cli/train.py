@@ -4,7 +4,7 @@ import argparse
 from contextlib import ExitStack
 
 from chunkwise.cli.options import Commands, add_command, add_run_settings, run_settings
-from chunkwise.cli.printing import print_json, print_table, printable, seconds_line
+from chunkwise.cli.printing import labelled, print_json, print_table, printable, seconds_line
 from chunkwise.pipeline.environment import starting_up
 from chunkwise.pipeline.errors import HeldError, PublicJson
 from chunkwise.pipeline.records import narrowed_to
@@ -40,7 +40,7 @@ def _train(options: argparse.Namespace) -> int:
 
 def _print_result(public: PublicJson) -> None:
     from chunkwise.pipeline.evaluation.calibration import confidence_line
-    from chunkwise.pipeline.evaluation.gate import explained
+    from chunkwise.pipeline.evaluation.gate import explained, paragraphs_of
     from chunkwise.pipeline.results import TrainResult
 
     if public["version"] is None:
@@ -50,9 +50,9 @@ def _print_result(public: PublicJson) -> None:
     print(f"{result.name}/{result.version}: {explained(result.outcome)}")
     print_table(
         [
-            ("reason", result.reason),
+            *labelled("reason", paragraphs_of(result.reason)),
             *(("model", each.name) for each in result.candidates if each.chosen and result.encoder),
-            ("test", f"{result.test.line(result.intervals)} on {result.rows.test:,} rows"),
+            ("test", f"{result.test.line(result.intervals)} on {result.scored_rows:,} rows"),
             *([("refit", result.refit)] if result.refit else []),
             ("baseline", result.baseline),
             ("confidence", confidence_line(result.calibration_error, result.routing)),

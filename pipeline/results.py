@@ -51,3 +51,7 @@ class TrainResult(RunResult, frozen=True):
     candidates: list[Tried]
     refit: Refit | None
     test_copies: int  # the test rows that the scores leave out, as copies of another
+
+    @property
+    def scored_rows(self) -> int:
+        return self.rows.test - self.test_copies

@@ -7,7 +7,7 @@ from prefect.artifacts import create_markdown_artifact
 
 from chunkwise.pipeline.errors import absent_server
 from chunkwise.pipeline.evaluation.calibration import confidence_line
-from chunkwise.pipeline.evaluation.gate import explained
+from chunkwise.pipeline.evaluation.gate import explained, paragraphs_of
 from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, shown
 from chunkwise.pipeline.results import TrainResult
 
@@ -22,10 +22,10 @@ def publish_summary(result: TrainResult) -> None:
         f"| {shown(metric, baseline.get(metric))} |"
         for metric, value in result.test.by_name().items()
     ]
-    table = [f"| {result.rows.test:,} test rows | model | baseline |", "|---|---|---|", *rows]
+    table = [f"| {result.scored_rows:,} test rows | model | baseline |", "|---|---|---|", *rows]
     parts = [
         f"# {_as_text(title)}",
-        *map(_as_text, [result.reason, *result.warnings]),
+        *map(_as_text, [*paragraphs_of(result.reason), *result.warnings]),
         "\n".join(table),
         *map(
             _as_text,

@@ -1,5 +1,6 @@
 """The gate: whether a model is promoted, kept or held. docs/gate.md lists the checks."""
 
+import re
 from dataclasses import dataclass, field
 
 from chunkwise.pipeline.errors import listed
@@ -10,6 +11,7 @@ from chunkwise.pipeline.evaluation.validation import Validation
 
 PROMOTED, KEPT, UNCHANGED, HELD = "promoted", "kept", "unchanged", "held"
 DATA_TOO_OLD = "data_too_old"
+_HOW_TO_ACCEPT = "If the change is meant, run once with --accept-data-change."
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,17 @@ def explained(outcome: str) -> str:
     return f"{KEPT} (registered, but not made champion)" if outcome == KEPT else outcome
 
 
+def paragraphs_of(reason: str) -> list[str]:
+    """A reason is stored as one line, but is easier to read with each check apart."""
+    return re.split(rf"(?<=[.?]) (?=\[[a-z_]+\] |{_HOW_TO_ACCEPT})", reason)
+
+
 def decide(validation: Validation, settings: GateSettings, data_age: float | None = None) -> Verdict:
     comparison = validation.comparison
     failed = _baseline(validation) | absolute_checks(validation, settings, data_age)
     suspect = validation.data_changes
     if suspect and not settings.accept_data_change:
-        return held(failed | suspect, "If the change is meant, run once with --accept-data-change.")
+        return held(failed | suspect, _HOW_TO_ACCEPT)
     if list(failed) == ["baseline"] and comparison and not suspect and validation.baseline.gain.value > 0:
         # The data looks as usual, so a weak model has had an unlucky night. That need wake nobody.
         return Verdict(KEPT, failed["baseline"])

@@ -19,7 +19,7 @@ from chunkwise.pipeline.inputs.table import CATEGORIES, FEATURES, NUMBERS
 
 FEWEST_ROWS = 20
 _COMMON_SHARE, _COMMON_ROWS = 0.01, 4
-_LEAST_ODDS_RATIO = 10
+_LEAST_GAP, _LEAST_ODDS_RATIO = 0.2, 10
 _ONE_WORD = 0.6  # One word counts for less, because words come and go with the topics.
 _QUANTILES = np.linspace(0.05, 0.95, 10)
 _START, _END = 500, 200  # characters of a long text that are looked at
@@ -131,7 +131,8 @@ def _column_differences(
             shows = np.array([(sign in each) == (now > then) for each in column.signs])
             yield "signs", gap, moved(repr(sign) if len(sign) == 1 else sign, then, now), shows
     by_hash = {_hashed(word): word for word in sorted(words)}
-    for key in sorted(by_hash.keys() | before.words.keys()):
+    common = {key for key, word in by_hash.items() if words[word] > _LEAST_GAP}
+    for key in sorted(common | before.words.keys()):
         word = by_hash.get(key)
         if gap := _gap(then := before.words.get(key, 0), now := words[word] if word else 0):
             what = f"the {noun} {word[:40]!r}" if word and may_quote else f"one {noun}"
@@ -157,14 +158,12 @@ def _column_differences(
 def _gap(then: float, now: float) -> float:
     """Return how far a share has moved, or 0 if it is still of the same order."""
     low, high = sorted((then, now))
-    return high - low if high - low > 0.2 and high * (1 - low) >= _LEAST_ODDS_RATIO * low * (1 - high) else 0
+    is_large = high - low > _LEAST_GAP and high * (1 - low) >= _LEAST_ODDS_RATIO * low * (1 - high)
+    return high - low if is_large else 0
 
 
 def _columns(kind: InputKind, sample: Sample) -> Iterator[tuple[str, _Column]]:
-    if kind.has_image:
-        return
-    rows = [row.split("\t", len(kind.slots) - 1) for row in sample.inputs.strings()]
-    for (role, name), cells in zip(kind.slots, zip(*rows, strict=True), strict=True):
+    for role, name, cells in sample.columns(kind):
         signs: list[set[str]] = [set() if cell else {_EMPTY} for cell in cells]
         if role == NUMBERS:
             words, sizes = [], [float(cell) if cell else math.nan for cell in cells]

@@ -1,10 +1,12 @@
 """Samples of rows for the gate to look at, and how its messages show a few of them."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.inputs.kind import InputKind
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.rows.split import mix
 from chunkwise.pipeline.rows.stored import Rows
@@ -27,6 +29,13 @@ class Sample:
     def take(self, chosen: Array) -> "Sample":
         rows = np.arange(len(self))[chosen]
         return Sample(self.numbers[rows], self.inputs.take(rows), self.labels[rows], self.weights[rows])
+
+    def columns(self, kind: InputKind) -> Iterator[tuple[str, str, Sequence[str]]]:
+        """Give the role, the name and the cells of each column. An image has none."""
+        if not kind.has_image:
+            rows = [row.split("\t", len(kind.slots) - 1) for row in self.inputs.strings()]
+            for (role, name), cells in zip(kind.slots, zip(*rows, strict=True), strict=True):
+                yield role, name, cells
 
 
 def sample_of(rows: Rows, numbers: Array, most_rows: int = SAMPLE_ROWS) -> Sample:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.data import TOPICS, relabelled, tickets, write_csv
-from support.exports import breakages, ordinary
+from support.exports import breakages, later_breakages, ordinary
 from support.exports.subjects import subject
 from support.runs import rows_of, train
 
@@ -47,6 +47,16 @@ def test_each_hold_names_the_cause_shows_rows_and_says_how_to_accept(champion):
     assert night(OLD + NEW)["checks"] == []
 
 
+def test_a_reason_is_shown_with_each_check_apart(champion, capsys):
+    result = night(broken("label_in_text in all rows"))
+    assert main(["models", "show", "tickets/2"]) == 0
+    lines = [line.removeprefix("reason").strip() for line in capsys.readouterr().out.splitlines()]
+    assert [line[1:].partition("]")[0] for line in lines if line.startswith("[")] == result["checks"]
+    assert len(result["checks"]) > 1
+    assert "If the change is meant, run once with --accept-data-change." in lines
+    assert "<br>If the change is meant" in Path(result["report"]).read_text()
+
+
 def test_wrong_labels_in_a_few_new_rows_are_noticed_among_many_old_ones(champion):
     result = night(OLD + relabelled(NEW[:120], {"login": "repair", "repair": "login"}))
     assert result["checks"] == ["new_rows_disagree"]
@@ -62,6 +72,15 @@ def test_a_table_is_held_for_the_column_that_broke(registry):
     ):
         result = table.night(breakages.KINDS[f"{kind} in new rows"][0](old, new, None))
         assert (result["checks"], cause in result["reason"]) == (["inputs_changed"], True)
+
+
+def test_a_column_that_is_filled_in_after_the_outcome_is_held(registry):
+    table = subject("accounts")
+    old, new = table.pool[:3000], table.pool[3000:3600]
+    table.night(old)
+    result = table.night(old + later_breakages.state_after_the_outcome(new, random.Random(0)))
+    assert result["checks"] == ["column_changed"]
+    assert "in the column 'plan'" in result["reason"]
 
 
 def test_a_column_that_moves_by_its_nature_holds_no_run(registry):

@@ -1,5 +1,6 @@
 """The gate under broken exports and ordinary nights. docs/soak.md has the figures."""
 
+import os
 import random
 import shutil
 import zlib
@@ -20,7 +21,7 @@ ROUTING = {"banking": {"target_precision": 0.95}, "reviews": {"target_precision"
 
 
 def seed_of(*names):
-    return zlib.crc32(" ".join(names).encode())
+    return zlib.crc32(" ".join(names).encode(), int(os.environ.get("CHUNKWISE_SOAK_SEED", "0")))
 
 
 @pytest.mark.parametrize(("name", "kind"), BROKEN)

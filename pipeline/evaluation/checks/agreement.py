@@ -64,6 +64,12 @@ class Answered:
         variance = middle * (1 - middle) * (1 / effective_rows(self.weights) + shares**2 @ (1 / (rows + 1)))
         return actual, expected, math.sqrt(max(variance, 0))
 
+    def for_mix(self, weights: Array) -> Array:
+        """Return its probabilities if it knew the mix of labels that these weights give the rows."""
+        mix = np.bincount(self.true, weights, len(self.champion.model.labels))
+        adjusted = self.probabilities * mix / (weights @ self.probabilities).clip(1e-9)
+        return np.asarray(adjusted / adjusted.sum(axis=1, keepdims=True).clip(1e-30))
+
     def worst_rows(self, among: Array | bool = True) -> Array:
         """Return the numbers of the rows whose labels it doubts most."""
         given = self.probabilities[np.arange(len(self.true)), self.true]
@@ -159,8 +165,7 @@ def _skill_lost(answered: Answered) -> str:
     record = champion.record
     # A season moves the mix of labels, and with it both losses. So each lead is taken with the mix known.
     mix = np.bincount(answered.true, weights, len(champion.model.labels))
-    adjusted = answered.probabilities * mix / (weights @ answered.probabilities).clip(1e-9)
-    given = (adjusted[np.arange(len(weights)), answered.true] / adjusted.sum(axis=1)).clip(1e-4)
+    given = answered.for_mix(weights)[np.arange(len(weights)), answered.true].clip(1e-4)
     leads = np.log(given / mix[answered.true])
     mix_then = np.array([each.rows for each in record.recall.values()]) / record.rows
     baseline = min(record.baseline_loss, float(-mix_then @ np.log(mix_then)))

@@ -9,6 +9,7 @@ from chunkwise.pipeline.evaluation.champion import Champion, PastData
 from chunkwise.pipeline.evaluation.checks import Failed
 from chunkwise.pipeline.evaluation.checks.agreement import Answered, disagreement, flattery
 from chunkwise.pipeline.evaluation.checks.champion_scores import champion_dropped, collapsed_recalls
+from chunkwise.pipeline.evaluation.checks.column_changes import column_changes
 from chunkwise.pipeline.evaluation.checks.input_changes import NewRows, input_changes
 from chunkwise.pipeline.evaluation.checks.new_labels import unreal_labels
 from chunkwise.pipeline.evaluation.checks.row_changes import row_changes
@@ -58,7 +59,7 @@ def suspicions_of(
     if flattered := answered and flattery(answered, has_lost_rows):
         failed["champion_flattered"] = flattered + quoter.today(new.sample.numbers)
     elif answered and not failed:  # Any other check names the cause better.
-        failed = disagreement(answered, quoter)
+        failed = disagreement(answered, quoter) or column_changes(answered, quoter)
     if last_sound and has_lost_rows and is_comparable:  # The rewriting may have been accepted earlier.
         unknown = NewRows.of(rows, np.flatnonzero(is_live & ~is_known[0]))
         flattered = (answered := Answered.of(champion, rows, unknown.sample)) and flattery(answered, True)

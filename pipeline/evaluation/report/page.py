@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jinja2
 
-from chunkwise.pipeline.evaluation.gate import Verdict, explained
+from chunkwise.pipeline.evaluation.gate import Verdict, explained, paragraphs_of
 from chunkwise.pipeline.evaluation.lineage import Lineage
 from chunkwise.pipeline.evaluation.metrics import (
     METRIC_NAMES,
@@ -57,6 +57,7 @@ def _template() -> jinja2.Template:
     environment.filters |= {"count": "{:,}".format, "percent": "{:.1%}".format}
     environment.globals |= {
         "explained": explained,
+        "paragraphs_of": paragraphs_of,
         "shown": shown,
         "shown_interval": shown_interval,
         "shown_gain": shown_gain,

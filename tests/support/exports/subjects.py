@@ -118,8 +118,8 @@ def _accounts(_):
 
 
 def _clicks(_):
-    rows = [(*cells, label) for label, *cells in clicks(26_000)]
-    return Subject((*CRITEO_NAMES, "Label"), rows[4000:], rows[:4000], first_rows=8000, night_rows=1600)
+    rows = [(*cells, label) for label, *cells in clicks(32_000)]
+    return Subject((*CRITEO_NAMES, "Label"), rows[4000:], rows[:4000], first_rows=12_000, night_rows=2400)
 
 
 def _tickets(_):
