@@ -44,7 +44,7 @@ def test_a_setting_keeps_all_text_out_of_the_report_and_the_registry(registry, h
     train(source, report_examples=False)
     assert files_with_text() == set()
     train(source, seed=1)
-    assert files_with_text() == {"report.html", "validation.json", "tickets-2.html"}
+    assert files_with_text() == {"report.html", "validation.json", "reference.safetensors", "tickets-2.html"}
 
 
 def test_calibration_error_is_the_mean_gap_between_confidence_and_accuracy():

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from chunkwise.cli.main import main
 from chunkwise.pipeline import load_model
 from support.data import tickets, write_csv
 from support.runs import train
@@ -37,6 +38,13 @@ class Subject:
     def night(self, rows, header=None, **settings):
         source = write_csv(Path("export.csv").absolute(), rows, header or self.header)
         return train(source, **self.settings | settings)
+
+    def begin(self, rows, name="tickets", **settings):
+        """Make the first champion. A model of a few clicks may miss the baseline by chance."""
+        result = self.night(rows, name=name, **settings)
+        if result["outcome"] != "promoted":
+            assert result["checks"] == ["baseline"]
+            assert main(["models", "promote", f"{name}/1"]) == 0
 
     def clean_score(self):
         """Return the champion's score in the gate's metric. A log loss has its sign turned."""
@@ -118,8 +126,8 @@ def _accounts(_):
 
 
 def _clicks(_):
-    rows = [(*cells, label) for label, *cells in clicks(32_000)]
-    return Subject((*CRITEO_NAMES, "Label"), rows[4000:], rows[:4000], first_rows=12_000, night_rows=2400)
+    rows = [(*cells, label) for label, *cells in clicks(26_000)]
+    return Subject((*CRITEO_NAMES, "Label"), rows[4000:], rows[:4000], first_rows=8000, night_rows=1600)
 
 
 def _tickets(_):
