@@ -1,5 +1,6 @@
 """What the gate knows of earlier versions."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -48,3 +49,18 @@ class Champion(PastData):
     record: Record
     reference: Sample | None  # its test rows as they were, if it was allowed to store texts
     refit: Refit | None
+
+
+class Trusted(NamedTuple):
+    """The last champion before the data became suspect."""
+
+    champion: Champion
+    is_just_before: bool  # If not, champions have since been promoted as usual.
+
+
+@dataclass(frozen=True)
+class Rivals:
+    champion: Champion
+    last_sound: PastData | None  # the newest version that lost to it without being held
+    accepted: frozenset[str]  # the checks that a person waived for versions that then lost to it
+    trusted: Callable[[], Trusted | None]  # It loads a model, so it is called only if a check fails.

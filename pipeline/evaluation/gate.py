@@ -61,6 +61,8 @@ def decide(validation: Validation, settings: GateSettings, data_age: float | Non
             passes, reason = _against(earlier, mending.comparison, settings.tolerance)
             note += f" It has seen today's rows in their suspect form, so {earlier} stands in for it."
         reason = f"{note} {reason}"
+    if passes and validation.drawback and not settings.accept_data_change:
+        return Verdict(KEPT, f"{validation.drawback} {_HOW_TO_ACCEPT} {reason}")
     if suspect:
         reason += f" Accepted: {', '.join(suspect)}."
     if passes and not settings.promote:

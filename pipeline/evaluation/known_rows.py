@@ -32,6 +32,9 @@ class KnownRows:
     def __len__(self) -> int:
         return len(self.arrays["keys"])
 
+    def take(self, chosen: Array) -> "KnownRows":
+        return KnownRows({name: array[chosen] for name, array in self.arrays.items()}, self.labels)
+
     def all_seen(self) -> "KnownRows":
         return KnownRows({**self.arrays, "sides": np.full_like(self.arrays["sides"], TRAIN)}, self.labels)
 
@@ -54,6 +57,10 @@ class KnownRows:
         """Tell for each of these rows whether its very input is here, on any side."""
         kind = "events" if "events" in rows and "events" in self.arrays else "keys"
         return is_among(rows[kind], self.arrays[kind])
+
+    def label_counts(self) -> dict[str, int]:
+        counts = np.bincount(self.arrays["labels"], minlength=len(self.labels))
+        return dict(zip(self.labels, counts.tolist(), strict=True))
 
     def label_shares(self) -> dict[str, float]:
         counts = np.bincount(self.arrays["labels"], self.arrays.get("weights"), len(self.labels))

@@ -56,6 +56,7 @@ class Profile(Struct, frozen=True):
 @dataclass(frozen=True)
 class Difference:
     subject: str  # a column, and whether it is in its words, signs or sizes
+    is_of_text: bool
     gap: float  # from 0 to 1
     description: str
     rows: Array  # the numbers of rows that show it
@@ -114,7 +115,8 @@ def differences(
         if before := profile.columns.get(name):
             where = "the text" if column.role == TEXT else f"the column {name!r}"
             for aspect, gap, what, shows in _column_differences(before, column, weights, may_quote):
-                found.append(Difference(f"{name}: {aspect}", gap, f"{where} {what}", sample.numbers[shows]))
+                subject, rows = f"{name}: {aspect}", sample.numbers[shows]
+                found.append(Difference(subject, column.role == TEXT, gap, f"{where} {what}", rows))
     return sorted(found, key=lambda each: (-each.gap, each.description))
 
 
@@ -135,7 +137,7 @@ def _column_differences(
     for key in sorted(common | before.words.keys()):
         word = by_hash.get(key)
         if gap := _gap(then := before.words.get(key, 0), now := words[word] if word else 0):
-            what = f"the {noun} {word[:40]!r}" if word and may_quote else f"one {noun}"
+            what = f"the {noun} {word[:40]!r}" if word and may_quote else f"a certain {noun}"
             shows = np.array([(word in each) == (now > then) for each in column.words])
             yield "words", gap * (_ONE_WORD if column.role == TEXT else 1), moved(what, then, now), shows
     familiar = _familiar(column.words, {word for key, word in by_hash.items() if key in before.words})

@@ -48,7 +48,11 @@ def sample_of(rows: Rows, numbers: Array, most_rows: int = SAMPLE_ROWS) -> Sampl
         numbers, ranks = (numbers[is_low], ranks[is_low]) if is_low.any() else (numbers, ranks)
     chosen = numbers[np.unique(ranks, return_index=True)[1][:most_rows]]
     fitting = int(np.searchsorted(np.cumsum(index["lengths"][chosen]), SAMPLE_BYTES))
-    chosen = np.sort(chosen[: max(fitting, _FEWEST_ROWS)])
+    return rows_at(rows, np.sort(chosen[: max(fitting, _FEWEST_ROWS)]))
+
+
+def rows_at(rows: Rows, chosen: Array) -> Sample:
+    index = rows.index()
     return Sample(
         chosen,
         rows.gather(chosen) if len(chosen) else Inputs.join([]),

@@ -1,6 +1,5 @@
 """The validate step: everything that the gate and the report need to know of a model."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,9 +13,9 @@ from chunkwise.pipeline.evaluation.calibration import (
     routing_of,
     routing_warnings,
 )
-from chunkwise.pipeline.evaluation.champion import Champion, PastData, Recall, Record
+from chunkwise.pipeline.evaluation.champion import Champion, PastData, Recall, Record, Rivals, Trusted
 from chunkwise.pipeline.evaluation.checks import Failed
-from chunkwise.pipeline.evaluation.checks.callers import caller_changes
+from chunkwise.pipeline.evaluation.checks.callers import CALLER_CHECKS, caller_changes, routing_drawback
 from chunkwise.pipeline.evaluation.checks.input_changes import NewRows, todays_profile
 from chunkwise.pipeline.evaluation.checks.reference import reference_harm
 from chunkwise.pipeline.evaluation.checks.refits import refit_changes
@@ -80,6 +79,7 @@ class Validation(Struct, frozen=True):
     copies: int = 0  # the test rows that were left out as copies of another
     profile: Profile | None = None
     mending: Mending | None = None
+    drawback: str = ""  # a reason to keep the champion, though not to hold the run
 
     @property
     def record(self) -> Record:
@@ -94,17 +94,10 @@ class Validation(Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Rivals:
-    champion: Champion
-    last_sound: PastData | None  # the newest version that lost to it without being held
-    # If the champion was made from suspect data, this loads the last champion that was not.
-    trusted: Callable[[], Champion | None]
-
-
-@dataclass(frozen=True)
 class _Judgement:
     comparison: Comparison
     failed: Failed
+    drawback: str
     new_rows: NewRows
     profile: Profile | None  # of the newest data that today's continues
 
@@ -131,15 +124,16 @@ def validate(
         if not failed and comparison.passes(settings.tolerance):
             failed = reference_harm(model, champion, metric, settings.tolerance, quoter)
         failed |= caller_changes(model, routing, champion)
-        return _Judgement(comparison, failed, found.new_rows, (last_sound or champion).profile)
+        drawback = routing_drawback(routing, champion)
+        return _Judgement(comparison, failed, drawback, found.new_rows, (last_sound or champion).profile)
 
-    judged = rivals and judged_beside(rivals.champion, rivals.last_sound)
-    mending = None
-    trusted = rivals.trusted() if rivals and judged and judged.failed else None
-    if rivals and judged and trusted and not (earlier := judged_beside(trusted, None)).failed:
-        is_rewritten = trusted.rows.has(tested.index) & ~rivals.champion.rows.has(tested.index)
-        mending = Mending(earlier.comparison, bool(is_rewritten.mean() > _REWRITTEN_SHARE))
-        judged = replace(earlier, comparison=judged.comparison)
+    judged, mending = None, None
+    if rivals:
+        judged = _without_accepted(judged_beside(rivals.champion, rivals.last_sound), rivals, rows)
+        if (judged.failed or judged.drawback) and (trusted := rivals.trusted()):
+            earlier = judged_beside(trusted.champion, None)
+            if mending := _mending(tested, judged, earlier, rivals.champion, trusted):
+                judged = replace(earlier, comparison=judged.comparison)
 
     totals = np.bincount(
         index["labels"].clip(0), (index["sides"] == TRAIN) * index.get("weights", 1.0), len(rows.labels)
@@ -166,4 +160,28 @@ def validate(
         copies=rows.counts.test - len(tested.numbers),
         profile=todays_profile(rows, *((judged.new_rows, judged.profile) if judged else (None, None))),
         mending=mending,
+        drawback=judged.drawback if judged else "",
     )
+
+
+def _without_accepted(judged: _Judgement, rivals: Rivals, rows: Rows) -> _Judgement:
+    """The checks of the rows compare with the last sound version themselves. These others do not."""
+    settled = rivals.accepted & CALLER_CHECKS
+    if rivals.last_sound and set(rows.labels) <= set(rivals.last_sound.rows.labels):
+        settled |= rivals.accepted & {"unreal_labels"}
+    failed = {check: why for check, why in judged.failed.items() if check not in settled}
+    return replace(judged, failed=failed, drawback="" if "routing_collapsed" in settled else judged.drawback)
+
+
+def _mending(
+    tested: Tested, now: _Judgement, earlier: _Judgement, champion: Champion, trusted: Trusted
+) -> Mending | None:
+    """`now` is the judgement beside the champion, and `earlier` that beside the trusted one."""
+    if earlier.failed:
+        return None
+    is_rewritten = trusted.champion.rows.has(tested.index) & ~champion.rows.has(tested.index)
+    stands_in = bool(is_rewritten.mean() > _REWRITTEN_SHARE)
+    # A stale export is like an earlier champion's too. It shrinks, as one that has lost its junk does.
+    gain = now.comparison.gain
+    may_shrink = not stands_in and (trusted.is_just_before or (gain and gain.low > 0))
+    return Mending(earlier.comparison, stands_in) if may_shrink or "rows_shrank" not in now.failed else None

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from chunkwise.pipeline.evaluation import gate
-from chunkwise.pipeline.evaluation.champion import Champion
+from chunkwise.pipeline.evaluation.champion import Rivals, Trusted
+from chunkwise.pipeline.evaluation.checks.callers import CALLER_CHECKS
 from chunkwise.pipeline.evaluation.checks.champion_scores import champion_dropped, collapsed_recalls
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
-from chunkwise.pipeline.evaluation.validation import Rivals
+from chunkwise.pipeline.evaluation.validation import Validation
 from chunkwise.pipeline.inputs.encoder import Embedder
 from chunkwise.pipeline.registry.version_files import (
     read_champion,
@@ -19,6 +20,8 @@ from chunkwise.pipeline.registry.version_files import (
 from chunkwise.pipeline.registry.versions import Registry, Version
 from chunkwise.pipeline.rows.labels import is_placeholder
 
+_MOST_SUSPECT_CHAMPIONS = 7  # A change that has lasted longer is the new normal, and its undoing is held.
+
 
 def rivals_of(
     registry: Registry, name: str, judged: Version | None, embedders: Mapping[str, Embedder]
@@ -27,36 +30,47 @@ def rivals_of(
     if not (champion := registry.aliased(name)):
         return None
 
-    def trusted() -> Champion | None:
-        version = champion
-        while (earlier := _overridden_beside(registry, version)) and earlier.number < version.number:
-            version = earlier
-        return None if version == champion else read_champion(registry, version, embedders)
+    def trusted() -> Trusted | None:
+        version: Version | None = champion
+        for nights in range(_MOST_SUSPECT_CHAMPIONS):
+            if not version or (validation := read_validation(registry, version)).mending:
+                return None
+            if earlier := _overridden_beside(registry, version):
+                while before := _overridden_beside(registry, earlier):
+                    earlier = before
+                return Trusted(read_champion(registry, earlier, embedders), nights == 0)
+            version = _predecessor(registry, version, validation)
+        return None
 
     # A later version that was promoted has been rolled back, so its data vouches for nothing.
     later = [each for each in registry.versions(name) if each.number > champion.number and each != judged]
-    kept = [
-        each
-        for each in later
-        if each.outcome == gate.KEPT and _rival(registry, each) in (champion.number, None)
-    ][-1:]
-    last_sound = read_past_data(registry, kept[0]) if kept else None
-    return Rivals(read_champion(registry, champion, embedders), last_sound, trusted)
+    kept = {each.number: read_validation(registry, each) for each in later if each.outcome == gate.KEPT}
+    sound = [each for each in later if each.number in kept and _has_met(kept[each.number], champion)]
+    return Rivals(
+        read_champion(registry, champion, embedders),
+        read_past_data(registry, sound[-1]) if sound else None,
+        frozenset(check for each in sound for check in kept[each.number].data_changes),
+        trusted,
+    )
 
 
-def _rival(registry: Registry, version: Version) -> int | None:
-    comparison = read_validation(registry, version).comparison
-    return comparison.version if comparison else None
+def _has_met(validation: Validation, champion: Version) -> bool:
+    return not validation.comparison or validation.comparison.version == champion.number
+
+
+def _predecessor(registry: Registry, version: Version, validation: Validation) -> Version | None:
+    comparison = validation.comparison
+    is_earlier = comparison and comparison.version < version.number
+    return registry.version(version.name, comparison.version) if comparison and is_earlier else None
 
 
 def _overridden_beside(registry: Registry, version: Version) -> Version | None:
     """If this version's data was suspect, return the champion beside which it was so."""
     validation = read_validation(registry, version)
-    if not (comparison := validation.comparison) or validation.mending:
+    comparison, earlier = validation.comparison, _predecessor(registry, version, validation)
+    if not (comparison and earlier) or validation.mending:
         return None
-    if not (earlier := registry.version(version.name, comparison.version)):
-        return None
-    if validation.data_changes:
+    if validation.data_changes.keys() - CALLER_CHECKS:
         return earlier
     if validation.profile:
         return None

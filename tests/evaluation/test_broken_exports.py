@@ -83,6 +83,32 @@ def test_a_column_that_is_filled_in_after_the_outcome_is_held(registry):
     assert "in the column 'plan'" in result["reason"]
 
 
+def test_a_weekend_is_no_change(registry):
+    table = subject("accounts")
+    rows = [(*row[:3], str(number // 100 % 7 > 4), *row[4:]) for number, row in enumerate(table.pool[:2000])]
+    assert [table.night(rows[:count])["checks"] for count in (1900, 2000)] == [[], []]
+
+
+def test_a_label_that_loses_its_old_rows_is_held(champion):
+    rows = [row for number, row in enumerate(OLD + NEW) if row[1] != "login" or number % 8 == 0]
+    assert night(rows, split_by="order")["checks"] == ["label_shrank"]
+
+
+def test_weights_that_move_between_labels_are_held_and_a_decay_is_not(registry):
+    def weighed(rows, weight):
+        rows = [(*row, weight(number, row[1])) for number, row in enumerate(rows)]
+        return night(rows, ("text", "label", "weight"), weight_column="weight")["checks"]
+
+    assert weighed(OLD, lambda number, label: 0.999 ** (len(OLD) - number)) == []
+    assert weighed(OLD + NEW, lambda number, label: 20 if label == "login" else 1) == ["weights_changed"]
+    assert weighed(OLD + NEW, lambda number, label: 0.999 ** (len(OLD + NEW) - number)) == []
+
+
+def test_a_champion_that_had_seen_all_its_test_rows_has_no_record_to_keep(registry):
+    night(OLD, test=write_csv(Path("test.csv").absolute(), OLD))
+    assert night(OLD + NEW, test=write_csv(Path("test.csv").absolute(), TICKETS.clean))["checks"] == []
+
+
 def test_a_column_that_moves_by_its_nature_holds_no_run(registry):
     table = subject("accounts")
     rows = [(*row[:2], str(number // 100), *row[3:]) for number, row in enumerate(table.pool[:1900])]
@@ -116,6 +142,17 @@ def test_a_mended_export_replaces_a_champion_that_was_made_from_a_broken_one(cha
     result = night(OLD + NEW, tolerance=0.03)
     assert (result["outcome"], champion()) == ("promoted", 4)
     assert "Version 2 was made from suspect data" in result["reason"]
+
+
+def test_an_export_that_was_broken_for_two_nights_can_be_mended(champion):
+    night(breakages.markup(OLD + NEW[:200], None), accept_data_change=True, tolerance=1)
+    assert night(breakages.markup(OLD + NEW[:300], None), tolerance=1)["outcome"] == "promoted"
+    assert night(OLD + NEW, tolerance=0.03)["outcome"] == "promoted"
+
+
+def test_a_stale_export_does_not_pass_for_a_mended_one(champion):
+    night(breakages.markup(TICKETS.pool[:3000], None), accept_data_change=True, tolerance=1)
+    assert ("rows_shrank" in night(OLD + NEW)["checks"], champion()) == (True, 2)
 
 
 def test_an_export_that_falls_back_to_an_earlier_one_is_held_if_the_champion_was_sound(champion):
@@ -186,6 +223,19 @@ def test_routing_that_collapses_or_goes_is_held(registry):
     for target in (None, 0.99999):
         assert night(OLD + NEW, target_precision=target)["checks"] == ["routing_collapsed"]
     assert night(OLD + NEW, target_precision=0.9)["checks"] == []
+
+
+def test_a_change_that_was_accepted_for_a_losing_version_is_not_questioned_again(registry):
+    night(OLD, target_precision=0.9)
+    assert night(OLD + NEW[:100], accept_data_change=True, promote=False)["outcome"] == "kept"
+    assert [night(OLD + NEW[:count], promote=False)["checks"] for count in (200, 300)] == [[], []]
+
+
+def test_the_loss_of_a_small_routed_share_keeps_the_champion(registry, monkeypatch):
+    monkeypatch.setattr("chunkwise.pipeline.evaluation.checks.callers._POINTS_THAT_HOLD", 1)
+    night(OLD, target_precision=0.9)
+    result = night(OLD + NEW, target_precision=0.99999, tolerance=1)
+    assert (result["outcome"], "is sure of 0%" in result["reason"]) == ("kept", True)
 
 
 def test_a_model_that_needs_another_column_is_held(champion):

@@ -119,7 +119,9 @@ def test_a_column_beside_the_text_is_compared_fairly_with_the_text_alone(registr
     ]
     source = write_csv(tmp_path / "tickets.csv", rows, ("text", "plan", "age", "label"))
     alone = train(source)
-    both = train(source, categorical_columns="plan", numeric_columns="age", strip_mail=True)
+    both = train(
+        source, categorical_columns="plan", numeric_columns="age", strip_mail=True, accept_data_change=True
+    )
     assert alone["test"]["accuracy"] < 0.6 < 0.95 < both["test"]["accuracy"]
     assert (both["outcome"], both["comparison"]["rows"]) == ("promoted", alone["rows"]["test"])
     row = {"text": "parcel\tlost\n> invoice refund charge price", "plan": "gold", "age": None}

@@ -105,7 +105,7 @@ def test_refit_is_held_if_a_label_of_the_test_rows_swallows_the_others(registry,
         train(source, test=write_csv(Path("test.csv").absolute(), rows), refit=True, **search)
         for rows in (clean, broken)
     )
-    assert (first["outcome"], second["checks"]) == ("promoted", ["refit_harms"])
+    assert (first["outcome"], second["checks"]) == ("promoted", ["unreal_labels", "refit_harms"])
 
 
 def test_other_groups_on_the_same_sides_give_other_folds_and_keys():

@@ -35,12 +35,13 @@ class Answered:
 
     @classmethod
     def of(cls, champion: Champion, rows: Rows, sample: Sample) -> "Answered | None":
-        """Return None if there are too few such rows."""
+        """Return None if there are too few such rows, or its record has too few to compare with."""
         model, index = champion.model, rows.index()
         position = {label: number for number, label in enumerate(model.labels)}
         is_seen = champion.rows.saw({name: array[sample.numbers] for name, array in index.items()})
         sample = sample.take(~is_seen & np.array([label in position for label in sample.labels], bool))
-        if len(sample) < FEWEST_ROWS or rows.kind.lacks(model.kind):
+        is_enough = len(sample) >= FEWEST_ROWS and champion.record.rows >= FEWEST_TELLING_ROWS
+        if not is_enough or rows.kind.lacks(model.kind):
             return None
         probabilities = model.predict_proba(rows.kind.narrowed(sample.inputs, model.kind.slots))
         true = np.array([position[label] for label in sample.labels])

@@ -7,8 +7,10 @@ from chunkwise.pipeline.evaluation.checks import Failed
 from chunkwise.pipeline.inputs.batches import first_match
 from chunkwise.pipeline.predict.classifier import Classifier
 
-MOST_ROUTING_LOST = 0.5  # of the champion's share. A threshold from a few hundred rows varies a lot.
-_FEWEST_POINTS = 0.1
+CALLER_CHECKS = frozenset({"needs_columns", "routing_collapsed", "refit_dropped"})
+MOST_ROUTING_LOST = 0.5  # of the champion's share
+# A threshold from a few hundred rows varies a lot, so the smaller loss only keeps the champion.
+_POINTS_THAT_KEEP, _POINTS_THAT_HOLD = 0.05, 0.2
 
 
 def caller_changes(model: Classifier, routing: Routing | None, champion: Champion) -> Failed:
@@ -24,13 +26,24 @@ def caller_changes(model: Classifier, routing: Routing | None, champion: Champio
                 f"{named} marks unsure rows for a precision of {before.target_precision:.1%}, and this model "
                 "marks none. Was --target-precision left out?"
             )
-        elif before.share - routing.share > max(MOST_ROUTING_LOST * before.share, _FEWEST_POINTS):
-            failed["routing_collapsed"] = (
-                f"At a precision of {routing.target_precision:.1%}, this model is sure of "
-                f"{routing.share:.0%} of the rows. {named} is sure of {before.share:.0%}, at "
-                f"{before.target_precision:.1%}."
-            )
+        elif lost := _routing_lost(routing, champion, _POINTS_THAT_HOLD):
+            failed["routing_collapsed"] = lost
     return failed
+
+
+def routing_drawback(routing: Routing | None, champion: Champion) -> str:
+    return _routing_lost(routing, champion, _POINTS_THAT_KEEP) if routing else ""
+
+
+def _routing_lost(routing: Routing, champion: Champion, fewest_points: float) -> str:
+    before = champion.record.routing
+    if not before or before.share - routing.share <= max(MOST_ROUTING_LOST * before.share, fewest_points):
+        return ""
+    return (
+        f"At a precision of {routing.target_precision:.1%}, this model is sure of {routing.share:.0%} of the "
+        f"rows. The champion, version {champion.version}, is sure of {before.share:.0%}, at "
+        f"{before.target_precision:.1%}."
+    )
 
 
 def _unsent_columns(model: Classifier, champion: Classifier) -> list[str]:

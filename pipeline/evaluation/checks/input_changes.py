@@ -1,5 +1,6 @@
 """How the inputs of the new rows differ from those that an earlier version learned from."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from chunkwise.pipeline.evaluation.champion import PastData
 from chunkwise.pipeline.evaluation.checks import Failed
 from chunkwise.pipeline.evaluation.copies import near_copies
 from chunkwise.pipeline.evaluation.profiles import FEWEST_ROWS, Profile, balanced, differences, profile_of
-from chunkwise.pipeline.evaluation.samples import Quoter, Sample, sample_of
+from chunkwise.pipeline.evaluation.samples import Quoter, Sample, rows_at, sample_of
 from chunkwise.pipeline.rows.leaks import leak_in, shortened
 from chunkwise.pipeline.rows.split import REPLACED
 from chunkwise.pipeline.rows.stored import Rows
@@ -20,6 +21,7 @@ _UNSTEADY_GAP = 0.35  # It is lower, so that a slow drift is known before it wou
 MOST_NEW_COPIES = 0.1  # of all rows
 _FEWEST_KNOWN_ROWS = 100
 _NAMED_DIFFERENCES = 3
+_STRETCHES, _STRETCH_ROWS = 40, 50
 
 
 @dataclass(frozen=True)
@@ -43,12 +45,9 @@ class NewRows:
 def todays_profile(rows: Rows, new: NewRows | None, before: Profile | None) -> Profile:
     """Besides, note in which subjects the newest rows differ from the others. Those move by their nature, as
     a column of months does, or through a change that a person has accepted."""
-    index = rows.index()
-    live = np.flatnonzero(index["sides"] != REPLACED)
+    live = np.flatnonzero(rows.index()["sides"] != REPLACED)
     profile = _profile_of(rows, live)
-    if "times" in index:
-        live = live[np.argsort(index["times"][live], kind="stable")]
-    last = sample_of(rows, np.sort(live[-len(live) // 10 :]), 300)
+    last = sample_of(rows, np.sort(_oldest_first(rows, live)[-len(live) // 10 :]), 300)
     found = differences(profile, rows.kind, last, may_quote=False) or []
     of_new = differences(profile, rows.kind, new.sample, may_quote=False) if new else None
     unsteady = {each.subject for each in found + (of_new or []) if each.gap > _UNSTEADY_GAP}
@@ -70,7 +69,11 @@ def input_changes(past: PastData, new: NewRows, is_known: Array, quoter: Quoter)
     if not profile:
         return failed
     found = differences(profile, rows.kind, new.sample, quoter.may_quote) or []
-    if found := [each for each in found if each.gap > MOST_GAP and each.subject not in profile.unsteady]:
+    found = [each for each in found if each.gap > MOST_GAP and each.subject not in profile.unsteady]
+    if not all(each.is_of_text for each in found):
+        recurring = _recurring_subjects(profile, rows, np.flatnonzero(is_known))
+        found = [each for each in found if each.subject not in recurring]
+    if found:
         by_subject = {each.subject: each.description for each in reversed(found)}
         named = "; ".join(list(reversed(by_subject.values()))[:_NAMED_DIFFERENCES])
         failed["inputs_changed"] = f"{subject}, and look different: {named}.{quoter.today(found[0].rows)}"
@@ -82,6 +85,24 @@ def input_changes(past: PastData, new: NewRows, is_known: Array, quoter: Quoter)
             f"{quoter.today(new.copies)}"
         )
     return failed
+
+
+def _oldest_first(rows: Rows, numbers: Array) -> Array:
+    times = rows.index().get("times")
+    return numbers if times is None else numbers[np.argsort(times[numbers], kind="stable")]
+
+
+def _recurring_subjects(profile: Profile, rows: Rows, known: Array) -> set[str]:
+    """Find the subjects in which stretches of the known rows differ too, as a column of weekdays does."""
+    count = min(_STRETCHES, len(known) // _STRETCH_ROWS)
+    if count < 2:
+        return set()
+    stretches = [each[:_STRETCH_ROWS] for each in np.array_split(_oldest_first(rows, known), count)]
+    sample, found = rows_at(rows, np.concatenate(stretches)), Counter[str]()
+    for positions in np.arange(len(sample)).reshape(count, -1):
+        own = differences(profile, rows.kind, sample.take(positions), may_quote=False) or []
+        found.update({each.subject for each in own if each.gap > MOST_GAP and not each.is_of_text})
+    return {subject for subject, times in found.items() if times >= 2}
 
 
 def _profile_of(rows: Rows, numbers: Array) -> Profile:

@@ -8,6 +8,7 @@ from chunkwise.pipeline.arrays import Array, is_among
 from chunkwise.pipeline.errors import listed
 from chunkwise.pipeline.evaluation.champion import Champion, PastData
 from chunkwise.pipeline.evaluation.checks import FEWEST_TELLING_ROWS, STANDARD_ERRORS, Failed
+from chunkwise.pipeline.evaluation.checks.agreement import MOST_ODDS_RATIO
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
 from chunkwise.pipeline.evaluation.samples import Quoter, sample_of
 from chunkwise.pipeline.rows.split import REPLACED, TEST, repeated_keys
@@ -17,6 +18,9 @@ MOST_RELABELLED = 0.1  # of all known rows, unless the champion agrees with the 
 MOST_MISLABELLED = 0.03  # likewise, if it agrees with the old ones
 MOST_RELABELLED_OF_A_LABEL = 0.5  # Swapping two of many labels hardly moves the total.
 MOST_NEW_REPEATS = 0.1  # of the rows that train
+MOST_WEIGHT_MOVED = 0.25  # from some labels to others
+LEAST_LEFT_OF_A_LABEL = 1 / 3
+_FEWEST_LOST_SHARE = 0.03  # of all rows. A short burst of one label may leave a sliding window overnight.
 FEWEST_ROWS_OF_A_LABEL = 3  # If a rarer label vanishes, it was probably a typo that got corrected.
 
 
@@ -28,19 +32,62 @@ def row_changes(past: PastData, now: KnownRows, champion: Champion, quoter: Quot
             f"The rows shrank from {len(before):,} in version {version} to {len(now):,}. Was the export cut "
             f"short?{quoter.today(numbers[-2:], 'It ends with')}"
         )
-    counts = np.bincount(before.arrays["labels"], minlength=len(before.labels))
-    established = {
-        label for label, count in zip(before.labels, counts, strict=True) if count >= FEWEST_ROWS_OF_A_LABEL
-    }
+    established = {label for label, rows in before.label_counts().items() if rows >= FEWEST_ROWS_OF_A_LABEL}
     if vanished := sorted(established - set(now.labels)):
-        failed["label_vanished"] = f"Labels of version {version} vanished: {listed(vanished)}."
-        if reference := champion.reference:
-            failed["label_vanished"] += quoter.earlier(reference.take(np.isin(reference.labels, vanished)))
+        failed["label_vanished"] = (
+            f"Labels of version {version} vanished: {listed(vanished)}."
+            f"{_earlier_rows(champion, vanished, quoter)}"
+        )
     if relabelled := _relabelled(before, now, numbers, champion, quoter):
         failed["labels_changed"] = f"Known rows changed label since version {version}: {relabelled}"
+    elif shrunken := _shrunken_labels(before, now):
+        failed["label_shrank"] = (
+            f"Since version {version}, these labels have lost most of their rows: {listed(shrunken)}."
+            f"{_earlier_rows(champion, shrunken, quoter)}"
+        )
+    if not failed and (reweighted := _reweighted(before, now, numbers, quoter)):
+        failed["weights_changed"] = f"Known rows changed weight since version {version}: {reweighted}"
     if repeats := _new_repeats(before, now, numbers, quoter):
         failed["rows_repeated"] = f"{repeats[0]} in version {version}.{repeats[1]}"
     return failed
+
+
+def _earlier_rows(champion: Champion, labels: list[str], quoter: Quoter) -> str:
+    reference = champion.reference
+    return quoter.earlier(reference.take(np.isin(reference.labels, labels))) if reference else ""
+
+
+def _shrunken_labels(before: KnownRows, now: KnownRows) -> list[str]:
+    """A season adds rows of some labels, but it takes no old rows away."""
+    if len(now) < len(before) * (1 - MOST_SHRINKAGE):
+        return []
+    then, today = before.label_counts(), now.label_counts()
+    lost = {
+        label: rows - left
+        for label, rows in then.items()
+        if 0 < (left := today.get(label, 0)) < rows * LEAST_LEFT_OF_A_LABEL
+    }
+    is_large = sum(lost.values()) >= max(_FEWEST_LOST_SHARE * len(before), 2 * FEWEST_TELLING_ROWS)
+    return sorted(lost) if is_large else []
+
+
+def _reweighted(before: KnownRows, now: KnownRows, numbers: Array, quoter: Quoter) -> str:
+    """The test rows are weighed too, so a model that follows wrong weights wins on them."""
+    if not ("weights" in before.arrays and "weights" in now.arrays):
+        return ""
+    old, known = before.take(now.has(before.arrays)), now.take(is_known := before.has(now.arrays))
+    if len(known) < FEWEST_TELLING_ROWS:
+        return ""
+    then, today = old.label_shares(), known.label_shares()
+    moves = {label: share - then.get(label, 0) for label, share in today.items()}
+    label = max(moves, key=moves.__getitem__)
+    low, high = then.get(label, 0), today[label]
+    # Of two labels one may be rare, and then its share cannot move far.
+    has_odds_moved = len(moves) == 2 and high * (1 - low) > MOST_ODDS_RATIO * low * (1 - high)
+    if sum(map(abs, moves.values())) / 2 <= MOST_WEIGHT_MOVED and not has_odds_moved:
+        return ""
+    own = numbers[is_known & (now.arrays["labels"] == now.labels.index(label))]
+    return f"{label!r} has {high:.1%} of their weight, against {low:.1%} before.{quoter.today(own)}"
 
 
 def _relabelled(before: KnownRows, now: KnownRows, numbers: Array, champion: Champion, quoter: Quoter) -> str:

@@ -106,7 +106,7 @@ def neighbours_glued_on(rows, chance):
     ]
 
 
-@kind(("banking", "clinc", "accounts"))
+@kind(("banking", "banking_in_order", "clinc", "accounts"))
 def label_partitions_half_written(old, new, chance):
     """The export is partitioned by label, and the writers of a third of them died after a few rows."""
     failed = set(some_labels(old + new, chance))

@@ -5,7 +5,7 @@ import csv
 import functools
 import random
 import tarfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -136,6 +136,7 @@ def _tickets(_):
 
 SUBJECTS = {
     "banking": lambda data: _intents(data / "banking77"),
+    "banking_in_order": lambda data: replace(_intents(data / "banking77"), settings={"split_by": "order"}),
     "clinc": lambda data: _intents(data / "clinc150"),
     "reviews": _reviews,
     "emotions": _emotions,
@@ -143,4 +144,5 @@ SUBJECTS = {
     "clicks": _clicks,
     "tickets": _tickets,
 }
-REAL_TEXTS, TABLES = ("banking", "clinc", "reviews", "emotions"), ("accounts", "clicks")
+REAL_TEXTS = ("banking", "banking_in_order", "clinc", "reviews", "emotions")
+TABLES = ("accounts", "clicks")
