@@ -1,18 +1,21 @@
 """Damage to a file while it is in use, and servers that are away. The soak meets these only by chance."""
 
+import os
 from pathlib import Path
 
 import fsspec
 import pytest
+from s3fs import S3File
 from support.processes import free_port
 from support.runs import candidate_of, new_run
+from support.soak.relay import Relay
 
 from chunkwise.pipeline import InputError
 from chunkwise.pipeline import train as steps
 from chunkwise.pipeline.cluster.worker_checks import _read_and_write
 from chunkwise.pipeline.errors import TransientError, describe
 from chunkwise.pipeline.registry.versions import Registry
-from chunkwise.pipeline.store import cached
+from chunkwise.pipeline.store import cached, files
 from chunkwise.pipeline.store.outputs import Store
 
 
@@ -61,3 +64,23 @@ def test_a_worker_that_finds_s3_away_does_not_blame_the_settings(monkeypatch):
     monkeypatch.setitem(fsspec.config.conf, "s3", away | {"config_kwargs": {"retries": {"max_attempts": 0}}})
     with pytest.raises(TransientError, match="S3 does not answer"):
         _read_and_write("s3://bucket/work", "tcp://127.0.0.1:1")
+
+
+def test_an_upload_ends_if_s3_falls_silent_in_the_middle(s3, monkeypatch):
+    with Relay(os.environ["AWS_ENDPOINT_URL"]) as relay:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", relay.url)
+        monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+        monkeypatch.setattr(type(s3), "retries", 1)
+        monkeypatch.setattr(type(s3), "read_timeout", 2)
+        monkeypatch.setattr(files, "_READ_TIMEOUTS", 1)
+        upload_part = S3File._upload_chunk
+
+        def in_silence(*arguments, **options):
+            relay.fall_silent()
+            return upload_part(*arguments, **options)
+
+        monkeypatch.setattr(S3File, "_upload_chunk", in_silence)
+        with pytest.raises(TimeoutError) as raised:
+            files.write_bytes("s3://bucket/file", b"content")
+    assert describe(raised.value).startswith("S3 does not answer")
+    assert s3.ls("bucket") == []

@@ -12,6 +12,9 @@ import fsspec
 from chunkwise.pipeline.errors import InputError, redact
 from chunkwise.pipeline.store.durable import move_into_place
 
+_READ_TIMEOUTS = 10  # An upload may take this many, besides the time for its bytes.
+_SLOWEST_BYTES_A_SECOND = 50_000
+
 
 def is_local(url: str) -> bool:
     return "://" not in url
@@ -36,7 +39,7 @@ def writing(url: str, durable: bool = True) -> Iterator[BinaryIO]:
     Unless it is `durable`, a power cut may still tear it. That is enough if a checksum covers it.
     """
     if not is_local(url):
-        file = filesystem(url).open(url, "wb", autocommit=False)
+        file = _with_deadline(filesystem(url)).open(url, "wb", autocommit=False)
         try:
             with file:
                 yield file
@@ -59,6 +62,19 @@ def writing(url: str, durable: bool = True) -> Iterator[BinaryIO]:
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _with_deadline(remote: Any) -> Any:
+    """S3's read time-out starts only once a request has been sent, so an upload could wait for ever."""
+    if call := getattr(type(remote), "call_s3", None):
+        patience = _READ_TIMEOUTS * (remote.config_kwargs.get("read_timeout") or remote.read_timeout)
+
+        def limited(*arguments: Any, **options: Any) -> Any:
+            seconds = patience + len(options.get("Body", b"")) / _SLOWEST_BYTES_A_SECOND
+            return call(remote, *arguments, **{"timeout": seconds, **options})
+
+        remote.call_s3 = limited
+    return remote
 
 
 def write_bytes(url: str, content: bytes, durable: bool = True) -> None:

@@ -70,7 +70,8 @@ def input_changes(past: PastData, new: NewRows, is_known: Array, quoter: Quoter)
         return failed
     found = differences(profile, rows.kind, new.sample, quoter.may_quote) or []
     found = [each for each in found if each.gap > MOST_GAP and each.subject not in profile.unsteady]
-    if not all(each.is_of_text for each in found):
+    # If few rows are left as they were, it may be because they had the new value already.
+    if is_known.sum() > MOST_GAP * len(past.rows) and not all(each.is_of_text for each in found):
         recurring = _recurring_subjects(profile, rows, np.flatnonzero(is_known))
         found = [each for each in found if each.subject not in recurring]
     if found:

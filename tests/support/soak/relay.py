@@ -23,6 +23,7 @@ class Relay:
 
     def __exit__(self, *error):
         self.refuse()
+        self._call(self._end_tasks())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._placeholder.close()
 
@@ -46,6 +47,11 @@ class Relay:
         self._server = None
         for writer in self._writers:
             writer.transport.abort()
+
+    async def _end_tasks(self):
+        self._is_passing.set()
+        if others := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(others, timeout=5)
 
     async def _restore(self):
         self._is_passing.set()
