@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from chunkwise.pipeline.errors import listed
 from chunkwise.pipeline.evaluation.comparison import ROUNDING, Comparison
 from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, shown, shown_gain
+from chunkwise.pipeline.evaluation.samples import FOR_EXAMPLE
 from chunkwise.pipeline.evaluation.settings import GateSettings, seconds_of
 from chunkwise.pipeline.evaluation.validation import Validation
 
@@ -71,7 +72,11 @@ def decide(validation: Validation, settings: GateSettings, data_age: float | Non
 
 
 def held(failed: dict[str, str], remedy: str = "") -> Verdict:
-    reasons = [f"[{check}] {message}" for check, message in failed.items()]
+    reasons: list[str] = []
+    for check, message in failed.items():
+        cause, opening, rows = message.partition(f" {FOR_EXAMPLE}")
+        are_shown = opening and any(each.endswith(opening + rows) for each in reasons)
+        reasons.append(f"[{check}] {cause if are_shown else message}")
     return Verdict(HELD, " ".join([*reasons, remedy]).strip(), list(failed))
 
 

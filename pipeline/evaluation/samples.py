@@ -12,6 +12,7 @@ from chunkwise.pipeline.rows.split import mix
 from chunkwise.pipeline.rows.stored import Rows
 
 SAMPLE_ROWS, SAMPLE_BYTES = 1000, 2_000_000
+FOR_EXAMPLE = "For example:"
 _FEWEST_ROWS = 100  # A sample has this many even if they are large.
 _SHOWN_ROWS, _SHOWN_CHARACTERS = 3, 70
 
@@ -68,7 +69,7 @@ class Quoter:
     rows: Rows
     may_quote: bool
 
-    def today(self, numbers: Array, opening: str = "For example:") -> str:
+    def today(self, numbers: Array, opening: str = FOR_EXAMPLE) -> str:
         """Show the first few of these rows."""
         few = np.asarray(numbers[:_SHOWN_ROWS])
         if not len(few):
@@ -85,7 +86,7 @@ class Quoter:
         few = sample.take(np.arange(min(len(sample), _SHOWN_ROWS)))
         texts = zip(map(self._text, few.inputs), few.labels, strict=True)
         shown = [f"{text} ({label[:40]!r})" for text, label in texts if text]
-        return f" For example:{';'.join(shown)}." if shown else ""
+        return f" {FOR_EXAMPLE}{';'.join(shown)}." if shown else ""
 
     def _text(self, content: bytes) -> str:
         text = " ".join(self.rows.kind.as_text(content)[:1000].split()) if self.may_quote else ""

@@ -52,7 +52,7 @@ def test_a_reason_is_shown_with_each_check_apart(champion, capsys):
     assert main(["models", "show", "tickets/2"]) == 0
     lines = [line.removeprefix("reason").strip() for line in capsys.readouterr().out.splitlines()]
     assert [line[1:].partition("]")[0] for line in lines if line.startswith("[")] == result["checks"]
-    assert len(result["checks"]) > 1
+    assert len(result["checks"]) > result["reason"].count("For example") > 0  # The same rows are shown once.
     assert "If the change is meant, run once with --accept-data-change." in lines
     assert "<br>If the change is meant" in Path(result["report"]).read_text()
 

@@ -23,7 +23,7 @@ def caller_changes(model: Classifier, routing: Routing | None, champion: Champio
     if before := champion.record.routing:
         if not routing:
             failed["routing_collapsed"] = (
-                f"{named} marks unsure rows for a precision of {before.target_precision:.1%}, and this model "
+                f"{named} marks unsure rows for a precision of {_target(before)}, and this model "
                 "marks none. Was --target-precision left out?"
             )
         elif lost := _routing_lost(routing, champion, _POINTS_THAT_HOLD):
@@ -40,10 +40,14 @@ def _routing_lost(routing: Routing, champion: Champion, fewest_points: float) ->
     if not before or before.share - routing.share <= max(MOST_ROUTING_LOST * before.share, fewest_points):
         return ""
     return (
-        f"At a precision of {routing.target_precision:.1%}, this model is sure of {routing.share:.0%} of the "
+        f"At a precision of {_target(routing)}, this model is sure of {routing.share:.0%} of the "
         f"rows. The champion, version {champion.version}, is sure of {before.share:.0%}, at "
-        f"{before.target_precision:.1%}."
+        f"{_target(before)}."
     )
+
+
+def _target(routing: Routing) -> str:
+    return f"{100 * routing.target_precision:g}%"
 
 
 def _unsent_columns(model: Classifier, champion: Classifier) -> list[str]:
