@@ -181,7 +181,7 @@ def _mending(
         return None
     is_rewritten = trusted.champion.rows.has(tested.index) & ~champion.rows.has(tested.index)
     stands_in = bool(is_rewritten.mean() > _REWRITTEN_SHARE)
-    # A stale export is like an earlier champion's too. It shrinks, as one that has lost its junk does.
-    gain = now.comparison.gain
-    may_shrink = not stands_in and (trusted.is_just_before or (gain and gain.low > 0))
-    return Mending(earlier.comparison, stands_in) if may_shrink or "rows_shrank" not in now.failed else None
+    # A stale export is like an earlier champion's too, and must not undo the sound nights since then.
+    has_clearly_won = now.comparison.gain and now.comparison.gain.low > 0
+    is_mended = "rows_shrank" not in now.failed if stands_in else trusted.is_just_before or has_clearly_won
+    return Mending(earlier.comparison, stands_in) if is_mended else None

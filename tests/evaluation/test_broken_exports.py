@@ -155,6 +155,13 @@ def test_a_stale_export_does_not_pass_for_a_mended_one(champion):
     assert ("rows_shrank" in night(OLD + NEW)["checks"], champion()) == (True, 2)
 
 
+def test_an_accepted_change_does_not_excuse_the_loss_of_a_later_label(champion):
+    sales = tickets(300, seed=2, topics={"sales": "quote discount demo upgrade"})
+    assert "Accepted" in night(OLD + OLD[:1] * 300, accept_data_change=True, tolerance=1)["reason"]
+    assert night(OLD + OLD[:1] * 300 + sales, tolerance=1)["outcome"] == "promoted"
+    assert "label_vanished" in night(OLD + NEW)["checks"]
+
+
 def test_an_export_that_falls_back_to_an_earlier_one_is_held_if_the_champion_was_sound(champion):
     sales = tickets(300, seed=2, topics={"sales": "quote discount demo upgrade"})
     assert night(OLD + sales, tolerance=1)["outcome"] == "promoted"
