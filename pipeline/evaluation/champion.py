@@ -63,4 +63,4 @@ class Rivals:
     champion: Champion
     last_sound: PastData | None  # the newest version that lost to it without being held
     accepted: frozenset[str]  # the checks that a person waived for versions that then lost to it
-    trusted: Callable[[], Trusted | None]  # It loads a model, so it is called only if a check fails.
+    trusted: Callable[[], Trusted | None]  # It loads a model, so it is called only if something is wrong.

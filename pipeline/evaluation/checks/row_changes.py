@@ -40,7 +40,7 @@ def row_changes(past: PastData, now: KnownRows, champion: Champion, quoter: Quot
         )
     if relabelled := _relabelled(before, now, numbers, champion, quoter):
         failed["labels_changed"] = f"Known rows changed label since version {version}: {relabelled}"
-    elif shrunken := _shrunken_labels(before, now):
+    elif "rows_shrank" not in failed and (shrunken := _shrunken_labels(before, now)):
         failed["label_shrank"] = (
             f"Since version {version}, these labels have lost most of their rows: {listed(shrunken)}."
             f"{_earlier_rows(champion, shrunken, quoter)}"
@@ -59,8 +59,6 @@ def _earlier_rows(champion: Champion, labels: list[str], quoter: Quoter) -> str:
 
 def _shrunken_labels(before: KnownRows, now: KnownRows) -> list[str]:
     """A season adds rows of some labels, but it takes no old rows away."""
-    if len(now) < len(before) * (1 - MOST_SHRINKAGE):
-        return []
     then, today = before.label_counts(), now.label_counts()
     lost = {
         label: rows - left
