@@ -36,7 +36,7 @@ def surveyed(options: argparse.Namespace) -> Iterator["Survey"]:
 
     settings = from_flags(DataSettings, options)
     with ExitStack() as stack:
-        source = stack.enter_context(open_source(options.source))
+        source = stack.enter_context(open_source(options.source, selection=settings))
         sources = (options.source, options.test)
         test = stack.enter_context(open_source(options.test, sources)) if options.test else None
         yield Survey(source, test, settings)

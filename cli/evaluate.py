@@ -55,7 +55,7 @@ def _evaluate(options: argparse.Namespace) -> None:
     if suspects := options.suspects and absolute_place(options.suspects, Path.cwd()):
         writer_for(suspects)
         refuse_to_replace(suspects, [options.source, options.against, model_folder(options.model)])
-    with open_source(options.source) as source:
+    with open_source(options.source, selection=settings) as source:
         model = load_model(options.model, trust_code=options.trust_code)
         models = {options.model: model}
         against: Classifier | OtherPredictions | None = None

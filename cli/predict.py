@@ -60,7 +60,10 @@ def _predict(options: argparse.Namespace) -> None:
         refuse_to_replace(output, [*options.source, model_folder(options.model)])
     reading = Reading(from_flags(FormSettings, options))
     with ExitStack() as stack:
-        sources = [stack.enter_context(open_source(source, options.source)) for source in options.source]
+        sources = [
+            stack.enter_context(open_source(source, options.source, reading.form))
+            for source in options.source
+        ]
         model = load_model(options.model, trust_code=options.trust_code)
         if options.text and not model.kind.is_plain_text:
             raise InputError(

@@ -68,7 +68,7 @@ def resolve(run: Run[ScoringSettings]) -> PinnedModel:
 
 def download(run: Run[ScoringSettings]) -> Snapshot:
     source = run.settings.source
-    return take_snapshot(source, run.store, None, authorization_for(source, [source]))
+    return take_snapshot(source, run.store, None, authorization_for(source, [source]), run.settings)
 
 
 def score(run: Run[ScoringSettings], model: PinnedModel, source: Snapshot) -> ScoreResult:

@@ -18,6 +18,7 @@ from chunkwise.pipeline.features.featurizer import Blocks, write_blocks
 from chunkwise.pipeline.features.settings import VectorSettings
 from chunkwise.pipeline.features.vectors import NO_VECTORS, VectorSource, choose_vectors, download_vectors
 from chunkwise.pipeline.fetch.authorization import authorization_for
+from chunkwise.pipeline.fetch.settings import Selection
 from chunkwise.pipeline.fetch.snapshots import Snapshot, take_snapshot
 from chunkwise.pipeline.formats.peek import seems_to_hold_texts
 from chunkwise.pipeline.models.settings import ModelSettings
@@ -75,11 +76,11 @@ def download(run: Run[Settings], is_last_try: bool = True) -> Downloads:
     if was_killed(run.store.root, run.name):
         log.info("Resuming: the last run of %s was killed, and what it finished is reused.", run.name)
 
-    def snapshot(place: str, sha256: str | None = None) -> Snapshot:
+    def snapshot(place: str, sha256: str | None = None, selection: Selection | None = None) -> Snapshot:
         authorization = authorization_for(place, (settings.source, settings.test))
-        return take_snapshot(place, run.store, sha256, authorization)
+        return take_snapshot(place, run.store, sha256, authorization, selection)
 
-    source = snapshot(settings.source, settings.sha256)
+    source = snapshot(settings.source, settings.sha256, settings)
     test = snapshot(settings.test) if settings.test else None
     if settings.numeric_columns or settings.categorical_columns:
         has_texts = settings.text_column not in (None, "none")

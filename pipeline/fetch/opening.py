@@ -11,6 +11,7 @@ from chunkwise.pipeline.fetch.authorization import authorization_for
 from chunkwise.pipeline.fetch.local_files import LocalSource, existing_path
 from chunkwise.pipeline.fetch.names import is_name
 from chunkwise.pipeline.fetch.retries import with_retries
+from chunkwise.pipeline.fetch.settings import Selection
 from chunkwise.pipeline.fetch.snapshots import take_snapshot
 from chunkwise.pipeline.fetch.urls import file_name, is_url
 from chunkwise.pipeline.store.outputs import Store
@@ -19,7 +20,9 @@ STANDARD_INPUT = "-"
 
 
 @contextmanager
-def open_source(source: str, sources: Sequence[str | None] = ()) -> Iterator[LocalSource]:
+def open_source(
+    source: str, sources: Sequence[str | None] = (), selection: Selection | None = None
+) -> Iterator[LocalSource]:
     """A command that reads several places gives its `sources`, which tell whose the authorization is."""
     if source == STANDARD_INPUT:
         with tempfile.NamedTemporaryFile(prefix="chunkwise-") as copy:
@@ -30,7 +33,7 @@ def open_source(source: str, sources: Sequence[str | None] = ()) -> Iterator[Loc
         authorization = authorization_for(source, sources or [source])
         store = Store(claimant="(reading)")
         try:
-            yield with_retries(lambda: take_snapshot(source, store, None, authorization)).local()
+            yield with_retries(lambda: take_snapshot(source, store, None, authorization, selection)).local()
         finally:
             store.release()
     else:

@@ -22,6 +22,7 @@ from chunkwise.pipeline.fetch.copies import (
 from chunkwise.pipeline.fetch.local_files import LocalSource, existing_path, files_of
 from chunkwise.pipeline.fetch.names import DEMO, NAMED_DATA, NAMED_FOLDERS, NAMED_VECTORS, Mirror
 from chunkwise.pipeline.fetch.remote_files import copy_remote
+from chunkwise.pipeline.fetch.settings import Selection
 from chunkwise.pipeline.fetch.urls import file_name, is_http, is_url
 from chunkwise.pipeline.store import cached
 from chunkwise.pipeline.store.outputs import Output, Store
@@ -46,7 +47,11 @@ class Snapshot:
 
 
 def take_snapshot(
-    source: str, store: Store, sha256: str | None = None, authorization: str | None = None
+    source: str,
+    store: Store,
+    sha256: str | None = None,
+    authorization: str | None = None,
+    selection: Selection | None = None,
 ) -> Snapshot:
     """Copy a path, glob, URL or named source into the work folder, unless that content is there already."""
     from chunkwise.pipeline.fetch.downloads import from_mirrors  # It is late, as `check` seldom needs HTTP.

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.setting_fields import Declared, setting
+from chunkwise.pipeline.fetch.settings import Selection
+from chunkwise.pipeline.setting_fields import setting
 
 
 @dataclass(frozen=True)
-class FormSettings(Declared):
+class FormSettings(Selection):
     """Each is worked out from the file unless it is given."""
 
     group: ClassVar = "how the file is written (worked out from the file unless you say)"

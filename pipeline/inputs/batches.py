@@ -26,6 +26,11 @@ RowCells = dict[str, Any]  # by the names of the user's columns
 Record = tuple[Place, RowCells, int]  # one row: its place, its cells and its size in characters
 
 
+class LabelSet(list[str]):
+    """A label cell in which someone has judged every label. If it is empty, none of them applies, whereas
+    an empty plain list stands for a row that is not labelled yet."""
+
+
 @dataclass(frozen=True)
 class Batch:
     """Cells keep the types that their format gave them. A missing one is None."""
