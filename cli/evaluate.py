@@ -10,7 +10,7 @@ from chunkwise.pipeline.errors import redact
 from chunkwise.pipeline.fetch.urls import absolute_place, is_url
 from chunkwise.pipeline.predict import is_model_folder, model_folder
 from chunkwise.pipeline.rows.settings import DataSettings
-from chunkwise.pipeline.settings import MODEL_HELP, TRUST_HELP
+from chunkwise.pipeline.settings import FALSE_ALARMS_HELP, MODEL_HELP, TRUST_HELP
 
 if TYPE_CHECKING:
     from chunkwise.pipeline.evaluation.evaluate import EvaluationResult
@@ -37,35 +37,40 @@ def add_parser(commands: Commands) -> None:
         metavar="FILE",
         help="Write the rows whose labels are likeliest to be wrong to this file.",
     )
+    parser.add_argument("--false-alarms", metavar="X", type=float, help=FALSE_ALARMS_HELP)
     parser.add_argument("--trust-code", action="store_true", help=TRUST_HELP)
     add_flags(parser, DataSettings, without=_IGNORED)
 
 
 def _evaluate(options: argparse.Namespace) -> None:
     from chunkwise.pipeline import load_model
-    from chunkwise.pipeline.evaluation.evaluate import Evaluation
+    from chunkwise.pipeline.evaluation.evaluate import Evaluation, settings_for
     from chunkwise.pipeline.evaluation.other_predictions import OtherPredictions
     from chunkwise.pipeline.fetch.opening import open_source
     from chunkwise.pipeline.fetch.overwriting import refuse_to_replace
     from chunkwise.pipeline.formats.writing import write_batches, writer_for
     from chunkwise.pipeline.predict.classifier import Classifier
     from chunkwise.pipeline.registry.version_files import known_rows_of
+    from chunkwise.pipeline.rows.label_map import read_label_map
 
     settings = from_flags(DataSettings, options)
     if suspects := options.suspects and absolute_place(options.suspects, Path.cwd()):
         writer_for(suspects)
-        refuse_to_replace(suspects, [options.source, options.against, model_folder(options.model)])
+        refuse_to_replace(
+            suspects, [options.source, options.against, settings.label_map, model_folder(options.model)]
+        )
     with open_source(options.source, selection=settings) as source:
         model = load_model(options.model, trust_code=options.trust_code)
-        models = {options.model: model}
+        model, label_map = model.with_false_alarms(options.false_alarms), read_label_map(settings.label_map)
+        settings, models = settings_for(model, settings), {options.model: model}
         against: Classifier | OtherPredictions | None = None
         if options.against and (is_url(options.against) or Path(options.against).is_file()):
             with open_source(options.against, [options.source]) as file:
-                against = OtherPredictions(file, model.columns, settings.id_column)
+                against = OtherPredictions(file, model.columns, settings, label_map)
         elif options.against:
             against = models[options.against] = load_model(options.against, trust_code=options.trust_code)
         registered = [each for name, each in models.items() if not is_model_folder(name)]
-        evaluation = Evaluation(model, against, options.slice_column, known_rows_of(registered))
+        evaluation = Evaluation(model, against, options.slice_column, known_rows_of(registered), label_map)
         result = evaluation.run(source, settings)
     if suspects:
         write_batches(evaluation.suspects(), suspects)
@@ -92,7 +97,7 @@ def _print_labels(result: "EvaluationResult") -> None:
 
 def _print_totals(result: "EvaluationResult", options: argparse.Namespace) -> None:
     from chunkwise.pipeline.evaluation.calibration import confidence_line
-    from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, shown, shown_gain
+    from chunkwise.pipeline.evaluation.metrics import shown, shown_gain
 
     if slices := result.slices:
         print()
@@ -100,11 +105,13 @@ def _print_totals(result: "EvaluationResult", options: argparse.Namespace) -> No
         print_table([(options.slice_column, "rows", ""), *rows])
     print(f"\n{result.line(result.intervals)} on {result.rows:,} rows")
     print(confidence_line(result.calibration_error, result.routing))
+    if result.out_of_scope:
+        print(result.out_of_scope)
     if other := result.against:
         print()
         compared = [
             (
-                METRIC_NAMES[metric],
+                result.name_of(metric),
                 shown(metric, result.of(metric)),
                 shown(metric, other.of(metric)),
                 shown_gain(metric, gain),

@@ -13,10 +13,11 @@ from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.fetch.urls import absolute_place
 from chunkwise.pipeline.formats.settings import FormSettings
 from chunkwise.pipeline.predict import model_folder
-from chunkwise.pipeline.settings import MODEL_HELP, TOP_HELP, TRUST_HELP
+from chunkwise.pipeline.settings import FALSE_ALARMS_HELP, MODEL_HELP, TOP_HELP, TRUST_HELP
 
 if TYPE_CHECKING:
     from chunkwise.pipeline.predict.classifier import Classifier
+    from chunkwise.pipeline.predict.explanations import Explainer
     from chunkwise.pipeline.rows.unlabelled import UnlabelledBatch
 
 _SHOWN_CHARACTERS = 80
@@ -38,6 +39,12 @@ def add_parser(commands: Commands) -> None:
         help="Write the input's columns and the answers to this .csv, .jsonl or .parquet file.",
     )
     parser.add_argument("--top", metavar="K", type=positive, help=TOP_HELP)
+    parser.add_argument(
+        "--explain",
+        action="store_true",
+        help="Also give the words or fields that weighed most, and similar training rows.",
+    )
+    parser.add_argument("--false-alarms", metavar="X", type=float, help=FALSE_ALARMS_HELP)
     parser.add_argument("--trust-code", action="store_true", help=TRUST_HELP)
     add_flags(parser, FormSettings)
 
@@ -64,7 +71,10 @@ def _predict(options: argparse.Namespace) -> None:
             stack.enter_context(open_source(source, options.source, reading.form))
             for source in options.source
         ]
-        model = load_model(options.model, trust_code=options.trust_code)
+        model = load_model(options.model, trust_code=options.trust_code).with_false_alarms(
+            options.false_alarms
+        )
+        explainer = _explainer(model, options.model) if options.explain else None
         if options.text and not model.kind.is_plain_text:
             raise InputError(
                 f"{options.model} takes {model.kind.name}s. Give a file or a folder in place of --text."
@@ -72,29 +82,48 @@ def _predict(options: argparse.Namespace) -> None:
         read = (batch for source in sources for batch in unlabelled_batches(source, model.columns, reading))
         batches = read if sources else iter([UnlabelledBatch.of(options.text)])
         pieces = in_threads(
-            lambda each: writer.encode(each.answered(model, options.top, writer.is_flat)), batches
+            lambda each: writer.encode(each.answered(model, options.top, writer.is_flat, explainer)), batches
         )
         if output:
             write_pieces(pieces, output, writer)
         elif options.json:
             writer.join(pieces, sys.stdout.buffer)
         else:
-            _print_lines(model, batches, options.top)
+            _print_lines(model, batches, options.top, explainer)
     warn(reading.warnings)
 
 
-def _print_lines(model: "Classifier", batches: Iterable["UnlabelledBatch"], top: int | None) -> None:
-    shown_labels = {label: printable(label) for label in model.labels}
+def _explainer(model: "Classifier", place: str) -> "Explainer":
+    from chunkwise.pipeline.predict.explanations import Explainer
+
+    if not model.description.encoders or model_folder(place):  # A folder needs no registry.
+        return Explainer(model)
+    from chunkwise.pipeline.registry.examples import read_examples
+
+    return Explainer(model, read_examples(model))
+
+
+def _print_lines(
+    model: "Classifier", batches: Iterable["UnlabelledBatch"], top: int | None, explainer: "Explainer | None"
+) -> None:
+    marks = {"unsure": ("sure", "unsure"), "out_of_scope": ("in scope", "out of scope")}
     for batch in batches:
         answered, cells = model.answers(batch.inputs(), top, is_flat=True), []
-        for rank in range(1, min(top or 1, len(model.labels)) + 1):
+        if model.multi_label:
+            cells.append([printable(labels) or "(none)" for labels in answered["labels"]])
+        for rank in range(1, min(top or (not model.multi_label), len(model.labels)) + 1):
             suffix = f"_{rank}" * (rank > 1)
-            cells.append([shown_labels[label] for label in answered[f"label{suffix}"]])
+            cells.append(list(map(printable, answered[f"label{suffix}"])))
             cells.append([f"{probability:.3f}" for probability in answered[f"probability{suffix}"]])
-        if "unsure" in answered:
-            cells.append(["unsure" if is_unsure else "sure" for is_unsure in answered["unsure"]])
+        cells += [
+            [words[mark] for mark in answered[name]] for name, words in marks.items() if name in answered
+        ]
         texts = batch.kind.captions(batch.cells)
         cells.append(
             [printable(text[:_SHOWN_CHARACTERS]) + "…" * (len(text) > _SHOWN_CHARACTERS) for text in texts]
         )
-        print("\n".join([*map("\t".join, zip(*cells, strict=True)), ""]), end="")
+        lines = list(map("\t".join, zip(*cells, strict=True)))
+        for name, column in (explainer.columns(batch.inputs(), is_flat=True) if explainer else {}).items():
+            for row, cell in enumerate(column):
+                lines[row] += "".join(f"\n  {name:8}{printable(line)}" for line in cell.splitlines())
+        print("\n".join([*lines, ""]), end="")

@@ -56,6 +56,7 @@ def _print_result(public: PublicJson) -> None:
             *([("refit", result.refit)] if result.refit else []),
             ("baseline", result.baseline),
             ("confidence", confidence_line(result.calibration_error, result.routing)),
+            *([("scope", result.out_of_scope)] if result.out_of_scope else []),
             ("seconds", seconds_line(public["seconds"])),
             ("report", result.report),
         ]

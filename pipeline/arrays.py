@@ -46,3 +46,11 @@ def is_among(keys: Array, others: Array) -> Array:
 def log_softmax(logits: Array) -> Array:
     shifted = logits - logits.max(axis=1, keepdims=True)
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
+
+
+def log_sigmoid(logits: Array) -> Array:
+    return np.asarray(np.minimum(logits, 0) - np.log1p(np.exp(-np.abs(logits))))
+
+
+def sigmoid(logits: Array) -> Array:
+    return np.asarray(np.exp(log_sigmoid(logits)))

@@ -1,19 +1,22 @@
 """The engine as a scikit-learn classifier."""
 
+import operator
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
+from msgspec import structs
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import SGDClassifier
 from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from chunkwise.pipeline.arrays import Array, log_softmax
+from chunkwise.pipeline.arrays import Array, log_sigmoid, log_softmax
 from chunkwise.pipeline.cluster.current_client import is_dask_array, spread
 from chunkwise.pipeline.cluster.executor import Executor
 from chunkwise.pipeline.errors import InputError
@@ -23,7 +26,10 @@ from chunkwise.pipeline.models.linear.model import Linear, table_epochs
 from chunkwise.pipeline.models.linear.wrapped_sgd import WrappedSGD
 from chunkwise.pipeline.models.protocol import Learner, State
 from chunkwise.pipeline.models.settings import ModelSettings
-from chunkwise.pipeline.training.confidence import final_temperature
+from chunkwise.pipeline.predict.label_rules import LabelRules
+from chunkwise.pipeline.rows.labels import MOST_LABELS
+from chunkwise.pipeline.targets import from_pairs, has_several
+from chunkwise.pipeline.training.confidence import Confidence, measure_confidence
 from chunkwise.pipeline.training.loop import Job, NoCheckpoints, run_rounds
 from chunkwise.pipeline.training.rounds import Beginning
 from chunkwise.pipeline.training.settings import TrainingSettings
@@ -41,7 +47,11 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     and its own parameters take the place of `batch_size`, `optimizer`, `learning_rate`, `l1` and `l2`.
 
     After fitting it has `classes_`, `coef_`, `intercept_`, `n_iter_` and, if one was given, `estimator_`.
+    For several labels a row, `y` is a matrix of 0 and 1 with a column for each label. It then has
+    `thresholds_` too, and `predict` returns such a matrix.
     """
+
+    _rules: LabelRules | None = None  # An estimator that an earlier release pickled has none of its own.
 
     def __init__(
         self,
@@ -65,13 +75,23 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.l1, self.l2 = l1, l2
 
     def fit(self, X: Any, y: Any) -> Self:  # noqa: N803
+        self._rules = None
+        self.__dict__.pop("thresholds_", None)
         matrix, labels = self._validated(X, y.compute() if hasattr(y, "dask") else y)
         model, settings = self._settings(len(labels))
+        model = replace(model, multi_label=has_several(labels))
         executor, partitions = spread(matrix, _checked)
         validates = self.estimator is None and len(labels) >= FEWEST_ROWS_TO_VALIDATE
         count = settings.chunks or default_chunks(len(labels))
         chunks = deal_matrix(
-            partitions, labels, count, model.seed, validates, settings.class_weight, executor
+            partitions,
+            labels,
+            len(self.classes_),
+            count,
+            model.seed,
+            validates,
+            settings.class_weight,
+            executor,
         )
         del partitions
         if self.estimator is None:
@@ -90,34 +110,46 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Any:  # noqa: N803
         check_is_fitted(self)
-        return self._for_each_block(lambda rows: self.classes_[self._logits(rows).argmax(axis=1)], X)
+        return self._for_each_block(self._answers, X)
 
     @available_if(lambda self: self.estimator is None or hasattr(self.estimator, "predict_proba"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Any:  # noqa: N803
         check_is_fitted(self)
         if self.estimator is not None:
             return self._for_each_block(self.estimator_.predict_proba, X)
-        return self._for_each_block(lambda rows: np.exp(log_softmax(self._logits(rows))), X)
+        logs = log_sigmoid if self._rules else log_softmax
+        return self._for_each_block(lambda rows: np.exp(logs(self._logits(rows))), X)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.classifier_tags.multi_label = self.estimator is None
         return tags
 
     def _validated(self, matrix: Any, y: Any) -> tuple[Any, Array]:
+        is_table = y is not None and self.estimator is None and is_multilabel(y)
         if is_dask_array(matrix):
             if matrix.ndim != 2:
                 raise InputError(f"X must have two dimensions, not {matrix.ndim}.")
             matrix = matrix.copy().compute_chunk_sizes() if np.isnan(matrix.shape).any() else matrix
             matrix, y = validate_data(self, matrix, y, skip_check_array=True)
-            check_consistent_length(matrix, y := column_or_1d(y, warn=True))
+            check_consistent_length(matrix, y := y if is_table else column_or_1d(y, warn=True))
         else:
-            matrix, y = validate_data(self, matrix, y, **_ACCEPTED)
+            matrix, y = validate_data(self, matrix, y, multi_output=is_table, **_ACCEPTED)
+        if is_table:
+            return matrix, self._label_lists(y)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError("y has one class, and a classifier needs two or more.")
         return matrix, labels.astype(np.int32)
+
+    def _label_lists(self, y: Any) -> Array:
+        table = scipy.sparse.coo_array(y if scipy.sparse.issparse(y) else np.asarray(y))
+        if table.shape[1] > MOST_LABELS:
+            raise InputError(f"y has {table.shape[1]:,} labels, and at most {MOST_LABELS:,} are allowed.")
+        self.classes_, self._label_type, is_set = np.arange(table.shape[1]), table.dtype, table.data > 0
+        return from_pairs(table.row[is_set], table.col[is_set], table.shape[0])
 
     def _settings(self, rows: int) -> tuple[Linear, TrainingSettings]:
         given = self.get_params(deep=False)
@@ -148,11 +180,14 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         learner = model.sparse_learner(
             len(scaling.used) + 1, len(self.classes_), scaling.features_a_row, scaling.typical_value
         )
-        state, temperature = self._train(model, learner, chunks, settings, executor)
-        weights = state["weights"].T.astype(np.float64) / temperature
+        state, confidence = self._train(model, learner, chunks, settings, executor)
+        weights = state["weights"].T.astype(np.float64) / confidence.temperature
         self.coef_ = np.zeros((len(weights), self.n_features_in_))
         self.coef_[:, scaling.used] = weights[:, :-1] * scaling.factors
         self.intercept_ = weights[:, -1] - self.coef_[:, scaling.used] @ scaling.centres
+        if rules := confidence.rules:
+            self.intercept_, self.thresholds_ = self.intercept_ + rules.biases, np.array(rules.thresholds)
+            self._rules = rules
 
     def _train(
         self,
@@ -161,17 +196,29 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         chunks: list[Chunk],
         settings: TrainingSettings,
         executor: Executor,
-    ) -> tuple[State, float]:
-        """Return the final state, and the temperature that calibrates it."""
+    ) -> tuple[State, Confidence]:
+        """Return the final state, and what calibrates it."""
         job = Job.of(model, learner, chunks, model.table_pace(), dict, settings)
         progress = Progress(Beginning(learner))
         self.n_iter_ = max(record.epoch for record in run_rounds(job, progress, executor, NoCheckpoints()))
-        temperature = final_temperature(job, progress, executor) if progress.best else 1.0
-        return progress.start.open().state, temperature
+        confidence = Confidence(1.0, None)
+        if progress.best:
+            confidence = measure_confidence(job, progress, None, executor, len(self.classes_))
+        elif model.multi_label:  # There are no validation rows to choose thresholds on.
+            task = executor.submit("calibrate", operator.getitem, chunks[0].train[0].location, "priors")
+            [priors] = executor.gather([task])
+            confidence = Confidence(1.0, None, LabelRules(priors.tolist(), [0.5] * len(priors), False))
+        return progress.start.open().state, confidence
+
+    def _answers(self, rows: Any) -> Array:
+        if not self._rules:
+            return np.asarray(self.classes_[self._logits(rows).argmax(axis=1)])
+        rules = structs.replace(self._rules, thresholds=self.thresholds_.tolist())
+        return rules.chosen(log_sigmoid(self._scores(rows))).astype(self._label_type)
 
     def _scores(self, rows: Any) -> Array:
         scores = np.asarray(rows @ self.coef_.T + self.intercept_)
-        return scores[:, 0] if len(self.classes_) == 2 else scores
+        return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def _logits(self, rows: Any) -> Array:
         scores = self._scores(rows)

@@ -5,6 +5,7 @@ from msgspec import Struct
 from chunkwise.pipeline.evaluation.calibration import Routing
 from chunkwise.pipeline.evaluation.comparison import ComparisonSummary
 from chunkwise.pipeline.evaluation.metrics import Metrics
+from chunkwise.pipeline.evaluation.scope_scores import ScopeScores
 from chunkwise.pipeline.evaluation.validation import BaselineSummary
 from chunkwise.pipeline.intervals import Interval
 from chunkwise.pipeline.rows.split import SideCounts
@@ -51,6 +52,7 @@ class TrainResult(RunResult, frozen=True):
     candidates: list[Tried]
     refit: Refit | None
     test_copies: int  # the test rows that the scores leave out, as copies of another
+    out_of_scope: ScopeScores | None
 
     @property
     def scored_rows(self) -> int:

@@ -4,6 +4,7 @@ import functools
 import logging
 from collections import Counter, deque
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from msgspec import Struct
@@ -18,6 +19,7 @@ from chunkwise.pipeline.formats.settings import FormSettings
 from chunkwise.pipeline.formats.writing import EncodedBatch, Writer, write_pieces, writer_for
 from chunkwise.pipeline.inputs.kind import Columns
 from chunkwise.pipeline.predict import DESCRIPTION, model_folder
+from chunkwise.pipeline.predict.classifier import flattened
 from chunkwise.pipeline.predict.folder import file_names, load_files
 from chunkwise.pipeline.predict.work_folder import load_trained
 from chunkwise.pipeline.progress import progress_bar
@@ -50,12 +52,13 @@ class ScoreResult(Struct, frozen=True):
     labels: dict[str, int]  # The commonest comes first.
     output: str
     warnings: list[str]
+    out_of_scope: int
 
 
 def resolve(run: Run[ScoringSettings]) -> PinnedModel:
     refuse_to_replace(run.settings.output, [run.settings.source, model_folder(run.settings.model)])
     locate, name, version = locate_model(run.settings.model, run.settings.trust_code)
-    model = load_files(locate, name, version)
+    model = load_files(locate, name, version).with_false_alarms(run.settings.false_alarms)
 
     def copy(target: str) -> None:
         for file in file_names(model.description):
@@ -80,12 +83,14 @@ def score(run: Run[ScoringSettings], model: PinnedModel, source: Snapshot) -> Sc
     def pieces(executor: Executor) -> Iterator[EncodedBatch]:
         with progress_bar("Scoring", None) as update:
             tasks = (
-                executor.submit("score-rows", _score_rows, model, rows, settings.top, writer)
+                executor.submit(
+                    "score-rows", _score_rows, model, rows, settings.top, settings.false_alarms, writer
+                )
                 for rows in unlabelled_batches(source.local(), model.columns, reading)
             )
-            for piece, counts, unsure in _in_order(tasks, executor):
-                labels.update(counts)
-                totals.update(rows=counts.total(), unsure=unsure)
+            for piece, by_label, counts in _in_order(tasks, executor):
+                labels.update(by_label)
+                totals.update(counts)
                 update(0, f"{totals['rows']:,} rows")
                 yield piece
 
@@ -101,6 +106,7 @@ def score(run: Run[ScoringSettings], model: PinnedModel, source: Snapshot) -> Sc
         dict(labels.most_common()),
         redact(settings.output),
         reading.warnings,
+        totals["out_of_scope"],
     )
 
 
@@ -114,12 +120,16 @@ def _in_order(tasks: Iterator[Handle], executor: Executor) -> Iterator[Any]:
 
 
 def _score_rows(
-    model: PinnedModel, rows: UnlabelledBatch, top: int | None, writer: Writer
-) -> tuple[EncodedBatch, Counter[str], int]:
-    classifier = _loaded(model.folder, model.name, model.version)
-    batch = rows.answered(classifier, top, writer.is_flat)
-    is_unsure = batch.columns["unsure"] if classifier.threshold else []
-    return writer.encode(batch), Counter(batch.columns["label"]), sum(is_unsure)
+    model: PinnedModel, rows: UnlabelledBatch, top: int | None, false_alarms: float | None, writer: Writer
+) -> tuple[EncodedBatch, Counter[str], Counter[str]]:
+    """Also return the rows of each label, and those of each mark."""
+    classifier = _loaded(model.folder, model.name, model.version).with_false_alarms(false_alarms)
+    answers = classifier.answers(rows.inputs(), top)
+    counts = Counter({mark: sum(answers.get(mark, [])) for mark in ("unsure", "out_of_scope")})
+    counts["rows"] = len(rows.cells)
+    labels = Counter(chain.from_iterable(answers["labels"]) if classifier.multi_label else answers["label"])
+    cells = flattened(answers, min(top or 0, len(classifier.labels))) if writer.is_flat else answers
+    return writer.encode(rows.cells.with_columns(cells)), labels, counts
 
 
 _loaded = functools.lru_cache(maxsize=1)(load_trained)  # A worker loads the model once for all its batches.

@@ -27,6 +27,9 @@ TRUST_HELP = "Let an exported folder import the code of its own network."
 SOURCE_HELP = f"Read the rows from a file, a folder, a glob, a URL, or one of {', '.join(SOURCE_NAMES)}."
 TEST_HELP = "Test on this source. By default the source's own test part is used, or else a tenth of its rows."
 TOP_HELP = "Give this many of the likeliest labels for each row."
+FALSE_ALARMS_HELP = (
+    "Mark about this share of ordinary rows as out of scope, in place of the model's own share."
+)
 _FORMAT_ENDINGS = re.compile(r"(\.(csv|tsv|txt|jsonl?|ndjson|parquet|xlsx|tar|tgz|gz|bz2|xz|zst|zip))+$")
 
 
@@ -122,6 +125,7 @@ class ScoringSettings(RunSettings, FormSettings):
         anchor=absolute_place,
     )
     top: int | None = setting(None, TOP_HELP, least=1, is_common=True)
+    false_alarms: float | None = setting(None, FALSE_ALARMS_HELP, least=0, below=1)
     trust_code: bool = setting(False, TRUST_HELP, is_common=True)
 
     @property

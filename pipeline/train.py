@@ -35,6 +35,7 @@ from chunkwise.pipeline.rows.writer import read_rows
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.search.plan import Plan, Trained, Trainer
 from chunkwise.pipeline.search.planning import Planner
+from chunkwise.pipeline.search.scoping import other_label_of
 from chunkwise.pipeline.search.settings import AUTO, FAST, EffortSettings
 from chunkwise.pipeline.search.trials import rows_to_embed
 from chunkwise.pipeline.setting_fields import SettingValue
@@ -94,6 +95,7 @@ def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True)
     settings, store = run.settings, run.store
     rows = read_rows(downloads.source, downloads.test, settings, store)
     _log_rows(rows)
+    other_label_of(rows, settings)  # A wrong name is refused before any training.
     precedent = registration.precedent_of(run.registry, run.name)
     planner = Planner(rows, settings, settings, settings.vectors != AUTO, precedent, store, is_last_try)
     approach, vectors = planner.approach(), NO_VECTORS
@@ -177,6 +179,7 @@ def register(run: Run[Settings], candidate: Candidate, validation: Validation, r
         candidates=lineage.candidates,
         refit=lineage.refit,
         test_copies=validation.copies,
+        out_of_scope=validation.scope,
     )
 
 
@@ -195,7 +198,8 @@ def _log_rows(rows: Rows) -> None:
     inputs = "; ".join(
         f"{role} in {names[:200]!r}" for role, names in rows.columns.by_role().items() if role != "label"
     )
-    log.info("Rows: %s. %d labels in %r; %s.", rows.counts, len(rows.labels), rows.columns.label, inputs)
+    labels = f"{len(rows.labels)} labels{', several a row,' * rows.multi_label}"
+    log.info("Rows: %s. %s in %r; %s.", rows.counts, labels, rows.columns.label[:200], inputs)
     for warning in rows.warnings:
         log.warning("%s", warning)
 
@@ -236,6 +240,7 @@ def _lineage(settings: Settings, data: Tokenized, trained: Trained) -> Lineage:
         training=trained.training,
         candidates=trained.candidates,
         refit=trained.refit,
+        label_map=rows.label_map,
     )
 
 

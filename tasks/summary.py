@@ -8,7 +8,7 @@ from prefect.artifacts import create_markdown_artifact
 from chunkwise.pipeline.errors import absent_server
 from chunkwise.pipeline.evaluation.calibration import confidence_line
 from chunkwise.pipeline.evaluation.gate import explained, paragraphs_of
-from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, shown
+from chunkwise.pipeline.evaluation.metrics import shown
 from chunkwise.pipeline.results import TrainResult
 
 log = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ def publish_summary(result: TrainResult) -> None:
     title = f"{result.name}/{result.version}: {explained(result.outcome)}"
     baseline = result.baseline.by_name()
     rows = [
-        f"| {METRIC_NAMES[metric]} | {shown(metric, value, result.intervals.get(metric))} "
+        f"| {result.test.name_of(metric)} | {shown(metric, value, result.intervals.get(metric))} "
         f"| {shown(metric, baseline.get(metric))} |"
         for metric, value in result.test.by_name().items()
     ]

@@ -1,9 +1,10 @@
 """Using a second core within one process, for work that spends its time outside Python."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Self, TypeVar
 
 from chunkwise.pipeline.environment import usable_cores
 
@@ -21,3 +22,25 @@ def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T
             if len(under_way) > threads:
                 yield under_way.popleft().result()
         yield from (each.result() for each in under_way)
+
+
+class ThreadExecutor:
+    """An executor for tasks that take no handles as arguments. Use it in a `with` block."""
+
+    def __enter__(self) -> Self:
+        self._pool = ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def submit(
+        self, name: str, function: Callable[..., T], *arguments: Any, near: float | None = None
+    ) -> Future[T]:
+        return self._pool.submit(function, *arguments)
+
+    def gather(self, handles: Sequence[Future[T]]) -> list[T]:
+        return [handle.result() for handle in handles]
+
+    def span(self, name: str) -> AbstractContextManager[object]:
+        return nullcontext()

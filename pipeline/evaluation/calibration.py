@@ -30,11 +30,10 @@ class Routing(Threshold, frozen=True):
 
 
 def calibration_of(scores: Scores) -> Calibration:
-    bins = np.minimum((scores.confidence * BINS).astype(int), BINS - 1)
+    probabilities, is_right = scores.likeliest()
+    bins = np.minimum((probabilities * BINS).astype(int), BINS - 1)
     rows, weight = np.bincount(bins, None, BINS), np.bincount(bins, scores.weight, BINS)
-    confidence, right = (
-        np.bincount(bins, each * scores.weight, BINS) for each in (scores.confidence, scores.correct)
-    )
+    confidence, right = (np.bincount(bins, each * scores.weight, BINS) for each in (probabilities, is_right))
     count = np.arange(1, len(bins) + 1)
     precision = np.cumsum(scores.correct[np.argsort(-scores.confidence, kind="stable")]) / count
     points = np.unique(np.linspace(0, len(bins) - 1, _CURVE_POINTS + 1).astype(int)[1:])

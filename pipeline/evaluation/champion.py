@@ -1,16 +1,23 @@
 """What the gate knows of earlier versions."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.evaluation.calibration import Routing
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
-from chunkwise.pipeline.evaluation.metrics import Metrics
+from chunkwise.pipeline.evaluation.metrics import Confusion, Metrics
 from chunkwise.pipeline.evaluation.profiles import Profile
 from chunkwise.pipeline.evaluation.samples import Sample
 from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.rows.label_map import LabelMap
 from chunkwise.pipeline.search.candidates import Refit
+
+_PRIOR_ROWS = 2  # A label's recorded recall is drawn towards the overall one by this many rows.
 
 
 class Recall(NamedTuple):
@@ -26,6 +33,7 @@ class PastData:
     rows: KnownRows
     profile: Profile | None  # The first release stored none.
     has_leak: bool
+    label_map: LabelMap  # that it was trained under
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,7 @@ class Record:
     recall: dict[str, Recall]  # on those that it had not seen
     confidence: float  # the mean probability of its answers
     routing: Routing | None
+    confusion: Confusion
 
     @property
     def rows(self) -> int:
@@ -49,6 +58,18 @@ class Champion(PastData):
     record: Record
     reference: Sample | None  # its test rows as they were, if it was allowed to store texts
     refit: Refit | None
+    mapped_labels: list[str] = field(default_factory=list)  # those of its labels that today's map changes
+
+    def expected_recall(self, shares: Array, actual: float, rows: float) -> tuple[float, float]:
+        """Return the recall that its record predicts where its labels have these shares. Also return the
+        standard error between that and the `actual` recall on so many rows."""
+        recall = self.record.recall
+        overall = sum(each.right for each in recall.values()) / self.record.rows
+        right, tested = np.array([recall.get(label, Recall(0, 0)) for label in self.model.labels]).T
+        expected = float(shares @ ((right + _PRIOR_ROWS * overall) / (tested + _PRIOR_ROWS)))
+        middle = (actual + expected) / 2
+        variance = middle * (1 - middle) * (1 / rows + shares**2 @ (1 / (tested + 1)))
+        return expected, math.sqrt(max(variance, 0))
 
 
 class Trusted(NamedTuple):

@@ -12,6 +12,7 @@ from chunkwise.pipeline.arrays import Array, Arrays
 from chunkwise.pipeline.evaluation.champion import Champion, Recall
 from chunkwise.pipeline.evaluation.copies import without_copies
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
+from chunkwise.pipeline.evaluation.label_sets import Tally
 from chunkwise.pipeline.evaluation.metrics import Gain, Metrics, metrics_of, paired_gain
 from chunkwise.pipeline.evaluation.scores import Scores, score
 from chunkwise.pipeline.inputs.packed import Inputs
@@ -19,6 +20,7 @@ from chunkwise.pipeline.intervals import Interval
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.rows.split import TEST
 from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.targets import has_any
 
 ROUNDING = 1e-12
 FEWEST_FAIR_ROWS = 30  # Fewer are enough only if they are at least half of the test rows.
@@ -60,6 +62,7 @@ class ComparisonSummary(Struct, frozen=True, omit_defaults=True):
     champion: Metrics | None = None
     gain: Gain | None = None
     is_by_record: bool = False  # If so, `champion` holds the scores on its own test rows.
+    mapped_labels: list[str] = msgspec.field(default_factory=list)  # the champion's, that --label-map changes
 
 
 class Comparison(ComparisonSummary, frozen=True):
@@ -72,7 +75,7 @@ class Comparison(ComparisonSummary, frozen=True):
 
 
 def recall_counts(scores: Scores, labels: list[str]) -> dict[str, Recall]:
-    right, rows = (np.bincount(scores.true, weights, len(labels)) for weights in (scores.correct, None))
+    rows, _, right = Tally.of(scores, len(labels)).counts()
     return {
         label: Recall(int(right[number]), int(rows[number]))
         for number, label in enumerate(labels)
@@ -102,7 +105,9 @@ def compare(tested: Tested, champion: Champion, metric: str) -> Comparison:
         keys = np.concatenate([theirs.keys(part) for part in as_the_champion_reads(numbers)])
         is_seen |= champion.rows.saw({"keys": keys})
     # With fewer than two labels in common there is nothing to choose among, so every row counts.
-    is_shared = np.array([label in shared or len(shared) < 2 for label in labels])[test["labels"]]
+    unshared = [at for at, label in enumerate(labels) if label not in shared and len(shared) >= 2]
+    # A row with several labels is judged on those that both models know.
+    is_shared = ~has_any(test["labels"], unshared) | rows.multi_label
     fair = np.flatnonzero(~is_seen & is_shared)
     result = Comparison(
         version=champion.version,
@@ -113,6 +118,7 @@ def compare(tested: Tested, champion: Champion, metric: str) -> Comparison:
         rows_of_other_labels=int((~is_seen & ~is_shared).sum()),
         new_labels=sorted(set(model.labels) - shared),
         lost_labels=sorted(set(champion.model.labels) - shared),
+        mapped_labels=champion.mapped_labels,
     )
     if lacking or len(fair) < min(FEWEST_FAIR_ROWS, len(numbers) / 2):
         return result
@@ -124,9 +130,10 @@ def compare(tested: Tested, champion: Champion, metric: str) -> Comparison:
     new = new_among_shared = scores.take(fair)
     old = old_among_shared = on_fair_rows(champion.model, None)
     # A model with more labels has more ways to be wrong, so both choose among the shared ones.
-    if len(shared) >= 2 and result.new_labels:
+    has_own_labels = rows.multi_label and bool(unshared)
+    if len(shared) >= 2 and (result.new_labels or has_own_labels):
         new_among_shared = on_fair_rows(model, shared)
-    if len(shared) >= 2 and result.lost_labels:
+    if len(shared) >= 2 and (result.lost_labels or has_own_labels):
         old_among_shared = on_fair_rows(champion.model, shared)
     return structs.replace(
         result,

@@ -11,6 +11,7 @@ from chunkwise.pipeline.evaluation.samples import Sample, sample_of
 from chunkwise.pipeline.inputs.kind import InputKind
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.targets import codes_of, names_of
 
 _FEWEST_COPIES = 8
 _EQUAL_SHARE = 0.01  # of the rows, from which equal inputs are a flood
@@ -26,7 +27,7 @@ def without_copies(rows: Rows, numbers: Array) -> Array:
     index, kind = rows.index(), rows.kind
     if not kind.may_be_log or (kind.has_text and "events" not in index):
         keys = index["keys"][numbers]
-        order = np.lexsort((index["labels"][numbers], keys))
+        order = np.lexsort((codes_of(index["labels"][numbers]), keys))
         _, firsts, counts = np.unique(keys[order], return_index=True, return_counts=True)
         is_kept = np.repeat(counts < max(_FEWEST_COPIES, _EQUAL_SHARE * len(numbers)), counts)
         is_kept[firsts] = True
@@ -34,11 +35,14 @@ def without_copies(rows: Rows, numbers: Array) -> Array:
     if not (kind.has_text and len(numbers)):
         return numbers
     sample = sample_of(rows, numbers)
-    if not (floods := _floods(_bags(kind, sample.inputs), sample.labels)):
+    if not (floods := _floods(word_bags(kind, sample.inputs), sample.labels)):
         return numbers
-    labels, found, done = np.array(rows.labels, object)[index["labels"][numbers]], [], 0
+    labels = np.array(
+        [min(own, default="") for own in names_of(index["labels"][numbers], rows.labels)], object
+    )
+    found, done = [], 0
     for batch in (batch for part in rows.inputs_of(numbers) for batch in part.in_parts(4096)):
-        found.append(_flood_of(_bags(kind, batch), labels[done : (done := done + len(batch))], floods))
+        found.append(_flood_of(word_bags(kind, batch), labels[done : (done := done + len(batch))], floods))
     return numbers[~_is_further_copy(np.concatenate(found), index["keys"][numbers])]
 
 
@@ -46,14 +50,14 @@ def near_copies(kind: InputKind, sample: Sample) -> Array:
     """Tell for each row whether it belongs to a flood and is not the one that stands for it."""
     if not (kind.has_text and len(sample)):
         return np.zeros(len(sample), bool)
-    bags = _bags(kind, sample.inputs)
+    bags = word_bags(kind, sample.inputs)
     return _is_further_copy(_flood_of(bags, sample.labels, _floods(bags, sample.labels)), sample.numbers)
 
 
 _Flood = tuple[Array, float, str]  # its typical bag, how alike its rows are to that at least, and their label
 
 
-def _bags(kind: InputKind, inputs: Inputs) -> Array:
+def word_bags(kind: InputKind, inputs: Inputs) -> Array:
     """Return each text's set of hashed words as a unit vector."""
     bags = np.zeros((len(inputs), _COLUMNS), np.float32)
     for bag, text in zip(bags, kind.texts(inputs).strings(), strict=True):

@@ -10,6 +10,7 @@ from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError, listed
 from chunkwise.pipeline.evaluation.calibration import Routing, calibration_of, routing_of
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
+from chunkwise.pipeline.evaluation.mapping import mapped_model
 from chunkwise.pipeline.evaluation.metrics import (
     Confusion,
     Gain,
@@ -22,15 +23,19 @@ from chunkwise.pipeline.evaluation.metrics import (
     paired_gain,
 )
 from chunkwise.pipeline.evaluation.other_predictions import OtherPredictions
+from chunkwise.pipeline.evaluation.scope_scores import ScopeScores, scope_scores
 from chunkwise.pipeline.evaluation.scores import Scores, score
 from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.inputs.batches import Batch
 from chunkwise.pipeline.inputs.column_roles import named_column
 from chunkwise.pipeline.intervals import Interval
 from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.rows.label_cells import Label, distinct_labels, numbered
+from chunkwise.pipeline.rows.label_map import LabelMap
 from chunkwise.pipeline.rows.labelled import LabelledBatch, LabelledReader
 from chunkwise.pipeline.rows.labels import MOST_LABELS, final_spellings
 from chunkwise.pipeline.rows.settings import DataSettings
+from chunkwise.pipeline.targets import JOINER, has_any, names_of, pairs_of
 
 MOST_SLICES = 1000
 MOST_SUSPECTS = 1000
@@ -61,6 +66,13 @@ class EvaluationResult(Metrics, frozen=True, omit_defaults=True):
     intervals: dict[str, Interval]
     against: Against | None = None
     slices: dict[str, SliceMetrics] | None = None
+    out_of_scope: ScopeScores | None = None
+
+
+def settings_for(model: Classifier, settings: DataSettings) -> DataSettings:
+    """The rows may have several labels if the model gives several."""
+    is_open = settings.multi_label is None and not settings.combined_labels
+    return replace(settings, multi_label=True) if model.multi_label and is_open else settings
 
 
 @dataclass
@@ -71,9 +83,12 @@ class Evaluation:
     against: Classifier | OtherPredictions | None = None
     slice_column: str | None = None
     known_rows: dict[str, KnownRows] = field(default_factory=dict)  # of the registered models, by name
+    label_map: LabelMap = field(default_factory=LabelMap)  # It applies to the rows and to all answers.
 
     def __post_init__(self) -> None:
+        self.model = mapped_model(self.model, self.label_map)
         if isinstance(self.against, Classifier):
+            self.against = mapped_model(self.against, self.label_map)
             if not self.model.kind.is_comparable_to(self.against.kind):
                 raise InputError("Only one of these models takes images, so they cannot be compared.")
             if lacking := self.model.kind.lacks(self.against.kind):
@@ -89,20 +104,25 @@ class Evaluation:
         self._rows = 0
 
     def run(self, source: LocalSource, settings: DataSettings) -> EvaluationResult:
-        reader = LabelledReader(settings, self.model.columns)
+        """The settings are those of `settings_for`."""
+        reader, is_multi_label = (
+            LabelledReader(settings, self.model.columns, self.label_map),
+            bool(settings.multi_label),
+        )
+        reader.cells.known = set(self._numbers)
         ours, theirs, slices, keys = [], [], [], []
         for rows in reader.read(source, prefer_test=True):
             others = self.against.labels_for(rows) if isinstance(self.against, OtherPredictions) else []
             if not rows.kept:
                 continue
-            inputs, true = rows.inputs, self._numbered(rows.labels)
+            inputs, true = rows.inputs, self._numbered(rows.labels, is_multi_label)
             weights = np.array(rows.weights) if rows.weights else None
             ours.append(score(self.model, [inputs], true, list(self._numbers), weights=weights))
             if isinstance(self.against, Classifier):
                 narrowed = self.model.kind.narrowed(inputs, self.against.kind.slots)
                 theirs.append(score(self.against, [narrowed], true, list(self._numbers), weights=weights))
             elif self.against:
-                theirs.append(replace(ours[-1], predicted=self._numbered(others)))
+                theirs.append(replace(ours[-1], predicted=self._numbered(others, is_multi_label)))
             slices.append(self._slices_of(rows))
             keys.append(self.model.kind.keys(inputs) if self.known_rows else np.empty(0, np.uint64))
             self._note_suspects(rows, ours[-1])
@@ -110,8 +130,8 @@ class Evaluation:
         scores = Scores.join(ours)
         warnings = reader.reading.warnings + self._warnings(scores, np.concatenate(keys), source.name)
         confusion = confusion_of(scores, list(self._numbers))
-        shown = [label for label, row in confusion.items() if row or label in self.model.labels]
-        per_label = label_metrics(confusion)
+        per_label = label_metrics(scores, list(self._numbers))
+        shown = [label for label, each in per_label.items() if each.rows or label in self.model.labels]
         return EvaluationResult(
             **structs.asdict(metrics := metrics_of(scores, len(self.model.labels))),
             intervals=intervals_of(scores, metrics),
@@ -123,20 +143,23 @@ class Evaluation:
             warnings=warnings,
             against=self._compared(scores, Scores.join(theirs)) if self.against else None,
             slices=self._by_slice(scores, np.concatenate(slices)) if self.slice_column else None,
+            out_of_scope=scope_scores(self.model, scores, list(self._numbers)),
         )
 
     def suspects(self) -> list[Batch]:
         """Return the rows whose labels the model doubts most, with all columns, likeliest error first."""
         return [row for _, _, row in sorted(self._suspects, reverse=True)]
 
-    def _numbered(self, labels: list[str]) -> Array:
+    def _numbered(self, labels: list[Label], is_multi_label: bool) -> Array:
         numbers = self._numbers
         # A label that the model knows as it stands is never respelled.
-        spelling = {each: each if each in numbers else final_spellings([each])[each] for each in set(labels)}
-        found = np.array([numbers.setdefault(spelling[label], len(numbers)) for label in labels])
+        own = {
+            each: numbers.setdefault(each if each in numbers else final_spellings([each])[each], len(numbers))
+            for each in sorted(distinct_labels(labels))
+        }
         if len(numbers) > 3 * MOST_LABELS:
             raise InputError(f"There are over {MOST_LABELS:,} labels. Check --label-column and --against.")
-        return found
+        return numbered(labels, own, is_multi_label)
 
     def _slices_of(self, rows: LabelledBatch) -> Array:
         if not self.slice_column:
@@ -163,12 +186,12 @@ class Evaluation:
         labels = list(self._numbers)
         # A doubt is the log-odds of the model's label against the file's.
         doubts = scores.loss + np.log(scores.confidence)
-        for at in np.flatnonzero(~scores.correct & (scores.true < len(self.model.labels))).tolist():
+        for at in np.flatnonzero(~scores.correct & ~self._is_unknown(scores)).tolist():
             if len(self._suspects) == MOST_SUSPECTS and doubts[at] <= self._suspects[0][0]:
                 continue
             added: dict[str, list[object]] = {
                 "place": [rows.cells.place(at)],
-                "predicted": [labels[scores.predicted[at]]],
+                "predicted": [JOINER.join(names_of(scores.predicted[[at]], labels)[0])],
                 "probability": [float(scores.confidence[at])],
                 "label_probability": [float(np.exp(-scores.loss[at]))],
             }
@@ -179,11 +202,16 @@ class Evaluation:
             )
         self._rows += len(rows.kept)
 
+    def _is_unknown(self, scores: Scores) -> Array:
+        """Tell for each row whether it has a label that the model lacks."""
+        return has_any(scores.true, range(len(self.model.labels), len(self._numbers)))
+
     def _warnings(self, scores: Scores, keys: Array, source: str) -> list[str]:
         warnings, labels = [], list(self._numbers)
-        is_unknown = scores.true >= len(self.model.labels)
-        unknown = listed([labels[number] for number in np.unique(scores.true[is_unknown])])
-        if is_unknown.all():
+        is_unknown, present = self._is_unknown(scores), np.unique(scores.true[scores.true >= 0])
+        unknown = listed([labels[number] for number in present[present >= len(self.model.labels)]])
+        # A file of foreign rows alone still shows how many of them are marked.
+        if unknown and present[0] >= len(self.model.labels) and not self.model.description.scope:
             raise InputError(
                 f"{source} has labels such as {unknown}, and the model knows {listed(self.model.labels)}. "
                 "Check the model and --label-column."
@@ -204,12 +232,16 @@ class Evaluation:
         metrics = metrics_of(theirs)
         if isinstance(self.against, OtherPredictions):
             self.against.require_all_used()
-            if not np.isin(theirs.predicted, ours.true).any():
-                said = listed([list(self._numbers)[number] for number in np.unique(theirs.predicted)])
+            if not np.isin(pairs_of(theirs.predicted)[1], ours.true).any():
+                said = listed(
+                    [list(self._numbers)[number] for number in np.unique(pairs_of(theirs.predicted)[1])]
+                )
                 raise InputError(
                     f"{self.against.name} predicts {said}, none of which is a label of these rows."
                 )
-            metrics = structs.replace(metrics, log_loss=UNSET)  # A file gives no probabilities.
+            metrics = structs.replace(
+                metrics, log_loss=UNSET, precision_at_1=UNSET
+            )  # A file gives no probabilities.
         return Against(
             **structs.asdict(metrics),
             gain={metric: paired_gain(metric, ours, theirs) for metric in metrics.by_name()},

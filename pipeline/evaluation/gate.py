@@ -127,6 +127,8 @@ def _against(champion: str, comparison: Comparison, tolerance: float) -> tuple[b
         notes += f" New labels, not compared: {listed(comparison.new_labels)}."
     if comparison.lost_labels:
         notes += f" Labels that went: {listed(comparison.lost_labels)}."
+    if comparison.mapped_labels:
+        notes += f" Its answers were mapped for this, but it still serves {listed(comparison.mapped_labels)}."
     if lacking := comparison.lacking_columns:
         return False, (
             f"There can be no fair comparison with {champion}, which needs {listed(lacking)}. If you trust "
@@ -139,6 +141,8 @@ def _against(champion: str, comparison: Comparison, tolerance: float) -> tuple[b
         )
 
     gain, passes = comparison.gain, comparison.passes(tolerance)
+    if comparison.mapped_labels and not passes:
+        notes += " To serve the new labels now, use `chunkwise models promote`."
     if abs(gain.value) <= ROUNDING:
         standing = "Level with"
     else:

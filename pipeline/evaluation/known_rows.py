@@ -7,6 +7,7 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array, Arrays, is_among
 from chunkwise.pipeline.rows.split import REPLACED, TEST, TRAIN
 from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.targets import has_several, pairs_of, totals_of
 
 _KEY_KINDS = ("keys", "ids", "groups", "texts", "events", "bodies")
 
@@ -58,10 +59,22 @@ class KnownRows:
         kind = "events" if "events" in rows and "events" in self.arrays else "keys"
         return is_among(rows[kind], self.arrays[kind])
 
+    @property
+    def multi_label(self) -> bool:
+        return has_several(self.arrays["labels"])
+
     def label_counts(self) -> dict[str, int]:
-        counts = np.bincount(self.arrays["labels"], minlength=len(self.labels))
-        return dict(zip(self.labels, counts.tolist(), strict=True))
+        return dict(
+            zip(self.labels, totals_of(self.arrays["labels"], len(self.labels)).tolist(), strict=True)
+        )
 
     def label_shares(self) -> dict[str, float]:
-        counts = np.bincount(self.arrays["labels"], self.arrays.get("weights"), len(self.labels))
-        return dict(zip(self.labels, (counts / counts.sum()).tolist(), strict=True))
+        weights = self.arrays.get("weights")
+        counts = totals_of(self.arrays["labels"], len(self.labels), weights)
+        whole = counts.sum() if not self.multi_label else len(self) if weights is None else weights.sum()
+        return dict(zip(self.labels, (counts / whole).tolist(), strict=True))
+
+    def by_label(self) -> "KnownRows":
+        """Repeat each row once for each of its labels."""
+        rows, labels = pairs_of(self.arrays["labels"])
+        return KnownRows({**self.take(rows).arrays, "labels": labels}, self.labels)

@@ -31,3 +31,4 @@ class Lineage(Struct, frozen=True):
     prefect_flow_run_id: str = ""  # Registering fills this in.
     candidates: list[Tried] = field(default_factory=list)
     refit: Refit | None = None
+    label_map: dict[str, str] = field(default_factory=dict)

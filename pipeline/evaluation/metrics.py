@@ -5,17 +5,25 @@ a sixth of a small run.
 """
 
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from msgspec import UNSET, Struct, UnsetType, structs
 
 from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.evaluation.label_sets import Tally, confused_pairs
 from chunkwise.pipeline.evaluation.scores import MOST_LOSS, Scores
 from chunkwise.pipeline.intervals import Z_95, Interval, share_interval
 
-METRIC_NAMES = {"accuracy": "accuracy", "macro_f1": "macro F1", "log_loss": "log loss", "auc": "AUC"}
+METRIC_NAMES = {
+    "accuracy": "accuracy",
+    "micro_f1": "micro F1",
+    "macro_f1": "macro F1",
+    "precision_at_1": "precision at 1",
+    "log_loss": "log loss",
+    "auc": "AUC",
+}
+_ROW_MEANS = ("accuracy", "precision_at_1", "log_loss")
 _MOST_CONFUSIONS = 10
 _RESAMPLES = 1000
 _INTERVAL_RESAMPLES = 200
@@ -31,16 +39,24 @@ class Metrics(Struct, frozen=True, kw_only=True):
     macro_f1: float
     log_loss: float | UnsetType = UNSET  # It needs probabilities.
     auc: float | UnsetType | None = UNSET  # It is for two labels, and is None if the rows lack one of them.
+    # These two are for several labels a row. The accuracy is then the share of rows with all labels right.
+    micro_f1: float | UnsetType = UNSET
+    precision_at_1: float | UnsetType = UNSET  # the share of rows that have their likeliest label
 
     def by_name(self) -> dict[str, float | None]:
         return {name: value for name in METRIC_NAMES if (value := getattr(self, name)) is not UNSET}
 
     def of(self, metric: str) -> float:
-        return float(getattr(self, metric))
+        """With one label a row, the micro F1 and the precision at 1 are the accuracy."""
+        return self.accuracy if (value := getattr(self, metric)) is UNSET else float(value)
+
+    def name_of(self, metric: str) -> str:
+        is_multi_label = self.micro_f1 is not UNSET
+        return "exact match" if metric == "accuracy" and is_multi_label else METRIC_NAMES[metric]
 
     def line(self, intervals: Mapping[str, Interval]) -> str:
         return ", ".join(
-            f"{METRIC_NAMES[name]} {shown(name, value, intervals.get(name))}"
+            f"{self.name_of(name)} {shown(name, value, intervals.get(name))}"
             for name, value in self.by_name().items()
         )
 
@@ -90,6 +106,10 @@ def most_confused(confusion: Confusion) -> list[tuple[str, str, int]]:
 
 
 def metrics_of(scores: Scores, model_labels: int = 0) -> Metrics:
+    if scores.multi_label:
+        tally = Tally.of(scores)
+        means = {name: float(np.average(_by_row(name, scores), weights=scores.weight)) for name in _ROW_MEANS}
+        return Metrics(macro_f1=tally.f1(True)[0], micro_f1=tally.f1(False)[0], **means)
     return Metrics(
         accuracy=float(np.average(scores.correct, weights=scores.weight)),
         macro_f1=_macro_f1(scores.true, scores.predicted, scores.weight),
@@ -98,25 +118,41 @@ def metrics_of(scores: Scores, model_labels: int = 0) -> Metrics:
     )
 
 
+def _by_row(metric: str, scores: Scores) -> Array:
+    """Return each row's value of a metric that is a mean over the rows."""
+    if metric == "log_loss":
+        return scores.loss
+    return (scores.likeliest()[1] if metric == "precision_at_1" else scores.correct).astype(float)
+
+
 def intervals_of(scores: Scores, metrics: Metrics) -> dict[str, Interval]:
     """Return how far each metric could be from its value on endless rows of the same kind."""
     rows = float(scores.weight.sum() ** 2 / np.square(scores.weight).sum())  # Unequal weights count as fewer.
-    accuracy, macro_f1 = share_interval(metrics.accuracy, rows), _macro_f1_error(scores, rows)
+    accuracy = share_interval(metrics.accuracy, rows)
+    errors = _set_f1_errors(scores) if scores.multi_label else {"macro_f1": _macro_f1_error(scores, rows)}
     # Resampling sees no doubt where all rows are right, so the accuracy's interval is the narrowest.
     least = (accuracy.high - accuracy.low) / (2 * Z_95)
     loss_error = math.sqrt(
         np.average((scores.loss - metrics.of("log_loss")) ** 2, weights=scores.weight) / rows
     )
+    most_loss = math.inf if scores.multi_label else float(MOST_LOSS)
     intervals = {
         "accuracy": accuracy,
-        "macro_f1": Interval.around(metrics.macro_f1, max(macro_f1, least)),
-        "log_loss": Interval.around(metrics.of("log_loss"), loss_error, float(MOST_LOSS)),
+        **{name: Interval.around(metrics.of(name), max(error, least)) for name, error in errors.items()},
+        "log_loss": Interval.around(metrics.of("log_loss"), loss_error, most_loss),
     }
+    if scores.multi_label:
+        intervals["precision_at_1"] = share_interval(metrics.of("precision_at_1"), rows)
     if isinstance(auc := metrics.auc, float):  # Hanley and McNeil (1982)
         first, second = (np.count_nonzero(scores.true == label) for label in (0, 1))
         both = (second - 1) * (auc / (2 - auc) - auc**2) + (first - 1) * (2 * auc**2 / (1 + auc) - auc**2)
         intervals["auc"] = Interval.around(auc, math.sqrt(max(auc * (1 - auc) + both, 0) / (first * second)))
     return intervals
+
+
+def _set_f1_errors(scores: Scores) -> dict[str, float]:
+    tally = Tally.of(scores)
+    return {name: float(np.linalg.norm(tally.f1(name == "macro_f1")[1])) for name in ("micro_f1", "macro_f1")}
 
 
 def _macro_f1_error(scores: Scores, rows: float) -> float:
@@ -132,24 +168,19 @@ def _macro_f1_error(scores: Scores, rows: float) -> float:
 def confusion_of(scores: Scores, labels: Sequence[str]) -> Confusion:
     """Count the rows by true and predicted label. Cells with no rows are left out."""
     confusion: Confusion = {label: {} for label in labels}
-    cells, counts = np.unique(
-        scores.true.astype(np.int64) * len(labels) + scores.predicted, return_counts=True
-    )
+    true, predicted = confused_pairs(scores) if scores.multi_label else (scores.true, scores.predicted)
+    cells, counts = np.unique(true.astype(np.int64) * len(labels) + predicted, return_counts=True)
     for cell, count in zip(cells.tolist(), counts.tolist(), strict=True):
         confusion[labels[cell // len(labels)]][labels[cell % len(labels)]] = count
     return confusion
 
 
-def label_metrics(confusion: Confusion) -> dict[str, LabelMetrics]:
-    predicted = Counter[str]()
-    for row in confusion.values():
-        predicted.update(row)
-
-    def of(label: str) -> LabelMetrics:
-        right, rows, said = confusion[label].get(label, 0), sum(confusion[label].values()), predicted[label]
-        return LabelMetrics(right / max(said, 1), right / max(rows, 1), 2 * right / max(said + rows, 1), rows)
-
-    return {label: of(label) for label in confusion}
+def label_metrics(scores: Scores, labels: Sequence[str]) -> dict[str, LabelMetrics]:
+    counts = zip(labels, *(each.tolist() for each in Tally.of(scores, len(labels)).counts()), strict=True)
+    return {
+        label: LabelMetrics(right / max(said, 1), right / max(rows, 1), 2 * right / max(said + rows, 1), rows)
+        for label, rows, said, right in counts
+    }
 
 
 def _auc(scores: Scores) -> float | None:
@@ -162,9 +193,15 @@ def _auc(scores: Scores) -> float | None:
 
 def paired_gain(metric: str, new: Scores, old: Scores) -> Gain:
     """Return a gain that is positive if `new` is better, even for a metric where lower is better."""
+    if new.multi_label and metric not in _ROW_MEANS:
+        (ours, our_rows), (theirs, their_rows) = (
+            Tally.of(each).f1(metric == "macro_f1") for each in (new, old)
+        )
+        margin = Z_95 * float(np.linalg.norm(our_rows - their_rows))
+        return Gain(ours - theirs, ours - theirs - margin, ours - theirs + margin)
     if metric == "macro_f1":
         return _macro_f1_gain(new, old)
-    gains = old.loss - new.loss if metric == "log_loss" else new.correct.astype(float) - old.correct
+    gains = (_by_row(metric, new) - _by_row(metric, old)) * (-1 if metric == "log_loss" else 1)
     mean = float(np.average(gains, weights=new.weight))
     margin = (
         Z_95 * float(((gains - mean) * new.weight / new.weight.mean()).std()) / max(len(gains) - 1, 1) ** 0.5

@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.fetch.local_files import LocalSource
@@ -12,33 +13,46 @@ from chunkwise.pipeline.inputs.batches import Batch, all_matches, first_match
 from chunkwise.pipeline.inputs.column_roles import LABEL_NAMES, TEXT_NAMES
 from chunkwise.pipeline.inputs.kind import Columns
 from chunkwise.pipeline.inputs.text import fold, keys_of
+from chunkwise.pipeline.rows.label_cells import CellReader, Label
+from chunkwise.pipeline.rows.label_map import LabelMap
 from chunkwise.pipeline.rows.labelled import LabelledBatch
 from chunkwise.pipeline.rows.labels import clean_label
+from chunkwise.pipeline.rows.settings import DataSettings
 
 # These are tried before LABEL_NAMES. If a file has one of them, its `label` column holds the true label.
 PREDICTION_NAMES = ("prediction", "predicted", "predicted_label", "pred", "y_pred", "predictions")
 
 
 class OtherPredictions:
-    def __init__(self, source: LocalSource, columns: Columns, id_column: str | None) -> None:
+    def __init__(
+        self, source: LocalSource, columns: Columns, settings: DataSettings, label_map: LabelMap
+    ) -> None:
+        id_column, is_multi_label = settings.id_column, bool(settings.multi_label)
         self.name, self.matched_by = source.name, "position"
-        self._labels: dict[int, deque[str]] = defaultdict(deque)
+        self._labels: dict[int, deque[Label]] = defaultdict(deque)
         self._rows = self._rows_passed = 0
-        wanted = [*PREDICTION_NAMES, *LABEL_NAMES[:1], columns.label, *LABEL_NAMES[1:]]
+        wanted = [
+            *PREDICTION_NAMES,
+            *["labels"] * is_multi_label,
+            *LABEL_NAMES[:1],
+            columns.label,
+            *LABEL_NAMES[1:],
+        ]
         known = [*wanted, *filter(None, [columns.text, id_column])]
         for batch in read_batches(source, Reading(known_names=known, needs_labels=False)):
             name = first_match(batch.names, wanted) or (batch.names[0] if len(batch.names) == 1 else None)
             if name is None:
                 raise InputError(f"{batch.file} needs a column 'prediction' or 'label', or one label a line.")
-            labels = [
-                cell[0] if isinstance(cell, list) and cell else text
-                for cell, text in zip(batch.columns[name], batch.strings(name), strict=True)
-            ]
+            labels = (
+                _several(batch, name, settings, label_map)
+                if is_multi_label
+                else _first(batch, name, label_map)
+            )
             for key, label in zip(self._keys(batch, name, columns, id_column), labels, strict=True):
-                self._labels[key].append(clean_label(FASTTEXT_LABEL.sub(r"\1", str(label))))
+                self._labels[key].append(label)
             self._rows += len(batch)
 
-    def labels_for(self, rows: LabelledBatch) -> list[str]:
+    def labels_for(self, rows: LabelledBatch) -> list[Label]:
         if self.matched_by == "position":  # Rows that were skipped for having no label count too.
             keys: Sequence[int] = [self._rows_passed + row for row in rows.kept]
         else:
@@ -77,6 +91,21 @@ class OtherPredictions:
         if self.matched_by == "text":
             return _keys_of(batch.joined_texts(names))
         return range(self._rows, self._rows + len(batch))
+
+
+def _first(batch: Batch, name: str, label_map: LabelMap) -> list[Label]:
+    cells = zip(batch.columns[name], batch.strings(name), strict=True)
+    firsts = (cell[0] if isinstance(cell, list) and cell else text for cell, text in cells)
+    return [label_map(clean_label(FASTTEXT_LABEL.sub(r"\1", str(label)))) for label in firsts]
+
+
+def _several(batch: Batch, name: str, settings: DataSettings, label_map: LabelMap) -> list[Label]:
+    """An empty cell is the prediction that no label applies."""
+    reader = CellReader(
+        replace(settings, skip_unlabelled=False, keep_unlabelled=True, label_separator=None), label_map
+    )
+    reader.choose_separator(batch.columns[name])
+    return reader.labels(batch, name)
 
 
 def _is_blank_or_number(cell: str) -> bool:

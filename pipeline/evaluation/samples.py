@@ -1,6 +1,6 @@
 """Samples of rows for the gate to look at, and how its messages show a few of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +8,10 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.inputs.kind import InputKind
 from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.rows.label_cells import numbered
 from chunkwise.pipeline.rows.split import mix
 from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.targets import JOINER, names_of
 
 SAMPLE_ROWS, SAMPLE_BYTES = 1000, 2_000_000
 FOR_EXAMPLE = "For example:"
@@ -21,15 +23,30 @@ _SHOWN_ROWS, _SHOWN_CHARACTERS = 3, 70
 class Sample:
     numbers: Array  # the rows' positions in their source
     inputs: Inputs
-    labels: Array  # their names
+    labels: Array  # their names. Of several, the first in the alphabet stands for the row.
     weights: Array
+    all_labels: Array  # a tuple of names for each row
+
+    @classmethod
+    def of(cls, numbers: Array, inputs: Inputs, labels: Iterable[Iterable[str]], weights: Array) -> "Sample":
+        every = np.fromiter((tuple(sorted(own)) for own in labels), object)
+        return cls(numbers, inputs, np.array([min(own, default="") for own in every], object), weights, every)
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def take(self, chosen: Array) -> "Sample":
         rows = np.arange(len(self))[chosen]
-        return Sample(self.numbers[rows], self.inputs.take(rows), self.labels[rows], self.weights[rows])
+        return Sample.of(
+            self.numbers[rows], self.inputs.take(rows), self.all_labels[rows].tolist(), self.weights[rows]
+        )
+
+    def numbered(self, labels: Sequence[str], is_multi_label: bool) -> Array:
+        """Return the rows' labels as positions in this list."""
+        position = {label: number for number, label in enumerate(labels)}
+        return numbered(
+            (self.all_labels if is_multi_label else self.labels).tolist(), position, is_multi_label
+        )
 
     def columns(self, kind: InputKind) -> Iterator[tuple[str, str, Sequence[str]]]:
         """Give the role, the name and the cells of each column. An image has none."""
@@ -54,10 +71,10 @@ def sample_of(rows: Rows, numbers: Array, most_rows: int = SAMPLE_ROWS) -> Sampl
 
 def rows_at(rows: Rows, chosen: Array) -> Sample:
     index = rows.index()
-    return Sample(
+    return Sample.of(
         chosen,
         rows.gather(chosen) if len(chosen) else Inputs.join([]),
-        np.array(rows.labels, object)[index["labels"][chosen]],
+        names_of(index["labels"][chosen], rows.labels),
         index["weights"][chosen].astype(float) if "weights" in index else np.ones(len(chosen)),
     )
 
@@ -74,7 +91,7 @@ class Quoter:
         few = np.asarray(numbers[:_SHOWN_ROWS])
         if not len(few):
             return ""
-        labels = [self.rows.labels[label] for label in self.rows.index()["labels"][few]]
+        labels = map(JOINER.join, names_of(self.rows.index()["labels"][few], self.rows.labels))
         shown = [
             f"row {number + 1:,}{self._text(content)} ({label[:40]!r})"
             for number, content, label in zip(few, self.rows.gather(few), labels, strict=True)
@@ -84,7 +101,7 @@ class Quoter:
     def earlier(self, sample: Sample) -> str:
         """Show the first few rows of an earlier version, whose positions would mean nothing today."""
         few = sample.take(np.arange(min(len(sample), _SHOWN_ROWS)))
-        texts = zip(map(self._text, few.inputs), few.labels, strict=True)
+        texts = zip(map(self._text, few.inputs), map(JOINER.join, few.all_labels), strict=True)
         shown = [f"{text} ({label[:40]!r})" for text, label in texts if text]
         return f" {FOR_EXAMPLE}{';'.join(shown)}." if shown else ""
 

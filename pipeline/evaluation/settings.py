@@ -15,8 +15,10 @@ class GateSettings(Declared):
     min_accuracy: float = setting(
         0.0, "Hold a model whose test accuracy is lower than this.", least=0, most=1
     )
-    gate_metric: Literal["accuracy", "macro_f1", "log_loss"] | None = setting(
-        None, "Compare models by this metric. The default is accuracy, or log_loss for a table."
+    gate_metric: Literal["accuracy", "macro_f1", "log_loss", "micro_f1", "precision_at_1"] | None = setting(
+        None,
+        "Compare models by this metric. The default is accuracy, or micro_f1 for several labels a row, or "
+        "log_loss for a table.",
     )
     tolerance: float = setting(
         0.0, "Promote a model that is worse than the champion by at most this much.", least=0
@@ -38,7 +40,8 @@ class GateSettings(Declared):
 @dataclass(frozen=True)
 class ValidationSettings(GateSettings):
     report_examples: bool = setting(
-        True, "Store texts in the registry: examples for the report, and test rows for the gate."
+        True,
+        "Store texts in the registry: examples for the report and --explain, and test rows for the gate.",
     )
 
 

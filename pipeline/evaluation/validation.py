@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from msgspec import Struct, field, structs
 
+from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.evaluation.calibration import (
     Calibration,
@@ -21,6 +22,7 @@ from chunkwise.pipeline.evaluation.checks.reference import reference_harm
 from chunkwise.pipeline.evaluation.checks.refits import refit_changes
 from chunkwise.pipeline.evaluation.checks.suspicions import suspicions_of
 from chunkwise.pipeline.evaluation.comparison import Comparison, Tested, by_record, compare, recall_counts
+from chunkwise.pipeline.evaluation.mapping import mapped_rivals
 from chunkwise.pipeline.evaluation.metrics import (
     Confusion,
     Gain,
@@ -35,13 +37,16 @@ from chunkwise.pipeline.evaluation.metrics import (
 from chunkwise.pipeline.evaluation.profiles import Profile
 from chunkwise.pipeline.evaluation.report.examples import Examples, examples_of
 from chunkwise.pipeline.evaluation.samples import Quoter
+from chunkwise.pipeline.evaluation.scope_scores import ScopeScores, scope_scores
 from chunkwise.pipeline.evaluation.scores import baseline_scores
 from chunkwise.pipeline.evaluation.settings import ValidationSettings
 from chunkwise.pipeline.intervals import Interval
 from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.rows.label_map import LabelMap
 from chunkwise.pipeline.rows.split import TRAIN
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.search.candidates import Refit
+from chunkwise.pipeline.targets import totals_of
 
 _REWRITTEN_SHARE = 0.1
 
@@ -80,12 +85,20 @@ class Validation(Struct, frozen=True):
     profile: Profile | None = None
     mending: Mending | None = None
     drawback: str = ""  # a reason to keep the champion, though not to hold the run
+    scope: ScopeScores | None = None
 
     @property
     def record(self) -> Record:
         bins = self.calibration.bins
         confidence = sum(each.confidence * each.rows for each in bins) / sum(each.rows for each in bins)
-        return Record(self.test, self.baseline.of("log_loss"), self.unseen_recall, confidence, self.routing)
+        return Record(
+            self.test,
+            self.baseline.of("log_loss"),
+            self.unseen_recall,
+            confidence,
+            self.routing,
+            self.confusion,
+        )
 
     def warnings(self, test_rows: int) -> list[str]:
         copied = f"{self.copies:,} of the {test_rows:,} test rows are copies or near-copies of another. "
@@ -105,12 +118,12 @@ class _Judgement:
 def validate(
     model: Classifier, rows: Rows, settings: ValidationSettings, rivals: Rivals | None, refit: Refit | None
 ) -> Validation:
-    metric = settings.gate_metric or rows.kind.default_metric
+    metric = _metric_for(rows, settings)
     if rivals and not rows.kind.is_comparable_to(rivals.champion.model.kind):
         raise InputError(
             f"The champion of this name does not take {rows.kind.name}s. Give this model another --name."
         )
-    tested, index = Tested.of(model, rows), rows.index()
+    tested, rivals = Tested.of(model, rows), rivals and mapped_rivals(rivals, LabelMap(rows.label_map))
     scores, routing = tested.scores, routing_of(model, tested.scores)
     metrics = metrics_of(scores, len(model.labels))
     intervals, quoter = intervals_of(scores, metrics), Quoter(rows, settings.report_examples)
@@ -135,20 +148,17 @@ def validate(
             if mending := _mending(tested, judged, earlier, rivals.champion, trusted):
                 judged = replace(earlier, comparison=judged.comparison)
 
-    totals = np.bincount(
-        index["labels"].clip(0), (index["sides"] == TRAIN) * index.get("weights", 1.0), len(rows.labels)
-    )
-    baseline = baseline_scores(scores.true, scores.weight, totals)
+    baseline = baseline_scores(scores.true, scores.weight, _training_shares(rows))
     confusion = confusion_of(scores, rows.labels)
     return Validation(
         metric=metric,
         test=metrics,
         intervals=intervals,
-        per_label=label_metrics(confusion),
+        per_label=label_metrics(scores, rows.labels),
         confusion=confusion,
         unseen_recall=recall_counts(scores.take(~tested.known.saw(tested.index)), rows.labels),
         baseline=Baseline(
-            rows.labels[baseline.predicted[0]],
+            rows.labels[baseline.predicted.flat[0]],
             paired_gain(metric, scores, baseline),
             **structs.asdict(metrics_of(baseline)),
         ),
@@ -161,7 +171,23 @@ def validate(
         profile=todays_profile(rows, *((judged.new_rows, judged.profile) if judged else (None, None))),
         mending=mending,
         drawback=judged.drawback if judged else "",
+        scope=scope_scores(model, scores, rows.labels),
     )
+
+
+def _metric_for(rows: Rows, settings: ValidationSettings) -> str:
+    metric = settings.gate_metric or rows.kind.default_metric
+    if rows.multi_label:
+        return "micro_f1" if metric == "accuracy" and not settings.gate_metric else metric
+    return "accuracy" if metric in ("micro_f1", "precision_at_1") else metric
+
+
+def _training_shares(rows: Rows) -> Array:
+    index = rows.index()
+    weights = (index["sides"] == TRAIN) * index.get("weights", 1.0)
+    labels = index["labels"] if rows.multi_label else index["labels"].clip(0)
+    totals = totals_of(labels, len(rows.labels), weights)
+    return np.asarray(totals / (weights if rows.multi_label else totals).sum(dtype=np.float64))
 
 
 def _without_accepted(judged: _Judgement, rivals: Rivals, rows: Rows) -> _Judgement:

@@ -7,6 +7,7 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array, Arrays
 from chunkwise.pipeline.rows.split import TEST, TRAIN, VALIDATION, mix
+from chunkwise.pipeline.targets import has_several, strata_of, totals_of
 
 BLOCK_BYTES = 1 << 23  # of text
 _ROW_BYTES = 200  # what a row costs beyond its text
@@ -27,24 +28,37 @@ class Weighting(NamedTuple):
     """Each label has a factor for the weights of its rows, chosen so that the mean weight is 1."""
 
     factors: Array
+    priors: Array | None  # With several labels a row, the log-odds of each label.
 
     @classmethod
     def of(cls, index: Arrays, labels: int, class_weight: str) -> "Weighting":
         used = index["sides"] < TEST
-        rows, keys = np.count_nonzero(used), index["labels"][used]
+        rows, own, weights = np.count_nonzero(used), index["labels"][used], None
         if "weights" in index:  # sorted, so that the source's order cannot change the rounding
             order = np.argsort(index["weights"][used])
-            totals = np.bincount(keys[order], index["weights"][used][order], labels)
-        else:
-            totals = np.bincount(keys, minlength=labels)
-        is_balanced = class_weight == "balanced"
-        return cls(rows / (labels * totals) if is_balanced else np.full(labels, rows / totals.sum()))
+            own, weights = own[order], index["weights"][used][order]
+        totals, is_balanced = totals_of(own, labels, weights), class_weight == "balanced"
+        if not has_several(own):
+            return cls(
+                rows / (labels * totals) if is_balanced else np.full(labels, rows / totals.sum()), None
+            )
+        whole = rows if weights is None else weights.sum(dtype=np.float64)
+        shares = (totals / whole * rows + 0.5) / (rows + 1)
+        # The last factor is for the rows without a label.
+        factors = np.append(shares.mean() / shares if is_balanced else np.ones(labels), 1) * rows / whole
+        return cls(factors, np.log(shares / (1 - shares)).astype(np.float32))
 
     def targets(self, index: Arrays, rows: Array) -> dict[str, Array]:
-        """Return a block's `labels` and `weights`."""
-        labels = index["labels"][rows]
-        weights = self.factors[labels] * (index["weights"][rows] if "weights" in index else 1)
-        return {"labels": labels, "weights": weights.astype(np.float32)}
+        """Return the arrays that `models/protocol.py` promises of every block."""
+        labels, more = index["labels"][rows], {}
+        factors = self.factors[labels]
+        if self.priors is not None:
+            counts, more["priors"] = (labels >= 0).sum(axis=1), self.priors
+            factors = np.where(counts, (factors * (labels >= 0)).sum(axis=1) / counts.clip(1), factors[:, 0])
+        if len(rows) and index["sides"][rows[0]] == VALIDATION:
+            more["keys"] = index["keys"][rows]
+        weights = factors * (index["weights"][rows] if "weights" in index else 1)
+        return {"labels": labels, "weights": weights.astype(np.float32), **more}
 
 
 def default_chunks(training_rows: int) -> int:
@@ -62,7 +76,7 @@ def deal(index: Arrays, chunks: int, seed: int) -> list[dict[str, list[Array]]]:
     for name, side in (("train", TRAIN), ("validation", VALIDATION)):
         rows = np.flatnonzero(index["sides"] == side)
         ties = [index["weights"][rows]] if "weights" in index else []
-        rows = rows[np.lexsort((*ties, mix(index["keys"][rows], seed), index["labels"][rows]))]
+        rows = rows[np.lexsort((*ties, mix(index["keys"][rows], seed), strata_of(index["labels"][rows])))]
         for number, chunk in enumerate(dealt):
             own = np.random.default_rng([seed, side, number]).permutation(rows[number::chunks])
             blocks = _blocks_for(index["lengths"][own])

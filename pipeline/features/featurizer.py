@@ -14,6 +14,7 @@ from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.keys import output_key
 from chunkwise.pipeline.store.outputs import Output, Store
+from chunkwise.pipeline.targets import codes_of
 
 
 class Features(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -103,5 +104,7 @@ def write_blocks(request: BlockRequest[F], executor: Executor, store: Store) -> 
 def in_key_order(rows: Rows, numbers: Array, weighting: Weighting) -> tuple[Array, dict[str, Array]]:
     """Order these rows independently of the source. Return that order, and `labels` and `weights` in it."""
     index = rows.index()
-    order = np.lexsort([index[name][numbers] for name in ("weights", "labels", "keys") if name in index])
+    order = np.lexsort(
+        [codes_of(index[name][numbers]) for name in ("weights", "labels", "keys") if name in index]
+    )
     return order, weighting.targets(index, numbers[order])

@@ -12,6 +12,7 @@ from chunkwise.pipeline.cluster.executor import Executor, Handle, run_each
 from chunkwise.pipeline.features.chunks import BlockAddress, Chunk, Weighting, deal
 from chunkwise.pipeline.inputs.field_features import MOST_DEVIATIONS
 from chunkwise.pipeline.rows.split import TRAIN, VALIDATION, mix
+from chunkwise.pipeline.targets import strata_of
 
 Matrix = Any  # a NumPy array or a SciPy CSR array
 _ROW_LENGTH = 4  # bytes that `deal` is to count for a column, so that a block takes some tens of megabytes
@@ -30,6 +31,7 @@ class Scaling(NamedTuple):
 def deal_matrix(
     partitions: Sequence[tuple[Handle, int]],
     labels: Array,
+    classes: int,
     chunks: int,
     seed: int,
     validates: bool,
@@ -41,10 +43,10 @@ def deal_matrix(
     keys = mix(np.arange(len(labels), dtype=np.uint64), seed)
     sides = np.full(len(labels), TRAIN, np.uint8)
     if validates:
-        sides[np.lexsort((keys, labels))[9::10]] = VALIDATION
+        sides[np.lexsort((keys, strata_of(labels)))[9::10]] = VALIDATION
     lengths = np.full(len(labels), _ROW_LENGTH * entries // len(labels))
     index = {"keys": keys, "labels": labels, "sides": sides, "lengths": lengths}
-    weighting = Weighting.of(index, int(labels.max()) + 1, class_weight)
+    weighting = Weighting.of(index, classes, class_weight)
     dealt = deal(index, chunks, seed)
     blocks = [(at, side, np.sort(rows)) for at, own in enumerate(dealt) for side in own for rows in own[side]]
     starts, slices = offsets_of([rows for _, rows in partitions]), []
@@ -143,6 +145,5 @@ def _scaled(block: Arrays, scaling: Scaling) -> Arrays:
         "offsets": rows.indptr.astype(np.int64) + np.arange(len(rows.indptr)),
         "columns": np.insert(rows.indices, ends, len(scaling.used)).astype(np.int32),
         "values": np.insert(rows.data * scaling.factors[rows.indices], ends, 1).astype(np.float32),
-        "labels": block["labels"],
-        "weights": block["weights"],
+        **{name: array for name, array in block.items() if name != "matrix"},
     }

@@ -69,5 +69,5 @@ def _write_block(
     texts = rows.gather(np.sort(numbers)[order], as_read=False)
     block = sequences_of(texts, KeyTable(map_arrays(words_url)["keys"]), length) | labels
     by_length = np.argsort(block["lengths"], kind="stable")
-    save_arrays(url, {name: array if name == "tokens" else array[by_length] for name, array in block.items()})
+    save_arrays(url, block | {name: block[name][by_length] for name in block.keys() - {"tokens", "priors"}})
     return int(block["is_cut"].sum())

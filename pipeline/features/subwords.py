@@ -14,6 +14,7 @@ from chunkwise.pipeline.inputs.encoder import TextReader
 from chunkwise.pipeline.rows.split import TRAIN
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store.array_files import save_arrays
+from chunkwise.pipeline.targets import pairs_of
 
 SAMPLE = "sample.safetensors"  # a block with a few training rows of each label
 _SAMPLE_ROWS_A_LABEL, _FEWEST_SAMPLE_ROWS = 10, 500
@@ -48,7 +49,8 @@ class SubwordFeaturizer(Featurizer[Features]):
 def _sample(rows: Rows) -> Array:
     index = rows.index()
     training = np.flatnonzero(index["sides"] == TRAIN)
-    training = training[np.lexsort((index["keys"][training], index["labels"][training]))]
-    labels = index["labels"][training]
+    rows_of_pairs, labels = pairs_of(index["labels"][training])
+    order = np.lexsort((index["keys"][training[rows_of_pairs]], labels))
+    training, labels = training[rows_of_pairs[order]], labels[order]
     most = max(_SAMPLE_ROWS_A_LABEL, _FEWEST_SAMPLE_ROWS // rows.learned_labels)
     return np.asarray(training[np.arange(len(labels)) - np.searchsorted(labels, labels) < most])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, offsets_of
+from chunkwise.pipeline.arrays import Array, as_table, offsets_of
 from chunkwise.pipeline.cluster.executor import Executor, reduce_tree, run_each
 from chunkwise.pipeline.features.chunks import Weighting
 from chunkwise.pipeline.features.featurizer import BlockOrder, Features, Featurizer
@@ -16,6 +16,7 @@ from chunkwise.pipeline.jit import AHEAD, compiled, prefetch
 from chunkwise.pipeline.rows.split import TRAIN
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
+from chunkwise.pipeline.targets import NO_LABEL
 
 PAIR_WEIGHT = 0.5
 VECTOR_BYTES = 12_000_000  # A model keeps this much, including common words that training never met.
@@ -144,8 +145,9 @@ def _look_up_parts(rows: Rows, parts: Sequence[int], folder: str, scratch: str) 
         places = all_places[starts[part] : starts[part + 1]]
         needed = np.argsort(places)[np.count_nonzero(places < 0) :]  # so that a block's rows lie together
         found = lexicon.look_up(texts.take(needed))
-        labels = np.where(index["sides"] == TRAIN, index["labels"], -1)[needed]
-        _count_by_label(found.offsets, found.columns, labels, counts)
+        for labels in as_table(index["labels"][needed]).T:
+            labels = np.where(index["sides"][needed] == TRAIN, labels.astype(np.int32), NO_LABEL)
+            _count_by_label(found.offsets, found.columns, labels, counts)
         save_arrays(f"{scratch}/found-{part}.safetensors", {"places": places[needed], **found._asdict()})
     return counts
 

@@ -10,6 +10,10 @@ from chunkwise.pipeline.inputs.kind import ColumnHint
 # In order of preference.
 TEXT_NAMES = ("text", "body", "content", "message", "review", "sentence", "comment", "description", "tweet")
 LABEL_NAMES = ("label", "labels", "category", "class", "target", "intent", "sentiment", "topic", "queue")
+GUESS_NAMES = (
+    "guess",
+    "guess_probability",
+)  # `chunkwise suggest` writes these, and they are never the label.
 _LETTER = re.compile(r"[^\W\d_]|[\U0001f300-\U0001faff]")  # or an emoji
 
 
@@ -83,7 +87,11 @@ def _only_strings(batch: Batch, name: str) -> list[str]:
 
 
 def label_by_content(batch: Batch, besides: Sequence[str | None]) -> str:
-    distinct = {name: len(set(batch.strings(name)) - {""}) for name in batch.names if name not in besides}
+    distinct = {
+        name: len(set(batch.strings(name)) - {""})
+        for name in batch.names
+        if name not in (*besides, *GUESS_NAMES)
+    }
     filled = [name for name, count in distinct.items() if count]
     repeating = [name for name in filled if distinct[name] <= len(batch) / 2]
     hinted = [name for name in repeating if set(plain_name(name).split()) & set(LABEL_NAMES)]
@@ -100,7 +108,7 @@ def _unrepeated(batch: Batch, name: str, role: str) -> str:
     if any(batch.columns[twin] != batch.columns[name] for twin in twins):
         raise InputError(
             f"{batch.file}: two columns are named {name!r}. Choose with --{role}-column one of: "
-            f"{', '.join(map(repr, twins))}."
+            f"{', '.join(map(repr, twins))}." + " To use them all, pass --multi-label." * (role == "label")
         )
     return name
 

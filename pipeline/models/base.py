@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from pkgutil import resolve_name
-from typing import Any, Generic, NamedTuple, Self
+from typing import Any, ClassVar, Generic, NamedTuple, Self
 
 from msgspec import Struct
 
@@ -42,6 +42,9 @@ class Model(ABC, Generic[F]):
     learning_rate_decay: float = 0.0
     average_every: int | None = None  # With None, the schedule chooses.
     outer_momentum: float = 0.0
+    multi_label: bool = False  # It comes from the rows.
+
+    takes_several_labels: ClassVar[bool] = False
 
     @classmethod
     def for_rows(cls, rows: Rows, settings: ModelSettings) -> Self:
@@ -95,4 +98,8 @@ def choose_model(rows: Rows, settings: ModelSettings) -> Model[Any]:
     for each in ModelSettings.declared():
         if (value := getattr(settings, each.name)) and value != each.default and not model.takes(each.name):
             raise InputError(f"{each.flag} does not apply to the model {name} on {kind.name}s. Leave it out.")
-    return replace(model.with_given(settings), model=name)
+    if rows.multi_label and not model.takes_several_labels:
+        raise InputError(
+            f"The model {name} gives one label a row. Leave out --model, or pass --combined-labels."
+        )
+    return replace(model.with_given(settings), model=name, multi_label=rows.multi_label)

@@ -9,7 +9,10 @@ from msgspec import Struct
 from chunkwise.pipeline.arrays import Array, Arrays
 
 State = Arrays  # It holds both the weights and the optimizer's state.
-Block = Arrays  # It holds each row's `labels` and `weights`, and its input in the learner's own form.
+# A block holds each row's `labels` and `weights`, its input in the learner's own form and, for validation,
+# its `keys`. With several labels a row it holds `priors` too. A label's probability is then the sigmoid of
+# its prior plus its logit, so that a learner need not spend its first steps on learning that labels are rare.
+Block = Arrays
 
 
 class Merge(Enum):

@@ -46,7 +46,7 @@ class SparseModel(Model[SparseFeatures]):
         return bool(self.hash_bits) if is_for_tables else super().takes(setting)
 
     def featurizer(self, rows: Rows) -> Featurizer[SparseFeatures]:
-        bytes_a_feature = 12 + 4 * weight_columns(rows.learned_labels)
+        bytes_a_feature = 12 + 4 * weight_columns(rows.learned_labels, rows.multi_label)
         most = self.max_features or min(MOST_FEATURES, FEATURE_BYTES // bytes_a_feature)
         words = WordFeaturizer(most, self.char_ngrams)
         if not (self.hash_bits and self.min_count and self.numbers):

@@ -1,15 +1,20 @@
 """A trained model, as its users hold it."""
 
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any, Protocol, cast
 
 import numpy as np
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from chunkwise.pipeline.arrays import Array, log_softmax
+from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.inputs.kind import Columns
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.text import strip_mail
+from chunkwise.pipeline.predict.beliefs import Beliefs
+from chunkwise.pipeline.predict.label_rules import LabelRules
+from chunkwise.pipeline.predict.scope import Neighbours, Scope, familiarity_of
+from chunkwise.pipeline.targets import JOINER
 
 
 class Threshold(Struct, frozen=True):
@@ -39,6 +44,8 @@ class ModelDescription(Struct, frozen=True, omit_defaults=True):
     name: str | None = None  # Only an exported folder knows these two.
     version: int | None = None
     encoders: tuple[UsedEncoder, ...] = ()
+    label_rules: LabelRules | None = None  # if a row may have several labels
+    scope: Scope | None = None
 
 
 class Predictor(Protocol):
@@ -48,64 +55,133 @@ class Predictor(Protocol):
         """Return an array of shape (rows, labels). Several threads may call this at once."""
 
 
+class Encoding(Protocol):
+    """A predictor that has an encoder."""
+
+    def logits_and_vectors(self, inputs: Inputs) -> tuple[Array, Array]: ...
+
+    def vectors(self, texts: Inputs) -> Array: ...
+
+
 class Classifier:
     """Nothing in it changes after loading, so any number of threads may call it."""
 
-    def __init__(self, description: ModelDescription, predictor: Predictor) -> None:
-        self.description, self._predictor = description, predictor
+    def __init__(
+        self, description: ModelDescription, predictor: Predictor, neighbours: Neighbours | None = None
+    ) -> None:
+        self.description, self._predictor, self._neighbours = description, predictor, neighbours
         self.labels, self.name, self.version = description.labels, description.name, description.version
         self.columns, self.kind = description.columns, description.columns.kind
         self.threshold = description.routing.threshold if description.routing else None
+        self.multi_label = description.label_rules is not None
 
     def __repr__(self) -> str:
         return f"<chunkwise model {self.name}/{self.version}, {len(self.labels)} labels>"
 
-    def predict(self, inputs: Iterable[Any]) -> list[str]:
-        """Return the likeliest label of each text, image or row of a table."""
-        return [
-            self.labels[best] for batch in self._batches(inputs) for best in batch.argmax(axis=1).tolist()
-        ]
+    def predict(self, inputs: Iterable[Any]) -> list[Any]:
+        """Return the likeliest label of each text, image or row of a table, or else its list of labels."""
+        if self.multi_label:
+            return [own for each in self._batches(inputs) for own in each.label_lists(self.labels)]
+        return [self.labels[best] for each in self._batches(inputs) for best in each.likeliest.tolist()]
 
     def predict_proba(self, inputs: Iterable[Any]) -> Array:
         """Return probabilities of shape (inputs, labels), in the order of `labels`."""
-        return np.concatenate([np.empty((0, len(self.labels))), *map(np.exp, self._batches(inputs))])
+        found = (np.exp(each.logs) for each in self._batches(inputs))
+        return np.concatenate([np.empty((0, len(self.labels))), *found])
+
+    def out_of_scope(self, inputs: Iterable[Any], false_alarms: float | None = None) -> list[bool]:
+        """Tell for each input whether none of the labels fits it. `false_alarms` moves the threshold."""
+        model = self.with_false_alarms(false_alarms)
+        model.require_scope()
+        return model.answers(inputs)["out_of_scope"]
+
+    def require_scope(self) -> Scope:
+        if not self.description.scope:
+            raise InputError(f"{self.name or 'This model'} marks no rows. Train it with --out-of-scope.")
+        return self.description.scope
+
+    def with_false_alarms(self, share: float | None) -> "Classifier":
+        if share is None:
+            return self
+        if not 0 <= share < 1:
+            raise InputError(f"--false-alarms must be at least 0 and below 1, not {share}.")
+        scope = structs.replace(self.require_scope(), false_alarms=share)
+        return Classifier(structs.replace(self.description, scope=scope), self._predictor, self._neighbours)
 
     def answers(
         self, inputs: Iterable[Any], top: int | None = None, is_flat: bool = False
     ) -> dict[str, list[Any]]:
-        """Return the columns of an output. With `is_flat`, the `top` labels go into `label_2` and so on."""
-        probabilities = self.predict_proba(inputs)
+        """Return the columns of an output. With `is_flat`, no cell holds a list."""
+        parts = [self._columns(each, top) for each in self._batches(inputs)]
+        parts = parts or [self._columns(self._beliefs(np.empty((0, len(self.labels))), None), top)]
+        columns = {name: [cell for part in parts for cell in part[name]] for name in parts[0]}
+        return flattened(columns, min(top or 0, len(self.labels))) if is_flat else columns
+
+    def beliefs(self, inputs: Inputs) -> Beliefs:
+        if self.description.mail_rules:
+            rows = (row.split("\t", len(self.kind.slots) - 1) for row in inputs.strings())
+            inputs = Inputs.of("\t".join([*cells, strip_mail(text)]) for *cells, text in rows)
+        if self.description.encoders:
+            return self._beliefs(*cast(Encoding, self._predictor).logits_and_vectors(inputs))
+        return self._beliefs(self._predictor.logits(inputs), None)
+
+    def vectors(self, texts: Inputs) -> Array:
+        """Return the first encoder's vectors alone, for texts that are cleaned already."""
+        return cast(Encoding, self._predictor).vectors(texts)
+
+    def log_probabilities(self, inputs: Inputs) -> Array:
+        return self.beliefs(inputs).logs
+
+    def _beliefs(self, logits: Array, vectors: Array | None) -> Beliefs:
+        rules, scope = self.description.label_rules, self.description.scope
+        logits = logits.astype(np.float64) / self.description.temperature
+        logs = rules.logs(logits) if rules else log_softmax(logits)
+        beliefs = Beliefs(logs, rules.chosen(logs) if rules else None, vectors)
+        if not scope:
+            return beliefs
+        other = self.labels.index(scope.other_label) if scope.other_label else None
+        likeness = self._neighbours.likeness(vectors) if self._neighbours and vectors is not None else 0
+        scores = scope.scores(familiarity_of(logs, other, likeness))
+        is_marked = (scores < scope.false_alarms) | (beliefs.likeliest == other)
+        return beliefs._replace(scope_scores=scores, is_out_of_scope=is_marked)
+
+    def _columns(self, beliefs: Beliefs, top: int | None) -> dict[str, list[Any]]:
+        probabilities = np.exp(beliefs.logs)
         ranks = (
-            np.argsort(-probabilities, axis=1, kind="stable")[:, :top]
-            if top
-            else probabilities.argmax(axis=1)[:, None]
+            np.argsort(-probabilities, axis=1, kind="stable")[:, :top] if top else beliefs.likeliest[:, None]
         )
         labels, values = np.array(self.labels, object)[ranks], np.take_along_axis(probabilities, ranks, 1)
         columns = {"label": labels[:, 0].tolist(), "probability": values[:, 0].tolist()}
+        if self.multi_label:
+            columns["labels"] = beliefs.label_lists(self.labels)
         if self.threshold is not None:
-            columns["unsure"] = (values[:, 0] < self.threshold).tolist()
+            columns["unsure"] = (beliefs.confidence < self.threshold).tolist()
+        if beliefs.is_out_of_scope is not None and beliefs.scope_scores is not None:
+            columns["out_of_scope"] = beliefs.is_out_of_scope.tolist()
+            columns["scope_score"] = beliefs.scope_scores.tolist()
         columns["version"] = [self.version] * len(probabilities)
-        if top and is_flat:
-            for rank in range(1, ranks.shape[1]):
-                columns[f"label_{rank + 1}"] = labels[:, rank].tolist()
-                columns[f"probability_{rank + 1}"] = values[:, rank].tolist()
-        elif top:
+        if top:
             columns["top"] = [
                 [{"label": label, "probability": value} for label, value in zip(*row, strict=True)]
                 for row in zip(labels.tolist(), values.tolist(), strict=True)
             ]
         return columns
 
-    def log_probabilities(self, inputs: Inputs) -> Array:
-        if self.description.mail_rules:
-            rows = (row.split("\t", len(self.kind.slots) - 1) for row in inputs.strings())
-            inputs = Inputs.of("\t".join([*cells, strip_mail(text)]) for *cells, text in rows)
-        return log_softmax(self._predictor.logits(inputs).astype(np.float64) / self.description.temperature)
-
-    def _batches(self, inputs: Iterable[Any]) -> Iterator[Array]:
+    def _batches(self, inputs: Iterable[Any]) -> Iterator[Beliefs]:
         batches = (
             inputs.in_parts(self.kind.rows_at_once)
             if isinstance(inputs, Inputs)
             else self.kind.from_python(inputs)
         )
-        return map(self.log_probabilities, batches)
+        return map(self.beliefs, batches)
+
+
+def flattened(answers: dict[str, list[Any]], ranks: int) -> dict[str, list[Any]]:
+    """Join a row's several labels in one cell, and put so many `top` labels into `label_2` and so on."""
+    columns = {name: cells for name, cells in answers.items() if name != "top"}
+    if "labels" in columns:
+        columns["labels"] = list(map(JOINER.join, columns["labels"]))
+    for rank in range(1, ranks):
+        for name in ("label", "probability"):
+            columns[f"{name}_{rank + 1}"] = [row[rank][name] for row in answers["top"]]
+    return columns

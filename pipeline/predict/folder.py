@@ -9,10 +9,11 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
+import numpy as np
 import safetensors.numpy
 from msgspec import structs
 
-from chunkwise.pipeline.arrays import arrays_sha256
+from chunkwise.pipeline.arrays import Arrays, arrays_sha256
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.inputs.text import MAIL_RULES_VERSION
 from chunkwise.pipeline.predict import (
@@ -24,14 +25,16 @@ from chunkwise.pipeline.predict import (
     model_entry,
 )
 from chunkwise.pipeline.predict.classifier import Classifier, ModelDescription, Predictor
+from chunkwise.pipeline.predict.scope import SCOPE_VECTORS, Neighbours
+from chunkwise.pipeline.predict.stored_arrays import checked
 from chunkwise.pipeline.records import read_versioned, require_known, to_plain, to_versioned_json
 
 if TYPE_CHECKING:
     from chunkwise.pipeline.inputs.encoder import Embedder
 
-FORMAT_VERSION = (
-    2  # It added encoders. A model without one is written as version 1, which older releases open.
-)
+# Version 2 added encoders, and version 3 several labels and the scope. A model is written in the oldest
+# version that holds it, so that older releases open what they can.
+FORMAT_VERSION = 3
 
 _CHECKSUM = "description_sha256"  # Older releases neither write this key nor mind it.
 
@@ -48,7 +51,7 @@ def read_description(path: Path) -> ModelDescription:
 
 
 def description_json(description: ModelDescription) -> bytes:
-    version = FORMAT_VERSION if description.encoders else 1
+    version = 3 if description.label_rules or description.scope else 2 if description.encoders else 1
     checksum = _sha256(to_versioned_json(description, version))
     return to_versioned_json(to_plain(description) | {_CHECKSUM: checksum}, version)
 
@@ -112,7 +115,7 @@ def load_files(
                 for digest in (each.digest for each in description.encoders)
             }
             predictor = WithHeads(predictor, description, arrays, opened)
-        return Classifier(description, predictor)
+        return Classifier(description, predictor, _neighbours(description, arrays))
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
@@ -121,8 +124,28 @@ def load_files(
         ) from error
 
 
+def _neighbours(description: ModelDescription, arrays: Arrays) -> Neighbours | None:
+    if not (description.scope and description.encoders):
+        return None
+    dimensions = len(arrays[f"{description.encoders[0].digest}/centre"])
+    if not len(vectors := checked(arrays, SCOPE_VECTORS, np.int8, None, dimensions)):
+        raise ValueError("it has no vectors for its scope")
+    return Neighbours(vectors)
+
+
 def _check_answers(description: ModelDescription) -> None:
     if len(set(description.labels)) < max(len(description.labels), 2):
         raise ValueError("it needs at least two labels, and each only once")
     if not 0 < description.temperature < math.inf:
         raise ValueError(f"its temperature is {description.temperature}")
+    if (rules := description.label_rules) and not (
+        len(rules.biases) == len(rules.thresholds) == len(description.labels)
+        and np.isfinite(rules.biases + rules.thresholds).all()
+    ):
+        raise ValueError("it needs one bias and one threshold for each label")
+    if (scope := description.scope) and not (
+        scope.quantiles
+        and scope.other_label in (None, *description.labels)
+        and (np.diff(scope.quantiles) >= 0).all()
+    ):
+        raise ValueError("its scope does not fit it")

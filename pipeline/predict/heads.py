@@ -11,7 +11,7 @@ from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.word_features import dense_rows
 from chunkwise.pipeline.predict.classifier import ModelDescription, Predictor
 from chunkwise.pipeline.predict.linear import sparse_logits
-from chunkwise.pipeline.predict.sparse import weight_columns
+from chunkwise.pipeline.predict.sparse import width_of
 from chunkwise.pipeline.predict.stored_arrays import checked
 
 _MOST_THREADS = 4
@@ -28,7 +28,7 @@ def centred(vectors: Array, centre: Array) -> Array:
 
 
 def _checked_head(
-    arrays: Arrays, digest: str, embedder: Embedder, labels: int
+    arrays: Arrays, digest: str, embedder: Embedder, width: int
 ) -> tuple[Embedder, Array, Array]:
     # Any other embedder stands in for an encoder in the very run that made these arrays.
     dimensions = embedder.dimensions() if isinstance(embedder, Encoder) else None
@@ -36,7 +36,7 @@ def _checked_head(
     return (
         embedder,
         centre,
-        checked(arrays, f"{digest}/weights", np.float32, len(centre), weight_columns(labels)),
+        checked(arrays, f"{digest}/weights", np.float32, len(centre), width),
     )
 
 
@@ -46,16 +46,23 @@ class WithHeads:
     ) -> None:
         self._own, self._kind = own, description.columns.kind
         self._heads: Sequence[tuple[Embedder, Array, Array]] = [
-            _checked_head(arrays, each.digest, embedders[each.digest], len(description.labels))
+            _checked_head(arrays, each.digest, embedders[each.digest], width_of(description))
             for each in description.encoders
         ]
         self._threads = min(usable_cores(), _MOST_THREADS)
 
     def logits(self, inputs: Inputs) -> Array:
-        logits = self._own.logits(inputs)
+        return self.logits_and_vectors(inputs)[0]
+
+    def vectors(self, texts: Inputs) -> Array:
+        embedder, centre, _ = self._heads[0]
+        return centred(embedder.embed(texts, self._threads), centre)
+
+    def logits_and_vectors(self, inputs: Inputs) -> tuple[Array, Array]:
+        logits, vectors = self._own.logits(inputs), []
         read = self._kind.texts(inputs) if self._kind.has_text else inputs
         for embedder, centre, weights in self._heads:
+            vectors.append(centred(embedder.embed(read, self._threads), centre))
             # A matrix product would round differently for one row than for many.
-            rows = dense_rows(centred(embedder.embed(read, self._threads), centre))
-            logits += sparse_logits(*rows, weights)
-        return logits
+            logits += sparse_logits(*dense_rows(vectors[-1]), weights)
+        return logits, vectors[0]

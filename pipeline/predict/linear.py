@@ -6,14 +6,14 @@ from chunkwise.pipeline.arrays import Array, Arrays
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.jit import compiled
 from chunkwise.pipeline.predict.classifier import ModelDescription
-from chunkwise.pipeline.predict.sparse import SparseLookup, weight_columns
+from chunkwise.pipeline.predict.sparse import SparseLookup, width_of
 from chunkwise.pipeline.predict.stored_arrays import checked
 
 
 class LinearPredictor:
     def __init__(self, description: ModelDescription, arrays: Arrays) -> None:
         self._lookup = SparseLookup(description, arrays)
-        shape = (self._lookup.columns, weight_columns(len(description.labels)))
+        shape = (self._lookup.columns, width_of(description))
         self._weights = _whole_weights(arrays, shape)
 
     def logits(self, inputs: Inputs) -> Array:

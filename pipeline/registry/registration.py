@@ -5,6 +5,7 @@ import shutil
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from msgspec import structs
 
@@ -20,11 +21,12 @@ from chunkwise.pipeline.evaluation.validation import Validation, validate
 from chunkwise.pipeline.inputs.encoder import Embedder
 from chunkwise.pipeline.predict import DESCRIPTION, WEIGHTS
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.predict.folder import load_files, tested_twin
+from chunkwise.pipeline.predict.folder import Locator, load_files, read_description, tested_twin
 from chunkwise.pipeline.predict.work_folder import in_work_folder
 from chunkwise.pipeline.records import to_json
 from chunkwise.pipeline.registry import champions
 from chunkwise.pipeline.registry.encoder_files import store_encoder
+from chunkwise.pipeline.registry.examples import write_examples
 from chunkwise.pipeline.registry.packaging import add_mlflow_flavour
 from chunkwise.pipeline.registry.rivals import rivals_of
 from chunkwise.pipeline.registry.version_files import (
@@ -38,7 +40,14 @@ from chunkwise.pipeline.registry.version_files import (
     write_reference,
     write_version_files,
 )
-from chunkwise.pipeline.registry.versions import CHAMPION, MODEL_FOLDER, REFIT_FORMAT, Registry, Version
+from chunkwise.pipeline.registry.versions import (
+    CHAMPION,
+    LABELS_FORMAT,
+    MODEL_FOLDER,
+    REFIT_FORMAT,
+    Registry,
+    Version,
+)
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.search.planning import Precedent
 from chunkwise.pipeline.store import files
@@ -216,6 +225,8 @@ def _add_version(
     }
     if lineage.refit:
         tags |= {"refit": "true", "format_version": str(REFIT_FORMAT)}
+    if candidate.rows.multi_label or validation.scope:
+        tags["format_version"] = str(LABELS_FORMAT)
     assert candidate.folder
     locate = in_work_folder(candidate.folder)
     with temporary_folder() as scratch:
@@ -230,5 +241,14 @@ def _add_version(
         known = KnownRows.of(candidate.rows)
         write_version_files(scratch, lineage, known, validation)
         if stores_texts:
-            tags |= write_reference(scratch, reference_of(candidate.rows, known), lineage.row_labels)
+            tags |= write_reference(scratch, reference_of(candidate.rows, known), candidate.rows)
+            tags |= _write_examples(scratch, candidate, locate)
         return registry.add_version(candidate.name, scratch, tags, lineage.settings, metrics)
+
+
+def _write_examples(folder: Path, candidate: Candidate, locate: Locator) -> dict[str, str]:
+    if not (encoders := read_description(locate(DESCRIPTION)).encoders):
+        return {}
+    embedders = {each.content_key: CachedEmbedder(each) for each in candidate.embeddings}
+    model, is_refit = load_files(locate, embedders=embedders), bool(candidate.lineage.refit)
+    return write_examples(folder, model, candidate.rows, is_refit, encoders[0].digest in embedders)

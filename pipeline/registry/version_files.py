@@ -21,9 +21,12 @@ from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.folder import load_files, tested_twin
 from chunkwise.pipeline.records import read_versioned, require_known, to_versioned_json
 from chunkwise.pipeline.registry.versions import FORMAT_VERSION, Registry, Version
+from chunkwise.pipeline.rows.label_map import LabelMap
 from chunkwise.pipeline.rows.leaks import LEAK_WARNING
 from chunkwise.pipeline.rows.split import KEY_VERSION
+from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store.array_files import serialized
+from chunkwise.pipeline.targets import names_of
 
 LINEAGE, ROWS, VALIDATION, REPORT = "lineage.json", "rows.safetensors", "validation.json", "report.html"
 REFERENCE, HAS_REFERENCE = "reference.safetensors", "reference_rows"  # the file, and the tag that promises it
@@ -32,18 +35,17 @@ REFERENCE, HAS_REFERENCE = "reference.safetensors", "reference_rows"  # the file
 def write_version_files(folder: Path, lineage: Lineage, rows: KnownRows, validation: Validation) -> None:
     (folder / LINEAGE).write_bytes(to_versioned_json(lineage, FORMAT_VERSION))
     (folder / VALIDATION).write_bytes(to_versioned_json(validation, FORMAT_VERSION))
-    _write_arrays(folder / ROWS, rows.arrays)
+    write_arrays(folder / ROWS, rows.arrays)
 
 
-def write_reference(folder: Path, sample: Sample, labels: list[str]) -> dict[str, str]:
+def write_reference(folder: Path, sample: Sample, rows: Rows) -> dict[str, str]:
     """Return the tag that the version needs."""
-    position = {label: number for number, label in enumerate(labels)}
-    numbers = np.array([position[label] for label in sample.labels], np.int32)
-    _write_arrays(folder / REFERENCE, {**vars(sample.inputs), "labels": numbers, "weights": sample.weights})
+    numbers = sample.numbered(rows.labels, rows.multi_label)
+    write_arrays(folder / REFERENCE, {**vars(sample.inputs), "labels": numbers, "weights": sample.weights})
     return {HAS_REFERENCE: str(len(sample))}
 
 
-def _write_arrays(path: Path, arrays: Arrays) -> None:
+def write_arrays(path: Path, arrays: Arrays) -> None:
     with path.open("wb") as file:
         file.writelines(serialized(arrays))
 
@@ -64,7 +66,7 @@ def read_known_rows(registry: Registry, version: Version) -> KnownRows:
     lineage = read_lineage(registry, version)
     # Keys of another kind would match no row, so every row would pass for unseen.
     require_known(lineage.split_rule.key_version, KEY_VERSION, f"The row key of {version}")
-    return KnownRows(_read_arrays(registry.fetch(version, ROWS)), lineage.row_labels)
+    return KnownRows(read_arrays(registry.fetch(version, ROWS)), lineage.row_labels)
 
 
 def known_rows_of(models: Iterable[Classifier]) -> dict[str, KnownRows]:
@@ -84,18 +86,21 @@ def load_tested(registry: Registry, version: Version, embedders: Mapping[str, Em
 
 
 def read_past_data(registry: Registry, version: Version) -> PastData:
-    has_leak = any(each.startswith(LEAK_WARNING) for each in read_lineage(registry, version).warnings)
+    lineage = read_lineage(registry, version)
+    has_leak = any(each.startswith(LEAK_WARNING) for each in lineage.warnings)
     profile = read_validation(registry, version).profile
-    return PastData(version.number, read_known_rows(registry, version), profile, has_leak)
+    return PastData(
+        version.number, read_known_rows(registry, version), profile, has_leak, LabelMap(lineage.label_map)
+    )
 
 
 def read_champion(registry: Registry, version: Version, embedders: Mapping[str, Embedder]) -> Champion:
     lineage, reference = read_lineage(registry, version), None
     if HAS_REFERENCE in version.tags:
-        arrays = _read_arrays(registry.fetch(version, REFERENCE))
-        labels = np.array(lineage.row_labels, object)[arrays["labels"]]
+        arrays = read_arrays(registry.fetch(version, REFERENCE))
+        labels = names_of(arrays["labels"], lineage.row_labels)
         inputs = Inputs(arrays["content"], arrays["offsets"])
-        reference = Sample(np.arange(len(labels)), inputs, labels, arrays["weights"])
+        reference = Sample.of(np.arange(len(labels)), inputs, labels, arrays["weights"])
     return Champion(
         **vars(read_past_data(registry, version)),
         model=load_tested(registry, version, embedders),
@@ -105,7 +110,7 @@ def read_champion(registry: Registry, version: Version, embedders: Mapping[str, 
     )
 
 
-def _read_arrays(path: Path) -> Arrays:
+def read_arrays(path: Path) -> Arrays:
     try:
         return safetensors.numpy.load_file(path)
     except (OSError, safetensors.SafetensorError) as error:

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 REFIT_FORMAT = 2  # of a version with a tested twin. An older release would gate against the wrong model.
+LABELS_FORMAT = 3  # of a version with several labels a row, or with a scope
 CHAMPION = "champion"
 MODEL_FOLDER = "model"
 _PREFIX = "chunkwise."
@@ -194,7 +195,7 @@ class Registry:
         """Return a local path to a file or folder of the version's run. Download it if it is remote."""
         if "format_version" not in version.tags:
             raise InputError(f"{version} was not registered by chunkwise. Choose another --name.")
-        require_known(int(version.tags["format_version"]), REFIT_FORMAT, str(version))
+        require_known(int(version.tags["format_version"]), LABELS_FORMAT, str(version))
         return self.fetch_from_run(version.run_id, name, may_change)
 
     def fetch_from_run(self, run_id: str, name: str, may_change: bool = False) -> Path:

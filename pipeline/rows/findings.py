@@ -9,7 +9,8 @@ from chunkwise.pipeline.arrays import Array, Arrays, is_among
 from chunkwise.pipeline.errors import listed
 from chunkwise.pipeline.inputs.kind import InputKind
 from chunkwise.pipeline.rows.labels import plain_label
-from chunkwise.pipeline.rows.split import TEST
+from chunkwise.pipeline.rows.split import TEST, SideCounts
+from chunkwise.pipeline.targets import codes_of, totals_of
 
 FEWEST_ROWS_TO_LEARN = 5
 MOST_EVEN_SHARE = 0.9
@@ -39,10 +40,10 @@ def findings_of(live: Arrays, repeats: Array, labels: list[str], learned: int) -
     `learned` on occur only among the test rows."""
     keys, is_test = live["keys"], live["sides"] == TEST
     twins = np.flatnonzero(is_among(keys, repeats))
-    twins = twins[np.lexsort((live["labels"][twins], keys[twins]))]
-    disputed = keys[twins][1:][(np.diff(keys[twins]) == 0) & (np.diff(live["labels"][twins]) != 0)]
+    twins = twins[np.lexsort((codes_of(live["labels"][twins]), keys[twins]))]
+    disputed = keys[twins][1:][(np.diff(keys[twins]) == 0) & (np.diff(codes_of(live["labels"][twins])) != 0)]
     tested, trained = (keys[twins[is_test[twins] == side]] for side in (True, False))
-    counts = np.bincount(live["labels"], minlength=len(labels))
+    counts = totals_of(live["labels"], len(labels))
     by_case = defaultdict(list)
     for label in labels:
         by_case[plain_label(label)].append(label)
@@ -59,9 +60,14 @@ def findings_of(live: Arrays, repeats: Array, labels: list[str], learned: int) -
 
 
 def warnings_of(
-    findings: Findings, label_counts: dict[str, int], test_rows: int, kind: InputKind, is_log: bool
+    findings: Findings,
+    label_counts: dict[str, int],
+    counts: SideCounts,
+    kind: InputKind,
+    is_log: bool,
+    is_multi_label: bool,
 ) -> list[str]:
-    rows, warnings = sum(label_counts.values()), []
+    rows, test_rows, warnings = counts.total, counts.test, []
     what = "text" if kind.is_plain_text else "input"
     if is_log:  # Equal rows of a log are different events.
         findings = structs.replace(findings, overlap=0, duplicates=0, conflicts=0)
@@ -79,8 +85,8 @@ def warnings_of(
         warnings.append(f"Duplicates: {findings.duplicates:,} of {rows:,} rows repeat the {what} of another.")
     if findings.conflicts:
         warnings.append(
-            f"Duplicates with conflicting labels: {findings.conflicts:,} of the {what}s have more than "
-            "one label."
+            f"Duplicates with conflicting labels: {findings.conflicts:,} of the {what}s are labelled in "
+            "more than one way."
         )
     if findings.case_variants:
         pairs = "; ".join(map(listed, findings.case_variants[:5]))
@@ -90,6 +96,8 @@ def warnings_of(
             f"Labels too rare to learn, with under {FEWEST_ROWS_TO_LEARN} rows: "
             f"{listed(findings.rare_labels)}."
         )
+    if is_multi_label:
+        return warnings
     commonest = max(label_counts, key=label_counts.__getitem__)
     if MOST_EVEN_SHARE < (share := label_counts[commonest] / rows) < 1 and kind.default_metric == "accuracy":
         warnings.append(

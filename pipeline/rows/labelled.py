@@ -1,19 +1,24 @@
 """From a source to labelled rows, accounting for each row that is skipped."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.errors import InputError, listed
 from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.formats.reading import read_batches
-from chunkwise.pipeline.inputs.batches import Batch, cell_text
-from chunkwise.pipeline.inputs.column_roles import named_column
+from chunkwise.pipeline.inputs.batches import Batch, cell_text, first_match
+from chunkwise.pipeline.inputs.column_roles import LABEL_NAMES, named_column
 from chunkwise.pipeline.inputs.kind import ColumnHint, Columns, InputKind
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.rows.cell_values import seconds_in, weight_in
 from chunkwise.pipeline.rows.column_choice import choose_columns
-from chunkwise.pipeline.rows.labels import MOST_LABELS, clean_label, first_combination
+from chunkwise.pipeline.rows.label_cells import DROPPED, UNLABELLED, CellReader, Label, distinct_labels
+from chunkwise.pipeline.rows.label_columns import LabelColumns, label_columns, mark_columns
+from chunkwise.pipeline.rows.label_map import LabelMap
+from chunkwise.pipeline.rows.labels import MOST_LABELS, first_combination, first_extension
 from chunkwise.pipeline.rows.settings import DataSettings
 
 MOST_SKIPPED = 0.05
@@ -23,7 +28,7 @@ MOST_SKIPPED = 0.05
 class LabelledBatch:
     kind: InputKind
     inputs: Inputs
-    labels: list[str]
+    labels: list[Label]
     cells: Batch  # these rows with all their columns
     kept: Sequence[int]  # their positions among the rows that were read
     rows_read: int
@@ -33,54 +38,145 @@ class LabelledBatch:
     weights: list[float] = field(default_factory=list)
 
 
+class FoundColumns(NamedTuple):
+    """The columns of one file."""
+
+    kind: InputKind
+    label: str
+    several: LabelColumns | None  # If there are such, `label` is the name that they have once merged.
+
+    def with_label(self, batch: Batch) -> Batch:
+        return self.several.merged(batch) if self.several else batch
+
+
+@dataclass
+class _Tally:
+    """What became of one source's rows."""
+
+    total: int = 0
+    skipped: int = 0
+    first_fault: str = ""
+    unlabelled: int = 0  # that --skip-unlabelled leaves out
+    dropped: int = 0  # by the label map
+
+
 class LabelledReader:
     """Reads the sources of one run. In each file it prefers the model's columns, or else the first file's."""
 
-    def __init__(self, settings: DataSettings, columns: Columns | None = None) -> None:
+    def __init__(
+        self, settings: DataSettings, columns: Columns | None = None, label_map: LabelMap | None = None
+    ) -> None:
         self.columns = columns
         self.reading = Reading(settings, list(columns.by_role().values()) if columns else [])
+        self.cells = CellReader(settings, label_map or LabelMap())
         self._settings = settings
         roles = {role: getattr(settings, f"{role}_column") for role in ("id", "group", "time", "weight")}
         self._split = {role: name for role, name in roles.items() if name}
 
     def read(self, source: LocalSource, prefer_test: bool = False) -> Iterator[LabelledBatch]:
-        total, file = 0, ""
-        skipped: list[tuple[int, str]] = []  # for each batch, the count and the first one's fault
+        if self.cells.needs_separator:
+            batches = self._with_columns(source, prefer_test, _Tally())
+            self.cells.choose_separator(
+                cell for batch, found in batches for cell in found.with_label(batch).columns[found.label]
+            )
+        tally = _Tally()
         first_places: dict[str, str] = {}  # where each label first occurs
-        for batch in read_batches(source, self.reading, prefer_test):
-            if batch.file != file:
-                file, (kind, label) = batch.file, self.find_columns(batch)
-            rows, dropped = _labelled_rows(batch, kind, label)
-            if dropped:
-                missing = "text" if _labels(batch, label)[dropped[0]] else "label"
-                skipped.append((len(dropped), f"{batch.place(dropped[0])}: the {missing} is empty"))
-            if not first_places.keys() >= set(rows.labels):
-                for row, each in enumerate(rows.labels):
-                    if each not in first_places:
+        for batch, found in self._with_columns(source, prefer_test, tally):
+            rows = self._labelled_rows(batch, found, tally)
+            if not first_places.keys() >= distinct_labels(rows.labels):
+                for row, own in enumerate(rows.labels):
+                    for each in distinct_labels([own]) - first_places.keys():
                         first_places[each] = rows.cells.place(row)
             if len(first_places) > MOST_LABELS:
                 self._refuse_combinations(first_places)
                 raise too_many_labels(source.name, f"over {MOST_LABELS:,} labels")
-            total += len(rows.kept) + len(dropped)
             self._add_split_columns(rows)
             yield rows
         self._refuse_combinations(first_places)
-        self._account(
-            source.name, total, sum(count for count, _ in skipped), skipped[0][1] if skipped else ""
-        )
+        self._account(source.name, tally)
 
-    def find_columns(self, batch: Batch) -> tuple[InputKind, str]:
-        """Return the input with the names that its columns have in this file, and the label's column."""
-        settings = self._settings
-        besides = [named_column(batch, name, f"--{role}-column") for role, name in self._split.items()]
-        if self.columns:
-            self.columns.kind.require(batch)
-            hint = ColumnHint(settings.label_column, self.columns.label)
-            return self.columns.kind.find_columns(batch, settings.text_column, hint, besides)
-        kind, label = choose_columns(batch, self.reading, settings, besides)
+    def find_columns(self, batch: Batch) -> FoundColumns:
+        settings, besides = self._settings, self._besides(batch)
+        if several := self._label_columns(batch):
+            batch, settings = several.merged(batch), replace(settings, label_column=several.name)
+        try:
+            if self.columns:
+                self.columns.kind.require(batch)
+                hint = ColumnHint(settings.label_column, self.columns.label)
+                return FoundColumns(
+                    *self.columns.kind.find_columns(batch, settings.text_column, hint, besides), several
+                )
+            kind, label = choose_columns(batch, self.reading, settings, besides)
+        except InputError as error:
+            if "is the label" not in str(error) or len(marks := mark_columns(batch, besides)) < 2:
+                raise
+            raise InputError(f"{error} If each of {listed(marks)} is a label, pass --multi-label.") from None
         self.columns = kind.columns(label)
         self.reading.known_names = list(self.columns.by_role().values())
-        return kind, label
+        return FoundColumns(kind, label, several)
+
+    def _besides(self, batch: Batch) -> list[str]:
+        return [named_column(batch, name, f"--{role}-column") for role, name in self._split.items()]
+
+    def _label_columns(self, batch: Batch) -> LabelColumns | None:
+        settings = self._settings
+        hint = ColumnHint(settings.label_column, self.columns.label if self.columns else None)
+        inputs = ",".join(filter(None, [settings.numeric_columns, settings.categorical_columns]))
+        besides = self._besides(batch) + [
+            first_match(batch.names, [name]) or "" for name in inputs.split(",")
+        ]
+        return label_columns(batch, hint, bool(settings.multi_label), besides)
+
+    def _names_its_label(self, batch: Batch) -> bool:
+        named, usual = self._settings.label_column, self.columns.label if self.columns else None
+        wanted = [named] if named else [usual, *LABEL_NAMES]
+        return bool(first_match(batch.names, wanted) or self._label_columns(batch))
+
+    def _with_columns(
+        self, source: LocalSource, prefer_test: bool, tally: _Tally
+    ) -> Iterator[tuple[Batch, FoundColumns]]:
+        # JSON rows and whole files that wait for their labels may lack the column altogether.
+        with closing(read_batches(source, self.reading, prefer_test)) as ahead:
+            may_lack_column = self._settings.skip_unlabelled and any(map(self._names_its_label, ahead))
+        file = None
+        for batch in read_batches(source, self.reading, prefer_test):
+            if may_lack_column and not self._names_its_label(batch):
+                tally.total, tally.unlabelled = tally.total + len(batch), tally.unlabelled + len(batch)
+                continue
+            if batch.file != file:
+                file, found = batch.file, self.find_columns(batch)
+            yield batch, found
+
+    def _labelled_rows(self, batch: Batch, found: FoundColumns, tally: _Tally) -> LabelledBatch:
+        """Blank rows and repeated headers do not count as skipped."""
+        kind, name = found.kind, found.label
+        if batch.packed and name == "Label" and not (self._settings.multi_label or self._settings.label_map):
+            labels: list[Label] = batch.columns[name]
+        else:
+            labels = self.cells.labels(found.with_label(batch), name)
+        unusable, as_header = kind.rows_without_input(batch), self.cells.of_header(name)
+        if not unusable and not {UNLABELLED, DROPPED, as_header} & set(labels):
+            tally.total += len(batch)
+            return LabelledBatch(kind, kind.read(batch), labels, batch, range(len(batch)), len(batch))
+        kept = []
+        for row, label in enumerate(labels):
+            if label == as_header and kind.is_header(batch, row):
+                continue
+            if row not in unusable and label not in (UNLABELLED, DROPPED):
+                kept.append(row)
+            elif not any(cell_text(cells[row]).strip() for cells in batch.columns.values()):
+                continue
+            elif label == DROPPED:
+                tally.dropped += 1
+            elif label == UNLABELLED and self._settings.skip_unlabelled:
+                tally.unlabelled += 1
+            else:
+                missing = "label" if label == UNLABELLED else "text"
+                tally.first_fault = tally.first_fault or f"{batch.place(row)}: the {missing} is empty"
+                tally.skipped += 1
+            tally.total += 1
+        cells = batch.take(kept)
+        return LabelledBatch(kind, kind.read(cells), [labels[row] for row in kept], cells, kept, len(batch))
 
     def _add_split_columns(self, rows: LabelledBatch) -> None:
         batch = rows.cells
@@ -106,24 +202,41 @@ class LabelledReader:
         rows.weights = [weight_in(weight, batch, row) for row, weight in enumerate(cells("weight"))]
 
     def _refuse_combinations(self, first_places: dict[str, str]) -> None:
-        if not self._settings.combined_labels and (label := first_combination(first_places)):
+        if self._settings.combined_labels or self._settings.multi_label:
+            return
+        if label := first_combination(first_places):
             raise InputError(
-                f"{first_places[label]}: {label[:80]!r} is several labels, and a row has one. Keep one for "
-                "each row, or pass --combined-labels to make each combination a label of its own."
+                f"{first_places[label]}: {label[:80]!r} is several labels, and a row has one. Pass "
+                "--multi-label, or --combined-labels to make each combination a label of its own."
             )
+        if label := first_extension(first_places):
+            self.reading.warn(f"{label[:80]!r} counts as one label. If it is several, pass --multi-label.")
 
-    def _account(self, source: str, total: int, skipped: int, first: str) -> None:
+    def _account(self, source: str, tally: _Tally) -> None:
+        total, skipped, warnings = tally.total, tally.skipped, self.reading.warnings
         if total == 0:
             raise InputError(f"{source} has no rows.")
-        if skipped > MOST_SKIPPED * total:
+        if total == tally.unlabelled + tally.dropped:
+            cause = "that --label-map keeps" if tally.dropped else "yet. Label some, or check --label-column"
+            raise InputError(f"None of the {total:,} rows of {source} has a label {cause}.")
+        if skipped > MOST_SKIPPED * (total - tally.unlabelled):
+            remedy = "Fill them in or remove them"
+            if tally.first_fault.endswith("label is empty"):
+                remedy = "Fill them in, or pass --skip-unlabelled"
+                remedy += ". If no label applies to them, pass --keep-unlabelled" * bool(
+                    self._settings.multi_label
+                )
             raise InputError(
-                f"{first}. {skipped:,} of {total:,} rows have no label or no text, and at most "
-                f"{MOST_SKIPPED:.0%} may be skipped. Fill them in or remove them."
+                f"{tally.first_fault}. {skipped:,} of {total:,} rows have no label or no text, and at most "
+                f"{MOST_SKIPPED:.0%} may be skipped. {remedy}."
             )
         if skipped:
-            self.reading.warnings.append(
-                f"Skipped {skipped:,} of {total:,} rows with no label or no text ({first})."
+            warnings.append(
+                f"Skipped {skipped:,} of {total:,} rows with no label or no text ({tally.first_fault})."
             )
+        for rows, why in ((tally.unlabelled, "have no label yet"), (tally.dropped, "--label-map drops")):
+            if rows:
+                warnings.append(f"Left out the {rows:,} of {total:,} rows of {source} that {why}.")
 
 
 def too_many_labels(source: str, found: str) -> InputError:
@@ -131,34 +244,3 @@ def too_many_labels(source: str, found: str) -> InputError:
         f"{source} has {found}. Was an id or a text taken for the label? Name the right column with "
         "--label-column."
     )
-
-
-def _labelled_rows(batch: Batch, kind: InputKind, label_name: str) -> tuple[LabelledBatch, list[int]]:
-    """Also return the rows that are skipped. Blank rows and repeated headers do not count as skipped."""
-    unusable, labels = kind.rows_without_input(batch), _labels(batch, label_name)
-    if not unusable and not {"", label_name} & set(labels):
-        return LabelledBatch(kind, kind.read(batch), labels, batch, range(len(batch)), len(batch)), []
-    unusable |= {row for row, label in enumerate(labels) if not label}
-    headers = {row for row, label in enumerate(labels) if label == label_name and kind.is_header(batch, row)}
-    kept = sorted(set(range(len(batch))) - unusable - headers)
-    skipped = [
-        row
-        for row in sorted(unusable)
-        if any(cell_text(cells[row]).strip() for cells in batch.columns.values())
-    ]
-    cells = batch.take(kept)
-    return LabelledBatch(
-        kind, kind.read(cells), [labels[row] for row in kept], cells, kept, len(batch)
-    ), skipped
-
-
-def _labels(batch: Batch, name: str) -> list[str]:
-    if batch.packed and name == "Label":
-        return batch.columns[name]
-    batch.require_single_values(name, "label", longest_list=1)
-    labels = [
-        cell if type(cell) is str else cell_text(next(iter(cell), None) if isinstance(cell, list) else cell)
-        for cell in batch.columns[name]
-    ]
-    cleaned = {label: clean_label(label) for label in set(labels)}
-    return [cleaned[label] for label in labels]

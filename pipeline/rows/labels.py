@@ -1,12 +1,19 @@
 """Labels: strings, trimmed and in NFC."""
 
+import ast
+import json
 import re
 import unicodedata
 from collections.abc import Collection
 
-MOST_LABELS = 5_000
+MOST_LABELS, MOST_LABELS_A_ROW = 5_000, 100
 _WHOLE_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.0+)?")
-_WRITTEN_LIST = re.compile(r"""[\[({]\s*(["'].*["']\s*[, ]\s*["'].*["']|\d+\s*,[\d\s,]+)\s*[\])}]""")
+# What may stand between labels, surest first. The `#` of `C#` and of `#tag` belongs to the label.
+SEPARATORS = {"|": r"\|", "\n": r"[\r\n]", "#": r"(?<=[^\s,;])#(?=[^\s,;#])", ";": ";", ",": ","}
+_BRACKETS = re.compile(r"[\[({](.*)[\])}]", re.DOTALL)
+_QUOTED = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
+_QUOTED_ITEMS = re.compile(rf"\s*+(?:{_QUOTED}[\s,]*+)*+")
+_NUMBERS = re.compile(r"\s*+(?:\d++[\s,]*+)++")
 _DECORATION = re.compile(r"[\s_\u200b\ufeff]|(?<=\w)-(?=\w)|\.$")
 _PLACEHOLDER = re.compile(
     r"\W*(null|none|nil|nan|n/?a|n|undefined|unknown|unlabell?ed|missing|todo|tbd|-1)?\W*"
@@ -34,12 +41,42 @@ def final_spellings(labels: Collection[str]) -> dict[str, str]:
     return {label: label for label in labels}
 
 
+def written_list(cell: str, fewest: int = 2) -> list[str] | None:
+    """Return the items of a list as Python, NumPy, JSON or PostgreSQL write one, if it has so many."""
+    if not (brackets := _BRACKETS.fullmatch(cell)):
+        return None
+    inside = brackets[1]
+    if _QUOTED_ITEMS.fullmatch(inside):
+        items = [_unquoted(each) for each in re.findall(_QUOTED, inside)]
+    elif _NUMBERS.fullmatch(inside):
+        items = re.findall(r"\d+", inside)
+    elif fewest < 2 and cell[0] != "(":  # Without quotes it may be one label, unless lists are expected.
+        items = [each.strip().strip('"') for each in inside.split(",")]
+    else:
+        return None
+    return items if len(items) >= fewest else None
+
+
+def _unquoted(item: str) -> str:
+    try:
+        return str(json.loads(item) if item[0] == '"' else ast.literal_eval(item))
+    except (ValueError, SyntaxError):
+        return item[1:-1]
+
+
 def first_combination(labels: Collection[str]) -> str | None:
-    """Find a label that is really several: a written list, or other labels joined, as in `billing|login`."""
+    """Find a label that is really other labels joined, as in `billing|login`. Hardly any label has a `#`
+    between two words, so there one known part is enough."""
     for label in labels:
         parts = [part.strip() for part in re.split(r"[,;|\n]|\s__label__", label)]
-        if (len(parts) > 1 and all(part in labels for part in parts)) or _WRITTEN_LIST.fullmatch(
-            label[:1000]
-        ):
+        if len(parts) > 1 and all(part in labels for part in parts):
+            return label
+        if len(parts := re.split(SEPARATORS["#"], label)) > 1 and any(part in labels for part in parts):
             return label
     return None
+
+
+def first_extension(labels: Collection[str]) -> str | None:
+    """Find a label that is another one and more, as `billing|urgent` is. That may well be a subcategory."""
+    split = ((label, re.split("[,;|]", label)) for label in labels)
+    return next((label for label, parts in split if parts[1:] and parts[0].strip() in labels), None)

@@ -32,7 +32,8 @@ class RowSample:
         for row, text in zip(
             chosen.tolist(), batch.kind.texts(batch.inputs.take(chosen)).strings(), strict=True
         ):
-            self._rows[int(keys[row])] = (shortened(text), batch.labels[row])
+            if label := batch.labels[row]:  # Of several labels, the first stands for the row.
+                self._rows[int(keys[row])] = (shortened(text), label if isinstance(label, str) else label[0])
         if len(self._rows) > SAMPLE_ROWS:
             self._rows = dict(sorted(self._rows.items())[:SAMPLE_ROWS])
             self._highest = np.uint64(max(self._rows))

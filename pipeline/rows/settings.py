@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.fetch.urls import absolute_place
 from chunkwise.pipeline.formats.settings import FormSettings
 from chunkwise.pipeline.setting_fields import setting
 
@@ -12,7 +13,20 @@ from chunkwise.pipeline.setting_fields import setting
 class DataSettings(FormSettings):
     group: ClassVar = "columns and the split"
 
-    label_column: str | None = setting(None, "Read the label from this column.", is_common=True)
+    label_column: str | None = setting(
+        None, "Read the label from this column, or from several, as in tag_* or a,b.", is_common=True
+    )
+    multi_label: bool | None = setting(
+        None, "Let a row have several labels, as in a|b. Lists of labels imply it.", is_common=True
+    )
+    skip_unlabelled: bool = setting(False, "Leave out the rows without a label, however many there are.")
+    keep_unlabelled: bool = setting(False, "Take a row without a label for one to which no label applies.")
+    label_separator: str | None = setting(
+        None, "Split a cell into labels at this text. By default it is one of | # ; and the comma."
+    )
+    label_map: str | None = setting(
+        None, "Rename, merge or drop labels, as this file of old and new names says.", anchor=absolute_place
+    )
     numeric_columns: str | None = setting(
         None, "Learn from these columns of numbers, as in age,price or pixel*.", is_list=True
     )
@@ -39,3 +53,11 @@ class DataSettings(FormSettings):
         super().__post_init__()
         if self.split_by and self.time_column:
             raise InputError("Give --split-by or --time-column, not both.")
+        if self.skip_unlabelled and self.keep_unlabelled:
+            raise InputError("Give --skip-unlabelled or --keep-unlabelled, not both.")
+        if self.keep_unlabelled or self.label_separator:
+            if self.multi_label is False:
+                raise InputError("--keep-unlabelled and --label-separator need --multi-label.")
+            object.__setattr__(self, "multi_label", True)
+        if self.multi_label and self.combined_labels:
+            raise InputError("Give --multi-label or --combined-labels, not both.")

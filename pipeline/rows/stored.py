@@ -35,6 +35,8 @@ class RowSummary(Struct, frozen=True):
     files: dict[str, FileForm]
     findings: Findings
     warnings: list[str]
+    multi_label: bool
+    label_map: dict[str, str]  # the new names that the labels have been given
 
     @property
     def kind(self) -> InputKind:
@@ -44,10 +46,10 @@ class RowSummary(Struct, frozen=True):
 class Rows(RowSummary, frozen=True):
     """The index has one entry a row, in the source's order.
 
-    Its arrays are `keys`, `labels` (positions in `labels`), `sides`, `lengths` (folded, in bytes) and
-    `characters`. It has `ids`, `groups`, `times` and `weights` where those columns were named. A table with a
-    text also has the keys of its `texts`, and a log has those of its `events`. With --strip-mail, it has
-    those of the stripped `bodies`.
+    Its arrays are `keys`, `labels` (positions in `labels`, see `targets.py`), `sides`, `lengths` (folded, in
+    bytes) and `characters`. It has `ids`, `groups`, `times` and `weights` where those columns were named. A
+    table with a text also has the keys of its `texts`, and a log has those of its `events`. With
+    --strip-mail, it has those of the stripped `bodies`.
     """
 
     folder: str

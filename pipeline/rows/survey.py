@@ -1,23 +1,27 @@
 """What a source holds and how it splits, read exactly as training would read it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from msgspec import structs
 
+from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.formats.context import FileForm
 from chunkwise.pipeline.inputs.batches import Batch
 from chunkwise.pipeline.inputs.kind import Columns
 from chunkwise.pipeline.rows.findings import Findings
+from chunkwise.pipeline.rows.label_map import read_label_map
 from chunkwise.pipeline.rows.labelled import LabelledReader
 from chunkwise.pipeline.rows.settings import DataSettings
 from chunkwise.pipeline.rows.split import SIDES, SideCounts
-from chunkwise.pipeline.rows.writer import RowWriter, labelled_batches
+from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.rows.writer import index_rows, labelled_batches
 
 
-class CheckResult(Findings, frozen=True):
+class CheckResult(Findings, frozen=True, omit_defaults=True):
     """What `chunkwise check --json` prints."""
 
     rows: int
@@ -27,13 +31,19 @@ class CheckResult(Findings, frozen=True):
     files: dict[str, FileForm]
     fingerprint: str
     warnings: list[str]
+    multi_label: bool
+    suspects: int | None = None  # the rows that --suspects wrote
 
 
 class Survey:
-    def __init__(self, source: LocalSource, test: LocalSource | None, settings: DataSettings) -> None:
-        self._source, self._test, self._settings = source, test, settings
-        summary, index, problem = RowWriter(settings).run(source, test)
-        self._sides = index["sides"]
+    def __init__(
+        self, source: LocalSource, test: LocalSource | None, settings: DataSettings, folder: str | None = None
+    ) -> None:
+        """With a folder, the rows are stored there too."""
+        self._source, self._test, self._label_map = source, test, read_label_map(settings.label_map)
+        summary, index, problem = index_rows(source, test, settings, self._label_map, folder)
+        self._settings = replace(settings, multi_label=True) if summary.multi_label else settings
+        self._sides, self._summary, self._problem, self._folder = index["sides"], summary, problem, folder
         self.result = CheckResult(
             **structs.asdict(summary.findings),
             rows=summary.counts.total,
@@ -41,6 +51,7 @@ class Survey:
             split=summary.counts,
             columns=summary.columns,
             files=summary.files,
+            multi_label=summary.multi_label,
             fingerprint=summary.fingerprint,
             warnings=summary.warnings + ([f"It cannot be trained on. {problem}"] if problem else []),
         )
@@ -51,8 +62,18 @@ class Survey:
             raise InputError(
                 f"{self._source.name} holds {kind.name}s, and only tables and texts can be written out."
             )
-        done = 0
-        for batch, _ in labelled_batches(LabelledReader(self._settings), self._source, self._test):
-            own = np.flatnonzero(self._sides[done : done + len(batch.labels)] == SIDES[side])
+        return self.rows_at(np.flatnonzero(self._sides == SIDES[side]))
+
+    def rows_at(self, numbers: Array) -> Iterator[Batch]:
+        """Read these rows again, with all their columns. The numbers must ascend."""
+        done, reader = 0, LabelledReader(self._settings, label_map=self._label_map)
+        for batch, _ in labelled_batches(reader, self._source, self._test):
+            own = numbers[slice(*np.searchsorted(numbers, [done, done + len(batch.labels)]))] - done
             done += len(batch.labels)
             yield batch.cells.take(own.tolist())
+
+    def stored_rows(self) -> Rows:
+        if self._problem:
+            raise InputError(self._problem)
+        assert self._folder
+        return Rows(**structs.asdict(self._summary), folder=self._folder)

@@ -12,6 +12,7 @@ from chunkwise.pipeline.inputs.kind import Columns, InputKind
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.text import TextInput
 from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.predict.explanations import Explainer
 
 
 class UnlabelledBatch(NamedTuple):
@@ -25,8 +26,12 @@ class UnlabelledBatch(NamedTuple):
     def inputs(self) -> Inputs:
         return self.kind.read(self.cells)
 
-    def answered(self, model: Classifier, top: int | None, is_flat: bool) -> Batch:
-        return self.cells.with_columns(model.answers(self.inputs(), top, is_flat))
+    def answered(
+        self, model: Classifier, top: int | None, is_flat: bool, explainer: Explainer | None
+    ) -> Batch:
+        inputs = self.inputs()
+        reasons = explainer.columns(inputs, is_flat) if explainer else {}
+        return self.cells.with_columns(model.answers(inputs, top, is_flat) | reasons)
 
 
 def unlabelled_batches(source: LocalSource, columns: Columns, reading: Reading) -> Iterator[UnlabelledBatch]:

@@ -12,6 +12,7 @@ from chunkwise.pipeline.inputs.text import fold, keys_of
 from chunkwise.pipeline.rows.split import REPLACED, SIDES, TEST, TRAIN, UNITS, VALIDATION, SideCounts, mix
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store.keys import digest_of
+from chunkwise.pipeline.targets import joined, strata_of
 
 FOLDS = 5
 # A number stands for that fold. With "tenth", one row in ten validates, whatever its time or place.
@@ -40,13 +41,13 @@ class RowView(Rows, frozen=True):
         is_held_out = is_among(keys_of(names), index["keys"][(sides == VALIDATION) | (sides == TEST)])
         added = {
             "keys": keys_of(names),
-            "labels": labels,
+            "labels": labels[:, None] if self.multi_label else labels,
             "sides": np.where((labels < self.learned_labels) & ~is_held_out, TRAIN, REPLACED),
             "lengths": list(map(len, names)),
             "weights": np.full(len(names), np.median(index.get("weights", [1]))),
         }
         return {
-            name: np.append(index[name], np.asarray(own, index[name].dtype))
+            name: joined([index[name], np.asarray(own, index[name].dtype)])
             for name, own in added.items()
             if name in index
         }
@@ -103,7 +104,7 @@ def _is_held_out(index: Arrays, used: Array, held_out: HeldOut) -> Array:
         return np.zeros(len(used), bool)
     keys = index[next(name for name in UNITS if name in index)][used]
     units, unit_of_row = np.unique(keys, return_inverse=True)
-    labels = np.zeros(len(units), np.int32)
-    np.maximum.at(labels, unit_of_row, index["labels"][used])
+    labels = np.zeros(len(units), np.int64)
+    np.maximum.at(labels, unit_of_row, strata_of(index["labels"][used]))
     turns = np.argsort(np.lexsort((mix(units, 0), labels)))[unit_of_row]
     return np.asarray(turns % 10 == 1 if held_out == "tenth" else turns % FOLDS == held_out)

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 from msgspec import structs
@@ -14,6 +15,8 @@ from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.fetch.snapshots import Snapshot
 from chunkwise.pipeline.inputs.text import fold, keys_of, strip_mail
 from chunkwise.pipeline.rows.findings import findings_of, warnings_of
+from chunkwise.pipeline.rows.label_cells import SeveralLabelsError, distinct_labels, numbered
+from chunkwise.pipeline.rows.label_map import LabelMap, read_label_map
 from chunkwise.pipeline.rows.labelled import LabelledBatch, LabelledReader, too_many_labels
 from chunkwise.pipeline.rows.labels import final_spellings
 from chunkwise.pipeline.rows.leaks import RowSample, leak_warning
@@ -37,22 +40,42 @@ from chunkwise.pipeline.store.array_files import save_arrays
 from chunkwise.pipeline.store.background import BackgroundCalls
 from chunkwise.pipeline.store.keys import digest_of, output_key
 from chunkwise.pipeline.store.outputs import Store
+from chunkwise.pipeline.targets import NO_LABEL, codes_of, joined, renumbered, totals_of
 
 FEWEST_ROWS = 20
 
 
 def read_rows(source: Snapshot, test: Snapshot | None, settings: DataSettings, store: Store) -> Rows:
     """Return the rows from the work folder, where they are written unless an earlier run has done so."""
-    settings = DataSettings.part_of(settings)
+    settings, label_map = DataSettings.part_of(settings), read_label_map(settings.label_map)
 
     def write(folder: str) -> RowSummary:
-        summary, _, problem = RowWriter(settings, folder).run(source.local(), test.local() if test else None)
+        summary, _, problem = index_rows(
+            source.local(), test.local() if test else None, settings, label_map, folder
+        )
         if problem:
             raise InputError(problem)
         return summary
 
-    output = store.make("rows", output_key(source, test, settings), RowSummary, write)
+    output = store.make("rows", output_key(source, test, settings, label_map), RowSummary, write)
     return Rows(**structs.asdict(output.facts), folder=output.folder)
+
+
+def index_rows(
+    source: LocalSource,
+    test: LocalSource | None,
+    settings: DataSettings,
+    label_map: LabelMap,
+    folder: str | None = None,
+) -> tuple[RowSummary, Arrays, str | None]:
+    """Return a summary, the index, and the reason why the rows cannot be trained on, if there is one.
+    Without a folder, nothing is written."""
+    try:
+        return _RowWriter(settings, label_map, folder).run(source, test)
+    except SeveralLabelsError:
+        if settings.multi_label is False:
+            raise
+    return _RowWriter(replace(settings, multi_label=True), label_map, folder).run(source, test)
 
 
 def labelled_batches(
@@ -66,18 +89,18 @@ def labelled_batches(
         yield from ((batch, True) for batch in reader.read(test, prefer_test=True))
 
 
-class RowWriter:
-    """Reads, splits and audits a source. Without a folder it writes nothing, and only reports."""
+class _RowWriter:
+    """Reads, splits and audits a source."""
 
-    def __init__(self, settings: DataSettings, folder: str | None = None) -> None:
-        self._settings, self._folder, self._reader = settings, folder, LabelledReader(settings)
+    def __init__(self, settings: DataSettings, label_map: LabelMap, folder: str | None) -> None:
+        self._settings, self._label_map, self._folder = settings, label_map, folder
+        self._reader = LabelledReader(settings, label_map=label_map)
         self._reader.reading.needs_cells = bool(settings.named_columns())
         self._split_by: str = "time" if settings.time_column else settings.split_by or "key"
         self._label_numbers: dict[str, int] = {}
         self._sample = RowSample()
 
     def run(self, source: LocalSource, test: LocalSource | None) -> tuple[RowSummary, Arrays, str | None]:
-        """Return a summary, the index, and the reason why the rows cannot be trained on, if there is one."""
         settings, pieces, parts = self._settings, [], None
         with BackgroundCalls(2) as background:
             for batch, is_test in labelled_batches(self._reader, source, test):
@@ -93,16 +116,16 @@ class RowWriter:
                     parts.add(batch.inputs)
             if parts:
                 parts.flush()
-            index = {name: np.concatenate([each.pop(name) for each in pieces]) for name in list(pieces[0])}
+            index = {name: joined([each.pop(name) for each in pieces]) for name in list(pieces[0])}
             summary = self._finish(index, parts.part_rows if parts else [])
         return summary, index, _problem(source.name, summary, index)
 
     def _index_of(self, batch: LabelledBatch, is_test: bool) -> dict[str, Array]:
         numbers, settings = self._label_numbers, self._settings
-        for label in sorted(set(batch.labels)):
+        for label in sorted(distinct_labels(batch.labels)):
             numbers.setdefault(label, len(numbers))
         index = batch.kind.measure(batch.cells, batch.inputs)
-        index["labels"] = np.fromiter(map(numbers.__getitem__, batch.labels), np.int32, len(batch.labels))
+        index["labels"] = numbered(batch.labels, numbers, bool(settings.multi_label))
         index["sides"] = np.full(len(batch.labels), TEST if is_test else TRAIN, np.uint8)
         if settings.id_column:
             index["ids"] = keys_of(map(fold, batch.ids))
@@ -133,7 +156,7 @@ class RowWriter:
         is_live = index["sides"] != REPLACED
         live = index if is_live.all() else {name: array[is_live] for name, array in index.items()}
         counts = SideCounts(*(int(np.count_nonzero(live["sides"] == side)) for side in SIDES.values()))
-        label_counts = dict(sorted(zip(labels, np.bincount(live["labels"]).tolist(), strict=True)))
+        label_counts = dict(sorted(zip(labels, totals_of(live["labels"]).tolist(), strict=True)))
         with ThreadPoolExecutor(1) as beside:  # With millions of rows, each of these takes a while.
             digests = beside.submit(_digests, dict(live), labels, keeps_order=rule.by == "order")
             repeats = repeated_keys(live["keys"])
@@ -142,9 +165,12 @@ class RowWriter:
                 index["events"] = event_keys(index["keys"], repeats if live is index else None)
             if self._folder:
                 save_arrays(f"{self._folder}/{INDEX}", index)
-        warnings = reading.warnings + warnings_of(findings, label_counts, counts.test, columns.kind, is_log)
+        warnings = reading.warnings + warnings_of(
+            findings, label_counts, counts, columns.kind, is_log, bool(settings.multi_label)
+        )
         if replaced := len(index["keys"]) - counts.total:
             warnings.append(f"{replaced:,} rows were replaced by a later row with the same id.")
+        warnings += self._label_map.warnings(self._reader.cells.met)
         clean: Callable[[str], str] = strip_mail if settings.strip_mail else str
         if leak := leak_warning([(clean(text), label) for text, label in self._sample.rows()]):
             warnings.append(leak)
@@ -164,6 +190,8 @@ class RowWriter:
             files=reading.files,
             findings=findings,
             warnings=warnings,
+            multi_label=bool(settings.multi_label),
+            label_map=self._label_map.new_names,
         )
 
     def _renumber_labels(self, index: dict[str, Array]) -> tuple[list[str], int]:
@@ -173,8 +201,8 @@ class RowWriter:
         learned = {spelling[as_read[number]] for number in _present(index["labels"][index["sides"] < TEST])}
         labels = sorted(learned) + sorted(set(spelling.values()) - learned)
         position = {label: number for number, label in enumerate(labels)}
-        renumbered = [position[spelling[label]] if label in live else -1 for label in as_read]
-        index["labels"] = np.array(renumbered, np.int32)[index["labels"]]
+        numbers = [position[spelling[label]] if label in live else NO_LABEL for label in as_read]
+        index["labels"] = renumbered(index["labels"], numbers)
         return labels, len(learned)
 
 
@@ -185,7 +213,9 @@ def _problem(source: str, summary: RowSummary, index: Arrays) -> str | None:
         _present(index["labels"][index["sides"] == TRAIN]),
     )
     is_enough = counts.total >= FEWEST_ROWS and all(counts.by_side().values())
-    if len(labels) == 1 or (is_enough and len(trained) == 1):
+    if not labels:
+        return f"No row of {source} has a label. Check --label-column."
+    if len(labels) == 1 or (is_enough and len(trained) <= 1):
         return (
             f"{source} has only one label to learn, {labels[trained[0] if len(trained) else 0]!r}. A "
             "classifier needs two or more: add rows of another label, or check --label-column."
@@ -195,18 +225,19 @@ def _problem(source: str, summary: RowSummary, index: Arrays) -> str | None:
             f"{source} has too few rows: {counts.total:,} ({counts}). At least {FEWEST_ROWS} are needed, "
             "with some on each side; equal texts, and rows of one group, share a side. Add distinct rows."
         )
-    if len(labels) > counts.total / 2:
+    if len(labels) > max(counts.total, sum(summary.label_counts.values())) / 2:
         return str(too_many_labels(source, f"{len(labels):,} labels in {counts.total:,} rows"))
     return None
 
 
 def _present(labels: Array) -> Array:
-    return np.flatnonzero(np.bincount(labels))
+    return np.flatnonzero(totals_of(labels))
 
 
 def _digests(live: Arrays, labels: list[str], keeps_order: bool) -> tuple[str, str]:
     """Return the fingerprint, and a hash that also covers the sides, the weights and, if kept, the order."""
-    rows = mix(live["keys"], 0) + np.argsort(np.argsort(labels)).astype(np.uint64)[live["labels"]]
+    by_name = renumbered(live["labels"], np.argsort(np.argsort(labels)))
+    rows = mix(live["keys"], 0) + codes_of(by_name).astype(np.uint64)
     digest = hashlib.sha256(json.dumps(sorted(labels)).encode())
     digest.update(np.sort(rows).data)
     fingerprint = digest.hexdigest()

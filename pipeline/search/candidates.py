@@ -7,12 +7,13 @@ from chunkwise.pipeline.intervals import Interval, share_interval
 from chunkwise.pipeline.training.history import EpochScores
 
 
-class HeldOutScores(Struct, frozen=True):
+class HeldOutScores(Struct, frozen=True, omit_defaults=True):
     accuracy: float
     log_loss: float  # at the best temperature
     rows: int
     folds: int  # It is 1 for the validation part.
     interval: Interval  # of the accuracy
+    accuracy_name: str = "accuracy"
 
 
 class Tried(Struct, frozen=True):
@@ -31,7 +32,8 @@ class Tried(Struct, frozen=True):
         own = self.validation
         how = f"over {own.folds} folds" if own.folds > 1 else "in validation"
         within = f"{own.interval.low:.1%} to {own.interval.high:.1%}"
-        return f"{self.name}: accuracy {own.accuracy:.2%} ({within}) and loss {own.log_loss:.4f} {how}"
+        accuracy = f"{own.accuracy_name} {own.accuracy:.2%} ({within})"
+        return f"{self.name}: {accuracy} and loss {own.log_loss:.4f} {how}"
 
 
 def tried(
@@ -43,7 +45,7 @@ def tried(
         model,
         encoders,
         epochs,
-        HeldOutScores(scores.accuracy, scores.loss, scores.rows, folds, interval),
+        HeldOutScores(scores.accuracy, scores.loss, scores.rows, folds, interval, scores.accuracy_name),
     )
 
 

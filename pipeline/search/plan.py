@@ -18,6 +18,7 @@ from chunkwise.pipeline.rows.views import grouping_key, view_of
 from chunkwise.pipeline.search.blending import SHARES, Blend, mixed
 from chunkwise.pipeline.search.candidates import Refit, Tried, tried
 from chunkwise.pipeline.search.planning import Approach
+from chunkwise.pipeline.search.scoping import Scoping
 from chunkwise.pipeline.search.settings import FAST
 from chunkwise.pipeline.search.trials import Search, best_of, is_small
 from chunkwise.pipeline.setting_fields import SettingValue
@@ -54,7 +55,7 @@ class Plan:
 
     @property
     def key(self) -> str:
-        if self.searches or self.refits:
+        if self.searches or self.refits or self.recipe.settings.marks_scope:
             return output_key(self, grouping_key(self.recipe.rows))
         return self.single_recipe.key
 
@@ -80,6 +81,7 @@ class _Choice:
     refitted: Callable[[], Fitted]  # It trains the same on all rows.
     candidates: list[Tried]
     chosen: Tried
+    held_out: Callable[[], Answers]
     cross_validated: Callable[[], Answers] | None = None  # on all rows, if the refit holds none out
 
 
@@ -103,6 +105,11 @@ class Trainer:
             tested, shipped = choice.fitted, choice.refitted() if plan.refits else choice.fitted
         except _StuckError as stuck:
             return stuck.diagnosis
+        if plan.recipe.settings.marks_scope:
+            scoping = Scoping(plan.recipe.rows, plan.recipe.settings, self._embeddings)
+            scope = scoping.scope(tested, choice.held_out())
+            tested = scoping.added_to(tested, scope, has_test_rows=False)
+            shipped = scoping.added_to(shipped, scope, has_test_rows=True) if plan.refits else tested
         refit = self._refit_facts(choice, shipped, tested.save(folder, TESTED)) if plan.refits else None
         tested.save_rounds(folder)
         return Trained(
@@ -149,7 +156,7 @@ class Trainer:
         def refitted() -> Fitted:
             return self._refit(replace(recipe, rows=view_of(self._plan.recipe.rows, "tenth", True)))
 
-        return _Choice(fitted, refitted, [own], own)
+        return _Choice(fitted, refitted, [own], own, partial(fitted.answers, self._executor))
 
     def _searched(self) -> _Choice:
         base, approach = self._plan.recipe, self._plan.approach
@@ -167,7 +174,14 @@ class Trainer:
             tested, whole = (best.variant.recipe(base, "none", each) for each in (False, True))
             folded = partial(search.answers_on_all_rows, best.variant, self._executor)
         summaries = [each.summary for each in trials]
-        return _Choice(self._fit(tested), partial(self._refit, whole), summaries, best.summary, folded)
+        return _Choice(
+            self._fit(tested),
+            partial(self._refit, whole),
+            summaries,
+            best.summary,
+            lambda: best.answers,
+            folded,
+        )
 
     def _blended(self, linear: _Choice, tuned: _Choice) -> _Choice:
         first, second = (each.fitted.answers(self._executor) for each in (linear, tuned))
@@ -183,13 +197,17 @@ class Trainer:
             )
             candidates.append(own)
             if own.loss < min(each.chosen.loss for each in choices):
-                blend = Blend(share, answers.confidence(self._plan.recipe.settings.target_precision))
-                choices.append(_blend_of(blend, linear, tuned, own))
+                blend = Blend(
+                    share, answers.confidence(self._plan.recipe.settings.target_precision), answers.priors
+                )
+                choices.append(_blend_of(blend, linear, tuned, own, answers))
         best = min(choices, key=lambda each: each.chosen.loss)
         log.info("Chose %s.", best.chosen)
         return replace(best, candidates=candidates)
 
 
-def _blend_of(blend: Blend, linear: _Choice, tuned: _Choice, summary: Tried) -> _Choice:
+def _blend_of(blend: Blend, linear: _Choice, tuned: _Choice, summary: Tried, answers: Answers) -> _Choice:
     fitted = blend.of(linear.fitted, tuned.fitted)
-    return _Choice(fitted, lambda: blend.of(linear.refitted(), tuned.refitted()), [], summary)
+    return _Choice(
+        fitted, lambda: blend.of(linear.refitted(), tuned.refitted()), [], summary, lambda: answers
+    )

@@ -86,7 +86,9 @@ class Search:
         trials: list[Trial] = []
         for variants in self._stages(trials):
             recipes = [[each.recipe(self.base, fold) for fold in self._folds] for each in variants]
-            handles = [[executor.submit("try-recipe", _try, recipe) for recipe in own] for own in recipes]
+            handles = [
+                [executor.submit("try-recipe", try_recipe, recipe) for recipe in own] for own in recipes
+            ]
             for variant, own in zip(variants, handles, strict=True):
                 trials.append(self._trial(variant, executor.gather(own)))
                 log.info("Tried %s.", trials[-1].summary)
@@ -95,7 +97,9 @@ class Search:
     def answers_on_all_rows(self, variant: Variant, executor: Executor) -> Answers:
         """Cross-validate the variant with the test rows among the folds."""
         recipes = [(variant.recipe(self.base, fold, learns_test_rows=True),) for fold in self._folds]
-        return Answers.joined([answers for answers, _ in run_each(executor, "try-recipe", _try, recipes)])
+        return Answers.joined(
+            [answers for answers, _ in run_each(executor, "try-recipe", try_recipe, recipes)]
+        )
 
     def _stages(self, trials: list[Trial]) -> Iterator[list[Variant]]:
         rows, is_cheap = self.base.rows, self.cross_validates
@@ -142,7 +146,7 @@ def best_of(trials: Sequence[Trial]) -> Trial:
     return min(trials, key=lambda trial: trial.summary.loss)
 
 
-def _try(recipe: Recipe) -> tuple[Answers, int]:
+def try_recipe(recipe: Recipe) -> tuple[Answers, int]:
     """Return the best epoch's answers and number. One worker does it all, so no round has to wait."""
     executor = InProcess()
     with temporary_folder() as folder:

@@ -1,26 +1,32 @@
-"""The final model's temperature, and the confidence above which it meets `--target-precision`."""
+"""The final model's calibration, and the confidence above which it meets `--target-precision`."""
 
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 
-from chunkwise.pipeline.arrays import Array, log_softmax
+from chunkwise.pipeline.arrays import Array, log_softmax, offsets_of, sigmoid
 from chunkwise.pipeline.cluster.executor import Executor, run_each
 from chunkwise.pipeline.features.chunks import BlockAddress
+from chunkwise.pipeline.predict.beliefs import Beliefs
 from chunkwise.pipeline.predict.classifier import Threshold
+from chunkwise.pipeline.predict.label_rules import LabelRules
+from chunkwise.pipeline.targets import has_any, indicator, joined
 from chunkwise.pipeline.training.history import EpochScores
 from chunkwise.pipeline.training.loop import Job
 from chunkwise.pipeline.training.rounds import Setup, Start
 from chunkwise.pipeline.training.stopping import Progress
+from chunkwise.pipeline.training.thresholds import best_threshold, calibrated
 from chunkwise.pipeline.training.validation import summarize, sums_of
 
 log = logging.getLogger(__name__)
 
 NEVER_SURE = math.nextafter(1, 2)
+_MOST_LOGITS = 50_000_000  # With several labels, no more validation rows are brought to the client.
 _STANDARD_ERRORS = 1  # A margin is needed, because the lowest threshold that passes is the luckiest one.
 
 
@@ -28,10 +34,16 @@ _STANDARD_ERRORS = 1  # A margin is needed, because the lowest threshold that pa
 class Confidence:
     temperature: float
     routing: Threshold | None
+    rules: LabelRules | None = None  # if a row may have several labels
 
     @property
     def content_key(self) -> str:
         return repr(self)
+
+    def beliefs(self, logits: Array) -> Beliefs:
+        scaled = logits.astype(np.float64) / self.temperature
+        logs = self.rules.logs(scaled) if self.rules else log_softmax(scaled)
+        return Beliefs(logs, self.rules.chosen(logs) if self.rules else None)
 
 
 class Answers(NamedTuple):
@@ -40,40 +52,100 @@ class Answers(NamedTuple):
     logits: Array
     labels: Array
     weights: Array
+    keys: Array
+    priors: Array | None = None  # With several labels a row, these are added to each row's logits.
 
     @classmethod
     def joined(cls, parts: Sequence["Answers"]) -> "Answers":
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+        """The folds of one search have the same priors, since those count the validation rows too."""
+        logits, labels, weights, keys, priors = zip(*parts, strict=True)
+        return cls(
+            np.concatenate(logits), joined(labels), np.concatenate(weights), np.concatenate(keys), priors[0]
+        )
 
     def scores(self) -> EpochScores:
-        return summarize([sums_of(*self)])
+        return summarize([sums_of(self.logits, self.labels, self.weights, self.priors)])
 
     def confidence(self, target: float | None) -> Confidence:
-        temperature = self.scores().temperature
-        return Confidence(temperature, _threshold(self.sureness(temperature), target) if target else None)
+        confidence = Confidence(self.scores().temperature, None)
+        if self.priors is not None:
+            confidence = self._with_rules(self.priors, confidence.temperature)
+        return replace(confidence, routing=_threshold(self.sureness(confidence), target) if target else None)
 
     def accuracy_lost_beyond(self, labels: int) -> float:
         """Return the share of the first labels' rows that are wrong only because there are others."""
+        if self.priors is not None:
+            lacks = ~has_any(self.labels, range(labels, self.logits.shape[1]))
+            given = self.confidence(None).beliefs(self.logits[lacks]).given[:, labels:]
+            return float(given.any(axis=1).sum() / max(len(given), 1))
         own = self.labels < labels
         logits, is_lost = self.logits[own], self.logits[own].argmax(axis=1) >= labels
         is_lost &= logits[:, :labels].argmax(axis=1) == self.labels[own]
         return float(is_lost.sum() / max(len(is_lost), 1))
 
-    def sureness(self, temperature: float) -> Array:
-        """Return two stacked arrays: each row's highest probability, and whether that label is right."""
-        logs = log_softmax(self.logits.astype(np.float64) / temperature)
-        return np.stack([np.exp(logs.max(axis=1)), logs.argmax(axis=1) == self.labels])
+    def sureness(self, confidence: Confidence) -> Array:
+        """Return two stacked arrays: the probability of each row's answer, and whether that is right."""
+        beliefs = confidence.beliefs(self.logits)
+        if beliefs.chosen is None:
+            return np.stack([beliefs.confidence, beliefs.likeliest == self.labels])
+        is_right = (beliefs.chosen == indicator(self.labels, self.logits.shape[1])).all(axis=1)
+        return np.stack([beliefs.confidence, is_right])
+
+    def _with_rules(self, priors: Array, temperature: float) -> Confidence:
+        logits, has_label = (
+            np.asfortranarray(self.logits),
+            np.asfortranarray(indicator(self.labels, len(priors))),
+        )
+        temperature, biases = calibrated(logits, has_label, self.weights, priors, temperature)
+        thresholds = [
+            best_threshold(sigmoid(own.astype(np.float64) / temperature + bias), has, self.weights)
+            for own, has, bias in zip(logits.T, has_label.T, biases, strict=True)
+        ]
+        at_least_one = bool(has_label.any(axis=1).all())
+        return Confidence(temperature, None, LabelRules(biases.tolist(), thresholds, at_least_one))
 
 
-def held_out_answers(job: Job, progress: Progress, executor: Executor) -> Answers:
-    """Return the best epoch's answers for the validation rows."""
-    tasks = [(job.setup, progress.best, block) for chunk in job.chunks for block in chunk.validation]
+def held_out_answers(
+    job: Job, progress: Progress, executor: Executor, most_rows: float = math.inf
+) -> Answers:
+    """Return the best epoch's answers for the validation rows, or for enough blocks of them."""
+    blocks = [block for chunk in job.chunks for block in chunk.validation]
+    starts = offsets_of([block.rows for block in blocks])
+    tasks = [
+        (job.setup, progress.best, block)
+        for block, start in zip(blocks, starts, strict=False)
+        if start < most_rows
+    ]
     return Answers.joined(run_each(executor, "score-validation", _answers, tasks))
 
 
-def measure_confidence(job: Job, progress: Progress, target: float | None, executor: Executor) -> Confidence:
+def measure_confidence(
+    job: Job, progress: Progress, target: float | None, executor: Executor, labels: int
+) -> Confidence:
+    assert progress.best_validation
+    if progress.best_validation.multi_label:
+        best = held_out_answers(job, progress, executor, _MOST_LOGITS / labels).confidence(target)
+        block = next(block for chunk in job.chunks for block in chunk.train)
+        task = (job.setup, progress.best, progress.start, block, best)
+        return run_each(executor, "calibrate", _carried_over, [task])[0]
     temperature = final_temperature(job, progress, executor)
     return Confidence(temperature, _choose_threshold(target, job, progress, executor) if target else None)
+
+
+def _carried_over(
+    setup: Setup, best: Start, final: Start, address: BlockAddress, confidence: Confidence
+) -> Confidence:
+    """Do for several labels what `final_temperature` does for one, and keep each label's mean logit."""
+    assert confidence.rules
+    block = setup.load_block(address.location)
+    before, after = (setup.learner.logits(each.open().state, block) for each in (best, final))
+    then, now = (float(np.sqrt(each.var(axis=0).mean(dtype=np.float64))) for each in (before, after))
+    temperature = confidence.temperature * (now / then if then and now else 1)
+    shifts = before.mean(0, np.float64) / confidence.temperature - after.mean(0, np.float64) / temperature
+    biases = confidence.rules.biases + shifts
+    return Confidence(
+        temperature, confidence.routing, structs.replace(confidence.rules, biases=biases.tolist())
+    )
 
 
 def final_temperature(job: Job, progress: Progress, executor: Executor) -> float:
@@ -129,9 +201,12 @@ def _spread(setup: Setup, start: Start, block: BlockAddress) -> float:
 
 
 def _confidences(setup: Setup, start: Start, blocks: Sequence[BlockAddress], temperature: float) -> Array:
-    return np.concatenate([_answers(setup, start, block).sureness(temperature) for block in blocks], axis=1)
+    return np.concatenate(
+        [_answers(setup, start, block).sureness(Confidence(temperature, None)) for block in blocks], axis=1
+    )
 
 
 def _answers(setup: Setup, start: Start, address: BlockAddress) -> Answers:
     block = setup.load_block(address.location)
-    return Answers(setup.learner.logits(start.open().state, block), block["labels"], block["weights"])
+    logits = setup.learner.logits(start.open().state, block)
+    return Answers(logits, block["labels"], block["weights"], block["keys"], block.get("priors"))

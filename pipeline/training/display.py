@@ -31,7 +31,7 @@ def _summary(records: list[RoundRecord], epoch: int) -> str:
     rounds = [record for record in records if record.epoch == epoch]
     loss = sum(each.loss * each.rows for each in rounds) / sum(each.rows for each in rounds)
     if validation := rounds[-1].validation:
-        scores = f"loss {validation.loss:.4f} and accuracy {validation.accuracy:.2%}"
+        scores = f"loss {validation.loss:.4f} and {validation.accuracy_name} {validation.accuracy:.2%}"
         return f"loss {loss:.4f}, validation {scores}"
     return (
         f"loss {loss:.4f}" + ", from the best epoch on, with the validation rows too" * rounds[-1].finishing

@@ -22,6 +22,7 @@ from chunkwise.pipeline.predict import DESCRIPTION, WEIGHTS, code_digest
 from chunkwise.pipeline.predict.classifier import ModelDescription, UsedEncoder
 from chunkwise.pipeline.predict.folder import description_json
 from chunkwise.pipeline.predict.heads import head_arrays
+from chunkwise.pipeline.predict.scope import Scope
 from chunkwise.pipeline.records import to_json
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.setting_fields import SettingValue
@@ -94,6 +95,7 @@ class Fitted:
     arrays: Arrays
     heads: list[Head]
     confidence: Confidence
+    scope: Scope | None = None
 
     @property
     def summary(self) -> TrainingSummary:
@@ -126,6 +128,8 @@ class Fitted:
             mail_rules=MAIL_RULES_VERSION if rows.strip_mail else None,
             weights_sha256=arrays_sha256(arrays),
             encoders=tuple(encoders),
+            label_rules=self.confidence.rules,
+            scope=self.scope,
         )
         save_arrays(f"{folder}/{prefix}{WEIGHTS}", arrays)
         cached.write_bytes(f"{folder}/{prefix}{DESCRIPTION}", description_json(description))
@@ -145,7 +149,7 @@ def fit_recipe(
     if progress.is_stuck:
         return _diagnose(job, progress, blocks.facts, executor)
     confidence = recipe.confidence or measure_confidence(
-        job, progress, recipe.settings.target_precision, executor
+        job, progress, recipe.settings.target_precision, executor, recipe.rows.learned_labels
     )
     exported = model.export(blocks.facts.features, blocks.folder, job.setup.learner, state)
     heads = model.heads(blocks.folder, job.setup.learner, state)

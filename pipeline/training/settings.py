@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 from chunkwise.pipeline.setting_fields import Declared, setting
 
 Rule = Literal["scaled", "touched", "mean"]
+FALSE_ALARMS = 0.05
 
 
 @dataclass(frozen=True)
@@ -35,3 +36,18 @@ class TrainingSettings(Declared):
         above=0,
         below=1,
     )
+    out_of_scope: bool = setting(False, "Also mark the inputs to which none of the labels applies.")
+    other_label: str | None = setting(
+        None, "Take the rows of this label for examples of what is out of scope. It implies --out-of-scope."
+    )
+    false_alarms: float | None = setting(
+        None,
+        f"Mark about this share of ordinary rows as out of scope. It implies --out-of-scope. The default is "
+        f"{FALSE_ALARMS}.",
+        least=0,
+        below=1,
+    )
+
+    @property
+    def marks_scope(self) -> bool:
+        return self.out_of_scope or self.other_label is not None or self.false_alarms is not None

@@ -9,6 +9,7 @@ from chunkwise.pipeline.arrays import Array, log_softmax
 from chunkwise.pipeline.cluster.executor import Executor, Handle
 from chunkwise.pipeline.features.chunks import BlockAddress, Chunk
 from chunkwise.pipeline.jit import compiled
+from chunkwise.pipeline.targets import is_likeliest_right, totals_of
 from chunkwise.pipeline.training.history import EpochScores
 from chunkwise.pipeline.training.rounds import Setup, Start
 
@@ -26,6 +27,7 @@ class Sums(NamedTuple):
     other_loss: Array  # the same for a wrong label drawn at random
     label_weights: Array
     spread: float  # how far a typical row's answer is from the typical answer, times the rows
+    multi_label: bool = False
 
 
 def submit_validation(
@@ -49,15 +51,17 @@ def summarize(parts: Sequence[Sums]) -> EpochScores:
     curve = np.vander(shifts, 5) @ _THROUGH_FIVE @ losses[best - 2 : best + 3]
     shift = shifts[np.argmin(curve)]
     shares = total.label_weights[total.label_weights > 0] / total.weight
+    outcomes = np.append(shares, 1 - shares[shares < 1]) if total.multi_label else shares
     return EpochScores(
         rows=total.rows,
         spread=total.spread / total.rows,
-        chance_accuracy=float(shares.max()),
-        chance_loss=float(-(shares * np.log(shares)).sum()),
+        chance_accuracy=float(shares.max(initial=0)),
+        chance_loss=float(-(outcomes * np.log(outcomes)).sum()),
         accuracy=total.correct / total.weight,
         loss=float(np.maximum(curve.min(), losses.min() / 2)),
         plain_loss=float(total.true_loss[len(losses) // 2] / total.weight),
         temperature=float(np.exp(_LOG_TEMPERATURES[best] + shift * np.diff(_LOG_TEMPERATURES)[0])),
+        multi_label=bool(total.multi_label),
     )
 
 
@@ -68,19 +72,62 @@ def _add(parts: Sequence[Sums]) -> Sums:
 def _score(setup: Setup, start: Start, blocks: Sequence[BlockAddress]) -> Sums:
     state, loaded = start.open().state, (setup.load_block(address.location) for address in blocks)
     return _add(
-        [sums_of(setup.learner.logits(state, each), each["labels"], each["weights"]) for each in loaded]
+        [
+            sums_of(setup.learner.logits(state, each), each["labels"], each["weights"], each.get("priors"))
+            for each in loaded
+        ]
     )
 
 
-def sums_of(logits: Array, labels: Array, weights: Array) -> Sums:
+def sums_of(logits: Array, labels: Array, weights: Array, priors: Array | None = None) -> Sums:
     weights = weights.astype(np.float64)
     with np.errstate(all="ignore"):  # The training loop reports a loss that is not finite.
         logs = log_softmax(logits[:: 1 + len(labels) // _SPREAD_ROWS])
         spread = float(np.median(np.abs(logs - np.median(logs, axis=0)).mean(axis=1))) * len(labels)
-    correct = float(weights[logits.argmax(axis=1) == labels].sum())
-    losses = _losses(np.ascontiguousarray(logits, np.float32), labels, weights, np.exp(-_LOG_TEMPERATURES))
-    by_label = np.bincount(labels, weights, logits.shape[1])
-    return Sums(len(labels), float(weights.sum()), correct, *losses, by_label, spread)
+    correct = float(weights[is_likeliest_right(logits if priors is None else logits + priors, labels)].sum())
+    rows = np.ascontiguousarray(logits, np.float32), labels, weights, np.exp(-_LOG_TEMPERATURES)
+    losses = _losses(*rows) if priors is None else _sigmoid_losses(*rows, priors)
+    by_label = totals_of(labels, logits.shape[1], weights)
+    return Sums(len(labels), float(weights.sum()), correct, *losses, by_label, spread, priors is not None)
+
+
+@compiled
+def _sigmoid_losses(
+    logits: Array, labels: Array, weights: Array, factors: Array, priors: Array
+) -> tuple[Array, Array]:
+    """The temperature leaves the priors alone. The other loss is that of labels drawn by their priors."""
+    true_loss, other_loss, odds = (
+        np.zeros(len(factors)),
+        np.zeros(len(factors)),
+        np.exp(priors.astype(np.float64)),
+    )
+    shares, totals, products = odds / (1 + odds), np.empty(len(factors)), np.empty(len(factors))
+    for row in range(len(logits)):
+        totals[:], products[:] = 0, 1
+        drawn_logit = drawn_prior = true_logit = true_prior = 0.0
+        for label in range(len(priors)):
+            logit = logits[row, label]
+            drawn_logit, drawn_prior = (
+                drawn_logit + shares[label] * logit,
+                drawn_prior + shares[label] * priors[label],
+            )
+            odd, even = np.exp(logit * factors[-1]), np.exp(logit * factors[-2])
+            for at in range(len(factors) - 1, -1, -1):
+                if odd < 1e50:
+                    products[at] *= 1 + odds[label] * odd
+                else:
+                    totals[at] += logit * factors[at] + priors[label]
+                if products[at] > 1e200:  # One logarithm serves many labels.
+                    totals[at], products[at] = totals[at] + np.log(products[at]), 1
+                odd, even = even, odd * odd if odd > 1e-30 else 0.0
+        for label in labels[row]:
+            if label >= 0:
+                true_logit, true_prior = true_logit + logits[row, label], true_prior + priors[label]
+        for at in range(len(factors)):
+            total = totals[at] + np.log(products[at])
+            true_loss[at] += weights[row] * (total - true_logit * factors[at] - true_prior)
+            other_loss[at] += weights[row] * (total - drawn_logit * factors[at] - drawn_prior)
+    return true_loss, other_loss
 
 
 @compiled

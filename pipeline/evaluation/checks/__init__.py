@@ -7,3 +7,5 @@ FEWEST_TELLING_ROWS = 10
 STANDARD_ERRORS = 3
 
 Failed = dict[str, str]
+MOST_ODDS_RATIO = 3  # by which a label's share may move while the inputs stay as they were
+FOLLOWED_SHARE = 0.25  # of such a move. If the champion's answers go that far too, it is a season.

@@ -9,18 +9,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.evaluation.champion import Champion, Recall
-from chunkwise.pipeline.evaluation.checks import FEWEST_TELLING_ROWS, STANDARD_ERRORS, Failed
+from chunkwise.pipeline.evaluation.champion import Champion
+from chunkwise.pipeline.evaluation.checks import (
+    FEWEST_TELLING_ROWS,
+    FOLLOWED_SHARE,
+    MOST_ODDS_RATIO,
+    STANDARD_ERRORS,
+    Failed,
+)
+from chunkwise.pipeline.evaluation.checks.several_labels import AnsweredSets
 from chunkwise.pipeline.evaluation.profiles import FEWEST_ROWS, balanced, effective_rows
 from chunkwise.pipeline.evaluation.samples import Quoter, Sample
 from chunkwise.pipeline.rows.stored import Rows
 
 MOST_ACCURACY_LOST = 0.15
 MOST_SKILL_LOST = 0.6  # of the champion's lead in log loss over the baseline
-MOST_ODDS_RATIO = 3  # by which a label's share may move while the inputs stay as they were
-_FOLLOWED_SHARE = 0.25
 _STRICT_ERRORS = 3.5
-_PRIOR_ROWS = 2  # A label's recorded recall is drawn towards the overall accuracy by this many rows.
 
 
 @dataclass(frozen=True)
@@ -54,16 +58,9 @@ class Answered:
 
     def accuracies(self) -> tuple[float, float, float]:
         """Return its accuracy here, the one that its record predicts, and the standard error between them."""
-        record, actual = self.champion.record, float(self.correct @ self.weights)
-        overall = sum(each.right for each in record.recall.values()) / record.rows
-        right, rows = np.array(
-            [record.recall.get(label, Recall(0, 0)) for label in self.champion.model.labels]
-        ).T
-        shares = np.bincount(self.true, self.weights, len(rows))
-        expected = float(shares @ ((right + _PRIOR_ROWS * overall) / (rows + _PRIOR_ROWS)))
-        middle = (actual + expected) / 2
-        variance = middle * (1 - middle) * (1 / effective_rows(self.weights) + shares**2 @ (1 / (rows + 1)))
-        return actual, expected, math.sqrt(max(variance, 0))
+        actual = float(self.correct @ self.weights)
+        shares = np.bincount(self.true, self.weights, len(self.champion.model.labels))
+        return actual, *self.champion.expected_recall(shares, actual, effective_rows(self.weights))
 
     def for_mix(self, weights: Array) -> Array:
         """Return its probabilities if it knew the mix of labels that these weights give the rows."""
@@ -87,7 +84,7 @@ def disagreement(answered: Answered, quoter: Quoter) -> Failed:
     return {"new_rows_disagree": f"{message}{quoter.today(rows)}"}
 
 
-def flattery(answered: Answered, has_lost_rows: bool) -> str | None:
+def flattery(answered: Answered | AnsweredSets, has_lost_rows: bool) -> str | None:
     """Tell if the champion is so good on these rows that it must have seen them, in another form."""
     actual, expected, error = answered.accuracies()
     most_errors, least_lead = (0.5, STANDARD_ERRORS) if has_lost_rows else (0.2, _STRICT_ERRORS)
@@ -146,11 +143,11 @@ def _mix_moved(answered: Answered) -> tuple[str, Array] | None:
     if not (is_beyond_chance and is_large):
         return None
     # The answers may follow with the label itself, however weakly, or with its neighbours.
-    has_followed = (answers[label] - then) / (now - then) > _FOLLOWED_SHARE or (
+    has_followed = (answers[label] - then) / (now - then) > FOLLOWED_SHARE or (
         now > then and answers[label] > 1.5 * then
     )
     if has_followed or (
-        len(labels) > 2 and np.abs(answers - thens).sum() / 2 > _FOLLOWED_SHARE * (high - low)
+        len(labels) > 2 and np.abs(answers - thens).sum() / 2 > FOLLOWED_SHARE * (high - low)
     ):
         return None
     message = (

@@ -7,7 +7,7 @@ from chunkwise.pipeline.evaluation.checks import Failed
 from chunkwise.pipeline.inputs.batches import first_match
 from chunkwise.pipeline.predict.classifier import Classifier
 
-CALLER_CHECKS = frozenset({"needs_columns", "routing_collapsed", "refit_dropped"})
+CALLER_CHECKS = frozenset({"needs_columns", "routing_collapsed", "refit_dropped", "answers_changed"})
 MOST_ROUTING_LOST = 0.5  # of the champion's share
 # A threshold from a few hundred rows varies a lot, so the smaller loss only keeps the champion.
 _POINTS_THAT_KEEP, _POINTS_THAT_HOLD = 0.05, 0.2
@@ -19,6 +19,14 @@ def caller_changes(model: Classifier, routing: Routing | None, champion: Champio
         failed["needs_columns"] = (
             f"This model reads {listed(needed)}. {named} does not, so its callers may not send that. Have "
             "them send it first."
+        )
+    if model.multi_label != champion.model.multi_label:
+        ours, theirs = ("several labels", "one") if model.multi_label else ("one label", "several")
+        failed["answers_changed"] = f"This model gives {ours} a row. {named} gives {theirs}."
+    elif champion.model.description.scope and not model.description.scope:
+        failed["answers_changed"] = (
+            f"{named} marks the rows that are out of scope, and this model does not. Was "
+            "--out-of-scope left out?"
         )
     if before := champion.record.routing:
         if not routing:

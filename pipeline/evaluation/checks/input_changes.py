@@ -119,5 +119,5 @@ def _leak(rows: Rows, past: PastData, sample: Sample, may_quote: bool) -> str | 
     if not rows.kind.has_text or balanced(sample, past.rows.label_shares()).sum() < 0.5:
         return None
     texts = map(shortened, rows.gather(sample.numbers, as_read=False).strings())
-    leak = leak_in(list(zip(texts, sample.labels, strict=True)))
+    leak = leak_in([(text, label) for text, label in zip(texts, sample.labels, strict=True) if label])
     return leak if may_quote or not leak else "`chunkwise check` on those rows shows how"

@@ -14,6 +14,7 @@ from chunkwise.pipeline.evaluation.scores import Scores
 from chunkwise.pipeline.rows.labels import is_placeholder, plain_label
 from chunkwise.pipeline.rows.split import REPLACED
 from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.targets import has_any
 
 MOST_TAKEN = 0.02  # of the other labels' test rows, unless the new labels gain more rows than that
 _LEAST_EXCESS = 0.05  # of a label among the champion's answers, over its usual share
@@ -26,8 +27,10 @@ def unreal_labels(champion: Champion, scores: Scores, quoter: Quoter) -> Failed:
     is_new = np.array([label not in champion.model.labels for label in rows.labels])
     # A label that the champion's data had too is questioned only by the harm that it does.
     new = [label for label in rows.labels if label not in known]
-    is_own, is_taken = is_new[scores.true], is_new[scores.predicted] & ~is_new[scores.true]
-    found = int(scores.correct[is_own].sum())
+    is_own, is_given = (has_any(each, np.flatnonzero(is_new)) for each in (scores.true, scores.predicted))
+    # Where a row may have several labels, a new one takes no row from another.
+    is_taken = is_given & ~is_own & (not rows.multi_label)
+    found = int((is_given if rows.multi_label else scores.correct)[is_own].sum())
     # Some of the rows that they take would have been wrong anyway.
     lost = is_taken.sum() * scores.correct[~is_own].sum() / max(np.count_nonzero(~is_own & ~is_taken), 1)
     is_learned = 2 * found >= is_own.sum() > 0
@@ -60,14 +63,14 @@ def _rows_of(rows: Rows, labels: list[str]) -> int:
 
 def _numbers_of(rows: Rows, labels: list[str]) -> Array:
     index = rows.index()
-    is_chosen = np.isin(index["labels"], list(map(rows.labels.index, labels)))
+    is_chosen = has_any(index["labels"], map(rows.labels.index, labels))
     return np.flatnonzero(is_chosen & (index["sides"] != REPLACED))
 
 
 def _look_ordinary(champion: Champion, rows: Rows, labels: list[str]) -> bool:
     """On a real new label's rows, the champion is unsure, or it leans towards the nearest labels."""
     model, shares = champion.model, champion.rows.label_shares()
-    if rows.kind.lacks(model.kind):
+    if rows.kind.lacks(model.kind) or rows.multi_label or model.multi_label:
         return False
     sample = sample_of(rows, _numbers_of(rows, labels))
     probabilities = model.predict_proba(rows.kind.narrowed(sample.inputs, model.kind.slots))

@@ -37,11 +37,13 @@ def reference_harm(
     if model.kind.slots != theirs.kind.slots or len(shared) < 2:
         return {}
     reference = champion.reference or _still_there(champion, quoter.rows)
-    reference = reference.take(np.array([label in shared for label in reference.labels], bool))
+    if not model.multi_label:
+        is_fit = [len(own) == 1 and own[0] in shared for own in reference.all_labels]
+        reference = reference.take(np.array(is_fit, bool))
     if len(reference) < FEWEST_TELLING_ROWS:
         return {}
-    labels = sorted({*model.labels, *theirs.labels})
-    true = np.searchsorted(np.array(labels, object), reference.labels)
+    labels = sorted({*model.labels, *theirs.labels}.union(*reference.all_labels))
+    true = reference.numbered(labels, model.multi_label)
     new, old = (
         score(each, [reference.inputs], true, labels, shared, reference.weights) for each in (model, theirs)
     )

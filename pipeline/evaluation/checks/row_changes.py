@@ -7,11 +7,12 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array, is_among
 from chunkwise.pipeline.errors import listed
 from chunkwise.pipeline.evaluation.champion import Champion, PastData
-from chunkwise.pipeline.evaluation.checks import FEWEST_TELLING_ROWS, STANDARD_ERRORS, Failed
-from chunkwise.pipeline.evaluation.checks.agreement import MOST_ODDS_RATIO
+from chunkwise.pipeline.evaluation.checks import FEWEST_TELLING_ROWS, MOST_ODDS_RATIO, STANDARD_ERRORS, Failed
+from chunkwise.pipeline.evaluation.checks.several_labels import relabelled_sets
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
 from chunkwise.pipeline.evaluation.samples import Quoter, sample_of
 from chunkwise.pipeline.rows.split import REPLACED, TEST, repeated_keys
+from chunkwise.pipeline.targets import has_any
 
 MOST_SHRINKAGE = 0.2
 MOST_RELABELLED = 0.1  # of all known rows, unless the champion agrees with the new labels
@@ -38,7 +39,11 @@ def row_changes(past: PastData, now: KnownRows, champion: Champion, quoter: Quot
             f"Labels of version {version} vanished: {listed(vanished)}."
             f"{_earlier_rows(champion, vanished, quoter)}"
         )
-    if relabelled := _relabelled(before, now, numbers, champion, quoter):
+    if before.multi_label or now.multi_label:
+        relabelled = relabelled_sets(before, now, numbers, quoter)
+    else:
+        relabelled = _relabelled(before, now, numbers, champion, quoter)
+    if relabelled:
         failed["labels_changed"] = f"Known rows changed label since version {version}: {relabelled}"
     elif "rows_shrank" not in failed and (shrunken := _shrunken_labels(before, now)):
         failed["label_shrank"] = (
@@ -54,7 +59,11 @@ def row_changes(past: PastData, now: KnownRows, champion: Champion, quoter: Quot
 
 def _earlier_rows(champion: Champion, labels: list[str], quoter: Quoter) -> str:
     reference = champion.reference
-    return quoter.earlier(reference.take(np.isin(reference.labels, labels))) if reference else ""
+    if not reference:
+        return ""
+    return quoter.earlier(
+        reference.take(np.array([bool({*own} & {*labels}) for own in reference.all_labels]))
+    )
 
 
 def _shrunken_labels(before: KnownRows, now: KnownRows) -> list[str]:
@@ -84,7 +93,7 @@ def _reweighted(before: KnownRows, now: KnownRows, numbers: Array, quoter: Quote
     has_odds_moved = len(moves) == 2 and high * (1 - low) > MOST_ODDS_RATIO * low * (1 - high)
     if sum(map(abs, moves.values())) / 2 <= MOST_WEIGHT_MOVED and not has_odds_moved:
         return ""
-    own = numbers[is_known & (now.arrays["labels"] == now.labels.index(label))]
+    own = numbers[is_known & has_any(now.arrays["labels"], [now.labels.index(label)])]
     return f"{label!r} has {high:.1%} of their weight, against {low:.1%} before.{quoter.today(own)}"
 
 

@@ -13,9 +13,12 @@ from chunkwise.pipeline.evaluation.checks.column_changes import column_changes
 from chunkwise.pipeline.evaluation.checks.input_changes import NewRows, input_changes
 from chunkwise.pipeline.evaluation.checks.new_labels import unreal_labels
 from chunkwise.pipeline.evaluation.checks.row_changes import row_changes
+from chunkwise.pipeline.evaluation.checks.several_labels import AnsweredSets
 from chunkwise.pipeline.evaluation.comparison import Comparison, Tested
-from chunkwise.pipeline.evaluation.samples import Quoter
+from chunkwise.pipeline.evaluation.samples import Quoter, Sample
 from chunkwise.pipeline.rows.split import REPLACED
+from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.targets import has_any
 
 _LOST_SHARE = 0.1  # of the champion's rows. If fewer are gone, today's rows cannot be a rewriting of them.
 
@@ -55,25 +58,34 @@ def suspicions_of(
     )
 
     has_lost_rows = is_known[0].sum() < (1 - _LOST_SHARE) * len(champion.rows)
-    answered = Answered.of(champion, rows, new.sample) if is_comparable else None
+    answered = _answered(champion, rows, new.sample) if is_comparable else None
     if flattered := answered and flattery(answered, has_lost_rows):
         failed["champion_flattered"] = flattered + quoter.today(new.sample.numbers)
     elif answered and not failed:  # Any other check names the cause better.
-        failed = disagreement(answered, quoter) or column_changes(answered, quoter)
+        if isinstance(answered, AnsweredSets):
+            failed = answered.disagreement(quoter)
+        else:
+            failed = disagreement(answered, quoter) or column_changes(answered, quoter)
     if last_sound and has_lost_rows and is_comparable:  # The rewriting may have been accepted earlier.
         unknown = NewRows.of(rows, np.flatnonzero(is_live & ~is_known[0]))
-        flattered = (answered := Answered.of(champion, rows, unknown.sample)) and flattery(answered, True)
+        flattered = (answered := _answered(champion, rows, unknown.sample)) and flattery(answered, True)
     return Suspicions(failed, new, bool(flattered and has_lost_rows))
+
+
+def _answered(champion: Champion, rows: Rows, sample: Sample) -> Answered | AnsweredSets | None:
+    if rows.multi_label != champion.model.multi_label:  # Its record then says nothing of these rows.
+        return None
+    return (AnsweredSets if rows.multi_label else Answered).of(champion, rows, sample)
 
 
 def _score_changes(tested: Tested, comparison: Comparison, champion: Champion, quoter: Quoter) -> Failed:
     failed = {}
     if dropped := champion_dropped(comparison):
-        answered = Answered.of(champion, tested.rows, NewRows.of(tested.rows, tested.numbers).sample)
+        answered = _answered(champion, tested.rows, NewRows.of(tested.rows, tested.numbers).sample)
         failed["champion_dropped"] = dropped + (quoter.today(answered.worst_rows()) if answered else "")
     if collapsed := collapsed_recalls(comparison):
-        missed: Array = ~tested.scores.correct & np.isin(
-            tested.scores.true, list(map(tested.rows.labels.index, collapsed))
+        missed: Array = ~tested.scores.correct & has_any(
+            tested.scores.true, map(tested.rows.labels.index, collapsed)
         )
         losses = "; ".join(list(collapsed.values())[:5])
         failed["recall_collapsed"] = f"Recall collapsed: {losses}.{quoter.today(tested.numbers[missed])}"

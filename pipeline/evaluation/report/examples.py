@@ -11,6 +11,7 @@ from chunkwise.pipeline.evaluation.scores import Scores
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.targets import names_of
 
 WORDS_A_LABEL = 8
 MISTAKES = 10
@@ -56,6 +57,8 @@ def _telling_words(model: Classifier, rows: Rows) -> dict[str, list[str]]:
     for start in range(0, len(words), 1024):
         part = words[start : start + 1024]
         logs = model.log_probabilities(Inputs.of(part))
+        if model.multi_label:  # A label may be likely whatever the text, so the gain over no text counts.
+            logs -= model.log_probabilities(Inputs.of([""]))
         leads = logs.max(axis=1) - np.partition(logs, -2, axis=1)[:, -2]
         ranked += zip(leads.tolist(), logs.argmax(axis=1).tolist(), part, strict=True)
     found: dict[str, list[str]] = {label: [] for label in model.labels}
@@ -67,9 +70,10 @@ def _telling_words(model: Classifier, rows: Rows) -> dict[str, list[str]]:
 
 def _confident_mistakes(scores: Scores, numbers: Array, rows: Rows) -> list[Mistake]:
     def mistake(row: int, content: bytes) -> Mistake:
-        said = Mistake(
-            rows.labels[scores.true[row]], rows.labels[scores.predicted[row]], float(scores.confidence[row])
+        true, given = (
+            ", ".join(names_of(each[[row]], rows.labels)[0]) for each in (scores.true, scores.predicted)
         )
+        said = Mistake(true, given, float(scores.confidence[row]))
         if thumbnail := rows.kind.as_thumbnail(content):
             return structs.replace(said, image=thumbnail)
         text = " ".join(rows.kind.as_text(content).split())

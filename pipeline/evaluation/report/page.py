@@ -9,7 +9,6 @@ import jinja2
 from chunkwise.pipeline.evaluation.gate import Verdict, explained, paragraphs_of
 from chunkwise.pipeline.evaluation.lineage import Lineage
 from chunkwise.pipeline.evaluation.metrics import (
-    METRIC_NAMES,
     most_confused,
     shown,
     shown_gain,
@@ -37,6 +36,7 @@ def render_report(
         lineage=lineage,
         validation=validation,
         seconds=seconds,
+        multi_label=bool(lineage.settings.get("multi_label")),
         warnings=lineage.warnings + validation.warnings(lineage.rows.test),
         curves=_learning_curves(rounds) | _confidence_curves(validation),
         confusions=most_confused(validation.confusion),
@@ -61,7 +61,6 @@ def _template() -> jinja2.Template:
         "shown": shown,
         "shown_interval": shown_interval,
         "shown_gain": shown_gain,
-        "metric_names": METRIC_NAMES,
         "charts": charts,
     }
     return environment.get_template("report.html.jinja")

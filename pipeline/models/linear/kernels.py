@@ -1,8 +1,8 @@
-"""The compiled steps of softmax regression on sparse rows.
+"""The compiled steps of softmax regression on sparse rows, or of a logistic regression for each label.
 
-`data` is a block's (offsets, columns, values, labels, row weights); without values, all are 1. `slots` maps a
-column to its row in the step's own copy of the weights. One column of weights stands for two labels, the
-first at logit 0. Indices are made unsigned, which spares Numba's check for negative ones.
+`data` is a block's (offsets, columns, values, labels, row weights, priors); without values, all are 1.
+`slots` maps a column to its row in the step's own copy of the weights. One column of weights stands for two
+labels, the first at logit 0. Indices are made unsigned, which spares Numba's check for negative ones.
 """
 
 from typing import NamedTuple
@@ -16,7 +16,7 @@ OPTIMIZERS = ("adagrad", "ftrl", "sgd", "adam")
 _ADAGRAD, _FTRL, _SGD, _ADAM = range(4)
 ADAM_DECAY, ADAM_EPSILON = 0.999, 1e-8
 
-Data = tuple[Array, Array, Array, Array, Array]
+Data = tuple[Array, Array, Array, Array, Array, Array]
 Tables = tuple[Array, ...]  # weights, unshrunk, squares, velocity, moments, steps; empty where unused
 
 
@@ -56,7 +56,46 @@ def subtract_rows(local: Array, start: Array, touched: Array) -> None:
 @compiled
 def _residuals(data: Data, row: int, slots: Array, weights: Array, residuals: Array) -> float:
     """Set `residuals` to the gradient of the row's weighted loss in its logits, and return that loss."""
-    offsets, columns, values, labels, row_weights = data
+    return _for_target(data, data[3], row, slots, weights, residuals)
+
+
+@compiled
+def _for_target(data: Data, labels: Array, row: int, slots: Array, weights: Array, residuals: Array) -> float:
+    """Numba compiles only the branch that fits, provided that `labels` is an argument."""
+    if labels.ndim == 2:
+        return _sigmoid_residuals(data, row, slots, weights, residuals)
+    return _softmax_residuals(data, row, slots, weights, residuals)
+
+
+@compiled
+def _sigmoid_residuals(data: Data, row: int, slots: Array, weights: Array, residuals: Array) -> float:
+    offsets, columns, values, labels, row_weights, priors = data
+    width, loss, likelihood = len(residuals), 0.0, 1.0
+    for label in range(width):
+        residuals[label] = priors[label]
+    for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+        slot = np.uint32(slots[np.uint32(columns[entry])])
+        value = values[entry] if len(values) else np.float32(1)
+        for label in range(width):
+            residuals[label] += value * weights[slot, label]
+    for label in labels[row]:
+        loss -= residuals[label] if label >= 0 else 0
+    for label in range(width):
+        logit = residuals[label]
+        tail = np.exp(-min(abs(logit), np.float32(30)))
+        residuals[label] = row_weights[row] * (1 if logit > 0 else tail) / (1 + tail)
+        loss, likelihood = loss + max(logit, 0), likelihood * (1 + tail)
+        if likelihood > 1e300:  # One logarithm serves many labels.
+            loss, likelihood = loss + np.log(likelihood), 1.0
+    for label in labels[row]:
+        if label >= 0:
+            residuals[label] -= row_weights[row]
+    return float(row_weights[row] * (loss + np.log(likelihood)))
+
+
+@compiled
+def _softmax_residuals(data: Data, row: int, slots: Array, weights: Array, residuals: Array) -> float:
+    offsets, columns, values, labels, row_weights, _ = data
     width = len(residuals)
     if width == 1:
         logit = 0.0
@@ -91,7 +130,7 @@ def adagrad_rows(
     data: Data, rows: Array, slots: Array, weights: Array, squares: Array, rate: float, epsilon: float
 ) -> float:
     """Do what `minibatches` does by default (AdaGrad, single rows, no penalty) without a gradient buffer."""
-    offsets, columns, values, _, _ = data
+    offsets, columns, values = data[:3]
     width = weights.shape[1]
     residuals = np.empty(width, np.float32)
     rate32, epsilon32, loss = np.float32(rate), np.float32(epsilon), 0.0
@@ -124,7 +163,7 @@ def adagrad_rows(
 
 @compiled
 def add_gradients(data: Data, rows: Array, slots: Array, weights: Array, gradients: Array) -> float:
-    offsets, columns, values, _, _ = data
+    offsets, columns, values = data[:3]
     residuals, loss = np.empty(weights.shape[1], np.float32), 0.0
     for row in rows:
         loss += _residuals(data, row, slots, weights, residuals)

@@ -18,6 +18,7 @@ _OPTIMIZER_ARRAYS = {
     "sgd": ("velocity",),
     "adam": ("velocity", "moments", "steps"),
 }
+_NO_PRIORS = np.empty(0, np.float32)
 _KERNEL_ARRAYS = ("weights", "unshrunk", "squares", "velocity", "moments", "steps")
 
 
@@ -37,6 +38,7 @@ class LinearLearner:
     momentum: float = 0.0
     l2: float = 0.0
     l1: float = 0.0
+    multi_label: bool = False
 
     @property
     def roles(self) -> dict[str, Role]:
@@ -51,7 +53,7 @@ class LinearLearner:
 
     def local_step(self, state: State, pieces: Sequence[Piece], step: Step) -> LocalResult:
         is_plain = self.optimizer == "ftrl" or (self.optimizer == "adagrad" and not self.l2)
-        if is_plain and step.batch_size == 1 and self.labels == 2:
+        if is_plain and step.batch_size == 1 and self._width == 1:
             return self._two_label_step(state, pieces, self.rate * step.rate_factor)
         touched, uses, slots = self._touched(pieces)
         local = {name: state[name].take(touched, axis=0) for name in self.roles}
@@ -84,6 +86,10 @@ class LinearLearner:
     @property
     def _learned(self) -> str:
         return "unshrunk" if self.l1 or self.optimizer == "ftrl" else "weights"
+
+    @property
+    def _width(self) -> int:
+        return weight_columns(self.labels, self.multi_label)
 
     def _two_label_step(self, state: State, pieces: Sequence[Piece], rate: float) -> LocalResult:
         weights, learned = (state[name].reshape(-1) for name in ("weights", self._learned))
@@ -119,7 +125,7 @@ class LinearLearner:
 
     def _zeros(self, name: str, rows: int) -> Array:
         one_a_feature = name in ("squares", "steps")
-        return np.zeros(rows if one_a_feature else (rows, weight_columns(self.labels)), np.float32)
+        return np.zeros(rows if one_a_feature else (rows, self._width), np.float32)
 
 
 class FullBatchLearner(LinearLearner):
@@ -151,7 +157,7 @@ class FullBatchLearner(LinearLearner):
         return stepped | self._empty_sums()
 
     def _empty_sums(self) -> dict[str, Array]:
-        gradient = np.zeros((self.features, weight_columns(self.labels)))
+        gradient = np.zeros((self.features, self._width))
         return {"gradient": gradient, "uses": np.zeros(self.features, np.float32), "rows": np.zeros(1)}
 
 
@@ -163,6 +169,7 @@ def linear_learner(
     optimizer: str,
     batch_size: int | None,
     rate: float | None = None,
+    multi_label: bool = False,
     **penalties_and_momentum: float,
 ) -> LinearLearner:
     """Build a learner whose default rate suits these rows. Without a `typical_value`, the rows are texts
@@ -173,6 +180,7 @@ def linear_learner(
     factors were chosen on training rows.
     """
     reach = math.sqrt(math.log(labels)) * (math.sqrt(2) if labels == 2 else 1)
+    reach *= 0.5 if multi_label else 1  # The priors do a part of the work.
     value = typical_value or 1 / math.sqrt(features_a_row)
     unit = reach / (features_a_row * value)
     adagrad = unit * (5 if typical_value else 7)
@@ -187,8 +195,17 @@ def linear_learner(
     if not batch_size:
         rates["adam"] *= 10
     kind = LinearLearner if batch_size else FullBatchLearner
-    return kind(features, labels, rate or rates[optimizer], optimizer, epsilon, **penalties_and_momentum)
+    return kind(
+        features,
+        labels,
+        rate or rates[optimizer],
+        optimizer,
+        epsilon,
+        multi_label=multi_label,
+        **penalties_and_momentum,
+    )
 
 
 def _data(block: Block) -> kernels.Data:
-    return block["offsets"], block["columns"], block["values"], block["labels"], block["weights"]
+    rows = block["offsets"], block["columns"], block["values"]
+    return *rows, block["labels"], block["weights"], block.get("priors", _NO_PRIORS)

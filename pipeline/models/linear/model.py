@@ -34,6 +34,8 @@ class Linear(SparseModel):
     momentum: float = ModelSettings.momentum
     l2: float = ModelSettings.l2
 
+    takes_several_labels = True
+
     @classmethod
     def for_rows(cls, rows: Rows, settings: ModelSettings) -> Self:
         epochs = (text_epochs if rows.kind.has_text else table_epochs)(rows.counts.train)
@@ -60,6 +62,7 @@ class Linear(SparseModel):
             features_a_row,
             typical_value,
             *steps,
+            multi_label=self.multi_label,
             momentum=self.momentum,
             l1=self.l1,
             l2=self.l2,

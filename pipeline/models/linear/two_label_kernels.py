@@ -53,7 +53,7 @@ def step_rows(
     data: Data, rows: Array, table: Array, rate: float, epsilon: float, l1: float, l2: float, is_ftrl: bool
 ) -> float:
     """Step like `minibatches` of one row, but twice for a feature that a row has twice. `l2` is for FTRL."""
-    offsets, columns, values, labels, row_weights = data
+    offsets, columns, values, labels, row_weights, _ = data
     rate32, epsilon32, loss = np.float32(rate), np.float32(epsilon), 0.0
     for turn in range(len(rows)):
         row, following = rows[turn], rows[min(turn + 1, len(rows) - 1)]

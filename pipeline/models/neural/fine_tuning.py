@@ -17,10 +17,13 @@ from chunkwise.pipeline.encoders.graph import encoder_file
 from chunkwise.pipeline.encoders.preparing import TrainableEncoder
 from chunkwise.pipeline.inputs.encoder import EncoderSettings, unit_length
 from chunkwise.pipeline.models.base import Head
+from chunkwise.pipeline.models.neural.losses import row_losses
 from chunkwise.pipeline.models.protocol import Block, Delta, LocalResult, Merge, Piece, Role, State, Step
 from chunkwise.pipeline.predict.blueprint import as_array, blamed_on
 from chunkwise.pipeline.predict.devices import exclusive_torch
+from chunkwise.pipeline.predict.sparse import weight_columns
 from chunkwise.pipeline.store.array_files import map_arrays
+from chunkwise.pipeline.targets import pairs_of
 
 _HEAD, _CENTRE, _STEPS = "head", "centre", "steps"
 _ADAM_ARRAYS = {"velocity": "exp_avg", "moments": "exp_avg_sq"}  # our names, and PyTorch's
@@ -74,6 +77,7 @@ class TransformerLearner:
     sample_url: str
     freezes_embeddings: bool
     device: str
+    multi_label: bool = False
 
     @property
     def roles(self) -> dict[str, Role]:
@@ -135,7 +139,9 @@ class TransformerLearner:
             f"{self.encoder.name}, fine-tuned",
             encoder_file(graph, self.encoder.settings, self.encoder.tokenizer()),
             state[_CENTRE],
-            weights[:, 1:] - weights[:, :1] if self.labels == 2 else weights,
+            weights[:, 1:] - weights[:, :1]
+            if weight_columns(self.labels, self.multi_label) == 1
+            else weights,
         )
 
     def _network(self, state: State, device: str) -> _Network:
@@ -196,7 +202,8 @@ def _label_means(learner: TransformerLearner) -> tuple[Array, Array]:
         vectors = _answers(network.to(device).embed, sample, device)
     centre = vectors.mean(axis=0)
     sums = np.zeros((learner.labels, len(centre)), np.float32)
-    np.add.at(sums, sample["labels"], unit_length(vectors - centre))
+    rows, labels = pairs_of(sample["labels"])
+    np.add.at(sums, labels, unit_length(vectors - centre)[rows])
     return centre, np.ascontiguousarray(unit_length(sums).T)
 
 
@@ -253,8 +260,8 @@ def _backward(network: _Network, block: Block, rows: Array, batch_size: int, dev
     """Add these rows' gradients, and return their summed loss."""
     total = 0.0
     for own, tokens, mask in _passes(block, rows, device):
-        labels, weights = (torch.from_numpy(block[name][own]).to(device) for name in ("labels", "weights"))
-        loss = nn.functional.cross_entropy(network(tokens, mask), labels.long(), reduction="none") @ weights
+        weights = torch.from_numpy(block["weights"][own]).to(device)
+        loss = row_losses(network(tokens, mask), block, own) @ weights
         (loss / batch_size).backward()  # type: ignore[no-untyped-call]
         total += float(loss.detach())
     return total

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.models.neural.losses import row_losses
 from chunkwise.pipeline.models.neural.optimizer import Optimizer, Stepper, embedding_tables
 from chunkwise.pipeline.models.protocol import (
     Block,
@@ -29,6 +30,7 @@ from chunkwise.pipeline.predict.blueprint import (
 )
 from chunkwise.pipeline.predict.devices import exclusive_torch
 from chunkwise.pipeline.store.array_files import map_arrays
+from chunkwise.pipeline.targets import is_likeliest_right
 
 _MEAN, _VARIANCE = "running_mean", "running_var"
 _PROBE_ROWS, _PROBE_STEPS = 32, 60
@@ -132,7 +134,7 @@ class NetworkLearner:
             logits = self.blueprint.forward(
                 network.eval(), self.blueprint.configuration.tensors(block, rows, device)
             )
-        is_right = logits.argmax(dim=1).cpu().numpy() == block["labels"][rows]
+        is_right = is_likeliest_right(logits.cpu().numpy() + block.get("priors", 0), block["labels"][rows])
         return Symptoms(gradient, float(is_right.mean()))
 
     def _network(self, state: State, device: str) -> nn.Module:
@@ -147,9 +149,9 @@ class NetworkLearner:
         inputs = self.blueprint.configuration.tensors(block, rows, device)
         if shifts and self.shifts_images:
             inputs["images"] = _shifted(inputs["images"])
-        labels, weights = (torch.from_numpy(block[name][rows]).to(device) for name in ("labels", "weights"))
+        weights = torch.from_numpy(block["weights"][rows]).to(device)
         logits = self.blueprint.forward(network, inputs)
-        loss = (nn.functional.cross_entropy(logits, labels.long(), reduction="none") * weights).sum() / copies
+        loss = (row_losses(logits, block, rows) * weights).sum() / copies
         with blamed_on(self.blueprint.name, "has no gradient"):
             (loss / batch_size).backward()  # type: ignore[no-untyped-call]
         return float(loss.detach())

@@ -44,6 +44,7 @@ class Network(Model[F]):
     clip: float = 5.0
     device: str = "cpu"
 
+    takes_several_labels = True
     shifts_images: ClassVar[bool] = False  # If True, training shifts each image by a few pixels.
 
     def __post_init__(self) -> None:

@@ -40,6 +40,8 @@ class Transformer(Model[Features]):
     encoders: tuple[TrainableEncoder, ...] = ()  # It has one.
     chunks: int = 1
 
+    takes_several_labels = True
+
     def __post_init__(self) -> None:
         if self.batch_size == ALL:
             raise InputError("--batch-size all is for the model linear. Leave it out.")
@@ -68,14 +70,20 @@ class Transformer(Model[Features]):
         )
         optimizer = AdamW(rate, 1 + int(_WARM_UP_SHARE * steps), self.momentum, self.l2, self.clip)
         return TransformerLearner(
-            encoder, labels, optimizer, f"{folder}/{SAMPLE}", self.freeze_embeddings, self.device
+            encoder,
+            labels,
+            optimizer,
+            f"{folder}/{SAMPLE}",
+            self.freeze_embeddings,
+            self.device,
+            self.multi_label,
         )
 
     def export(
         self, features: Features, folder: str, learner: "TransformerLearner", state: State
     ) -> tuple[Struct, Arrays]:
         """All that it has learned is in its head."""
-        nothing = np.zeros((1, weight_columns(learner.labels)), np.float32)
+        nothing = np.zeros((1, weight_columns(learner.labels, self.multi_label)), np.float32)
         return SparseConfiguration(TOKENIZER_VERSION, is_constant=True), {"weights": nothing}
 
     def heads(self, folder: str, learner: "TransformerLearner", state: State) -> list[Head]:

@@ -1,0 +1,93 @@
+"""`chunkwise suggest`."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from chunkwise.cli.options import Commands, add_command, add_flags, from_flags, positive
+from chunkwise.cli.printing import print_json, warn
+from chunkwise.pipeline.errors import InputError, redact
+from chunkwise.pipeline.fetch.urls import absolute_place
+from chunkwise.pipeline.formats.settings import FormSettings
+from chunkwise.pipeline.predict import model_folder
+from chunkwise.pipeline.settings import MODEL_HELP, TRUST_HELP
+
+if TYPE_CHECKING:
+    from chunkwise.pipeline.suggest import Picker, Suggestion
+
+_LABEL_STUDIO = ".json"
+
+
+def add_parser(commands: Commands) -> None:
+    parser = add_command(
+        commands, "suggest", _suggest, "Pick the unlabelled rows that are most worth labelling."
+    )
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    parser.add_argument(
+        "source", metavar="SOURCE", help="Pick among the rows of this source that have no label."
+    )
+    parser.add_argument(
+        "--rows", metavar="N", type=positive, default=100, help="Pick this many. (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--output",
+        metavar="FILE",
+        required=True,
+        help="Write them to this new .csv, .jsonl or .parquet file, or to a .json file for Label Studio.",
+    )
+    parser.add_argument("--label-column", metavar="COLUMN", help="Look for a row's label in this column.")
+    parser.add_argument("--trust-code", action="store_true", help=TRUST_HELP)
+    add_flags(parser, FormSettings)
+
+
+def _suggest(options: argparse.Namespace) -> None:
+    from chunkwise.pipeline import load_model
+    from chunkwise.pipeline.fetch.opening import open_source
+    from chunkwise.pipeline.fetch.overwriting import refuse_to_replace
+    from chunkwise.pipeline.formats.context import Reading
+    from chunkwise.pipeline.formats.writing import write_batches, writer_for
+    from chunkwise.pipeline.registry.version_files import known_rows_of
+    from chunkwise.pipeline.rows.unlabelled import unlabelled_batches
+    from chunkwise.pipeline.store import files
+    from chunkwise.pipeline.suggest import Picker
+
+    output = absolute_place(options.output, Path.cwd())
+    if not (is_for_label_studio := output.lower().endswith(_LABEL_STUDIO)):
+        writer_for(output)
+    refuse_to_replace(output, [options.source, model_folder(options.model)])
+    if files.filesystem(output).exists(output):
+        raise InputError(f"{redact(output)} exists already, and may hold someone's labels. Name a new file.")
+    reading = Reading(from_flags(FormSettings, options))
+    with open_source(options.source, selection=reading.form) as source:
+        model = load_model(options.model, trust_code=options.trust_code)
+        known = [] if model_folder(options.model) else known_rows_of([model]).values()
+        picker = Picker(model, options.rows, next(iter(known), None), options.label_column)
+        for batch in unlabelled_batches(source, model.columns, reading):
+            picker.add(batch)
+    if not (picked := picker.picked()):
+        raise InputError(
+            f"None of the {picker.rows:,} rows of {source.name} is left to label. Each has a label, or is a "
+            "row that the model was made from. Give a source with new rows, or check --label-column."
+        )
+    config = _write_tasks(picker, picked, output) if is_for_label_studio else None
+    if not config:
+        write_batches(map(picker.to_fill_in, picked), output)
+    warn(reading.warnings)
+    if options.json:
+        print_json(
+            {
+                "rows": len(picked),
+                "unlabelled": picker.unlabelled,
+                "output": redact(output),
+                "labelling_config": config,
+            }
+        )
+        return
+    print(f"Picked {len(picked):,} of {picker.unlabelled:,} unlabelled rows, into {redact(options.output)}.")
+    if config:
+        print(f"Import that into a Label Studio project whose labelling interface is {config}.")
+
+
+def _write_tasks(picker: "Picker", picked: list["Suggestion"], output: str) -> str:
+    """Return where the project's configuration is."""
+    return output

@@ -1,0 +1,111 @@
+"""Earlier versions as if they had been made under today's `--label-map`, so that the gate compares fairly."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+from msgspec import structs
+
+from chunkwise.pipeline.arrays import Array, as_table, log_softmax
+from chunkwise.pipeline.evaluation.champion import Champion, PastData, Recall, Record, Rivals, Trusted
+from chunkwise.pipeline.evaluation.known_rows import KnownRows
+from chunkwise.pipeline.evaluation.samples import Sample
+from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.predict.beliefs import Beliefs
+from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.rows.label_map import LabelMap
+from chunkwise.pipeline.targets import NO_LABEL, renumbered
+
+P = TypeVar("P", bound=PastData)
+
+
+class MappedClassifier(Classifier):
+    """Merged labels pool their probability. A dropped label is never the answer."""
+
+    def __init__(self, model: Classifier, label_map: LabelMap) -> None:
+        vars(self).update(vars(model))
+        self._model = model
+        self.labels, numbers = _merged(model.labels, label_map)
+        self._members = [np.flatnonzero(numbers == label) for label in range(len(self.labels))]
+
+    def beliefs(self, inputs: Inputs) -> Beliefs:
+        beliefs = self._model.beliefs(inputs)
+        pool = np.logaddexp if beliefs.chosen is None else np.maximum
+        logs = np.column_stack([pool.reduce(beliefs.logs[:, own], axis=1) for own in self._members])
+        if beliefs.chosen is None:
+            return beliefs._replace(logs=log_softmax(logs))
+        chosen = np.column_stack([beliefs.chosen[:, own].any(axis=1) for own in self._members])
+        return beliefs._replace(logs=logs, chosen=chosen)
+
+
+def mapped_rivals(rivals: Rivals, label_map: LabelMap) -> Rivals:
+    def trusted() -> Trusted | None:
+        found = rivals.trusted()
+        return found and found._replace(champion=mapped_champion(found.champion, label_map))
+
+    last_sound = rivals.last_sound and _mapped_data(
+        rivals.last_sound, label_map.since(rivals.last_sound.label_map)
+    )
+    return Rivals(mapped_champion(rivals.champion, label_map), last_sound, rivals.accepted, trusted)
+
+
+def mapped_model(model: Classifier, label_map: LabelMap) -> Classifier:
+    is_changed = any(label_map(label) != label for label in model.labels)
+    return MappedClassifier(model, label_map) if is_changed and any(map(label_map, model.labels)) else model
+
+
+def mapped_champion(champion: Champion, todays: LabelMap) -> Champion:
+    label_map = todays.since(champion.label_map)
+    if all(label_map(label) == label for label in champion.rows.labels):
+        return champion
+    reference, refit = champion.reference, champion.refit
+    if reference:
+        lists = [set(filter(None, map(label_map, own))) for own in reference.all_labels]
+        is_kept = np.array(
+            [bool(new or not old) for new, old in zip(lists, reference.all_labels, strict=True)]
+        )
+        reference = Sample.of(reference.numbers, reference.inputs, lists, reference.weights).take(is_kept)
+    return replace(
+        _mapped_data(champion, label_map),
+        model=mapped_model(champion.model, label_map),
+        record=_mapped_record(champion.record, label_map),
+        reference=reference,
+        refit=refit and structs.replace(refit, added_labels=_merged(refit.added_labels, label_map)[0]),
+        mapped_labels=[label for label in champion.model.labels if label_map(label) != label],
+    )
+
+
+def _merged(labels: list[str], label_map: LabelMap) -> tuple[list[str], Array]:
+    """Return the new labels, and the position of each old one among them."""
+    new = {label: at for at, label in enumerate(sorted(set(filter(None, map(label_map, labels)))))}
+    return list(new), np.array([new.get(label_map(label), NO_LABEL) for label in labels])
+
+
+def _mapped_data(past: P, label_map: LabelMap) -> P:
+    labels, numbers = _merged(past.rows.labels, label_map)
+    old, profile = past.rows.arrays["labels"], past.profile
+    new = renumbered(old, numbers)
+    is_kept = (as_table(new)[:, 0] != NO_LABEL) | (as_table(old)[:, 0] == NO_LABEL)
+    if profile:
+        shares = Counter[str]()
+        for label, share in profile.label_shares.items():
+            shares[label_map(label)] += share  # type: ignore[assignment]
+        profile = structs.replace(profile, label_shares=dict(shares))
+    return replace(
+        past, rows=KnownRows({**past.rows.arrays, "labels": new}, labels).take(is_kept), profile=profile
+    )
+
+
+def _mapped_record(record: Record, label_map: LabelMap) -> Record:
+    """To mistake a label for one that it is now merged with is no longer a mistake."""
+    recall: dict[str, Recall] = {}
+    for label, (right, rows) in record.recall.items():
+        if new := label_map(label):
+            said = record.confusion.get(label, {})
+            mistakes = {other: count for other, count in said.items() if other != label}
+            mended = sum(count for other, count in mistakes.items() if label_map(other) == new)
+            right += round((rows - right) * mended / max(sum(mistakes.values()), 1))
+            before = recall.get(new, Recall(0, 0))
+            recall[new] = Recall(before.right + right, before.rows + rows)
+    return replace(record, recall=recall)

@@ -1,0 +1,140 @@
+"""Why a model gave a label: the words and fields whose absence would lower its odds most.
+
+Only the model's answers are used, so this holds for every model, with or without an encoder.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.inputs.batches import TEXT
+from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.inputs.table import FEATURES
+from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.predict.label_rules import logs_of_not
+from chunkwise.pipeline.predict.scope import Neighbours
+from chunkwise.pipeline.records import to_plain
+
+REASONS, NEAREST = 5, 3
+_MOST_LABELS, _MOST_TRIED, _MOST_WORDS = 3, 30, 1000
+_LEAST_WEIGHT = 0.01
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(
+    rf"[{_UNSPACED}]{{1,2}}|(?:[^\W{_UNSPACED}]|[\u0300-\u036f\u0900-\u0d7f]|\b['\u2019]\b)+|[\U0001f300-\U0001faff]"
+)
+
+
+class Reason(Struct, frozen=True):
+    label: str
+    feature: str  # a word, or a column with its value
+    weight: float  # how much the label's log-odds fall without it
+
+
+class Neighbour(Struct, frozen=True):
+    text: str
+    label: str  # Several are joined.
+    similarity: float  # a cosine
+
+
+class StoredExamples:
+    """Some of a version's training rows, with their vectors from its first encoder."""
+
+    def __init__(self, texts: list[str], labels: list[str], vectors: Array) -> None:
+        self._texts, self._labels, self._neighbours = texts, labels, Neighbours(vectors)
+
+    def nearest(self, vectors: Array) -> list[list[Neighbour]]:
+        return [
+            [
+                Neighbour(self._texts[at], self._labels[at], round(min(float(own[at]), 1), 3))
+                for at in np.argsort(-own, kind="stable")[:NEAREST]
+            ]
+            for cosines in self._neighbours.cosines(vectors)
+            for own in cosines
+        ]
+
+
+@dataclass(frozen=True)
+class Explainer:
+    model: Classifier
+    examples: StoredExamples | None = None
+
+    def __post_init__(self) -> None:
+        if self.model.kind.has_image:
+            raise InputError("--explain names words and fields, and an image has none. Leave it out.")
+
+    def columns(self, inputs: Inputs, is_flat: bool) -> dict[str, list[Any]]:
+        """Return `why`, and `nearest` if there are examples."""
+        reasons = [self._reasons(row) for row in inputs.strings()]
+        columns = {"why": list(map(self._reasons_line, reasons)) if is_flat else to_plain(reasons)}
+        if self.examples:
+            vectors = self.model.beliefs(inputs).vectors if len(inputs) else None
+            nearest = [] if vectors is None else self.examples.nearest(vectors)
+            columns["nearest"] = list(map(_nearest_lines, nearest)) if is_flat else to_plain(nearest)
+        return columns
+
+    def _reasons(self, row: str) -> list[Reason]:
+        model = self.model
+        whole = model.beliefs(Inputs.of([row]))
+        given = whole.label_lists(model.labels)[0][:_MOST_LABELS] or [model.labels[whole.likeliest[0]]]
+        labels = list(map(model.labels.index, given))
+        if not (without := dict(self._without_each(row, labels))):
+            return []
+        weights = _log_odds(whole.logs) - _log_odds(model.beliefs(Inputs.of(without.values())).logs)
+        return [
+            Reason(model.labels[label], feature, round(weight, 3))
+            for label in labels
+            for weight, feature in sorted(
+                zip(weights[:, label].tolist(), without, strict=True), reverse=True
+            )[:REASONS]
+            if weight >= _LEAST_WEIGHT
+        ]
+
+    def _without_each(self, row: str, labels: list[int]) -> Iterator[tuple[str, str]]:
+        """Yield each feature's name, and the row without it."""
+        slots = self.model.kind.slots
+        cells = row.split("\t", len(slots) - 1)
+
+        def with_cell(at: int, cell: str) -> str:
+            return "\t".join([*cells[:at], cell, *cells[at + 1 :]])
+
+        for at, ((role, name), cell) in enumerate(zip(slots, cells, strict=True)):
+            if role not in (TEXT, FEATURES):
+                yield from [(f"{name} = {cell}", with_cell(at, ""))] if cell else []
+                continue
+            pattern = _WORD if role == TEXT else re.compile(r"\S+")
+            words = list(dict.fromkeys(word.lower() for word in pattern.findall(cell)))[:_MOST_WORDS]
+            if (
+                len(words) > _MOST_TRIED
+            ):  # Each try costs as much as the whole text, and a lone word is cheap.
+                logs = self.model.beliefs(Inputs.of(with_cell(at, word) for word in words)).logs[:, labels]
+                leads = (_log_odds(logs) - np.median(_log_odds(logs), axis=0)).max(axis=1)
+                words = [words[number] for number in np.argsort(-leads, kind="stable")[:_MOST_TRIED]]
+            for word in words:
+                yield word, with_cell(at, _without(word, cell, pattern))
+
+    def _reasons_line(self, reasons: list[Reason]) -> str:
+        lines = [
+            f"{label}: " * self.model.multi_label
+            + ", ".join(f"{each.feature} {each.weight:+.1f}" for each in own)
+            for label, own in groupby(reasons, lambda each: each.label)
+        ]
+        return "; ".join(lines)
+
+
+def _without(word: str, text: str, pattern: re.Pattern[str]) -> str:
+    return pattern.sub(lambda found: "" if found[0].lower() == word else found[0], text)
+
+
+def _log_odds(logs: Array) -> Array:
+    return np.asarray(logs - logs_of_not(logs))
+
+
+def _nearest_lines(nearest: list[Neighbour]) -> str:
+    return "\n".join(f"{each.similarity:.2f} {each.label}: {each.text}" for each in nearest)

@@ -1,0 +1,151 @@
+"""Picks the unlabelled rows whose labels would teach a model most: those that it doubts, and no two alike."""
+
+import re
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array, is_among, sigmoid
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.evaluation.copies import word_bags
+from chunkwise.pipeline.evaluation.known_rows import KnownRows
+from chunkwise.pipeline.inputs.batches import Batch, LabelSet, cell_text, first_match
+from chunkwise.pipeline.inputs.column_roles import GUESS_NAMES, named_label
+from chunkwise.pipeline.inputs.kind import ColumnHint
+from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.predict.beliefs import Beliefs
+from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.predict.label_rules import logs_of_not
+from chunkwise.pipeline.rows.label_columns import label_columns
+from chunkwise.pipeline.rows.unlabelled import UnlabelledBatch
+from chunkwise.pipeline.targets import JOINER
+
+MOST_SUGGESTED = 10_000
+_CANDIDATES_A_ROW = 5  # The variety is sought among this many times the rows that are wanted.
+
+
+class Suggestion(NamedTuple):
+    row: Batch  # with the source's columns
+    caption: str
+    key: int
+    guess: list[str]
+    probability: float
+    doubt: float
+    vector: Array
+
+
+@dataclass
+class Picker:
+    """Call `add` with each batch. Only the most doubted rows so far stay in memory."""
+
+    model: Classifier
+    wanted: int
+    known: KnownRows | None = None  # the rows that the model was made from
+    label_column: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.wanted > MOST_SUGGESTED:
+            raise InputError(
+                f"--rows may be at most {MOST_SUGGESTED:,}. Label those, retrain, and ask again."
+            )
+        self.rows = self.unlabelled = 0
+        self._candidates: dict[int, Suggestion] = {}
+        self._labelled_keys = [np.empty(0, np.uint64)]
+        self._least_doubt = -1.0
+
+    def add(self, batch: UnlabelledBatch) -> None:
+        cells, inputs = batch.cells, batch.inputs()
+        keys, is_labelled = self.model.kind.keys(inputs), self._are_labelled(cells)
+        self._labelled_keys.append(keys[is_labelled])
+        is_open = ~is_labelled & ~self.known.has({"keys": keys}) if self.known else ~is_labelled
+        is_open[list(batch.kind.rows_without_input(cells))] = False
+        self.rows, self.unlabelled = self.rows + len(cells), self.unlabelled + int(is_open.sum())
+        if not len(numbers := np.flatnonzero(is_open)):
+            return
+        beliefs = self.model.beliefs(inputs := inputs.take(numbers))
+        doubts, guesses = self._doubts(beliefs), beliefs.label_lists(self.model.labels)
+        vectors, captions, confidence = (
+            self._vectors(beliefs, inputs),
+            batch.kind.captions(cells),
+            beliefs.confidence,
+        )
+        most = _CANDIDATES_A_ROW * self.wanted
+        for at in np.flatnonzero(doubts >= self._least_doubt).tolist():
+            row, key = int(numbers[at]), int(keys[numbers[at]])
+            found = (guesses[at], float(confidence[at]), float(doubts[at]), vectors[at].copy())
+            self._candidates.setdefault(key, Suggestion(cells.take([row]), captions[row], key, *found))
+        if len(self._candidates) > most:
+            kept = self._most_doubted()[:most]
+            self._candidates, self._least_doubt = {each.key: each for each in kept}, kept[-1].doubt
+
+    def picked(self) -> list[Suggestion]:
+        """Take one row after another. A row's worth falls with its likeness to any that was taken before."""
+        candidates = self._most_doubted()
+        keys = np.array([each.key for each in candidates], np.uint64)
+        candidates = list(compress(candidates, ~is_among(keys, np.concatenate(self._labelled_keys))))
+        doubts, vectors = (
+            np.array([each.doubt for each in candidates]),
+            np.array([each.vector for each in candidates]),
+        )
+        likeness, is_free, picked = np.zeros(len(candidates)), np.ones(len(candidates), bool), []
+        for _ in range(min(self.wanted, len(candidates))):
+            best = int(np.where(is_free, doubts * (1 - likeness**2).clip(0), -1).argmax())
+            likeness, is_free[best] = np.maximum(likeness, vectors @ vectors[best]), False
+            picked.append(candidates[best])
+        return picked
+
+    def to_fill_in(self, suggestion: Suggestion) -> Batch:
+        """The guess has a column of its own, so that a row which nobody has looked at stays unlabelled."""
+        row = suggestion.row
+        names = self._label_columns(row) or [self._new_label_column]
+        added: dict[str, list[Any]] = {name: [""] for name in names if name not in row.columns}
+        guess = (JOINER.join(suggestion.guess), round(suggestion.probability, 3))
+        added |= {name: [cell] for name, cell in zip(GUESS_NAMES, guess, strict=True)}
+        columns = {name: cells for name, cells in row.columns.items() if name not in GUESS_NAMES}
+        return replace(row, columns=columns).with_columns(added)
+
+    @property
+    def _new_label_column(self) -> str:
+        name = self.model.columns.label
+        return "label" if "," in name or re.fullmatch(r"column \d+", name) else name
+
+    def _label_columns(self, batch: Batch) -> list[str]:
+        hint = ColumnHint(self.label_column, self.model.columns.label)
+        inputs = [first_match(batch.names, [name]) or "" for name in self.model.kind.column_names]
+        if several := label_columns(batch, hint, self.model.multi_label, inputs):
+            return several.names
+        return [name] if (name := named_label(batch, hint, inputs)) else []
+
+    def _are_labelled(self, batch: Batch) -> Array:
+        is_labelled = np.zeros(len(batch), bool)
+        for name in self._label_columns(batch):
+            cells = batch.columns[name]
+            is_labelled |= np.array(
+                [isinstance(cell, LabelSet) or cell_text(cell).strip() not in ("", "[]") for cell in cells],
+                bool,
+            )
+        return is_labelled
+
+    def _doubts(self, beliefs: Beliefs) -> Array:
+        """With one label, doubt is a small margin between the best two. With several, it is how many of them
+        are near their thresholds."""
+        if rules := self.model.description.label_rules:
+            thresholds = np.log(np.clip(rules.thresholds, 1e-9, 1))
+            gaps = beliefs.logs - logs_of_not(beliefs.logs) - (thresholds - logs_of_not(thresholds))
+            return np.asarray((2 * sigmoid(-2 * np.abs(gaps))).sum(axis=1))
+        second, first = np.exp(np.partition(beliefs.logs, -2, axis=1)[:, -2:]).T
+        return np.asarray(1 - first + second)
+
+    def _vectors(self, beliefs: Beliefs, inputs: Inputs) -> Array:
+        if beliefs.vectors is not None:
+            return beliefs.vectors
+        if self.model.kind.has_text:
+            return word_bags(self.model.kind, inputs)
+        return np.zeros(
+            (len(inputs), 1), np.float32
+        )  # Of other inputs, only equal ones are known to be alike.
+
+    def _most_doubted(self) -> list[Suggestion]:
+        return sorted(self._candidates.values(), key=lambda each: (-each.doubt, each.key))
