@@ -38,7 +38,7 @@ def read_json(member: Member, reading: Reading) -> Iterator[Batch]:
         try:
             start = text.read(_PIECE_CHARACTERS).lstrip()
             text.seek(0)
-            is_lines = member.suffix in (".jsonl", ".ndjson") and not re.match(r"\[|\{\s*\n", start)
+            is_lines = member.suffix in (".jsonl", ".ndjson") and not re.match(r'\[(?!")|\{\s*\n', start)
             reading.note(member.shown, format="JSON Lines" if is_lines else "JSON")
             records = (
                 _line_records(file.lines(), member.shown)
@@ -142,6 +142,10 @@ def _rows_inside(whole: RowCells) -> list[Any] | None:
     values = list(whole.values())
     if isinstance(whole.get(first_match(list(whole), TEXT_NAMES) or ""), str):
         return None
+    if isinstance(whole.get("data"), dict) and '"result"' in cell_text(
+        whole.get("annotations") or whole.get("completions")
+    ):
+        return None  # It is one task of Label Studio.
     tables = [each for each in values if isinstance(each, list) and each and isinstance(each[0], dict)]
     if len(tables) == 1:
         return tables[0]
@@ -158,9 +162,12 @@ def _rows_inside(whole: RowCells) -> list[Any] | None:
 def _record(value: Any, file: str, line: int, spelling: str) -> Record:
     if spelling.count("[") + spelling.count("{") > MOST_NESTING and _depth(value) > MOST_NESTING:
         raise _invalid(RecursionError(), file, line)
-    if not isinstance(value, dict):
-        raise _refusal(file, line, "not a JSON object")
-    return line, value, len(spelling)
+    if isinstance(value, dict):
+        return line, value, len(spelling)
+    match value:
+        case [str(text), {"cats": _} as notes]:  # spaCy's guides write a row as such a pair.
+            return line, {"text": text, **notes}, len(spelling)
+    raise _refusal(file, line, "not a JSON object")
 
 
 def _depth(value: Any) -> int:
@@ -199,7 +206,11 @@ def _json_cells(cells: list[Any]) -> Iterable[str]:
     if kinds <= {int, float, bool, type(None)}:
         with suppress(ValueError):
             return _ENCODER.encode(cells)[1:-1].split(", ") if cells else []
-    return (_ENCODER.encode(_finite(cell)) for cell in cells)
+    return map(json_text, cells)
+
+
+def json_text(value: Any) -> str:
+    return _ENCODER.encode(_finite(value))
 
 
 def _finite(value: Any) -> Any:
