@@ -29,7 +29,8 @@ class FileForm(Struct, frozen=True, omit_defaults=True):
 @dataclass
 class Reading:
     form: FormSettings = field(default_factory=FormSettings)
-    known_names: list[str] = field(default_factory=list)  # column names that a header is likely to have
+    # Column names that a header is likely to have. If labels are needed, the last is the label's.
+    known_names: list[str] = field(default_factory=list)
     needs_labels: bool = True  # If False, a file may also hold one text on each line.
     needs_cells: bool = True  # If False, a reader that packs the rows may give only the label column.
     warnings: list[str] = field(default_factory=list)
@@ -43,6 +44,14 @@ class Reading:
         """Record how a file is read, in fields of FileForm."""
         if file in self.files or len(self.files) < _MOST_NOTES:
             self.files[file] = structs.replace(self.files.get(file, FileForm()), **how)
+
+    def label_flag(self) -> str | None:
+        """Return --label-column, which only the commands that read labels have."""
+        return getattr(self.form, "label_column", None)
+
+    def label_name(self) -> str | None:
+        """Return the label's column as the user, the model or an earlier file has named it."""
+        return self.label_flag() or (self.known_names[-1] if self.known_names and self.needs_labels else None)
 
     def expected_names(self) -> list[str]:
         return [

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import replace
 from pkgutil import resolve_name
 from typing import cast
@@ -16,9 +17,12 @@ from chunkwise.pipeline.formats.delimited import read_delimited
 from chunkwise.pipeline.formats.file_rows import image_batches, text_batches
 from chunkwise.pipeline.formats.image_sets import is_image_set, read_image_sets
 from chunkwise.pipeline.formats.json_rows import read_json
+from chunkwise.pipeline.formats.labelling_tools import Table, converted
 from chunkwise.pipeline.formats.layout import Placed, find_layout, partition_values
 from chunkwise.pipeline.formats.libsvm import is_libsvm, read_libsvm
-from chunkwise.pipeline.formats.plain_lines import FASTTEXT_LABEL, read_fasttext, read_plain_lines
+from chunkwise.pipeline.formats.nested import with_nested_fields
+from chunkwise.pipeline.formats.plain_lines import is_fasttext, read_fasttext, read_plain_lines
+from chunkwise.pipeline.formats.spacy_cats import refuse_doc_bin
 from chunkwise.pipeline.formats.text_files import TextFile
 from chunkwise.pipeline.inputs.batches import Batch
 from chunkwise.pipeline.inputs.image import IMAGE_STARTS, IMAGE_SUFFIXES
@@ -69,22 +73,27 @@ def read_batches(
         if prefer_test:
             files = [placed for placed in files if placed.is_test] or files
         if are_tables:
-            for placed in files:
-                yield from _table_batches(placed, reading)
+            yield from converted(lambda: _tables(files, reading), source.name, reading)
         else:
             yield from text_batches(files, source.name, reading)
 
 
-def _table_batches(placed: Placed, reading: Reading) -> Iterator[Batch]:
+def _tables(files: list[Placed], reading: Reading) -> Iterator[Table]:
+    """Each table must be read before the next is asked for, which removes its unpacked copy."""
+    is_table = reading.needs_labels or reading.form.separator or reading.form.header is not None
+    for placed in files:
+        with decompressed(placed.member) as member:
+            read = _reader_of(member, reading) or (read_delimited if is_table else read_plain_lines)
+            batches = _placed_batches(read(member, reading), placed)
+            with closing(with_nested_fields(batches, reading.expected_names())) as whole:
+                yield Table(whole, read is read_json)
+
+
+def _placed_batches(batches: Iterator[Batch], placed: Placed) -> Iterator[Batch]:
     partitions = partition_values(placed.member)
-    with decompressed(placed.member) as member:
-        is_table = reading.needs_labels or reading.form.separator or reading.form.header is not None
-        read = _reader_of(member, reading) or (read_delimited if is_table else read_plain_lines)
-        for batch in read(member, reading):
-            more = {
-                name: [value] * len(batch) for name, value in partitions.items() if name not in batch.columns
-            }
-            yield replace(batch, columns=batch.columns | more, is_test=placed.is_test)
+    for batch in batches:
+        more = {name: [value] * len(batch) for name, value in partitions.items() if name not in batch.columns}
+        yield replace(batch, columns=batch.columns | more, is_test=placed.is_test)
 
 
 def _reader_of(member: Member, reading: Reading) -> Reader | None:
@@ -92,6 +101,8 @@ def _reader_of(member: Member, reading: Reading) -> Reader | None:
     if member.suffix in READERS.keys() - _OFTEN_MISNAMED:  # A newly added format is trusted by its ending.
         return _reader_for(member.suffix)
     head = member.head()
+    if member.suffix == ".spacy" and head.startswith(b"x"):  # A DocBin is packed with zlib.
+        return refuse_doc_bin
     for first_bytes, ending in _ENDING_BY_FIRST_BYTES.items():
         if head.startswith(first_bytes):
             return _reader_for(ending)
@@ -111,7 +122,7 @@ def _reader_of(member: Member, reading: Reading) -> Reader | None:
     if member.suffix in READERS:
         return _reader_for(member.suffix)
     sample = sample_lines(file.lines(reading.form.skip_lines or 0))
-    if any(FASTTEXT_LABEL.search(line) for line in sample[:5]):
+    if is_fasttext(sample):
         return read_fasttext
     if is_libsvm(sample):
         return read_libsvm
