@@ -29,8 +29,9 @@ def add_parser(commands: Commands) -> None:
 def _schedule(options: argparse.Namespace) -> None:
     settings = run_settings(Settings, options)
     from chunkwise.flows.prefect_api import prefect_api
-    from chunkwise.pipeline.preflight import refuse_obvious_faults
+    from chunkwise.pipeline.preflight import refuse_obvious_faults, refuse_to_schedule
 
+    refuse_to_schedule(settings)
     if options.pool == POOL:  # Another pool's workers may have files that this machine lacks.
         refuse_obvious_faults(settings)
     with prefect_api():

@@ -18,7 +18,7 @@ from pydantic import ValidationError
 from chunkwise.flows.score import score
 from chunkwise.flows.train import train
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.fetch.urls import has_credentials
+from chunkwise.pipeline.preflight import refuse_to_schedule
 from chunkwise.pipeline.setting_fields import SettingValue
 from chunkwise.pipeline.settings import Settings
 
@@ -69,16 +69,12 @@ def deploy_shipped() -> None:
 
 def schedule(settings: Settings, cron: str, timezone: str, pool: str) -> str:
     """Make or replace the schedule for this model's name, and return the deployment's full name."""
+    refuse_to_schedule(settings)
     parameters = {
         each.name: getattr(settings, each.name)
         for each in fields(settings)
         if getattr(settings, each.name) != each.default
     }
-    if any(isinstance(value, str) and has_credentials(value) for value in parameters.values()):
-        raise InputError(
-            "A schedule's settings are stored in Prefect, so a URL in them may hold no password or token. "
-            "Set CHUNKWISE_SOURCE_AUTHORIZATION for the worker, or use --secret."
-        )
     entry = structs.replace(
         shipped()["nightly"],
         name=f"retrain-{settings.run_name}",

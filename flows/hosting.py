@@ -17,6 +17,8 @@ from chunkwise.pipeline.cluster.connection import Cluster
 from chunkwise.pipeline.cluster.settings import ClusterSettings
 from chunkwise.pipeline.environment import home
 from chunkwise.pipeline.errors import HeldError, InputError, is_disk_full
+from chunkwise.pipeline.fetch.names import STANDARD_INPUT
+from chunkwise.pipeline.fetch.standard_input import kept_standard_input
 from chunkwise.pipeline.preflight import refuse_obvious_faults
 from chunkwise.pipeline.registry.connection import import_mlflow
 from chunkwise.pipeline.settings import RunSettings
@@ -55,6 +57,8 @@ def hosted(settings: RunSettings, client: Any = None) -> Iterator[None]:
     """Provide a Prefect server and a cluster for a flow that is called directly."""
     refuse_obvious_faults(settings)
     with _blaming_a_full_disk(), ExitStack() as stack:
+        if STANDARD_INPUT in settings.sources:
+            stack.enter_context(kept_standard_input())
         host = stack.enter_context(Host(settings, client))
         if not settings.secret:  # Otherwise the workers would lack the secret's variables.
             host.cluster.start()

@@ -60,6 +60,11 @@ def source_authorization() -> str | None:
     return header or None
 
 
+def database_password() -> str | None:
+    """Return the password for a source's database, if its URL has none."""
+    return os.environ.get("CHUNKWISE_DATABASE_PASSWORD") or None
+
+
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

@@ -3,11 +3,12 @@
 from contextlib import closing
 from pathlib import Path
 
+from chunkwise.pipeline.database_urls import database_url
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.features.settings import VECTOR_KEYWORDS
 from chunkwise.pipeline.fetch.local_files import LocalSource, existing_path
-from chunkwise.pipeline.fetch.names import NAMED_VECTORS, is_name
-from chunkwise.pipeline.fetch.urls import is_url
+from chunkwise.pipeline.fetch.names import NAMED_VECTORS, STANDARD_INPUT, is_name
+from chunkwise.pipeline.fetch.urls import has_credentials, is_url
 from chunkwise.pipeline.formats.reading import READERS, read_batches
 from chunkwise.pipeline.formats.writing import writer_for
 from chunkwise.pipeline.predict import code_digest, model_entry
@@ -18,6 +19,10 @@ _SMALL_BYTES = 20_000_000
 
 
 def refuse_obvious_faults(settings: RunSettings) -> None:
+    if database := database_url(settings.sources[0]):
+        from chunkwise.pipeline.fetch.connections import engine_for
+
+        engine_for(database)  # It cannot connect yet, because the password may be in a secret.
     if isinstance(settings, Settings):
         if settings.model:
             model_entry(settings.model)
@@ -32,14 +37,32 @@ def refuse_obvious_faults(settings: RunSettings) -> None:
             existing_path(settings.source)
 
 
+def refuse_to_schedule(settings: Settings) -> None:
+    """Refuse what Prefect must not store, and what could never work unattended."""
+    if STANDARD_INPUT in settings.sources:
+        raise InputError("A scheduled run has no standard input. Give a file, a URL or a database.")
+    for value in vars(settings).values():
+        if isinstance(value, str) and has_credentials(value):
+            variable = "DATABASE_PASSWORD" if database_url(value) else "SOURCE_AUTHORIZATION"
+            raise InputError(
+                "A schedule's settings are stored in Prefect, so a URL in them may hold no password or "
+                f"token. Set CHUNKWISE_{variable} for the worker, or use --secret."
+            )
+    if (database := database_url(settings.source)) and not (settings.query or settings.table):
+        raise InputError(
+            f"{database} is a database, so give --table or --query. `chunkwise check` lists its tables."
+        )
+
+
 def _is_path(source: str) -> bool:
-    return not is_name(source) and not is_url(source)
+    return not (is_name(source) or is_url(source) or source == STANDARD_INPUT)
 
 
 def _check_columns(settings: Settings) -> None:
     reader = LabelledReader(settings)
-    for path in [existing_path(each) for each in (settings.source, settings.test) if each and _is_path(each)]:
-        if not (path.is_file() and path.suffix.lower() in READERS and path.stat().st_size < _SMALL_BYTES):
+    for path in [existing_path(each) if _is_path(each) else None for each in settings.sources]:
+        is_small = path and path.is_file() and path.stat().st_size < _SMALL_BYTES
+        if not (path and is_small and path.suffix.lower() in READERS):
             return  # The test file cannot be checked alone, because its columns depend on the source's.
         with closing(read_batches(LocalSource(path, path.name), reader.reading)) as batches:
             if first := next(batches, None):

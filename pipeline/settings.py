@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 from chunkwise.pipeline.cluster.settings import ClusterSettings
+from chunkwise.pipeline.database_urls import database_url
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.evaluation.settings import ValidationSettings
 from chunkwise.pipeline.features.settings import VectorSettings
-from chunkwise.pipeline.fetch.names import SOURCE_NAMES, absolute_source
+from chunkwise.pipeline.fetch.names import SOURCE_NAMES, STANDARD_INPUT, absolute_source
 from chunkwise.pipeline.fetch.retries import RETRIES
+from chunkwise.pipeline.fetch.settings import require_fit
 from chunkwise.pipeline.fetch.urls import absolute_place, file_name
 from chunkwise.pipeline.formats.settings import FormSettings
 from chunkwise.pipeline.models.settings import ModelSettings
@@ -24,7 +26,10 @@ from chunkwise.pipeline.training.settings import TrainingSettings
 
 MODEL_HELP = "Use this model. Give NAME for its champion, NAME@ALIAS, NAME/VERSION, or an exported folder."
 TRUST_HELP = "Let an exported folder import the code of its own network."
-SOURCE_HELP = f"Read the rows from a file, a folder, a glob, a URL, or one of {', '.join(SOURCE_NAMES)}."
+SOURCE_HELP = (
+    "Read the rows from a file, a folder, a glob, a URL, a database's URL, standard input (-), or one of "
+    f"{', '.join(SOURCE_NAMES)}."
+)
 TEST_HELP = "Test on this source. By default the source's own test part is used, or else a tenth of its rows."
 TOP_HELP = "Give this many of the likeliest labels for each row."
 FALSE_ALARMS_HELP = (
@@ -47,6 +52,10 @@ class RunSettings(ClusterSettings):
     @property
     def run_name(self) -> str:
         """Runs of one name share their place in the cache."""
+        raise NotImplementedError
+
+    @property
+    def sources(self) -> list[str]:
         raise NotImplementedError
 
     @property
@@ -85,6 +94,10 @@ class Settings(
         object.__setattr__(self, "sha256", self.sha256 and self.sha256.lower())
         if (self.l1 or self.optimizer == "ftrl") and self.optimizer_state == "reset":
             raise InputError("--l1 and ftrl need --optimizer-state average.")
+        require_fit(self.source, self)
+        require_fit(self.test or "", None)
+        if self.source == self.test == STANDARD_INPUT:
+            raise InputError("Standard input can be SOURCE or --test, but not both. Save one to a file.")
 
     @classmethod
     def from_values(cls, values: Mapping[str, object], folder: Path) -> Self:
@@ -97,15 +110,28 @@ class Settings(
         """Return the model's name. Without --name, it is made from the source's."""
         if self.name:
             return self.name
-        source = re.sub(r"/[^/]*\*.*", "", self.source)  # A glob is named after its folder.
-        stem = _FORMAT_ENDINGS.sub("", file_name(source))
-        if stem in ("train", "data") and "/" in source:  # Too many sources have these names.
-            stem = f"{file_name(source.rpartition('/')[0])}-{stem}"
+        stem = self.table or _stem(self.source)
         return re.sub(r"[^\w.-]+", "-", stem).strip(".-")[:100] or "model"
+
+    @property
+    def sources(self) -> list[str]:
+        return [self.source, self.test] if self.test else [self.source]
 
     @property
     def most_workers(self) -> int | None:
         return self.chunks and max(self.chunks, 2)
+
+
+def _stem(source: str) -> str:
+    if source == STANDARD_INPUT:
+        return "stdin"
+    if database := database_url(source):
+        return Path(database.file).stem if database.file else (database.place or "").partition("/")[2]
+    source = re.sub(r"/[^/]*\*.*", "", source)  # A glob is named after its folder.
+    stem = _FORMAT_ENDINGS.sub("", file_name(source))
+    if stem in ("train", "data") and "/" in source:  # Too many sources have these names.
+        return f"{file_name(source.rpartition('/')[0])}-{stem}"
+    return stem
 
 
 def _absolute_model(model: str, folder: Path) -> str:
@@ -128,6 +154,14 @@ class ScoringSettings(RunSettings, FormSettings):
     false_alarms: float | None = setting(None, FALSE_ALARMS_HELP, least=0, below=1)
     trust_code: bool = setting(False, TRUST_HELP, is_common=True)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_fit(self.source, self)
+
     @property
     def run_name(self) -> str:
         return "(scoring)"
+
+    @property
+    def sources(self) -> list[str]:
+        return [self.source]

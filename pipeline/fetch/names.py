@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from chunkwise.pipeline.database_urls import database_url
 from chunkwise.pipeline.fetch.urls import absolute_place
 
 
@@ -15,6 +16,8 @@ class Mirror(NamedTuple):
 
 
 DEMO = "demo"
+STANDARD_INPUT = "-"
+STANDARD_INPUT_SHOWN = "standard input"
 
 _NEWSGROUPS_SHA256 = "8f1b2514ca22a5ade8fbb9cfa5727df95fa587f4c87b786e15c759fa66d95610"
 
@@ -82,4 +85,6 @@ def is_name(source: str) -> bool:
 
 
 def absolute_source(source: str, folder: Path) -> str:
-    return source if is_name(source) else absolute_place(source, folder)
+    if (database := database_url(source)) and database.file:
+        return database.with_file(absolute_place(database.file, folder))
+    return source if is_name(source) or source == STANDARD_INPUT else absolute_place(source, folder)

@@ -9,14 +9,12 @@ from pathlib import Path
 
 from chunkwise.pipeline.fetch.authorization import authorization_for
 from chunkwise.pipeline.fetch.local_files import LocalSource, existing_path
-from chunkwise.pipeline.fetch.names import is_name
+from chunkwise.pipeline.fetch.names import STANDARD_INPUT, STANDARD_INPUT_SHOWN, is_name
 from chunkwise.pipeline.fetch.retries import with_retries
-from chunkwise.pipeline.fetch.settings import Selection
+from chunkwise.pipeline.fetch.settings import Selection, require_fit
 from chunkwise.pipeline.fetch.snapshots import take_snapshot
 from chunkwise.pipeline.fetch.urls import file_name, is_url
 from chunkwise.pipeline.store.outputs import Store
-
-STANDARD_INPUT = "-"
 
 
 @contextmanager
@@ -24,11 +22,12 @@ def open_source(
     source: str, sources: Sequence[str | None] = (), selection: Selection | None = None
 ) -> Iterator[LocalSource]:
     """A command that reads several places gives its `sources`, which tell whose the authorization is."""
+    require_fit(source, selection)
     if source == STANDARD_INPUT:
         with tempfile.NamedTemporaryFile(prefix="chunkwise-") as copy:
             shutil.copyfileobj(sys.stdin.buffer, copy)
             copy.flush()
-            yield LocalSource(Path(copy.name), "standard input")
+            yield LocalSource(Path(copy.name), STANDARD_INPUT_SHOWN)
     elif is_name(source) or is_url(source):
         authorization = authorization_for(source, sources or [source])
         store = Store(claimant="(reading)")

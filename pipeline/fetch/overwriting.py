@@ -8,11 +8,11 @@ from pathlib import Path
 
 from fsspec.implementations.local import LocalFileSystem
 
+from chunkwise.pipeline.database_urls import database_url
 from chunkwise.pipeline.environment import home
 from chunkwise.pipeline.errors import InputError, redact
 from chunkwise.pipeline.fetch.local_files import existing_path, files_of
-from chunkwise.pipeline.fetch.names import is_name
-from chunkwise.pipeline.fetch.opening import STANDARD_INPUT
+from chunkwise.pipeline.fetch.names import STANDARD_INPUT, STANDARD_INPUT_SHOWN, is_name
 from chunkwise.pipeline.fetch.remote_files import stands_for
 from chunkwise.pipeline.fetch.urls import is_http, is_url
 from chunkwise.pipeline.store import files
@@ -24,7 +24,7 @@ def refuse_to_replace(output: str, inputs: Iterable[str | Path | None]) -> None:
     place = _plain(output)
     for given in (str(each) for each in inputs if each):
         if not (is_name(given) or is_http(given)) and _is_among(place, _plain(given)):
-            shown = "standard input" if given == STANDARD_INPUT else redact(given)
+            shown = STANDARD_INPUT_SHOWN if given == STANDARD_INPUT else redact(given)
             raise InputError(
                 f"The output {redact(output)} would replace what is read from {shown}. Name another file."
             )
@@ -34,6 +34,8 @@ def refuse_to_replace(output: str, inputs: Iterable[str | Path | None]) -> None:
 
 def _plain(place: str) -> str:
     """Return where the bytes lie. In a chain such as `zip://a.csv::s3://b/c.zip`, that comes last."""
+    if database := database_url(place):
+        return database.file or str(database)
     if "://" not in place:
         return place
     place = place.rpartition("::")[2]
@@ -43,6 +45,8 @@ def _plain(place: str) -> str:
 
 
 def _is_among(output: str, source: str) -> bool:
+    if database_url(source):
+        return False
     if is_url(output) or is_url(source):
         return is_url(output) and is_url(source) and not is_http(source) and stands_for(source, output)
     try:

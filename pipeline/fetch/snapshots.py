@@ -7,6 +7,7 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from chunkwise.pipeline.database_urls import database_url
 from chunkwise.pipeline.environment import temporary_folder
 from chunkwise.pipeline.errors import InputError, redact
 from chunkwise.pipeline.fetch import demo
@@ -20,9 +21,18 @@ from chunkwise.pipeline.fetch.copies import (
     verify,
 )
 from chunkwise.pipeline.fetch.local_files import LocalSource, existing_path, files_of
-from chunkwise.pipeline.fetch.names import DEMO, NAMED_DATA, NAMED_FOLDERS, NAMED_VECTORS, Mirror
+from chunkwise.pipeline.fetch.names import (
+    DEMO,
+    NAMED_DATA,
+    NAMED_FOLDERS,
+    NAMED_VECTORS,
+    STANDARD_INPUT,
+    STANDARD_INPUT_SHOWN,
+    Mirror,
+)
 from chunkwise.pipeline.fetch.remote_files import copy_remote
-from chunkwise.pipeline.fetch.settings import Selection
+from chunkwise.pipeline.fetch.settings import Selection, require_fit
+from chunkwise.pipeline.fetch.standard_input import kept_standard_input
 from chunkwise.pipeline.fetch.urls import file_name, is_http, is_url
 from chunkwise.pipeline.store import cached
 from chunkwise.pipeline.store.outputs import Output, Store
@@ -53,8 +63,22 @@ def take_snapshot(
     authorization: str | None = None,
     selection: Selection | None = None,
 ) -> Snapshot:
-    """Copy a path, glob, URL or named source into the work folder, unless that content is there already."""
+    """Copy a source of any kind into the work folder, unless that content is there already."""
     from chunkwise.pipeline.fetch.downloads import from_mirrors  # It is late, as `check` seldom needs HTTP.
+
+    require_fit(source, selection)
+    if source == STANDARD_INPUT:
+        with kept_standard_input() as path:
+            output = _keep_file(path, store, STANDARD_INPUT_SHOWN, sha256)
+        return Snapshot(STANDARD_INPUT_SHOWN, output.key, output.url(CONTENT))
+
+    if selection and (database := database_url(source)):
+        from chunkwise.pipeline.fetch.databases import copy_rows  # It is late, as SQLAlchemy is slow to load.
+
+        with temporary_folder() as scratch:
+            name = copy_rows(database, selection, scratch / CONTENT)
+            output = _keep_file(scratch / CONTENT, store, source, sha256)
+        return Snapshot(name, output.key, output.url(CONTENT))
 
     mirrors, modified = (NAMED_DATA | NAMED_VECTORS).get(source), None
     if mirrors or is_http(source):

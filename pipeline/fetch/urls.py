@@ -4,10 +4,16 @@ import ipaddress
 import os
 import re
 from pathlib import Path, PurePosixPath
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from chunkwise.pipeline.database_urls import DatabaseUrl, database_url
 
 _CREDENTIALS = re.compile(
     r"://[^/\s]*@|://\S*[?&][\w-]*(token|key|secret|sig|signature|password|auth)=", re.I
+)
+# `sslkey` only names a file. A value may hold options of its own, as that of `odbc_connect` does.
+_SECRET_OPTION = re.compile(
+    r"(?:pass(?:word|wd|phrase|code)|pwd|secret|token|base64|(?<!ssl)(?<!ssl_)key)\s*=([^;]+)", re.I
 )
 
 
@@ -16,8 +22,16 @@ def is_url(source: str) -> bool:
 
 
 def has_credentials(text: str) -> bool:
-    """Tell whether a URL has a user, a password, or a query that looks like a token."""
+    """Tell whether a URL has a user, a password, or a query that looks like a token. A database's URL
+    may have a user."""
+    if database := database_url(text):
+        return database.place is None or bool(secrets_in(database))
     return bool(_CREDENTIALS.search(text))
+
+
+def secrets_in(database: DatabaseUrl) -> list[str]:
+    options = ";".join(f"{name}={value}" for name, value in parse_qsl(database.query))
+    return list(filter(None, [unquote(database.password), *_SECRET_OPTION.findall(options)]))
 
 
 def is_http(source: str) -> bool:

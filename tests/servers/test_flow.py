@@ -71,17 +71,20 @@ def test_bad_input_is_not_retried_and_writes_nothing(prefect, home, tmp_path):
 
 
 def test_a_held_model_ends_with_status_3_and_trips_the_documented_alert(
-    prefect, train_command, tmp_path, web, pytestconfig
+    prefect, train_command, tmp_path, web, pytestconfig, monkeypatch
 ):
     manual = (pytestconfig.rootpath / "docs/unattended.md").read_text()
     example = re.search(r"## Alerts.*?```python(.*?)```", manual, re.DOTALL)[1]
     exec(example.replace("https://alerts.example.org/hook", web.url("/hook")), {})
-    result = train_command(write_csv(tmp_path / "noise.csv", with_shuffled_labels(tickets(600))), status=3)
+    with write_csv(tmp_path / "noise.csv", with_shuffled_labels(tickets(600))).open() as piped:
+        monkeypatch.setattr(sys, "stdin", piped)  # This run also shows that a flow can read standard input.
+        result = train_command("-", status=3)
+    assert prefect.latest_run()["parameters"]["source"] == "-"
     state = prefect.latest_run()["state"]
     assert (result["outcome"], state["type"], state["name"]) == ("held", "FAILED", "Held")
     assert result["reason"] in state["message"]
     assert prefect.latest_run()["run_count"] == 1
-    assert "Held: noise/1 held: [baseline]" in wait_for(lambda: web.posted, 60)[0]
+    assert "Held: stdin/1 held: [baseline]" in wait_for(lambda: web.posted, 60)[0]
     for automation in prefect.post("automations/filter"):
         prefect.request("DELETE", f"automations/{automation['id']}")
 
