@@ -2,7 +2,6 @@
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from chunkwise.cli.options import Commands, add_command, add_flags, from_flags, positive
 from chunkwise.cli.printing import print_json, warn
@@ -12,10 +11,7 @@ from chunkwise.pipeline.formats.settings import FormSettings
 from chunkwise.pipeline.predict import model_folder
 from chunkwise.pipeline.settings import MODEL_HELP, TRUST_HELP
 
-if TYPE_CHECKING:
-    from chunkwise.pipeline.suggest import Picker, Suggestion
-
-_LABEL_STUDIO = ".json"
+_LABEL_STUDIO, _CONFIG_ENDING = ".json", ".interface.xml"
 
 
 def add_parser(commands: Commands) -> None:
@@ -69,8 +65,11 @@ def _suggest(options: argparse.Namespace) -> None:
             f"None of the {picker.rows:,} rows of {source.name} is left to label. Each has a label, or is a "
             "row that the model was made from. Give a source with new rows, or check --label-column."
         )
-    config = _write_tasks(picker, picked, output) if is_for_label_studio else None
-    if not config:
+    config = None
+    if is_for_label_studio:
+        config = output[: -len(_LABEL_STUDIO)] + _CONFIG_ENDING
+        picker.write_for_label_studio(picked, output, config)
+    else:
         write_batches(map(picker.to_fill_in, picked), output)
     warn(reading.warnings)
     if options.json:
@@ -79,15 +78,10 @@ def _suggest(options: argparse.Namespace) -> None:
                 "rows": len(picked),
                 "unlabelled": picker.unlabelled,
                 "output": redact(output),
-                "labelling_config": config,
+                "labelling_config": config and redact(config),
             }
         )
         return
     print(f"Picked {len(picked):,} of {picker.unlabelled:,} unlabelled rows, into {redact(options.output)}.")
     if config:
-        print(f"Import that into a Label Studio project whose labelling interface is {config}.")
-
-
-def _write_tasks(picker: "Picker", picked: list["Suggestion"], output: str) -> str:
-    """Return where the project's configuration is."""
-    return output
+        print(f"Import that into a Label Studio project whose labelling interface is {redact(config)}.")

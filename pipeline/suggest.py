@@ -11,6 +11,7 @@ from chunkwise.pipeline.arrays import Array, is_among, sigmoid
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.evaluation.copies import word_bags
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
+from chunkwise.pipeline.formats.label_studio_tasks import labelling_config, write_tasks
 from chunkwise.pipeline.inputs.batches import Batch, LabelSet, cell_text, first_match
 from chunkwise.pipeline.inputs.column_roles import GUESS_NAMES, named_label
 from chunkwise.pipeline.inputs.kind import ColumnHint
@@ -20,6 +21,7 @@ from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.label_rules import logs_of_not
 from chunkwise.pipeline.rows.label_columns import label_columns
 from chunkwise.pipeline.rows.unlabelled import UnlabelledBatch
+from chunkwise.pipeline.store import files
 from chunkwise.pipeline.targets import JOINER
 
 MOST_SUGGESTED = 10_000
@@ -106,6 +108,26 @@ class Picker:
         columns = {name: cells for name, cells in row.columns.items() if name not in GUESS_NAMES}
         return replace(row, columns=columns).with_columns(added)
 
+    def write_for_label_studio(self, picked: list[Suggestion], url: str, config_url: str) -> None:
+        """Write the tasks, and the labelling interface that their project needs."""
+        model, rows = self.model, [each.row for each in picked]
+        if model.kind.has_image:
+            raise InputError("Tasks for Label Studio cannot show these images. Write a .csv file.")
+        names = dict.fromkeys(name for row in rows for name in row.names if name not in GUESS_NAMES)
+        columns = {name: [row.columns.get(name, [None])[0] for row in rows] for name in names}
+        with files.writing(config_url) as file:
+            file.write(labelling_config(model.labels, model.multi_label).encode())
+        write_tasks(
+            url,
+            Batch(url, columns, range(len(rows))),
+            [each.caption for each in picked],
+            [each.guess for each in picked],
+            [each.probability for each in picked],
+            model.labels,
+            model.multi_label,
+            f"{model.name}/{model.version}",
+        )
+
     @property
     def _new_label_column(self) -> str:
         name = self.model.columns.label
@@ -143,9 +165,8 @@ class Picker:
             return beliefs.vectors
         if self.model.kind.has_text:
             return word_bags(self.model.kind, inputs)
-        return np.zeros(
-            (len(inputs), 1), np.float32
-        )  # Of other inputs, only equal ones are known to be alike.
+        # Of other inputs, only equal ones are known to be alike.
+        return np.zeros((len(inputs), 1), np.float32)
 
     def _most_doubted(self) -> list[Suggestion]:
         return sorted(self._candidates.values(), key=lambda each: (-each.doubt, each.key))

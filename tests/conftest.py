@@ -165,6 +165,17 @@ def source(tmp_path):
 
 
 @pytest.fixture
+def run(capsys):
+    def run(*arguments, status=0):
+        assert main(list(map(str, arguments))) == status
+        captured = capsys.readouterr()
+        assert not (status and captured.out)
+        return captured.err if status else captured.out
+
+    return run
+
+
+@pytest.fixture
 def web():
     with WebServer() as server:
         yield server

@@ -44,7 +44,7 @@ def test_a_setting_that_training_never_sees_leaves_its_key(source, tmp_path):
 def test_every_listed_reader_and_model_exists():
     assert all(callable(resolve_name(f"chunkwise.pipeline.formats.{place}")) for place in READERS.values())
     settings = {each.name for each in ModelSettings.declared()}
-    from_the_plan = {"encoders", "encoder_weight", "chunks"}
+    from_the_plan = {"encoders", "encoder_weight", "chunks", "multi_label"}
     for entry in MODELS.values():
         assert hasattr(resolve_name(f"chunkwise.pipeline.{entry.predictor}"), "logits")
         for kind, place in entry.models.items():

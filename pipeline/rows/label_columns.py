@@ -14,6 +14,7 @@ from chunkwise.pipeline.inputs.kind import ColumnHint
 
 _TAG_NAMES = ("tags", "tag", "categories", "topics", "classes", "intents")
 _NUMBERED = re.compile(r"(.*?) ?\(?\d+\)?")
+_MOST_MISTYPED = 0.1
 _MARKS = {
     **dict.fromkeys(("1", "1.0", "true", "t", "yes", "y", "x"), True),
     **dict.fromkeys(("0", "0.0", "false", "f", "no", "n"), False),
@@ -94,8 +95,9 @@ def _matches(names: list[str], wanted: str) -> list[str]:
 
 
 def _are_marks(batch: Batch, names: list[str]) -> bool:
-    return all(
-        cell.strip().casefold() in _MARKS or cell == name
-        for name in names
-        for cell in set(batch.strings(name))
-    )
+    """A column with a few other cells counts too, so that those are refused and not taken for labels."""
+    for name in names:
+        cells = [cell.strip().casefold() for cell in batch.strings(name) if cell.strip() and cell != name]
+        if sum(cell not in _MARKS for cell in cells) > _MOST_MISTYPED * len(cells):
+            return False
+    return True

@@ -55,8 +55,10 @@ class Plan:
 
     @property
     def key(self) -> str:
-        if self.searches or self.refits or self.recipe.settings.marks_scope:
-            return output_key(self, grouping_key(self.recipe.rows))
+        """The gate goes by the label map, so the same rows under another map make a new version."""
+        rows = self.recipe.rows
+        if self.searches or self.refits or self.recipe.settings.marks_scope or rows.label_map:
+            return output_key(self, grouping_key(rows), sorted(rows.label_map.items()))
         return self.single_recipe.key
 
 

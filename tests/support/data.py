@@ -26,6 +26,23 @@ def tickets(count, seed=0, topics=TOPICS, noise=0.1):
     return rows
 
 
+def tagged(count, seed=0, topics=TOPICS):
+    """(text, labels) rows. About a third of the tickets are on two topics."""
+    generator = random.Random(seed)
+    rows = []
+    for number in range(count):
+        labels = sorted(generator.sample(list(topics), 1 + (generator.random() < 0.35)))
+        tokens = [word for label in labels for word in generator.sample(topics[label].split(), 2)]
+        tokens += generator.choices(FILLER, k=5)
+        generator.shuffle(tokens)
+        rows.append((f"{' '.join(tokens)} #{seed}x{number}", labels))
+    return rows
+
+
+def with_joined_labels(rows, separator="|"):
+    return [(text, separator.join(labels)) for text, labels in rows]
+
+
 def relabelled(rows, mapping):
     return [(text, mapping.get(label, label)) for text, label in rows]
 

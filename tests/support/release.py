@@ -119,6 +119,8 @@ def assert_holds(found, pinned, tolerance=1e-4, path=""):
         assert not pinned.keys() - found.keys(), f"{path} lacks keys"
         for key in pinned:
             assert_holds(found[key], pinned[key], tolerance, f"{path}/{key}")
+    elif name == "enum":  # A later release may offer more choices.
+        assert set(pinned) <= set(found), f"{path}: {found} against {pinned}"
     elif isinstance(pinned, list):
         assert len(found) == len(pinned), f"{path}: {found} against {pinned}"
         for number, pair in enumerate(zip(found, pinned, strict=True) if name != "warnings" else []):

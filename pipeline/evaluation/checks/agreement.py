@@ -18,6 +18,7 @@ from chunkwise.pipeline.evaluation.checks import (
     Failed,
 )
 from chunkwise.pipeline.evaluation.checks.several_labels import AnsweredSets
+from chunkwise.pipeline.evaluation.comparison import ROUNDING
 from chunkwise.pipeline.evaluation.profiles import FEWEST_ROWS, balanced, effective_rows
 from chunkwise.pipeline.evaluation.samples import Quoter, Sample
 from chunkwise.pipeline.rows.stored import Rows
@@ -88,7 +89,7 @@ def flattery(answered: Answered | AnsweredSets, has_lost_rows: bool) -> str | No
     """Tell if the champion is so good on these rows that it must have seen them, in another form."""
     actual, expected, error = answered.accuracies()
     most_errors, least_lead = (0.5, STANDARD_ERRORS) if has_lost_rows else (0.2, _STRICT_ERRORS)
-    if 1 - actual > most_errors * (1 - expected) or actual - expected <= least_lead * error:
+    if 1 - actual > most_errors * (1 - expected) or actual - expected <= max(least_lead * error, ROUNDING):
         return None
     return (
         f"The champion, version {answered.champion.version}, scores {actual:.1%} on the new rows, far above "
