@@ -152,7 +152,7 @@ def main() -> None:
     parser.add_argument("--efforts", nargs="*", default=["fast", "balanced", "best"])
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--part", default="test", choices=["val", "test"], help="of CLINC150, to score on")
-    parser.add_argument("--false-alarms", nargs="*", type=float, default=[0.02, 0.1])
+    parser.add_argument("--false-alarms", nargs="*", type=float, default=[0.01, 0.05])
     parser.add_argument("--home", type=Path, help="to keep the cached vectors between runs")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -13,7 +13,7 @@ from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.text import strip_mail
 from chunkwise.pipeline.predict.beliefs import Beliefs
 from chunkwise.pipeline.predict.label_rules import LabelRules
-from chunkwise.pipeline.predict.scope import Neighbours, Scope, familiarity_of
+from chunkwise.pipeline.predict.scope import Neighbours, Scope, leads_of
 from chunkwise.pipeline.targets import JOINER
 
 
@@ -141,7 +141,7 @@ class Classifier:
             return beliefs
         other = self.labels.index(scope.other_label) if scope.other_label else None
         likeness = self._neighbours.likeness(vectors) if self._neighbours and vectors is not None else 0
-        scores = scope.scores(familiarity_of(logs, other, likeness))
+        scores = scope.scores(leads_of(beliefs, other), likeness)
         is_marked = (scores < scope.false_alarms) | (beliefs.likeliest == other)
         return beliefs._replace(scope_scores=scores, is_out_of_scope=is_marked)
 

@@ -6,6 +6,8 @@ import numpy as np
 from msgspec import Struct
 
 from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.predict.beliefs import Beliefs
+from chunkwise.pipeline.predict.label_rules import logs_of_not
 
 SCOPE_VECTORS = "scope/vectors"  # of training rows, in 8 bits
 _LARGEST = 127
@@ -16,17 +18,21 @@ class Scope(Struct, frozen=True):
     false_alarms: float  # the share of ordinary rows to mark
     quantiles: list[float]  # of the familiarity of ordinary rows that the model was not trained on
     other_label: str | None  # the label whose rows are examples of what is out of scope
+    likeness_weight: float  # A row's familiarity is its lead, plus this times its likeness to a training row.
 
-    def scores(self, familiarity: Array) -> Array:
+    def scores(self, leads: Array, likeness: Array | float) -> Array:
         """Return the share of ordinary rows that are less familiar than each of these."""
-        steps = len(self.quantiles)
+        steps, familiarity = len(self.quantiles), leads + self.likeness_weight * likeness
         return np.interp(familiarity, self.quantiles, np.arange(1, steps + 1) / (steps + 1), left=0, right=1)
 
 
-def familiarity_of(logs: Array, other: int | None, likeness: Array | float) -> Array:
-    """Add the probability of the likeliest real label to the likeness of the nearest training row."""
-    real = logs if other is None else np.delete(logs, other, axis=1)
-    return np.asarray(np.exp(real.max(axis=1)) + likeness)
+def leads_of(beliefs: Beliefs, other: int | None) -> Array:
+    """Return how far the best real label stands out. A probability would say less, as it stops at 1."""
+    real = beliefs.logs if other is None else np.delete(beliefs.logs, other, axis=1)
+    best = real.max(axis=1)
+    if beliefs.chosen is not None:  # Such labels do not compete, so the odds of the best one count.
+        return np.asarray(best - logs_of_not(best))
+    return np.asarray(best - real.mean(axis=1) + np.logaddexp.reduce(real, axis=1))
 
 
 def in_eight_bits(vectors: Array) -> Array:

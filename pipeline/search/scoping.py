@@ -13,7 +13,7 @@ from chunkwise.pipeline.errors import InputError, listed
 from chunkwise.pipeline.inputs.encoder import Encoder, encoder_digest
 from chunkwise.pipeline.models.base import Head
 from chunkwise.pipeline.predict.heads import centred
-from chunkwise.pipeline.predict.scope import SCOPE_VECTORS, Neighbours, Scope, familiarity_of, in_eight_bits
+from chunkwise.pipeline.predict.scope import SCOPE_VECTORS, Neighbours, Scope, in_eight_bits, leads_of
 from chunkwise.pipeline.rows.label_map import LabelMap
 from chunkwise.pipeline.rows.labels import clean_label, plain_label
 from chunkwise.pipeline.rows.split import REPLACED, TEST, UNITS, mix
@@ -25,6 +25,7 @@ from chunkwise.pipeline.training.settings import FALSE_ALARMS, TrainingSettings
 
 MOST_STORED_ROWS = 20_000  # They take 8 MB with the default encoder.
 _MOST_HELD_OUT_ROWS, _QUANTILES = 5000, 999
+_LIKENESS_SHARE = 0.5  # Once both have the same spread, the likeness counts half as much as the lead.
 
 
 def other_label_of(rows: Rows, settings: TrainingSettings) -> str | None:
@@ -62,11 +63,14 @@ class Scoping:
         if not len(ordinary):
             raise InputError(f"Every validation row has the label {self._other!r}. Add rows of the others.")
         own = ordinary[np.argsort(mix(answers.keys[ordinary], 0), kind="stable")[:_MOST_HELD_OUT_ROWS]]
-        logs = answers.confidence(None).beliefs(answers.logits[own]).logs
-        likeness = self._likeness(tested.heads[0], answers.keys[own]) if tested.heads else 0
-        familiarity = familiarity_of(logs, self._others[0] if self._other else None, likeness)
+        beliefs = answers.confidence(None).beliefs(answers.logits[own])
+        familiarity, weight = leads_of(beliefs, self._others[0] if self._other else None), 0.0
+        if tested.heads:
+            likeness = self._likeness(tested.heads[0], answers.keys[own])
+            weight = float(_LIKENESS_SHARE * familiarity.std() / max(likeness.std(), 0.01))
+            familiarity = familiarity + weight * likeness
         quantiles = np.quantile(familiarity, np.linspace(0, 1, min(len(own), _QUANTILES)))
-        return Scope(self._false_alarms, np.sort(quantiles).tolist(), self._other)
+        return Scope(self._false_alarms, np.sort(quantiles).tolist(), self._other, weight)
 
     def added_to(self, fitted: Fitted, scope: Scope, has_test_rows: bool) -> Fitted:
         arrays = dict(fitted.arrays)

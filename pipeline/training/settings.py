@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 from chunkwise.pipeline.setting_fields import Declared, setting
 
 Rule = Literal["scaled", "touched", "mean"]
-FALSE_ALARMS = 0.05
+FALSE_ALARMS = 0.02
 
 
 @dataclass(frozen=True)
