@@ -47,7 +47,8 @@ def fast_text(train: Part, texts: list[str]) -> NDArray[np.float64]:
         with (rows := Path(folder, "rows")).open("w") as file:
             for text, marks in zip(*train, strict=True):
                 file.write("".join(f"__label__{label} " for label in np.flatnonzero(marks)) + line(text))
-        flags = ["-loss", "one-vs-all", "-epoch", "10", "-lr", "0.1", "-thread", "2", "-verbose", "0"]
+        # These were the best of six settings on dev.tsv.
+        flags = ["-loss", "one-vs-all", "-epoch", "5", "-lr", "0.5", "-thread", "2", "-verbose", "0"]
         subprocess.run(["fasttext", "supervised", "-input", rows, "-output", rows, *flags], check=True)
         command = ["fasttext", "predict-prob", f"{rows}.bin", "-", "-1"]
         answers = subprocess.check_output(command, input="".join(map(line, texts)), text=True)

@@ -5,6 +5,7 @@ import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from chunkwise.pipeline.errors import InputError, listed
@@ -16,8 +17,8 @@ _TAG_NAMES = ("tags", "tag", "categories", "topics", "classes", "intents")
 _NUMBERED = re.compile(r"(.*?) ?\(?\d+\)?")
 _MOST_MISTYPED = 0.1
 _MARKS = {
-    **dict.fromkeys(("1", "1.0", "true", "t", "yes", "y", "x"), True),
-    **dict.fromkeys(("0", "0.0", "false", "f", "no", "n"), False),
+    **dict.fromkeys(("1", "true", "t", "yes", "y", "x", "✓", "✔"), True),
+    **dict.fromkeys(("0", "false", "f", "no", "n"), False),
     "": None,
 }
 
@@ -46,7 +47,7 @@ class LabelColumns(NamedTuple):
         if list(row) == self.names:  # The header is repeated here.
             return self.name
         try:
-            marks = [_MARKS[cell.strip().casefold()] for cell in row]
+            marks = [_MARKS[_plain_mark(cell)] for cell in row]
         except KeyError as error:
             raise InputError(
                 f"{batch.place(at)}: {error.args[0][:40]!r} is neither 0 nor 1, in one of the label columns "
@@ -94,10 +95,19 @@ def _matches(names: list[str], wanted: str) -> list[str]:
     return all_matches(names, wanted)
 
 
+@lru_cache(maxsize=1024)
+def _plain_mark(cell: str) -> str:
+    """A spreadsheet may write 1 as 1.0, as 1,00 or as 1E+00."""
+    try:
+        return f"{float(cell.replace(',', '.')):g}"
+    except ValueError:
+        return cell.strip().casefold()
+
+
 def _are_marks(batch: Batch, names: list[str]) -> bool:
     """A column with a few other cells counts too, so that those are refused and not taken for labels."""
     for name in names:
-        cells = [cell.strip().casefold() for cell in batch.strings(name) if cell.strip() and cell != name]
+        cells = [_plain_mark(cell) for cell in batch.strings(name) if cell.strip() and cell != name]
         if sum(cell not in _MARKS for cell in cells) > _MOST_MISTYPED * len(cells):
             return False
     return True

@@ -38,6 +38,7 @@ WITH_THE_FLAG = {
     "repeated.csv": in_columns("label", "label"),
     "numbered.csv": in_columns("Tag 1", "Tag 2"),
     "marks.csv": table(marks(1, 0), ("text", *TOPICS)),
+    "formatted.csv": table(marks("1,00", "0.00E+00"), ("text", *TOPICS)),
     "ticks.csv": table(marks("x", ""), ("text", *TOPICS)),
     "marks.xlsx": workbook(rows=[("text", *TOPICS), *marks(True, False)]),
     "marks.parquet": parquet(marks(1.0, 0.0), ("text", *TOPICS)),
