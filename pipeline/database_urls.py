@@ -12,6 +12,7 @@ _DIALECTS = (
     "bigquery|clickhouse|cockroachdb|databricks|duckdb|redshift|snowflake|trino"
 )
 SCHEME = rf"(?i:{_DIALECTS}|\w+\+\w+)"  # Any other dialect is known by its driver, as in hana+hdbcli.
+LOGIN = re.compile(rf"\b({SCHEME}://)(?!/).*@")  # Its password may hold any character.
 
 _START = re.compile(rf"({SCHEME})://(.*)", re.DOTALL)
 _FILE = re.compile(r"()(/[^?]*)(?:\?(.*))?", re.DOTALL)

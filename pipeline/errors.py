@@ -6,13 +6,10 @@ import traceback
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from chunkwise.pipeline.database_urls import SCHEME, database_url
-
 # Users get this from the flows and from --json. Inside chunkwise, the same facts are always records.
 PublicJson = dict[str, Any]
 
 _URL = re.compile(r"(?P<scheme>\w+://)(?:[^/\s]*@)?(?P<place>[^?#\s]*)(?:[?#]\S*)?")
-_DATABASE_LOGIN = re.compile(rf"\b({SCHEME}://)(?!/).*@")  # Its password may hold any character.
 _SQLITE_IS_FULL = "database or disk is full"  # SQLite reports no errno.
 # Each library has its own classes for a network fault, and MLflow keeps only their names in its messages.
 _NETWORK_FAULT = re.compile(
@@ -105,9 +102,11 @@ def describe(error: BaseException) -> str:
 
 def redact(text: str) -> str:
     """Cut the user, the password and the query from each URL in the text. Queries often hold tokens."""
+    from chunkwise.pipeline.database_urls import LOGIN, database_url  # A loaded model does without it.
+
     if database := database_url(text):
         return str(database)
-    return _URL.sub(r"\g<scheme>\g<place>", _DATABASE_LOGIN.sub(r"\1", text))
+    return _URL.sub(r"\g<scheme>\g<place>", LOGIN.sub(r"\1", text))
 
 
 def listed(names: Sequence[str]) -> str:

@@ -26,7 +26,7 @@ from chunkwise.pipeline.models.linear.model import Linear, table_epochs
 from chunkwise.pipeline.models.linear.wrapped_sgd import WrappedSGD
 from chunkwise.pipeline.models.protocol import Learner, State
 from chunkwise.pipeline.models.settings import ModelSettings
-from chunkwise.pipeline.predict.label_rules import LabelRules
+from chunkwise.pipeline.predict.beliefs import LabelRules
 from chunkwise.pipeline.rows.labels import MOST_LABELS
 from chunkwise.pipeline.targets import from_pairs, has_several
 from chunkwise.pipeline.training.confidence import Confidence, measure_confidence

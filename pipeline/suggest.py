@@ -16,9 +16,8 @@ from chunkwise.pipeline.inputs.batches import Batch, LabelSet, cell_text, first_
 from chunkwise.pipeline.inputs.column_roles import GUESS_NAMES, named_label
 from chunkwise.pipeline.inputs.kind import ColumnHint
 from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.predict.beliefs import Beliefs
+from chunkwise.pipeline.predict.beliefs import Beliefs, logs_of_not
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.predict.label_rules import logs_of_not
 from chunkwise.pipeline.rows.label_columns import label_columns
 from chunkwise.pipeline.rows.unlabelled import UnlabelledBatch
 from chunkwise.pipeline.store import files

@@ -14,7 +14,7 @@ from chunkwise.pipeline.features.vectors import NO_VECTORS
 from chunkwise.pipeline.inputs.batches import Batch
 from chunkwise.pipeline.models.linear.model import Linear
 from chunkwise.pipeline.models.settings import ModelSettings
-from chunkwise.pipeline.predict.label_rules import logs_of_not
+from chunkwise.pipeline.predict.beliefs import logs_of_not
 from chunkwise.pipeline.rows.split import REPLACED
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.rows.survey import Survey

@@ -8,8 +8,8 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array, log_softmax
 from chunkwise.pipeline.cluster.threads import in_threads
 from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.predict.beliefs import chance_all_right, logs_of_not
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.predict.label_rules import chance_all_right, logs_of_not
 from chunkwise.pipeline.targets import (
     codes_of,
     from_indicator,

@@ -11,8 +11,7 @@ from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.inputs.kind import Columns
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.text import strip_mail
-from chunkwise.pipeline.predict.beliefs import Beliefs
-from chunkwise.pipeline.predict.label_rules import LabelRules
+from chunkwise.pipeline.predict.beliefs import Beliefs, LabelRules
 from chunkwise.pipeline.predict.scope import Neighbours, Scope, leads_of
 from chunkwise.pipeline.targets import JOINER
 

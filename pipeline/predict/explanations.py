@@ -17,8 +17,8 @@ from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.inputs.batches import TEXT
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.table import FEATURES
+from chunkwise.pipeline.predict.beliefs import logs_of_not
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.predict.label_rules import logs_of_not
 from chunkwise.pipeline.predict.scope import Neighbours
 from chunkwise.pipeline.records import to_plain
 

@@ -6,8 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.predict.beliefs import Beliefs
-from chunkwise.pipeline.predict.label_rules import logs_of_not
+from chunkwise.pipeline.predict.beliefs import Beliefs, logs_of_not
 
 SCOPE_VECTORS = "scope/vectors"  # of training rows, in 8 bits
 _LARGEST = 127

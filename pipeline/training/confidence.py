@@ -12,9 +12,8 @@ from msgspec import structs
 from chunkwise.pipeline.arrays import Array, log_softmax, offsets_of, sigmoid
 from chunkwise.pipeline.cluster.executor import Executor, run_each
 from chunkwise.pipeline.features.chunks import BlockAddress
-from chunkwise.pipeline.predict.beliefs import Beliefs
+from chunkwise.pipeline.predict.beliefs import Beliefs, LabelRules
 from chunkwise.pipeline.predict.classifier import Threshold
-from chunkwise.pipeline.predict.label_rules import LabelRules
 from chunkwise.pipeline.targets import has_any, indicator, joined
 from chunkwise.pipeline.training.history import EpochScores
 from chunkwise.pipeline.training.loop import Job

@@ -32,7 +32,8 @@ def test_without_examples_it_marks_foreign_texts_and_the_chosen_share_of_the_res
     assert np.mean(model.out_of_scope(ORDINARY)) == pytest.approx(
         result["out_of_scope"]["false_alarms"], abs=0.04
     )
-    assert np.mean(model.out_of_scope(ORDINARY, false_alarms=0.3)) == pytest.approx(0.3, abs=0.1)
+    # The folds chose the threshold, and the final model is a little surer than they are.
+    assert 0.15 < np.mean(model.out_of_scope(ORDINARY, false_alarms=0.3)) < 0.35
     answer = json.loads(run("predict", "tickets", "--text", FOREIGN[0], "--json"))
     assert (answer["out_of_scope"], answer["label"] in model.labels) == (True, True)
     assert "\tin scope\t" in run("predict", "tickets", "--text", FOREIGN[0], "--false-alarms", 0)

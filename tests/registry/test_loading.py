@@ -137,8 +137,8 @@ def test_a_damaged_or_newer_folder_is_refused(exported):
         weights.write_bytes(content)
         with pytest.raises(InputError, match="damaged"):
             load_model(exported)
-    description.write_text(json.dumps(json.loads(description.read_text()) | {"format_version": 3}))
-    with pytest.raises(InputError, match=r"format version 3.*upgrade"):
+    description.write_text(json.dumps(json.loads(description.read_text()) | {"format_version": 4}))
+    with pytest.raises(InputError, match=r"format version 4.*upgrade"):
         load_model(exported)
 
 

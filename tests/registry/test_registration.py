@@ -133,6 +133,6 @@ def test_rollbacks_walk_back_and_no_rerun_undoes_them(registry, source, capsys):
 
 def test_a_registry_entry_of_a_newer_format_is_refused(registry, source):
     train(source)
-    registry.tag(registry.aliased("tickets"), {"format_version": "3"})
-    with pytest.raises(InputError, match=r"format version 3.*upgrade"):
+    registry.tag(registry.aliased("tickets"), {"format_version": "4"})
+    with pytest.raises(InputError, match=r"format version 4.*upgrade"):
         load_model("tickets")

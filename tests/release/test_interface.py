@@ -33,7 +33,7 @@ def flow_parameters():
 
 
 def test_every_command_keeps_its_flags_and_the_manual_names_no_other(pinned, manual, capsys):
-    flags = {command: flags_of(command, capsys) for command in pinned["flags"]}
+    flags = {command: flags_of(command, capsys) for command in [*pinned["flags"], "suggest"]}
     for command, released in pinned["flags"].items():
         assert not set(released) - flags[command], command
         assert f"`{command}" in manual["Commands"]

@@ -134,7 +134,8 @@ class NetworkLearner:
             logits = self.blueprint.forward(
                 network.eval(), self.blueprint.configuration.tensors(block, rows, device)
             )
-        is_right = is_likeliest_right(logits.cpu().numpy() + block.get("priors", 0), block["labels"][rows])
+        odds = logits.detach().cpu().numpy() + block.get("priors", 0)
+        is_right = is_likeliest_right(odds, block["labels"][rows])
         return Symptoms(gradient, float(is_right.mean()))
 
     def _network(self, state: State, device: str) -> nn.Module:
