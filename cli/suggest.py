@@ -42,7 +42,9 @@ def _suggest(options: argparse.Namespace) -> None:
     from chunkwise.pipeline.fetch.overwriting import refuse_to_replace
     from chunkwise.pipeline.formats.context import Reading
     from chunkwise.pipeline.formats.writing import write_batches, writer_for
+    from chunkwise.pipeline.registry.picks import record_picks
     from chunkwise.pipeline.registry.version_files import known_rows_of
+    from chunkwise.pipeline.registry.versions import Registry
     from chunkwise.pipeline.rows.unlabelled import unlabelled_batches
     from chunkwise.pipeline.store import files
     from chunkwise.pipeline.suggest import Picker
@@ -58,6 +60,7 @@ def _suggest(options: argparse.Namespace) -> None:
         model = load_model(options.model, trust_code=options.trust_code)
         known = [] if model_folder(options.model) else known_rows_of([model]).values()
         picker = Picker(model, options.rows, next(iter(known), None), options.label_column)
+        picker.note_labelled(unlabelled_batches(source, model.columns, reading))
         for batch in unlabelled_batches(source, model.columns, reading):
             picker.add(batch)
     if not (picked := picker.picked()):
@@ -65,6 +68,9 @@ def _suggest(options: argparse.Namespace) -> None:
             f"None of the {picker.rows:,} rows of {source.name} is left to label. Each has a label, or is a "
             "row that the model was made from. Give a source with new rows, or check --label-column."
         )
+    if known:
+        registry = Registry()
+        record_picks(registry, registry.find(f"{model.name}/{model.version}"), [each.key for each in picked])
     config = None
     if is_for_label_studio:
         config = output[: -len(_LABEL_STUDIO)] + _CONFIG_ENDING

@@ -148,6 +148,8 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         table = scipy.sparse.coo_array(y if scipy.sparse.issparse(y) else np.asarray(y))
         if table.shape[1] > MOST_LABELS:
             raise InputError(f"y has {table.shape[1]:,} labels, and at most {MOST_LABELS:,} are allowed.")
+        if not np.isin(table.data, (0, 1)).all():
+            raise InputError("With several labels a row, y must hold only 0 and 1.")
         self.classes_, self._label_type, is_set = np.arange(table.shape[1]), table.dtype, table.data > 0
         return from_pairs(table.row[is_set], table.col[is_set], table.shape[0])
 

@@ -1,8 +1,8 @@
 """Picks the unlabelled rows whose labels would teach a model most: those that it doubts, and no two alike."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from chunkwise.pipeline.inputs.kind import ColumnHint
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.predict.beliefs import Beliefs, logs_of_not
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.rows.label_columns import label_columns
+from chunkwise.pipeline.rows.label_columns import MarkCounts, label_columns
 from chunkwise.pipeline.rows.unlabelled import UnlabelledBatch
 from chunkwise.pipeline.store import files
 from chunkwise.pipeline.targets import JOINER
@@ -39,7 +39,7 @@ class Suggestion(NamedTuple):
 
 @dataclass
 class Picker:
-    """Call `add` with each batch. Only the most doubted rows so far stay in memory."""
+    """Call `note_labelled`, then `add` with each batch. Only the most doubted rows stay in memory."""
 
     model: Classifier
     wanted: int
@@ -53,14 +53,23 @@ class Picker:
             )
         self.rows = self.unlabelled = 0
         self._candidates: dict[int, Suggestion] = {}
-        self._labelled_keys = [np.empty(0, np.uint64)]
+        self._labelled_keys = np.empty(0, np.uint64)
         self._least_doubt = -1.0
+
+    def note_labelled(self, batches: Iterable[UnlabelledBatch]) -> None:
+        """A row's label may be in a later file of the source, so this comes first."""
+        found = [self._labelled_keys]
+        for batch in batches:
+            if (is_labelled := self._are_labelled(batch.cells)).any():
+                found.append(self.model.kind.keys(batch.inputs())[is_labelled])
+        self._labelled_keys = np.unique(np.concatenate(found))
 
     def add(self, batch: UnlabelledBatch) -> None:
         cells, inputs = batch.cells, batch.inputs()
-        keys, is_labelled = self.model.kind.keys(inputs), self._are_labelled(cells)
-        self._labelled_keys.append(keys[is_labelled])
-        is_open = ~is_labelled & ~self.known.has({"keys": keys}) if self.known else ~is_labelled
+        keys = self.model.kind.keys(inputs)
+        is_open = ~is_among(keys, self._labelled_keys)
+        if self.known:
+            is_open &= ~self.known.has({"keys": keys})
         is_open[list(batch.kind.rows_without_input(cells))] = False
         self.rows, self.unlabelled = self.rows + len(cells), self.unlabelled + int(is_open.sum())
         if not len(numbers := np.flatnonzero(is_open)):
@@ -84,8 +93,6 @@ class Picker:
     def picked(self) -> list[Suggestion]:
         """Take one row after another. A row's worth falls with its likeness to any that was taken before."""
         candidates = self._most_doubted()
-        keys = np.array([each.key for each in candidates], np.uint64)
-        candidates = list(compress(candidates, ~is_among(keys, np.concatenate(self._labelled_keys))))
         doubts, vectors = (
             np.array([each.doubt for each in candidates]),
             np.array([each.vector for each in candidates]),
@@ -135,8 +142,8 @@ class Picker:
     def _label_columns(self, batch: Batch) -> list[str]:
         hint = ColumnHint(self.label_column, self.model.columns.label)
         inputs = [first_match(batch.names, [name]) or "" for name in self.model.kind.column_names]
-        if several := label_columns(batch, hint, self.model.multi_label, inputs):
-            return several.names
+        if several := label_columns(MarkCounts.of(batch), hint, self.model.multi_label, inputs):
+            return [name for name in several.names if name in batch.columns]
         return [name] if (name := named_label(batch, hint, inputs)) else []
 
     def _are_labelled(self, batch: Batch) -> Array:

@@ -10,6 +10,7 @@ from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.cluster.executor import run_each
 from chunkwise.pipeline.cluster.threads import ThreadExecutor
 from chunkwise.pipeline.encoders.embeddings import embed_rows
+from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.features.vectors import NO_VECTORS
 from chunkwise.pipeline.inputs.batches import Batch
 from chunkwise.pipeline.models.linear.model import Linear
@@ -30,7 +31,7 @@ from chunkwise.pipeline.training.settings import TrainingSettings
 
 log = logging.getLogger(__name__)
 
-MOST_SUSPECTS = 10_000
+MOST_SUSPECTS, MOST_SCORES = 10_000, 250_000_000
 _LOGITS_AT_ONCE = 1 << 22
 _ADDED = ("given_label", "suggested_label", "probability", "label_probability", "place")
 
@@ -47,6 +48,11 @@ class Suspects(NamedTuple):
 def suspect_rows(survey: Survey, effort: EffortSettings) -> list[Batch]:
     """Return each suspect as a batch with the source's columns, and ours after them."""
     rows = survey.stored_rows()
+    if rows.counts.total * len(rows.labels) > MOST_SCORES:
+        raise InputError(
+            f"--suspects holds a score for each row and label, and can hold {MOST_SCORES:,}. With "
+            f"{len(rows.labels):,} labels, check at most {MOST_SCORES // len(rows.labels):,} rows at a time."
+        )
     found = suspects_among(rows, out_of_fold_answers(rows, effort))
     given = names_of(rows.index()["labels"][found.numbers], rows.labels)
     suggested, order = names_of(found.suggested, rows.labels), np.argsort(found.numbers)

@@ -85,3 +85,4 @@ class Rivals:
     last_sound: PastData | None  # the newest version that lost to it without being held
     accepted: frozenset[str]  # the checks that a person waived for versions that then lost to it
     trusted: Callable[[], Trusted | None]  # It loads a model, so it is called only if something is wrong.
+    picked: Array  # the keys of the rows that `suggest` has picked, with any version of this name

@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 from msgspec import Struct, structs
 
-from chunkwise.pipeline.arrays import Array, Arrays
-from chunkwise.pipeline.evaluation.champion import Champion, Recall
+from chunkwise.pipeline.arrays import Array, Arrays, is_among
+from chunkwise.pipeline.evaluation.champion import Champion, Recall, Rivals
 from chunkwise.pipeline.evaluation.copies import without_copies
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
 from chunkwise.pipeline.evaluation.label_sets import Tally
@@ -36,16 +36,25 @@ class Tested:
     numbers: Array
     index: Arrays  # their part of it
     scores: Scores
+    is_picked: Array  # for all rows: whether `suggest` chose it, for being hard
 
     @classmethod
-    def of(cls, model: Classifier, rows: Rows) -> "Tested":
+    def of(cls, model: Classifier, rows: Rows, rivals: Rivals | None) -> "Tested":
         whole = rows.index()
         numbers = without_copies(rows, np.flatnonzero(whole["sides"] == TEST))
         index = {name: array[numbers] for name, array in whole.items()}
         scores = score(
             model, rows.inputs_of(numbers), index["labels"], rows.labels, weights=index.get("weights")
         )
-        return cls(model, rows, KnownRows.of(rows), numbers, index, scores)
+        is_picked = np.zeros(len(whole["keys"]), bool)
+        if rivals and len(rivals.picked):
+            is_picked = is_among(whole["keys"], rivals.picked)
+        return cls(model, rows, KnownRows.of(rows), numbers, index, scores, is_picked)
+
+    @property
+    def is_typical(self) -> Array:
+        """Tell for each test row whether a record of recalls applies to it."""
+        return np.asarray(~self.is_picked[self.numbers])
 
 
 class ComparisonSummary(Struct, frozen=True, omit_defaults=True):
@@ -140,8 +149,8 @@ def compare(tested: Tested, champion: Champion, metric: str) -> Comparison:
         model=metrics_of(new_among_shared),
         champion=metrics_of(old_among_shared),
         gain=paired_gain(metric, new_among_shared, old_among_shared),
-        model_recall=recall_counts(new, labels),
-        champion_recall=recall_counts(old, labels),
+        model_recall=recall_counts(new.take(tested.is_typical[fair]), labels),
+        champion_recall=recall_counts(old.take(tested.is_typical[fair]), labels),
         champion_recorded_recall=champion.record.recall,
     )
 
@@ -149,7 +158,7 @@ def compare(tested: Tested, champion: Champion, metric: str) -> Comparison:
 def by_record(comparison: Comparison, champion: Champion, interval: Interval) -> Comparison:
     """Let the champion's recorded scores stand in for today's, where it has seen today's rows in another
     form. `interval` is that of the new model's score, and the champion's is taken to be as wide."""
-    if not comparison.model:
+    if not comparison.model or champion.mapped_labels:  # A record for other labels would favour the model.
         return comparison
     metric = comparison.metric
     lead = (comparison.model.of(metric) - champion.record.test.of(metric)) * (

@@ -12,7 +12,7 @@ from chunkwise.pipeline.evaluation.champion import Champion, PastData, Recall, R
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
 from chunkwise.pipeline.evaluation.samples import Sample
 from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.predict.beliefs import Beliefs
+from chunkwise.pipeline.predict.beliefs import Beliefs, logs_of_not
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.rows.label_map import LabelMap
 from chunkwise.pipeline.targets import NO_LABEL, renumbered
@@ -28,15 +28,20 @@ class MappedClassifier(Classifier):
         self._model = model
         self.labels, numbers = _merged(model.labels, label_map)
         self._members = [np.flatnonzero(numbers == label) for label in range(len(self.labels))]
+        if (scope := model.description.scope) and scope.other_label:
+            scope = structs.replace(scope, other_label=label_map(scope.other_label) or None)
+            self.description = structs.replace(model.description, scope=scope)
 
     def beliefs(self, inputs: Inputs) -> Beliefs:
         beliefs = self._model.beliefs(inputs)
-        pool = np.logaddexp if beliefs.chosen is None else np.maximum
-        logs = np.column_stack([pool.reduce(beliefs.logs[:, own], axis=1) for own in self._members])
-        if beliefs.chosen is None:
-            return beliefs._replace(logs=log_softmax(logs))
-        chosen = np.column_stack([beliefs.chosen[:, own].any(axis=1) for own in self._members])
-        return beliefs._replace(logs=logs, chosen=chosen)
+        if not (rules := self.description.label_rules):
+            return beliefs._replace(logs=log_softmax(self._pooled(np.logaddexp, beliefs.logs)))
+        logs = logs_of_not(self._pooled(np.add, logs_of_not(beliefs.logs)))  # Any of the members may apply.
+        chosen = self._pooled(np.logical_or, beliefs.given)
+        return beliefs._replace(logs=logs, chosen=rules.completed(chosen, logs))
+
+    def _pooled(self, pool: np.ufunc, columns: Array) -> Array:
+        return np.column_stack([pool.reduce(columns[:, own], axis=1) for own in self._members])
 
 
 def mapped_rivals(rivals: Rivals, label_map: LabelMap) -> Rivals:
@@ -47,7 +52,8 @@ def mapped_rivals(rivals: Rivals, label_map: LabelMap) -> Rivals:
     last_sound = rivals.last_sound and _mapped_data(
         rivals.last_sound, label_map.since(rivals.last_sound.label_map)
     )
-    return Rivals(mapped_champion(rivals.champion, label_map), last_sound, rivals.accepted, trusted)
+    champion = mapped_champion(rivals.champion, label_map)
+    return replace(rivals, champion=champion, last_sound=last_sound, trusted=trusted)
 
 
 def mapped_model(model: Classifier, label_map: LabelMap) -> Classifier:
@@ -98,14 +104,17 @@ def _mapped_data(past: P, label_map: LabelMap) -> P:
 
 
 def _mapped_record(record: Record, label_map: LabelMap) -> Record:
-    """To mistake a label for one that it is now merged with is no longer a mistake."""
+    """To mistake a label for one that it is now merged with is no longer a mistake. A row that it
+    gave a dropped label now gets another answer, so the record says nothing of that row."""
     recall: dict[str, Recall] = {}
     for label, (right, rows) in record.recall.items():
         if new := label_map(label):
             said = record.confusion.get(label, {})
             mistakes = {other: count for other, count in said.items() if other != label}
             mended = sum(count for other, count in mistakes.items() if label_map(other) == new)
-            right += round((rows - right) * mended / max(sum(mistakes.values()), 1))
+            unknown = sum(count for other, count in mistakes.items() if not label_map(other))
+            scale = (rows - right) / max(sum(mistakes.values()), 1)
+            right, rows = right + round(mended * scale), rows - int(unknown * scale)
             before = recall.get(new, Recall(0, 0))
             recall[new] = Recall(before.right + right, before.rows + rows)
-    return replace(record, recall=recall)
+    return replace(record, recall={label: each for label, each in recall.items() if each.rows})

@@ -123,7 +123,10 @@ def validate(
         raise InputError(
             f"The champion of this name does not take {rows.kind.name}s. Give this model another --name."
         )
-    tested, rivals = Tested.of(model, rows), rivals and mapped_rivals(rivals, LabelMap(rows.label_map))
+    tested, rivals = (
+        Tested.of(model, rows, rivals),
+        rivals and mapped_rivals(rivals, LabelMap(rows.label_map)),
+    )
     scores, routing = tested.scores, routing_of(model, tested.scores)
     metrics = metrics_of(scores, len(model.labels))
     intervals, quoter = intervals_of(scores, metrics), Quoter(rows, settings.report_examples)
@@ -156,7 +159,9 @@ def validate(
         intervals=intervals,
         per_label=label_metrics(scores, rows.labels),
         confusion=confusion,
-        unseen_recall=recall_counts(scores.take(~tested.known.saw(tested.index)), rows.labels),
+        unseen_recall=recall_counts(
+            scores.take(tested.is_typical & ~tested.known.saw(tested.index)), rows.labels
+        ),
         baseline=Baseline(
             rows.labels[baseline.predicted.flat[0]],
             paired_gain(metric, scores, baseline),

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import BinaryIO, NamedTuple
 
 from chunkwise.pipeline.errors import InputError
@@ -111,6 +112,15 @@ def _csv_cells(batch: Batch, name: str) -> list[str]:
 def _as_plain_text(cell: str) -> str:
     """Put an apostrophe before a cell that a spreadsheet would otherwise run as a formula."""
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+
+
+def without_apostrophes(batch: Batch) -> Batch:
+    """Undo `_as_plain_text`, so that a row which we wrote is the same row when it comes back."""
+
+    def restored(cell: object) -> object:
+        return cell[1:] if isinstance(cell, str) and cell[:1] == "'" and _FORMULA.match(cell, 1) else cell
+
+    return replace(batch, columns={name: list(map(restored, cells)) for name, cells in batch.columns.items()})
 
 
 def _csv_bytes(columns: list[list[str]]) -> bytes:

@@ -13,7 +13,7 @@ from chunkwise.pipeline.formats.click_logs import HEAD_BYTES, is_click_log, read
 from chunkwise.pipeline.formats.containers import Member, decompressed, open_members
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.formats.csv_dialect import has_known_header, sample_lines
-from chunkwise.pipeline.formats.delimited import read_delimited
+from chunkwise.pipeline.formats.delimited import read_delimited, without_apostrophes
 from chunkwise.pipeline.formats.file_rows import image_batches, text_batches
 from chunkwise.pipeline.formats.image_sets import is_image_set, read_image_sets
 from chunkwise.pipeline.formats.json_rows import read_json
@@ -25,6 +25,7 @@ from chunkwise.pipeline.formats.plain_lines import is_fasttext, read_fasttext, r
 from chunkwise.pipeline.formats.spacy_cats import refuse_doc_bin
 from chunkwise.pipeline.formats.text_files import TextFile
 from chunkwise.pipeline.inputs.batches import Batch
+from chunkwise.pipeline.inputs.column_roles import has_guesses
 from chunkwise.pipeline.inputs.image import IMAGE_STARTS, IMAGE_SUFFIXES
 
 Reader = Callable[[Member, Reading], Iterator[Batch]]
@@ -85,6 +86,8 @@ def _tables(files: list[Placed], reading: Reading) -> Iterator[Table]:
         with decompressed(placed.member) as member:
             read = _reader_of(member, reading) or (read_delimited if is_table else read_plain_lines)
             batches = _placed_batches(read(member, reading), placed)
+            if read is read_delimited or member.suffix == ".xlsx":
+                batches = (without_apostrophes(each) if has_guesses(each) else each for each in batches)
             with closing(with_nested_fields(batches, reading.expected_names())) as whole:
                 yield Table(whole, read is read_json)
 

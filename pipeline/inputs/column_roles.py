@@ -10,10 +10,7 @@ from chunkwise.pipeline.inputs.kind import ColumnHint
 # In order of preference.
 TEXT_NAMES = ("text", "body", "content", "message", "review", "sentence", "comment", "description", "tweet")
 LABEL_NAMES = ("label", "labels", "category", "class", "target", "intent", "sentiment", "topic", "queue")
-GUESS_NAMES = (
-    "guess",
-    "guess_probability",
-)  # `chunkwise suggest` writes these, and they are never the label.
+GUESS_NAMES = ("guess", "guess_probability")  # `chunkwise suggest` writes these two.
 _LETTER = re.compile(r"[^\W\d_]|[\U0001f300-\U0001faff]")  # or an emoji
 
 
@@ -57,6 +54,10 @@ def named_label(batch: Batch, label: ColumnHint, besides: Sequence[str | None]) 
     return found and _unrepeated(batch, found, "label")
 
 
+def has_guesses(batch: Batch) -> bool:
+    return batch.columns.keys() >= set(GUESS_NAMES)
+
+
 def text_and_label_columns(
     batch: Batch, text: ColumnHint, label: ColumnHint, besides: Sequence[str | None] = ()
 ) -> tuple[list[str], str]:
@@ -90,7 +91,7 @@ def label_by_content(batch: Batch, besides: Sequence[str | None]) -> str:
     distinct = {
         name: len(set(batch.strings(name)) - {""})
         for name in batch.names
-        if name not in (*besides, *GUESS_NAMES)
+        if name not in besides and not (name in GUESS_NAMES and has_guesses(batch))
     }
     filled = [name for name, count in distinct.items() if count]
     repeating = [name for name in filled if distinct[name] <= len(batch) / 2]

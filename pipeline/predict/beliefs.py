@@ -54,7 +54,9 @@ class LabelRules(Struct, frozen=True):
         return log_sigmoid(logits + np.array(self.biases))
 
     def chosen(self, logs: Array) -> Array:
-        chosen = np.asarray(np.exp(logs) >= self.thresholds)
+        return self.completed(np.exp(logs) >= self.thresholds, logs)
+
+    def completed(self, chosen: Array, logs: Array) -> Array:
         if self.at_least_one:
             empty = np.flatnonzero(~chosen.any(axis=1))
             chosen[empty, logs[empty].argmax(axis=1)] = True

@@ -11,6 +11,7 @@ from chunkwise.pipeline.evaluation.checks.champion_scores import champion_droppe
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
 from chunkwise.pipeline.evaluation.validation import Validation
 from chunkwise.pipeline.inputs.encoder import Embedder
+from chunkwise.pipeline.registry.picks import picked_keys
 from chunkwise.pipeline.registry.version_files import (
     read_champion,
     read_known_rows,
@@ -42,8 +43,9 @@ def rivals_of(
             version = _predecessor(registry, version, validation)
         return None
 
+    versions = registry.versions(name)
     # A later version that was promoted has been rolled back, so its data vouches for nothing.
-    later = [each for each in registry.versions(name) if each.number > champion.number and each != judged]
+    later = [each for each in versions if each.number > champion.number and each != judged]
     kept = {each.number: read_validation(registry, each) for each in later if each.outcome == gate.KEPT}
     sound = [each for each in later if each.number in kept and _has_met(kept[each.number], champion)]
     return Rivals(
@@ -51,6 +53,7 @@ def rivals_of(
         read_past_data(registry, sound[-1]) if sound else None,
         frozenset(check for each in sound for check in kept[each.number].data_changes),
         trusted,
+        picked_keys(registry, versions),
     )
 
 

@@ -28,25 +28,29 @@ class CellReader:
     def __init__(self, settings: DataSettings, label_map: LabelMap) -> None:
         self.met: set[str] = set()  # the labels as the source spells them
         self.known: set[str] = set()  # A model's labels are never split.
+        self._whole: set[str] = set()  # Nor are those of an earlier source, or of a list.
         self._settings, self._map = settings, label_map
         self._pattern = re.escape(given) if (given := settings.label_separator) else None
 
     @property
     def needs_separator(self) -> bool:
-        return bool(self._settings.multi_label) and not self._pattern
+        return bool(self._settings.multi_label) and not self._settings.label_separator
 
     def choose_separator(self, cells: Iterable[Any]) -> None:
         """One choice holds for a whole source, so that `Food, drink` is one label where `|` joins labels."""
-        texts, has_lists = set[str](), False
+        texts, listed_labels = set[str](), set[str]()
         for cell in cells:
             if isinstance(cell, list):
-                has_lists = has_lists or len(cell) > 1
+                listed_labels.update(map(cell_text, cell))
             elif len(texts) < _MOST_DISTINCT_CELLS:
                 texts.add(cell_text(cell).strip())
-        plain = {text for text in texts if written_list(text, 0) is None} - self.known
+        lists = {text: items for text in texts if (items := written_list(text, 0)) is not None}
+        listed_labels.update(*lists.values())
+        plain = texts - lists.keys() - self.known - self.met - listed_labels
         used = [pattern for pattern in SEPARATORS.values() if any(re.search(pattern, text) for text in plain)]
-        chosen = [] if has_lists or any(map(written_list, texts)) else used[:1]
+        chosen = [each for each in used[:1] if each == SEPARATORS[JOINER] or not listed_labels]
         labels = {part.strip() for text in plain for part in re.split("".join(chosen) or _NEVER, text)}
+        labels |= listed_labels | self.met | self.known
         # People who type the cells mix separators. That shows where the parts are labels of their own.
         chosen += [
             pattern
@@ -55,7 +59,7 @@ class CellReader:
                 parts[1:] and labels.issuperset(map(str.strip, parts)) for parts in _split(pattern, labels)
             )
         ]
-        self._pattern = "|".join(chosen) or None
+        self._pattern, self._whole = "|".join(chosen) or None, self.met | listed_labels
 
     def labels(self, batch: Batch, name: str) -> list[Label]:
         """A row's entry is UNLABELLED or DROPPED if it has no label to learn."""
@@ -84,7 +88,9 @@ class CellReader:
             if kept or has_none or settings.keep_unlabelled:
                 return kept
         elif len(kept) > 1 and not settings.combined_labels:
-            raise SeveralLabelsError(
+            # A cell such as [0, 18] may well be a range.
+            may_be_range = isinstance(cell, str) and not re.search("[\"']", cell)
+            raise (InputError if may_be_range else SeveralLabelsError)(
                 f"{place()}: {listed(kept)} are several labels, and a row has one. Pass --multi-label, or "
                 "--combined-labels to make each combination a label of its own."
             )
@@ -97,7 +103,7 @@ class CellReader:
     def _names(self, cell: Label) -> Sequence[str]:
         if not isinstance(cell, str):
             return cell
-        if self._settings.combined_labels or cell.strip() in self.known:
+        if self._settings.combined_labels or cell.strip() in self.known or cell.strip() in self._whole:
             return [cell]
         if not self._settings.multi_label:
             return [] if cell.strip() == "[]" else written_list(cell.strip()) or [cell]

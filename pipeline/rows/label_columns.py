@@ -3,19 +3,20 @@
 import fnmatch
 import itertools
 import re
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from chunkwise.pipeline.errors import InputError, listed
-from chunkwise.pipeline.inputs.batches import Batch, LabelSet, all_matches, first_match, plain_name
+from chunkwise.pipeline.inputs.batches import IMAGE, Batch, LabelSet, all_matches, first_match, plain_name
 from chunkwise.pipeline.inputs.column_roles import LABEL_NAMES
 from chunkwise.pipeline.inputs.kind import ColumnHint
 
 _TAG_NAMES = ("tags", "tag", "categories", "topics", "classes", "intents")
 _NUMBERED = re.compile(r"(.*?) ?\(?\d+\)?")
-_MOST_MISTYPED = 0.1
+_MOST_MISTYPED, _LONGEST_MARK = 0.1, 20
 _MARKS = {
     **dict.fromkeys(("1", "true", "t", "yes", "y", "x", "✓", "✔"), True),
     **dict.fromkeys(("0", "false", "f", "no", "n"), False),
@@ -33,6 +34,7 @@ class LabelColumns(NamedTuple):
 
     def merged(self, batch: Batch) -> Batch:
         """Return the batch with one column in place of these."""
+        batch = replace(batch, columns={name: [None] * len(batch) for name in self.names} | batch.columns)
         rows = zip(*map(batch.strings, self.names), strict=True)
         if self.are_marks:
             cells: list[Any] = [self._marked(row, batch, at) for at, row in enumerate(rows)]
@@ -56,31 +58,57 @@ class LabelColumns(NamedTuple):
         return None if set(marks) == {None} else LabelSet(itertools.compress(self.names, marks))
 
 
+@dataclass
+class MarkCounts:
+    """For each column of a file: how many cells are filled, and how many are marks such as 0 or 1."""
+
+    filled: Counter[str] = field(default_factory=Counter)
+    marks: Counter[str] = field(default_factory=Counter)
+
+    @classmethod
+    def of(cls, batch: Batch) -> "MarkCounts":
+        (counts := cls()).add(batch)
+        return counts
+
+    def add(self, batch: Batch) -> None:
+        for name in batch.names:
+            cells = Counter(
+                ["an image"] if name == batch.kind == IMAGE else map(str.strip, batch.strings(name))
+            )
+            del cells[""], cells[name]  # The header may be repeated.
+            self.filled[name] += cells.total()
+            short = (cell for cell in cells if len(cell) <= _LONGEST_MARK)
+            self.marks[name] += sum(cells[cell] for cell in short if _plain_mark(cell) in _MARKS)
+
+    def are_marks(self, names: Sequence[str]) -> bool:
+        """A column with a few other cells counts too, so that those are refused and not taken for labels."""
+        return all(self.marks[name] >= (1 - _MOST_MISTYPED) * self.filled[name] for name in names)
+
+    def mark_columns(self, besides: Sequence[str]) -> list[str]:
+        free = [name for name, cells in self.filled.items() if cells and name not in besides]
+        return [name for name in free if self.are_marks([name])]
+
+
 def label_columns(
-    batch: Batch, hint: ColumnHint, is_multi_label: bool, besides: Sequence[str]
+    counts: MarkCounts, hint: ColumnHint, is_multi_label: bool, besides: Sequence[str]
 ) -> LabelColumns | None:
     """Return None if the labels are in one column that the usual rules find."""
-    free = [name for name in batch.names if name not in besides]
+    free = [name for name in counts.filled if name not in besides]
     wanted = hint.named or hint.usual or ""
     one = first_match(free, [wanted] if hint.named else [wanted, *LABEL_NAMES])
     if is_multi_label and not hint.named:
         one = one or first_match(free, _TAG_NAMES)
     stems = [plain_name(one)] if one else [] if hint.named else [*LABEL_NAMES, *_TAG_NAMES]
     numbered = [name for name in free if name != one and _stem(name) in stems]
-    if is_multi_label and numbered and not (not one and _are_marks(batch, numbered)):
+    if is_multi_label and numbered and (one or not counts.are_marks(numbered)):
         return LabelColumns([one, *numbered] if one else numbered, False)
     if len(names := _matches(free, wanted)) > 1:
-        return LabelColumns(names, _are_marks(batch, names))
+        return LabelColumns(names, counts.are_marks(names))
     if not is_multi_label or hint.named:
         return None
     if one:
         return LabelColumns([one], False)
-    return LabelColumns(names, True) if len(names := mark_columns(batch, besides)) > 1 else None
-
-
-def mark_columns(batch: Batch, besides: Sequence[str]) -> list[str]:
-    free = [name for name in batch.names if name not in besides]
-    return [name for name in free if _are_marks(batch, [name]) and any(batch.strings(name))]
+    return LabelColumns(names, True) if len(names := counts.mark_columns(besides)) > 1 else None
 
 
 def _stem(name: str) -> str | None:
@@ -102,12 +130,3 @@ def _plain_mark(cell: str) -> str:
         return f"{float(cell.replace(',', '.')):g}"
     except ValueError:
         return cell.strip().casefold()
-
-
-def _are_marks(batch: Batch, names: list[str]) -> bool:
-    """A column with a few other cells counts too, so that those are refused and not taken for labels."""
-    for name in names:
-        cells = [_plain_mark(cell) for cell in batch.strings(name) if cell.strip() and cell != name]
-        if sum(cell not in _MARKS for cell in cells) > _MOST_MISTYPED * len(cells):
-            return False
-    return True

@@ -13,6 +13,7 @@ from chunkwise.pipeline.formats.settings import FormSettings
 from chunkwise.pipeline.inputs.batches import cell_text, plain_name
 from chunkwise.pipeline.inputs.column_roles import LABEL_NAMES
 from chunkwise.pipeline.rows.labels import clean_label, final_spellings, plain_label
+from chunkwise.pipeline.targets import JOINER
 
 _HEADER_WORDS = {"old", "from", "label", "source", "before", "original", *LABEL_NAMES}
 _MOST_BYTES = 1 << 22
@@ -35,9 +36,23 @@ class LabelMap:
         unmapped = {plain_label(label) for label in met if self(label) == label} - {
             plain_label(new) for new in self.new_names.values()
         }
+        parts = {
+            part.strip()
+            for label in met
+            if JOINER in label and self(label) == label
+            for part in label.split(JOINER)
+        }
+        if inside := sorted(self.new_names.keys() & parts):
+            return [
+                f"--label-map has {listed(inside)}, which is not mapped where it is part of a combined label."
+            ]
         if not (near := [old for old in self.new_names if old not in met and plain_label(old) in unmapped]):
             return []
         return [f"--label-map has {listed(near)}, which the rows spell otherwise, so those are not mapped."]
+
+    def as_used(self, met: set[str]) -> dict[str, str]:
+        """Return the map to record. A new name that rows had already is among the old names of itself."""
+        return {label: label for label in sorted(met & set(self.new_names.values()))} | self.new_names
 
     def since(self, earlier: "LabelMap") -> "LabelMap":
         """Return the map for the labels of a model that was trained under an earlier map."""
@@ -92,10 +107,12 @@ def _entries(source: LocalSource) -> Iterator[tuple[str, object, object]]:
         yield from ((source.name, old, new) for old, new in entries)
         return
     # A map has no repeated values to tell a header by, so its first row is judged here.
-    is_first = True
-    for batch in read_batches(source, Reading(FormSettings(header=False, skip_lines=0))):
+    is_first, is_workbook = True, source.name.lower().endswith(".xlsx")
+    separator = None if is_workbook else _trailing_separator(source)
+    for batch in read_batches(source, Reading(FormSettings(header=False, skip_lines=0, separator=separator))):
         for row, (old, *rest) in enumerate(zip(*map(batch.strings, batch.names), strict=True)):
-            if any(rest[1:]) or (not rest and not _may_only_drop(source)):
+            # A reader leaves out a last column that is empty throughout, as in a map that only drops.
+            if any(rest[1:]) or not (rest or separator or is_workbook):
                 raise InputError(f"{batch.place(row)}: a label map has two columns. {_EXAMPLE}")
             if not (is_first and _HEADER_WORDS & set(plain_name(old).split()[:1]) and _is_new("".join(rest))):
                 yield batch.place(row), old, "".join(rest)
@@ -106,8 +123,7 @@ def _is_new(cell: str) -> bool:
     return bool({"new", "to", "target", "after"} & set(plain_name(cell).split()))
 
 
-def _may_only_drop(source: LocalSource) -> bool:
-    """A reader leaves out a last column that is empty throughout."""
-    return all(line.rstrip(b" ")[-1:] in b",;\t|" for line in source.path.read_bytes().splitlines()) or (
-        source.name.lower().endswith(".xlsx")
-    )
+def _trailing_separator(source: LocalSource) -> str | None:
+    """A line that drops a label ends in the separator, which a reader would take for padding."""
+    ends = {line.rstrip(b" ")[-1:] for line in source.path.read_bytes().splitlines()}
+    return next((each for each in ",;|\t" if each.encode() in ends), None)

@@ -16,7 +16,7 @@ from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.rows.cell_values import seconds_in, weight_in
 from chunkwise.pipeline.rows.column_choice import choose_columns
 from chunkwise.pipeline.rows.label_cells import DROPPED, UNLABELLED, CellReader, Label, distinct_labels
-from chunkwise.pipeline.rows.label_columns import LabelColumns, label_columns, mark_columns
+from chunkwise.pipeline.rows.label_columns import LabelColumns, MarkCounts, label_columns
 from chunkwise.pipeline.rows.label_map import LabelMap
 from chunkwise.pipeline.rows.labels import MOST_LABELS, first_combination, first_extension
 from chunkwise.pipeline.rows.settings import DataSettings
@@ -70,10 +70,15 @@ class LabelledReader:
         self.reading = Reading(settings, list(columns.by_role().values()) if columns else [])
         self.cells = CellReader(settings, label_map or LabelMap())
         self._settings = settings
+        self._marks: dict[str, MarkCounts] = {}  # by file
         roles = {role: getattr(settings, f"{role}_column") for role in ("id", "group", "time", "weight")}
         self._split = {role: name for role, name in roles.items() if name}
 
     def read(self, source: LocalSource, prefer_test: bool = False) -> Iterator[LabelledBatch]:
+        self._marks = {}
+        if self._settings.multi_label:  # Whole files decide, so that the order of their rows plays no part.
+            for batch in read_batches(source, self.reading, prefer_test):
+                self._marks.setdefault(batch.file, MarkCounts()).add(batch)
         if self.cells.needs_separator:
             batches = self._with_columns(source, prefer_test, _Tally())
             self.cells.choose_separator(
@@ -108,7 +113,10 @@ class LabelledReader:
                 )
             kind, label = choose_columns(batch, self.reading, settings, besides)
         except InputError as error:
-            if "is the label" not in str(error) or len(marks := mark_columns(batch, besides)) < 2:
+            if (
+                "is the label" not in str(error)
+                or len(marks := MarkCounts.of(batch).mark_columns(besides)) < 2
+            ):
                 raise
             raise InputError(f"{error} If each of {listed(marks)} is a label, pass --multi-label.") from None
         self.columns = kind.columns(label)
@@ -125,7 +133,8 @@ class LabelledReader:
         besides = self._besides(batch) + [
             first_match(batch.names, [name]) or "" for name in inputs.split(",")
         ]
-        return label_columns(batch, hint, bool(settings.multi_label), besides)
+        counts = self._marks.get(batch.file) or MarkCounts.of(batch)
+        return label_columns(counts, hint, bool(settings.multi_label), besides)
 
     def _names_its_label(self, batch: Batch) -> bool:
         named, usual = self._settings.label_column, self.columns.label if self.columns else None

@@ -10,7 +10,7 @@ MOST_LABELS, MOST_LABELS_A_ROW = 5_000, 100
 _WHOLE_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.0+)?")
 # What may stand between labels, surest first. The `#` of `C#` and of `#tag` belongs to the label.
 SEPARATORS = {"|": r"\|", "\n": r"[\r\n]", "#": r"(?<=[^\s,;])#(?=[^\s,;#])", ";": ";", ",": ","}
-_BRACKETS = re.compile(r"[\[({](.*)[\])}]", re.DOTALL)
+_BRACKETS = ("[]", "()", "{}")
 _QUOTED = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')"""
 _QUOTED_ITEMS = re.compile(rf"\s*+(?:{_QUOTED}[\s,]*+)*+")
 _NUMBERS = re.compile(r"\s*+(?:\d++[\s,]*+)++")
@@ -43,14 +43,14 @@ def final_spellings(labels: Collection[str]) -> dict[str, str]:
 
 def written_list(cell: str, fewest: int = 2) -> list[str] | None:
     """Return the items of a list as Python, NumPy, JSON or PostgreSQL write one, if it has so many."""
-    if not (brackets := _BRACKETS.fullmatch(cell)):
+    if cell[:1] + cell[1:][-1:] not in _BRACKETS:
         return None
-    inside = brackets[1]
+    inside, is_expected = cell[1:-1], fewest < 2
     if _QUOTED_ITEMS.fullmatch(inside):
         items = [_unquoted(each) for each in re.findall(_QUOTED, inside)]
-    elif _NUMBERS.fullmatch(inside):
+    elif _NUMBERS.fullmatch(inside) and (is_expected or "," in inside):
         items = re.findall(r"\d+", inside)
-    elif fewest < 2 and cell[0] != "(":  # Without quotes it may be one label, unless lists are expected.
+    elif is_expected and cell[0] != "(" and cell[-1] not in inside:  # Without quotes it may be one label.
         items = [each.strip().strip('"') for each in inside.split(",")]
     else:
         return None
@@ -66,12 +66,13 @@ def _unquoted(item: str) -> str:
 
 def first_combination(labels: Collection[str]) -> str | None:
     """Find a label that is really other labels joined, as in `billing|login`. Hardly any label has a `#`
-    between two words, so there one known part is enough."""
+    between two words, so there one known part is enough, unless it is as short as the C of `C#m`."""
     for label in labels:
         parts = [part.strip() for part in re.split(r"[,;|\n]|\s__label__", label)]
         if len(parts) > 1 and all(part in labels for part in parts):
             return label
-        if len(parts := re.split(SEPARATORS["#"], label)) > 1 and any(part in labels for part in parts):
+        known = [part for part in re.split(SEPARATORS["#"], label) if part in labels and part != label]
+        if known[1:] or any(len(part) > 1 for part in known):
             return label
     return None
 

@@ -44,6 +44,8 @@ from chunkwise.pipeline.targets import NO_LABEL, codes_of, joined, renumbered, t
 
 FEWEST_ROWS = 20
 
+_RARE_SHARE = 0.05
+
 
 def read_rows(source: Snapshot, test: Snapshot | None, settings: DataSettings, store: Store) -> Rows:
     """Return the rows from the work folder, where they are written unless an earlier run has done so."""
@@ -72,10 +74,21 @@ def index_rows(
     Without a folder, nothing is written."""
     try:
         return _RowWriter(settings, label_map, folder).run(source, test)
-    except SeveralLabelsError:
+    except SeveralLabelsError as error:
         if settings.multi_label is False:
             raise
-    return _RowWriter(replace(settings, multi_label=True), label_map, folder).run(source, test)
+        cause = (
+            str(error).rpartition(" Pass --multi-label")[0].removesuffix(", and a row has one.").rstrip(".")
+        )
+    summary, index, problem = _RowWriter(replace(settings, multi_label=True), label_map, folder).run(
+        source, test
+    )
+    if np.mean((index["labels"] >= 0).sum(axis=1) != 1) < _RARE_SHARE:
+        summary.warnings.append(
+            f"{cause}. Few rows are like that, but the model will give lists of labels. Correct those rows, "
+            "or pass --multi-label to silence this."
+        )
+    return summary, index, problem
 
 
 def labelled_batches(
@@ -191,7 +204,7 @@ class _RowWriter:
             findings=findings,
             warnings=warnings,
             multi_label=bool(settings.multi_label),
-            label_map=self._label_map.new_names,
+            label_map=self._label_map.as_used(self._reader.cells.met),
         )
 
     def _renumber_labels(self, index: dict[str, Array]) -> tuple[list[str], int]:

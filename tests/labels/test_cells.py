@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support.data import TOPICS, tagged, tickets, with_joined_labels
+from support.data import TOPICS, relabelled, tagged, tickets, with_joined_labels
 from support.forms import json_lines, parquet, summary, table, workbook
 
 from chunkwise.pipeline import InputError
@@ -106,3 +106,24 @@ def test_a_file_that_waits_for_its_labels_may_lack_the_column():
     with pytest.raises(InputError):
         summary("export/new.jsonl", json.dumps({"text": "no label yet"}))
     assert summary("export", skip_unlabelled=True)["rows"] == 60
+
+
+def test_a_label_column_is_found_though_its_first_mark_comes_late():
+    rows = [(f"{text} {n}", *cells, "") for n in range(80) for text, *cells in marks("x", "")]
+    rows += [(f"late {n}", "", "", "", "", "x") for n in range(5)]
+    found = summary("rows.csv", table(rows, ("text", *TOPICS, "rare")), multi_label=True)
+    backwards = summary("other.csv", table(rows[::-1], ("text", *TOPICS, "rare")), multi_label=True)
+    assert (found["labels"]["rare"], found["fingerprint"]) == (5, backwards["fingerprint"])
+
+
+def test_labels_that_only_look_like_several_stay_whole():
+    names = dict(zip(TOPICS, ["(0, 18]", "C", "C#m", "[a] and [b]"], strict=True))
+    found = summary("rows.csv", table(relabelled(tickets(60), names)))
+    assert (found["multi_label"], set(found["labels"])) == (False, set(names.values()))
+    with pytest.raises(InputError, match="--combined-labels"):
+        summary("ranges.csv", table(relabelled(tickets(60), {"login": "[0, 18]"})))
+
+
+def test_one_stray_list_is_pointed_out():
+    found = summary("rows.jsonl", json_lines([*tickets(60), ("both", ["billing", "login"])]))
+    assert any("line 61" in each and "lists of labels" in each for each in found["warnings"])

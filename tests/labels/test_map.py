@@ -54,6 +54,15 @@ def test_a_map_that_cannot_be_meant_is_refused(content, message):
         summary("rows.csv", table(ROWS[:100]), label_map="map.csv")
 
 
+@pytest.mark.parametrize(
+    "content", ["repair,\n", "old,new\nrepair,\n", "repair;\r\n\r\n", "from\tto\nrepair\t"]
+)
+def test_a_map_may_only_drop(content):
+    write("map.csv", content)
+    found = summary("rows.csv", table(ROWS[:100]), label_map="map.csv")
+    assert sorted(found["labels"]) == ["billing", "delivery", "login"]
+
+
 def test_a_misspelt_old_name_gets_a_warning():
     found = summary("rows.csv", table(ROWS[:100]), label_map=map_of({"Billing": "office"}))
     assert any("'Billing', which the rows spell otherwise" in each for each in found["warnings"])
@@ -63,7 +72,8 @@ def test_a_reorganisation_is_compared_fairly_and_not_held(registry, run):
     assert night(ROWS[:600])["outcome"] == "promoted"
     edited = [row for row in relabelled(ROWS, NEW_NAMES) if row[1]]
     assert "label_vanished" in night(edited, tolerance=0.05)["checks"]
-    result = night(edited, NEW_NAMES, tolerance=0.05)
+    assert night(edited, NEW_NAMES, promote=False)["checks"] == [], "the export may have the new names"
+    result = night(ROWS, NEW_NAMES, tolerance=0.05)
     assert (result["outcome"], result["labels"]) == ("promoted", ["delivery", "office"])
     comparison = result["comparison"]
     assert (comparison["rows"], comparison["lost_labels"]) == (result["rows"]["test"], [])
@@ -84,6 +94,12 @@ def test_a_map_does_not_excuse_a_broken_export(registry):
     night(ROWS[:600])
     swapped = relabelled(ROWS, {"delivery": "repair", "repair": "delivery"})
     assert "labels_changed" in night(swapped, {"billing": "office", "login": "office"})["checks"]
+
+
+def test_an_edited_map_does_not_excuse_the_loss_of_a_label_that_it_never_named(registry):
+    night(ROWS[:600], {"repair": "billing"})
+    result = night([row for row in ROWS if row[1] != "billing"], {"repair": "workshop"})
+    assert "label_vanished" in result["checks"]
 
 
 def test_a_map_applies_to_each_of_several_labels(registry):

@@ -38,10 +38,28 @@ def test_the_doubtful_rows_are_picked_and_train_reads_them_back(export, run):
 
     columns = {"text_column": "body", "label_column": "queue", "skip_unlabelled": True}
     assert summary("labels", **columns)["rows"] == 300, "a guess is no label"
+    picked = picked.sort_values("id", ascending=False)  # The first is now the one with an apostrophe.
     picked.assign(queue=["login", "repair", ""]).to_csv("labels/next.csv", index=False)
     assert summary("labels", **columns)["rows"] == 302
     run("suggest", "tickets", "labels", "--rows", 1000, "--output", "later.csv")
     assert set(pd.read_csv("later.csv")["id"]) == set(range(300, 503)) - set(picked["id"][:2])
+
+
+def test_the_gate_expects_picked_rows_to_be_hard_but_not_to_be_mislabelled(registry, run):
+    topics = {f"topic{n}": " ".join(f"{word}{n}" for word in "abcd") for n in range(20)}
+    pool = dict(tickets(3000, seed=1, topics=topics, noise=0.3))
+    train(write_csv(Path("labels/first.csv").absolute(), tickets(1500, topics=topics, noise=0.3)))
+    write_csv(Path("pool.csv"), [(text,) for text in pool], ("text",))
+    run("suggest", "tickets", "pool.csv", "--rows", 400, "--output", "next.csv")
+    texts = list(pd.read_csv("next.csv")["text"])
+    labels = [pool[text] for text in texts]
+
+    def failed_checks(labels):
+        write_csv(Path("labels/next.csv"), zip(texts, labels, strict=True))
+        return train(Path("labels").absolute(), promote=False)["checks"]
+
+    assert "new_rows_disagree" in failed_checks(labels[1:] + labels[:1])
+    assert failed_checks(labels) == []
 
 
 def test_near_copies_of_one_doubtful_row_do_not_fill_the_list(export, run):

@@ -20,7 +20,7 @@ from chunkwise.pipeline.evaluation.checks import (
 from chunkwise.pipeline.evaluation.checks.several_labels import AnsweredSets
 from chunkwise.pipeline.evaluation.comparison import ROUNDING
 from chunkwise.pipeline.evaluation.profiles import FEWEST_ROWS, balanced, effective_rows
-from chunkwise.pipeline.evaluation.samples import Quoter, Sample
+from chunkwise.pipeline.evaluation.samples import Quoter, Sample, sample_of
 from chunkwise.pipeline.rows.stored import Rows
 
 MOST_ACCURACY_LOST = 0.15
@@ -83,6 +83,29 @@ def disagreement(answered: Answered, quoter: Quoter) -> Failed:
     else:
         return {}
     return {"new_rows_disagree": f"{message}{quoter.today(rows)}"}
+
+
+def picked_disagreement(champion: Champion, numbers: Array, quoter: Quoter) -> Failed:
+    """Its record does not apply to the hard rows that `suggest` picked, so go by its own probabilities."""
+    model, sample = champion.model, sample_of(quoter.rows, numbers)
+    sample = sample.take(
+        np.array([bool(own) and set(own) <= set(model.labels) for own in sample.all_labels], bool)
+    )
+    if len(sample) < FEWEST_ROWS:
+        return {}
+    beliefs = model.beliefs(sample.inputs)
+    is_right = np.array(
+        [model.labels[best] in own for best, own in zip(beliefs.likeliest, sample.all_labels, strict=True)]
+    )
+    actual, expected = is_right.mean(), np.exp(beliefs.logs.max(axis=1)).mean()
+    error = math.sqrt(expected * (1 - expected) / len(sample))
+    if expected - actual <= max(MOST_SKILL_LOST * expected, _STRICT_ERRORS * error):
+        return {}
+    message = (
+        f"The champion, version {champion.version}, is right on {actual:.1%} of the new rows that `suggest` "
+        f"picked, where it expects {expected:.1%}: their labels may have slipped to other rows."
+    )
+    return {"new_rows_disagree": message + quoter.today(sample.numbers[~is_right])}
 
 
 def flattery(answered: Answered | AnsweredSets, has_lost_rows: bool) -> str | None:

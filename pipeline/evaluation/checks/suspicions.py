@@ -7,7 +7,12 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.evaluation.champion import Champion, PastData
 from chunkwise.pipeline.evaluation.checks import Failed
-from chunkwise.pipeline.evaluation.checks.agreement import Answered, disagreement, flattery
+from chunkwise.pipeline.evaluation.checks.agreement import (
+    Answered,
+    disagreement,
+    flattery,
+    picked_disagreement,
+)
 from chunkwise.pipeline.evaluation.checks.champion_scores import champion_dropped, collapsed_recalls
 from chunkwise.pipeline.evaluation.checks.column_changes import column_changes
 from chunkwise.pipeline.evaluation.checks.input_changes import NewRows, input_changes
@@ -43,7 +48,8 @@ def suspicions_of(
     is_live = index["sides"] != REPLACED
     is_known = [past.rows.has(index) & is_live for past in pasts]
     is_comparable = rows.kind.slots == champion.model.kind.slots  # Otherwise all keys differ.
-    new = NewRows.of(rows, np.flatnonzero(is_live & ~np.any(is_known, axis=0)))
+    is_new = is_live & ~np.any(is_known, axis=0)
+    new = NewRows.of(rows, np.flatnonzero(is_new & ~tested.is_picked))
 
     def changes_since(number: int) -> Failed:
         found = row_changes(pasts[number], tested.known, champion, quoter)
@@ -66,6 +72,8 @@ def suspicions_of(
             failed = answered.disagreement(quoter)
         else:
             failed = disagreement(answered, quoter) or column_changes(answered, quoter)
+    if is_comparable and not failed:
+        failed = picked_disagreement(champion, np.flatnonzero(is_new & tested.is_picked), quoter)
     if last_sound and has_lost_rows and is_comparable:  # The rewriting may have been accepted earlier.
         unknown = NewRows.of(rows, np.flatnonzero(is_live & ~is_known[0]))
         flattered = (answered := _answered(champion, rows, unknown.sample)) and flattery(answered, True)
