@@ -14,6 +14,7 @@ from typing import Any
 import data
 import peers
 from measuring import CHUNKWISE, Measured, measure, median_of, print_row
+from parts import run_parts
 from plotting import plot_accuracy_against_time
 
 # Each peer's better setting: 2 with word pairs, 1 without.
@@ -154,21 +155,12 @@ def short(bench: Bench) -> None:
     print(f"The model takes {newest.stat().st_size / 1e6:.0f} MB.")
 
 
-PARTS = {part.__name__: part for part in (real, fixed, large, short, huge)}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    data.add_data_flag(parser)
-    parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"of {', '.join(PARTS)}")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--without", action="append", default=[], choices=peers.PEERS, help="skip a peer")
     parser.add_argument("--plot", type=Path, default=Path("build/accuracy.png"))
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(Path(folder), options)
-        for part in options.parts:
-            PARTS[part](bench)
+    run_parts(parser, Bench, [real, fixed, large, short, huge])
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@ import random
 import shutil
 import statistics
 import sys
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import data
 import peers
 from measuring import CHUNKWISE, Measured, measure, median_of, print_row
+from parts import run_parts
 
 SETS = ("banking77/train.csv", "banking77/train-10.csv", "clinc150/train.csv", "clinc150/train-10.csv")
 FROZEN_PEER, TUNED_PEER = "sentence-transformers", "SetFit"
@@ -101,23 +101,14 @@ def _time_one_text(bench: Bench, texts: list[str]) -> None:
     )
 
 
-PARTS = {part.__name__: part for part in (accuracy, speed)}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    data.add_data_flag(parser)
-    parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"of {', '.join(PARTS)}")
     parser.add_argument("--sets", nargs="+", default=SETS, choices=SETS)
     parser.add_argument("--efforts", nargs="*", default=["fast", "balanced", "best"])
     parser.add_argument("--peers", nargs="*", default=[FROZEN_PEER, TUNED_PEER], choices=peers.PEERS)
     parser.add_argument("--peer-python", default=sys.executable, help="if the peers are installed elsewhere")
     parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(Path(folder), options)
-        for part in options.parts:
-            PARTS[part](bench)
+    run_parts(parser, Bench, [accuracy, speed])
 
 
 if __name__ == "__main__":

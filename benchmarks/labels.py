@@ -6,7 +6,6 @@ import json
 import random
 import statistics
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 import data
 import label_peers
 from measuring import CHUNKWISE, Measured, measure, print_row
+from parts import run_parts
 
 FIRST_ROWS, ROWS_A_ROUND, PICKED_ROWS, RANDOM_ROWS = 400, 200, 2000, 3000
 WRONG_SHARE = 0.04
@@ -142,23 +142,14 @@ def scope(bench: Bench) -> None:
             print_row(" ".join(flags), found["false_alarms"], *shares)
 
 
-PARTS = {part.__name__: part for part in (several, many, suggest, suspects, scope)}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    data.add_data_flag(parser)
-    parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"of {', '.join(PARTS)}")
     parser.add_argument("--efforts", nargs="*", default=["fast", "balanced", "best"])
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--part", default="test", choices=["val", "test"], help="of CLINC150, to score on")
     parser.add_argument("--false-alarms", nargs="*", type=float, default=[0.01, 0.05])
     parser.add_argument("--home", type=Path, help="to keep the cached vectors between runs")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(Path(folder), options)
-        for part in options.parts:
-            PARTS[part](bench)
+    run_parts(parser, Bench, [several, many, suggest, suspects, scope])
 
 
 if __name__ == "__main__":

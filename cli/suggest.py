@@ -43,7 +43,7 @@ def _suggest(options: argparse.Namespace) -> None:
     from chunkwise.pipeline.formats.context import Reading
     from chunkwise.pipeline.formats.writing import write_batches, writer_for
     from chunkwise.pipeline.registry.picks import record_picks
-    from chunkwise.pipeline.registry.version_files import known_rows_of
+    from chunkwise.pipeline.registry.version_files import known_rows_of, version_of
     from chunkwise.pipeline.registry.versions import Registry
     from chunkwise.pipeline.rows.unlabelled import unlabelled_batches
     from chunkwise.pipeline.store import files
@@ -70,7 +70,7 @@ def _suggest(options: argparse.Namespace) -> None:
         )
     if known:
         registry = Registry()
-        record_picks(registry, registry.find(f"{model.name}/{model.version}"), [each.key for each in picked])
+        record_picks(registry, version_of(registry, model), [each.key for each in picked])
     config = None
     if is_for_label_studio:
         config = output[: -len(_LABEL_STUDIO)] + _CONFIG_ENDING

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.arrays import Array, as_table
 
 NO_LABEL = -1
 JOINER = "|"  # It stands between a row's labels wherever they share a cell.
@@ -100,8 +100,7 @@ def strata_of(labels: Array) -> Array:
 
 
 def names_of(labels: Array, names: Sequence[str]) -> list[list[str]]:
-    rows = labels.tolist() if has_several(labels) else labels[:, None].tolist()
-    return [[names[label] for label in row if label >= 0] for row in rows]
+    return [[names[label] for label in row if label >= 0] for row in as_table(labels).tolist()]
 
 
 def is_likeliest_right(logits: Array, labels: Array) -> Array:

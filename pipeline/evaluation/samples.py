@@ -37,8 +37,12 @@ class Sample:
 
     def take(self, chosen: Array) -> "Sample":
         rows = np.arange(len(self))[chosen]
-        return Sample.of(
-            self.numbers[rows], self.inputs.take(rows), self.all_labels[rows].tolist(), self.weights[rows]
+        return Sample(
+            self.numbers[rows],
+            self.inputs.take(rows),
+            self.labels[rows],
+            self.weights[rows],
+            self.all_labels[rows],
         )
 
     def numbered(self, labels: Sequence[str], is_multi_label: bool) -> Array:

@@ -69,11 +69,11 @@ class Batch:
             return columns[0]
         return ["\n\n".join(filter(None, row)) for row in zip(*columns, strict=True)]
 
-    def require_single_values(self, name: str, role: str, longest_list: int = -1) -> None:
+    def require_single_values(self, name: str, role: str) -> None:
         if set(map(type, self.columns[name])) == {str}:
             return
         for row, cell in enumerate(self.columns[name]):
-            if isinstance(cell, dict) or (isinstance(cell, list) and len(cell) > longest_list):
+            if isinstance(cell, dict | list):
                 raise InputError(
                     f"{self.place(row)}: {name!r} holds several values, and a row has one {role}. Keep one "
                     f"for each row, or check --{role}-column."

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from chunkwise.pipeline.arrays import Array, log_sigmoid
+from chunkwise.pipeline.arrays import Array, log_sigmoid, log_softmax
 from chunkwise.pipeline.targets import indicator
 
 
@@ -16,6 +16,12 @@ class Beliefs(NamedTuple):
     vectors: Array | None = None  # from the model's first encoder, centred and of length 1
     scope_scores: Array | None = None
     is_out_of_scope: Array | None = None
+
+    @classmethod
+    def of(cls, logits: Array, temperature: float, rules: "LabelRules | None") -> "Beliefs":
+        scaled = logits.astype(np.float64) / temperature
+        logs = rules.logs(scaled) if rules else log_softmax(scaled)
+        return cls(logs, rules.chosen(logs) if rules else None)
 
     @property
     def likeliest(self) -> Array:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Protocol, cast
 import numpy as np
 from msgspec import Meta, Struct, structs
 
-from chunkwise.pipeline.arrays import Array, log_softmax
+from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.inputs.kind import Columns
 from chunkwise.pipeline.inputs.packed import Inputs
@@ -133,9 +133,7 @@ class Classifier:
 
     def _beliefs(self, logits: Array, vectors: Array | None) -> Beliefs:
         rules, scope = self.description.label_rules, self.description.scope
-        logits = logits.astype(np.float64) / self.description.temperature
-        logs = rules.logs(logits) if rules else log_softmax(logits)
-        beliefs = Beliefs(logs, rules.chosen(logs) if rules else None, vectors)
+        beliefs = Beliefs.of(logits, self.description.temperature, rules)._replace(vectors=vectors)
         if not scope:
             return beliefs
         other = self.labels.index(scope.other_label) if scope.other_label else None

@@ -69,10 +69,15 @@ def read_known_rows(registry: Registry, version: Version) -> KnownRows:
     return KnownRows(read_arrays(registry.fetch(version, ROWS)), lineage.row_labels)
 
 
+def version_of(registry: Registry, model: Classifier) -> Version:
+    """The model must be a registered one."""
+    return registry.find(f"{model.name}/{model.version}")
+
+
 def known_rows_of(models: Iterable[Classifier]) -> dict[str, KnownRows]:
     """The models must be registered ones. The result is keyed by NAME/VERSION."""
     registry = Registry()
-    versions = [registry.find(f"{model.name}/{model.version}") for model in models]
+    versions = [version_of(registry, model) for model in models]
     known = {str(version): (read_known_rows(registry, version), version.is_refit) for version in versions}
     return {name: rows.all_seen() if is_refit else rows for name, (rows, is_refit) in known.items()}
 

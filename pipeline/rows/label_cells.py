@@ -16,12 +16,20 @@ from chunkwise.pipeline.targets import JOINER, from_lists
 
 Label = str | tuple[str, ...]  # It is a sorted tuple if the source may have several a row.
 UNLABELLED, DROPPED = "", "\0dropped by the map"
+SEVERAL_LABELS_ADVICE = (
+    ", and a row has one. Pass --multi-label, or --combined-labels to make each combination a label of "
+    "its own."
+)
 _NEVER = "(?!)"
 _MOST_DISTINCT_CELLS = 1_000_000
 
 
 class SeveralLabelsError(InputError):
     """The format leaves no doubt that a row has several labels, so the source can be read again as such."""
+
+    def __init__(self, finding: str, advice: str = "") -> None:
+        super().__init__(finding + advice)
+        self.finding = finding
 
 
 class CellReader:
@@ -88,14 +96,12 @@ class CellReader:
             if kept or has_none or settings.keep_unlabelled:
                 return kept
         elif len(kept) > 1 and not settings.combined_labels:
-            # A cell such as [0, 18] may well be a range.
-            may_be_range = isinstance(cell, str) and not re.search("[\"']", cell)
-            raise (InputError if may_be_range else SeveralLabelsError)(
-                f"{place()}: {listed(kept)} are several labels, and a row has one. Pass --multi-label, or "
-                "--combined-labels to make each combination a label of its own."
-            )
+            finding = f"{place()}: {listed(kept)} are several labels"
+            if isinstance(cell, str) and not re.search("[\"']", cell):  # [0, 18] may well be a range.
+                raise InputError(finding + SEVERAL_LABELS_ADVICE)
+            raise SeveralLabelsError(finding, SEVERAL_LABELS_ADVICE)
         elif has_none and settings.multi_label is None and not settings.combined_labels:
-            raise SeveralLabelsError(f"{place()}: none of the labels applies. Pass --multi-label.")
+            raise SeveralLabelsError(f"{place()}: none of the labels applies", ". Pass --multi-label.")
         elif kept:
             return JOINER.join(kept)
         return DROPPED if names else UNLABELLED

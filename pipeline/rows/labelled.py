@@ -15,7 +15,14 @@ from chunkwise.pipeline.inputs.kind import ColumnHint, Columns, InputKind
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.rows.cell_values import seconds_in, weight_in
 from chunkwise.pipeline.rows.column_choice import choose_columns
-from chunkwise.pipeline.rows.label_cells import DROPPED, UNLABELLED, CellReader, Label, distinct_labels
+from chunkwise.pipeline.rows.label_cells import (
+    DROPPED,
+    SEVERAL_LABELS_ADVICE,
+    UNLABELLED,
+    CellReader,
+    Label,
+    distinct_labels,
+)
 from chunkwise.pipeline.rows.label_columns import LabelColumns, MarkCounts, label_columns
 from chunkwise.pipeline.rows.label_map import LabelMap
 from chunkwise.pipeline.rows.labels import MOST_LABELS, first_combination, first_extension
@@ -215,8 +222,7 @@ class LabelledReader:
             return
         if label := first_combination(first_places):
             raise InputError(
-                f"{first_places[label]}: {label[:80]!r} is several labels, and a row has one. Pass "
-                "--multi-label, or --combined-labels to make each combination a label of its own."
+                f"{first_places[label]}: {label[:80]!r} is several labels{SEVERAL_LABELS_ADVICE}"
             )
         if label := first_extension(first_places):
             self.reading.warn(f"{label[:80]!r} counts as one label. If it is several, pass --multi-label.")

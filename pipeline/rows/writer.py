@@ -77,9 +77,7 @@ def index_rows(
     except SeveralLabelsError as error:
         if settings.multi_label is False:
             raise
-        cause = (
-            str(error).rpartition(" Pass --multi-label")[0].removesuffix(", and a row has one.").rstrip(".")
-        )
+        cause = error.finding
     summary, index, problem = _RowWriter(replace(settings, multi_label=True), label_map, folder).run(
         source, test
     )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import structs
 
-from chunkwise.pipeline.arrays import Array, log_softmax, offsets_of, sigmoid
+from chunkwise.pipeline.arrays import Array, offsets_of, sigmoid
 from chunkwise.pipeline.cluster.executor import Executor, run_each
 from chunkwise.pipeline.features.chunks import BlockAddress
 from chunkwise.pipeline.predict.beliefs import Beliefs, LabelRules
@@ -40,9 +40,7 @@ class Confidence:
         return repr(self)
 
     def beliefs(self, logits: Array) -> Beliefs:
-        scaled = logits.astype(np.float64) / self.temperature
-        logs = self.rules.logs(scaled) if self.rules else log_softmax(scaled)
-        return Beliefs(logs, self.rules.chosen(logs) if self.rules else None)
+        return Beliefs.of(logits, self.temperature, self.rules)
 
 
 class Answers(NamedTuple):
