@@ -1,8 +1,9 @@
 """The array types, and small calculations on arrays that every package needs."""
 
 import hashlib
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -54,3 +55,12 @@ def log_sigmoid(logits: Array) -> Array:
 
 def sigmoid(logits: Array) -> Array:
     return np.asarray(np.exp(log_sigmoid(logits)))
+
+
+def summed_in_order(array: Array, dtype: type | None = None) -> Any:
+    """Add along the first axis from first to last, as a compiled loop does. `np.sum` rounds otherwise."""
+    return np.add.accumulate(array, dtype=dtype)[-1] if len(array) else array.sum(axis=0, dtype=dtype)
+
+
+def row_slices(offsets: Array) -> Iterator[slice]:
+    return itertools.starmap(slice, itertools.pairwise(offsets.tolist()))

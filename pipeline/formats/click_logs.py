@@ -14,6 +14,7 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.fast_paths import may_compile
 from chunkwise.pipeline.formats.containers import Member
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.inputs.batches import BATCH_ROWS, Batch, too_long
@@ -41,8 +42,6 @@ def is_click_log(head: bytes) -> bool:
 
 
 def read_click_log(member: Member, reading: Reading) -> Iterator[Batch]:
-    from chunkwise.pipeline.formats.click_lines import pack_lines
-
     form = _form_of(member.head(HEAD_BYTES))
     assert form
     has_header, has_label = form.has_header, "Label" in form.leading
@@ -51,7 +50,11 @@ def read_click_log(member: Member, reading: Reading) -> Iterator[Batch]:
     following = 1 + has_header
     for piece in _pieces(member, has_header, size):
         first, is_whole = following, piece[-1] == _NEWLINE
-        packed = pack_lines(piece, form.separator, len(form.leading), has_label) if is_whole else None
+        packed = None
+        if is_whole and may_compile():
+            from chunkwise.pipeline.formats.click_lines import pack_lines
+
+            packed = pack_lines(piece, form.separator, len(form.leading), has_label)
         following += len(packed[1]) if packed else int(np.count_nonzero(piece == _NEWLINE))
         if not is_whole:
             raise too_long(f"{member.shown}, line {following}")

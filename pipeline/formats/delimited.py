@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import BinaryIO, NamedTuple
 
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.fast_paths import is_installed
 from chunkwise.pipeline.formats.containers import Member
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.formats.csv_dialect import find_separator, has_bare_quotes, is_padded, sample_lines
@@ -58,7 +59,7 @@ def read_delimited(member: Member, reading: Reading) -> Iterator[Batch]:
     rows = _rows(file.lines(skipped), skipped, member.shown, dialect)
     grid, rows = find_grid(rows, member.shown, "line", reading)
     is_plain = file.is_utf8 and separator.isascii() and len(grid.names) > 1 and not dialect.skipinitialspace
-    if is_plain and len(member.head(LARGE_BYTES)) == LARGE_BYTES:
+    if is_plain and len(member.head(LARGE_BYTES)) == LARGE_BYTES and is_installed("pyarrow"):
         from chunkwise.pipeline.formats.large_csv import usual_batches
 
         yield from itertools.islice(grid.batches(rows), 1)  # The columns are chosen by this batch.

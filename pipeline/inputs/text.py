@@ -11,6 +11,7 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.fast_paths import may_compile
 from chunkwise.pipeline.inputs.batches import TEXT, Batch, all_matches, batch_of_frame, first_match, frame_of
 from chunkwise.pipeline.inputs.kind import ColumnHint, Columns, InputKind, Slot
 from chunkwise.pipeline.inputs.packed import Input, Inputs
@@ -117,7 +118,7 @@ def fold(text: str) -> bytes:
 
 def fold_all(texts: Inputs) -> list[memoryview]:
     """Apply `fold` to each text."""
-    if len(texts.content) < _MANY_BYTES:
+    if len(texts.content) < _MANY_BYTES or not may_compile():
         return [memoryview(fold(text)) for text in texts.strings()]
     from chunkwise.pipeline.inputs.folding import folded
 

@@ -3,14 +3,16 @@
 Training and prediction share this code. Stored models depend on every formula in it.
 """
 
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, Arrays
+from chunkwise.pipeline.arrays import Array, Arrays, offsets_of, row_slices, summed_in_order
+from chunkwise.pipeline.fast_paths import with_kernel
 from chunkwise.pipeline.inputs.bags import KeyTable, bags_of, without_pairs
 from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.jit import AHEAD, LINE, compiled, prefetch
 
 # These sizes are relative to the words and pairs, which together have length 1.
 VECTOR_LENGTH = 0.3
@@ -25,6 +27,23 @@ class SparseRows(NamedTuple):
     offsets: Array
     columns: Array
     values: Array
+
+
+class Found(NamedTuple):
+    """Bags whose keys have been looked up. The position of an unknown key is -1."""
+
+    offsets: Array
+    counts: Array
+    positions: Array
+
+    def known(self) -> Iterator[tuple[Array, Array]]:
+        """Give each row's known positions, and 1 + log(count) for each."""
+        is_known = self.positions >= 0
+        positions, frequencies = (
+            self.positions[is_known],
+            (1 + np.log(self.counts[is_known])).astype(np.float32),
+        )
+        return ((positions[row], frequencies[row]) for row in row_slices(offsets_of(is_known)[self.offsets]))
 
 
 class Lexicon:
@@ -47,77 +66,42 @@ class Lexicon:
     def look_up(self, texts: Inputs) -> SparseRows:
         """Return rows whose words and pairs hold 1 + log(count), ready for `weigh`."""
         bags = bags_of(texts, self._char_ngrams)
-        word_keys, word_counts, word_offsets = without_pairs(bags)
-        features = (bags.offsets, bags.counts, self._features.find(bags.keys))
-        words = (word_offsets, word_counts, self._words.find(word_keys))
-        room = len(bags.keys) + len(texts) * (self.columns - self.features)
-        rows = SparseRows(
-            np.zeros(len(texts) + 1, np.int64), np.empty(room, np.int32), np.empty(room, np.float32)
+        words = without_pairs(bags)
+        return _rows_of(
+            Found(bags.offsets, bags.counts, self._features.find(bags.keys)),
+            Found(words.offsets, words.counts, self._words.find(words.keys)),
+            self._weighted_vectors,
+            self.features,
         )
-        _fill_rows(features, words, self._weighted_vectors, self.features, *rows)
-        return SparseRows(rows.offsets, rows.columns[: rows.offsets[-1]], rows.values[: rows.offsets[-1]])
 
 
-@compiled
+@with_kernel("word_kernels")
 def weigh(offsets: Array, columns: Array, values: Array, scales: Array) -> None:
     """In place, multiply each word and pair by its scale, and bring them together to length 1."""
-    for row in range(len(offsets) - 1):
-        start, stop, squares = np.uint64(offsets[row]), np.uint64(offsets[row + 1]), 0.0
-        while stop > start and columns[stop - np.uint64(1)] >= len(scales):
-            stop -= np.uint64(1)
-        for entry in range(start, stop):
-            prefetch(scales, columns[min(entry + np.uint64(AHEAD), np.uint64(len(columns) - 1))])
-            values[entry] *= scales[np.uint32(columns[entry])]
-            squares += values[entry] * values[entry]
-        factor = np.float32(1 / np.sqrt(squares) if squares > 0 else 1)
-        for entry in range(start, stop):
-            values[entry] *= factor
+    for row in row_slices(offsets):
+        own = columns[row][columns[row] < len(scales)]
+        scaled = values[row][: len(own)]
+        scaled *= scales[own]
+        if length := _length(scaled):
+            scaled *= np.float32(1 / length)
 
 
-@compiled
-def _fill_rows(
-    found_features: tuple[Array, Array, Array],
-    found_words: tuple[Array, Array, Array],
-    vectors: Array,
-    first_dense: int,
-    offsets: Array,
-    columns: Array,
-    values: Array,
-) -> None:
-    """Both `found_` arguments hold the rows' offsets, each key's count, and its position or -1 if unknown."""
-    (bag_offsets, counts, features), (word_offsets, word_counts, words) = found_features, found_words
-    dimensions = vectors.shape[1]
-    total, usual = np.empty(dimensions, np.float32), np.empty(16, np.float32)
-    for times in range(1, len(usual)):
-        usual[times] = 1 + np.log(times)
-    filled = 0
-    for row in range(len(offsets) - 1):
-        total[:] = 0
-        for entry in range(np.uint64(bag_offsets[row]), np.uint64(bag_offsets[row + 1])):
-            count = np.uint32(counts[entry])
-            frequency = usual[count] if count < len(usual) else np.float32(1 + np.log(np.float64(count)))
-            columns[np.uint64(filled)], values[np.uint64(filled)] = features[entry], frequency
-            filled += features[entry] >= 0
-        for entry in range(np.uint64(word_offsets[row]), np.uint64(word_offsets[row + 1])):
-            later = words[min(entry + np.uint64(8), np.uint64(len(words) - 1))]
-            for dimension in range(0, dimensions + LINE - 1, LINE):
-                prefetch(vectors, later * dimensions + dimension)
-            count, word = np.uint32(word_counts[entry]), words[entry]
-            frequency = usual[count] if count < len(usual) else np.float32(1 + np.log(np.float64(count)))
-            if word >= 0:
-                for dimension in range(dimensions):
-                    total[dimension] += frequency * vectors[np.uint32(word), dimension]
-        squares = 0.0
-        for dimension in range(dimensions):
-            squares += total[dimension] * total[dimension]
-        if squares > 0:
-            scale = VECTOR_LENGTH / np.sqrt(squares)
-            for dimension in range(dimensions):
-                columns[filled], values[filled] = first_dense + dimension, total[dimension] * scale
-                filled += 1
-        columns[filled], values[filled] = first_dense + dimensions, CONSTANT
-        filled += 1
-        offsets[row + 1] = filled
+@with_kernel("word_kernels")
+def _rows_of(features: Found, words: Found, vectors: Array, first_dense: int) -> SparseRows:
+    dense = np.arange(first_dense, first_dense + vectors.shape[1] + 1, dtype=np.int32)
+    columns, values, lengths = [dense[:0]], [np.empty(0, np.float32)], []
+    for (own, frequencies), (own_words, weights) in zip(features.known(), words.known(), strict=True):
+        total = summed_in_order(weights[:, None] * vectors[own_words])
+        length = _length(total)
+        mean = total.astype(np.float64) * (VECTOR_LENGTH / length) if length else total[:0]
+        columns += [own, dense[-len(mean) - 1 :]]
+        values += [frequencies, mean, np.array([CONSTANT])]
+        lengths.append(len(own) + len(mean) + 1)
+    return SparseRows(offsets_of(lengths), np.concatenate(columns), np.concatenate(values, dtype=np.float32))
+
+
+def _length(vector: Array) -> float:
+    return math.sqrt(summed_in_order(vector * vector, np.float64))
 
 
 def dense_rows(vectors: Array) -> SparseRows:

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct, structs
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.fast_paths import plain_code, repays_compiling
 from chunkwise.pipeline.inputs.kind import Columns
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.text import strip_mail
@@ -120,9 +121,10 @@ class Classifier:
         if self.description.mail_rules:
             rows = (row.split("\t", len(self.kind.slots) - 1) for row in inputs.strings())
             inputs = Inputs.of("\t".join([*cells, strip_mail(text)]) for *cells, text in rows)
-        if self.description.encoders:
-            return self._beliefs(*cast(Encoding, self._predictor).logits_and_vectors(inputs))
-        return self._beliefs(self._predictor.logits(inputs), None)
+        with plain_code(not repays_compiling(len(inputs.content))):
+            if self.description.encoders:
+                return self._beliefs(*cast(Encoding, self._predictor).logits_and_vectors(inputs))
+            return self._beliefs(self._predictor.logits(inputs), None)
 
     def vectors(self, texts: Inputs) -> Array:
         """Return the first encoder's vectors alone, for texts that are cleaned already."""

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, Arrays
+from chunkwise.pipeline.arrays import Array, Arrays, row_slices, summed_in_order
+from chunkwise.pipeline.fast_paths import with_kernel
 from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.jit import compiled
 from chunkwise.pipeline.predict.classifier import ModelDescription
 from chunkwise.pipeline.predict.sparse import SparseLookup, width_of
 from chunkwise.pipeline.predict.stored_arrays import checked
@@ -31,18 +31,12 @@ def _whole_weights(arrays: Arrays, shape: tuple[int, int]) -> Array:
     return weights
 
 
-@compiled
+@with_kernel("linear_kernels")
 def sparse_logits(offsets: Array, columns: Array, values: Array, weights: Array) -> Array:
+    """With one column of weights, the first of the two labels has the logit 0."""
     width = weights.shape[1]
     result = np.zeros((len(offsets) - 1, max(width, 2)), np.float32)
-    for row in range(len(result)):
-        scores, logit = result[row], np.float32(0)
-        for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
-            column, value = np.uint32(columns[entry]), values[entry] if len(values) else np.float32(1)
-            if width == 1:
-                logit += value * weights[column, 0]
-            else:
-                for label in range(width):
-                    scores[label] += value * weights[column, label]
-        scores[-1] += logit
+    for logits, row in zip(result, row_slices(offsets), strict=True):
+        own = weights[columns[row]]
+        logits[-width:] += summed_in_order(values[row, None] * own if len(values) else own)
     return result
