@@ -1,4 +1,4 @@
-# Deployments for `prefect deploy --all`. `chunkwise up` makes the same ones.
+# Deployments for `prefect deploy --all`. `chunkwise up` makes the same ones, without schedules.
 # To schedule your own source, use `chunkwise schedule`, or copy an entry; see docs/unattended.md.
 name: chunkwise
 
@@ -35,6 +35,15 @@ deployments:
   - name: batch
     description: Labels every row of a source with a model, and writes a CSV, JSON Lines or Parquet file.
     entrypoint: chunkwise.flows.score.score
+    work_pool:
+      name: chunkwise
+    concurrency_limit:
+      limit: 1
+      collision_strategy: ENQUEUE
+
+  - name: traffic
+    description: Compares unlabelled rows with those that a model was made from, and fails if they have drifted.
+    entrypoint: chunkwise.flows.drift.drift
     work_pool:
       name: chunkwise
     concurrency_limit:

@@ -2,24 +2,12 @@
 
 import argparse
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING
-
-from msgspec import structs
 
 from chunkwise.cli.options import Commands, add_command, add_flags, from_flags
 from chunkwise.cli.printing import print_json, print_table, warn
-from chunkwise.pipeline.environment import temporary_folder
-from chunkwise.pipeline.errors import InputError, redact
-from chunkwise.pipeline.fetch.urls import absolute_place
+from chunkwise.pipeline.errors import redact
 from chunkwise.pipeline.rows.settings import DataSettings
-from chunkwise.pipeline.search.settings import EffortSettings
 from chunkwise.pipeline.settings import SOURCE_HELP, TEST_HELP
-
-if TYPE_CHECKING:
-    from chunkwise.pipeline.rows.survey import CheckResult, Survey
 
 _BAR_WIDTH = 30
 
@@ -41,27 +29,11 @@ def add_source_flags(parser: argparse.ArgumentParser) -> None:
     add_flags(parser, DataSettings)
 
 
-@contextmanager
-def surveyed(options: argparse.Namespace, folder: str | None = None) -> Iterator["Survey"]:
-    from chunkwise.pipeline.fetch.opening import open_source
-    from chunkwise.pipeline.rows.survey import Survey
+def _check(options: argparse.Namespace) -> None:
+    from chunkwise.pipeline.checking import check_source
 
     settings = from_flags(DataSettings, options)
-    with ExitStack() as stack:
-        source = stack.enter_context(open_source(options.source, selection=settings))
-        sources = (options.source, options.test)
-        test = stack.enter_context(open_source(options.test, sources)) if options.test else None
-        yield Survey(source, test, settings, folder)
-
-
-def _check(options: argparse.Namespace) -> None:
-    if options.suspects:
-        result = _with_suspects(options)
-    elif options.encoder:
-        raise InputError("--encoder is for finding suspects. Pass --suspects FILE too, or leave it out.")
-    else:
-        with surveyed(options) as survey:
-            result = survey.result
+    result = check_source(options.source, options.test, settings, options.suspects, options.encoder)
     if options.json:
         print_json(result)
     else:
@@ -92,19 +64,6 @@ def _check(options: argparse.Namespace) -> None:
         _print_labels(result.labels, result.rows)
     sys.stdout.flush()  # The warnings then come last, where they are seen.
     warn(result.warnings)
-
-
-def _with_suspects(options: argparse.Namespace) -> "CheckResult":
-    from chunkwise.pipeline.fetch.overwriting import refuse_to_replace
-    from chunkwise.pipeline.formats.writing import write_batches, writer_for
-    from chunkwise.pipeline.suspects import suspect_rows
-
-    writer_for(output := absolute_place(options.suspects, Path.cwd()))
-    refuse_to_replace(output, [options.source, options.test, options.label_map])
-    with temporary_folder() as folder, surveyed(options, str(folder)) as survey:
-        suspects = suspect_rows(survey, from_flags(EffortSettings, options))
-    write_batches(suspects, output)
-    return structs.replace(survey.result, suspects=sum(map(len, suspects)))
 
 
 def _print_labels(labels: dict[str, int], total: int) -> None:

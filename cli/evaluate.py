@@ -1,14 +1,11 @@
 """`chunkwise evaluate`."""
 
 import argparse
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from chunkwise.cli.options import Commands, add_command, add_flags, from_flags
 from chunkwise.cli.printing import print_json, print_table, warn
 from chunkwise.pipeline.errors import redact
-from chunkwise.pipeline.fetch.urls import absolute_place, is_url
-from chunkwise.pipeline.predict import is_model_folder, model_folder
 from chunkwise.pipeline.rows.settings import DataSettings
 from chunkwise.pipeline.settings import FALSE_ALARMS_HELP, MODEL_HELP, TRUST_HELP
 
@@ -43,37 +40,10 @@ def add_parser(commands: Commands) -> None:
 
 
 def _evaluate(options: argparse.Namespace) -> None:
-    from chunkwise.pipeline import load_model
-    from chunkwise.pipeline.evaluation.evaluate import Evaluation, settings_for
-    from chunkwise.pipeline.evaluation.other_predictions import OtherPredictions
-    from chunkwise.pipeline.fetch.opening import open_source
-    from chunkwise.pipeline.fetch.overwriting import refuse_to_replace
-    from chunkwise.pipeline.formats.writing import write_batches, writer_for
-    from chunkwise.pipeline.predict.classifier import Classifier
-    from chunkwise.pipeline.registry.version_files import known_rows_of
-    from chunkwise.pipeline.rows.label_map import read_label_map
+    from chunkwise.pipeline.evaluating import Request, evaluate_model
 
-    settings = from_flags(DataSettings, options)
-    if suspects := options.suspects and absolute_place(options.suspects, Path.cwd()):
-        writer_for(suspects)
-        refuse_to_replace(
-            suspects, [options.source, options.against, settings.label_map, model_folder(options.model)]
-        )
-    with open_source(options.source, selection=settings) as source:
-        model = load_model(options.model, trust_code=options.trust_code)
-        model, label_map = model.with_false_alarms(options.false_alarms), read_label_map(settings.label_map)
-        settings, models = settings_for(model, settings), {options.model: model}
-        against: Classifier | OtherPredictions | None = None
-        if options.against and (is_url(options.against) or Path(options.against).is_file()):
-            with open_source(options.against, [options.source]) as file:
-                against = OtherPredictions(file, model.columns, settings, label_map)
-        elif options.against:
-            against = models[options.against] = load_model(options.against, trust_code=options.trust_code)
-        registered = [each for name, each in models.items() if not is_model_folder(name)]
-        evaluation = Evaluation(model, against, options.slice_column, known_rows_of(registered), label_map)
-        result = evaluation.run(source, settings)
-    if suspects:
-        write_batches(evaluation.suspects(), suspects)
+    request = Request._make(getattr(options, name) for name in Request._fields)
+    result = evaluate_model(request, from_flags(DataSettings, options))
     warn(result.warnings)
     if options.json:
         print_json(result)

@@ -10,7 +10,21 @@ import threading
 import traceback
 from collections.abc import Sequence
 
-from chunkwise.cli import cache, check, evaluate, models, predict, schedule, score, split, suggest, train, up
+from chunkwise.cli import (
+    cache,
+    check,
+    drift,
+    evaluate,
+    models,
+    predict,
+    schedule,
+    score,
+    serve,
+    split,
+    suggest,
+    train,
+    up,
+)
 from chunkwise.cli.printing import log_to_standard_error, printable
 from chunkwise.pipeline.environment import collect_garbage_rarely, release
 from chunkwise.pipeline.errors import InputError, describe
@@ -86,6 +100,20 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"chunkwise {release()}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (check, train, predict, score, evaluate, suggest, split, models, up, schedule, cache):
+    for module in (
+        check,
+        train,
+        predict,
+        serve,
+        score,
+        evaluate,
+        drift,
+        suggest,
+        split,
+        models,
+        up,
+        schedule,
+        cache,
+    ):
         module.add_parser(commands)
     return parser

@@ -9,12 +9,12 @@ from typing import TypeAlias, TypeVar
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.setting_fields import Declared, Setting
-from chunkwise.pipeline.settings import RunSettings
+from chunkwise.pipeline.settings import FlowSettings
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 Command = Callable[[argparse.Namespace], int | None]
 D = TypeVar("D", bound=Declared)
-S = TypeVar("S", bound=RunSettings)
+S = TypeVar("S", bound=FlowSettings)
 
 
 def add_command(
@@ -34,6 +34,12 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def port_number(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"must be from 0 to 65535, not {text!r}")
+    return int(text)
+
+
 def add_flags(parser: argparse.ArgumentParser, kind: type[Declared], without: Collection[str] = ()) -> None:
     """The common flags come first, and the others follow under their headings."""
     group_of = functools.cache(parser.add_argument_group)
@@ -48,7 +54,7 @@ def from_flags(kind: type[D], options: argparse.Namespace) -> D:
     return kind.from_values(_given(kind, options), Path.cwd())
 
 
-def add_run_settings(parser: argparse.ArgumentParser, kind: type[RunSettings]) -> None:
+def add_run_settings(parser: argparse.ArgumentParser, kind: type[FlowSettings]) -> None:
     required = [setting.flag for setting in kind.declared() if setting.is_required]
     parser.usage = f"%(prog)s {' '.join(required)} [options]"
     parser.add_argument(

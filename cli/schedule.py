@@ -5,7 +5,7 @@ import argparse
 from chunkwise.cli.options import Commands, add_command, add_run_settings, run_settings
 from chunkwise.cli.printing import print_json
 from chunkwise.flows import POOL
-from chunkwise.pipeline.settings import Settings
+from chunkwise.pipeline.settings import DriftSettings, Settings
 
 
 def add_parser(commands: Commands) -> None:
@@ -13,6 +13,14 @@ def add_parser(commands: Commands) -> None:
         commands, "schedule", _schedule, "Retrain a model on a schedule. It takes the settings of train."
     )
     parser.add_argument("--cron", default="0 3 * * *", help="Run at these times. (default: '%(default)s')")
+    add_schedule_flags(parser)
+    add_run_settings(parser, Settings)
+    stop = add_command(commands, "unschedule", _unschedule, "Remove a model's schedule.", json=False)
+    stop.add_argument("name", metavar="NAME", help="Stop retraining the model of this name.")
+    stop.add_argument("--drift", action="store_true", help="Stop looking for drift, and go on retraining.")
+
+
+def add_schedule_flags(parser: "argparse._ActionsContainer") -> None:
     parser.add_argument(
         "--timezone",
         default="UTC",
@@ -21,13 +29,13 @@ def add_parser(commands: Commands) -> None:
     parser.add_argument(
         "--pool", default=POOL, help="Send the runs to this Prefect work pool. (default: %(default)s)"
     )
-    add_run_settings(parser, Settings)
-    stop = add_command(commands, "unschedule", _unschedule, "Remove a model's schedule.", json=False)
-    stop.add_argument("name", metavar="NAME", help="Stop retraining the model of this name.")
 
 
 def _schedule(options: argparse.Namespace) -> None:
-    settings = run_settings(Settings, options)
+    make_schedule(run_settings(Settings, options), options, "retrains")
+
+
+def make_schedule(settings: Settings | DriftSettings, options: argparse.Namespace, verb: str) -> None:
     from chunkwise.flows.prefect_api import prefect_api
     from chunkwise.pipeline.preflight import refuse_obvious_faults, refuse_to_schedule
 
@@ -38,17 +46,13 @@ def _schedule(options: argparse.Namespace) -> None:
         from chunkwise.flows.deployments import schedule
 
         deployment = schedule(settings, options.cron, options.timezone, options.pool)
+    name = settings.model_name
     if options.json:
         print_json(
-            {
-                "name": settings.run_name,
-                "deployment": deployment,
-                "cron": options.cron,
-                "timezone": options.timezone,
-            }
+            {"name": name, "deployment": deployment, "cron": options.cron, "timezone": options.timezone}
         )
     else:
-        print(f"{deployment} retrains {settings.run_name} at '{options.cron}' ({options.timezone}).")
+        print(f"{deployment} {verb} {name} at '{options.cron}' ({options.timezone}).")
         print(f"It runs while `chunkwise up`, or another worker of the pool {options.pool}, is running.")
 
 
@@ -58,5 +62,7 @@ def _unschedule(options: argparse.Namespace) -> None:
     with prefect_api():
         from chunkwise.flows.deployments import unschedule
 
-        unschedule(options.name)
-    print(f"{options.name} is no longer retrained on a schedule.")
+        unschedule(options.name, options.drift)
+    print(
+        f"{options.name} is no longer {'checked for drift' if options.drift else 'retrained'} on a schedule."
+    )

@@ -3,10 +3,11 @@
 import argparse
 from pathlib import Path
 
-from chunkwise.cli.check import add_source_flags, surveyed
-from chunkwise.cli.options import Commands, add_command
+from chunkwise.cli.check import add_source_flags
+from chunkwise.cli.options import Commands, add_command, from_flags
 from chunkwise.cli.printing import print_json, print_table, warn
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.rows.settings import DataSettings
 
 
 def add_parser(commands: Commands) -> None:
@@ -24,6 +25,7 @@ def add_parser(commands: Commands) -> None:
 
 
 def _split(options: argparse.Namespace) -> None:
+    from chunkwise.pipeline.checking import surveyed
     from chunkwise.pipeline.formats.writing import write_batches
     from chunkwise.pipeline.rows.split import SIDES
 
@@ -31,7 +33,7 @@ def _split(options: argparse.Namespace) -> None:
     # It may well be the source. Resolving finds it behind a folder that is yet to be made, as in `new/..`.
     if taken := [path for path in paths.values() if path.resolve().exists()]:
         raise InputError(f"{taken[0]} exists already. Remove it, or give a new folder.")
-    with surveyed(options) as survey:
+    with surveyed(options.source, options.test, from_flags(DataSettings, options)) as survey:
         for side, path in paths.items():
             write_batches(survey.rows_of(side), str(path))
     warn(survey.result.warnings)

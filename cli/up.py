@@ -4,7 +4,7 @@ import argparse
 import sys
 from contextlib import suppress
 
-from chunkwise.cli.options import Commands, add_command, positive
+from chunkwise.cli.options import Commands, add_command, port_number, positive
 from chunkwise.cli.printing import print_json, print_table
 from chunkwise.pipeline.cluster.settings import WORKERS_HELP
 
@@ -23,17 +23,11 @@ def add_parser(commands: Commands) -> None:
     )
     parser.add_argument(
         "--port",
-        type=_port,
+        type=port_number,
         default=4200,
         help="Serve Prefect on this port, or on a free one if it is taken. (default: %(default)s)",
     )
     parser.add_argument("--workers", metavar="N", type=positive, help=WORKERS_HELP)
-
-
-def _port(text: str) -> int:
-    if not text.isdecimal() or int(text) > 65535:
-        raise argparse.ArgumentTypeError(f"must be from 0 to 65535, not {text!r}")
-    return int(text)
 
 
 def _up(options: argparse.Namespace) -> None:

@@ -6,3 +6,6 @@ turn_telemetry_off()
 
 
 POOL = "chunkwise"  # the Prefect work pool of `chunkwise up`
+FLOW_PREFIX = "chunkwise-"
+# The names of the states in which a run asks for a person. Both are of Prefect's type Failed.
+HELD_STATE, DRIFTED_STATE = "Held", "Drifted"

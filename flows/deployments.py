@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import fields
 from importlib import resources
+from uuid import UUID
 
 import msgspec
 import yaml
@@ -15,12 +16,14 @@ from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.workers.process import ProcessWorker
 from pydantic import ValidationError
 
+from chunkwise.flows.drift import drift
+from chunkwise.flows.scheduled_alerts import forget_block, notify_of_crashes, stored_block
 from chunkwise.flows.score import score
 from chunkwise.flows.train import train
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.preflight import refuse_to_schedule
 from chunkwise.pipeline.setting_fields import SettingValue
-from chunkwise.pipeline.settings import Settings
+from chunkwise.pipeline.settings import DriftSettings, Settings
 
 
 class WorkPool(Struct, frozen=True):
@@ -49,7 +52,7 @@ class Deployment(Struct, frozen=True):
     schedules: tuple[Cron, ...] = ()
 
 
-_FLOWS = {"chunkwise.flows.train.train": train, "chunkwise.flows.score.score": score}
+_FLOWS = {f"{flow.fn.__module__}.{flow.fn.__name__}": flow for flow in (train, score, drift)}
 
 
 def shipped() -> dict[str, Deployment]:
@@ -58,46 +61,65 @@ def shipped() -> dict[str, Deployment]:
 
 
 def deploy_shipped() -> None:
-    """Create the deployments of prefect.yaml. Leave existing ones alone: the user may have edited them."""
+    """Create the deployments of prefect.yaml, without their schedules, since nobody has asked for those.
+
+    Leave existing ones alone: the user may have edited them.
+    """
     with get_client(sync_client=True) as client:
         for name, entry in shipped().items():
             try:
                 client.read_deployment_by_name(f"{_FLOWS[entry.entrypoint].name}/{name}")
             except ObjectNotFound:
-                _deploy(entry)
+                _deploy(structs.replace(entry, schedules=()))
 
 
-def schedule(settings: Settings, cron: str, timezone: str, pool: str) -> str:
+def schedule(settings: Settings | DriftSettings, cron: str, timezone: str, pool: str) -> str:
     """Make or replace the schedule for this model's name, and return the deployment's full name."""
     refuse_to_schedule(settings)
+    is_drift, model = isinstance(settings, DriftSettings), settings.model_name
+    full_name = _full_name(model, is_drift)
     parameters = {
         each.name: getattr(settings, each.name)
         for each in fields(settings)
         if getattr(settings, each.name) != each.default
     }
     entry = structs.replace(
-        shipped()["nightly"],
-        name=f"retrain-{settings.run_name}",
-        description=f"Retrains {settings.run_name} on a schedule.",
+        shipped()["traffic" if is_drift else "nightly"],
+        name=full_name.partition("/")[2],
+        description=f"{'Looks for drift in' if is_drift else 'Retrains'} {model} on a schedule.",
         parameters=parameters,
         schedules=(Cron(cron, timezone),),
         work_pool=WorkPool(pool),
+        concurrency_limit=shipped()["nightly"].concurrency_limit,
     )
-    _deploy(entry)
-    return f"{train.name}/{entry.name}"
+    _schedules_of(entry)  # A wrong time must not replace the block of a schedule that works.
+    block = None
+    if settings.notify:
+        parameters["notify"], block = stored_block(settings.notify, full_name)
+    notify_of_crashes(full_name, _deploy(entry), model, block)
+    return full_name
 
 
-def unschedule(name: str) -> None:
+def unschedule(name: str, is_drift: bool = False) -> None:
+    full_name = _full_name(name, is_drift)
     with get_client(sync_client=True) as client:
         try:
-            client.delete_deployment(client.read_deployment_by_name(f"{train.name}/retrain-{name}").id)
+            deployment = client.read_deployment_by_name(full_name)
         except ObjectNotFound:
-            raise InputError(f"{name} has no schedule on this Prefect server.") from None
+            what = "drift schedule" if is_drift else "schedule"
+            raise InputError(f"{name} has no {what} on this Prefect server.") from None
+        client.delete_deployment(deployment.id)
+    notify_of_crashes(full_name, deployment.id, name, None)
+    forget_block(str(deployment.parameters.get("notify")), full_name)
 
 
-def _deploy(entry: Deployment) -> None:
+def _full_name(model: str, is_drift: bool) -> str:
+    return f"{drift.name}/watch-{model}" if is_drift else f"{train.name}/retrain-{model}"
+
+
+def _schedules_of(entry: Deployment) -> list[DeploymentScheduleCreate]:
     try:
-        schedules = [
+        return [
             DeploymentScheduleCreate(schedule=CronSchedule(cron=each.cron, timezone=each.timezone))
             for each in entry.schedules
         ]
@@ -107,12 +129,15 @@ def _deploy(entry: Deployment) -> None:
             f"--{problem['loc'][0]} {problem['input']!r} is not valid. "
             "An example: --cron '0 3 * * *' --timezone Europe/Paris."
         ) from error
+
+
+def _deploy(entry: Deployment) -> UUID:
     flow, pool, limit = _FLOWS[entry.entrypoint], entry.work_pool.name, entry.concurrency_limit
     with get_client(sync_client=True) as client:
         with suppress(ObjectAlreadyExists):
             template = ProcessWorker.get_default_base_job_template()
             client.create_work_pool(WorkPoolCreate(name=pool, type="process", base_job_template=template))
-        client.create_deployment(
+        return client.create_deployment(
             client.create_flow_from_name(flow.name),
             name=entry.name,
             description=entry.description,
@@ -121,7 +146,7 @@ def _deploy(entry: Deployment) -> None:
             parameters=entry.parameters,
             parameter_openapi_schema=flow.parameters.model_dump_for_openapi(),
             enforce_parameter_schema=True,
-            schedules=schedules,
+            schedules=_schedules_of(entry),
             concurrency_limit=limit.limit,
             concurrency_options=ConcurrencyOptions(collision_strategy=limit.collision_strategy),
         )

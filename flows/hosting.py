@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
+from chunkwise.flows.notifications import block_for, notifying_of_failure
 from chunkwise.flows.prefect_api import prefect_api
 from chunkwise.flows.stack_address import running_stack
 from chunkwise.pipeline.cluster.connection import Cluster
@@ -21,21 +22,27 @@ from chunkwise.pipeline.fetch.names import STANDARD_INPUT
 from chunkwise.pipeline.fetch.standard_input import kept_standard_input
 from chunkwise.pipeline.preflight import refuse_obvious_faults
 from chunkwise.pipeline.registry.connection import import_mlflow
-from chunkwise.pipeline.settings import RunSettings
+from chunkwise.pipeline.settings import FlowSettings, RunSettings
 from chunkwise.pipeline.store.outputs import Store
 
 _FULL_BELOW_BYTES = 1 << 20
 
 
 class Host:
-    def __init__(self, settings: RunSettings, client: Any = None) -> None:
+    def __init__(self, settings: FlowSettings, client: Any = None) -> None:
         self.settings, self.began = settings, time.perf_counter()
         self.flow_runs: dict[Any, Collection[str]] = {}  # the steps that each has run
-        cluster = ClusterSettings.part_of(settings)
-        if not (settings.workers or settings.scheduler or settings.secret) and (stack := running_stack()):
+        cluster, most_workers = ClusterSettings(), None
+        if isinstance(settings, RunSettings):
+            cluster, most_workers = ClusterSettings.part_of(settings), settings.most_workers
+        if not (cluster.workers or cluster.scheduler or settings.secret) and (stack := running_stack()):
             cluster = replace(cluster, scheduler=stack["scheduler"])
-        self.store = Store(settings.work_dir, claimant=settings.run_name)
-        self.cluster = Cluster(cluster, self.store, client, settings.most_workers)
+        self.store = Store(cluster.work_dir, claimant=settings.run_name)
+        self.cluster = Cluster(cluster, self.store, client, most_workers)
+
+    def start_cluster(self) -> None:
+        if isinstance(self.settings, RunSettings):
+            self.cluster.start()
 
     def __enter__(self) -> "Host":
         return self
@@ -53,18 +60,22 @@ def current() -> Host | None:
 
 
 @contextmanager
-def hosted(settings: RunSettings, client: Any = None) -> Iterator[None]:
-    """Provide a Prefect server and a cluster for a flow that is called directly."""
-    refuse_obvious_faults(settings)
+def hosted(settings: FlowSettings, client: Any = None) -> Iterator[None]:
+    """Provide a Prefect server, and a cluster if it needs one, for a flow that is called directly."""
     with _blaming_a_full_disk(), ExitStack() as stack:
-        if STANDARD_INPUT in settings.sources:
-            stack.enter_context(kept_standard_input())
-        host = stack.enter_context(Host(settings, client))
-        if not settings.secret:  # Otherwise the workers would lack the secret's variables.
-            host.cluster.start()
-        stack.callback(_current.reset, _current.set(host))
-        stack.enter_context(prefect_api(host.flow_runs, meanwhile=_import_libraries))
+        with notifying_of_failure(settings.notify, settings.model_name):  # Later, the flow does that.
+            refuse_obvious_faults(settings)
+            if STANDARD_INPUT in settings.sources:
+                stack.enter_context(kept_standard_input())
+            host = stack.enter_context(Host(settings, client))
+            if not settings.secret:  # Otherwise the workers would lack the secret's variables.
+                host.start_cluster()
+            stack.callback(_current.reset, _current.set(host))
+            meanwhile = _import_libraries if isinstance(settings, RunSettings) else lambda: None
+            stack.enter_context(prefect_api(host.flow_runs, meanwhile))
         stack.callback(host.cluster.close)  # It closes first, to leave the cores to Prefect.
+        if settings.notify:
+            block_for(settings.notify)  # A typing error must show now, and not on the night that it matters.
         yield
 
 

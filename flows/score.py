@@ -9,7 +9,7 @@ from chunkwise.pipeline.settings import ScoringSettings
 from chunkwise.tasks import scoring as tasks
 
 
-@settings_flow("chunkwise-score", ScoringSettings)
+@settings_flow("score", ScoringSettings)
 def score(model: str, source: str, output: str, **settings: Any) -> Any:
     """Label every row of a source on the Dask cluster, and write the file that `predict` would.
 

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -15,34 +16,34 @@ from prefect import Flow
 from prefect.blocks.system import Secret
 from prefect.runtime import flow_run
 
-from chunkwise.flows import hosting
+from chunkwise.flows import FLOW_PREFIX, hosting, notifications
 from chunkwise.pipeline.errors import InputError, PublicJson, describe, redact
 from chunkwise.pipeline.fetch.frames import frame_as_files, is_frame
 from chunkwise.pipeline.records import to_plain
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.setting_fields import Setting
-from chunkwise.pipeline.settings import RunSettings
+from chunkwise.pipeline.settings import FlowSettings, RunSettings
 from chunkwise.pipeline.store.pruning import prune
 from chunkwise.tasks.step import log_to_prefect
 
 log = logging.getLogger(__name__)
 
-S = TypeVar("S", bound=RunSettings)
+S = TypeVar("S", bound=FlowSettings)
 
 
 class SettingsFlow(Flow[..., Any]):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         """A direct call comes through here. A deployment's run does not: it has a server already."""
         engine_options = {name: options.pop(name) for name in ("return_state", "wait_for") if name in options}
-        kind: type[RunSettings] = self.fn.settings_class  # type: ignore[attr-defined]
+        kind: type[FlowSettings] = self.fn.settings_class  # type: ignore[attr-defined]
         required = [each.name for each in kind.declared() if each.is_required]
         values = dict(zip(required, arguments, strict=False))
         if len(arguments) > len(required) or values.keys() & options.keys():
             raise InputError(f"Give {', '.join(required)} first, once, and every other setting by name.")
         values |= options
-        client = _dask_client(values)
+        client = _dask_client(values) if issubclass(kind, RunSettings) else None
         with ExitStack() as stack:
-            for name in ("source", "test"):
+            for name in ("source", "test", "reference"):
                 if is_frame(values.get(name)):
                     values[name] = stack.enter_context(frame_as_files(values[name], "dataframe"))
             stack.enter_context(hosting.hosted(kind.from_values(values, Path.cwd()), client))
@@ -59,10 +60,15 @@ class SettingsFlow(Flow[..., Any]):
         shown = {
             name: redact(value) if isinstance(value, str) else value for name, value in parameters.items()
         }
+        if isinstance(target := parameters.get("notify"), str):
+            shown["notify"] = notifications.shown(target)
         return super().serialize_parameters(shown)
 
 
-def settings_flow(name: str, kind: type[RunSettings]) -> Callable[[Callable[..., Any]], SettingsFlow]:
+def settings_flow(verb: str, kind: type[FlowSettings]) -> Callable[[Callable[..., Any]], SettingsFlow]:
+    def run_name() -> str:
+        return f"{kind.model_name_in(flow_run.get_parameters())}-{verb}-{datetime.now(UTC):%F-%H%M}"
+
     def decorate(function: Callable[..., Any]) -> SettingsFlow:
         parameters = list(map(_parameter_of, kind.declared()))
         described = [f"    {each.name}: {each.help}" for each in kind.declared()]
@@ -73,7 +79,12 @@ def settings_flow(name: str, kind: type[RunSettings]) -> Callable[[Callable[...,
         function.__doc__ = "\n".join([description, "", "Args:", *described])
         # The settings class checks the values, with better messages.
         return SettingsFlow(
-            function, name=name, description=description, validate_parameters=False, persist_result=False
+            function,
+            name=FLOW_PREFIX + verb,
+            flow_run_name=run_name,
+            description=description,
+            validate_parameters=False,
+            persist_result=False,
         )
 
     return decorate
@@ -96,12 +107,15 @@ def open_run(kind: type[S], /, **values: Any) -> Iterator[Run[S]]:
     host = hosting.current()
     defaults = {each.name: each.default for each in kind.declared()}  # Prefect has filled these in.
     given = {name: value for name, value in values.items() if name not in defaults or value != defaults[name]}
-    settings = cast(S, host.settings) if host else kind.from_values(given, Path.cwd())
-    with ExitStack() as stack:
+    with (
+        notifications.notifying_of_failure(values.get("notify"), kind.model_name_in(values)),
+        ExitStack() as stack,
+    ):
+        settings = cast(S, host.settings) if host else kind.from_values(given, Path.cwd())
         if settings.secret:
             stack.enter_context(_environment_from(settings.secret))
         host = host or stack.enter_context(hosting.Host(settings))
-        host.cluster.start()
+        host.start_cluster()
         run = Run(settings, host.store, host.cluster)
         host.flow_runs[flow_run.get_id()] = run.seconds
         try:

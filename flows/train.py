@@ -4,6 +4,8 @@ from typing import Any
 
 from prefect.states import Completed, Failed
 
+from chunkwise.flows import HELD_STATE
+from chunkwise.flows.notifications import notify
 from chunkwise.flows.settings_flow import open_run, settings_flow, with_seconds
 from chunkwise.pipeline.errors import HeldError
 from chunkwise.pipeline.evaluation.gate import HELD, explained
@@ -12,7 +14,7 @@ from chunkwise.pipeline.settings import Settings
 from chunkwise.tasks import training as tasks
 
 
-@settings_flow("chunkwise-train", Settings)
+@settings_flow("train", Settings)
 def train(source: str, **settings: Any) -> Any:
     """Train, validate and register a classifier.
 
@@ -29,5 +31,6 @@ def train(source: str, **settings: Any) -> Any:
             result = tasks.register(run, candidate, validation)
     message = f"{result.name}/{result.version or '-'} {explained(result.outcome)}: {result.reason}"
     if result.outcome == HELD:
-        return Failed(name="Held", message=message, data=HeldError(with_seconds(run, result)))
+        notify(run.settings.notify, result.name, HELD, message)
+        return Failed(name=HELD_STATE, message=message, data=HeldError(with_seconds(run, result)))
     return Completed(message=message, data=with_seconds(run, result))

@@ -9,15 +9,28 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from chunkwise.pipeline.errors import ChunkwiseError, HeldError, InputError
     from chunkwise.pipeline.estimator import ChunkwiseClassifier
+    from chunkwise.pipeline.functions import check, drift, evaluate
     from chunkwise.pipeline.registry.loading import load_model
 
-__all__ = ["ChunkwiseClassifier", "ChunkwiseError", "HeldError", "InputError", "load_model"]
+__all__ = [
+    "ChunkwiseClassifier",
+    "ChunkwiseError",
+    "HeldError",
+    "InputError",
+    "check",
+    "drift",
+    "evaluate",
+    "load_model",
+]
 
 _MODULES = {
     "ChunkwiseClassifier": "estimator",
     "ChunkwiseError": "errors",
     "HeldError": "errors",
     "InputError": "errors",
+    "check": "functions",
+    "drift": "functions",
+    "evaluate": "functions",
     "load_model": "registry.loading",
 }
 

@@ -38,7 +38,7 @@ class TransientError(ChunkwiseError):
 
 
 class HeldError(ChunkwiseError):
-    """The gate held the model for a person to look at. `result` is what the run would have returned."""
+    """The gate held the model, or its traffic has drifted. `result` is what the run would have returned."""
 
     def __init__(self, result: PublicJson) -> None:
         super().__init__(result)
@@ -91,6 +91,11 @@ def describe(error: BaseException) -> str:
             f"The disk is full ({detail}). Nothing was spoiled: free some space, or point --work-dir or "
             "CHUNKWISE_HOME at a larger disk, and run the same command again."
         )
+    if isinstance(error, ModuleNotFoundError) and _is_light_install():
+        return (
+            f"This needs the module {error.name}, which a light install leaves out. For Parquet files, run "
+            "`pip install pyarrow`. To do more than predict and serve, run `pip install .` in the checkout."
+        )
     cause = redact(f"{type(error).__name__}: {error}".removesuffix(": "))
     if server := absent_server(error):
         return (
@@ -98,6 +103,12 @@ def describe(error: BaseException) -> str:
             f"The request ended with {cause}"
         )
     return cause
+
+
+def _is_light_install() -> bool:
+    from importlib import metadata
+
+    return "+light" in metadata.version("chunkwise")
 
 
 def redact(text: str) -> str:

@@ -13,12 +13,12 @@ from chunkwise.pipeline.formats.reading import READERS, read_batches
 from chunkwise.pipeline.formats.writing import writer_for
 from chunkwise.pipeline.predict import code_digest, model_entry
 from chunkwise.pipeline.rows.labelled import LabelledReader
-from chunkwise.pipeline.settings import RunSettings, ScoringSettings, Settings
+from chunkwise.pipeline.settings import DriftSettings, FlowSettings, ScoringSettings, Settings
 
 _SMALL_BYTES = 20_000_000
 
 
-def refuse_obvious_faults(settings: RunSettings) -> None:
+def refuse_obvious_faults(settings: FlowSettings) -> None:
     if database := database_url(settings.sources[0]):
         from chunkwise.pipeline.fetch.connections import engine_for
 
@@ -33,16 +33,16 @@ def refuse_obvious_faults(settings: RunSettings) -> None:
             raise InputError(f"--encoder {folder}: no such folder. Give a folder or a name on Hugging Face.")
     elif isinstance(settings, ScoringSettings):
         writer_for(settings.output)
-        if _is_path(settings.source):
-            existing_path(settings.source)
+    for source in filter(_is_path, settings.sources):
+        existing_path(source)
 
 
-def refuse_to_schedule(settings: Settings) -> None:
+def refuse_to_schedule(settings: Settings | DriftSettings) -> None:
     """Refuse what Prefect must not store, and what could never work unattended."""
     if STANDARD_INPUT in settings.sources:
         raise InputError("A scheduled run has no standard input. Give a file, a URL or a database.")
-    for value in vars(settings).values():
-        if isinstance(value, str) and has_credentials(value):
+    for name, value in vars(settings).items():
+        if isinstance(value, str) and has_credentials(value) and name != "notify":  # That goes into a block.
             variable = "DATABASE_PASSWORD" if database_url(value) else "SOURCE_AUTHORIZATION"
             raise InputError(
                 "A schedule's settings are stored in Prefect, so a URL in them may hold no password or "

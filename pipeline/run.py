@@ -5,10 +5,10 @@ from typing import Generic, Protocol, TypeVar
 
 from chunkwise.pipeline.cluster.executor import Executor
 from chunkwise.pipeline.registry.versions import Registry
-from chunkwise.pipeline.settings import RunSettings
+from chunkwise.pipeline.settings import FlowSettings
 from chunkwise.pipeline.store.outputs import Store
 
-S_co = TypeVar("S_co", bound=RunSettings, covariant=True)
+S_co = TypeVar("S_co", bound=FlowSettings, covariant=True)
 
 
 class Workers(Protocol):

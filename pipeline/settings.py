@@ -9,6 +9,7 @@ from typing import ClassVar, Self
 from chunkwise.pipeline.cluster.settings import ClusterSettings
 from chunkwise.pipeline.database_urls import database_url
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.evaluation.drift.settings import TrafficSettings
 from chunkwise.pipeline.evaluation.settings import ValidationSettings
 from chunkwise.pipeline.features.settings import VectorSettings
 from chunkwise.pipeline.fetch.names import SOURCE_NAMES, STANDARD_INPUT, absolute_source
@@ -21,7 +22,7 @@ from chunkwise.pipeline.predict import is_model_folder
 from chunkwise.pipeline.registry import NAME_PATTERN
 from chunkwise.pipeline.rows.settings import DataSettings
 from chunkwise.pipeline.search.settings import AUTO, FAST, EffortSettings
-from chunkwise.pipeline.setting_fields import setting
+from chunkwise.pipeline.setting_fields import Declared, setting
 from chunkwise.pipeline.training.settings import TrainingSettings
 
 MODEL_HELP = "Use this model. Give NAME for its champion, NAME@ALIAS, NAME/VERSION, or an exported folder."
@@ -39,9 +40,16 @@ _FORMAT_ENDINGS = re.compile(r"(\.(csv|tsv|txt|jsonl?|ndjson|parquet|xlsx|tar|tg
 
 
 @dataclass(frozen=True)
-class RunSettings(ClusterSettings):
-    """The settings that training and scoring runs share."""
+class FlowSettings(Declared):
+    """The settings that every flow has."""
 
+    group: ClassVar = "running unattended"
+
+    notify: str | None = setting(
+        None,
+        "Report a held, failed or drifted run to this webhook, Slack or mailto:// URL, or through this "
+        "Prefect notification block, given as TYPE/NAME.",
+    )
     secret: str | None = setting(
         None, "Set the environment variables that this Prefect Secret block holds as a JSON object."
     )
@@ -49,14 +57,36 @@ class RunSettings(ClusterSettings):
         RETRIES, "Retry each step this many times after a transient fault.", least=0, most=50
     )
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.notify and not re.fullmatch(r"\w+://\S+|[a-z0-9-]+/[a-z0-9-]+", self.notify):
+            raise InputError(
+                "--notify must be a URL, such as https://example.com/hook, or a block's TYPE/NAME."
+            )
+
     @property
     def run_name(self) -> str:
         """Runs of one name share their place in the cache."""
         raise NotImplementedError
 
     @property
+    def model_name(self) -> str:
+        return self.model_name_in(vars(self))
+
+    @classmethod
+    def model_name_in(cls, values: Mapping[str, object]) -> str:
+        """Return the model that a run is about. The values may be wrong, as a refused run has a name too."""
+        model = str(values.get("model"))
+        return _as_name(Path(model).name if model.startswith("/") else re.split("[@/]", model)[0])
+
+    @property
     def sources(self) -> list[str]:
         raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class RunSettings(FlowSettings, ClusterSettings):
+    """The settings of a flow that needs a cluster."""
 
     @property
     def most_workers(self) -> int | None:
@@ -105,13 +135,16 @@ class Settings(
         is_plain = values.get("vectors") == AUTO and not (values.get("effort") or values.get("encoder"))
         return super().from_values({**values, "effort": FAST} if is_plain else values, folder)
 
+    @classmethod
+    def model_name_in(cls, values: Mapping[str, object]) -> str:
+        """Without --name, it is made from the source's."""
+        if NAME_PATTERN.fullmatch(name := str(values.get("name") or "")):
+            return name
+        return _as_name(str(values.get("table") or _stem(str(values.get("source")))))
+
     @property
     def run_name(self) -> str:
-        """Return the model's name. Without --name, it is made from the source's."""
-        if self.name:
-            return self.name
-        stem = self.table or _stem(self.source)
-        return re.sub(r"[^\w.-]+", "-", stem).strip(".-")[:100] or "model"
+        return self.model_name
 
     @property
     def sources(self) -> list[str]:
@@ -120,6 +153,10 @@ class Settings(
     @property
     def most_workers(self) -> int | None:
         return self.chunks and max(self.chunks, 2)
+
+
+def _as_name(text: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", text).strip(".-")[:100] or "model"
 
 
 def _stem(source: str) -> str:
@@ -141,6 +178,8 @@ def _absolute_model(model: str, folder: Path) -> str:
 @dataclass(frozen=True)
 class ScoringSettings(RunSettings, FormSettings):
     """The settings of a scoring run."""
+
+    group: ClassVar = "the answers"
 
     model: str = setting(MISSING, MODEL_HELP, is_common=True, anchor=_absolute_model)
     source: str = setting(MISSING, SOURCE_HELP, is_common=True, anchor=absolute_source)
@@ -165,3 +204,27 @@ class ScoringSettings(RunSettings, FormSettings):
     @property
     def sources(self) -> list[str]:
         return [self.source]
+
+
+@dataclass(frozen=True)
+class DriftSettings(FlowSettings, TrafficSettings, FormSettings):
+    """The settings of a look for drift."""
+
+    model: str = setting(MISSING, MODEL_HELP, is_common=True, anchor=_absolute_model)
+    source: str = setting(MISSING, SOURCE_HELP, is_common=True, anchor=absolute_source)
+    trust_code: bool = setting(False, TRUST_HELP, is_common=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_fit(self.source, self)
+        require_fit(self.reference or "", None)
+        if self.source == self.reference == STANDARD_INPUT:
+            raise InputError("Standard input can be SOURCE or --reference, but not both. Save one to a file.")
+
+    @property
+    def run_name(self) -> str:
+        return "(drift)"
+
+    @property
+    def sources(self) -> list[str]:
+        return [self.source, self.reference] if self.reference else [self.source]

@@ -74,13 +74,13 @@ def profile_of(kind: InputKind, sample: Sample, copies: float) -> Profile:
     even, columns = np.full(len(sample), 1 / len(sample)), {}
     least = max(_COMMON_SHARE, _COMMON_ROWS / len(sample))
     for name, column in _columns(kind, sample):
-        words = {word: share for word, share in _shares(column.words, even).items() if share >= least}
+        words = {word: share for word, share in shares_of(column.words, even).items() if share >= least}
         sizes = column.sizes[~np.isnan(column.sizes)]
         marks = np.unique(np.quantile(sizes, _QUANTILES, method="lower")).tolist() if len(sizes) else []
         columns[name] = ColumnProfile(
-            {_hashed(word): round(share, 3) for word, share in sorted(words.items())},
+            {hashed(word): round(share, 3) for word, share in sorted(words.items())},
             round(float(_familiar(column.words, set(words)).mean()), 3),
-            {sign: round(share, 3) for sign, share in sorted(_shares(column.signs, even).items())},
+            {sign: round(share, 3) for sign, share in sorted(shares_of(column.signs, even).items())},
             [
                 (at, round(float((sizes < at).mean()), 3), round(float((sizes <= at).mean()), 3))
                 for at in marks
@@ -127,12 +127,12 @@ def _column_differences(
         return f"has {what} in {now:.0%} of them, against {then:.0%} before"
 
     noun = "word" if column.role == TEXT else "value"
-    signs, words = _shares(column.signs, weights), _shares(column.words, weights)
+    signs, words = shares_of(column.signs, weights), shares_of(column.words, weights)
     for sign in sorted(signs.keys() | before.signs.keys()):
         if gap := _gap(then := before.signs.get(sign, 0), now := signs.get(sign, 0)):
             shows = np.array([(sign in each) == (now > then) for each in column.signs])
             yield "signs", gap, moved(repr(sign) if len(sign) == 1 else sign, then, now), shows
-    by_hash = {_hashed(word): word for word in sorted(words)}
+    by_hash = {hashed(word): word for word in sorted(words)}
     common = {key for key, word in by_hash.items() if words[word] > _LEAST_GAP}
     for key in sorted(common | before.words.keys()):
         word = by_hash.get(key)
@@ -186,7 +186,7 @@ def _columns(kind: InputKind, sample: Sample) -> Iterator[tuple[str, _Column]]:
         yield name or role, _Column(role, words or [set()] * len(cells), signs, np.array(sizes, float))
 
 
-def _shares(marks: list[set[str]], weights: Array) -> dict[str, float]:
+def shares_of(marks: list[set[str]], weights: Array) -> dict[str, float]:
     shares: dict[str, float] = {}
     for own, weight in zip(marks, weights.tolist(), strict=True):
         for mark in own:
@@ -198,5 +198,5 @@ def _familiar(words: list[set[str]], common: set[str]) -> Array:
     return np.array([len(own & common) / max(len(own), 1) for own in words])
 
 
-def _hashed(word: str) -> str:
+def hashed(word: str) -> str:
     return f"{zlib.crc32(word.encode()):08x}"

@@ -45,10 +45,8 @@ class ValidationSettings(GateSettings):
     )
 
 
-def seconds_of(duration: str) -> float:
+def seconds_of(duration: str, flag: str = "--max-data-age") -> float:
     units = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
     if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", duration.strip())):
-        raise InputError(
-            f"--max-data-age must be a number and one of s, m, h, d, w, such as 36h, not {duration!r}."
-        )
+        raise InputError(f"{flag} must be a number and one of s, m, h, d, w, such as 36h, not {duration!r}.")
     return float(match[1]) * units[match[2]]

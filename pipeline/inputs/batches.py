@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -62,6 +62,24 @@ class Batch:
     @property
     def listed_names(self) -> str:
         return ", ".join(repr(name[:40]) for name in self.names[:30])
+
+    def column(self, name: str) -> str:
+        """Return the name as this batch spells it."""
+        if found := first_match(self.names, [name]):
+            return found
+        raise self.lacking(name)
+
+    def lacking(self, name: str) -> InputError:
+        return InputError(f"{self.file} lacks the column {name!r}. Its columns are: {self.listed_names}.")
+
+    def converted(self, name: str, convert: Callable[[Any], Any]) -> list[Any]:
+        """Convert a column's cells. An error then names the cell."""
+        cells: list[Any] = []
+        try:
+            cells.extend(map(convert, self.columns[name]))
+        except InputError as error:
+            raise InputError(f"{self.place(len(cells))}, column {name!r}: {error}") from None
+        return cells
 
     def joined_texts(self, names: Sequence[str]) -> list[str]:
         columns = [self.strings(name) for name in names]
@@ -124,6 +142,22 @@ def batch_of_frame(frame: Any, file: str, first_row: int = 1) -> Batch:
     cells = frame.rename(columns=str).astype(object)
     columns = cells.where(cells.notna(), None).to_dict("list")
     return Batch(file, columns, range(first_row, first_row + len(frame)), "row")
+
+
+def given_batches(rows: Any) -> Iterator[Batch]:
+    """Take a DataFrame, or dictionaries."""
+    if hasattr(rows, "iloc"):
+        starts = range(0, len(rows), BATCH_ROWS)
+        return (batch_of_frame(rows.iloc[at : at + BATCH_ROWS], "The table", at + 1) for at in starts)
+    if hasattr(rows, "columns") or isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable):
+        raise InputError("Give a pandas DataFrame or a list of rows, not a single one: predict([row]).")
+    return in_batches(((number, _cells(row), 0) for number, row in enumerate(rows, 1)), "The table", "row")
+
+
+def _cells(row: Any) -> RowCells:
+    if not isinstance(row, Mapping):
+        raise InputError(f"A row must be a dictionary of its columns, not {type(row).__name__}.")
+    return {str(name): cell for name, cell in row.items()}
 
 
 def in_batches(records: Iterable[Record], file: str, unit: str = "line") -> Iterator[Batch]:

@@ -11,6 +11,7 @@ from chunkwise.pipeline.inputs.kind import ColumnHint
 TEXT_NAMES = ("text", "body", "content", "message", "review", "sentence", "comment", "description", "tweet")
 LABEL_NAMES = ("label", "labels", "category", "class", "target", "intent", "sentiment", "topic", "queue")
 GUESS_NAMES = ("guess", "guess_probability")  # `chunkwise suggest` writes these two.
+LOGGED_AT = "logged_at"  # `chunkwise serve --log` writes those, and this.
 _LETTER = re.compile(r"[^\W\d_]|[\U0001f300-\U0001faff]")  # or an emoji
 
 

@@ -56,6 +56,9 @@ class ImageInput(InputKind):
     def read(self, batch: Batch) -> Inputs:
         return Inputs.join(batch.columns[IMAGE])
 
+    def read_given(self, batch: Batch) -> Inputs:
+        return Inputs.join(batch.converted(batch.column(IMAGE), as_picture))
+
     def from_python(self, values: Any) -> Iterator[Inputs]:
         return self._packed(values, as_picture)
 

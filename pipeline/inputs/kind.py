@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.inputs.batches import IMAGE, TABLE, TEXT, Batch
+from chunkwise.pipeline.inputs.batches import IMAGE, TABLE, TEXT, Batch, given_batches
 from chunkwise.pipeline.inputs.packed import Input, Inputs
 
 # The class of each kind. It is imported only when it is needed, so that a model loads quickly.
@@ -81,6 +81,10 @@ class InputKind(ABC):
 
     @abstractmethod
     def read(self, batch: Batch) -> Inputs: ...
+
+    def read_given(self, batch: Batch) -> Inputs:
+        """Read rows that a program gave. Unlike in a file, no column is guessed."""
+        return self.read(batch)
 
     @abstractmethod
     def from_python(self, values: Any) -> Iterator[Inputs]:
@@ -153,11 +157,15 @@ class InputKind(ABC):
         return Inputs.join([b"\t".join([each[place] for place in places]) for each in cells])
 
     def _packed(self, values: Any, convert: Callable[[Any], Input]) -> Iterator[Inputs]:
-        # Iterating over either of these would answer for each letter, or for each column's name.
-        if isinstance(values, str | bytes) or not isinstance(values, Iterable):
-            raise InputError("Give a list of texts or images, not a single one: predict([text]).")
-        if hasattr(values, "columns"):
-            raise InputError("Give the table's column of texts, not the whole table.")
-        cells = map(convert, values)
-        while batch := list(itertools.islice(cells, self.rows_at_once)):
-            yield Inputs.of(batch)
+        if hasattr(values, "columns") and len(values.columns) == 1:
+            values = values[values.columns[0]]
+        elif hasattr(values, "columns"):
+            return map(self.read_given, given_batches(values))
+        # Iterating over any of these would answer for each letter, or for each column's name.
+        if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+            raise InputError("Give a list of texts, images or rows, not a single one: predict([text]).")
+        first = list(itertools.islice(rest := iter(values), 1))
+        if first and isinstance(first[0], Mapping):
+            return map(self.read_given, given_batches(itertools.chain(first, rest)))
+        cells = map(convert, itertools.chain(first, rest))
+        return map(Inputs.of, iter(lambda: list(itertools.islice(cells, self.rows_at_once)), []))

@@ -16,17 +16,13 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.inputs.batches import (
-    BATCH_ROWS,
     TABLE,
     TEXT,
     Batch,
-    RowCells,
     all_matches,
-    batch_of_frame,
     cell_text,
-    first_match,
     frame_of,
-    in_batches,
+    given_batches,
 )
 from chunkwise.pipeline.inputs.kind import ColumnHint, Columns, InputKind, Slot
 from chunkwise.pipeline.inputs.packed import Inputs
@@ -92,13 +88,15 @@ class TableInput(InputKind):
         if self.features:
             cells.append(_spelled(batch, self.features, _features))
         if self.text:
-            cells.append(
-                batch.joined_texts(all_matches(batch.names, self.text) or [_column(batch, self.text)])
-            )
+            cells.append(batch.joined_texts(all_matches(batch.names, self.text) or [batch.column(self.text)]))
         return Inputs.of(map("\t".join, zip(*cells, strict=True)))
 
     def from_python(self, values: Any) -> Iterator[Inputs]:
-        return map(self.read, _batches_of(values))
+        """Take a DataFrame, a list of dictionaries, or a list of LIBSVM's strings."""
+        is_rows = isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping)
+        if is_rows and not hasattr(values, "columns"):
+            values = ({FEATURES: row} if isinstance(row, str) else row for row in values)
+        return map(self.read, given_batches(values))
 
     def from_request(self, data: Any) -> Any:
         return [data] if isinstance(data, str) else frame_of(data) if isinstance(data, Mapping) else data
@@ -140,38 +138,12 @@ def split_names(names: str | None) -> tuple[str, ...]:
     return tuple(next(csv.reader([names]))) if names else ()
 
 
-def _batches_of(rows: Any) -> Iterator[Batch]:
-    """Take a DataFrame, a list of dictionaries, or a list of LIBSVM's strings."""
-    if hasattr(rows, "iloc"):
-        frame = rows.to_frame(FEATURES) if rows.ndim == 1 else rows
-        for start in range(0, len(frame), BATCH_ROWS):
-            yield batch_of_frame(frame.iloc[start : start + BATCH_ROWS], "The table", start + 1)
-    elif isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable):
-        raise InputError("Give a DataFrame or a list of rows, not a single one: predict([row]).")
-    else:
-        yield from in_batches(
-            ((number, _cells(row), 0) for number, row in enumerate(rows, 1)), "The table", "row"
-        )
-
-
-def _cells(row: Any) -> RowCells:
-    if not isinstance(row, str | Mapping):
-        raise InputError(f"A row must be a dictionary of its columns, not {type(row).__name__}.")
-    return {FEATURES: row} if isinstance(row, str) else {str(name): cell for name, cell in row.items()}
-
-
 def _joined_names(names: Iterable[str]) -> str:
     return ",".join('"{}"'.format(n.replace('"', '""')) if set(n) & set(',"\r\n') else n for n in names)
 
 
-def _column(batch: Batch, name: str) -> str:
-    if found := first_match(batch.names, [name]):
-        return found
-    raise InputError(f"{batch.file} lacks the column {name!r}. Its columns are: {batch.listed_names}.")
-
-
 def _spelled(batch: Batch, name: str, spell: Callable[[str], str]) -> list[str]:
-    cells: list[Any] = batch.strings(_column(batch, name))
+    cells: list[Any] = batch.strings(batch.column(name))
     spellings = dict.fromkeys(cells, "")
     for cell in spellings:
         try:

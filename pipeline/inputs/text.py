@@ -65,6 +65,13 @@ class TextInput(InputKind):
     def read(self, batch: Batch) -> Inputs:
         return Inputs.of(batch.joined_texts(self.names))
 
+    def read_given(self, batch: Batch) -> Inputs:
+        if not (names := all_matches(batch.names, self._joined_names) or all_matches(batch.names, TEXT)):
+            raise batch.lacking(self._joined_names)
+        for name in names:
+            batch.converted(name, _as_text)
+        return Inputs.of(batch.joined_texts(names))
+
     def from_python(self, values: Any) -> Iterator[Inputs]:
         return self._packed(values, _as_text)
 

@@ -11,6 +11,7 @@ from chunkwise.pipeline.errors import InputError
 
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"  # the files of a model folder
 TESTED = "tested-"  # With --refit, the two files of the tested twin have this before their names.
+WORD_KEYS = "vocabulary/keys"  # among a network's weights. No tensor's name has a slash.
 
 
 class ModelEntry(NamedTuple):

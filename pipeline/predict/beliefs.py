@@ -23,6 +23,9 @@ class Beliefs(NamedTuple):
         logs = rules.logs(scaled) if rules else log_softmax(scaled)
         return cls(logs, rules.chosen(logs) if rules else None)
 
+    def take(self, rows: slice) -> "Beliefs":
+        return Beliefs._make(None if each is None else each[rows] for each in self)
+
     @property
     def likeliest(self) -> Array:
         return np.asarray(self.logs.argmax(axis=1))

@@ -1,5 +1,6 @@
 """A trained model, as its users hold it."""
 
+import copy
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Protocol, cast
 
@@ -67,8 +68,14 @@ class Classifier:
     """Nothing in it changes after loading, so any number of threads may call it."""
 
     def __init__(
-        self, description: ModelDescription, predictor: Predictor, neighbours: Neighbours | None = None
+        self,
+        description: ModelDescription,
+        predictor: Predictor,
+        neighbours: Neighbours | None = None,
+        vocabulary: Array | None = None,
     ) -> None:
+        self.vocabulary = vocabulary  # the keys of the words that it knows, if it reads words
+        self.folder: str | None = None  # if it was loaded from an exported one
         self.description, self._predictor, self._neighbours = description, predictor, neighbours
         self.labels, self.name, self.version = description.labels, description.name, description.version
         self.columns, self.kind = description.columns, description.columns.kind
@@ -76,7 +83,11 @@ class Classifier:
         self.multi_label = description.label_rules is not None
 
     def __repr__(self) -> str:
-        return f"<chunkwise model {self.name}/{self.version}, {len(self.labels)} labels>"
+        return f"<chunkwise model {self.title}, {len(self.labels)} labels>"
+
+    @property
+    def title(self) -> str:
+        return f"{self.name}/{self.version}"
 
     def predict(self, inputs: Iterable[Any]) -> list[Any]:
         """Return the likeliest label of each text, image or row of a table, or else its list of labels."""
@@ -106,21 +117,27 @@ class Classifier:
         if not 0 <= share < 1:
             raise InputError(f"--false-alarms must be at least 0 and below 1, not {share}.")
         scope = structs.replace(self.require_scope(), false_alarms=share)
-        return Classifier(structs.replace(self.description, scope=scope), self._predictor, self._neighbours)
+        changed = copy.copy(self)
+        changed.description = structs.replace(self.description, scope=scope)
+        return changed
 
     def answers(
         self, inputs: Iterable[Any], top: int | None = None, is_flat: bool = False
     ) -> dict[str, list[Any]]:
         """Return the columns of an output. With `is_flat`, no cell holds a list."""
-        parts = [self._columns(each, top) for each in self._batches(inputs)]
-        parts = parts or [self._columns(self._beliefs(np.empty((0, len(self.labels))), None), top)]
+        parts = [self.columns_of(each, top) for each in self._batches(inputs)]
+        parts = parts or [self.columns_of(self._beliefs(np.empty((0, len(self.labels))), None), top)]
         columns = {name: [cell for part in parts for cell in part[name]] for name in parts[0]}
         return flattened(columns, min(top or 0, len(self.labels))) if is_flat else columns
 
+    def cleaned(self, inputs: Inputs) -> Inputs:
+        if not self.description.mail_rules:
+            return inputs
+        rows = (row.split("\t", len(self.kind.slots) - 1) for row in inputs.strings())
+        return Inputs.of("\t".join([*cells, strip_mail(text)]) for *cells, text in rows)
+
     def beliefs(self, inputs: Inputs) -> Beliefs:
-        if self.description.mail_rules:
-            rows = (row.split("\t", len(self.kind.slots) - 1) for row in inputs.strings())
-            inputs = Inputs.of("\t".join([*cells, strip_mail(text)]) for *cells, text in rows)
+        inputs = self.cleaned(inputs)
         with plain_code(not repays_compiling(len(inputs.content))):
             if self.description.encoders:
                 return self._beliefs(*cast(Encoding, self._predictor).logits_and_vectors(inputs))
@@ -144,7 +161,7 @@ class Classifier:
         is_marked = (scores < scope.false_alarms) | (beliefs.likeliest == other)
         return beliefs._replace(scope_scores=scores, is_out_of_scope=is_marked)
 
-    def _columns(self, beliefs: Beliefs, top: int | None) -> dict[str, list[Any]]:
+    def columns_of(self, beliefs: Beliefs, top: int | None) -> dict[str, list[Any]]:
         probabilities = np.exp(beliefs.logs)
         ranks = (
             np.argsort(-probabilities, axis=1, kind="stable")[:, :top] if top else beliefs.likeliest[:, None]

@@ -20,6 +20,7 @@ from chunkwise.pipeline.predict import (
     DESCRIPTION,
     TESTED,
     WEIGHTS,
+    WORD_KEYS,
     encoder_file_name,
     is_users_code,
     model_entry,
@@ -115,7 +116,8 @@ def load_files(
                 for digest in (each.digest for each in description.encoders)
             }
             predictor = WithHeads(predictor, description, arrays, opened)
-        return Classifier(description, predictor, _neighbours(description, arrays))
+        vocabulary = arrays.get("feature_keys", arrays.get(WORD_KEYS))
+        return Classifier(description, predictor, _neighbours(description, arrays), vocabulary)
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:

@@ -16,7 +16,7 @@ from chunkwise.pipeline.inputs.batches import IMAGE, TEXT
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.sequences import FIRST_WORD, sequences_of
 from chunkwise.pipeline.inputs.tokens import TOKENIZER_VERSION
-from chunkwise.pipeline.predict import is_users_code
+from chunkwise.pipeline.predict import WORD_KEYS, is_users_code
 from chunkwise.pipeline.predict.blueprint import (
     Blueprint,
     NetworkConfiguration,
@@ -29,7 +29,6 @@ from chunkwise.pipeline.predict.devices import exclusive_torch
 from chunkwise.pipeline.predict.stored_arrays import checked
 from chunkwise.pipeline.records import require_known
 
-WORD_KEYS = "vocabulary/keys"  # No tensor's name has a slash.
 _Size = Annotated[int, msgspec.Meta(ge=1)]
 
 

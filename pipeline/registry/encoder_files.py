@@ -36,7 +36,4 @@ def fetch_encoder(registry: "Registry", name: str) -> Path:
 
 
 def _run_of(registry: "Registry", name: str) -> str | None:
-    if registry.is_missing() or not (experiment := registry.client.get_experiment_by_name(_EXPERIMENT)):
-        return None
-    runs = registry.client.search_runs([experiment.experiment_id], f"tags.`{_TAG}` = '{name}'", max_results=1)
-    return str(runs[0].info.run_id) if runs else None
+    return None if registry.is_missing() else next(iter(registry.tagged_runs(_EXPERIMENT, _TAG, name)), None)

@@ -14,19 +14,27 @@ def load_model(model: str | os.PathLike[str], *, trust_code: bool = False) -> Cl
 
     A model of the user's own network imports that code. An exported folder does so only with `trust_code`.
     """
-    return load_files(*locate_model(model, trust_code))
+    loaded = load_files(*locate_model(model, trust_code))
+    loaded.folder = str(Path(model).expanduser().absolute()) if is_model_folder(model) else None
+    return loaded
 
 
 def locate_model(model: str | os.PathLike[str], trust_code: bool) -> tuple[Locator, str | None, int | None]:
     """Return where the model's files are, and its name and version if it is registered."""
-    folder = Path(model).expanduser()
-    if is_model_folder(folder):
-        require_trust(folder, trust_code)
+    if names_a_folder(model):
+        require_trust(folder := Path(model).expanduser(), trust_code)
         return folder.joinpath, None, None
-    if not isinstance(model, str) or model.startswith((".", "/", "~")):
-        raise InputError(f"{model} is not a model folder: it has no {DESCRIPTION}.")
     from chunkwise.pipeline.registry.versions import Registry  # A folder needs no registry.
 
     registry = Registry()
-    version = registry.find(model)
+    version = registry.find(str(model))
     return registry.locator(version), version.name, version.number
+
+
+def names_a_folder(model: str | os.PathLike[str]) -> bool:
+    """Tell a folder from a registered model. A path that holds no model is refused."""
+    if is_model_folder(model):
+        return True
+    if not isinstance(model, str) or model.startswith((".", "/", "~")):
+        raise InputError(f"{model} is not a model folder: it has no {DESCRIPTION}.")
+    return False

@@ -4,16 +4,15 @@ import json
 import platform
 import shutil
 import tempfile
-from importlib import metadata
 from pathlib import Path
 
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.predict import DESCRIPTION, encoder_file_name, model_entry
+from chunkwise.pipeline.predict import DESCRIPTION, encoder_file_name
 from chunkwise.pipeline.predict.folder import description_json, load_folder, read_description
+from chunkwise.pipeline.registry.drift_files import BASELINE, baseline_file
+from chunkwise.pipeline.registry.light_install import REQUIREMENTS, add_light_install, libraries_for, pinned
 from chunkwise.pipeline.registry.versions import MODEL_FOLDER, Registry, Version
 from chunkwise.pipeline.store.durable import move_into_place
-
-_PREDICTION_NEEDS = ("msgspec", "numba", "numpy", "pandas", "safetensors")
 
 
 def add_mlflow_flavour(folder: Path) -> None:
@@ -24,12 +23,9 @@ def add_mlflow_flavour(folder: Path) -> None:
     }
     (folder / "MLmodel").write_text(json.dumps({"flavors": {"python_function": flavour}}, indent=1))
     # chunkwise itself is left out, because pip could fetch somebody else's package of that name.
-    description = read_description(folder / DESCRIPTION)
-    packages = _PREDICTION_NEEDS + model_entry(description.kind).packages
-    if description.encoders:
-        packages += ("onnxruntime", "pillow" if description.columns.image else "tokenizers")
-    needs = [f"{package}=={metadata.version(package).partition('+')[0]}\n" for package in packages]
-    (folder / "requirements.txt").write_text("".join(needs))
+    (folder / REQUIREMENTS).write_text(
+        pinned([*libraries_for(read_description(folder / DESCRIPTION)), "pandas"])
+    )
 
 
 def export_version(registry: Registry, version: Version, target: Path) -> None:
@@ -43,6 +39,9 @@ def export_version(registry: Registry, version: Version, target: Path) -> None:
         locate = registry.locator(version)
         for each in read_description(copy / DESCRIPTION).encoders:
             shutil.copyfile(locate(name := encoder_file_name(each.digest)), copy / name)
+        if baseline := baseline_file(registry, version):
+            shutil.copyfile(baseline, copy / BASELINE)
         model = load_folder(copy, version.name, version.number)  # Loading also checks the copy.
         (copy / DESCRIPTION).write_bytes(description_json(model.description))
+        add_light_install(copy, model.description)
         move_into_place(copy, target)

@@ -5,7 +5,6 @@ import shutil
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from msgspec import structs
 
@@ -21,10 +20,11 @@ from chunkwise.pipeline.evaluation.validation import Validation, validate
 from chunkwise.pipeline.inputs.encoder import Embedder
 from chunkwise.pipeline.predict import DESCRIPTION, WEIGHTS
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.predict.folder import Locator, load_files, read_description, tested_twin
+from chunkwise.pipeline.predict.folder import load_files, tested_twin
 from chunkwise.pipeline.predict.work_folder import in_work_folder
 from chunkwise.pipeline.records import to_json
 from chunkwise.pipeline.registry import champions
+from chunkwise.pipeline.registry.drift_files import write_baseline
 from chunkwise.pipeline.registry.encoder_files import store_encoder
 from chunkwise.pipeline.registry.examples import write_examples
 from chunkwise.pipeline.registry.packaging import add_mlflow_flavour
@@ -240,15 +240,13 @@ def _add_version(
         add_mlflow_flavour(model)
         known = KnownRows.of(candidate.rows)
         write_version_files(scratch, lineage, known, validation)
+        embedders = {each.content_key: CachedEmbedder(each) for each in candidate.embeddings}
+        loaded, rows = load_files(locate, embedders=embedders), candidate.rows
+        twin = load_files(tested_twin(locate), embedders=embedders) if lineage.refit else None
+        reference = reference_of(rows, known)
+        tags |= write_baseline(scratch, loaded, twin, rows, reference, validation.profile)
         if stores_texts:
-            tags |= write_reference(scratch, reference_of(candidate.rows, known), candidate.rows)
-            tags |= _write_examples(scratch, candidate, locate)
+            tags |= write_reference(scratch, reference, rows)
+        if stores_texts and (encoders := loaded.description.encoders):
+            tags |= write_examples(scratch, loaded, rows, bool(twin), encoders[0].digest in embedders)
         return registry.add_version(candidate.name, scratch, tags, lineage.settings, metrics)
-
-
-def _write_examples(folder: Path, candidate: Candidate, locate: Locator) -> dict[str, str]:
-    if not (encoders := read_description(locate(DESCRIPTION)).encoders):
-        return {}
-    embedders = {each.content_key: CachedEmbedder(each) for each in candidate.embeddings}
-    model, is_refit = load_files(locate, embedders=embedders), bool(candidate.lineage.refit)
-    return write_examples(folder, model, candidate.rows, is_refit, encoders[0].digest in embedders)

@@ -7,7 +7,7 @@ the keys of its rows, the round records and the report. The history of champions
 import functools
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,22 +69,21 @@ class Registry:
     def names(self) -> list[str]:
         if self.is_missing():
             return []
-        models = _all_pages(self.client.search_registered_models)
-        return sorted(model.name for model in models if _PREFIX + "format_version" in model.tags)
+        return sorted(
+            model.name for model in self._stored_models() if _PREFIX + "format_version" in model.tags
+        )
 
     def versions(self, name: str, **tags: str) -> list[Version]:
         """Return the versions with these tags, oldest first. `name` must be valid: it goes into a query."""
         model = self._model(name)
         if model is None:
             return []
-        query = " and ".join([f"name = '{name}'", *(f"tag.`{_PREFIX}{key}` = '{tags[key]}'" for key in tags)])
-        found = _all_pages(functools.partial(self.client.search_model_versions, query))
+        found = self._stored_versions(name, {_PREFIX + key: value for key, value in tags.items()})
         return sorted((_version_of(each, model) for each in found), key=lambda version: version.number)
 
     def version(self, name: str, number: int) -> Version | None:
-        if model := self._model(name):
-            with _ignoring("RESOURCE_DOES_NOT_EXIST"):
-                return _version_of(self.client.get_model_version(name, str(number)), model)
+        if (model := self._model(name)) and (found := self._stored_version(name, number)):
+            return _version_of(found, model)
         return None
 
     def aliased(self, name: str, alias: str = CHAMPION) -> Version | None:
@@ -213,21 +212,15 @@ class Registry:
         else:
             self.client.log_artifacts(run_id, str(source))
 
-    def _local_folder(self, run_id: str) -> Path | None:
-        return connection.local_folder(self.client.get_run(run_id).info.artifact_uri)
-
     def is_missing(self) -> bool:
         """Tell whether no registry exists yet. Reading must not create one, or import MLflow for nothing."""
         return not connection.own_server() and not database_path().exists()
 
     def _model(self, name: str) -> Any:
-        if not self.is_missing():
-            with _ignoring("RESOURCE_DOES_NOT_EXIST"):
-                model = self.client.get_registered_model(name)
-                require_known(
-                    int(_ours(model.tags).get("format_version", 0)), FORMAT_VERSION, f"The model {name}"
-                )
-                return model
+        if not self.is_missing() and (model := self._stored_model(name)):
+            known = int(_ours(model.tags).get("format_version", 0))
+            require_known(known, FORMAT_VERSION, f"The model {name}")
+            return model
         return None
 
     def experiment(self, title: str, folder: str) -> str:
@@ -239,6 +232,37 @@ class Registry:
         if experiment.lifecycle_stage == "deleted":
             self.client.restore_experiment(experiment.experiment_id)
         return str(experiment.experiment_id)
+
+    # All that is read of the registry goes through the methods below, which `reading.py` does without MLflow.
+
+    def tagged_runs(self, experiment: str, tag: str, value: str) -> list[str]:
+        """Return the ids of the runs that have this tag, newest first."""
+        if not (found := self.client.get_experiment_by_name(experiment)):
+            return []
+        search = functools.partial(
+            self.client.search_runs, [found.experiment_id], f"tags.`{tag}` = '{value}'"
+        )
+        return [run.info.run_id for run in _all_pages(search)]
+
+    def _local_folder(self, run_id: str) -> Path | None:
+        return connection.local_folder(self.client.get_run(run_id).info.artifact_uri)
+
+    def _stored_models(self) -> Iterable[Any]:
+        return _all_pages(self.client.search_registered_models)
+
+    def _stored_model(self, name: str) -> Any:
+        with _ignoring("RESOURCE_DOES_NOT_EXIST"):
+            return self.client.get_registered_model(name)
+        return None
+
+    def _stored_versions(self, name: str, tags: Mapping[str, str]) -> Iterable[Any]:
+        query = " and ".join([f"name = '{name}'", *(f"tag.`{key}` = '{tags[key]}'" for key in tags)])
+        return _all_pages(functools.partial(self.client.search_model_versions, query))
+
+    def _stored_version(self, name: str, number: int) -> Any:
+        with _ignoring("RESOURCE_DOES_NOT_EXIST"):
+            return self.client.get_model_version(name, str(number))
+        return None
 
 
 def _version_of(found: Any, model: Any) -> Version:

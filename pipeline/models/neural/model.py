@@ -21,7 +21,7 @@ from chunkwise.pipeline.models.settings import (
     SEQUENCE_LENGTH,
     ModelSettings,
 )
-from chunkwise.pipeline.predict import code_digest
+from chunkwise.pipeline.predict import WORD_KEYS, code_digest
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store.array_files import map_arrays
 
@@ -57,7 +57,6 @@ class Network(Model[F]):
         self, features: F, folder: str, learner: "NetworkLearner", state: State
     ) -> tuple[Struct, Arrays]:
         from chunkwise.pipeline.models.neural.learner import network_arrays
-        from chunkwise.pipeline.predict.network import WORD_KEYS
 
         words = {WORD_KEYS: map_arrays(learner.words_url)["keys"]} if learner.words_url else {}
         return learner.blueprint.configuration, network_arrays(state) | words

@@ -1,0 +1,28 @@
+"""The flow that looks for drift."""
+
+from typing import Any
+
+from prefect.states import Completed, Failed
+
+from chunkwise.flows import DRIFTED_STATE
+from chunkwise.flows.notifications import notify
+from chunkwise.flows.settings_flow import open_run, settings_flow, with_seconds
+from chunkwise.pipeline.errors import HeldError
+from chunkwise.pipeline.settings import DriftSettings
+from chunkwise.tasks import drift as tasks
+
+
+@settings_flow("drift", DriftSettings)
+def drift(model: str, source: str, **settings: Any) -> Any:
+    """Compare unlabelled traffic with the rows that a model was made from.
+
+    Returns the object that `chunkwise drift --json` prints. Raises `HeldError` if the traffic has drifted.
+    """
+    with open_run(DriftSettings, model=model, source=source, **settings) as run:
+        result = tasks.compare(run)
+    message = f"{result.name}/{result.version} {result.outcome.replace('_', ' ')}: {result.reason}"
+    if result.drifted:
+        details = [each.description for each in result.changes]
+        notify(run.settings.notify, run.settings.model_name, result.outcome, "\n".join([message, *details]))
+        return Failed(name=DRIFTED_STATE, message=message, data=HeldError(with_seconds(run, result)))
+    return Completed(message=message, data=with_seconds(run, result))

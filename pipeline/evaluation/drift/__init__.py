@@ -1,0 +1,1 @@
+"""Whether unlabelled traffic is like the rows that a model was made from."""

@@ -1,0 +1,144 @@
+"""What a model's ordinary rows look like, in figures that hold no text. Traffic is compared with this."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from chunkwise.pipeline.arrays import Array, is_among
+from chunkwise.pipeline.evaluation.drift.measures import (
+    FIELD,
+    Subject,
+    beliefs_of,
+    centres_of,
+    field_measures,
+    measures_of,
+)
+from chunkwise.pipeline.evaluation.profiles import effective_rows, hashed, shares_of
+from chunkwise.pipeline.evaluation.samples import Sample, sample_of
+from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.rows.split import TEST, TRAIN, mix
+from chunkwise.pipeline.rows.stored import Rows
+
+FORMAT_VERSION = 1
+MOST_ROWS = 2000
+RARE = "rare"  # It stands for every category that is not a common one. No hash is spelled so.
+_TAILS = (0.5, 0.25, 0.1, 0.05, 0.02, 0)
+_MOST_COMMON = 50  # categories of one column
+_OFTEN = 0.005  # An input with this share of the rows is expected to recur.
+_MOST_SAY = 0.02  # In telling chance from change, an input counts as at most this share of the rows.
+
+
+class Gauge(Struct, frozen=True):
+    signal: str
+    column: str | None
+    rows: float  # that have a value
+    mean: float
+    below: list[tuple[float, float]]  # a value, and the share of the rows below it
+    above: list[tuple[float, float]]
+
+
+class Marks(Struct, frozen=True):
+    signal: str
+    column: str | None
+    shares: dict[str, float]  # of the rows with each mark. A category is known by its hash.
+
+
+class Baseline(Struct, frozen=True):
+    """The content of `drift.json`."""
+
+    rows: float  # With weights, this is the number of unweighted rows that would tell as much.
+    confidence: float  # the mean probability of an answer
+    gauges: list[Gauge]
+    marks: list[Marks]
+    centres: bytes  # of the training rows' vectors, in 8 bits
+    recurring: list[int]  # the keys of inputs that are often repeated
+
+    def centre_vectors(self, dimensions: int) -> Array:
+        return np.frombuffer(self.centres, np.int8).reshape(-1, dimensions)
+
+
+class Ordinary(NamedTuple):
+    """The anchors say what is common. The other rows are then measured as fairly as traffic will be."""
+
+    unseen: Inputs  # by the model
+    weights: Array
+    anchors: Inputs  # shuffled
+    recurring: list[int]
+
+
+def ordinary_rows_of(model: Classifier, rows: Rows, tested: Sample) -> Ordinary:
+    index, anchors = rows.index(), Inputs.join([])
+    if model.description.encoders or not (model.kind.is_plain_text or model.kind.has_image):
+        chosen = sample_of(rows, np.flatnonzero(index["sides"] == TRAIN), MOST_ROWS)
+        anchors = chosen.inputs.take(np.argsort(mix(index["keys"][chosen.numbers], 2), kind="stable"))
+    if "events" in index:
+        return Ordinary(tested.inputs, tested.weights, anchors, [])
+    if not model.kind.may_be_log:
+        return Ordinary(tested.inputs, tested.weights, anchors, recurring_keys(index["keys"]))
+    keys, own = index["keys"][index["sides"] == TEST], index["keys"][tested.numbers]
+    distinct, counts = np.unique(keys[is_among(keys, own)], return_counts=True)
+    return Ordinary(tested.inputs, tested.weights * counts[np.searchsorted(distinct, own)], anchors, [])
+
+
+def recurring_keys(keys: Array) -> list[int]:
+    distinct, counts = np.unique(keys[:: len(keys) // 100_000 + 1], return_counts=True)
+    return list(distinct[counts > max(_OFTEN * counts.sum(), 1)].tolist())
+
+
+def baseline_of(model: Classifier, ordinary: Ordinary, twin: Classifier | None = None) -> Baseline:
+    """If the model was refitted on all rows, its tested `twin` answers in its place."""
+    inputs, weights, centres = ordinary.unseen, ordinary.weights / ordinary.weights.sum(), None
+    beliefs = beliefs_of(twin or model, inputs)
+    if model.description.encoders:
+        vectors = beliefs_of(model, ordinary.anchors).vectors
+        assert vectors is not None
+        centres = centres_of(vectors)
+        if twin:  # Vectors compare only within one encoder.
+            beliefs = beliefs._replace(vectors=beliefs_of(model, inputs).vectors)
+    measures = measures_of(twin or model, inputs, beliefs, centres)
+    common = field_measures(model.kind, ordinary.anchors).marks
+    marks = []
+    for subject, own in measures.marks.items():
+        names = [*_common(common[subject]), RARE] if subject.signal == FIELD else []
+        shares = shares_of(as_common(own, names) if names else own, weights)
+        marks.append(Marks(*subject, {name: shares.get(name, 0) for name in names or sorted(shares)}))
+    gauges = [_gauge(subject, values, weights) for subject, values in measures.gauges.items()]
+    return Baseline(
+        telling_rows(weights),
+        float(beliefs.confidence @ weights),
+        list(filter(None, gauges)),
+        marks,
+        b"" if centres is None else centres.tobytes(),
+        ordinary.recurring,
+    )
+
+
+def as_common(marks: Iterable[set[str]], common: Collection[str]) -> list[set[str]]:
+    known = set(common)
+    return [{key if (key := hashed(value)) in known else RARE for value in own} for own in marks]
+
+
+def telling_rows(weights: Array) -> float:
+    """Repeats of a row tell less than new rows do, but a flood of one row must not hide itself."""
+    return effective_rows(weights.clip(max=max(_MOST_SAY * weights.sum(), np.median(weights))))
+
+
+def _common(marks: list[set[str]]) -> list[str]:
+    counts = Counter(value for own in marks for value in sorted(own))
+    return [hashed(value) for value, _ in counts.most_common(_MOST_COMMON)]
+
+
+def _gauge(subject: Subject, values: Array, weights: Array) -> Gauge | None:
+    if not (is_given := ~np.isnan(values)).any():
+        return None
+    values, weights = values[is_given].astype(float), weights[is_given] / weights[is_given].sum()
+
+    def tails(sign: int) -> list[tuple[float, float]]:
+        limits = np.unique(np.quantile(sign * values, _TAILS, weights=weights, method="inverted_cdf"))
+        return [(sign * float(limit), float(weights[sign * values < limit].sum())) for limit in limits]
+
+    return Gauge(*subject, telling_rows(weights), float(values @ weights), tails(1), tails(-1))

@@ -1,0 +1,130 @@
+"""Compares a model's traffic with its baseline, and says what has changed."""
+
+import numpy as np
+from msgspec import Struct, field
+
+from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.evaluation.drift import measures as signals
+from chunkwise.pipeline.evaluation.drift.baseline import Baseline
+from chunkwise.pipeline.evaluation.drift.changes import Finding, findings
+from chunkwise.pipeline.evaluation.drift.measures import Measures, Subject
+from chunkwise.pipeline.evaluation.drift.settings import DRIFTED, STEADY, TOO_FEW_ROWS
+from chunkwise.pipeline.evaluation.drift.traffic import Traffic
+from chunkwise.pipeline.predict.beliefs import Beliefs
+from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.targets import JOINER
+
+FEWEST_ROWS = 30
+_SMALL_BASELINE = 200
+_EXAMPLES, _EXAMPLE_CHARACTERS, _WORDS, _NAMED_SUBJECTS = 3, 200, 10, 6
+
+
+class Example(Struct, frozen=True):
+    place: str
+    text: str  # It is empty for an image.
+    label: str
+    probability: float
+
+
+class Change(Struct, frozen=True):
+    signal: str
+    column: str | None
+    description: str
+    expected: float  # a share of the rows
+    found: float
+    examples: list[Example]
+    words: list[str]  # the commonest unknown ones
+
+
+class Average(Struct, frozen=True):
+    expected: float
+    found: float
+
+
+class DriftResult(Struct, frozen=True):
+    """What `chunkwise drift --json` prints."""
+
+    name: str | None
+    version: int | None
+    outcome: str
+    drifted: bool
+    reason: str  # It quotes no row, so that it may be stored and sent.
+    rows: int
+    baseline_rows: int
+    warnings: list[str]
+    changes: list[Change] = field(default_factory=list)
+    averages: dict[str, Average] = field(default_factory=dict)
+
+
+def compare(model: Classifier, baseline: Baseline, traffic: Traffic, warnings: list[str]) -> DriftResult:
+    who, rows, baseline_rows = (model.name, model.version), traffic.total, round(baseline.rows)
+    if rows < FEWEST_ROWS:
+        reason = f"There are {rows} rows to compare, and it takes at least {FEWEST_ROWS}."
+        return DriftResult(*who, TOO_FEW_ROWS, False, reason, rows, baseline_rows, [*warnings, reason])
+    if baseline_rows < _SMALL_BASELINE:
+        warnings = [
+            *warnings,
+            f"The baseline has only {baseline_rows} rows, so only a large change shows. Pass more ordinary "
+            "rows as --reference. They need no labels.",
+        ]
+    beliefs, weights = signals.beliefs_of(model, traffic.inputs), traffic.weights(baseline.recurring)
+    centres = None if beliefs.vectors is None else baseline.centre_vectors(beliefs.vectors.shape[1])
+    measures = signals.measures_of(model, traffic.inputs, beliefs, centres)
+    found = findings(baseline, measures, weights, not model.multi_label)
+    changes = [_change(each, model, traffic, beliefs) for each in found]
+    return DriftResult(
+        *who,
+        DRIFTED if changes else STEADY,
+        bool(changes),
+        _reason(changes, rows),
+        rows,
+        baseline_rows,
+        warnings,
+        changes,
+        _averages(baseline, measures, beliefs, weights / weights.sum()),
+    )
+
+
+def _reason(changes: list[Change], rows: int) -> str:
+    if not changes:
+        return f"These {rows:,} rows are like those that the model was tested on."
+    subjects = list(
+        dict.fromkeys(
+            f"the column {each.column!r}" if each.column else each.signal.replace("_", " ")
+            for each in changes
+        )
+    )
+    more = f" and {len(subjects) - _NAMED_SUBJECTS} more" if subjects[_NAMED_SUBJECTS:] else ""
+    return f"These {rows:,} rows have changed in: {', '.join(subjects[:_NAMED_SUBJECTS])}{more}."
+
+
+def _change(finding: Finding, model: Classifier, traffic: Traffic, beliefs: Beliefs) -> Change:
+    rows, counts = finding.rows, traffic.counts[finding.rows]
+    # A flood comes first. The other examples are spread out, as the most extreme rows are seldom typical.
+    floods = rows[counts > max(counts.sum() / 5, 1)].tolist()
+    spread = [part[len(part) // 3] for part in np.array_split(rows, _EXAMPLES) if len(part)]
+    few = np.array(list(dict.fromkeys([*floods, *spread]))[:_EXAMPLES], int)
+    labels, confidence = beliefs.label_lists(model.labels), beliefs.confidence
+    examples = []
+    for row, content in zip(few.tolist(), traffic.inputs.take(few), strict=True):
+        text = " ".join(model.kind.as_text(content).split())
+        shown = text[:_EXAMPLE_CHARACTERS] + "…" * (len(text) > _EXAMPLE_CHARACTERS)
+        examples.append(Example(traffic.places[row], shown, JOINER.join(labels[row]), float(confidence[row])))
+    words = []
+    if finding.subject.signal == signals.UNKNOWN_WORDS:
+        words = signals.commonest_unknown_words(model, traffic.inputs, _WORDS)
+    return Change(*finding.subject, str(finding), finding.expected, finding.found, examples, words)
+
+
+def _averages(baseline: Baseline, measures: Measures, beliefs: Beliefs, weights: Array) -> dict[str, Average]:
+    averages = {signals.CONFIDENCE: Average(baseline.confidence, float(beliefs.confidence @ weights))}
+    averages |= {
+        each.signal: Average(each.mean, float(measures.gauges[Subject(each.signal)] @ weights))
+        for each in baseline.gauges
+        if not each.column and each.signal != signals.CONFIDENCE  # That gauge holds leads.
+    }
+    for each in baseline.marks:
+        if each.signal == signals.OUT_OF_SCOPE:
+            is_marked = np.array(list(map(bool, measures.marks[Subject(each.signal)])))
+            averages[each.signal] = Average(each.shares.get("", 0), float(is_marked @ weights))
+    return averages

@@ -1,0 +1,119 @@
+"""What is measured of each row, in the same way for a model's test rows and for its traffic."""
+
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array, offsets_of
+from chunkwise.pipeline.fast_paths import plain_code, repays_compiling
+from chunkwise.pipeline.inputs.bags import KeyTable, bags_of, without_pairs
+from chunkwise.pipeline.inputs.batches import TEXT
+from chunkwise.pipeline.inputs.encoder import unit_length
+from chunkwise.pipeline.inputs.image import pixels_of
+from chunkwise.pipeline.inputs.kind import InputKind
+from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.inputs.table import CATEGORIES, FEATURES, NUMBERS
+from chunkwise.pipeline.inputs.tokens import word_keys
+from chunkwise.pipeline.predict.beliefs import Beliefs
+from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.predict.scope import Neighbours, in_eight_bits, leads_of
+
+LABELS, CONFIDENCE, OUT_OF_SCOPE = "labels", "confidence", "out_of_scope"
+UNKNOWN_WORDS, EMBEDDINGS, LENGTH = "unknown_words", "embeddings", "length"
+BRIGHTNESS, CONTRAST, FIELD, MISSING = "brightness", "contrast", "field", "missing"
+
+_MOST_CENTRES = 256
+_WORD = re.compile(r"[^\W\d_]{3,40}")
+
+
+class Subject(NamedTuple):
+    signal: str
+    column: str | None = None
+
+
+class Measures(NamedTuple):
+    gauges: dict[Subject, Array]  # a number for each row, or NaN
+    marks: dict[Subject, list[set[str]]]  # for each row, its labels, its category, or "" for a plain yes
+
+
+def beliefs_of(model: Classifier, inputs: Inputs) -> Beliefs:
+    parts = zip(*map(model.beliefs, inputs.in_parts(model.kind.rows_at_once)), strict=True)
+    return Beliefs._make(None if each[0] is None else np.concatenate(each) for each in parts)
+
+
+def measures_of(model: Classifier, inputs: Inputs, beliefs: Beliefs, centres: Array | None) -> Measures:
+    kind, scope = model.kind, model.description.scope
+    other = model.labels.index(scope.other_label) if scope and scope.other_label else None
+    gauges, marks = measures = field_measures(kind, inputs)
+    marks[Subject(LABELS)] = list(map(set, beliefs.label_lists(model.labels)))
+    gauges[Subject(CONFIDENCE)] = leads_of(beliefs, other)
+    if beliefs.is_out_of_scope is not None:
+        marks[Subject(OUT_OF_SCOPE)] = _yes_or_no(beliefs.is_out_of_scope.tolist())
+    if beliefs.vectors is not None and centres is not None:
+        gauges[Subject(EMBEDDINGS)] = Neighbours(centres).likeness(beliefs.vectors)
+    if kind.has_text:
+        texts = kind.texts(model.cleaned(inputs))
+        gauges[Subject(LENGTH)] = np.array([len(text.strip()) for text in texts.strings()], float)
+        if model.vocabulary is not None:
+            gauges[Subject(UNKNOWN_WORDS)] = _unknown_shares(model.vocabulary, texts)
+    if kind.has_image:
+        pixels = pixels_of(inputs, (1, 32, 32)).reshape(len(inputs), -1)
+        gauges |= {Subject(BRIGHTNESS): pixels.mean(axis=1), Subject(CONTRAST): pixels.std(axis=1)}
+    return measures
+
+
+def field_measures(kind: InputKind, inputs: Inputs) -> Measures:
+    gauges, marks = measures = Measures({}, {})
+    for role, name, cells in _fields(kind, inputs):
+        marks[Subject(MISSING, name)] = _yes_or_no([not cell for cell in cells])
+        if role == NUMBERS:
+            gauges[Subject(FIELD, name)] = np.array([cell or "nan" for cell in cells], float)
+        elif role == CATEGORIES:
+            marks[Subject(FIELD, name)] = [{cell} if cell else set() for cell in cells]
+        elif role == FEATURES:
+            marks[Subject(FIELD, name)] = [
+                {pair.partition(":")[0] for pair in each.split()} for each in cells
+            ]
+    return measures
+
+
+def centres_of(vectors: Array) -> Array:
+    """Sum many rows up in a few vectors of 8 bits. The rows come shuffled, so the first are the start."""
+    from scipy.cluster.vq import kmeans2
+
+    with warnings.catch_warnings(action="ignore"):  # A cluster that ends up empty does no harm.
+        found = kmeans2(vectors, vectors[:_MOST_CENTRES], iter=4, minit="matrix")[0]
+    return in_eight_bits(unit_length(found))
+
+
+def commonest_unknown_words(model: Classifier, inputs: Inputs, most: int) -> list[str]:
+    assert model.vocabulary is not None
+    texts = model.kind.texts(model.cleaned(inputs)).strings()
+    counts = Counter(word for text in texts for word in sorted(set(_WORD.findall(text.lower()))))
+    words = [word for word, rows in counts.most_common() if rows > 1]
+    with plain_code():
+        is_unknown = KeyTable(model.vocabulary).find(word_keys(words)) < 0
+    return [word for word, is_new in zip(words, is_unknown, strict=True) if is_new][:most]
+
+
+def _fields(kind: InputKind, inputs: Inputs) -> Iterator[tuple[str, str, Sequence[str]]]:
+    if not (kind.has_image or kind.is_plain_text):
+        rows = [row.split("\t", len(kind.slots) - 1) for row in inputs.strings()]
+        for (role, name), cells in zip(kind.slots, zip(*rows, strict=True), strict=True):
+            if role != TEXT:
+                yield role, name or role, cells
+
+
+def _yes_or_no(answers: list[bool]) -> list[set[str]]:
+    return [{""} if answer else set() for answer in answers]
+
+
+def _unknown_shares(vocabulary: Array, texts: Inputs) -> Array:
+    with plain_code(not repays_compiling(len(texts.content))):
+        words = without_pairs(bags_of(texts))
+        unknown = np.diff(offsets_of(KeyTable(vocabulary).find(words.keys) < 0)[words.offsets])
+    return np.asarray(unknown / np.diff(words.offsets).clip(1))

@@ -1,0 +1,72 @@
+"""The baseline that a version keeps for `chunkwise drift`, and the last verdict on its traffic."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from chunkwise.pipeline.evaluation.drift.baseline import (
+    FORMAT_VERSION,
+    MOST_ROWS,
+    Baseline,
+    baseline_of,
+    ordinary_rows_of,
+)
+from chunkwise.pipeline.evaluation.drift.measures import MISSING
+from chunkwise.pipeline.evaluation.profiles import Profile
+from chunkwise.pipeline.evaluation.samples import Sample, sample_of
+from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.records import from_json, read_versioned, to_json, to_versioned_json
+from chunkwise.pipeline.registry.versions import Registry, Version
+from chunkwise.pipeline.rows.stored import Rows
+
+BASELINE, HAS_BASELINE = "drift.json", "drift_rows"  # the file, and the tag that promises it
+_DRIFTED = "drifted"
+
+
+class Drift(Struct, frozen=True):
+    since: str  # in ISO 8601
+    reason: str
+
+
+def write_baseline(
+    folder: Path,
+    model: Classifier,
+    twin: Classifier | None,
+    rows: Rows,
+    tested: Sample,
+    profile: Profile | None,
+) -> dict[str, str]:
+    """Return the tag that the version needs."""
+    if not len(tested):
+        return {}
+    few = sample_of(rows, tested.numbers, MOST_ROWS)
+    baseline = baseline_of(model, ordinary_rows_of(model, rows, few), twin)
+    # A column such as the month moves by its nature, as the source's own newest rows have shown.
+    moving = {subject.rpartition(": ")[0] for subject in profile.unsteady} if profile else set()
+    baseline = structs.replace(
+        baseline,
+        gauges=[each for each in baseline.gauges if each.column not in moving],
+        marks=[each for each in baseline.marks if each.column not in moving or each.signal == MISSING],
+    )
+    (folder / BASELINE).write_bytes(to_versioned_json(baseline, FORMAT_VERSION))
+    return {HAS_BASELINE: str(len(few))}
+
+
+def baseline_file(registry: Registry, version: Version) -> Path | None:
+    return registry.fetch(version, BASELINE) if HAS_BASELINE in version.tags else None
+
+
+def read_baseline(path: Path) -> Baseline:
+    return read_versioned(path, Baseline, FORMAT_VERSION)
+
+
+def recorded_drift(version: Version) -> Drift | None:
+    return from_json(version.tags.get(_DRIFTED, "null"), Drift | None)  # type: ignore[arg-type]
+
+
+def record_drift(registry: Registry, version: Version, reason: str | None) -> None:
+    """None stands for steady traffic. Only a change is written, because writing has to import MLflow."""
+    if bool(reason) != bool(recorded_drift(version)):
+        drift = reason and Drift(datetime.now(UTC).isoformat(timespec="seconds"), reason[:1000])
+        registry.tag(version, {_DRIFTED: to_json(drift).decode()})

@@ -1,0 +1,1 @@
+"""`chunkwise serve`: a model behind HTTP. It needs neither Prefect, Dask, MLflow nor Numba."""

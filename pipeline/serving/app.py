@@ -1,0 +1,171 @@
+"""The server's routes."""
+
+import asyncio
+import hmac
+import logging
+import time
+from collections.abc import Callable
+from http import HTTPStatus
+from typing import TypeVar
+
+import msgspec
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
+
+from chunkwise.pipeline.errors import InputError, describe
+from chunkwise.pipeline.inputs.kind import InputKind
+from chunkwise.pipeline.serving import settings
+from chunkwise.pipeline.serving.batching import SMALL_BYTES
+from chunkwise.pipeline.serving.following import Follower
+from chunkwise.pipeline.serving.metrics import Metrics
+from chunkwise.pipeline.serving.mlflow_protocol import (
+    JSON,
+    PROTOCOL_RELEASE,
+    invocation_json,
+    read_invocation,
+)
+from chunkwise.pipeline.serving.openapi import Health, openapi
+from chunkwise.pipeline.serving.questions import Answers, Question, predictions_json, read_question
+from chunkwise.pipeline.serving.refusals import RefusedError, overloaded, too_much
+from chunkwise.pipeline.serving.request_log import RequestLog
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Reader = Callable[[bytes, str, InputKind], Question]
+Writer = Callable[[Question, Answers], bytes]
+
+
+class Routes:
+    def __init__(self, follower: Follower, token: str | None, request_log: RequestLog | None) -> None:
+        self._follower, self._token, self._log, self._metrics = follower, token, request_log, Metrics()
+        self._open_requests = self._open_bytes = 0
+
+    def app(self) -> Starlette:
+        routes = [
+            Route("/predict", self._predict, methods=["POST"]),
+            Route("/invocations", self._invoke, methods=["POST"]),
+            # The port opens only once a model has loaded, and closes when the server drains. So these agree.
+            *(Route(path, self._health) for path in ("/", "/health", "/ready", "/ping")),
+            Route("/version", lambda request: PlainTextResponse(PROTOCOL_RELEASE)),
+            Route("/metrics", self._show_metrics),
+            Route("/openapi.json", self._describe),
+        ]
+        return Starlette(routes=routes, exception_handlers={RefusedError: _refusal, HTTPException: _refusal})
+
+    async def _predict(self, request: Request) -> Response:
+        return await self._counted(request, "/predict", read_question, predictions_json)
+
+    async def _invoke(self, request: Request) -> Response:
+        return await self._counted(request, "/invocations", read_invocation, invocation_json)
+
+    async def _counted(self, request: Request, route: str, read: Reader, write: Writer) -> Response:
+        began = time.perf_counter()
+        try:
+            self._require_token(request)
+            response = await self._answer(await self._body(request), request, read, write)
+        except Exception as error:
+            response = await _refusal(request, error)
+        self._metrics.count_request(route, response.status_code, time.perf_counter() - began)
+        return response
+
+    async def _answer(self, body: bytes, request: Request, read: Reader, write: Writer) -> Response:
+        if self._open_requests >= settings.MOST_OPEN_REQUESTS:
+            raise overloaded()
+        batcher = self._follower.current  # One version answers the whole request.
+        model, content_type = batcher.model, request.headers.get("content-type", JSON)
+        is_small = len(body) <= SMALL_BYTES and not model.kind.has_image
+
+        def finish() -> bytes:
+            content = write(question, answers)
+            if self._log:
+                self._log.add(model, question, answers)
+            return content
+
+        self._open_requests, self._open_bytes = self._open_requests + 1, self._open_bytes + len(body)
+        try:
+            question = await _run(lambda: read(body, content_type, model.kind), is_small)
+            answers = await batcher.answers(question.inputs, question.top) if len(question.inputs) else {}
+            content = await _run(finish, is_small)
+        finally:
+            self._open_requests, self._open_bytes = self._open_requests - 1, self._open_bytes - len(body)
+        self._metrics.count_answers(answers)
+        return Response(content, headers={"Model-Version": str(model.version)}, media_type=JSON)
+
+    async def _body(self, request: Request) -> bytes:
+        """A slow upload holds only the bytes that it has sent, so it keeps no other request out."""
+        body, declared = bytearray(), int(request.headers.get("content-length", 0))
+        try:
+            _require_at_most(declared)
+            async with asyncio.timeout(settings.UPLOAD_SECONDS):
+                async for piece in request.stream():
+                    body += piece
+                    self._open_bytes += len(piece)
+                    _require_at_most(len(body))
+                    if self._open_bytes > settings.MOST_OPEN_BYTES:
+                        raise overloaded()
+        except (TimeoutError, ClientDisconnect):
+            raise RefusedError(HTTPStatus.REQUEST_TIMEOUT, "The body did not arrive in time.") from None
+        finally:
+            self._open_bytes -= len(body)
+        return bytes(body)
+
+    async def _health(self, request: Request) -> Response:
+        """A problem leaves the status at 200, because a restart would lose the model that still works."""
+        model, problems = self._follower.current.model, self._problems()
+        details = (model.name, model.version, problems) if self._has_token(request) else ()
+        return _json(Health("degraded" if problems else "ok", *details))
+
+    async def _show_metrics(self, request: Request) -> Response:
+        self._require_token(request)
+        text = self._metrics.text(self._follower.current.model.version, len(self._problems()))
+        return Response(text, media_type="text/plain; version=0.0.4")
+
+    async def _describe(self, request: Request) -> Response:
+        self._require_token(request)
+        return _json(openapi(self._follower.current.model, bool(self._token)))
+
+    def _problems(self) -> list[str]:
+        return list(filter(None, [self._follower.problem, self._log.problem if self._log else None]))
+
+    def _has_token(self, request: Request) -> bool:
+        if not self._token:
+            return True
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        return scheme.lower() == "bearer" and hmac.compare_digest(
+            given.strip().encode(), self._token.encode()
+        )
+
+    def _require_token(self, request: Request) -> None:
+        if not self._has_token(request):
+            raise RefusedError(HTTPStatus.UNAUTHORIZED, "Send the header `Authorization: Bearer TOKEN`.")
+
+
+def _require_at_most(size: int) -> None:
+    if size > settings.MOST_BODY_BYTES:
+        raise too_much(f"The body has over {settings.MOST_BODY_BYTES >> 20} MB.")
+
+
+async def _run(work: Callable[[], T], is_small: bool) -> T:
+    return work() if is_small else await asyncio.to_thread(work)
+
+
+async def _refusal(request: Request, error: Exception) -> Response:
+    headers = {}
+    if isinstance(error, HTTPException):
+        message, headers = f"{error.detail}. Send your rows with POST /predict.", dict(error.headers or {})
+        error = RefusedError(HTTPStatus(error.status_code), message)
+    elif isinstance(error, InputError | RecursionError):
+        message = str(error) if isinstance(error, InputError) else "The body is nested too deeply."
+        error = RefusedError(HTTPStatus.BAD_REQUEST, message.encode(errors="replace").decode())
+    elif not isinstance(error, RefusedError):
+        log.error("A request failed. %s", describe(error))
+        error = RefusedError(HTTPStatus.INTERNAL_SERVER_ERROR, "The server failed. Its log has the cause.")
+    return Response(msgspec.json.encode(error.problem), error.status, headers | error.headers, JSON)
+
+
+def _json(value: object) -> Response:
+    return Response(msgspec.json.encode(value), media_type=JSON)

@@ -1,0 +1,114 @@
+"""Answers the requests that wait for one model together, because a batch costs less than its rows alone."""
+
+import asyncio
+import time
+from collections import deque
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chunkwise.pipeline.fast_paths import plain_code
+from chunkwise.pipeline.inputs.image import picture_of
+from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.predict.beliefs import Beliefs
+from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.serving.refusals import overloaded
+from chunkwise.pipeline.serving.settings import MOST_WAIT_SECONDS
+
+SMALL_BYTES = 1 << 14  # Work on less stays on the event loop, where it spares the hand-over to a thread.
+_QUICK_SECONDS = 0.001  # Likewise, a model may take this long for a row.
+_BATCH_SECONDS = 0.1
+_MEMORY = 0.9  # How much of the measured pace is kept after each batch.
+
+
+class _Piece(NamedTuple):
+    inputs: Inputs
+    beliefs: "asyncio.Future[Beliefs]"
+
+
+class Batcher:
+    """A large request is answered piece by piece, and takes turns with the others."""
+
+    def __init__(self, model: Classifier) -> None:
+        """This tries the model out, so it raises if the model cannot answer."""
+        self.model = model
+        self._waiting: deque[_Piece] = deque()
+        self._worker: asyncio.Task[None] | None = None
+        self._open_requests = self._open_rows = 0
+        kind = model.kind
+        blank = picture_of(np.zeros((8, 8, 3), np.uint8)) if kind.has_image else "\t" * (len(kind.slots) - 1)
+        self._beliefs(Inputs.of([blank]))  # The first call builds tables, so it says nothing of the pace.
+        self._rows, self._seconds = 1.0, self._beliefs(Inputs.of([blank]))[1]
+
+    async def answers(self, inputs: Inputs, top: int | None) -> dict[str, list[Any]]:
+        """Return the columns of `Classifier.answers`."""
+        piece_rows = self._batch_rows
+        # With turns, no other request holds this one up for more than this one's own length.
+        rows_ahead = min(self._open_rows, self._open_requests * max(len(inputs), piece_rows))
+        if rows_ahead * self._seconds_a_row > MOST_WAIT_SECONDS:
+            raise overloaded()
+        columns: dict[str, list[Any]] = {}
+        left = len(inputs)
+        self._open_requests, self._open_rows = self._open_requests + 1, self._open_rows + left
+        try:
+            for piece in [inputs] if left <= piece_rows else inputs.in_parts(piece_rows):
+                for name, cells in self.model.columns_of(await self._submit(piece), top).items():
+                    columns.setdefault(name, []).extend(cells)
+                left, self._open_rows = left - len(piece), self._open_rows - len(piece)
+        finally:
+            self._open_requests, self._open_rows = self._open_requests - 1, self._open_rows - left
+        return columns
+
+    @property
+    def _seconds_a_row(self) -> float:
+        return self._seconds / self._rows
+
+    @property
+    def _batch_rows(self) -> int:
+        return max(min(int(_BATCH_SECONDS / self._seconds_a_row), self.model.kind.rows_at_once), 1)
+
+    def _submit(self, inputs: Inputs) -> "asyncio.Future[Beliefs]":
+        self._waiting.append(piece := _Piece(inputs, asyncio.get_running_loop().create_future()))
+        if not self._worker or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        return piece.beliefs
+
+    async def _work(self) -> None:
+        """Nothing waits for a batch to fill. It is whatever came in while the last one was computed."""
+        while self._waiting:
+            pieces = [self._waiting.popleft()]
+            room = self._batch_rows - len(pieces[0].inputs)
+            while self._waiting and (room := room - len(self._waiting[0].inputs)) >= 0:
+                pieces.append(self._waiting.popleft())
+            await self._answer(pieces)
+
+    async def _answer(self, pieces: list[_Piece]) -> None:
+        inputs = Inputs.concatenate([piece.inputs for piece in pieces])
+        size = len(inputs.content) + 64 * len(inputs)
+        try:
+            if (
+                size <= SMALL_BYTES
+                and self._seconds_a_row < _QUICK_SECONDS
+                and not self.model.description.encoders
+            ):
+                beliefs, seconds = self._beliefs(inputs)
+            else:
+                beliefs, seconds = await asyncio.to_thread(self._beliefs, inputs)
+        except Exception as error:
+            if len(pieces) > 1:  # One request's fault must not become that of its neighbours.
+                for piece in pieces:
+                    await self._answer([piece])
+            elif not pieces[0].beliefs.done():
+                pieces[0].beliefs.set_exception(error)
+            return
+        self._rows, self._seconds = _MEMORY * self._rows + len(inputs), _MEMORY * self._seconds + seconds
+        start = 0
+        for piece in pieces:
+            if not piece.beliefs.done():
+                piece.beliefs.set_result(beliefs.take(slice(start, start + len(piece.inputs))))
+            start += len(piece.inputs)
+
+    def _beliefs(self, inputs: Inputs) -> tuple[Beliefs, float]:
+        began = time.perf_counter()
+        with plain_code():  # No request may wait for the compiler.
+            return self.model.beliefs(inputs), time.perf_counter() - began

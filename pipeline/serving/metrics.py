@@ -1,0 +1,52 @@
+"""What `/metrics` shows. With several workers, Prometheus's client adds theirs up through a folder."""
+
+import os
+from collections import Counter as Tally
+from itertools import chain
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
+
+from chunkwise.pipeline.serving.questions import Answers
+
+SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = own = CollectorRegistry()
+        self._requests = Counter("chunkwise_requests", "Requests.", ["route", "status"], registry=own)
+        self._seconds = Histogram(
+            "chunkwise_request_seconds", "Time to answer.", ["route"], buckets=_SECONDS, registry=own
+        )
+        self._rows = Counter("chunkwise_rows", "Rows that were answered.", registry=own)
+        self._labels = Counter("chunkwise_predictions", "Rows by their label.", ["label"], registry=own)
+        self._marks = Counter(
+            "chunkwise_marked", "Rows that are unsure or out of scope.", ["mark"], registry=own
+        )
+        self._version = Gauge(
+            "chunkwise_model_version", "The served version.", registry=own, multiprocess_mode="mostrecent"
+        )
+        self._problems = Gauge(
+            "chunkwise_problems", "How many /health lists.", registry=own, multiprocess_mode="mostrecent"
+        )
+
+    def count_request(self, route: str, status: int, seconds: float) -> None:
+        self._requests.labels(route, int(status)).inc()
+        self._seconds.labels(route).observe(seconds)
+
+    def count_answers(self, answers: Answers) -> None:
+        self._rows.inc(len(labels := answers.get("label", [])))
+        for label, rows in Tally(chain(*answers["labels"]) if "labels" in answers else labels).items():
+            self._labels.labels(label).inc(rows)
+        for mark in ("unsure", "out_of_scope"):
+            if rows := sum(answers.get(mark, [])):
+                self._marks.labels(mark).inc(rows)
+
+    def text(self, version: int | None, problems: int) -> bytes:
+        self._version.set(version or 0)
+        self._problems.set(problems)
+        if SHARED_FOLDER not in os.environ:
+            return generate_latest(self._registry)
+        multiprocess.MultiProcessCollector(shared := CollectorRegistry())  # type: ignore[no-untyped-call]
+        return generate_latest(shared)

@@ -1,0 +1,117 @@
+"""The body of `POST /predict` and its answer, and the rows that any request turns into."""
+
+import base64
+import binascii
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+from msgspec import Meta, Struct
+
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.formats.nested import with_nested_fields
+from chunkwise.pipeline.inputs.batches import IMAGE, MOST_COLUMNS, TEXT, Batch, RowCells, too_many_columns
+from chunkwise.pipeline.inputs.kind import InputKind
+from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.serving.refusals import too_much
+from chunkwise.pipeline.serving.settings import MOST_ROWS
+
+Answers = dict[str, list[Any]]  # the columns of `Classifier.answers`
+
+
+class PredictRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    """Give one of `texts`, `rows` and `images`."""
+
+    texts: list[str] | None = None
+    rows: Annotated[list[RowCells], Meta(description="Other columns come back unchanged.")] | None = None
+    images: Annotated[list[str], Meta(description="Each is a PNG or JPEG file in base 64.")] | None = None
+    top: Annotated[int, Meta(ge=1, description="Give this many of the likeliest labels.")] | None = None
+
+
+class Question(NamedTuple):
+    batches: list[Batch]  # Neighbouring rows with the same columns share one.
+    inputs: Inputs
+    top: int | None
+
+    @classmethod
+    def of(cls, rows: Sequence[RowCells], field: str, kind: InputKind, top: int | None = None) -> "Question":
+        """Each row must have the model's columns, so that a misspelled one never counts as an empty cell."""
+        if len(rows) > MOST_ROWS:
+            raise too_much(f"`{field}` has {len(rows):,} rows, and a request may have {MOST_ROWS:,}.")
+        batches = list(_batches(rows, field, kind))
+        inputs = Inputs.concatenate(list(map(kind.read_given, batches)) or [Inputs.of([])])
+        return cls(batches, inputs, top)
+
+    def with_answers(self, answers: Answers) -> Iterator[tuple[Batch, Answers]]:
+        start = 0
+        for batch in self.batches:
+            yield batch, {name: cells[start : start + len(batch)] for name, cells in answers.items()}
+            start += len(batch)
+
+
+_DECODER = msgspec.json.Decoder(PredictRequest)
+
+
+def read_question(body: bytes, content_type: str, kind: InputKind) -> Question:
+    """The body is JSON whatever its type says, since `curl -d` calls it a form."""
+    try:
+        request = _DECODER.decode(body)
+    except ValueError as error:
+        raise InputError(f"The body must be a JSON object with `{plain_field(kind)}`. {error}.") from None
+    given = [field for field in ("texts", "rows", "images") if getattr(request, field) is not None]
+    if len(given) != 1 or given[0] not in ("rows", plain_field(kind)):
+        fields = " or ".join(f"`{field}`" for field in dict.fromkeys([plain_field(kind), "rows"]))
+        found = " and ".join(f"`{field}`" for field in given) or "neither"
+        raise InputError(f"This model takes {kind.name}s, so give {fields}. The body has {found}.")
+    column = IMAGE if kind.has_image else TEXT
+    rows = request.rows or [{column: cell} for cell in request.texts or request.images or []]
+    return Question.of(rows, given[0], kind, request.top)
+
+
+def predictions_json(question: Question, answers: Answers) -> bytes:
+    rows = [
+        row
+        for batch, own in question.with_answers(answers)
+        for row in records_of(batch.with_columns(own).columns)
+    ]
+    return msgspec.json.encode({"predictions": rows})
+
+
+def plain_field(kind: InputKind) -> str:
+    """Return the simplest field in which this kind can be sent."""
+    return "images" if kind.has_image else "texts" if kind.is_plain_text else "rows"
+
+
+def records_of(columns: Answers) -> list[RowCells]:
+    return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+
+
+def _batches(rows: Sequence[RowCells], field: str, kind: InputKind) -> Iterator[Batch]:
+    nested_names = [name for name in kind.column_names if "." in name]
+    for names, group in groupby(range(len(rows)), lambda number: rows[number].keys()):
+        numbers = list(group)
+        places = [f"{field}[{number}]" for number in numbers]
+        if len(names) > MOST_COLUMNS:
+            raise too_many_columns(places[0])
+        batch = Batch(places[0], {name: [rows[number][name] for number in numbers] for name in names}, places)
+        if nested_names:
+            [batch] = with_nested_fields([batch], nested_names)
+        if kind.has_image:
+            columns = dict(batch.columns)
+            del columns[name := batch.column(IMAGE)]
+            batch = replace(batch, columns=columns | {IMAGE: batch.converted(name, _image_file)}, kind=IMAGE)
+        yield batch
+
+
+def _image_file(cell: object) -> bytes:
+    """A string is never taken for a path, because a request must not make a server open its files."""
+    if isinstance(cell, bytes):
+        return cell
+    if not isinstance(cell, str):
+        raise InputError(f"An image must be a string in base 64, not {type(cell).__name__}.")
+    try:
+        return base64.b64decode("".join(cell.rpartition(";base64,")[2].split()), validate=True)
+    except (binascii.Error, ValueError):
+        raise InputError("An image must be a PNG or JPEG file in base 64.") from None

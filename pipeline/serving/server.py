@@ -1,0 +1,94 @@
+"""Opens the port, and runs the routes on uvicorn, in this process or in several."""
+
+import gc
+import ipaddress
+import os
+import socket
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import uvicorn
+from starlette.applications import Starlette
+
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.serving.app import Routes
+from chunkwise.pipeline.serving.following import LOOK_SECONDS, Follower
+from chunkwise.pipeline.serving.metrics import SHARED_FOLDER
+from chunkwise.pipeline.serving.request_log import RequestLog
+from chunkwise.pipeline.serving.settings import DRAIN_SECONDS, ServerSettings, server_token
+
+_UVICORN: dict[str, Any] = {
+    "access_log": False,
+    "log_config": None,
+    "lifespan": "off",
+    "ws": "none",
+    "proxy_headers": False,
+    "timeout_graceful_shutdown": DRAIN_SECONDS,
+    "timeout_keep_alive": 75,  # Load balancers keep a connection for 60 s, and must be the ones to close it.
+}
+
+
+def require_token(host: str, is_waived: bool) -> None:
+    addresses = (ipaddress.ip_address(place[0]) for _, place in _places(host, 0))
+    if not (server_token() or is_waived or all(each.is_loopback for each in addresses)):
+        raise InputError(
+            f"Other machines can reach --host {host}, so set CHUNKWISE_SERVE_TOKEN to a secret that clients "
+            "must send. To serve without one, pass --no-token."
+        )
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family, place = _places(host, port)[0]
+    try:
+        listener = socket.create_server(place, family=family, backlog=2048)
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        raise InputError(
+            f"Cannot listen on {host}, port {port}: {cause}. Give another --port or --host."
+        ) from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Otherwise each answer waits 40 ms.
+    return listener
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if listener.family == socket.AF_INET6 else f"http://{host}:{port}"
+
+
+def following_app(
+    follower: Follower, settings: ServerSettings, after_look: Callable[[], None] = lambda: None
+) -> Starlette:
+    app = Routes(follower, server_token(), RequestLog(settings.log) if settings.log else None).app()
+
+    def follow() -> None:
+        while True:
+            time.sleep(LOOK_SECONDS)
+            follower.look()
+            after_look()
+
+    threading.Thread(target=follow, daemon=True).start()
+    gc.freeze()  # Otherwise a request now and then waits while all the libraries are searched for garbage.
+    return app
+
+
+def run_alone(app: Starlette, listener: socket.socket) -> None:
+    """Serve until SIGTERM or Ctrl-C, and then finish the requests that are under way."""
+    uvicorn.Server(uvicorn.Config(app, **_UVICORN)).run([listener])
+
+
+def run_workers(factory: str, listener: socket.socket, workers: int) -> None:
+    """Likewise. Each worker makes its app with the factory, and one that dies is replaced."""
+    with tempfile.TemporaryDirectory(prefix="chunkwise-metrics-") as folder:
+        os.environ[SHARED_FOLDER] = folder
+        uvicorn.run(factory, factory=True, fd=listener.fileno(), workers=workers, **_UVICORN)
+
+
+def _places(host: str, port: int) -> list[tuple[socket.AddressFamily, Any]]:
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"--host {host!r} is no address: {error}") from error
+    return sorted((family, place) for family, _, _, _, place in found)  # IPv4 comes first.
