@@ -31,6 +31,7 @@ CASES = {
         "GoEmotions",
         ("Banking77", "CLINC150"),
     ),
+    "GoEmotions": ("goemotions/train.tsv", ("--multi-label",), "GoEmotions", ("Banking77", "CLINC150")),
     "20 Newsgroups, words": ("20 Newsgroups", FAST, "20 Newsgroups", ("IMDB", "Banking77")),
     "IMDB, words": ("IMDB", FAST, "IMDB", ("20 Newsgroups", "Banking77")),
 }

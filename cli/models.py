@@ -1,10 +1,11 @@
 """`chunkwise models`."""
 
 import argparse
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from chunkwise.cli.options import Commands, add_command
+from chunkwise.cli.options import Commands, add_command, positive
 from chunkwise.cli.printing import labelled, print_json, print_table
 from chunkwise.pipeline.records import to_plain
 
@@ -12,7 +13,7 @@ _VERSION_HELP = "Give NAME for its champion, NAME@ALIAS or NAME/VERSION."
 
 
 def add_parser(commands: Commands) -> None:
-    parent = commands.add_parser("models", help="List, show, promote, roll back or export registered models.")
+    parent = commands.add_parser("models", help="List, show, promote, roll back, export or prune models.")
     actions = parent.add_subparsers(required=True, metavar="ACTION")
     listing = add_command(actions, "list", _list, "List the registered versions.")
     listing.add_argument("name", metavar="NAME", nargs="?", help="List only the versions of this model.")
@@ -27,6 +28,16 @@ def add_parser(commands: Commands) -> None:
     export = add_command(actions, "export", _export, "Copy a version to a folder that needs no registry.")
     export.add_argument("model", metavar="MODEL", help=_VERSION_HELP)
     export.add_argument("folder", metavar="FOLDER", type=Path, help="Create this folder.")
+    prune = add_command(actions, "prune", _prune, "Remove old versions, except those that are still needed.")
+    prune.add_argument("name", metavar="NAME", nargs="?", help="Prune only the model of this name.")
+    prune.add_argument(
+        "--keep",
+        metavar="N",
+        type=positive,
+        required=True,
+        help="Keep this many of each model's newest versions.",
+    )
+    prune.add_argument("--dry-run", action="store_true", help="Show what would go, and remove nothing.")
 
 
 def _list(options: argparse.Namespace) -> None:
@@ -104,20 +115,28 @@ def _rollback(options: argparse.Namespace) -> None:
     _change_champion(options.name, ROLLBACK, options.json)
 
 
+@contextmanager
+def _locked(name: str) -> Iterator[None]:
+    from chunkwise.pipeline.registry.champions import promotion_lock
+    from chunkwise.pipeline.registry.connection import own_server
+
+    with ExitStack() as locks:
+        if own_server():
+            from chunkwise.flows.manual_lock import lock_against_runs
+
+            locks.enter_context(lock_against_runs(name))
+        locks.enter_context(promotion_lock(name))
+        yield
+
+
 def _change_champion(model: str, by: str, as_json: bool) -> None:
     from chunkwise.pipeline.registry import champions
-    from chunkwise.pipeline.registry.connection import own_server
     from chunkwise.pipeline.registry.listing import summary_of
     from chunkwise.pipeline.registry.versions import Registry
 
     registry = Registry()
     named = registry.require_versions(model)[-1] if by == champions.ROLLBACK else registry.find(model)
-    with ExitStack() as locks:
-        if own_server():
-            from chunkwise.flows.manual_lock import lock_against_runs
-
-            locks.enter_context(lock_against_runs(named.name))
-        locks.enter_context(champions.promotion_lock(named.name))
+    with _locked(named.name):
         before = registry.aliased(named.name)
         version = champions.previous_champion(registry, named.name) if by == champions.ROLLBACK else named
         registry.load(version)  # A version that does not load must not become champion.
@@ -144,3 +163,25 @@ def _export(options: argparse.Namespace) -> None:
         print_json(to_plain(summary_of(version)) | {"folder": str(options.folder.absolute())})
     else:
         print(f"Exported {version} to {options.folder}.")
+
+
+def _prune(options: argparse.Namespace) -> None:
+    from chunkwise.pipeline.registry.pruning import prune_versions
+    from chunkwise.pipeline.registry.versions import Registry
+
+    registry, results = Registry(), []
+    if options.name:
+        registry.require_versions(options.name)
+    for name in [options.name] if options.name else filter(registry.versions, registry.names()):
+        with _locked(name):
+            results.append(prune_versions(registry, name, options.keep, options.dry_run))
+    if options.json:
+        print_json({"dry_run": options.dry_run, "models": results})
+        return
+    for each in results:
+        for number in each.removed:
+            print(f"{'Would remove' if options.dry_run else 'Removed'} {each.name}/{number}.")
+        for number, reason in each.spared.items():
+            print(f"{each.name}/{number} stays, because {reason}.")
+    if not any(each.removed for each in results):
+        print("There is nothing to remove.")

@@ -19,7 +19,7 @@ _TITLES = {
 
 def add_parser(commands: Commands) -> None:
     parser = add_command(
-        commands, "up", _up, "Run the local servers that schedules need, until you press Ctrl-C."
+        commands, "up", _up, "Run a front page and the servers that schedules need, until you press Ctrl-C."
     )
     parser.add_argument(
         "--port",
@@ -33,6 +33,12 @@ def add_parser(commands: Commands) -> None:
 def _up(options: argparse.Namespace) -> None:
     from chunkwise.flows.stack import run_stack
 
+    def show_front_page(address: str) -> None:
+        width = max(map(len, _TITLES.values()))
+        print(
+            f"{'Front page':{width}}  {address}", file=sys.stderr if options.json else sys.stdout, flush=True
+        )
+
     def show(addresses: dict[str, str]) -> None:
         if options.json:
             print_json(addresses)
@@ -42,4 +48,4 @@ def _up(options: argparse.Namespace) -> None:
         print("The stack is up. Ctrl-C stops it.", file=sys.stderr)
 
     with suppress(KeyboardInterrupt):
-        run_stack(options.port, options.workers, show)
+        run_stack(options.port, options.workers, show_front_page, show)

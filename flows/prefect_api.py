@@ -13,6 +13,7 @@ from typing import Any
 from chunkwise.flows.prefect_server import start_prefect_server
 from chunkwise.flows.stack_address import running_stack
 from chunkwise.pipeline.cluster.services import Service
+from chunkwise.pipeline.environment import home
 from chunkwise.pipeline.errors import TransientError, redact
 
 log = logging.getLogger(__name__)
@@ -52,6 +53,17 @@ def prefect_api(
             stack.enter_context(_using(server.wait_until_ready()["api"]))
             stack.push(lambda kind, error, trace: _wait_until_recorded(flow_runs or {}, error))
         yield
+
+
+def has_standing_server() -> bool:
+    from prefect.settings import get_current_settings
+
+    return bool(get_current_settings().api.url or running_stack())
+
+
+def has_history() -> bool:
+    """Tell whether there is a server to ask, or an embedded one has ever recorded a run."""
+    return (home() / "prefect/prefect.db").exists() or (not _will_likely_embed() and has_standing_server())
 
 
 def _will_likely_embed() -> bool:

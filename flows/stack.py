@@ -1,35 +1,37 @@
-"""`chunkwise up`: Prefect with a worker, a standing Dask cluster and MLflow's UI, all on loopback."""
+"""`chunkwise up`: a front page, Prefect with a worker, a Dask cluster and MLflow's UI, all on loopback."""
 
-import importlib.util
+import importlib
 import logging
-import os
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-import httpx
-
 from chunkwise.flows import POOL
+from chunkwise.flows.mlflow_ui import start_mlflow_ui
 from chunkwise.flows.prefect_server import own_prefect_environment, start_prefect_server
 from chunkwise.flows.stack_address import only_stack
 from chunkwise.pipeline.cluster import services
 from chunkwise.pipeline.cluster.local_cluster import default_workers, start_local_cluster
 from chunkwise.pipeline.cluster.services import Service
-from chunkwise.pipeline.environment import home, home_folder
+from chunkwise.pipeline.environment import home, home_folder, starting_up
 from chunkwise.pipeline.errors import ChunkwiseError, redact
 from chunkwise.pipeline.registry import connection
 
 log = logging.getLogger(__name__)
 
-MLFLOW_PORT = 5000
 
-
-def run_stack(port: int, workers: int | None, on_ready: Callable[[dict[str, str]], None]) -> None:
+def run_stack(
+    port: int,
+    workers: int | None,
+    on_front_page: Callable[[str], None],
+    on_ready: Callable[[dict[str, str]], None],
+) -> None:
     """Run the local stack until it is interrupted, or until one of its parts ends."""
     with only_stack() as publish, ExitStack() as stack:
         parts: list[Service] = []
+        addresses: dict[str, str] = {}
 
         def keep(service: Service) -> Service:
             parts.append(service)
@@ -43,22 +45,29 @@ def run_stack(port: int, workers: int | None, on_ready: Callable[[dict[str, str]
         cluster = keep(
             start_local_cluster(workers or default_workers(), scratch, home_folder("logs") / "dask.log")
         )
-        mlflow_ui, mlflow_address = _start_mlflow_ui()
-        if mlflow_ui:
-            keep(mlflow_ui)
+        mlflow = {}
+        if (theirs := connection.own_server()) and theirs.startswith("http"):
+            mlflow["mlflow_ui"] = redact(theirs)
+        elif mlflow_ui := start_mlflow_ui():
+            mlflow["mlflow_ui"] = keep(mlflow_ui).wait_until_ready()["ui"]
+        with starting_up():  # These imports take seconds, in which the servers start.
+            from chunkwise.flows.front_page import serving_front_page
+
+            on_front_page(front_page := stack.enter_context(serving_front_page(addresses)))
+            importlib.import_module("chunkwise.flows.deployments")
         prefect = server.wait_until_ready()
         _prepare_prefect(prefect["api"])
-        addresses = {
+        found = {
+            "front_page": front_page,
             "prefect_ui": prefect["ui"],
             "prefect_api": prefect["api"],
             "dask_dashboard": cluster.wait_until_ready()["dashboard"],
             "scheduler": cluster.wait_until_ready()["scheduler"],
-            **({"mlflow_ui": mlflow_address} if mlflow_address else {}),
+            **mlflow,
         }
-        publish(addresses)  # This comes before the worker starts, so that its first run finds the cluster.
+        publish(found)  # This comes before the worker starts, so that its first run finds the cluster.
+        addresses |= found
         keep(_start_worker(prefect["api"]))
-        if mlflow_ui and mlflow_address:
-            _wait_for_answer(mlflow_address, mlflow_ui)
         on_ready(addresses)
         while not (ended := [part for part in parts if not part.is_running()]):
             time.sleep(0.5)
@@ -113,35 +122,3 @@ def _start_worker(api: str) -> Service:
         home_folder("logs") / "prefect-worker.log",
         environment,
     )
-
-
-def _start_mlflow_ui() -> tuple[Service | None, str | None]:
-    if (theirs := connection.own_server()) and theirs.startswith("http"):
-        return None, redact(theirs)
-    mlflow = importlib.util.find_spec("mlflow")
-    if not (
-        mlflow and mlflow.origin and (Path(mlflow.origin).parent / "server/js/build/index.html").exists()
-    ):
-        log.info('MLflow\'s UI is not installed. In the checkout, pip install ".[ui]" adds it.')
-        return None, None
-    connection.connect()  # This creates the database safely, before MLflow's server can try.
-    with services.listen(MLFLOW_PORT) as probe:
-        port = probe.getsockname()[1]
-    arguments = ["mlflow", "server", "--backend-store-uri", connection.tracking_uri(), "--workers", "1"]
-    arguments += ["--host", "127.0.0.1", "--port", str(port), "--no-serve-artifacts"]
-    arguments += ["--default-artifact-root", str(connection.artifact_location(""))]
-    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}  # several idle processes
-    service = Service(
-        "MLflow's UI", services.__name__, arguments, home_folder("logs") / "mlflow.log", environment
-    )
-    return service, f"http://127.0.0.1:{port}"
-
-
-def _wait_for_answer(address: str, service: Service) -> None:
-    deadline = time.monotonic() + services.START_SECONDS
-    while service.is_running() and time.monotonic() < deadline:
-        try:
-            httpx.get(f"{address}/health", trust_env=False)
-            return
-        except httpx.HTTPError:
-            time.sleep(0.2)

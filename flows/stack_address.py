@@ -28,7 +28,7 @@ def only_stack() -> Iterator[Callable[[dict[str, str]], None]]:
         if not _lock(file, fcntl.LOCK_EX):
             time.sleep(0.2)  # A run that reads the addresses holds the lock for a moment.
             if not _lock(file, fcntl.LOCK_EX):
-                where = (running_stack() or {}).get("prefect_ui", "it is starting")
+                where = (running_stack() or {}).get("front_page", "it is starting")
                 raise InputError(f"The stack for {home()} is up already ({where}).")
         file.truncate(0)
         yield lambda addresses: print(json.dumps(addresses), file=file, flush=True)

@@ -4,7 +4,7 @@ import operator
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import scipy.sparse
@@ -20,14 +20,18 @@ from chunkwise.pipeline.arrays import Array, log_sigmoid, log_softmax
 from chunkwise.pipeline.cluster.current_client import is_dask_array, spread
 from chunkwise.pipeline.cluster.executor import Executor
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.estimator_inputs import are_texts, checked_weights, in_order_of_content, texts_of
 from chunkwise.pipeline.features.chunks import Chunk, default_chunks
-from chunkwise.pipeline.features.matrices import deal_matrix, scale_blocks
+from chunkwise.pipeline.features.matrices import deal_matrix, index_of, scale_blocks
+from chunkwise.pipeline.features.text_matrix import TextColumns
+from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.models.linear.model import Linear, table_epochs
 from chunkwise.pipeline.models.linear.wrapped_sgd import WrappedSGD
 from chunkwise.pipeline.models.protocol import Learner, State
 from chunkwise.pipeline.models.settings import ModelSettings
 from chunkwise.pipeline.predict.beliefs import LabelRules
 from chunkwise.pipeline.rows.labels import MOST_LABELS
+from chunkwise.pipeline.rows.split import TRAIN
 from chunkwise.pipeline.targets import from_pairs, has_several
 from chunkwise.pipeline.training.confidence import Confidence, measure_confidence
 from chunkwise.pipeline.training.loop import Job, NoCheckpoints, run_rounds
@@ -40,7 +44,7 @@ _ACCEPTED = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
 
 class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """Logistic regression on NumPy, SciPy sparse and Dask arrays, averaged over chunks.
+    """Logistic regression on raw texts, or on NumPy, SciPy sparse and Dask arrays, averaged over chunks.
 
     It trains on Dask's current client, or else in this process, with the same result. The parameters are
     the settings of `chunkwise train`. With an `SGDClassifier` as `estimator`, that is what each chunk trains,
@@ -51,7 +55,9 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     `thresholds_` too, and `predict` returns such a matrix.
     """
 
-    _rules: LabelRules | None = None  # An estimator that an earlier release pickled has none of its own.
+    # An estimator that an earlier release pickled has neither of its own.
+    _rules: LabelRules | None = None
+    _words: TextColumns | None = None
 
     def __init__(
         self,
@@ -74,25 +80,20 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.batch_size, self.optimizer, self.learning_rate = batch_size, optimizer, learning_rate
         self.l1, self.l2 = l1, l2
 
-    def fit(self, X: Any, y: Any) -> Self:  # noqa: N803
-        self._rules = None
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # noqa: N803
+        self._rules = self._words = None
         self.__dict__.pop("thresholds_", None)
-        matrix, labels = self._validated(X, y.compute() if hasattr(y, "dask") else y)
+        matrix, labels, weights = self._rows(X, y.compute() if hasattr(y, "dask") else y, sample_weight)
         model, settings = self._settings(len(labels))
         model = replace(model, multi_label=has_several(labels))
-        executor, partitions = spread(matrix, _checked)
         validates = self.estimator is None and len(labels) >= FEWEST_ROWS_TO_VALIDATE
+        index, classes = index_of(labels, weights, model.seed, validates), len(self.classes_)
+        if isinstance(matrix, Inputs):
+            self._words = TextColumns.fitted(matrix, labels, classes, index["sides"] == TRAIN)
+            matrix = validate_data(self, self._words.matrix(matrix), **_ACCEPTED)
+        executor, partitions = spread(matrix, _checked)
         count = settings.chunks or default_chunks(len(labels))
-        chunks = deal_matrix(
-            partitions,
-            labels,
-            len(self.classes_),
-            count,
-            model.seed,
-            validates,
-            settings.class_weight,
-            executor,
-        )
+        chunks = deal_matrix(partitions, index, classes, count, model.seed, settings.class_weight, executor)
         del partitions
         if self.estimator is None:
             self._fit_own(model, chunks, settings, executor)
@@ -126,23 +127,46 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags.classifier_tags.multi_label = self.estimator is None
         return tags
 
-    def _validated(self, matrix: Any, y: Any) -> tuple[Any, Array]:
+    def _rows(self, given: Any, y: Any, sample_weight: Any) -> tuple[Any, Array, Array | None]:
+        """Return the matrix or the texts, the labels and the weights, without the rows of weight 0."""
         is_table = y is not None and self.estimator is None and is_multilabel(y)
-        if is_dask_array(matrix):
+        matrix, y = self._validated(given, y, is_table)
+        weights = checked_weights(sample_weight, y.shape[0])
+        counts = np.ones(y.shape[0]) if weights is None else weights
+        rows = np.flatnonzero(counts)
+        # Among few rows, each step of SGD shows. So neither their order nor the way to weigh one may matter.
+        is_small = counts.sum() < FEWEST_ROWS_TO_VALIDATE and (counts % 1 == 0).all()
+        if is_small:
+            rows, weights = np.repeat(rows, counts[rows].astype(int)), None
+        if is_small or len(rows) < len(counts):
+            matrix, y = _taken(matrix, rows), _taken(y, rows)
+        labels = self._label_lists(y) if is_table else self._label_numbers(y)
+        if is_small:
+            matrix = _checked(matrix.compute()) if is_dask_array(matrix) else matrix
+            order = in_order_of_content(matrix, labels)
+            matrix, labels = _taken(matrix, order), labels[order]
+        return matrix, labels, None if weights is None else weights[rows]
+
+    def _validated(self, matrix: Any, y: Any, is_table: bool) -> tuple[Any, Any]:
+        if is_dask_array(matrix) and matrix.dtype.kind not in "OU":
             if matrix.ndim != 2:
                 raise InputError(f"X must have two dimensions, not {matrix.ndim}.")
             matrix = matrix.copy().compute_chunk_sizes() if np.isnan(matrix.shape).any() else matrix
             matrix, y = validate_data(self, matrix, y, skip_check_array=True)
-            check_consistent_length(matrix, y := y if is_table else column_or_1d(y, warn=True))
+        elif are_texts(matrix := matrix.compute() if hasattr(matrix, "dask") else matrix):
+            matrix = texts_of(matrix)
         else:
-            matrix, y = validate_data(self, matrix, y, multi_output=is_table, **_ACCEPTED)
-        if is_table:
-            return matrix, self._label_lists(y)
+            return cast(tuple[Any, Any], validate_data(self, matrix, y, multi_output=is_table, **_ACCEPTED))
+        y = check_array(y, accept_sparse="csr", dtype=None) if is_table else column_or_1d(y, warn=True)
+        check_consistent_length(matrix, y)
+        return matrix, y
+
+    def _label_numbers(self, y: Any) -> Array:
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError("y has one class, and a classifier needs two or more.")
-        return matrix, labels.astype(np.int32)
+        return np.asarray(labels, np.int32)
 
     def _label_lists(self, y: Any) -> Array:
         table = scipy.sparse.coo_array(y if scipy.sparse.issparse(y) else np.asarray(y))
@@ -227,6 +251,10 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.column_stack([np.zeros_like(scores), scores]) if scores.ndim == 1 else scores
 
     def _for_each_block(self, answer: Callable[[Any], Array], matrix: Any) -> Any:
+        if self._words:
+            return answer(
+                self._words.matrix(texts_of(matrix.compute() if hasattr(matrix, "dask") else matrix))
+            )
         if not is_dask_array(matrix):
             return answer(validate_data(self, matrix, reset=False, **_ACCEPTED))
         validate_data(self, matrix, reset=False, skip_check_array=True)
@@ -235,6 +263,10 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return matrix.rechunk({1: -1}).map_blocks(
             lambda rows: answer(_checked(rows)) if rows.shape[0] else example[:0], meta=example[:0], **shape
         )
+
+
+def _taken(matrix: Any, rows: Array) -> Any:
+    return matrix.take(rows) if isinstance(matrix, Inputs) else matrix[rows]
 
 
 def _checked(matrix: Any) -> Any:

@@ -114,6 +114,11 @@ class Settings(
     )
     test: str | None = setting(None, TEST_HELP, is_common=True, anchor=absolute_source)
     sha256: str | None = setting(None, "Refuse the source unless it has this checksum.")
+    keep_versions: int | None = setting(
+        None,
+        "After the run, remove all but this many of the newest versions, as `models prune` does.",
+        least=1,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

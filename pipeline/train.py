@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from chunkwise.pipeline.encoders.embeddings import Embeddings, embed_rows
 from chunkwise.pipeline.environment import code_version, home_folder
-from chunkwise.pipeline.errors import redact
+from chunkwise.pipeline.errors import InputError, TransientError, describe, redact
 from chunkwise.pipeline.evaluation.comparison import ComparisonSummary
 from chunkwise.pipeline.evaluation.gate import Verdict, held
 from chunkwise.pipeline.evaluation.lineage import Lineage
@@ -25,6 +25,7 @@ from chunkwise.pipeline.models.settings import ModelSettings
 from chunkwise.pipeline.records import from_json, narrowed_to
 from chunkwise.pipeline.registry import registration
 from chunkwise.pipeline.registry.champions import promotion_lock
+from chunkwise.pipeline.registry.pruning import prune_versions
 from chunkwise.pipeline.registry.registration import Candidate
 from chunkwise.pipeline.registry.version_files import read_lineage
 from chunkwise.pipeline.registry.versions import Version
@@ -141,7 +142,13 @@ def train(run: Run[Settings], data: Tokenized) -> Candidate | StuckResult:
 
 
 def validate(run: Run[Settings], candidate: Candidate) -> Validation:
-    return registration.judge(run.registry, candidate, run.settings)
+    before = {each.number for each in run.registry.versions(run.name)}
+    try:
+        return registration.judge(run.registry, candidate, run.settings)
+    except InputError as error:
+        if before - {each.number for each in run.registry.versions(run.name)}:
+            raise TransientError("A version was pruned while the gate read it.") from error
+        raise
 
 
 def register(run: Run[Settings], candidate: Candidate, validation: Validation, run_id: str) -> TrainResult:
@@ -156,6 +163,8 @@ def register(run: Run[Settings], candidate: Candidate, validation: Validation, r
         )
     report = home_folder("reports") / f"{run.name}-{version.number}.html"
     files.write_bytes(str(report), render(version, verdict, validation))
+    if run.settings.keep_versions:
+        _prune(run, run.settings.keep_versions, version)
     for warning in (shortfalls := validation.warnings(candidate.rows.counts.test)):
         log.warning("%s", warning)
     result = _result(run, candidate.rows, verdict, candidate.warnings + shortfalls)
@@ -181,6 +190,17 @@ def register(run: Run[Settings], candidate: Candidate, validation: Validation, r
         test_copies=validation.copies,
         out_of_scope=validation.scope,
     )
+
+
+def _prune(run: Run[Settings], keep: int, todays: Version) -> None:
+    try:
+        with promotion_lock(run.name):
+            removed = prune_versions(run.registry, run.name, keep, in_use=[todays.number]).removed
+    except Exception as error:  # The new version is safe, and the next run prunes again.
+        log.warning("Could not remove the old versions. %s", describe(error))
+    else:
+        if removed:
+            log.info("Removed the old versions %s.", ", ".join(map(str, removed)))
 
 
 def _download_vectors(run: Run[Settings], is_last_try: bool) -> VectorSource:

@@ -1,5 +1,8 @@
+import pickle
+
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from distributed import Client, get_task_stream
@@ -8,8 +11,9 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.utils.estimator_checks import check_estimator
-from support.data import tickets
+from support.data import tagged, tickets
 from support.processes import Program
 
 from chunkwise.pipeline import ChunkwiseClassifier
@@ -72,6 +76,33 @@ def test_a_cluster_gives_the_same_model_however_the_array_is_cut(scheduler):
         np.testing.assert_allclose(lazy.compute(), model.decision_function(inputs))
         assert model.predict(cases[0][2]).compute().tolist() == model.predict(inputs).tolist()
     assert any(str(task["key"]).startswith("local-step") for task in tasks.data)
+
+
+def test_raw_texts():
+    texts, labels = map(list, zip(*tickets(1200), strict=True))
+    model = ChunkwiseClassifier(epochs=3).fit(texts, labels)
+    for given in (np.array(texts), pd.Series(texts), tuple(texts)):
+        np.testing.assert_array_equal(ChunkwiseClassifier(epochs=3).fit(given, labels).coef_, model.coef_)
+    assert pickle.loads(pickle.dumps(model)).predict(["parcel lost", None])[0] == "delivery"
+    assert model.predict_proba([]).shape == (0, 4)
+    assert cross_val_score(ChunkwiseClassifier(), texts[:300], labels[:300], cv=2).min() > 0.9
+    texts, tags = zip(*tagged(300), strict=True)
+    table = MultiLabelBinarizer().fit_transform(tags)
+    assert ChunkwiseClassifier().fit(texts, table).score(texts, table) > 0.9
+    for bad in ("one text", DIGITS):
+        with pytest.raises(ValueError, match="text"):
+            model.predict(bad)
+
+
+@pytest.mark.parametrize("estimator", [None, SGDClassifier("log_loss", learning_rate="constant", eta0=0.01)])
+def test_weights_decide_between_conflicting_rows(estimator):
+    texts, labels = ["the same words", "the same words", "others"] * 400, ["a", "b", "c"] * 400
+    for weights, winner in (([0.9, 0.1, 1], "a"), ([0.1, 0.9, 1], "b"), ([0, 1, 1], "b")):
+        model = ChunkwiseClassifier(estimator, epochs=5).fit(texts, labels, sample_weight=weights * 400)
+        assert model.predict(texts[:1]).tolist() == [winner]
+    assert model.classes_.tolist() == ["b", "c"]
+    with pytest.raises(ValueError, match="negative"):
+        model.fit(texts, labels, sample_weight=[-1, 1, 1] * 400)
 
 
 def test_it_needs_neither_prefect_nor_mlflow():

@@ -12,6 +12,7 @@ from chunkwise.pipeline.evaluation.validation import Validation
 
 PROMOTED, KEPT, UNCHANGED, HELD = "promoted", "kept", "unchanged", "held"
 DATA_TOO_OLD = "data_too_old"
+NOT_PROMOTED = "It passed the gate, but --no-promote was given."
 _HOW_TO_ACCEPT = "If the change is meant, run once with --accept-data-change."
 
 
@@ -67,7 +68,7 @@ def decide(validation: Validation, settings: GateSettings, data_age: float | Non
     if suspect:
         reason += f" Accepted: {', '.join(suspect)}."
     if passes and not settings.promote:
-        return Verdict(KEPT, f"It passed the gate, but --no-promote was given. {reason}")
+        return Verdict(KEPT, f"{NOT_PROMOTED} {reason}")
     return Verdict(PROMOTED if passes else KEPT, reason)
 
 

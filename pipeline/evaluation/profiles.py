@@ -175,15 +175,19 @@ def _columns(kind: InputKind, sample: Sample) -> Iterator[tuple[str, _Column]]:
             words = [{pair.partition(":")[0] for pair in cell.split()} for cell in cells]
             sizes = list(map(len, words))
         else:
-            texts = [
-                cell if len(cell) <= _START + _END else f"{cell[:_START]} {cell[-_END:]}" for cell in cells
-            ]
+            texts = list(map(both_ends, cells))
             words, sizes = [set(_WORD.findall(text.lower())) for text in texts], list(map(len, cells))
             for own, text in zip(signs, texts, strict=True):
-                own.update(
-                    _PUNCTUATION.intersection(text), (s for s, has in _SIGNS.items() if has.search(text))
-                )
+                own.update(signs_of(text))
         yield name or role, _Column(role, words or [set()] * len(cells), signs, np.array(sizes, float))
+
+
+def both_ends(text: str) -> str:
+    return text if len(text) <= _START + _END else f"{text[:_START]} {text[-_END:]}"
+
+
+def signs_of(text: str) -> set[str]:
+    return {*_PUNCTUATION.intersection(text), *(sign for sign, has in _SIGNS.items() if has.search(text))}
 
 
 def shares_of(marks: list[set[str]], weights: Array) -> dict[str, float]:

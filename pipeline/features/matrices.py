@@ -28,24 +28,31 @@ class Scaling(NamedTuple):
     typical_value: float
 
 
+def index_of(labels: Array, weights: Array | None, seed: int, validates: bool) -> dict[str, Array]:
+    keys = mix(np.arange(len(labels), dtype=np.uint64), seed)
+    sides = np.full(len(labels), TRAIN, np.uint8)
+    if validates:
+        sides[np.lexsort((keys, strata_of(labels)))[9::10]] = VALIDATION
+    return {
+        "keys": keys,
+        "labels": labels,
+        "sides": sides,
+        **({} if weights is None else {"weights": weights}),
+    }
+
+
 def deal_matrix(
     partitions: Sequence[tuple[Handle, int]],
-    labels: Array,
+    index: Arrays,
     classes: int,
     chunks: int,
     seed: int,
-    validates: bool,
     class_weight: str,
     executor: Executor,
 ) -> list[Chunk]:
     """Each partition comes with its number of rows. How the rows are partitioned changes nothing."""
     entries = sum(run_each(executor, "measure-rows", _entries, [(handle,) for handle, _ in partitions]))
-    keys = mix(np.arange(len(labels), dtype=np.uint64), seed)
-    sides = np.full(len(labels), TRAIN, np.uint8)
-    if validates:
-        sides[np.lexsort((keys, strata_of(labels)))[9::10]] = VALIDATION
-    lengths = np.full(len(labels), _ROW_LENGTH * entries // len(labels))
-    index = {"keys": keys, "labels": labels, "sides": sides, "lengths": lengths}
+    index = {**index, "lengths": np.full(count := len(index["keys"]), _ROW_LENGTH * entries // count)}
     weighting = Weighting.of(index, classes, class_weight)
     dealt = deal(index, chunks, seed)
     blocks = [(at, side, np.sort(rows)) for at, own in enumerate(dealt) for side in own for rows in own[side]]

@@ -65,7 +65,10 @@ def _sum_range(urls: list[str], first_key: int, last_key: int, most: int) -> Cou
         stop = np.searchsorted(part["keys"], np.uint64(last_key), "right")
         all_keys.append(part["keys"][start:stop].copy())
         all_counts.append(part["counts"][start:stop].copy())
-    keys, counts = count_keys(np.concatenate(all_keys), np.concatenate(all_counts))
+    return worth_keeping(*count_keys(np.concatenate(all_keys), np.concatenate(all_counts)), most)
+
+
+def worth_keeping(keys: Array, counts: Array, most: int) -> Counts:
     kept = ~is_pair(keys) | (counts >= FEWEST_PAIR_ROWS)
     return _commonest(most, (keys[kept], counts[kept]))
 

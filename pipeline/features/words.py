@@ -91,8 +91,15 @@ def prediction_arrays(folder: str) -> dict[str, Array]:
     return map_arrays(f"{folder}/{_LEXICON}") | map_arrays(f"{folder}/{_SCALES}")
 
 
-def _idf(row_counts: Array, rows: Rows) -> Array:
-    return np.asarray(1 + np.log((1 + rows.counts.train) / (1 + row_counts)), np.float32)
+def scales_of(keys: Array, row_counts: Array, label_counts: Array, rows: int) -> Array:
+    relevance = _relevance(label_counts, label_counts.sum(axis=0, dtype=np.int64))
+    return np.asarray(
+        _idf(row_counts, rows) * relevance * np.where(is_pair(keys), PAIR_WEIGHT, 1), np.float32
+    )
+
+
+def _idf(row_counts: Array, rows: int) -> Array:
+    return np.asarray(1 + np.log((1 + rows) / (1 + row_counts)), np.float32)
 
 
 def _write_lexicon(
@@ -113,7 +120,7 @@ def _write_lexicon(
     is_first = KeyTable(word_keys).find(word_keys) == np.arange(len(word_keys))
     most_used = np.flatnonzero(is_first)[np.argsort(-uses[is_first], kind="stable")]
     kept = most_used[: VECTOR_BYTES // (12 + 2 * vectors.shape[1])]
-    weights = _idf(uses[kept], rows)
+    weights = _idf(uses[kept], rows.counts.train)
     mass = (uses[kept] * weights)[:, None]
     centre = (mass * vectors[kept]).sum(axis=0) / max(mass.sum(), 1)
     lexicon = {
@@ -147,7 +154,7 @@ def _look_up_parts(rows: Rows, parts: Sequence[int], folder: str, scratch: str) 
         found = lexicon.look_up(texts.take(needed))
         for labels in as_table(index["labels"][needed]).T:
             labels = np.where(index["sides"][needed] == TRAIN, labels.astype(np.int32), NO_LABEL)
-            _count_by_label(found.offsets, found.columns, labels, counts)
+            count_by_label(found.offsets, found.columns, labels, counts)
         save_arrays(f"{scratch}/found-{part}.safetensors", {"places": places[needed], **found._asdict()})
     return counts
 
@@ -155,11 +162,10 @@ def _look_up_parts(rows: Rows, parts: Sequence[int], folder: str, scratch: str) 
 def _write_scales(rows: Rows, folder: str, scratch: str, *label_counts: Array) -> None:
     counts = label_counts[0] if len(label_counts) == 1 else np.add(*label_counts)
     keys = map_arrays(f"{folder}/{_LEXICON}")["feature_keys"]
-    idf = _idf(map_arrays(f"{scratch}/row-counts.safetensors")["counts"], rows)
-    scales = (
-        idf * _relevance(counts, counts.sum(axis=0, dtype=np.int64)) * np.where(is_pair(keys), PAIR_WEIGHT, 1)
+    row_counts = map_arrays(f"{scratch}/row-counts.safetensors")["counts"]
+    save_arrays(
+        f"{folder}/{_SCALES}", {"feature_scales": scales_of(keys, row_counts, counts, rows.counts.train)}
     )
-    save_arrays(f"{folder}/{_SCALES}", {"feature_scales": scales.astype(np.float32)})
 
 
 def _write_blocks(
@@ -196,7 +202,7 @@ def _empty_rows(lengths: Array) -> SparseRows:
 
 
 @compiled
-def _count_by_label(offsets: Array, columns: Array, labels: Array, counts: Array) -> None:
+def count_by_label(offsets: Array, columns: Array, labels: Array, counts: Array) -> None:
     for row in range(len(labels)):
         if labels[row] >= 0:
             label = np.uint32(labels[row])

@@ -25,7 +25,7 @@ _DRIFTED = "drifted"
 
 
 class Drift(Struct, frozen=True):
-    since: str  # in ISO 8601
+    since: datetime
     reason: str
 
 
@@ -36,12 +36,13 @@ def write_baseline(
     rows: Rows,
     tested: Sample,
     profile: Profile | None,
+    is_tuned: bool,
 ) -> dict[str, str]:
     """Return the tag that the version needs."""
     if not len(tested):
         return {}
     few = sample_of(rows, tested.numbers, MOST_ROWS)
-    baseline = baseline_of(model, ordinary_rows_of(model, rows, few), twin)
+    baseline = baseline_of(model, ordinary_rows_of(model, rows, few), twin, is_tuned)
     # A column such as the month moves by its nature, as the source's own newest rows have shown.
     moving = {subject.rpartition(": ")[0] for subject in profile.unsteady} if profile else set()
     baseline = structs.replace(
@@ -68,5 +69,5 @@ def recorded_drift(version: Version) -> Drift | None:
 def record_drift(registry: Registry, version: Version, reason: str | None) -> None:
     """None stands for steady traffic. Only a change is written, because writing has to import MLflow."""
     if bool(reason) != bool(recorded_drift(version)):
-        drift = reason and Drift(datetime.now(UTC).isoformat(timespec="seconds"), reason[:1000])
+        drift = reason and Drift(datetime.now(UTC), reason[:1000])
         registry.tag(version, {_DRIFTED: to_json(drift).decode()})

@@ -37,3 +37,8 @@ def fetch_encoder(registry: "Registry", name: str) -> Path:
 
 def _run_of(registry: "Registry", name: str) -> str | None:
     return None if registry.is_missing() else next(iter(registry.tagged_runs(_EXPERIMENT, _TAG, name)), None)
+
+
+def remove_encoder(registry: "Registry", name: str) -> None:
+    for run_id in registry.tagged_runs(_EXPERIMENT, _TAG, name):
+        registry.remove_run(run_id)

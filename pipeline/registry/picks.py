@@ -28,3 +28,9 @@ def picked_keys(registry: Registry, versions: Iterable[Version]) -> Array:
         if tag.startswith(_PICKED)
     ]
     return np.concatenate([np.empty(0, np.uint64), *found])
+
+
+def inherit_picks(registry: Registry, heir: Version, versions: Iterable[Version]) -> None:
+    """The picked rows stay in the source when the version that picked them is removed."""
+    if len(keys := np.unique(picked_keys(registry, versions))):
+        record_picks(registry, heir, keys.tolist())

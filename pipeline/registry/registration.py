@@ -244,9 +244,11 @@ def _add_version(
         loaded, rows = load_files(locate, embedders=embedders), candidate.rows
         twin = load_files(tested_twin(locate), embedders=embedders) if lineage.refit else None
         reference = reference_of(rows, known)
-        tags |= write_baseline(scratch, loaded, twin, rows, reference, validation.profile)
+        encoders = loaded.description.encoders
+        is_tuned = bool(encoders) and encoders[0].digest not in embedders
+        tags |= write_baseline(scratch, loaded, twin, rows, reference, validation.profile, is_tuned)
         if stores_texts:
             tags |= write_reference(scratch, reference, rows)
-        if stores_texts and (encoders := loaded.description.encoders):
-            tags |= write_examples(scratch, loaded, rows, bool(twin), encoders[0].digest in embedders)
+        if stores_texts and encoders:
+            tags |= write_examples(scratch, loaded, rows, bool(twin), not is_tuned)
         return registry.add_version(candidate.name, scratch, tags, lineage.settings, metrics)

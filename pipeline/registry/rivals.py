@@ -32,29 +32,52 @@ def rivals_of(
         return None
 
     def trusted() -> Trusted | None:
-        version: Version | None = champion
-        for nights in range(_MOST_SUSPECT_CHAMPIONS):
-            if not version or (validation := read_validation(registry, version)).mending:
-                return None
-            if earlier := _overridden_beside(registry, version):
-                while before := _overridden_beside(registry, earlier):
-                    earlier = before
-                return Trusted(read_champion(registry, earlier, embedders), nights == 0)
-            version = _predecessor(registry, version, validation)
-        return None
+        line, is_direct = _line_to_trusted(registry, champion)
+        return Trusted(read_champion(registry, line[-1], embedders), is_direct) if line else None
 
     versions = registry.versions(name)
-    # A later version that was promoted has been rolled back, so its data vouches for nothing.
-    later = [each for each in versions if each.number > champion.number and each != judged]
-    kept = {each.number: read_validation(registry, each) for each in later if each.outcome == gate.KEPT}
-    sound = [each for each in later if each.number in kept and _has_met(kept[each.number], champion)]
+    sound = _sound_since(registry, champion, [each for each in versions if each != judged])
     return Rivals(
         read_champion(registry, champion, embedders),
-        read_past_data(registry, sound[-1]) if sound else None,
-        frozenset(check for each in sound for check in kept[each.number].data_changes),
+        read_past_data(registry, sound[-1][0]) if sound else None,
+        frozenset(check for _, validation in sound for check in validation.data_changes),
         trusted,
         picked_keys(registry, versions),
     )
+
+
+def remembered_beside(registry: Registry, champion: Version, versions: list[Version]) -> list[Version]:
+    """Return the other versions that `rivals_of` needs while this one is champion."""
+    sound = _sound_since(registry, champion, versions)
+    accepted = {check: version for version, validation in sound for check in validation.data_changes}
+    return [*_line_to_trusted(registry, champion)[0], *accepted.values(), *(each[0] for each in sound[-1:])]
+
+
+def _sound_since(
+    registry: Registry, champion: Version, versions: list[Version]
+) -> list[tuple[Version, Validation]]:
+    # A later version that was promoted has been rolled back, so its data vouches for nothing.
+    later = [each for each in versions if each.number > champion.number and each.outcome == gate.KEPT]
+    kept = [(each, read_validation(registry, each)) for each in later]
+    return [(version, validation) for version, validation in kept if _has_met(validation, champion)]
+
+
+def _line_to_trusted(registry: Registry, champion: Version) -> tuple[list[Version], bool]:
+    """Return the champions back to the last one before suspect data, or none if no data was suspect. Tell
+    also whether today's champion was the one to bring that data in."""
+    line: list[Version] = []
+    version: Version | None = champion
+    while version and len(line) < _MOST_SUSPECT_CHAMPIONS:
+        if (validation := read_validation(registry, version)).mending:
+            break
+        line.append(version)
+        nights = len(line)
+        while earlier := _overridden_beside(registry, line[-1]):
+            line.append(earlier)
+        if len(line) > nights:
+            return line, nights == 1
+        version = _predecessor(registry, version, validation)
+    return [], False
 
 
 def _has_met(validation: Validation, champion: Version) -> bool:

@@ -6,6 +6,7 @@ the keys of its rows, the round records and the report. The history of champions
 
 import functools
 import re
+import shutil
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -211,6 +212,19 @@ class Registry:
             copy_into(folder, source)
         else:
             self.client.log_artifacts(run_id, str(source))
+
+    def remove_run(self, run_id: str) -> None:
+        """MLflow only marks a run as deleted, so its files are removed here."""
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+        if not (folder := self._local_folder(run_id)):
+            uri = self.client.get_run(run_id).info.artifact_uri
+            get_artifact_repository(uri, connection.tracking_uri()).delete_artifacts()
+        elif folder.exists():
+            shutil.rmtree(folder)
+            with suppress(OSError):
+                folder.parent.rmdir()
+        self.client.delete_run(run_id)
 
     def is_missing(self) -> bool:
         """Tell whether no registry exists yet. Reading must not create one, or import MLflow for nothing."""

@@ -59,11 +59,13 @@ def test_an_exported_folder_needs_no_home_and_no_heavy_library(model, exported, 
     labels, modules = json.loads(subprocess.check_output([sys.executable, "-c", program]))
     assert labels == model.predict(TEXTS)
     assert not {"prefect", "dask", "distributed", "mlflow", "torch", "pandas", "pyarrow"} & set(modules)
-    assert not {"fsspec", "platformdirs"} & set(modules), "requirements.txt does not list these"
+    assert not {"numba", "fsspec", "platformdirs"} & set(modules)
     ours = [name.split(".")[2:3] for name in modules if name.startswith("chunkwise")]
     assert len(ours) <= 25
     assert not {"fetch", "formats", "rows", "cluster", "features", "models", "training"} & set().union(*ours)
-    assert {path.name for path in exported.iterdir()} == {
+    assert {path.name for path in exported.iterdir() if path.suffix != ".whl"} == {
+        "Dockerfile",
+        "drift.json",
         "MLmodel",
         "model.json",
         "requirements.txt",
@@ -121,11 +123,23 @@ def test_threads_get_the_same_answers(model):
     np.testing.assert_array_equal(answers, [model.predict_proba(batch) for batch in batches])
 
 
+def test_it_takes_a_dataframe_or_dictionaries(model):
+    frame = pd.DataFrame({"id": range(len(TEXTS)), "Text": TEXTS})
+    for rows in (
+        frame,
+        frame[["Text"]],
+        frame.Text,
+        frame.to_dict("records"),
+        iter(frame.to_dict("records")),
+    ):
+        np.testing.assert_array_equal(model.predict_proba(rows), model.predict_proba(TEXTS))
+
+
 def test_odd_inputs(model):
     probabilities = model.predict_proba(["", None, float("nan"), "\ud800", "word " * 100_000])
     np.testing.assert_allclose(probabilities.sum(axis=1), 1)
     assert (model.predict([]), model.predict_proba([]).shape) == ([], (0, 4))
-    for bad in ("one text", pd.DataFrame({"text": TEXTS}), [7]):
+    for bad in ("one text", pd.DataFrame({"id": 1, "body": TEXTS}), {"text": "a"}, [{"body": "a"}], [7]):
         with pytest.raises(InputError):
             model.predict(bad)
 

@@ -9,12 +9,16 @@ from msgspec import Struct
 
 from chunkwise.pipeline.arrays import Array, is_among
 from chunkwise.pipeline.evaluation.drift.measures import (
+    CONFIDENCE,
     FIELD,
+    UNKNOWN_WORDS,
     Subject,
     beliefs_of,
     centres_of,
     field_measures,
     measures_of,
+    shared_words,
+    unknown_shares,
 )
 from chunkwise.pipeline.evaluation.profiles import effective_rows, hashed, shares_of
 from chunkwise.pipeline.evaluation.samples import Sample, sample_of
@@ -27,6 +31,7 @@ FORMAT_VERSION = 1
 MOST_ROWS = 2000
 RARE = "rare"  # It stands for every category that is not a common one. No hash is spelled so.
 _TAILS = (0.5, 0.25, 0.1, 0.05, 0.02, 0)
+_ENOUGH_TEST_ROWS = 400
 _MOST_COMMON = 50  # categories of one column
 _OFTEN = 0.005  # An input with this share of the rows is expected to recur.
 _MOST_SAY = 0.02  # In telling chance from change, an input counts as at most this share of the rows.
@@ -68,17 +73,21 @@ class Ordinary(NamedTuple):
     weights: Array
     anchors: Inputs  # shuffled
     recurring: list[int]
+    spare: Sample | None = None  # more training rows, where the unseen ones are few
 
 
 def ordinary_rows_of(model: Classifier, rows: Rows, tested: Sample) -> Ordinary:
-    index, anchors = rows.index(), Inputs.join([])
-    if model.description.encoders or not (model.kind.is_plain_text or model.kind.has_image):
-        chosen = sample_of(rows, np.flatnonzero(index["sides"] == TRAIN), MOST_ROWS)
-        anchors = chosen.inputs.take(np.argsort(mix(index["keys"][chosen.numbers], 2), kind="stable"))
+    index, anchors, spare = rows.index(), Inputs.join([]), None
+    is_small = len(tested) < _ENOUGH_TEST_ROWS and not model.kind.may_be_log
+    if is_small or model.description.encoders or model.kind.may_be_log:
+        chosen = sample_of(rows, np.flatnonzero(index["sides"] == TRAIN), MOST_ROWS * (1 + is_small))
+        chosen = chosen.take(np.argsort(mix(index["keys"][chosen.numbers], 2), kind="stable"))
+        is_spare = np.arange(len(chosen)) % 2 == 1 if is_small else np.zeros(len(chosen), bool)
+        anchors, spare = chosen.take(~is_spare).inputs, chosen.take(is_spare) if is_spare.any() else None
     if "events" in index:
         return Ordinary(tested.inputs, tested.weights, anchors, [])
     if not model.kind.may_be_log:
-        return Ordinary(tested.inputs, tested.weights, anchors, recurring_keys(index["keys"]))
+        return Ordinary(tested.inputs, tested.weights, anchors, recurring_keys(index["keys"]), spare)
     keys, own = index["keys"][index["sides"] == TEST], index["keys"][tested.numbers]
     distinct, counts = np.unique(keys[is_among(keys, own)], return_counts=True)
     return Ordinary(tested.inputs, tested.weights * counts[np.searchsorted(distinct, own)], anchors, [])
@@ -89,8 +98,13 @@ def recurring_keys(keys: Array) -> list[int]:
     return list(distinct[counts > max(_OFTEN * counts.sum(), 1)].tolist())
 
 
-def baseline_of(model: Classifier, ordinary: Ordinary, twin: Classifier | None = None) -> Baseline:
-    """If the model was refitted on all rows, its tested `twin` answers in its place."""
+def baseline_of(
+    model: Classifier, ordinary: Ordinary, twin: Classifier | None = None, is_tuned: bool = False
+) -> Baseline:
+    """If the model was refitted on all rows, its tested `twin` answers in its place.
+
+    `is_tuned` tells whether its encoder has learned from the training rows.
+    """
     inputs, weights, centres = ordinary.unseen, ordinary.weights / ordinary.weights.sum(), None
     beliefs = beliefs_of(twin or model, inputs)
     if model.description.encoders:
@@ -106,15 +120,37 @@ def baseline_of(model: Classifier, ordinary: Ordinary, twin: Classifier | None =
         names = [*_common(common[subject]), RARE] if subject.signal == FIELD else []
         shares = shares_of(as_common(own, names) if names else own, weights)
         marks.append(Marks(*subject, {name: shares.get(name, 0) for name in names or sorted(shares)}))
-    gauges = [_gauge(subject, values, weights) for subject, values in measures.gauges.items()]
+    gauges = {subject: _gauge(subject, values, weights) for subject, values in measures.gauges.items()}
+    if spare := ordinary.spare:
+        both = np.append(ordinary.weights, spare.weights)
+        for subject, values in _spare_gauges(
+            model, ordinary.anchors, spare.inputs, centres, is_tuned
+        ).items():
+            gauges[subject] = _gauge(subject, np.append(measures.gauges[subject], values), both)
     return Baseline(
         telling_rows(weights),
         float(beliefs.confidence @ weights),
-        list(filter(None, gauges)),
+        list(filter(None, gauges.values())),
         marks,
         b"" if centres is None else centres.tobytes(),
         ordinary.recurring,
     )
+
+
+def _spare_gauges(
+    model: Classifier, anchors: Inputs, spare: Inputs, centres: Array | None, is_tuned: bool
+) -> dict[Subject, Array]:
+    """Measure training rows in those ways that do not show that the model has learned them."""
+    gauges = measures_of(model, spare, beliefs_of(model, spare), None if is_tuned else centres).gauges
+    del gauges[Subject(CONFIDENCE)]
+    if gauges.pop(Subject(UNKNOWN_WORDS), None) is not None and model.description.kind == "linear":
+        assert model.vocabulary is not None
+        # Without the row itself, the model would know just those of its words that another row has.
+        known = np.intersect1d(
+            model.vocabulary, shared_words(model.cleaned(Inputs.concatenate([anchors, spare])))
+        )
+        gauges[Subject(UNKNOWN_WORDS)] = unknown_shares(known, model.cleaned(spare))
+    return gauges
 
 
 def as_common(marks: Iterable[set[str]], common: Collection[str]) -> list[set[str]]:

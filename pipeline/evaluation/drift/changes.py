@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import hypergeom
+from scipy.stats import hypergeom, norm
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.evaluation.drift import measures as signals
@@ -21,6 +21,9 @@ FALSE_ALARMS = 0.005
 # With enough rows any difference is beyond chance. This is Cohen's h, which 1% to 5%, 10% to 19% and 50% to
 # 62% each just reach.
 _LEAST_EFFECT, _LEAST_GAP = 0.25, 0.04
+# Ordinary traffic is a little unlike any test set, so chance starts from there. It is also less familiar to
+# the model, by up to this many standard deviations, as test rows share authors and threads with training rows.
+_USUAL_EFFECT, _USUAL_SHIFT = 0.12, 0.4
 _LEAST_MOVED = 0.12  # the share of the rows that have moved between labels, beyond what chance moves
 _DRAWS = 500
 
@@ -76,8 +79,8 @@ def _telling(candidates: list[Finding], rows_before: float, rows_now: float, bud
     def chance(each: Finding) -> float:
         shares = (each.expected, each.found)
         then, today = shares if each.found > each.expected else (1 - share for share in shares)
-        hits = round(today * now)
-        return float(hypergeom.sf(hits - 1, before + now, hits + round(then * before), now))
+        hits, usual = round(today * now), _still_usual(min(max(then, 0), 1), each.subject.signal)
+        return float(hypergeom.sf(hits - 1, before + now, hits + round(usual * before), now))
 
     large = [
         each
@@ -87,6 +90,12 @@ def _telling(candidates: list[Finding], rows_before: float, rows_now: float, bud
     sure = [each for each in large if chance(each) <= budget / len(candidates)]
     # A rise has rows to show, and usually explains the falls.
     return sorted(sure, key=lambda each: (each.found < each.expected, -each.effect))[:1]
+
+
+def _still_usual(share: float, signal: str) -> float:
+    if signal in (signals.CONFIDENCE, signals.UNKNOWN_WORDS, signals.EMBEDDINGS, signals.OUT_OF_SCOPE):
+        return float(norm.cdf(norm.ppf(share) + _USUAL_SHIFT))
+    return math.sin(math.asin(math.sqrt(share)) + _USUAL_EFFECT / 2) ** 2
 
 
 def _tails(gauge: Gauge, values: Array, weights: Array) -> Iterator[Finding]:
@@ -113,6 +122,7 @@ def _mark_shares(marks: Marks, own: list[set[str]], weights: Array) -> Iterator[
         what = {
             signals.LABELS: f"get the label {name[:60]!r}",
             signals.OUT_OF_SCOPE: "are out of scope",
+            signals.CHARACTERS: f"have {name!r}" if len(name) == 1 else f"have {name}",
             signals.MISSING: f"have no value in {marks.column!r}",
             signals.FIELD: f"have {'a rare or new value' if name == RARE else value} in {marks.column!r}",
         }[marks.signal]

@@ -64,8 +64,8 @@ def compare(model: Classifier, baseline: Baseline, traffic: Traffic, warnings: l
     if baseline_rows < _SMALL_BASELINE:
         warnings = [
             *warnings,
-            f"The baseline has only {baseline_rows} rows, so only a large change shows. Pass more ordinary "
-            "rows as --reference. They need no labels.",
+            f"The baseline has only {baseline_rows} rows that the model has not seen, so labels and "
+            "confidence must change much to show. Pass more as --reference. They need no labels.",
         ]
     beliefs, weights = signals.beliefs_of(model, traffic.inputs), traffic.weights(baseline.recurring)
     centres = None if beliefs.vectors is None else baseline.centre_vectors(beliefs.vectors.shape[1])

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array, offsets_of
+from chunkwise.pipeline.evaluation.profiles import both_ends, signs_of
 from chunkwise.pipeline.fast_paths import plain_code, repays_compiling
 from chunkwise.pipeline.inputs.bags import KeyTable, bags_of, without_pairs
 from chunkwise.pipeline.inputs.batches import TEXT
@@ -24,6 +25,7 @@ from chunkwise.pipeline.predict.scope import Neighbours, in_eight_bits, leads_of
 
 LABELS, CONFIDENCE, OUT_OF_SCOPE = "labels", "confidence", "out_of_scope"
 UNKNOWN_WORDS, EMBEDDINGS, LENGTH = "unknown_words", "embeddings", "length"
+CHARACTERS = "characters"
 BRIGHTNESS, CONTRAST, FIELD, MISSING = "brightness", "contrast", "field", "missing"
 
 _MOST_CENTRES = 256
@@ -57,9 +59,11 @@ def measures_of(model: Classifier, inputs: Inputs, beliefs: Beliefs, centres: Ar
         gauges[Subject(EMBEDDINGS)] = Neighbours(centres).likeness(beliefs.vectors)
     if kind.has_text:
         texts = kind.texts(model.cleaned(inputs))
-        gauges[Subject(LENGTH)] = np.array([len(text.strip()) for text in texts.strings()], float)
+        strings = list(map(str.strip, texts.strings()))
+        gauges[Subject(LENGTH)] = np.array(list(map(len, strings)), float)
+        marks[Subject(CHARACTERS)] = [signs_of(both_ends(text)) for text in strings]
         if model.vocabulary is not None:
-            gauges[Subject(UNKNOWN_WORDS)] = _unknown_shares(model.vocabulary, texts)
+            gauges[Subject(UNKNOWN_WORDS)] = unknown_shares(model.vocabulary, texts)
     if kind.has_image:
         pixels = pixels_of(inputs, (1, 32, 32)).reshape(len(inputs), -1)
         gauges |= {Subject(BRIGHTNESS): pixels.mean(axis=1), Subject(CONTRAST): pixels.std(axis=1)}
@@ -112,8 +116,15 @@ def _yes_or_no(answers: list[bool]) -> list[set[str]]:
     return [{""} if answer else set() for answer in answers]
 
 
-def _unknown_shares(vocabulary: Array, texts: Inputs) -> Array:
+def unknown_shares(vocabulary: Array, texts: Inputs) -> Array:
     with plain_code(not repays_compiling(len(texts.content))):
         words = without_pairs(bags_of(texts))
         unknown = np.diff(offsets_of(KeyTable(vocabulary).find(words.keys) < 0)[words.offsets])
     return np.asarray(unknown / np.diff(words.offsets).clip(1))
+
+
+def shared_words(texts: Inputs) -> Array:
+    """Return the keys of the words that more than one text has."""
+    with plain_code(not repays_compiling(len(texts.content))):
+        keys, counts = np.unique(without_pairs(bags_of(texts)).keys, return_counts=True)
+    return np.asarray(keys[counts > 1])

@@ -30,25 +30,29 @@ def render_report(
     rounds: list[RoundRecord],
     seconds: Mapping[str, float],
 ) -> str:
-    return _template().render(
-        title=title,
-        verdict=verdict,
-        lineage=lineage,
-        validation=validation,
-        seconds=seconds,
-        multi_label=bool(lineage.settings.get("multi_label")),
-        warnings=lineage.warnings + validation.warnings(lineage.rows.test),
-        curves=_learning_curves(rounds) | _confidence_curves(validation),
-        confusions=most_confused(validation.confusion),
-        matrix=charts.confusion_matrix(validation.confusion),
-        timeline=charts.timeline(rounds),
+    return (
+        templates()
+        .get_template("report.html.jinja")
+        .render(
+            title=title,
+            verdict=verdict,
+            lineage=lineage,
+            validation=validation,
+            seconds=seconds,
+            multi_label=bool(lineage.settings.get("multi_label")),
+            warnings=lineage.warnings + validation.warnings(lineage.rows.test),
+            curves=_learning_curves(rounds) | _confidence_curves(validation),
+            confusions=most_confused(validation.confusion),
+            matrix=charts.confusion_matrix(validation.confusion),
+            timeline=charts.timeline(rounds),
+        )
     )
 
 
 @functools.cache
-def _template() -> jinja2.Template:
+def templates(*more_folders: Path) -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        loader=jinja2.FileSystemLoader([Path(__file__).parent, *more_folders]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -63,7 +67,7 @@ def _template() -> jinja2.Template:
         "shown_gain": shown_gain,
         "charts": charts,
     }
-    return environment.get_template("report.html.jinja")
+    return environment
 
 
 def _learning_curves(rounds: list[RoundRecord]) -> dict[str, charts.LineChart]:

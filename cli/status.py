@@ -1,0 +1,65 @@
+"""`chunkwise status`."""
+
+import argparse
+import sys
+from typing import TYPE_CHECKING
+
+from chunkwise.cli.options import Commands, add_command
+from chunkwise.cli.printing import labelled, print_json, print_table, printable, warn
+
+if TYPE_CHECKING:
+    from chunkwise.flows.run_history import LastRun
+    from chunkwise.flows.status import ModelStatus
+
+
+def add_parser(commands: Commands) -> None:
+    parser = add_command(
+        commands,
+        "status",
+        _status,
+        "Show each model's champion, its last and next run, and what waits for you.",
+    )
+    parser.add_argument("name", metavar="NAME", nargs="?", help="Show only the model of this name.")
+
+
+def _status(options: argparse.Namespace) -> None:
+    from chunkwise.flows.status import read_status
+
+    status = read_status(options.name)
+    if options.json:
+        print_json(status)
+    elif not status.models:
+        print("No models yet. Train one with `chunkwise train SOURCE`.")
+    else:
+        for number, model in enumerate(status.models):
+            print("\n" * bool(number) + printable(model.name))
+            print_table([("", *row) for row in _rows_of(model)])
+    sys.stdout.flush()
+    warn(status.warnings)
+
+
+def _rows_of(model: "ModelStatus") -> list[tuple[str, str]]:
+    from chunkwise.flows.status import when
+
+    champion = model.champion
+    return [
+        ("champion", f"version {champion.version}: {champion.test_line}" if champion else "none"),
+        *labelled("last run", _lines_of(model.last_run) or ["none"]),
+        ("next run", when(model.next_run.due) if model.next_run else "none is scheduled"),
+        *labelled("last drift run", _lines_of(model.last_drift_run)),
+        *([("next drift run", when(model.next_drift_run.due))] if model.next_drift_run else []),
+        *labelled("waits for you", model.waiting or ["nothing"]),
+    ]
+
+
+def _lines_of(run: "LastRun | None") -> list[str]:
+    from chunkwise.flows.status import when
+    from chunkwise.pipeline.evaluation.gate import explained, paragraphs_of
+
+    if not run:
+        return []
+    version = f"version {run.version}, " if run.version else ""
+    return [
+        f"{when(run.started)}: {version}{explained(run.outcome)}",
+        *filter(None, paragraphs_of(run.reason)),
+    ]

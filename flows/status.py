@@ -1,0 +1,127 @@
+"""How each model stands, from the registry and Prefect together. `status` and the front page show this."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+
+from msgspec import Struct
+
+from chunkwise.flows.prefect_api import has_history, has_standing_server, prefect_api
+from chunkwise.flows.run_history import DRIFT, TRAIN, History, LastRun, NextRun, read_history
+from chunkwise.pipeline.errors import describe
+from chunkwise.pipeline.evaluation.gate import HELD, KEPT, NOT_PROMOTED
+from chunkwise.pipeline.registry.drift_files import recorded_drift
+from chunkwise.pipeline.registry.listing import VersionSummary, summary_of
+from chunkwise.pipeline.registry.reading import quick_registry
+from chunkwise.pipeline.registry.versions import CHAMPION, Version
+
+_FORGOTTEN_AFTER = timedelta(days=7)  # for a name that has only failed runs, such as a typing error
+_LONGEST_RUN = timedelta(days=1)
+_RUN_OF = {TRAIN: "training run", DRIFT: "look for drift", "score": "scoring run"}
+
+
+class ModelStatus(Struct, frozen=True):
+    name: str
+    champion: VersionSummary | None
+    last_run: LastRun | None  # of training
+    next_run: NextRun | None  # likewise
+    last_drift_run: LastRun | None
+    next_drift_run: NextRun | None
+    waiting: list[str]  # for a person
+    versions: list[VersionSummary]
+
+
+class Status(Struct, frozen=True):
+    """What `chunkwise status --json` prints. The models that wait for a person come first."""
+
+    models: list[ModelStatus]
+    warnings: list[str]
+
+
+def read_status(name: str | None = None, may_ask_prefect: bool = True) -> Status:
+    registry, history, warnings, is_served = quick_registry(), History({}, {}), [], True
+    try:
+        if may_ask_prefect and has_history():
+            with prefect_api():
+                history = read_history()
+            is_served = has_standing_server()
+    except Exception as error:  # What the registry knows is worth showing all the same.
+        warnings.append(f"Failed runs and schedules are not shown. {describe(error)}")
+    recent = datetime.now(UTC) - _FORGOTTEN_AFTER
+    tried = {each for each, runs in history.last.items() if TRAIN in runs and runs[TRAIN].started > recent}
+    names = {*registry.names(), *history.next, *tried}
+    if name and name not in names:
+        registry.require_versions(name)
+    models = [
+        _status_of(each, registry.versions(each), history, is_served) for each in ([name] if name else names)
+    ]
+    return Status(sorted(models, key=lambda each: (not each.waiting, each.name)), warnings)
+
+
+def when(moment: datetime) -> str:
+    """Give the time in this machine's zone, and how far off it is."""
+    seconds = (moment - datetime.now(UTC)).total_seconds()
+    hours = abs(seconds) / 3600
+    span = (
+        f"{hours / 24:.0f} days"
+        if hours >= 48
+        else f"{hours:.0f} h"
+        if hours >= 2
+        else f"{hours * 60:.0f} min"
+    )
+    return f"{moment.astimezone():%F %H:%M %Z} ({f'in {span}' if seconds > 0 else f'{span} ago'})"
+
+
+def _status_of(name: str, versions: list[Version], history: History, is_served: bool) -> ModelStatus:
+    champion = next((each for each in versions if CHAMPION in each.aliases), None)
+    last, coming = (
+        dict(history.last.get(name, {})),
+        sorted(history.next.get(name, []), key=lambda each: each.due),
+    )
+    newest = next((each for each in reversed(versions) if each.outcome), None)
+    # Another Prefect server may have run it, or this one's records may be gone.
+    if newest and _is_later(newest, last.get(TRAIN)):
+        made, reason = datetime.fromtimestamp(int(newest.created), UTC), newest.tags.get("reason", "")
+        last[TRAIN] = LastRun(TRAIN, made, str(newest.outcome), reason, newest.number)
+    return ModelStatus(
+        name,
+        summary_of(champion) if champion else None,
+        last.get(TRAIN),
+        next((each for each in coming if each.flow == TRAIN), None),
+        last.get(DRIFT),
+        next((each for each in coming if each.flow == DRIFT), None),
+        [*_decisions(name, champion, last.get(TRAIN)), *_faults(last, coming, is_served)],
+        list(map(summary_of, versions)),
+    )
+
+
+def _is_later(version: Version, run: LastRun | None) -> bool:
+    return not run or (
+        version.created > run.started.timestamp() and version.tags.get("judged_by") != run.flow_run_id
+    )
+
+
+def _decisions(name: str, champion: Version | None, last: LastRun | None) -> Iterator[str]:
+    # Whoever has promoted the run's version by hand has dealt with it.
+    if last and not (champion and last.version == champion.number and champion.outcome in (HELD, KEPT)):
+        promote = f"`chunkwise models promote {name}/{last.version}`"
+        if last.outcome == HELD:
+            can_promote = last.version and not (champion and champion.number == last.version)
+            yield "The last run was held. Mend what its reason names" + (
+                f", or run {promote}." if can_promote else "."
+            )
+        elif last.outcome == KEPT and NOT_PROMOTED in last.reason:
+            yield f"Version {last.version} has passed the gate. To make it champion, run {promote}."
+    if champion and (drift := recorded_drift(champion)):
+        yield f"Its traffic has drifted, first seen {when(drift.since)}. {drift.reason}"
+
+
+def _faults(last: dict[str, LastRun], coming: list[NextRun], is_served: bool) -> Iterator[str]:
+    for flow, run in last.items():
+        if run.outcome in ("failed", "crashed"):
+            yield f"The last {_RUN_OF[flow]} {run.outcome}." + f" {run.reason}" * (flow not in (TRAIN, DRIFT))
+        elif run.outcome == "running" and datetime.now(UTC) - run.started > _LONGEST_RUN:
+            yield f"The {_RUN_OF[flow]} of {when(run.started)} has not ended. It may have been killed."
+    if coming and not is_served:
+        yield "Its schedule does not run, because `chunkwise up` is not running."
+    elif late := next((each for each in coming if each.is_late), None):
+        yield f"The {_RUN_OF[late.flow]} of {when(late.due)} has not started. Is a Prefect worker running?"

@@ -1,0 +1,108 @@
+"""Removes old versions with their files. The caller holds the promotion lock."""
+
+import json
+from collections.abc import Collection
+from contextlib import suppress
+
+from msgspec import Struct
+
+from chunkwise.pipeline.environment import home
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.predict import DESCRIPTION, TESTED, encoder_file_name
+from chunkwise.pipeline.predict.folder import read_description
+from chunkwise.pipeline.registry import champions
+from chunkwise.pipeline.registry.encoder_files import remove_encoder
+from chunkwise.pipeline.registry.picks import inherit_picks
+from chunkwise.pipeline.registry.rivals import remembered_beside
+from chunkwise.pipeline.registry.version_files import read_lineage
+from chunkwise.pipeline.registry.versions import CHAMPION, LABELS_FORMAT, MODEL_FOLDER, Registry, Version
+
+# A run gets these tags before its version goes, so the next pruning can finish one that was cut short.
+_PRUNED, _OWN_ENCODERS = "chunkwise.pruned", "chunkwise.pruned_encoders"
+
+
+class Pruned(Struct, frozen=True):
+    name: str
+    removed: list[int]
+    spared: dict[int, str]  # the older versions that stay, each with the reason
+
+
+def prune_versions(
+    registry: Registry, name: str, keep: int, dry_run: bool = False, in_use: Collection[int] = ()
+) -> Pruned:
+    """Keep the newest `keep` versions, and those that are still needed."""
+    versions = registry.require_versions(name)
+    old = [each for each in versions[:-keep] if each.number not in in_use]
+    needed = _needed(registry, versions) if old else {}
+    doomed = [each for each in old if each.number not in needed]
+    if not dry_run:
+        heir = registry.aliased(name) or versions[-1]
+        inherit_picks(registry, heir, doomed)
+        for version in doomed:
+            _remove_version(registry, version)
+        _remove_files(registry, name)
+    spared = {each.number: needed[each.number] for each in old if each.number in needed}
+    return Pruned(name, [each.number for each in doomed], spared)
+
+
+def _needed(registry: Registry, versions: list[Version]) -> dict[int, str]:
+    """Of several reasons, the last one given here is shown."""
+    name = versions[0].name
+    needed: dict[int, str] = {}
+    if champion := registry.aliased(name):
+        ruling = [champion]
+        with suppress(InputError):
+            ruling.append(champions.previous_champion(registry, name))
+        for each in filter(_is_ours, ruling):
+            needed |= {own.number: "the gate needs it" for own in remembered_beside(registry, each, versions)}
+        for change in champions.history(registry, name):
+            if change.version > champion.number:  # Without it, a rerun would train and promote it again.
+                needed[change.version] = "it was rolled back"
+        needed |= {each.number: "a rollback goes to it" for each in ruling[1:]}
+    for each in versions:
+        if not _is_ours(each):
+            needed[each.number] = "another program or a newer release registered it"
+        if each.aliases:
+            is_champion = CHAMPION in each.aliases
+            needed[each.number] = (
+                "it is the champion" if is_champion else f"it has the alias {each.aliases[0]}"
+            )
+    return needed
+
+
+def _is_ours(version: Version) -> bool:
+    return 0 < int(version.tags.get("format_version", 0)) <= LABELS_FORMAT
+
+
+def _remove_version(registry: Registry, version: Version) -> None:
+    client = registry.client
+    with suppress(InputError):  # A damaged version can go all the same.
+        if any("transformer" in each.model for each in read_lineage(registry, version).candidates):
+            client.set_tag(version.run_id, _OWN_ENCODERS, json.dumps(sorted(_encoders_of(registry, version))))
+    client.set_tag(version.run_id, _PRUNED, "true")
+    client.delete_model_version(version.name, str(version.number))
+    (home() / "reports" / f"{version.name}-{version.number}.html").unlink(missing_ok=True)
+
+
+def _remove_files(registry: Registry, name: str) -> None:
+    client, used = registry.client, None
+    for run_id in registry.tagged_runs(f"chunkwise/{name}", _PRUNED, "true"):
+        if client.search_model_versions(f"run_id = '{run_id}'"):  # Someone has copied it to another name.
+            continue
+        # A pretrained encoder is stored once for all nights, but each night fine-tunes a new one.
+        for encoder in json.loads(client.get_run(run_id).data.tags.get(_OWN_ENCODERS, "[]")):
+            used = used or _encoders_in_use(registry)
+            if encoder not in used:
+                remove_encoder(registry, encoder)
+        registry.remove_run(run_id)
+
+
+def _encoders_in_use(registry: Registry) -> set[str]:
+    every = (version for name in registry.names() for version in registry.versions(name))
+    return {name for each in every if "format_version" in each.tags for name in _encoders_of(registry, each)}
+
+
+def _encoders_of(registry: Registry, version: Version) -> set[str]:
+    files = [f"{MODEL_FOLDER}/{DESCRIPTION}", *[TESTED + DESCRIPTION] * version.is_refit]
+    descriptions = (read_description(registry.fetch(version, name)) for name in files)
+    return {encoder_file_name(encoder.digest) for each in descriptions for encoder in each.encoders}

@@ -1,0 +1,73 @@
+"""An exported folder in an environment that has only what its requirements.txt asks for."""
+
+import json
+import subprocess
+import sys
+import venv
+from importlib import metadata
+from pathlib import Path
+
+import httpx
+from packaging.requirements import Requirement
+from support.data import tickets, write_csv
+from support.processes import Program, free_port
+from support.runs import train
+
+from chunkwise.pipeline import load_model
+
+
+def with_dependencies(names):
+    found, waiting = {}, list(names)
+    while waiting:
+        library = metadata.distribution(waiting.pop())
+        if found.setdefault(library.name.lower(), library) is library:
+            needs = map(Requirement, library.requires or [])
+            waiting += [each.name for each in needs if not each.marker or each.marker.evaluate({"extra": ""})]
+    return found
+
+
+def link_into(packages, libraries):
+    """Tests reach no index, so the libraries are lent from this environment."""
+    for library in libraries:
+        for top in {file.parts[0] for file in library.files} - {"..", "__pycache__"}:
+            if not (packages / top).exists():
+                (packages / top).symlink_to(library.locate_file(top))
+
+
+def test_the_dockerfiles_lines_predict_and_serve(registry, encoder, run, tmp_path):
+    train(
+        write_csv(Path("tickets.csv"), tickets(120)), encoder=encoder.name, vectors="auto", effort="balanced"
+    )
+    run("models", "export", "tickets", "exported")
+    pins = [line for line in Path("exported/requirements.txt").read_text().splitlines() if "==" in line]
+    libraries = with_dependencies(Requirement(line).name for line in pins[1:])
+    assert "onnxruntime" in libraries
+    assert not {"prefect", "dask", "mlflow-skinny", "numba", "pandas", "pyarrow", "torch"} & set(libraries)
+
+    venv.create("env")
+    link_into(next(tmp_path.glob("env/lib/*/site-packages")), libraries.values())
+    lines = dict(line.split(" ", 1) for line in Path("exported/Dockerfile").read_text().splitlines())
+    pip = [sys.executable, "-m", "pip", "--isolated", "--python", tmp_path / "env/bin/python"]
+    subprocess.run(
+        [*pip, *lines["RUN"].split()[1:], "--no-index", "--no-compile"], cwd="exported", check=True
+    )
+
+    rows, expected = write_csv(tmp_path / "new.csv", tickets(20, seed=1)), load_model("tickets")
+    texts, program, port = (
+        [text for text, _ in tickets(20, seed=1)],
+        tmp_path / "env/bin/chunkwise",
+        free_port(),
+    )
+    nowhere = {"cwd": "exported", "CHUNKWISE_HOME": "/dev/null/home", "PYTHONPATH": ""}
+    with Program(program, "predict", ".", rows, "--json", **nowhere) as command:
+        found = [json.loads(line)["probability"] for line in command.finish().stdout.splitlines()]
+    assert found == expected.predict_proba(texts).max(axis=1).tolist()
+    arguments = [
+        {"0.0.0.0": "127.0.0.1", "8000": port}.get(each, each) for each in json.loads(lines["CMD"])[1:]
+    ]
+    with Program(program, *arguments, **nowhere) as server:
+        server.wait_for_log("Serving tickets/1")
+        answer = httpx.post(f"http://127.0.0.1:{port}/predict", json={"texts": texts}, timeout=60)
+        assert [each["probability"] for each in answer.json()["predictions"]] == found
+    with Program(program, "train", rows, "--vectors", "none", cwd="exported") as command:
+        assert "light install" in command.finish(1).stderr
