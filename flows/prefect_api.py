@@ -45,7 +45,8 @@ def prefect_api(
             meanwhile()
         elif addresses := running_stack():
             stack.enter_context(_using(addresses["prefect_api"]))
-            log.info("Prefect UI: %s", addresses["prefect_ui"])
+            if flow_runs is not None:
+                log.info("Prefect UI: %s", addresses["prefect_ui"])
             meanwhile()
         else:
             server = server or _started(stack)

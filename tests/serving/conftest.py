@@ -32,7 +32,7 @@ def _served(model, token=None, log=None):
 
 @pytest.fixture
 def serve():
-    """Start the real server in this process. It looks at the registry only when `client.follower` is told to."""
+    """Start the real server in this process. It looks at the registry only at `client.follower.look()`."""
     with ExitStack() as stack:
         yield lambda *arguments, **options: stack.enter_context(_served(*arguments, **options))
 

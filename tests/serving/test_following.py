@@ -111,8 +111,8 @@ def test_the_command_follows_under_load_and_drains(two_versions, run, workers):
 
         body = json.dumps({"texts": ["parcel lost"]}).encode()
         with socket.create_connection(("127.0.0.1", httpx.URL(url).port)) as slow:
-            head = f"POST /predict HTTP/1.1\r\nHost: x\r\nExpect: 100-continue\r\nContent-Length: {len(body)}\r\n\r\n"
-            slow.sendall(head.encode())
+            head = ["POST /predict HTTP/1.1", "Expect: 100-continue", f"Content-Length: {len(body)}"]
+            slow.sendall("\r\n".join([*head, "", ""]).encode())
             assert b"100 Continue" in slow.recv(1000)
             server.process.send_signal(signal.SIGTERM)
             if workers == 1:

@@ -22,7 +22,7 @@ FALSE_ALARMS = 0.005
 # 62% each just reach.
 _LEAST_EFFECT, _LEAST_GAP = 0.25, 0.04
 # Ordinary traffic is a little unlike any test set, so chance starts from there. It is also less familiar to
-# the model, by up to this many standard deviations, as test rows share authors and threads with training rows.
+# the model, by up to this many standard deviations, as test rows share threads with training rows.
 _USUAL_EFFECT, _USUAL_SHIFT = 0.12, 0.4
 _LEAST_MOVED = 0.12  # the share of the rows that have moved between labels, beyond what chance moves
 _DRAWS = 500
