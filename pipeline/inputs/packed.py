@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -36,13 +37,13 @@ class Inputs:
     @classmethod
     def join(cls, encoded: Sequence[bytes | memoryview]) -> "Inputs":
         content = np.frombuffer(bytearray().join(encoded), np.uint8)
-        return cls(content, offsets_of(list(map(len, encoded))))
+        return cls(content, np.fromiter(accumulate(map(len, encoded), initial=0), np.int64, len(encoded) + 1))
 
     @classmethod
     def concatenate(cls, parts: Sequence["Inputs"]) -> "Inputs":
         if len(parts) == 1:
             return parts[0]
-        lengths = np.concatenate([np.diff(part.offsets) for part in parts])
+        lengths = np.concatenate([part.offsets[1:] - part.offsets[:-1] for part in parts])
         return cls(np.concatenate([part.content for part in parts]), offsets_of(lengths))
 
     def __len__(self) -> int:

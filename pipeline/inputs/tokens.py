@@ -63,7 +63,12 @@ def tokenize(texts: Inputs) -> Tokens:
             cut = match.start(2) - match[0].endswith("n't")
             yield from filter(None, (folded[match.start() : cut], folded[cut : match.end()]))
 
-    return _keys_by_row(texts, tokens)
+    def quick_tokens(folded: str, shape: str) -> list[str]:
+        if folded != shape or "'" in shape:
+            return list(tokens(folded, shape))
+        return [word or mark for word, _, _, mark in _TOKENS.findall(shape)]
+
+    return _keys_by_row(texts, quick_tokens)
 
 
 @with_kernel("token_kernels")
@@ -119,7 +124,9 @@ def _keys_by_row(texts: Inputs, pieces: Callable[[str, str], Iterable[str]]) -> 
     keys, offsets = array("Q"), [0]
     for text in texts.strings():
         own = pieces(text.translate(_FOLDED), text.translate(_SHAPE))
-        keys.extend(_key(each) if len(each) > _LONGEST_REMEMBERED else _remembered_key(each) for each in own)
+        keys.extend(
+            [_key(each) if len(each) > _LONGEST_REMEMBERED else _remembered_key(each) for each in own]
+        )
         offsets.append(len(keys))
     return Tokens(np.array(keys, np.uint64), np.array(offsets, np.int64))
 

@@ -36,14 +36,15 @@ class Found(NamedTuple):
     counts: Array
     positions: Array
 
-    def known(self) -> Iterator[tuple[Array, Array]]:
-        """Give each row's known positions, and 1 + log(count) for each."""
+    def known(self) -> SparseRows:
+        """Return the known positions, and 1 + log(count) for each."""
         is_known = self.positions >= 0
-        positions, frequencies = (
-            self.positions[is_known],
-            (1 + np.log(self.counts[is_known])).astype(np.float32),
-        )
-        return ((positions[row], frequencies[row]) for row in row_slices(offsets_of(is_known)[self.offsets]))
+        frequencies = (1 + np.log(self.counts[is_known])).astype(np.float32)
+        return SparseRows(offsets_of(is_known)[self.offsets], self.positions[is_known], frequencies)
+
+    def by_row(self) -> Iterator[tuple[Array, Array]]:
+        offsets, positions, frequencies = self.known()
+        return ((positions[row], frequencies[row]) for row in row_slices(offsets))
 
 
 class Lexicon:
@@ -78,19 +79,22 @@ class Lexicon:
 @with_kernel("word_kernels")
 def weigh(offsets: Array, columns: Array, values: Array, scales: Array) -> None:
     """In place, multiply each word and pair by its scale, and bring them together to length 1."""
-    for row in row_slices(offsets):
-        own = columns[row][columns[row] < len(scales)]
-        scaled = values[row][: len(own)]
-        scaled *= scales[own]
-        if length := _length(scaled):
-            scaled *= np.float32(1 / length)
+    is_word = columns < len(scales)
+    rows = np.arange(len(offsets) - 1).repeat(offsets[1:] - offsets[:-1])[is_word]
+    scaled = values[is_word] * scales[columns[is_word]]
+    lengths = np.sqrt(np.bincount(rows, scaled * scaled))  # It adds in order, as the kernel does.
+    values[is_word] = scaled * (1 / (lengths + (lengths == 0))).astype(np.float32)[rows]
 
 
 @with_kernel("word_kernels")
 def _rows_of(features: Found, words: Found, vectors: Array, first_dense: int) -> SparseRows:
+    if not vectors.size:
+        return side_by_side(
+            features.known(), constant_rows(len(features.offsets) - 1), first_dense + vectors.shape[1], 1
+        )
     dense = np.arange(first_dense, first_dense + vectors.shape[1] + 1, dtype=np.int32)
     columns, values, lengths = [dense[:0]], [np.empty(0, np.float32)], []
-    for (own, frequencies), (own_words, weights) in zip(features.known(), words.known(), strict=True):
+    for (own, frequencies), (own_words, weights) in zip(features.by_row(), words.by_row(), strict=True):
         total = summed_in_order(weights[:, None] * vectors[own_words])
         length = _length(total)
         mean = total.astype(np.float64) * (VECTOR_LENGTH / length) if length else total[:0]

@@ -16,7 +16,7 @@ REQUIREMENTS = "requirements.txt"
 
 _TO_PREDICT = ("msgspec", "numpy", "safetensors")
 _TO_READ_FILES = ("charset-normalizer", "filelock", "fsspec", "httpx", "openpyxl", "platformdirs", "tenacity")
-_TO_SERVE = ("httptools", "prometheus-client", "starlette", "uvicorn")
+_TO_SERVE = ("httptools", "prometheus-client", "starlette", "uvicorn", "uvloop")
 _PACKAGES = ("cli", "flows", "tasks", "pipeline")
 _PACKED = ("*.py", "*.jinja", "prefect.yaml", "py.typed")
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from chunkwise.pipeline.inputs.image import picture_of
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.predict.beliefs import Beliefs
 from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.serving.questions import Answers
 from chunkwise.pipeline.serving.refusals import overloaded
 from chunkwise.pipeline.serving.settings import MOST_WAIT_SECONDS
 
@@ -23,7 +24,8 @@ _MEMORY = 0.9  # How much of the measured pace is kept after each batch.
 
 class _Piece(NamedTuple):
     inputs: Inputs
-    beliefs: "asyncio.Future[Beliefs]"
+    top: int | None
+    answers: "asyncio.Future[Answers]"
 
 
 class Batcher:
@@ -40,19 +42,19 @@ class Batcher:
         self._beliefs(Inputs.of([blank]))  # The first call builds tables, so it says nothing of the pace.
         self._rows, self._seconds = 1.0, self._beliefs(Inputs.of([blank]))[1]
 
-    async def answers(self, inputs: Inputs, top: int | None) -> dict[str, list[Any]]:
+    async def answers(self, inputs: Inputs, top: int | None) -> Answers:
         """Return the columns of `Classifier.answers`."""
         piece_rows = self._batch_rows
         # With turns, no other request holds this one up for more than this one's own length.
         rows_ahead = min(self._open_rows, self._open_requests * max(len(inputs), piece_rows))
         if rows_ahead * self._seconds_a_row > MOST_WAIT_SECONDS:
             raise overloaded()
-        columns: dict[str, list[Any]] = {}
+        columns: Answers = {}
         left = len(inputs)
         self._open_requests, self._open_rows = self._open_requests + 1, self._open_rows + left
         try:
             for piece in [inputs] if left <= piece_rows else inputs.in_parts(piece_rows):
-                for name, cells in self.model.columns_of(await self._submit(piece), top).items():
+                for name, cells in (await self._submit(piece, top)).items():
                     columns.setdefault(name, []).extend(cells)
                 left, self._open_rows = left - len(piece), self._open_rows - len(piece)
         finally:
@@ -67,11 +69,11 @@ class Batcher:
     def _batch_rows(self) -> int:
         return max(min(int(_BATCH_SECONDS / self._seconds_a_row), self.model.kind.rows_at_once), 1)
 
-    def _submit(self, inputs: Inputs) -> "asyncio.Future[Beliefs]":
-        self._waiting.append(piece := _Piece(inputs, asyncio.get_running_loop().create_future()))
+    def _submit(self, inputs: Inputs, top: int | None) -> "asyncio.Future[Answers]":
+        self._waiting.append(piece := _Piece(inputs, top, asyncio.get_running_loop().create_future()))
         if not self._worker or self._worker.done():
             self._worker = asyncio.create_task(self._work())
-        return piece.beliefs
+        return piece.answers
 
     async def _work(self) -> None:
         """Nothing waits for a batch to fill. It is whatever came in while the last one was computed."""
@@ -98,15 +100,19 @@ class Batcher:
             if len(pieces) > 1:  # One request's fault must not become that of its neighbours.
                 for piece in pieces:
                     await self._answer([piece])
-            elif not pieces[0].beliefs.done():
-                pieces[0].beliefs.set_exception(error)
+            elif not pieces[0].answers.done():
+                pieces[0].answers.set_exception(error)
             return
         self._rows, self._seconds = _MEMORY * self._rows + len(inputs), _MEMORY * self._seconds + seconds
-        start = 0
+        start, plain = 0, self.model.columns_of(beliefs, None)
         for piece in pieces:
-            if not piece.beliefs.done():
-                piece.beliefs.set_result(beliefs.take(slice(start, start + len(piece.inputs))))
-            start += len(piece.inputs)
+            rows = slice(start, start := start + len(piece.inputs))
+            if piece.answers.done():  # Its client has left.
+                continue
+            if piece.top:
+                piece.answers.set_result(self.model.columns_of(beliefs.take(rows), piece.top))
+            else:
+                piece.answers.set_result({name: cells[rows] for name, cells in plain.items()})
 
     def _beliefs(self, inputs: Inputs) -> tuple[Beliefs, float]:
         began = time.perf_counter()

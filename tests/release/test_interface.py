@@ -13,6 +13,8 @@ from support.runs import score
 
 from chunkwise.cli.main import main
 
+LATER_COMMANDS = ("suggest", "serve", "drift", "status", "models prune")
+
 
 @pytest.fixture
 def manual(pytestconfig):
@@ -33,7 +35,7 @@ def flow_parameters():
 
 
 def test_every_command_keeps_its_flags_and_the_manual_names_no_other(pinned, manual, capsys):
-    flags = {command: flags_of(command, capsys) for command in [*pinned["flags"], "suggest"]}
+    flags = {command: flags_of(command, capsys) for command in [*pinned["flags"], *LATER_COMMANDS]}
     for command, released in pinned["flags"].items():
         assert not set(released) - flags[command], command
         assert f"`{command}" in manual["Commands"]
@@ -52,6 +54,7 @@ def test_stored_schedules_find_their_entry_points(pytestconfig):
     assert found == {
         "chunkwise.flows.train.train": "chunkwise-train",
         "chunkwise.flows.score.score": "chunkwise-score",
+        "chunkwise.flows.drift.drift": "chunkwise-drift",
     }
 
 
