@@ -29,7 +29,8 @@ def test_it_leads_from_an_export_to_a_scheduled_model(commands, registry, prefec
     with chunkwise("up", "--workers", 1) as up:
         up.wait_for_log("The stack is up")
         addresses = running_stack()
-        assert set(addresses) == {"prefect_ui", "prefect_api", "dask_dashboard", "scheduler", "mlflow_ui"}
+        assert set(addresses) >= {"prefect_ui", "prefect_api", "dask_dashboard", "scheduler", "mlflow_ui"}
+        assert up.stdout.startswith(f"Front page       {addresses['front_page']}\n")
         for page, title in (("prefect_ui", "Prefect"), ("dask_dashboard", "Dask"), ("mlflow_ui", "MLflow")):
             assert addresses[page] in up.stdout
             assert title in httpx.get(addresses[page], follow_redirects=True, timeout=60).text
@@ -44,7 +45,7 @@ def test_it_leads_from_an_export_to_a_scheduled_model(commands, registry, prefec
 
         prefect = PrefectRecord(addresses["prefect_api"])
         deployments = {each["name"]: each for each in prefect.post("deployments/filter")}
-        assert set(deployments) == {"nightly", "on-demand", "batch", "retrain-packages"}
+        assert set(deployments) == {"nightly", "on-demand", "batch", "traffic", "retrain-packages"}
         scheduled = deployments["retrain-packages"]
         expected = {"source": str(Path("export").absolute()), "name": "packages", "vectors": "corpus"}
         assert scheduled["parameters"] == expected
@@ -68,7 +69,7 @@ def test_it_leads_from_an_export_to_a_scheduled_model(commands, registry, prefec
         assert main(["schedule", "export", "--cron", "often"]) == 2
         assert "--cron" in capsys.readouterr().err
         assert main(unschedule) == 0
-        assert len(prefect.post("deployments/filter")) == 3
+        assert len(prefect.post("deployments/filter")) == 4
         assert up.listening_hosts() == {"127.0.0.1"}
         up.interrupt()
         up.finish().assert_nothing_is_left()
