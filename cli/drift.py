@@ -8,7 +8,7 @@ from chunkwise.cli.options import Commands, add_command, add_run_settings, run_s
 from chunkwise.cli.printing import print_json, print_table, printable, warn
 from chunkwise.cli.schedule import add_schedule_flags, make_schedule
 from chunkwise.cli.train import HELD_STATUS
-from chunkwise.pipeline.errors import HeldError
+from chunkwise.pipeline.errors import HeldError, InputError
 from chunkwise.pipeline.records import narrowed_to
 from chunkwise.pipeline.settings import DriftSettings
 
@@ -43,6 +43,7 @@ def add_parser(commands: Commands) -> None:
 def _drift(options: argparse.Namespace) -> int:
     settings = run_settings(DriftSettings, options)
     if options.cron:
+        _warn_if_unknown(settings.model)
         make_schedule(settings, options, "looks for drift in")
         return 0
     from chunkwise.pipeline.drifting import look_for_drift
@@ -53,6 +54,18 @@ def _drift(options: argparse.Namespace) -> int:
     sys.stdout.flush()
     warn(result.warnings)
     return HELD_STATUS if result.drifted else 0
+
+
+def _warn_if_unknown(model: str) -> None:
+    """It is no error, because the model's first training may be scheduled for tonight."""
+    from chunkwise.pipeline.registry.loading import names_a_folder
+    from chunkwise.pipeline.registry.reading import quick_registry
+
+    if not names_a_folder(model):
+        try:
+            quick_registry().find(model)
+        except InputError as error:
+            warn([f"The runs will fail until that model exists. {error}"])
 
 
 def _as_flow(settings: DriftSettings) -> "DriftResult":

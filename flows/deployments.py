@@ -17,7 +17,7 @@ from prefect.workers.process import ProcessWorker
 from pydantic import ValidationError
 
 from chunkwise.flows.drift import drift
-from chunkwise.flows.scheduled_alerts import forget_block, notify_of_crashes, stored_block
+from chunkwise.flows.scheduled_alerts import forget_blocks, notify_of_crashes, stored_block
 from chunkwise.flows.score import score
 from chunkwise.flows.train import train
 from chunkwise.pipeline.errors import InputError
@@ -97,6 +97,7 @@ def schedule(settings: Settings | DriftSettings, cron: str, timezone: str, pool:
     if settings.notify:
         parameters["notify"], block = stored_block(settings.notify, full_name)
     notify_of_crashes(full_name, _deploy(entry), model, block)
+    forget_blocks(full_name, but=parameters.get("notify"))
     return full_name
 
 
@@ -110,7 +111,7 @@ def unschedule(name: str, is_drift: bool = False) -> None:
             raise InputError(f"{name} has no {what} on this Prefect server.") from None
         client.delete_deployment(deployment.id)
     notify_of_crashes(full_name, deployment.id, name, None)
-    forget_block(str(deployment.parameters.get("notify")), full_name)
+    forget_blocks(full_name)
 
 
 def _full_name(model: str, is_drift: bool) -> str:

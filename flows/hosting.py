@@ -13,6 +13,7 @@ from typing import Any
 
 from chunkwise.flows.notifications import block_for, notifying_of_failure
 from chunkwise.flows.prefect_api import prefect_api
+from chunkwise.flows.refused_runs import noting_refusal
 from chunkwise.flows.stack_address import running_stack
 from chunkwise.pipeline.cluster.connection import Cluster
 from chunkwise.pipeline.cluster.settings import ClusterSettings
@@ -63,7 +64,8 @@ def current() -> Host | None:
 def hosted(settings: FlowSettings, client: Any = None) -> Iterator[None]:
     """Provide a Prefect server, and a cluster if it needs one, for a flow that is called directly."""
     with _blaming_a_full_disk(), ExitStack() as stack:
-        with notifying_of_failure(settings.notify, settings.model_name):  # Later, the flow does that.
+        # Once the flow runs, it reports and records its own failures.
+        with notifying_of_failure(settings.notify, settings.model_name), noting_refusal(settings):
             refuse_obvious_faults(settings)
             if STANDARD_INPUT in settings.sources:
                 stack.enter_context(kept_standard_input())

@@ -111,4 +111,4 @@ def _next_times(deployment: "DeploymentResponse") -> Iterator[datetime]:
 
 
 def _in_utc(moment: datetime) -> datetime:
-    return datetime.fromtimestamp(int(moment.timestamp()), UTC)
+    return datetime.fromtimestamp(moment.timestamp(), UTC)

@@ -4,7 +4,7 @@ from contextlib import suppress
 from uuid import UUID
 
 from prefect import get_client
-from prefect.blocks.core import Block
+from prefect.blocks.notifications import CustomWebhookNotificationBlock, SlackWebhook
 from prefect.events.actions import SendNotification
 from prefect.events.schemas.automations import AutomationCore, EventTrigger
 
@@ -21,11 +21,11 @@ def stored_block(target: str, deployment: str) -> tuple[str, UUID]:
     return f"{block.get_block_type_slug()}/{name}", block.save(name, overwrite=True)
 
 
-def forget_block(target: str, deployment: str) -> None:
-    """Remove the block only if it is ours."""
-    if target.endswith(f"/{_block_name(deployment)}"):
-        with suppress(ValueError):
-            Block.delete(target)
+def forget_blocks(deployment: str, but: object = None) -> None:
+    for kind in (CustomWebhookNotificationBlock, SlackWebhook):
+        if f"{kind.get_block_type_slug()}/{_block_name(deployment)}" != but:
+            with suppress(ValueError):
+                kind.delete(_block_name(deployment))
 
 
 def notify_of_crashes(deployment: str, deployment_id: UUID, model: str, block: UUID | None) -> None:

@@ -6,13 +6,15 @@ from datetime import UTC, datetime, timedelta
 from msgspec import Struct
 
 from chunkwise.flows.prefect_api import has_history, has_standing_server, prefect_api
+from chunkwise.flows.refused_runs import last_refusal
 from chunkwise.flows.run_history import DRIFT, TRAIN, History, LastRun, NextRun, read_history
 from chunkwise.pipeline.errors import describe
 from chunkwise.pipeline.evaluation.gate import HELD, KEPT, NOT_PROMOTED
+from chunkwise.pipeline.registry import champions
 from chunkwise.pipeline.registry.drift_files import recorded_drift
 from chunkwise.pipeline.registry.listing import VersionSummary, summary_of
 from chunkwise.pipeline.registry.reading import quick_registry
-from chunkwise.pipeline.registry.versions import CHAMPION, Version
+from chunkwise.pipeline.registry.versions import CHAMPION, Registry, Version
 
 _FORGOTTEN_AFTER = timedelta(days=7)  # for a name that has only failed runs, such as a typing error
 _LONGEST_RUN = timedelta(days=1)
@@ -51,9 +53,7 @@ def read_status(name: str | None = None, may_ask_prefect: bool = True) -> Status
     names = {*registry.names(), *history.next, *tried}
     if name and name not in names:
         registry.require_versions(name)
-    models = [
-        _status_of(each, registry.versions(each), history, is_served) for each in ([name] if name else names)
-    ]
+    models = [_status_of(each, registry, history, is_served) for each in ([name] if name else names)]
     return Status(sorted(models, key=lambda each: (not each.waiting, each.name)), warnings)
 
 
@@ -71,7 +71,8 @@ def when(moment: datetime) -> str:
     return f"{moment.astimezone():%F %H:%M %Z} ({f'in {span}' if seconds > 0 else f'{span} ago'})"
 
 
-def _status_of(name: str, versions: list[Version], history: History, is_served: bool) -> ModelStatus:
+def _status_of(name: str, registry: Registry, history: History, is_served: bool) -> ModelStatus:
+    versions = registry.versions(name)
     champion = next((each for each in versions if CHAMPION in each.aliases), None)
     last, coming = (
         dict(history.last.get(name, {})),
@@ -80,8 +81,10 @@ def _status_of(name: str, versions: list[Version], history: History, is_served: 
     newest = next((each for each in reversed(versions) if each.outcome), None)
     # Another Prefect server may have run it, or this one's records may be gone.
     if newest and _is_later(newest, last.get(TRAIN)):
-        made, reason = datetime.fromtimestamp(int(newest.created), UTC), newest.tags.get("reason", "")
+        made, reason = datetime.fromtimestamp(newest.created, UTC), newest.tags.get("reason", "")
         last[TRAIN] = LastRun(TRAIN, made, str(newest.outcome), reason, newest.number)
+    if TRAIN in last and (refused := last_refusal(name)) and refused.started > last[TRAIN].started:
+        last[TRAIN] = refused
     return ModelStatus(
         name,
         summary_of(champion) if champion else None,
@@ -89,7 +92,10 @@ def _status_of(name: str, versions: list[Version], history: History, is_served: 
         next((each for each in coming if each.flow == TRAIN), None),
         last.get(DRIFT),
         next((each for each in coming if each.flow == DRIFT), None),
-        [*_decisions(name, champion, last.get(TRAIN)), *_faults(last, coming, is_served)],
+        [
+            *_decisions(name, champion, last.get(TRAIN), _unpromoted(registry, versions)),
+            *_faults(last, coming, is_served),
+        ],
         list(map(summary_of, versions)),
     )
 
@@ -100,19 +106,30 @@ def _is_later(version: Version, run: LastRun | None) -> bool:
     )
 
 
-def _decisions(name: str, champion: Version | None, last: LastRun | None) -> Iterator[str]:
-    # Whoever has promoted the run's version by hand has dealt with it.
-    if last and not (champion and last.version == champion.number and champion.outcome in (HELD, KEPT)):
-        promote = f"`chunkwise models promote {name}/{last.version}`"
-        if last.outcome == HELD:
-            can_promote = last.version and not (champion and champion.number == last.version)
-            yield "The last run was held. Mend what its reason names" + (
-                f", or run {promote}." if can_promote else "."
-            )
-        elif last.outcome == KEPT and NOT_PROMOTED in last.reason:
-            yield f"Version {last.version} has passed the gate. To make it champion, run {promote}."
+def _unpromoted(registry: Registry, versions: list[Version]) -> Version | None:
+    """Return the newest version that has passed the gate with --no-promote, unless that is outdated."""
+    passed = [
+        each for each in versions if each.outcome == KEPT and NOT_PROMOTED in each.tags.get("reason", "")
+    ]
+    if not passed:
+        return None
+    ruled = [change.version for change in champions.history(registry, passed[-1].name)]
+    return passed[-1] if passed[-1].number > max(ruled, default=0) else None
+
+
+def _decisions(
+    name: str, champion: Version | None, last: LastRun | None, passed: Version | None
+) -> Iterator[str]:
+    if last and last.outcome == HELD:
+        mend = "The last run was held. Mend what its reason names"
+        if not last.version or (champion and last.version == champion.number and champion.outcome != HELD):
+            yield f"{mend}."
+        elif not (champion and last.version == champion.number):  # If it is, a person has promoted it.
+            yield f"{mend}, or run `chunkwise models promote {name}/{last.version}`."
+    if passed:
+        yield f"{passed} has passed the gate. To use it, run `chunkwise models promote {passed}`."
     if champion and (drift := recorded_drift(champion)):
-        yield f"Its traffic has drifted, first seen {when(drift.since)}. {drift.reason}"
+        yield f"Its traffic in {drift.source} has drifted, first seen {when(drift.since)}. {drift.reason}"
 
 
 def _faults(last: dict[str, LastRun], coming: list[NextRun], is_served: bool) -> Iterator[str]:

@@ -13,7 +13,9 @@ from chunkwise.pipeline.inputs.text import TextInput
 
 
 def are_texts(given: Any) -> bool:
-    """Tell a list, an array or a Series of strings from a matrix."""
+    """Tell a list, an array or a Series of strings from a matrix. One column of a DataFrame counts too."""
+    if hasattr(given, "iloc") and given.shape[1:] == (1,):
+        return any(isinstance(cell, str) and " " in cell.strip() for cell in given.iloc[:, 0])
     is_flat = isinstance(given, list | tuple) or getattr(given, "ndim", 0) == 1
     return isinstance(given, str) or (is_flat and any(isinstance(cell, str) for cell in given))
 

@@ -72,7 +72,7 @@ def drift(model: Place | Classifier, source: Any, *, reference: Any = None, **se
         values = {"trust_code": isinstance(model, Classifier), **settings}
         values |= {"model": _model(model), "source": _place(source, stack)}
         values |= {} if reference is None else {"reference": _place(reference, stack)}
-        return _public(look_for_drift(DriftSettings.from_values(values, Path.cwd())))
+        return _public(look_for_drift(DriftSettings.from_values(values, Path.cwd()), is_recorded=False))
 
 
 def _model(model: Place | Classifier) -> str:

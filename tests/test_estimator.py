@@ -81,7 +81,7 @@ def test_a_cluster_gives_the_same_model_however_the_array_is_cut(scheduler):
 def test_raw_texts():
     texts, labels = map(list, zip(*tickets(1200), strict=True))
     model = ChunkwiseClassifier(epochs=3).fit(texts, labels)
-    for given in (np.array(texts), pd.Series(texts), tuple(texts)):
+    for given in (np.array(texts), pd.Series(texts), pd.DataFrame({"text": texts}), tuple(texts)):
         np.testing.assert_array_equal(ChunkwiseClassifier(epochs=3).fit(given, labels).coef_, model.coef_)
     assert pickle.loads(pickle.dumps(model)).predict(["parcel lost", None])[0] == "delivery"
     assert model.predict_proba([]).shape == (0, 4)

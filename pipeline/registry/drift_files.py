@@ -7,14 +7,13 @@ from msgspec import Struct, structs
 
 from chunkwise.pipeline.evaluation.drift.baseline import (
     FORMAT_VERSION,
-    MOST_ROWS,
     Baseline,
     baseline_of,
-    ordinary_rows_of,
 )
 from chunkwise.pipeline.evaluation.drift.measures import MISSING
+from chunkwise.pipeline.evaluation.drift.ordinary import ordinary_rows_of
+from chunkwise.pipeline.evaluation.known_rows import KnownRows
 from chunkwise.pipeline.evaluation.profiles import Profile
-from chunkwise.pipeline.evaluation.samples import Sample, sample_of
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.records import from_json, read_versioned, to_json, to_versioned_json
 from chunkwise.pipeline.registry.versions import Registry, Version
@@ -27,6 +26,7 @@ _DRIFTED = "drifted"
 class Drift(Struct, frozen=True):
     since: datetime
     reason: str
+    source: str
 
 
 def write_baseline(
@@ -34,15 +34,14 @@ def write_baseline(
     model: Classifier,
     twin: Classifier | None,
     rows: Rows,
-    tested: Sample,
+    known: KnownRows,
     profile: Profile | None,
     is_tuned: bool,
 ) -> dict[str, str]:
     """Return the tag that the version needs."""
-    if not len(tested):
+    if not (ordinary := ordinary_rows_of(model, rows, known)):
         return {}
-    few = sample_of(rows, tested.numbers, MOST_ROWS)
-    baseline = baseline_of(model, ordinary_rows_of(model, rows, few), twin, is_tuned)
+    baseline = baseline_of(model, ordinary, twin, is_tuned)
     # A column such as the month moves by its nature, as the source's own newest rows have shown.
     moving = {subject.rpartition(": ")[0] for subject in profile.unsteady} if profile else set()
     baseline = structs.replace(
@@ -51,7 +50,7 @@ def write_baseline(
         marks=[each for each in baseline.marks if each.column not in moving or each.signal == MISSING],
     )
     (folder / BASELINE).write_bytes(to_versioned_json(baseline, FORMAT_VERSION))
-    return {HAS_BASELINE: str(len(few))}
+    return {HAS_BASELINE: str(len(ordinary.inputs))}
 
 
 def baseline_file(registry: Registry, version: Version) -> Path | None:
@@ -66,8 +65,9 @@ def recorded_drift(version: Version) -> Drift | None:
     return from_json(version.tags.get(_DRIFTED, "null"), Drift | None)  # type: ignore[arg-type]
 
 
-def record_drift(registry: Registry, version: Version, reason: str | None) -> None:
+def record_drift(registry: Registry, version: Version, reason: str | None, source: str) -> None:
     """None stands for steady traffic. Only a change is written, because writing has to import MLflow."""
-    if bool(reason) != bool(recorded_drift(version)):
-        drift = reason and Drift(datetime.now(UTC), reason[:1000])
+    before = recorded_drift(version)
+    if (before and before.source) != (source if reason else None):
+        drift = reason and Drift(datetime.now(UTC), reason[:500], source[:500])
         registry.tag(version, {_DRIFTED: to_json(drift).decode()})

@@ -243,12 +243,11 @@ def _add_version(
         embedders = {each.content_key: CachedEmbedder(each) for each in candidate.embeddings}
         loaded, rows = load_files(locate, embedders=embedders), candidate.rows
         twin = load_files(tested_twin(locate), embedders=embedders) if lineage.refit else None
-        reference = reference_of(rows, known)
         encoders = loaded.description.encoders
         is_tuned = bool(encoders) and encoders[0].digest not in embedders
-        tags |= write_baseline(scratch, loaded, twin, rows, reference, validation.profile, is_tuned)
+        tags |= write_baseline(scratch, loaded, twin, rows, known, validation.profile, is_tuned)
         if stores_texts:
-            tags |= write_reference(scratch, reference, rows)
+            tags |= write_reference(scratch, reference_of(rows, known), rows)
         if stores_texts and encoders:
             tags |= write_examples(scratch, loaded, rows, bool(twin), not is_tuned)
         return registry.add_version(candidate.name, scratch, tags, lineage.settings, metrics)

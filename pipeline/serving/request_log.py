@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from chunkwise.pipeline.errors import InputError, describe
-from chunkwise.pipeline.inputs.batches import IMAGE, TEXT, Batch, cell_text, first_match
+from chunkwise.pipeline.inputs.batches import IMAGE, TEXT, Batch, cell_text, first_match, plain_name
 from chunkwise.pipeline.inputs.column_roles import GUESS_NAMES, LOGGED_AT
 from chunkwise.pipeline.inputs.image import decode
 from chunkwise.pipeline.predict.classifier import Classifier
@@ -20,6 +20,7 @@ from chunkwise.pipeline.targets import JOINER
 log = logging.getLogger(__name__)
 
 _MARKS = ("unsure", "out_of_scope")
+_OUR_COLUMNS = (*GUESS_NAMES, "guess_marks", LOGGED_AT, "answered_by")
 
 
 class RequestLog:
@@ -63,7 +64,13 @@ class RequestLog:
             whole = first_match(batch.names, [model.columns.text, TEXT])
             found = {name: None if number else whole for number, name in enumerate(found)}
         own = {name: columns.pop(given) if given else [""] * len(batch) for name, given in found.items()}
-        return own | columns
+        taken, label = set(map(plain_name, [*own, *_OUR_COLUMNS])), model.columns.label
+        for name, cells in columns.items():  # A reader would refuse both `label` and `Label`.
+            if (plain := plain_name(name)) not in taken:
+                spelled = label if plain == plain_name(label) else name.strip().lower()
+                own[spelled] = [None if cell != cell else cell for cell in cells]  # JSON has no NaN.
+                taken.add(plain)
+        return own
 
     def _saved(self, content: bytes, now: datetime) -> str:
         ending = "jpg" if content.startswith(b"\xff") else "png"

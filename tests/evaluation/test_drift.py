@@ -3,6 +3,7 @@ import random
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from support.data import TOPICS, tagged, tickets, with_joined_labels, write_csv
@@ -55,14 +56,16 @@ def test_other_ways_in_which_texts_change(model):
     billing = texts(200, 3, {"billing": TOPICS["billing"]})
     assert "labels" in signals(drift(model, texts(300, 1) + billing))
     assert "characters" in signals(drift(model, texts(400, 1) + [f"<p>{text}</p>" for text in texts(100, 2)]))
-    emptied = pd.DataFrame({"id": range(500), "text": texts(400, 1) + [""] * 100})
-    assert "length" in signals(drift(model, emptied))
+    assert "length" in signals(drift(model, texts(400, 1) + [""] * 100))
+    Path("gaps.txt").write_text("\n\n".join(texts(400, 1)))
+    assert (drift(model, "gaps.txt")["rows"], drift(model, "gaps.txt")["drifted"]) == (400, False)
     flooded = drift(model, texts(400, 1) + ["Out of office until Monday"] * 100)
     assert flooded["changes"][0]["examples"][0]["text"] == "Out of office until Monday"
     assert not drift(model, texts(250, 1) * 8)["drifted"]  # Repeats are no new evidence.
     few = drift(model, texts(20, 2, KITCHEN))
     assert (few["outcome"], few["drifted"], few["reason"] in few["warnings"]) == ("too_few_rows", False, True)
-    assert drift(model, [])["rows"] == 0
+    Path("empty-log").mkdir()
+    assert drift(model, [])["rows"] == drift(model, "empty-log")["rows"] == 0
 
 
 def test_a_large_source_is_sampled_throughout_and_since_takes_the_newest_rows(model):
@@ -96,6 +99,42 @@ def test_several_labels_and_a_refit(registry):
     ordinary = [text for text, _ in tagged(500, seed=1)]
     assert not drift("tickets", ordinary)["drifted"]
     assert drift("tickets", ordinary[:400] + texts(100, 2, KITCHEN))["drifted"]
+
+
+@pytest.mark.parametrize("columns", [{}, {"text_column": "text", "numeric_columns": "amount"}])
+def test_an_input_that_has_always_recurred_is_no_drift_until_it_floods(registry, columns):
+    def rows(count, seed, every):
+        own = [
+            ("Call me back", "callback") if at % every == 0 else row
+            for at, row in enumerate(tickets(count, seed))
+        ]
+        return pd.DataFrame(own, columns=["text", "label"]).assign(
+            amount=np.random.default_rng(seed).random(count)
+        )
+
+    rows(3000, 0, 8).to_csv("source.csv", index=False)
+    train("source.csv", epochs=2, **columns)
+    for reference in (None, "source.csv", rows(1000, 2, 8)):
+        assert not drift("tickets", rows(1000, 1, 8), reference=reference)["drifted"]
+        assert "labels" in signals(drift("tickets", rows(1000, 1, 2), reference=reference))
+
+
+def test_a_table_with_few_distinct_rows(registry):
+    def rows(count, seed):
+        chance = np.random.default_rng(seed)
+        plans, seats = (
+            chance.choice(list("abcd"), count, p=(0.6, 0.2, 0.1, 0.1)),
+            chance.geometric(0.2, count),
+        )
+        return pd.DataFrame({"plan": plans, "seats": seats, "label": (seats > 4) ^ (plans == "b")})
+
+    rows(6000, 0).to_csv("table.csv", index=False)
+    train("table.csv", numeric_columns="seats", categorical_columns="plan")
+    assert [seed for seed in range(1, 11) if drift("tickets", rows(500, seed))["drifted"]] == []
+    for column, value in (("plan", "d"), ("plan", "new"), ("seats", 500)):
+        changed = rows(500, 1)
+        changed.loc[:99, column] = value
+        assert ("field", column) in signals(drift("tickets", changed))
 
 
 def customers(count, seed, first_day=0):

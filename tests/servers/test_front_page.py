@@ -10,6 +10,7 @@ from support.prefect_record import PrefectRecord
 from support.processes import chunkwise, free_port, wait_for
 from support.runs import train
 
+from chunkwise.cli.main import main
 from chunkwise.pipeline import drift
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -71,7 +72,7 @@ def test_the_front_page_empty_full_and_narrow(registry, prefect_database, source
     assert "because `chunkwise up` is not running" in run("status", "gone")
 
 
-def test_what_waits_for_a_person_until_it_is_dealt_with(registry, source, run, home):
+def test_what_waits_for_a_person_until_it_is_dealt_with(registry, source, run, home, capsys):
     def waiting():
         return " ".join(json.loads(run("status", "tickets", "--json"))["models"][0]["waiting"])
 
@@ -84,10 +85,17 @@ def test_what_waits_for_a_person_until_it_is_dealt_with(registry, source, run, h
     assert train(write_csv(Path("few.csv"), tickets(200)))["outcome"] == "held"
     assert "was held" in waiting() and "version 2, held" in run("status")
     run("models", "promote", "tickets/2")
-    assert drift("tickets", ["leek broth " + "x" * number for number in range(100)])["drifted"]
-    assert waiting().startswith("Its traffic has drifted")
-    drift("tickets", [text for text, _ in tickets(100, seed=1)])
+    foreign = write_csv(Path("foreign.csv"), tickets(100, topics={"soup": "leek carrot broth"}))
+    assert (drift("tickets", foreign)["drifted"], waiting()) == (True, "")
+    assert main(["drift", "tickets", str(foreign)]) == 3
+    capsys.readouterr()
+    assert "foreign.csv has drifted" in waiting()
+    run("drift", "tickets", write_csv(Path("usual.csv"), tickets(100, seed=1)))
     assert (waiting(), (home / "prefect").exists()) == ("", False)
+    run("train", "vanished.csv", "--name", "tickets", status=2)
+    assert (waiting(), "vanished.csv" in run("status")) == ("The last training run failed.", True)
+    train(source, seed=1, tolerance=1, promote=False, accept_data_change=True)
+    assert waiting().startswith("tickets/3 has passed")
 
 
 def test_status_shows_the_registry_while_prefect_is_away(registry, source, run):

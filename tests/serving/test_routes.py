@@ -177,7 +177,9 @@ def test_images_are_answered_and_their_log_is_a_source(registry, serve, run):
 def test_the_log_is_read_by_drift_and_suggest_and_its_faults_fail_no_request(champion, serve, run):
     client = serve(champion, log="log")
     predictions(client.post("/predict", json={"texts": TEXTS}))
-    predictions(client.post("/invocations", json={"dataframe_records": [{"Text": "a new one", "id": 7}]}))
+    predictions(
+        client.post("/invocations", json={"dataframe_records": [{"Text": "a new one", "ID": 7, "TEXT": ""}]})
+    )
     [file] = Path("log").iterdir()
     lines = list(map(json.loads, file.read_text().splitlines()))
     assert [each["text"] for each in lines] == [*TEXTS, "a new one"]

@@ -2,12 +2,11 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
-from chunkwise.pipeline.arrays import Array, is_among
+from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.evaluation.drift.measures import (
     CONFIDENCE,
     FIELD,
@@ -20,20 +19,15 @@ from chunkwise.pipeline.evaluation.drift.measures import (
     shared_words,
     unknown_shares,
 )
+from chunkwise.pipeline.evaluation.drift.ordinary import Ordinary
 from chunkwise.pipeline.evaluation.profiles import effective_rows, hashed, shares_of
-from chunkwise.pipeline.evaluation.samples import Sample, sample_of
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.rows.split import TEST, TRAIN, mix
-from chunkwise.pipeline.rows.stored import Rows
 
 FORMAT_VERSION = 1
-MOST_ROWS = 2000
 RARE = "rare"  # It stands for every category that is not a common one. No hash is spelled so.
 _TAILS = (0.5, 0.25, 0.1, 0.05, 0.02, 0)
-_ENOUGH_TEST_ROWS = 400
 _MOST_COMMON = 50  # categories of one column
-_OFTEN = 0.005  # An input with this share of the rows is expected to recur.
 _MOST_SAY = 0.02  # In telling chance from change, an input counts as at most this share of the rows.
 
 
@@ -60,42 +54,9 @@ class Baseline(Struct, frozen=True):
     gauges: list[Gauge]
     marks: list[Marks]
     centres: bytes  # of the training rows' vectors, in 8 bits
-    recurring: list[int]  # the keys of inputs that are often repeated
 
     def centre_vectors(self, dimensions: int) -> Array:
         return np.frombuffer(self.centres, np.int8).reshape(-1, dimensions)
-
-
-class Ordinary(NamedTuple):
-    """The anchors say what is common. The other rows are then measured as fairly as traffic will be."""
-
-    unseen: Inputs  # by the model
-    weights: Array
-    anchors: Inputs  # shuffled
-    recurring: list[int]
-    spare: Sample | None = None  # more training rows, where the unseen ones are few
-
-
-def ordinary_rows_of(model: Classifier, rows: Rows, tested: Sample) -> Ordinary:
-    index, anchors, spare = rows.index(), Inputs.join([]), None
-    is_small = len(tested) < _ENOUGH_TEST_ROWS and not model.kind.may_be_log
-    if is_small or model.description.encoders or model.kind.may_be_log:
-        chosen = sample_of(rows, np.flatnonzero(index["sides"] == TRAIN), MOST_ROWS * (1 + is_small))
-        chosen = chosen.take(np.argsort(mix(index["keys"][chosen.numbers], 2), kind="stable"))
-        is_spare = np.arange(len(chosen)) % 2 == 1 if is_small else np.zeros(len(chosen), bool)
-        anchors, spare = chosen.take(~is_spare).inputs, chosen.take(is_spare) if is_spare.any() else None
-    if "events" in index:
-        return Ordinary(tested.inputs, tested.weights, anchors, [])
-    if not model.kind.may_be_log:
-        return Ordinary(tested.inputs, tested.weights, anchors, recurring_keys(index["keys"]), spare)
-    keys, own = index["keys"][index["sides"] == TEST], index["keys"][tested.numbers]
-    distinct, counts = np.unique(keys[is_among(keys, own)], return_counts=True)
-    return Ordinary(tested.inputs, tested.weights * counts[np.searchsorted(distinct, own)], anchors, [])
-
-
-def recurring_keys(keys: Array) -> list[int]:
-    distinct, counts = np.unique(keys[:: len(keys) // 100_000 + 1], return_counts=True)
-    return list(distinct[counts > max(_OFTEN * counts.sum(), 1)].tolist())
 
 
 def baseline_of(
@@ -105,7 +66,7 @@ def baseline_of(
 
     `is_tuned` tells whether its encoder has learned from the training rows.
     """
-    inputs, weights, centres = ordinary.unseen, ordinary.weights / ordinary.weights.sum(), None
+    inputs, weights, centres = ordinary.inputs, ordinary.weights / ordinary.weights.sum(), None
     beliefs = beliefs_of(twin or model, inputs)
     if model.description.encoders:
         vectors = beliefs_of(model, ordinary.anchors).vectors
@@ -121,11 +82,9 @@ def baseline_of(
         shares = shares_of(as_common(own, names) if names else own, weights)
         marks.append(Marks(*subject, {name: shares.get(name, 0) for name in names or sorted(shares)}))
     gauges = {subject: _gauge(subject, values, weights) for subject, values in measures.gauges.items()}
-    if spare := ordinary.spare:
-        both = np.append(ordinary.weights, spare.weights)
-        for subject, values in _spare_gauges(
-            model, ordinary.anchors, spare.inputs, centres, is_tuned
-        ).items():
+    if ordinary.spare and (both := ordinary.weights_with_spare) is not None:
+        more = _spare_gauges(model, ordinary.anchors, ordinary.spare, centres, is_tuned)
+        for subject, values in more.items():
             gauges[subject] = _gauge(subject, np.append(measures.gauges[subject], values), both)
     return Baseline(
         telling_rows(weights),
@@ -133,7 +92,6 @@ def baseline_of(
         list(filter(None, gauges.values())),
         marks,
         b"" if centres is None else centres.tobytes(),
-        ordinary.recurring,
     )
 
 
@@ -146,10 +104,9 @@ def _spare_gauges(
     if gauges.pop(Subject(UNKNOWN_WORDS), None) is not None and model.description.kind == "linear":
         assert model.vocabulary is not None
         # Without the row itself, the model would know just those of its words that another row has.
-        known = np.intersect1d(
-            model.vocabulary, shared_words(model.cleaned(Inputs.concatenate([anchors, spare])))
-        )
-        gauges[Subject(UNKNOWN_WORDS)] = unknown_shares(known, model.cleaned(spare))
+        anchors, spare = (model.kind.texts(model.cleaned(each)) for each in (anchors, spare))
+        known = np.intersect1d(model.vocabulary, shared_words(Inputs.concatenate([anchors, spare])))
+        gauges[Subject(UNKNOWN_WORDS)] = unknown_shares(known, spare)
     return gauges
 
 

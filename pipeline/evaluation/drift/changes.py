@@ -116,13 +116,14 @@ def _mark_shares(marks: Marks, own: list[set[str]], weights: Array) -> Iterator[
     shares = shares_of(own, weights)
     for name in sorted(shares.keys() | marks.shares.keys()):
         expected, found = marks.shares.get(name, 0), shares.get(name, 0)
-        if marks.signal == signals.OUT_OF_SCOPE or name == RARE:
+        if marks.signal in (signals.OUT_OF_SCOPE, signals.EMBEDDINGS) or name == RARE:
             found = max(found, expected)
         value = f"{values[name][:40]!r}" if name in values else "a certain common value"
         what = {
             signals.LABELS: f"get the label {name[:60]!r}",
             signals.OUT_OF_SCOPE: "are out of scope",
             signals.CHARACTERS: f"have {name!r}" if len(name) == 1 else f"have {name}",
+            signals.EMBEDDINGS: "are much like these examples",
             signals.MISSING: f"have no value in {marks.column!r}",
             signals.FIELD: f"have {'a rare or new value' if name == RARE else value} in {marks.column!r}",
         }[marks.signal]

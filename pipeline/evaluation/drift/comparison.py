@@ -67,7 +67,7 @@ def compare(model: Classifier, baseline: Baseline, traffic: Traffic, warnings: l
             f"The baseline has only {baseline_rows} rows that the model has not seen, so labels and "
             "confidence must change much to show. Pass more as --reference. They need no labels.",
         ]
-    beliefs, weights = signals.beliefs_of(model, traffic.inputs), traffic.weights(baseline.recurring)
+    beliefs, weights = signals.beliefs_of(model, traffic.inputs), traffic.counts.astype(float)
     centres = None if beliefs.vectors is None else baseline.centre_vectors(beliefs.vectors.shape[1])
     measures = signals.measures_of(model, traffic.inputs, beliefs, centres)
     found = findings(baseline, measures, weights, not model.multi_label)

@@ -56,7 +56,10 @@ def measures_of(model: Classifier, inputs: Inputs, beliefs: Beliefs, centres: Ar
     if beliefs.is_out_of_scope is not None:
         marks[Subject(OUT_OF_SCOPE)] = _yes_or_no(beliefs.is_out_of_scope.tolist())
     if beliefs.vectors is not None and centres is not None:
-        gauges[Subject(EMBEDDINGS)] = Neighbours(centres).likeness(beliefs.vectors)
+        cosines = np.concatenate(list(Neighbours(centres).cosines(beliefs.vectors)))
+        gauges[Subject(EMBEDDINGS)] = cosines.max(axis=1)
+        # Among varied rows, a new topic is no further out than they are. But it crowds around a few centres.
+        marks[Subject(EMBEDDINGS)] = [{str(centre)} for centre in cosines.argmax(axis=1).tolist()]
     if kind.has_text:
         texts = kind.texts(model.cleaned(inputs))
         strings = list(map(str.strip, texts.strings()))

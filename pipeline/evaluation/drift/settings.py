@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.evaluation.settings import seconds_of
 from chunkwise.pipeline.fetch.names import absolute_source
 from chunkwise.pipeline.setting_fields import Declared, setting
@@ -31,3 +32,5 @@ class TrafficSettings(Declared):
         super().__post_init__()
         if self.since:
             seconds_of(self.since, "--since")
+        elif self.time_column:
+            raise InputError("--time-column is for --since. Pass that too, or leave it out.")

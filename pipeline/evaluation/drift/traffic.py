@@ -1,14 +1,14 @@
 """A fair sample of a source of any size, drawn in one pass."""
 
-from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, is_among
+from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.formats.context import FileForm, Reading
 from chunkwise.pipeline.inputs.batches import Batch, cell_text, first_match
 from chunkwise.pipeline.inputs.column_roles import LOGGED_AT, named_column
 from chunkwise.pipeline.inputs.kind import InputKind
@@ -29,7 +29,7 @@ class _Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Traffic:
-    """The sample's distinct rows, shuffled."""
+    """The sample's rows, shuffled. Equal texts or images are one row."""
 
     inputs: Inputs
     places: list[str]
@@ -41,10 +41,6 @@ class Traffic:
         places = [self.places[row] for row in rows.tolist()]
         return Traffic(self.inputs.take(rows), places, self.keys[rows], self.counts[rows], self.total)
 
-    def weights(self, recurring: list[int]) -> Array:
-        """An input that has always recurred, such as a greeting, counts once, as it did in the baseline."""
-        return np.where(is_among(self.keys, np.array(recurring, np.uint64)), 1.0, self.counts)
-
 
 class Period(NamedTuple):
     start: float  # in seconds since 1970
@@ -52,13 +48,18 @@ class Period(NamedTuple):
 
 
 def sample_traffic(
-    batches: Iterable[UnlabelledBatch], kind: InputKind, most_rows: int, period: Period | None = None
+    batches: Iterable[UnlabelledBatch],
+    kind: InputKind,
+    reading: Reading,
+    most_rows: int,
+    period: Period | None,
 ) -> Traffic:
     """Each row gets a rank from its position, and the lowest ranks are kept."""
     kept: list[_Row] = []
     total, limit = 0, 2**64 - 1
     for cells, own_kind in batches:
-        rows = np.array(_wanted_rows(cells, period), int)
+        given = _without_gaps(cells, reading)
+        rows = np.array(_in_period(given, cells, period, reading) if period and given else given, int)
         ranks = mix(np.arange(total, total := total + len(rows), dtype=np.uint64), 0)
         if not (is_low := ranks <= np.uint64(limit)).any():
             continue
@@ -71,22 +72,30 @@ def sample_traffic(
             kept, limit = kept[:room], kept[room - 1].rank
     inputs = Inputs.join([row.content for row in kept])
     keys = kind.keys(inputs)
-    counts, firsts = Counter(keys.tolist()), np.sort(np.unique(keys, return_index=True)[1])
-    every = np.array([counts[key] for key in keys.tolist()], int)
-    return Traffic(inputs, [row.place for row in kept], keys, every, total).take(firsts)
+    traffic = Traffic(inputs, [row.place for row in kept], keys, np.ones(len(keys), int), total)
+    if kind.may_be_log:  # Equal rows of a table are separate events.
+        return traffic
+    _, firsts, numbers, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+    return replace(traffic, counts=counts[numbers]).take(np.sort(firsts))
 
 
-def _wanted_rows(batch: Batch, period: Period | None) -> list[int]:
-    """A row without any cell is a gap in the file, whereas an empty text beside other cells is traffic."""
-    rows = [
+def _without_gaps(batch: Batch, reading: Reading) -> list[int]:
+    """An empty line is a gap in the file. But someone wrote an empty text into JSON or Parquet on purpose."""
+    form = reading.files.get(batch.file) or next(iter(reading.files.values()), FileForm())
+    if (form.format or "").startswith(("JSON", "Parquet")):
+        return list(range(len(batch)))
+    return [
         row
         for row, cells in enumerate(zip(*batch.columns.values(), strict=True))
         if any(map(_is_given, cells))
     ]
-    if not (period and rows):
-        return rows
-    times = _times(batch, period.column)
-    return [row for row in rows if seconds_in(times[row].strip(), batch, row) >= period.start]
+
+
+def _in_period(rows: list[int], batch: Batch, period: Period, reading: Reading) -> list[int]:
+    times = list(map(str.strip, _times(batch, period.column)))
+    if not all(times[row] for row in rows):
+        reading.warn(f"Some rows of {batch.file} have no time, so --since leaves them out.")
+    return [row for row in rows if times[row] and seconds_in(times[row], batch, row) >= period.start]
 
 
 def _is_given(cell: object) -> bool:
