@@ -84,6 +84,5 @@ def _scores_of(model: ModelStatus) -> Scores | None:
     newest = scored[-1].test
     metric = next(each for each in ("micro_f1", "auc", "accuracy") if newest.get(each) is not None)
     points = [(each.version, value) for each in scored if (value := each.test.get(metric)) is not None]
-    return Scores(
-        metric, charts.line_chart({METRIC_NAMES[metric]: points}, "g", "g" if metric == "auc" else "%", 1)
-    )
+    chart = charts.line_chart({METRIC_NAMES[metric]: points}, "g", "g" if metric == "auc" else "%", 1)
+    return Scores(metric, chart._replace(x_ticks=[tick for tick in chart.x_ticks if tick[1] != "0"]))

@@ -8,7 +8,7 @@ from msgspec import Struct
 from chunkwise.flows.prefect_api import has_history, has_standing_server, prefect_api
 from chunkwise.flows.refused_runs import last_refusal
 from chunkwise.flows.run_history import DRIFT, TRAIN, History, LastRun, NextRun, read_history
-from chunkwise.pipeline.errors import describe
+from chunkwise.pipeline.errors import InputError, describe
 from chunkwise.pipeline.evaluation.gate import HELD, KEPT, NOT_PROMOTED
 from chunkwise.pipeline.registry import champions
 from chunkwise.pipeline.registry.drift_files import recorded_drift
@@ -53,7 +53,12 @@ def read_status(name: str | None = None, may_ask_prefect: bool = True) -> Status
     names = {*registry.names(), *history.next, *tried}
     if name and name not in names:
         registry.require_versions(name)
-    models = [_status_of(each, registry, history, is_served) for each in ([name] if name else names)]
+    models = []
+    for each in [name] if name else names:
+        try:
+            models.append(_status_of(each, registry, history, is_served))
+        except InputError as error:  # One model of a newer release must not hide the others.
+            warnings.append(str(error))
     return Status(sorted(models, key=lambda each: (not each.waiting, each.name)), warnings)
 
 

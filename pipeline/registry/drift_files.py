@@ -1,5 +1,6 @@
 """The baseline that a version keeps for `chunkwise drift`, and the last verdict on its traffic."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -62,12 +63,14 @@ def read_baseline(path: Path) -> Baseline:
 
 
 def recorded_drift(version: Version) -> Drift | None:
-    return from_json(version.tags.get(_DRIFTED, "null"), Drift | None)  # type: ignore[arg-type]
+    with suppress(ValueError):
+        return from_json(version.tags.get(_DRIFTED, "null"), Drift)
+    return None
 
 
 def record_drift(registry: Registry, version: Version, reason: str | None, source: str) -> None:
     """None stands for steady traffic. Only a change is written, because writing has to import MLflow."""
-    before = recorded_drift(version)
+    before, source = recorded_drift(version), source[-300:]  # A tag's length is limited.
     if (before and before.source) != (source if reason else None):
-        drift = reason and Drift(datetime.now(UTC), reason[:500], source[:500])
+        drift = reason and Drift(datetime.now(UTC), reason[:300], source)
         registry.tag(version, {_DRIFTED: to_json(drift).decode()})

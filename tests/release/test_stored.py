@@ -86,3 +86,13 @@ def test_a_checkpoint_resumes_to_the_same_weights(fixtures, pinned, pinned_weigh
         assert arrays_sha256(resumed) == arrays_sha256(whole)
     if pinned_weights:
         assert weights_of("texts.csv", **release.CHECKPOINTED) == pinned_weights["checkpointed"]
+
+
+def test_an_earlier_registry_is_shown_and_pruned(old_registry, run):
+    before = json.loads(run("models", "list", "tickets", "--json"))
+    [status] = json.loads(run("status", "tickets", "--json"))["models"]
+    assert status["versions"] == before
+    assert "--reference" in run("drift", "tickets", "new.csv", status=2)
+    [pruned] = json.loads(run("models", "prune", "tickets", "--keep", 1, "--json"))["models"]
+    assert len(pruned["removed"]) + len(pruned["spared"]) == len(before) - 1
+    assert load_model("tickets").version == status["champion"]["version"]

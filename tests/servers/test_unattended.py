@@ -13,6 +13,7 @@ import pytest
 from support.data import tickets, write_csv
 from support.prefect_record import PrefectRecord
 from support.processes import Program, chunkwise, free_port, start_training, wait_for
+from support.runs import train
 
 from chunkwise.pipeline import load_model
 from chunkwise.pipeline.registry import champions
@@ -141,6 +142,14 @@ def test_four_runs_at_once_on_separate_homes_that_share_only_servers(
     assert prefect.get("v2/concurrency_limits/chunkwise-promote-tickets")["active_slots"] == 0
     assert not list(tmp_path.glob("pod*/mlflow"))
     assert chunkwise("models", "promote", "tickets/1", "--json").result()["aliases"] == ["champion"]
+
+
+@pytest.mark.soak
+def test_pruning_frees_the_files_on_an_mlflow_server(mlflow_server, source, tmp_path):
+    for seed in range(4):
+        train(source, seed=seed, tolerance=1, keep_versions=1)
+    assert [each.number for each in Registry().versions("tickets")] == [3, 4]
+    assert len(list((tmp_path / "served").rglob("weights.safetensors"))) == 2
 
 
 SCRIPT_WITHOUT_A_MAIN_GUARD = """
