@@ -25,7 +25,7 @@ _LEAST_EFFECT, _LEAST_GAP = 0.25, 0.04
 # the model, by up to this many standard deviations, as test rows share threads with training rows.
 _USUAL_EFFECT, _USUAL_SHIFT = 0.12, 0.4
 _LEAST_MOVED = 0.12  # the share of the rows that have moved between labels, beyond what chance moves
-_DRAWS = 500
+_DRAWS, _CROWDED_CENTRES = 500, 8
 
 # What the rows below a limit are like, and those above it. None where that is no cause for worry.
 _GAUGES = {
@@ -66,6 +66,9 @@ def findings(baseline: Baseline, measures: Measures, weights: Array, is_one_labe
     rows, weights = telling_rows(weights), weights / weights.sum()
     for marks in baseline.marks:
         own = measures.marks[Subject(marks.signal, marks.column)]
+        if marks.signal == signals.EMBEDDINGS:
+            found += _telling([_crowding(marks, own, weights)], baseline.rows, rows, budget)
+            continue
         largest = _telling(list(_mark_shares(marks, own, weights)), baseline.rows, rows, budget)
         if marks.signal == signals.LABELS and is_one_label and not largest:
             largest = _label_mix(marks, own, weights, baseline.rows, rows)
@@ -116,19 +119,31 @@ def _mark_shares(marks: Marks, own: list[set[str]], weights: Array) -> Iterator[
     shares = shares_of(own, weights)
     for name in sorted(shares.keys() | marks.shares.keys()):
         expected, found = marks.shares.get(name, 0), shares.get(name, 0)
-        if marks.signal in (signals.OUT_OF_SCOPE, signals.EMBEDDINGS) or name == RARE:
+        if marks.signal == signals.OUT_OF_SCOPE or name == RARE:
             found = max(found, expected)
         value = f"{values[name][:40]!r}" if name in values else "a certain common value"
         what = {
             signals.LABELS: f"get the label {name[:60]!r}",
             signals.OUT_OF_SCOPE: "are out of scope",
             signals.CHARACTERS: f"have {name!r}" if len(name) == 1 else f"have {name}",
-            signals.EMBEDDINGS: "are much like these examples",
             signals.MISSING: f"have no value in {marks.column!r}",
             signals.FIELD: f"have {'a rare or new value' if name == RARE else value} in {marks.column!r}",
         }[marks.signal]
         rows = np.flatnonzero([(name in each) == (found > expected) for each in own])
         yield Finding(Subject(marks.signal, marks.column), what, expected, found, rows)
+
+
+def _crowding(marks: Marks, own: list[set[str]], weights: Array) -> Finding:
+    """Each half of the rows chooses the centres that have gained most, and the other half measures them."""
+    is_near, expected = np.zeros(len(own), bool), 0.0
+    for half in (0, 1):
+        shares = shares_of(own[1 - half :: 2], 2 * weights[1 - half :: 2])
+        gains = {centre: share - marks.shares.get(centre, 0) for centre, share in shares.items()}
+        crowded = sorted(gains, key=gains.__getitem__, reverse=True)[:_CROWDED_CENTRES]
+        is_near[half::2] = [not each.isdisjoint(crowded) for each in own[half::2]]
+        expected += float(weights[half::2].sum()) * sum(marks.shares.get(centre, 0) for centre in crowded)
+    what, found = "are on a few topics, as these examples are", max(float(is_near @ weights), expected)
+    return Finding(Subject(signals.EMBEDDINGS), what, expected, found, np.flatnonzero(is_near))
 
 
 def _label_mix(marks: Marks, own: list[set[str]], weights: Array, before: float, now: float) -> list[Finding]:
