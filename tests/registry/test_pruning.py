@@ -79,6 +79,7 @@ def test_a_pruning_cut_short_is_finished_and_a_copy_keeps_its_files(registry, so
     assert (first.exists(), second.exists()) == (False, True)
 
 
+@pytest.mark.soak
 def test_a_fine_tuned_encoder_goes_with_its_version(registry, shallow_encoder, home):
     source = write_csv(Path("few.csv"), tickets(100))
     for seed in range(2):
