@@ -59,7 +59,7 @@ class DriftResult(Struct, frozen=True):
 def compare(model: Classifier, baseline: Baseline, traffic: Traffic, warnings: list[str]) -> DriftResult:
     who, rows, baseline_rows = (model.name, model.version), traffic.total, round(baseline.rows)
     if rows < FEWEST_ROWS:
-        reason = f"There are {rows} rows to compare, and it takes at least {FEWEST_ROWS}."
+        reason = f"A comparison takes at least {FEWEST_ROWS} rows, and the source gives {rows}."
         return DriftResult(*who, TOO_FEW_ROWS, False, reason, rows, baseline_rows, [*warnings, reason])
     if baseline_rows < _SMALL_BASELINE:
         warnings = [

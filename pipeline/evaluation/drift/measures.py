@@ -29,7 +29,7 @@ CHARACTERS = "characters"
 BRIGHTNESS, CONTRAST, FIELD, MISSING = "brightness", "contrast", "field", "missing"
 
 _MOST_CENTRES = 256
-_WORD = re.compile(r"[^\W\d_]{3,40}")
+_WORD = re.compile(r"\b[^\W\d_]{3,40}\b(?!['\u2019]t)")  # The tokenizer has no `don` in `don't`.
 
 
 class Subject(NamedTuple):
