@@ -57,6 +57,8 @@ def test_other_ways_in_which_texts_change(model):
     assert "labels" in signals(drift(model, texts(300, 1) + billing))
     assert "characters" in signals(drift(model, texts(400, 1) + [f"<p>{text}</p>" for text in texts(100, 2)]))
     assert "length" in signals(drift(model, texts(400, 1) + [""] * 100))
+    for only in ("", "Out of office until Monday"):
+        assert drift(model, [only] * 120)["drifted"]
     Path("gaps.txt").write_text("\n\n".join(texts(400, 1)))
     assert (drift(model, "gaps.txt")["rows"], drift(model, "gaps.txt")["drifted"]) == (400, False)
     flooded = drift(model, texts(400, 1) + ["Out of office until Monday"] * 100)

@@ -25,6 +25,7 @@ _LEAST_EFFECT, _LEAST_GAP = 0.25, 0.04
 # the model, by up to this many standard deviations, as test rows share threads with training rows.
 _USUAL_EFFECT, _USUAL_SHIFT = 0.12, 0.4
 _LEAST_MOVED = 0.12  # the share of the rows that have moved between labels, beyond what chance moves
+_FEWEST_TELLING_ROWS = 50
 _DRAWS, _CROWDED_CENTRES = 500, 8
 
 # What the rows below a limit are like, and those above it. None where that is no cause for worry.
@@ -62,8 +63,8 @@ def findings(baseline: Baseline, measures: Measures, weights: Array, is_one_labe
         values = measures.gauges[Subject(gauge.signal, gauge.column)]
         if (given := weights * ~np.isnan(values)).any():
             tails = list(_tails(gauge, values, given / given.sum()))
-            found += _telling(tails, gauge.rows, telling_rows(given[given > 0]), budget)
-    rows, weights = telling_rows(weights), weights / weights.sum()
+            found += _telling(tails, gauge.rows, _telling_rows(given[given > 0]), budget)
+    rows, weights = _telling_rows(weights), weights / weights.sum()
     for marks in baseline.marks:
         own = measures.marks[Subject(marks.signal, marks.column)]
         if marks.signal == signals.EMBEDDINGS:
@@ -74,6 +75,11 @@ def findings(baseline: Baseline, measures: Measures, weights: Array, is_one_labe
             largest = _label_mix(marks, own, weights, baseline.rows, rows)
         found += largest
     return sorted(found, key=lambda each: -each.effect)
+
+
+def _telling_rows(counts: Array) -> float:
+    """If nearly all rows are one input, such as an empty text, that is no chance either."""
+    return max(telling_rows(counts), min(float(counts.sum()), _FEWEST_TELLING_ROWS))
 
 
 def _telling(candidates: list[Finding], rows_before: float, rows_now: float, budget: float) -> list[Finding]:
