@@ -8,7 +8,7 @@ from chunkwise.cli.options import Commands, add_command, add_run_settings, run_s
 from chunkwise.cli.printing import print_json, print_table, printable, warn
 from chunkwise.cli.schedule import add_schedule_flags, make_schedule
 from chunkwise.cli.train import HELD_STATUS
-from chunkwise.pipeline.errors import HeldError, InputError
+from chunkwise.pipeline.errors import HeldError, InputError, cut_short
 from chunkwise.pipeline.records import narrowed_to
 from chunkwise.pipeline.settings import DriftSettings
 
@@ -89,7 +89,13 @@ def _print_result(result: "DriftResult") -> None:
             print(printable(f"  The commonest are: {', '.join(change.words)}."))
         print_table(
             [
-                ("", each.place, each.label, f"{each.probability:.2f}", _shortened(each.text))
+                (
+                    "",
+                    each.place,
+                    each.label,
+                    f"{each.probability:.2f}",
+                    cut_short(each.text, _SHOWN_CHARACTERS),
+                )
                 for each in change.examples
             ]
         )
@@ -101,7 +107,3 @@ def _print_result(result: "DriftResult") -> None:
             if (average := result.averages.get(signal))
         ]
         print_table([("on average", "before", "now"), *rows])
-
-
-def _shortened(text: str) -> str:
-    return text[:_SHOWN_CHARACTERS] + "…" * (len(text) > _SHOWN_CHARACTERS)

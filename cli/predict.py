@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from chunkwise.cli.options import Commands, add_command, add_flags, from_flags, positive
 from chunkwise.cli.printing import printable, warn
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.errors import InputError, cut_short
 from chunkwise.pipeline.fetch.urls import absolute_place
 from chunkwise.pipeline.formats.settings import FormSettings
 from chunkwise.pipeline.predict import model_folder
@@ -119,9 +119,7 @@ def _print_lines(
             [words[mark] for mark in answered[name]] for name, words in marks.items() if name in answered
         ]
         texts = batch.kind.captions(batch.cells)
-        cells.append(
-            [printable(text[:_SHOWN_CHARACTERS]) + "…" * (len(text) > _SHOWN_CHARACTERS) for text in texts]
-        )
+        cells.append([printable(cut_short(text, _SHOWN_CHARACTERS)) for text in texts])
         lines = list(map("\t".join, zip(*cells, strict=True)))
         for name, column in (explainer.columns(batch.inputs(), is_flat=True) if explainer else {}).items():
             for row, cell in enumerate(column):

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, NamedTuple
+from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 from msgspec import Struct
 
 from chunkwise.flows import DRIFTED_STATE, FLOW_PREFIX, HELD_STATE
+from chunkwise.pipeline.errors import PublicJson
 from chunkwise.pipeline.settings import DriftSettings, FlowSettings, ScoringSettings, Settings
 
 if TYPE_CHECKING:
@@ -54,31 +56,27 @@ def read_history() -> History:
     from prefect.client.schemas.objects import StateType
     from prefect.client.schemas.sorting import FlowRunSort
 
-    def in_states(*types: StateType) -> filters.FlowRunFilter:
-        kinds = filters.FlowRunFilterStateType(any_=list(types))
-        return filters.FlowRunFilter(state=filters.FlowRunFilterState(type=kinds))
+    def runs(ours: filters.FlowFilter, types: set[StateType], order: FlowRunSort) -> list["FlowRun"]:
+        state = filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=list(types)))
+        wanted = filters.FlowRunFilter(state=state)
+        return client.read_flow_runs(flow_filter=ours, flow_run_filter=wanted, sort=order, limit=_MOST_RUNS)
 
-    begun = in_states(*set(StateType) - {StateType.SCHEDULED})
-    history = History({}, {})
+    history, planned = History({}, {}), {StateType.SCHEDULED}
     with get_client(sync_client=True, httpx_settings={"timeout": _SECONDS}) as client:
         for flow, kind in _FLOWS.items():
             ours = filters.FlowFilter(name=filters.FlowFilterName(any_=[FLOW_PREFIX + flow]))
-            deployments = {each.id: each for each in client.read_deployments(flow_filter=ours)}
-            for states, order in (
-                (begun, FlowRunSort.START_TIME_DESC),
-                (in_states(StateType.SCHEDULED), FlowRunSort.EXPECTED_START_TIME_ASC),
-            ):
-                for run in client.read_flow_runs(
-                    flow_filter=ours, flow_run_filter=states, sort=order, limit=_MOST_RUNS
-                ):
-                    deployment = deployments.get(run.deployment_id) if run.deployment_id else None
-                    name = kind.model_name_in((deployment.parameters if deployment else {}) | run.parameters)
-                    if states is not begun and deployment and run.expected_start_time:
-                        due = NextRun(flow, _in_utc(run.expected_start_time), run.state_name == "Late")
-                        history.next.setdefault(name, []).append(due)
-                    elif states is begun and (last := _last_run(flow, run)):
-                        history.last.setdefault(name, {}).setdefault(flow, last)
-            for deployment in deployments.values():
+            deployments = client.read_deployments(flow_filter=ours)
+            defaults: dict[UUID | None, PublicJson] = {each.id: each.parameters for each in deployments}
+            for run in runs(ours, set(StateType) - planned, FlowRunSort.START_TIME_DESC):
+                if last := _last_run(flow, run):
+                    name = kind.model_name_in(defaults.get(run.deployment_id, {}) | run.parameters)
+                    history.last.setdefault(name, {}).setdefault(flow, last)
+            for run in runs(ours, planned, FlowRunSort.EXPECTED_START_TIME_ASC):
+                if run.deployment_id in defaults and run.expected_start_time:
+                    name = kind.model_name_in(defaults[run.deployment_id] | run.parameters)
+                    due = NextRun(flow, _in_utc(run.expected_start_time), run.state_name == "Late")
+                    history.next.setdefault(name, []).append(due)
+            for deployment in deployments:
                 for due_time in _next_times(deployment):
                     name = kind.model_name_in(deployment.parameters)
                     history.next.setdefault(name, []).append(NextRun(flow, due_time))

@@ -88,7 +88,9 @@ def _without_learned(rows: Traffic, kind: InputKind, known: KnownRows) -> Traffi
     if not (kind.has_text or kind.has_image):
         return rows
     name, keys = (
-        ("texts", keys_of(fold_all(kind.texts(rows.inputs)))) if kind.may_be_log else ("keys", rows.keys)
+        ("texts", keys_of(fold_all(kind.texts(rows.inputs))))
+        if kind.may_be_log
+        else ("keys", kind.keys(rows.inputs))
     )
     is_seen = known.saw({name: keys})
     is_repeat = is_among(keys, recurring_keys(kind, np.repeat(keys, rows.counts)))
@@ -99,14 +101,14 @@ def _without_learned(rows: Traffic, kind: InputKind, known: KnownRows) -> Traffi
 
 
 def _ordinary(rows: Traffic) -> Ordinary:
-    if len(rows.keys) < 2 * FEWEST_ROWS:
+    if len(rows.inputs) < 2 * FEWEST_ROWS:
         raise InputError(
-            f"--reference has {len(rows.keys)} distinct rows that the model was not trained on, and needs at "
-            f"least {2 * FEWEST_ROWS}."
+            f"--reference has {len(rows.inputs)} distinct rows that the model was not trained on, and "
+            f"needs at least {2 * FEWEST_ROWS}."
         )
     # A third of the rows are anchors. An input that was drawn several times has its part in both.
     is_single = rows.counts == 1
-    is_anchor = np.arange(len(rows.keys)) % 3 == 0
+    is_anchor = np.arange(len(rows.inputs)) % 3 == 0
     others = np.flatnonzero(~(is_anchor & is_single))
     weights = np.where(is_single, 1, 2 / 3 * rows.counts)[others]
     return Ordinary(rows.inputs.take(others), weights, rows.inputs.take(np.flatnonzero(is_anchor)))

@@ -123,3 +123,7 @@ def redact(text: str) -> str:
 def listed(names: Sequence[str]) -> str:
     more = f" and {len(names) - 5:,} more" if names[5:] else ""
     return ", ".join(repr(name[:60]) for name in names[:5]) + more
+
+
+def cut_short(text: str, characters: int) -> str:
+    return text[:characters] + "…" * (len(text) > characters)

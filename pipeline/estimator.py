@@ -83,7 +83,7 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # noqa: N803
         self._rules = self._words = None
         self.__dict__.pop("thresholds_", None)
-        matrix, labels, weights = self._rows(X, y.compute() if hasattr(y, "dask") else y, sample_weight)
+        matrix, labels, weights = self._rows(X, _computed(y), sample_weight)
         model, settings = self._settings(len(labels))
         model = replace(model, multi_label=has_several(labels))
         validates = self.estimator is None and len(labels) >= FEWEST_ROWS_TO_VALIDATE
@@ -153,7 +153,7 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 raise InputError(f"X must have two dimensions, not {matrix.ndim}.")
             matrix = matrix.copy().compute_chunk_sizes() if np.isnan(matrix.shape).any() else matrix
             matrix, y = validate_data(self, matrix, y, skip_check_array=True)
-        elif are_texts(matrix := matrix.compute() if hasattr(matrix, "dask") else matrix):
+        elif are_texts(matrix := _computed(matrix)):
             matrix = texts_of(matrix)
         else:
             return cast(tuple[Any, Any], validate_data(self, matrix, y, multi_output=is_table, **_ACCEPTED))
@@ -252,9 +252,7 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _for_each_block(self, answer: Callable[[Any], Array], matrix: Any) -> Any:
         if self._words:
-            return answer(
-                self._words.matrix(texts_of(matrix.compute() if hasattr(matrix, "dask") else matrix))
-            )
+            return answer(self._words.matrix(texts_of(_computed(matrix))))
         if not is_dask_array(matrix):
             return answer(validate_data(self, matrix, reset=False, **_ACCEPTED))
         validate_data(self, matrix, reset=False, skip_check_array=True)
@@ -263,6 +261,10 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return matrix.rechunk({1: -1}).map_blocks(
             lambda rows: answer(_checked(rows)) if rows.shape[0] else example[:0], meta=example[:0], **shape
         )
+
+
+def _computed(given: Any) -> Any:
+    return given.compute() if hasattr(given, "dask") else given
 
 
 def _taken(matrix: Any, rows: Array) -> Any:

@@ -165,7 +165,7 @@ def _gap(then: float, now: float) -> float:
 
 
 def _columns(kind: InputKind, sample: Sample) -> Iterator[tuple[str, _Column]]:
-    for role, name, cells in sample.columns(kind):
+    for role, name, cells in kind.cells_by_column(sample.inputs):
         signs: list[set[str]] = [set() if cell else {_EMPTY} for cell in cells]
         if role == NUMBERS:
             words, sizes = [], [float(cell) if cell else math.nan for cell in cells]

@@ -1,12 +1,12 @@
 """Samples of rows for the gate to look at, and how its messages show a few of them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.inputs.kind import InputKind
+from chunkwise.pipeline.errors import cut_short
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.rows.label_cells import numbered
 from chunkwise.pipeline.rows.split import mix
@@ -51,13 +51,6 @@ class Sample:
         return numbered(
             (self.all_labels if is_multi_label else self.labels).tolist(), position, is_multi_label
         )
-
-    def columns(self, kind: InputKind) -> Iterator[tuple[str, str, Sequence[str]]]:
-        """Give the role, the name and the cells of each column. An image has none."""
-        if not kind.has_image:
-            rows = [row.split("\t", len(kind.slots) - 1) for row in self.inputs.strings()]
-            for (role, name), cells in zip(kind.slots, zip(*rows, strict=True), strict=True):
-                yield role, name, cells
 
 
 def sample_of(rows: Rows, numbers: Array, most_rows: int = SAMPLE_ROWS) -> Sample:
@@ -111,4 +104,4 @@ class Quoter:
 
     def _text(self, content: bytes) -> str:
         text = " ".join(self.rows.kind.as_text(content)[:1000].split()) if self.may_quote else ""
-        return text and f' "{text[:_SHOWN_CHARACTERS]}{"…" * (len(text) > _SHOWN_CHARACTERS)}"'
+        return text and f' "{cut_short(text, _SHOWN_CHARACTERS)}"'

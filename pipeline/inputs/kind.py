@@ -148,6 +148,13 @@ class InputKind(ABC):
     def texts(self, rows: Inputs) -> Inputs:
         return self.narrowed(rows, [(TEXT, "")])
 
+    def cells_by_column(self, rows: Inputs) -> Iterator[tuple[str, str, Sequence[str]]]:
+        """Give the role, the name and the cells of each column. An image has none."""
+        if not self.has_image:
+            cells = [row.split("\t", len(self.slots) - 1) for row in rows.strings()]
+            for (role, name), column in zip(self.slots, zip(*cells, strict=True), strict=True):
+                yield role, name, column
+
     def narrowed(self, rows: Inputs, slots: list[Slot]) -> Inputs:
         """Keep only these parts of each row."""
         if slots == (own := self.slots):

@@ -23,7 +23,7 @@ class Beliefs(NamedTuple):
         logs = rules.logs(scaled) if rules else log_softmax(scaled)
         return cls(logs, rules.chosen(logs) if rules else None)
 
-    def take(self, rows: slice) -> "Beliefs":
+    def take(self, rows: slice | Array) -> "Beliefs":
         return Beliefs._make(None if each is None else each[rows] for each in self)
 
     @property

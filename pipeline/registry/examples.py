@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from chunkwise.pipeline.errors import cut_short
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.explanations import StoredExamples
@@ -34,7 +35,7 @@ def write_examples(
     texts = rows.gather(numbers, as_read=False)
     vectors = np.concatenate([model.vectors(part) for part in texts.in_parts(rows.kind.rows_at_once)])
     whole = (" ".join(text[: 10 * _CHARACTERS].split()) for text in texts.strings())
-    shown = Inputs.of(text[:_CHARACTERS] + "…" * (len(text) > _CHARACTERS) for text in whole)
+    shown = Inputs.of(cut_short(text, _CHARACTERS) for text in whole)
     write_arrays(
         folder / EXAMPLES,
         {**vars(shown), "labels": index["labels"][numbers], "vectors": in_eight_bits(vectors)},

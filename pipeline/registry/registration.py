@@ -69,6 +69,9 @@ class Candidate:
     embeddings: tuple[Embeddings, ...]
     warnings: list[str]  # of this run, beyond those of its rows
 
+    def embedders(self) -> dict[str, Embedder]:
+        return {each.content_key: CachedEmbedder(each) for each in self.embeddings}
+
 
 def registered(registry: Registry, name: str, training_key: str) -> Version | None:
     return next(iter(registry.versions(name, training_key=training_key)), None)
@@ -91,7 +94,7 @@ def judge(registry: Registry, candidate: Candidate, settings: ValidationSettings
     version = registered(registry, candidate.name, candidate.training_key)
     if version and _is_settled(registry, version, settings):
         return read_validation(registry, version)
-    embedders = {each.content_key: CachedEmbedder(each) for each in candidate.embeddings}
+    embedders = candidate.embedders()
     rivals = rivals_of(registry, candidate.name, version, embedders)
     model = _tested_model(registry, candidate, version, embedders)
     return validate(model, candidate.rows, settings, rivals, candidate.lineage.refit)
@@ -240,7 +243,7 @@ def _add_version(
         add_mlflow_flavour(model)
         known = KnownRows.of(candidate.rows)
         write_version_files(scratch, lineage, known, validation)
-        embedders = {each.content_key: CachedEmbedder(each) for each in candidate.embeddings}
+        embedders = candidate.embedders()
         loaded, rows = load_files(locate, embedders=embedders), candidate.rows
         twin = load_files(tested_twin(locate), embedders=embedders) if lineage.refit else None
         encoders = loaded.description.encoders

@@ -47,7 +47,7 @@ def column_changes(answered: Answered, quoter: Quoter) -> Failed:
 def _groups(answered: Answered, quoter: Quoter) -> Iterator[tuple[str, Array]]:
     """Describe each large group of rows that have a value in common, and mark its rows."""
     least = _LEAST_SHARE * len(answered.sample)
-    for role, name, cells in answered.sample.columns(quoter.rows.kind):
+    for role, name, cells in quoter.rows.kind.cells_by_column(answered.sample.inputs):
         if role == CATEGORIES:
             for value, count in sorted(Counter(cells).items()):
                 if count >= least:

@@ -4,6 +4,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.errors import cut_short
 from chunkwise.pipeline.evaluation.drift import measures as signals
 from chunkwise.pipeline.evaluation.drift.baseline import Baseline
 from chunkwise.pipeline.evaluation.drift.changes import Finding, findings
@@ -104,12 +105,13 @@ def _change(finding: Finding, model: Classifier, traffic: Traffic, beliefs: Beli
     floods = rows[counts > max(counts.sum() / 5, 1)].tolist()
     spread = [part[len(part) // 3] for part in np.array_split(rows, _EXAMPLES) if len(part)]
     few = np.array(list(dict.fromkeys([*floods, *spread]))[:_EXAMPLES], int)
-    labels, confidence = beliefs.label_lists(model.labels), beliefs.confidence
-    examples = []
-    for row, content in zip(few.tolist(), traffic.inputs.take(few), strict=True):
-        text = " ".join(model.kind.as_text(content).split())
-        shown = text[:_EXAMPLE_CHARACTERS] + "…" * (len(text) > _EXAMPLE_CHARACTERS)
-        examples.append(Example(traffic.places[row], shown, JOINER.join(labels[row]), float(confidence[row])))
+    own = beliefs.take(few)
+    answers = zip(own.label_lists(model.labels), own.confidence.tolist(), strict=True)
+    texts = (" ".join(model.kind.as_text(content).split()) for content in traffic.inputs.take(few))
+    examples = [
+        Example(traffic.places[row], cut_short(text, _EXAMPLE_CHARACTERS), JOINER.join(labels), confidence)
+        for row, text, (labels, confidence) in zip(few.tolist(), texts, answers, strict=True)
+    ]
     words = []
     if finding.subject.signal == signals.UNKNOWN_WORDS:
         words = signals.commonest_unknown_words(model, traffic.inputs, _WORDS)

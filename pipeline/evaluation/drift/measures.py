@@ -3,7 +3,6 @@
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -75,7 +74,10 @@ def measures_of(model: Classifier, inputs: Inputs, beliefs: Beliefs, centres: Ar
 
 def field_measures(kind: InputKind, inputs: Inputs) -> Measures:
     gauges, marks = measures = Measures({}, {})
-    for role, name, cells in _fields(kind, inputs):
+    for role, name, cells in [] if kind.is_plain_text else kind.cells_by_column(inputs):
+        if role == TEXT:
+            continue
+        name = name or role
         marks[Subject(MISSING, name)] = _yes_or_no([not cell for cell in cells])
         if role == NUMBERS:
             gauges[Subject(FIELD, name)] = np.array([cell or "nan" for cell in cells], float)
@@ -105,14 +107,6 @@ def commonest_unknown_words(model: Classifier, inputs: Inputs, most: int) -> lis
     with plain_code():
         is_unknown = KeyTable(model.vocabulary).find(word_keys(words)) < 0
     return [word for word, is_new in zip(words, is_unknown, strict=True) if is_new][:most]
-
-
-def _fields(kind: InputKind, inputs: Inputs) -> Iterator[tuple[str, str, Sequence[str]]]:
-    if not (kind.has_image or kind.is_plain_text):
-        rows = [row.split("\t", len(kind.slots) - 1) for row in inputs.strings()]
-        for (role, name), cells in zip(kind.slots, zip(*rows, strict=True), strict=True):
-            if role != TEXT:
-                yield role, name or role, cells
 
 
 def _yes_or_no(answers: list[bool]) -> list[set[str]]:

@@ -33,13 +33,12 @@ class Traffic:
 
     inputs: Inputs
     places: list[str]
-    keys: Array
     counts: Array  # how often each was drawn
     total: int  # the rows that they were drawn from
 
     def take(self, rows: Array) -> "Traffic":
         places = [self.places[row] for row in rows.tolist()]
-        return Traffic(self.inputs.take(rows), places, self.keys[rows], self.counts[rows], self.total)
+        return Traffic(self.inputs.take(rows), places, self.counts[rows], self.total)
 
 
 class Period(NamedTuple):
@@ -71,10 +70,10 @@ def sample_traffic(
         if len(kept) > (room := min(most_rows, max(fitting, _FEWEST_ROWS))):
             kept, limit = kept[:room], kept[room - 1].rank
     inputs = Inputs.join([row.content for row in kept])
-    keys = kind.keys(inputs)
-    traffic = Traffic(inputs, [row.place for row in kept], keys, np.ones(len(keys), int), total)
+    traffic = Traffic(inputs, [row.place for row in kept], np.ones(len(kept), int), total)
     if kind.may_be_log:  # Equal rows of a table are separate events.
         return traffic
+    keys = kind.keys(inputs)
     _, firsts, numbers, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
     return replace(traffic, counts=counts[numbers]).take(np.sort(firsts))
 

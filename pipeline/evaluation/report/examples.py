@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct, structs
 
 from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.errors import cut_short
 from chunkwise.pipeline.evaluation.scores import Scores
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.predict.classifier import Classifier
@@ -77,7 +78,7 @@ def _confident_mistakes(scores: Scores, numbers: Array, rows: Rows) -> list[Mist
         if thumbnail := rows.kind.as_thumbnail(content):
             return structs.replace(said, image=thumbnail)
         text = " ".join(rows.kind.as_text(content).split())
-        return structs.replace(said, text=text[:_SHOWN_CHARACTERS] + "…" * (len(text) > _SHOWN_CHARACTERS))
+        return structs.replace(said, text=cut_short(text, _SHOWN_CHARACTERS))
 
     wrong = np.flatnonzero(~scores.correct)
     worst = np.sort(wrong[np.argsort(-scores.confidence[wrong], kind="stable")[:MISTAKES]])
