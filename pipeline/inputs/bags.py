@@ -9,7 +9,7 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array, offsets_of, row_slices
 from chunkwise.pipeline.fast_paths import may_compile, with_kernel
 from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.inputs.tokens import Tokens, character_grams, tokenize
+from chunkwise.pipeline.inputs.tokens import TOKENIZER_VERSION, Tokens, character_grams, tokenize
 
 
 class Bags(NamedTuple):
@@ -20,10 +20,12 @@ class Bags(NamedTuple):
     offsets: Array
 
 
-def bags_of(texts: Inputs, char_ngrams: int | None = None) -> Bags:
-    tokens = tokenize(texts)
+def bags_of(texts: Inputs, char_ngrams: int | None = None, tokenizer: int = TOKENIZER_VERSION) -> Bags:
+    tokens = tokenize(texts, tokenizer)
     grams = (
-        character_grams(texts, char_ngrams) if char_ngrams else Tokens(tokens.keys[:0], 0 * tokens.offsets)
+        character_grams(texts, char_ngrams, tokenizer)
+        if char_ngrams
+        else Tokens(tokens.keys[:0], 0 * tokens.offsets)
     )
     return _counted(tokens, grams)
 

@@ -8,7 +8,7 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array, offsets_of
 from chunkwise.pipeline.inputs.bags import KeyTable
 from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.inputs.tokens import tokenize, word_keys
+from chunkwise.pipeline.inputs.tokens import TOKENIZER_VERSION, tokenize, word_keys
 
 PADDING, UNKNOWN, FIRST_WORD = range(3)
 
@@ -19,10 +19,12 @@ def _skipped_marks() -> KeyTable:
     return KeyTable(word_keys(sorted(set(string.punctuation) - set("!?$"))))
 
 
-def sequences_of(texts: Inputs, words: KeyTable, length: int) -> dict[str, Array]:
+def sequences_of(
+    texts: Inputs, words: KeyTable, length: int, tokenizer: int = TOKENIZER_VERSION
+) -> dict[str, Array]:
     """Row i is `tokens[starts[i]:][:lengths[i]]`. An empty text is one unknown word. A long one loses its
     middle, as a verdict or a question tends to stand at the end."""
-    keys, offsets = tokenize(texts)
+    keys, offsets = tokenize(texts, tokenizer)
     is_kept = _skipped_marks().find(keys) < 0
     keys, offsets = keys[is_kept], offsets_of(is_kept)[offsets]
     whole = np.diff(offsets)

@@ -1,7 +1,5 @@
 """The functions of `tokens.py`, each as one compiled pass over UTF-8 bytes."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
@@ -34,22 +32,21 @@ _FNV_START, _FNV_PRIME = np.uint64(FNV_START), np.uint64(FNV_PRIME)
 _CHARACTERS = np.zeros(0x110000, np.int32)
 
 
-def tokenize(texts: Inputs) -> Tokens:
+def tokens_of(texts: Inputs) -> Tokens:
     _learn_characters(texts)
     keys = np.empty(len(texts.content) + 1, np.uint64)  # Pages that are never written cost nothing.
     offsets = _tokenize(texts.content, texts.offsets, _CHARACTERS, keys)
     return Tokens(keys[: offsets[-1]], offsets)
 
 
-def character_grams(texts: Inputs, size: int) -> Tokens:
+def grams_of(texts: Inputs, size: int) -> Tokens:
     _learn_characters(texts)
     keys = np.empty(len(texts.content) + len(texts), np.uint64)
     offsets = _character_grams(texts.content, texts.offsets, _CHARACTERS, size, keys)
     return Tokens(keys[: offsets[-1]], offsets)
 
 
-def word_keys(words: Iterable[str]) -> Array:
-    texts = Inputs.of(words)
+def whole_keys(texts: Inputs) -> Array:
     _learn_characters(texts)
     return _hash_whole(texts.content, texts.offsets, _CHARACTERS)
 

@@ -17,8 +17,9 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.fast_paths import with_kernel
 from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.inputs.plain_forms import plain_forms
 
-TOKENIZER_VERSION = 1
+TOKENIZER_VERSION = 2  # Version 1 lacks the step `plain_forms`.
 
 UNSEEN, SPACE, LETTER, DIGIT, MARK, ALONE, PUNCTUATION, INVISIBLE = range(8)
 _UNSPACED_SCRIPTS = (
@@ -53,8 +54,32 @@ class Tokens(NamedTuple):
     offsets: Array
 
 
+class Vocabulary(NamedTuple):
+    keys: Array
+    tokenizer: int  # the version that made them
+
+
+def tokenize(texts: Inputs, version: int = TOKENIZER_VERSION) -> Tokens:
+    return _tokens_of(_prepared(texts, version))
+
+
+def character_grams(texts: Inputs, size: int, version: int = TOKENIZER_VERSION) -> Tokens:
+    """Return a key for each run of `size` characters in a word, whose start and end count as characters.
+    The keys are odd, like those of word pairs, so they are treated as pairs."""
+    return _grams_of(_prepared(texts, version), size)
+
+
+def word_keys(words: Iterable[str], version: int = TOKENIZER_VERSION) -> Array:
+    """Return the key that each word would have as one token."""
+    return _whole_keys(_prepared(Inputs.of(words), version))
+
+
+def _prepared(texts: Inputs, version: int) -> Inputs:
+    return texts if version == 1 else plain_forms(texts)
+
+
 @with_kernel("token_kernels")
-def tokenize(texts: Inputs) -> Tokens:
+def _tokens_of(texts: Inputs) -> Tokens:
     def tokens(folded: str, shape: str) -> Iterator[str]:
         for match in _TOKENS.finditer(shape):
             if not match[2]:
@@ -72,10 +97,7 @@ def tokenize(texts: Inputs) -> Tokens:
 
 
 @with_kernel("token_kernels")
-def character_grams(texts: Inputs, size: int) -> Tokens:
-    """Return a key for each run of `size` characters in a word, whose start and end count as characters.
-    The keys are odd, like those of word pairs, so they are treated as pairs."""
-
+def _grams_of(texts: Inputs, size: int) -> Tokens:
     def grams(folded: str, shape: str) -> Iterator[str]:
         for match in _WORD.finditer(shape):
             word = f"\0{folded[match.start() : match.end()]}\0"
@@ -86,9 +108,8 @@ def character_grams(texts: Inputs, size: int) -> Tokens:
 
 
 @with_kernel("token_kernels")
-def word_keys(words: Iterable[str]) -> Array:
-    """Return the key that each word would have as one token."""
-    return _keys_by_row(Inputs.of(words), lambda folded, shape: [folded]).keys
+def _whole_keys(words: Inputs) -> Array:
+    return _keys_by_row(words, lambda folded, shape: [folded]).keys
 
 
 def describe(character: str) -> int:

@@ -13,6 +13,7 @@ from chunkwise.pipeline.arrays import Array, Arrays, offsets_of, row_slices, sum
 from chunkwise.pipeline.fast_paths import with_kernel
 from chunkwise.pipeline.inputs.bags import KeyTable, bags_of, without_pairs
 from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.inputs.tokens import TOKENIZER_VERSION
 
 # These sizes are relative to the words and pairs, which together have length 1.
 VECTOR_LENGTH = 0.3
@@ -54,7 +55,8 @@ class Lexicon:
     and `word_centre` for the vectors. `char_ngrams` holds the length of character n-grams, or 0 for none.
     """
 
-    def __init__(self, arrays: Arrays) -> None:
+    def __init__(self, arrays: Arrays, tokenizer: int = TOKENIZER_VERSION) -> None:
+        self._tokenizer = tokenizer
         self.features = len(arrays["feature_keys"])
         self.columns = self.features + len(arrays["word_centre"]) + 1
         self._char_ngrams = int(arrays["char_ngrams"][0])
@@ -66,7 +68,7 @@ class Lexicon:
 
     def look_up(self, texts: Inputs) -> SparseRows:
         """Return rows whose words and pairs hold 1 + log(count), ready for `weigh`."""
-        bags = bags_of(texts, self._char_ngrams)
+        bags = bags_of(texts, self._char_ngrams, self._tokenizer)
         words = without_pairs(bags)
         return _rows_of(
             Found(bags.offsets, bags.counts, self._features.find(bags.keys)),

@@ -13,6 +13,7 @@ from chunkwise.pipeline.fast_paths import plain_code, repays_compiling
 from chunkwise.pipeline.inputs.kind import Columns
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.text import strip_mail
+from chunkwise.pipeline.inputs.tokens import Vocabulary
 from chunkwise.pipeline.predict.beliefs import Beliefs, LabelRules
 from chunkwise.pipeline.predict.scope import Neighbours, Scope, leads_of
 from chunkwise.pipeline.targets import JOINER
@@ -72,9 +73,9 @@ class Classifier:
         description: ModelDescription,
         predictor: Predictor,
         neighbours: Neighbours | None = None,
-        vocabulary: Array | None = None,
+        vocabulary: Vocabulary | None = None,
     ) -> None:
-        self.vocabulary = vocabulary  # the keys of the words that it knows, if it reads words
+        self.vocabulary = vocabulary  # the words that it knows, if it reads words
         self.folder: str | None = None  # if it was loaded from an exported one
         self.description, self._predictor, self._neighbours = description, predictor, neighbours
         self.labels, self.name, self.version = description.labels, description.name, description.version

@@ -16,6 +16,7 @@ from msgspec import structs
 from chunkwise.pipeline.arrays import Arrays, arrays_sha256
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.inputs.text import MAIL_RULES_VERSION
+from chunkwise.pipeline.inputs.tokens import TOKENIZER_VERSION, Vocabulary
 from chunkwise.pipeline.predict import (
     DESCRIPTION,
     TESTED,
@@ -116,7 +117,9 @@ def load_files(
                 for digest in (each.digest for each in description.encoders)
             }
             predictor = WithHeads(predictor, description, arrays, opened)
-        vocabulary = arrays.get("feature_keys", arrays.get(WORD_KEYS))
+        keys = arrays.get("feature_keys", arrays.get(WORD_KEYS))
+        tokenizer = description.configuration.get("tokenizer", TOKENIZER_VERSION)
+        vocabulary = None if keys is None else Vocabulary(keys, tokenizer)
         return Classifier(description, predictor, _neighbours(description, arrays), vocabulary)
     except InputError:
         raise

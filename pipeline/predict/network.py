@@ -48,7 +48,9 @@ class TextConfiguration(NetworkConfiguration, frozen=True):
 
     def featurizer(self, arrays: Arrays) -> Callable[[Inputs], Arrays]:
         keys = checked(arrays, WORD_KEYS, np.uint64, self.embeddings_shape[0] - FIRST_WORD)
-        return partial(sequences_of, words=KeyTable(keys), length=self.sequence_length)
+        return partial(
+            sequences_of, words=KeyTable(keys), length=self.sequence_length, tokenizer=self.tokenizer
+        )
 
     def tensors(self, block: Arrays, rows: Array, device: str) -> dict[str, Tensor]:
         lengths = block["lengths"][rows].astype(np.int64)

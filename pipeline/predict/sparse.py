@@ -41,7 +41,9 @@ class SparseLookup:
         require_known(configuration.tokenizer, TOKENIZER_VERSION, "This model's tokenizer")
         self._kind, self._scales = description.columns.kind, arrays.get("feature_scales", np.empty(0))
         self._text = (
-            _checked_lexicon(arrays) if self._kind.has_text and not configuration.is_constant else None
+            _checked_lexicon(arrays, configuration.tokenizer)
+            if self._kind.has_text and not configuration.is_constant
+            else None
         )
         self._table = None
         if configuration.hash_bits:
@@ -65,13 +67,13 @@ class SparseLookup:
         return side_by_side(words, self._table.look_up(inputs), self._text.columns, FIELD_VALUE)
 
 
-def _checked_lexicon(arrays: Arrays) -> Lexicon:
+def _checked_lexicon(arrays: Arrays, tokenizer: int) -> Lexicon:
     features, words = (len(checked(arrays, name, np.uint64, None)) for name in ("feature_keys", "word_keys"))
     checked(arrays, "feature_scales", np.float32, features)
     checked(arrays, "word_weights", np.float32, words)
     checked(arrays, "word_vectors", np.float16, words, len(checked(arrays, "word_centre", np.float32, None)))
     checked_below(arrays, "char_ngrams", _LONGEST_GRAM + 1, length=1)
-    return Lexicon(arrays)
+    return Lexicon(arrays, tokenizer)
 
 
 def _check_fields(arrays: Arrays, fields: "TableInput", bits: int) -> None:

@@ -13,8 +13,8 @@ from chunkwise.pipeline.inputs.text import fold
 from chunkwise.pipeline.inputs.tokens import character_grams, tokenize, word_keys
 
 
-def keys(text):
-    return tokenize(Inputs.of([text])).keys.tolist()
+def keys(text, *version):
+    return tokenize(Inputs.of([text]), *version).keys.tolist()
 
 
 @pytest.mark.parametrize(
@@ -27,13 +27,28 @@ def keys(text):
         ("ÉCOLE e\u0301cole Привет ΟΔΟΣ", "école école привет οδος"),
         ("नमस्ते दुनिया", "नमस्ते दुनिया"),
         ("東京でｗｉｆｉ", "東 京 で wifi"),
-        ("น้ำดี", "น้ ำ ดี"),
+        ("น้ำดี", "น้ํ า ดี"),
         ("great👍❤️ so\u00adft\u200bware", "great 👍 ❤ soft ware"),
         (" \t\0\n", ""),
     ],
 )
 def test_tokens(text, tokens):
     assert keys(text) == word_keys(tokens.split()).tolist()
+
+
+@pytest.mark.parametrize(
+    ("text", "usual"),
+    [
+        ("STRASSE GROẞ", "Straße groß"),
+        ("İPTAL EDİLMEDİ IŞIK", "iptal edilmedi ışık"),
+        ("ﾊﾟｽﾜｰﾄﾞ", "パスワード"),
+        ("𝐟𝐫𝐞𝐞 oﬃce", "free office"),
+        ("don´t Acme™", "don't acme tm"),
+    ],
+)
+def test_other_forms_of_a_word_are_that_word_except_to_the_first_version(text, usual):
+    assert keys(text) == keys(usual)
+    assert keys(text, 1) != keys(usual, 1)
 
 
 def test_keys_are_frozen_because_stored_models_hold_them():

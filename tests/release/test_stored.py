@@ -27,6 +27,17 @@ def test_an_exported_folder_gives_the_same_answers(fixtures, pinned, capsys, nam
     assert_holds(answers, pinned["answers"][name], tolerance=1e-5)
 
 
+@pytest.mark.parametrize("name", ["text", "lstm"])
+def test_a_model_keeps_its_tokenizer_and_a_new_one_has_the_latest(fixtures, registry, name):
+    texts = ["PAẞWORD", "password"]
+    odd, usual = load_model(fixtures / name).predict_proba(texts)
+    assert odd != pytest.approx(usual)
+    if name == "text":
+        train("texts.csv", name="new")
+        odd, usual = load_model("new").predict_proba(texts)
+        assert odd == pytest.approx(usual)
+
+
 @pytest.mark.parametrize("name", release.RUNS)
 def test_a_run_gives_the_same_result_and_weights(registry, pinned, pinned_weights, name):
     source, _, settings = release.RUNS[name]

@@ -105,7 +105,7 @@ def _spare_gauges(
         assert model.vocabulary is not None
         # Without the row itself, the model would know just those of its words that another row has.
         anchors, spare = (model.kind.texts(model.cleaned(each)) for each in (anchors, spare))
-        known = np.intersect1d(model.vocabulary, shared_words(Inputs.concatenate([anchors, spare])))
+        known = shared_words(model.vocabulary, Inputs.concatenate([anchors, spare]))
         gauges[Subject(UNKNOWN_WORDS)] = unknown_shares(known, spare)
     return gauges
 

@@ -17,7 +17,7 @@ from chunkwise.pipeline.inputs.image import pixels_of
 from chunkwise.pipeline.inputs.kind import InputKind
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.table import CATEGORIES, FEATURES, NUMBERS
-from chunkwise.pipeline.inputs.tokens import word_keys
+from chunkwise.pipeline.inputs.tokens import Vocabulary, word_keys
 from chunkwise.pipeline.predict.beliefs import Beliefs
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.scope import Neighbours, in_eight_bits, leads_of
@@ -105,7 +105,7 @@ def commonest_unknown_words(model: Classifier, inputs: Inputs, most: int) -> lis
     counts = Counter(word for text in texts for word in sorted(set(_WORD.findall(text.lower()))))
     words = [word for word, rows in counts.most_common() if rows > 1]
     with plain_code():
-        is_unknown = KeyTable(model.vocabulary).find(word_keys(words)) < 0
+        is_unknown = KeyTable(model.vocabulary.keys).find(word_keys(words, model.vocabulary.tokenizer)) < 0
     return [word for word, is_new in zip(words, is_unknown, strict=True) if is_new][:most]
 
 
@@ -113,15 +113,16 @@ def _yes_or_no(answers: list[bool]) -> list[set[str]]:
     return [{""} if answer else set() for answer in answers]
 
 
-def unknown_shares(vocabulary: Array, texts: Inputs) -> Array:
+def unknown_shares(vocabulary: Vocabulary, texts: Inputs) -> Array:
     with plain_code(not repays_compiling(len(texts.content))):
-        words = without_pairs(bags_of(texts))
-        unknown = np.diff(offsets_of(KeyTable(vocabulary).find(words.keys) < 0)[words.offsets])
+        words = without_pairs(bags_of(texts, tokenizer=vocabulary.tokenizer))
+        unknown = np.diff(offsets_of(KeyTable(vocabulary.keys).find(words.keys) < 0)[words.offsets])
     return np.asarray(unknown / np.diff(words.offsets).clip(1))
 
 
-def shared_words(texts: Inputs) -> Array:
-    """Return the keys of the words that more than one text has."""
+def shared_words(vocabulary: Vocabulary, texts: Inputs) -> Vocabulary:
+    """Keep only the words that more than one text has."""
     with plain_code(not repays_compiling(len(texts.content))):
-        keys, counts = np.unique(without_pairs(bags_of(texts)).keys, return_counts=True)
-    return np.asarray(keys[counts > 1])
+        words = without_pairs(bags_of(texts, tokenizer=vocabulary.tokenizer))
+    keys, counts = np.unique(words.keys, return_counts=True)
+    return vocabulary._replace(keys=np.intersect1d(vocabulary.keys, keys[counts > 1]))
