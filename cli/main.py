@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import io
 import logging
 import os
 import signal
@@ -57,6 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def run() -> None:
     """The console script."""
+    _leave_ascii()
     # A shell starts background jobs with Ctrl-C ignored, and a supervisor stops them with SIGTERM.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
@@ -69,6 +71,14 @@ def run() -> None:
     _limit_exit(status)
     gc.freeze()  # Otherwise the interpreter spends a second collecting the libraries on its way out.
     sys.exit(status)
+
+
+def _leave_ascii() -> None:
+    """An ASCII locale would garble arguments and file names too, and only Python's start can change that."""
+    if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONUTF8": "1"})
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _limit_exit(status: int) -> None:

@@ -33,9 +33,11 @@ from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.rows.label_cells import Label, distinct_labels, numbered
 from chunkwise.pipeline.rows.label_map import LabelMap
 from chunkwise.pipeline.rows.labelled import LabelledBatch, LabelledReader
-from chunkwise.pipeline.rows.labels import MOST_LABELS, final_spellings
+from chunkwise.pipeline.rows.labels import MOST_LABELS, caseless, final_spellings
+from chunkwise.pipeline.rows.real_labels import require_real_labels
 from chunkwise.pipeline.rows.settings import DataSettings
-from chunkwise.pipeline.targets import JOINER, has_any, names_of, pairs_of
+from chunkwise.pipeline.rows.spellings import by_caseless, merger_warnings
+from chunkwise.pipeline.targets import JOINER, has_any, names_of, pairs_of, totals_of
 
 MOST_SLICES = 1000
 MOST_SUSPECTS = 1000
@@ -99,6 +101,8 @@ class Evaluation:
         self._numbers = {
             label: number for number, label in enumerate(dict.fromkeys(self.model.labels + theirs))
         }
+        self._by_caseless = by_caseless(self._numbers)
+        self._respelled: dict[str, str] = {}
         self._slice_numbers: dict[str, int] = {}
         self._suspects: list[tuple[float, int, Batch]] = []
         self._rows = 0
@@ -152,14 +156,21 @@ class Evaluation:
 
     def _numbered(self, labels: list[Label], is_multi_label: bool) -> Array:
         numbers = self._numbers
-        # A label that the model knows as it stands is never respelled.
         own = {
-            each: numbers.setdefault(each if each in numbers else final_spellings([each])[each], len(numbers))
+            each: numbers.setdefault(self._spelled(each), len(numbers))
             for each in sorted(distinct_labels(labels))
         }
         if len(numbers) > 3 * MOST_LABELS:
             raise InputError(f"There are over {MOST_LABELS:,} labels. Check --label-column and --against.")
         return numbered(labels, own, is_multi_label)
+
+    def _spelled(self, label: str) -> str:
+        """A label that the model knows as it stands is never respelled."""
+        if label in self._numbers:
+            return label
+        whole = final_spellings([label])[label]
+        self._respelled[label] = self._by_caseless.setdefault(caseless(whole), whole)
+        return self._respelled[label]
 
     def _slices_of(self, rows: LabelledBatch) -> Array:
         if not self.slice_column:
@@ -207,7 +218,12 @@ class Evaluation:
         return has_any(scores.true, range(len(self.model.labels), len(self._numbers)))
 
     def _warnings(self, scores: Scores, keys: Array, source: str) -> list[str]:
-        warnings, labels = [], list(self._numbers)
+        warnings, labels = merger_warnings(self._respelled), list(self._numbers)
+        totals = zip(labels, totals_of(scores.true, len(labels)).tolist(), strict=True)
+        advice = "To get answers for rows without labels, use `chunkwise predict`."
+        require_real_labels(
+            {label: rows for label, rows in totals if rows}, set(self.model.labels), source, advice
+        )
         is_unknown, present = self._is_unknown(scores), np.unique(scores.true[scores.true >= 0])
         unknown = listed([labels[number] for number in present[present >= len(self.model.labels)]])
         # A file of foreign rows alone still shows how many of them are marked.

@@ -15,6 +15,9 @@ from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.predict.beliefs import Beliefs, logs_of_not
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.rows.label_map import LabelMap
+from chunkwise.pipeline.rows.labels import caseless
+from chunkwise.pipeline.rows.spellings import by_caseless
+from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.targets import NO_LABEL, renumbered
 
 P = TypeVar("P", bound=PastData)
@@ -42,6 +45,16 @@ class MappedClassifier(Classifier):
 
     def _pooled(self, pool: np.ufunc, columns: Array) -> Array:
         return np.column_stack([pool.reduce(columns[:, own], axis=1) for own in self._members])
+
+
+def map_for(champion: Champion, rows: Rows) -> LabelMap:
+    """A champion may have learned several spellings of a label. If it lacks today's, callers would get
+    a new name, so that is left for the gate to find."""
+    label_map, todays = LabelMap(rows.label_map), set(rows.labels)
+    shared = by_caseless(label for label in champion.rows.labels if label in todays)
+    gone = (label for label in champion.rows.labels if label not in todays and label_map(label) == label)
+    merged = {label: shared[caseless(label)] for label in gone if caseless(label) in shared}
+    return LabelMap(merged | rows.label_map)
 
 
 def mapped_rivals(rivals: Rivals, label_map: LabelMap) -> Rivals:

@@ -22,7 +22,7 @@ from chunkwise.pipeline.evaluation.checks.reference import reference_harm
 from chunkwise.pipeline.evaluation.checks.refits import refit_changes
 from chunkwise.pipeline.evaluation.checks.suspicions import suspicions_of
 from chunkwise.pipeline.evaluation.comparison import Comparison, Tested, by_record, compare, recall_counts
-from chunkwise.pipeline.evaluation.mapping import mapped_rivals
+from chunkwise.pipeline.evaluation.mapping import map_for, mapped_rivals
 from chunkwise.pipeline.evaluation.metrics import (
     Confusion,
     Gain,
@@ -42,7 +42,6 @@ from chunkwise.pipeline.evaluation.scores import baseline_scores
 from chunkwise.pipeline.evaluation.settings import ValidationSettings
 from chunkwise.pipeline.intervals import Interval
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.rows.label_map import LabelMap
 from chunkwise.pipeline.rows.split import TRAIN
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.search.candidates import Refit
@@ -125,7 +124,7 @@ def validate(
         )
     tested, rivals = (
         Tested.of(model, rows, rivals),
-        rivals and mapped_rivals(rivals, LabelMap(rows.label_map)),
+        rivals and mapped_rivals(rivals, map_for(rivals.champion, rows)),
     )
     scores, routing = tested.scores, routing_of(model, tested.scores)
     metrics = metrics_of(scores, len(model.labels))

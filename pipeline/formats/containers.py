@@ -61,9 +61,13 @@ class Member:
     found: dict[str, str] = field(default_factory=dict)  # caches what takes a pass over the file
 
     @property
+    def name(self) -> str:
+        """The file's name without the ending of its compression: `rows.csv` for `rows.csv.gz`."""
+        return _COMPRESSED_ENDING.sub("", self.path[-1])
+
+    @property
     def suffix(self) -> str:
-        """The file's ending without that of its compression: `.csv` for `rows.csv.gz`."""
-        return PurePosixPath(_COMPRESSED_ENDING.sub("", self.path[-1])).suffix.lower()
+        return PurePosixPath(self.name).suffix.lower()
 
     def open_at(self, offset: int) -> Any:
         """Seek only through this. In Python 3.12.3, a seek in a zip file's member goes astray if anything

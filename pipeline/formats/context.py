@@ -18,11 +18,12 @@ class FileForm(Struct, frozen=True, omit_defaults=True):
     quotes: bool | None = None
     sheet: str | None = None
     header: bool | None = None
+    quoting: str | None = None  # where it is not the usual one
 
     def __str__(self) -> str:
         words = [self.format, self.encoding]
         words += [self.sheet and f"sheet {self.sheet!r}", self.separator and f"separator {self.separator!r}"]
-        words += ["no header" * (self.header is False), "no quotes" * (self.quotes is False)]
+        words += ["no header" * (self.header is False), "no quotes" * (self.quotes is False), self.quoting]
         return ", ".join(filter(None, words))
 
 
@@ -32,6 +33,7 @@ class Reading:
     # Column names that a header is likely to have. If labels are needed, the last is the label's.
     known_names: list[str] = field(default_factory=list)
     needs_labels: bool = True  # If False, a file may also hold one text on each line.
+    prefers_test: bool = False  # If True, a file with a test part of its own gives only that.
     needs_cells: bool = True  # If False, a reader that packs the rows may give only the label column.
     warnings: list[str] = field(default_factory=list)
     files: dict[str, FileForm] = field(default_factory=dict)  # how the first few were read
@@ -40,7 +42,7 @@ class Reading:
         if message not in self.warnings and len(self.warnings) < _MOST_NOTES:
             self.warnings.append(message)
 
-    def note(self, file: str, **how: str | bool) -> None:
+    def note(self, file: str, **how: str | bool | None) -> None:
         """Record how a file is read, in fields of FileForm."""
         if file in self.files or len(self.files) < _MOST_NOTES:
             self.files[file] = structs.replace(self.files.get(file, FileForm()), **how)

@@ -1,26 +1,41 @@
 """Finding out how a CSV file is written: its separator, its quoting, and whether it has a header."""
 
-import csv
 import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.formats.containers import Member
 from chunkwise.pipeline.formats.context import Reading
-from chunkwise.pipeline.formats.grids import MOST_TITLE_ROWS, likeliest_header, trimmed
-from chunkwise.pipeline.inputs.batches import MOST_COLUMNS, MOST_ROW_CHARACTERS
+from chunkwise.pipeline.formats.csv_quoting import (
+    Dialect,
+    has_bare_quotes,
+    has_escapes,
+    is_padded,
+    single_quoted,
+)
+from chunkwise.pipeline.formats.grids import likeliest_header, trimmed
+from chunkwise.pipeline.formats.text_files import TextFile
+from chunkwise.pipeline.inputs.batches import MOST_COLUMNS
 
 _SEPARATORS = ",\t;|"
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 1000, 1 << 18
-_QUOTED_CELL = re.compile(r' *"[^"]*+(?:""[^"]*+)*+"')
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.DOTALL)
+_ESCAPED_QUOTE = re.compile(r'\\"\w')
+_COMMA_BESIDE_TEXT = re.compile(r"(?<!\d),|,(?!\d)")
 
 
 def sample_lines(lines: Iterable[str]) -> list[str]:
     sample, size = [], 0
     for line in itertools.islice(lines, _SAMPLE_LINES):
-        sample.append(line)
+        # The ends of a very long line show enough of its form.
+        sample.append(
+            line
+            if len(line) <= 2 * _SAMPLE_CHARACTERS
+            else line[:_SAMPLE_CHARACTERS] + line[-_SAMPLE_CHARACTERS:]
+        )
         if (size := size + len(line)) > _SAMPLE_CHARACTERS:
             break
     return sample
@@ -39,12 +54,31 @@ def has_known_header(sample: list[str], reading: Reading) -> bool:
 
 
 def _split(sample: list[str], separator: str) -> list[list[str]]:
-    csv.field_size_limit(max(csv.field_size_limit(), 2 * MOST_ROW_CHARACTERS))
-    rows = csv.reader(sample, delimiter=separator, skipinitialspace=True)
+    dialect = Dialect(separator, has_escapes=any(map(_ESCAPED_QUOTE.search, sample)), is_padded=True)
+    rows = dialect.reader(sample, is_strict=False)
     return [cells for row in rows if (cells := trimmed(row[: MOST_COLUMNS + 1]))]
 
 
-def find_separator(sample: list[str], member: Member, reading: Reading) -> str:
+def find_dialect(file: TextFile, member: Member, reading: Reading) -> tuple[Dialect, int]:
+    """Also return how many lines are to be skipped."""
+    form, skipped = reading.form, reading.form.skip_lines or 0
+    sample, separator = sample_lines(file.lines(skipped)), form.separator
+    if hint := _EXCEL_HINT.fullmatch("".join(sample[:1])):
+        separator, skipped, sample = separator or hint[1], skipped + 1, sample[1:]
+    lines = partial(file.lines, skipped)
+    if form.quotes is None and (dialect := single_quoted(sample, separator or _SEPARATORS, lines)):
+        return dialect, skipped
+    separator = separator or _separator(sample, member, reading)
+    dialect = Dialect(separator, is_padded=is_padded(sample, separator))
+    if form.quotes is False:
+        return dialect._replace(quote=None), skipped
+    if has_escapes(dialect, file.pieces(), lines):
+        return dialect._replace(has_escapes=True), skipped
+    is_bare = not form.quotes and separator in "\t|" and has_bare_quotes(lines(), sample, separator)
+    return dialect._replace(quote=None) if is_bare else dialect, skipped
+
+
+def _separator(sample: list[str], member: Member, reading: Reading) -> str:
     """Prefer the separator that reveals known column names, and then one that gives the rows one width."""
     usual = "\t" if member.suffix in (".tsv", ".tab") else ","
     fits = {}
@@ -62,6 +96,8 @@ def find_separator(sample: list[str], member: Member, reading: Reading) -> str:
             else:
                 fits[separator] = (0, width > 1 and rows > len(table) / 2, rows / len(table))
     best = [separator for separator, fit in fits.items() if fit == max(fits.values())]
+    if best == [",", ";"] and fits[";"][1] and not any(map(_COMMA_BESIDE_TEXT.search, sample)):
+        return ";"  # The commas are decimal ones.
     if len(best) > 1 and fits[best[0]][1] and "\t" not in best:
         raise InputError(
             f"{member.shown}: cannot tell whether {best[0]!r} or {best[1]!r} separates the cells. "
@@ -70,28 +106,8 @@ def find_separator(sample: list[str], member: Member, reading: Reading) -> str:
     return usual if not best else "\t" if "\t" in best and fits["\t"][1] else best[0]
 
 
-def is_padded(sample: list[str], separator: str) -> bool:
-    """Detect a space after each separator, as in `"a", "b"`, which would hide the quotes from the parser."""
-    lines = [line for line in sample if separator in line]
-    padded = sum(
-        f"{separator} " in line and not re.search(rf"{re.escape(separator)}\S+\s*$", line[-200:])
-        for line in lines
-    )
-    return separator != " " and padded > 0.9 * len(lines) and any(f'{separator} "' in line for line in lines)
-
-
-def has_bare_quotes(lines: Iterable[str], sample: list[str], separator: str) -> bool:
-    """Detect TSV that was written without quoting: every line is a whole row, and some cell has a stray
-    quote mark. If the file were read with quoting, that mark would swallow the rows after it."""
-    counts = Counter(line.count(separator) for line in sample if line.strip())
-    usual = counts.most_common(1)[0][0] if counts else 0
-    is_bare, has_begun = False, False
-    for number, line in enumerate(lines):
-        if line.count(separator) == usual:
-            has_begun = True
-            if not is_bare and '"' in line:
-                cells = line.rstrip("\r\n").split(separator)
-                is_bare = any('"' in cell and not _QUOTED_CELL.fullmatch(cell) for cell in cells)
-        elif line.strip() and (has_begun or number > MOST_TITLE_ROWS):
-            return False
-    return is_bare and usual > 0
+def is_headerless_table(sample: list[str]) -> bool:
+    """Texts have commas here and there, and a table has the same number of cells in every row."""
+    tables = (_split(sample, separator) for separator in _SEPARATORS)
+    widths = (Counter(map(len, table)).most_common(1)[0] + (len(table),) for table in tables if table)
+    return any(width > 1 and rows > 0.9 * total for width, rows, total in widths)

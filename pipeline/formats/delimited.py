@@ -8,13 +8,14 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.fast_paths import is_installed
 from chunkwise.pipeline.formats.containers import Member
 from chunkwise.pipeline.formats.context import Reading
-from chunkwise.pipeline.formats.csv_dialect import find_separator, has_bare_quotes, is_padded, sample_lines
+from chunkwise.pipeline.formats.csv_dialect import find_dialect
+from chunkwise.pipeline.formats.csv_quoting import Dialect
 from chunkwise.pipeline.formats.grids import GridRow, find_grid
 from chunkwise.pipeline.formats.text_files import TextFile
 from chunkwise.pipeline.formats.writing import EncodedBatch, Writer, spooled
@@ -27,38 +28,25 @@ from chunkwise.pipeline.inputs.batches import (
 )
 
 LARGE_BYTES = 1 << 23  # From this size on, Arrow repays the time that its import takes.
-_EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.DOTALL)
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
-_ANY_FORMULA = re.compile(f"\0(?:{_FORMULA.pattern})")
+# A formula that has apostrophes before it gets one more, so that a reader can always take one off.
+_FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
+_ANY_FORMULA = re.compile(f"\0{_FORMULA.pattern}")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")
 
 
-class _Dialect(NamedTuple):
-    """The fields are named as the options of `csv.reader`."""
-
-    delimiter: str
-    quoting: int
-    skipinitialspace: bool
-
-
 def read_delimited(member: Member, reading: Reading) -> Iterator[Batch]:
-    file, form = TextFile(member, reading), reading.form
-    skipped = form.skip_lines or 0
-    sample = sample_lines(file.lines(skipped))
-    separator = form.separator
-    if hint := _EXCEL_HINT.fullmatch("".join(sample[:1])):
-        separator, skipped, sample = separator or hint[1], skipped + 1, sample[1:]
-    separator = separator or find_separator(sample, member, reading)
-    quotes = form.quotes
-    if quotes is None:
-        quotes = separator not in "\t|" or not has_bare_quotes(file.lines(skipped), sample, separator)
-    reading.note(member.shown, format="CSV", separator=separator, quotes=quotes)
-    dialect = _Dialect(
-        separator, csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE, is_padded(sample, separator)
+    file = TextFile(member, reading)
+    dialect, skipped = find_dialect(file, member, reading)
+    separator, quotes = dialect.separator, bool(dialect.quote)
+    unusual = ["single quotes"] * (dialect.quote == "'") + ["backslash escapes"] * dialect.has_escapes
+    reading.note(
+        member.shown, format="CSV", separator=separator, quotes=quotes, quoting=", ".join(unusual) or None
     )
     rows = _rows(file.lines(skipped), skipped, member.shown, dialect)
     grid, rows = find_grid(rows, member.shown, "line", reading)
-    is_plain = file.is_utf8 and separator.isascii() and len(grid.names) > 1 and not dialect.skipinitialspace
+    is_plain = (
+        file.is_utf8 and separator.isascii() and len(grid.names) > 1 and not (unusual or dialect.is_padded)
+    )
     if is_plain and len(member.head(LARGE_BYTES)) == LARGE_BYTES and is_installed("pyarrow"):
         from chunkwise.pipeline.formats.large_csv import usual_batches
 
@@ -69,7 +57,7 @@ def read_delimited(member: Member, reading: Reading) -> Iterator[Batch]:
     yield from grid.batches(rows)
 
 
-def _rows(lines: Iterable[str], skipped: int, file: str, dialect: _Dialect) -> Iterator[GridRow]:
+def _rows(lines: Iterable[str], skipped: int, file: str, dialect: Dialect) -> Iterator[GridRow]:
     start, size = skipped + 1, 0
 
     def measured() -> Iterator[str]:
@@ -79,9 +67,7 @@ def _rows(lines: Iterable[str], skipped: int, file: str, dialect: _Dialect) -> I
                 raise InputError(f"{too_long(f'{file}, line {start}')} Or is a quote left open?")
             yield line
 
-    csv.field_size_limit(max(csv.field_size_limit(), 2 * MOST_ROW_CHARACTERS))
-    # Without `strict`, a quote that is left open would swallow the rows after it.
-    reader = csv.reader(measured(), strict=True, **dialect._asdict())
+    reader = dialect.reader(measured())
     try:
         for cells in reader:
             if len(cells) > MOST_COLUMNS:
@@ -121,7 +107,15 @@ def without_apostrophes(batch: Batch) -> Batch:
     def restored(cell: object) -> object:
         return cell[1:] if isinstance(cell, str) and cell[:1] == "'" and _FORMULA.match(cell, 1) else cell
 
-    return replace(batch, columns={name: list(map(restored, cells)) for name, cells in batch.columns.items()})
+    columns = {
+        str(restored(name)): list(map(restored, cells)) if _has_apostrophe(cells) else cells
+        for name, cells in batch.columns.items()
+    }
+    return replace(batch, columns=columns)
+
+
+def _has_apostrophe(cells: list[Any]) -> bool:
+    return any(True for cell in cells if cell.__class__ is str and "'" <= cell < "(")
 
 
 def _csv_bytes(columns: list[list[str]]) -> bytes:

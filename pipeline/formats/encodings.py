@@ -26,6 +26,7 @@ _BINARY_STARTS = (
     b"\x1f\x8b",
 )
 _HIGH_BYTES = re.compile(rb"[\x80-\xff]+")
+_LAST_CHARACTER = re.compile(rb"[\xc0-\xff][\x80-\xbf]*\Z")
 _HEAD_BYTES, _PIECE_BYTES = 1 << 10, 1 << 20
 
 
@@ -94,10 +95,18 @@ def _require_western_throughout(member: Member, sample: bytes) -> None:
 
 
 def _pieces(member: Member) -> Iterator[bytes]:
-    """Yield the file in pieces of whole lines, so that no UTF-8 character is cut in two."""
+    """Yield the file in pieces that cut no UTF-8 character in two."""
+    rest, unbroken = b"", 0
     with member.open() as file:
-        while piece := file.read(_PIECE_BYTES) + file.readline(4 * MOST_ROW_CHARACTERS):
-            yield piece
+        while more := file.read(_PIECE_BYTES):
+            unbroken = 0 if b"\n" in more or b"\r" in more else unbroken + len(more)
+            if unbroken > 4 * MOST_ROW_CHARACTERS:
+                return  # No reader takes such a line, but for JSON, and that is UTF-8 if it is so this far.
+            piece = rest + more
+            last = _LAST_CHARACTER.search(piece[-3:]) if len(more) == _PIECE_BYTES else None
+            rest = last[0] if last else b""
+            yield piece.removesuffix(rest)
+    yield rest
 
 
 def _is_binary(content: bytes) -> bool:

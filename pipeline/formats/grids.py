@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.inputs import batches
-from chunkwise.pipeline.inputs.batches import Batch, cell_text, plain_name
-from chunkwise.pipeline.inputs.column_roles import LABEL_NAMES, TEXT_NAMES, is_prose
+from chunkwise.pipeline.inputs.batches import Batch, cell_text, plain_name, unnamed_column
+from chunkwise.pipeline.inputs.column_contents import is_prose
+from chunkwise.pipeline.inputs.column_roles import LABEL_NAMES, TEXT_NAMES
 
 MOST_TITLE_ROWS = 20
 _SAMPLE_ROWS = 2000  # With this many, each of a hundred labels is likely to occur twice.
-_NUMBER = re.compile(r"[-+]?\d[\d.,:/TZ+ -]*")  # dates and times too
+_NUMBER = re.compile(r"[-+$€£¥(]{0,2} ?\d[\d.,:/TZ+ \xa0-]*[$€£¥%)]?")  # dates and times too
 
 GridRow = tuple[int, Sequence[Any], int]  # its place, its cells, and its size in characters
 Cells = list[str]
@@ -63,9 +64,7 @@ def find_grid(
 
     has_header = reading.form.header
     if has_header is None:
-        has_header = known_names(table, 0, reading) > 0 or _is_header(table, f"{file}, {first}")
-        if not has_header and len(table[0]) > 1:
-            reading.warn(f"{file} has no header, so {first} is read as a row. If it is one, pass --header.")
+        has_header = known_names(table, 0, reading) > 0 or _guess_header(table, file, first, reading)
     reading.note(file, header=has_header)
     # A header may leave its last columns without a name. Without a header, most rows tell the width.
     names = _column_names(table[0] if has_header else [])
@@ -74,7 +73,7 @@ def find_grid(
         if has_header
         else _usual_width(table, sample[start][1])
     )
-    names += [f"column {number + 1}" for number in range(len(names), width)]
+    names += map(unnamed_column, range(len(names), width))
 
     return Grid(file, unit, first, names), itertools.chain(sample[start + has_header :], rows)
 
@@ -143,6 +142,18 @@ def _title_rows(table: list[Cells], reading: Reading) -> int:
     return next((at for at, row in enumerate(top) if sum(map(bool, row)) > 1), 0)
 
 
+def _guess_header(table: list[Cells], file: str, first: str, reading: Reading) -> bool:
+    """Judge a first row that has no known name. To drop a text from a prediction would shift every answer."""
+    is_one_column = max(map(len, table)) == 1
+    are_texts = is_one_column and any(" " in row[0] or not row[0].isascii() for row in table)
+    has_header = not are_texts and _is_header(table, f"{file}, {first}")
+    if has_header and not reading.needs_labels:
+        reading.warn(f"{file}: {first} is taken for a header. If it is a row, pass --no-header.")
+    if not has_header and (not is_one_column or (are_texts and len(table[0][0].split()) == 1)):
+        reading.warn(f"{file} has no header, so {first} is read as a row. If it is one, pass --header.")
+    return has_header
+
+
 def _is_header(table: list[Cells], place: str) -> bool:
     """Each column votes on whether its first cell is like the others."""
     first, below = table[0], [row for row in table[1:] if row != table[0]]
@@ -178,8 +189,8 @@ def _usual_width(table: list[Cells], first: Sequence[Any]) -> int:
 def _column_names(cells: Cells) -> list[str]:
     names: dict[str, None] = {}
     uses: Counter[str] = Counter()
-    for number, cell in enumerate(cells, 1):
-        name = stem = cell.lstrip("\ufeff") or f"column {number}"
+    for number, cell in enumerate(cells):
+        name = stem = cell.lstrip("\ufeff") or unnamed_column(number)
         while name in names:
             uses[stem] += 1
             name = f"{stem} ({uses[stem] + 1})"

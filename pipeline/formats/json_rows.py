@@ -1,28 +1,33 @@
-"""JSON Lines, and JSON: an array of objects, alone or inside one object, or an object of columns."""
+"""JSON Lines, and JSON: an array of rows, or one object that holds them."""
 
+import itertools
 import json
 import math
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any, BinaryIO, TextIO
+from dataclasses import replace
+from typing import Any, BinaryIO, NamedTuple, TextIO
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.formats.containers import Member
 from chunkwise.pipeline.formats.context import Reading
+from chunkwise.pipeline.formats.json_objects import parts_inside
 from chunkwise.pipeline.formats.text_files import TextFile
 from chunkwise.pipeline.formats.writing import EncodedBatch, Writer
 from chunkwise.pipeline.inputs.batches import (
+    MOST_COLUMNS,
     MOST_ROW_CHARACTERS,
     Batch,
+    Place,
     Record,
-    RowCells,
     cell_text,
     first_match,
     in_batches,
     too_long,
+    unnamed_column,
 )
-from chunkwise.pipeline.inputs.column_roles import TEXT_NAMES
+from chunkwise.pipeline.inputs.column_roles import LABEL_NAMES, TEXT_NAMES
 
 MOST_NESTING = 100
 _ENCODER = json.JSONEncoder(allow_nan=False, default=cell_text)
@@ -32,32 +37,38 @@ _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder(parse_constant=lambda name: None, strict=False)
 
 
+class _Value(NamedTuple):
+    value: Any
+    place: Place
+    size: int  # in characters
+
+
 def read_json(member: Member, reading: Reading) -> Iterator[Batch]:
     file = TextFile(member, reading)
     with file.open() as text:
         try:
             start = text.read(_PIECE_CHARACTERS).lstrip()
             text.seek(0)
-            is_lines = member.suffix in (".jsonl", ".ndjson") and not re.match(r'\[(?!")|\{\s*\n', start)
+            is_lines = member.suffix in (".jsonl", ".ndjson") and not re.match(r'\[(?!["\d])|\{\s*\n', start)
             reading.note(member.shown, format="JSON Lines" if is_lines else "JSON")
-            records = (
-                _line_records(file.lines(), member.shown)
-                if is_lines
-                else _records(_Stream(text, member.shown))
-            )
-            yield from in_batches(records, member.shown)
+            if is_lines:
+                yield from in_batches(
+                    _records(_lines(file.lines(), member.shown), member.shown), member.shown
+                )
+            else:
+                yield from _batches(_Stream(text, member.shown), reading)
         except UnicodeError as error:
             raise file.undecodable(error) from error
 
 
-def _line_records(lines: Iterable[str], file: str) -> Iterator[Record]:
+def _lines(lines: Iterable[str], file: str) -> Iterator[_Value]:
     for number, line in enumerate(lines, 1):
         if not line.isspace():
             try:
                 value = _DECODER.decode(line.lstrip("\ufeff"))  # Joined files keep their BOMs.
             except (ValueError, RecursionError) as error:
                 raise _invalid(error, file, number) from None
-            yield _record(value, file, number, line)
+            yield _checked(value, number, line, file)
 
 
 class _Stream:
@@ -113,61 +124,58 @@ class _Stream:
         return bool(piece)
 
 
-def _records(stream: _Stream) -> Iterator[Record]:
-    is_first = True
+def _batches(stream: _Stream, reading: Reading) -> Iterator[Batch]:
+    file, values = stream.file, _values(stream)
+    first = [] if stream.peek() == "[" else list(itertools.islice(values, 1))
+    parts = parts_inside(first[0].value, file, reading) if first and not stream.peek() else None
+    if parts is None:
+        yield from in_batches(_records(itertools.chain(first, values), file), file)
+    for part in parts or []:
+        numbered = enumerate(part.rows, 1)
+        inner = (_Value(row, f"{part.place}, row {number}", len(str(row))) for number, row in numbered)
+        yield from (replace(each, is_test=part.is_test) for each in in_batches(_records(inner, file), file))
+
+
+def _values(stream: _Stream) -> Iterator[_Value]:
+    """Yield the values that follow one another in the file. An array gives its items."""
     while stream.peek():
-        if stream.skip("["):
-            while not stream.skip("]"):
-                value, line, spelling = stream.value()
-                yield _record(value, stream.file, line, spelling)
-                if not stream.skip(",") and stream.peek() != "]":
-                    raise _refusal(
-                        stream.file,
-                        stream.line,
-                        "not valid JSON, as the array is not closed. Is it cut short",
-                    )
-        else:
-            value, line, spelling = stream.value()
-            record = _record(value, stream.file, line, spelling)
-            rows = _rows_inside(value) if is_first and not stream.peek() else None
-            for number, row in enumerate(rows or [], 1):
-                yield f"{stream.file}, row {number}", _record(row, stream.file, line, "")[1], len(str(row))
-            if rows is None:
-                yield record
-        is_first = False
+        if not stream.skip("["):
+            yield _checked(*stream.value(), stream.file)
+            continue
+        while not stream.skip("]"):
+            yield _checked(*stream.value(), stream.file)
+            if not stream.skip(",") and stream.peek() != "]":
+                cause = "not valid JSON, as the array is not closed. Is it cut short"
+                raise _refusal(f"{stream.file}, line {stream.line}", cause)
 
 
-def _rows_inside(whole: RowCells) -> list[Any] | None:
-    """Return the rows inside a file that is one object, or None if that object is itself a row."""
-    values = list(whole.values())
-    if isinstance(whole.get(first_match(list(whole), TEXT_NAMES) or ""), str):
-        return None
-    if isinstance(whole.get("data"), dict) and '"result"' in cell_text(
-        whole.get("annotations") or whole.get("completions")
-    ):
-        return None  # It is one task of Label Studio.
-    tables = [each for each in values if isinstance(each, list) and each and isinstance(each[0], dict)]
-    if len(tables) == 1:
-        return tables[0]
-    if values and all(isinstance(each, dict) and each.keys() == values[0].keys() for each in values):
-        if first_match(list(values[0]), TEXT_NAMES):  # rows by their ids
-            return values
-        # pandas writes each column as an object, with the rows' ids as its keys.
-        return [{name: column[key] for name, column in whole.items()} for key in values[0]]
-    if values and all(isinstance(each, list) and len(each) == len(values[0]) for each in values):
-        return [dict(zip(whole, row, strict=True)) for row in zip(*values, strict=True)]
-    return None
-
-
-def _record(value: Any, file: str, line: int, spelling: str) -> Record:
+def _checked(value: Any, line: int, spelling: str, file: str) -> _Value:
     if spelling.count("[") + spelling.count("{") > MOST_NESTING and _depth(value) > MOST_NESTING:
         raise _invalid(RecursionError(), file, line)
-    if isinstance(value, dict):
-        return line, value, len(spelling)
-    match value:
-        case [str(text), {"cats": _} as notes]:  # spaCy's guides write a row as such a pair.
-            return line, {"text": text, **notes}, len(spelling)
-    raise _refusal(file, line, "not a JSON object")
+    return _Value(value, line, len(spelling))
+
+
+def _records(values: Iterable[_Value], file: str) -> Iterator[Record]:
+    header: list[str] = []
+    for row, (value, place, size) in enumerate(values):
+        match value:
+            case dict():
+                yield place, value, size
+            case [str(text), {"cats": _} as notes]:  # spaCy's guides write a row as such a pair.
+                yield place, {"text": text, **notes}, size
+            case [_, _, *_] if row == 0 and _is_header(value):
+                header = list(map(cell_text, value))
+            case [_, _, *_]:
+                names = [*header, *map(unnamed_column, range(len(header), min(len(value), MOST_COLUMNS + 1)))]
+                yield place, dict(zip(names, value, strict=False)), size
+            case _:
+                where = place if isinstance(place, str) else f"{file}, line {place}"
+                raise _refusal(where, "not a JSON object")
+
+
+def _is_header(row: list[Any]) -> bool:
+    names = list(map(cell_text, row[:MOST_COLUMNS]))
+    return all(first_match(names, usual) for usual in (TEXT_NAMES, LABEL_NAMES))
 
 
 def _depth(value: Any) -> int:
@@ -182,13 +190,17 @@ def _depth(value: Any) -> int:
 
 def _invalid(error: Exception, file: str, line: int) -> InputError:
     if isinstance(error, RecursionError):
-        return _refusal(file, line, f"the JSON is nested too deeply, beyond {MOST_NESTING} levels")
-    return _refusal(file, line, f"not valid JSON ({getattr(error, 'msg', 'a number is too long')})")
+        return _refusal(
+            f"{file}, line {line}", f"the JSON is nested too deeply, beyond {MOST_NESTING} levels"
+        )
+    return _refusal(
+        f"{file}, line {line}", f"not valid JSON ({getattr(error, 'msg', 'a number is too long')})"
+    )
 
 
-def _refusal(file: str, line: int, cause: str) -> InputError:
+def _refusal(place: str, cause: str) -> InputError:
     return InputError(
-        f'{file}, line {line}: {cause}. Each row must be one object, such as {{"text": "…", "label": "…"}}.'
+        f'{place}: {cause}. Each row must be one object, such as {{"text": "…", "label": "…"}}.'
     )
 
 

@@ -16,7 +16,8 @@ from chunkwise.pipeline.inputs.batches import (
     cell_text,
     first_match,
 )
-from chunkwise.pipeline.inputs.column_roles import LABEL_NAMES, TEXT_NAMES, is_prose, named_column
+from chunkwise.pipeline.inputs.column_contents import is_prose
+from chunkwise.pipeline.inputs.column_roles import LABEL_NAMES, TEXT_NAMES, named_column
 
 _BOOKKEEPING = {"annotation_id", "annotator", "created_at", "updated_at", "lead_time"}
 

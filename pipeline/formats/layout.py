@@ -1,19 +1,23 @@
 """Which files of a folder or archive are data, which are its test part, and which label each has."""
 
+import itertools
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.errors import InputError, listed
 from chunkwise.pipeline.formats.containers import Member
 from chunkwise.pipeline.formats.context import Reading
 
 _TRAIN = {"train", "training"}
 _TEST = {"test", "testing"}
 _VALIDATION = {"dev", "val", "valid", "validation"}  # These join the training part, which we split.
+PART_WORDS = _TRAIN | _TEST | _VALIDATION
+_MOST_NUMBERED_LABELS = 10  # More files with numbers for names are likelier to be single texts.
 _NOT_LABELS = {"unsup", "unlabeled", "unlabelled"}
 _SPLIT_KEYS = {"split", "set", "subset", "part", "dataset"}  # `label=test` says nothing of the split
+_PART_OF_NAME = re.compile(r"([._\- ]*)([^._\- ]+)")
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _ABOUT = re.compile(r"(readme|licen[cs]e|copying|citation)\b.*|.*\.md", re.IGNORECASE)
 _BOOKKEEPING = re.compile(r"_(SUCCESS|temporary|(common_|spark_)?metadata|(started|committed)_.*)")
@@ -22,7 +26,7 @@ _BOOKKEEPING = re.compile(r"_(SUCCESS|temporary|(common_|spark_)?metadata|(start
 class Placed(NamedTuple):
     member: Member
     is_test: bool
-    label: str | None = None  # of a file that is one text
+    label: str | None = None  # of a file that is one text, or that has one on each line
 
 
 class Layout(NamedTuple):
@@ -49,6 +53,8 @@ def find_layout(
     data = [member for member in others if not _ABOUT.fullmatch(member.path[-1])]
     if not tables and all(map(is_table, data)):
         return _with_training_part(_tables(data), True)
+    if not tables and reading.needs_labels and (files := _label_files(data, reading)):
+        return _with_training_part(files, True)
     texts, unread = _label_folders(others)
     if len({text.label for text in texts}) > 1 and len(texts) > len(tables):
         if unread:
@@ -92,11 +98,11 @@ def _tables(members: list[Member]) -> list[Placed]:
         )
 
     shared = _shared_folders(members)
-    words = [_words(naming_the_side(member.path[shared:])) for member in members]
+    words = [words_of(naming_the_side(member.path[shared:])) for member in members]
     # A word in every name says nothing, as in ab-test-monday.csv and ab-test-tuesday.csv.
     in_every_name = set.intersection(*words) if words else set()
     placed = [
-        Placed(member, bool(own & _TEST - in_every_name) and not own & _TRAIN - in_every_name)
+        Placed(member, names_test_part(own - in_every_name))
         for member, own in zip(members, words, strict=True)
     ]
     return sorted(placed, key=lambda each: _natural_order(each.member))
@@ -107,6 +113,28 @@ def _natural_order(member: Member) -> list[str]:
     return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), part) for part in member.path]
 
 
+def _label_files(members: list[Member], reading: Reading) -> list[Placed]:
+    """Label each file by what sets its name apart, as with `spam.txt`, `reviews.pos` or `test/pos.txt`."""
+    shared = _shared_folders(members)
+    if not all(words_of(folder) & PART_WORDS for member in members for folder in member.path[shared:-1]):
+        return []
+    files = _tables(members)
+    names = [_PART_OF_NAME.findall(each.member.name) for each in files]
+    names = [[part for part in name if part[1].lower() not in PART_WORDS] for name in names]
+    start = _shared_start([word for _, word in name] for name in names)
+    end = _shared_start([word for _, word in name[start:][::-1]] for name in names)
+    labels = ["".join(map("".join, name[start : len(name) - end])).strip("._- ") for name in names]
+    distinct = sorted(set(labels))
+    is_numbered = not any(map(str.isalpha, "".join(distinct)))
+    if "" in labels or (is_numbered and (start or len(distinct) > _MOST_NUMBERED_LABELS)):
+        return []
+    reading.warn(f"Each line is read as a text, and the files' names as the labels: {listed(distinct)}.")
+    kept = [
+        (each, label) for each, label in zip(files, labels, strict=True) if label.lower() not in _NOT_LABELS
+    ]
+    return [each._replace(label=label) for each, label in kept]
+
+
 def _label_folders(members: list[Member]) -> tuple[list[Placed], list[str]]:
     """Label each file by its folder. Also return the unread folders beside the train and test parts."""
     members = [member for member in members if len(member.path) > 1]
@@ -114,9 +142,9 @@ def _label_folders(members: list[Member]) -> tuple[list[Placed], list[str]]:
     shared = min(_shared_folders(members), deepest - 2)
     # `train` is a part only if it holds folders: beside `bus` and `plane`, it is a label.
     parents = {member.path[shared] for member in members if len(member.path) > shared + 2}
-    has_parts = any(_words(parent) & _TRAIN for parent in parents)
-    parts = {parent for parent in parents if _words(parent) & (_TRAIN | _TEST | _VALIDATION)}
-    test_parts = {part for part in parts if _words(part) & _TEST and not _words(part) & _TRAIN}
+    has_parts = any(words_of(parent) & _TRAIN for parent in parents)
+    parts = {parent for parent in parents if words_of(parent) & PART_WORDS}
+    test_parts = {part for part in parts if names_test_part(words_of(part))}
     label_at = shared + has_parts
     texts = [
         Placed(member, has_parts and member.path[shared] in test_parts, member.path[label_at])
@@ -129,14 +157,17 @@ def _label_folders(members: list[Member]) -> tuple[list[Placed], list[str]]:
 
 
 def _shared_folders(members: list[Member]) -> int:
-    """Count the leading folders that all the members have in common."""
-    shared = 0
-    for names in zip(*(member.path[:-1] for member in members), strict=False):
-        if len(set(names)) > 1:
-            break
-        shared += 1
-    return shared
+    return _shared_start(member.path[:-1] for member in members)
 
 
-def _words(name: str) -> set[str]:
+def _shared_start(names: Iterable[Sequence[str]]) -> int:
+    """Count the leading parts that all the names have in common."""
+    return len(list(itertools.takewhile(lambda parts: len(set(parts)) == 1, zip(*names, strict=False))))
+
+
+def names_test_part(words: set[str]) -> bool:
+    return bool(words & _TEST and not words & _TRAIN)
+
+
+def words_of(name: str) -> set[str]:
     return set(re.findall(r"[a-z]+", name.lower()))

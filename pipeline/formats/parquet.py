@@ -13,12 +13,14 @@ from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.formats.writing import EncodedBatch, Writer, spooled
 from chunkwise.pipeline.inputs.batches import (
     BATCH_ROWS,
+    MOST_COLUMNS,
     MOST_ROW_CHARACTERS,
     Batch,
     Record,
     cell_text,
     in_batches,
     too_long,
+    too_many_columns,
 )
 
 _MOST_BYTES_A_READ = 1 << 26
@@ -30,17 +32,28 @@ def read_parquet(member: Member, reading: Reading) -> Iterator[Batch]:
     try:
         with member.open() as file:
             schema = pq.read_schema(file)
+            if len(schema) > MOST_COLUMNS:
+                raise too_many_columns(member.shown)
             # Strings are read as dictionaries, so that a long text is not copied for each row that has it.
             strings = [
                 each.name for each in schema if each.type in (pa.string(), pa.large_string(), pa.binary())
             ]
-            table = pq.ParquetFile(file, read_dictionary=strings, buffer_size=1 << 20, pre_buffer=False)
+            # Spark's and Hive's times would wrap around in nanoseconds, outside the years 1677 to 2262.
+            table = pq.ParquetFile(
+                file,
+                read_dictionary=strings,
+                buffer_size=1 << 20,
+                pre_buffer=False,
+                coerce_int96_timestamp_unit="us",
+            )
             types = {
                 each.name: each.type.value_type if pa.types.is_dictionary(each.type) else each.type
-                for each in schema
+                for each in table.schema_arrow
             }
             for batch in in_batches(_records(table, member), member.shown, "row"):
                 yield replace(batch, types=types)
+    except MemoryError:  # Arrow has a kind of its own, which says nothing of the file.
+        raise
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise InputError(f"{member.shown} is damaged or cut short ({error}). Export it again.") from error
 
@@ -49,7 +62,9 @@ def _records(table: Any, member: Member) -> Iterator[Record]:
     number = 0
     for group in range(table.num_row_groups):
         facts = table.metadata.row_group(group)
-        row_bytes = facts.total_byte_size // max(facts.num_rows, 1)
+        # A list of equal items takes no room in the file, so each value counts as four bytes at least.
+        values = sum(facts.column(column).num_values for column in range(facts.num_columns))
+        row_bytes = max(facts.total_byte_size, 4 * values) // max(facts.num_rows, 1)
         if row_bytes > 4 * MOST_ROW_CHARACTERS:
             raise too_long(f"{member.shown}, row {number + 1}")
         member.expansion.add(facts.total_byte_size)
@@ -67,7 +82,10 @@ def _records(table: Any, member: Member) -> Iterator[Record]:
 
 def _cells(column: Any) -> list[Any]:
     if not hasattr(column, "dictionary"):
-        return list(column.to_pylist())
+        try:
+            return list(column.to_pylist())
+        except (OverflowError, ValueError):  # Python has no date outside the years 1 to 9999.
+            return list(column.cast(pa.string()).to_pylist())
     used = column.indices.drop_null().unique()
     values = dict(zip(used.to_pylist(), column.dictionary.take(used).to_pylist(), strict=True))
     return [values.get(index) for index in column.indices.to_pylist()]

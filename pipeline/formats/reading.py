@@ -12,21 +12,27 @@ from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.formats.click_logs import HEAD_BYTES, is_click_log, read_click_log
 from chunkwise.pipeline.formats.containers import Member, decompressed, open_members
 from chunkwise.pipeline.formats.context import Reading
-from chunkwise.pipeline.formats.csv_dialect import has_known_header, sample_lines
+from chunkwise.pipeline.formats.csv_dialect import has_known_header, is_headerless_table, sample_lines
 from chunkwise.pipeline.formats.delimited import read_delimited, without_apostrophes
 from chunkwise.pipeline.formats.file_rows import image_batches, text_batches
 from chunkwise.pipeline.formats.image_sets import is_image_set, read_image_sets
 from chunkwise.pipeline.formats.json_rows import read_json
 from chunkwise.pipeline.formats.labelling_tools import Table, converted
-from chunkwise.pipeline.formats.layout import Placed, find_layout, partition_values
+from chunkwise.pipeline.formats.layout import PART_WORDS, Placed, find_layout, partition_values, words_of
 from chunkwise.pipeline.formats.libsvm import is_libsvm, read_libsvm
 from chunkwise.pipeline.formats.nested import with_nested_fields
-from chunkwise.pipeline.formats.plain_lines import is_fasttext, read_fasttext, read_plain_lines
+from chunkwise.pipeline.formats.plain_lines import (
+    has_labels_first,
+    is_fasttext,
+    read_fasttext,
+    read_labels_first,
+    read_plain_lines,
+)
 from chunkwise.pipeline.formats.spacy_cats import refuse_doc_bin
 from chunkwise.pipeline.formats.text_files import TextFile
 from chunkwise.pipeline.inputs.batches import Batch
-from chunkwise.pipeline.inputs.column_roles import has_guesses
 from chunkwise.pipeline.inputs.image import IMAGE_STARTS, IMAGE_SUFFIXES
+from chunkwise.pipeline.inputs.numbers import DecimalMark
 
 Reader = Callable[[Member, Reading], Iterator[Batch]]
 
@@ -46,7 +52,7 @@ READERS = {
 # Files with these endings often hold something else, such as JSON or a login page, so their content decides.
 _OFTEN_MISNAMED = {".csv", ".tsv", ".psv", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".libsvm", ".svm"}
 _ENDING_BY_FIRST_BYTES = {b"PAR1": ".parquet", b"PK\x03\x04": ".xlsx"}
-_JSON_START = re.compile(r'(\[\s*)?\{\s*"|\[\s*\]')
+_JSON_START = re.compile(r'(\[\s*)?\{\s*"|\[\s*\]|\[\s*\[\s*"')
 _WEB_PAGE = re.compile(r"<(!doctype html|html|head|\?xml)", re.IGNORECASE)
 _SPARK_PART = re.compile(r"part-\d.*|\d+_\d+")
 
@@ -55,6 +61,7 @@ def read_batches(
     source: LocalSource, reading: Reading, prefer_test: bool = False
 ) -> Generator[Batch, None, None]:
     """Yield every row of a source. With `prefer_test`, yield only its test part, if it has one."""
+    reading.prefers_test = prefer_test
     with open_members(*source) as members:
         if any(is_image_set(member.path[-1]) for member in members):
             yield from read_image_sets(members, reading, prefer_test)
@@ -74,6 +81,8 @@ def read_batches(
         if prefer_test:
             files = [placed for placed in files if placed.is_test] or files
         if are_tables:
+            if reading.needs_labels:  # The first file settles the columns, and a test part may lack some.
+                files.sort(key=lambda placed: placed.is_test)
             yield from converted(lambda: _tables(files, reading), source.name, reading)
         else:
             yield from text_batches(files, source.name, reading)
@@ -85,18 +94,23 @@ def _tables(files: list[Placed], reading: Reading) -> Iterator[Table]:
     for placed in files:
         with decompressed(placed.member) as member:
             read = _reader_of(member, reading) or (read_delimited if is_table else read_plain_lines)
-            batches = _placed_batches(read(member, reading), placed)
+            read = read_plain_lines if placed.label else read
+            batches = _placed_batches(read(member, reading), placed, DecimalMark(reading.form.decimal))
             if read is read_delimited or member.suffix == ".xlsx":
-                batches = (without_apostrophes(each) if has_guesses(each) else each for each in batches)
+                batches = map(without_apostrophes, batches)
             with closing(with_nested_fields(batches, reading.expected_names())) as whole:
                 yield Table(whole, read is read_json)
 
 
-def _placed_batches(batches: Iterator[Batch], placed: Placed) -> Iterator[Batch]:
-    partitions = partition_values(placed.member)
+def _placed_batches(batches: Iterator[Batch], placed: Placed, mark: DecimalMark) -> Iterator[Batch]:
+    partitions = partition_values(placed.member) | ({"label": placed.label} if placed.label else {})
     for batch in batches:
+        if placed.label:  # A blank line is no row that lacks its text.
+            batch = batch.take([row for row, text in enumerate(batch.strings("text")) if text.strip()])
         more = {name: [value] * len(batch) for name, value in partitions.items() if name not in batch.columns}
-        yield replace(batch, columns=batch.columns | more, is_test=placed.is_test)
+        yield replace(
+            batch, columns=batch.columns | more, is_test=placed.is_test or batch.is_test, decimal_mark=mark
+        )
 
 
 def _reader_of(member: Member, reading: Reading) -> Reader | None:
@@ -122,14 +136,25 @@ def _reader_of(member: Member, reading: Reading) -> Reader | None:
         )
     if _JSON_START.match(start) or member.suffix == ".json":
         return read_json
-    if member.suffix in READERS:
+    is_named_csv = READERS.get(member.suffix) == READERS[".csv"]
+    if member.suffix in READERS and not is_named_csv:
         return _reader_for(member.suffix)
-    sample = sample_lines(file.lines(reading.form.skip_lines or 0))
+    sample = sample_lines(file.lines(form.skip_lines or 0))
+    if is_named_csv and form.separator != " " and (form.separator or _is_csv(sample, reading)):
+        return read_delimited
     if is_fasttext(sample):
         return read_fasttext
-    if is_libsvm(sample):
+    if is_libsvm(sample) and not is_named_csv:
         return read_libsvm
-    return read_delimited if has_known_header(sample, reading) else None
+    if has_known_header(sample, reading):
+        return read_delimited
+    return (
+        read_labels_first if has_labels_first(sample, reading) else read_delimited if is_named_csv else None
+    )
+
+
+def _is_csv(sample: list[str], reading: Reading) -> bool:
+    return has_known_header(sample, reading) or is_headerless_table(sample)
 
 
 def _reader_for(ending: str) -> Reader:
@@ -141,6 +166,13 @@ def _is_table(packed: Member, reading: Reading) -> bool:
         return not packed.suffix or packed.path[-1].startswith("part-")
     try:
         with decompressed(packed) as member:
-            return _reader_of(member, Reading(reading.form, reading.known_names)) is not None
+            quiet = Reading(reading.form, reading.known_names, reading.needs_labels)
+            return bool(_reader_of(member, quiet)) or _has_labels_in_a_column(member, quiet)
     except InputError:
         return False
+
+
+def _has_labels_in_a_column(member: Member, reading: Reading) -> bool:
+    """Only the parts of a split are looked at, because a single text can look like a table too."""
+    is_part = reading.needs_labels and words_of(member.name) & PART_WORDS
+    return bool(is_part) and is_headerless_table(sample_lines(TextFile(member, reading).lines()))

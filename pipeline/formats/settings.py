@@ -2,7 +2,7 @@
 
 import codecs
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.fetch.settings import Selection
@@ -22,18 +22,21 @@ class FormSettings(Selection):
         is_common=True,
     )
     encoding: str | None = setting(None, "Decode the file with this encoding, such as cp1251.")
-    separator: str | None = setting(None, "Split the cells at this character. Write tab for a tab.")
+    separator: str | None = setting(None, "Split the cells at this character. Write tab or space for those.")
     header: bool | None = setting(None, "Say whether the first row names the columns.")
     skip_lines: int | None = setting(None, "Skip this many lines above the table.", least=0)
     quotes: bool | None = setting(None, "Say whether double quotes can enclose a cell.")
+    decimal: Literal["point", "comma"] | None = setting(
+        None, "Say which mark stands before the decimals, where a number such as 1,234 leaves a doubt."
+    )
     sheet: str | None = setting(None, "Read this sheet of a workbook.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.separator in ("tab", "\\t"):
-            object.__setattr__(self, "separator", "\t")
+        if named := {"tab": "\t", "\\t": "\t", "space": " "}.get(self.separator or ""):
+            object.__setattr__(self, "separator", named)
         if self.separator and (len(self.separator) > 1 or self.separator in '"\r\n'):
-            raise InputError(f"--separator must be one character, or tab, not {self.separator!r}.")
+            raise InputError(f"--separator must be one character, tab or space, not {self.separator!r}.")
         try:
             "".encode(codecs.lookup(self.encoding or "utf-8").name)
         except (LookupError, ValueError):

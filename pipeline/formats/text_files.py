@@ -45,6 +45,16 @@ class TextFile:
         """Yield the lines with their line endings."""
         return itertools.islice(self._lines(self.open, 1), skipped, None)
 
+    def pieces(self) -> Iterator[str]:
+        """Yield the text in large pieces, for a quick search. Any fault is left for `lines` to report."""
+        with self.open() as file:
+            file.reconfigure(errors="replace")  # type: ignore[attr-defined]
+            while piece := file.read(1 << 18):
+                rest = file.readline(MOST_ROW_CHARACTERS)
+                if len(rest) == MOST_ROW_CHARACTERS:
+                    return
+                yield piece + rest
+
     def start_of(self, number: int) -> LineStart:
         """Find where a line starts. The file must be in UTF-8."""
         mark = len(codecs.BOM_UTF8) * self._member.head().startswith(codecs.BOM_UTF8)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.inputs.numbers import DecimalMark, DoubtfulNumberError
 from chunkwise.pipeline.inputs.packed import Inputs
 
 BATCH_ROWS = 4096
@@ -18,6 +19,14 @@ MOST_ROW_CHARACTERS = 1 << 24
 MOST_COLUMNS = 10_000
 
 _BETWEEN_WORDS = re.compile(r"[\s_\-\ufeff\u200b]+")
+
+# A spreadsheet shows these where a formula has failed, and writes them into CSV files too.
+SPREADSHEET_ERRORS = frozenset(
+    [
+        *("#N/A", "#NULL!", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#SPILL!", "#CALC!", "#ERROR!"),
+        *("#NV", "#BEZUG!", "#WERT!", "#N/D", "#¡REF!", "#¡VALOR!", "#VALEUR!"),  # German, Spanish and French
+    ]
+)
 
 TEXT, IMAGE, TABLE = "text", "image", "table"  # the kinds of input
 
@@ -43,6 +52,7 @@ class Batch:
     kind: str = TEXT  # the kind of input, as far as the format tells. Images are in the column `image`.
     types: Mapping[str, Any] = field(default_factory=dict)  # Arrow's, where the file declares them
     packed: Inputs | None = None  # the rows of a click log, where its reader could pack them itself
+    decimal_mark: DecimalMark = field(default_factory=DecimalMark, compare=False)  # of the whole file
 
     def __len__(self) -> int:
         return len(self.places)
@@ -80,6 +90,26 @@ class Batch:
         except InputError as error:
             raise InputError(f"{self.place(len(cells))}, column {name!r}: {error}") from None
         return cells
+
+    def plain_numbers(self, names: Sequence[str]) -> Iterator[list[str]]:
+        """Yield each column's cells, with numbers such as `$1,234.50` respelled for `float`."""
+        written = {
+            name: {cell: None for cell in self.columns[name] if isinstance(cell, str)} for name in names
+        }
+        try:
+            for name in names:
+                self.decimal_mark.note(written[name])
+            for name in names:
+                if plain := self.decimal_mark.respelled(written[name]):
+                    cells = self.columns[name]
+                    yield [
+                        plain.get(cell, cell) if isinstance(cell, str) else cell_text(cell) for cell in cells
+                    ]
+                else:
+                    yield self.strings(name)
+        except DoubtfulNumberError as error:
+            place = self.place(self.columns[name].index(error.cell))
+            raise InputError(f"{place}, column {name!r}: {error}") from None
 
     def joined_texts(self, names: Sequence[str]) -> list[str]:
         columns = [self.strings(name) for name in names]
@@ -182,6 +212,14 @@ def in_batches(records: Iterable[Record], file: str, unit: str = "line") -> Iter
             rows, places, size = [], [], 0
     if rows:
         yield batch()
+
+
+def unnamed_column(position: int) -> str:
+    return f"column {position + 1}"
+
+
+def is_unnamed(name: str) -> bool:
+    return bool(re.fullmatch(r"column \d+", name))
 
 
 def too_long(place: str) -> InputError:

@@ -1,10 +1,17 @@
 """Finding the text and the label among a table's columns."""
 
-import re
 from collections.abc import Sequence
 
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.inputs.batches import Batch, all_matches, first_match, plain_name
+from chunkwise.pipeline.inputs.batches import Batch, all_matches, first_match, is_unnamed, plain_name
+from chunkwise.pipeline.inputs.column_contents import (
+    LETTER,
+    are_dates,
+    filled_strings,
+    is_index,
+    is_prose,
+    is_wordy,
+)
 from chunkwise.pipeline.inputs.kind import ColumnHint
 
 # In order of preference.
@@ -12,7 +19,6 @@ TEXT_NAMES = ("text", "body", "content", "message", "review", "sentence", "comme
 LABEL_NAMES = ("label", "labels", "category", "class", "target", "intent", "sentiment", "topic", "queue")
 GUESS_NAMES = ("guess", "guess_probability")  # `chunkwise suggest` writes these two.
 LOGGED_AT = "logged_at"  # `chunkwise serve --log` writes those, and this.
-_LETTER = re.compile(r"[^\W\d_]|[\U0001f300-\U0001faff]")  # or an emoji
 
 
 def named_column(batch: Batch, name: str, flag: str) -> str:
@@ -30,17 +36,22 @@ def text_columns(batch: Batch, wanted: ColumnHint, besides: Sequence[str | None]
             named_column(batch, part, "--text-column") for part in wanted.named.split(",")
         ]
     free = [name for name in batch.names if name not in besides]
-    if usual := all_matches(free, wanted.usual):
+    prose = prose_columns(batch, besides)
+    usual = all_matches(free, wanted.usual)
+    # Without a header, the text's place says little: the file may have an id more, or a label less.
+    is_moved = all(map(is_unnamed, usual)) and prose and not set(usual) & set(prose)
+    if usual and not is_moved:
         return [_unrepeated(batch, name, "text") for name in usual]
-    if "," in (wanted.usual or "") and first_match(free, (wanted.usual or "").split(",")):
+    if (some := first_match(free, (wanted.usual or "").split(","))) and not is_unnamed(some):
         raise InputError(
             f"{batch.file} has only some of the text columns {wanted.usual!r}. Name those to use with "
             f"--text-column; the columns are: {batch.listed_names}."
         )
-    worded = [name for name in free if any(map(_LETTER.search, batch.strings(name)))]
+    worded = [name for name in free if any(map(LETTER.search, batch.strings(name)))]
     if found := first_match(free, ["text"]) or first_match(worded, TEXT_NAMES):
         return [_unrepeated(batch, found, "text")]
-    prose = prose_columns(batch, besides)
+    if joined := _texts_without_header(batch, free):
+        return joined
     hinted = [name for name in prose if set(plain_name(name).split()) & set(TEXT_NAMES)]
     for only in (hinted, prose, worded, free if len(batch.names) == 1 else []):
         if len(only) == 1:
@@ -52,6 +63,8 @@ def named_label(batch: Batch, label: ColumnHint, besides: Sequence[str | None]) 
     if label.named:
         return named_column(batch, label.named, "--label-column")
     found = first_match([name for name in batch.names if name not in besides], [label.usual, *LABEL_NAMES])
+    if found and is_unnamed(found) and (is_index(batch, found) or is_prose(filled_strings(batch, found))):
+        return None
     return found and _unrepeated(batch, found, "label")
 
 
@@ -64,43 +77,59 @@ def text_and_label_columns(
 ) -> tuple[list[str], str]:
     label_name = named_label(batch, label, [*besides, *(text_columns(batch, text) if text.named else [])])
     text_names = text_columns(batch, text, [*besides, label_name])
-    label_name = label_name or label_by_content(batch, [*besides, *text_names])
+    label_name = label_name or label_by_content(batch, [*besides, *text_names], label.usual)
     if label_name in text_names:
         raise InputError(f"{batch.file}: the column {label_name!r} cannot be both the text and the label.")
     return text_names, label_name
 
 
 def prose_columns(batch: Batch, besides: Sequence[str | None]) -> list[str]:
-    return [name for name in batch.names if name not in besides and is_prose(_only_strings(batch, name))]
+    return [name for name in batch.names if name not in besides and is_prose(filled_strings(batch, name))]
 
 
-def is_prose(cells: Sequence[str]) -> bool:
-    """Tell prose from ids, addresses and times: it is made of words, and it is varied or long."""
-    wordy = sum(
-        len(_LETTER.findall(cell[:40])) >= 5 and (" " in cell.strip() or not cell.isascii())
-        for cell in cells[:200]
-    )
-    is_varied = len(set(cells)) > len(cells) / 2 or sum(map(len, cells)) >= 40 * len(cells)
-    return wordy > len(cells[:200]) / 2 and is_varied
-
-
-def _only_strings(batch: Batch, name: str) -> list[str]:
-    return [cell for cell in batch.columns[name] if isinstance(cell, str) and cell]
-
-
-def label_by_content(batch: Batch, besides: Sequence[str | None]) -> str:
-    distinct = {
-        name: len(set(batch.strings(name)) - {""})
-        for name in batch.names
-        if name not in besides and not (name in GUESS_NAMES and has_guesses(batch))
-    }
-    filled = [name for name, count in distinct.items() if count]
-    repeating = [name for name in filled if distinct[name] <= len(batch) / 2]
+def label_by_content(batch: Batch, besides: Sequence[str | None], usual: str | None = None) -> str:
+    """`usual` is the label's column in an earlier file."""
+    distinct = {name: len(set(batch.strings(name)) - {""}) for name in field_columns(batch, besides)}
+    repeating = [name for name, count in distinct.items() if count <= len(batch) / 2]
     hinted = [name for name in repeating if set(plain_name(name).split()) & set(LABEL_NAMES)]
-    for only in (hinted, repeating, filled):
+    for only in (hinted, repeating, list(distinct)):
         if len(only) == 1:
             return only[0]
-    raise _undecided(batch, "label")
+    if distinct or (len(batch.names) == 1 and not usual):
+        raise _undecided(batch, "label")
+    if usual:
+        raise InputError(
+            f"{'The test file ' * batch.is_test}{batch.file} has no labels: it lacks the column {usual!r}. "
+            f"Leave it out, or name the column with --label-column; the columns are: {batch.listed_names}."
+        )
+    raise InputError(
+        f"{batch.file} has no column of labels, as dates and ids are not taken for them. Add one, or name it "
+        f"with --label-column; the columns are: {batch.listed_names}."
+    )
+
+
+def field_columns(batch: Batch, besides: Sequence[str | None]) -> list[str]:
+    """Return the filled columns that say something of a row, unlike its id, its time or a model's guess."""
+    return [
+        name
+        for name in batch.names
+        if name not in besides
+        and not (name in GUESS_NAMES and has_guesses(batch))
+        and any(cells := batch.strings(name))
+        and not (are_dates(cells) or is_index(batch, name))
+    ]
+
+
+def _texts_without_header(batch: Batch, free: list[str]) -> list[str]:
+    """A title and a body are read as one text. In a small file, a title after the label may well repeat."""
+    if not all(map(is_unnamed, batch.names)):
+        return []
+    prose = prose_columns(batch, [name for name in batch.names if name not in free])
+    if len(free) == 3 and prose == free[2:]:
+        labels, titles = (filled_strings(batch, name) for name in free[:2])
+        if is_wordy(titles) and not is_wordy(labels) and 1 < len(set(labels)) <= len(set(titles)) / 3:
+            return free[1:] if free[0] in field_columns(batch, []) else []
+    return prose if len(prose) < len(batch.names) else []
 
 
 def _unrepeated(batch: Batch, name: str, role: str) -> str:
@@ -119,7 +148,7 @@ def _undecided(batch: Batch, role: str) -> InputError:
     if len(batch.names) == 1 and role == "label":
         return InputError(
             f"{batch.file} has one column, {batch.listed_names}, and needs texts and labels. If it has "
-            "both, name what is between them with --separator."
+            "both, name what is between them, as in --separator space."
         )
     others = ", or train on --numeric-columns and --categorical-columns" * (role == "text")
     return InputError(

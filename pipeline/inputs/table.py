@@ -16,6 +16,7 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.inputs.batches import (
+    SPREADSHEET_ERRORS,
     TABLE,
     TEXT,
     Batch,
@@ -25,12 +26,14 @@ from chunkwise.pipeline.inputs.batches import (
     given_batches,
 )
 from chunkwise.pipeline.inputs.kind import ColumnHint, Columns, InputKind, Slot
+from chunkwise.pipeline.inputs.numbers import is_number
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.text import fold_all, keys_of
 
 NUMBERS, CATEGORIES, FEATURES = "numbers", "categories", "features"
 LARGEST_NUMBER = 1e38  # in single precision
 _SPELLED_NUMBERS = dict.fromkeys(("", "na", "n/a", "nan", "null", "none", "?", "\\n"), "")
+_SPELLED_NUMBERS |= dict.fromkeys(map(str.lower, SPREADSHEET_ERRORS), "")
 _SPELLED_NUMBERS |= {"true": "1", "false": "0"}
 _WHOLE_AS_FLOAT = re.compile(r"-?\d+\.0")
 _VALUE = r"[-+]?+(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE](?:-[0-9]{1,3}+|\+?+0*[0-2]?[0-9]))?+"
@@ -58,7 +61,7 @@ class TableInput(InputKind):
         )
 
     def columns(self, label: str) -> Columns:
-        numbers, categories = (_joined_names(names) or None for names in (self.numbers, self.categories))
+        numbers, categories = (joined_names(names) or None for names in (self.numbers, self.categories))
         return Columns(
             text=self.text, numbers=numbers, categories=categories, features=self.features, label=label
         )
@@ -83,7 +86,8 @@ class TableInput(InputKind):
     def read(self, batch: Batch) -> Inputs:
         if batch.packed and self == CRITEO:
             return batch.packed
-        cells = [_spelled(batch, name, _number) for name in self.numbers]
+        numbers = batch.plain_numbers(list(map(batch.column, self.numbers)))
+        cells = [_spelled(batch, name, _number, own) for name, own in zip(self.numbers, numbers, strict=True)]
         cells += [_spelled(batch, name, _category) for name in self.categories]
         if self.features:
             cells.append(_spelled(batch, self.features, _features))
@@ -133,17 +137,23 @@ def holds_clicks(batch: Batch) -> bool:
     return bool(batch.packed) or has_click_columns(batch.names)
 
 
+def holds_numbers(cells: Iterable[str]) -> bool:
+    return all(is_number(cell) or cell.strip().lower() in _SPELLED_NUMBERS for cell in set(cells))
+
+
 def split_names(names: str | None) -> tuple[str, ...]:
     """Split the names at commas. A name that holds a comma is in double quotes."""
     return tuple(next(csv.reader([names]))) if names else ()
 
 
-def _joined_names(names: Iterable[str]) -> str:
+def joined_names(names: Iterable[str]) -> str:
     return ",".join('"{}"'.format(n.replace('"', '""')) if set(n) & set(',"\r\n') else n for n in names)
 
 
-def _spelled(batch: Batch, name: str, spell: Callable[[str], str]) -> list[str]:
-    cells: list[Any] = batch.strings(batch.column(name))
+def _spelled(
+    batch: Batch, name: str, spell: Callable[[str], str], cells: list[str] | None = None
+) -> list[str]:
+    cells = cells or batch.strings(batch.column(name))
     spellings = dict.fromkeys(cells, "")
     for cell in spellings:
         try:

@@ -12,7 +12,16 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.fast_paths import may_compile
-from chunkwise.pipeline.inputs.batches import TEXT, Batch, all_matches, batch_of_frame, first_match, frame_of
+from chunkwise.pipeline.inputs.batches import (
+    SPREADSHEET_ERRORS,
+    TEXT,
+    Batch,
+    all_matches,
+    batch_of_frame,
+    first_match,
+    frame_of,
+    is_unnamed,
+)
 from chunkwise.pipeline.inputs.kind import ColumnHint, Columns, InputKind, Slot
 from chunkwise.pipeline.inputs.packed import Input, Inputs
 
@@ -59,7 +68,8 @@ class TextInput(InputKind):
     def find_inputs(self, batch: Batch, text: str | None, label: str) -> Self:
         from chunkwise.pipeline.inputs.column_roles import text_columns
 
-        names = text_columns(batch, ColumnHint(text, self._joined_names), [first_match(batch.names, [label])])
+        besides = [] if is_unnamed(label) else [first_match(batch.names, [label])]
+        names = text_columns(batch, ColumnHint(text, self._joined_names), besides)
         return replace(self, names=tuple(names))
 
     def read(self, batch: Batch) -> Inputs:
@@ -100,7 +110,12 @@ class TextInput(InputKind):
     def rows_without_input(self, batch: Batch) -> set[int]:
         for name in self.names:
             batch.require_single_values(name, TEXT)
-        return {row for row, text in enumerate(batch.joined_texts(self.names)) if not text or text.isspace()}
+        texts = enumerate(batch.joined_texts(self.names))
+        return {
+            row
+            for row, text in texts
+            if not text or text.isspace() or (text[0] == "#" and text in SPREADSHEET_ERRORS)
+        }
 
     def is_header(self, batch: Batch, row: int) -> bool:
         return batch.take([row]).joined_texts(self.names)[0].removeprefix("\ufeff") == "\n\n".join(self.names)

@@ -2,13 +2,16 @@
 
 import fnmatch
 import re
+import shlex
 from collections.abc import Sequence
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.formats.context import Reading
-from chunkwise.pipeline.inputs.batches import IMAGE, TABLE, Batch, first_match
+from chunkwise.pipeline.inputs.batches import IMAGE, TABLE, Batch, first_match, plain_name
+from chunkwise.pipeline.inputs.column_contents import are_names
 from chunkwise.pipeline.inputs.column_roles import (
     TEXT_NAMES,
+    field_columns,
     label_by_content,
     named_column,
     named_label,
@@ -23,10 +26,14 @@ from chunkwise.pipeline.inputs.table import (
     FEATURES,
     TableInput,
     holds_clicks,
+    holds_numbers,
+    joined_names,
     split_names,
 )
 from chunkwise.pipeline.inputs.text import TextInput
 from chunkwise.pipeline.rows.settings import DataSettings
+
+_MANY_FIELDS, _MOST_SUGGESTED = 3, 30
 
 
 def choose_columns(
@@ -51,10 +58,38 @@ def _text_and_label(
 ) -> tuple[TextInput, str]:
     hints = ColumnHint(settings.text_column), ColumnHint(settings.label_column)
     names, label = text_and_label_columns(batch, *hints, besides)
-    if not settings.text_column and (unused := prose_columns(batch, [*besides, *names, label, "file"])):
+    unused = [] if settings.text_column else prose_columns(batch, [*besides, *names, label, "file"])
+    if unused:
         both = ",".join(name for name in batch.names if name in (unused[0], *names))
         reading.warn(f"The column {unused[0]!r} holds text too. To use it, pass --text-column {both!r}.")
+    if not settings.text_column and not first_match(names, ["text"]):
+        _point_out_fields(batch, names, field_columns(batch, [*besides, *names, label, *unused]), reading)
     return TextInput(tuple(names)), label
+
+
+def _point_out_fields(batch: Batch, texts: list[str], fields: list[str], reading: Reading) -> None:
+    """A table of numbers and categories often has a column of names, and little can be learned from those."""
+    is_guessed = not set(plain_name(texts[0]).split()) & set(TEXT_NAMES) and len(texts) == 1
+    is_doubtful = is_guessed and fields and are_names(batch, texts[0])
+    if not (is_doubtful or len(fields) >= _MANY_FIELDS):
+        return
+    numbers = [name for name in fields if holds_numbers(batch.strings(name))]
+    flags = {"--numeric-columns": numbers, "--categorical-columns": [n for n in fields if n not in numbers]}
+    remedy = " ".join(
+        f"{flag} {shlex.quote(joined_names(names) if len(names) <= _MOST_SUGGESTED else '*')}"
+        for flag, names in flags.items()
+        if names
+    )
+    if is_doubtful:
+        raise InputError(
+            f"{batch.file} looks like a table, and its only text is in the column {texts[0]!r}. To learn "
+            f"from its other columns too, pass {remedy}. To learn from that text alone, pass "
+            f"--text-column {shlex.quote(texts[0])}."
+        )
+    reading.warn(
+        f"Only the text in {','.join(texts)!r} is learned from. To use the other columns too, pass {remedy}. "
+        "--text-column silences this."
+    )
 
 
 def _named_fields(

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 from chunkwise.pipeline.arrays import Array, Arrays, is_among
 from chunkwise.pipeline.errors import listed
 from chunkwise.pipeline.inputs.kind import InputKind
-from chunkwise.pipeline.rows.labels import plain_label
+from chunkwise.pipeline.rows.labels import caseless, plain_label
 from chunkwise.pipeline.rows.split import TEST, SideCounts
 from chunkwise.pipeline.targets import codes_of, totals_of
 
@@ -35,18 +35,20 @@ class Findings(Struct, frozen=True):
     case_variants: list[list[str]]
 
 
-def findings_of(live: Arrays, repeats: Array, labels: list[str], learned: int) -> Findings:
+def findings_of(
+    live: Arrays, repeats: Array, labels: list[str], learned: int, spellings: dict[str, str]
+) -> Findings:
     """`live` is the index without replaced rows, and `repeats` are its repeated keys. Labels from
-    `learned` on occur only among the test rows."""
+    `learned` on occur only among the test rows. `spellings` has the name of each label as it was read."""
     keys, is_test = live["keys"], live["sides"] == TEST
     twins = np.flatnonzero(is_among(keys, repeats))
     twins = twins[np.lexsort((codes_of(live["labels"][twins]), keys[twins]))]
     disputed = keys[twins][1:][(np.diff(keys[twins]) == 0) & (np.diff(codes_of(live["labels"][twins])) != 0)]
     tested, trained = (keys[twins[is_test[twins] == side]] for side in (True, False))
     counts = totals_of(live["labels"], len(labels))
-    by_case = defaultdict(list)
-    for label in labels:
-        by_case[plain_label(label)].append(label)
+    by_case = defaultdict[str, set[str]](set)
+    for label, name in spellings.items():
+        by_case[plain_label(name)] |= {name, label if caseless(label) == caseless(name) else name}
     lengths = np.percentile(live["characters"], [0, 50, 95, 100], method="nearest").tolist()
     return Findings(
         lengths=Lengths(*lengths),
@@ -88,9 +90,9 @@ def warnings_of(
             f"Duplicates with conflicting labels: {findings.conflicts:,} of the {what}s are labelled in "
             "more than one way."
         )
-    if findings.case_variants:
-        pairs = "; ".join(map(listed, findings.case_variants[:5]))
-        warnings.append(f"Labels that differ only in case or punctuation count as different ones: {pairs}.")
+    alike = ([label for label in group if label in label_counts] for group in findings.case_variants)
+    if pairs := "; ".join([listed(group) for group in alike if group[1:]][:5]):
+        warnings.append(f"Labels that look alike count as different ones: {pairs}. --label-map merges them.")
     if findings.rare_labels:
         warnings.append(
             f"Labels too rare to learn, with under {FEWEST_ROWS_TO_LEARN} rows: "

@@ -8,9 +8,15 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError, listed
-from chunkwise.pipeline.inputs.batches import Batch, LabelSet, cell_text
+from chunkwise.pipeline.inputs.batches import SPREADSHEET_ERRORS, Batch, LabelSet, cell_text
 from chunkwise.pipeline.rows.label_map import LabelMap
-from chunkwise.pipeline.rows.labels import MOST_LABELS_A_ROW, SEPARATORS, clean_label, written_list
+from chunkwise.pipeline.rows.labels import (
+    MOST_LABELS,
+    MOST_LABELS_A_ROW,
+    SEPARATORS,
+    clean_label,
+    written_list,
+)
 from chunkwise.pipeline.rows.settings import DataSettings
 from chunkwise.pipeline.targets import JOINER, from_lists
 
@@ -22,6 +28,8 @@ SEVERAL_LABELS_ADVICE = (
 )
 _NEVER = "(?!)"
 _MOST_DISTINCT_CELLS = 1_000_000
+_HOPELESS = 20 * MOST_LABELS
+_PIECE = re.compile(r"[^|#;,\n]+")
 
 
 class SeveralLabelsError(InputError):
@@ -47,11 +55,15 @@ class CellReader:
     def choose_separator(self, cells: Iterable[Any]) -> None:
         """One choice holds for a whole source, so that `Food, drink` is one label where `|` joins labels."""
         texts, listed_labels = set[str](), set[str]()
+        pieces = set[str]()
         for cell in cells:
             if isinstance(cell, list):
-                listed_labels.update(map(cell_text, cell))
-            elif len(texts) < _MOST_DISTINCT_CELLS:
-                texts.add(cell_text(cell).strip())
+                listed_labels.update(map(cell_text, cell[:_HOPELESS]))
+            elif len(texts) < _MOST_DISTINCT_CELLS and (text := cell_text(cell).strip()) not in texts:
+                texts.add(text)
+                pieces.update(_PIECE.findall(text[:_HOPELESS]))
+            if len(pieces) + len(listed_labels) > _HOPELESS and not self._map.new_names:
+                break  # There are too many labels, whatever separates them.
         lists = {text: items for text in texts if (items := written_list(text, 0)) is not None}
         listed_labels.update(*lists.values())
         plain = texts - lists.keys() - self.known - self.met - listed_labels
@@ -84,7 +96,8 @@ class CellReader:
         return tuple(sorted(set(map(str.strip, self._names(name))))) if self._settings.multi_label else name
 
     def _label(self, cell: Label, place: Callable[[], str]) -> Label:
-        names = list(dict.fromkeys(filter(None, map(clean_label, self._names(cell)))))
+        written = [] if cell in SPREADSHEET_ERRORS else map(clean_label, self._names(cell)[:_HOPELESS])
+        names = list(dict.fromkeys(name for name in written if name and name not in SPREADSHEET_ERRORS))
         self.met.update(names)
         kept = tuple(sorted(set(filter(None, map(self._map, names)))))
         settings, has_none = self._settings, cell == ()

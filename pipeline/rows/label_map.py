@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from chunkwise.pipeline.errors import InputError, listed
 from chunkwise.pipeline.fetch.local_files import LocalSource
@@ -12,7 +13,7 @@ from chunkwise.pipeline.formats.reading import read_batches
 from chunkwise.pipeline.formats.settings import FormSettings
 from chunkwise.pipeline.inputs.batches import cell_text, plain_name
 from chunkwise.pipeline.inputs.column_roles import LABEL_NAMES
-from chunkwise.pipeline.rows.labels import clean_label, final_spellings, plain_label
+from chunkwise.pipeline.rows.labels import caseless, clean_label, final_spellings, plain_label
 from chunkwise.pipeline.targets import JOINER
 
 _HEADER_WORDS = {"old", "from", "label", "source", "before", "original", *LABEL_NAMES}
@@ -22,14 +23,24 @@ _EXAMPLE = 'Write a line such as old,new for each label, or a JSON object such a
 
 @dataclass(frozen=True)
 class LabelMap:
-    """No new name is an old one too, so it does no harm to map a label twice."""
+    """No new name is renamed in turn, so it does no harm to map a label twice."""
 
     new_names: dict[str, str] = field(default_factory=dict)  # by the old name. An empty one drops the label.
 
     def __call__(self, label: str) -> str:
-        if label not in self.new_names and label.endswith(".0"):  # A column with gaps holds floats.
+        if label in self.new_names or label in self.given_names:
+            return self.new_names.get(label, label)
+        if label.endswith(".0"):  # A column with gaps holds floats.
             return self.new_names.get(final_spellings([label])[label], label)
-        return self.new_names.get(label, label)
+        return self._by_caseless.get(caseless(label), label)
+
+    @cached_property
+    def given_names(self) -> set[str]:
+        return set(self.new_names.values())
+
+    @cached_property
+    def _by_caseless(self) -> dict[str, str]:
+        return {caseless(old): new for old, new in sorted(self.new_names.items())}
 
     def warnings(self, met: set[str]) -> list[str]:
         """An old name may well be gone from the data, but one that nearly matches a label is a typo."""
@@ -83,9 +94,8 @@ def read_label_map(place: str | None) -> LabelMap:
                 raise InputError(f"{where}: the old name is empty. {_EXAMPLE}")
             if old and new_names.setdefault(old, new) != new:
                 raise InputError(f"{where}: {old!r} has two new names, {new_names[old]!r} and {new!r}.")
-    new_names = {old: new for old, new in new_names.items() if old != new}
     for old, new in new_names.items():
-        if new in new_names:
+        if new_names.get(new, new) != new:
             raise InputError(
                 f"--label-map {source.name}: {old!r} becomes {new!r}, which is an old name too. Give each "
                 "old name its final name, and use no old name as a new one."

@@ -1,6 +1,6 @@
 """From a source to labelled rows, accounting for each row that is skipped."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from chunkwise.pipeline.errors import InputError, listed
 from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.formats.reading import read_batches
-from chunkwise.pipeline.inputs.batches import Batch, cell_text, first_match
+from chunkwise.pipeline.inputs.batches import SPREADSHEET_ERRORS, Batch, cell_text, first_match
 from chunkwise.pipeline.inputs.column_roles import LABEL_NAMES, named_column
 from chunkwise.pipeline.inputs.kind import ColumnHint, Columns, InputKind
 from chunkwise.pipeline.inputs.packed import Inputs
@@ -81,19 +81,28 @@ class LabelledReader:
         roles = {role: getattr(settings, f"{role}_column") for role in ("id", "group", "time", "weight")}
         self._split = {role: name for role, name in roles.items() if name}
 
-    def read(self, source: LocalSource, prefer_test: bool = False) -> Iterator[LabelledBatch]:
+    def read(
+        self, source: LocalSource, prefer_test: bool = False, skips_test: bool = False
+    ) -> Iterator[LabelledBatch]:
+        """With `skips_test`, the source's test part is left out, and so it need not have labels."""
+
+        def all_batches() -> Generator[Batch, None, None]:
+            with closing(read_batches(source, self.reading, prefer_test)) as batches:
+                kept = (batch for batch in batches if not (skips_test and batch.is_test))
+                yield from (replace(batch, is_test=True) for batch in kept) if prefer_test else kept
+
         self._marks = {}
         if self._settings.multi_label:  # Whole files decide, so that the order of their rows plays no part.
-            for batch in read_batches(source, self.reading, prefer_test):
+            for batch in all_batches():
                 self._marks.setdefault(batch.file, MarkCounts()).add(batch)
         if self.cells.needs_separator:
-            batches = self._with_columns(source, prefer_test, _Tally())
+            batches = self._with_columns(all_batches, _Tally())
             self.cells.choose_separator(
                 cell for batch, found in batches for cell in found.with_label(batch).columns[found.label]
             )
         tally = _Tally()
         first_places: dict[str, str] = {}  # where each label first occurs
-        for batch, found in self._with_columns(source, prefer_test, tally):
+        for batch, found in self._with_columns(all_batches, tally):
             rows = self._labelled_rows(batch, found, tally)
             if not first_places.keys() >= distinct_labels(rows.labels):
                 for row, own in enumerate(rows.labels):
@@ -149,18 +158,18 @@ class LabelledReader:
         return bool(first_match(batch.names, wanted) or self._label_columns(batch))
 
     def _with_columns(
-        self, source: LocalSource, prefer_test: bool, tally: _Tally
+        self, all_batches: Callable[[], Generator[Batch, None, None]], tally: _Tally
     ) -> Iterator[tuple[Batch, FoundColumns]]:
         # JSON rows and whole files that wait for their labels may lack the column altogether.
-        with closing(read_batches(source, self.reading, prefer_test)) as ahead:
+        with closing(all_batches()) as ahead:
             may_lack_column = self._settings.skip_unlabelled and any(map(self._names_its_label, ahead))
         file = None
-        for batch in read_batches(source, self.reading, prefer_test):
+        for batch in all_batches():
             if may_lack_column and not self._names_its_label(batch):
                 tally.total, tally.unlabelled = tally.total + len(batch), tally.unlabelled + len(batch)
                 continue
-            if batch.file != file:
-                file, found = batch.file, self.find_columns(batch)
+            if (batch.file, batch.is_test) != file:
+                file, found = (batch.file, batch.is_test), self.find_columns(batch)
             yield batch, found
 
     def _labelled_rows(self, batch: Batch, found: FoundColumns, tally: _Tally) -> LabelledBatch:
@@ -187,8 +196,7 @@ class LabelledReader:
             elif label == UNLABELLED and self._settings.skip_unlabelled:
                 tally.unlabelled += 1
             else:
-                missing = "label" if label == UNLABELLED else "text"
-                tally.first_fault = tally.first_fault or f"{batch.place(row)}: the {missing} is empty"
+                tally.first_fault = tally.first_fault or _fault(batch, row, label == UNLABELLED)
                 tally.skipped += 1
             tally.total += 1
         cells = batch.take(kept)
@@ -215,7 +223,9 @@ class LabelledReader:
                 f"{batch.place(rows.ids.index(''))}: the id is empty. Fill it in, or leave out --id-column."
             )
         rows.times = [seconds_in(time, batch, row) for row, time in enumerate(cells("time"))]
-        rows.weights = [weight_in(weight, batch, row) for row, weight in enumerate(cells("weight"))]
+        if cells("weight"):
+            [weights] = batch.plain_numbers([named_column(batch, self._split["weight"], "--weight-column")])
+            rows.weights = [weight_in(weight, batch, row) for row, weight in enumerate(weights)]
 
     def _refuse_combinations(self, first_places: dict[str, str]) -> None:
         if self._settings.combined_labels or self._settings.multi_label:
@@ -252,6 +262,12 @@ class LabelledReader:
         for rows, why in ((tally.unlabelled, "have no label yet"), (tally.dropped, "--label-map drops")):
             if rows:
                 warnings.append(f"Left out the {rows:,} of {total:,} rows of {source} that {why}.")
+
+
+def _fault(batch: Batch, row: int, lacks_label: bool) -> str:
+    errors = SPREADSHEET_ERRORS.intersection(cell_text(cells[row]) for cells in batch.columns.values())
+    cause = f"{min(errors)} counts as nothing, so " if errors else ""
+    return f"{batch.place(row)}: {cause}the {'label' if lacks_label else 'text'} is empty"
 
 
 def too_many_labels(source: str, found: str) -> InputError:

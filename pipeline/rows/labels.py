@@ -6,6 +6,8 @@ import re
 import unicodedata
 from collections.abc import Collection
 
+from chunkwise.pipeline.inputs.plain_forms import plain_form
+
 MOST_LABELS, MOST_LABELS_A_ROW = 5_000, 100
 _WHOLE_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.0+)?")
 # What may stand between labels, surest first. The `#` of `C#` and of `#tag` belongs to the label.
@@ -27,6 +29,12 @@ def clean_label(label: str) -> str:
 def plain_label(label: str) -> str:
     """Return what the spellings of one label have in common."""
     return _DECORATION.sub("", unicodedata.normalize("NFKC", label).casefold())
+
+
+def caseless(label: str) -> str:
+    """Labels for which this is equal are one label. A single letter keeps its case, as in handwriting."""
+    stem = label.removesuffix(".")
+    return stem or label if len(stem) < 2 else plain_form(stem)
 
 
 def is_placeholder(label: str) -> bool:
@@ -67,9 +75,10 @@ def _unquoted(item: str) -> str:
 def first_combination(labels: Collection[str]) -> str | None:
     """Find a label that is really other labels joined, as in `billing|login`. Hardly any label has a `#`
     between two words, so there one known part is enough, unless it is as short as the C of `C#m`."""
+    whole = set(map(caseless, labels))
     for label in labels:
         parts = [part.strip() for part in re.split(r"[,;|\n]|\s__label__", label)]
-        if len(parts) > 1 and all(part in labels for part in parts):
+        if len(parts) > 1 and whole.issuperset(map(caseless, parts)):
             return label
         known = [part for part in re.split(SEPARATORS["#"], label) if part in labels and part != label]
         if known[1:] or any(len(part) > 1 for part in known):

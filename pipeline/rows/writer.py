@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import structs
 
 from chunkwise.pipeline.arrays import Array, Arrays
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.errors import InputError, listed
 from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.fetch.snapshots import Snapshot
 from chunkwise.pipeline.inputs.text import fold, keys_of, strip_mail
@@ -18,10 +18,11 @@ from chunkwise.pipeline.rows.findings import findings_of, warnings_of
 from chunkwise.pipeline.rows.label_cells import SeveralLabelsError, distinct_labels, numbered
 from chunkwise.pipeline.rows.label_map import LabelMap, read_label_map
 from chunkwise.pipeline.rows.labelled import LabelledBatch, LabelledReader, too_many_labels
-from chunkwise.pipeline.rows.labels import final_spellings
 from chunkwise.pipeline.rows.leaks import RowSample, leak_warning
 from chunkwise.pipeline.rows.parts import PartWriter
+from chunkwise.pipeline.rows.real_labels import require_real_labels
 from chunkwise.pipeline.rows.settings import DataSettings
+from chunkwise.pipeline.rows.spellings import chosen_spellings, merger_warnings
 from chunkwise.pipeline.rows.split import (
     KEY_VERSION,
     REPLACED,
@@ -93,9 +94,7 @@ def labelled_batches(
     reader: LabelledReader, source: LocalSource, test: LocalSource | None
 ) -> Iterator[tuple[LabelledBatch, bool]]:
     """Yield each batch with whether it is for testing. `test` replaces the source's own test part."""
-    yield from (
-        (batch, batch.cells.is_test) for batch in reader.read(source) if not (test and batch.cells.is_test)
-    )
+    yield from ((batch, batch.cells.is_test) for batch in reader.read(source, skips_test=bool(test)))
     if test:
         yield from ((batch, True) for batch in reader.read(test, prefer_test=True))
 
@@ -128,7 +127,8 @@ class _RowWriter:
             if parts:
                 parts.flush()
             index = {name: joined([each.pop(name) for each in pieces]) for name in list(pieces[0])}
-            summary = self._finish(index, parts.part_rows if parts else [])
+            test_name = f"The test file {test.name}" if test else f"The test part of {source.name}"
+            summary = self._finish(index, parts.part_rows if parts else [], test_name)
         return summary, index, _problem(source.name, summary, index)
 
     def _index_of(self, batch: LabelledBatch, is_test: bool) -> dict[str, Array]:
@@ -154,7 +154,7 @@ class _RowWriter:
             index["bodies"] = np.where(list(map(bool, bodies)), keys_of(bodies), index["keys"])
         return index
 
-    def _finish(self, index: dict[str, Array], part_rows: list[int]) -> RowSummary:
+    def _finish(self, index: dict[str, Array], part_rows: list[int], test_name: str) -> RowSummary:
         """Split the rows, audit them, and write the index."""
         settings, columns, reading = self._settings, self._reader.columns, self._reader.reading
         assert columns
@@ -163,7 +163,9 @@ class _RowWriter:
         rule = SplitRule(KEY_VERSION, self._split_by, has_own_test, *named)
         assign_sides(index, rule, columns.kind.may_be_log)
         is_log = columns.kind.may_be_log and rule.by != "key"
-        labels, learned = self._renumber_labels(index)
+        labels, learned, spelling = self._renumber_labels(index)
+        if has_own_test:
+            _require_test_labels(index, labels, learned, test_name)
         is_live = index["sides"] != REPLACED
         live = index if is_live.all() else {name: array[is_live] for name, array in index.items()}
         counts = SideCounts(*(int(np.count_nonzero(live["sides"] == side)) for side in SIDES.values()))
@@ -171,7 +173,7 @@ class _RowWriter:
         with ThreadPoolExecutor(1) as beside:  # With millions of rows, each of these takes a while.
             digests = beside.submit(_digests, dict(live), labels, keeps_order=rule.by == "order")
             repeats = repeated_keys(live["keys"])
-            findings = findings_of(live, repeats, labels, learned)
+            findings = findings_of(live, repeats, labels, learned, spelling)
             if is_log:
                 index["events"] = event_keys(index["keys"], repeats if live is index else None)
             if self._folder:
@@ -181,7 +183,7 @@ class _RowWriter:
         )
         if replaced := len(index["keys"]) - counts.total:
             warnings.append(f"{replaced:,} rows were replaced by a later row with the same id.")
-        warnings += self._label_map.warnings(self._reader.cells.met)
+        warnings += merger_warnings(spelling) + self._label_map.warnings(self._reader.cells.met)
         clean: Callable[[str], str] = strip_mail if settings.strip_mail else str
         if leak := leak_warning([(clean(text), label) for text, label in self._sample.rows()]):
             warnings.append(leak)
@@ -205,16 +207,34 @@ class _RowWriter:
             label_map=self._label_map.as_used(self._reader.cells.met),
         )
 
-    def _renumber_labels(self, index: dict[str, Array]) -> tuple[list[str], int]:
+    def _renumber_labels(self, index: dict[str, Array]) -> tuple[list[str], int, dict[str, str]]:
+        """Return the labels, how many of them are learned, and the name of each label as it was read."""
         as_read = list(self._label_numbers)
-        live = {as_read[number] for number in _present(index["labels"][index["sides"] != REPLACED])}
-        spelling = final_spellings(live)
-        learned = {spelling[as_read[number]] for number in _present(index["labels"][index["sides"] < TEST])}
+        learned_rows, live_rows = (
+            totals_of(index["labels"][index["sides"] < side], len(as_read)).tolist()
+            for side in (TEST, REPLACED)
+        )
+        # Of a label's spellings, the commonest among the learned rows wins.
+        ranked = sorted(zip(learned_rows, live_rows, as_read, strict=True), reverse=True)
+        spelling = chosen_spellings([label for _, rows, label in ranked if rows], self._label_map.given_names)
+        learned = {spelling[label] for rows, _, label in ranked if rows}
         labels = sorted(learned) + sorted(set(spelling.values()) - learned)
         position = {label: number for number, label in enumerate(labels)}
-        numbers = [position[spelling[label]] if label in live else NO_LABEL for label in as_read]
+        numbers = [position[spelling[label]] if label in spelling else NO_LABEL for label in as_read]
         index["labels"] = renumbered(index["labels"], numbers)
-        return labels, len(learned)
+        return labels, len(learned), spelling
+
+
+def _require_test_labels(index: Arrays, labels: list[str], learned: int, what: str) -> None:
+    totals = totals_of(index["labels"][index["sides"] == TEST], len(labels)).tolist()
+    tested = {label: rows for label, rows in zip(labels, totals, strict=True) if rows}
+    advice = "Give the training rows alone, or give --test a file with labels."
+    require_real_labels(tested, set(labels[:learned]), what, advice)
+    if tested and learned and not any(totals[:learned]):
+        raise InputError(
+            f"{what} has labels such as {listed(list(tested))}, and the training rows have "
+            f"{listed(labels[:learned])}. Check --label-column, or rename them with --label-map."
+        )
 
 
 def _problem(source: str, summary: RowSummary, index: Arrays) -> str | None:

@@ -15,7 +15,8 @@ from chunkwise.pipeline.models.base import Head
 from chunkwise.pipeline.predict.heads import centred
 from chunkwise.pipeline.predict.scope import SCOPE_VECTORS, Neighbours, Scope, in_eight_bits, leads_of
 from chunkwise.pipeline.rows.label_map import LabelMap
-from chunkwise.pipeline.rows.labels import clean_label, plain_label
+from chunkwise.pipeline.rows.labels import caseless, clean_label, plain_label
+from chunkwise.pipeline.rows.spellings import by_caseless
 from chunkwise.pipeline.rows.split import REPLACED, TEST, UNITS, mix
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.targets import has_any, strata_of
@@ -32,7 +33,8 @@ def other_label_of(rows: Rows, settings: TrainingSettings) -> str | None:
     if settings.other_label is None:
         return None
     labels = rows.labels[: rows.learned_labels]
-    if (label := LabelMap(rows.label_map)(clean_label(settings.other_label))) not in labels:
+    label = LabelMap(rows.label_map)(clean_label(settings.other_label))
+    if label not in labels and (label := by_caseless(labels).get(caseless(label), label)) not in labels:
         close = [each for each in labels if plain_label(each) == plain_label(label)] or labels
         raise InputError(
             f"--other-label {settings.other_label!r} is the label of no training row. Give one such as "

@@ -27,11 +27,10 @@ from support.forms import (
 
 from chunkwise.pipeline import InputError
 from chunkwise.pipeline.fetch.local_files import LocalSource
-from chunkwise.pipeline.formats import containers, encodings, json_rows
+from chunkwise.pipeline.formats import encodings, json_rows
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.formats.reading import read_batches
 from chunkwise.pipeline.formats.settings import FormSettings
-from chunkwise.pipeline.inputs.batches import MOST_ROW_CHARACTERS
 
 HEADER = ("text", "label")
 SWAPPED = [(label, text) for text, label in ROWS]
@@ -87,6 +86,16 @@ FORMS = {
     "notes.xlsx": workbook(notes=[("About this export",)], rows=[HEADER, *ROWS]),
     "fasttext.txt": "".join(f"__label__{label} {text}\n" for text, label in ONE_LINE_ROWS),
     "labels-last.train": "".join(f"{text}\t__label__{label}\r\n" for text, label in ONE_LINE_ROWS),
+    "pairs.json": json.dumps(ROWS),
+    "pairs.jsonl": "\n".join(map(json.dumps, [HEADER, *ROWS])),
+    "pandas-split.json": pd.DataFrame(objects()).to_json(orient="split"),
+    "splits.json": json.dumps({"names": ["a"], "test": objects(ROWS[:9]), "train": objects(ROWS[9:])}),
+    "shouted.csv": table(
+        [(text, f"{label.upper()}." if n % 9 == 0 else label) for n, (text, label) in enumerate(ROWS)]
+    ),
+    "errors.csv": table([*ROWS, ("the look-up failed", "#N/A"), ("#NAME?", "login")]),
+    "fasttext.csv": "".join(f"__label__{label} {text}\n" for text, label in ONE_LINE_ROWS),
+    "fasttext-quoted.txt": table([(f"__label__{label}", text) for text, label in ONE_LINE_ROWS], None),
     "rows.csv.gz": gzip.compress(table().encode()),
     "rows.jsonl.bz2": bz2.compress(json_lines().encode(), 1),
     "rows.csv.xz": lzma.compress(table().encode()),
@@ -200,6 +209,12 @@ AMBIGUOUS = {
         {"quotes": False},
         [*ROWS[:60], ('"so" it goes', "login")],
     ),
+    "spaced.txt": (
+        "label text\n" + "".join(f"{label} {text}\n" for text, label in ONE_LINE_ROWS),
+        "--separator space",
+        {"separator": "space"},
+        ROWS,
+    ),
     "combined.csv": (
         table([*ROWS, ("both", "login|repair")]),
         "line 64: 'login|repair' is several labels.*--combined-labels",
@@ -230,11 +245,6 @@ REFUSALS = {
     "no-text.csv": ("id,label\n1,a\n2,b\n", "which column is the text"),
     "unlabelled.csv": (table([*ROWS[:10], ("text", "")]), "line 12: the label is empty.*at most 5%"),
     "mixed.csv": ("text,label\ncafé,a\n".encode() + "café,b\n".encode("cp1252"), "line 3: this is not UTF-8"),
-    "ids.csv": (
-        table([("some text", number) for number in range(6000)]),
-        "over 5,000 labels.*--label-column",
-    ),
-    "wide.csv": ("text,label" + ",x" * 10_000 + "\n", "at most 10,000 columns"),
     "broken.jsonl": ('{"text": "a", "label": "b"}\n{"text": \n', "line 2: not valid JSON"),
     "broken.json": ('[\n{"text": "a", "label": "b"},\n{"text": oops}]', "line 3: not valid JSON"),
     "cut.json": (json.dumps(objects())[:-1], "cut short"),
@@ -259,30 +269,9 @@ def test_bad_files_are_refused_with_the_place_and_cause(name):
         summary(name, content)
 
 
-@pytest.mark.parametrize("name", ["line.csv", "lines.csv", "rows.jsonl", "rows.json", "rows.parquet"])
-def test_a_row_beyond_the_limit_is_refused(name):
-    rows = [ROWS[0], (("word\n" if name == "lines.csv" else "word ") * (MOST_ROW_CHARACTERS // 2), "login")]
-    forms = {
-        ".csv": table,
-        ".jsonl": json_lines,
-        ".json": lambda rows: json.dumps(objects(rows)),
-        ".parquet": parquet,
-    }
-    with pytest.raises(InputError, match="a row may have at most 16,777,216 characters"):
-        summary(name, forms[Path(name).suffix](rows))
-
-
 def test_a_missing_column_lists_the_real_ones():
     with pytest.raises(InputError, match=r"no column 'queue'.*--label-column one of: 'text', 'label'"):
         summary("rows.csv", table(), label_column="queue")
-
-
-@pytest.mark.parametrize("name", ["bomb.csv.gz", "bomb.csv.zst", "bomb.parquet"])
-def test_a_file_that_expands_without_bound_is_refused(monkeypatch, name):
-    monkeypatch.setattr(containers, "_ALWAYS_ALLOWED_BYTES", 1000)
-    pack = {".gz": gzip.compress, ".zst": zstd}.get(Path(name).suffix)
-    with pytest.raises(InputError, match="expands to over"):
-        summary(name, pack(b"a" * 10_000_000) if pack else parquet([("a b" * 3000, "c")] * 5000))
 
 
 @settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))

@@ -64,8 +64,8 @@ def test_a_map_may_only_drop(content):
 
 
 def test_a_misspelt_old_name_gets_a_warning():
-    found = summary("rows.csv", table(ROWS[:100]), label_map=map_of({"Billing": "office"}))
-    assert any("'Billing', which the rows spell otherwise" in each for each in found["warnings"])
+    found = summary("rows.csv", table(ROWS[:100]), label_map=map_of({"log-in": "office"}))
+    assert any("'log-in', which the rows spell otherwise" in each for each in found["warnings"])
 
 
 def test_a_reorganisation_is_compared_fairly_and_not_held(registry, run):

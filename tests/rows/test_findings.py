@@ -39,18 +39,28 @@ def test_each_fault_is_counted_and_warned_of():
     other = "login" if ROWS[2][1] != "login" else "repair"
     write("test.csv", table([*tickets(30, seed=1), ROWS[9], ("odd one", "sales")]))
     found = summary(
-        "rows.csv", table([*ROWS, ROWS[0], (ROWS[2][0], other), ("shouted", "LOGIN")]), "test.csv"
+        "rows.csv",
+        table([*ROWS, ROWS[0], (ROWS[2][0], other), ("shouted", "LOGIN"), ("hyphened", "log-in")]),
+        "test.csv",
     )
     expected = {
         "duplicates": 3,
         "conflicts": 1,
         "overlap": 1,
-        "rare_labels": ["LOGIN"],
+        "rare_labels": ["log-in"],
         "test_only_labels": ["sales"],
-        "case_variants": [["LOGIN", "login"]],
+        "case_variants": [["LOGIN", "log-in", "login"]],
     }
     assert {key: found[key] for key in expected} == expected
-    words = ("only in test", "overlap", "Duplicates: 3", "conflicting", "only in case", "too rare")
+    words = (
+        "only in test",
+        "overlap",
+        "Duplicates: 3",
+        "conflicting",
+        "look alike",
+        "too rare",
+        "only in case",
+    )
     assert all(each in warning for each, warning in zip(words, found["warnings"], strict=True))
 
 

@@ -9,7 +9,11 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.fetch.opening import open_source
+from chunkwise.pipeline.formats.context import Reading
+from chunkwise.pipeline.formats.reading import read_batches
+from chunkwise.pipeline.formats.settings import FormSettings
 from chunkwise.pipeline.records import to_plain
 from chunkwise.pipeline.rows.settings import DataSettings
 from chunkwise.pipeline.rows.survey import Survey
@@ -24,6 +28,12 @@ def summary(name, content=None, test=None, **settings):
         write(name, content)
     with open_source(str(name)) as source, open_source(str(test or name)) as other:
         return to_plain(Survey(source, other if test else None, DataSettings(**settings)).result)
+
+
+def rows_in(name, **form):
+    """Return each row's cells as strings."""
+    batches = read_batches(LocalSource(Path(name), str(name)), Reading(FormSettings(**form)))
+    return [row for batch in batches for row in zip(*map(batch.strings, batch.names), strict=True)]
 
 
 def write(name, content):

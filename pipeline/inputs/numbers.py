@@ -1,0 +1,109 @@
+"""Numbers as people write them: with a decimal comma, with thousands set apart, or with a currency."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+_CURRENCY = (
+    r"[A-Z]{0,2}[$£¥¢¤\u0e3f\u20a0-\u20c0]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr\.?|zł|Kč"
+)
+_GAP = "[ '\u2019\u00a0\u2009\u202f]"
+_WRITTEN = re.compile(
+    rf"(?P<open>\()?(?P<sign>[-+\u2212])?\s?(?P<before>{_CURRENCY})?\s?(?P<inner>[-\u2212])?"
+    rf"(?P<digits>[.,]?[0-9](?:[0-9.,]|{_GAP}(?=[0-9]{{3}}))*)(?P<power>[eE][-+]?[0-9]{{1,3}})?"
+    rf"\s?(?P<after>{_CURRENCY}|%)?(?(open)\))"
+)
+_WHOLE = (
+    r"[0-9]*|[1-9][0-9]{0,2}(?:_[0-9]{3})+|[1-9][0-9]?(?:_[0-9]{2})+_[0-9]{3}"  # The last form is India's.
+)
+_DIGITS = re.compile(rf"({_WHOLE})(?:\.([0-9]*))?")
+# For each decimal mark, a table that makes it a point, and puts _ between the thousands.
+_AS_POINT = {".": str.maketrans(",", "_"), ",": str.maketrans(".,", "_.")}
+_MARKS = {"point": ".", "comma": ","}
+_UNUSUAL = re.compile(
+    r"[^0-9.eE+\n-]|\.[0-9]{3}(?![0-9eE])"
+)  # Any other cell has one reading, that of `float`.
+_HUNDREDS = re.compile(r"[1-9][0-9]{1,2}")
+_LONGEST = 100
+
+
+class DoubtfulNumberError(ValueError):
+    def __init__(self, cell: str, cause: str) -> None:
+        super().__init__(cause)
+        self.cell = cell
+
+
+@dataclass
+class DecimalMark:
+    """What one file has shown of its decimal mark. It matters only for a number such as 1,234 or 1.234."""
+
+    given: str | None = None  # the value of --decimal
+    shown: set[str] = field(default_factory=set)
+    assumed: tuple[str, str] | None = None  # a mark, and the first cell that was read by it
+
+    def note(self, cells: Collection[str]) -> None:
+        """Learn from the cells that can be read in only one way."""
+        for cell in _unusual(cells) if "." in self.shown else cells:
+            if ("," in cell or "." in cell) and len(readings := _readings(cell)) == 1:
+                self.shown |= readings.keys()
+                if self.assumed and self.assumed[0] not in readings and not self.given:
+                    raise _doubt(cell, self.assumed[1])
+
+    def respelled(self, cells: Collection[str]) -> dict[str, str]:
+        """Return the plain spelling of each cell that needs one. `note` must have seen the cells."""
+        _require_one_unit(unusual := _unusual(cells))
+        is_grouped = not self.shown and _seems_grouped(cells)
+        found = ((cell, _readings(cell)) for cell in unusual)
+        return {cell: self._chosen(cell, readings, is_grouped) for cell, readings in found if readings}
+
+    def _chosen(self, cell: str, readings: dict[str, str], is_grouped: bool) -> str:
+        if len(set(readings.values())) == 1:
+            return min(readings.values())
+        if self.given:
+            return readings[_MARKS[self.given]]
+        # The mark is a point where dollars or pounds come first, and in what programs write.
+        is_point = cell.lstrip("(-+ ").startswith(("$", "£")) or not ("," in cell or is_grouped)
+        if len(marks := self.shown or set("." * is_point)) != 1:
+            raise _doubt(cell, cell)
+        self.assumed = self.assumed or (min(marks), cell)
+        return readings[min(marks)]
+
+
+def is_number(cell: str) -> bool:
+    return bool(_readings(cell))
+
+
+def _readings(cell: str) -> dict[str, str]:
+    """Return the cell in plain digits, by each decimal mark that it may have."""
+    if len(cell) > _LONGEST or not (found := _WRITTEN.fullmatch(cell.strip())):
+        return {}
+    sign = "-" if found["open"] or found["inner"] or (found["sign"] or "+") != "+" else ""
+    digits, readings = re.sub(_GAP, "_", found["digits"]), {}
+    power = found["power"] or "e-2" * (found["after"] == "%")
+    for mark, as_point in _AS_POINT.items():
+        if parts := _DIGITS.fullmatch(digits.translate(as_point)):
+            readings[mark] = f"{sign}{parts[1].replace('_', '') or 0}.{parts[2] or 0}{power}"
+    return readings
+
+
+def _unusual(cells: Collection[str]) -> list[str]:
+    return list(filter(_UNUSUAL.search, cells)) if _UNUSUAL.search("\n".join(cells)) else []
+
+
+def _seems_grouped(cells: Collection[str]) -> bool:
+    """A program that writes 1.230 with its last zero would not write 15 without decimals."""
+    return any(cell.endswith("0") and "." in cell for cell in cells) and any(map(_HUNDREDS.fullmatch, cells))
+
+
+def _require_one_unit(cells: Iterable[str]) -> None:
+    found = ((cell, _WRITTEN.fullmatch(cell.strip()[:_LONGEST])) for cell in cells)
+    units = {unit: cell for cell, each in found if each and (unit := each["before"] or each["after"])}
+    if len(units) > 1:
+        first, second, *_ = units.values()
+        raise DoubtfulNumberError(second, f"{second!r} has another unit than {first!r}. Convert them to one.")
+
+
+def _doubt(cell: str, doubtful: str) -> DoubtfulNumberError:
+    return DoubtfulNumberError(
+        cell, f"cannot tell whether {doubtful!r} has decimals or thousands. Pass --decimal point or comma."
+    )

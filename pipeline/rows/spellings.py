@@ -1,0 +1,32 @@
+"""Labels that differ only in letter case or a final full stop. They count as one, under one spelling."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from chunkwise.pipeline.errors import listed
+from chunkwise.pipeline.rows.labels import caseless, final_spellings
+
+
+def chosen_spellings(labels: Sequence[str], fixed: Collection[str]) -> dict[str, str]:
+    """Return each label's final name. Earlier labels are preferred, and `fixed` ones stay as they are."""
+    whole = final_spellings(labels)
+    first = by_caseless([whole[label] for label in sorted(labels, key=lambda label: label not in fixed)])
+    return {label: whole[label] if label in fixed else first[caseless(whole[label])] for label in labels}
+
+
+def by_caseless(labels: Iterable[str]) -> dict[str, str]:
+    """Return the first of each label's spellings, under what they have in common."""
+    return {caseless(label): label for label in reversed(list(labels))}
+
+
+def merger_warnings(spellings: Mapping[str, str]) -> list[str]:
+    others = defaultdict(list)
+    for label, chosen in sorted(spellings.items()):
+        if label != chosen and caseless(label) == caseless(chosen):
+            others[chosen].append(label)
+    merged = "; ".join(f"{listed(own)} as {chosen[:60]!r}" for chosen, own in list(others.items())[:5])
+    more = f"; and {len(others) - 5:,} more" * (len(others) > 5)
+    return [
+        f"Labels that differ only in case or a final full stop count as one: {merged}{more}. "
+        "--label-map can keep them apart."
+    ] * bool(others)

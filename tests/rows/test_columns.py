@@ -1,0 +1,174 @@
+"""What is taken for the labels and the text, and what is refused for having no real labels."""
+
+import json
+import random
+import shlex
+from pathlib import Path
+
+import pytest
+from support.data import tickets
+from support.forms import ONE_LINE_ROWS, ROWS, clean_fingerprint, summary, table, write
+from support.processes import Program
+from support.runs import train
+
+from chunkwise.pipeline import InputError
+
+TESTS = tickets(40, seed=1)
+NUMBERED = [(text, number % 3) for number, (text, _) in enumerate(ROWS)]
+
+
+@pytest.mark.parametrize(
+    "date",
+    [
+        *("2025-03-0{}", "2025-03-0{}T09:30:00Z", "3/{}/2025 9:30 AM", "0{}.03.25", "March {}, 2025"),
+        *("{} Mar 2025", "Mon Apr 0{} 22:19:45 PDT 2009", "2025030{}", "2025-0{}", "0{}:30"),
+    ],
+)
+def test_dates_are_not_taken_for_labels(date):
+    rows = [(date.format(1 + number % 5), *row) for number, row in enumerate(ROWS)]
+    assert summary("a.csv", table(rows, ("created", "text", "team")))["columns"]["label"] == "team"
+    with pytest.raises(InputError, match=r"no column of labels.*--label-column"):
+        summary("b.csv", table([row[:2] for row in rows], ("created", "text")))
+
+
+def test_a_table_is_not_learned_from_its_names_alone(run):
+    chance = random.Random(0)
+    rows = [
+        (n, n % 2, f"{chance.choice(['Oak', 'Elm'])}{'a' * n}, Mr. Alder Birch", chance.choice("mf"), n / 4)
+        for n in range(40)
+    ]
+    write("ship.csv", table(rows, ("PassengerId", "Survived", "Passenger", "Sex", "Ticket fare")))
+    command = ("check", "ship.csv", "--label-column", "Survived", "--json")
+    flags = run(*command, status=2).split("too, pass ")[1].split(". ")[0]
+    columns = json.loads(run(*command, *shlex.split(flags)))["columns"]
+    assert columns == {
+        "text": "Passenger",
+        "numbers": "Ticket fare",
+        "categories": "Sex",
+        "label": "Survived",
+    }
+    assert "numbers" not in json.loads(run(*command, "--text-column", "Passenger"))["columns"]
+
+
+def test_a_title_and_a_body_without_a_header_are_one_text():
+    rows = [(label, text[: text.index(" ", 20)], text[text.index(" ", 20) :]) for text, label in ROWS]
+    assert summary("rows.csv", table(rows, None))["fingerprint"] == clean_fingerprint()
+
+
+@pytest.mark.parametrize("form", ["{0}_queue {1}", "QUEUE:{0} {1}", "{0}: Hello {1}"])
+def test_a_label_may_stand_before_a_space(form):
+    found = summary("rows.txt", "\n".join(form.format(label, text) for text, label in ONE_LINE_ROWS))
+    assert (found["rows"], len(found["labels"])) == (len(ROWS), 4)
+
+
+@pytest.mark.parametrize("start", ["What about", "Can I", "my"])
+def test_the_first_words_of_sentences_are_no_labels(start):
+    with pytest.raises(InputError, match="--separator space"):
+        summary("rows.txt", "\n".join(f"{start} {text}" for text, _ in ONE_LINE_ROWS))
+
+
+@pytest.mark.parametrize(
+    "name", ["{label}.txt", "tickets.{label}", "{part}/{label}.txt", "{label}_{part}.txt"]
+)
+def test_one_text_file_a_label(name):
+    for number, (text, label) in enumerate(ONE_LINE_ROWS):
+        path = Path("rows", name.format(label=label, part="train" if number > 19 else "test"))
+        write(path, f"{path.read_text() if path.exists() else ''}{text}\n\n")
+    found = summary("rows")
+    assert found["fingerprint"] == clean_fingerprint()
+    assert (found["split"]["test"] == 20) == ("part" in name)
+
+
+def test_numbered_files_are_no_labels():
+    for day in range(3):
+        write(f"rows/day-{day}.txt", "\n".join(text for text, _ in ONE_LINE_ROWS))
+    with pytest.raises(InputError, match="holds no data"):
+        summary("rows")
+
+
+def test_parts_without_a_header_are_read_from_a_folder():
+    write("rows/train.txt", table(ROWS[20:], None, delimiter="\t"))
+    write("rows/test.txt", table(ROWS[:20], None, delimiter="\t"))
+    assert summary("rows")["fingerprint"] == clean_fingerprint()
+
+
+UNLABELLED = {
+    "index": (table([(n, text) for n, (text, _) in enumerate(TESTS)], ("index", "text")), "has no labels"),
+    "no header": (table([(n, text) for n, (text, _) in enumerate(TESTS)], None), "has no labels"),
+    "codes": (
+        table([(f"t{n}", text) for n, (text, _) in enumerate(TESTS)], ("ref", "text")),
+        "has no labels",
+    ),
+    "texts alone": (table([row[:1] for row in TESTS], ["text"]), "has no labels"),
+    "question marks": (table([(text, "?") for text, _ in TESTS]), "has no real labels"),
+    "other names": (table(TESTS), "--label-map"),
+}
+
+
+@pytest.mark.parametrize("header", [("text", "label"), None])
+@pytest.mark.parametrize("form", UNLABELLED)
+def test_a_test_file_without_real_labels_is_refused(form, header):
+    content, message = UNLABELLED[form]
+    write("test.csv", content)
+    with pytest.raises(InputError, match=message):
+        summary("rows.csv", table(NUMBERED, header), "test.csv")
+
+
+def test_a_test_part_without_labels_can_be_replaced():
+    write("rows/train.csv", table(NUMBERED))
+    write("rows/test.csv", UNLABELLED["index"][0])
+    write("dev.csv", table([(text, 1) for text, _ in TESTS]))
+    with pytest.raises(InputError, match=r"rows/test\.csv has no labels"):
+        summary("rows")
+    assert summary("rows", test="dev.csv")["split"]["test"] == len(TESTS)
+
+
+def test_test_labels_take_the_spelling_of_the_training_rows():
+    write("test.csv", table([(text, f"{label.title()}.") for text, label in tickets(200, seed=1)]))
+    found = summary("rows.csv", table(), "test.csv")
+    assert (list(found["labels"]), found["test_only_labels"]) == (sorted({row[1] for row in ROWS}), [])
+    assert "'Login.' as 'login'" in found["warnings"][-1]
+
+
+def test_single_letters_and_mapped_labels_keep_their_case():
+    rows = [(text, ("a", "A", "us", "US")[number % 4]) for number, (text, _) in enumerate(ROWS)]
+    assert len(summary("rows.csv", table(rows))["labels"]) == 3
+    write("apart.csv", "us,us\nUS,US\n")
+    assert len(summary("rows.csv", label_map="apart.csv")["labels"]) == 4
+    write("renamed.csv", "Us,we\n")
+    assert set(summary("rows.csv", label_map="renamed.csv")["labels"]) == {"a", "A", "we"}
+
+
+def test_evaluate_reads_labels_as_training_does(run, registry, source):
+    train(source)
+    write("clean.csv", table(TESTS))
+    write("shouted.csv", table([(text, f"{label.upper()}.") for text, label in TESTS]))
+    clean, shouted = (
+        json.loads(run("evaluate", "tickets", f"{each}.csv", "--json")) for each in ("clean", "shouted")
+    )
+    assert shouted["per_label"] == clean["per_label"]
+    for form in ("index", "question marks"):
+        write("test.csv", UNLABELLED[form][0])
+        assert UNLABELLED[form][1] in run("evaluate", "tickets", "test.csv", status=2)
+
+
+def test_a_champion_with_two_spellings_of_a_label_is_compared_fairly(registry):
+    rows = tickets(900)
+    typed = [(text, label if number % 6 else label.title()) for number, (text, label) in enumerate(rows)]
+    write("apart.csv", "".join(f"{label},{label}\n" for label in {label for _, label in typed}))
+    write("rows.csv", table(typed[:600]))
+    train("rows.csv", label_map="apart.csv")
+    write("rows.csv", table(typed))
+    assert train("rows.csv")["outcome"] != "held"
+    write("rows.csv", table([(text, label.upper()) for text, label in rows]))
+    assert train("rows.csv")["outcome"] == "held"  # Callers would get other names.
+
+
+@pytest.mark.parametrize("environment", [{"LC_ALL": "C", "PYTHONUTF8": 0}, {"PYTHONIOENCODING": "ascii"}])
+def test_any_label_can_be_printed_where_the_output_is_ascii(environment):
+    write("rows/café/1.txt", "one")
+    write("rows/tea/1.txt", "two")
+    for flags, label in (([], "caf"), (["--json"], r'"caf\u00e9"')):
+        with Program("chunkwise", "check", "rows", *flags, **environment) as check:
+            assert check.process.wait(240) == 0, check.stderr
+            assert label in check.stdout
