@@ -13,7 +13,6 @@ from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.fast_paths import may_compile
 from chunkwise.pipeline.inputs.batches import (
-    SPREADSHEET_ERRORS,
     TEXT,
     Batch,
     all_matches,
@@ -110,12 +109,7 @@ class TextInput(InputKind):
     def rows_without_input(self, batch: Batch) -> set[int]:
         for name in self.names:
             batch.require_single_values(name, TEXT)
-        texts = enumerate(batch.joined_texts(self.names))
-        return {
-            row
-            for row, text in texts
-            if not text or text.isspace() or (text[0] == "#" and text in SPREADSHEET_ERRORS)
-        }
+        return {row for row, text in enumerate(batch.joined_texts(self.names)) if not text or text.isspace()}
 
     def is_header(self, batch: Batch, row: int) -> bool:
         return batch.take([row]).joined_texts(self.names)[0].removeprefix("\ufeff") == "\n\n".join(self.names)

@@ -13,7 +13,7 @@ from chunkwise.pipeline.inputs.batches import SPREADSHEET_ERRORS, Batch, cell_te
 from chunkwise.pipeline.inputs.column_roles import LABEL_NAMES, named_column
 from chunkwise.pipeline.inputs.kind import ColumnHint, Columns, InputKind
 from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.rows.cell_values import seconds_in, weight_in
+from chunkwise.pipeline.rows.cell_values import Times, weight_in
 from chunkwise.pipeline.rows.column_choice import choose_columns
 from chunkwise.pipeline.rows.label_cells import (
     DROPPED,
@@ -76,7 +76,7 @@ class LabelledReader:
         self.columns = columns
         self.reading = Reading(settings, list(columns.by_role().values()) if columns else [])
         self.cells = CellReader(settings, label_map or LabelMap())
-        self._settings = settings
+        self._settings, self._times = settings, Times()
         self._marks: dict[str, MarkCounts] = {}  # by file
         roles = {role: getattr(settings, f"{role}_column") for role in ("id", "group", "time", "weight")}
         self._split = {role: name for role, name in roles.items() if name}
@@ -222,7 +222,7 @@ class LabelledReader:
             raise InputError(
                 f"{batch.place(rows.ids.index(''))}: the id is empty. Fill it in, or leave out --id-column."
             )
-        rows.times = [seconds_in(time, batch, row) for row, time in enumerate(cells("time"))]
+        rows.times = self._times.seconds(cells("time"), batch)
         if cells("weight"):
             [weights] = batch.plain_numbers([named_column(batch, self._split["weight"], "--weight-column")])
             rows.weights = [weight_in(weight, batch, row) for row, weight in enumerate(weights)]

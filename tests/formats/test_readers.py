@@ -93,7 +93,7 @@ FORMS = {
     "shouted.csv": table(
         [(text, f"{label.upper()}." if n % 9 == 0 else label) for n, (text, label) in enumerate(ROWS)]
     ),
-    "errors.csv": table([*ROWS, ("the look-up failed", "#N/A"), ("#NAME?", "login")]),
+    "errors.csv": table([*ROWS, ("the look-up failed", "#N/A")]),
     "fasttext.csv": "".join(f"__label__{label} {text}\n" for text, label in ONE_LINE_ROWS),
     "fasttext-quoted.txt": table([(f"__label__{label}", text) for text, label in ONE_LINE_ROWS], None),
     "rows.csv.gz": gzip.compress(table().encode()),

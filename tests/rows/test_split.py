@@ -1,3 +1,5 @@
+from datetime import UTC, datetime, timedelta
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,10 +9,12 @@ from support.runs import rows_of
 
 from chunkwise.pipeline import InputError
 from chunkwise.pipeline.inputs import batches
+from chunkwise.pipeline.inputs.batches import Batch
 from chunkwise.pipeline.inputs.folding import folded
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.text import fold, keys_of
 from chunkwise.pipeline.rows import parts
+from chunkwise.pipeline.rows.cell_values import Times
 from chunkwise.pipeline.rows.split import REPLACED, TEST, TRAIN, VALIDATION
 
 
@@ -70,8 +74,24 @@ def test_the_newest_rows_are_tested_and_reach_training_later(tmp_path):
     early = sides(tmp_path / "a.csv", rows[:100][::-1], header, time="created")[::-1]
     assert early.tolist() == [TRAIN] * 80 + [VALIDATION] * 10 + [TEST] * 10
     assert set(sides(tmp_path / "b.csv", rows, header, time="created")[:100]) == {TRAIN}
-    with pytest.raises(InputError, match="line 3: the time '01/02/2025' is not understood"):
+    with pytest.raises(InputError, match="line 3: the time '01/02/2025' may have the day or the month first"):
         sides(tmp_path / "c.csv", [rows[0], ("01/02/2025", "text", "login")], header, time="created")
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p", "%d.%m.%Y %H:%M", "%Y/%m/%d %H:%M", "%a, %d %b %Y %H:%M GMT"],
+)
+def test_times_in_other_spellings(form):
+    moments = [datetime(2025, 1, 1, tzinfo=UTC) + timedelta(hours=31 * step) for step in range(100)]
+    cells = [each.strftime(form) for each in moments]
+    assert Times().seconds(cells, Batch("", {}, range(100))) == [each.timestamp() for each in moments]
+
+
+@pytest.mark.parametrize("cell", ["", "March 2025", "3 March", "01/02/25", "3 March 2025 10:00 CST"])
+def test_a_time_is_never_completed_by_a_guess(cell):
+    with pytest.raises(InputError, match="is not understood"):
+        Times().seconds([cell], Batch("", {}, [1]))
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from chunkwise.pipeline.inputs.batches import Batch, cell_text, first_match
 from chunkwise.pipeline.inputs.column_roles import LOGGED_AT, named_column
 from chunkwise.pipeline.inputs.kind import InputKind
 from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.rows.cell_values import seconds_in
+from chunkwise.pipeline.rows.cell_values import Times
 from chunkwise.pipeline.rows.split import mix
 from chunkwise.pipeline.rows.unlabelled import UnlabelledBatch
 
@@ -55,10 +55,10 @@ def sample_traffic(
 ) -> Traffic:
     """Each row gets a rank from its position, and the lowest ranks are kept."""
     kept: list[_Row] = []
-    total, limit = 0, 2**64 - 1
+    total, limit, times = 0, 2**64 - 1, Times()
     for cells, own_kind in batches:
         given = _without_gaps(cells, reading)
-        rows = np.array(_in_period(given, cells, period, reading) if period and given else given, int)
+        rows = np.array(_in_period(given, cells, period, times, reading) if period and given else given, int)
         ranks = mix(np.arange(total, total := total + len(rows), dtype=np.uint64), 0)
         if not (is_low := ranks <= np.uint64(limit)).any():
             continue
@@ -90,11 +90,12 @@ def _without_gaps(batch: Batch, reading: Reading) -> list[int]:
     ]
 
 
-def _in_period(rows: list[int], batch: Batch, period: Period, reading: Reading) -> list[int]:
-    times = list(map(str.strip, _times(batch, period.column)))
-    if not all(times[row] for row in rows):
+def _in_period(rows: list[int], batch: Batch, period: Period, times: Times, reading: Reading) -> list[int]:
+    cells = list(map(str.strip, _times(batch, period.column)))
+    if len(timed := [row for row in rows if cells[row]]) < len(rows):
         reading.warn(f"Some rows of {batch.file} have no time, so --since leaves them out.")
-    return [row for row in rows if times[row] and seconds_in(times[row], batch, row) >= period.start]
+    seconds = times.seconds([cells[row] for row in timed], batch.take(timed))
+    return [row for row, own in zip(timed, seconds, strict=True) if own >= period.start]
 
 
 def _is_given(cell: object) -> bool:
