@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from chunkwise.flows.prefect_api import prefect_api
 from chunkwise.pipeline.errors import InputError, TransientError, describe
+from chunkwise.pipeline.fetch.proxies import prepare_proxies
 from chunkwise.pipeline.fetch.retries import with_retries
 from chunkwise.pipeline.fetch.urls import is_http
 
@@ -67,6 +68,7 @@ def notify(target: str | None, name: str, outcome: str, message: str) -> None:
     body = f"{subject}\n{message[:_MOST_CHARACTERS]}".translate(_WITHOUT_MARKUP)
     server: AbstractContextManager[None] = prefect_api() if is_block_name(target) else nullcontext()
     try:
+        prepare_proxies()
         with server:
             block = block_for(target)
             if getattr(block, "name", None) == "chunkwise" and getattr(block, "json_data", None):

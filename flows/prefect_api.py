@@ -15,6 +15,7 @@ from chunkwise.flows.stack_address import running_stack
 from chunkwise.pipeline.cluster.services import Service
 from chunkwise.pipeline.environment import home
 from chunkwise.pipeline.errors import TransientError, redact
+from chunkwise.pipeline.fetch.proxies import prepare_proxies
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,7 @@ def prefect_api(
     Ours stops once the steps in `flow_runs` are recorded. Prefect's own temporary server is not used, because
     it is slow, hangs on Ctrl-C and outlives a killed parent.
     """
+    prepare_proxies()
     with ExitStack() as stack:
         early = stack.enter_context(ExitStack())
         server = _started(early) if _will_likely_embed() else None

@@ -19,6 +19,7 @@ from prefect.runtime import flow_run
 from chunkwise.flows import FLOW_PREFIX, hosting, notifications
 from chunkwise.pipeline.errors import InputError, PublicJson, describe, redact
 from chunkwise.pipeline.fetch.frames import frame_as_files, is_frame
+from chunkwise.pipeline.fetch.proxies import prepare_proxies
 from chunkwise.pipeline.records import to_plain
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.setting_fields import Setting
@@ -169,9 +170,10 @@ def _environment_from(secret: str) -> Iterator[None]:
     variables = block.get()
     if not isinstance(variables, dict) or not all(isinstance(value, str) for value in variables.values()):
         raise InputError(f'--secret {secret} must hold a JSON object such as {{"VARIABLE": "value"}}.')
-    before = {name: os.environ.get(name) for name in variables}
+    before = {name: os.environ.get(name) for name in (*variables, "no_proxy", "NO_PROXY")}
     os.environ.update(variables)
     try:
+        prepare_proxies()  # The secret may name a proxy.
         yield
     finally:
         for name, value in before.items():

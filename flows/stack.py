@@ -17,6 +17,7 @@ from chunkwise.pipeline.cluster.local_cluster import default_workers, start_loca
 from chunkwise.pipeline.cluster.services import Service
 from chunkwise.pipeline.environment import home, home_folder, starting_up
 from chunkwise.pipeline.errors import ChunkwiseError, redact
+from chunkwise.pipeline.fetch.proxies import prepare_proxies
 from chunkwise.pipeline.registry import connection
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,7 @@ def run_stack(
     on_ready: Callable[[dict[str, str]], None],
 ) -> None:
     """Run the local stack until it is interrupted, or until one of its parts ends."""
+    prepare_proxies()
     with only_stack() as publish, ExitStack() as stack:
         parts: list[Service] = []
         addresses: dict[str, str] = {}

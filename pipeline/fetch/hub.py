@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from chunkwise.pipeline.environment import is_offline, turn_telemetry_off
 from chunkwise.pipeline.errors import InputError, TransientError, is_disk_full, redact
 from chunkwise.pipeline.fetch.http import CONNECT_SECONDS, STALL_SECONDS
+from chunkwise.pipeline.fetch.proxies import prepare_proxies
 from chunkwise.pipeline.fetch.urls import is_loopback
 
 _REFUSALS = (400, 401, 403, 404)
@@ -18,6 +19,7 @@ _REFUSALS = (400, 401, 403, 404)
 def download(repository: str, revision: str | None, patterns: Sequence[str], shows_progress: bool) -> Path:
     """Return a folder with the files that match. It is named after the commit."""
     turn_telemetry_off()
+    prepare_proxies()
     from huggingface_hub import constants, get_session, snapshot_download
     from huggingface_hub.errors import HFValidationError
     from huggingface_hub.utils.tqdm import disable_progress_bars

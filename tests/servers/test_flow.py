@@ -105,7 +105,11 @@ def test_a_prefect_server_that_is_down_is_named(source, scheduler, capsys):
 
 
 def test_embedded_servers_listen_on_loopback_and_end_with_the_command(source, prefect_database):
-    with start_training(source, *SLOW, "--workers", 1) as command:
+    proxies = {
+        "HTTP_PROXY": "127.0.0.1:1",
+        "ALL_PROXY": "socks://127.0.0.1:1",
+    }  # Neither leads to our servers.
+    with start_training(source, *SLOW, "--workers", 1, **proxies) as command:
         command.wait_for_log("Epoch 1")
         assert command.listening_hosts() == {"127.0.0.1"}
         command.interrupt()
