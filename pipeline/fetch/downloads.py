@@ -125,13 +125,10 @@ def _get_whole(mirror: Mirror, folder: Path, store: Store, kind: str, asked_at: 
             if asked_at < last.finished <= time.time():  # The run that we waited for has fetched it.
                 return known
             etag = last.etag
-    was_begun = (folder / BOOKMARK).exists()
     fetched = download(mirror, folder, etag)
     if fetched is None:
         assert known is not None
         return known
-    if was_begun and mirror.sha256 not in (None, fetched.sha256):  # It may have joined two files' parts.
-        return _get_whole(mirror, folder, store, kind, asked_at)
     verify(mirror.url, fetched.sha256, mirror.sha256)
     log.info("Downloaded %s (%.1f MB).", redact(mirror.url), (folder / CONTENT).stat().st_size / 1e6)
     output = keep(folder / CONTENT, fetched.sha256, store, kind, mirror.url)

@@ -1,28 +1,31 @@
 """One HTTP download, which goes on where an earlier one stopped. Each failure is transient or lasting."""
 
 import email.utils
+import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.request import getproxies
 
 import httpx
 from msgspec import Struct
 
 from chunkwise.pipeline.environment import is_offline, release
 from chunkwise.pipeline.errors import ChunkwiseError, InputError, TransientError, redact
+from chunkwise.pipeline.fetch import http_bodies as bodies
 from chunkwise.pipeline.fetch.names import Mirror
 from chunkwise.pipeline.fetch.partial_files import PartialFile
+from chunkwise.pipeline.fetch.proxies import prepare_proxies
 from chunkwise.pipeline.fetch.urls import file_name, is_loopback
 from chunkwise.pipeline.progress import progress_bar
+
+log = logging.getLogger(__name__)
 
 CONNECT_SECONDS = 10
 STALL_SECONDS = 60
 MOST_RETRY_AFTER_SECONDS = 900
 _REAL_PROGRESS_BYTES = 1 << 20  # If a connection drops after this much, we reconnect without using a retry.
 _TRANSIENT_STATUSES = {408, 425, 429}
-_PINNED = "pinned"  # It stands in for a validator when the checksum will tell if the parts belong together.
 
 
 class UnavailableError(InputError):
@@ -38,6 +41,7 @@ class Download(Struct, frozen=True):
 @contextmanager
 def connected(mirror: Mirror) -> Iterator[httpx.Client]:
     """Yield an HTTP client, and turn its errors into ours, with the credentials cut out."""
+    prepare_proxies()
     headers = {"User-Agent": f"chunkwise/{release()}", "Accept-Encoding": "identity"}
     if mirror.authorization:  # httpx drops it on a redirect to another host or port, or from https to http.
         headers["Authorization"] = mirror.authorization
@@ -47,7 +51,6 @@ def connected(mirror: Mirror) -> Iterator[httpx.Client]:
             follow_redirects=True,
             timeout=httpx.Timeout(STALL_SECONDS, connect=CONNECT_SECONDS),
             event_hooks={"request": [_refuse_if_offline]},  # A hook sees redirects too.
-            trust_env=not (is_loopback(httpx.URL(mirror.url).host) and _has_distant_proxy()),
         ) as client:
             yield client
     except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.TooManyRedirects) as error:
@@ -62,35 +65,66 @@ def connected(mirror: Mirror) -> Iterator[httpx.Client]:
 def download(mirror: Mirror, folder: Path, unless_etag: str | None) -> Download | None:
     """Complete `folder/content`. Return None if the server says that `unless_etag` is current."""
     part = PartialFile(folder)
+    if part.validator == bodies.PINNED and not mirror.sha256:
+        part.restart()
+    furthest = part.size
     with connected(mirror) as client:
         while True:
             size = part.size if part.validator else 0
             headers = {"If-None-Match": unless_etag} if unless_etag and not size else {}
             if size and part.validator:
                 headers["Range"] = f"bytes={size}-"
-                headers |= {} if part.validator == _PINNED else {"If-Range": part.validator}
+                headers |= {} if part.validator == bodies.PINNED else {"If-Range": part.validator}
             with client.stream("GET", mirror.url, headers=headers) as response:
                 if "If-None-Match" in headers and response.status_code == httpx.codes.NOT_MODIFIED:
                     return None
                 if size and response.status_code in (206, 416):
-                    if not _continues(response, size, part.validator):
-                        part.restart(None)
+                    if not bodies.continues(response, size, part.total, part.validator):
+                        part.restart()
                         continue
                 else:
                     check_status(response, mirror.url)
                     size = 0
-                    part.restart(_validator_of(response, mirror))
+                    validator = bodies.validator_of(response) or (bodies.PINNED if mirror.sha256 else None)
+                    part.restart(
+                        None if bodies.is_encoded(response) else validator, bodies.total_bytes(response)
+                    )
                 try:
                     part.append(_shown_pieces(response, size, file_name(mirror.url)))
+                    if size and part.size != bodies.total_bytes(response):
+                        raise httpx.ReadError("the transfer ended early.")
                 except httpx.TransportError:
-                    if (
-                        part.validator
-                        and part.size - size >= _REAL_PROGRESS_BYTES
-                        and (size or response.headers.get("Accept-Ranges") == "bytes")
-                    ):
+                    can_resume = part.validator and (size or response.headers.get("Accept-Ranges") == "bytes")
+                    if can_resume and part.size - furthest >= _REAL_PROGRESS_BYTES:
+                        furthest = part.size
                         continue
                     raise
-            return Download(part.finish(), response.headers.get("ETag"))
+            sha256 = part.finish()
+            if not size or mirror.sha256 in (None, sha256):
+                return _checked(client, mirror, response, part, sha256)
+            part.restart()  # It may have joined two files' parts.
+
+
+def _checked(
+    client: httpx.Client, mirror: Mirror, response: httpx.Response, part: PartialFile, sha256: str
+) -> Download:
+    etag = response.headers.get("ETag")
+    if sha256 == mirror.sha256:  # Some servers call a .gz file a compressed transfer, so this comes first.
+        return Download(sha256, etag)
+    if bodies.is_gzipped(response):
+        bodies.unpack(part.content.replace(part.content.with_name("packed")), part.content)
+        return Download(part.finish(), etag)
+    if not bodies.marks_its_end(response):
+        with client.stream("GET", mirror.url) as again, suppress(UnavailableError):  # A link may work once.
+            check_status(again, mirror.url)
+            if bodies.is_repeated(part.content, again.iter_bytes()):
+                return Download(sha256, etag)
+        log.warning(
+            "%s may be cut short: its server tells no length, and does not give the same bytes twice.",
+            redact(mirror.url),
+        )
+        return Download(sha256, None)  # Without an ETag, the next run fetches it anew.
+    return Download(sha256, etag)
 
 
 def check_status(response: httpx.Response, url: str, expected: int = httpx.codes.OK) -> None:
@@ -115,39 +149,15 @@ def _seconds_asked(retry_after: str) -> float:
     return 0
 
 
-def _continues(response: httpx.Response, size: int, validator: str | None) -> bool:
-    """Tell whether this is the rest of the same file. Some servers ignore If-Range and send another's."""
-    same = validator in (
-        _PINNED,
-        response.headers.get("ETag", validator),
-        response.headers.get("Last-Modified"),
-    )
-    return same and response.headers.get("Content-Range", "").startswith(f"bytes {size}-")
-
-
-def _validator_of(response: httpx.Response, mirror: Mirror) -> str | None:
-    if response.headers.get("Content-Encoding", "identity") != "identity":
-        return None
-    etag = response.headers.get("ETag", "W/")
-    known: str | None = response.headers.get("Last-Modified") if etag.startswith("W/") else etag
-    return known or (_PINNED if mirror.sha256 else None)
-
-
 def _shown_pieces(response: httpx.Response, start: int, name: str) -> Iterator[bytes]:
     length = response.headers.get("Content-Length", "")
     total = start + int(length) if length.isdigit() else None
     of_total = f" of {total / 1e6:,.1f}" if total else ""
     with progress_bar(f"Downloading {name}", total) as update:
-        for piece in response.iter_bytes():
+        for piece in response.iter_raw() if bodies.is_gzipped(response) else response.iter_bytes():
             yield piece
             done = start + response.num_bytes_downloaded
             update(done, f"{done / 1e6:,.1f}{of_total} MB")
-
-
-def _has_distant_proxy() -> bool:
-    """Tell whether a proxy is on another machine, from where it cannot reach our loopback address."""
-    proxies = [url for scheme, url in getproxies().items() if scheme in ("http", "https", "all")]
-    return any(not is_loopback(httpx.URL(url if "://" in url else f"http://{url}").host) for url in proxies)
 
 
 def _refuse_if_offline(request: httpx.Request) -> None:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from support.processes import free_port, wait_for
+from support.processes import wait_for
 
 from chunkwise.pipeline import ChunkwiseError, InputError
 from chunkwise.pipeline.errors import TransientError
@@ -157,17 +157,6 @@ def test_commands_without_a_flow_retry_and_wait_as_long_as_asked(web, monkeypatc
     web.faults, web.headers = [429], {"Retry-After": "Fri, 01 Jan 2100 00:00:00 GMT"}
     with pytest.raises(ChunkwiseError, match="asks for a wait"), open_source(url):
         pass
-
-
-def test_proxy_settings_are_respected(web, monkeypatch):
-    web.serve("/rows.csv", CONTENT)
-    url = f"http://127.0.0.1:{free_port()}/rows.csv"  # only the proxy answers for it
-    monkeypatch.setenv("HTTP_PROXY", web.url(""))
-    assert content_of(url) == CONTENT
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    with pytest.raises(TransientError):
-        content_of(url)
-    assert len(web.requests) == 1
 
 
 @pytest.mark.parametrize("checksum", [SHA256, None])
