@@ -9,7 +9,8 @@ from typing import Any
 # Users get this from the flows and from --json. Inside chunkwise, the same facts are always records.
 PublicJson = dict[str, Any]
 
-_URL = re.compile(r"(?P<scheme>\w+://)(?:[^/\s]*@)?(?P<place>[^?#\s]*)(?:[?#]\S*)?")
+AZURE_CONTAINER = r"\b(?i:abfss?|wasbs?|az)://[a-z0-9$-]+@"  # It stands where other URLs have a user.
+_URL = re.compile(rf"(?P<scheme>{AZURE_CONTAINER}|\w+://)(?:[^/\s]*@)?(?P<place>[^?#\s]*)(?:[?#]\S*)?")
 _SQLITE_IS_FULL = "database or disk is full"  # SQLite reports no errno.
 # Each library has its own classes for a network fault, and MLflow keeps only their names in its messages.
 _NETWORK_FAULT = re.compile(

@@ -1,6 +1,7 @@
 """A file, folder or glob at an fsspec URL such as s3://, copied to this machine."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
@@ -14,6 +15,9 @@ from chunkwise.pipeline.fetch.local_files import GLOB_MARK, is_clutter
 from chunkwise.pipeline.fetch.urls import is_loopback
 from chunkwise.pipeline.store import files
 
+# Each library has its own errors for a refusal. paramiko reports a refused key as one of the wrong format.
+_REFUSAL = re.compile(r"\w*(Credentials|Authentication)|error_perm:|SSHException: .*( key|authentication)")
+
 
 def copy_remote(url: str, target: Path) -> None:
     """Copy a single file to the file `target`, and a folder or a glob into the folder `target`."""
@@ -26,6 +30,8 @@ def copy_remote(url: str, target: Path) -> None:
         path = filesystem._strip_protocol(url).rstrip("/")
         found = _listing(filesystem, path)
         if not found:
+            # fsspec also finds nothing if the server is silent or refuses. A plain listing raises that fault.
+            filesystem.ls(GLOB_MARK.split(path)[0].rpartition("/")[0] if GLOB_MARK.search(path) else path)
             raise FileNotFoundError(url)
         for name, (remote, _) in found.items():
             (target / name).parent.mkdir(parents=True, exist_ok=True)
@@ -94,6 +100,9 @@ def _our_errors(url: str) -> Iterator[None]:
     except Exception as error:
         if is_disk_full(error):
             raise
-        is_denied = isinstance(error, PermissionError) or "Credentials" in type(error).__name__
-        kind = InputError if is_denied else TransientError
-        raise kind(f"Could not read {redact(url)}: {redact(str(error)) or type(error).__name__}") from None
+        message = f"Could not read {redact(url)}: {redact(str(error)) or type(error).__name__}"
+        if isinstance(error, PermissionError) or _REFUSAL.match(f"{type(error).__name__}: {error}"):
+            raise InputError(
+                f"{message.rstrip('.')}. Check your credentials and your access to it."
+            ) from None
+        raise TransientError(message) from None

@@ -7,10 +7,12 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from chunkwise.pipeline.database_urls import DatabaseUrl, database_url
+from chunkwise.pipeline.errors import AZURE_CONTAINER
 
 _CREDENTIALS = re.compile(
     r"://[^/\s]*@|://\S*[?&][\w-]*(token|key|secret|sig|signature|password|auth)=", re.I
 )
+_NO_SECRET = re.compile(rf"{AZURE_CONTAINER}|\b(?i:s?ftp|ssh)://[\w.-]+@")
 # `sslkey` only names a file. A value may hold options of its own, as that of `odbc_connect` does.
 _SECRET_OPTION = re.compile(
     r"(?:pass(?:word|wd|phrase|code)|pwd|secret|token|base64|(?<!ssl)(?<!ssl_)key)\s*=([^;]+)", re.I
@@ -22,11 +24,11 @@ def is_url(source: str) -> bool:
 
 
 def has_credentials(text: str) -> bool:
-    """Tell whether a URL has a user, a password, or a query that looks like a token. A database's URL
-    may have a user."""
+    """Tell whether a URL has a user, a password, or a query that looks like a token. That of a database
+    or a file server may have a user."""
     if database := database_url(text):
         return database.place is None or bool(secrets_in(database))
-    return bool(_CREDENTIALS.search(text))
+    return bool(_CREDENTIALS.search(_NO_SECRET.sub("://", text)))
 
 
 def secrets_in(database: DatabaseUrl) -> list[str]:

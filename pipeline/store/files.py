@@ -9,11 +9,15 @@ from typing import Any, BinaryIO
 
 import fsspec
 
+from chunkwise.pipeline.environment import temporary_folder
 from chunkwise.pipeline.errors import InputError, redact
 from chunkwise.pipeline.store.durable import move_into_place
 
 _READ_TIMEOUTS = 10  # An upload may take this many, besides the time for its bytes.
 _SLOWEST_BYTES_A_SECOND = 50_000
+_SSH = ("sftp://", "ssh://")
+_SSH_SILENCE_SECONDS = 60
+_BLOCK_BYTES = 1 << 23  # FTP opens a connection for each block.
 
 
 def is_local(url: str) -> bool:
@@ -24,12 +28,24 @@ def filesystem(url: str) -> Any:
     if is_local(url):
         return fsspec.filesystem("file")
     try:
+        if url.startswith(_SSH):
+            return _over_ssh(url)
         # Other machines write here too, so a remembered listing would be stale.
         return fsspec.core.url_to_fs(url, use_listings_cache=False)[0]
     except ImportError as error:
         raise InputError(f"{redact(url)} needs a package that is not installed: {error}") from error
     except ValueError as error:
         raise InputError(f"{redact(url)} is not a URL that fsspec knows: {error}") from error
+
+
+def _over_ssh(url: str) -> Any:
+    """This one hands its options to paramiko, which sets no time-outs and never connects again by itself."""
+    remote = fsspec.core.url_to_fs(url, timeout=_SSH_SILENCE_SECONDS)[0]
+    if remote.ftp.get_channel().closed:
+        remote.client.close()
+        remote._connect()
+    remote.ftp.get_channel().settimeout(_SSH_SILENCE_SECONDS)
+    return remote
 
 
 @contextmanager
@@ -39,15 +55,9 @@ def writing(url: str, durable: bool = True) -> Iterator[BinaryIO]:
     Unless it is `durable`, a power cut may still tear it. That is enough if a checksum covers it.
     """
     if not is_local(url):
-        file = _with_deadline(filesystem(url)).open(url, "wb", autocommit=False)
-        try:
-            with file:
-                yield file
-            file.commit()
-        except BaseException:
-            with suppress(Exception):
-                file.discard()
-            raise
+        write = _writing_to_file_server if url.startswith((*_SSH, "ftp://")) else _writing_object
+        with write(url) as file:
+            yield file
         return
     target = Path(url)
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -62,6 +72,41 @@ def writing(url: str, durable: bool = True) -> Iterator[BinaryIO]:
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def _writing_object(url: str) -> Iterator[BinaryIO]:
+    file = _with_deadline(filesystem(url)).open(url, "wb", autocommit=False)
+    try:
+        yield file
+        file.close()
+        file.commit()
+    except BaseException:
+        with suppress(Exception):
+            file.closed = True  # adlfs ignores `autocommit`, and would publish the file on closing it.
+        with suppress(Exception):
+            file.discard()
+        raise
+
+
+@contextmanager
+def _writing_to_file_server(url: str) -> Iterator[BinaryIO]:
+    """fsspec's own transaction writes to the server's /tmp, which may be missing or on another disk."""
+    with temporary_folder() as scratch:  # paramiko is fast only when it uploads a whole file.
+        with (scratch / "file").open("wb") as file:
+            yield file
+        remote = filesystem(url)
+        target = PurePosixPath(remote._strip_protocol(url))
+        partial = str(target.with_name(f".{uuid.uuid4().hex}.partial"))
+        with suppress(Exception):  # Another worker may be making the folders. `put_file` tries again.
+            remote.makedirs(str(target.parent), exist_ok=True)
+        try:
+            remote.put_file(file.name, partial, block_size=_BLOCK_BYTES)
+            remote.mv(partial, str(target))
+        except BaseException:
+            with suppress(Exception):
+                remote.rm_file(partial)
+            raise
 
 
 def _with_deadline(remote: Any) -> Any:
@@ -83,7 +128,8 @@ def write_bytes(url: str, content: bytes, durable: bool = True) -> None:
 
 
 def read_bytes(url: str) -> bytes:
-    return bytes(filesystem(url).cat_file(url))
+    remote = filesystem(url)
+    return bytes(remote.cat_file(remote._strip_protocol(url)))  # FTP's takes no URL.
 
 
 def listing(folder: str) -> dict[str, int | None]:
@@ -106,8 +152,9 @@ def etags(folder: str) -> dict[str, str]:
 
 
 def remove(url: str) -> None:
-    with suppress(FileNotFoundError):
-        filesystem(url).rm(url, recursive=True)
+    remote = filesystem(url)
+    with suppress(FileNotFoundError):  # FTP would list a file as a folder that holds itself.
+        remote.rm(url, recursive=not (url.startswith("ftp://") and remote.isfile(url)))
 
 
 def _entries(folder: str) -> dict[str, Any]:
