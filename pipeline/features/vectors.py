@@ -10,7 +10,7 @@ from chunkwise.pipeline.arrays import arrays_sha256
 from chunkwise.pipeline.cluster.executor import Executor, run_each
 from chunkwise.pipeline.errors import ChunkwiseError, is_transient, redact
 from chunkwise.pipeline.features.glove import fit_glove
-from chunkwise.pipeline.fetch.names import NAMED_VECTORS
+from chunkwise.pipeline.fetch.names import NAMED_VECTOR_ROWS, NAMED_VECTORS
 from chunkwise.pipeline.fetch.snapshots import Snapshot, take_snapshot
 from chunkwise.pipeline.inputs.bags import KeyTable
 from chunkwise.pipeline.inputs.tokens import tokenize, word_keys
@@ -77,16 +77,18 @@ def choose_vectors(source: VectorSource, rows: Rows, store: Store, member: str |
     snapshot = source.snapshot
     if snapshot is None:
         return Vectors(source.choice, source.choice)
-    member = f"{source.choice}.txt" if source.choice in NAMED_VECTORS else member
+    most_rows = None
+    if source.choice in NAMED_VECTORS:
+        member, most_rows = f"{source.choice}.txt", NAMED_VECTOR_ROWS
 
     def write(folder: str) -> str:
         from chunkwise.pipeline.features.vector_files import parse_vectors  # Only this needs Arrow.
 
-        arrays = parse_vectors(*snapshot.local(), member)
+        arrays = {name: each[:most_rows] for name, each in parse_vectors(*snapshot.local(), member).items()}
         save_arrays(f"{folder}/{_FILE}", arrays)
         return arrays_sha256(arrays)
 
-    parsed = store.make("vectors", output_key(snapshot.sha256, member), str, write)
+    parsed = store.make("vectors", output_key(snapshot.sha256, member, most_rows), str, write)
     coverage = _coverage(parsed.url(_FILE), rows)
     if source.may_fall_back and coverage < LEAST_AUTO_COVERAGE:
         log.warning(

@@ -33,6 +33,9 @@ _GLOVE_6B = (
     Mirror(
         "https://huggingface.co/stanfordnlp/glove/resolve/main/glove.6B.zip",
         "6471382cdd837544bf3ac72497a38715e845897d265b2b424b4761832009c837",
+        member_sha256={
+            "glove.6B.50d.txt": "c99ba128d1efdaa3496b7542ba599ecdd1dd6679114d3b5ce19f0ec208b4aa5b"
+        },
     ),
 )
 
@@ -72,6 +75,8 @@ NAMED_FOLDERS: dict[str, dict[str, tuple[Mirror, ...]]] = {
     }
 }
 
+# The second mirror's files end with one more row, for <unk>. Without it, both mirrors give the same model.
+NAMED_VECTOR_ROWS = 400_000
 NAMED_VECTORS: dict[str, tuple[Mirror, ...]] = {
     f"glove.6B.{size}d": _GLOVE_6B for size in (50, 100, 200, 300)
 }

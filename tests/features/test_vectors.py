@@ -14,6 +14,7 @@ from support.runs import candidate_of, new_run, train, weights_of
 from chunkwise.pipeline import InputError, load_model
 from chunkwise.pipeline import train as steps
 from chunkwise.pipeline.errors import TransientError
+from chunkwise.pipeline.features import vectors
 from chunkwise.pipeline.features.glove import cooccurrences, fit_glove
 from chunkwise.pipeline.features.vector_files import parse_vectors
 from chunkwise.pipeline.fetch import names
@@ -158,6 +159,24 @@ def test_auto_takes_glove_and_then_never_falls_back(registry, source, publish_gl
     web.files.clear()
     with pytest.raises(InputError, match="404"):
         train(source, vectors="auto", work_dir=tmp_path / "empty")
+
+
+def test_both_homes_of_glove_give_the_same_vectors_and_the_same_key(source, publish_glove, monkeypatch):
+    text = vectors_text()
+    monkeypatch.setattr(vectors, "NAMED_VECTOR_ROWS", len(text.splitlines()))
+    longer = f"{text.rstrip()}\n<unk> {text.splitlines()[-1].partition(' ')[2]}\n"
+
+    def recipe(choice):
+        run = new_run(source, vectors=choice)
+        return steps.tokenize(run, steps.download(run)).recipe
+
+    publish_glove(text)
+    first = recipe("glove.6B.50d")
+    publish_glove(longer)
+    second = recipe("glove.6B.50d")
+    assert (first.key, first.vectors.url != second.vectors.url) == (second.key, True)
+    Path("own.txt").write_text(longer)
+    assert recipe("own.txt").key != first.key  # A user's own file keeps all its rows.
 
 
 def test_auto_does_without_when_offline_and_keeps_to_that(registry, source, publish_glove, logged):
