@@ -83,7 +83,7 @@ def _parsed(time: str) -> float | None:
         if _YEAR.search(time) and len(time) < 100:
             one, other = (
                 parser.parse(time, default=datetime(each, each, each), tzinfos=zone) for each in (1, 3)
-            )  # type: ignore[arg-type]
+            )
             return _seconds(one) if one == other else None
     return None
 
