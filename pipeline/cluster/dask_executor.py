@@ -3,7 +3,6 @@
 import asyncio
 import concurrent.futures
 import io
-import time
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -41,10 +40,7 @@ class DaskExecutor:
     def submit(
         self, name: str, function: Callable[..., Any], *arguments: Any, near: float | None = None
     ) -> Handle:
-        self._watch.look()
-        while not (workers := self._watch.usable):
-            time.sleep(0.1)
-            self._watch.look()
+        workers = self._watch.wait_for_workers()
         # The call is pickled here, because Dask would search our arguments for keys and tasks.
         call = _Call(function, arguments)
         try:

@@ -50,6 +50,22 @@ class Watch:
         self._usable_at = self._freed_at = time.monotonic()
         self._looked_at: float | None = None
 
+    def wait_for_workers(self) -> list[str]:
+        """Return the usable workers, once there are any."""
+        self._usable_at = time.monotonic()  # A cluster may well have had none while we had no work for it.
+        self.look()
+        if not self.usable:
+            # An adaptive cluster starts a worker only for a task, and keeps one that holds a result. So this
+            # task brings a worker, and its result keeps that worker while we check it.
+            demand = self._client.submit(int, key=f"ask-for-a-worker-{uuid.uuid4().hex}")
+            try:
+                while not self.usable:
+                    time.sleep(0.1)
+                    self.look()
+            finally:
+                demand.release()
+        return self.usable
+
     def look(self) -> None:
         """Call this often while submitting or waiting. Raises if the attempt should end."""
         if self._looked_at and self.usable and time.monotonic() - self._looked_at < LOOK_SECONDS:

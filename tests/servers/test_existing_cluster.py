@@ -2,19 +2,21 @@
 
 import json
 import shutil
+import time
 from contextlib import closing
 from pathlib import Path
 
 import pytest
-from distributed import Client, Security
+from distributed import Client, LocalCluster, Security
 from support.clusters import DaskProcesses
-from support.processes import start_training
+from support.processes import start_training, wait_for
 from support.runs import weights_of
 
 import chunkwise.pipeline
 from chunkwise.flows.train import train
 from chunkwise.pipeline import InputError, load_model
 from chunkwise.pipeline.cluster.connection import Cluster
+from chunkwise.pipeline.cluster.watch import LOOK_SECONDS
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store.outputs import Store
 
@@ -53,6 +55,26 @@ def test_a_worker_that_cannot_see_the_work_folder_or_runs_other_code_is_named(tm
         dask.add_workers(1, PYTHONPATH=tmp_path / "other")
         with pytest.raises(InputError, match=r"worker tcp://127.0.0.1:\d+ has chunkwise .*Install the same"):
             submit(str(tmp_path / "shared"))
+
+
+def test_an_adaptive_cluster_scales_up_from_no_workers_again_and_again():
+    place = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    with LocalCluster(n_workers=0, processes=False, threads_per_worker=1, **place) as dask:
+        dask.adapt(minimum=0, maximum=1, interval="50ms")
+        with closing(Cluster(Settings("unused", scheduler=dask.scheduler_address), Store())) as cluster:
+            # Without a pause, the run still lists the worker that is gone. After one, it knows of none.
+            for pause in (0, LOOK_SECONDS, 0):
+                assert cluster.gather([cluster.submit("absolute", abs, -1, near=0)]) == [1]
+                wait_for(lambda: not dask.scheduler.workers)
+                time.sleep(pause)
+
+
+@pytest.mark.soak
+def test_training_on_an_adaptive_cluster_gives_the_same_weights(prefect, registry, source):
+    with LocalCluster(n_workers=0, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as dask:
+        dask.adapt(minimum=0, maximum=2, interval="20ms", wait_count=1, target_duration="50ms")
+        result = train(source, scheduler=dask.scheduler_address, vectors="none", chunks=4, retries=0)
+    assert result["weights_sha256"] == weights_of(source, chunks=4, work_dir="elsewhere")
 
 
 @pytest.mark.soak
