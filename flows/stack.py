@@ -13,7 +13,7 @@ from chunkwise.flows.mlflow_ui import start_mlflow_ui
 from chunkwise.flows.prefect_server import own_prefect_environment, start_prefect_server
 from chunkwise.flows.stack_address import only_stack
 from chunkwise.pipeline.cluster import services
-from chunkwise.pipeline.cluster.local_cluster import default_workers, start_local_cluster
+from chunkwise.pipeline.cluster.local_cluster import start_local_cluster
 from chunkwise.pipeline.cluster.services import Service
 from chunkwise.pipeline.environment import home, home_folder, starting_up
 from chunkwise.pipeline.errors import ChunkwiseError, redact
@@ -44,9 +44,7 @@ def run_stack(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="dask-", dir=home_folder("stack")))
         )
         server = keep(start_prefect_server(port))
-        cluster = keep(
-            start_local_cluster(workers or default_workers(), scratch, home_folder("logs") / "dask.log")
-        )
+        cluster = keep(start_local_cluster(workers, scratch, home_folder("logs") / "dask.log"))
         mlflow = {}
         if (theirs := connection.own_server()) and theirs.startswith("http"):
             mlflow["mlflow_ui"] = redact(theirs)

@@ -66,7 +66,10 @@ def database_password() -> str | None:
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The count follows CPU affinity and a container's quota. A light install has no Dask to ask."""
+    from joblib import cpu_count
+
+    return int(cpu_count())
 
 
 def collect_garbage_rarely() -> None:

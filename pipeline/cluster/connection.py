@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from typing import TYPE_CHECKING, Any
 
 from chunkwise.pipeline.cluster.executor import Executor, Handle
-from chunkwise.pipeline.cluster.local_cluster import default_workers, start_local_cluster
+from chunkwise.pipeline.cluster.local_cluster import start_local_cluster
 from chunkwise.pipeline.cluster.services import Service
 from chunkwise.pipeline.cluster.settings import ClusterSettings
 from chunkwise.pipeline.environment import temporary_folder
@@ -48,8 +48,9 @@ class Cluster:
         if self._settings.scheduler or self._given_client or self._service:
             return
         scratch = self._local.enter_context(temporary_folder())
-        workers = self._settings.workers or default_workers(self._most_workers)
-        self._service = start_local_cluster(workers, scratch, scratch / "log")
+        self._service = start_local_cluster(
+            self._settings.workers, scratch, scratch / "log", self._most_workers
+        )
         self._local.callback(self._service.stop)
 
     def close(self) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from chunkwise.pipeline.cluster.services import Service, announce, end_with_parent
 from chunkwise.pipeline.cluster.settings import MOST_DEFAULT_WORKERS
-from chunkwise.pipeline.environment import starting_up, usable_cores
+from chunkwise.pipeline.environment import starting_up
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # Each round frees and takes arrays as large as the model. Dask has glibc hand them back to the kernel at
@@ -21,21 +21,32 @@ _REUSE_MEMORY = {
     "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "16",
     "LRU_CACHE_CAPACITY": "16",
 }
+_PROCESS_BYTES = 1 << 30  # On large data, a worker and the client each take up to 0.7 GB.
 
 
 def default_workers(most_useful: int | None = None) -> int:
-    return min(usable_cores(), MOST_DEFAULT_WORKERS, most_useful or MOST_DEFAULT_WORKERS)
+    """Dask's counts follow a container's limits. It gives each worker an equal share of that memory."""
+    from dask.system import cpu_count
+    from distributed.system import memory_limit
+
+    fit_beside_the_client = max(memory_limit() // _PROCESS_BYTES - 1, 1)
+    return min(cpu_count(), fit_beside_the_client, MOST_DEFAULT_WORKERS, most_useful or MOST_DEFAULT_WORKERS)
 
 
-def start_local_cluster(workers: int, scratch: Path, log: Path) -> Service:
-    """Return without waiting. The service announces its `scheduler` and `dashboard` addresses."""
-    arguments = [str(workers), str(scratch)]
+def start_local_cluster(
+    workers: int | None, scratch: Path, log: Path, most_useful: int | None = None
+) -> Service:
+    """Return without waiting. The service announces its `scheduler` and `dashboard` addresses.
+
+    It finds the default number of workers itself, so that its start does not wait for us to import Dask.
+    """
+    arguments = [str(workers or 0), str(most_useful or 0), str(scratch)]
     return Service(
         "The Dask cluster", __name__, arguments, log, {**_REUSE_MEMORY, **os.environ, **_ONE_THREAD}
     )
 
 
-def _serve(workers: int, scratch: str) -> None:
+def _serve(workers: int, most_useful: int, scratch: str) -> None:
     end_with_parent()
     if sys.platform == "linux":  # A fork server imports once for all workers, while the scheduler starts.
         os.environ.setdefault("DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD", "forkserver")
@@ -45,7 +56,7 @@ def _serve(workers: int, scratch: str) -> None:
         from distributed import LocalCluster
 
         cluster = LocalCluster(
-            n_workers=workers,
+            n_workers=workers or default_workers(most_useful),
             threads_per_worker=1,
             host="127.0.0.1",
             dashboard_address="127.0.0.1:8787",  # Dask takes a free port if this one is in use
@@ -57,4 +68,4 @@ def _serve(workers: int, scratch: str) -> None:
 
 
 if __name__ == "__main__":
-    _serve(int(sys.argv[1]), sys.argv[2])
+    _serve(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3])

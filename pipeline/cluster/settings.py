@@ -9,7 +9,8 @@ from chunkwise.pipeline.setting_fields import Declared, setting
 
 MOST_DEFAULT_WORKERS = 8
 WORKERS_HELP = (
-    f"Start this many local workers. The default is one for each core, up to {MOST_DEFAULT_WORKERS}."
+    f"Start this many local workers. The default is one for each core, up to {MOST_DEFAULT_WORKERS}, or "
+    "fewer if memory is short."
 )
 
 

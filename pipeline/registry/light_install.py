@@ -14,7 +14,7 @@ from chunkwise.pipeline.predict.classifier import ModelDescription
 
 REQUIREMENTS = "requirements.txt"
 
-_TO_PREDICT = ("msgspec", "numpy", "safetensors")
+_TO_PREDICT = ("joblib", "msgspec", "numpy", "safetensors")
 _TO_READ_FILES = ("charset-normalizer", "filelock", "fsspec", "httpx", "openpyxl", "platformdirs", "tenacity")
 _TO_SERVE = ("httptools", "prometheus-client", "starlette", "uvicorn", "uvloop")
 _PACKAGES = ("cli", "flows", "tasks", "pipeline")
