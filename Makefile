@@ -3,8 +3,24 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PACKAGES := cli flows tasks pipeline
 # uv installs five times as fast as pip.
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+TESTED := --constraint constraints.txt
+# Without this, uv would take a release that has no wheel here and try to compile it.
+WHEELS := --only-binary :all:
 export UV_COMPILE_BYTECODE ?= true
+
+# Installs $(1) with the tested versions. Some have no wheel for an Intel Mac or an older macOS.
+define install
+if $(INSTALL) $(WHEELS) $(TESTED) --dry-run --editable $(1) 2>/dev/null; then \
+	$(INSTALL) $(WHEELS) $(TESTED) --editable $(1); \
+elif $(INSTALL) $(WHEELS) --editable $(1); then \
+	echo "The tested versions in constraints.txt are not to be had here, so others within pyproject.toml's ranges were installed."; \
+else \
+	echo "The libraries could not be installed. If one lacks a wheel for $$($(BIN)/python -V), use an older Python:" >&2; \
+	echo "    rm -r $(VENV) && make PYTHON=python3.13" >&2; \
+	exit 1; \
+fi
+endef
 
 .PHONY: demo install test pytest soak lint bench constraints
 
@@ -40,7 +56,7 @@ lint: $(VENV)/installed-dev
 
 # Needs the `fasttext` command, and the data that docs/benchmarks.md names.
 bench: $(VENV)/installed-dev
-	$(INSTALL) ".[bench]"
+	$(INSTALL) $(TESTED) --editable ".[bench]"
 	$(BIN)/python benchmarks/bench.py $(ARGS)
 
 # Pins the newest versions that pyproject.toml allows.
@@ -52,15 +68,15 @@ constraints:
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "chunkwise needs Python 3.11 or later. Try: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
+	$(BIN)/pip install --quiet --disable-pip-version-check $(TESTED) uv
 
 $(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/uv
-	$(INSTALL) .
+	@$(call install,.)
 	$(BIN)/python -m compileall -q $(PACKAGES)
 	touch $@
 
 $(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/uv
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --no-deps torch==2.13.0  # pip may know a CPU build
-	$(INSTALL) ".[dev]"
+	@$(call install,".[dev]")
 	$(BIN)/python -m compileall -q $(PACKAGES)
 	touch $(VENV)/installed $@
