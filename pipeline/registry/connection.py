@@ -3,21 +3,29 @@
 import importlib
 import logging
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from chunkwise.pipeline.environment import turn_telemetry_off
+from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.registry.database import artifacts_folder, create_database, database_path, sqlite_uri
 from chunkwise.pipeline.registry.migration import migrate_if_needed, require_current_schema
-from chunkwise.pipeline.registry.relocation import in_this_home, relocate_if_needed
+from chunkwise.pipeline.registry.relocation import in_this_home, is_in_a_home, relocate_if_needed
 from chunkwise.pipeline.store.durable import make_folder
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+log = logging.getLogger(__name__)
+
+_DATABASE_SERVERS = ("postgresql", "mysql", "mssql")
+_DATABASES = ("sqlite", *_DATABASE_SERVERS)
+_DATABRICKS = re.compile(r"^databricks(?=$|:)")
+_ROOT = "MLFLOW_DEFAULT_ARTIFACT_ROOT"  # `mlflow server` takes the same variable.
+_SHARE_FILES = f"For new versions, set {_ROOT} to storage that all machines share, as in s3://bucket/models."
 _MLFLOW_DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # MLflow's default of 7 takes minutes, and our steps retry too.
     "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
@@ -34,10 +42,49 @@ def tracking_uri() -> str:
     return own_server() or sqlite_uri(database_path())
 
 
+def registry_uri() -> str:
+    """On Databricks the registry is Unity Catalog, as it is for MLflow's own tools."""
+    return os.environ.get("MLFLOW_REGISTRY_URI") or _DATABRICKS.sub("databricks-uc", tracking_uri())
+
+
+def is_unity_catalog() -> bool:
+    return registry_uri().startswith("databricks-uc")
+
+
+def is_users_database() -> bool:
+    return tracking_uri().startswith(_DATABASES) and not _is_the_homes(tracking_uri())
+
+
+def shared_storage() -> str | None:
+    """Return where the user wants the files that go with a database of their own."""
+    return (is_users_database() and os.environ.get(_ROOT, "").rstrip("/")) or None
+
+
+def warn_if_not_shared(artifact_uri: str) -> None:
+    if tracking_uri().startswith(_DATABASE_SERVERS) and is_in_a_home(artifact_uri):
+        log.warning(
+            "The registry is a shared database, but this version's files are in %s. A machine without that "
+            "folder cannot load it. %s",
+            local_folder(artifact_uri),
+            _SHARE_FILES,
+        )
+
+
+def require_files(folder: Path) -> None:
+    if own_server() and not folder.exists() and not _is_the_homes(tracking_uri()):
+        remedy = _SHARE_FILES if is_users_database() else "Start your MLflow server with --serve-artifacts."
+        raise InputError(
+            f"The registry keeps this model's files in {folder}, which this machine lacks. Copy or mount "
+            f"that folder from the machine that trained the model, at the same path. {remedy}"
+        )
+
+
 def artifact_location(name: str) -> str | None:
     """Return None for a server, which chooses its own place. A bare database would use the current folder."""
     if not tracking_uri().startswith(_DATABASES):
         return None
+    if root := shared_storage():
+        return f"{root}/{name}"
     make_folder(artifacts_folder() / name)  # The folder marks the experiment as one of this home.
     return (artifacts_folder() / name).as_uri()
 
@@ -67,11 +114,19 @@ def connect() -> "MlflowClient":
             create_database()
         migrate_if_needed()
         relocate_if_needed()
-    registry_uri = os.environ.get("MLFLOW_REGISTRY_URI") or tracking_uri()
-    for uri in {tracking_uri(), registry_uri}:
+    for uri in {tracking_uri(), registry_uri()}:
         if uri.startswith(_DATABASES) and not _is_the_homes(uri):
             require_current_schema(uri)
-    return MlflowClient(tracking_uri(), registry_uri)
+    if _DATABRICKS.match(registry_uri()):
+        raise InputError(
+            "The workspace registry of Databricks has no aliases, so it cannot mark a champion. Set "
+            "MLFLOW_REGISTRY_URI to databricks-uc."
+        )
+    if is_unity_catalog() or _DATABRICKS.match(tracking_uri()):
+        from chunkwise.pipeline.registry.databricks import DatabricksClient
+
+        return DatabricksClient(tracking_uri(), registry_uri())
+    return MlflowClient(tracking_uri(), registry_uri())
 
 
 def _is_the_homes(uri: str) -> bool:

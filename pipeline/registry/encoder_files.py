@@ -16,9 +16,11 @@ _TAG = "chunkwise.encoder_file"
 
 def store_encoder(registry: "Registry", path: Path, name: str) -> None:
     """The tag comes last, so a run that has it also has the whole file."""
-    if _run_of(registry, name) is None:
-        client = registry.client
-        run_id = client.create_run(registry.experiment(_EXPERIMENT, _FOLDER), run_name=name).info.run_id
+    client, experiment = registry.client, registry.experiment(_EXPERIMENT, _FOLDER)
+    stored = _run_of(registry, name)
+    # A copy from before the user gave shared storage is on one machine only.
+    if stored is None or client.get_run(stored).info.experiment_id != experiment:
+        run_id = client.create_run(experiment, run_name=name).info.run_id
         with temporary_folder() as scratch:
             shutil.copyfile(path, scratch / name)
             registry.store_in_run(run_id, scratch)

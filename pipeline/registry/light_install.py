@@ -1,7 +1,9 @@
 """What lets an exported folder install itself: a wheel of chunkwise, `requirements.txt` and a Dockerfile."""
 
 import base64
+import functools
 import hashlib
+import io
 import sys
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -47,16 +49,26 @@ def pinned(libraries: Iterable[str]) -> str:
 
 
 def add_light_install(folder: Path, description: ModelDescription) -> None:
-    # No index accepts a version with a +, so pip can find no stranger's package in place of ours.
-    version = f"{code_version().partition('+')[0]}+light{code_version().rpartition('+')[2]}"
-    _write_wheel(folder / f"chunkwise-{version}-py3-none-any.whl", version)
+    write_wheel(folder)
     (folder / REQUIREMENTS).write_text(
-        f"--find-links .\nchunkwise=={version}\n{pinned(libraries_for(description))}"
+        f"--find-links .\nchunkwise=={_version()}\n{pinned(libraries_for(description))}"
     )
     (folder / "Dockerfile").write_text(_DOCKERFILE.format(python="{}.{}".format(*sys.version_info)))
 
 
-def _write_wheel(path: Path, version: str) -> None:
+def write_wheel(folder: Path) -> Path:
+    path = folder / f"chunkwise-{_version()}-py3-none-any.whl"
+    path.write_bytes(_wheel(_version()))
+    return path
+
+
+def _version() -> str:
+    """No index accepts a version with a +, so pip can find no stranger's package in place of ours."""
+    return f"{code_version().partition('+')[0]}+light{code_version().rpartition('+')[2]}"
+
+
+@functools.cache
+def _wheel(version: str) -> bytes:
     """An installed package has no project file to build from, so the wheel is packed from its files.
 
     It holds all the code but asks for no library. Installing it over a full chunkwise then breaks nothing.
@@ -70,11 +82,12 @@ def _write_wheel(path: Path, version: str) -> None:
     members = dict(sorted(_code())) | {f"{info}/{name}": text.encode() for name, text in about.items()}
     record = [f"{name},sha256={_digest(content)},{len(content)}\n" for name, content in members.items()]
     members[f"{info}/RECORD"] = "".join([*record, f"{info}/RECORD,,\n"]).encode()
-    with zipfile.ZipFile(path, "w") as wheel:
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as wheel:
         for name, content in members.items():
             member = zipfile.ZipInfo(name)  # It has a fixed date, so equal code gives an equal file.
             member.external_attr = 0o100644 << 16
             wheel.writestr(member, content, zipfile.ZIP_DEFLATED)
+    return file.getvalue()
 
 
 def _code() -> Iterator[tuple[str, bytes]]:

@@ -1,7 +1,5 @@
-"""Prepares a model folder for use outside the registry: by MLflow's tools, or as an export."""
+"""Exports a model folder, for use outside the registry."""
 
-import json
-import platform
 import shutil
 import tempfile
 from pathlib import Path
@@ -10,22 +8,10 @@ from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.predict import DESCRIPTION, encoder_file_name
 from chunkwise.pipeline.predict.folder import description_json, load_folder, read_description
 from chunkwise.pipeline.registry.drift_files import BASELINE, baseline_file
-from chunkwise.pipeline.registry.light_install import REQUIREMENTS, add_light_install, libraries_for, pinned
+from chunkwise.pipeline.registry.light_install import add_light_install
+from chunkwise.pipeline.registry.mlflow_flavour import add_mlflow_flavour
 from chunkwise.pipeline.registry.versions import MODEL_FOLDER, Registry, Version
 from chunkwise.pipeline.store.durable import move_into_place
-
-
-def add_mlflow_flavour(folder: Path) -> None:
-    """Let `mlflow.pyfunc.load_model` open the folder. JSON is valid YAML."""
-    flavour = {
-        "loader_module": "chunkwise.pipeline.registry.pyfunc",
-        "python_version": platform.python_version(),
-    }
-    (folder / "MLmodel").write_text(json.dumps({"flavors": {"python_function": flavour}}, indent=1))
-    # chunkwise itself is left out, because pip could fetch somebody else's package of that name.
-    (folder / REQUIREMENTS).write_text(
-        pinned([*libraries_for(read_description(folder / DESCRIPTION)), "pandas"])
-    )
 
 
 def export_version(registry: Registry, version: Version, target: Path) -> None:
@@ -35,7 +21,8 @@ def export_version(registry: Registry, version: Version, target: Path) -> None:
     target = target.absolute()
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
-        copy = Path(shutil.copytree(registry.fetch(version, MODEL_FOLDER), Path(scratch) / "model"))
+        copy = Path(scratch) / "model"  # It gets a wheel of today's code, which writes its description.
+        shutil.copytree(registry.fetch(version, MODEL_FOLDER), copy, ignore=shutil.ignore_patterns("*.whl"))
         locate = registry.locator(version)
         for each in read_description(copy / DESCRIPTION).encoders:
             shutil.copyfile(locate(name := encoder_file_name(each.digest)), copy / name)
@@ -43,5 +30,6 @@ def export_version(registry: Registry, version: Version, target: Path) -> None:
             shutil.copyfile(baseline, copy / BASELINE)
         model = load_folder(copy, version.name, version.number)  # Loading also checks the copy.
         (copy / DESCRIPTION).write_bytes(description_json(model.description))
+        add_mlflow_flavour(copy, model)
         add_light_install(copy, model.description)
         move_into_place(copy, target)

@@ -11,6 +11,7 @@ from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.predict import DESCRIPTION, TESTED, encoder_file_name
 from chunkwise.pipeline.predict.folder import read_description
 from chunkwise.pipeline.registry import champions
+from chunkwise.pipeline.registry.calls import experiment_of
 from chunkwise.pipeline.registry.encoder_files import remove_encoder
 from chunkwise.pipeline.registry.picks import inherit_picks
 from chunkwise.pipeline.registry.rivals import remembered_beside
@@ -86,7 +87,7 @@ def _remove_version(registry: Registry, version: Version) -> None:
 
 def _remove_files(registry: Registry, name: str) -> None:
     client, used = registry.client, None
-    for run_id in registry.tagged_runs(f"chunkwise/{name}", _PRUNED, "true"):
+    for run_id in registry.tagged_runs(experiment_of(name), _PRUNED, "true"):
         if client.search_model_versions(f"run_id = '{run_id}'"):  # Someone has copied it to another name.
             continue
         # A pretrained encoder is stored once for all nights, but each night fine-tunes a new one.

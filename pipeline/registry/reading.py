@@ -6,7 +6,7 @@ goes through MLflow. The tests hold the two ways of reading equal.
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -61,8 +61,8 @@ class _EmbeddedRegistry(Registry):
         tags = _rows("SELECT key, value FROM registered_model_tags WHERE name = ?", name)
         return _Model(name, dict(aliases), dict(tags))
 
-    def _stored_versions(self, name: str, tags: Mapping[str, str]) -> Iterable[_Version]:
-        return (each for each in _versions("name = ?", name) if tags.items() <= each.tags.items())
+    def _stored_versions(self, name: str) -> Iterable[_Version]:
+        return _versions("name = ?", name)
 
     def _stored_version(self, name: str, number: int) -> _Version | None:
         return next(iter(_versions("name = ? AND version = ?", name, number)), None)

@@ -23,11 +23,11 @@ from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.folder import load_files, tested_twin
 from chunkwise.pipeline.predict.work_folder import in_work_folder
 from chunkwise.pipeline.records import to_json
-from chunkwise.pipeline.registry import champions
+from chunkwise.pipeline.registry import champions, connection
 from chunkwise.pipeline.registry.drift_files import write_baseline
 from chunkwise.pipeline.registry.encoder_files import store_encoder
 from chunkwise.pipeline.registry.examples import write_examples
-from chunkwise.pipeline.registry.packaging import add_mlflow_flavour
+from chunkwise.pipeline.registry.mlflow_flavour import add_mlflow_flavour
 from chunkwise.pipeline.registry.rivals import rivals_of
 from chunkwise.pipeline.registry.version_files import (
     REPORT,
@@ -240,11 +240,11 @@ def _add_version(
                 store_encoder(registry, locate(name), name)
             else:
                 shutil.copyfile(locate(name), (model if name in (DESCRIPTION, WEIGHTS) else scratch) / name)
-        add_mlflow_flavour(model)
         known = KnownRows.of(candidate.rows)
         write_version_files(scratch, lineage, known, validation)
         embedders = candidate.embedders()
         loaded, rows = load_files(locate, embedders=embedders), candidate.rows
+        add_mlflow_flavour(model, loaded, declares_inputs=connection.is_unity_catalog())
         twin = load_files(tested_twin(locate), embedders=embedders) if lineage.refit else None
         encoders = loaded.description.encoders
         is_tuned = bool(encoders) and encoders[0].digest not in embedders

@@ -30,6 +30,10 @@ _OUR_EXPERIMENTS = """
 """
 
 
+def is_in_a_home(uri: str) -> bool:
+    return bool(_IN_A_HOME.fullmatch(uri))
+
+
 def in_this_home(uri: str) -> Path | None:
     """Return today's place of a folder that any home recorded. Return None if its experiment is not here."""
     if match := _IN_A_HOME.fullmatch(uri):

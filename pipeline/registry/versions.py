@@ -8,8 +8,8 @@ import functools
 import re
 import shutil
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,7 @@ from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.folder import Locator, load_files
 from chunkwise.pipeline.records import require_known
 from chunkwise.pipeline.registry import NAME_PATTERN, connection
+from chunkwise.pipeline.registry.calls import MISSING, PRESENT, all_pages, experiment_of, ignoring
 from chunkwise.pipeline.registry.database import database_path
 from chunkwise.pipeline.registry.encoder_files import fetch_encoder
 from chunkwise.pipeline.registry.fetched import fetch_copy, kept_copy
@@ -37,6 +38,7 @@ CHAMPION = "champion"
 MODEL_FOLDER = "model"
 _PREFIX = "chunkwise."
 _MOST_TAG_CHARACTERS = 4000
+_SHARED = " (shared)"  # ends the name of an experiment whose files are in shared storage
 _MODEL = re.compile(rf"(?P<name>{NAME_PATTERN.pattern})(?:@(?P<alias>[\w-]+)|/(?P<number>[0-9]{{1,9}}))?")
 
 
@@ -79,8 +81,9 @@ class Registry:
         model = self._model(name)
         if model is None:
             return []
-        found = self._stored_versions(name, {_PREFIX + key: value for key, value in tags.items()})
-        return sorted((_version_of(each, model) for each in found), key=lambda version: version.number)
+        every = (_version_of(each, model) for each in self._stored_versions(name))
+        found = (each for each in every if tags.items() <= each.tags.items())
+        return sorted(found, key=lambda version: version.number)
 
     def version(self, name: str, number: int) -> Version | None:
         if (model := self._model(name)) and (found := self._stored_version(name, number)):
@@ -165,10 +168,12 @@ class Registry:
         tags = {
             _PREFIX + key: value for key, value in {"format_version": str(FORMAT_VERSION), **tags}.items()
         }
-        with _ignoring("RESOURCE_ALREADY_EXISTS"):
+        with ignoring(*PRESENT):
             self.client.create_registered_model(name)
+        experiment = self.experiment(experiment_of(name), name)
         self.note(name, "format_version", str(FORMAT_VERSION))
-        run = self.client.create_run(self.experiment(f"chunkwise/{name}", name), tags=tags).info
+        run = self.client.create_run(experiment, tags=tags).info
+        connection.warn_if_not_shared(run.artifact_uri)
         try:
             now = int(time.time() * 1000)
             self.client.log_batch(
@@ -200,6 +205,7 @@ class Registry:
 
     def fetch_from_run(self, run_id: str, name: str, may_change: bool = False) -> Path:
         if folder := self._local_folder(run_id):
+            connection.require_files(folder)
             return folder / name
         if not may_change and (copy := kept_copy(run_id, name)):
             return copy
@@ -219,7 +225,8 @@ class Registry:
 
         if not (folder := self._local_folder(run_id)):
             uri = self.client.get_run(run_id).info.artifact_uri
-            get_artifact_repository(uri, connection.tracking_uri()).delete_artifacts()
+            if not uri.startswith("dbfs:"):  # MLflow cannot delete there. Databricks purges deleted runs.
+                get_artifact_repository(uri, connection.tracking_uri()).delete_artifacts()
         elif folder.exists():
             shutil.rmtree(folder)
             with suppress(OSError):
@@ -238,9 +245,15 @@ class Registry:
         return None
 
     def experiment(self, title: str, folder: str) -> str:
-        """Return its id, and create it if it is missing."""
+        """Return its id, and create it if it is missing.
+
+        MLflow cannot move an experiment's files. So shared storage gets an experiment of its own, which every
+        machine uses from then on.
+        """
+        if connection.shared_storage() or self.client.get_experiment_by_name(title + _SHARED):
+            title += _SHARED
         if self.client.get_experiment_by_name(title) is None:
-            with _ignoring("RESOURCE_ALREADY_EXISTS"):
+            with ignoring(*PRESENT):
                 self.client.create_experiment(title, connection.artifact_location(folder))
         experiment: Any = self.client.get_experiment_by_name(title)
         if experiment.lifecycle_stage == "deleted":
@@ -251,30 +264,28 @@ class Registry:
 
     def tagged_runs(self, experiment: str, tag: str, value: str) -> list[str]:
         """Return the ids of the runs that have this tag, newest first."""
-        if not (found := self.client.get_experiment_by_name(experiment)):
+        found = map(self.client.get_experiment_by_name, (experiment, experiment + _SHARED))
+        if not (ids := [each.experiment_id for each in found if each]):
             return []
-        search = functools.partial(
-            self.client.search_runs, [found.experiment_id], f"tags.`{tag}` = '{value}'"
-        )
-        return [run.info.run_id for run in _all_pages(search)]
+        runs = all_pages(self.client.search_runs, ids, f"tags.`{tag}` = '{value}'")
+        return [run.info.run_id for run in runs]
 
     def _local_folder(self, run_id: str) -> Path | None:
         return connection.local_folder(self.client.get_run(run_id).info.artifact_uri)
 
     def _stored_models(self) -> Iterable[Any]:
-        return _all_pages(self.client.search_registered_models)
+        return all_pages(self.client.search_registered_models)
 
     def _stored_model(self, name: str) -> Any:
-        with _ignoring("RESOURCE_DOES_NOT_EXIST"):
+        with ignoring(*MISSING):
             return self.client.get_registered_model(name)
         return None
 
-    def _stored_versions(self, name: str, tags: Mapping[str, str]) -> Iterable[Any]:
-        query = " and ".join([f"name = '{name}'", *(f"tag.`{key}` = '{tags[key]}'" for key in tags)])
-        return _all_pages(functools.partial(self.client.search_model_versions, query))
+    def _stored_versions(self, name: str) -> Iterable[Any]:
+        return all_pages(self.client.search_model_versions, f"name = '{name}'")
 
     def _stored_version(self, name: str, number: int) -> Any:
-        with _ignoring("RESOURCE_DOES_NOT_EXIST"):
+        with ignoring(*MISSING):
             return self.client.get_model_version(name, str(number))
         return None
 
@@ -289,20 +300,3 @@ def _version_of(found: Any, model: Any) -> Version:
 
 def _ours(tags: Mapping[str, str]) -> dict[str, str]:
     return {key.removeprefix(_PREFIX): value for key, value in tags.items() if key.startswith(_PREFIX)}
-
-
-def _all_pages(search: Any) -> Iterator[Any]:
-    page = search()
-    yield from page
-    while page.token:
-        page = search(page_token=page.token)
-        yield from page
-
-
-@contextmanager
-def _ignoring(error_code: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if getattr(error, "error_code", None) != error_code:
-            raise

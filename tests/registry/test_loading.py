@@ -64,10 +64,12 @@ def test_an_exported_folder_needs_no_home_and_no_heavy_library(model, exported, 
     assert len(ours) <= 25
     assert not {"fetch", "formats", "rows", "cluster", "features", "models", "training"} & set().union(*ours)
     assert {path.name for path in exported.iterdir() if path.suffix != ".whl"} == {
+        "conda.yaml",
         "Dockerfile",
         "drift.json",
         "MLmodel",
         "model.json",
+        "python_env.yaml",
         "requirements.txt",
         "weights.safetensors",
     }

@@ -1,0 +1,41 @@
+"""The manual's commands work in a new shell, where none of our variables is set."""
+
+import re
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+from chunkwise.pipeline.environment import home_folder
+
+ROOT = Path(__file__).parents[1]
+
+
+def code_of(page):
+    """Return its blocks of code, and the code within its sentences."""
+    return ["".join(each) for each in re.findall(r"(?s)```\w*\n(.*?)```|`([^`\n]+)`", page.read_text())]
+
+
+def test_no_command_reads_a_variable_that_it_has_not_set():
+    seen = set()
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for code in code_of(page):
+            # A use with a default, as in ${NAME:-x}, does not match.
+            for use in re.finditer(r"\$([A-Za-z_]\w*)|\$\{(\w+)\}", code):
+                seen.add(name := use[1] or use[2])
+                is_set = name in ("HOME", "PWD", "PATH") or f"{name}=" in code[: use.start()]
+                assert is_set, f"{page.name} uses {use[0]} without setting it"
+    assert seen
+
+
+def test_the_backup_finds_the_default_home(tmp_path, monkeypatch):
+    monkeypatch.delenv("CHUNKWISE_HOME")
+    monkeypatch.delenv("XDG_DATA_HOME", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path / "with space"))
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+    for name in ("mlflow", "prefect"):
+        (home_folder(name) / "db").touch()
+    [backup] = (block for block in code_of(ROOT / "docs/backups.md") if "tar -czf" in block)
+    subprocess.run(["sh", "-euc", backup], check=True)
+    with tarfile.open("chunkwise-home.tar.gz") as archive:
+        assert {"mlflow/db", "prefect/db"} <= set(archive.getnames())
