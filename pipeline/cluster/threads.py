@@ -1,5 +1,6 @@
 """Using a second core within one process, for work that spends its time outside Python."""
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,10 +15,14 @@ T = TypeVar("T")
 
 def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
     """Work like `map`, but compute the next few items in threads."""
+    first = list(itertools.islice(items := iter(items), 2))
+    if len(first) < 2:  # Counting the cores takes longer than a short answer does.
+        yield from map(function, first)
+        return
     threads = min(usable_cores(), _MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool:
         under_way: deque[Future[T]] = deque()
-        for item in items:
+        for item in itertools.chain(first, items):
             under_way.append(pool.submit(function, item))
             if len(under_way) > threads:
                 yield under_way.popleft().result()

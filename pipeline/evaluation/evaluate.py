@@ -219,11 +219,12 @@ class Evaluation:
 
     def _warnings(self, scores: Scores, keys: Array, source: str) -> list[str]:
         warnings, labels = merger_warnings(self._respelled), list(self._numbers)
-        totals = zip(labels, totals_of(scores.true, len(labels)).tolist(), strict=True)
-        advice = "To get answers for rows without labels, use `chunkwise predict`."
-        require_real_labels(
-            {label: rows for label, rows in totals if rows}, set(self.model.labels), source, advice
-        )
+        if not self.model.description.scope:  # For such a model, `unknown` may well name the foreign rows.
+            totals = zip(labels, totals_of(scores.true, len(labels)).tolist(), strict=True)
+            advice = "To get answers for rows without labels, use `chunkwise predict`."
+            require_real_labels(
+                {label: rows for label, rows in totals if rows}, set(self.model.labels), source, advice
+            )
         is_unknown, present = self._is_unknown(scores), np.unique(scores.true[scores.true >= 0])
         unknown = listed([labels[number] for number in present[present >= len(self.model.labels)]])
         # A file of foreign rows alone still shows how many of them are marked.

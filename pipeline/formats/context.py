@@ -47,6 +47,10 @@ class Reading:
         if file in self.files or len(self.files) < _MOST_NOTES:
             self.files[file] = structs.replace(self.files.get(file, FileForm()), **how)
 
+    def form_of(self, file: str) -> FileForm:
+        """Only the first few files are recorded, so the others are taken to be like them."""
+        return self.files.get(file) or next(iter(self.files.values()), FileForm())
+
     def label_flag(self) -> str | None:
         """Return --label-column, which only the commands that read labels have."""
         return getattr(self.form, "label_column", None)

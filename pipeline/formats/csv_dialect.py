@@ -107,7 +107,13 @@ def _separator(sample: list[str], member: Member, reading: Reading) -> str:
 
 
 def is_headerless_table(sample: list[str]) -> bool:
-    """Texts have commas here and there, and a table has the same number of cells in every row."""
-    tables = (_split(sample, separator) for separator in _SEPARATORS)
-    widths = (Counter(map(len, table)).most_common(1)[0] + (len(table),) for table in tables if table)
-    return any(width > 1 and rows > 0.9 * total for width, rows, total in widths)
+    return usual_width(sample) is not None
+
+
+def usual_width(sample: list[str]) -> int | None:
+    """Texts have commas here and there, and a table has the same number of cells in nearly every row."""
+    for table in filter(None, (_split(sample, separator) for separator in _SEPARATORS)):
+        [(width, rows)] = Counter(map(len, table)).most_common(1)
+        if width > 1 and rows > 0.9 * len(table):
+            return width
+    return None

@@ -63,13 +63,15 @@ def single_quoted(sample: list[str], separators: str, lines: Callable[[], Iterab
         if not ((opened := len(list(filter(opening.search, sample)))) and any(map(closing.search, sample))):
             continue
         usual = Dialect(separator, is_padded=is_padded(sample, separator, "'"))
+        bare = usual._replace(quote=None)
         for dialect in (usual._replace(quote="'", has_escapes=each) for each in (False, True)):
             if not dialect.fits(sample, is_sample=True):
                 continue
             widths, plain = _widths(dialect, sample), _widths(usual, sample)
             # Two stray marks would swallow the rows between them, so fewer rows alone prove nothing.
             mends_rows = widths != plain and (
-                len(widths) == len(plain) or not usual.fits(sample, is_sample=True)
+                len(widths) == len(plain)
+                or not any(each.fits(sample, is_sample=True) for each in (usual, bare))
             )
             if max(widths) > 1 and (mends_rows or opened >= 0.9 * (len(plain) - 1)) and dialect.fits(lines()):
                 return dialect

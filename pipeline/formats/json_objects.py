@@ -25,9 +25,11 @@ def parts_inside(whole: Any, file: str, reading: Reading) -> list[Part] | None:
         for name, rows in tables.items()
         if words_of(name) & PART_WORDS
     ]
-    if not parts:
+    unread = [name for name in tables if not words_of(name) & PART_WORDS]
+    # A key such as `train_config` may stand beside the rows.
+    if sum(len(part.rows) for part in parts) <= max((len(tables[name]) for name in unread), default=0):
         return None if (rows := _rows_inside(whole)) is None else [Part(file, rows)]
-    if unread := [name for name in tables if not words_of(name) & PART_WORDS]:
+    if unread:
         reading.warn(f"{file}: not read, being neither a train nor a test part: {listed(unread)}.")
     tests = [part for part in parts if part.is_test]
     if len(tests) == len(parts):  # A test part alone is taken as the whole source.

@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
+from enum import Enum, auto
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -23,6 +24,15 @@ _ABOUT = re.compile(r"(readme|licen[cs]e|copying|citation)\b.*|.*\.md", re.IGNOR
 _BOOKKEEPING = re.compile(r"_(SUCCESS|temporary|(common_|spark_)?metadata|(started|committed)_.*)")
 
 
+class Shape(Enum):
+    """What a file's first lines look like."""
+
+    TABLE = auto()  # It has a header, or a format that leaves no doubt.
+    CELLS = auto()  # Each line has the same number of cells. A single text can look like that too.
+    TEXTS = auto()  # The lines are varied, and have letters.
+    OTHER = auto()
+
+
 class Placed(NamedTuple):
     member: Member
     is_test: bool
@@ -37,10 +47,10 @@ class Layout(NamedTuple):
 def find_layout(
     members: list[Member],
     table_suffixes: Collection[str],
-    is_table: Callable[[Member], bool],
+    shape_of: Callable[[Member], Shape],
     reading: Reading,
 ) -> Layout:
-    """`is_table` looks inside a file, so it is asked only where the names leave a doubt."""
+    """`shape_of` looks inside a file, so it is asked only where the names leave a doubt."""
     if len(members) == 1 and len(members[0].path) == 1:
         return Layout([Placed(members[0], False)], True)
     if delta := next((member for member in members if "_delta_log" in member.path), None):
@@ -51,9 +61,9 @@ def find_layout(
     tables = [member for member in members if member.suffix in table_suffixes]
     others = [member for member in members if member.suffix not in table_suffixes]
     data = [member for member in others if not _ABOUT.fullmatch(member.path[-1])]
-    if not tables and all(map(is_table, data)):
+    if not tables and all(shape_of(member) is Shape.TABLE for member in data):
         return _with_training_part(_tables(data), True)
-    if not tables and reading.needs_labels and (files := _label_files(data, reading)):
+    if not tables and reading.needs_labels and (files := _loose_files(data, shape_of, reading)):
         return _with_training_part(files, True)
     texts, unread = _label_folders(others)
     if len({text.label for text in texts}) > 1 and len(texts) > len(tables):
@@ -113,26 +123,45 @@ def _natural_order(member: Member) -> list[str]:
     return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), part) for part in member.path]
 
 
-def _label_files(members: list[Member], reading: Reading) -> list[Placed]:
-    """Label each file by what sets its name apart, as with `spam.txt`, `reviews.pos` or `test/pos.txt`."""
+def _loose_files(
+    members: list[Member], shape_of: Callable[[Member], Shape], reading: Reading
+) -> list[Placed]:
+    """Place files that lie in no label's folder, and whose names do not say that they are tables."""
     shared = _shared_folders(members)
-    if not all(words_of(folder) & PART_WORDS for member in members for folder in member.path[shared:-1]):
+    folders = {folder.lower() for member in members for folder in member.path[shared:-1]}
+    if folders and not (folders <= PART_WORDS and folders & _TRAIN):
         return []
-    files = _tables(members)
-    names = [_PART_OF_NAME.findall(each.member.name) for each in files]
-    names = [[part for part in name if part[1].lower() not in PART_WORDS] for name in names]
-    start = _shared_start([word for _, word in name] for name in names)
-    end = _shared_start([word for _, word in name[start:][::-1]] for name in names)
-    labels = ["".join(map("".join, name[start : len(name) - end])).strip("._- ") for name in names]
-    distinct = sorted(set(labels))
-    is_numbered = not any(map(str.isalpha, "".join(distinct)))
-    if "" in labels or (is_numbered and (start or len(distinct) > _MOST_NUMBERED_LABELS)):
+    files, shape = _tables(members), shape_of(members[0])
+    if shape is Shape.OTHER or any(shape_of(member) is not shape for member in members[1:]):
         return []
-    reading.warn(f"Each line is read as a text, and the files' names as the labels: {listed(distinct)}.")
-    kept = [
-        (each, label) for each, label in zip(files, labels, strict=True) if label.lower() not in _NOT_LABELS
+    if shape is not Shape.TEXTS:
+        return files
+    names = [each.member.name for each in files]
+    labels = _labels_in(names, PART_WORDS)
+    if not labels and not all(words_of(name) & PART_WORDS for name in names):  # `train` is beside `bus`.
+        labels, files = _labels_in(names, ()), [each._replace(is_test=False) for each in files]
+    if labels:
+        reading.warn(
+            f"Each line is read as a text, and its file's name as its label: {listed(sorted(set(labels)))}. "
+            "If the lines hold labels of their own, pass --separator."
+        )
+    placed = (each._replace(label=label) for each, label in zip(files, labels, strict=False))
+    return [each for each in placed if str(each.label).lower() not in _NOT_LABELS]
+
+
+def _labels_in(names: list[str], ignored: Collection[str]) -> list[str]:
+    """Return what sets each name apart, as in `spam.txt` or `reviews.pos`. A running number is no label."""
+    parts = [
+        [part for part in _PART_OF_NAME.findall(name) if part[1].lower() not in ignored] for name in names
     ]
-    return [each._replace(label=label) for each, label in kept]
+    start = _shared_start([word for _, word in own] for own in parts)
+    end = _shared_start([word for _, word in own[start:][::-1]] for own in parts)
+    labels = ["".join(map("".join, own[start : len(own) - end])).strip("._- ") for own in parts]
+    stems = {re.sub(r"\d+", "", label) for label in labels}
+    is_counted = len(stems) < len(set(labels)) and (
+        start or stems != {""} or len(set(labels)) > _MOST_NUMBERED_LABELS
+    )
+    return [] if "" in labels or is_counted else labels
 
 
 def _label_folders(members: list[Member]) -> tuple[list[Placed], list[str]]:

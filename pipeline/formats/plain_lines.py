@@ -42,8 +42,14 @@ def has_labels_first(sample: list[str], reading: Reading) -> bool:
     if not reading.needs_labels or sum(rows for rows in counts.values() if rows > 1) <= 0.9 * len(lines):
         return False
     codes = sum(rows for first, rows in counts.items() if _CODE.fullmatch(first))
-    sentences = sum(second[0].isupper() and second[1:].islower() for _, second in starts)
-    return (codes > 0.9 * len(lines) or sentences > len(lines) / 2) and not is_headerless_table(sample)
+    # `Dear Sir` is no label and text.
+    sentences = sum(
+        second.istitle() and second[1:] != "" and not (first.istitle() and first.isalpha())
+        for first, second in starts
+    )
+    words = [word for line in lines for word in line[:200].split()[1:]]
+    are_texts = sum(word[0].isalpha() for word in words) > len(words) / 2 and not is_headerless_table(sample)
+    return are_texts and (codes > 0.9 * len(lines) or sentences > len(lines) / 2)
 
 
 def read_labels_first(member: Member, reading: Reading) -> Iterator[Batch]:

@@ -7,18 +7,23 @@ from dataclasses import replace
 from pkgutil import resolve_name
 from typing import cast
 
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.errors import InputError, listed
 from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.formats.click_logs import HEAD_BYTES, is_click_log, read_click_log
 from chunkwise.pipeline.formats.containers import Member, decompressed, open_members
 from chunkwise.pipeline.formats.context import Reading
-from chunkwise.pipeline.formats.csv_dialect import has_known_header, is_headerless_table, sample_lines
+from chunkwise.pipeline.formats.csv_dialect import (
+    has_known_header,
+    is_headerless_table,
+    sample_lines,
+    usual_width,
+)
 from chunkwise.pipeline.formats.delimited import read_delimited, without_apostrophes
 from chunkwise.pipeline.formats.file_rows import image_batches, text_batches
 from chunkwise.pipeline.formats.image_sets import is_image_set, read_image_sets
 from chunkwise.pipeline.formats.json_rows import read_json
 from chunkwise.pipeline.formats.labelling_tools import Table, converted
-from chunkwise.pipeline.formats.layout import PART_WORDS, Placed, find_layout, partition_values, words_of
+from chunkwise.pipeline.formats.layout import Placed, Shape, find_layout, partition_values
 from chunkwise.pipeline.formats.libsvm import is_libsvm, read_libsvm
 from chunkwise.pipeline.formats.nested import with_nested_fields
 from chunkwise.pipeline.formats.plain_lines import (
@@ -31,6 +36,7 @@ from chunkwise.pipeline.formats.plain_lines import (
 from chunkwise.pipeline.formats.spacy_cats import refuse_doc_bin
 from chunkwise.pipeline.formats.text_files import TextFile
 from chunkwise.pipeline.inputs.batches import Batch
+from chunkwise.pipeline.inputs.column_contents import LETTER, is_varied
 from chunkwise.pipeline.inputs.image import IMAGE_STARTS, IMAGE_SUFFIXES
 from chunkwise.pipeline.inputs.numbers import DecimalMark
 
@@ -54,6 +60,7 @@ _OFTEN_MISNAMED = {".csv", ".tsv", ".psv", ".jsonl", ".ndjson", ".parquet", ".xl
 _ENDING_BY_FIRST_BYTES = {b"PAR1": ".parquet", b"PK\x03\x04": ".xlsx"}
 _JSON_START = re.compile(r'(\[\s*)?\{\s*"|\[\s*\]|\[\s*\[\s*"')
 _WEB_PAGE = re.compile(r"<(!doctype html|html|head|\?xml)", re.IGNORECASE)
+_FEWEST_LINES = 3  # Fewer may have the same number of commas by chance.
 _SPARK_PART = re.compile(r"part-\d.*|\d+_\d+")
 
 
@@ -72,11 +79,14 @@ def read_batches(
         ):
             yield from image_batches(images or members, members, source.name, reading, prefer_test)
             return
-        files, are_tables = find_layout(members, READERS, lambda member: _is_table(member, reading), reading)
+        files, are_tables = find_layout(members, READERS, lambda member: _shape_of(member, reading), reading)
         if not files:
+            held = listed(["/".join(member.path) for member in members])
             raise InputError(
                 f"{source.name} holds no data. Expected {', '.join(READERS)}, .json or fastText files, or "
-                "one folder of text files for each label."
+                "a text file or a folder of them for each label."
+                + f" If one of its files has the rows, give that file: {held}."
+                * bool(held)
             )
         if prefer_test:
             files = [placed for placed in files if placed.is_test] or files
@@ -95,16 +105,18 @@ def _tables(files: list[Placed], reading: Reading) -> Iterator[Table]:
         with decompressed(placed.member) as member:
             read = _reader_of(member, reading) or (read_delimited if is_table else read_plain_lines)
             read = read_plain_lines if placed.label else read
-            batches = _placed_batches(read(member, reading), placed, DecimalMark(reading.form.decimal))
+            batches = _placed_batches(read(member, reading), placed, reading)
             if read is read_delimited or member.suffix == ".xlsx":
                 batches = map(without_apostrophes, batches)
             with closing(with_nested_fields(batches, reading.expected_names())) as whole:
                 yield Table(whole, read is read_json)
 
 
-def _placed_batches(batches: Iterator[Batch], placed: Placed, mark: DecimalMark) -> Iterator[Batch]:
+def _placed_batches(batches: Iterator[Batch], placed: Placed, reading: Reading) -> Iterator[Batch]:
+    mark = DecimalMark(reading.form.decimal)
     partitions = partition_values(placed.member) | ({"label": placed.label} if placed.label else {})
     for batch in batches:
+        mark.may_be_comma |= reading.form_of(batch.file).separator == ";"
         if placed.label:  # A blank line is no row that lacks its text.
             batch = batch.take([row for row, text in enumerate(batch.strings("text")) if text.strip()])
         more = {name: [value] * len(batch) for name, value in partitions.items() if name not in batch.columns}
@@ -140,39 +152,47 @@ def _reader_of(member: Member, reading: Reading) -> Reader | None:
     if member.suffix in READERS and not is_named_csv:
         return _reader_for(member.suffix)
     sample = sample_lines(file.lines(form.skip_lines or 0))
-    if is_named_csv and form.separator != " " and (form.separator or _is_csv(sample, reading)):
-        return read_delimited
+    if is_named_csv:
+        return _reader_of_csv(sample, reading)
     if is_fasttext(sample):
         return read_fasttext
-    if is_libsvm(sample) and not is_named_csv:
+    if is_libsvm(sample):
         return read_libsvm
     if has_known_header(sample, reading):
         return read_delimited
-    return (
-        read_labels_first if has_labels_first(sample, reading) else read_delimited if is_named_csv else None
-    )
+    return read_labels_first if has_labels_first(sample, reading) else None
 
 
-def _is_csv(sample: list[str], reading: Reading) -> bool:
-    return has_known_header(sample, reading) or is_headerless_table(sample)
+def _reader_of_csv(sample: list[str], reading: Reading) -> Reader:
+    """People also give this ending to lines that have a label and a text."""
+    if has_known_header(sample, reading) or reading.form.named_columns():
+        return read_delimited
+    if all(line.startswith("__label__") for line in sample[:5]) and _is_pairs(sample):
+        return read_fasttext
+    return read_labels_first if has_labels_first(sample, reading) else read_delimited
+
+
+def _is_pairs(sample: list[str]) -> bool:
+    """A third column could be an id, which must not become part of the text."""
+    return bool(sample) and (usual_width(sample) or 2) == 2
 
 
 def _reader_for(ending: str) -> Reader:
     return cast(Reader, resolve_name(f"{__package__}.{READERS[ending]}"))
 
 
-def _is_table(packed: Member, reading: Reading) -> bool:
+def _shape_of(packed: Member, reading: Reading) -> Shape:
     if _SPARK_PART.fullmatch(packed.path[-1]) and (len(packed.path) == 1 or partition_values(packed)):
-        return not packed.suffix or packed.path[-1].startswith("part-")
+        return Shape.TABLE if not packed.suffix or packed.path[-1].startswith("part-") else Shape.OTHER
+    quiet = Reading(reading.form, reading.known_names, reading.needs_labels)
     try:
         with decompressed(packed) as member:
-            quiet = Reading(reading.form, reading.known_names, reading.needs_labels)
-            return bool(_reader_of(member, quiet)) or _has_labels_in_a_column(member, quiet)
+            if (read := _reader_of(member, quiet)) and read is not read_labels_first:
+                return Shape.TABLE
+            sample = [line for line in sample_lines(TextFile(member, quiet).lines()) if line.strip()]
     except InputError:
-        return False
-
-
-def _has_labels_in_a_column(member: Member, reading: Reading) -> bool:
-    """Only the parts of a split are looked at, because a single text can look like a table too."""
-    is_part = reading.needs_labels and words_of(member.name) & PART_WORDS
-    return bool(is_part) and is_headerless_table(sample_lines(TextFile(member, reading).lines()))
+        return Shape.OTHER
+    if read or reading.form.separator or (sample[_FEWEST_LINES:] and is_headerless_table(sample)):
+        return Shape.CELLS
+    has_letters = sum(map(bool, map(LETTER.search, sample))) > len(sample) / 2
+    return Shape.TEXTS if has_letters and is_varied(sample) else Shape.OTHER

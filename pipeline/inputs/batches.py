@@ -5,13 +5,15 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.inputs.numbers import DecimalMark, DoubtfulNumberError
 from chunkwise.pipeline.inputs.packed import Inputs
+
+if TYPE_CHECKING:
+    from chunkwise.pipeline.inputs.numbers import DecimalMark
 
 BATCH_ROWS = 4096
 BATCH_CHARACTERS = 1 << 22
@@ -52,7 +54,7 @@ class Batch:
     kind: str = TEXT  # the kind of input, as far as the format tells. Images are in the column `image`.
     types: Mapping[str, Any] = field(default_factory=dict)  # Arrow's, where the file declares them
     packed: Inputs | None = None  # the rows of a click log, where its reader could pack them itself
-    decimal_mark: DecimalMark = field(default_factory=DecimalMark, compare=False)  # of the whole file
+    decimal_mark: "DecimalMark | None" = field(default=None, compare=False)  # of the whole file
 
     def __len__(self) -> int:
         return len(self.places)
@@ -90,26 +92,6 @@ class Batch:
         except InputError as error:
             raise InputError(f"{self.place(len(cells))}, column {name!r}: {error}") from None
         return cells
-
-    def plain_numbers(self, names: Sequence[str]) -> Iterator[list[str]]:
-        """Yield each column's cells, with numbers such as `$1,234.50` respelled for `float`."""
-        written = {
-            name: {cell: None for cell in self.columns[name] if isinstance(cell, str)} for name in names
-        }
-        try:
-            for name in names:
-                self.decimal_mark.note(written[name])
-            for name in names:
-                if plain := self.decimal_mark.respelled(written[name]):
-                    cells = self.columns[name]
-                    yield [
-                        plain.get(cell, cell) if isinstance(cell, str) else cell_text(cell) for cell in cells
-                    ]
-                else:
-                    yield self.strings(name)
-        except DoubtfulNumberError as error:
-            place = self.place(self.columns[name].index(error.cell))
-            raise InputError(f"{place}, column {name!r}: {error}") from None
 
     def joined_texts(self, names: Sequence[str]) -> list[str]:
         columns = [self.strings(name) for name in names]

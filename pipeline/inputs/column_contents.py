@@ -8,13 +8,16 @@ from chunkwise.pipeline.inputs.batches import Batch, plain_name
 LETTER = re.compile(r"[^\W\d_]|[\U0001f300-\U0001faff]")  # or an emoji
 _SAMPLE = 200
 _MONTH = r"[^\W\d_]{3,10}\.?"
-_DATE = re.compile(
-    rf"(?:\w{{2,10}},? )?(?:\d{{4}}[-/.年] ?\d\d?(?:[-/.月] ?\d\d?日?)?|\d\d?[-/.]\d\d?[-/.](?:\d\d){{1,2}}"
-    rf"|\d\d?\.?[- ]{_MONTH}[- ](?:\d\d){{1,2}}|{_MONTH} \d\d?(?:,| [\d:]{{8}} \w+)? \d{{4}}"
-    r"|(?:19|20)\d\d[01]\d[0-3]\d|1\d{9}(?:\d{3})?)?"
-    r"(?:(?:^|,? |T)\d\d?:\d\d[\d:.]*(?: ?[AP]M)?(?: ?(?:[A-Z]{1,4}|[-+][\d:]{2,5}))?)?",
-    re.IGNORECASE,
+_DAY = (
+    r"(?:19|20)\d\d[-/.年] ?[01]?\d(?:[-/.月] ?[0-3]?\d日?)?",
+    r"[0-3]?\d[-/.] ?[0-3]?\d[-/.] ?(?:19|20)?\d\d",
+    rf"[0-3]?\d\.?[-/ ]{_MONTH}[-/ ](?:19|20)?\d\d",
+    rf"{_MONTH} [0-3]?\d(?:,| [\d:]{{8}} \w+)? (?:19|20)\d\d",
+    r"(?:19|20)\d\d[01]\d[0-3]\d",
+    r"1[2-9]\d{6}00(?:000)?",  # a midnight, in seconds or milliseconds since 1970
 )
+_TIME = r"\d\d?:\d\d[\d:.]*(?: ?[AP]M)?(?: ?(?:[A-Z]{1,4}|[-+][\d:]{2,5}))?"
+_DATE = re.compile(rf"(?:\w{{2,10}},? )?(?:{'|'.join(_DAY)})(?:(?:,? |T){_TIME})?|{_TIME}", re.IGNORECASE)
 _INDEX_NAME = re.compile(r"(?:.* )?(?:id|idx|index|uuid)|unnamed: ?\d+|#|row|nr|no\.")
 _FEWEST_COUNTED = 10
 _LONGEST_NAME = 80  # bytes
@@ -26,8 +29,11 @@ def filled_strings(batch: Batch, name: str) -> list[str]:
 
 def is_prose(cells: Sequence[str]) -> bool:
     """Tell prose from ids, addresses and times: it is made of words, and it is varied or long."""
-    is_varied = len(set(cells)) > len(cells) / 2 or sum(map(len, cells)) >= 40 * len(cells)
-    return is_varied and is_wordy(cells)
+    return (is_varied(cells) or sum(map(len, cells)) >= 40 * len(cells)) and is_wordy(cells)
+
+
+def is_varied(cells: Sequence[str]) -> bool:
+    return len(set(cells)) > len(cells) / 2
 
 
 def is_wordy(cells: Sequence[str]) -> bool:
@@ -39,15 +45,15 @@ def is_wordy(cells: Sequence[str]) -> bool:
 
 
 def are_names(batch: Batch, name: str) -> bool:
-    """Tell names of people and things from sentences: they have few words, or each word has a capital."""
+    """Tell names of people and things from sentences: they have very few words, or a few with capitals."""
     sample = filled_strings(batch, name)[:_SAMPLE]
     short = [cell for cell in sample if len(cell.encode(errors="replace")) <= _LONGEST_NAME]
     if {"name", "address"} & set(plain_name(name).split()):
         return len(short) > len(sample) / 2
     # Some scripts have no spaces, so few words must be few bytes too.
+    is_few = [len(cell.split()) <= 3 and len(cell.encode(errors="replace")) <= 30 for cell in short]
     names = sum(
-        cell.istitle() or (len(cell.split()) <= 3 and len(cell.encode(errors="replace")) <= 30)
-        for cell in short
+        few or (cell.istitle() and len(cell.split()) <= 6) for cell, few in zip(short, is_few, strict=True)
     )
     return names > len(sample) / 2
 
@@ -61,7 +67,7 @@ def are_dates(cells: Sequence[str]) -> bool:
 def is_index(batch: Batch, name: str) -> bool:
     """Tell whether the column only numbers or identifies the rows."""
     cells = batch.strings(name)
-    if len(set(cells)) <= len(cells) / 2:
+    if not is_varied(cells):
         return False
     is_counted = len(cells) >= _FEWEST_COUNTED and all(cell.isdecimal() and len(cell) < 20 for cell in cells)
     return is_counted or bool(_INDEX_NAME.fullmatch(plain_name(re.sub(r"(?<=[a-z])(?=I[Dd])", " ", name))))

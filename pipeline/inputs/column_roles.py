@@ -92,20 +92,32 @@ def label_by_content(batch: Batch, besides: Sequence[str | None], usual: str | N
     distinct = {name: len(set(batch.strings(name)) - {""}) for name in field_columns(batch, besides)}
     repeating = [name for name, count in distinct.items() if count <= len(batch) / 2]
     hinted = [name for name in repeating if set(plain_name(name).split()) & set(LABEL_NAMES)]
-    for only in (hinted, repeating, list(distinct)):
-        if len(only) == 1:
-            return only[0]
-    if distinct or (len(batch.names) == 1 and not usual):
-        raise _undecided(batch, "label")
+    only = next((each for each in (hinted, repeating, list(distinct)) if len(each) == 1), None)
+    # Numbers and marks under another name could be any field of a test file that lacks its labels.
+    if only and (
+        not usual or only == hinted or is_unnamed(only[0]) or is_unnamed(usual) or _has_words(batch, only[0])
+    ):
+        return only[0]
     if usual:
         raise InputError(
-            f"{'The test file ' * batch.is_test}{batch.file} has no labels: it lacks the column {usual!r}. "
-            f"Leave it out, or name the column with --label-column; the columns are: {batch.listed_names}."
+            f"{'The test file ' * batch.is_test}{batch.file} has no labels: it lacks the column {usual!r}, "
+            f"and has {batch.listed_names}. If one of those has the labels, rename it or pass "
+            "--label-column. Otherwise give only files that have labels."
         )
-    raise InputError(
-        f"{batch.file} has no column of labels, as dates and ids are not taken for them. Add one, or name it "
-        f"with --label-column; the columns are: {batch.listed_names}."
+    if distinct or len(batch.names) == 1:
+        raise _undecided(batch, "label")
+    cause = (
+        "dates and ids are not taken for them" if set(batch.names) - set(besides) else "all have other roles"
     )
+    raise InputError(
+        f"{batch.file} has no column of labels, as {cause}. Add one, or name it with --label-column; the "
+        f"columns are: {batch.listed_names}."
+    )
+
+
+def _has_words(batch: Batch, name: str) -> bool:
+    cells = {cell.strip().casefold() for cell in batch.strings(name)}
+    return any(map(LETTER.search, cells - {"true", "false", "yes", "no", "y", "n"}))
 
 
 def field_columns(batch: Batch, besides: Sequence[str | None]) -> list[str]:
@@ -148,7 +160,7 @@ def _undecided(batch: Batch, role: str) -> InputError:
     if len(batch.names) == 1 and role == "label":
         return InputError(
             f"{batch.file} has one column, {batch.listed_names}, and needs texts and labels. If it has "
-            "both, name what is between them, as in --separator space."
+            "both, name what is between them, as in --separator @ or --separator space."
         )
     others = ", or train on --numeric-columns and --categorical-columns" * (role == "text")
     return InputError(

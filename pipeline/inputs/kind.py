@@ -28,9 +28,12 @@ class Columns(Struct, frozen=True, omit_defaults=True, kw_only=True):
     categories: str | None = None
     features: str | None = None  # LIBSVM's index:value pairs
     label: str
+    decimal_comma: bool = False  # whether the training rows wrote their numbers with one
 
     def by_role(self) -> dict[str, str]:
-        return {role: names for role, names in structs.asdict(self).items() if names}
+        return {
+            role: names for role, names in structs.asdict(self).items() if names and isinstance(names, str)
+        }
 
     @property
     def kind(self) -> "InputKind":

@@ -1,8 +1,11 @@
 """Numbers as people write them: with a decimal comma, with thousands set apart, or with a currency."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.inputs.batches import Batch, cell_text
 
 _CURRENCY = (
     r"[A-Z]{0,2}[$£¥¢¤\u0e3f\u20a0-\u20c0]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr\.?|zł|Kč"
@@ -23,11 +26,12 @@ _MARKS = {"point": ".", "comma": ","}
 _UNUSUAL = re.compile(
     r"[^0-9.eE+\n-]|\.[0-9]{3}(?![0-9eE])"
 )  # Any other cell has one reading, that of `float`.
+_NOT_A_FLOAT = re.compile(r"[^0-9.+-]")
 _HUNDREDS = re.compile(r"[1-9][0-9]{1,2}")
 _LONGEST = 100
 
 
-class DoubtfulNumberError(ValueError):
+class _DoubtfulNumberError(ValueError):
     def __init__(self, cell: str, cause: str) -> None:
         super().__init__(cause)
         self.cell = cell
@@ -38,8 +42,13 @@ class DecimalMark:
     """What one file has shown of its decimal mark. It matters only for a number such as 1,234 or 1.234."""
 
     given: str | None = None  # the value of --decimal
+    may_be_comma: bool = False  # Semicolons suggest that, and so do the files that came before.
     shown: set[str] = field(default_factory=set)
     assumed: tuple[str, str] | None = None  # a mark, and the first cell that was read by it
+
+    @property
+    def is_comma(self) -> bool:
+        return self.given == "comma" or self.shown == {","}
 
     def note(self, cells: Collection[str]) -> None:
         """Learn from the cells that can be read in only one way."""
@@ -52,7 +61,7 @@ class DecimalMark:
     def respelled(self, cells: Collection[str]) -> dict[str, str]:
         """Return the plain spelling of each cell that needs one. `note` must have seen the cells."""
         _require_one_unit(unusual := _unusual(cells))
-        is_grouped = not self.shown and _seems_grouped(cells)
+        is_grouped = not self.shown and (self.may_be_comma or _seems_grouped(cells))
         found = ((cell, _readings(cell)) for cell in unusual)
         return {cell: self._chosen(cell, readings, is_grouped) for cell, readings in found if readings}
 
@@ -62,11 +71,33 @@ class DecimalMark:
         if self.given:
             return readings[_MARKS[self.given]]
         # The mark is a point where dollars or pounds come first, and in what programs write.
-        is_point = cell.lstrip("(-+ ").startswith(("$", "£")) or not ("," in cell or is_grouped)
+        is_point = cell.lstrip("(-+ ").startswith(("$", "£")) or not (
+            is_grouped or _NOT_A_FLOAT.search(cell.strip())
+        )
         if len(marks := self.shown or set("." * is_point)) != 1:
             raise _doubt(cell, cell)
         self.assumed = self.assumed or (min(marks), cell)
         return readings[min(marks)]
+
+
+def plain_numbers(batch: Batch, names: Sequence[str], may_be_comma: bool = False) -> Iterator[list[str]]:
+    """Yield each column's cells, with numbers such as `$1,234.50` respelled for `float`."""
+    mark = batch.decimal_mark or DecimalMark()
+    mark.may_be_comma |= may_be_comma
+    # A number that its format has typed is in no doubt.
+    written = {name: {cell: None for cell in batch.columns[name] if isinstance(cell, str)} for name in names}
+    try:
+        for name in names:
+            mark.note(written[name])
+        for name in names:
+            if plain := mark.respelled(written[name]):
+                cells = batch.columns[name]
+                yield [plain.get(cell, cell) if isinstance(cell, str) else cell_text(cell) for cell in cells]
+            else:
+                yield batch.strings(name)
+    except _DoubtfulNumberError as error:
+        place = batch.place(batch.columns[name].index(error.cell))
+        raise InputError(f"{place}, column {name!r}: {error}") from None
 
 
 def is_number(cell: str) -> bool:
@@ -91,8 +122,10 @@ def _unusual(cells: Collection[str]) -> list[str]:
 
 
 def _seems_grouped(cells: Collection[str]) -> bool:
-    """A program that writes 1.230 with its last zero would not write 15 without decimals."""
-    return any(cell.endswith("0") and "." in cell for cell in cells) and any(map(_HUNDREDS.fullmatch, cells))
+    """A program that writes every fraction with three decimals would not write 15 without them."""
+    dotted = [cell for cell in cells if "." in cell]
+    is_padded = len(dotted) >= 5 or any(cell.endswith("0") for cell in dotted)
+    return is_padded and any(map(_HUNDREDS.fullmatch, cells))
 
 
 def _require_one_unit(cells: Iterable[str]) -> None:
@@ -100,10 +133,12 @@ def _require_one_unit(cells: Iterable[str]) -> None:
     units = {unit: cell for cell, each in found if each and (unit := each["before"] or each["after"])}
     if len(units) > 1:
         first, second, *_ = units.values()
-        raise DoubtfulNumberError(second, f"{second!r} has another unit than {first!r}. Convert them to one.")
+        raise _DoubtfulNumberError(
+            second, f"{second!r} has another unit than {first!r}. Convert them to one."
+        )
 
 
-def _doubt(cell: str, doubtful: str) -> DoubtfulNumberError:
-    return DoubtfulNumberError(
+def _doubt(cell: str, doubtful: str) -> _DoubtfulNumberError:
+    return _DoubtfulNumberError(
         cell, f"cannot tell whether {doubtful!r} has decimals or thousands. Pass --decimal point or comma."
     )

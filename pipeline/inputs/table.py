@@ -8,7 +8,7 @@ import csv
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -26,7 +26,7 @@ from chunkwise.pipeline.inputs.batches import (
     given_batches,
 )
 from chunkwise.pipeline.inputs.kind import ColumnHint, Columns, InputKind, Slot
-from chunkwise.pipeline.inputs.numbers import is_number
+from chunkwise.pipeline.inputs.numbers import is_number, plain_numbers
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.text import fold_all, keys_of
 
@@ -48,6 +48,7 @@ class TableInput(InputKind):
     categories: tuple[str, ...] = ()
     text: str | None = None  # the names of its columns, with commas between
     features: str | None = None
+    decimal_comma: bool = field(default=False, compare=False)
 
     name = TABLE
     batch_kinds: ClassVar = {TABLE, TEXT}  # Any file of named columns may hold a table.
@@ -57,7 +58,11 @@ class TableInput(InputKind):
     @classmethod
     def of(cls, columns: Columns) -> Self:
         return cls(
-            split_names(columns.numbers), split_names(columns.categories), columns.text, columns.features
+            split_names(columns.numbers),
+            split_names(columns.categories),
+            columns.text,
+            columns.features,
+            columns.decimal_comma,
         )
 
     def columns(self, label: str) -> Columns:
@@ -86,7 +91,7 @@ class TableInput(InputKind):
     def read(self, batch: Batch) -> Inputs:
         if batch.packed and self == CRITEO:
             return batch.packed
-        numbers = batch.plain_numbers(list(map(batch.column, self.numbers)))
+        numbers = plain_numbers(batch, list(map(batch.column, self.numbers)), self.decimal_comma)
         cells = [_spelled(batch, name, _number, own) for name, own in zip(self.numbers, numbers, strict=True)]
         cells += [_spelled(batch, name, _category) for name in self.categories]
         if self.features:

@@ -17,9 +17,8 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.fast_paths import with_kernel
 from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.inputs.plain_forms import plain_forms
 
-TOKENIZER_VERSION = 2  # Version 1 lacks the step `plain_forms`.
+TOKENIZER_VERSION = 2  # Version 1 lacks the step `plain_form`.
 
 UNSEEN, SPACE, LETTER, DIGIT, MARK, ALONE, PUNCTUATION, INVISIBLE = range(8)
 _UNSPACED_SCRIPTS = (
@@ -32,6 +31,11 @@ _UNSPACED_SCRIPTS = (
     (0x20000, 0x3FFFF),
 )
 _LOOKALIKES = {"\u2018": "'", "\u2019": "'", "\u02bc": "'", "\u201c": '"', "\u201d": '"', "\u03c2": "\u03c3"}
+# NFKC would glue the letters of these two signs to their word, and put a space in place of the accent that
+# people type as an apostrophe.
+_BEFORE = (("\u2122", " tm "), ("\u2120", " sm "), ("\u00b4", "'"))
+# In Turkish, I is the capital of the i without a dot. The language is unknown, so all four count as one.
+_AFTER = (("i\u0307", "i"), ("\u0131", "i"))
 FNV_START, FNV_PRIME, MIXER = 0xCBF29CE484222325, 0x100000001B3, 0xD6E8FEB86659FD93
 ALL_BITS = (1 << 64) - 1
 
@@ -60,22 +64,40 @@ class Vocabulary(NamedTuple):
 
 
 def tokenize(texts: Inputs, version: int = TOKENIZER_VERSION) -> Tokens:
-    return _tokens_of(_prepared(texts, version))
+    return _tokens_of(_plain_forms(texts, version))
 
 
 def character_grams(texts: Inputs, size: int, version: int = TOKENIZER_VERSION) -> Tokens:
     """Return a key for each run of `size` characters in a word, whose start and end count as characters.
     The keys are odd, like those of word pairs, so they are treated as pairs."""
-    return _grams_of(_prepared(texts, version), size)
+    return _grams_of(_plain_forms(texts, version), size)
 
 
 def word_keys(words: Iterable[str], version: int = TOKENIZER_VERSION) -> Array:
     """Return the key that each word would have as one token."""
-    return _whole_keys(_prepared(Inputs.of(words), version))
+    return _whole_keys(_plain_forms(Inputs.of(words), version))
 
 
-def _prepared(texts: Inputs, version: int) -> Inputs:
-    return texts if version == 1 else plain_forms(texts)
+def plain_form(text: str) -> str:
+    """Fold the case and the compatibility forms: `STRASSE` and `Straße` are one word, and so are ｶﾞ and ガ."""
+    for old, new in _BEFORE:
+        text = text.replace(old, new)
+    text = unicodedata.normalize("NFKC", text).casefold()
+    for old, new in _AFTER:
+        text = text.replace(old, new)
+    return unicodedata.normalize("NFC", text)
+
+
+def _plain_forms(texts: Inputs, version: int) -> Inputs:
+    """Texts in ASCII are left alone, because `describe` lowers their case."""
+    if version == 1 or texts.content.max(initial=0) < 0x80:
+        return texts
+    filled = np.flatnonzero(np.diff(texts.offsets))
+    highest = np.maximum.reduceat(texts.content, texts.offsets[filled])
+    rows: list[bytes | memoryview] = list(texts.views())
+    for row in filled[highest >= 0x80].tolist():
+        rows[row] = plain_form(str(rows[row], "utf-8")).encode()
+    return Inputs.join(rows)
 
 
 @with_kernel("token_kernels")

@@ -32,7 +32,7 @@ RUN pip install --no-cache-dir -r requirements.txt
 COPY --chown=65534 . .
 USER 65534
 EXPOSE 8000
-HEALTHCHECK CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/ready')"]
+HEALTHCHECK CMD ["python", "-c", "import urllib.request as r; r.build_opener(r.ProxyHandler({{}})).open('http://127.0.0.1:8000/ready')"]
 CMD ["chunkwise", "serve", ".", "--host", "0.0.0.0", "--port", "8000"]
 """
 

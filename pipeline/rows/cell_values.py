@@ -2,16 +2,23 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.inputs.batches import Batch
 
 _MOST_WEIGHT = 1e12
 _MILLISECONDS_FROM = 1e11  # Read as seconds, this would be past the year 5000.
-_DAY_AND_MONTH = re.compile(r"([0-9]{1,2})([-/.])([0-9]{1,2})\2([0-9]{4})\b")
+_DAY_AND_MONTH = re.compile(r"\b([0-9]{1,2})([-/.]) ?([0-9]{1,2})\2 ?([0-9]{4})\b")
+_SHORT_YEAR = re.compile(r"\b([0-9]{1,2})[-/]([A-Za-z]{3})[-/]([0-9]{2})\b")  # as Excel and Jira write it
+_CLOCK = re.compile(
+    r"(?<![-+0-9])([0-9]{1,2}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))?(?: ?([AP])M)?", re.I
+)
+# The year comes first, or the month has its name.
+_LEAVES_NO_DOUBT = re.compile(r"^[0-9]{4}[-/.]|\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", re.I)
 _YEAR = re.compile(r"\b[0-9]{4}\b")
 
 
@@ -31,10 +38,14 @@ class Times:
     def __init__(self) -> None:
         self._orders: set[bool] = set()  # True stands for the day first.
 
-    def seconds(self, cells: Sequence[str], batch: Batch) -> list[float]:
-        """Return seconds since 1970."""
+    def seconds(
+        self, cells: Sequence[str], batch: Batch, further: Iterable[Sequence[str]] = ()
+    ) -> list[float]:
+        """Return seconds since 1970. `further` cells are read only if these leave the order in doubt."""
         readings = {cell: _readings(cell) for cell in dict.fromkeys(cells)}
-        self._orders.update(*(each for each in readings.values() if len(each) == 1))
+        self._note(readings.values())
+        if not self._orders and any(len(set(each.values())) > 1 for each in readings.values()):
+            any(self._note(map(_readings, set(more))) for more in further)
         seconds = {}
         for cell, own in readings.items():
             chosen = set(own.values())
@@ -48,6 +59,11 @@ class Times:
             seconds[cell] = chosen.pop()
         return [seconds[cell] for cell in cells]
 
+    def _note(self, readings: Iterable[dict[bool, float]]) -> bool:
+        """Tell whether the order is known by now."""
+        self._orders.update(*(each for each in readings if len(each) == 1))
+        return bool(self._orders)
+
 
 def _readings(time: str) -> dict[bool, float]:
     """Return the seconds by whether the day comes first, for each order that is possible."""
@@ -57,17 +73,39 @@ def _readings(time: str) -> dict[bool, float]:
     with suppress(ValueError):
         if math.isfinite(number := float(time)):
             return dict.fromkeys((True, False), number / 1000 if number >= _MILLISECONDS_FROM else number)
-    if not (start := _DAY_AND_MONTH.match(time)):
-        return dict.fromkeys((True, False), seconds) if (seconds := _parsed(time)) is not None else {}
-    first, mark, second, year = start.groups()
-    # Nobody writes the month first with full stops.
-    dates = {True: f"{year}-{second}-{first}"} | ({} if mark == "." else {False: f"{year}-{first}-{second}"})
-    found = {
-        order: _parsed(date + time[start.end() :])
-        for order, date in dates.items()
-        if int(date.split("-")[1]) <= 12
-    }
-    return {order: seconds for order, seconds in found.items() if seconds is not None}
+    # The clock is set aside, because dateutil is slow and a file has few different days.
+    clock = _CLOCK.search(time := time[:100].strip())
+    day = time.replace(clock[0], " 00:00 ") if clock else time
+    if (since_midnight := _since_midnight(*clock.groups("")) if clock else 0) is None:
+        return {}
+    return {order: midnight + since_midnight for order, midnight in _midnights(day).items()}
+
+
+def _since_midnight(hours: str, minutes: str, seconds: str, half: str) -> float | None:
+    if int(hours) > (12 if half else 23):
+        return None
+    hour = int(hours) % 12 + 12 * (half.lower() == "p") if half else int(hours)
+    return 3600 * hour + 60 * int(minutes) + float(seconds or 0)
+
+
+@lru_cache(maxsize=1 << 12)
+def _midnights(day: str) -> dict[bool, float]:
+    day = re.sub(r"(GMT|UTC)(?=[-+])", "", day)  # dateutil would reverse the sign.
+    day = _SHORT_YEAR.sub(
+        lambda found: f"{found[1]} {found[2]} {19 if int(found[3]) > 68 else 20}{found[3]}", day
+    )
+    if numbers := _DAY_AND_MONTH.search(day):
+        first, mark, second, year = numbers.groups()
+        # Nobody writes the month first with full stops.
+        orders = {True: (second, first)} | ({} if mark == "." else {False: (first, second)})
+        spellings = {
+            order: day.replace(numbers[0], f"{year}-{month}-{own}")
+            for order, (month, own) in orders.items()
+            if int(month) <= 12
+        }
+    else:
+        spellings = dict.fromkeys((True, False), day) if _LEAVES_NO_DOUBT.search(day) else {}
+    return {order: found for order, each in spellings.items() if (found := _parsed(each)) is not None}
 
 
 def _parsed(time: str) -> float | None:
@@ -80,7 +118,7 @@ def _parsed(time: str) -> float | None:
         return offset
 
     with suppress(ValueError, OverflowError):
-        if _YEAR.search(time) and len(time) < 100:
+        if _YEAR.search(time):
             one, other = (
                 parser.parse(time, default=datetime(each, each, each), tzinfos=zone) for each in (1, 3)
             )

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.inputs.batches import IMAGE, TABLE, Batch, first_match, plain_name
-from chunkwise.pipeline.inputs.column_contents import are_names
+from chunkwise.pipeline.inputs.column_contents import are_names, is_varied
 from chunkwise.pipeline.inputs.column_roles import (
     TEXT_NAMES,
     field_columns,
@@ -70,8 +70,9 @@ def _text_and_label(
 def _point_out_fields(batch: Batch, texts: list[str], fields: list[str], reading: Reading) -> None:
     """A table of numbers and categories often has a column of names, and little can be learned from those."""
     is_guessed = not set(plain_name(texts[0]).split()) & set(TEXT_NAMES) and len(texts) == 1
-    is_doubtful = is_guessed and fields and are_names(batch, texts[0])
-    if not (is_doubtful or len(fields) >= _MANY_FIELDS):
+    fields = [name for name in fields if len(set(batch.strings(name))) > 1]
+    is_named = is_guessed and fields and are_names(batch, texts[0])
+    if not (is_named or len(fields) >= _MANY_FIELDS):
         return
     numbers = [name for name in fields if holds_numbers(batch.strings(name))]
     flags = {"--numeric-columns": numbers, "--categorical-columns": [n for n in fields if n not in numbers]}
@@ -80,7 +81,7 @@ def _point_out_fields(batch: Batch, texts: list[str], fields: list[str], reading
         for flag, names in flags.items()
         if names
     )
-    if is_doubtful:
+    if is_named and (fields[1:] or not is_varied(batch.strings(texts[0]))):
         raise InputError(
             f"{batch.file} looks like a table, and its only text is in the column {texts[0]!r}. To learn "
             f"from its other columns too, pass {remedy}. To learn from that text alone, pass "

@@ -57,6 +57,12 @@ class LabelMap:
             return [
                 f"--label-map has {listed(inside)}, which is not mapped where it is part of a combined label."
             ]
+        if alike := sorted(
+            label
+            for label in met - self.new_names.keys()
+            if caseless(label) in self._by_caseless and self(label) != label
+        ):
+            return [f"--label-map also maps {listed(alike)}, as it has the same names in another case."]
         if not (near := [old for old in self.new_names if old not in met and plain_label(old) in unmapped]):
             return []
         return [f"--label-map has {listed(near)}, which the rows spell otherwise, so those are not mapped."]

@@ -5,6 +5,8 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from msgspec import structs
+
 from chunkwise.pipeline.errors import InputError, listed
 from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.formats.context import Reading
@@ -12,6 +14,7 @@ from chunkwise.pipeline.formats.reading import read_batches
 from chunkwise.pipeline.inputs.batches import SPREADSHEET_ERRORS, Batch, cell_text, first_match
 from chunkwise.pipeline.inputs.column_roles import LABEL_NAMES, named_column
 from chunkwise.pipeline.inputs.kind import ColumnHint, Columns, InputKind
+from chunkwise.pipeline.inputs.numbers import plain_numbers
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.rows.cell_values import Times, weight_in
 from chunkwise.pipeline.rows.column_choice import choose_columns
@@ -111,7 +114,9 @@ class LabelledReader:
             if len(first_places) > MOST_LABELS:
                 self._refuse_combinations(first_places)
                 raise too_many_labels(source.name, f"over {MOST_LABELS:,} labels")
-            self._add_split_columns(rows)
+            if self.columns and self.columns.numbers and batch.decimal_mark and batch.decimal_mark.is_comma:
+                self.columns = structs.replace(self.columns, decimal_comma=True)
+            self._add_split_columns(rows, all_batches)
             yield rows
         self._refuse_combinations(first_places)
         self._account(source.name, tally)
@@ -202,7 +207,7 @@ class LabelledReader:
         cells = batch.take(kept)
         return LabelledBatch(kind, kind.read(cells), [labels[row] for row in kept], cells, kept, len(batch))
 
-    def _add_split_columns(self, rows: LabelledBatch) -> None:
+    def _add_split_columns(self, rows: LabelledBatch, all_batches: Callable[[], Iterator[Batch]]) -> None:
         batch = rows.cells
 
         def cells(role: str) -> list[str]:
@@ -222,9 +227,12 @@ class LabelledReader:
             raise InputError(
                 f"{batch.place(rows.ids.index(''))}: the id is empty. Fill it in, or leave out --id-column."
             )
-        rows.times = self._times.seconds(cells("time"), batch)
+        whole_column = (
+            each.strings(named_column(each, self._split["time"], "--time-column")) for each in all_batches()
+        )
+        rows.times = self._times.seconds(cells("time"), batch, whole_column)
         if cells("weight"):
-            [weights] = batch.plain_numbers([named_column(batch, self._split["weight"], "--weight-column")])
+            [weights] = plain_numbers(batch, [named_column(batch, self._split["weight"], "--weight-column")])
             rows.weights = [weight_in(weight, batch, row) for row, weight in enumerate(weights)]
 
     def _refuse_combinations(self, first_places: dict[str, str]) -> None:

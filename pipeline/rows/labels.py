@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Collection
 
-from chunkwise.pipeline.inputs.plain_forms import plain_form
+from chunkwise.pipeline.inputs.tokens import plain_form
 
 MOST_LABELS, MOST_LABELS_A_ROW = 5_000, 100
 _WHOLE_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.0+)?")

@@ -20,8 +20,8 @@ def require_real_labels(
         if is_placeholder(label) and (label in unknown or len(rows_by_label) == 1)
     ]
     blank_rows = sum(rows_by_label[label] for label in blanks)
-    if blank_rows > total / 2 and (unknown or total >= _FEWEST_ALIKE):
-        share = "every row has" if blank_rows == total else "most rows have"
+    if blank_rows > 0.9 * total and (unknown or total >= _FEWEST_ALIKE):
+        share = "every row has" if blank_rows == total else "nearly every row has"
         raise InputError(f"{what} has no real labels: {share} {listed(blanks)}. {advice}")
     if len(unknown) > max(total / 2, 2):
         raise InputError(

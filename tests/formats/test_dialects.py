@@ -67,6 +67,12 @@ def test_an_escaped_quote_may_come_late_and_other_backslashes_stay():
     assert rows_in("rows.csv") == [*rows, ('she said "no"', "a")]
 
 
+def test_two_stray_apostrophes_swallow_no_rows():
+    rows = [('"Great" she said', "a"), ("'Tis the season", "b"), *ROWS[:40], ("like the Joneses'", "a")]
+    write("rows.tsv", "".join(f"{text}\t{label}\n" for text, label in [("text", "label"), *rows]))
+    assert rows_in("rows.tsv") == rows
+
+
 def test_quotations_and_paths_are_no_dialect():
     rows = [("'to be or not'", "a"), ("it's in C:\\", "b"), ('a \\"raw\\" string, so', "a"), *ROWS]
     write("rows.csv", table(rows))

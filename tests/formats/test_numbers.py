@@ -3,7 +3,8 @@
 import random
 
 import pytest
-from support.forms import summary, table
+from support.forms import summary, table, write
+from support.runs import train
 
 from chunkwise.pipeline import InputError
 from chunkwise.pipeline.inputs.batches import BATCH_ROWS, Batch
@@ -58,6 +59,7 @@ def test_the_other_cells_tell_the_decimal_mark(cells, numbers):
     [
         (["12", "1,234"], "line 2, column 'n': cannot tell .* --decimal"),
         (["815", "1.230"], "cannot tell whether '1.230'"),
+        (["850 €", "1.648 €"], "cannot tell"),
         (["0.5", "0,5", "1.234"], "cannot tell"),
         (["$5", "¥500"], "'¥500' has another unit"),
         (["1,2,3"], "not a finite number"),
@@ -67,6 +69,16 @@ def test_the_other_cells_tell_the_decimal_mark(cells, numbers):
 def test_doubtful_numbers_are_refused(cells, message):
     with pytest.raises(InputError, match=message):
         read(*cells)
+
+
+def test_semicolons_and_a_model_that_knows_commas_raise_a_doubt(run, registry):
+    with pytest.raises(InputError, match="--decimal"):
+        fingerprint(["39.563", "12.104"])
+    write("rows.csv", table([(f"{n * 50},5", "small" if n < 30 else "large") for n in range(150)]))
+    train("rows.csv", numeric_columns="text")
+    write("new.csv", "text\n7.301\n")
+    assert "--decimal" in run("predict", "tickets/1", "new.csv", status=2)
+    assert run("predict", "tickets/1", "new.csv", "--decimal", "comma").startswith("large")
 
 
 def test_a_mark_that_shows_late_is_not_missed():

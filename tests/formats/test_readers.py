@@ -95,6 +95,8 @@ FORMS = {
     ),
     "errors.csv": table([*ROWS, ("the look-up failed", "#N/A")]),
     "fasttext.csv": "".join(f"__label__{label} {text}\n" for text, label in ONE_LINE_ROWS),
+    "fasttext-commas.csv": "".join(f"__label__{label},{text}\n" for text, label in ONE_LINE_ROWS),
+    "configured.json": json.dumps({"data": objects(), "train_config": {"rate": [1], "epochs": [3]}}),
     "fasttext-quoted.txt": table([(f"__label__{label}", text) for text, label in ONE_LINE_ROWS], None),
     "rows.csv.gz": gzip.compress(table().encode()),
     "rows.jsonl.bz2": bz2.compress(json_lines().encode(), 1),

@@ -56,8 +56,8 @@ def test_examples_of_the_other_label_are_marked(registry):
     assert train(source, other_label="other")["out_of_scope"]["foreign_marked"] == 1
     model = load_model("tickets")
     assert model.out_of_scope(["a joke about the weather", "refund the invoice payment"]) == [True, False]
-    with pytest.raises(InputError, match=r"'Other' is the label of no training row. .* 'other'"):
-        train(source, other_label="Other")
+    with pytest.raises(InputError, match=r"'o-ther' is the label of no training row. .* 'other'"):
+        train(source, other_label="o-ther")
 
 
 def test_a_model_that_stops_marking_is_held(registry, source):

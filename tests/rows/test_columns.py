@@ -21,7 +21,14 @@ NUMBERED = [(text, number % 3) for number, (text, _) in enumerate(ROWS)]
     "date",
     [
         *("2025-03-0{}", "2025-03-0{}T09:30:00Z", "3/{}/2025 9:30 AM", "0{}.03.25", "March {}, 2025"),
-        *("{} Mar 2025", "Mon Apr 0{} 22:19:45 PDT 2009", "2025030{}", "2025-0{}", "0{}:30"),
+        *(
+            "{} Mar 2025",
+            "Mon Apr 0{} 22:19:45 PDT 2009",
+            "0{}/Mar/24 1:00 PM",
+            "2025030{}",
+            "2025-0{}",
+            "0{}:30",
+        ),
     ],
 )
 def test_dates_are_not_taken_for_labels(date):
@@ -61,7 +68,7 @@ def test_a_label_may_stand_before_a_space(form):
     assert (found["rows"], len(found["labels"])) == (len(ROWS), 4)
 
 
-@pytest.mark.parametrize("start", ["What about", "Can I", "my"])
+@pytest.mark.parametrize("start", ["What about", "Can I", "my", "Dear Sir"])
 def test_the_first_words_of_sentences_are_no_labels(start):
     with pytest.raises(InputError, match="--separator space"):
         summary("rows.txt", "\n".join(f"{start} {text}" for text, _ in ONE_LINE_ROWS))
@@ -79,16 +86,34 @@ def test_one_text_file_a_label(name):
     assert (found["split"]["test"] == 20) == ("part" in name)
 
 
-def test_numbered_files_are_no_labels():
-    for day in range(3):
-        write(f"rows/day-{day}.txt", "\n".join(text for text, _ in ONE_LINE_ROWS))
+@pytest.mark.parametrize("names", [["day-1", "day-2"], ["ham_1", "ham_2", "spam_1"], ["train", "test"]])
+def test_numbered_files_and_bare_parts_are_no_labels(names):
+    for name in names:
+        write(f"rows/{name}.txt", "\n".join(text for text, _ in ONE_LINE_ROWS))
     with pytest.raises(InputError, match="holds no data"):
         summary("rows")
 
 
-def test_parts_without_a_header_are_read_from_a_folder():
-    write("rows/train.txt", table(ROWS[20:], None, delimiter="\t"))
-    write("rows/test.txt", table(ROWS[:20], None, delimiter="\t"))
+def test_a_file_of_labels_is_not_the_texts_of_one():
+    for column, name in enumerate(("text", "labels")):
+        write(f"rows/train_{name}.txt", "\n".join(row[column] for row in ONE_LINE_ROWS))
+    with pytest.raises(InputError, match=r"holds no data.*train_labels\.txt"):
+        summary("rows")
+
+
+@pytest.mark.parametrize(
+    "names", [("valid/a", "not_valid/b"), ("blood_test/a", "sales_training/b"), ("bus", "train")]
+)
+def test_a_label_may_sound_like_a_part(names):
+    for name in names:
+        write(f"rows/{name}.txt", f"one {name}\ntwo {name}")
+    assert set(summary("rows")["labels"]) == {name.partition("/")[0] for name in names}
+
+
+@pytest.mark.parametrize("names", [("train", "test"), ("amazon", "yelp")])
+def test_tables_without_a_header_are_read_from_a_folder(names):
+    write(f"rows/{names[0]}.txt", table(ROWS[20:], None, delimiter="\t"))
+    write(f"rows/{names[1]}.txt", table(ROWS[:20], None, delimiter="\t"))
     assert summary("rows")["fingerprint"] == clean_fingerprint()
 
 
@@ -99,14 +124,23 @@ UNLABELLED = {
         table([(f"t{n}", text) for n, (text, _) in enumerate(TESTS)], ("ref", "text")),
         "has no labels",
     ),
+    "a field": (
+        table([(text, n % 2) for n, (text, _) in enumerate(TESTS)], ("text", "verified")),
+        "has no labels",
+    ),
     "texts alone": (table([row[:1] for row in TESTS], ["text"]), "has no labels"),
     "question marks": (table([(text, "?") for text, _ in TESTS]), "has no real labels"),
     "other names": (table(TESTS), "--label-map"),
 }
 
 
-@pytest.mark.parametrize("header", [("text", "label"), None])
-@pytest.mark.parametrize("form", UNLABELLED)
+@pytest.mark.parametrize(
+    ("form", "header"),
+    [
+        *((form, ("text", "label")) for form in UNLABELLED),
+        *((form, None) for form in UNLABELLED if form != "a field"),
+    ],
+)
 def test_a_test_file_without_real_labels_is_refused(form, header):
     content, message = UNLABELLED[form]
     write("test.csv", content)

@@ -80,7 +80,17 @@ def test_the_newest_rows_are_tested_and_reach_training_later(tmp_path):
 
 @pytest.mark.parametrize(
     "form",
-    ["%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p", "%d.%m.%Y %H:%M", "%Y/%m/%d %H:%M", "%a, %d %b %Y %H:%M GMT"],
+    [
+        "%d/%m/%Y %H:%M",
+        "%m/%d/%Y %I:%M %p",
+        "%d.%m.%Y %H:%M",
+        "%Y/%m/%d %H:%M",
+        "%d. %m. %Y %H:%M",
+        "%d/%b/%y %I:%M %p",
+        "%H:%M %a %d/%m/%Y",
+        "%a %b %d %Y %H:%M:%S GMT+0000",
+        "%a, %d %b %Y %H:%M GMT",
+    ],
 )
 def test_times_in_other_spellings(form):
     moments = [datetime(2025, 1, 1, tzinfo=UTC) + timedelta(hours=31 * step) for step in range(100)]
@@ -88,7 +98,17 @@ def test_times_in_other_spellings(form):
     assert Times().seconds(cells, Batch("", {}, range(100))) == [each.timestamp() for each in moments]
 
 
-@pytest.mark.parametrize("cell", ["", "March 2025", "3 March", "01/02/25", "3 March 2025 10:00 CST"])
+def test_the_order_of_day_and_month_may_show_late_and_zones_keep_their_sign(tmp_path, home):
+    days = [f"{1 + n // 400:02}/03/2025" for n in range(5600)]
+    rows = [(day, *row) for day, row in zip(days, tickets(5600), strict=True)]
+    assert sides(tmp_path / "a.csv", rows, ("day", "text", "label"), time="day")[-1] == TEST
+    cells = ["1 Mar 2025 10:00 GMT+0100", "2025/03/01 10:00+01:00", "2025-03-01T09:00Z"]
+    assert len(set(Times().seconds(cells, Batch("", {}, range(3))))) == 1
+
+
+@pytest.mark.parametrize(
+    "cell", ["Sat 2 3 2024", "", "March 2025", "3 March", "01/02/25", "3 March 2025 10:00 CST"]
+)
 def test_a_time_is_never_completed_by_a_guess(cell):
     with pytest.raises(InputError, match="is not understood"):
         Times().seconds([cell], Batch("", {}, [1]))

@@ -8,7 +8,7 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.formats.context import FileForm, Reading
+from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.inputs.batches import Batch, cell_text, first_match
 from chunkwise.pipeline.inputs.column_roles import LOGGED_AT, named_column
 from chunkwise.pipeline.inputs.kind import InputKind
@@ -80,8 +80,7 @@ def sample_traffic(
 
 def _without_gaps(batch: Batch, reading: Reading) -> list[int]:
     """An empty line is a gap in the file. But someone wrote an empty text into JSON or Parquet on purpose."""
-    form = reading.files.get(batch.file) or next(iter(reading.files.values()), FileForm())
-    if (form.format or "").startswith(("JSON", "Parquet")):
+    if (reading.form_of(batch.file).format or "").startswith(("JSON", "Parquet")):
         return list(range(len(batch)))
     return [
         row
