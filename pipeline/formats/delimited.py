@@ -115,7 +115,10 @@ def without_apostrophes(batch: Batch) -> Batch:
 
 
 def _has_apostrophe(cells: list[Any]) -> bool:
-    return any(True for cell in cells if cell.__class__ is str and "'" <= cell < "(")
+    try:
+        return "\0'" in "\0".join(["", *cells])
+    except TypeError:  # Some cells are missing, or are numbers.
+        return True
 
 
 def _csv_bytes(columns: list[list[str]]) -> bytes:

@@ -47,13 +47,8 @@ class TextFile:
 
     def pieces(self) -> Iterator[str]:
         """Yield the text in large pieces, for a quick search. Any fault is left for `lines` to report."""
-        with self.open() as file:
-            file.reconfigure(errors="replace")  # type: ignore[attr-defined]
-            while piece := file.read(1 << 18):
-                rest = file.readline(MOST_ROW_CHARACTERS)
-                if len(rest) == MOST_ROW_CHARACTERS:
-                    return
-                yield piece + rest
+        with self._member.open() as file:
+            yield from codecs.iterdecode(iter(lambda: file.read(1 << 20), b""), self._encoding, "replace")
 
     def start_of(self, number: int) -> LineStart:
         """Find where a line starts. The file must be in UTF-8."""

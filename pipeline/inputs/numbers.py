@@ -1,11 +1,13 @@
 """Numbers as people write them: with a decimal comma, with thousands set apart, or with a currency."""
 
+import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.inputs.batches import Batch, cell_text
+from chunkwise.pipeline.inputs.column_contents import filled_strings
 
 _CURRENCY = (
     r"[A-Z]{0,2}[$£¥¢¤\u0e3f\u20a0-\u20c0]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr\.?|zł|Kč"
@@ -23,9 +25,9 @@ _DIGITS = re.compile(rf"({_WHOLE})(?:\.([0-9]*))?")
 # For each decimal mark, a table that makes it a point, and puts _ between the thousands.
 _AS_POINT = {".": str.maketrans(",", "_"), ",": str.maketrans(".,", "_.")}
 _MARKS = {"point": ".", "comma": ","}
-_UNUSUAL = re.compile(
-    r"[^0-9.eE+\n-]|\.[0-9]{3}(?![0-9eE])"
-)  # Any other cell has one reading, that of `float`.
+# Most cells are plain, as `float` reads them. These patterns spare them the slow way.
+_PLAIN_IN_DOUBT = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
+_PLAIN_WITH_POINT = re.compile(rf"(?!{_PLAIN_IN_DOUBT.pattern}$)[-+]?[0-9]*\.[0-9][0-9eE+-]*")
 _NOT_A_FLOAT = re.compile(r"[^0-9.+-]")
 _HUNDREDS = re.compile(r"[1-9][0-9]{1,2}")
 _LONGEST = 100
@@ -50,20 +52,25 @@ class DecimalMark:
     def is_comma(self) -> bool:
         return self.given == "comma" or self.shown == {","}
 
-    def note(self, cells: Collection[str]) -> None:
+    def note(self, cells: Collection[str], unusual: list[str]) -> None:
         """Learn from the cells that can be read in only one way."""
-        for cell in _unusual(cells) if "." in self.shown else cells:
+        plain = () if "." in self.shown else itertools.islice(filter(_PLAIN_WITH_POINT.fullmatch, cells), 1)
+        for cell in (*plain, *unusual):
             if ("," in cell or "." in cell) and len(readings := _readings(cell)) == 1:
                 self.shown |= readings.keys()
                 if self.assumed and self.assumed[0] not in readings and not self.given:
                     raise _doubt(cell, self.assumed[1])
 
-    def respelled(self, cells: Collection[str]) -> dict[str, str]:
+    def respelled(self, cells: Collection[str], unusual: list[str]) -> dict[str, str]:
         """Return the plain spelling of each cell that needs one. `note` must have seen the cells."""
-        _require_one_unit(unusual := _unusual(cells))
+        _require_one_unit(unusual)
         is_grouped = not self.shown and (self.may_be_comma or _seems_grouped(cells))
         found = ((cell, _readings(cell)) for cell in unusual)
-        return {cell: self._chosen(cell, readings, is_grouped) for cell, readings in found if readings}
+        plain = {cell: self._chosen(cell, readings, is_grouped) for cell, readings in found if readings}
+        first = next(filter(_PLAIN_IN_DOUBT.fullmatch, cells), None)
+        if first and self._chosen(first, readings := _readings(first), is_grouped) != readings["."]:
+            plain |= {cell: cell.replace(".", "") for cell in filter(_PLAIN_IN_DOUBT.fullmatch, cells)}
+        return plain
 
     def _chosen(self, cell: str, readings: dict[str, str], is_grouped: bool) -> str:
         if len(set(readings.values())) == 1:
@@ -85,12 +92,13 @@ def plain_numbers(batch: Batch, names: Sequence[str], may_be_comma: bool = False
     mark = batch.decimal_mark or DecimalMark()
     mark.may_be_comma |= may_be_comma
     # A number that its format has typed is in no doubt.
-    written = {name: {cell: None for cell in batch.columns[name] if isinstance(cell, str)} for name in names}
+    written = {name: dict.fromkeys(filled_strings(batch, name)) for name in names}
+    unusual = {name: _unusual(cells) for name, cells in written.items()}
     try:
         for name in names:
-            mark.note(written[name])
+            mark.note(written[name], unusual[name])
         for name in names:
-            if plain := mark.respelled(written[name]):
+            if plain := mark.respelled(written[name], unusual[name]):
                 cells = batch.columns[name]
                 yield [plain.get(cell, cell) if isinstance(cell, str) else cell_text(cell) for cell in cells]
             else:
@@ -118,7 +126,11 @@ def _readings(cell: str) -> dict[str, str]:
 
 
 def _unusual(cells: Collection[str]) -> list[str]:
-    return list(filter(_UNUSUAL.search, cells)) if _UNUSUAL.search("\n".join(cells)) else []
+    """Return the cells that are not plain. One look at all their bytes clears most columns."""
+    rest = "\0".join(cells).encode(errors="replace").translate(None, b"0123456789eE+-")
+    if b".." not in rest and not rest.translate(None, b".\0"):
+        return []
+    return [cell for cell in cells if cell.strip("0123456789.eE+-") or cell.count(".") > 1]
 
 
 def _seems_grouped(cells: Collection[str]) -> bool:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.arrays import Array, offsets_of
 from chunkwise.pipeline.fast_paths import with_kernel
 from chunkwise.pipeline.inputs.packed import Inputs
 
@@ -94,10 +94,12 @@ def _plain_forms(texts: Inputs, version: int) -> Inputs:
         return texts
     filled = np.flatnonzero(np.diff(texts.offsets))
     highest = np.maximum.reduceat(texts.content, texts.offsets[filled])
-    rows: list[bytes | memoryview] = list(texts.views())
+    content, lengths, pieces, done = texts.content.data, np.diff(texts.offsets), [], 0
     for row in filled[highest >= 0x80].tolist():
-        rows[row] = plain_form(str(rows[row], "utf-8")).encode()
-    return Inputs.join(rows)
+        start, stop = texts.offsets[row : row + 2].tolist()
+        pieces += [content[done:start], memoryview(plain_form(str(content[start:stop], "utf-8")).encode())]
+        lengths[row], done = len(pieces[-1]), stop
+    return Inputs(Inputs.join([*pieces, content[done:]]).content, offsets_of(lengths))
 
 
 @with_kernel("token_kernels")
