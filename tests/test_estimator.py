@@ -22,7 +22,15 @@ DIGITS, LABELS = datasets.load_digits(return_X_y=True)
 SORTED = np.argsort(LABELS, kind="stable")
 
 
-@pytest.mark.parametrize("settings", [{}, {"estimator": SGDClassifier(), "epochs": 10, "average_every": 100}])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        pytest.param(
+            {"estimator": SGDClassifier(), "epochs": 10, "average_every": 100}, marks=pytest.mark.soak
+        ),
+    ],
+)
 def test_it_passes_scikit_learns_checks(settings):
     results = check_estimator(ChunkwiseClassifier(**settings), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 50
@@ -57,6 +65,7 @@ def test_one_chunk_of_a_wrapped_sgd_is_that_sgd_on_the_same_rows():
     assert not hasattr(ChunkwiseClassifier(SGDClassifier()), "predict_proba")
 
 
+@pytest.mark.soak
 def test_a_cluster_gives_the_same_model_however_the_array_is_cut(scheduler):
     inputs, labels = DIGITS[SORTED] / 16, LABELS[SORTED]
     sparse = scipy.sparse.csr_array(inputs)

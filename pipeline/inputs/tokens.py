@@ -89,16 +89,23 @@ def plain_form(text: str) -> str:
 
 
 def _plain_forms(texts: Inputs, version: int) -> Inputs:
-    """Texts in ASCII are left alone, because `describe` lowers their case."""
+    """`describe` lowers the case of ASCII. So only the stretch of a text that has other characters is folded,
+    with the letter before it, to which an accent may belong."""
     if version == 1 or texts.content.max(initial=0) < 0x80:
         return texts
-    filled = np.flatnonzero(np.diff(texts.offsets))
-    highest = np.maximum.reduceat(texts.content, texts.offsets[filled])
-    content, lengths, pieces, done = texts.content.data, np.diff(texts.offsets), [], 0
-    for row in filled[highest >= 0x80].tolist():
-        start, stop = texts.offsets[row : row + 2].tolist()
+    others = np.flatnonzero(texts.content >= 0x80)
+    before = np.searchsorted(others, texts.offsets)
+    rows = np.flatnonzero(np.diff(before))
+    starts, stops = (
+        np.maximum(others[before[rows]] - 1, texts.offsets[rows]),
+        others[before[rows + 1] - 1] + 1,
+    )
+    content, pieces, done = texts.content.data, [], 0
+    for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
         pieces += [content[done:start], memoryview(plain_form(str(content[start:stop], "utf-8")).encode())]
-        lengths[row], done = len(pieces[-1]), stop
+        done = stop
+    lengths = np.diff(texts.offsets)
+    lengths[rows] += np.array(list(map(len, pieces[1::2]))) - (stops - starts)
     return Inputs(Inputs.join([*pieces, content[done:]]).content, offsets_of(lengths))
 
 

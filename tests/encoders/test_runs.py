@@ -125,6 +125,7 @@ def test_an_interrupted_encoding_goes_on_where_it_stopped(encoder, few, logged, 
     assert f"Encoding {53 - cached} rows with {catalog.ENGLISH.name}; {cached} are cached." in logged.text
 
 
+@pytest.mark.soak
 def test_the_command_gives_the_same_weights_on_a_cluster(train_command, encoder, few, tmp_path):
     on_cluster = train_command(few, "--effort", "balanced", "--epochs", 3, "--name", "things")
     assert on_cluster["encoder"] == catalog.ENGLISH.name
@@ -133,6 +134,7 @@ def test_the_command_gives_the_same_weights_on_a_cluster(train_command, encoder,
     assert on_cluster["weights_sha256"] == here
 
 
+@pytest.mark.soak
 def test_an_encoder_that_does_not_help_is_dropped(registry, encoder, logged):
     """The label lies in the order of two words at the end, which the encoder never gets to."""
     filler = "; " * 260
@@ -189,6 +191,7 @@ def test_texts_in_another_language_ask_for_the_multilingual_encoder(encoder, mon
     assert asked == [catalog.MULTILINGUAL.name]
 
 
+@pytest.mark.soak
 def test_a_tables_text_is_encoded_beside_its_other_columns(registry, encoder):
     def table(name, side):
         rows = [(text, plan, f"{label}-{plan}") for text, label in things(side) for plan in ("free", "paid")]
@@ -200,6 +203,7 @@ def test_a_tables_text_is_encoded_beside_its_other_columns(registry, encoder):
     assert load_model("tickets").predict([{"text": "a tiger", "plan": "paid"}]) == ["animal-paid"]
 
 
+@pytest.mark.soak
 def test_best_blends_a_fine_tuned_encoder_with_the_linear_model(
     registry, shallow_encoder, scheduler, monkeypatch
 ):

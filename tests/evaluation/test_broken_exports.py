@@ -104,6 +104,7 @@ def test_weights_that_move_between_labels_are_held_and_a_decay_is_not(registry):
     assert weighed(OLD + NEW, lambda number, label: 0.999 ** (len(OLD + NEW) - number)) == []
 
 
+@pytest.mark.soak
 def test_a_champion_that_had_seen_all_its_test_rows_has_no_record_to_keep(registry):
     night(OLD, test=write_csv(Path("test.csv").absolute(), OLD))
     assert night(OLD + NEW, test=write_csv(Path("test.csv").absolute(), TICKETS.clean))["checks"] == []
@@ -116,6 +117,7 @@ def test_a_column_that_moves_by_its_nature_holds_no_run(registry):
 
 
 @pytest.mark.parametrize("change", [ordinary.season, ordinary.corrected_labels])
+@pytest.mark.soak
 def test_ordinary_nights_pass(registry, change):
     exports = change(TICKETS.pool, 1500, 300, random.Random(0))
     assert [night(rows)["checks"] for rows in exports] == [[]] * 5
@@ -134,7 +136,9 @@ def test_copies_count_once_in_the_scores(registry, spelled):
     assert any("499 of the 650 test rows are copies" in warning for warning in result["warnings"])
 
 
-@pytest.mark.parametrize("kind", ["label_in_text in all rows", "null_labels"])
+@pytest.mark.parametrize(
+    "kind", [pytest.param("label_in_text in all rows", marks=pytest.mark.soak), "null_labels"]
+)
 def test_a_mended_export_replaces_a_champion_that_was_made_from_a_broken_one(champion, kind):
     assert night(broken(kind))["outcome"] == "held"
     assert main(["models", "promote", "tickets/2"]) == 0
@@ -144,6 +148,7 @@ def test_a_mended_export_replaces_a_champion_that_was_made_from_a_broken_one(cha
     assert "Version 2 was made from suspect data" in result["reason"]
 
 
+@pytest.mark.soak
 def test_an_export_that_was_broken_for_two_nights_can_be_mended(champion):
     night(breakages.markup(OLD + NEW[:200], None), accept_data_change=True, tolerance=1)
     assert night(breakages.markup(OLD + NEW[:300], None), tolerance=1)["outcome"] == "promoted"
@@ -155,6 +160,7 @@ def test_a_stale_export_does_not_pass_for_a_mended_one(champion):
     assert ("rows_shrank" in night(OLD + NEW)["checks"], champion()) == (True, 2)
 
 
+@pytest.mark.soak
 def test_an_accepted_change_does_not_excuse_the_loss_of_a_later_label(champion):
     sales = tickets(300, seed=2, topics={"sales": "quote discount demo upgrade"})
     assert "Accepted" in night(OLD + OLD[:1] * 300, accept_data_change=True, tolerance=1)["reason"]
@@ -232,6 +238,7 @@ def test_routing_that_collapses_or_goes_is_held(registry):
     assert night(OLD + NEW, target_precision=0.9)["checks"] == []
 
 
+@pytest.mark.soak
 def test_a_change_that_was_accepted_for_a_losing_version_is_not_questioned_again(registry):
     night(OLD, target_precision=0.9)
     assert night(OLD + NEW[:100], accept_data_change=True, promote=False)["outcome"] == "kept"

@@ -159,6 +159,7 @@ def test_a_table_names_the_column_but_not_one_that_always_moves(registry):
         assert (signal, column) in signals(result) and f"the column {column!r}" in result["reason"]
 
 
+@pytest.mark.soak
 def test_ten_rows_a_label_with_an_encoder_on_real_data(registry, encoder, real_data):
     rows = pd.read_csv(real_data / "banking77/train.csv").groupby("category").sample(10, random_state=0)
     rows[rows.category.isin(labels := rows.category.unique()[:25])].to_csv("few.csv", index=False)

@@ -10,7 +10,7 @@ from chunkwise.pipeline.inputs.bags import KeyTable, bags_of, is_pair
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.sequences import FIRST_WORD, UNKNOWN, sequences_of
 from chunkwise.pipeline.inputs.text import fold
-from chunkwise.pipeline.inputs.tokens import character_grams, tokenize, word_keys
+from chunkwise.pipeline.inputs.tokens import character_grams, plain_form, tokenize, word_keys
 
 
 def keys(text, *version):
@@ -49,6 +49,13 @@ def test_tokens(text, tokens):
 def test_other_forms_of_a_word_are_that_word_except_to_the_first_version(text, usual):
     assert keys(text) == keys(usual)
     assert keys(text, 1) != keys(usual, 1)
+
+
+@settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@given(st.lists(st.text("aIJS ßİıﬁｶﾞ™\u0307\u030c"), max_size=4))
+def test_the_second_version_is_the_first_on_plain_forms(texts):
+    rows = Inputs.of(texts)
+    np.testing.assert_equal(tokenize(rows), tokenize(Inputs.of(map(plain_form, rows.strings())), 1))
 
 
 def test_keys_are_frozen_because_stored_models_hold_them():

@@ -127,6 +127,7 @@ def test_a_fine_tuned_encoder_and_its_blends_learn_them(registry, shallow_encode
     assert steps.validate(run, candidate).test.macro_f1 > 0.9
 
 
+@pytest.mark.soak
 def test_neither_the_cluster_nor_the_order_of_rows_changes_the_weights(scheduler, tmp_path):
     run = new_run(source_of(tagged(300)), multi_label=True, chunks=3, work_dir=tmp_path / "other")
     with closing(Cluster(Settings("unused", scheduler=scheduler), run.store)) as run.workers:

@@ -77,7 +77,15 @@ def table_rows(count, seed):
     return [({"age": age, "plan": plan}, "old" if age > 50 else plan) for age, plan in cells]
 
 
-@pytest.fixture(params=CASES)
+# Other cases show that a cluster changes nothing, so these are left to the soak.
+SLOW_ON_A_CLUSTER = {"transformer on texts", "linear on images", "bidirectional gru", "lstm", "own", "mlp"}
+
+
+def cases(in_soak):
+    return [pytest.param(name, marks=pytest.mark.soak if name in in_soak else ()) for name in CASES]
+
+
+@pytest.fixture(params=cases({"bidirectional gru"}))
 def case(request, documented_network):
     model, kind, settings = CASES[request.param]
     if "encoder" in settings:
@@ -152,6 +160,7 @@ def test_a_step_is_pure(case):
     assert any(delta.values.any() for delta in first.deltas.values())
 
 
+@pytest.mark.parametrize("case", cases(SLOW_ON_A_CLUSTER), indirect=True)
 def test_the_weights_are_the_same_on_one_worker_and_on_two_of_which_one_is_killed(case, scheduler, tmp_path):
     job = case.job(chunks=3, epochs=2, average_every=4, train_on_validation=False)
     faulty_job, learner = with_fault(job, tmp_path, "kill", (2, 1, 4))

@@ -188,6 +188,7 @@ def test_a_network_that_reads_the_padding_is_stuck(registry, source):
     assert "last step of padded text" in result["reason"]
 
 
+@pytest.mark.soak
 def test_a_slow_but_healthy_run_is_left_alone(registry, logged):
     source = write_csv(Path("rows.csv"), tickets(1000))
     result = train(source, model="lstm", width=16, learning_rate=3e-4, epochs=12)

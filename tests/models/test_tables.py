@@ -67,6 +67,7 @@ def test_l1_stores_few_weights_and_loses_nothing(registry, log, optimizer):
     assert sparse < 1.005 * plain
 
 
+@pytest.mark.soak
 def test_a_delay_spoils_no_model_where_an_epoch_has_few_rounds(registry, tmp_path):
     log = write_log(tmp_path / "train.txt", clicks(40_000))
     prompt, *late = (train(log, chunks=4, max_delay=each)["test"]["log_loss"] for each in (0, 1, 2, 4))
@@ -83,6 +84,7 @@ def test_bits_and_the_least_count_bound_the_features(registry, log):
 @pytest.mark.parametrize(
     "settings", [{}, {"numbers": "scaled", "batch_size": "all"}, {"numbers": "bucketed"}]
 )
+@pytest.mark.soak
 def test_real_digits_as_a_table(registry, tmp_path, settings):
     frame = datasets.load_digits(as_frame=True).frame
     frame.to_csv(source := tmp_path / "digits.csv", index=False)

@@ -52,6 +52,7 @@ def test_it_spares_what_is_needed_and_frees_the_rest(registry, source, run, home
     assert train(source, seed=8)["version"] == 9
 
 
+@pytest.mark.soak
 def test_the_champion_from_before_an_accepted_change_stays(registry, source):
     train(source)
     swapped = [(f"<p>{text.upper()}</p>", label) for text, label in tickets(1500, seed=1)]

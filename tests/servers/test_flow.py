@@ -132,6 +132,7 @@ def test_an_interrupted_run_resumes_and_its_embedded_servers_end_even_after_sigk
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads a pseudo-terminal to its end in Linux's way")
+@pytest.mark.soak
 def test_a_terminal_shows_live_bars(prefect, scheduler, registry, source, web):
     ours, theirs = pty.openpty()
     url = web.serve("/tickets.csv", source.read_bytes())
@@ -155,6 +156,7 @@ def test_a_terminal_shows_live_bars(prefect, scheduler, registry, source, web):
     assert rounds == sorted(rounds)
 
 
+@pytest.mark.soak
 def test_accuracy_on_real_data_with_default_settings(train_command, real_data):
     flags = ["--test", real_data / "banking77/test.csv", "--vectors", real_data / "glove.6B.50d.zip"]
     result = train_command(real_data / "banking77/train.csv", *flags)

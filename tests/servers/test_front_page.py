@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import httpx
+import pytest
 from support.browser import chromium
 from support.data import relabelled, tickets, write_csv
 from support.prefect_record import PrefectRecord
@@ -16,6 +17,7 @@ from chunkwise.pipeline import drift
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
+@pytest.mark.soak
 def test_the_front_page_empty_full_and_narrow(registry, prefect_database, source, web, run):
     with chunkwise("up", "--json", "--port", 0, "--workers", 1) as up, chromium() as browser:
 

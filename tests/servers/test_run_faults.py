@@ -16,6 +16,7 @@ def undisturbed(source, tmp_path):
     return weights_of(source, average_every=6, epochs=2, work_dir=tmp_path / "undisturbed")
 
 
+@pytest.mark.soak
 def test_a_killed_scheduler_is_replaced_and_training_goes_on_from_the_checkpoint(
     prefect, registry, source, undisturbed
 ):

@@ -130,6 +130,7 @@ def test_a_chunk_that_exhausts_memory_ends_the_run_with_its_remedy(job, tmp_path
     assert 1 < len(learner.victims()) <= 4
 
 
+@pytest.mark.soak
 def test_a_frozen_scheduler_ends_the_attempt(job, monkeypatch):
     monkeypatch.setattr("chunkwise.pipeline.cluster.watch.SCHEDULER_SECONDS", 3)
     with DaskProcesses() as dask, cluster_of(scheduler=dask.address) as cluster:

@@ -67,7 +67,10 @@ def test_the_intervals_hold_the_truth_95_times_in_100():
     np.testing.assert_allclose(np.mean(held, axis=0), [0.95] * 4, atol=0.04)
 
 
-@pytest.mark.parametrize("search", [{}, {"effort": "balanced", "encoder": "none", "epochs": 3}])
+@pytest.mark.parametrize(
+    "search",
+    [{}, pytest.param({"effort": "balanced", "encoder": "none", "epochs": 3}, marks=pytest.mark.soak)],
+)
 def test_refit_learns_a_label_that_only_the_newest_rows_have(registry, search, capsys):
     def night(count, **settings):
         rows = tickets(count) + [(f"my voucher coupon {number} expired", "vouchers") for number in range(20)]
