@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from chunkwise.pipeline.formats.grids import MOST_TITLE_ROWS
 from chunkwise.pipeline.inputs.batches import MOST_ROW_CHARACTERS
 
+_ESCAPED_APOSTROPHE = re.compile(r"\w['\\]'\w")
 _QUOTED_CELL = re.compile(r' *"[^"]*+(?:""[^"]*+)*+"')
 
 
@@ -55,25 +56,22 @@ class Dialect(NamedTuple):
 
 
 def single_quoted(sample: list[str], separators: str, lines: Callable[[], Iterable[str]]) -> Dialect | None:
-    """A text may well be a quotation. So single quotes enclose cells only if nearly every row has them, or
-    the rows cannot be read otherwise."""
+    """A text may well be a quotation. So single quotes enclose cells only if nearly every row has them, if
+    the apostrophes inside them are escaped, or if the rows cannot be read otherwise."""
     for separator in separators:
         edge = re.escape(separator)
         opening, closing = re.compile(rf"(?:^|{edge}) ?'"), re.compile(rf"'(?:{edge}|\s*$)")
-        if not ((opened := len(list(filter(opening.search, sample)))) and any(map(closing.search, sample))):
+        if not ((opened := list(filter(opening.search, sample))) and any(map(closing.search, sample))):
             continue
         usual = Dialect(separator, is_padded=is_padded(sample, separator, "'"))
-        bare = usual._replace(quote=None)
+        plain = _widths(usual, sample)
+        is_certain = len(opened) >= 0.9 * (len(plain) - 1) or any(map(_ESCAPED_APOSTROPHE.search, opened))
+        is_ragged = not any(each.fits(sample, True) for each in (usual, usual._replace(quote=None)))
         for dialect in (usual._replace(quote="'", has_escapes=each) for each in (False, True)):
-            if not dialect.fits(sample, is_sample=True):
-                continue
-            widths, plain = _widths(dialect, sample), _widths(usual, sample)
+            widths = _widths(dialect, sample)
             # Two stray marks would swallow the rows between them, so fewer rows alone prove nothing.
-            mends_rows = widths != plain and (
-                len(widths) == len(plain)
-                or not any(each.fits(sample, is_sample=True) for each in (usual, bare))
-            )
-            if max(widths) > 1 and (mends_rows or opened >= 0.9 * (len(plain) - 1)) and dialect.fits(lines()):
+            mends_rows = widths != plain and (len(widths) == len(plain) or is_ragged)
+            if max(widths, default=0) > 1 and (is_certain or mends_rows) and dialect.fits(lines()):
                 return dialect
     return None
 

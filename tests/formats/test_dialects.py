@@ -67,6 +67,12 @@ def test_an_escaped_quote_may_come_late_and_other_backslashes_stay():
     assert rows_in("rows.csv") == [*rows, ('she said "no"', "a")]
 
 
+def test_single_quotes_may_enclose_only_the_few_cells_with_an_apostrophe():
+    rows = [*ROWS[:40], ("it's late", "login")]
+    write("rows.csv", table(rows, quotechar="'"))
+    assert rows_in("rows.csv") == rows
+
+
 def test_two_stray_apostrophes_swallow_no_rows():
     rows = [('"Great" she said', "a"), ("'Tis the season", "b"), *ROWS[:40], ("like the Joneses'", "a")]
     write("rows.tsv", "".join(f"{text}\t{label}\n" for text, label in [("text", "label"), *rows]))
