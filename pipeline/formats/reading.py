@@ -101,10 +101,10 @@ def read_batches(
 def _tables(files: list[Placed], reading: Reading) -> Iterator[Table]:
     """Each table must be read before the next is asked for, which removes its unpacked copy."""
     is_table = reading.needs_labels or reading.form.separator or reading.form.header is not None
+    fallback = read_delimited if is_table else read_plain_lines
     for placed in files:
         with decompressed(placed.member) as member:
-            read = _reader_of(member, reading) or (read_delimited if is_table else read_plain_lines)
-            read = read_plain_lines if placed.label else read
+            read = read_plain_lines if placed.label else _reader_of(member, reading) or fallback
             batches = _placed_batches(read(member, reading), placed, reading)
             if read is read_delimited or member.suffix == ".xlsx":
                 batches = map(without_apostrophes, batches)
@@ -165,11 +165,14 @@ def _reader_of(member: Member, reading: Reading) -> Reader | None:
 
 def _reader_of_csv(sample: list[str], reading: Reading) -> Reader:
     """People also give this ending to lines that have a label and a text."""
-    if has_known_header(sample, reading) or reading.form.named_columns():
-        return read_delimited
+    read: Reader
     if all(line.startswith("__label__") for line in sample[:5]) and _is_pairs(sample):
-        return read_fasttext
-    return read_labels_first if has_labels_first(sample, reading) else read_delimited
+        read = read_fasttext
+    elif has_labels_first(sample, reading):
+        read = read_labels_first
+    else:
+        return read_delimited
+    return read_delimited if reading.form.named_columns() or has_known_header(sample, reading) else read
 
 
 def _is_pairs(sample: list[str]) -> bool:

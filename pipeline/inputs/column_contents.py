@@ -1,7 +1,7 @@
 """What a column holds, judged by its cells: prose, names, dates or ids."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from chunkwise.pipeline.inputs.batches import Batch, plain_name
 
@@ -21,6 +21,11 @@ _DATE = re.compile(rf"(?:\w{{2,10}},? )?(?:{'|'.join(_DAY)})(?:(?:,? |T){_TIME})
 _INDEX_NAME = re.compile(r"(?:.* )?(?:id|idx|index|uuid)|unnamed: ?\d+|#|row|nr|no\.")
 _FEWEST_COUNTED = 10
 _LONGEST_NAME = 80  # bytes
+
+
+def has_word(name: str, words: Collection[str]) -> bool:
+    """Tell whether a column's name has one of these words, as `Ticket_Text` has `text`."""
+    return any(word in words for word in plain_name(name).split())
 
 
 def filled_strings(batch: Batch, name: str) -> list[str]:
@@ -48,7 +53,7 @@ def are_names(batch: Batch, name: str) -> bool:
     """Tell names of people and things from sentences: they have very few words, or a few with capitals."""
     sample = filled_strings(batch, name)[:_SAMPLE]
     short = [cell for cell in sample if len(cell.encode(errors="replace")) <= _LONGEST_NAME]
-    if {"name", "address"} & set(plain_name(name).split()):
+    if has_word(name, ("name", "address")):
         return len(short) > len(sample) / 2
     # Some scripts have no spaces, so few words must be few bytes too.
     is_few = [len(cell.split()) <= 3 and len(cell.encode(errors="replace")) <= 30 for cell in short]

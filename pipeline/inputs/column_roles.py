@@ -8,6 +8,7 @@ from chunkwise.pipeline.inputs.column_contents import (
     LETTER,
     are_dates,
     filled_strings,
+    has_word,
     is_index,
     is_prose,
     is_wordy,
@@ -50,9 +51,9 @@ def text_columns(batch: Batch, wanted: ColumnHint, besides: Sequence[str | None]
     worded = [name for name in free if any(map(LETTER.search, batch.strings(name)))]
     if found := first_match(free, ["text"]) or first_match(worded, TEXT_NAMES):
         return [_unrepeated(batch, found, "text")]
-    if joined := _texts_without_header(batch, free):
+    if joined := _texts_without_header(batch, free, prose):
         return joined
-    hinted = [name for name in prose if set(plain_name(name).split()) & set(TEXT_NAMES)]
+    hinted = [name for name in prose if has_word(name, TEXT_NAMES)]
     for only in (hinted, prose, worded, free if len(batch.names) == 1 else []):
         if len(only) == 1:
             return only
@@ -91,7 +92,7 @@ def label_by_content(batch: Batch, besides: Sequence[str | None], usual: str | N
     """`usual` is the label's column in an earlier file."""
     distinct = {name: len(set(batch.strings(name)) - {""}) for name in field_columns(batch, besides)}
     repeating = [name for name, count in distinct.items() if count <= len(batch) / 2]
-    hinted = [name for name in repeating if set(plain_name(name).split()) & set(LABEL_NAMES)]
+    hinted = [name for name in repeating if has_word(name, LABEL_NAMES)]
     only = next((each for each in (hinted, repeating, list(distinct)) if len(each) == 1), None)
     # Numbers and marks under another name could be any field of a test file that lacks its labels.
     if only and (
@@ -132,11 +133,10 @@ def field_columns(batch: Batch, besides: Sequence[str | None]) -> list[str]:
     ]
 
 
-def _texts_without_header(batch: Batch, free: list[str]) -> list[str]:
+def _texts_without_header(batch: Batch, free: list[str], prose: list[str]) -> list[str]:
     """A title and a body are read as one text. In a small file, a title after the label may well repeat."""
     if not all(map(is_unnamed, batch.names)):
         return []
-    prose = prose_columns(batch, [name for name in batch.names if name not in free])
     if len(free) == 3 and prose == free[2:]:
         labels, titles = (filled_strings(batch, name) for name in free[:2])
         if is_wordy(titles) and not is_wordy(labels) and 1 < len(set(labels)) <= len(set(titles)) / 3:

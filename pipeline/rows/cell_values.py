@@ -42,11 +42,14 @@ class Times:
         self, cells: Sequence[str], batch: Batch, further: Iterable[Sequence[str]] = ()
     ) -> list[float]:
         """Return seconds since 1970. `further` cells are read only if these leave the order in doubt."""
-        readings = {cell: _readings(cell) for cell in dict.fromkeys(cells)}
+        seconds = {cell: found for cell in cells if (found := _as_programs_write(cell)) is not None}
+        readings = {cell: _readings(cell) for cell in dict.fromkeys(cells) if cell not in seconds}
         self._note(readings.values())
         if not self._orders and any(len(set(each.values())) > 1 for each in readings.values()):
-            any(self._note(map(_readings, set(more))) for more in further)
-        seconds = {}
+            for more in further:
+                self._note(_readings(cell) for cell in set(more) if _as_programs_write(cell) is None)
+                if self._orders:
+                    break
         for cell, own in readings.items():
             chosen = set(own.values())
             chosen = {own[order] for order in self._orders} if len(chosen) > 1 else chosen
@@ -59,20 +62,28 @@ class Times:
             seconds[cell] = chosen.pop()
         return [seconds[cell] for cell in cells]
 
-    def _note(self, readings: Iterable[dict[bool, float]]) -> bool:
-        """Tell whether the order is known by now."""
+    def _note(self, readings: Iterable[dict[bool, float]]) -> None:
         self._orders.update(*(each for each in readings if len(each) == 1))
-        return bool(self._orders)
+
+
+def _as_programs_write(time: str) -> float | None:
+    """Read ISO 8601, or seconds or milliseconds since 1970. Most times are so, and need none of the rest."""
+    try:
+        if "-" in time[1:] or len(time) == 8:
+            return _seconds(datetime.fromisoformat(time))
+    except ValueError:
+        pass
+    try:
+        number = float(time)
+    except ValueError:
+        return None
+    if not math.isfinite(number):
+        return None
+    return number / 1000 if number >= _MILLISECONDS_FROM else number
 
 
 def _readings(time: str) -> dict[bool, float]:
     """Return the seconds by whether the day comes first, for each order that is possible."""
-    with suppress(ValueError):
-        if "-" in time[1:] or len(time) == 8:
-            return dict.fromkeys((True, False), _seconds(datetime.fromisoformat(time)))
-    with suppress(ValueError):
-        if math.isfinite(number := float(time)):
-            return dict.fromkeys((True, False), number / 1000 if number >= _MILLISECONDS_FROM else number)
     # The clock is set aside, because dateutil is slow and a file has few different days.
     clock = _CLOCK.search(time := time[:100].strip())
     day = time.replace(clock[0], " 00:00 ") if clock else time

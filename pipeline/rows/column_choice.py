@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.formats.context import Reading
-from chunkwise.pipeline.inputs.batches import IMAGE, TABLE, Batch, first_match, plain_name
-from chunkwise.pipeline.inputs.column_contents import are_names, is_varied
+from chunkwise.pipeline.inputs.batches import IMAGE, TABLE, Batch, first_match
+from chunkwise.pipeline.inputs.column_contents import are_names, has_word, is_varied
 from chunkwise.pipeline.inputs.column_roles import (
     TEXT_NAMES,
     field_columns,
@@ -69,7 +69,7 @@ def _text_and_label(
 
 def _point_out_fields(batch: Batch, texts: list[str], fields: list[str], reading: Reading) -> None:
     """A table of numbers and categories often has a column of names, and little can be learned from those."""
-    is_guessed = not set(plain_name(texts[0]).split()) & set(TEXT_NAMES) and len(texts) == 1
+    is_guessed = not has_word(texts[0], TEXT_NAMES) and len(texts) == 1
     fields = [name for name in fields if len(set(batch.strings(name))) > 1]
     is_named = is_guessed and fields and are_names(batch, texts[0])
     if not (is_named or len(fields) >= _MANY_FIELDS):

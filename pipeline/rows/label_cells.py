@@ -28,7 +28,7 @@ SEVERAL_LABELS_ADVICE = (
 )
 _NEVER = "(?!)"
 _MOST_DISTINCT_CELLS = 1_000_000
-_HOPELESS = 20 * MOST_LABELS
+_HOPELESS = 20 * MOST_LABELS  # So many labels are sure to be refused, so no more are looked at.
 _PIECE = re.compile(r"[^|#;,\n]+")
 
 

@@ -87,7 +87,8 @@ class LabelledReader:
     def read(
         self, source: LocalSource, prefer_test: bool = False, skips_test: bool = False
     ) -> Iterator[LabelledBatch]:
-        """With `skips_test`, the source's test part is left out, and so it need not have labels."""
+        """With `prefer_test`, every batch is marked as one for testing. With `skips_test`, the source's test
+        part is left out, and so it need not have labels."""
 
         def all_batches() -> Generator[Batch, None, None]:
             with closing(read_batches(source, self.reading, prefer_test)) as batches:
@@ -210,15 +211,18 @@ class LabelledReader:
     def _add_split_columns(self, rows: LabelledBatch, all_batches: Callable[[], Iterator[Batch]]) -> None:
         batch = rows.cells
 
+        def column(role: str) -> str:
+            name = named_column(batch, self._split[role], f"--{role}-column")
+            batch.require_single_values(name, role)
+            return name
+
         def cells(role: str) -> list[str]:
             if role not in self._split:
                 return []
-            name = named_column(batch, self._split[role], f"--{role}-column")
-            batch.require_single_values(name, role)
             # A column of whole numbers turns into floats wherever it has a gap.
             whole = [
                 int(cell) if isinstance(cell, float) and cell.is_integer() else cell
-                for cell in batch.columns[name]
+                for cell in batch.columns[column(role)]
             ]
             return [cell_text(cell).strip() for cell in whole]
 
@@ -231,8 +235,8 @@ class LabelledReader:
             each.strings(named_column(each, self._split["time"], "--time-column")) for each in all_batches()
         )
         rows.times = self._times.seconds(cells("time"), batch, whole_column)
-        if cells("weight"):
-            [weights] = plain_numbers(batch, [named_column(batch, self._split["weight"], "--weight-column")])
+        if "weight" in self._split:
+            [weights] = plain_numbers(batch, [column("weight")])
             rows.weights = [weight_in(weight, batch, row) for row, weight in enumerate(weights)]
 
     def _refuse_combinations(self, first_places: dict[str, str]) -> None:

@@ -67,7 +67,7 @@ class Survey:
     def rows_at(self, numbers: Array) -> Iterator[Batch]:
         """Read these rows again, with all their columns. The numbers must ascend."""
         done, reader = 0, LabelledReader(self._settings, label_map=self._label_map)
-        for batch, _ in labelled_batches(reader, self._source, self._test):
+        for batch in labelled_batches(reader, self._source, self._test):
             own = numbers[slice(*np.searchsorted(numbers, [done, done + len(batch.labels)]))] - done
             done += len(batch.labels)
             yield batch.cells.take(own.tolist())

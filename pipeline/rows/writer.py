@@ -92,11 +92,11 @@ def index_rows(
 
 def labelled_batches(
     reader: LabelledReader, source: LocalSource, test: LocalSource | None
-) -> Iterator[tuple[LabelledBatch, bool]]:
-    """Yield each batch with whether it is for testing. `test` replaces the source's own test part."""
-    yield from ((batch, batch.cells.is_test) for batch in reader.read(source, skips_test=bool(test)))
+) -> Iterator[LabelledBatch]:
+    """`test` replaces the source's own test part."""
+    yield from reader.read(source, skips_test=bool(test))
     if test:
-        yield from ((batch, True) for batch in reader.read(test, prefer_test=True))
+        yield from reader.read(test, prefer_test=True)
 
 
 class _RowWriter:
@@ -113,14 +113,14 @@ class _RowWriter:
     def run(self, source: LocalSource, test: LocalSource | None) -> tuple[RowSummary, Arrays, str | None]:
         settings, pieces, parts = self._settings, [], None
         with BackgroundCalls(2) as background:
-            for batch, is_test in labelled_batches(self._reader, source, test):
+            for batch in labelled_batches(self._reader, source, test):
                 if settings.strip_mail and not batch.kind.has_text:
                     raise InputError(
                         f"{source.name} holds no texts, and --strip-mail is for those. Leave it out."
                     )
                 if self._split_by == "key" and not settings.split_by:
                     self._split_by = batch.kind.default_split(batch.cells)
-                pieces.append(self._index_of(batch, is_test))
+                pieces.append(self._index_of(batch))
                 if self._folder:
                     parts = parts or PartWriter(self._folder, batch.kind, settings.strip_mail, background)
                     parts.add(batch.inputs)
@@ -131,13 +131,13 @@ class _RowWriter:
             summary = self._finish(index, parts.part_rows if parts else [], test_name)
         return summary, index, _problem(source.name, summary, index)
 
-    def _index_of(self, batch: LabelledBatch, is_test: bool) -> dict[str, Array]:
+    def _index_of(self, batch: LabelledBatch) -> dict[str, Array]:
         numbers, settings = self._label_numbers, self._settings
         for label in sorted(distinct_labels(batch.labels)):
             numbers.setdefault(label, len(numbers))
         index = batch.kind.measure(batch.cells, batch.inputs)
         index["labels"] = numbered(batch.labels, numbers, bool(settings.multi_label))
-        index["sides"] = np.full(len(batch.labels), TEST if is_test else TRAIN, np.uint8)
+        index["sides"] = np.full(len(batch.labels), TEST if batch.cells.is_test else TRAIN, np.uint8)
         if settings.id_column:
             index["ids"] = keys_of(map(fold, batch.ids))
         if settings.group_column:  # A row without a group is a group of its own.
