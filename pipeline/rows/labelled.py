@@ -202,7 +202,7 @@ class LabelledReader:
             elif label == UNLABELLED and self._settings.skip_unlabelled:
                 tally.unlabelled += 1
             else:
-                tally.first_fault = tally.first_fault or _fault(batch, row, label == UNLABELLED)
+                tally.first_fault = tally.first_fault or _fault(batch, row, name, label == UNLABELLED)
                 tally.skipped += 1
             tally.total += 1
         cells = batch.take(kept)
@@ -276,10 +276,12 @@ class LabelledReader:
                 warnings.append(f"Left out the {rows:,} of {total:,} rows of {source} that {why}.")
 
 
-def _fault(batch: Batch, row: int, lacks_label: bool) -> str:
-    errors = SPREADSHEET_ERRORS.intersection(cell_text(cells[row]) for cells in batch.columns.values())
-    cause = f"{min(errors)} counts as nothing, so " if errors else ""
-    return f"{batch.place(row)}: {cause}the {'label' if lacks_label else 'text'} is empty"
+def _fault(batch: Batch, row: int, label_column: str, lacks_label: bool) -> str:
+    if not lacks_label:
+        return f"{batch.place(row)}: the text is empty"
+    cell = cell_text(batch.columns[label_column][row]).strip() if label_column in batch.columns else ""
+    cause = f"{cell} counts as nothing, so " if cell in SPREADSHEET_ERRORS else ""
+    return f"{batch.place(row)}: {cause}the label is empty"
 
 
 def too_many_labels(source: str, found: str) -> InputError:

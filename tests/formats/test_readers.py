@@ -187,6 +187,19 @@ def test_a_few_incomplete_rows_are_skipped_and_reported():
     assert "rows.csv, line 64: the label is empty" in found["warnings"][0]
 
 
+@pytest.mark.parametrize(
+    ("row", "fault"),
+    [
+        (("lost", "#REF!", ""), "#REF! counts as nothing, so the label is empty"),
+        (("lost", "", "#N/A"), "the label is empty"),
+        (("", "login", "#N/A"), "the text is empty"),
+    ],
+)
+def test_a_spreadsheet_error_is_blamed_only_where_it_is_the_label(row, fault):
+    rows = [*((*each, "") for each in ROWS), row]
+    assert f"line 64: {fault}" in summary("rows.csv", table(rows, ("text", "label", "note")))["warnings"][0]
+
+
 # Each is refused with the name of a flag, and read once that is given.
 AMBIGUOUS = {
     "cyrillic.csv": (table(RUSSIAN).encode("cp1251"), "--encoding", {"encoding": "cp1251"}, RUSSIAN),
