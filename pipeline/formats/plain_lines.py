@@ -36,10 +36,12 @@ def has_labels_first(sample: list[str], reading: Reading) -> bool:
     the labels must look like codes, or a new sentence must start after them."""
     if reading.form.separator:
         return reading.form.separator == " " and not Dialect(" ").fits(sample, is_sample=True)
+    if not reading.needs_labels:
+        return False
     lines = [line for line in sample if line.strip()]
     starts = [found.groups() for line in lines if (found := _LABEL_THEN_TEXT.match(line))]
     counts = Counter(first for first, _ in starts)
-    if not reading.needs_labels or sum(rows for rows in counts.values() if rows > 1) <= 0.9 * len(lines):
+    if sum(rows for rows in counts.values() if rows > 1) <= 0.9 * len(lines):
         return False
     codes = sum(rows for first, rows in counts.items() if _CODE.fullmatch(first))
     # `Dear Sir` is no label and text.

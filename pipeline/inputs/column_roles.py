@@ -37,11 +37,7 @@ def text_columns(batch: Batch, wanted: ColumnHint, besides: Sequence[str | None]
             named_column(batch, part, "--text-column") for part in wanted.named.split(",")
         ]
     free = [name for name in batch.names if name not in besides]
-    prose = prose_columns(batch, besides)
-    usual = all_matches(free, wanted.usual)
-    # Without a header, the text's place says little: the file may have an id more, or a label less.
-    is_moved = all(map(is_unnamed, usual)) and prose and not set(usual) & set(prose)
-    if usual and not is_moved:
+    if (usual := all_matches(free, wanted.usual)) and not _has_moved(batch, usual, besides):
         return [_unrepeated(batch, name, "text") for name in usual]
     if (some := first_match(free, (wanted.usual or "").split(","))) and not is_unnamed(some):
         raise InputError(
@@ -51,6 +47,7 @@ def text_columns(batch: Batch, wanted: ColumnHint, besides: Sequence[str | None]
     worded = [name for name in free if any(map(LETTER.search, batch.strings(name)))]
     if found := first_match(free, ["text"]) or first_match(worded, TEXT_NAMES):
         return [_unrepeated(batch, found, "text")]
+    prose = prose_columns(batch, besides)
     if joined := _texts_without_header(batch, free, prose):
         return joined
     hinted = [name for name in prose if has_word(name, TEXT_NAMES)]
@@ -58,6 +55,12 @@ def text_columns(batch: Batch, wanted: ColumnHint, besides: Sequence[str | None]
         if len(only) == 1:
             return only
     raise _undecided(batch, "text")
+
+
+def _has_moved(batch: Batch, usual: list[str], besides: Sequence[str | None]) -> bool:
+    """Without a header, the text's place says little: the file may have an id more, or a label less."""
+    prose = prose_columns(batch, besides) if all(map(is_unnamed, usual)) else []
+    return bool(prose) and set(usual).isdisjoint(prose)
 
 
 def named_label(batch: Batch, label: ColumnHint, besides: Sequence[str | None]) -> str | None:
