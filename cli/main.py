@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import importlib
 import io
 import logging
 import os
@@ -11,41 +12,37 @@ import threading
 import traceback
 from collections.abc import Sequence
 
-from chunkwise.cli import (
-    cache,
-    check,
-    drift,
-    evaluate,
-    models,
-    predict,
-    schedule,
-    score,
-    serve,
-    split,
-    status,
-    suggest,
-    train,
-    up,
-)
+from chunkwise.cli.handover import hand_over
 from chunkwise.cli.printing import log_to_standard_error, printable
-from chunkwise.pipeline.environment import collect_garbage_rarely, release
+from chunkwise.pipeline.environment import (
+    collect_garbage_rarely,
+    note_own_process,
+    release,
+    turn_telemetry_off,
+)
 from chunkwise.pipeline.errors import InputError, describe
+from chunkwise.pipeline.fetch.proxies import bypass_proxies_for_loopback
 
 FAILURE, BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
+# Each is a module of this package.
+_COMMANDS = (
+    *("check", "train", "predict", "serve", "score", "evaluate", "drift"),
+    *("suggest", "split", "status", "models", "up", "schedule", "cache"),
+)
 _EXIT_SECONDS = 15
 _BAD_PATHS = (PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
-    log_to_standard_error()
+    arguments = sys.argv[1:] if arguments is None else arguments
+    options = _parser(*arguments[:1]).parse_args(arguments)
+    _prepare_for_libraries()
     try:
         status = options.command(options)
         sys.stdout.flush()
         return int(status or 0)
     except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return INTERRUPTED
+        return _interrupted()
     except BrokenPipeError:  # as in `chunkwise predict ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return BROKEN_PIPE
@@ -59,13 +56,27 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def run() -> None:
     """The console script."""
     _leave_ascii()
-    # A shell starts background jobs with Ctrl-C ignored, and a supervisor stops them with SIGTERM.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
+    _prepare_for_libraries()  # `up` did so too, and the two environments are compared.
+    _heed_signals()
+    try:
+        status = hand_over()
+    except KeyboardInterrupt:
+        status = _interrupted()
+    if status is not None:
+        sys.exit(status)
+    run_here()
+
+
+def run_here() -> None:
+    """Run the command in this process, and end the process."""
+    _heed_signals()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.unraisablehook = _repeat_lost_interrupt
     # Otherwise Prefect prints a complaint for each batch of the log that its server misses.
     logging.raiseExceptions = bool(os.environ.get("CHUNKWISE_DEBUG"))
     collect_garbage_rarely()
+    note_own_process()
     status = main()
     logging.disable()
     _limit_exit(status)
@@ -77,15 +88,30 @@ def _leave_ascii() -> None:
     """An ASCII locale would garble arguments and file names too, and only Python's start can change that."""
     if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
         os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONUTF8": "1"})
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def _prepare_for_libraries() -> None:
+    turn_telemetry_off()
+    bypass_proxies_for_loopback()
+    log_to_standard_error()
+
+
+def _heed_signals() -> None:
+    """A shell starts background jobs with Ctrl-C ignored, and a supervisor stops them with SIGTERM."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+
+
+def _interrupted() -> int:
+    print("Interrupted.", file=sys.stderr)
+    return INTERRUPTED
 
 
 def _limit_exit(status: int) -> None:
     """At exit Prefect sends the events that it still holds. If its server is away, each can take minutes."""
 
     def give_up() -> None:
-        if status in (0, train.HELD_STATUS):
+        if status not in (FAILURE, BAD_INPUT, INTERRUPTED, BROKEN_PIPE):
             print("Warning: Prefect's record of this run may be incomplete.", file=sys.stderr, flush=True)
         os._exit(status)
 
@@ -103,29 +129,17 @@ def _repeat_lost_interrupt(lost: "sys.UnraisableHookArgs") -> None:
         sys.__unraisablehook__(lost)
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(first_argument: str | None = None) -> argparse.ArgumentParser:
+    """If the first argument names a command, the others are not even imported."""
     parser = argparse.ArgumentParser(
         prog="chunkwise",
         description="Turn labelled data into a validated, registered classifier.",
         epilog="Start with: chunkwise train demo --vectors corpus",
     )
-    parser.add_argument("--version", action="version", version=f"chunkwise {release()}")
+    is_known = first_argument in _COMMANDS
+    if not is_known:
+        parser.add_argument("--version", action="version", version=f"chunkwise {release()}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (
-        check,
-        train,
-        predict,
-        serve,
-        score,
-        evaluate,
-        drift,
-        suggest,
-        split,
-        status,
-        models,
-        up,
-        schedule,
-        cache,
-    ):
-        module.add_parser(commands)
+    for name in [first_argument] if is_known else _COMMANDS:
+        importlib.import_module(f"chunkwise.cli.{name}").add_parser(commands)
     return parser

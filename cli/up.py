@@ -48,4 +48,4 @@ def _up(options: argparse.Namespace) -> None:
         print("The stack is up. Ctrl-C stops it.", file=sys.stderr)
 
     with suppress(KeyboardInterrupt):
-        run_stack(options.port, options.workers, show_front_page, show)
+        run_stack(options.port, options.workers, "chunkwise.cli.standby", show_front_page, show)

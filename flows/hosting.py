@@ -1,32 +1,35 @@
 """The servers and the work folder of one run. They start side by side, while the libraries are imported."""
 
 import errno
-import importlib
 import os
 import shutil
 import time
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from chunkwise.flows.notifications import block_for, notifying_of_failure
 from chunkwise.flows.prefect_api import prefect_api
+from chunkwise.flows.preloading import preload_for_a_run
 from chunkwise.flows.refused_runs import noting_refusal
-from chunkwise.flows.stack_address import running_stack
+from chunkwise.flows.stack_address import stacks_scheduler
 from chunkwise.pipeline.cluster.connection import Cluster
 from chunkwise.pipeline.cluster.settings import ClusterSettings
-from chunkwise.pipeline.environment import home
+from chunkwise.pipeline.environment import home, may_fork
 from chunkwise.pipeline.errors import HeldError, InputError, is_disk_full
 from chunkwise.pipeline.fetch.names import STANDARD_INPUT
 from chunkwise.pipeline.fetch.standard_input import kept_standard_input
 from chunkwise.pipeline.preflight import refuse_obvious_faults
-from chunkwise.pipeline.registry.connection import import_mlflow
-from chunkwise.pipeline.settings import FlowSettings, RunSettings
+from chunkwise.pipeline.registry.connection import own_server
+from chunkwise.pipeline.registry.database import create_database, database_path
+from chunkwise.pipeline.settings import FlowSettings, RunSettings, Settings
 from chunkwise.pipeline.store.outputs import Store
 
 _FULL_BELOW_BYTES = 1 << 20
+_TINY_BYTES = 200_000
 
 
 class Host:
@@ -36,8 +39,8 @@ class Host:
         cluster, most_workers = ClusterSettings(), None
         if isinstance(settings, RunSettings):
             cluster, most_workers = ClusterSettings.part_of(settings), settings.most_workers
-        if not (cluster.workers or cluster.scheduler or settings.secret) and (stack := running_stack()):
-            cluster = replace(cluster, scheduler=stack["scheduler"])
+        if not (cluster.workers or cluster.scheduler or settings.secret):
+            cluster = replace(cluster, scheduler=stacks_scheduler())
         self.store = Store(cluster.work_dir, claimant=settings.run_name)
         self.cluster = Cluster(cluster, self.store, client, most_workers)
 
@@ -73,12 +76,27 @@ def hosted(settings: FlowSettings, client: Any = None) -> Iterator[None]:
             if not settings.secret:  # Otherwise the workers would lack the secret's variables.
                 host.start_cluster()
             stack.callback(_current.reset, _current.set(host))
-            meanwhile = _import_libraries if isinstance(settings, RunSettings) else lambda: None
-            stack.enter_context(prefect_api(host.flow_runs, meanwhile))
+            stack.enter_context(prefect_api(host.flow_runs, lambda: _prepare(settings), may_fork()))
         stack.callback(host.cluster.close)  # It closes first, to leave the cores to Prefect.
         if settings.notify:
             block_for(settings.notify)  # A typing error must show now, and not on the night that it matters.
         yield
+
+
+def _prepare(settings: FlowSettings) -> None:
+    if isinstance(settings, RunSettings):
+        preload_for_a_run(needs_kernels=not all(map(_is_tiny, settings.sources)))
+    # A secret may name another registry. If ours cannot be made, the step that needs it says why.
+    if isinstance(settings, Settings) and not (settings.secret or own_server() or database_path().exists()):
+        with suppress(Exception):
+            create_database()
+
+
+def _is_tiny(source: str) -> bool:
+    """The client scores so few rows sooner with plain code than Numba gets ready."""
+    with suppress(OSError, ValueError):
+        return Path(source).is_file() and Path(source).stat().st_size < _TINY_BYTES
+    return False
 
 
 @contextmanager
@@ -92,10 +110,3 @@ def _blaming_a_full_disk() -> Iterator[None]:
         if not is_disk_full(error) and home().is_dir() and shutil.disk_usage(home()).free < _FULL_BELOW_BYTES:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(home())) from error
         raise
-
-
-def _import_libraries() -> None:
-    for module in ("chunkwise.flows.train", "prefect.flow_engine", "distributed"):
-        importlib.import_module(module)
-    import_mlflow()
-    importlib.import_module("chunkwise.pipeline.jit").prepare_numba()

@@ -1,43 +1,51 @@
 """Which Prefect server records a run: the user's own, the one of `chunkwise up`, or an embedded one."""
 
+import importlib
 import logging
 import os
 import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from chunkwise.flows.prefect_server import start_prefect_server
 from chunkwise.flows.stack_address import running_stack
+from chunkwise.pipeline.cluster.forked_service import ForkedService
 from chunkwise.pipeline.cluster.services import Service
-from chunkwise.pipeline.environment import home
+from chunkwise.pipeline.environment import hiding, home
 from chunkwise.pipeline.errors import TransientError, redact
 from chunkwise.pipeline.fetch.proxies import prepare_proxies
+from chunkwise.pipeline.store import files
 
 log = logging.getLogger(__name__)
 
+_UNUSED_BY_PREFECT = ("httpx._main", "trio")
+_SHARED_WITH_THE_SERVER = ("sqlalchemy.orm", "sqlalchemy.dialects.postgresql", "jinja2")
 _RECORDING_SECONDS = 15.0
 _RECORDING_SECONDS_IF_INTERRUPTED = 1.5
 
 
 @contextmanager
 def prefect_api(
-    flow_runs: Mapping[Any, Collection[str]] | None = None, meanwhile: Callable[[], None] = lambda: None
+    flow_runs: Mapping[Any, Collection[str]] | None = None,
+    meanwhile: Callable[[], None] = lambda: None,
+    may_fork: bool = False,
 ) -> Iterator[None]:
     """Point Prefect at a server, and start an embedded one if there is none. `meanwhile` runs as it starts.
 
     Ours stops once the steps in `flow_runs` are recorded. Prefect's own temporary server is not used, because
-    it is slow, hangs on Ctrl-C and outlives a killed parent.
+    it is slow, hangs on Ctrl-C and outlives a killed parent. With `may_fork`, it shares our imports.
     """
     prepare_proxies()
     with ExitStack() as stack:
         early = stack.enter_context(ExitStack())
-        server = _started(early) if _will_likely_embed() else None
-        from prefect.context import FlowRunContext
-        from prefect.settings import get_current_settings
+        server = _started(early) if not may_fork and _will_likely_embed() else None
+        with hiding(*_UNUSED_BY_PREFECT if may_fork else ()):
+            from prefect.context import FlowRunContext
+            from prefect.settings import get_current_settings
 
         if FlowRunContext.get():  # A subflow uses its parent's server.
             pass
@@ -51,7 +59,7 @@ def prefect_api(
                 log.info("Prefect UI: %s", addresses["prefect_ui"])
             meanwhile()
         else:
-            server = server or _started(stack)
+            server = server or _started(stack, may_fork)
             meanwhile()
             stack.enter_context(_using(server.wait_until_ready()["api"]))
             stack.push(lambda kind, error, trace: _wait_until_recorded(flow_runs or {}, error))
@@ -79,16 +87,34 @@ def _will_likely_embed() -> bool:
     return True
 
 
-def _started(stack: ExitStack) -> Service:
-    server = start_prefect_server()
+def _started(stack: ExitStack, may_fork: bool = False) -> Service:
+    for module in _SHARED_WITH_THE_SERVER if may_fork else ():
+        importlib.import_module(module)
+    server = start_prefect_server(kind=ForkedService if may_fork else Service)
     stack.callback(server.stop)
     return server
 
 
-def _using(url: str) -> AbstractContextManager[object]:
-    from prefect.settings import PREFECT_API_URL, temporary_settings
+@contextmanager
+def _using(url: str) -> Iterator[None]:
+    """Our servers speak plain HTTP, yet each of Prefect's clients would parse all known certificates."""
+    from prefect.settings import PREFECT_API_SSL_CERT_FILE, PREFECT_API_URL, temporary_settings
 
-    return temporary_settings({PREFECT_API_URL: url})
+    with temporary_settings({PREFECT_API_URL: url, PREFECT_API_SSL_CERT_FILE: _one_certificate()}):
+        yield
+
+
+def _one_certificate() -> str | None:
+    """Return a file that holds only the first of them, because an empty file would be refused."""
+    import certifi
+
+    path = home() / "prefect/one-certificate.pem"
+    content = "".join(certifi.contents().partition("-----END CERTIFICATE-----")[:2]).encode()
+    with suppress(OSError):
+        if not path.exists() or path.read_bytes() != content:
+            files.write_bytes(str(path), content)
+        return str(path)
+    return None
 
 
 def _require_answer(url: str) -> None:

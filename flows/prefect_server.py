@@ -5,16 +5,27 @@ import os
 import socket
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
-from filelock import FileLock
-
+from chunkwise.flows.prefect_database import has_automations, migrate
 from chunkwise.pipeline.cluster.services import Service, announce, end_with_parent, listen
 from chunkwise.pipeline.environment import home_folder, starting_up
 
 _TRIM_SECONDS = 7 * 86400
+# FastAPI builds each group of routes when a request first tries it, so those that every run needs go first.
+_ROUTES_OF_A_RUN = (
+    "/admin",
+    "/csrf-token",
+    "/flows",
+    "/flow_runs",
+    "/task_runs",
+    "/logs",
+    "/events",
+    "/artifacts",
+)
 _SETTINGS = {
-    "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",  # `_migrate` does it, under a lock.
+    "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",  # `migrate` does it, under a lock.
     "PREFECT_SERVER_DATABASE_TIMEOUT": "60",
     # The default keeps leases in memory, so a slot that was taken when the server stopped would stay taken.
     "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem",
@@ -24,6 +35,7 @@ _SETTINGS = {
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
     "DO_NOT_TRACK": "1",
+    "PY_KEY_VALUE_DISABLE_BEARTYPE": "true",  # A library of the server would add type checks at import.
 }
 
 
@@ -33,11 +45,11 @@ def own_prefect_environment() -> dict[str, str]:
     return inherited | _SETTINGS | {"PREFECT_HOME": str(home_folder("prefect"))}
 
 
-def start_prefect_server(ui_port: int | None = None) -> Service:
+def start_prefect_server(ui_port: int | None = None, kind: type[Service] = Service) -> Service:
     """Start the server without waiting for it. With a port, it also runs its UI and its scheduler."""
     log = home_folder("logs") / ("prefect-server.log" if ui_port is not None else "prefect-embedded.log")
     arguments = [] if ui_port is None else [str(ui_port)]
-    return Service("The Prefect server", __name__, arguments, log, own_prefect_environment())
+    return kind("The Prefect server", __name__, arguments, log, own_prefect_environment())
 
 
 async def _serve(listener: socket.socket, is_full: bool) -> None:
@@ -55,42 +67,48 @@ async def _serve(listener: socket.socket, is_full: bool) -> None:
     }
     if not (is_full or _is_time_to_trim(folder)):
         os.environ["PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED"] = ","  # an empty list; "" means the default
+    if not (is_full or has_automations(folder)):
+        os.environ["PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED"] = "false"  # They take long to start.
     with starting_up():
+        if "prefect" in sys.modules:  # This is a fork, which has the user's settings.
+            sys.modules["prefect.context"].refresh_global_settings_context()
         import uvicorn
-        from prefect.server.api.server import create_app
+        from prefect.server.api import server as api
 
-        await _migrate(folder)
-        app = create_app(ephemeral=not is_full)
+        await migrate(folder)
+        if routers := getattr(api, "API_ROUTERS", None):
+            vars(api)["API_ROUTERS"] = sorted(routers, key=lambda each: each.prefix not in _ROUTES_OF_A_RUN)
+        app = api.create_app(ephemeral=not is_full)
     server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="on"))
     serving = asyncio.create_task(server.serve([listener]))
     while not (server.started or serving.done()):
         await asyncio.sleep(0.02)
     if server.started:
         announce(api=f"{address}/api", ui=address)
+        await _prepare_for_a_run(listener.getsockname()[1])
     await serving
+
+
+async def _prepare_for_a_run(port: int) -> None:
+    """The first request builds routes and tables. Ours does so while the client is still importing."""
+    from sqlalchemy.orm import configure_mappers
+
+    configure_mappers()
+    with suppress(OSError):
+        answer, request = await asyncio.open_connection("127.0.0.1", port)
+        request.write(b"GET /api/admin/version HTTP/1.0\r\n\r\n")
+        await answer.read()
+        request.close()
 
 
 def _is_time_to_trim(folder: Path) -> bool:
     """Delete old events only once a week. That locks the database, and a run that meets it waits for 2 s."""
     trimmed = folder / "trimmed"
+    if not (folder / "prefect.db").exists():
+        trimmed.touch()
     if is_time := not trimmed.exists() or abs(time.time() - trimmed.stat().st_mtime) > _TRIM_SECONDS:
         trimmed.touch()
     return is_time
-
-
-async def _migrate(folder: Path) -> None:
-    import prefect
-    from prefect.server.database import provide_database_interface
-
-    migrated = folder / "migrated"
-    with FileLock(folder / "migrate.lock"):
-        if not migrated.exists():  # A first migration that was cut short cannot be continued.
-            for unfinished in folder.glob("prefect.db*"):
-                unfinished.unlink()
-        elif migrated.read_text() == prefect.__version__ and (folder / "prefect.db").exists():
-            return
-        await provide_database_interface().create_db()
-        migrated.write_text(prefect.__version__)
 
 
 if __name__ == "__main__":

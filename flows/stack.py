@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import os
 import tempfile
 import time
 from collections.abc import Callable
@@ -15,8 +16,8 @@ from chunkwise.flows.stack_address import only_stack
 from chunkwise.pipeline.cluster import services
 from chunkwise.pipeline.cluster.local_cluster import start_local_cluster
 from chunkwise.pipeline.cluster.services import Service
-from chunkwise.pipeline.environment import home, home_folder, starting_up
-from chunkwise.pipeline.errors import ChunkwiseError, redact
+from chunkwise.pipeline.environment import home, home_folder, may_fork, starting_up
+from chunkwise.pipeline.errors import ChunkwiseError, TransientError, redact
 from chunkwise.pipeline.fetch.proxies import prepare_proxies
 from chunkwise.pipeline.registry import connection
 
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 def run_stack(
     port: int,
     workers: int | None,
+    standby_module: str,
     on_front_page: Callable[[str], None],
     on_ready: Callable[[dict[str, str]], None],
 ) -> None:
@@ -45,6 +47,12 @@ def run_stack(
         )
         server = keep(start_prefect_server(port))
         cluster = keep(start_local_cluster(workers, scratch, home_folder("logs") / "dask.log"))
+        standby = None
+        if may_fork():
+            standby = Service(
+                "The standby", standby_module, [], home_folder("logs") / "standby.log", os.environ
+            )
+            stack.callback(standby.stop)  # It is not among the parts, because commands can do without it.
         mlflow = {}
         if (theirs := connection.own_server()) and theirs.startswith("http"):
             mlflow["mlflow_ui"] = redact(theirs)
@@ -68,6 +76,11 @@ def run_stack(
         publish(found)  # This comes before the worker starts, so that its first run finds the cluster.
         addresses |= found
         keep(_start_worker(prefect["api"]))
+        try:
+            if standby:
+                standby.wait_until_ready()
+        except TransientError as error:
+            log.warning("%s. Commands will take longer to start.", str(error).rstrip("."))
         on_ready(addresses)
         while not (ended := [part for part in parts if not part.is_running()]):
             time.sleep(0.5)

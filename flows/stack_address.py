@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from chunkwise.pipeline.environment import home, home_folder
+from chunkwise.pipeline.environment import home, home_folder, umask
 from chunkwise.pipeline.errors import InputError
 
 _FILE = "stack.json"
@@ -21,6 +21,12 @@ def running_stack() -> dict[str, str] | None:
         return None
 
 
+def stacks_scheduler() -> str | None:
+    """The workers write the user's rows, so they must not leave files more open than this process would."""
+    stack = running_stack()
+    return stack["scheduler"] if stack and not umask() & ~int(stack.get("umask", "777"), 8) else None
+
+
 @contextmanager
 def only_stack() -> Iterator[Callable[[dict[str, str]], None]]:
     """Make sure that this is the home folder's only stack. Yield a function that publishes its addresses."""
@@ -31,7 +37,9 @@ def only_stack() -> Iterator[Callable[[dict[str, str]], None]]:
                 where = (running_stack() or {}).get("front_page", "it is starting")
                 raise InputError(f"The stack for {home()} is up already ({where}).")
         file.truncate(0)
-        yield lambda addresses: print(json.dumps(addresses), file=file, flush=True)
+        yield lambda addresses: print(
+            json.dumps(addresses | {"umask": f"{umask():o}"}), file=file, flush=True
+        )
 
 
 def _lock(file: IO[str], kind: int) -> bool:

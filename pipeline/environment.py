@@ -4,6 +4,7 @@ import functools
 import gc
 import hashlib
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +21,12 @@ _NO_TELEMETRY = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+_is_command = False
+
+
+def umask() -> int:
+    os.umask(mask := os.umask(0o077))  # It cannot be read without being set.
+    return mask
 
 
 def home() -> Path:
@@ -72,6 +79,17 @@ def usable_cores() -> int:
     return int(cpu_count())
 
 
+def note_own_process() -> None:
+    """Say that this process is the `chunkwise` command, and no program of a user's."""
+    global _is_command
+    _is_command = True
+
+
+def may_fork() -> bool:
+    """A user's program may have any threads, and outside Linux the system's libraries break in a fork."""
+    return _is_command and sys.platform == "linux"
+
+
 def collect_garbage_rarely() -> None:
     """The libraries make millions of objects that all stay alive. Call this only in our own processes."""
     gc.set_threshold(100_000)
@@ -87,6 +105,19 @@ def starting_up() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+@contextmanager
+def hiding(*modules: str) -> Iterator[None]:
+    """Let these seem not to be installed, so that a library which can do without them skips their import.
+    Use this only in our own processes."""
+    hidden = [name for name in modules if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
 def turn_telemetry_off() -> None:

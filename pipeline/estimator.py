@@ -35,7 +35,7 @@ from chunkwise.pipeline.rows.split import TRAIN
 from chunkwise.pipeline.targets import from_pairs, has_several
 from chunkwise.pipeline.training.confidence import Confidence, measure_confidence
 from chunkwise.pipeline.training.loop import Job, NoCheckpoints, run_rounds
-from chunkwise.pipeline.training.rounds import Beginning
+from chunkwise.pipeline.training.positions import Beginning
 from chunkwise.pipeline.training.settings import TrainingSettings
 from chunkwise.pipeline.training.stopping import Progress
 

@@ -34,7 +34,8 @@ def may_compile() -> bool:
 def repays_compiling(batch_bytes: int) -> bool:
     global _bytes_in_large_batches
     _bytes_in_large_batches += batch_bytes * (batch_bytes >= _LARGE_BATCH_BYTES)
-    return _bytes_in_large_batches >= _REPAYING_BYTES or f"{__package__}.jit" in sys.modules
+    is_numba_ready = getattr(sys.modules.get(f"{__package__}.jit"), "is_numba_ready", False)
+    return _bytes_in_large_batches >= _REPAYING_BYTES or is_numba_ready
 
 
 @contextmanager

@@ -7,11 +7,15 @@ edit to this file, so remove the `__pycache__` folders after one.
 import functools
 import importlib
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba.extending
+from filelock import FileLock
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -22,6 +26,9 @@ WINDOW = 64  # bytes that `bytes_within` looks at
 
 intrinsic: Any = numba.extending.intrinsic
 _BIT, _BYTE, _WORD = ir.IntType(1), ir.IntType(8), ir.IntType(64)
+_TURN_SECONDS = 20
+is_numba_ready = False  # Once it is, loading one more kernel takes only milliseconds.
+_kernels: list[Any] = []  # those that are kept on disk
 
 
 def compiled(function: Callable[P, R]) -> Callable[P, R]:
@@ -33,15 +40,66 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
     """
     njit = functools.partial(numba.njit, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     try:
-        kernel = njit(cache=True)(function)
+        kernel: Any = njit(cache=True)(function)
     except RuntimeError:  # No cache folder is writable.
-        kernel = njit()(function)
+        return cast(Callable[P, R], njit()(function))
+    if kernel is not function:  # NUMBA_DISABLE_JIT leaves it as it is.
+        kernel.compile = functools.partial(_compile_in_turn, kernel, kernel.compile)
+        _kernels.append(kernel)
     return cast(Callable[P, R], kernel)
+
+
+def _compile_in_turn(kernel: Any, load_or_compile: Callable[[Any], Any], signature: Any) -> Any:
+    """Of the processes that need a kernel at once, one compiles it and the others then load it."""
+    with global_compiler_lock, ExitStack() as turn:
+        prepare_numba()
+        if signature not in _stored_signatures(kernel):
+            with suppress(Exception):  # After a time-out, or where files have no locks, we take no turn.
+                lock = f"{kernel.stats.cache_path}/{kernel.__module__}.{kernel.__name__}.lock"
+                turn.enter_context(FileLock(lock, _TURN_SECONDS))
+                _remove_outdated_code(kernel)
+        return load_or_compile(signature)
+
+
+def _remove_outdated_code(kernel: Any) -> None:
+    """Numba writes its index before the code. After a kill between the two, it would load the old code."""
+    with suppress(AttributeError):
+        if not kernel._cache._cache_file._load_index():
+            for path in Path(kernel.stats.cache_path).glob(f"{kernel._cache._impl.filename_base}.*.nbc"):
+                path.unlink()
+
+
+def _stored_signatures(kernel: Any) -> list[Any]:
+    with suppress(Exception):  # Numba's index is private. Without it, we only lose time.
+        cache, processor = kernel._cache, kernel.targetctx.codegen()
+        return [
+            key[0] for key in cache._cache_file._load_index() if key == cache._index_key(key[0], processor)
+        ]
+    return []
 
 
 def prepare_numba() -> None:
     """Do Numba's setup while the process has time to spare, so that the first kernel loads sooner."""
-    importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
+    global is_numba_ready
+    if not is_numba_ready:
+        importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
+        is_numba_ready = True
+
+
+def load_compiled_kernels() -> None:
+    """Load from disk what earlier runs compiled of the imported kernels. This compiles nothing."""
+    prepare_numba()
+    inner = {(each.__module__, name) for each in _kernels for name in each.__code__.co_names}
+    for kernel in _kernels:
+        if (kernel.__module__, kernel.__name__) not in inner:  # An inner kernel comes with its callers.
+            for signature in _stored_signatures(kernel):
+                with suppress(Exception):  # The task that needs a damaged kernel will report it.
+                    kernel.compile(signature)
+
+
+def has_empty_cache() -> bool:
+    """Tell whether none of the imported kernels is on disk yet, although they can be kept there."""
+    return bool(_kernels) and not any(map(_stored_signatures, _kernels))
 
 
 class _Call:
@@ -98,6 +156,35 @@ def _bytes_within(typing: Any, array: Any, index: Any, low: Any, high: Any) -> A
     return numba.uint64(array, index, numba.uint8, numba.uint8), emit
 
 
+def _add_scaled(typing: Any, target: Any, at: Any, source: Any, start: Any, factor: Any, count: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        to = _Call(context, builder, signature, arguments).address
+        source = context.make_array(signature.args[2])(context, builder, arguments[2]).data
+        factor, count, done = arguments[4], arguments[5], _WORD(0)
+        ends = builder.bitcast(to, source.type), builder.gep(source, [arguments[3]])
+        if context.enable_boundscheck:
+            for array, at in ((0, arguments[1]), (2, arguments[3])):
+                size = context.make_array(signature.args[array])(context, builder, arguments[array]).nitems
+                for index in (at, builder.add(at, builder.sub(count, _WORD(1)))):
+                    cgutils.do_boundscheck(context, builder, index, size)
+        for lanes in (8, 4, 1):
+            kind, everywhere = ir.VectorType(factor.type, lanes), ir.VectorType(ir.IntType(32), lanes)(None)
+            first = builder.insert_element(kind(None), factor, _WORD(0))
+            factors, stop = (
+                builder.shuffle_vector(first, first, everywhere),
+                builder.and_(count, _WORD(-lanes)),
+            )
+            with cgutils.for_range_slice(builder, done, stop, _WORD(lanes)) as (index, _):
+                own, other = (builder.bitcast(builder.gep(end, [index]), kind.as_pointer()) for end in ends)
+                scaled = builder.fmul(factors, builder.load(other, align=1))
+                builder.store(builder.fadd(builder.load(own, align=1), scaled), own, align=1)
+            done = stop
+
+    if source.dtype != target.dtype or {source.layout, target.layout} != {"C"}:
+        return None  # Numba then refuses the call.
+    return numba.void(target, numba.int64, source, numba.int64, target.dtype, numba.int64), emit
+
+
 def _trailing_zeros(typing: Any, bits: Any) -> Any:
     return numba.int64(numba.uint64), lambda _, builder, __, values: builder.cttz(values[0], _BIT(0))
 
@@ -121,6 +208,9 @@ prefetch: Callable[[Any, Any], None] = intrinsic(_prefetch)
 eight_bytes: Callable[[Any, Any], Any] = intrinsic(_eight_bytes)
 # Bit i tells whether `low <= array[index + i] <= high`.
 bytes_within: Callable[[Any, Any, int, int], Any] = intrinsic(_bytes_within)
+# `target.flat[at : at + count] += factor * source.flat[start : start + count]`, rounded as a plain loop is.
+# The compiler's own vector code takes over only for longer rows than most models have.
+add_scaled: Callable[[Any, Any, Any, Any, Any, Any], None] = intrinsic(_add_scaled)
 trailing_zeros: Callable[[Any], int] = intrinsic(_trailing_zeros)  # It gives 64 for 0.
 count_ones: Callable[[Any], int] = intrinsic(_count_ones)
 # `first if condition else second`, without a branch.

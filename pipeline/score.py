@@ -1,47 +1,28 @@
 """The three steps of a scoring run, as plain functions. Each may be repeated after any fault."""
 
-import functools
 import logging
-from collections import Counter, deque
-from collections.abc import Iterator
-from itertools import chain
-from typing import Any
 
 from msgspec import Struct
 
-from chunkwise.pipeline.cluster.executor import Executor, Handle
 from chunkwise.pipeline.errors import redact
 from chunkwise.pipeline.fetch.authorization import authorization_for
 from chunkwise.pipeline.fetch.overwriting import refuse_to_replace
 from chunkwise.pipeline.fetch.snapshots import Snapshot, take_snapshot
-from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.formats.settings import FormSettings
-from chunkwise.pipeline.formats.writing import EncodedBatch, Writer, write_pieces, writer_for
-from chunkwise.pipeline.inputs.kind import Columns
+from chunkwise.pipeline.formats.writing import writer_for
 from chunkwise.pipeline.predict import DESCRIPTION, model_folder
-from chunkwise.pipeline.predict.classifier import flattened
 from chunkwise.pipeline.predict.folder import file_names, load_files
-from chunkwise.pipeline.predict.work_folder import load_trained
 from chunkwise.pipeline.progress import progress_bar
 from chunkwise.pipeline.registry.loading import locate_model
-from chunkwise.pipeline.rows.unlabelled import UnlabelledBatch, unlabelled_batches
 from chunkwise.pipeline.run import Run
+from chunkwise.pipeline.scoring.job import ScoringJob
+from chunkwise.pipeline.scoring.output import old_parts, opened_output
+from chunkwise.pipeline.scoring.scorer import PinnedModel, Scorer
 from chunkwise.pipeline.settings import ScoringSettings
-from chunkwise.pipeline.store import cached
+from chunkwise.pipeline.store import cached, files
 from chunkwise.pipeline.store.keys import digest_of
 
 log = logging.getLogger(__name__)
-
-BATCHES_UNDER_WAY = 32  # This bounds the client's memory, and can keep as many workers busy.
-
-
-class PinnedModel(Struct, frozen=True):
-    """A copy in the work folder, where workers can read it and no promotion can change it."""
-
-    folder: str
-    name: str | None
-    version: int | None
-    columns: Columns
 
 
 class ScoreResult(Struct, frozen=True):
@@ -56,7 +37,8 @@ class ScoreResult(Struct, frozen=True):
 
 
 def resolve(run: Run[ScoringSettings]) -> PinnedModel:
-    refuse_to_replace(run.settings.output, [run.settings.source, model_folder(run.settings.model)])
+    output = run.settings.output
+    refuse_to_replace(output, [run.settings.source, model_folder(run.settings.model)], old_parts(output))
     locate, name, version = locate_model(run.settings.model, run.settings.trust_code)
     model = load_files(locate, name, version).with_false_alarms(run.settings.false_alarms)
 
@@ -75,61 +57,26 @@ def download(run: Run[ScoringSettings]) -> Snapshot:
 
 
 def score(run: Run[ScoringSettings], model: PinnedModel, source: Snapshot) -> ScoreResult:
-    """This process reads and writes in order; the workers predict and encode."""
-    settings, writer = run.settings, writer_for(run.settings.output)
-    reading, totals = Reading(FormSettings.part_of(settings)), Counter[str]()
-    labels = Counter[str]()
-
-    def pieces(executor: Executor) -> Iterator[EncodedBatch]:
-        with progress_bar("Scoring", None) as update:
-            tasks = (
-                executor.submit(
-                    "score-rows", _score_rows, model, rows, settings.top, settings.false_alarms, writer
-                )
-                for rows in unlabelled_batches(source.local(), model.columns, reading)
-            )
-            for piece, by_label, counts in _in_order(tasks, executor):
-                labels.update(by_label)
-                totals.update(counts)
-                update(0, f"{totals['rows']:,} rows")
-                yield piece
-
-    with run.workers.step("score") as executor:
-        write_pieces(pieces(executor), settings.output, writer)
-    for warning in reading.warnings:
+    settings = run.settings
+    scorer = Scorer(model, settings.top, settings.false_alarms, writer_for(settings.output))
+    with run.workers.step("score") as executor, run.store.attempt("scratch") as scratch:
+        job = ScoringJob(source, FormSettings.part_of(settings), scorer, scratch, executor)
+        with (
+            opened_output(settings.output, scorer.writer, executor) as write,
+            progress_bar("Scoring", None) as update,
+        ):
+            scored = job.run(lambda rows: update(0, f"{rows:,} rows"))
+            write(scored.groups)
+        files.remove(scratch)
+    for warning in scored.reading.warnings:
         log.warning("%s", warning)
     return ScoreResult(
         model.name,
         model.version,
-        totals["rows"],
-        totals["unsure"],
-        dict(labels.most_common()),
+        scored.counts.rows,
+        scored.counts.unsure,
+        dict(scored.counts.labels.most_common()),
         redact(settings.output),
-        reading.warnings,
-        totals["out_of_scope"],
+        scored.reading.warnings,
+        scored.counts.out_of_scope,
     )
-
-
-def _in_order(tasks: Iterator[Handle], executor: Executor) -> Iterator[Any]:
-    under_way: deque[Handle] = deque()
-    for task in tasks:
-        under_way.append(task)
-        if len(under_way) == BATCHES_UNDER_WAY:
-            yield from executor.gather([under_way.popleft()])
-    yield from executor.gather(list(under_way))
-
-
-def _score_rows(
-    model: PinnedModel, rows: UnlabelledBatch, top: int | None, false_alarms: float | None, writer: Writer
-) -> tuple[EncodedBatch, Counter[str], Counter[str]]:
-    """Also return the rows of each label, and those of each mark."""
-    classifier = _loaded(model.folder, model.name, model.version).with_false_alarms(false_alarms)
-    answers = classifier.answers(rows.inputs(), top)
-    counts = Counter({mark: sum(answers.get(mark, [])) for mark in ("unsure", "out_of_scope")})
-    counts["rows"] = len(rows.cells)
-    labels = Counter(chain.from_iterable(answers["labels"]) if classifier.multi_label else answers["label"])
-    cells = flattened(answers, min(top or 0, len(classifier.labels))) if writer.is_flat else answers
-    return writer.encode(rows.cells.with_columns(cells)), labels, counts
-
-
-_loaded = functools.lru_cache(maxsize=1)(load_trained)  # A worker loads the model once for all its batches.

@@ -190,7 +190,8 @@ class ScoringSettings(RunSettings, FormSettings):
     source: str = setting(MISSING, SOURCE_HELP, is_common=True, anchor=absolute_source)
     output: str = setting(
         MISSING,
-        "Write to this path or fsspec URL, which ends in .csv, .jsonl or .parquet.",
+        "Write to this path or fsspec URL, which ends in .csv, .jsonl or .parquet. With a * in its name, as "
+        "in out/part-*.csv, the workers write numbered files.",
         is_common=True,
         anchor=absolute_place,
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from chunkwise.pipeline.cluster.threads import ThreadExecutor
 from chunkwise.pipeline.encoders.embeddings import Embeddings, embed_rows
 from chunkwise.pipeline.environment import code_version, home_folder
 from chunkwise.pipeline.errors import InputError, TransientError, describe, redact
@@ -30,9 +31,9 @@ from chunkwise.pipeline.registry.registration import Candidate
 from chunkwise.pipeline.registry.version_files import read_lineage
 from chunkwise.pipeline.registry.versions import Version
 from chunkwise.pipeline.results import RunResult, StuckResult, TrainResult
+from chunkwise.pipeline.rows.on_workers import read_rows
 from chunkwise.pipeline.rows.settings import DataSettings
 from chunkwise.pipeline.rows.stored import Rows
-from chunkwise.pipeline.rows.writer import read_rows
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.search.plan import Plan, Trained, Trainer
 from chunkwise.pipeline.search.planning import Planner
@@ -94,15 +95,18 @@ def download(run: Run[Settings], is_last_try: bool = True) -> Downloads:
 
 def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True) -> Tokenized:
     settings, store = run.settings, run.store
-    rows = read_rows(downloads.source, downloads.test, settings, store)
+    with run.workers.step("read") as executor, ThreadExecutor(1) as beside:
+        looking_up = beside.submit("precedent", registration.precedent_of, run.registry, run.name)
+        rows = read_rows(downloads.source, downloads.test, settings, store, executor)
     _log_rows(rows)
     other_label_of(rows, settings)  # A wrong name is refused before any training.
-    precedent = registration.precedent_of(run.registry, run.name)
+    precedent = looking_up.result()
     planner = Planner(rows, settings, settings, settings.vectors != AUTO, precedent, store, is_last_try)
     approach, vectors = planner.approach(), NO_VECTORS
     if rows.kind.has_text and not (approach.has_encoder and settings.vectors == AUTO):
         source = downloads.vectors or _download_vectors(run, is_last_try)
-        vectors = choose_vectors(source, rows, store, settings.vectors_member)
+        with run.workers.step("vectors") as executor:
+            vectors = choose_vectors(source, rows, settings.vectors_member, executor, store)
     plan = Plan(Recipe.of(rows, vectors, approach.model, settings), approach, settings.refit)
     blocks, embeddings = None, []
     if not registration.registered(run.registry, run.name, plan.key):
@@ -144,7 +148,8 @@ def train(run: Run[Settings], data: Tokenized) -> Candidate | StuckResult:
 def validate(run: Run[Settings], candidate: Candidate) -> Validation:
     before = {each.number for each in run.registry.versions(run.name)}
     try:
-        return registration.judge(run.registry, candidate, run.settings)
+        with run.workers.step("validate") as executor:
+            return registration.judge(run.registry, candidate, run.settings, executor)
     except InputError as error:
         if before - {each.number for each in run.registry.versions(run.name)}:
             raise TransientError("A version was pruned while the gate read it.") from error

@@ -3,7 +3,8 @@
 from chunkwise.pipeline import score as steps
 from chunkwise.pipeline.fetch.snapshots import Snapshot
 from chunkwise.pipeline.run import Run
-from chunkwise.pipeline.score import PinnedModel, ScoreResult
+from chunkwise.pipeline.score import ScoreResult
+from chunkwise.pipeline.scoring.scorer import PinnedModel
 from chunkwise.pipeline.settings import ScoringSettings
 from chunkwise.tasks.step import step
 

@@ -60,8 +60,10 @@ class Cluster:
 
     @contextmanager
     def step(self, name: str) -> Iterator[Executor]:
+        from distributed import span
+
         try:
-            with self.span(name):
+            with span(name):
                 yield self
         except Exception as error:
             if is_transient(error):
@@ -77,9 +79,7 @@ class Cluster:
         return self._connected().gather(handles)
 
     def span(self, name: str) -> AbstractContextManager[object]:
-        from distributed import span
-
-        return span(name)
+        return self._connected().span(name)
 
     def _connected(self) -> "DaskExecutor":
         if self._executor is None:

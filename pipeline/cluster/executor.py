@@ -8,14 +8,25 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 T = TypeVar("T")
 
 Handle = Any  # stands for a task's result, wherever that lives
+# The tasks whose names begin like this belong beside a large array, so Dask must not move them elsewhere.
+KEPT_IN_PLACE = ("shard-", "open-state", "round-record", "checkpoint")
+
+
+class Transfer(NamedTuple):
+    """Results that a worker fetched from another."""
+
+    sender: str
+    size: int
+    seconds: float
 
 
 class TaskSite(NamedTuple):
-    """Where the running task is, and what it cost to bring its arguments there."""
+    """Where the running task is."""
 
     worker: str = "this process"
-    fetch_seconds: float = 0.0
-    fetch_bytes: int = 0
+    workers: int = 1  # in the cluster
+    # It returns the transfers to this worker since the last call, of tasks whose names begin as given.
+    new_transfers: Callable[[tuple[str, ...]], list[Transfer]] = lambda names: []
 
 
 task_site: ContextVar[TaskSite] = ContextVar("task_site", default=TaskSite())  # noqa: B039 (immutable)
@@ -35,7 +46,7 @@ class Executor(Protocol):
         """Wait for results and bring them here."""
 
     def span(self, name: str) -> AbstractContextManager[object]:
-        """Group the tasks submitted inside, for the dashboard."""
+        """Group the tasks submitted inside, for the dashboard. They may wait for its end or a `gather`."""
 
 
 class InProcess:

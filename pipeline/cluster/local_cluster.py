@@ -6,9 +6,11 @@ import sys
 import threading
 from pathlib import Path
 
+from chunkwise.pipeline.cluster.first_compilation import rehearse_if_new
+from chunkwise.pipeline.cluster.lazy_dashboard import LazyDashboard
 from chunkwise.pipeline.cluster.services import Service, announce, end_with_parent
 from chunkwise.pipeline.cluster.settings import MOST_DEFAULT_WORKERS
-from chunkwise.pipeline.environment import starting_up
+from chunkwise.pipeline.environment import hiding, starting_up
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # Each round frees and takes arrays as large as the model. Dask has glibc hand them back to the kernel at
@@ -20,6 +22,13 @@ _REUSE_MEMORY = {
     # PyTorch keeps a kernel for each of 1,024 text lengths, and those pin a gigabyte of such memory.
     "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "16",
     "LRU_CACHE_CAPACITY": "16",
+}
+# At Dask's own pace, these monitors take a seventh of a core even from an idle cluster.
+_QUIET_MONITORS = {
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "500ms",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "1s",
+    "DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL": "250ms",
+    "DASK_DISTRIBUTED__WORKER__PROFILE__INTERVAL": "100ms",
 }
 _PROCESS_BYTES = 1 << 30  # On large data, a worker and the client each take up to 0.7 GB.
 
@@ -41,9 +50,8 @@ def start_local_cluster(
     It finds the default number of workers itself, so that its start does not wait for us to import Dask.
     """
     arguments = [str(workers or 0), str(most_useful or 0), str(scratch)]
-    return Service(
-        "The Dask cluster", __name__, arguments, log, {**_REUSE_MEMORY, **os.environ, **_ONE_THREAD}
-    )
+    environment = {**_REUSE_MEMORY, **_QUIET_MONITORS, **os.environ, **_ONE_THREAD}
+    return Service("The Dask cluster", __name__, arguments, log, environment)
 
 
 def _serve(workers: int, most_useful: int, scratch: str) -> None:
@@ -52,7 +60,7 @@ def _serve(workers: int, most_useful: int, scratch: str) -> None:
         os.environ.setdefault("DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD", "forkserver")
         multiprocessing.forkserver.set_forkserver_preload(["chunkwise.pipeline.cluster.warm_worker"])
         multiprocessing.forkserver.ensure_running()
-    with starting_up():
+    with starting_up(), hiding("pandas"):
         from distributed import LocalCluster
 
         cluster = LocalCluster(
@@ -61,9 +69,12 @@ def _serve(workers: int, most_useful: int, scratch: str) -> None:
             host="127.0.0.1",
             dashboard_address="127.0.0.1:8787",  # Dask takes a free port if this one is in use
             local_directory=scratch,
-            scheduler_kwargs={"local_directory": scratch},
+            scheduler_kwargs={"local_directory": scratch, "dashboard": False},
         )
+    LazyDashboard(cluster.scheduler)
     announce(scheduler=cluster.scheduler_address, dashboard=cluster.dashboard_link)
+    if sys.platform == "linux" and len(cluster.workers) > 1:
+        multiprocessing.get_context("forkserver").Process(target=rehearse_if_new, args=[scratch]).start()
     threading.Event().wait()
 
 

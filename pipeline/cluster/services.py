@@ -17,6 +17,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import IO, Protocol
 
 from chunkwise.pipeline.environment import collect_garbage_rarely
 from chunkwise.pipeline.errors import TransientError
@@ -24,6 +25,17 @@ from chunkwise.pipeline.errors import TransientError
 START_SECONDS = 180
 _MOST_LOG_BYTES = 10_000_000
 _ANNOUNCE_TO = "CHUNKWISE_SERVICE_PIPE"
+
+
+class Process(Protocol):
+    """The part of `subprocess.Popen` that a service needs."""
+
+    pid: int
+
+    def poll(self) -> int | None: ...
+    def terminate(self) -> None: ...
+    def wait(self, timeout: float) -> object: ...
+    def communicate(self) -> object: ...
 
 
 class Service:
@@ -36,16 +48,23 @@ class Service:
         self._announcements = os.fdopen(reading)
         is_long = log.exists() and log.stat().st_size > _MOST_LOG_BYTES
         with log.open("wb" if is_long else "ab") as output:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", module, *arguments],  # -P: the user's folder shadows nothing
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                env={**environment, _ANNOUNCE_TO: str(writing)},
-                pass_fds=[writing],
-                start_new_session=True,
+            self._process = self._start(
+                module, arguments, output, {**environment, _ANNOUNCE_TO: str(writing)}, writing
             )
         os.close(writing)
+
+    def _start(
+        self, module: str, arguments: Sequence[str], output: IO[bytes], environment: dict[str, str], pipe: int
+    ) -> Process:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", module, *arguments],  # -P: the user's folder shadows nothing
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            env=environment,
+            pass_fds=[pipe],
+            start_new_session=True,
+        )
 
     def is_running(self) -> bool:
         return self._process.poll() is None
@@ -83,8 +102,8 @@ def listen(port: int) -> socket.socket:
     return listener
 
 
-def end_with_parent() -> None:
-    """Call this first in a service."""
+def end_with_parent() -> int:
+    """Call this first in a service. It returns the pipe that it watches, for a fork to close."""
     collect_garbage_rarely()
     lifeline = os.dup(0)
     with Path(os.devnull).open() as nothing:  # The service's own children must not read from the pipe.
@@ -96,11 +115,13 @@ def end_with_parent() -> None:
         os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=watch, daemon=True).start()
+    return lifeline
 
 
 def announce(**addresses: str) -> None:
     """Call this in a service once it is ready."""
-    os.write(int(os.environ[_ANNOUNCE_TO]), json.dumps(addresses).encode() + b"\n")
+    with os.fdopen(int(os.environ.pop(_ANNOUNCE_TO)), "w") as pipe:
+        print(json.dumps(addresses), file=pipe)
 
 
 if __name__ == "__main__":  # runs another program's module as a service

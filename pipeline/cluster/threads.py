@@ -1,5 +1,6 @@
 """Using a second core within one process, for work that spends its time outside Python."""
 
+import contextvars
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -30,10 +31,15 @@ def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T
 
 
 class ThreadExecutor:
-    """An executor for tasks that take no handles as arguments. Use it in a `with` block."""
+    """An executor on threads. Use it in a `with` block. A handle must be a whole argument, not part of one.
+
+    Tasks start in the order of their submission, so none can wait for one that lacks a thread.
+    """
+
+    def __init__(self, most_threads: int = _MOST_THREADS) -> None:
+        self._pool = ThreadPoolExecutor(min(usable_cores(), most_threads))
 
     def __enter__(self) -> Self:
-        self._pool = ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS))
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -42,10 +48,10 @@ class ThreadExecutor:
     def submit(
         self, name: str, function: Callable[..., T], *arguments: Any, near: float | None = None
     ) -> Future[T]:
-        return self._pool.submit(function, *arguments)
+        return self._pool.submit(contextvars.copy_context().run, lambda: function(*self.gather(arguments)))
 
-    def gather(self, handles: Sequence[Future[T]]) -> list[T]:
-        return [handle.result() for handle in handles]
+    def gather(self, handles: Sequence[Any]) -> list[Any]:
+        return [each.result() if isinstance(each, Future) else each for each in handles]
 
     def span(self, name: str) -> AbstractContextManager[object]:
         return nullcontext()

@@ -16,7 +16,7 @@ import msgspec
 from distributed import Client
 from msgspec import Struct
 
-from chunkwise.pipeline.cluster.on_scheduler import free_stranded_tasks, holds_up
+from chunkwise.pipeline.cluster.on_scheduler import forbid_stealing, free_stranded_tasks, holds_up
 from chunkwise.pipeline.cluster.worker_checks import check_code, check_folder, check_scheduler
 from chunkwise.pipeline.errors import TransientError
 from chunkwise.pipeline.store.outputs import Store
@@ -46,6 +46,7 @@ class Watch:
         self._client, self._store, self._timeout = client, store, worker_timeout
         self._scheduler: Any = client.scheduler
         self._checked: set[str] = set()
+        self._kept_in_place: set[str] = set()  # names of tasks
         self._heard: dict[str, tuple[float, float]] = {}  # last heartbeat, by the scheduler's clock and ours
         self._usable_at = self._freed_at = time.monotonic()
         self._looked_at: float | None = None
@@ -96,6 +97,11 @@ class Watch:
     def workers(self) -> dict[str, Worker]:
         identity = self._ask(self._client.sync, self._scheduler.identity, n_workers=-1)
         return msgspec.convert(identity["workers"], dict[str, Worker])
+
+    def keep_in_place(self, name: str) -> None:
+        if name not in self._kept_in_place:
+            self._ask(self._client.run_on_scheduler, forbid_stealing, name)
+            self._kept_in_place.add(name)
 
     def scheduler_lost(self) -> TransientError:
         return TransientError(f"The Dask scheduler at {self._scheduler.address} is gone, or does not answer.")

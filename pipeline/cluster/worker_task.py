@@ -2,11 +2,12 @@
 
 import io
 import pickle
+from functools import partial
 from typing import Any
 
 from distributed import get_worker
 
-from chunkwise.pipeline.cluster.executor import TaskSite, task_site
+from chunkwise.pipeline.cluster.executor import TaskSite, Transfer, task_site
 
 _counted_until = 0.0  # the end of the last transfer that a task on this worker has reported
 
@@ -20,12 +21,12 @@ class _Unpickler(pickle.Unpickler):
         return self._results[number]
 
 
-def run_call(call: bytes, *results: Any) -> Any:
+def run_call(call: bytes, workers: int, *results: Any) -> Any:
     """Run a pickled function on its pickled arguments, in which numbers stand for other tasks' `results`."""
     from chunkwise.pipeline.store import cached
 
-    function, arguments = _Unpickler(call, results).load()
-    token = task_site.set(_site())
+    worker, (function, arguments) = get_worker(), _Unpickler(call, results).load()
+    token = task_site.set(TaskSite(worker.address, workers, partial(_new_transfers, worker)))
     try:
         with cached.rechecking():
             return function(*arguments)
@@ -33,11 +34,13 @@ def run_call(call: bytes, *results: Any) -> Any:
         task_site.reset(token)
 
 
-def _site() -> TaskSite:
-    """Dask fetches a task's inputs before it starts, so each task reports the transfers since the last."""
+def _new_transfers(worker: Any, names: tuple[str, ...]) -> list[Transfer]:
+    """Dask fetches a task's inputs before it starts, so a task can only ask what came since the last did."""
     global _counted_until
-    worker = get_worker()
-    transfers = [each for each in worker.transfer_incoming_log.copy() if each["stop"] > _counted_until]
-    _counted_until = max((each["stop"] for each in transfers), default=_counted_until)
-    seconds, size = sum(each["duration"] for each in transfers), sum(each["total"] for each in transfers)
-    return TaskSite(worker.address, seconds, size)
+    new = [each for each in worker.transfer_incoming_log.copy() if each["stop"] > _counted_until]
+    _counted_until = max((each["stop"] for each in new), default=_counted_until)
+    return [
+        Transfer(each["who"], each["total"], each["duration"])
+        for each in new
+        if any(str(key).startswith(names) for key in each["keys"])
+    ]

@@ -13,11 +13,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
+from typing import NamedTuple
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, arrays_sha256, offsets_of
-from chunkwise.pipeline.cluster.executor import Executor, run_each
+from chunkwise.pipeline.arrays import Array, arrays_sha256, offsets_of, row_slices
+from chunkwise.pipeline.cluster.executor import Executor, Handle, run_each
+from chunkwise.pipeline.cluster.file_checks import are_sound
 from chunkwise.pipeline.encoders.preparing import EncoderFile
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.inputs.encoder import Encoder, open_encoder
@@ -91,20 +93,38 @@ def estimated_tokens(rows: Rows, length: int) -> Array:
 
 
 def embed_rows(encoder: EncoderFile, rows: Rows, executor: Executor, store: Store) -> Embeddings:
-    is_text, parts = rows.kind.has_text, range(len(rows.part_rows))
-    keys = [_keys(rows.part(number)[0], is_text) for number in parts]
+    """The rows' keys and numbers stay on the workers."""
+    by_part = [executor.submit("key-rows", _part_keys, rows, part) for part in range(len(rows.part_rows))]
+    keys = executor.submit("join-keys", np.concatenate, by_part)
+    [keys_digest] = run_each(executor, "digest-keys", arrays_sha256, [({"keys": keys},)])
     # Another release of a library may round differently, and old vectors would then change the weights.
     mark = digest_of(encoder.content_key, *map(metadata.version, ("onnxruntime", "tokenizers")))[:16]
-    key = digest_of(mark, rows.part_rows, arrays_sha256({"keys": np.concatenate(keys)}))
-    if not (output := store.find(_KIND, key, object)):
+    key = digest_of(mark, rows.part_rows, keys_digest)
+    if not (output := store.find(_KIND, key, object, functools.partial(are_sound, executor))):
         folder = store.folder(_KIND, mark + uuid.uuid4().hex[:16])
-        known = dict(_earlier_keys(store, mark))
-        pieces = _encode_new(encoder, rows, np.concatenate(keys), list(known.values()), folder, executor)
-        _write_parts(keys, known | pieces, folder, executor)
+        plan = executor.submit("plan-encoding", _plan, encoder, rows, keys, store.root, mark, folder)
+        pieces = _encode_new(encoder, rows, plan, executor)
+        _write_parts(rows, plan, folder, executor)
         for url in pieces:
             cached.remove(url)
         output = store.publish(_KIND, key, folder, None)
-    return Embeddings(encoder, output.folder, tuple(rows.part_rows), is_text)
+    return Embeddings(encoder, output.folder, tuple(rows.part_rows), rows.kind.has_text)
+
+
+class _Plan(NamedTuple):
+    """What is to be encoded, and where each row's vector will then be."""
+
+    pieces: dict[str, Array]  # the row numbers for each new file
+    distinct: int  # how many inputs the rows have
+    keys: Array  # of each row
+    urls: list[str]  # of the earlier files and the new ones
+    sources: Array  # each row's position in `urls`
+    positions: Array  # and in that file
+
+    def summary(self) -> tuple[list[str], int, int]:
+        """Return the new files, and how many inputs are new and how many are cached."""
+        new = sum(map(len, self.pieces.values()))
+        return list(self.pieces), new, self.distinct - new
 
 
 class _Places:
@@ -125,45 +145,62 @@ def _keys(inputs: Inputs, is_text: bool) -> Array:
     return keys_of(fold_all(inputs) if is_text else inputs.views())
 
 
+def _part_keys(rows: Rows, part: int) -> Array:
+    return _keys(rows.part(part)[0], rows.kind.has_text)
+
+
 def _part_url(folder: str, number: int) -> str:
     return f"{folder}/part-{number}.safetensors"
 
 
-def _earlier_keys(store: Store, mark: str) -> Iterator[tuple[str, Array]]:
-    root = f"{store.root}/{_KIND}"
+def _earlier_keys(work_folder: str, mark: str) -> Iterator[tuple[str, Array]]:
+    root = f"{work_folder}/{_KIND}"
     for folder in (name for name, size in files.listing(root).items() if name.startswith(mark) and not size):
         for name in files.listing(f"{root}/{folder}"):
             with suppress(cached.DamagedError, FileNotFoundError):  # It was just pruned, or it is damaged.
                 yield (url := f"{root}/{folder}/{name}"), map_arrays(url)["keys"].copy()
 
 
-def _encode_new(
-    encoder: EncoderFile, rows: Rows, keys: Array, known: list[Array], folder: str, executor: Executor
-) -> dict[str, Array]:
-    """Return the keys in each new file, by its URL."""
+def _plan(encoder: EncoderFile, rows: Rows, keys: Array, work_folder: str, mark: str, folder: str) -> _Plan:
+    known = dict(_earlier_keys(work_folder, mark))
     distinct, first = np.unique(keys, return_index=True)
-    new = first[_Places(np.concatenate([keys[:0], *known])).find(distinct) < 0]
-    known_already = f"{len(distinct) - len(new):,} are cached"
-    log.info("Encoding %s rows with %s; %s.", f"{len(new):,}", encoder.name, known_already)
+    new = first[_Places(np.concatenate([keys[:0], *known.values()])).find(distinct) < 0]
+    pieces = {f"{folder}/new-{at}.safetensors": each for at, each in enumerate(_shares(encoder, rows, new))}
+    known |= {url: keys[each] for url, each in pieces.items()}
+    starts = offsets_of(list(map(len, known.values())))
+    found = _Places(np.concatenate(list(known.values()))).find(keys)
+    sources = np.searchsorted(starts, found, side="right") - 1
+    return _Plan(pieces, len(distinct), keys, list(known), sources, found - starts[sources])
+
+
+def _shares(encoder: EncoderFile, rows: Rows, new: Array) -> list[Array]:
     if not len(new):
-        return {}
+        return []
     # A task takes rows of one part and of like length, so that its batches are full.
     tokens = estimated_tokens(rows, encoder.length)
     new = new[np.lexsort((tokens[new], np.searchsorted(offsets_of(rows.part_rows), new, side="right")))]
     done = np.cumsum(tokens[new])
     tasks = max(int(done[-1]) // _TOKENS_A_TASK, _FEWEST_TASKS)
     shares = np.split(new, np.searchsorted(done, np.arange(1, tasks) * done[-1] / tasks))
-    pieces = {f"{folder}/new-{at}.safetensors": np.sort(each) for at, each in enumerate(shares) if len(each)}
-    handles = [executor.submit("encode", _encode, encoder, rows, each, url) for url, each in pieces.items()]
+    return [np.sort(each) for each in shares if len(each)]
+
+
+def _encode_new(encoder: EncoderFile, rows: Rows, plan: Handle, executor: Executor) -> list[str]:
+    """Return the URLs of the new files."""
+    [(urls, new, known)] = run_each(executor, "count-new-rows", _Plan.summary, [(plan,)])
+    log.info("Encoding %s rows with %s; %s are cached.", f"{new:,}", encoder.name, f"{known:,}")
+    if not new:
+        return []
+    handles = [executor.submit("encode", _encode, encoder, rows, plan, url) for url in urls]
     began = logged = time.monotonic()
     with progress_bar("Encoding", len(handles)) as update:
         for number, handle in enumerate(handles, 1):
             executor.gather([handle])
-            update(number, f"{number / len(handles):.0%} of {len(new):,} rows")
+            update(number, f"{number / len(handles):.0%} of {new:,} rows")
             if (now := time.monotonic()) > logged + _LOG_SECONDS and number < len(handles):
                 logged, left = now, (now - began) * (len(handles) / number - 1)
                 log.info("Encoded %.0f%%; about %.0f s are left.", 100 * number / len(handles), left)
-    return {url: keys[each] for url, each in pieces.items()}
+    return urls
 
 
 @functools.lru_cache(maxsize=1)  # A worker opens the encoder once for all its tasks.
@@ -176,26 +213,23 @@ def close_encoder() -> None:
     _opened.cache_clear()
 
 
-def _encode(encoder: EncoderFile, rows: Rows, numbers: Array, url: str) -> None:
-    inputs = rows.gather(numbers, as_read=False)
+def _encode(encoder: EncoderFile, rows: Rows, plan: _Plan, url: str) -> None:
+    inputs = rows.gather(plan.pieces[url], as_read=False)
     vectors = _opened(encoder).embed(inputs)
     if not np.isfinite(vectors).all():
         raise InputError(f"The encoder {encoder.name} gives numbers that are not finite. Choose another.")
     save_arrays(url, {"keys": _keys(inputs, rows.kind.has_text), "vectors": vectors})
 
 
-def _write_parts(keys: list[Array], sources: dict[str, Array], folder: str, executor: Executor) -> None:
-    starts = offsets_of(list(map(len, sources.values())))
-    places, tasks = _Places(np.concatenate(list(sources.values()))), []
-    for number, own in enumerate(keys):
-        found = places.find(own)
-        source = np.searchsorted(starts, found, side="right") - 1
-        tasks.append((own, list(sources), source, found - starts[source], _part_url(folder, number)))
+def _write_parts(rows: Rows, plan: Handle, folder: str, executor: Executor) -> None:
+    parts = row_slices(offsets_of(rows.part_rows))
+    tasks = [(plan, own, _part_url(folder, number)) for number, own in enumerate(parts)]
     run_each(executor, "store-embeddings", _write_part, tasks)
 
 
-def _write_part(keys: Array, urls: Sequence[str], sources: Array, positions: Array, url: str) -> None:
-    save_arrays(url, {"keys": keys, "vectors": _collected(urls, sources, positions)})
+def _write_part(plan: _Plan, own: slice, url: str) -> None:
+    vectors = _collected(plan.urls, plan.sources[own], plan.positions[own])
+    save_arrays(url, {"keys": plan.keys[own], "vectors": vectors})
 
 
 def _collected(urls: Sequence[str], sources: Array, positions: Array) -> Array:

@@ -75,5 +75,6 @@ def routing_warnings(routed: Routing | None, rows: int) -> list[str]:
         return []
     return [
         f"The sure rows are {routed.precision:.1%} right, short of the target of {target:.1%}: these rows "
-        "are harder than the validation rows. If they are newer, --time-column validates on new rows too."
+        "are harder than the validation rows. If they are newer, pass --time-column, so that the threshold "
+        "is chosen on the latest rows. If you did, or the rows have no time, raise --target-precision."
     ]

@@ -10,7 +10,6 @@ from msgspec import Struct, structs
 
 from chunkwise.pipeline.arrays import Array, Arrays, is_among
 from chunkwise.pipeline.evaluation.champion import Champion, Recall, Rivals
-from chunkwise.pipeline.evaluation.copies import without_copies
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
 from chunkwise.pipeline.evaluation.label_sets import Tally
 from chunkwise.pipeline.evaluation.metrics import Gain, Metrics, metrics_of, paired_gain
@@ -18,7 +17,6 @@ from chunkwise.pipeline.evaluation.scores import Scores, score
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.intervals import Interval
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.rows.split import TEST
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.targets import has_any
 
@@ -39,13 +37,11 @@ class Tested:
     is_picked: Array  # for all rows: whether `suggest` chose it, for being hard
 
     @classmethod
-    def of(cls, model: Classifier, rows: Rows, rivals: Rivals | None) -> "Tested":
+    def of(
+        cls, model: Classifier, rows: Rows, numbers: Array, scores: Scores, rivals: Rivals | None
+    ) -> "Tested":
         whole = rows.index()
-        numbers = without_copies(rows, np.flatnonzero(whole["sides"] == TEST))
         index = {name: array[numbers] for name, array in whole.items()}
-        scores = score(
-            model, rows.inputs_of(numbers), index["labels"], rows.labels, weights=index.get("weights")
-        )
         is_picked = np.zeros(len(whole["keys"]), bool)
         if rivals and len(rivals.picked):
             is_picked = is_among(whole["keys"], rivals.picked)

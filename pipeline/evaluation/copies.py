@@ -7,6 +7,7 @@ import zlib
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.evaluation.ascii_words import words_without_digits
 from chunkwise.pipeline.evaluation.samples import Sample, sample_of
 from chunkwise.pipeline.inputs.kind import InputKind
 from chunkwise.pipeline.inputs.packed import Inputs
@@ -63,7 +64,10 @@ def word_bags(kind: InputKind, inputs: Inputs) -> Array:
     for bag, text in zip(bags, kind.texts(inputs).strings(), strict=True):
         # Both ends count, because mails begin alike.
         short = text if len(text) <= 2 * _CHARACTERS else f"{text[:_CHARACTERS]} {text[-_CHARACTERS:]}"
-        bag[[zlib.crc32(word.encode()) % _COLUMNS for word in set(_WORD.findall(short.lower()))]] = 1
+        words = (
+            words_without_digits(short) if short.isascii() else map(str.encode, _WORD.findall(short.lower()))
+        )
+        bag[np.fromiter(map(zlib.crc32, words), np.uint32) % _COLUMNS] = 1
     return np.asarray(bags / np.sqrt(bags.sum(axis=1, keepdims=True).clip(1)))
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.evaluation.ascii_words import letter_runs
 from chunkwise.pipeline.evaluation.samples import Sample
 from chunkwise.pipeline.inputs.batches import TEXT
 from chunkwise.pipeline.inputs.kind import InputKind
@@ -176,10 +177,14 @@ def _columns(kind: InputKind, sample: Sample) -> Iterator[tuple[str, _Column]]:
             sizes = list(map(len, words))
         else:
             texts = list(map(both_ends, cells))
-            words, sizes = [set(_WORD.findall(text.lower())) for text in texts], list(map(len, cells))
+            words, sizes = list(map(_words_of, texts)), list(map(len, cells))
             for own, text in zip(signs, texts, strict=True):
                 own.update(signs_of(text))
         yield name or role, _Column(role, words or [set()] * len(cells), signs, np.array(sizes, float))
+
+
+def _words_of(text: str) -> set[str]:
+    return letter_runs(text) if text.isascii() else set(_WORD.findall(text.lower()))
 
 
 def both_ends(text: str) -> str:

@@ -17,11 +17,12 @@ from chunkwise.pipeline.evaluation.calibration import (
 from chunkwise.pipeline.evaluation.champion import Champion, PastData, Recall, Record, Rivals, Trusted
 from chunkwise.pipeline.evaluation.checks import Failed
 from chunkwise.pipeline.evaluation.checks.callers import CALLER_CHECKS, caller_changes, routing_drawback
-from chunkwise.pipeline.evaluation.checks.input_changes import NewRows, todays_profile
+from chunkwise.pipeline.evaluation.checks.input_changes import NewRows, continued_profile
 from chunkwise.pipeline.evaluation.checks.reference import reference_harm
 from chunkwise.pipeline.evaluation.checks.refits import refit_changes
 from chunkwise.pipeline.evaluation.checks.suspicions import suspicions_of
 from chunkwise.pipeline.evaluation.comparison import Comparison, Tested, by_record, compare, recall_counts
+from chunkwise.pipeline.evaluation.examining import Examination
 from chunkwise.pipeline.evaluation.mapping import map_for, mapped_rivals
 from chunkwise.pipeline.evaluation.metrics import (
     Confusion,
@@ -35,7 +36,7 @@ from chunkwise.pipeline.evaluation.metrics import (
     paired_gain,
 )
 from chunkwise.pipeline.evaluation.profiles import Profile
-from chunkwise.pipeline.evaluation.report.examples import Examples, examples_of
+from chunkwise.pipeline.evaluation.report.examples import Examples, confident_mistakes
 from chunkwise.pipeline.evaluation.samples import Quoter
 from chunkwise.pipeline.evaluation.scope_scores import ScopeScores, scope_scores
 from chunkwise.pipeline.evaluation.scores import baseline_scores
@@ -115,7 +116,12 @@ class _Judgement:
 
 
 def validate(
-    model: Classifier, rows: Rows, settings: ValidationSettings, rivals: Rivals | None, refit: Refit | None
+    model: Classifier,
+    rows: Rows,
+    examined: Examination,
+    settings: ValidationSettings,
+    rivals: Rivals | None,
+    refit: Refit | None,
 ) -> Validation:
     metric = _metric_for(rows, settings)
     if rivals and not rows.kind.is_comparable_to(rivals.champion.model.kind):
@@ -123,7 +129,7 @@ def validate(
             f"The champion of this name does not take {rows.kind.name}s. Give this model another --name."
         )
     tested, rivals = (
-        Tested.of(model, rows, rivals),
+        Tested.of(model, rows, examined.numbers, examined.scores, rivals),
         rivals and mapped_rivals(rivals, map_for(rivals.champion, rows)),
     )
     scores, routing = tested.scores, routing_of(model, tested.scores)
@@ -151,7 +157,7 @@ def validate(
                 judged = replace(earlier, comparison=judged.comparison)
 
     baseline = baseline_scores(scores.true, scores.weight, _training_shares(rows))
-    confusion = confusion_of(scores, rows.labels)
+    confusion, profile, words = confusion_of(scores, rows.labels), examined.profile, examined.words
     return Validation(
         metric=metric,
         test=metrics,
@@ -170,9 +176,9 @@ def validate(
         data_changes=judged.failed if judged else {},
         calibration=calibration_of(scores),
         routing=routing,
-        examples=examples_of(model, scores, tested.numbers, rows) if settings.report_examples else None,
+        examples=None if words is None else Examples(words, confident_mistakes(scores, tested.numbers, rows)),
         copies=rows.counts.test - len(tested.numbers),
-        profile=todays_profile(rows, *((judged.new_rows, judged.profile) if judged else (None, None))),
+        profile=continued_profile(profile, rows, judged.new_rows, judged.profile) if judged else profile,
         mending=mending,
         drawback=judged.drawback if judged else "",
         scope=scope_scores(model, scores, rows.labels),

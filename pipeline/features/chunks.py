@@ -56,7 +56,7 @@ class Weighting(NamedTuple):
             counts, more["priors"] = (labels >= 0).sum(axis=1), self.priors
             factors = np.where(counts, (factors * (labels >= 0)).sum(axis=1) / counts.clip(1), factors[:, 0])
         if len(rows) and index["sides"][rows[0]] == VALIDATION:
-            more["keys"] = index["keys"][rows]
+            more |= {name: index[name][rows] for name in ("keys", "times") if name in index}
         weights = factors * (index["weights"][rows] if "weights" in index else 1)
         return {"labels": labels, "weights": weights.astype(np.float32), **more}
 

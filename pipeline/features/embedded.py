@@ -42,13 +42,13 @@ class EmbeddedFeaturizer(Featurizer[SparseFeatures]):
         [dimensions] = run_each(executor, "centre-vectors", self._write_centres, [(order.rows, order.folder)])
         others = {url: f"{order.scratch}/other-{at}" for at, url in enumerate(order.blocks)}
         if self.other:
-            blocks = {others[url]: numbers for url, numbers in order.blocks.items()}
+            blocks = {others[url]: dealt for url, dealt in order.blocks.items()}
             facts = self.other.write(replace(order, blocks=blocks), executor)
         else:
             facts = SparseFeatures(summary="A constant", columns=1, features_a_row=1, text_columns=1)
         tasks = [
-            (replace(order, blocks={url: numbers}), others[url], facts.columns)
-            for url, numbers in order.blocks.items()
+            (replace(order, blocks={url: dealt}), others[url], facts.columns)
+            for url, dealt in order.blocks.items()
         ]
         run_each(executor, "add-vectors", self._write_block, tasks)
         # A step moves a logit by the sum of the values, which for F words of length 1 is about the root of F.
@@ -71,7 +71,8 @@ class EmbeddedFeaturizer(Featurizer[SparseFeatures]):
         return sum(map(len, centres.values()))
 
     def _write_block(self, order: BlockOrder, other_url: str, first_column: int) -> None:
-        [(url, numbers)], centres = order.blocks.items(), map_arrays(f"{order.folder}/{CENTRES}")
+        [(url, dealt)], centres = order.blocks.items(), map_arrays(f"{order.folder}/{CENTRES}")
+        numbers = dealt.numbers()
         vectors: Array = np.hstack(
             [centred(each.of(numbers), centres[each.content_key]) for each in self.embeddings]
         )
@@ -80,4 +81,4 @@ class EmbeddedFeaturizer(Featurizer[SparseFeatures]):
         else:
             other = constant_rows(len(numbers))
         both = side_by_side(other, dense_rows(vectors), first_column, self.factor)
-        save_arrays(url, both._asdict() | order.weighting.targets(order.rows.index(), numbers))
+        save_arrays(url, both._asdict() | dealt.targets(order.rows.index(), numbers))

@@ -1,20 +1,28 @@
 """The interface that every featurizer has, and the step that uses one to write a run's blocks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from functools import partial
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 from msgspec import Struct, structs
 
-from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.cluster.executor import Executor
-from chunkwise.pipeline.features.chunks import BlockAddress, Chunk, Weighting, deal, deal_stretches
-from chunkwise.pipeline.features.vectors import Vectors, fitted_vectors
+from chunkwise.pipeline.arrays import Array, Arrays
+from chunkwise.pipeline.cluster.executor import Executor, run_each
+from chunkwise.pipeline.cluster.file_checks import are_sound
+from chunkwise.pipeline.features.chunks import BlockAddress, Chunk
+from chunkwise.pipeline.features.dealing import BlockRows, deal_rows, is_log, rows_by_block
+from chunkwise.pipeline.features.unstored import MakesBlocksQuickly, UnstoredBlocks
+from chunkwise.pipeline.features.vectors import Vectors, fitted_vectors, measuring_coverage
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store.array_files import map_arrays
 from chunkwise.pipeline.store.keys import output_key
 from chunkwise.pipeline.store.outputs import Output, Store
 from chunkwise.pipeline.targets import codes_of
+
+_MOST_UNSTORED_EPOCHS = 2
 
 
 class Features(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -35,10 +43,13 @@ class BlockOrder:
 
     rows: Rows
     vectors_url: str | None
-    blocks: dict[str, Array]  # each one's URL and row numbers
-    weighting: Weighting
+    blocks: dict[str, BlockRows]  # by their URLs
     folder: str  # This is kept, for whatever else the model needs.
     scratch: str  # This is removed afterwards.
+
+    @property
+    def dealt_rows(self) -> int:
+        return sum(block.rows for block in self.blocks.values())
 
 
 class Featurizer(Protocol[F]):
@@ -70,6 +81,13 @@ class BlockRequest(Generic[F]):
     chunks: int
     seed: int
     class_weight: str
+    is_stored: bool
+
+
+def stores_blocks(rows: Rows, featurizer: Featurizer[Any], epochs: int) -> bool:
+    """The blocks of a log are runs of consecutive rows. For an epoch or two, they need no files."""
+    is_quick = is_log(rows) and not rows.kind.has_text and isinstance(featurizer, MakesBlocksQuickly)
+    return not is_quick or epochs > _MOST_UNSTORED_EPOCHS
 
 
 def write_blocks(request: BlockRequest[F], executor: Executor, store: Store) -> Output[Blocks[F]]:
@@ -77,34 +95,42 @@ def write_blocks(request: BlockRequest[F], executor: Executor, store: Store) -> 
     rows, vectors = request.rows, request.vectors
 
     def write(folder: str) -> Blocks[F]:
-        ready = fitted_vectors(vectors, rows, request.seed, executor, store)
-        index, blocks = rows.index(), {}
-        if added := request.featurizer.added_bytes():
-            index["lengths"] = index["lengths"] + added
-        is_log = rows.split_rule.by == "order" and rows.kind.may_be_log
-        dealt = deal_stretches(index, request.chunks) if is_log else deal(index, request.chunks, request.seed)
-        chunks = [Chunk([], []) for _ in dealt]
-        for chunk, sides in enumerate(dealt):
-            for side, side_blocks in sides.items():
-                for number, block_rows in enumerate(side_blocks):
-                    name = f"{side}-{chunk}-{number}.safetensors"
-                    blocks[f"{folder}/{name}"] = block_rows
-                    getattr(chunks[chunk], side).append(BlockAddress(name, len(block_rows)))
-        weighting = Weighting.of(index, rows.learned_labels, request.class_weight)
+        ready = vectors if vectors.url else fitted_vectors(vectors, rows, request.seed, executor, store)
+        measured = measuring_coverage(ready, rows, executor)
+        dealing = (rows, request.chunks, request.seed, request.class_weight, request.featurizer.added_bytes())
+        [chunks] = run_each(executor, "deal-rows", deal_rows, [(*dealing, folder)])
+        blocks = rows_by_block(chunks, folder) if request.is_stored else {}
         with store.attempt("scratch") as scratch:
-            order = BlockOrder(rows, ready.url, blocks, weighting, folder, scratch)
-            features = request.featurizer.write(order, executor)
-            files.remove(scratch)
-        return Blocks(chunks, structs.replace(features, training_rows=rows.counts.train), ready.coverage)
+            features = request.featurizer.write(
+                BlockOrder(rows, ready.url, blocks, folder, scratch), executor
+            )
+            run_each(executor, "remove-scratch", files.remove, [(scratch,)])
+        return Blocks(chunks, structs.replace(features, training_rows=rows.counts.train), measured().coverage)
 
     facts_type = Blocks[request.featurizer.facts_type]  # type: ignore[name-defined]
-    return store.make("features", output_key(request), facts_type, write)
+    return store.make("features", output_key(request), facts_type, write, partial(are_sound, executor))
 
 
-def in_key_order(rows: Rows, numbers: Array, weighting: Weighting) -> tuple[Array, dict[str, Array]]:
+def located_blocks(
+    request: BlockRequest[F], blocks: Output[Blocks[F]]
+) -> tuple[list[Chunk], Callable[[Any], Arrays]]:
+    """Return the chunks, and the function that loads a block from its location there."""
+    unstored = {} if request.is_stored else rows_by_block(blocks.facts.chunks, blocks.folder)
+
+    def located(names: list[BlockAddress]) -> list[BlockAddress]:
+        return [BlockAddress(unstored.get(url := blocks.url(name), url), rows) for name, rows in names]
+
+    chunks = [Chunk(located(each.train), located(each.validation)) for each in blocks.facts.chunks]
+    if request.is_stored:
+        return chunks, map_arrays
+    assert isinstance(request.featurizer, MakesBlocksQuickly)
+    return chunks, UnstoredBlocks(request.featurizer, blocks.folder, request.rows)
+
+
+def in_key_order(rows: Rows, numbers: Array, block: BlockRows) -> tuple[Array, dict[str, Array]]:
     """Order these rows independently of the source. Return that order, and `labels` and `weights` in it."""
     index = rows.index()
     order = np.lexsort(
         [codes_of(index[name][numbers]) for name in ("weights", "labels", "keys") if name in index]
     )
-    return order, weighting.targets(index, numbers[order])
+    return order, block.targets(index, numbers[order])

@@ -131,21 +131,26 @@ def _measured(block: Arrays, before: _Totals | None) -> _Totals:
 def _scaling(totals: _Totals) -> Scaling:
     used = np.flatnonzero(totals.highest > totals.lowest)
     entries, means, squares, magnitudes = totals.sums[:, used] / totals.rows
-    centres = np.zeros(len(used)) if totals.is_sparse else means
+    # Sparse values within 1 are already scaled, as those of TF-IDF are.
+    is_scaled = (
+        totals.is_sparse and 0.1 < np.maximum(totals.highest, -totals.lowest)[used].max(initial=0) <= 1
+    )
+    is_dense = ((entries > 0.5) | (not totals.is_sparse)) & (not is_scaled)  # Centring fills in the zeros.
+    centres, deviations = means * is_dense, np.sqrt((squares - means**2).clip(0))
     largest = np.maximum(totals.highest[used] - centres, centres - totals.lowest[used])
-    if totals.is_sparse:  # Values within 1 are already scaled, as those of TF-IDF are.
-        factors = np.ones(len(used)) if 0.1 < largest.max(initial=0) <= 1 else 1 / largest
-        count, total = entries.sum(), (magnitudes * factors).sum()
-    else:
-        deviations = np.sqrt((squares - means**2).clip(0))
-        factors = 1 / np.maximum(deviations, largest / MOST_DEVIATIONS)
-        count, total = len(used), (deviations * factors).sum()
+    units = np.where(is_dense, np.maximum(deviations, largest / MOST_DEVIATIONS), largest)
+    factors = np.ones(len(used)) if is_scaled else 1 / units
+    count = np.where(is_dense, 1, entries).sum()
+    total = (np.where(is_dense, deviations, magnitudes) * factors).sum()
     return Scaling(used, centres, factors, float(1 + count), float((1 + total) / (1 + count)))
 
 
 def _scaled(block: Arrays, scaling: Scaling) -> Arrays:
     matrix: Matrix = block["matrix"][:, scaling.used]
-    rows = scipy.sparse.csr_array(matrix if scipy.sparse.issparse(matrix) else matrix - scaling.centres)
+    centres: Matrix = scaling.centres
+    if scipy.sparse.issparse(matrix):
+        centres = scipy.sparse.csr_array(centres[None])[np.zeros(matrix.shape[0], int)]
+    rows = scipy.sparse.csr_array(matrix - centres if scaling.centres.any() else matrix)
     rows.sum_duplicates()
     ends = rows.indptr[1:]
     return {

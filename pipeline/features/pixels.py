@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.cluster.executor import Executor, run_each
-from chunkwise.pipeline.features.chunks import Weighting
+from chunkwise.pipeline.features.dealing import BlockRows
 from chunkwise.pipeline.features.featurizer import BlockOrder, Features, Featurizer, in_key_order
 from chunkwise.pipeline.inputs.image import decode, pixels_of
 from chunkwise.pipeline.rows.stored import Rows
@@ -32,10 +31,7 @@ class PixelFeaturizer(Featurizer[PixelFeatures]):
 
     def write(self, order: BlockOrder, executor: Executor) -> PixelFeatures:
         [facts] = run_each(executor, "measure-images", self._measure, [(order.rows,)])
-        tasks = [
-            (order.rows, numbers, order.weighting, facts.image_shape, url)
-            for url, numbers in order.blocks.items()
-        ]
+        tasks = [(order.rows, block, facts.image_shape, url) for url, block in order.blocks.items()]
         run_each(executor, "decode-images", _write_block, tasks)
         return facts
 
@@ -53,8 +49,8 @@ class PixelFeaturizer(Featurizer[PixelFeatures]):
         return PixelFeatures(shape, float(pixels.mean()), max(float(pixels.std()), 1.0), summary=summary)
 
 
-def _write_block(rows: Rows, numbers: Array, weighting: Weighting, shape: Sequence[int], url: str) -> None:
-    order, labels = in_key_order(rows, np.sort(numbers), weighting)
+def _write_block(rows: Rows, block: BlockRows, shape: Sequence[int], url: str) -> None:
+    order, labels = in_key_order(rows, numbers := np.sort(block.numbers()), block)
     # Decode one part at a time, because a file may be a thousand times as large as its scaled pixels.
-    pixels = np.concatenate([pixels_of(part, shape) for part in rows.inputs_of(np.sort(numbers))])
+    pixels = np.concatenate([pixels_of(part, shape) for part in rows.inputs_of(numbers)])
     save_arrays(url, {"pixels": pixels[order], **labels})

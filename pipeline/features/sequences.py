@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.cluster.executor import Executor, run_each
-from chunkwise.pipeline.features.chunks import Weighting
+from chunkwise.pipeline.features.dealing import BlockRows
 from chunkwise.pipeline.features.featurizer import BlockOrder, Features, Featurizer, in_key_order
-from chunkwise.pipeline.features.vocabulary import Counts, count_vocabulary
-from chunkwise.pipeline.inputs.bags import KeyTable
+from chunkwise.pipeline.features.key_counts import Counts, row_counts
+from chunkwise.pipeline.features.vocabulary import choose_vocabulary, save_counts
+from chunkwise.pipeline.inputs.bags import KeyTable, bags_of, is_pair
 from chunkwise.pipeline.inputs.sequences import FIRST_WORD, PADDING, sequences_of
+from chunkwise.pipeline.rows.split import TRAIN
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
 
@@ -34,17 +35,23 @@ class SequenceFeaturizer(Featurizer[SequenceFeatures]):
 
     def write(self, order: BlockOrder, executor: Executor) -> SequenceFeatures:
         rows, url = order.rows, f"{order.folder}/{WORDS}"
-        vocabulary = count_vocabulary(rows, self.most_words, executor, order.scratch, pairs=False)
+        urls = [f"{order.scratch}/counts-{part}" for part in range(len(rows.part_rows))]
+        entries = run_each(executor, "count-tokens", _count_part, [(rows, *each) for each in enumerate(urls)])
+        vocabulary = choose_vocabulary(dict(zip(urls, entries, strict=True)), self.most_words, executor)
         [shape] = run_each(
             executor, "make-lexicon", _write_words, [(vocabulary, order.vectors_url, self.seed, url)]
         )
-        tasks = [
-            (rows, numbers, order.weighting, self.length, url, block)
-            for block, numbers in order.blocks.items()
-        ]
-        cut = sum(run_each(executor, "tokenize", _write_block, tasks)) / sum(map(len, order.blocks.values()))
+        tasks = [(rows, dealt, self.length, url, block_url) for block_url, dealt in order.blocks.items()]
+        cut = sum(run_each(executor, "tokenize", _write_block, tasks)) / order.dealt_rows
         summary = f"{shape[0] - FIRST_WORD:,} words; {cut:.0%} of the texts are cut to {self.length:,} tokens"
         return SequenceFeatures(shape, summary=summary, is_sorted=True, truncated_share=cut)
+
+
+def _count_part(rows: Rows, part: int, url: str) -> int:
+    texts, index = rows.part(part)
+    training = np.flatnonzero(index["sides"] == TRAIN)
+    keys, counts = row_counts(bags_of(texts.take(training)), np.ones(len(training), bool))
+    return save_counts(url, keys[~is_pair(keys)], counts[~is_pair(keys)])
 
 
 def _write_words(vocabulary: Counts, vectors_url: str | None, seed: int, url: str) -> tuple[int, int]:
@@ -62,11 +69,9 @@ def _write_words(vocabulary: Counts, vectors_url: str | None, seed: int, url: st
     return len(embeddings), dimensions
 
 
-def _write_block(
-    rows: Rows, numbers: Array, weighting: Weighting, length: int, words_url: str, url: str
-) -> int:
-    order, labels = in_key_order(rows, np.sort(numbers), weighting)
-    texts = rows.gather(np.sort(numbers)[order], as_read=False)
+def _write_block(rows: Rows, dealt: BlockRows, length: int, words_url: str, url: str) -> int:
+    order, labels = in_key_order(rows, numbers := np.sort(dealt.numbers()), dealt)
+    texts = rows.gather(numbers[order], as_read=False)
     block = sequences_of(texts, KeyTable(map_arrays(words_url)["keys"]), length) | labels
     by_length = np.argsort(block["lengths"], kind="stable")
     save_arrays(url, block | {name: block[name][by_length] for name in block.keys() - {"tokens", "priors"}})

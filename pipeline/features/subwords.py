@@ -8,7 +8,7 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array, offsets_of
 from chunkwise.pipeline.cluster.executor import Executor, run_each
 from chunkwise.pipeline.encoders.preparing import TrainableEncoder
-from chunkwise.pipeline.features.chunks import Weighting
+from chunkwise.pipeline.features.dealing import BlockRows
 from chunkwise.pipeline.features.featurizer import BlockOrder, Features, Featurizer
 from chunkwise.pipeline.inputs.encoder import TextReader
 from chunkwise.pipeline.rows.split import TRAIN
@@ -29,20 +29,27 @@ class SubwordFeaturizer(Featurizer[Features]):
     facts_type = Features
 
     def write(self, order: BlockOrder, executor: Executor) -> Features:
-        blocks = order.blocks | {f"{order.folder}/{SAMPLE}": _sample(order.rows)}
-        tasks = [(order.rows, numbers, order.weighting, url) for url, numbers in blocks.items()]
-        cut = sum(run_each(executor, "tokenize", self._write_block, tasks)[:-1])
-        share, length = cut / sum(map(len, order.blocks.values())), self.encoder.settings.length
+        tasks = [(order.rows, dealt, url) for url, dealt in order.blocks.items()]
+        sample = executor.submit("tokenize", self._write_sample, *tasks[0][:2], f"{order.folder}/{SAMPLE}")
+        cut = sum(run_each(executor, "tokenize", self._write_block, tasks))
+        executor.gather([sample])
+        share, length = cut / order.dealt_rows, self.encoder.settings.length
         return Features(
             summary=f"{share:.0%} of the texts are cut to {length:,} tokens", truncated_share=share
         )
 
-    def _write_block(self, rows: Rows, numbers: Array, weighting: Weighting, url: str) -> int:
+    def _write_block(self, rows: Rows, dealt: BlockRows, url: str) -> int:
+        return self._write_rows(rows, dealt.numbers(), dealt, url)
+
+    def _write_sample(self, rows: Rows, any_block: BlockRows, url: str) -> None:
+        self._write_rows(rows, _sample(rows), any_block, url)
+
+    def _write_rows(self, rows: Rows, numbers: Array, dealt: BlockRows, url: str) -> int:
         settings = self.encoder.settings
         texts = TextReader(self.encoder.tokenizer(), settings).tokens(rows.gather(numbers, as_read=False))
         lengths = list(map(len, texts))
         block = {"tokens": np.fromiter(chain.from_iterable(texts), np.int32), "offsets": offsets_of(lengths)}
-        save_arrays(url, block | weighting.targets(rows.index(), numbers))
+        save_arrays(url, block | dealt.targets(rows.index(), numbers))
         return lengths.count(settings.length)
 
 

@@ -5,11 +5,12 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy.sparse
 
-from chunkwise.pipeline.arrays import Array, as_table
-from chunkwise.pipeline.features.key_counts import count_keys
+from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.features.key_counts import count_by_label, row_counts
+from chunkwise.pipeline.features.repeats import without_repeats
 from chunkwise.pipeline.features.vocabulary import worth_keeping
-from chunkwise.pipeline.features.words import count_by_label, scales_of
-from chunkwise.pipeline.inputs.bags import bags_of
+from chunkwise.pipeline.features.word_scales import scales_of
+from chunkwise.pipeline.inputs.bags import KeyTable, bags_of
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.word_features import Lexicon, SparseRows, weigh
 
@@ -23,12 +24,13 @@ class TextColumns(NamedTuple):
     @classmethod
     def fitted(cls, texts: Inputs, labels: Array, classes: int, is_counted: Array) -> Self:
         """The scales depend on the labels, so the validation rows must not be counted."""
-        texts, labels = texts.take(np.flatnonzero(is_counted)), labels[is_counted]
-        keys, row_counts = worth_keeping(*count_keys(bags_of(texts).keys), _MOST_WEIGHTS // classes)
-        found, counts = _look_up(keys, texts), np.zeros((len(keys), classes), np.int32)
-        for own in as_table(labels).T:
-            count_by_label(found.offsets, found.columns, np.ascontiguousarray(own, np.int32), counts)
-        return cls(keys, scales_of(keys, row_counts, counts, len(texts)))
+        bags = bags_of(texts)
+        vocabulary = worth_keeping(*row_counts(bags, is_counted), _MOST_WEIGHTS // classes)
+        vocabulary, has_repeats = without_repeats(vocabulary, classes)
+        keys = vocabulary[0]
+        counts = np.zeros((classes, len(keys) + 1), np.int32)
+        count_by_label(bags, KeyTable(keys).find(bags.distinct), labels, is_counted, counts)
+        return cls(keys, scales_of(vocabulary, counts, int(np.count_nonzero(is_counted)), has_repeats))
 
     def matrix(self, texts: Inputs) -> scipy.sparse.csr_array:
         """Its last column is a constant."""

@@ -11,8 +11,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv
 
 from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.cluster.threads import in_threads
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.formats.containers import Member, decompressed, open_members
 from chunkwise.pipeline.inputs.tokens import word_keys
@@ -41,8 +43,11 @@ def parse_vectors(path: Path, name: str, member_name: str | None) -> dict[str, A
         if not 2 <= dimensions <= 10_000:
             raise _bad_line(member, 1, "a word and its numbers")
         line_number = 1 + has_header
-        for piece in itertools.chain([lines[has_header:]], pieces):
-            if not (parsed := _parse_lines(piece, dimensions)):
+        for piece, parsed in in_threads(
+            lambda piece: (piece, _parse_lines(piece, dimensions)),
+            itertools.chain([lines[has_header:]], pieces),
+        ):
+            if not parsed:
                 bad = line_number + _first_bad_line(piece, dimensions)
                 raise _bad_line(member, bad, f"a word and {dimensions} numbers")
             keys.append(word_keys(parsed[0]))
@@ -89,22 +94,43 @@ def _dimensions(lines: list[bytes]) -> int:
 
 def _parse_lines(lines: list[bytes], dimensions: int) -> tuple[list[str], Array] | None:
     """Return the words and their vectors, or None if any line is bad."""
-    filled = pa.array([line.rstrip() for line in lines if line.strip()], pa.binary()).view(pa.string())
-    # A word may hold spaces, so the numbers are split off from the right.
-    cells = pc.ascii_split_whitespace(filled, max_splits=dimensions, reverse=True)
-    words = [
-        word.decode(errors="replace") for word in pc.list_element(cells, 0).view(pa.binary()).to_pylist()
-    ]
+    filled = [stripped for line in lines if (stripped := line.rstrip())]
     try:
-        numbers = (
-            pc.list_slice(cells, 1).flatten().cast(pa.float64()).to_numpy().reshape(len(words), dimensions)
-        )
+        first, numbers = _split_quickly(filled, dimensions) or _split(filled, dimensions)
     except ValueError:
         return None
+    words = [word.decode(errors="replace") for word in first]
     has_more_numbers = any(" " in word and _is_number(word.rpartition(" ")[2]) for word in words)
     if has_more_numbers or not (np.abs(numbers) <= _LARGEST).all():
         return None
     return words, numbers.astype(np.float32).astype(np.float16)
+
+
+def _split(lines: list[bytes], dimensions: int) -> tuple[list[bytes], Array]:
+    """A word may hold spaces, so the numbers are split off from the right."""
+    texts = pa.array(lines, pa.binary()).view(pa.string())
+    cells = pc.ascii_split_whitespace(texts, max_splits=dimensions, reverse=True)
+    numbers = pc.list_slice(cells, 1).flatten().cast(pa.float64()).to_numpy().reshape(len(lines), dimensions)
+    return pc.list_element(cells, 0).view(pa.binary()).to_pylist(), numbers
+
+
+def _split_quickly(lines: list[bytes], dimensions: int) -> tuple[list[bytes], Array] | None:
+    """Return None unless each line is a word and its numbers with single spaces between them."""
+    content, names = b"\n".join(lines), [str(number) for number in range(dimensions + 1)]
+    if any(space in content for space in b"\t\r\v\f") or content.startswith(codecs.BOM_UTF8):
+        return None
+    types = dict.fromkeys(names, pa.float64()) | {names[0]: pa.binary()}
+    try:
+        words, *numbers = csv.read_csv(
+            pa.BufferReader(content),
+            csv.ReadOptions(use_threads=False, column_names=names),
+            csv.ParseOptions(delimiter=" ", quote_char=False),
+            csv.ConvertOptions(column_types=types, null_values=[]),
+        ).columns
+    except pa.ArrowInvalid:
+        return None
+    words = words.to_pylist()
+    return (words, np.column_stack([each.to_numpy() for each in numbers])) if all(words) else None
 
 
 def _first_bad_line(lines: list[bytes], dimensions: int) -> int:

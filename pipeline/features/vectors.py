@@ -1,7 +1,8 @@
 """The word vectors of a run: what `--vectors` means, and how much of the text they cover."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +45,7 @@ class Vectors:
     choice: str
     content_key: str  # The weights depend on the content, and not on the path.
     url: str | None = None  # None also for `corpus`, until it is fitted
-    coverage: float | None = None
+    coverage: float | None = None  # None also until it is measured
 
 
 class _Fitted(NamedTuple):
@@ -73,7 +74,9 @@ def download_vectors(choice: str, chosen_before: str | None, store: Store, is_la
         return VectorSource("none")
 
 
-def choose_vectors(source: VectorSource, rows: Rows, store: Store, member: str | None) -> Vectors:
+def choose_vectors(
+    source: VectorSource, rows: Rows, member: str | None, executor: Executor, store: Store
+) -> Vectors:
     snapshot = source.snapshot
     if snapshot is None:
         return Vectors(source.choice, source.choice)
@@ -82,15 +85,15 @@ def choose_vectors(source: VectorSource, rows: Rows, store: Store, member: str |
         member, most_rows = f"{source.choice}.txt", NAMED_VECTOR_ROWS
 
     def write(folder: str) -> str:
-        from chunkwise.pipeline.features.vector_files import parse_vectors  # Only this needs Arrow.
-
-        arrays = {name: each[:most_rows] for name, each in parse_vectors(*snapshot.local(), member).items()}
-        save_arrays(f"{folder}/{_FILE}", arrays)
-        return arrays_sha256(arrays)
+        task = (snapshot, member, most_rows, f"{folder}/{_FILE}")
+        return run_each(executor, "parse-vectors", _parse_and_save, [task])[0]
 
     parsed = store.make("vectors", output_key(snapshot.sha256, member, most_rows), str, write)
-    coverage = _coverage(parsed.url(_FILE), rows)
-    if source.may_fall_back and coverage < LEAST_AUTO_COVERAGE:
+    vectors = Vectors(source.choice, parsed.facts, parsed.url(_FILE))
+    if not source.may_fall_back:
+        return vectors
+    vectors = measuring_coverage(vectors, rows, executor)()
+    if (coverage := vectors.coverage or 0) < LEAST_AUTO_COVERAGE:
         log.warning(
             "Training without word vectors, because %s covers only %.0f%% of the tokens. "
             "--vectors corpus fits them in any language.",
@@ -98,14 +101,27 @@ def choose_vectors(source: VectorSource, rows: Rows, store: Store, member: str |
             100 * coverage,
         )
         return NO_VECTORS
-    log.info("%s covers %.1f%% of the tokens.", snapshot.name, 100 * coverage)
-    return Vectors(source.choice, parsed.facts, parsed.url(_FILE), coverage)
+    return vectors
+
+
+def measuring_coverage(vectors: Vectors, rows: Rows, executor: Executor) -> Callable[[], Vectors]:
+    """Let a worker find the coverage, if it is not known. Return a function that waits for it."""
+    if not vectors.url or vectors.coverage is not None:
+        return lambda: vectors
+    task = executor.submit("measure-coverage", _coverage, vectors.url, rows)
+
+    def measured() -> Vectors:
+        [coverage] = executor.gather([task])
+        log.info("%s covers %.1f%% of the tokens.", vectors.choice, 100 * coverage)
+        return replace(vectors, coverage=coverage)
+
+    return measured
 
 
 def fitted_vectors(vectors: Vectors, rows: Rows, seed: int, executor: Executor, store: Store) -> Vectors:
-    """Return the vectors, and first fit them on these rows if they are to come from the corpus."""
+    """Return the vectors with their coverage. Those of the corpus are first fitted on these rows."""
     if vectors.choice != "corpus" or vectors.url:
-        return vectors
+        return measuring_coverage(vectors, rows, executor)()
 
     def write(folder: str) -> _Fitted:
         return run_each(executor, "fit-glove", _fit_and_save, [(rows, seed, f"{folder}/{_FILE}")])[0]
@@ -116,6 +132,14 @@ def fitted_vectors(vectors: Vectors, rows: Rows, seed: int, executor: Executor, 
         "Fitted GloVe vectors for %s words; they cover %.1f%% of the tokens.", f"{words:,}", 100 * coverage
     )
     return Vectors("corpus", fitted.key, fitted.url(_FILE), coverage)
+
+
+def _parse_and_save(snapshot: Snapshot, member: str | None, most_rows: int | None, url: str) -> str:
+    from chunkwise.pipeline.features.vector_files import parse_vectors  # Only this needs Arrow.
+
+    arrays = {name: each[:most_rows] for name, each in parse_vectors(*snapshot.local(), member).items()}
+    save_arrays(url, arrays)
+    return arrays_sha256(arrays)
 
 
 def _fit_and_save(rows: Rows, seed: int, url: str) -> _Fitted:

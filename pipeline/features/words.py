@@ -1,27 +1,32 @@
-"""The featurizer for words, word pairs and the mean word vector. All of its work runs on workers."""
+"""The featurizer for words, word pairs and the mean word vector. All of its work runs on workers.
+
+Each text is tokenized once. Its bag waits in the scratch folder, first for the vocabulary and then for the
+scales, and then goes straight to its place in a block.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec import structs
 
-from chunkwise.pipeline.arrays import Array, as_table, offsets_of
+from chunkwise.pipeline.arrays import Array, offsets_of
 from chunkwise.pipeline.cluster.executor import Executor, reduce_tree, run_each
-from chunkwise.pipeline.features.chunks import Weighting
+from chunkwise.pipeline.features.dealing import DEALT, BlockRows
 from chunkwise.pipeline.features.featurizer import BlockOrder, Features, Featurizer
-from chunkwise.pipeline.features.vocabulary import Counts, count_vocabulary
-from chunkwise.pipeline.inputs.bags import KeyTable, is_pair
+from chunkwise.pipeline.features.key_counts import Counts, count_by_label, row_counts
+from chunkwise.pipeline.features.repeats import without_repeats
+from chunkwise.pipeline.features.vocabulary import choose_vocabulary, narrowed, save_counts
+from chunkwise.pipeline.features.word_scales import kept_vectors, scales_of, weakness_of
+from chunkwise.pipeline.inputs.bags import Bags, bags_of
 from chunkwise.pipeline.inputs.word_features import Lexicon, SparseRows, weigh
-from chunkwise.pipeline.jit import AHEAD, compiled, prefetch
+from chunkwise.pipeline.inputs.word_kernels import empty_rows, fill_rows, outlines_of
 from chunkwise.pipeline.rows.split import TRAIN
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
-from chunkwise.pipeline.targets import NO_LABEL
 
-PAIR_WEIGHT = 0.5
-VECTOR_BYTES = 12_000_000  # A model keeps this much, including common words that training never met.
-_LEXICON, _SCALES, _PLACES = "lexicon.safetensors", "scales.safetensors", "places.safetensors"
-_MOST_LOOK_UP_TASKS, _MOST_BLOCKS_A_TASK = 64, 10
+_LEXICON, _SCALES = "lexicon.safetensors", "scales.safetensors"
+_MOST_LOOK_UP_TASKS, _MOST_BLOCKS_A_TASK = 64, 8
 
 
 class SparseFeatures(Features, frozen=True, kw_only=True):
@@ -31,6 +36,7 @@ class SparseFeatures(Features, frozen=True, kw_only=True):
     features_a_row: float
     text_columns: int  # how many of the first columns belong to the text
     typical_value: float | None = None  # None if there is a text, whose words outnumber the other features
+    text_weakness: float = 0.0  # of a table's text. See `weakness_of`.
     # Only a version's `lineage.json` needs these two.
     features: int | None = None  # the words and pairs, if the input is only a text
     hash_bits: int | None = None  # of a table
@@ -40,50 +46,44 @@ class SparseFeatures(Features, frozen=True, kw_only=True):
 class WordFeaturizer(Featurizer[SparseFeatures]):
     most_features: int
     char_ngrams: int | None = None
+    measures_weakness: bool = False
 
     facts_type = SparseFeatures
 
     def write(self, order: BlockOrder, executor: Executor) -> SparseFeatures:
-        rows, folder, scratch = order.rows, order.folder, order.scratch
-        vocabulary = count_vocabulary(rows, self.most_features, executor, scratch, self.char_ngrams)
-        lexicon = executor.submit(
-            "make-lexicon",
-            _write_lexicon,
-            vocabulary,
-            rows,
-            order.vectors_url,
-            self.char_ngrams,
-            folder,
-            scratch,
-        )
-        facts: SparseFeatures = executor.gather([lexicon])[0]
+        rows, job = order.rows, _Passes(order.rows, self.char_ngrams, order.folder, order.scratch)
+        entries = run_each(executor, "tokenize", job.bag_part, [(at,) for at in range(len(rows.part_rows))])
+        parts = [part for part, count in enumerate(entries) if count is not None]
+        counts = {job.url("counts", part): entries[part] or 0 for part in parts}
+        vocabulary = choose_vocabulary(counts, self.most_features, executor)
+        lexicon = executor.submit("make-lexicon", job.write_lexicon, vocabulary, order.vectors_url)
 
-        numbers = list(order.blocks.values())
-        places = np.full(sum(rows.part_rows), -1)  # each row's position if the blocks lay end to end
-        places[np.concatenate(numbers)] = np.arange(sum(map(len, numbers)))
-        save_arrays(f"{scratch}/{_PLACES}", {"places": places})
         # Each task pays to load the lexicon and returns a table as large as the model, so they are few.
-        parts = range(len(rows.part_rows))
         tasks = min(len(parts), 2 * (1 + len(parts) // 32), _MOST_LOOK_UP_TASKS)
+        parts.sort(key=lambda part: -(entries[part] or 0))  # The tasks then get about equal shares.
         counted = [
-            executor.submit(
-                "tokenize", _look_up_parts, rows, parts[task::tasks], folder, scratch, near=task / tasks
-            )
+            executor.submit("look-up", job.look_up, _in_turns(parts, task, tasks), lexicon, near=task / tasks)
             for task in range(tasks)
         ]
         counted = list(reduce_tree(executor, "sum-label-counts", np.add, counted, 2))
-        executor.gather([executor.submit("weigh-features", _write_scales, rows, folder, scratch, *counted)])
-        del counted
+        scales = executor.submit(
+            "weigh-features", job.write_scales, vocabulary, self.measures_weakness, *counted
+        )
+        del counted, vocabulary
 
         # Each task opens every part, so it writes several blocks.
-        blocks, starts = list(order.blocks.items()), offsets_of(list(map(len, numbers))).tolist()
-        size = min(-(-len(blocks) // 4), _MOST_BLOCKS_A_TASK)
-        shuffles = [
-            (rows, blocks[first : first + size], starts[first], order.weighting, folder, scratch)
-            for first in range(0, len(blocks), size)
+        blocks = list(order.blocks.items())
+        tasks = min(len(blocks), 2 * -(-len(blocks) // (2 * _MOST_BLOCKS_A_TASK)))
+        shares = [
+            blocks[len(blocks) * task // tasks : len(blocks) * (task + 1) // tasks] for task in range(tasks)
         ]
-        run_each(executor, "shuffle", _write_blocks, shuffles)
-        return facts
+        written = [
+            executor.submit("write-blocks", job.write_blocks, own, sorted(parts), scales, near=task / tasks)
+            for task, own in enumerate(shares)
+        ]
+        facts, weakness, *_ = executor.gather([lexicon, scales, *written])
+        measured: SparseFeatures = structs.replace(facts, text_weakness=weakness)
+        return measured
 
 
 def prediction_arrays(folder: str) -> dict[str, Array]:
@@ -91,160 +91,111 @@ def prediction_arrays(folder: str) -> dict[str, Array]:
     return map_arrays(f"{folder}/{_LEXICON}") | map_arrays(f"{folder}/{_SCALES}")
 
 
-def scales_of(keys: Array, row_counts: Array, label_counts: Array, rows: int) -> Array:
-    relevance = _relevance(label_counts, label_counts.sum(axis=0, dtype=np.int64))
-    return np.asarray(
-        _idf(row_counts, rows) * relevance * np.where(is_pair(keys), PAIR_WEIGHT, 1), np.float32
-    )
+def _in_turns(parts: list[int], task: int, tasks: int) -> list[int]:
+    """Deal there and back again, so that no task always has the first pick."""
+    return parts[task :: 2 * tasks] + parts[2 * tasks - 1 - task :: 2 * tasks]
 
 
-def _idf(row_counts: Array, rows: int) -> Array:
-    return np.asarray(1 + np.log((1 + rows) / (1 + row_counts)), np.float32)
+@dataclass(frozen=True)
+class _Passes:
+    """The tasks, in their order. An argument `after` only makes one wait for the files of another."""
 
+    rows: Rows
+    char_ngrams: int | None
+    folder: str
+    scratch: str
 
-def _write_lexicon(
-    vocabulary: Counts,
-    rows: Rows,
-    vectors_url: str | None,
-    char_ngrams: int | None,
-    folder: str,
-    scratch: str,
-) -> SparseFeatures:
-    keys, row_counts = vocabulary
-    word_keys, vectors = np.empty(0, np.uint64), np.empty((0, 0), np.float16)
-    if vectors_url:
-        source = map_arrays(vectors_url)
-        word_keys, vectors = source["keys"], source["vectors"]
-    uses = np.append(row_counts, 0)[KeyTable(keys).find(word_keys)]
-    # Words such as `the` and `The` share a key, and only the first counts.
-    is_first = KeyTable(word_keys).find(word_keys) == np.arange(len(word_keys))
-    most_used = np.flatnonzero(is_first)[np.argsort(-uses[is_first], kind="stable")]
-    kept = most_used[: VECTOR_BYTES // (12 + 2 * vectors.shape[1])]
-    weights = _idf(uses[kept], rows.counts.train)
-    mass = (uses[kept] * weights)[:, None]
-    centre = (mass * vectors[kept]).sum(axis=0) / max(mass.sum(), 1)
-    lexicon = {
-        "feature_keys": keys,
-        "char_ngrams": np.array([char_ngrams or 0], np.int32),
-        "word_keys": word_keys[kept],
-        "word_weights": weights,
-        "word_vectors": vectors[kept],
-        "word_centre": centre.astype(np.float32),
-    }
-    save_arrays(f"{folder}/{_LEXICON}", lexicon)
-    save_arrays(f"{scratch}/row-counts.safetensors", {"counts": row_counts})
-    return SparseFeatures(
-        summary=f"{len(keys):,} features",
-        columns=(columns := len(keys) + len(centre) + 1),
-        text_columns=columns,
-        features=len(keys),
-        features_a_row=max(1.0, int(row_counts.sum()) / rows.counts.train),
-    )
+    def url(self, name: str, part: int) -> str:
+        return f"{self.scratch}/{name}-{part}.safetensors"
 
-
-def _look_up_parts(rows: Rows, parts: Sequence[int], folder: str, scratch: str) -> Array:
-    """Save the parts' rows, and return how many training rows of each label hold each feature."""
-    lexicon = Lexicon(map_arrays(f"{folder}/{_LEXICON}"))
-    counts = np.zeros((lexicon.features, rows.learned_labels), np.int32)
-    all_places, starts = map_arrays(f"{scratch}/{_PLACES}")["places"], offsets_of(rows.part_rows)
-    for part in parts:
-        texts, index = rows.part(part)
-        places = all_places[starts[part] : starts[part + 1]]
+    def bag_part(self, part: int) -> int | None:
+        """Return how many keys the part's training rows have, or None if no block has any of its rows."""
+        start = sum(self.rows.part_rows[:part])
+        places = map_arrays(f"{self.folder}/{DEALT}")["places"][start : start + self.rows.part_rows[part]]
         needed = np.argsort(places)[np.count_nonzero(places < 0) :]  # so that a block's rows lie together
-        found = lexicon.look_up(texts.take(needed))
-        for labels in as_table(index["labels"][needed]).T:
-            labels = np.where(index["sides"][needed] == TRAIN, labels.astype(np.int32), NO_LABEL)
-            count_by_label(found.offsets, found.columns, labels, counts)
-        save_arrays(f"{scratch}/found-{part}.safetensors", {"places": places[needed], **found._asdict()})
-    return counts
+        if not len(needed):
+            return None
+        texts, index = self.rows.part(part)
+        bags, is_training = bags_of(texts.take(needed), self.char_ngrams), index["sides"][needed] == TRAIN
+        own = {
+            "places": places[needed],
+            "labels": index["labels"][needed],
+            "is_training": is_training.view(np.uint8),
+        }
+        save_arrays(self.url("bags", part), bags._replace(counts=narrowed(bags.counts))._asdict() | own)
+        return save_counts(self.url("counts", part), *row_counts(bags, is_training))
 
-
-def _write_scales(rows: Rows, folder: str, scratch: str, *label_counts: Array) -> None:
-    counts = label_counts[0] if len(label_counts) == 1 else np.add(*label_counts)
-    keys = map_arrays(f"{folder}/{_LEXICON}")["feature_keys"]
-    row_counts = map_arrays(f"{scratch}/row-counts.safetensors")["counts"]
-    save_arrays(
-        f"{folder}/{_SCALES}", {"feature_scales": scales_of(keys, row_counts, counts, rows.counts.train)}
-    )
-
-
-def _write_blocks(
-    rows: Rows, blocks: list[tuple[str, Array]], first: int, weighting: Weighting, folder: str, scratch: str
-) -> None:
-    """Write consecutive blocks, whose rows have the places from `first` on."""
-    starts = offsets_of([len(numbers) for _, numbers in blocks])
-    pieces, lengths = [], np.empty(starts[-1], np.int64)
-    for part in range(len(rows.part_rows)):
-        found = map_arrays(f"{scratch}/found-{part}.safetensors")
-        low, high = np.searchsorted(found["places"], [first, first + starts[-1]])
-        offsets, targets = found["offsets"][low : high + 1], found["places"][low:high] - first
-        lengths[targets] = np.diff(offsets)
-        # Copy the entries at once, so that only one part is mapped at a time.
-        entries = (found[name][offsets[0] : offsets[-1]].copy() for name in ("columns", "values"))
-        pieces.append((targets, SparseRows(offsets - offsets[0], *entries)))
-    whole = _empty_rows(lengths)
-    while pieces:
-        targets, piece = pieces.pop()
-        _copy_rows(*piece, *whole, targets)
-    weigh(*whole, map_arrays(f"{folder}/{_SCALES}")["feature_scales"])
-    index = rows.index()
-    for (url, numbers), start, stop in zip(blocks, starts, starts[1:], strict=False):
-        low, high = whole.offsets[[start, stop]]
-        block = SparseRows(
-            whole.offsets[start : stop + 1] - low, whole.columns[low:high], whole.values[low:high]
+    def write_lexicon(self, vocabulary: Counts, vectors_url: str | None) -> SparseFeatures:
+        vocabulary, _ = without_repeats(vocabulary, self.rows.learned_labels)
+        (keys, uses), training_rows = vocabulary, self.rows.counts.train
+        source = (
+            map_arrays(vectors_url)
+            if vectors_url
+            else {"keys": keys[:0], "vectors": np.empty((0, 0), np.float16)}
         )
-        save_arrays(url, block._asdict() | weighting.targets(index, numbers))
+        lexicon = kept_vectors(vocabulary, source["keys"], source["vectors"], training_rows)
+        lexicon |= {"feature_keys": keys, "char_ngrams": np.array([self.char_ngrams or 0], np.int32)}
+        save_arrays(f"{self.folder}/{_LEXICON}", lexicon)
+        return SparseFeatures(
+            summary=f"{len(keys):,} features",
+            columns=(columns := len(keys) + len(lexicon["word_centre"]) + 1),
+            text_columns=columns,
+            features=len(keys),
+            features_a_row=max(1.0, int(uses.sum()) / training_rows),
+        )
 
+    def look_up(self, parts: Sequence[int], after: object) -> Array:
+        """Save what the lexicon knows of the parts. Return how many training rows of each label hold each
+        feature."""
+        lexicon = Lexicon(map_arrays(f"{self.folder}/{_LEXICON}"))
+        counts = np.zeros((self.rows.learned_labels, lexicon.features + 1), np.int32)
+        for part in parts:
+            stored = map_arrays(self.url("bags", part))
+            found = lexicon.find((bags := Bags(*map(stored.__getitem__, Bags._fields))).distinct)
+            count_by_label(bags, found.features, stored["labels"], stored["is_training"], counts)
+            own = {"places": stored["places"], "features": found.features}
+            save_arrays(self.url("found", part), outlines_of(bags, found)._asdict() | own)
+        return counts.astype(np.min_scalar_type(self.rows.counts.train))  # Fewer bytes have to travel.
 
-def _empty_rows(lengths: Array) -> SparseRows:
-    offsets = offsets_of(lengths)
-    return SparseRows(offsets, np.empty(offsets[-1], np.int32), np.empty(offsets[-1], np.float32))
+    def write_scales(self, vocabulary: Counts, measures: bool, *label_counts: Array) -> float:
+        """Return the text's weakness, if it is to be measured."""
+        vocabulary, has_repeats = without_repeats(vocabulary, self.rows.learned_labels)
+        counts = label_counts[0] if len(label_counts) == 1 else np.add(*label_counts)
+        weakness = weakness_of(vocabulary, counts, self.rows.counts.train) if measures else 0.0
+        scales = scales_of(vocabulary, counts, self.rows.counts.train, has_repeats, weakness)
+        save_arrays(f"{self.folder}/{_SCALES}", {"feature_scales": scales})
+        return weakness
 
+    def write_blocks(self, blocks: list[tuple[str, BlockRows]], parts: Sequence[int], after: object) -> None:
+        """The blocks must be consecutive."""
+        scales = map_arrays(f"{self.folder}/{_SCALES}")["feature_scales"]
+        whole = self._placed(blocks[0][1].start, blocks[-1][1].stop, parts, len(scales))
+        index, starts = self.rows.index(), offsets_of([dealt.rows for _, dealt in blocks])
+        for (url, dealt), start, stop in zip(blocks, starts, starts[1:], strict=False):
+            low, high = whole.offsets[[start, stop]]
+            block = SparseRows(
+                whole.offsets[start : stop + 1] - low, whole.columns[low:high], whole.values[low:high]
+            )
+            weigh(*block, scales)
+            save_arrays(url, block._asdict() | dealt.targets(index, dealt.numbers()))
 
-@compiled
-def count_by_label(offsets: Array, columns: Array, labels: Array, counts: Array) -> None:
-    for row in range(len(labels)):
-        if labels[row] >= 0:
-            label = np.uint32(labels[row])
-            for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
-                later = columns[min(entry + np.uint64(AHEAD), np.uint64(len(columns) - 1))]
-                prefetch(counts, later * counts.shape[1] + label)
-                if columns[entry] < len(counts):
-                    counts[np.uint32(columns[entry]), label] += 1
-
-
-@compiled
-def _relevance(counts: Array, totals: Array) -> Array:
-    """Return the root of how far each feature's largest log-probability over the labels is above its mean.
-
-    All labels share one floor for an unseen feature. Adding 1 to each count would instead make every
-    feature look typical of the rarest label.
-    """
-    labels = counts.shape[1]
-    floor = labels / max(totals.sum(), 1)
-    relevance = np.empty(len(counts), np.float64)
-    for feature in range(len(counts)):
-        largest = total = 0.0
-        for label in range(labels):
-            if counts[feature, label]:
-                above_floor = np.log1p(counts[feature, label] / totals[label] / floor)
-                largest, total = max(largest, above_floor), total + above_floor
-        relevance[feature] = np.sqrt(max(largest - total / labels, 0.0))
-    return relevance
-
-
-@compiled
-def _copy_rows(
-    offsets: Array,
-    columns: Array,
-    values: Array,
-    new_offsets: Array,
-    new_columns: Array,
-    new_values: Array,
-    targets: Array,
-) -> None:
-    for row in range(len(targets)):
-        start, new_start = np.uint64(offsets[row]), np.uint64(new_offsets[targets[row]])
-        for entry in range(np.uint64(offsets[row + 1] - offsets[row])):
-            new_columns[new_start + entry] = columns[start + entry]
-            new_values[new_start + entry] = values[start + entry]
+    def _placed(self, start: int, stop: int, parts: Sequence[int], first_dense: int) -> SparseRows:
+        """Return the rows that have these places. Only one part is mapped at a time."""
+        lengths, spans = np.empty(stop - start, np.int64), {}
+        for part in parts:
+            found = map_arrays(self.url("found", part))
+            spans[part] = own = slice(*np.searchsorted(found["places"], [start, stop]))
+            lengths[found["places"][own] - start] = found["lengths"][own]
+        whole = empty_rows(lengths)
+        for part, own in spans.items():
+            found, stored = (map_arrays(self.url(name, part)) for name in ("found", "bags"))
+            offsets = stored["offsets"][own.start : own.stop + 1]
+            entries, targets = slice(offsets[0], offsets[-1]), found["places"][own] - start
+            bags = Bags(
+                stored["distinct"],
+                stored["numbers"][entries],
+                stored["counts"][entries],
+                offsets - offsets[0],
+            )
+            fill_rows(bags, found["features"], found["means"][own], first_dense, whole, targets)
+        return whole

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from chunkwise.pipeline.errors import InputError, TransientError, redact
-from chunkwise.pipeline.store import cached
+from chunkwise.pipeline.store import ranges
 from chunkwise.pipeline.store.background import BackgroundCalls
 from chunkwise.pipeline.store.outputs import Output, Store
 
@@ -25,7 +25,10 @@ def keep(
 
 def copy_into(folder: str, path: Path) -> str:
     """Copy the file, and return the SHA-256 of what was written."""
-    digest, buffers = hashlib.sha256(), itertools.cycle(memoryview(bytearray(1 << 21)) for _ in range(2))
+    digest, buffers = (
+        hashlib.sha256(),
+        itertools.cycle(memoryview(bytearray(ranges.STRIDE_BYTES)) for _ in range(2)),
+    )
 
     def pieces() -> Iterator[memoryview]:
         with path.open("rb") as original, BackgroundCalls() as background:
@@ -33,7 +36,7 @@ def copy_into(folder: str, path: Path) -> str:
                 background.run(digest.update, buffer[:size])
                 yield buffer[:size]
 
-    cached.write(f"{folder}/{CONTENT}", pieces())
+    ranges.write(f"{folder}/{CONTENT}", pieces())
     return digest.hexdigest()
 
 

@@ -18,12 +18,13 @@ from chunkwise.pipeline.fetch.urls import is_http, is_url
 from chunkwise.pipeline.store import files
 
 
-def refuse_to_replace(output: str, inputs: Iterable[str | Path | None]) -> None:
+def refuse_to_replace(output: str, inputs: Iterable[str | Path | None], parts: Iterable[str] = ()) -> None:
     """Each input is a file, a folder, a glob or a URL. One that is none of these, such as a model's name, or
-    that is missing, is passed over."""
+    that is missing, is passed over. `parts` are further files that the output replaces."""
     place = _plain(output)
+    replaced = [place, *map(_plain, parts)]
     for given in (str(each) for each in inputs if each):
-        if not (is_name(given) or is_http(given)) and _is_among(place, _plain(given)):
+        if not (is_name(given) or is_http(given)) and _is_among(replaced, _plain(given)):
             shown = STANDARD_INPUT_SHOWN if given == STANDARD_INPUT else redact(given)
             raise InputError(
                 f"The output {redact(output)} would replace what is read from {shown}. Name another file."
@@ -44,16 +45,18 @@ def _plain(place: str) -> str:
     return place.removeprefix("file://")
 
 
-def _is_among(output: str, source: str) -> bool:
+def _is_among(outputs: list[str], source: str) -> bool:
     if database_url(source):
         return False
-    if is_url(output) or is_url(source):
-        return is_url(output) and is_url(source) and not is_http(source) and stands_for(source, output)
-    try:
-        written = Path(os.path.realpath(output)).stat()
-    except OSError:  # A new file replaces nothing.
-        return False
-    return any(os.path.samestat(written, each) for each in _statuses(source))
+    if is_url(outputs[0]) or is_url(source):
+        is_remote = is_url(outputs[0]) and is_url(source) and not is_http(source)
+        return is_remote and any(stands_for(source, output) for output in outputs)
+    written = set()
+    for output in outputs:
+        with suppress(OSError):  # A new file replaces nothing.
+            status = Path(os.path.realpath(output)).stat()
+            written.add((status.st_dev, status.st_ino))
+    return bool(written) and any((each.st_dev, each.st_ino) in written for each in _statuses(source))
 
 
 def _statuses(source: str) -> Iterator[os.stat_result]:

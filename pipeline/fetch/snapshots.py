@@ -47,6 +47,7 @@ class Snapshot:
     sha256: str
     url: str
     modified: float | None = None  # when a local source was last written
+    is_folder: bool = False  # If so, we have packed its files into a zip file, uncompressed.
 
     @property
     def content_key(self) -> str:
@@ -101,7 +102,8 @@ def take_snapshot(
             copy_remote(source, path)
         else:
             path = existing_path(source)
-        if path.is_file():
+        is_folder = not path.is_file()
+        if not is_folder:
             output, modified = _keep_file(path, store, source, sha256), path.stat().st_mtime
         elif sha256:
             raise InputError(
@@ -111,7 +113,9 @@ def take_snapshot(
             modified = _pack(path, scratch / CONTENT)
             output = _keep_file(scratch / CONTENT, store, source, None)
     is_original = not path.is_relative_to(scratch)
-    return Snapshot(file_name(source), output.key, output.url(CONTENT), modified if is_original else None)
+    return Snapshot(
+        file_name(source), output.key, output.url(CONTENT), modified if is_original else None, is_folder
+    )
 
 
 def _keep_file(path: Path, store: Store, source: str, expected: str | None) -> Output[object]:

@@ -1,8 +1,11 @@
 """The compiled reading of a click log's lines."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.arrays import Array, offsets_of
+from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.table import CRITEO
 from chunkwise.pipeline.jit import WINDOW, bytes_within, compiled, count_ones, trailing_zeros
 
@@ -11,20 +14,43 @@ _TAB, _NEWLINE, _RETURN, _MINUS, _ZERO, _ONE, _NINE, _A, _F = b"\t\n\r-019af"
 _BIT = np.uint64(1)
 
 
-def pack_lines(
-    lines: Array, separator: str, leading: int, has_label: bool
-) -> tuple[tuple[Array, Array], Array] | None:
-    """Return the packed rows' content and offsets, and their labels. `lines` must end with a newline.
-    Return None if any cell is spelled differently from how `TableInput.read` would spell it."""
+class Packed(NamedTuple):
+    rows: Inputs
+    labels: Array
+    starts: Array  # of the rows within the lines
+
+
+def pack_lines(lines: Array, separator: str, leading: int, has_label: bool) -> Packed | None:
+    """`lines` must end with a newline. Return None if any cell is spelled differently from how
+    `TableInput.read` would spell it."""
     most = len(lines) // (_NUMBERS + _CATEGORIES) + 1
-    content, offsets, labels = np.empty_like(lines), np.zeros(most + 1, np.int64), np.zeros(most, np.uint8)
-    rows = _pack(lines, ord(separator), leading, has_label, content, offsets, labels)
-    return None if rows < 0 else ((content[: offsets[rows]], offsets[: rows + 1]), labels[:rows])
+    starts, lengths, labels = np.empty(most, np.int32), np.empty(most, np.int32), np.zeros(most, np.uint8)
+    if (rows := _find_rows(lines, ord(separator), leading, has_label, starts, lengths, labels)) < 0:
+        return None
+    return Packed(
+        rows_at(lines, starts[:rows], lengths[:rows], separator), labels[:rows], starts[:rows].copy()
+    )
+
+
+def rows_at(lines: Array, starts: Array, lengths: Array, separator: str) -> Inputs:
+    offsets = offsets_of(lengths)
+    content = np.empty(offsets[-1], np.uint8)
+    _copy_rows(lines, starts, ord(separator), content, offsets)
+    return Inputs(content, offsets)
 
 
 @compiled
-def _pack(
-    lines: Array, separator: int, leading: int, has_label: bool, content: Array, offsets: Array, labels: Array
+def _copy_rows(lines: Array, starts: Array, separator: int, content: Array, offsets: Array) -> None:
+    replaced, tab = np.uint8(separator), np.uint8(_TAB)
+    for row in range(len(starts)):
+        source, target = lines[starts[row] :], content[offsets[row] : offsets[row + 1]]
+        for place in range(len(target)):
+            target[place] = tab if source[place] == replaced else source[place]
+
+
+@compiled
+def _find_rows(
+    lines: Array, separator: int, leading: int, has_label: bool, starts: Array, lengths: Array, labels: Array
 ) -> int:
     at, row = 0, 0
     while at < len(lines):
@@ -44,10 +70,7 @@ def _pack(
         following = stop + 1 + (lines[stop] == _RETURN)
         if stop < 0 or lines[following - 1] != _NEWLINE:
             return -1
-        offsets[row + 1] = offsets[row] + stop - start
-        source, target = lines[start:stop], content[offsets[row] : offsets[row + 1]]
-        for place in range(len(source)):
-            target[place] = _TAB if source[place] == separator else source[place]
+        starts[row], lengths[row] = start, stop - start
         at, row = following, row + 1
     return row
 

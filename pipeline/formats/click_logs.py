@@ -7,7 +7,8 @@ way, which also gives the errors.
 import codecs
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +18,8 @@ from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.fast_paths import may_compile
 from chunkwise.pipeline.formats.containers import Member
 from chunkwise.pipeline.formats.context import Reading
-from chunkwise.pipeline.inputs.batches import BATCH_ROWS, Batch, too_long
-from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.formats.text_files import LineStart
+from chunkwise.pipeline.inputs.batches import BATCH_ROWS, Batch, PackedLines, too_long
 from chunkwise.pipeline.inputs.table import CRITEO
 
 HEAD_BYTES = 1 << 14
@@ -42,20 +43,38 @@ def is_click_log(head: bytes) -> bool:
 
 
 def read_click_log(member: Member, reading: Reading) -> Iterator[Batch]:
-    form = _form_of(member.head(HEAD_BYTES))
+    start, form = _first_row(member, reading)
+    return _read_rows(form, member, reading, LineStart(start, 1 + form.has_header))
+
+
+def reader_of_rows(
+    member: Member, reading: Reading
+) -> tuple[int, Callable[[Member, Reading], Iterator[Batch]]]:
+    """Return where the first row starts, and a reader for any lines from there on."""
+    start, form = _first_row(member, reading)
+    return start, partial(_read_rows, form, start=LineStart(0, 1))
+
+
+def _first_row(member: Member, reading: Reading) -> tuple[int, _Form]:
+    form = _form_of(head := member.head(HEAD_BYTES))
     assert form
-    has_header, has_label = form.has_header, "Label" in form.leading
-    reading.note(member.shown, format="Criteo", separator=form.separator, header=has_header)
+    reading.note(member.shown, format="Criteo", separator=form.separator, header=form.has_header)
+    if form.has_header:
+        return head.find(b"\n") + 1 or len(head), form
+    return len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8), form
+
+
+def _read_rows(form: _Form, member: Member, reading: Reading, start: LineStart) -> Iterator[Batch]:
+    has_label, following = "Label" in form.leading, start.number
     size = 256 * BATCH_ROWS if reading.needs_cells else _PIECE_BYTES
-    following = 1 + has_header
-    for piece in _pieces(member, has_header, size):
+    for offset, piece in _pieces(member, start.offset, size):
         first, is_whole = following, piece[-1] == _NEWLINE
         packed = None
         if is_whole and may_compile():
             from chunkwise.pipeline.formats.click_lines import pack_lines
 
             packed = pack_lines(piece, form.separator, len(form.leading), has_label)
-        following += len(packed[1]) if packed else int(np.count_nonzero(piece == _NEWLINE))
+        following += len(packed.labels) if packed else int(np.count_nonzero(piece == _NEWLINE))
         if not is_whole:
             raise too_long(f"{member.shown}, line {following}")
         if packed is None or reading.needs_cells or not has_label:
@@ -63,9 +82,12 @@ def read_click_log(member: Member, reading: Reading) -> Iterator[Batch]:
             if form.is_binary and reading.needs_labels:
                 _require_clicks(columns.get("Label", []), places, member.shown)
         else:
-            places, columns = range(first, following), {"Label": _LABELS[packed[1]].tolist()}
-        if places:
-            yield Batch(member.shown, columns, places, packed=Inputs(*packed[0]) if packed else None)
+            places, columns = range(first, following), {"Label": _LABELS[packed.labels].tolist()}
+        if packed:
+            lines = PackedLines(None, offset, packed.starts, form.separator)
+            yield Batch(member.shown, columns, places, packed=packed.rows, lines=lines)
+        elif places:
+            yield Batch(member.shown, columns, places)
 
 
 def _form_of(head: bytes) -> _Form | None:
@@ -82,18 +104,17 @@ def _form_of(head: bytes) -> _Form | None:
     return None
 
 
-def _pieces(member: Member, has_header: bool, size: int) -> Iterator[Array]:
-    """Yield whole lines, always in the same buffer. Only a line that is too long lacks its newline."""
+def _pieces(member: Member, start: int, size: int) -> Iterator[tuple[int, Array]]:
+    """Yield whole lines and their offset, always in one buffer. Only an overlong line lacks its end."""
     buffer = np.empty(2 * size + 1, np.uint8)
-    with member.open_at(len(codecs.BOM_UTF8) * member.head().startswith(codecs.BOM_UTF8)) as file:
-        if has_header:
-            file.readline(size)
+    with member.open_at(start) as file:
         while count := file.readinto(buffer[:size].data):
             rest = file.readline(size)
             buffer.data[count : count + len(rest)], count = rest, count + len(rest)
             if len(rest) < size and buffer[count - 1] != _NEWLINE:
                 buffer[count], count = _NEWLINE, count + 1
-            yield buffer[:count]
+            yield start, buffer[:count]
+            start += count
 
 
 def _cells(piece: bytes, first: int, form: _Form, file: str) -> tuple[Any, dict[str, list[Any]]]:

@@ -43,8 +43,9 @@ _OFFICE_PARTS = {"[Content_Types].xml", "mimetype"}
 class Expansion:
     """Counts the bytes that a source unpacks to, at every level, and refuses too many for its size."""
 
-    def __init__(self, name: str, size: int) -> None:
-        self._name, self._room = name, max(_ALWAYS_ALLOWED_BYTES, MOST_EXPANSION * size)
+    def __init__(self, name: str, size: int, is_whole: bool = True) -> None:
+        """A piece of a source gets only its share."""
+        self._name, self._room = name, max(_ALWAYS_ALLOWED_BYTES * is_whole, MOST_EXPANSION * size)
 
     def add(self, size: int) -> None:
         self._room -= size
@@ -59,6 +60,7 @@ class Member:
     open: Callable[[], Any]  # gives a binary file that can seek
     expansion: Expansion
     found: dict[str, str] = field(default_factory=dict)  # caches what takes a pass over the file
+    entry: zipfile.ZipInfo | tarfile.TarInfo | None = None  # where it lies in an archive
 
     @property
     def name(self) -> str:
@@ -84,9 +86,18 @@ class Member:
 @contextmanager
 def open_members(path: Path, name: str) -> Iterator[list[Member]]:
     """Give the files that `path` holds, sorted. Its content, not its name, tells the kind of container."""
+    with blaming_damage(name), ExitStack() as stack:
+        if path.is_file():
+            packed = Member((name,), name, partial(path.open, "rb"), Expansion(name, path.stat().st_size))
+            yield members_inside(stack.enter_context(decompressed(packed)), stack)
+        else:
+            yield _members_of_folder(path, name)
+
+
+@contextmanager
+def blaming_damage(name: str) -> Iterator[None]:
     try:
-        with ExitStack() as stack:
-            yield sorted(_members(path, name, stack), key=lambda member: member.path)
+        yield
     except _DAMAGE as error:
         raise _damaged(name, error) from error
     except PermissionError as error:
@@ -96,9 +107,7 @@ def open_members(path: Path, name: str) -> Iterator[list[Member]]:
 @contextmanager
 def decompressed(member: Member) -> Iterator[Member]:
     """Give the member itself, or an unpacked copy, because readers pass over a file several times."""
-    head = member.head()
-    decompress = next((each for magic, each in _COMPRESSIONS.items() if re.match(magic, head)), None)
-    if decompress is None:
+    if (decompress := decompressor_of(member)) is None:
         yield member
         return
     with tempfile.NamedTemporaryFile(prefix="chunkwise-") as copy:
@@ -112,6 +121,11 @@ def decompressed(member: Member) -> Iterator[Member]:
         yield replace(member, open=partial(Path(copy.name).open, "rb"))
 
 
+def decompressor_of(member: Member) -> Callable[[IO[bytes]], Any] | None:
+    head = member.head()
+    return next((each for magic, each in _COMPRESSIONS.items() if re.match(magic, head)), None)
+
+
 def _read_packed(unpacked: Any, member: Member) -> bytes:
     try:
         return bytes(unpacked.read(1 << 22))
@@ -119,16 +133,16 @@ def _read_packed(unpacked: Any, member: Member) -> bytes:
         raise _damaged(member.shown, error) from error
 
 
-def _members(path: Path, name: str, stack: ExitStack) -> list[Member]:
-    if not path.is_file():
-        root, names = files_of(path)
-        expansion = Expansion(name, sum((root / each).stat().st_size for each in names))
-        shown = name if root == path else root.absolute().name
-        return _named({each: partial((root / each).open, "rb") for each in names}, shown, expansion)
+def _members_of_folder(path: Path, name: str) -> list[Member]:
+    root, names = files_of(path)
+    expansion = Expansion(name, sum((root / each).stat().st_size for each in names))
+    shown = name if root == path else root.absolute().name
+    return _named({each: (partial((root / each).open, "rb"), None) for each in names}, shown, expansion)
 
-    expansion = Expansion(name, path.stat().st_size)
-    whole = stack.enter_context(decompressed(Member((name,), name, partial(path.open, "rb"), expansion)))
-    head = whole.head()
+
+def members_inside(whole: Member, stack: ExitStack) -> list[Member]:
+    """Return the files of an archive that is not compressed as a whole, or else the file itself."""
+    name, expansion, head = whole.shown, whole.expansion, whole.head()
     if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(whole.open())))
         entries = [entry for entry in archive.infolist() if not entry.is_dir() and not _is_link(entry)]
@@ -140,12 +154,16 @@ def _members(path: Path, name: str, stack: ExitStack) -> list[Member]:
         if any(entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for entry in entries):
             # Python cannot bound the memory that it takes to read the other kinds.
             raise InputError(f"{name} is not packed with Deflate. Unpack it, and give the folder.")
-        return _named({_zip_name(entry): partial(archive.open, entry) for entry in entries}, name, expansion)
+        return _named(
+            {_zip_name(entry): (partial(archive.open, entry), entry) for entry in entries}, name, expansion
+        )
     if head[257:263] in (b"ustar\0", b"ustar "):
         tar = stack.enter_context(tarfile.open(fileobj=stack.enter_context(whole.open()), mode="r:"))  # noqa: SIM115
         regular = [entry for entry in tar if entry.isfile()]  # links are never followed
         expansion.add(sum(entry.size for entry in regular if entry.issparse()))
-        return _named({entry.name: partial(tar.extractfile, entry) for entry in regular}, name, expansion)
+        return _named(
+            {entry.name: (partial(tar.extractfile, entry), entry) for entry in regular}, name, expansion
+        )
     return [whole]
 
 
@@ -161,13 +179,15 @@ def _zip_name(entry: zipfile.ZipInfo) -> str:
         return entry.filename
 
 
-def _named(openers: Mapping[str, Callable[[], Any]], container: str, expansion: Expansion) -> list[Member]:
+def _named(
+    openers: Mapping[str, tuple[Callable[[], Any], Any]], container: str, expansion: Expansion
+) -> list[Member]:
     members = []
-    for name, opener in openers.items():
+    for name, (opener, entry) in openers.items():
         path = tuple(part for part in name.replace("\\", "/").split("/") if part not in ("", "."))
         if path and not any(is_clutter(part) for part in path):
-            members.append(Member(path, "/".join((container, *path)), opener, expansion))
-    return members
+            members.append(Member(path, "/".join((container, *path)), opener, expansion, entry=entry))
+    return sorted(members, key=lambda member: member.path)
 
 
 def _damaged(name: str, error: Exception) -> InputError:

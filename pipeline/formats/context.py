@@ -37,6 +37,7 @@ class Reading:
     needs_cells: bool = True  # If False, a reader that packs the rows may give only the label column.
     warnings: list[str] = field(default_factory=list)
     files: dict[str, FileForm] = field(default_factory=dict)  # how the first few were read
+    western_texts: int = 0  # the files of one text each that are not UTF-8, until they are warned of
 
     def warn(self, message: str) -> None:
         if message not in self.warnings and len(self.warnings) < _MOST_NOTES:
@@ -46,6 +47,19 @@ class Reading:
         """Record how a file is read, in fields of FileForm."""
         if file in self.files or len(self.files) < _MOST_NOTES:
             self.files[file] = structs.replace(self.files.get(file, FileForm()), **how)
+
+    def absorb(self, other: "Reading") -> None:
+        """Add what the reading of a further piece of the source has found."""
+        self.western_texts += other.western_texts
+        for message in other.warnings:
+            self.warn(message)
+        for file, form in other.files.items():
+            self.note(file, **{name: how for name, how in structs.asdict(form).items() if how is not None})
+
+    def warn_of_western_texts(self, source: str) -> None:
+        if count := self.western_texts:
+            self.warn(f"{count:,} files of {source} are not UTF-8, and are read as Windows-1252.")
+        self.western_texts = 0
 
     def form_of(self, file: str) -> FileForm:
         """Only the first few files are recorded, so the others are taken to be like them."""

@@ -59,20 +59,20 @@ def _split(sample: list[str], separator: str) -> list[list[str]]:
     return [cells for row in rows if (cells := trimmed(row[: MOST_COLUMNS + 1]))]
 
 
-def find_dialect(file: TextFile, member: Member, reading: Reading) -> tuple[Dialect, int]:
-    """Also return how many lines are to be skipped."""
+def find_dialect(file: TextFile, member: Member, reading: Reading, searched: TextFile) -> tuple[Dialect, int]:
+    """Also return how many lines are to be skipped. `searched` is the file, or else its start."""
     form, skipped = reading.form, reading.form.skip_lines or 0
     sample, separator = sample_lines(file.lines(skipped)), form.separator
     if hint := _EXCEL_HINT.fullmatch("".join(sample[:1])):
         separator, skipped, sample = separator or hint[1], skipped + 1, sample[1:]
-    lines = partial(file.lines, skipped)
-    if form.quotes is None and (dialect := single_quoted(sample, separator or _SEPARATORS, lines)):
+    all_lines, lines = (partial(each.lines, skipped) for each in (file, searched))
+    if form.quotes is None and (dialect := single_quoted(sample, separator or _SEPARATORS, all_lines)):
         return dialect, skipped
     separator = separator or _separator(sample, member, reading)
     dialect = Dialect(separator, is_padded=is_padded(sample, separator))
     if form.quotes is False:
         return dialect._replace(quote=None), skipped
-    if has_escapes(dialect, file.pieces(), lines):
+    if has_escapes(dialect, searched.pieces(), lines):
         return dialect._replace(has_escapes=True), skipped
     is_bare = not form.quotes and separator in "\t|" and has_bare_quotes(lines(), sample, separator)
     return dialect._replace(quote=None) if is_bare else dialect, skipped

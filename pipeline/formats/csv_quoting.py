@@ -20,6 +20,11 @@ class Dialect(NamedTuple):
     has_escapes: bool = False
     is_padded: bool = False
 
+    @property
+    def is_usual(self) -> bool:
+        """Whether a quote mark's place alone tells its meaning, as Arrow and the cutting of files need."""
+        return self.separator.isascii() and self.quote != "'" and not (self.has_escapes or self.is_padded)
+
     def reader(self, lines: Iterable[str], is_strict: bool = True) -> Any:
         """Without `is_strict`, a quote that is left open swallows the rows after it."""
         csv.field_size_limit(max(csv.field_size_limit(), 2 * MOST_ROW_CHARACTERS))

@@ -16,7 +16,7 @@ from chunkwise.pipeline.formats.containers import Member
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.formats.csv_dialect import find_dialect
 from chunkwise.pipeline.formats.csv_quoting import Dialect
-from chunkwise.pipeline.formats.grids import GridRow, find_grid
+from chunkwise.pipeline.formats.grids import Grid, GridRow, find_grid
 from chunkwise.pipeline.formats.text_files import TextFile
 from chunkwise.pipeline.formats.writing import EncodedBatch, Writer, spooled
 from chunkwise.pipeline.inputs.batches import (
@@ -36,28 +36,37 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")
 
 def read_delimited(member: Member, reading: Reading) -> Iterator[Batch]:
     file = TextFile(member, reading)
-    dialect, skipped = find_dialect(file, member, reading)
-    separator, quotes = dialect.separator, bool(dialect.quote)
-    unusual = ["single quotes"] * (dialect.quote == "'") + ["backslash escapes"] * dialect.has_escapes
-    reading.note(
-        member.shown, format="CSV", separator=separator, quotes=quotes, quoting=", ".join(unusual) or None
-    )
-    rows = _rows(file.lines(skipped), skipped, member.shown, dialect)
-    grid, rows = find_grid(rows, member.shown, "line", reading)
-    is_plain = (
-        file.is_utf8 and separator.isascii() and len(grid.names) > 1 and not (unusual or dialect.is_padded)
-    )
+    dialect, grid, rows = open_table(file, member, reading)
+    is_plain = file.is_utf8 and dialect.is_usual and len(grid.names) > 1
     if is_plain and len(member.head(LARGE_BYTES)) == LARGE_BYTES and is_installed("pyarrow"):
         from chunkwise.pipeline.formats.large_csv import usual_batches
 
         yield from itertools.islice(grid.batches(rows), 1)  # The columns are chosen by this batch.
         for number, _, _ in itertools.islice(rows, 1):
-            stop = yield from usual_batches(member, file.start_of(number), grid, separator, quotes)
-            rows = _rows(file.lines_from(stop), stop.number - 1, member.shown, dialect)
+            start = file.start_of(number)
+            stop = yield from usual_batches(member, start, grid, dialect.separator, bool(dialect.quote))
+            rows = csv_rows(file.lines_from(stop), stop.number - 1, member.shown, dialect)
     yield from grid.batches(rows)
 
 
-def _rows(lines: Iterable[str], skipped: int, file: str, dialect: Dialect) -> Iterator[GridRow]:
+def open_table(
+    file: TextFile, member: Member, reading: Reading, judged_by: TextFile | None = None
+) -> tuple[Dialect, Grid, Iterator[GridRow]]:
+    """Also return the rows below the header. `judged_by` stands in where the whole file would be searched."""
+    dialect, skipped = find_dialect(file, member, reading, judged_by or file)
+    unusual = ["single quotes"] * (dialect.quote == "'") + ["backslash escapes"] * dialect.has_escapes
+    reading.note(
+        member.shown,
+        format="CSV",
+        separator=dialect.separator,
+        quotes=bool(dialect.quote),
+        quoting=", ".join(unusual) or None,
+    )
+    rows = csv_rows(file.lines(skipped), skipped, member.shown, dialect)
+    return dialect, *find_grid(rows, member.shown, "line", reading)
+
+
+def csv_rows(lines: Iterable[str], skipped: int, file: str, dialect: Dialect) -> Iterator[GridRow]:
     start, size = skipped + 1, 0
 
     def measured() -> Iterator[str]:
@@ -107,18 +116,18 @@ def without_apostrophes(batch: Batch) -> Batch:
     def restored(cell: object) -> object:
         return cell[1:] if isinstance(cell, str) and cell[:1] == "'" and _FORMULA.match(cell, 1) else cell
 
-    columns = {
-        str(restored(name)): list(map(restored, cells)) if _has_apostrophe(cells) else cells
-        for name, cells in batch.columns.items()
-    }
-    return replace(batch, columns=columns)
+    def column(cells: list[Any]) -> list[Any]:
+        try:
+            suspects = itertools.compress(cells, map(str.startswith, cells, itertools.repeat("'")))
+            if all(restored(cell) is cell for cell in suspects):
+                return cells
+        except TypeError:  # Some cells are missing, or are numbers.
+            pass
+        return list(map(restored, cells))
 
-
-def _has_apostrophe(cells: list[Any]) -> bool:
-    try:
-        return "\0'" in "\0".join(["", *cells])
-    except TypeError:  # Some cells are missing, or are numbers.
-        return True
+    return replace(
+        batch, columns={str(restored(name)): column(cells) for name, cells in batch.columns.items()}
+    )
 
 
 def _csv_bytes(columns: list[list[str]]) -> bytes:

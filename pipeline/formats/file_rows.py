@@ -14,9 +14,7 @@ from chunkwise.pipeline.inputs.batches import IMAGE, MOST_ROW_CHARACTERS, Batch,
 from chunkwise.pipeline.inputs.image import IMAGE_SUFFIXES, checked_image
 
 
-def image_batches(
-    images: list[Member], members: list[Member], name: str, reading: Reading, prefer_test: bool
-) -> Iterator[Batch]:
+def image_files(images: list[Member], members: list[Member], name: str, reading: Reading) -> list[Placed]:
     reading.note(name, format="an image a file")
     files = image_layout(images, reading)
     if not files:
@@ -26,13 +24,15 @@ def image_batches(
     if len(images) < len(members):
         unread = [each.shown for each in members if each.suffix not in IMAGE_SUFFIXES]
         reading.warn(f"Not read, being neither PNG nor JPEG: {listed(unread)}.")
+    return files
 
+
+def image_batches(files: list[Placed], name: str) -> Iterator[Batch]:
     def record(placed: Placed) -> Record:
         member, label = placed.member, {} if placed.label is None else {"label": placed.label}
         content = checked_image(member.head(MOST_ROW_CHARACTERS), member.shown)
         return member.shown, {"file": "/".join(member.path), IMAGE: content, **label}, len(content)
 
-    files = [placed for placed in files if placed.is_test or not prefer_test] or files
     for is_test, group in itertools.groupby(files, lambda placed: placed.is_test):
         yield from (
             replace(batch, is_test=is_test, kind=IMAGE) for batch in in_batches(map(record, group), name)
@@ -56,5 +56,4 @@ def text_batches(files: list[Placed], name: str, reading: Reading) -> Iterator[B
         yield from (replace(batch, is_test=is_test) for batch in in_batches(map(record, group), name))
     if not_unicode > len(files) / 10:  # Fewer are taken for files with stray bytes.
         require_western(bytes(sample), f"The text in {name}")
-    if not_unicode:
-        reading.warn(f"{not_unicode:,} files of {name} are not UTF-8, and are read as Windows-1252.")
+    reading.western_texts += not_unicode

@@ -44,21 +44,33 @@ class _Value(NamedTuple):
 
 
 def read_json(member: Member, reading: Reading) -> Iterator[Batch]:
+    if is_json_lines(member, reading):
+        yield from read_json_lines(member, reading)
+        return
+    file = TextFile(member, reading)
+    reading.note(member.shown, format="JSON")
+    with file.open() as text:
+        try:
+            yield from _batches(_Stream(text, member.shown), reading)
+        except UnicodeError as error:
+            raise file.undecodable(error) from error
+
+
+def is_json_lines(member: Member, reading: Reading) -> bool:
     file = TextFile(member, reading)
     with file.open() as text:
         try:
             start = text.read(_PIECE_CHARACTERS).lstrip()
-            text.seek(0)
-            is_lines = member.suffix in (".jsonl", ".ndjson") and not re.match(r'\[(?!["\d])|\{\s*\n', start)
-            reading.note(member.shown, format="JSON Lines" if is_lines else "JSON")
-            if is_lines:
-                yield from in_batches(
-                    _records(_lines(file.lines(), member.shown), member.shown), member.shown
-                )
-            else:
-                yield from _batches(_Stream(text, member.shown), reading)
         except UnicodeError as error:
             raise file.undecodable(error) from error
+    return member.suffix in (".jsonl", ".ndjson") and not re.match(r'\[(?!["\d])|\{\s*\n', start)
+
+
+def read_json_lines(member: Member, reading: Reading, known: Iterable[str] = ()) -> Iterator[Batch]:
+    """`known` are columns that every batch is to have."""
+    lines = TextFile(member, reading).lines()
+    reading.note(member.shown, format="JSON Lines")
+    return in_batches(_records(_lines(lines, member.shown), member.shown), member.shown, known=known)
 
 
 def _lines(lines: Iterable[str], file: str) -> Iterator[_Value]:

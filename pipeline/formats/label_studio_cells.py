@@ -44,7 +44,7 @@ def has_choices(cells: list[Any]) -> bool:
 def with_plain_choices(batches: Iterable[Batch], reading: Reading) -> Iterator[Batch]:
     """Read such cells in any table, because people delete the columns that show where it came from."""
     for batch in batches:
-        if batch.kind == TEXT and reading.needs_labels:
+        if batch.kind == TEXT and reading.needs_labels and not batch.packed:
             label = first_match(batch.names, [reading.label_name(), *LABEL_NAMES])
             for name in [label] if label else batch.names:
                 if has_choices(cells := batch.columns[name]):

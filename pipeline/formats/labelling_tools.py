@@ -29,13 +29,13 @@ def converted(tables: Callable[[], Iterator[Table]], source: str, reading: Readi
     """Yield the rows of all the tables. Each call of `tables` must read them from the start."""
     exports: dict[type[Export], Export] = {}
     kept = 0
-    for kind, file, batches in _recognised(tables(), reading):
+    for kind, file, batches in recognised(tables(), reading):
         if kind is None:
             batches = with_plain_choices(batches, reading)
         else:
             if kind not in exports:
                 exports[kind] = kind(reading)
-                again = (each for other, _, each in _recognised(tables(), reading) if other is kind)
+                again = (each for other, _, each in recognised(tables(), reading) if other is kind)
                 exports[kind].survey(itertools.chain.from_iterable(again))
             reading.note(file, format=kind.tool)
             batches = filter(len, exports[kind].labelled(batches))
@@ -51,7 +51,7 @@ def converted(tables: Callable[[], Iterator[Table]], source: str, reading: Readi
         )
 
 
-def _recognised(
+def recognised(
     tables: Iterator[Table], reading: Reading
 ) -> Iterator[tuple[type[Export] | None, str, Iterator[Batch]]]:
     for batches, is_json in tables:

@@ -1,6 +1,8 @@
 """Parquet, a few rows at a time."""
 
+import io
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, BinaryIO
 
@@ -27,40 +29,61 @@ _MOST_BYTES_A_READ = 1 << 26
 _ROW_GROUP_BYTES = 1 << 25
 
 
-def read_parquet(member: Member, reading: Reading) -> Iterator[Batch]:
+def read_parquet(member: Member, reading: Reading, groups: range | None = None) -> Iterator[Batch]:
     reading.note(member.shown, format="Parquet")
+    with _blaming_the_file(member), member.open() as file:
+        schema = pq.read_schema(file)
+        if len(schema) > MOST_COLUMNS:
+            raise too_many_columns(member.shown)
+        # Strings are read as dictionaries, so that a long text is not copied for each row that has it.
+        strings = [each.name for each in schema if each.type in (pa.string(), pa.large_string(), pa.binary())]
+        # Spark's and Hive's times would wrap around in nanoseconds, outside the years 1677 to 2262.
+        table = pq.ParquetFile(
+            file,
+            read_dictionary=strings,
+            buffer_size=1 << 20,
+            pre_buffer=False,
+            coerce_int96_timestamp_unit="us",
+        )
+        types = {
+            each.name: each.type.value_type if pa.types.is_dictionary(each.type) else each.type
+            for each in table.schema_arrow
+        }
+        for batch in in_batches(
+            _records(table, member, groups or range(table.num_row_groups)), member.shown, "row"
+        ):
+            yield replace(batch, types=types)
+
+
+def row_groups_by_size(member: Member, size: int) -> list[tuple[range, int]]:
+    """Return runs of row groups that unpack to about this many bytes, and the bytes of each in the file."""
+    with _blaming_the_file(member), member.open() as file:
+        facts = pq.read_metadata(file)
+    runs, first, filled, stored = [], 0, 0, 0
+    for number in range(facts.num_row_groups):
+        group = facts.row_group(number)
+        filled += group.total_byte_size
+        stored += sum(group.column(column).total_compressed_size for column in range(group.num_columns))
+        if filled >= size or number + 1 == facts.num_row_groups:
+            runs.append((range(first, number + 1), stored))
+            member.expansion.add(filled)
+            first, filled, stored = number + 1, 0, 0
+    return runs
+
+
+@contextmanager
+def _blaming_the_file(member: Member) -> Iterator[None]:
     try:
-        with member.open() as file:
-            schema = pq.read_schema(file)
-            if len(schema) > MOST_COLUMNS:
-                raise too_many_columns(member.shown)
-            # Strings are read as dictionaries, so that a long text is not copied for each row that has it.
-            strings = [
-                each.name for each in schema if each.type in (pa.string(), pa.large_string(), pa.binary())
-            ]
-            # Spark's and Hive's times would wrap around in nanoseconds, outside the years 1677 to 2262.
-            table = pq.ParquetFile(
-                file,
-                read_dictionary=strings,
-                buffer_size=1 << 20,
-                pre_buffer=False,
-                coerce_int96_timestamp_unit="us",
-            )
-            types = {
-                each.name: each.type.value_type if pa.types.is_dictionary(each.type) else each.type
-                for each in table.schema_arrow
-            }
-            for batch in in_batches(_records(table, member), member.shown, "row"):
-                yield replace(batch, types=types)
+        yield
     except MemoryError:  # Arrow has a kind of its own, which says nothing of the file.
         raise
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise InputError(f"{member.shown} is damaged or cut short ({error}). Export it again.") from error
 
 
-def _records(table: Any, member: Member) -> Iterator[Record]:
-    number = 0
-    for group in range(table.num_row_groups):
+def _records(table: Any, member: Member, groups: range) -> Iterator[Record]:
+    number = sum(table.metadata.row_group(group).num_rows for group in range(groups.start))
+    for group in groups:
         facts = table.metadata.row_group(group)
         # A list of equal items takes no room in the file, so each value counts as four bytes at least.
         values = sum(facts.column(column).num_values for column in range(facts.num_columns))
@@ -104,7 +127,9 @@ def _encode_parquet(batch: Batch) -> EncodedBatch:
         return _string_array(cells) if declared is None and pa.types.is_nested(array.type) else array
 
     table = pa.table({name: column(name) for name in batch.names})
-    return EncodedBatch(dict(zip(table.schema.names, table.schema.types, strict=True)), table)
+    with pa.ipc.new_stream(content := io.BytesIO(), table.schema) as stream:
+        stream.write_table(table)
+    return EncodedBatch(dict(zip(table.schema.names, table.schema.types, strict=True)), content.getvalue())
 
 
 def _string_array(cells: list[Any]) -> Any:
@@ -129,7 +154,8 @@ def _join_parquet(pieces: Iterable[EncodedBatch], file: BinaryIO) -> None:
         kinds = {name: common(each) for name, each in columns.items()}
         with pq.ParquetWriter(file, pa.schema(kinds)) as writer:
             waiting: list[Any] = []
-            for _, table in stored:
+            for _, content in stored:
+                table = pa.ipc.open_stream(content).read_all()
                 waiting.append(pa.table({name: column(table, name, kind) for name, kind in kinds.items()}))
                 if sum(each.nbytes for each in waiting) >= _ROW_GROUP_BYTES:
                     writer.write_table(pa.concat_tables(waiting))

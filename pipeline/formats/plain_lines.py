@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.formats.containers import Member
@@ -75,10 +76,19 @@ def is_fasttext(sample: Sequence[str]) -> bool:
 
 
 def read_fasttext(member: Member, reading: Reading) -> Iterator[Batch]:
+    return fasttext_reader(member, reading)(member, reading)
+
+
+def fasttext_reader(member: Member, reading: Reading) -> Callable[[Member, Reading], Iterator[Batch]]:
+    """Return a reader for any lines of this file."""
     file = TextFile(member, reading)
     separator = (reading.form.separator or _separator_after_labels(file, member, reading)).strip()
     reading.note(member.shown, format="fastText", separator=separator or None)
-    lines = _unquoted(file.lines(), member.shown)
+    return partial(_read_fasttext_lines, separator)
+
+
+def _read_fasttext_lines(separator: str, member: Member, reading: Reading) -> Iterator[Batch]:
+    lines = _unquoted(TextFile(member, reading).lines(), member.shown)
     return in_batches((_record(number, _spaced(line, separator)) for number, line in lines), member.shown)
 
 

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
+from enum import Enum, auto
 from pkgutil import resolve_name
 from typing import cast
 
@@ -19,7 +20,7 @@ from chunkwise.pipeline.formats.csv_dialect import (
     usual_width,
 )
 from chunkwise.pipeline.formats.delimited import read_delimited, without_apostrophes
-from chunkwise.pipeline.formats.file_rows import image_batches, text_batches
+from chunkwise.pipeline.formats.file_rows import image_batches, image_files, text_batches
 from chunkwise.pipeline.formats.image_sets import is_image_set, read_image_sets
 from chunkwise.pipeline.formats.json_rows import read_json
 from chunkwise.pipeline.formats.labelling_tools import Table, converted
@@ -64,52 +65,82 @@ _FEWEST_LINES = 3  # Fewer may have the same number of commas by chance.
 _SPARK_PART = re.compile(r"part-\d.*|\d+_\d+")
 
 
+class Holding(Enum):
+    """What the files of a source are."""
+
+    TABLES = auto()
+    TEXTS = auto()  # one in each file
+    IMAGES = auto()
+    IMAGE_SETS = auto()
+
+
 def read_batches(
     source: LocalSource, reading: Reading, prefer_test: bool = False
 ) -> Generator[Batch, None, None]:
     """Yield every row of a source. With `prefer_test`, yield only its test part, if it has one."""
     reading.prefers_test = prefer_test
     with open_members(*source) as members:
-        if any(is_image_set(member.path[-1]) for member in members):
+        holding, files = data_files(members, source.name, reading)
+        if holding is Holding.IMAGE_SETS:
             yield from read_image_sets(members, reading, prefer_test)
-            return
-        images = [member for member in members if member.suffix in IMAGE_SUFFIXES]
-        if len(images) > len(members) / 2 or (
-            len(members) == 1 and members[0].head().startswith(IMAGE_STARTS)
-        ):
-            yield from image_batches(images or members, members, source.name, reading, prefer_test)
-            return
-        files, are_tables = find_layout(members, READERS, lambda member: _shape_of(member, reading), reading)
-        if not files:
-            held = listed(["/".join(member.path) for member in members])
-            raise InputError(
-                f"{source.name} holds no data. Expected {', '.join(READERS)}, .json or fastText files, or "
-                "a text file or a folder of them for each label."
-                + f" If one of its files has the rows, give that file: {held}."
-                * bool(held)
-            )
-        if prefer_test:
-            files = [placed for placed in files if placed.is_test] or files
-        if are_tables:
-            if reading.needs_labels:  # The first file settles the columns, and a test part may lack some.
-                files.sort(key=lambda placed: placed.is_test)
-            yield from converted(lambda: _tables(files, reading), source.name, reading)
-        else:
+        elif holding is Holding.IMAGES:
+            yield from image_batches(files, source.name)
+        elif holding is Holding.TEXTS:
             yield from text_batches(files, source.name, reading)
+            reading.warn_of_western_texts(source.name)
+        else:
+            yield from converted(lambda: tables_of(files, reading), source.name, reading)
 
 
-def _tables(files: list[Placed], reading: Reading) -> Iterator[Table]:
+def data_files(members: list[Member], name: str, reading: Reading) -> tuple[Holding, list[Placed]]:
+    """Return the files that are to be read, in their order."""
+    if any(is_image_set(member.path[-1]) for member in members):
+        return Holding.IMAGE_SETS, []
+    images = [member for member in members if member.suffix in IMAGE_SUFFIXES]
+    if len(images) > len(members) / 2 or (len(members) == 1 and members[0].head().startswith(IMAGE_STARTS)):
+        holding, files = Holding.IMAGES, image_files(images or members, members, name, reading)
+    else:
+        files, are_tables = find_layout(members, READERS, lambda member: _shape_of(member, reading), reading)
+        holding = Holding.TABLES if are_tables else Holding.TEXTS
+    if not files:
+        held = listed(["/".join(member.path) for member in members])
+        raise InputError(
+            f"{name} holds no data. Expected {', '.join(READERS)}, .json or fastText files, or "
+            "a text file or a folder of them for each label."
+            + f" If one of its files has the rows, give that file: {held}."
+            * bool(held)
+        )
+    if reading.prefers_test:
+        files = [placed for placed in files if placed.is_test] or files
+    if holding is Holding.TABLES and reading.needs_labels:
+        # The first file settles the columns, and a test part may lack some.
+        files.sort(key=lambda placed: placed.is_test)
+    return holding, files
+
+
+def tables_of(files: list[Placed], reading: Reading) -> Iterator[Table]:
     """Each table must be read before the next is asked for, which removes its unpacked copy."""
-    is_table = reading.needs_labels or reading.form.separator or reading.form.header is not None
-    fallback = read_delimited if is_table else read_plain_lines
     for placed in files:
         with decompressed(placed.member) as member:
-            read = read_plain_lines if placed.label else _reader_of(member, reading) or fallback
-            batches = _placed_batches(read(member, reading), placed, reading)
-            if read is read_delimited or member.suffix == ".xlsx":
-                batches = map(without_apostrophes, batches)
-            with closing(with_nested_fields(batches, reading.expected_names())) as whole:
-                yield Table(whole, read is read_json)
+            read = reader_of(placed._replace(member=member), reading)
+            with table_of(read(member, reading), read, placed, reading) as table:
+                yield table
+
+
+def reader_of(placed: Placed, reading: Reading) -> Reader:
+    is_table = reading.needs_labels or reading.form.separator or reading.form.header is not None
+    fallback = read_delimited if is_table else read_plain_lines
+    return read_plain_lines if placed.label else _reader_of(placed.member, reading) or fallback
+
+
+@contextmanager
+def table_of(batches: Iterator[Batch], read: Reader, placed: Placed, reading: Reading) -> Iterator[Table]:
+    """Add what the file's place and the flags say to the batches. `read` is the reader of their format."""
+    batches = _placed_batches(batches, placed, reading)
+    if read is read_delimited or placed.member.suffix == ".xlsx":
+        batches = map(without_apostrophes, batches)
+    with closing(with_nested_fields(batches, reading.expected_names())) as whole:
+        yield Table(whole, read is read_json)
 
 
 def _placed_batches(batches: Iterator[Batch], placed: Placed, reading: Reading) -> Iterator[Batch]:

@@ -1,6 +1,7 @@
 """Rows as bags of words and word pairs, and the table that finds a key's number."""
 
 from collections import Counter
+from collections.abc import Callable
 from itertools import chain
 from typing import NamedTuple
 
@@ -13,11 +14,17 @@ from chunkwise.pipeline.inputs.tokens import TOKENIZER_VERSION, Tokens, characte
 
 
 class Bags(NamedTuple):
-    """Row i has the distinct keys `keys[offsets[i]:offsets[i + 1]]`, each with its count in the row."""
+    """Row i has the entries from `offsets[i]` to `offsets[i + 1]`: one for each of its keys, with the key's
+    position in `distinct` and its count in the row. So each key has to be looked up only once."""
 
-    keys: Array
+    distinct: Array
+    numbers: Array
     counts: Array
     offsets: Array
+
+    @property
+    def keys(self) -> Array:
+        return np.asarray(self.distinct[self.numbers])
 
 
 def bags_of(texts: Inputs, char_ngrams: int | None = None, tokenizer: int = TOKENIZER_VERSION) -> Bags:
@@ -30,10 +37,9 @@ def bags_of(texts: Inputs, char_ngrams: int | None = None, tokenizer: int = TOKE
     return _counted(tokens, grams)
 
 
-@with_kernel("bag_kernels")
 def without_pairs(bags: Bags) -> Bags:
-    is_word = ~is_pair(bags.keys)
-    return Bags(bags.keys[is_word], bags.counts[is_word], offsets_of(is_word)[bags.offsets])
+    is_word = ~is_pair(bags.distinct)[bags.numbers]
+    return Bags(bags.distinct, bags.numbers[is_word], bags.counts[is_word], offsets_of(is_word)[bags.offsets])
 
 
 def is_pair(keys: Array) -> Array:
@@ -51,8 +57,9 @@ def _counted(tokens: Tokens, grams: Tokens) -> Bags:
         Counter(in_turns[own][:-1].tolist() + grams.keys[own_grams].tolist())
         for own, own_grams in zip(row_slices(2 * tokens.offsets), row_slices(grams.offsets), strict=True)
     ]
+    keys = np.fromiter(chain.from_iterable(bags), np.uint64)
     return Bags(
-        np.fromiter(chain.from_iterable(bags), np.uint64),
+        *np.unique(keys, return_inverse=True),
         np.fromiter(chain.from_iterable(bag.values() for bag in bags), np.int32),
         offsets_of(list(map(len, bags))),
     )
@@ -63,19 +70,18 @@ class KeyTable:
 
     def __init__(self, keys: Array) -> None:
         self._keys = keys
-        self._slots: Array | None = None
+        self._find_compiled: Callable[[Array], Array] | None = None
         self._order: Array | None = None
 
     def find(self, keys: Array) -> Array:
         """Return each key's position, or -1 for a key that is not in the list."""
-        if may_compile():
-            from chunkwise.pipeline.inputs.bag_kernels import find, slots_of
-
-            if self._slots is None:
-                self._slots = slots_of(self._keys)
-            return find(self._keys, self._slots, keys)
         if not len(self._keys):
             return np.full(len(keys), -1, np.int32)
+        if may_compile():
+            from chunkwise.pipeline.inputs.bag_kernels import finder
+
+            self._find_compiled = self._find_compiled or finder(self._keys)
+            return self._find_compiled(keys)
         if self._order is None:
             self._order = np.argsort(self._keys, kind="stable")
         nearest = self._order.take(self._keys.searchsorted(keys, sorter=self._order), mode="clip")

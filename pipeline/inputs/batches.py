@@ -5,10 +5,11 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.inputs.packed import Inputs
 
@@ -42,6 +43,15 @@ class LabelSet(list[str]):
     an empty plain list stands for a row that is not labelled yet."""
 
 
+class PackedLines(NamedTuple):
+    """Where packed rows lie in a click log. Each is a stretch of it, but for the separator."""
+
+    url: str | None  # None unless the log is a file of the work folder, or lies in one
+    start: int
+    starts: Array  # of each row, from there
+    separator: str
+
+
 @dataclass(frozen=True)
 class Batch:
     """Cells keep the types that their format gave them. A missing one is None."""
@@ -54,6 +64,7 @@ class Batch:
     kind: str = TEXT  # the kind of input, as far as the format tells. Images are in the column `image`.
     types: Mapping[str, Any] = field(default_factory=dict)  # Arrow's, where the file declares them
     packed: Inputs | None = None  # the rows of a click log, where its reader could pack them itself
+    lines: PackedLines | None = None  # of those
     decimal_mark: "DecimalMark | None" = field(default=None, compare=False)  # of the whole file
 
     def __len__(self) -> int:
@@ -125,7 +136,9 @@ class Batch:
 
     def take(self, rows: Sequence[int]) -> "Batch":
         columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
-        return replace(self, columns=columns, places=[self.places[row] for row in rows], packed=None)
+        return replace(
+            self, columns=columns, places=[self.places[row] for row in rows], packed=None, lines=None
+        )
 
 
 def cell_text(cell: Any) -> str:
@@ -172,9 +185,11 @@ def _cells(row: Any) -> RowCells:
     return {str(name): cell for name, cell in row.items()}
 
 
-def in_batches(records: Iterable[Record], file: str, unit: str = "line") -> Iterator[Batch]:
+def in_batches(
+    records: Iterable[Record], file: str, unit: str = "line", known: Iterable[str] = ()
+) -> Iterator[Batch]:
     """Group one file's records. A column stays known even through batches that lack it."""
-    names: RowCells = {}
+    names: RowCells = dict.fromkeys(known)
     rows: list[RowCells] = []
     places: list[Place] = []
     size = 0

@@ -15,9 +15,9 @@ from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.table import LARGEST_NUMBER, TableInput
 from chunkwise.pipeline.inputs.text import fold, keys_of
 from chunkwise.pipeline.inputs.tokens import ALL_BITS, MIXER, fnv
-from chunkwise.pipeline.inputs.word_features import SparseRows, side_by_side
+from chunkwise.pipeline.inputs.word_features import FIELD_VALUE, SparseRows, dense_rows, side_by_side
 
-FIELDS_VERSION = 1
+FIELDS_VERSION = 2  # Version 1 has no `field_centres`, and no other value beside a text than FIELD_VALUE.
 MOST_DEVIATIONS = 5.0  # A scaled number is clipped here, so that an outlier cannot outvote its row.
 _DECIMAL = re.compile(rb"[-+]?([0-9]*)\.?([0-9]*)(?:[eE]([-+]?[0-9]+))?")
 
@@ -77,6 +77,7 @@ class FieldLexicon:
     The array `field_places` lists the hashed places that are features, and `field_scales` scales LIBSVM's
     values. For each numeric column, `number_edges` has the upper ends of its buckets, and `number_scales` has
     whether its logarithm is taken, its centre and its factor. Either of those two may have no columns.
+    `field_centres`, if it is there, is subtracted from the first scaled LIBSVM features.
     """
 
     def __init__(self, arrays: Arrays, fields: TableInput, bits: int) -> None:
@@ -102,9 +103,34 @@ class FieldLexicon:
         values = found.values
         if len(values):
             values = values * np.append(arrays["field_scales"], np.float32(0))[features]
+        found = Hashed(found.offsets, features, values)
+        if len(centres := arrays.get("field_centres", values[:0])):
+            found = _centred(found, centres)
         numeric = Numeric(numbers, _buckets_of(numbers, arrays["number_edges"]), scaled, self._number_columns)
         has_values = bool(scales.size or self._fields.features)
-        return _rows_of(numeric, Hashed(found.offsets, features, values), self.first_hashed, has_values)
+        return _rows_of(numeric, found, self.first_hashed, has_values)
+
+    def beside(self, text: SparseRows, text_columns: int, own: SparseRows, value: float) -> SparseRows:
+        """Join what `look_up` gave to a text's rows, multiplied by `value`. Buckets only correct the scaled
+        numbers, and would learn noise at a larger value than FIELD_VALUE."""
+        arrays = self._arrays
+        if value != FIELD_VALUE and arrays["number_edges"].size and arrays["number_scales"].size:
+            is_bucket = (own.columns < self.first_hashed) & (own.columns % self._number_columns > 0)
+            own = own._replace(values=np.where(is_bucket, np.float32(FIELD_VALUE / value), 1) * own.values)
+        return side_by_side(text, own, text_columns, value)
+
+
+def _centred(found: Hashed, centres: Array) -> Hashed:
+    """Give every row each of the centred features, since one that is left out has the value 0."""
+    is_dense = (found.places >= 0) & (found.places < len(centres))
+    rows = np.arange(len(found.offsets) - 1).repeat(np.diff(found.offsets))
+    table = np.zeros((len(found.offsets) - 1, len(centres)), np.float32)
+    table[rows[is_dense], found.places[is_dense]] = found.values[is_dense]
+    dense = dense_rows((table - centres).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS))
+    others = SparseRows(
+        offsets_of(~is_dense)[found.offsets], found.places[~is_dense], found.values[~is_dense]
+    )
+    return Hashed(*side_by_side(dense, others, 0, 1))
 
 
 @with_kernel("field_kernels")

@@ -35,24 +35,37 @@ _CHARACTERS = np.zeros(0x110000, np.int32)
 def tokens_of(texts: Inputs) -> Tokens:
     _learn_characters(texts)
     keys = np.empty(len(texts.content) + 1, np.uint64)  # Pages that are never written cost nothing.
-    offsets = _tokenize(texts.content, texts.offsets, _CHARACTERS, keys)
+    row, offsets = _empty_row(texts), np.zeros(len(texts) + 1, np.int64)
+    _tokenize(texts.content, texts.offsets, _CHARACTERS, row, np.zeros(len(row) + 4, np.uint8), keys, offsets)
     return Tokens(keys[: offsets[-1]], offsets)
 
 
 def grams_of(texts: Inputs, size: int) -> Tokens:
     _learn_characters(texts)
     keys = np.empty(len(texts.content) + len(texts), np.uint64)
-    offsets = _character_grams(texts.content, texts.offsets, _CHARACTERS, size, keys)
+    offsets = np.zeros(len(texts) + 1, np.int64)
+    _character_grams(texts.content, texts.offsets, _CHARACTERS, size, _empty_row(texts), keys, offsets)
     return Tokens(keys[: offsets[-1]], offsets)
 
 
 def whole_keys(texts: Inputs) -> Array:
     _learn_characters(texts)
-    return _hash_whole(texts.content, texts.offsets, _CHARACTERS)
+    keys = np.empty(len(texts), np.uint64)
+    _hash_whole(texts.content, texts.offsets, _CHARACTERS, _empty_row(texts), keys)
+    return keys
+
+
+def _empty_row(texts: Inputs) -> Array:
+    """Make room for the longest text between spaces. A kernel that makes its own arrays compiles slowly."""
+    return np.full((texts.offsets[1:] - texts.offsets[:-1]).max(initial=0) + 5, SPACE, np.int32)
 
 
 def _learn_characters(texts: Inputs) -> None:
-    for code in _unseen_codes(texts.content, _CHARACTERS):
+    if texts.content.max(initial=0) < 0x80:
+        return
+    others = texts.content.compress(texts.content >= 0x80).tobytes().decode()
+    codes = np.frombuffer(others.encode("utf-32-le"), "<u4")
+    for code in set(codes[_CHARACTERS[codes] == UNSEEN].tolist()):
         _CHARACTERS[code] = describe(chr(code))
 
 
@@ -70,21 +83,6 @@ def _decode(utf8: Array, at: int) -> tuple[int, int]:
     for following in range(1, length):
         code = code << 6 | utf8[at + following] & 0x3F
     return int(code), at + length
-
-
-@compiled
-def _unseen_codes(utf8: Array, characters: Array) -> set[int]:
-    unseen = set()
-    for start in range(0, len(utf8), 128):
-        piece, bits = utf8[start : start + 128], np.uint8(0)
-        for at in range(len(piece)):  # This loop has no branch, so it takes many bytes at a time.
-            bits |= piece[at]
-        for at in range(len(piece) if bits >= 0x80 else 0):
-            if piece[at] >= 0xC0:
-                code, _ = _decode(utf8, start + at)
-                if characters[code] == UNSEEN:
-                    unseen.add(code)
-    return unseen
 
 
 @compiled
@@ -107,7 +105,8 @@ def _describe_row(utf8: Array, start: int, stop: int, characters: Array, row: Ar
             start += after - start
             row[length] = characters[code]
             length += characters[code] & 7 != INVISIBLE
-    row[length : length + 4] = SPACE
+    for beyond in range(length, length + 4):
+        row[beyond] = SPACE
     return length
 
 
@@ -138,22 +137,17 @@ def _clitic_length(row: Array, at: int) -> int:
 
 
 @compiled
-def _tokenize(utf8: Array, text_offsets: Array, characters: Array, keys: Array) -> Array:
+def _tokenize(
+    utf8: Array, text_offsets: Array, characters: Array, row: Array, roles: Array, keys: Array, offsets: Array
+) -> None:
     """No processor can guess where a word ends, so the usual characters take no branch."""
-    offsets = np.zeros(len(text_offsets), np.int64)
-    longest = 0
-    for index in range(len(text_offsets) - 1):
-        longest = max(longest, text_offsets[index + 1] - text_offsets[index])
-    row, roles = np.empty(longest + 5, np.int32), np.zeros(longest + 9, np.uint8)
-    row[0] = SPACE
     for index in range(len(text_offsets) - 1):
         stop = 1 + _describe_row(utf8, text_offsets[index], text_offsets[index + 1], characters, row[1:])
         _assign_roles(row[: stop - 1], row[1:stop], roles[1:stop])
         for first in range(1, stop, 8):
             if eight_bytes(roles, first) & _ANY_UNUSUAL:
-                _correct_roles(row, roles, first, min(first + 8, stop))
+                _correct_roles(row, roles, first, first + 8 if first + 8 < stop else stop)
         offsets[index + 1] = offsets[index] + _hash_tokens(row[1:stop], roles[1:stop], keys[offsets[index] :])
-    return offsets
 
 
 @compiled
@@ -203,10 +197,9 @@ def _hash_tokens(row: Array, roles: Array, keys: Array) -> int:
 
 
 @compiled
-def _character_grams(utf8: Array, text_offsets: Array, characters: Array, size: int, keys: Array) -> Array:
-    offsets = np.zeros(len(text_offsets), np.int64)
-    row = np.empty(np.diff(text_offsets).max() + 5 if len(offsets) > 1 else 5, np.int32)
-    row[0] = SPACE
+def _character_grams(
+    utf8: Array, text_offsets: Array, characters: Array, size: int, row: Array, keys: Array, offsets: Array
+) -> None:
     count = 0
     for index in range(len(offsets) - 1):
         length = _describe_row(utf8, text_offsets[index], text_offsets[index + 1], characters, row[1:])
@@ -221,13 +214,9 @@ def _character_grams(utf8: Array, text_offsets: Array, characters: Array, size: 
             if is_end:
                 start = at
         offsets[index + 1] = count
-    return offsets
 
 
 @compiled
-def _hash_whole(utf8: Array, offsets: Array, characters: Array) -> Array:
-    keys = np.empty(len(offsets) - 1, np.uint64)
-    row = np.empty(len(utf8) + 4, np.int32)
+def _hash_whole(utf8: Array, offsets: Array, characters: Array, row: Array, keys: Array) -> None:
     for index in range(len(keys)):
         keys[index] = _key(row, 0, _describe_row(utf8, offsets[index], offsets[index + 1], characters, row))
-    return keys

@@ -49,6 +49,7 @@ _TOKENS = re.compile(
     r"|(AM*)|([^ ])\4*"  # A run such as "-----" counts once.
 )
 _LONGEST_REMEMBERED = 30
+_LONGEST_FOLDED_ASCII = 100  # Folding this many bytes costs about as much as starting another stretch.
 
 
 class Tokens(NamedTuple):
@@ -89,23 +90,22 @@ def plain_form(text: str) -> str:
 
 
 def _plain_forms(texts: Inputs, version: int) -> Inputs:
-    """`describe` lowers the case of ASCII. So only the stretch of a text that has other characters is folded,
-    with the letter before it, to which an accent may belong."""
+    """`describe` lowers the case of ASCII. So only the stretches that have other characters are folded,
+    each with the letter before it, to which an accent may belong."""
     if version == 1 or texts.content.max(initial=0) < 0x80:
         return texts
     others = np.flatnonzero(texts.content >= 0x80)
-    before = np.searchsorted(others, texts.offsets)
-    rows = np.flatnonzero(np.diff(before))
-    starts, stops = (
-        np.maximum(others[before[rows]] - 1, texts.offsets[rows]),
-        others[before[rows + 1] - 1] + 1,
-    )
+    is_last = np.diff(others, append=np.iinfo(np.int64).max) > _LONGEST_FOLDED_ASCII
+    is_last[np.searchsorted(others, texts.offsets) - 1] = True
+    firsts, stops = others[np.roll(is_last, 1)], others[is_last] + 1
+    rows = np.searchsorted(texts.offsets, firsts, "right") - 1
+    starts = np.maximum(firsts - 1, texts.offsets[rows])
     content, pieces, done = texts.content.data, [], 0
     for start, stop in zip(starts.tolist(), stops.tolist(), strict=True):
         pieces += [content[done:start], memoryview(plain_form(str(content[start:stop], "utf-8")).encode())]
         done = stop
     lengths = np.diff(texts.offsets)
-    lengths[rows] += np.array(list(map(len, pieces[1::2]))) - (stops - starts)
+    np.add.at(lengths, rows, np.array(list(map(len, pieces[1::2]))) - (stops - starts))
     return Inputs(Inputs.join([*pieces, content[done:]]).content, offsets_of(lengths))
 
 

@@ -4,14 +4,13 @@ Training and prediction share this code. Stored models depend on every formula i
 """
 
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array, Arrays, offsets_of, row_slices, summed_in_order
 from chunkwise.pipeline.fast_paths import with_kernel
-from chunkwise.pipeline.inputs.bags import KeyTable, bags_of, without_pairs
+from chunkwise.pipeline.inputs.bags import Bags, KeyTable, bags_of, is_pair
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.tokens import TOKENIZER_VERSION
 
@@ -31,21 +30,15 @@ class SparseRows(NamedTuple):
 
 
 class Found(NamedTuple):
-    """Bags whose keys have been looked up. The position of an unknown key is -1."""
+    """For each distinct key of some bags, its feature and its row of `vectors`. Either is -1 if unknown."""
 
-    offsets: Array
-    counts: Array
-    positions: Array
+    features: Array
+    words: Array
+    vectors: Array  # centred and weighted
 
-    def known(self) -> SparseRows:
-        """Return the known positions, and 1 + log(count) for each."""
-        is_known = self.positions >= 0
-        frequencies = (1 + np.log(self.counts[is_known])).astype(np.float32)
-        return SparseRows(offsets_of(is_known)[self.offsets], self.positions[is_known], frequencies)
 
-    def by_row(self) -> Iterator[tuple[Array, Array]]:
-        offsets, positions, frequencies = self.known()
-        return ((positions[row], frequencies[row]) for row in row_slices(offsets))
+def frequencies_of(counts: Array) -> Array:
+    return np.asarray(1 + np.log(counts), np.float32)
 
 
 class Lexicon:
@@ -62,20 +55,24 @@ class Lexicon:
         self._char_ngrams = int(arrays["char_ngrams"][0])
         self._features = KeyTable(arrays["feature_keys"])
         self._words = KeyTable(arrays["word_keys"])
-        self._weighted_vectors = arrays["word_vectors"].astype(np.float32)
-        self._weighted_vectors -= arrays["word_centre"]
-        self._weighted_vectors *= arrays["word_weights"][:, None]
+        self._vectors, self._centre = arrays["word_vectors"], arrays["word_centre"]
+        self._weights = arrays["word_weights"]
 
     def look_up(self, texts: Inputs) -> SparseRows:
         """Return rows whose words and pairs hold 1 + log(count), ready for `weigh`."""
         bags = bags_of(texts, self._char_ngrams, self._tokenizer)
-        words = without_pairs(bags)
-        return _rows_of(
-            Found(bags.offsets, bags.counts, self._features.find(bags.keys)),
-            Found(words.offsets, words.counts, self._words.find(words.keys)),
-            self._weighted_vectors,
-            self.features,
-        )
+        return _rows_of(bags, self.find(bags.distinct), self.features)
+
+    def find(self, keys: Array) -> Found:
+        among_keys = np.flatnonzero(~is_pair(keys))
+        positions = self._words.find(keys[among_keys])
+        among_keys, positions = among_keys[positions >= 0], positions[positions >= 0]
+        words = np.full(len(keys), -1, np.int32)
+        words[among_keys] = np.arange(len(positions))
+        vectors = self._vectors.take(positions, axis=0).astype(np.float32)
+        vectors -= self._centre
+        vectors *= self._weights[positions, None]
+        return Found(self._features.find(keys), words, vectors)
 
 
 @with_kernel("word_kernels")
@@ -89,21 +86,29 @@ def weigh(offsets: Array, columns: Array, values: Array, scales: Array) -> None:
 
 
 @with_kernel("word_kernels")
-def _rows_of(features: Found, words: Found, vectors: Array, first_dense: int) -> SparseRows:
+def _rows_of(bags: Bags, found: Found, first_dense: int) -> SparseRows:
+    features, vectors = _known(bags, found.features), found.vectors
     if not vectors.size:
-        return side_by_side(
-            features.known(), constant_rows(len(features.offsets) - 1), first_dense + vectors.shape[1], 1
-        )
+        return side_by_side(features, constant_rows(len(bags.offsets) - 1), first_dense + vectors.shape[1], 1)
+    words = _known(bags, found.words)
     dense = np.arange(first_dense, first_dense + vectors.shape[1] + 1, dtype=np.int32)
     columns, values, lengths = [dense[:0]], [np.empty(0, np.float32)], []
-    for (own, frequencies), (own_words, weights) in zip(features.by_row(), words.by_row(), strict=True):
-        total = summed_in_order(weights[:, None] * vectors[own_words])
+    for row, word_row in zip(row_slices(features.offsets), row_slices(words.offsets), strict=True):
+        own, frequencies = features.columns[row], features.values[row]
+        total = summed_in_order(words.values[word_row, None] * vectors[words.columns[word_row]])
         length = _length(total)
         mean = total.astype(np.float64) * (VECTOR_LENGTH / length) if length else total[:0]
         columns += [own, dense[-len(mean) - 1 :]]
         values += [frequencies, mean, np.array([CONSTANT])]
         lengths.append(len(own) + len(mean) + 1)
     return SparseRows(offsets_of(lengths), np.concatenate(columns), np.concatenate(values, dtype=np.float32))
+
+
+def _known(bags: Bags, positions: Array) -> SparseRows:
+    """`positions` has one for each distinct key. Leave out the entries that have none."""
+    is_known = (positions := positions[bags.numbers]) >= 0
+    offsets = offsets_of(is_known)[bags.offsets]
+    return SparseRows(offsets, positions[is_known], frequencies_of(bags.counts[is_known]))
 
 
 def _length(vector: Array) -> float:

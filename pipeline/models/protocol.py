@@ -10,8 +10,8 @@ from chunkwise.pipeline.arrays import Array, Arrays
 
 State = Arrays  # It holds both the weights and the optimizer's state.
 # A block holds each row's `labels` and `weights`, its input in the learner's own form and, for validation,
-# its `keys`. With several labels a row it holds `priors` too. A label's probability is then the sigmoid of
-# its prior plus its logit, so that a learner need not spend its first steps on learning that labels are rare.
+# its `keys` and any `times`. With several labels a row it holds `priors` too. A label's probability is then
+# the sigmoid of its prior plus its logit, so that a learner need not first learn that labels are rare.
 Block = Arrays
 
 
@@ -88,6 +88,25 @@ class Deriving(Protocol):
     def derive(self, state: State, rate_factor: float) -> State: ...
 
 
+@runtime_checkable
+class Sparse(Protocol):
+    """A learner whose state can be sharded. Its blocks name their features in `offsets` and `columns`.
+
+    Its methods must accept a state with any number of features, and treat all features alike. They should
+    release the GIL, because the chunks of a small run share one process.
+    """
+
+    @property
+    def features(self) -> int: ...
+
+    @property
+    def feature_arrays(self) -> Sequence[str]:
+        """Name the arrays that have a row for each feature. Others must be as new after every round."""
+
+    def initial_rows(self, features: int) -> State:
+        """Return the initial state, as if there were only this many features."""
+
+
 class Pace(NamedTuple):
     """How a model is best trained, beyond its settings."""
 
@@ -97,3 +116,5 @@ class Pace(NamedTuple):
     finishes_on_all: bool = True  # If False, the finishing epochs train on the validation rows alone.
     anneals: bool = False  # If True, the learning rate falls to 0 over the finishing epochs.
     max_delay: int = 0  # Finishing epochs ignore this, so that weights which the delay made swing can settle.
+    first_delay: int = 2  # the most before the first checkpoint, where the steps are longest
+    swinging_uses: int = 300  # See `damping`. On clicks, a delayed run lagged with 30 and swung with 3,000.

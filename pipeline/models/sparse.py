@@ -1,16 +1,18 @@
 """What all models on sparse rows share: the features of a text or a table, and their export."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.features.featurizer import Featurizer
+from chunkwise.pipeline.features.field_scales import field_value
 from chunkwise.pipeline.features.fields import FIELD_ARRAYS, TableFeaturizer
 from chunkwise.pipeline.features.words import SparseFeatures, WordFeaturizer, prediction_arrays
 from chunkwise.pipeline.inputs.field_features import FIELDS_VERSION
 from chunkwise.pipeline.inputs.table import CRITEO
 from chunkwise.pipeline.inputs.tokens import TOKENIZER_VERSION
+from chunkwise.pipeline.inputs.word_features import FIELD_VALUE
 from chunkwise.pipeline.models.base import Model
 from chunkwise.pipeline.models.settings import HASH_BITS, MIN_COUNT, ModelSettings
 from chunkwise.pipeline.predict.sparse import SparseConfiguration, weight_columns
@@ -32,6 +34,8 @@ class SparseModel(Model[SparseFeatures]):
     min_count: int | None = None
     numbers: str | None = None
 
+    has_only_words: ClassVar[bool] = True  # If an encoder reads the text too, weak words do not make it weak.
+
     @classmethod
     def for_rows(cls, rows: Rows, settings: ModelSettings) -> Self:
         if rows.kind.is_plain_text:
@@ -48,7 +52,7 @@ class SparseModel(Model[SparseFeatures]):
     def featurizer(self, rows: Rows) -> Featurizer[SparseFeatures]:
         bytes_a_feature = 12 + 4 * weight_columns(rows.learned_labels, rows.multi_label)
         most = self.max_features or min(MOST_FEATURES, FEATURE_BYTES // bytes_a_feature)
-        words = WordFeaturizer(most, self.char_ngrams)
+        words = WordFeaturizer(most, self.char_ngrams, bool(self.hash_bits) and self.has_only_words)
         if not (self.hash_bits and self.min_count and self.numbers):
             return words
         return TableFeaturizer(
@@ -63,4 +67,7 @@ class SparseModel(Model[SparseFeatures]):
         if not self.hash_bits:
             return SparseConfiguration(TOKENIZER_VERSION), arrays
         arrays |= map_arrays(f"{folder}/{FIELD_ARRAYS}")
-        return SparseConfiguration(TOKENIZER_VERSION, FIELDS_VERSION, self.hash_bits), arrays
+        value = field_value(features)
+        # An earlier release can still load a model that needs nothing of the later version.
+        version = FIELDS_VERSION if value != FIELD_VALUE or "field_centres" in arrays else 1
+        return SparseConfiguration(TOKENIZER_VERSION, version, self.hash_bits, field_value=value), arrays

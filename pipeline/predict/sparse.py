@@ -9,14 +9,7 @@ from msgspec import Meta, Struct
 from chunkwise.pipeline.arrays import Arrays
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.tokens import TOKENIZER_VERSION
-from chunkwise.pipeline.inputs.word_features import (
-    FIELD_VALUE,
-    Lexicon,
-    SparseRows,
-    constant_rows,
-    side_by_side,
-    weigh,
-)
+from chunkwise.pipeline.inputs.word_features import FIELD_VALUE, Lexicon, SparseRows, constant_rows, weigh
 from chunkwise.pipeline.predict.classifier import ModelDescription
 from chunkwise.pipeline.predict.stored_arrays import checked, checked_below
 from chunkwise.pipeline.records import require_known
@@ -33,6 +26,7 @@ class SparseConfiguration(Struct, frozen=True, omit_defaults=True):
     fields: int | None = None  # the version of a table's features
     hash_bits: Annotated[int, Meta(ge=1, le=_MOST_HASH_BITS)] | None = None
     is_constant: bool = False  # If so, only the model's encoders read the input.
+    field_value: Annotated[float, Meta(gt=0, le=100)] = FIELD_VALUE  # of a table's features beside a text
 
 
 class SparseLookup:
@@ -45,7 +39,7 @@ class SparseLookup:
             if self._kind.has_text and not configuration.is_constant
             else None
         )
-        self._table = None
+        self._table, self._field_value = None, configuration.field_value
         if configuration.hash_bits:
             from chunkwise.pipeline.inputs.field_features import FIELDS_VERSION, FieldLexicon
             from chunkwise.pipeline.inputs.table import TableInput
@@ -64,7 +58,7 @@ class SparseLookup:
         weigh(*words, self._scales)
         if not self._table:
             return words
-        return side_by_side(words, self._table.look_up(inputs), self._text.columns, FIELD_VALUE)
+        return self._table.beside(words, self._text.columns, self._table.look_up(inputs), self._field_value)
 
 
 def _checked_lexicon(arrays: Arrays, tokenizer: int) -> Lexicon:
@@ -81,6 +75,9 @@ def _check_fields(arrays: Arrays, fields: "TableInput", bits: int) -> None:
         raise ValueError("it has other columns beside its index:value pairs")
     places, numbers = checked_below(arrays, "field_places", 1 << bits), len(fields.numbers)
     checked(arrays, "field_scales", np.float32, len(places) if fields.features else 0)
+    most_centres = len(arrays["field_scales"])
+    if "field_centres" in arrays and len(checked(arrays, "field_centres", np.float32, None)) > most_centres:
+        raise ValueError("it has more field_centres than field_scales")
     checked(arrays, "number_edges", np.float32, numbers, None, finite=False)
     if checked(arrays, "number_scales", np.float64, numbers, None).shape[1]:
         checked(arrays, "number_scales", np.float64, numbers, 3)

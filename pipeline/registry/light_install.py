@@ -17,7 +17,16 @@ from chunkwise.pipeline.predict.classifier import ModelDescription
 REQUIREMENTS = "requirements.txt"
 
 _TO_PREDICT = ("joblib", "msgspec", "numpy", "safetensors")
-_TO_READ_FILES = ("charset-normalizer", "filelock", "fsspec", "httpx", "openpyxl", "platformdirs", "tenacity")
+_TO_READ_FILES = (
+    "charset-normalizer",
+    "filelock",
+    "fsspec",
+    "httpx",
+    "openpyxl",
+    "platformdirs",
+    "tenacity",
+    "zlib-ng",
+)
 _TO_SERVE = ("httptools", "prometheus-client", "starlette", "uvicorn", "uvloop")
 _PACKAGES = ("cli", "flows", "tasks", "pipeline")
 _PACKED = ("*.py", "*.jinja", "prefect.yaml", "py.typed")
@@ -58,7 +67,7 @@ def add_light_install(folder: Path, description: ModelDescription) -> None:
 
 def write_wheel(folder: Path) -> Path:
     path = folder / f"chunkwise-{_version()}-py3-none-any.whl"
-    path.write_bytes(_wheel(_version()))
+    path.write_bytes(wheel())
     return path
 
 
@@ -68,11 +77,12 @@ def _version() -> str:
 
 
 @functools.cache
-def _wheel(version: str) -> bytes:
+def wheel() -> bytes:
     """An installed package has no project file to build from, so the wheel is packed from its files.
 
     It holds all the code but asks for no library. Installing it over a full chunkwise then breaks nothing.
     """
+    version = _version()
     info = f"chunkwise-{version}.dist-info"
     about = {
         "METADATA": f"Metadata-Version: 2.1\nName: chunkwise\nVersion: {version}\nRequires-Python: >=3.11\n",
@@ -82,11 +92,11 @@ def _wheel(version: str) -> bytes:
     members = dict(sorted(_code())) | {f"{info}/{name}": text.encode() for name, text in about.items()}
     record = [f"{name},sha256={_digest(content)},{len(content)}\n" for name, content in members.items()]
     members[f"{info}/RECORD"] = "".join([*record, f"{info}/RECORD,,\n"]).encode()
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as wheel:
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
         for name, content in members.items():
             member = zipfile.ZipInfo(name)  # It has a fixed date, so equal code gives an equal file.
             member.external_attr = 0o100644 << 16
-            wheel.writestr(member, content, zipfile.ZIP_DEFLATED)
+            archive.writestr(member, content, zipfile.ZIP_DEFLATED, compresslevel=1)
     return file.getvalue()
 
 

@@ -24,9 +24,9 @@ def locate_model(model: str | os.PathLike[str], trust_code: bool) -> tuple[Locat
     if names_a_folder(model):
         require_trust(folder := Path(model).expanduser(), trust_code)
         return folder.joinpath, None, None
-    from chunkwise.pipeline.registry.versions import Registry  # A folder needs no registry.
+    from chunkwise.pipeline.registry.reading import registry_to_load_from  # A folder needs no registry.
 
-    registry = Registry()
+    registry = registry_to_load_from()
     version = registry.find(str(model))
     return registry.locator(version), version.name, version.number
 

@@ -9,6 +9,7 @@ import logging
 import shutil
 import sqlite3
 from contextlib import closing, suppress
+from importlib import metadata
 from pathlib import Path
 
 from msgspec import Struct
@@ -54,6 +55,13 @@ def migrate_if_needed() -> None:
             f"{database_path()} is from a newer MLflow than the installed {installed}, and was left as it "
             f'is. Upgrade with `pip install --upgrade "{needed}"`, and mlflow too if you have it.{way_back}'
         )
+
+
+def is_known_to_be_current() -> bool:
+    """Tell without importing MLflow whether the installed one has opened the database as it is."""
+    with suppress(sqlite3.Error, InputError, metadata.PackageNotFoundError), database.opened() as live:
+        return _noted_schema() == Schema(metadata.version("mlflow-skinny"), _revision_of(live))
+    return False
 
 
 def require_current_schema(uri: str) -> None:

@@ -11,13 +11,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from chunkwise.pipeline.registry import connection, database
-from chunkwise.pipeline.registry.relocation import in_this_home
+from chunkwise.pipeline.registry.migration import is_known_to_be_current
+from chunkwise.pipeline.registry.relocation import has_moved, in_this_home
 from chunkwise.pipeline.registry.versions import Registry
 
 
 def quick_registry() -> Registry:
     is_embedded = not (connection.own_server() or os.environ.get("MLFLOW_REGISTRY_URI"))
     return _EmbeddedRegistry() if is_embedded else Registry()
+
+
+def registry_to_load_from() -> Registry:
+    """A database that is old, damaged or moved goes through MLflow, which mends it or says what is wrong."""
+    return quick_registry() if is_known_to_be_current() and not has_moved() else Registry()
 
 
 # These two have the fields of MLflow's own records that chunkwise reads.

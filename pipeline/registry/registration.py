@@ -3,15 +3,23 @@
 import json
 import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 
 from msgspec import structs
 
-from chunkwise.pipeline.encoders.embeddings import CachedEmbedder, Embeddings
+from chunkwise.pipeline.cluster.executor import Executor, InProcess
+from chunkwise.pipeline.encoders.embeddings import Embeddings
 from chunkwise.pipeline.environment import temporary_folder
 from chunkwise.pipeline.evaluation import gate
 from chunkwise.pipeline.evaluation.checks.reference import reference_of
+from chunkwise.pipeline.evaluation.examining import (
+    ModelLoader,
+    embedders_of,
+    load_candidate,
+    submit_examination,
+)
 from chunkwise.pipeline.evaluation.gate import Verdict
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
 from chunkwise.pipeline.evaluation.lineage import Lineage
@@ -19,7 +27,6 @@ from chunkwise.pipeline.evaluation.settings import GateSettings, ValidationSetti
 from chunkwise.pipeline.evaluation.validation import Validation, validate
 from chunkwise.pipeline.inputs.encoder import Embedder
 from chunkwise.pipeline.predict import DESCRIPTION, WEIGHTS
-from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.folder import load_files, tested_twin
 from chunkwise.pipeline.predict.work_folder import in_work_folder
 from chunkwise.pipeline.records import to_json
@@ -70,7 +77,7 @@ class Candidate:
     warnings: list[str]  # of this run, beyond those of its rows
 
     def embedders(self) -> dict[str, Embedder]:
-        return {each.content_key: CachedEmbedder(each) for each in self.embeddings}
+        return embedders_of(self.embeddings)
 
 
 def registered(registry: Registry, name: str, training_key: str) -> Version | None:
@@ -89,15 +96,26 @@ def precedent_of(registry: Registry, name: str) -> Precedent | None:
     )
 
 
-def judge(registry: Registry, candidate: Candidate, settings: ValidationSettings) -> Validation:
+def judge(
+    registry: Registry, candidate: Candidate, settings: ValidationSettings, workers: Executor | None = None
+) -> Validation:
     """Score the candidate beside today's champion, unless an earlier verdict on it still stands."""
     version = registered(registry, candidate.name, candidate.training_key)
     if version and _is_settled(registry, version, settings):
         return read_validation(registry, version)
-    embedders = candidate.embedders()
-    rivals = rivals_of(registry, candidate.name, version, embedders)
-    model = _tested_model(registry, candidate, version, embedders)
-    return validate(model, candidate.rows, settings, rivals, candidate.lineage.refit)
+    rows, embedders = candidate.rows, candidate.embedders()
+    load: ModelLoader
+    if candidate.folder:
+        load = partial(load_candidate, candidate.folder, bool(candidate.lineage.refit), candidate.embeddings)
+    else:
+        assert version
+        load = partial(load_tested, registry, version, embedders)
+    if not (workers and candidate.folder and len(rows.part_rows) > 1):  # The workers lack the registry.
+        workers, load = InProcess(), cache(load)
+    examination = submit_examination(load, rows, settings.report_examples, workers)
+    model, rivals = load(), rivals_of(registry, candidate.name, version, embedders)
+    [examined] = workers.gather([examination])
+    return validate(model, rows, examined, settings, rivals, candidate.lineage.refit)
 
 
 def register(
@@ -198,16 +216,6 @@ def _data_age(registry: Registry, candidate: Candidate) -> float | None:
         moment for moment in (candidate.source_modified, *(each.created for each in same_rows)) if moment
     ]
     return time.time() - min(moments) if moments else None
-
-
-def _tested_model(
-    registry: Registry, candidate: Candidate, version: Version | None, embedders: Mapping[str, Embedder]
-) -> Classifier:
-    if candidate.folder is None and version:
-        return load_tested(registry, version, embedders)
-    assert candidate.folder
-    locate = in_work_folder(candidate.folder)
-    return load_files(tested_twin(locate) if candidate.lineage.refit else locate, embedders=embedders)
 
 
 def _add_version(

@@ -43,6 +43,11 @@ def in_this_home(uri: str) -> Path | None:
     return None
 
 
+def has_moved() -> bool:
+    with database.opened() as live:
+        return bool(_former_roots(live))
+
+
 def relocate_if_needed() -> None:
     """It is one transaction, so a kill changes nothing, and of several processes only the first has work."""
     with database.opened() as live:

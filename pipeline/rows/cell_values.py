@@ -36,7 +36,7 @@ class Times:
     """Reads one column of times, and remembers whether it writes the day before the month."""
 
     def __init__(self) -> None:
-        self._orders: set[bool] = set()  # True stands for the day first.
+        self.orders: set[bool] = set()  # True stands for the day first.
 
     def seconds(
         self, cells: Sequence[str], batch: Batch, further: Iterable[Sequence[str]] = ()
@@ -45,14 +45,14 @@ class Times:
         seconds = {cell: found for cell in cells if (found := _as_programs_write(cell)) is not None}
         readings = {cell: _readings(cell) for cell in dict.fromkeys(cells) if cell not in seconds}
         self._note(readings.values())
-        if not self._orders and any(len(set(each.values())) > 1 for each in readings.values()):
+        if not self.orders and any(len(set(each.values())) > 1 for each in readings.values()):
             for more in further:
                 self._note(_readings(cell) for cell in set(more) if _as_programs_write(cell) is None)
-                if self._orders:
+                if self.orders:
                     break
         for cell, own in readings.items():
             chosen = set(own.values())
-            chosen = {own[order] for order in self._orders} if len(chosen) > 1 else chosen
+            chosen = {own[order] for order in self.orders} if len(chosen) > 1 else chosen
             if len(chosen) != 1:
                 cause = "may have the day or the month first" if own else "is not understood"
                 raise InputError(
@@ -63,7 +63,7 @@ class Times:
         return [seconds[cell] for cell in cells]
 
     def _note(self, readings: Iterable[dict[bool, float]]) -> None:
-        self._orders.update(*(each for each in readings if len(each) == 1))
+        self.orders.update(*(each for each in readings if len(each) == 1))
 
 
 def _as_programs_write(time: str) -> float | None:

@@ -39,13 +39,16 @@ class SeveralLabelsError(InputError):
         super().__init__(finding + advice)
         self.finding = finding
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.finding, str(self).removeprefix(self.finding))
+
 
 class CellReader:
     def __init__(self, settings: DataSettings, label_map: LabelMap) -> None:
         self.met: set[str] = set()  # the labels as the source spells them
         self.known: set[str] = set()  # A model's labels are never split.
         self._whole: set[str] = set()  # Nor are those of an earlier source, or of a list.
-        self._settings, self._map = settings, label_map
+        self._settings, self.label_map = settings, label_map
         self._pattern = re.escape(given) if (given := settings.label_separator) else None
 
     @property
@@ -62,7 +65,7 @@ class CellReader:
             elif len(texts) < _MOST_DISTINCT_CELLS and (text := cell_text(cell).strip()) not in texts:
                 texts.add(text)
                 pieces.update(_PIECE.findall(text[:_HOPELESS]))
-            if len(pieces) + len(listed_labels) > _HOPELESS and not self._map.new_names:
+            if len(pieces) + len(listed_labels) > _HOPELESS and not self.label_map.new_names:
                 break  # There are too many labels, whatever separates them.
         lists = {text: items for text in texts if (items := written_list(text, 0)) is not None}
         listed_labels.update(*lists.values())
@@ -99,7 +102,7 @@ class CellReader:
         written = [] if cell in SPREADSHEET_ERRORS else map(clean_label, self._names(cell)[:_HOPELESS])
         names = list(dict.fromkeys(name for name in written if name and name not in SPREADSHEET_ERRORS))
         self.met.update(names)
-        kept = tuple(sorted(set(filter(None, map(self._map, names)))))
+        kept = tuple(sorted(set(filter(None, map(self.label_map, names)))))
         settings, has_none = self._settings, cell == ()
         if settings.multi_label:
             if len(kept) > MOST_LABELS_A_ROW:

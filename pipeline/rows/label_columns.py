@@ -4,7 +4,7 @@ import fnmatch
 import itertools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -80,6 +80,10 @@ class MarkCounts:
             short = (cell for cell in cells if len(cell) <= _LONGEST_MARK)
             self.marks[name] += sum(cells[cell] for cell in short if _plain_mark(cell) in _MARKS)
 
+    def absorb(self, other: "MarkCounts") -> None:
+        self.filled.update(other.filled)
+        self.marks.update(other.marks)
+
     def are_marks(self, names: Sequence[str]) -> bool:
         """A column with a few other cells counts too, so that those are refused and not taken for labels."""
         return all(self.marks[name] >= (1 - _MOST_MISTYPED) * self.filled[name] for name in names)
@@ -87,6 +91,13 @@ class MarkCounts:
     def mark_columns(self, besides: Sequence[str]) -> list[str]:
         free = [name for name, cells in self.filled.items() if cells and name not in besides]
         return [name for name in free if self.are_marks([name])]
+
+
+def marks_by_file(batches: Iterable[Batch]) -> dict[str, MarkCounts]:
+    marks: dict[str, MarkCounts] = {}
+    for batch in batches:
+        marks.setdefault(batch.file, MarkCounts()).add(batch)
+    return marks
 
 
 def label_columns(
@@ -109,6 +120,10 @@ def label_columns(
     if one:
         return LabelColumns([one], False)
     return LabelColumns(names, True) if len(names := counts.mark_columns(besides)) > 1 else None
+
+
+def may_name_several(hint: ColumnHint) -> bool:
+    return any(mark in (hint.named or hint.usual or "") for mark in ",*")
 
 
 def _stem(name: str) -> str | None:

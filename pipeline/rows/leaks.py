@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.rows.labelled import LabelledBatch
+from chunkwise.pipeline.arrays import Array, as_table
+from chunkwise.pipeline.inputs.packed import Inputs
 
 SAMPLE_ROWS = 2000
 LEAK_WARNING = "The text gives its label away"  # Versions store it, and the gate looks for it there.
@@ -27,13 +27,17 @@ class RowSample:
         self._rows: dict[int, Row] = {}
         self._highest = np.uint64(2**64 - 1)
 
-    def add(self, batch: LabelledBatch, keys: Array) -> None:
-        chosen = np.flatnonzero(keys <= self._highest)
-        for row, text in zip(
-            chosen.tolist(), batch.kind.texts(batch.inputs.take(chosen)).strings(), strict=True
-        ):
-            if label := batch.labels[row]:  # Of several labels, the first stands for the row.
-                self._rows[int(keys[row])] = (shortened(text), label if isinstance(label, str) else label[0])
+    def wanted(self, keys: Array, labels: Array) -> Array:
+        """Return the positions of those of these rows that may belong in the sample."""
+        rows = np.flatnonzero((keys <= self._highest) & (as_table(labels)[:, 0] >= 0))
+        if len(rows) > 20 * SAMPLE_ROWS:  # This spares sorting them all.
+            is_low = keys[rows] < np.uint64(2**64 * 10 * SAMPLE_ROWS // len(rows))
+            rows = rows[is_low] if len(np.unique(keys[rows[is_low]])) >= SAMPLE_ROWS else rows
+        return np.asarray(rows[keys[rows] <= np.unique(keys[rows])[:SAMPLE_ROWS].max(initial=0)])
+
+    def add(self, keys: Array, texts: Inputs, labels: list[list[str]]) -> None:
+        for key, text, own in zip(keys.tolist(), texts.strings(), labels, strict=True):
+            self._rows[key] = (shortened(text), min(own))  # Of several labels, the first stands for the row.
         if len(self._rows) > SAMPLE_ROWS:
             self._rows = dict(sorted(self._rows.items())[:SAMPLE_ROWS])
             self._highest = np.uint64(max(self._rows))

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec import Struct
 
-from chunkwise.pipeline.arrays import Array, offsets_of
+from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.formats.context import FileForm
 from chunkwise.pipeline.inputs.kind import Columns, InputKind
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.rows import split
 from chunkwise.pipeline.rows.findings import Findings
-from chunkwise.pipeline.rows.parts import needs_cleaning, part_url
+from chunkwise.pipeline.rows.parts import needs_cleaning, read_part, rows_by_part
 from chunkwise.pipeline.rows.split import TRAIN, SideCounts, SplitRule
 from chunkwise.pipeline.store.array_files import map_arrays
 
@@ -22,6 +22,7 @@ class RowSummary(Struct, frozen=True):
     """What reading a source found out."""
 
     part_rows: list[int]
+    part_names: list[str]
     labels: list[str]  # those that can be learned, sorted, and then those that only test rows have
     learned_labels: int
     label_counts: dict[str, int]
@@ -53,6 +54,7 @@ class Rows(RowSummary, frozen=True):
     """
 
     folder: str
+    snapshots: list[str]  # the URLs of the source and any test file, in which a click log's rows stay
 
     def index(self) -> dict[str, Array]:
         return map_arrays(f"{self.folder}/{INDEX}")
@@ -61,15 +63,16 @@ class Rows(RowSummary, frozen=True):
         """Return one part's inputs and its slice of the index. Unless `as_read`, prefer cleaned texts."""
         start = sum(self.part_rows[:number])
         index = {name: array[start : start + self.part_rows[number]] for name, array in self.index().items()}
+        return self.inputs_in_part(number, None, as_read), index
+
+    def inputs_in_part(self, number: int, rows: Array | None, as_read: bool) -> Inputs:
         is_cleaned = not as_read and needs_cleaning(self.kind, self.strip_mail)
-        return Inputs(**map_arrays(part_url(self.folder, number, is_cleaned))), index
+        return read_part(self.folder, self.part_names[number], is_cleaned, self.snapshots, rows)
 
     def inputs_of(self, rows: Array, as_read: bool = True) -> Iterator[Inputs]:
         """Yield the inputs of these rows, one part at a time. The row numbers must ascend."""
-        starts = offsets_of(self.part_rows)
-        for number, chosen in enumerate(np.split(rows, np.searchsorted(rows, starts[1:-1]))):
-            if len(chosen):
-                yield self.part(number, as_read)[0].take(chosen - starts[number])
+        for number, places in rows_by_part(self.part_rows, rows):
+            yield self.inputs_in_part(number, places, as_read)
 
     def gather(self, rows: Array, as_read: bool = True) -> Inputs:
         """Return the inputs of these rows, in the order given."""
@@ -82,6 +85,10 @@ class Rows(RowSummary, frozen=True):
 
     def sample(self, most_bytes: int, as_read: bool = False) -> Inputs:
         """Return training inputs of about this total size. The source's order does not affect the choice."""
+        return self.gather(self.sampled(most_bytes), as_read)
+
+    def sampled(self, most_bytes: int) -> Array:
+        """Return the numbers of the sample's rows."""
         index = self.index()
         training = np.flatnonzero(index["sides"] == TRAIN)
         ranks = split.mix(index["keys"][training], 0)
@@ -89,5 +96,4 @@ class Rows(RowSummary, frozen=True):
         if share < 0.5 and np.count_nonzero(is_low := ranks < np.uint64(share * 2**64)) > 100:
             training, ranks = training[is_low], ranks[is_low]  # This spares sorting them all.
         shuffled = training[np.argsort(ranks, kind="stable")]
-        chosen = shuffled[: np.searchsorted(np.cumsum(index["lengths"][shuffled]), most_bytes) + 1]
-        return self.gather(chosen, as_read)
+        return shuffled[: np.searchsorted(np.cumsum(index["lengths"][shuffled]), most_bytes) + 1]

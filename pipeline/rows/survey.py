@@ -76,4 +76,4 @@ class Survey:
         if self._problem:
             raise InputError(self._problem)
         assert self._folder
-        return Rows(**structs.asdict(self._summary), folder=self._folder)
+        return Rows(**structs.asdict(self._summary), folder=self._folder, snapshots=[])

@@ -1,6 +1,6 @@
 """The rows of a source that a model is to label. All are kept, in their order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -36,14 +36,24 @@ class UnlabelledBatch(NamedTuple):
 
 def unlabelled_batches(source: LocalSource, columns: Columns, reading: Reading) -> Iterator[UnlabelledBatch]:
     """`columns` are the model's. There is always one batch, so that an empty output has its header."""
+    batch, reading = None, expecting(columns, reading)
+    for batch in with_inputs(read_batches(source, reading), columns, reading):
+        yield batch
+    if batch is None:
+        reading.warn(f"{source.name} has no rows.")
+        yield UnlabelledBatch.of([])
+
+
+def expecting(columns: Columns, reading: Reading) -> Reading:
+    """Return a reading for a model with these columns. It shares its warnings with the given one."""
+    known_names = [*columns.by_role().values(), *(name for _, name in columns.kind.slots if name)]
+    return replace(reading, known_names=known_names, needs_labels=False)
+
+
+def with_inputs(batches: Iterable[Batch], columns: Columns, reading: Reading) -> Iterator[UnlabelledBatch]:
     kind, file = columns.kind, None
-    known_names = [*columns.by_role().values(), *(name for _, name in kind.slots if name)]
-    reading = replace(reading, known_names=known_names, needs_labels=False)
-    for batch in read_batches(source, reading):
+    for batch in batches:
         kind.require(batch)
         if batch.file != file:
             file, found = batch.file, kind.find_inputs(batch, reading.form.text_column, columns.label)
         yield UnlabelledBatch(batch, found)
-    if file is None:
-        reading.warn(f"{source.name} has no rows.")
-        yield UnlabelledBatch.of([])

@@ -44,6 +44,7 @@ class RowView(Rows, frozen=True):
             "labels": labels[:, None] if self.multi_label else labels,
             "sides": np.where((labels < self.learned_labels) & ~is_held_out, TRAIN, REPLACED),
             "lengths": list(map(len, names)),
+            "times": np.zeros(len(names)),
             "weights": np.full(len(names), np.median(index.get("weights", [1]))),
         }
         return {
@@ -52,11 +53,11 @@ class RowView(Rows, frozen=True):
             if name in index
         }
 
-    def part(self, number: int, as_read: bool = False) -> tuple[Inputs, dict[str, Array]]:
-        if not (self.has_label_names and number == len(self.part_rows) - 1):
-            return Rows.part(self, number, as_read)
-        index = {name: array[-len(self.labels) :] for name, array in self.index().items()}
-        return Inputs.of(label_texts(self.labels)), index
+    def inputs_in_part(self, number: int, rows: Array | None, as_read: bool) -> Inputs:
+        if number < len(self.part_names):
+            return Rows.inputs_in_part(self, number, rows, as_read)
+        names = Inputs.of(label_texts(self.labels))
+        return names if rows is None else names.take(rows)
 
 
 def view_of(

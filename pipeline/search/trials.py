@@ -20,7 +20,7 @@ from chunkwise.pipeline.store.outputs import Store
 from chunkwise.pipeline.training.confidence import Answers, held_out_answers
 from chunkwise.pipeline.training.fitting import Recipe
 from chunkwise.pipeline.training.loop import NoCheckpoints, run_rounds
-from chunkwise.pipeline.training.rounds import Beginning
+from chunkwise.pipeline.training.positions import Beginning
 from chunkwise.pipeline.training.stopping import Progress
 
 log = logging.getLogger(__name__)

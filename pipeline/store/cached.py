@@ -4,9 +4,10 @@ They are not forced to the disk. What a power cut tears fails its check, and is 
 """
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 
 from chunkwise.pipeline.errors import TransientError, redact
@@ -17,19 +18,24 @@ log = logging.getLogger(__name__)
 
 _DOWNLOAD_PIECE_BYTES = 1 << 24
 _DOWNLOAD_TRIES = 2  # A second one tells a damaged file from a damaged transfer.
-_in_use: ContextVar[dict[str, str] | None] = ContextVar("in_use", default=None)  # local paths, by URL
+# For each file in use, a function that raises if it has been damaged since.
+_in_use: ContextVar[dict[str, Callable[[], None]] | None] = ContextVar("in_use", default=None)
 
 
 class DamagedError(TransientError):
     """A file of the work folder is missing or is not what was written, so its step has to run again."""
 
 
-def write(url: str, pieces: Iterable[bytes | memoryview]) -> Checksum:
+def write(
+    url: str, pieces: Iterable[bytes | memoryview], after_piece: Callable[[Checksum], None] | None = None
+) -> Checksum:
     checksum = Checksum()
     with files.writing(url, durable=False) as file:
         for piece in pieces:
             file.write(piece)
             checksum = checksum.extended(piece)
+            if after_piece:
+                after_piece(checksum)
         write_checksum(url, checksum)  # It comes first, so that no reader finds the file without it.
     return checksum
 
@@ -57,9 +63,8 @@ def local_path(url: str) -> Path:
     A copy stays in the mirror for as long as the caller keeps the very object that is returned.
     """
     with suppress(FileNotFoundError):
-        if path := _if_sound(Path(url)) if files.is_local(url) else _mirrored(url):
-            if (in_use := _in_use.get()) is not None:
-                in_use[url] = str(path)
+        if path := _if_sound(Path(url)) if files.is_local(url) else mirrored(url, partial(_download, url)):
+            note_use(url, partial(_require_still_sound, url, str(path)))
             return path
         log.warning("%s is damaged, so it is removed and will be made again.", redact(url))
         with suppress(PermissionError):
@@ -102,15 +107,24 @@ def rechecking() -> Iterator[None]:
         _in_use.reset(token)
 
 
+def note_use(key: str, require_sound: Callable[[], None]) -> None:
+    if (in_use := _in_use.get()) is not None:
+        in_use[key] = require_sound
+
+
 def recheck() -> None:
     """Call this before storing what was made from the files in use. It reads only those that changed."""
-    for url, path in list((_in_use.get() or {}).items()):
-        try:
-            is_damaged = not _if_sound(Path(path))
-        except FileNotFoundError:  # We remove a file together with its checksum, and evict copies.
-            is_damaged = files.is_local(url) and Path(checksum_url(path)).exists()
-        if is_damaged:
-            raise _damaged(url)
+    for require_sound in list((_in_use.get() or {}).values()):
+        require_sound()
+
+
+def _require_still_sound(url: str, path: str) -> None:
+    try:
+        is_damaged = not _if_sound(Path(path))
+    except FileNotFoundError:  # We remove a file together with its checksum, and evict copies.
+        is_damaged = files.is_local(url) and Path(checksum_url(path)).exists()
+    if is_damaged:
+        raise _damaged(url)
 
 
 def _damaged(url: str) -> DamagedError:
@@ -123,18 +137,19 @@ def _if_sound(path: Path) -> Path | None:
     return path if Path(checksum_url(str(path))).read_bytes() == checksum_of(path).text() else None
 
 
-def _mirrored(url: str) -> Path | None:
-    """Return None if the remote file is damaged."""
-    copy = mirror.place_of(url)
+def mirrored(key: str, fetch: Callable[[], Iterable[bytes]], evicts: bool = True) -> Path | None:
+    """Return this machine's copy of what `fetch` yields, or None if that raises DamagedError."""
+    copy = mirror.place_of(key)
     if held := _sound_copy(copy):
         return held
     with mirror.download_lock(copy):
         if held := _sound_copy(copy):  # The process that we waited for has fetched it.
             return held
-        mirror.evict_least_used()
+        if evicts:
+            mirror.evict_least_used()
         for _ in range(_DOWNLOAD_TRIES):
             with suppress(DamagedError):
-                return _download(url, copy)
+                return _keep_copy(fetch(), copy)
     return None
 
 
@@ -146,14 +161,22 @@ def _sound_copy(copy: Path) -> Path | None:
     return None
 
 
-def _download(url: str, copy: Path) -> Path | None:
-    expected, checksum = files.read_bytes(checksum_url(url)), Checksum()
-    with files.filesystem(url).open(url, "rb") as remote, files.writing(str(copy), durable=False) as file:
+def _keep_copy(pieces: Iterable[bytes], copy: Path) -> Path | None:
+    checksum = Checksum()
+    with files.writing(str(copy), durable=False) as file:
         held = mirror.hold(copy, partial=Path(file.name))
-        for piece in pieces_of(remote, _DOWNLOAD_PIECE_BYTES):
+        for piece in pieces:
             file.write(piece)
             checksum = checksum.extended(piece)
-        if checksum.text() != expected:
-            raise DamagedError(url)
     write_checksum(str(copy), checksum)
     return held
+
+
+def _download(url: str) -> Iterator[bytes]:
+    expected, checksum = files.read_bytes(checksum_url(url)), Checksum()
+    with files.filesystem(url).open(url, "rb") as remote:
+        for piece in pieces_of(remote, _DOWNLOAD_PIECE_BYTES):
+            checksum = checksum.extended(piece)
+            yield piece
+    if checksum.text() != expected:
+        raise DamagedError(url)

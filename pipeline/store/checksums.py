@@ -6,12 +6,12 @@ A file's CRC-32 lies beside it, in a hidden file. A small record holds its own, 
 import functools
 import json
 import time
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeVar
 
 import msgspec
+from zlib_ng.zlib_ng import crc32 as crc32  # It gives the same values as zlib, four times as fast.
 
 from chunkwise.pipeline.records import Versioned, require_known, to_json, to_plain
 
@@ -26,7 +26,7 @@ class Checksum(NamedTuple):
     crc32: int = 0
 
     def extended(self, piece: bytes | memoryview) -> "Checksum":
-        return Checksum(self.size + len(piece), zlib.crc32(piece, self.crc32))
+        return Checksum(self.size + len(piece), crc32(piece, self.crc32))
 
     def text(self) -> bytes:
         return f"{self.size} {self.crc32:08x}\n".encode()
@@ -41,12 +41,17 @@ def pieces_of(file: BinaryIO, size: int = _PIECE_BYTES) -> Iterator[bytes]:
     return iter(functools.partial(file.read, size), b"")
 
 
-def checksum_of(path: Path) -> Checksum:
-    """A process reads a file through only once, unless the file is written to in between."""
+def stamp_of(path: Path) -> tuple[int, int, int] | None:
+    """Return what any further write to the file will change, or None if it is too fresh to promise that."""
     status = path.stat()
     is_at_rest = abs(time.time() - status.st_ctime) > _CLOCK_TICK_SECONDS
-    read = _read_through if is_at_rest else _read_through.__wrapped__
-    return read(str(path), (status.st_ino, status.st_size, status.st_ctime_ns))
+    return (status.st_ino, status.st_size, status.st_ctime_ns) if is_at_rest else None
+
+
+def checksum_of(path: Path) -> Checksum:
+    """A process reads a file through only once, unless the file is written to in between."""
+    read = _read_through if (stamp := stamp_of(path)) else _read_through.__wrapped__
+    return read(str(path), stamp)
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -57,7 +62,7 @@ def _read_through(path: str, stamp: object) -> Checksum:
 
 def to_sealed_json(record: object, format_version: int = 1) -> bytes:
     content = {"format_version": format_version, **to_plain(record)}
-    return to_json(content | {"crc32": zlib.crc32(to_json(content))})
+    return to_json(content | {"crc32": crc32(to_json(content))})
 
 
 def from_sealed_json(content: bytes, kind: type[T], newest_known: int = 1, what: str = "The record") -> T:
@@ -68,7 +73,7 @@ def from_sealed_json(content: bytes, kind: type[T], newest_known: int = 1, what:
     plain = json.loads(content)
     if isinstance(plain, dict) and {"crc32", "format_version"} & set(plain):
         seal = plain.pop("crc32", None)
-        if seal is not None and seal != zlib.crc32(json.dumps(plain).encode()):
+        if seal is not None and seal != crc32(json.dumps(plain).encode()):
             raise ValueError("it does not match its checksum")
         version = msgspec.convert(plain, Versioned).format_version
         require_known(version, newest_known, what)

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from msgspec import Struct, structs
 
+from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.checksums import from_sealed_json, to_sealed_json
 
@@ -31,7 +32,7 @@ class Claimant:
     """Keeps one run's claim up to date. Nothing is written until the first folder is claimed."""
 
     def __init__(self, root: str, name: str) -> None:
-        self._url = f"{root}/runs/{uuid.uuid4().hex}.json"
+        self._root, self._url = root, f"{root}/runs/{uuid.uuid4().hex}.json"
         self._claim = Claim(name, time.time(), [], 0, socket.gethostname(), os.getpid())
         self._lock = threading.Lock()
         self._released = threading.Event()
@@ -40,7 +41,14 @@ class Claimant:
     def add(self, folder: str) -> None:
         if folder not in self._claim.folders:
             self._claim.folders.append(folder)
-        self._write()
+        try:
+            self._write()
+        except FileNotFoundError as error:
+            if "NoSuchBucket" not in str(error.__cause__):
+                raise
+            raise InputError(
+                f"The bucket of the work folder {self._root} does not exist. Make it, or correct --work-dir."
+            ) from error
 
     def release(self) -> None:
         self._released.set()

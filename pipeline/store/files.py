@@ -127,9 +127,14 @@ def write_bytes(url: str, content: bytes, durable: bool = True) -> None:
         file.write(content)
 
 
-def read_bytes(url: str) -> bytes:
+def read_bytes(url: str, start: int | None = None, stop: int | None = None) -> bytes:
     remote = filesystem(url)
-    return bytes(remote.cat_file(remote._strip_protocol(url)))  # FTP's takes no URL.
+    return bytes(remote.cat_file(remote._strip_protocol(url), start=start, end=stop))  # FTP's takes no URL.
+
+
+def size_of(url: str) -> int:
+    folder, _, name = url.rpartition("/")
+    return listing(folder).get(name) or 0
 
 
 def listing(folder: str) -> dict[str, int | None]:

@@ -5,7 +5,7 @@ that manifest an output does not exist. No folder is ever renamed, so this works
 """
 
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -20,6 +20,7 @@ from chunkwise.pipeline.store.checksums import from_sealed_json, to_sealed_json
 from chunkwise.pipeline.store.claims import Claimant
 
 F = TypeVar("F")
+Check = Callable[[Sequence[str]], bool]  # whether all these files are sound
 
 _MOST_THREADS = 4
 
@@ -48,6 +49,11 @@ class Output(Generic[F]):
         return f"{self.folder}/{name}"
 
 
+def _are_sound_here(urls: Sequence[str]) -> bool:
+    with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool:
+        return all(list(pool.map(cached.is_sound, urls)))
+
+
 class Store:
     def __init__(self, root: str | None = None, claimant: str | None = None) -> None:
         """Given a run's name as `claimant`, pruning spares all that is found or made until `release`."""
@@ -63,7 +69,9 @@ class Store:
         if self._claim:
             self._claim.release()
 
-    def find(self, kind: str, key: str, facts_type: type[F]) -> Output[F] | None:
+    def find(
+        self, kind: str, key: str, facts_type: type[F], check: Check = _are_sound_here
+    ) -> Output[F] | None:
         """Return the output, unless it was never published, or one of its files is lost or damaged."""
         if not (found := self._claimed(kind, key)):
             return None
@@ -72,7 +80,7 @@ class Store:
             facts = msgspec.convert(manifest.facts, facts_type)
         except ValueError:  # Another release may have written other facts.
             return None
-        return Output(key, folder, facts) if _is_sound(manifest, folder) else None
+        return Output(key, folder, facts) if _is_sound(manifest, folder, check) else None
 
     def unchecked_folder(self, kind: str, key: str) -> str | None:
         """Return the folder of an output that the first release published, without checksums."""
@@ -104,9 +112,16 @@ class Store:
         files.write_bytes(self._manifest_url(kind, key), to_sealed_json(manifest), durable=False)
         return Output(key, folder, facts)
 
-    def make(self, kind: str, key: str, facts_type: type[F], write: Callable[[str], F]) -> Output[F]:
+    def make(
+        self,
+        kind: str,
+        key: str,
+        facts_type: type[F],
+        write: Callable[[str], F],
+        check: Check = _are_sound_here,
+    ) -> Output[F]:
         """Return the output under this key. If there is none, `write(folder)` makes it."""
-        if found := self.find(kind, key, facts_type):
+        if found := self.find(kind, key, facts_type, check):
             return found
         with self.attempt(kind) as folder:
             return self.publish(kind, key, folder, write(folder))
@@ -125,14 +140,13 @@ class Store:
         return f"{self.root}/{kind}/{key}.json"
 
 
-def _is_sound(manifest: Manifest, folder: str) -> bool:
+def _is_sound(manifest: Manifest, folder: str, check: Check) -> bool:
     """An object store's tags show a change without a download. Whoever reads a file checks it anyway."""
     if manifest.etags is None:
         return False
     if manifest.etags and manifest.etags.items() <= files.etags(folder).items():
         return True
-    with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool:
-        return all(list(pool.map(cached.is_sound, (f"{folder}/{name}" for name in manifest.sizes))))
+    return check([f"{folder}/{name}" for name in manifest.sizes])
 
 
 def _sizes(folder: str) -> dict[str, int]:

@@ -1,44 +1,16 @@
-"""The averaging rules, and the outer step, which makes the next state from the chunks' summed changes."""
+"""The outer step, which makes the next state from the chunks' summed changes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, Arrays, as_table
+from chunkwise.pipeline.arrays import Array, Arrays
 from chunkwise.pipeline.errors import ChunkwiseError
-from chunkwise.pipeline.models.protocol import Delta, Merge, Role, State
-from chunkwise.pipeline.training.changes import Change, Summed, Touched, add_rows
+from chunkwise.pipeline.models.protocol import Delta, Merge, Pace, Role, State
+from chunkwise.pipeline.training.changes import Change, Summed, Touched, with_rows_added
+from chunkwise.pipeline.training.rules import RULES, damping
 from chunkwise.pipeline.training.settings import Rule, TrainingSettings
-
-# A feature that a chunk's step uses far more often than this has all but settled within that step.
-SETTLING_USES = 30
-MOST_SETTLED_FACTOR = 1.5  # At 2 or more, each overshoot would be larger than the last.
-_SWINGING_USES = 300  # On validation rows, a delayed run lagged with 30 and swung with 3,000.
-
-
-def _scaled(touching: Array, uses: Array, rows: int, chunks: int) -> Array:
-    """Move a rare feature sqrt(m) times the mean of m chunks' changes, as AdaGrad would on their rows in
-    turn. A settled feature gets a smaller factor, or it would overshoot further in every round."""
-    root = np.sqrt(np.maximum(touching * chunks / rows, 1))
-    settled = np.minimum(root, MOST_SETTLED_FACTOR)
-    return np.asarray(touching / (settled + (root - settled) / (1 + uses / chunks / SETTLING_USES)))
-
-
-def _damping(uses: Array | None, chunks: int, delay: int) -> Array:
-    """Return what a delayed change is divided by. Delayed rounds all correct the same error of a settled
-    feature, which swings ever further from a factor of about pi / (2 delay + 1) on. Stay at half of that."""
-    settled = 1.0 if uses is None else uses / (uses + chunks * _SWINGING_USES)
-    return np.asarray(1 + 2 * delay * settled, np.float32)
-
-
-# A rule returns the divisor for the row-weighted sum of a feature's changes. It gets the training rows of the
-# chunks that touched it, the rows that used it, the rows of all chunks, and the number of chunks with rows.
-RULES: dict[Rule, Callable[[Array, Array, int, int], Array]] = {
-    "mean": lambda touching, uses, rows, chunks: np.full_like(touching, rows),
-    "touched": lambda touching, uses, rows, chunks: touching,
-    "scaled": _scaled,
-}
 
 
 @dataclass(frozen=True)
@@ -46,6 +18,7 @@ class Averaging:
     rule: Rule = TrainingSettings.averaging
     outer_momentum: float = 0.0
     reset_optimizer: bool = False
+    swinging_uses: int = Pace().swinging_uses
 
     def change_of(
         self, deltas: Mapping[str, Delta], rows: int, state: State, roles: Mapping[str, Role]
@@ -59,7 +32,12 @@ class Averaging:
             merge, is_optimizer_state, *_ = roles[name]
             if merge is not Merge.KEEP and not (is_optimizer_state and self.reset_optimizer):
                 weight = 1.0 if merge is Merge.SUM else rows
-                arrays[name] = Summed(delta.values, weight, touched.get(id(delta.rows)), delta.uses)
+                values = (
+                    delta.values
+                    if delta.rows is None
+                    else np.ascontiguousarray(delta.values, state[name].dtype)
+                )
+                arrays[name] = Summed(values, weight, touched.get(id(delta.rows)), delta.uses)
         return Change(arrays, rows, 1)
 
     def outer_step(
@@ -72,15 +50,15 @@ class Averaging:
             role = roles[name]
             factors = summed.weight / self._divisors(summed, change, role)
             if delay and not (role.only_grows or role.merge is Merge.SUM):
-                factors = factors / _damping(summed.uses, change.chunks, delay)
+                factors = factors / damping(summed.uses, change.chunks, delay, self.swinging_uses)
             is_learned = not (role.is_optimizer_state or role.is_statistic or role.merge is Merge.SUM)
             has_momentum = self.outer_momentum and is_learned
-            moved = np.zeros_like(state[name]) if has_momentum else state[name].copy()
+            moved = np.zeros_like(state[name]) if has_momentum else state[name]
             if summed.touched is None:
-                moved += (factors * summed.values).astype(moved.dtype)
+                moved = np.asarray(moved + (factors * np.asarray(summed.values)).astype(moved.dtype))
             else:
-                add_rows(
-                    as_table(moved), summed.touched.rows, as_table(summed.values), factors.astype(moved.dtype)
+                moved = with_rows_added(
+                    moved, summed.touched.rows, summed.values, factors.astype(moved.dtype)
                 )
             if has_momentum:  # This is Nesterov momentum.
                 next_velocity[name] = self.outer_momentum * velocity.get(name, 0.0) + moved

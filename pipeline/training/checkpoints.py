@@ -1,4 +1,4 @@
-"""Checkpoints in the work folder: a worker writes the arrays, and then the client commits a JSON file.
+"""Checkpoints in the work folder: each shard's owner writes its arrays, and the client commits a JSON file.
 
 Each attempt has a folder of its own and deletes only from that, so runs with the same key cannot harm
 each other. Any attempt may resume from any other's.
@@ -10,28 +10,31 @@ stay, so a checkpoint costs the same however many rounds came before it.
 import logging
 import uuid
 import zlib
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import TypeVar
 
 from msgspec import Struct
 
 from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.cluster.executor import Executor, Handle, run_each
+from chunkwise.pipeline.cluster.executor import Executor
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.models.protocol import Learner
 from chunkwise.pipeline.store import cached, files
 from chunkwise.pipeline.store.array_files import map_arrays, serialized
 from chunkwise.pipeline.store.checksums import from_sealed_json, to_sealed_json
 from chunkwise.pipeline.training.averaging import check_state
+from chunkwise.pipeline.training.graph import Shards, for_each_shard
 from chunkwise.pipeline.training.history import RoundRecord
-from chunkwise.pipeline.training.rounds import Position, Start
+from chunkwise.pipeline.training.positions import Position, Start, beginning, joined, shards_of
 from chunkwise.pipeline.training.stopping import Progress
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 2  # In version 1, each JSON file held all the records and had no checksum.
+# In version 1, each JSON file held all the records and had no checksum. Version 3 added shards.
+FORMAT_VERSION = 3
 KEPT = 2  # the newest, and one to fall back on
 
 
@@ -48,12 +51,15 @@ class StoredPosition:
         return Position(groups["state"], groups["velocity"])
 
 
+_Files = StoredPosition | list[StoredPosition]  # of a whole state, or of each shard
+
+
 @dataclass
 class _Checkpoint(Progress):
-    """The content of a checkpoint's JSON file. The two URLs are names of files in the same folder."""
+    """The content of a checkpoint's JSON file. The URLs are names of files in the same folder."""
 
-    start: StoredPosition
-    best: StoredPosition | None = None
+    start: _Files  # type: ignore[assignment]
+    best: _Files | None = None  # type: ignore[assignment]
     recorded: int = 0  # how many records lie in the `.rounds` files
 
 
@@ -68,19 +74,24 @@ class StoredCheckpoints:
         self._committed: list[set[str]] = []  # the files that each checkpoint needs
         self._recorded = 0
 
-    def write(self, executor: Executor, position: Handle) -> Handle:
-        return executor.submit("checkpoint", _write, position, self._new_url())
+    def write(self, executor: Executor, shards: Shards) -> Shards:
+        return for_each_shard(executor, "checkpoint", partial(_write, self._own), shards)
 
     def commit(self, progress: Progress) -> None:
-        positions = {"start": progress.start, "best": progress.best}
-        stored = {name: each for name, each in positions.items() if isinstance(each, StoredPosition)}
-        by_name = {name: replace(each, url=each.url.rpartition("/")[2]) for name, each in stored.items()}
+        by_name: dict[str, _Files] = {}
+        urls: set[str] = set()
+        for name, start in (("start", progress.start), ("best", progress.best)):
+            shards = shards_of(start) if start else []
+            if stored := [each for each in shards if isinstance(each, StoredPosition)]:
+                named = [replace(each, url=each.url.rpartition("/")[2]) for each in stored]
+                by_name[name] = named if len(named) > 1 else named[0]
+                urls.update(each.url for each in stored)
         count = len(progress.records)
         if new := progress.records[self._recorded :]:
             _write_record(_rounds_url(self._own, count), _Rounds(new))
         self._recorded, url = count, f"{self._own}/{count:09}.json"
         _write_record(url, vars(progress) | by_name | {"records": [], "recorded": count})
-        self._committed.append({url, *(each.url for each in stored.values())})
+        self._committed.append({url, *urls})
         if len(self._committed) > KEPT:
             for unneeded in self._committed.pop(0).difference(*self._committed):
                 cached.remove(unneeded)
@@ -99,15 +110,14 @@ class StoredCheckpoints:
     def remove(self) -> None:
         files.remove(self._own)
 
-    def _new_url(self) -> str:
-        return f"{self._own}/{uuid.uuid4().hex}.safetensors"
-
     def _adopt(self, url: str, executor: Executor, learner: Learner) -> Progress | None:
-        def copied(position: StoredPosition) -> Any:
-            theirs = replace(position, url=f"{url.rpartition('/')[0]}/{position.url}")
-            return run_each(
-                executor, "verify-checkpoint", _verified_copy, [(theirs, self._new_url(), learner)]
-            )[0]
+        def copied(stored: _Files) -> Start | None:
+            named = stored if isinstance(stored, list) else [stored]
+            theirs = [replace(each, url=f"{url.rpartition('/')[0]}/{each.url}") for each in named]
+            pairs = list(zip(theirs, shards_of(beginning(learner, len(theirs))), strict=True))
+            copy = partial(_verified_copy, self._own)
+            copies = executor.gather(for_each_shard(executor, "verify-checkpoint", copy, pairs))
+            return joined(learner, copies) if all(copies) else None
 
         try:
             found = _read_record(url, _Checkpoint)
@@ -117,8 +127,11 @@ class StoredCheckpoints:
         except (FileNotFoundError, ValueError):
             return None
         start = copied(found.start)
-        best = start and found.best and copied(found.best)
-        return replace(found, start=start, best=best) if start and (best or not found.best) else None
+        best = copied(found.best) if start and found.best else None
+        if not start or (found.best and not best):
+            return None
+        kept = {each.name: getattr(found, each.name) for each in fields(Progress)}
+        return replace(Progress(**kept), start=start, best=best)
 
 
 def _write_record(url: str, record: object) -> None:
@@ -142,14 +155,20 @@ def _read_rounds(folder: str, count: int) -> list[RoundRecord]:
     return [record for stretch in reversed(stretches) for record in stretch]
 
 
-def _write(start: Start, url: str) -> StoredPosition:
-    position = start.open()
+def _new_url(folder: str) -> str:
+    return f"{folder}/{uuid.uuid4().hex}.safetensors"
+
+
+def _write(folder: str, start: Start) -> StoredPosition:
+    position, url = start.open(), _new_url(folder)
     groups = {"state": position.state, "velocity": position.velocity}
     arrays = {f"{group}/{name}": array for group in groups for name, array in groups[group].items()}
     return StoredPosition(url, cached.write(url, serialized(arrays)).crc32)
 
 
-def _verified_copy(stored: StoredPosition, url: str, learner: Learner) -> StoredPosition | None:
+def _verified_copy(folder: str, pair: tuple[StoredPosition, Start]) -> StoredPosition | None:
+    """`pair` has a shard's file, and the shard's beginning, whose shapes it must have."""
+    (stored, expected), url = pair, _new_url(folder)
     try:
         content = files.read_bytes(stored.url)
     except FileNotFoundError:
@@ -158,5 +177,5 @@ def _verified_copy(stored: StoredPosition, url: str, learner: Learner) -> Stored
         return None
     cached.write_bytes(url, content)
     copy = StoredPosition(url, stored.crc32)
-    check_state(copy.open().state, learner.initial_state())
+    check_state(copy.open().state, expected.open().state)
     return copy

@@ -12,8 +12,8 @@ from chunkwise.pipeline.cluster.executor import Executor, run_each
 from chunkwise.pipeline.encoders.preparing import write_encoder
 from chunkwise.pipeline.environment import release
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.features.chunks import BlockAddress, Chunk, default_chunks
-from chunkwise.pipeline.features.featurizer import BlockRequest, Blocks
+from chunkwise.pipeline.features.chunks import BlockAddress, default_chunks
+from chunkwise.pipeline.features.featurizer import BlockRequest, Blocks, located_blocks, stores_blocks
 from chunkwise.pipeline.features.vectors import Vectors
 from chunkwise.pipeline.inputs.text import MAIL_RULES_VERSION
 from chunkwise.pipeline.models.base import Head, Model
@@ -27,7 +27,7 @@ from chunkwise.pipeline.records import to_json
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.setting_fields import SettingValue
 from chunkwise.pipeline.store import cached
-from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
+from chunkwise.pipeline.store.array_files import save_arrays
 from chunkwise.pipeline.store.keys import output_key
 from chunkwise.pipeline.store.outputs import Output
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
@@ -35,7 +35,8 @@ from chunkwise.pipeline.training.confidence import Answers, Confidence, held_out
 from chunkwise.pipeline.training.display import follow
 from chunkwise.pipeline.training.history import ROUNDS, TrainingSummary, epoch_scores
 from chunkwise.pipeline.training.loop import Job, run_rounds
-from chunkwise.pipeline.training.rounds import Beginning, Setup, Start
+from chunkwise.pipeline.training.positions import Start, beginning, default_shards
+from chunkwise.pipeline.training.rounds import Setup
 from chunkwise.pipeline.training.settings import TrainingSettings
 from chunkwise.pipeline.training.stopping import Progress
 from chunkwise.pipeline.training.stuck import Diagnosis, Measured, explain
@@ -67,20 +68,15 @@ class Recipe:
     def block_request(self) -> BlockRequest[Any]:
         assert self.settings.chunks
         featurizer, settings = self.model.featurizer(self.rows), self.settings
-        return BlockRequest(
-            self.rows, self.vectors, featurizer, self.settings.chunks, self.model.seed, settings.class_weight
-        )
+        dealing = (self.settings.chunks, self.model.seed, settings.class_weight)
+        is_stored = stores_blocks(self.rows, featurizer, self.model.epochs)
+        return BlockRequest(self.rows, self.vectors, featurizer, *dealing, is_stored)
 
     def job(self, blocks: Output[Blocks[Any]]) -> Job:
-        def located(names: list[BlockAddress]) -> list[BlockAddress]:
-            return [BlockAddress(blocks.url(name), rows) for name, rows in names]
-
         model, features = self.model, blocks.facts.features
         learner = model.learner(features, blocks.folder, self.rows.learned_labels)
-        chunks = [Chunk(located(each.train), located(each.validation)) for each in blocks.facts.chunks]
-        return Job.of(
-            model, learner, chunks, model.pace(features), map_arrays, self.settings, features.is_sorted
-        )
+        chunks, load = located_blocks(self.block_request(), blocks)
+        return Job.of(model, learner, chunks, model.pace(features), load, self.settings, features.is_sorted)
 
 
 @dataclass(frozen=True)
@@ -158,14 +154,15 @@ def fit_recipe(
 
 def fit(job: Job, executor: Executor, checkpoints: StoredCheckpoints) -> tuple[Arrays, Progress]:
     """Train to the end and return the final state. Resume from a checkpoint if there is one."""
-    progress = checkpoints.resume(executor, job.setup.learner)
+    learner = job.setup.learner
+    progress = checkpoints.resume(executor, learner)
     if progress:
         last = progress.records[-1]
         log.info("Resuming from the checkpoint after epoch %d, round %d.", last.epoch, last.round)
-    progress = progress or Progress(Beginning(job.setup.learner))
+    progress = progress or Progress(beginning(learner, default_shards(learner, len(job.chunks))))
     follow(run_rounds(job, progress, executor, checkpoints), job, progress)
     state = progress.start.open().state
-    learned = [state[name] for name, role in job.setup.learner.roles.items() if not role.is_statistic]
+    learned = [state[name] for name, role in learner.roles.items() if not role.is_statistic]
     if not all(np.isfinite(array).all() for array in learned):
         raise InputError("Training diverged in its last round. Lower --learning-rate.")
     return state, progress

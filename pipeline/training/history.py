@@ -1,6 +1,8 @@
 """What training records of each round."""
 
+from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -17,12 +19,22 @@ class ChunkRecord(Struct, frozen=True):
     load_seconds: float
     fit_seconds: float
     change_bytes: int
+    state_bytes: int = 0  # of the state that it held
 
 
 class OuterStepRecord(Struct, frozen=True):
     worker: str
     started: float
     seconds: float
+
+
+class ShardReport(NamedTuple):
+    """What a shard's owner knows of a round. Only the first is told of the chunks."""
+
+    chunks: list[ChunkRecord]
+    outer_step: OuterStepRecord
+    averaging_seconds: float
+    traffic: Counter[str]  # the bytes that each worker sent and received
 
 
 class EpochScores(Struct, frozen=True, omit_defaults=True):
@@ -57,6 +69,8 @@ class RoundRecord(Struct, frozen=True, omit_defaults=True):
     chunks: list[ChunkRecord]
     outer_step: OuterStepRecord
     validation: EpochScores | None = None  # on the last round of an epoch
+    shards: int = 1
+    worker_bytes: dict[str, int] = {}  # what each worker sent and received
 
 
 class TrainingSummary(Struct, frozen=True):

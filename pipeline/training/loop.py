@@ -1,28 +1,33 @@
 """The training loop. It runs epochs until the validation loss stops falling, then the finishing epochs."""
 
 import math
-from collections import deque
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from msgspec import structs
 
-from chunkwise.pipeline.cluster.executor import Executor, Handle
+from chunkwise.pipeline.cluster.executor import Executor, Handle, InProcess, task_site
+from chunkwise.pipeline.cluster.threads import ThreadExecutor
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.features.chunks import BlockAddress, Chunk
 from chunkwise.pipeline.models.base import Model
-from chunkwise.pipeline.models.protocol import Block, Learner, MayGetStuck, Pace
+from chunkwise.pipeline.models.protocol import Block, Learner, MayGetStuck, Pace, Sparse
 from chunkwise.pipeline.training.averaging import Averaging
-from chunkwise.pipeline.training.history import EpochScores, RoundRecord
-from chunkwise.pipeline.training.rounds import Position, Round, Setup, submit_round
+from chunkwise.pipeline.training.graph import Shards, opened, submit_rounds
+from chunkwise.pipeline.training.history import EpochScores, RoundRecord, ShardReport
+from chunkwise.pipeline.training.positions import Sharded, Start, joined
+from chunkwise.pipeline.training.rounds import Round, Setup
 from chunkwise.pipeline.training.schedule import Schedule
 from chunkwise.pipeline.training.settings import TrainingSettings
 from chunkwise.pipeline.training.stopping import Progress
 from chunkwise.pipeline.training.stuck import is_starting_slowly, is_stuck
-from chunkwise.pipeline.training.validation import submit_validation, summarize
+from chunkwise.pipeline.training.validation import added, submit_validation, summarize
 
 CHECKPOINT_ROUNDS = 16  # A fault costs at most this many rounds.
+# Up to these sizes, a sparse learner's local step takes less time than Dask needs to bring it the state.
+_FEW_CHUNKS, _FEW_ROWS = 2, 50_000
 
 
 @dataclass(frozen=True)
@@ -48,17 +53,28 @@ class Job:
         schedule = Schedule(
             model.seed, model.minibatch_rows, model.average_every, is_sorted, pace.rows_a_step
         )
-        averaging = Averaging(settings.averaging, model.outer_momentum, settings.optimizer_state == "reset")
+        resets = settings.optimizer_state == "reset"
+        averaging = Averaging(settings.averaging, model.outer_momentum, resets, pace.swinging_uses)
         if not (settings.train_on_validation and any(chunk.validation for chunk in chunks)):
             pace = pace._replace(finishing_epochs=0)
         setup = Setup(learner, load_block, schedule, averaging)
         return cls(setup, chunks, model.epochs, model.patience, model.learning_rate_decay, pace)
+
+    @property
+    def is_small(self) -> bool:
+        rows = sum(block.rows for chunk in self.chunks for block in chunk.train)
+        return len(self.chunks) <= _FEW_CHUNKS and rows < _FEW_ROWS and isinstance(self.setup.learner, Sparse)
 
     def blocks(self, is_finishing: bool) -> list[list[BlockAddress]]:
         """Return the blocks that each chunk trains on."""
         if not is_finishing:
             return [chunk.train for chunk in self.chunks]
         return [chunk.train * self.pace.finishes_on_all + chunk.validation for chunk in self.chunks]
+
+    def delay(self, rounds_an_epoch: int, is_at_start: bool) -> int:
+        """Limit --max-delay, so that a round never misses much of what has been learned."""
+        most = min(self.pace.max_delay, math.isqrt(rounds_an_epoch) - 1)
+        return min(most, self.pace.first_delay) if is_at_start else most
 
     def rate_factor(self, epochs_done: float, finishing_from: int | None) -> float:
         factor = 1 / (1 + self.rate_decay * epochs_done)
@@ -68,8 +84,8 @@ class Job:
 
 
 class Checkpoints(Protocol):
-    def write(self, executor: Executor, position: Handle) -> Handle:
-        """Store a position. The resulting `Start` depends on no task, so Dask can forget earlier rounds."""
+    def write(self, executor: Executor, shards: Shards) -> Shards:
+        """Store a position. Each resulting `Start` depends on no task, so Dask can forget earlier rounds."""
 
     def commit(self, progress: Progress) -> None: ...
 
@@ -77,11 +93,19 @@ class Checkpoints(Protocol):
 class NoCheckpoints:
     """Keeps positions in the client's memory, so that the chain of tasks does not grow."""
 
-    def write(self, executor: Executor, position: Handle) -> Handle:
-        return position
+    def write(self, executor: Executor, shards: Shards) -> Shards:
+        return shards
 
     def commit(self, progress: Progress) -> None:
         pass
+
+
+class _Stretch(NamedTuple):
+    """The rounds between two checkpoints, as handles or as their results."""
+
+    reports: list[list[Handle]]  # for each round, from each shard
+    stored: Shards
+    scores: list[list[Handle]]  # if a validation follows
 
 
 def run_rounds(
@@ -89,52 +113,90 @@ def run_rounds(
 ) -> Iterator[RoundRecord]:
     """Train on from `progress`, updating it, and yield one record a round. `progress.start` is the result."""
     while not progress.is_done:
-        # All rounds up to the next checkpoint are submitted at once, so that workers never wait for us.
+        rounds = _rounds_to_next_checkpoint(job, progress)
+        # They are all submitted at once, so that workers never wait for us.
         with executor.span(f"epoch {progress.epoch}"):
-            pending, stored, scores = _submit_rounds(job, progress, executor, checkpoints)
-        while pending:
-            record: RoundRecord = executor.gather([pending.pop(0)])[0]
+            if job.is_small and not isinstance(progress.start, Sharded):
+                task = executor.submit(
+                    "rounds", _in_threads, job, progress.start, rounds, checkpoints, near=0
+                )
+                gather, [stretch] = InProcess().gather, executor.gather([task])
+            else:
+                gather, stretch = executor.gather, _submit(executor, job, progress.start, rounds, checkpoints)
+        for round in rounds:
+            record = _record_of(round, gather(stretch.reports.pop(0)))
             _require_finite(record.loss, record)
             progress.records.append(record)
-            if not pending:
-                progress.start, *sums = executor.gather([stored, *scores])
+            if not stretch.reports:
+                progress.start = joined(job.setup.learner, gather(stretch.stored))
                 progress.rounds_done = record.round
                 if record.round == record.rounds:
+                    sums = [added(gather(own)) for own in stretch.scores]
                     _end_epoch(job, progress, summarize(sums) if sums else None)
                 checkpoints.commit(progress)
             yield progress.records[-1]
 
 
-def _submit_rounds(
-    job: Job, progress: Progress, executor: Executor, checkpoints: Checkpoints
-) -> tuple[list[Handle], Handle, list[Handle]]:
-    """Return handles for the rounds' records, for the checkpoint after them, and for any validation."""
+def _rounds_to_next_checkpoint(job: Job, progress: Progress) -> list[Round]:
     is_finishing = progress.finishing_from is not None
-    blocks = job.blocks(is_finishing)
-    rounds, length = job.setup.schedule.rounds_and_length(blocks)
+    rounds, length = job.setup.schedule.rounds_and_length(job.blocks(is_finishing))
     numbers = range(progress.rounds_done, min(rounds, progress.rounds_done + CHECKPOINT_ROUNDS))
-    position: Handle = progress.start
-    if isinstance(position, Position):  # It is in our memory, so send it once and not with every task.
-        position = executor.submit("send-state", Position.open, position)
-    most_delay = 0 if is_finishing else min(job.pace.max_delay, len(numbers) - 1)
-    positions, records = deque([position], most_delay + 1), []
-    for number in numbers:
-        round = Round(
+    most_delay = 0 if is_finishing else min(job.delay(rounds, not progress.records), len(numbers) - 1)
+    return [
+        Round(
             progress.epoch,
             minibatches=range(number * length, (number + 1) * length),
             rate_factor=job.rate_factor(progress.epoch - 1 + number / rounds, progress.finishing_from),
-            delay=len(positions) - 1,
+            delay=min(number - numbers.start, most_delay),
             most_delay=most_delay,
             number=number + 1,
             rounds=rounds,
             is_finishing=is_finishing,
         )
-        position, record = submit_round(executor, job.setup, positions, blocks, round)
-        positions.append(position)
-        records.append(record)
-    is_scored = numbers.stop == rounds and not is_finishing
-    scores = submit_validation(executor, job.setup, position, job.chunks) if is_scored else []
-    return records, checkpoints.write(executor, position), scores
+        for number in numbers
+    ]
+
+
+def _submit(
+    executor: Executor, job: Job, start: Start, rounds: Sequence[Round], checkpoints: Checkpoints
+) -> _Stretch:
+    last = rounds[-1]
+    blocks = job.blocks(last.is_finishing)
+    shards, reports = submit_rounds(executor, job.setup, opened(executor, start), blocks, rounds)
+    is_scored = last.number == last.rounds and not last.is_finishing
+    stored = checkpoints.write(executor, shards)
+    return _Stretch(
+        reports, stored, submit_validation(executor, job.setup, shards, job.chunks) if is_scored else []
+    )
+
+
+def _in_threads(job: Job, start: Start, rounds: Sequence[Round], checkpoints: Checkpoints) -> _Stretch:
+    """Run the same tasks within one, where they share their memory. It borrows an idle worker's core."""
+    with ThreadExecutor(min(_FEW_CHUNKS, task_site.get().workers)) as threads:
+        reports, stored, scores = _submit(threads, job, start, rounds, checkpoints)
+        return _Stretch(
+            [*map(threads.gather, reports)], threads.gather(stored), [*map(threads.gather, scores)]
+        )
+
+
+def _record_of(round: Round, reports: Sequence[ShardReport]) -> RoundRecord:
+    chunks, traffic = reports[0].chunks, sum((each.traffic for each in reports), Counter[str]())
+    rows = sum(each.rows for each in chunks)
+    return RoundRecord(
+        epoch=round.epoch,
+        round=round.number,
+        rounds=round.rounds,
+        finishing=round.is_finishing,
+        rows=rows,
+        delay=round.delay,
+        loss=sum(each.loss * each.rows for each in chunks if each.loss is not None) / rows,
+        averaging_seconds=sum(each.averaging_seconds for each in reports),
+        bytes_moved=traffic.total() // 2,
+        chunks=chunks,
+        outer_step=max((each.outer_step for each in reports), key=lambda step: step.started + step.seconds),
+        shards=len(reports),
+        worker_bytes=dict(traffic),
+    )
 
 
 def _end_epoch(job: Job, progress: Progress, scores: EpochScores | None) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from msgspec import structs
 
 from chunkwise.pipeline.training.history import EpochScores, RoundRecord
-from chunkwise.pipeline.training.rounds import Start
+from chunkwise.pipeline.training.positions import Start
 
 
 @dataclass

@@ -7,11 +7,13 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array, log_softmax
 from chunkwise.pipeline.cluster.executor import Executor, Handle
-from chunkwise.pipeline.features.chunks import BlockAddress, Chunk
+from chunkwise.pipeline.features.chunks import Chunk
 from chunkwise.pipeline.jit import compiled
+from chunkwise.pipeline.models.protocol import Block
 from chunkwise.pipeline.targets import is_likeliest_right, totals_of
+from chunkwise.pipeline.training.graph import Shards, submit_scoring
 from chunkwise.pipeline.training.history import EpochScores
-from chunkwise.pipeline.training.rounds import Setup, Start
+from chunkwise.pipeline.training.rounds import Setup
 
 # Each chunk sums its losses at all of these temperatures, so that no logits have to leave a worker.
 _LOG_TEMPERATURES = np.linspace(-3, 3, 13) * np.log(2)
@@ -31,17 +33,21 @@ class Sums(NamedTuple):
 
 
 def submit_validation(
-    executor: Executor, setup: Setup, start: Handle, chunks: Sequence[Chunk]
-) -> list[Handle]:
+    executor: Executor, setup: Setup, shards: Shards, chunks: Sequence[Chunk]
+) -> list[list[Handle]]:
+    """Return, for each chunk that has validation rows, a handle for the sums of each block."""
     return [
-        executor.submit("score-validation", _score, setup, start, chunk.validation, near=number / len(chunks))
+        [
+            submit_scoring(executor, "score-validation", _score, setup, shards, block, number / len(chunks))
+            for block in chunk.validation
+        ]
         for number, chunk in enumerate(chunks)
         if chunk.validation
     ]
 
 
 def summarize(parts: Sequence[Sums]) -> EpochScores:
-    total = _add(parts)
+    total = added(parts)
     # Platt's smoothing: a few rows, all of them right, must not buy unbounded confidence.
     doubt = 1 / (total.rows + 2)
     losses = ((1 - doubt) * total.true_loss + doubt * total.other_loss) / total.weight
@@ -65,18 +71,12 @@ def summarize(parts: Sequence[Sums]) -> EpochScores:
     )
 
 
-def _add(parts: Sequence[Sums]) -> Sums:
+def added(parts: Sequence[Sums]) -> Sums:
     return Sums._make(sum(column) for column in zip(*parts, strict=True))
 
 
-def _score(setup: Setup, start: Start, blocks: Sequence[BlockAddress]) -> Sums:
-    state, loaded = start.open().state, (setup.load_block(address.location) for address in blocks)
-    return _add(
-        [
-            sums_of(setup.learner.logits(state, each), each["labels"], each["weights"], each.get("priors"))
-            for each in loaded
-        ]
-    )
+def _score(logits: Array, block: Block) -> Sums:
+    return sums_of(logits, block["labels"], block["weights"], block.get("priors"))
 
 
 def sums_of(logits: Array, labels: Array, weights: Array, priors: Array | None = None) -> Sums:

@@ -4,11 +4,11 @@ from pathlib import Path
 import numpy as np
 from support.data import tickets, write_csv
 from support.runs import candidate_of, new_run, rows_of, weights_of
+from support.tables import clicks, write_log
 
 from chunkwise.pipeline import train as steps
 from chunkwise.pipeline.arrays import arrays_sha256
-from chunkwise.pipeline.cluster.executor import InProcess
-from chunkwise.pipeline.features import chunks, vocabulary
+from chunkwise.pipeline.features import chunks, featurizer, unstored, vocabulary
 from chunkwise.pipeline.features.words import prediction_arrays
 from chunkwise.pipeline.inputs import batches
 from chunkwise.pipeline.inputs.bags import bags_of
@@ -25,7 +25,7 @@ def tokenized(source, **settings):
     return steps.tokenize(run, steps.download(run))
 
 
-def test_the_vocabulary_is_exact_however_it_is_sharded(source, tmp_path, monkeypatch):
+def test_the_vocabulary_is_exact_however_it_is_sharded(source, monkeypatch):
     monkeypatch.setattr(parts, "PART_BYTES", 3000)
     monkeypatch.setattr(batches, "BATCH_ROWS", 20)
     monkeypatch.setattr(vocabulary, "SHARD_ENTRIES", 200)
@@ -36,8 +36,10 @@ def test_the_vocabulary_is_exact_however_it_is_sharded(source, tmp_path, monkeyp
     counts = Counter(bags_of(Inputs.of(training)).keys.tolist())
     expected = sorted((-count, key) for key, count in counts.items() if count > 1 or key % 2 == 0)
     for most in (300, 10**6):
-        keys, found = vocabulary.count_vocabulary(rows, most, InProcess(), str(tmp_path))
-        assert list(zip((-found).tolist(), keys.tolist(), strict=True)) == expected[:most]
+        blocks = tokenized(source, max_features=most).blocks
+        found, keys = zip(*expected[:most], strict=True)
+        assert prediction_arrays(blocks.folder)["feature_keys"].tolist() == list(keys)
+        assert blocks.facts.features.features_a_row == -sum(found) / len(training)
 
 
 def test_blocks_hold_what_prediction_makes_of_the_same_rows(source, monkeypatch):
@@ -108,3 +110,22 @@ def test_many_labels_lower_the_feature_limit(tmp_path, monkeypatch):
     topics = {f"label{number}": f"word{number}" for number in range(50)}
     candidate = candidate_of(new_run(write_csv(tmp_path / "many.csv", tickets(1000, topics=topics))))
     assert 15_000 < Path(candidate.folder, "weights.safetensors").stat().st_size < 21_000
+
+
+def test_a_log_gets_no_block_files_for_two_epochs_and_the_same_weights(tmp_path, monkeypatch):
+    monkeypatch.setattr(parts, "PART_BYTES", 30_000)
+    monkeypatch.setattr(chunks, "BLOCK_BYTES", 50_000)
+    monkeypatch.setattr(unstored, "KEPT_BYTES", 60_000)
+    log = write_log(tmp_path / "clicks.txt", clicks(2000))
+
+    def files_and_weights(**settings):
+        run = new_run(log, class_weight="balanced", **settings)
+        data = steps.tokenize(run, steps.download(run))
+        weights = steps.train(run, data).lineage.weights_sha256
+        return len(list(Path(data.blocks.folder).glob("train-*"))), weights
+
+    none, weights = files_and_weights(epochs=2)
+    monkeypatch.setattr(featurizer, "_MOST_UNSTORED_EPOCHS", 1)
+    many, stored_weights = files_and_weights(epochs=2, work_dir=tmp_path / "stored")
+    assert (none, weights) == (0, stored_weights)
+    assert many > 8

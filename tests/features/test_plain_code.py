@@ -47,8 +47,13 @@ def with_logits(rows, columns, width):
 @pytest.mark.parametrize("grams", [None, 2, 5])
 def test_bags_of_odd_texts(grams):
     own = texts(5000, grams)
-    assert_same_both_ways(lambda: (*bags_of(Inputs.of(own), grams), word_keys(own)))
-    assert_same_both_ways(lambda: bags_of(Inputs.of([]), grams))
+
+    def entries(texts):
+        bags = bags_of(Inputs.of(texts), grams)
+        return bags.keys, bags.counts, bags.offsets
+
+    assert_same_both_ways(lambda: (*entries(own), word_keys(own)))
+    assert_same_both_ways(lambda: entries([]))
 
 
 def test_of_equal_keys_the_first_is_found():

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from chunkwise.pipeline.features.key_counts import count_keys
+from chunkwise.pipeline.features.key_counts import summed
 from chunkwise.pipeline.inputs.bags import KeyTable, bags_of, is_pair
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.sequences import FIRST_WORD, UNKNOWN, sequences_of
@@ -58,6 +58,13 @@ def test_the_second_version_is_the_first_on_plain_forms(texts):
     np.testing.assert_equal(tokenize(rows), tokenize(Inputs.of(map(plain_form, rows.strings())), 1))
 
 
+def test_stretches_far_apart_in_a_text_are_folded_as_the_whole_would_be():
+    between = " Plain" * 40
+    texts = ["", f"ßI\u0307{between}I\u0307ﬁ{between}", "ｶﾞ", between, f"{between}™x{between}é"]
+    rows = Inputs.of(texts)
+    np.testing.assert_equal(tokenize(rows), tokenize(Inputs.of(map(plain_form, rows.strings())), 1))
+
+
 def test_keys_are_frozen_because_stored_models_hold_them():
     assert bags_of(Inputs.of(["chunk wise"])).keys.tolist() == [
         1355446174357672480,
@@ -101,9 +108,10 @@ def test_character_grams_are_the_runs_of_each_padded_word(texts, size):
 @settings(derandomize=True, deadline=None)
 def test_keys_are_counted_exactly_however_they_are_spread(pairs, times):
     keys, counts = np.array(pairs * times, np.uint64).reshape(-1, 2).T.copy()
-    distinct, inverse, uses = np.unique(keys, return_inverse=True, return_counts=True)
-    np.testing.assert_array_equal(count_keys(keys), (distinct, uses.astype(np.uint64)))
-    np.testing.assert_array_equal(count_keys(keys, counts.astype(np.int32))[1], np.bincount(inverse, counts))
+    distinct, inverse = np.unique(keys, return_inverse=True)
+    found, sums = summed(keys.copy(), counts.astype(np.int32))
+    np.testing.assert_array_equal(np.sort(found), distinct)
+    np.testing.assert_array_equal(sums[np.argsort(found)], np.bincount(inverse, counts))
 
 
 def test_a_long_text_keeps_its_start_and_its_end():

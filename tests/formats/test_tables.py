@@ -22,9 +22,9 @@ from chunkwise.pipeline.inputs.field_features import hashed, numbers_of
 from chunkwise.pipeline.inputs.kind import Columns
 from chunkwise.pipeline.inputs.table import CRITEO, TableInput
 from chunkwise.pipeline.records import to_plain
+from chunkwise.pipeline.rows.on_workers import read_rows
 from chunkwise.pipeline.rows.settings import DataSettings
 from chunkwise.pipeline.rows.survey import Survey
-from chunkwise.pipeline.rows.writer import read_rows
 from chunkwise.pipeline.store.outputs import Store
 
 ROWS = clicks(200)
@@ -82,7 +82,7 @@ def test_the_compiled_reader_packs_as_the_slow_one_or_leaves_the_line_to_it(colu
     line = bytearray(("\t".join(["1", *cells]) + "\r\n").encode())
     if packed := pack_lines(np.frombuffer(line, np.uint8), "\t", 1, True):
         batch = Batch("", {name: [each] for name, each in zip(CRITEO_NAMES, cells, strict=True)}, [1])
-        assert packed[0][0].tobytes() == CRITEO.read(batch).content.tobytes()
+        assert packed.rows.content.tobytes() == CRITEO.read(batch).content.tobytes()
     else:
         assert cell not in ("", "1", "19")
 

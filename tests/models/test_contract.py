@@ -26,7 +26,6 @@ from chunkwise.pipeline.predict import MODELS
 from chunkwise.pipeline.predict.work_folder import load_trained
 from chunkwise.pipeline.rows.split import VALIDATION
 from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.store.array_files import map_arrays
 from chunkwise.pipeline.store.outputs import Store
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
 
@@ -128,7 +127,7 @@ def test_the_saved_model_is_the_one_that_was_trained(case):
     job, rows = job_of(prepared, data), data.recipe.rows
     progress = run(job)
     state = progress.start.open().state
-    blocks = [map_arrays(block.location) for chunk in job.chunks for block in chunk.validation]
+    blocks = [job.setup.load_block(block.location) for chunk in job.chunks for block in chunk.validation]
     logits = np.concatenate([job.setup.learner.logits(state, block) for block in blocks]).astype(float)
     trained = log_softmax(logits / progress.best_validation.temperature)
     trained = np.column_stack([trained, np.concatenate([block["labels"] for block in blocks])])
@@ -147,7 +146,7 @@ def test_the_saved_model_is_the_one_that_was_trained(case):
 
 def test_a_step_is_pure(case):
     job = case.job()
-    learner, block = job.setup.learner, map_arrays(job.chunks[0].train[0].location)
+    learner, block = job.setup.learner, job.setup.load_block(job.chunks[0].train[0].location)
     state = learner.initial_state()
     before = copy.deepcopy((state, block))
     for array in state.values():

@@ -71,7 +71,7 @@ def test_l1_stores_few_weights_and_loses_nothing(registry, log, optimizer):
 def test_a_delay_spoils_no_model_where_an_epoch_has_few_rounds(registry, tmp_path):
     log = write_log(tmp_path / "train.txt", clicks(40_000))
     prompt, *late = (train(log, chunks=4, max_delay=each)["test"]["log_loss"] for each in (0, 1, 2, 4))
-    assert max(late) < 1.02 * prompt
+    assert max(late) < 1.005 * prompt
 
 
 def test_bits_and_the_least_count_bound_the_features(registry, log):

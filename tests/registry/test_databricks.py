@@ -47,6 +47,7 @@ def catalog(registry, monkeypatch):
     monkeypatch.setattr(SqlAlchemyStore, "create_model_version", checked_create)
     monkeypatch.setattr(SqlAlchemyStore, "search_model_versions", bare_search)
     monkeypatch.setattr(connection, "is_unity_catalog", lambda: True)
+    monkeypatch.setenv("MLFLOW_REGISTRY_URI", connection.tracking_uri())  # It is never the embedded one.
     return plain
 
 

@@ -16,7 +16,7 @@ return models.filter(model => model.data?.name).flatMap(model => [...model.data.
 
 def test_the_dashboard_during_a_run_and_then_the_report(prefect, registry):
     source = write_csv(Path("tickets.csv"), relabelled(tickets(600, noise=0.4), {"login": MARKUP}))
-    flags = ("--workers", 2, "--average-every", 6, "--epochs", 2, "--target-precision", 0.8)
+    flags = ("--workers", 2, "--chunks", 3, "--average-every", 4, "--epochs", 2, "--target-precision", 0.8)
     with chromium() as browser, start_training(source, *flags, "--worker-timeout", 600) as command:
         command.wait_for_log("Dask dashboard")
         workers = [each for each in command.family() if "multiprocessing" in " ".join(each.cmdline())]

@@ -110,7 +110,7 @@ def test_a_client_from_python_gives_the_same_weights_on_1_2_and_4_workers(
         tasks = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.task_prefixes))
     assert {result["weights_sha256"] for result in results} == {weights_of(source, **settings)}
     assert {("tokenize",), ("train",), ("train", "epoch 1"), ("train", "epoch 2")} <= set(map(tuple, spans))
-    assert {"count-tokens", "tokenize", "local-step", "sum-changes", "outer-step", "checkpoint"} <= set(tasks)
+    assert {"deal-rows", "tokenize", "local-step", "sum-changes", "outer-step", "checkpoint"} <= set(tasks)
 
     stored = registry.fetch(registry.aliased("run4"), "rounds.jsonl")
     rounds = [json.loads(line) for line in stored.read_text().splitlines()]

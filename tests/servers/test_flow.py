@@ -18,7 +18,7 @@ from support.runs import weights_of
 from chunkwise.cli.main import main
 
 STEPS = ["download", "tokenize", "train", "validate", "register"]
-SLOW = ("--average-every", 2)  # over a hundred rounds an epoch
+SLOW = ("--chunks", 3, "--average-every", 1)  # over a hundred rounds an epoch
 
 
 def finished_steps(prefect, flow_run, count):

@@ -8,12 +8,12 @@ import pytest
 from support.processes import start_training, wait_for
 from support.runs import weights_of
 
-SLOW = ("--average-every", 6, "--epochs", 2)
+SLOW = ("--chunks", 3, "--average-every", 6, "--epochs", 2)
 
 
 @pytest.fixture
 def undisturbed(source, tmp_path):
-    return weights_of(source, average_every=6, epochs=2, work_dir=tmp_path / "undisturbed")
+    return weights_of(source, chunks=3, average_every=6, epochs=2, work_dir=tmp_path / "undisturbed")
 
 
 @pytest.mark.soak

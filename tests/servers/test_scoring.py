@@ -21,7 +21,7 @@ from chunkwise.pipeline.registry.connection import tracking_uri
 
 @pytest.mark.soak
 def test_a_million_rows_equal_predicts_though_the_cluster_dies_and_the_champion_changes(
-    prefect, registry, source
+    prefect, registry, source, home
 ):
     train(source, target_precision=0.9)
     train(source, max_features=30)
@@ -29,9 +29,7 @@ def test_a_million_rows_equal_predicts_though_the_cluster_dies_and_the_champion_
     write_csv(Path("large.csv"), zip(range(1_000_000), texts, strict=False), ("id", "text"))
     Path("out").mkdir()
     with chunkwise("score", "tickets", "large.csv", "out/flow.jsonl", "--workers", 2, "--json") as command:
-        wait_for(
-            lambda: any(path.stat().st_size for path in Path("out").iterdir()), what=lambda: command.stderr
-        )
+        wait_for(lambda: any(home.glob("work/scratch/*/piece-*")), what=lambda: command.stderr)
         assert not Path("out/flow.jsonl").exists()
         command.member("local_cluster").kill()
         assert main(["models", "promote", "tickets/2"]) == 0

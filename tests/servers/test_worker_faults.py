@@ -6,7 +6,7 @@ import psutil
 import pytest
 from support.clusters import DaskProcesses
 from support.faults import with_fault
-from support.runs import new_run
+from support.runs import job_for, new_run
 from support.sparse import run
 
 from chunkwise.pipeline import ChunkwiseError
@@ -18,7 +18,7 @@ from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store.outputs import Store
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
 from chunkwise.pipeline.training.loop import CHECKPOINT_ROUNDS, run_rounds
-from chunkwise.pipeline.training.rounds import Beginning
+from chunkwise.pipeline.training.positions import Beginning, beginning
 from chunkwise.pipeline.training.stopping import Progress
 
 CHUNKS = 5
@@ -69,6 +69,17 @@ def test_a_fault_in_mid_round_changes_nothing_and_costs_few_rounds(job, tmp_path
     needed = sum(chunk.rows > 0 for record in progress.records for chunk in record.chunks)
     assert len(progress.records) > 3 * CHECKPOINT_ROUNDS
     assert 0 < len(learner.steps()) - needed <= CHUNKS * CHECKPOINT_ROUNDS
+
+
+@pytest.mark.parametrize(("chunks", "shards"), [(3, 3), pytest.param(2, 1, marks=pytest.mark.soak)])
+def test_a_killed_worker_changes_nothing_with_shards_or_in_threads(source, tmp_path, chunks, shards):
+    job = job_for(source, chunks=chunks, epochs=2, average_every=60, train_on_validation=False)
+    faulty_job, learner = with_fault(job, tmp_path, "kill", (2, 1, 60))
+    with cluster_of(workers=2) as cluster, cluster.step("train") as executor:
+        progress = run(faulty_job, executor, new_checkpoints(), Progress(beginning(learner, shards)))
+    assert (len(learner.victims()), digest(progress)) == (1, digest(run(job)))
+    first = progress.records[0]
+    assert (first.shards, len(first.worker_bytes)) == (shards, 2 if shards > 1 else 0)
 
 
 @pytest.mark.soak

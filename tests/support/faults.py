@@ -64,6 +64,17 @@ class Faulty:
             os.kill(process, signal.SIGSTOP if self.fault == "freeze" else signal.SIGKILL)
 
 
+class SparseFaulty(Faulty):
+    """With this one, the state can be sharded, and a small run trains in threads."""
+
+    features = property(lambda self: self.learner.features)
+    feature_arrays = property(lambda self: self.learner.feature_arrays)
+
+    def initial_rows(self, features):
+        return self.learner.initial_rows(features)
+
+
 def with_fault(job, folder, fault, at):
-    learner = Faulty(job.setup.learner, folder, fault, at)
+    kind = SparseFaulty if hasattr(job.setup.learner, "initial_rows") else Faulty
+    learner = kind(job.setup.learner, folder, fault, at)
     return dataclasses.replace(job, setup=dataclasses.replace(job.setup, learner=learner)), learner

@@ -47,18 +47,20 @@ def _programs():
 
 
 @contextmanager
-def running_postgres():
+def running_postgres(port=None, hosts="127.0.0.1"):
+    """Give other `hosts` only inside a network namespace of the test's own."""
     # PostgreSQL refuses to run as root, and another user cannot enter pytest's own folders.
     user = "nobody" if os.geteuid() == 0 else None
     with tempfile.TemporaryDirectory(prefix="chunkwise-postgres-") as name:
-        folder, programs, server = Path(name), _programs(), Postgres(free_port())
+        folder, programs, server = Path(name), _programs(), Postgres(port or free_port())
         (folder / "password").write_text(PASSWORD)
         if user:
             for path in (folder, folder / "password"):
                 shutil.chown(path, user)
         flags = "-D data -U ann -A scram-sha-256 --pwfile password -E UTF8 --no-locale --no-sync"
         subprocess.check_output([programs / "initdb", *flags.split()], cwd=folder, user=user)
-        flags = f"-D data -F -h 127.0.0.1 -p {server.port} --unix_socket_directories="
+        (folder / "data/pg_hba.conf").write_text("host all all samenet scram-sha-256\n")
+        flags = f"-D data -F -h {hosts} -p {server.port} --unix_socket_directories="
         with (folder / "log").open("w") as log:
             process = subprocess.Popen(
                 [programs / "postgres", *flags.split()], cwd=folder, user=user, stderr=log

@@ -9,8 +9,8 @@ from chunkwise.pipeline.features.featurizer import write_blocks
 from chunkwise.pipeline.fetch.snapshots import take_snapshot
 from chunkwise.pipeline.records import to_plain
 from chunkwise.pipeline.results import StuckResult
+from chunkwise.pipeline.rows.on_workers import read_rows
 from chunkwise.pipeline.rows.settings import DataSettings
-from chunkwise.pipeline.rows.writer import read_rows
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.search.trials import Variant
 from chunkwise.pipeline.settings import ScoringSettings, Settings

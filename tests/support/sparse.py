@@ -7,7 +7,8 @@ from chunkwise.pipeline.features.chunks import BlockAddress, Chunk
 from chunkwise.pipeline.models.protocol import Pace
 from chunkwise.pipeline.training.averaging import Averaging
 from chunkwise.pipeline.training.loop import Job, NoCheckpoints, run_rounds
-from chunkwise.pipeline.training.rounds import Beginning, Setup
+from chunkwise.pipeline.training.positions import Beginning
+from chunkwise.pipeline.training.rounds import Setup
 from chunkwise.pipeline.training.schedule import Schedule
 from chunkwise.pipeline.training.stopping import Progress
 

@@ -6,8 +6,9 @@ from chunkwise.pipeline import ChunkwiseError
 from chunkwise.pipeline.cluster.executor import InProcess, reduce_tree
 from chunkwise.pipeline.models.linear.learner import LinearLearner
 from chunkwise.pipeline.models.protocol import Delta, Merge, Role
-from chunkwise.pipeline.training.averaging import RULES, Averaging, check_state
+from chunkwise.pipeline.training.averaging import Averaging, check_state
 from chunkwise.pipeline.training.changes import Change, add_changes
+from chunkwise.pipeline.training.rules import RULES
 
 STATE = {"w": np.ones(4, np.float32)}
 LEARNER = LinearLearner(12, 3, 0.5)
@@ -42,6 +43,15 @@ def test_a_feature_that_has_settled_in_each_chunk_is_not_pushed_into_swinging():
     touching = np.full(2, 1600, np.float32)  # all 16 chunks, of 100 rows each
     factors = touching / RULES["scaled"](touching, np.array([0, 1e9]), 1600, 16)
     assert factors == pytest.approx([4, 1.5], rel=1e-3)
+
+
+@pytest.mark.parametrize(("chunks", "boost"), [(8, 1), (32, 1.75), (128, 1.75)])
+def test_many_chunks_that_each_use_a_feature_once_move_it_further_than_the_root(chunks, boost):
+    touching = np.full(1, 100 * chunks, np.float32)
+    once, uncounted = (
+        touching / RULES["scaled"](touching, np.array([uses]), 100 * chunks, chunks) for uses in (chunks, 0)
+    )
+    assert once / uncounted == pytest.approx(boost, rel=0.05)
 
 
 def test_each_array_merges_as_its_learner_declares():

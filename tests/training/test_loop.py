@@ -19,7 +19,7 @@ from chunkwise.pipeline.store.checksums import to_sealed_json
 from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
 from chunkwise.pipeline.training.history import EpochScores
 from chunkwise.pipeline.training.loop import run_rounds
-from chunkwise.pipeline.training.rounds import Beginning
+from chunkwise.pipeline.training.positions import Beginning
 from chunkwise.pipeline.training.schedule import Schedule
 from chunkwise.pipeline.training.stopping import Progress
 
@@ -100,7 +100,7 @@ def test_a_torn_checkpoint_is_passed_over_for_the_one_before(job, tmp_path, logg
     elif damage == "epoch":
         newest.write_text(newest.read_text().replace('"epoch": 2', '"epoch": 3'))
     elif damage == "version":
-        newest.write_text(newest.read_text().replace('"format_version": 2', '"format_version": 3'))
+        newest.write_text(newest.read_text().replace('"format_version": 3', '"format_version": 4'))
     elif damage == "rounds":
         rounds = newest.with_suffix(".rounds")
         rounds.write_text(rounds.read_text().replace('"epoch": 2', '"epoch": 3'))
@@ -127,8 +127,8 @@ def test_a_checkpoint_of_another_shape_or_a_newer_format_is_refused(job, tmp_pat
     [path] = tmp_path.glob("checkpoints/*/*.json")
     with pytest.raises(ChunkwiseError, match=r"'squares' it has \(12,\), not \(13,\)"):
         resume(job, tmp_path / "checkpoints", LinearLearner(13, 3, 0.5))
-    path.write_bytes(to_sealed_json({}, format_version=3))
-    with pytest.raises(InputError, match="format version 3"):
+    path.write_bytes(to_sealed_json({}, format_version=4))
+    with pytest.raises(InputError, match="format version 4"):
         resume(job, tmp_path / "checkpoints")
 
 

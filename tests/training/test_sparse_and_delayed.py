@@ -132,6 +132,16 @@ def test_the_delay_is_used_and_never_exceeded(delay):
     assert progress.start.open().state["rounds"] == pytest.approx(20)
 
 
+@pytest.mark.parametrize(
+    ("rounds", "first_delay", "most_by_epoch"), [(4, 2, [1, 1]), (4, 0, [0, 1]), (16, 2, [2, 3])]
+)
+def test_the_delay_is_shorter_in_a_short_epoch_and_at_the_start(rounds, first_delay, most_by_epoch):
+    job = job_of(Clock(), [problem(rounds)] * 2, average_every=1)
+    job = dataclasses.replace(job, epochs=2, pace=job.pace._replace(max_delay=8, first_delay=first_delay))
+    records = run(job).records
+    assert [max(each.delay for each in records if each.epoch == epoch) for epoch in (1, 2)] == most_by_epoch
+
+
 @pytest.mark.parametrize("delay", [1, 2, 8])
 def test_late_changes_do_not_make_common_features_swing(delay):
     inputs, labels = problem(rows=40_000, features=6)

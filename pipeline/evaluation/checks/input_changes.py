@@ -42,18 +42,25 @@ class NewRows:
         return len(self.copies) / max(len(self.copies) + len(self.sample), 1)
 
 
-def todays_profile(rows: Rows, new: NewRows | None, before: Profile | None) -> Profile:
+def todays_profile(rows: Rows) -> Profile:
     """Besides, note in which subjects the newest rows differ from the others. Those move by their nature, as
     a column of months does, or through a change that a person has accepted."""
     live = np.flatnonzero(rows.index()["sides"] != REPLACED)
     profile = _profile_of(rows, live)
     last = sample_of(rows, np.sort(_oldest_first(rows, live)[-len(live) // 10 :]), 300)
     found = differences(profile, rows.kind, last, may_quote=False) or []
-    of_new = differences(profile, rows.kind, new.sample, may_quote=False) if new else None
-    unsteady = {each.subject for each in found + (of_new or []) if each.gap > _UNSTEADY_GAP}
-    if of_new is None and before:
+    return structs.replace(
+        profile, unsteady=sorted({each.subject for each in found if each.gap > _UNSTEADY_GAP})
+    )
+
+
+def continued_profile(profile: Profile, rows: Rows, new: NewRows, before: Profile | None) -> Profile:
+    """Add the subjects in which the new rows differ. If they are too few to tell, keep the earlier ones."""
+    found = differences(profile, rows.kind, new.sample, may_quote=False)
+    unsteady = {each.subject for each in found or [] if each.gap > _UNSTEADY_GAP}
+    if found is None and before:
         unsteady.update(before.unsteady)
-    return structs.replace(profile, unsteady=sorted(unsteady))
+    return structs.replace(profile, unsteady=sorted(unsteady.union(profile.unsteady)))
 
 
 def input_changes(past: PastData, new: NewRows, is_known: Array, quoter: Quoter) -> Failed:

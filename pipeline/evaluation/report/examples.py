@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import cut_short
+from chunkwise.pipeline.evaluation.ascii_words import letter_runs
 from chunkwise.pipeline.evaluation.scores import Scores
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.predict.classifier import Classifier
@@ -38,21 +39,15 @@ class Examples(Struct, frozen=True):
     mistakes: list[Mistake]
 
 
-def examples_of(model: Classifier, scores: Scores, numbers: Array, rows: Rows) -> Examples:
-    """`numbers` are the rows that were scored."""
-    words = _telling_words(model, rows) if rows.kind.is_plain_text else {}
-    return Examples(words, _confident_mistakes(scores, numbers, rows))
-
-
-def _telling_words(model: Classifier, rows: Rows) -> dict[str, list[str]]:
+def telling_words(model: Classifier, rows: Rows) -> dict[str, list[str]]:
     """Find the words that point most surely to each label, when each is given as a text of its own.
 
     This works with any model, and the model need not store its words.
     """
-    counts = Counter(
-        word for text in rows.sample(_SAMPLE_BYTES).strings() for word in set(_WORD.findall(text.lower()))
-    )
-    words = sorted(word for word, count in counts.items() if count >= _FEWEST_ROWS)
+    counts = Counter[str]()
+    for text in rows.sample(_SAMPLE_BYTES).strings():
+        counts.update(letter_runs(text) if text.isascii() else set(_WORD.findall(text.lower())))
+    words = sorted(word for word, count in counts.items() if count >= _FEWEST_ROWS and _WORD.fullmatch(word))
     words = sorted(words, key=lambda word: -counts[word])[:_MOST_WORDS]
     ranked: list[tuple[float, int, str]] = []
     for start in range(0, len(words), 1024):
@@ -69,7 +64,9 @@ def _telling_words(model: Classifier, rows: Rows) -> dict[str, list[str]]:
     return found
 
 
-def _confident_mistakes(scores: Scores, numbers: Array, rows: Rows) -> list[Mistake]:
+def confident_mistakes(scores: Scores, numbers: Array, rows: Rows) -> list[Mistake]:
+    """`numbers` are the rows that were scored."""
+
     def mistake(row: int, content: bytes) -> Mistake:
         true, given = (
             ", ".join(names_of(each[[row]], rows.labels)[0]) for each in (scores.true, scores.predicted)

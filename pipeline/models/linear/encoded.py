@@ -27,6 +27,8 @@ class EncodedLinear(Linear):
     encoders: tuple[Embeddings, ...] = ()
     encoder_weight: float = 1.0
 
+    has_only_words = False
+
     def featurizer(self, rows: Rows) -> EmbeddedFeaturizer:
         return EmbeddedFeaturizer(super().featurizer(rows), self.encoders, self.encoder_weight)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.jit import LINE, compiled, prefetch
+from chunkwise.pipeline.jit import LINE, add_scaled, compiled, prefetch
 
 OPTIMIZERS = ("adagrad", "ftrl", "sgd", "adam")
 _ADAGRAD, _FTRL, _SGD, _ADAM = range(4)
@@ -48,9 +48,9 @@ def number_used(slots: Array) -> tuple[Array, Array]:
 
 @compiled
 def subtract_rows(local: Array, start: Array, touched: Array) -> None:
+    width = local.shape[1]
     for slot in range(len(touched)):
-        for column in range(local.shape[1]):
-            local[slot, column] -= start[touched[slot], column]
+        add_scaled(local, slot * width, start, touched[slot] * width, -1, width)
 
 
 @compiled
@@ -76,8 +76,7 @@ def _sigmoid_residuals(data: Data, row: int, slots: Array, weights: Array, resid
     for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
         slot = np.uint32(slots[np.uint32(columns[entry])])
         value = values[entry] if len(values) else np.float32(1)
-        for label in range(width):
-            residuals[label] += value * weights[slot, label]
+        add_scaled(residuals, 0, weights, slot * width, value, width)
     for label in labels[row]:
         loss -= residuals[label] if label >= 0 else 0
     for label in range(width):
@@ -110,8 +109,7 @@ def _softmax_residuals(data: Data, row: int, slots: Array, weights: Array, resid
     for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
         slot = np.uint32(slots[np.uint32(columns[entry])])
         value = values[entry] if len(values) else np.float32(1)
-        for label in range(width):
-            residuals[label] += value * weights[slot, label]
+        add_scaled(residuals, 0, weights, slot * width, value, width)
     largest, total = residuals[0], 0.0
     for label in range(width):
         largest = max(largest, residuals[label])
@@ -147,7 +145,7 @@ def adagrad_rows(
             slot = np.uint32(slots[np.uint32(columns[entry])])
             prefetch(squares, slot)
             for label in range(0, width + LINE - 1, LINE):
-                prefetch(weights, slot * width + label)
+                prefetch(weights, slot * width + min(label, width - 1))
         square = np.float32(0)
         for label in range(width):
             square += residuals[label] * residuals[label]
@@ -156,8 +154,7 @@ def adagrad_rows(
             value = values[entry] if len(values) else np.float32(1)
             total = squares[slot] = squares[slot] + value * value * square
             step = rate32 * value / (np.sqrt(total) + epsilon32)
-            for label in range(width):
-                weights[slot, label] -= step * residuals[label]
+            add_scaled(weights, slot * width, residuals, 0, -step, width)
     return loss
 
 

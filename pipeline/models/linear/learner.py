@@ -1,6 +1,5 @@
 """Softmax regression on blocks of sparse rows, by local steps or by the gradient of all rows."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -48,14 +47,21 @@ class LinearLearner:
         }
         return {"weights": Role(Merge.KEEP), **roles} | {self._learned: Role(Merge.TOUCHED)}
 
+    @property
+    def feature_arrays(self) -> list[str]:
+        return [name for name in self.roles if name != "rows"]
+
     def initial_state(self) -> State:
-        return {name: self._zeros(name, self.features) for name in self.roles}
+        return self.initial_rows(self.features)
+
+    def initial_rows(self, features: int) -> State:
+        return {name: self._zeros(name, features) for name in self.roles}
 
     def local_step(self, state: State, pieces: Sequence[Piece], step: Step) -> LocalResult:
         is_plain = self.optimizer == "ftrl" or (self.optimizer == "adagrad" and not self.l2)
         if is_plain and step.batch_size == 1 and self._width == 1:
             return self._two_label_step(state, pieces, self.rate * step.rate_factor)
-        touched, uses, slots = self._touched(pieces)
+        touched, uses, slots = _touched(pieces, len(state["weights"]))
         local = {name: state[name].take(touched, axis=0) for name in self.roles}
         rate, loss = self.rate * step.rate_factor, 0.0
         for block, rows in pieces:
@@ -111,13 +117,6 @@ class LinearLearner:
         deltas = {self._learned: Delta(moved[:, None], touched, uses), "squares": Delta(squares, touched)}
         return LocalResult(deltas, loss)
 
-    def _touched(self, pieces: Sequence[Piece]) -> tuple[Array, Array, Array]:
-        """Return the features that these rows use, how often, and each feature's position among them."""
-        slots = np.zeros(self.features, np.int32)
-        for block, rows in pieces:
-            kernels.count_uses(block["offsets"], block["columns"], np.sort(rows), slots)
-        return *kernels.number_used(slots), slots
-
     def _optimizer(self, state: State, rate_factor: float) -> tuple[kernels.Tables, kernels.Optimizer]:
         tables = tuple(state.get(name, self._zeros(name, 0)) for name in _KERNEL_ARRAYS)
         numbers = (self.rate * rate_factor, self.epsilon, self.momentum, self.l1, self.l2)
@@ -136,11 +135,11 @@ class FullBatchLearner(LinearLearner):
         sums = dict.fromkeys(("gradient", "uses", "rows"), Role(Merge.SUM))
         return dict.fromkeys(super().roles, Role(Merge.KEEP)) | sums
 
-    def initial_state(self) -> State:
-        return {name: self._zeros(name, self.features) for name in super().roles} | self._empty_sums()
+    def initial_rows(self, features: int) -> State:
+        return {name: self._zeros(name, features) for name in super().roles} | self._empty_sums(features)
 
     def local_step(self, state: State, pieces: Sequence[Piece], step: Step) -> LocalResult:
-        touched, uses, slots = self._touched(pieces)
+        touched, uses, slots = _touched(pieces, len(state["weights"]))
         weights = state["weights"].take(touched, axis=0)
         gradient, loss, count = np.zeros(weights.shape), 0.0, 0
         for block, rows in pieces:
@@ -154,56 +153,19 @@ class FullBatchLearner(LinearLearner):
         used = np.flatnonzero(state["uses"]).astype(np.int32)
         sums = (state["gradient"].astype(np.float32), state["uses"].copy(), int(state["rows"][0]))
         kernels.step_features(used, *sums, *self._optimizer(stepped, rate_factor))
-        return stepped | self._empty_sums()
+        return stepped | self._empty_sums(len(state["weights"]))
 
-    def _empty_sums(self) -> dict[str, Array]:
-        gradient = np.zeros((self.features, self._width))
-        return {"gradient": gradient, "uses": np.zeros(self.features, np.float32), "rows": np.zeros(1)}
+    def _empty_sums(self, features: int) -> dict[str, Array]:
+        gradient = np.zeros((features, self._width))
+        return {"gradient": gradient, "uses": np.zeros(features, np.float32), "rows": np.zeros(1)}
 
 
-def linear_learner(
-    features: int,
-    labels: int,
-    features_a_row: float,
-    typical_value: float | None,
-    optimizer: str,
-    batch_size: int | None,
-    rate: float | None = None,
-    multi_label: bool = False,
-    **penalties_and_momentum: float,
-) -> LinearLearner:
-    """Build a learner whose default rate suits these rows. Without a `typical_value`, the rows are texts
-    scaled to length 1. Without a `batch_size`, each step takes all rows.
-
-    AdaGrad and Adam move every weight by about the rate, so they move a row's logit by the rate times the sum
-    of its values. More labels need larger logits. Epsilon scales with a feature's typical value. The
-    factors were chosen on training rows.
-    """
-    reach = math.sqrt(math.log(labels)) * (math.sqrt(2) if labels == 2 else 1)
-    reach *= 0.5 if multi_label else 1  # The priors do a part of the work.
-    value = typical_value or 1 / math.sqrt(features_a_row)
-    unit = reach / (features_a_row * value)
-    adagrad = unit * (5 if typical_value else 7)
-    plain = unit / value * (1 - penalties_and_momentum.get("momentum", 0)) * min(batch_size or 32, 32)
-    rates = {
-        "adagrad": adagrad,
-        "ftrl": adagrad,
-        "adam": 0.15 * unit,
-        "sgd": plain / (8 if typical_value else 1),
-    }
-    epsilon = 2 * value / min(batch_size or 1000, 1000)
-    if not batch_size:
-        rates["adam"] *= 10
-    kind = LinearLearner if batch_size else FullBatchLearner
-    return kind(
-        features,
-        labels,
-        rate or rates[optimizer],
-        optimizer,
-        epsilon,
-        multi_label=multi_label,
-        **penalties_and_momentum,
-    )
+def _touched(pieces: Sequence[Piece], features: int) -> tuple[Array, Array, Array]:
+    """Return the features that these rows use, how often, and each feature's position among them."""
+    slots = np.zeros(features, np.int32)
+    for block, rows in pieces:
+        kernels.count_uses(block["offsets"], block["columns"], np.sort(rows), slots)
+    return *kernels.number_used(slots), slots
 
 
 def _data(block: Block) -> kernels.Data:

@@ -8,14 +8,15 @@ from msgspec import Struct
 
 from chunkwise.pipeline.arrays import Array, Arrays
 from chunkwise.pipeline.features.words import SparseFeatures
-from chunkwise.pipeline.models.linear.learner import LinearLearner, linear_learner
+from chunkwise.pipeline.models.linear.learner import LinearLearner
+from chunkwise.pipeline.models.linear.rates import linear_learner
 from chunkwise.pipeline.models.protocol import Pace, State
 from chunkwise.pipeline.models.settings import ALL, ModelSettings
 from chunkwise.pipeline.models.sparse import SparseModel
 from chunkwise.pipeline.rows.stored import Rows
 
 _TEXTS_TO_SEE, _TABLE_ROWS_TO_SEE = 600_000, 5_000_000  # A large set learns as much in fewer epochs.
-_TABLE_ROWS_A_STEP = 60_000
+_TABLE_ROWS_A_STEP, _FEW_TABLE_ROWS = 60_000, 5000
 
 
 def text_epochs(rows: int) -> int:
@@ -50,10 +51,16 @@ class Linear(SparseModel):
         )
 
     def learner(self, features: SparseFeatures, folder: str, labels: int) -> LinearLearner:
-        return self.sparse_learner(features.columns, labels, features.features_a_row, features.typical_value)
+        sizes = (features.columns, labels, features.features_a_row, features.typical_value)
+        return self.sparse_learner(*sizes, features.text_weakness)
 
     def sparse_learner(
-        self, columns: int, labels: int, features_a_row: float, typical_value: float | None
+        self,
+        columns: int,
+        labels: int,
+        features_a_row: float,
+        typical_value: float | None,
+        weakness: float = 0.0,
     ) -> LinearLearner:
         steps = (self.optimizer, self.minibatch_rows, self.learning_rate)
         return linear_learner(
@@ -63,6 +70,7 @@ class Linear(SparseModel):
             typical_value,
             *steps,
             multi_label=self.multi_label,
+            weakness=weakness,
             momentum=self.momentum,
             l1=self.l1,
             l2=self.l2,
@@ -77,10 +85,21 @@ class Linear(SparseModel):
         )
 
     def pace(self, features: SparseFeatures) -> Pace:
-        if self.batch_size == ALL or not features.text_columns:
+        if self.batch_size == ALL:
             return self.table_pace()
+        if not features.text_columns:
+            # A few validation rows alone would pull the weights their way. Dense rows have nothing rare.
+            is_dense = (
+                features.training_rows < _FEW_TABLE_ROWS and features.columns <= 4 * features.features_a_row
+            )
+            pace = self.table_pace()
+            return pace._replace(finishing_epochs=3, finishes_on_all=True) if is_dense else pace
         is_small = features.training_rows < _TEXTS_TO_SEE / 6
-        return Pace(finishing_epochs=2 if is_small else 1, max_delay=self.max_delay)
+        # A text's rate is high, so rounds that all start from no weights overshoot for good. But each of its
+        # features has a small value, and takes far longer to settle than a category does.
+        return Pace(
+            finishing_epochs=2 if is_small else 1, max_delay=self.max_delay, first_delay=0, swinging_uses=3000
+        )
 
     def export(
         self, features: SparseFeatures, folder: str, learner: Any, state: State
@@ -102,6 +121,8 @@ class Linear(SparseModel):
 def _without_unused_fields(weights: Array, arrays: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
     """Drop the hashed features whose weights are all 0."""
     others, hashed = np.split(weights, [len(weights) - len(arrays["field_places"])])
-    is_used = hashed.any(axis=1)
+    is_used = np.asarray(hashed.any(axis=1))
     kept = {name: arrays[name][is_used] for name in ("field_places", "field_scales") if len(arrays[name])}
+    if "field_centres" in arrays:
+        kept["field_centres"] = arrays["field_centres"][is_used[: len(arrays["field_centres"])]]
     return np.concatenate([others, hashed[is_used]]), arrays | kept

@@ -21,9 +21,11 @@ def table_of(weights: Array, squares: Array, unshrunk: Array) -> Array:
 
 def changes(table: Array, unshrunk: Array, squares: Array, is_penalized: bool) -> tuple[Array, ...]:
     """Return the features that were used, how often, and how their `unshrunk` and `squares` changed."""
-    used, columns = np.empty(len(squares) + 1, np.int32), np.empty((3, len(squares) + 1), np.float32)
-    count = _subtract(table, _UNSHRUNK if is_penalized else _WEIGHT, unshrunk, squares, used, columns)
-    return used[:count].copy(), *(column[:count].copy() for column in columns)
+    used, *columns = (np.empty(len(squares) + 1, kind) for kind in (np.int32, *[np.float32] * 3))
+    count = _subtract(table, _UNSHRUNK if is_penalized else _WEIGHT, unshrunk, squares, used, *columns)
+    for array in (used, *columns):
+        array.resize(count, refcheck=False)  # This frees the rest without a copy.
+    return used, *columns
 
 
 @compiled
@@ -36,14 +38,21 @@ def _interleave(weights: Array, squares: Array, unshrunk: Array, table: Array) -
 
 @compiled
 def _subtract(
-    table: Array, learned: np.uint64, unshrunk: Array, squares: Array, used: Array, columns: Array
+    table: Array,
+    learned: np.uint64,
+    unshrunk: Array,
+    squares: Array,
+    used: Array,
+    uses: Array,
+    moved: Array,
+    grown: Array,
 ) -> int:
     count = np.uint64(0)
     for feature in range(np.uint64(len(squares))):
         at = feature * _WIDTH
-        used[count], columns[0, count] = feature, table[at + _USES]
-        columns[1, count] = table[at + learned] - unshrunk[feature]
-        columns[2, count] = table[at + _SQUARES] - squares[feature]
+        used[count], uses[count] = feature, table[at + _USES]
+        moved[count] = table[at + learned] - unshrunk[feature]
+        grown[count] = table[at + _SQUARES] - squares[feature]
         count += np.uint64(table[at + _USES] != 0)
     return int(count)
 

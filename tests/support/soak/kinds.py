@@ -4,6 +4,7 @@ import errno
 import os
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -53,6 +54,15 @@ def _processes(run, command_part):
             if command_part in " ".join(process.cmdline()):
                 found.append(process)
     return found
+
+
+def _embedded_prefect(run):
+    """It is a fork of the command and has its command line, so it is known by its log."""
+    for process in psutil.Process(run.process.pid).children():
+        with suppress(OSError):  # psutil would leave out a file in another mount namespace.
+            if Path(f"/proc/{process.pid}/fd/1").readlink().name == "prefect-embedded.log":
+                return process
+    return None
 
 
 def _local_workers(run):
@@ -250,13 +260,13 @@ class Prefect(Away):
             self.setup = Setup(embedded_prefect=True)
 
     def is_possible(self, bench, run):
-        return not self.setup.embedded_prefect or _processes(run, "prefect_server")
+        return not self.setup.embedded_prefect or _embedded_prefect(run)
 
     def strike(self, bench, run):
         if run.step == "start":  # A run does not begin without its server, and says so at once.
             self.cause = self.title
         if self.setup.embedded_prefect:
-            _processes(run, "prefect_server")[0].kill()
+            _embedded_prefect(run).kill()
         else:
             super().strike(bench, run)
 

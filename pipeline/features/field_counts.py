@@ -1,0 +1,88 @@
+"""How often a table's training rows use each hash place."""
+
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array, offsets_of
+from chunkwise.pipeline.inputs.field_features import hashed
+from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.inputs.table import TableInput
+from chunkwise.pipeline.jit import AHEAD, compiled, prefetch
+from chunkwise.pipeline.rows.split import TRAIN
+from chunkwise.pipeline.rows.stored import Rows
+
+
+class Uses(NamedTuple):
+    places: Array
+    counts: Array
+    largest: Array  # the largest absolute value at each place
+
+
+class SampleRows(NamedTuple):
+    """Some rows of a sample."""
+
+    positions: Array  # in the whole sample
+    inputs: Inputs
+
+
+def count_uses(rows: Rows, parts: list[int], bits: int, sampled: Array) -> tuple[Uses, list[SampleRows]]:
+    """Also pick out the rows whose numbers are in `sampled`, which spares reading every part again."""
+    fields, starts, sample = TableInput.of(rows.columns), offsets_of(rows.part_rows), []
+    is_training = rows.index()["sides"] == TRAIN
+    counts, largest = np.zeros(1 << bits, np.int32), np.zeros(1 << bits if fields.features else 0, np.float32)
+    for part in parts:
+        start, stop = starts[part : part + 2]
+        if not len(training := np.flatnonzero(is_training[start:stop])):
+            continue
+        inputs = rows.inputs_in_part(part, training, as_read=True)
+        if len(own := np.flatnonzero((sampled >= start) & (sampled < stop))):
+            # This may be a view, which would hold on to the whole part.
+            picked = inputs.take(np.searchsorted(training, sampled[own] - start))
+            sample.append(SampleRows(own, Inputs(picked.content.copy(), picked.offsets)))
+        found = hashed(inputs, fields, bits)
+        _tally(found.places, found.values, counts, largest)
+    places = np.flatnonzero(counts != 0)
+    sizes = largest[places] if fields.features else np.ones(len(places), np.float32)
+    return Uses(places.astype(np.int32), counts[places].astype(np.int64), sizes), sample
+
+
+def joined_sample(*pieces: list[SampleRows]) -> Inputs:
+    positions, inputs = zip(*chain.from_iterable(pieces), strict=True)
+    return Inputs.concatenate(inputs).take(np.argsort(np.concatenate(positions)))
+
+
+@compiled
+def _tally(places: Array, values: Array, counts: Array, largest: Array) -> None:
+    for entry in range(len(places)):
+        prefetch(counts, places[min(entry + AHEAD, len(places) - 1)])
+        counts[np.uint32(places[entry])] += 1
+    for entry in range(len(values)):
+        largest[places[entry]] = max(largest[places[entry]], abs(values[entry]))
+
+
+def add_uses(*parts: Uses) -> Uses:
+    total = parts[0]
+    for part in parts[1:]:
+        room = len(total.places) + len(part.places)
+        merged = Uses(*(np.empty(room, array.dtype) for array in total))
+        count = _merge(total, part, merged)
+        total = Uses(*(array[:count] for array in merged))
+    return total
+
+
+@compiled
+def _merge(first: Uses, second: Uses, merged: Uses) -> int:
+    left, right, count, beyond = 0, 0, 0, np.int32(2**31 - 1)
+    while left < len(first.places) or right < len(second.places):
+        left_place = first.places[left] if left < len(first.places) else beyond
+        right_place = second.places[right] if right < len(second.places) else beyond
+        uses, largest = 0, np.float32(0)
+        if left_place <= right_place:
+            uses, largest, left = first.counts[left], first.largest[left], left + 1
+        if right_place <= left_place:
+            uses, largest, right = uses + second.counts[right], max(largest, second.largest[right]), right + 1
+        merged.places[count], merged.counts[count] = min(left_place, right_place), uses
+        merged.largest[count], count = largest, count + 1
+    return count

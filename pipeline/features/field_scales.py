@@ -1,0 +1,107 @@
+"""Which of a table's hashed features are kept, and how they and its numbers are scaled."""
+
+import numpy as np
+
+from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.features.field_counts import Uses, add_uses
+from chunkwise.pipeline.features.words import SparseFeatures
+from chunkwise.pipeline.inputs.field_features import (
+    MOST_DEVIATIONS,
+    FieldLexicon,
+    Hashed,
+    hashed,
+    numbers_of,
+    signed_log,
+)
+from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.inputs.table import TableInput
+from chunkwise.pipeline.inputs.word_features import FIELD_VALUE
+from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.store.array_files import save_arrays
+
+MOST_EDGES = 32
+_ROWS_A_BUCKET = 200
+_SKEWED = 3.0  # a number whose skewness is greater is scaled by its logarithm
+_OUTLYING = 3.0  # times the typical value
+_LEAST_DEVIATION = 1e-6  # of the largest value. A smaller one is float32's rounding.
+SAMPLE_BYTES = 5_000_000
+
+
+def measure_numbers(rows: Rows, sample: Inputs, how: str) -> dict[str, Array]:
+    """From a sample, find each number's mean and deviation, and buckets that hold equally many rows."""
+    numbers = numbers_of(sample, TableInput.of(rows.columns))
+    most = min(max(rows.counts.train // _ROWS_A_BUCKET, 1 if how == "both" else 4), MOST_EDGES)
+    edges = np.full((numbers.shape[1], most), np.inf, np.float32)
+    scales = np.zeros((numbers.shape[1], 3), np.float64)
+    for column, cells in enumerate(numbers.T):
+        if len(distinct := np.unique(cells := cells[~np.isnan(cells)].astype(np.float64))) < 2:
+            continue
+        if len(distinct) > most + 1:
+            distinct = np.unique(np.quantile(cells, np.linspace(0, 1, most + 2)[1:], method="lower"))
+        edges[column, : max(len(distinct) - 1, 1)] = distinct[:-1] if len(distinct) > 1 else distinct
+        is_skewed = abs(np.mean(((cells - cells.mean()) / cells.std()) ** 3)) > _SKEWED
+        cells = signed_log(cells) if is_skewed else cells
+        scales[column] = is_skewed, cells.mean(), 1 / max(cells.std(), 1e-30)
+    return {
+        "number_edges": edges[:, : 0 if how == "scaled" else None],
+        "number_scales": scales[:, : 0 if how == "bucketed" else None],
+    }
+
+
+def field_value(features: SparseFeatures) -> float:
+    """Return what a table's features are multiplied by beside its text. The less the text says, the more
+    they count. The numbers were chosen on synthetic tables, and on real texts with synthetic fields."""
+    return round(FIELD_VALUE + 1.2 * features.text_weakness**4, 2)
+
+
+def _measure_values(uses: Uses, kept: Array, sample: Hashed, rows: int) -> dict[str, Array]:
+    """Scale LIBSVM's features, and standardise those that most rows have. `kept` has the commonest first."""
+    at = np.searchsorted(uses.places, sample.places)
+    values, sampled_rows = sample.values.astype(np.float64), len(sample.offsets) - 1
+    counts, sums, squares = (np.bincount(at, values**power, len(uses.places))[kept] for power in range(3))
+    largest = uses.largest[kept].astype(np.float64).clip(1e-30)
+    typical = np.where(counts, np.sqrt(squares / counts.clip(1)), largest)
+    # Values within 1 are already scaled, perhaps row by row. Scaling each column would undo that.
+    is_scaled = 0.1 < uses.largest.max(initial=1e-30) <= 1
+    # Dividing by an outlier would leave a feature's other values too small to learn from.
+    has_outliers = (largest > _OUTLYING * typical).any()
+    units = np.maximum(typical, largest / MOST_DEVIATIONS) if has_outliers else largest
+    scales = np.ones(len(kept)) if is_scaled else 1 / units
+
+    dense = slice(np.count_nonzero(2 * uses.counts[kept] > rows))
+    means = sums[dense] / sampled_rows
+    deviations = np.sqrt((squares[dense] / sampled_rows - means**2).clip(0))
+    size = np.sqrt((squares * scales**2).sum() / max(counts.sum(), 1))  # of a typical scaled value
+    varies = deviations > _LEAST_DEVIATION * largest[dense]
+    scales[dense] = np.where(varies, size / deviations.clip(1e-30), scales[dense])
+    centres = {"field_centres": (means * scales[dense]).astype(np.float32)} if len(means) else {}
+    return {"field_scales": scales.astype(np.float32), **centres}
+
+
+def write_lexicon(
+    rows: Rows,
+    bits: int,
+    min_count: int,
+    most_features: int,
+    url: str,
+    sample: Inputs,
+    numbers: dict[str, Array],
+    *parts: Uses,
+) -> SparseFeatures:
+    uses, fields = add_uses(*parts), TableInput.of(rows.columns)
+    kept = np.flatnonzero(uses.counts >= min_count)
+    kept = kept[np.argsort(-uses.counts[kept], kind="stable")[:most_features]]
+    arrays = numbers | {"field_places": uses.places[kept], "field_scales": np.empty(0, np.float32)}
+    if fields.features:
+        arrays |= _measure_values(uses, kept, hashed(sample, fields, bits), rows.counts.train)
+    save_arrays(url, arrays)
+    lexicon = FieldLexicon(arrays, fields, bits)
+    found = lexicon.look_up(sample.take(np.flatnonzero(sample.offsets[:-1] < SAMPLE_BYTES // 10)))
+    return SparseFeatures(
+        summary=f"{len(fields.numbers):,} numbers and {len(kept):,} hashed features",
+        columns=lexicon.columns,
+        features_a_row=len(found.columns) / (len(found.offsets) - 1),
+        typical_value=float(np.abs(found.values).mean()) if len(found.values) else 1.0,
+        text_columns=0,
+        hash_bits=bits,
+    )

@@ -1,0 +1,1 @@
+"""Labelling a source on the cluster."""
