@@ -22,7 +22,7 @@ else \
 fi
 endef
 
-.PHONY: demo install test pytest soak lint bench constraints
+.PHONY: demo install test pytest soak lint bench bench-fixed constraints
 
 demo: install
 	$(BIN)/chunkwise train demo --vectors corpus
@@ -59,6 +59,10 @@ bench: $(VENV)/installed-dev
 	$(INSTALL) $(TESTED) --editable ".[bench]"
 	$(BIN)/python benchmarks/bench.py $(ARGS)
 
+# Also installs the release be5241e from git, to compare with.
+bench-fixed: $(VENV)/installed-dev
+	$(BIN)/python benchmarks/fixed.py $(ARGS)
+
 # Pins the newest versions that pyproject.toml allows.
 constraints:
 	rm -rf build/newest && $(PYTHON) -m venv build/newest
@@ -78,5 +82,6 @@ $(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/uv
 $(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/uv
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --no-deps torch==2.13.0  # pip may know a CPU build
 	@$(call install,".[dev]")
+	$(INSTALL) --no-deps --target build/dask-operator dask-kubernetes==2026.3.0  # The tests read only its schemas.
 	$(BIN)/python -m compileall -q $(PACKAGES)
 	touch $(VENV)/installed $@

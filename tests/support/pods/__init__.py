@@ -1,0 +1,1 @@
+"""The example in deploy/, as far as one machine can run it."""
