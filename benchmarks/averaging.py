@@ -26,6 +26,8 @@ RECIPES: dict[str, dict[str, Any]] = {
     "2 chunks (the default here)": {"chunks": 2},
     "8 chunks": {"chunks": 8},
     "32 chunks": {"chunks": 32},
+    "64 chunks": {"chunks": 64},
+    "128 chunks": {"chunks": 128},
     "8 chunks, `--averaging mean`": {"chunks": 8, "averaging": "mean"},
     "32 chunks, `--averaging mean`": {"chunks": 32, "averaging": "mean"},
 }

@@ -5,15 +5,13 @@ import itertools
 import random
 import shutil
 import statistics
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import data
 import peers
-from measuring import CHUNKWISE, Measured, measure, median_of, print_row
+from measuring import CHUNKWISE, Measured, local_stack, measure, median_of, print_row
 from parts import run_parts
 from plotting import plot_accuracy_against_time
 
@@ -24,6 +22,7 @@ NGRAMS = {
     "Banking77": {"Vowpal Wabbit": 1, "scikit-learn": 1, "fastText": 2, "dask-ml": 1},
 }
 LONG_SECONDS = 30  # a peer that takes longer runs once
+WORKING_STEPS = ("tokenize", "train", "validate")
 
 
 class Bench:
@@ -39,22 +38,16 @@ class Bench:
         self.train(self.tiny)
         shutil.copytree(self.home / "work", folder / "warm")
 
-    def train(self, source: Path, *flags: Any, **environment: str) -> Measured:
-        if (self.folder / "warm").exists():
-            shutil.rmtree(self.home / "work")
+    def train(self, source: Path, *flags: Any, is_warm: bool = True, stack: Any = None) -> Measured:
+        shutil.rmtree(self.home / "work", ignore_errors=True)
+        if is_warm and (self.folder / "warm").exists():
             shutil.copytree(self.folder / "warm", self.home / "work")
         fixed = ("--vectors", self.options.data / data.VECTORS, "--name", f"run{next(self._names)}", "--json")
-        environment = {"CHUNKWISE_HOME": str(self.home)} | environment
-        return measure([CHUNKWISE, "train", source, *fixed, *flags], **environment)
+        return measure([CHUNKWISE, "train", source, *fixed, *flags], stack, CHUNKWISE_HOME=str(self.home))
 
-    def seeds(self, source: Path, *flags: Any) -> list[Measured]:
-        return [self.train(source, *flags, "--seed", seed) for seed in range(self.options.repeats)]
-
-    def peer(self, name: str, train: Path, test: Path, longest_ngram: int) -> list[Measured]:
-        command = [sys.executable, peers.__file__, name, train, test, longest_ngram]
-        runs = [measure(command)]
-        return runs + [
-            measure(command) for _ in range(1, self.options.repeats) if runs[0].seconds < LONG_SECONDS
+    def seeds(self, source: Path, *flags: Any, stack: Any = None) -> list[Measured]:
+        return [
+            self.train(source, *flags, "--seed", seed, stack=stack) for seed in range(self.options.repeats)
         ]
 
     def files(self, name: str, train: Any, test: Any) -> tuple[Path, Path]:
@@ -68,17 +61,25 @@ class Bench:
     def contest(
         self, title: str, train: Path, test: Path, ngrams: dict[str, int]
     ) -> dict[str, list[Measured]]:
-        runs = {"chunkwise": self.seeds(train, "--test", test)}
-        runs |= {
-            name: self.peer(name, train, test, n)
-            for name, n in ngrams.items()
-            if name not in self.options.without
-        }
-        print_row(title, "Accuracy", "Time and memory", "chunkwise's time as a multiple", is_header=True)
+        ours: list[Measured] = []
+        runs = {"chunkwise": ours} | {name: [] for name in ngrams if name not in self.options.without}
+        for seed in range(self.options.repeats):  # They take turns, because a shared machine's speed drifts.
+            ours.append(self.train(train, "--test", test, "--seed", seed))
+            for name, own in list(runs.items())[1:]:
+                if not own or own[0].seconds < LONG_SECONDS:
+                    own.append(measure([sys.executable, peers.__file__, name, train, test, ngrams[name]]))
+        working = step_seconds(ours, *WORKING_STEPS)
+        print_row(
+            title,
+            "Accuracy",
+            "Time and memory",
+            "chunkwise's time as a multiple",
+            "Its working steps",
+            is_header=True,
+        )
         for name, own in runs.items():
-            ratio = median_of(runs["chunkwise"]).seconds / median_of(own).seconds
-            print_row(name, f"{accuracy(own):.2%}", median_of(own), f"{ratio:.2f}")
-        ours = runs["chunkwise"]
+            ratios = (f"{each / median_of(own).seconds:.2f}" for each in (median_of(ours).seconds, working))
+            print_row(name, f"{accuracy(own):.2%}", median_of(own), *ratios)
         print(f"\nchunkwise: {details(ours)}; calibration error {ours[0].result['calibration_error']:.3f}")
         return runs
 
@@ -94,7 +95,8 @@ def step_seconds(runs: list[Measured], *steps: str) -> float:
 def details(runs: list[Measured]) -> str:
     steps = ", ".join(f"{step} {step_seconds(runs, step):.1f} s" for step in runs[0].result["seconds"])
     peak = median_of(runs)
-    return f"{steps}; client {peak.own_gigabytes:.2f} GB, largest worker {peak.helper_gigabytes:.2f} GB"
+    client = f"{peak.own_gigabytes:.2f} GB and {peak.own_cpu_share:.0%} of the processor time"
+    return f"{steps}; client {client}, largest worker {peak.helper_gigabytes:.2f} GB"
 
 
 def real(bench: Bench) -> None:
@@ -102,34 +104,24 @@ def real(bench: Bench) -> None:
     for title, ngrams in NGRAMS.items():
         train, test = data.real_rows(bench.options.data, title)
         random.Random(0).shuffle(train)  # the online peers need it
-        runs = bench.contest(title, *bench.files("real", train, test), ngrams)
+        train, test = bench.files("real", train, test)
+        runs = bench.contest(title, train, test, ngrams)
+        cold = step_seconds([bench.train(train, "--test", test, is_warm=False)], *WORKING_STEPS)
+        print(f"From an empty work folder, its working steps take {cold:.1f} s.")
         points[title] = {name: (median_of(own).seconds, accuracy(own)) for name, own in runs.items()}
     plot_accuracy_against_time(points, bench.options.plot)
-
-
-def fixed(bench: Bench) -> None:
-    with tempfile.TemporaryDirectory() as cold:
-        first = bench.train(bench.tiny, CHUNKWISE_HOME=cold, NUMBA_CACHE_DIR=f"{cold}/kernels")
-    print_row("Fixed cost", "Time and memory", is_header=True)
-    print_row("200 rows, the very first run", first)
-    print_row("200 rows, embedded servers", median_of(bench.seeds(bench.tiny)))
-    stack = ["env", f"CHUNKWISE_HOME={bench.home}", "CHUNKWISE_OFFLINE=1", CHUNKWISE, "up", "--json"]
-    with subprocess.Popen(stack, stdout=subprocess.PIPE) as up:
-        try:
-            up.stdout.readline()
-            bench.train(bench.tiny)
-            print_row("200 rows, with `chunkwise up`", median_of(bench.seeds(bench.tiny)))
-        finally:
-            up.terminate()
-    print_row(
-        "`chunkwise --help`", f"{median_of([measure([CHUNKWISE, '--help']) for _ in range(5)]).seconds:.2f} s"
-    )
 
 
 def large(bench: Bench) -> None:
     reviews, test = data.real_rows(bench.options.data, "IMDB")
     train, test = bench.files("large", data.recombined_reviews(reviews, 250_000), test)
-    two = bench.contest("IMDB x 10", train, test, {"Vowpal Wabbit": 2, "scikit-learn": 2})["chunkwise"]
+    runs = bench.contest("IMDB x 10", train, test, {"Vowpal Wabbit": 2, "scikit-learn": 2})
+    two = runs["chunkwise"]
+    with local_stack(CHUNKWISE, CHUNKWISE_HOME=str(bench.home), CHUNKWISE_OFFLINE="1") as stack:
+        bench.train(bench.tiny)  # The stack's workers may still be starting.
+        up = median_of(bench.seeds(train, "--test", test, stack=stack))
+    ratios = ", ".join(f"{up.seconds / median_of(own).seconds:.2f} of {name}" for name, own in runs.items())
+    print(f"With `up`: {up.seconds:.1f} s, {ratios}; client {up.own_cpu_share:.1%} of the processor time.")
     one = bench.seeds(train, "--test", test, "--workers", 1)
     ratio = step_seconds(one, "tokenize", "train") / step_seconds(two, "tokenize", "train")
     print(f"One worker: {details(one)}. Tokenize and train take {ratio:.2f} times as long.")
@@ -160,7 +152,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--without", action="append", default=[], choices=peers.PEERS, help="skip a peer")
     parser.add_argument("--plot", type=Path, default=Path("build/accuracy.png"))
-    run_parts(parser, Bench, [real, fixed, large, short, huge])
+    run_parts(parser, Bench, [real, large, short, huge])
 
 
 if __name__ == "__main__":

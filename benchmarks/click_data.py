@@ -14,8 +14,8 @@ COUNTS = 13
 BIAS = -3.6  # gives about 6% clicks
 
 
-def write_log(path: Path, rows: int, seed: int = 0) -> np.ndarray:
-    """Returns each row's loss under the true model."""
+def write_log(path: Path, rows: int, seed: int = 0, id_columns: int = 0) -> np.ndarray:
+    """Returns each row's loss under the true model. The last `id_columns` hold random values of no effect."""
     random = np.random.default_rng(seed)
     effects = [random.normal(0, 0.45, size) * (random.random(size) < 0.3) for size in CATEGORIES]
     waves, gaps = random.normal(0, 0.15, (COUNTS, 2)), random.uniform(0, 0.4, COUNTS + len(CATEGORIES))
@@ -34,7 +34,10 @@ def write_log(path: Path, rows: int, seed: int = 0) -> np.ndarray:
                 columns.append(pa.array(values, mask=is_empty[column]))
             for column, effect in enumerate(effects, COUNTS):
                 ranks = ((len(effect) + 1) ** random.random(count)).astype(np.int64) - 1
-                logits += effect[ranks] * ~is_empty[column]
+                if column < len(gaps) - id_columns:
+                    logits += effect[ranks] * ~is_empty[column]
+                else:
+                    ranks = random.integers(2**31, size=count)
                 codes = (ranks + 7919 * column) * 2654435761
                 letters = digits[codes[:, None] >> np.arange(0, 32, 4) & 15].view("S8").reshape(-1)
                 columns.append(pa.array(letters, pa.binary(), mask=is_empty[column]).cast(pa.string()))

@@ -4,13 +4,14 @@ import argparse
 import dataclasses
 import logging
 import os
+import shutil
 import statistics
 import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -72,22 +73,32 @@ def wabbit(folder: Path, labels: np.ndarray, rate: float) -> tuple[float, float]
     return float(np.mean(np.logaddexp(0, logits) - labels * logits)), seconds
 
 
-def chunkwise(log: Path, *flags: Any) -> tuple[Measured, int]:
-    """And how many weights it stored. A run on a small log first makes the databases and the kernels."""
+class Trained(NamedTuple):
+    run: Measured
+    weights: int
+    work_bytes: int
+
+
+def chunkwise(log: Path, *flags: Any) -> Trained:
+    """A run on a small log first makes the databases and the kernels."""
     with tempfile.TemporaryDirectory() as home:
         write_log(small := Path(home, "small.txt"), 100_000)
         measure([CHUNKWISE, "train", small, *flags], CHUNKWISE_HOME=home)
+        shutil.rmtree(work := Path(home, "work"))
         run = measure([CHUNKWISE, "train", log, "--json", *flags], CHUNKWISE_HOME=home)
         stored = next(Path(home).glob(f"mlflow/*/{log.stem}/**/weights.*"))
-        return run, safetensors.numpy.load_file(stored)["weights"].size
+        size = sum(path.stat().st_size for path in work.rglob("*"))
+        return Trained(run, safetensors.numpy.load_file(stored)["weights"].size, size)
 
 
-def print_runs(title: str, results: Sequence[tuple[Measured, int]]) -> None:
-    runs, weights = [run for run, _ in results], results[0][1]
+def print_runs(title: str, results: Sequence[Trained]) -> None:
+    runs, weights = [each.run for each in results], results[0].weights
     seconds = [sum(run.result["seconds"][step] for step in ("download", "tokenize", "train")) for run in runs]
     typical = median_of(runs)
-    whole = f"{typical}; {typical.helper_gigabytes:.1f} GB a worker"
-    print_row(title, f"{typical.result.test.log_loss:.5f}", spread(seconds), whole, f"{weights:,}")
+    whole = (
+        f"{typical}; {typical.helper_gigabytes:.1f} GB a worker; {results[0].work_bytes / 1e9:.2f} GB on disk"
+    )
+    print_row(title, f"{typical.result['test']['log_loss']:.5f}", spread(seconds), whole, f"{weights:,}")
 
 
 def spread(seconds: Sequence[float]) -> str:

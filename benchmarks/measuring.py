@@ -8,8 +8,8 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ class Measured(NamedTuple):
     gigabytes: float  # of all processes together
     own_gigabytes: float
     helper_gigabytes: float  # of the largest process that it started
+    own_cpu_share: float  # of the processor time of all processes
 
     @property
     def result(self) -> Any:
@@ -35,14 +36,39 @@ class Measured(NamedTuple):
         return f"{self.seconds:.1f} s, {self.gigabytes:.1f} GB"
 
 
-def measure(command: Sequence[Any], **environment: str) -> Measured:
-    """In a new, empty home folder, unless the environment names one."""
+@contextmanager
+def local_stack(command: Path, **environment: str) -> Iterator[psutil.Process]:
+    with subprocess.Popen(
+        [command, "up", "--json"], stdout=subprocess.PIPE, env=os.environ | environment
+    ) as up:
+        try:
+            up.stdout.readline()
+            yield psutil.Process(up.pid)
+        finally:
+            up.terminate()
+
+
+def _cpu_seconds(processes: Iterable[psutil.Process]) -> dict[int, float]:
+    return {each.pid: sum(each.cpu_times()[:2]) for each in processes}
+
+
+def measure(command: Sequence[Any], stack: psutil.Process | None = None, **environment: str) -> Measured:
+    """In a new, empty home folder, unless the environment names one. The processor time of a `stack` counts
+    too, and the forks of its standby count as the command's own."""
     peaks, has_ended = [0, 0, 0], threading.Event()
+    cpu_seconds: dict[int, float] = {}  # by process, as last seen
+    servers = stack.children(True) if stack else []
+    standbys = [each for each in servers if "chunkwise.cli.standby" in each.cmdline()]
+    before, forks = _cpu_seconds(servers), set()
 
     def watch() -> None:
         while not has_ended.wait(0.2):
             with suppress(psutil.Error):
-                own, *helpers = (each.memory_info().rss for each in [process, *process.children(True)])
+                family = [process, *process.children(True)]
+                forked = [fork for each in standbys for fork in each.children(True)]
+                forks.update(each.pid for each in forked)
+                cpu_seconds.update(_cpu_seconds([*family, *servers, *forked]))
+                own, *helpers = (each.memory_info().rss for each in family)
                 peaks[:] = map(max, peaks, (own + sum(helpers), own, max(helpers, default=0)))
 
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile() as output:
@@ -60,13 +86,15 @@ def measure(command: Sequence[Any], **environment: str) -> Measured:
         if child.returncode:
             sys.exit(f"Failed: {' '.join(map(str, command))}")
         output.seek(0)
-        return Measured(output.read(), seconds, *(peak / 1e9 for peak in peaks))
+        spent = {pid: total - before.get(pid, 0) for pid, total in cpu_seconds.items()}
+        share = sum(spent.get(pid, 0) for pid in {child.pid, *forks}) / (sum(spent.values()) or 1)
+        return Measured(output.read(), seconds, *(peak / 1e9 for peak in peaks), share)
 
 
 def median_of(runs: Sequence[Measured]) -> Measured:
-    """The first one's output, the median time and the greatest memory."""
-    outputs, seconds, *memory = zip(*runs, strict=True)
-    return Measured(outputs[0], statistics.median(seconds), *map(max, memory))
+    """The first one's output, the median time and share, and the greatest memory."""
+    outputs, seconds, *memory, shares = zip(*runs, strict=True)
+    return Measured(outputs[0], statistics.median(seconds), *map(max, memory), statistics.median(shares))
 
 
 def print_row(*cells: object, is_header: bool = False) -> None:

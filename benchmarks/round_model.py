@@ -1,18 +1,22 @@
 """The cost model of a round, as docs/cluster.md states it."""
 
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from chunkwise.pipeline.training.graph import COPIES
 from chunkwise.pipeline.training.rounds import FAN_IN
 
-STATE_BYTES, CHANGE_BYTES = 8, 20  # of a feature, with two labels
+# A feature has these bytes, with two labels. For an excerpt, its number travels there and back.
+STATE_BYTES, EXCERPT_BYTES, CHANGE_BYTES = 8, 16, 20
 
 
 class Costs(NamedTuple):
     """In seconds."""
 
     row: float  # to train on
-    step: float  # what a local step takes without any rows
+    held: float  # a feature of the state that a local step holds
     summed: float  # a feature of a change, in a sum
     applied: float  # a feature of the last sum, in the outer step
     byte: float  # between two workers
@@ -29,18 +33,60 @@ class Estimate(NamedTuple):
     scheduling: float
 
 
-def estimate(
-    costs: Costs, touched: Callable[[int], float], features: int, chunks: int, workers: int, rows: int
-) -> Estimate:
-    """`touched` gives the distinct features of so many rows, and each chunk trains on `rows`."""
-    training = -(-chunks // workers) * (costs.step + rows * costs.row)
-    merging = costs.applied * touched(chunks * rows)
-    moved = (workers - 1) * features * STATE_BYTES  # all from the worker that made the state
-    tasks, hops, changes = chunks + 1, 1, chunks
-    while changes > 1:
-        group, sums, size = min(changes, FAN_IN), -(-changes // FAN_IN), touched(chunks // changes * rows)
-        turns, holders = -(-sums // workers), min(max(workers / sums, 1), group)
-        merging += turns * group * size * costs.summed
-        moved += turns * (group - group / holders) * size * CHANGE_BYTES
-        tasks, hops, changes = tasks + sums, hops + 1, sums
-    return Estimate(training, merging, moved * costs.byte, tasks * costs.task + hops * costs.hop)
+class Shape(NamedTuple):
+    """What a round is made of."""
+
+    touched: Callable[[int], float]  # the distinct features of so many rows
+    features: int
+    rows: int  # in a local step
+    chunks: int
+    workers: int
+    shards: int = 1
+
+    def levels(self) -> Iterator[tuple[int, int, float]]:
+        """For each level of the tree, yield its sums, the changes in a sum, and the features of a change."""
+        changes = self.chunks
+        while changes > 1:
+            sums = -(-changes // FAN_IN)
+            yield sums, min(changes, FAN_IN), self.touched(self.chunks // changes * self.rows)
+            changes = sums
+
+    def turns(self, tasks: int) -> int:
+        return -(-tasks // self.workers)
+
+    @property
+    def relays(self) -> list[int]:
+        """Count, level by level, the tasks that hand a whole state on."""
+        return [-(-self.chunks // COPIES**level) for level in range(1, 9) if COPIES**level < self.chunks]
+
+    @property
+    def busiest_bytes(self) -> float:
+        if self.shards > 1:
+            own = self.touched(self.rows) * (EXCERPT_BYTES + CHANGE_BYTES) * (1 - 1 / self.workers)
+            return own * (self.turns(self.chunks) + self.turns(self.shards) * self.chunks / self.shards)
+        takers = [min(self.workers, count) for count in (self.chunks, *self.relays, 1)]
+        copies = sum(math.ceil(many / few) - 1 for many, few in itertools.pairwise(takers))
+        moved = float(copies * self.features * STATE_BYTES)
+        for sums, group, size in self.levels():
+            holders = min(max(self.workers / sums, 1), group)
+            moved += self.turns(sums) * (group - group / holders) * size * CHANGE_BYTES
+        return moved
+
+
+def estimate(costs: Costs, shape: Shape) -> Estimate:
+    chunks, shards, levels = shape.chunks, shape.shards, list(shape.levels())
+    applied = costs.applied * shape.touched(chunks * shape.rows)
+    if shards > 1:
+        held, tasks, hops = shape.touched(shape.rows), 2 * chunks * shards + chunks + 2 * shards, 4
+        summed = sum(sums * group * size for sums, group, size in levels)
+        merging = shape.turns(shards) * (summed * costs.summed + applied) / shards
+    else:
+        tasks = chunks + 1 + sum(sums for sums, _, _ in levels) + sum(shape.relays)
+        held, hops = shape.features, 1 + len(levels) + len(shape.relays)
+        merging = (
+            applied + sum(shape.turns(sums) * group * size for sums, group, size in levels) * costs.summed
+        )
+    training = shape.turns(chunks) * (held * costs.held + shape.rows * costs.row)
+    return Estimate(
+        training, merging, shape.busiest_bytes * costs.byte, tasks * costs.task + hops * costs.hop
+    )

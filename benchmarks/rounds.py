@@ -9,15 +9,15 @@ import os
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import data
 import numpy as np
 from measuring import print_row
-from round_model import STATE_BYTES, Costs, estimate
+from round_model import STATE_BYTES, Costs, Shape, estimate
 
 from chunkwise.pipeline import train as steps
 from chunkwise.pipeline.cluster.connection import Cluster
@@ -27,11 +27,15 @@ from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store.outputs import Store
 from chunkwise.pipeline.training.changes import add_changes
-from chunkwise.pipeline.training.rounds import FAN_IN, Beginning, Round, Setup, submit_round
+from chunkwise.pipeline.training.graph import opened, submit_rounds
+from chunkwise.pipeline.training.positions import beginning, shards_for
+from chunkwise.pipeline.training.rounds import FAN_IN, Round, Setup
 
-CHECKED = ((2, 100), (2, 25_000), (8, 1000), (8, 7000), (32, 1000), (128, 100))  # chunks, and rows a step
+# Each has the chunks, the rows of a local step, and the shards.
+CHECKED = ((2, 25_000, 1), (8, 1000, 1), (8, 7000, 1), (32, 1000, 1), (128, 100, 1), (8, 7000, 8))
 ROUNDS = 6
 DEFAULT_ROWS = 25_000
+LARGE_FEATURES, NEW_FEATURES_A_ROW = 2**26, 40
 
 
 def seconds(action: Callable[[], Any]) -> float:
@@ -60,12 +64,12 @@ def work_costs(setup: Setup, blocks: list[Any]) -> tuple[float, float, float, fl
         return setup.averaging.change_of(deltas, rows, state, learner.roles)
 
     changes = [change(rows) for _ in range(FAN_IN)]
-    total, step = add_changes(changes), seconds(lambda: change(1))
+    total, step = add_changes(changes).worked_out(), seconds(lambda: change(1))
     *sizes, total_size = (len(each.arrays["weights"].values) for each in (*changes, total))
     return (
         (seconds(lambda: change(rows)) - step) / rows,
-        step,
-        seconds(lambda: add_changes(changes)) / sum(sizes),
+        step / learner.features,
+        seconds(lambda: add_changes(changes).worked_out()) / sum(sizes),
         seconds(lambda: setup.averaging.outer_step(state, {}, total, learner.roles)) / total_size,
     )
 
@@ -77,7 +81,11 @@ def cluster_costs(cluster: Cluster, size: int) -> tuple[float, float, float]:
             handle = cluster.submit("link", lambda _: np.empty(size, np.uint8), handle, near=link % 2 / 2)
         cluster.gather([cluster.submit("end", len, handle)])
 
-    task = seconds(lambda: cluster.gather([cluster.submit("nothing", int) for _ in range(500)])) / 500
+    def many() -> None:
+        with cluster.span("tasks"):
+            cluster.gather([cluster.submit("nothing", int, near=number / 500) for number in range(500)])
+
+    task = seconds(many) / 500
     small, large = (seconds(lambda each=each: chain(each)) / 20 for each in (1, size))
     return (large - small) / size, task, small - task
 
@@ -93,20 +101,24 @@ def touched_curve(setup: Setup, blocks: list[Any]) -> Callable[[int], float]:
     return lambda rows: float(np.exp(np.interp(np.log(rows), np.log(counts), np.log(touched))))
 
 
-def round_seconds(cluster: Cluster, setup: Setup, blocks: list[Any], chunks: int, rows: int) -> float:
-    """Every chunk draws its rows from all the blocks."""
-    position, records = cluster.submit("begin", Beginning.open, Beginning(setup.learner)), []
-    for epoch in range(ROUNDS + 1):
-        position, record = submit_round(
-            cluster, setup, [position], [blocks] * chunks, Round(epoch, range(rows), 1)
-        )
-        records.append(record)
-    ends = [each.outer_step.started + each.outer_step.seconds for each in cluster.gather(records)]
+def reports_of(cluster: Cluster, setup: Setup, blocks: list[Any], shape: Shape) -> list[Any]:
+    """Run some rounds, and return each shard's report of each. Every chunk draws its rows from all blocks."""
+    rounds = [Round(epoch, range(shape.rows), 1) for epoch in range(ROUNDS + 1)]
+    with cluster.span("rounds"):
+        start = opened(cluster, beginning(setup.learner, shape.shards))
+        reports = submit_rounds(cluster, setup, start, [blocks] * shape.chunks, rounds)[1]
+    return [cluster.gather(own) for own in reports]
+
+
+def round_seconds(reports: list[Any]) -> float:
+    ends = [max(each.outer_step.started + each.outer_step.seconds for each in own) for own in reports]
     return float(np.median(np.diff(ends)))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+@contextmanager
+def large_reviews(description: str) -> Iterator[tuple[Settings, Store, Setup, list[Any]]]:
+    """Tokenize IMDB x 10, and yield what it takes to run rounds on it."""
+    parser = argparse.ArgumentParser(description=description)
     data.add_data_flag(parser)
     reviews = data.real_rows(parser.parse_args().data, "IMDB")[0]
     logging.disable()
@@ -117,7 +129,36 @@ def main() -> None:
         run = Run(settings, store, InProcess())
         tokenized = steps.tokenize(run, steps.download(run))
         job = tokenized.recipe.job(tokenized.blocks)
-        setup, blocks = job.setup, [block for chunk in job.chunks for block in chunk.train]
+        yield settings, store, job.setup, [block for chunk in job.chunks for block in chunk.train]
+
+
+def print_predictions(costs: Costs, touched: Callable[[int], float], features: int) -> None:
+    def spread(rows: int) -> float:
+        return -LARGE_FEATURES * float(np.expm1(-rows * NEW_FEATURES_A_ROW / LARGE_FEATURES))
+
+    parts = ("Training", "Merging", "Transfers", "Scheduling")
+    print_row(
+        "Features", "Shards", "Workers", "Rows in a local step", *parts, "Rows a second", is_header=True
+    )
+    costs = costs._replace(byte=max(costs.byte, 8 / 10e9))  # a network of 10 Gbit/s
+    shapes = [
+        Shape(touched, features, rows, workers, workers)
+        for rows in (DEFAULT_ROWS, 40 * DEFAULT_ROWS)
+        for workers in (8, 64, 512)
+    ] + [
+        Shape(spread, LARGE_FEATURES, DEFAULT_ROWS, workers, workers, shards)
+        for workers in (8, 32, 128)
+        for shards in (1, shards_for(workers))
+    ]
+    for shape in shapes:
+        times = estimate(costs, shape)
+        rate = float(f"{shape.workers * shape.rows / sum(times):.2g}")
+        sizes = (f"{shape.features:,}", shape.shards, shape.workers, f"{shape.rows:,}")
+        print_row(*sizes, *(f"{each:.2f} s" for each in times), f"{rate:,.0f}")
+
+
+def main() -> None:
+    with large_reviews(__doc__) as (settings, store, setup, blocks):
         touched, features = touched_curve(setup, blocks), setup.learner.features
 
         with closing(Cluster(settings, store)) as cluster:
@@ -131,22 +172,17 @@ def main() -> None:
             "Features touched:", ", ".join(f"{touched(n):,.0f} by {n:,} rows" for n in (1000, DEFAULT_ROWS))
         )
 
-        print_row("Workers", "Chunks", "Rows a step", "Model", "Measured", is_header=True)
+        print_row("Workers", "Chunks", "Shards", "Rows a step", "Model", "Measured", is_header=True)
         for workers in (1, 2):
             with closing(Cluster(dataclasses.replace(settings, workers=workers), store)) as cluster:
-                for chunks, rows in CHECKED:
-                    expected = sum(estimate(costs, touched, features, chunks, workers, rows))
-                    measured = round_seconds(cluster, setup, blocks, chunks, rows)
-                    print_row(workers, chunks, f"{rows:,}", f"{expected:.3f} s", f"{measured:.3f} s")
-
-    parts = ("Training", "Merging", "Transfers", "Scheduling")
-    print_row("Predicted: workers", "Rows a step", *parts, "Rows a second", is_header=True)
-    costs = costs._replace(byte=max(costs.byte, 8 / 10e9))  # a network of 10 Gbit/s
-    for rows in (DEFAULT_ROWS, 40 * DEFAULT_ROWS):
-        for workers in (8, 64, 512):
-            times = estimate(costs, touched, features, workers, workers, rows)
-            rate = float(f"{workers * rows / sum(times):.2g}")
-            print_row(workers, f"{rows:,}", *(f"{each:.2f} s" for each in times), f"{rate:,.0f}")
+                for chunks, rows, shards in CHECKED:
+                    shape = Shape(touched, features, rows, chunks, workers, shards)
+                    times = (
+                        sum(estimate(costs, shape)),
+                        round_seconds(reports_of(cluster, setup, blocks, shape)),
+                    )
+                    print_row(workers, chunks, shards, f"{rows:,}", *(f"{each:.3f} s" for each in times))
+    print_predictions(costs, touched, features)
 
 
 if __name__ == "__main__":

@@ -57,13 +57,17 @@ def main() -> None:
             for each in (load_model("exported").predict_proba, svm.decision_function)
         )
         print_row("One text, in Python", f"{ours:.2f} ms", f"scikit-learn {theirs:.2f} ms")
-        first = median_of([chunkwise("predict", "exported", "--text", "where is my card") for _ in range(5)])
+        first, by_name = (
+            median_of([chunkwise("predict", model, "--text", "where is my card") for _ in range(5)])
+            for model in ("exported", "bank")
+        )
         their_first = median_of(
             [measure(["fasttext", "predict-prob", "bank.bin", "one.ft"]) for _ in range(5)]
         )
         print_row(
             "The first answer of `predict`", f"{first.seconds:.2f} s", f"fastText {their_first.seconds:.2f} s"
         )
+        print_row("The same, by the model's name", f"{by_name.seconds:.2f} s", "")
         direct = chunkwise("predict", "exported", "large.csv", "--output", "direct.csv")
         their_all = measure(["fasttext", "predict-prob", "bank.bin", "large.ft"])
         print_row("A million rows through `predict`", direct, f"fastText {their_all}")
