@@ -30,6 +30,7 @@ _COMMANDS = (
     *("suggest", "split", "status", "models", "up", "schedule", "cache"),
 )
 _EXIT_SECONDS = 15
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _BAD_PATHS = (PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError)
 
 
@@ -78,8 +79,8 @@ def run_here() -> None:
     collect_garbage_rarely()
     note_own_process()
     status = main()
-    logging.disable()
     _limit_exit(status)
+    logging.disable()
     gc.freeze()  # Otherwise the interpreter spends a second collecting the libraries on its way out.
     sys.exit(status)
 
@@ -98,7 +99,7 @@ def _prepare_for_libraries() -> None:
 
 def _heed_signals() -> None:
     """A shell starts background jobs with Ctrl-C ignored, and a supervisor stops them with SIGTERM."""
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in _STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
 
 
@@ -108,14 +109,18 @@ def _interrupted() -> int:
 
 
 def _limit_exit(status: int) -> None:
-    """At exit Prefect sends the events that it still holds. If its server is away, each can take minutes."""
+    """At exit Prefect sends the events that it still holds. If its server is away, each can take minutes.
+    The command's work is over, so a Ctrl-C only cuts the wait short."""
+    uses_prefect = "prefect" in sys.modules
 
-    def give_up() -> None:
-        if status not in (FAILURE, BAD_INPUT, INTERRUPTED, BROKEN_PIPE):
+    def give_up(*signalled: object) -> None:
+        if uses_prefect and status not in (FAILURE, BAD_INPUT, INTERRUPTED, BROKEN_PIPE):
             print("Warning: Prefect's record of this run may be incomplete.", file=sys.stderr, flush=True)
         os._exit(status)
 
-    if "prefect" in sys.modules:
+    for number in _STOP_SIGNALS:
+        signal.signal(number, give_up)
+    if uses_prefect:
         timer = threading.Timer(_EXIT_SECONDS, give_up)
         timer.daemon = True
         timer.start()

@@ -83,3 +83,19 @@ main.run()
 def test_a_ctrl_c_that_strikes_during_a_finalizer_is_not_lost():
     ended = subprocess.run([sys.executable, "-c", INTERRUPTED_IN_A_FINALIZER], capture_output=True, text=True)
     assert (ended.returncode, ended.stderr) == (130, "Interrupted.\n")
+
+
+INTERRUPTED_AT_EXIT = """
+import logging, signal, sys
+from chunkwise.cli import main
+
+logging.disable = lambda: signal.raise_signal(signal.SIGINT)  # It is called on the way out.
+sys.argv = ["chunkwise", "check", "missing.csv"]
+main.run()
+"""
+
+
+def test_a_ctrl_c_after_the_work_changes_neither_the_status_nor_the_message():
+    ended = subprocess.run([sys.executable, "-c", INTERRUPTED_AT_EXIT], capture_output=True, text=True)
+    [message] = ended.stderr.splitlines()
+    assert (ended.returncode, "missing.csv" in message) == (2, True)

@@ -19,7 +19,7 @@ def test_the_dashboard_during_a_run_and_then_the_report(prefect, registry):
     flags = ("--workers", 2, "--chunks", 3, "--average-every", 4, "--epochs", 2, "--target-precision", 0.8)
     with chromium() as browser, start_training(source, *flags, "--worker-timeout", 600) as command:
         command.wait_for_log("Dask dashboard")
-        workers = [each for each in command.family() if "multiprocessing" in " ".join(each.cmdline())]
+        workers = command.members("multiprocessing")
         command.wait_for_log("Epoch 1")
         with suspended(workers):  # or the run races the browser, which draws slowly without a GPU
             browser.get(re.search(r"Dask dashboard: (\S+)", command.stderr)[1])

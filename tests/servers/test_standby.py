@@ -89,7 +89,8 @@ def test_a_fork_has_the_commands_terminal_whatever_the_shells_variables(standby)
     command, fork = standby.waiting(stdout=theirs, environment={"SHLVL": "99"})
     assert Path(f"/proc/{fork.pid}/fd/1").resolve() == Path(os.ttyname(theirs))
     command.terminate()
-    assert command.communicate() == (None, "Interrupted.\n")
+    assert command.wait() == 130  # `communicate` would end its input, which could overtake the signal.
+    assert command.stderr.read() == "Interrupted.\n"
     os.close(ours)
     os.close(theirs)
 

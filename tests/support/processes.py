@@ -105,18 +105,22 @@ class Program:
                     found.append(process)
         return found
 
-    def member(self, command_part):
-        def find():
-            for process in self.family():
-                with suppress(psutil.Error):
-                    if command_part in " ".join(process.cmdline()):
-                        return process
-            return None
+    def members(self, command_part):
+        found = []
+        for process in self.family():
+            with suppress(psutil.Error):
+                if command_part in " ".join(process.cmdline()):
+                    found.append(process)
+        return found
 
-        return wait_for(find)
+    def member(self, command_part):
+        return wait_for(lambda: self.members(command_part))[0]
 
     def listening_hosts(self):
-        sockets = [each for process in self.family() for each in process.net_connections()]
+        sockets = []
+        for process in self.family():
+            with suppress(psutil.NoSuchProcess):  # A run's process may be on its way out.
+                sockets += process.net_connections()
         return {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN}
 
     def assert_nothing_is_left(self):
