@@ -47,15 +47,6 @@ class Fault:
         time.sleep(self.details["pause"])
 
 
-def _processes(run, command_part):
-    found = []
-    for process in run.family():
-        with suppress(psutil.Error):
-            if command_part in " ".join(process.cmdline()):
-                found.append(process)
-    return found
-
-
 def _embedded_prefect(run):
     """It is a fork of the command and has its command line, so it is known by its log."""
     for process in psutil.Process(run.process.pid).children():
@@ -67,7 +58,7 @@ def _embedded_prefect(run):
 
 def _local_workers(run):
     """They are the children of the fork server, and have its command line."""
-    forked = _processes(run, "forkserver")
+    forked = run.members("forkserver")
     with suppress(psutil.Error):
         return [each for each in forked if each.parent() in forked]
     return []
@@ -112,10 +103,10 @@ class Scheduler(Fault):
             self.cause, self.flags = "Dask scheduler", ("--retries", 0)
 
     def is_possible(self, bench, run):
-        return bench.dask or _processes(run, "local_cluster")
+        return bench.dask or run.members("local_cluster")
 
     def strike(self, bench, run):
-        (bench.dask.scheduler.process if bench.dask else _processes(run, "local_cluster")[0]).kill()
+        (bench.dask.scheduler.process if bench.dask else run.members("local_cluster")[0]).kill()
 
     def follow(self, bench, run):
         if bench.dask and not self.is_for_good:
