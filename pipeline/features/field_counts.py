@@ -13,11 +13,13 @@ from chunkwise.pipeline.jit import AHEAD, compiled, prefetch
 from chunkwise.pipeline.rows.split import TRAIN
 from chunkwise.pipeline.rows.stored import Rows
 
+_MOST_USES = 2**32 - 1  # A count stops here, so that it takes only four bytes.
+
 
 class Uses(NamedTuple):
     places: Array
     counts: Array
-    largest: Array  # the largest absolute value at each place
+    largest: Array  # the largest absolute value at each place. It is empty for categories.
 
 
 class SampleRows(NamedTuple):
@@ -31,7 +33,8 @@ def count_uses(rows: Rows, parts: list[int], bits: int, sampled: Array) -> tuple
     """Also pick out the rows whose numbers are in `sampled`, which spares reading every part again."""
     fields, starts, sample = TableInput.of(rows.columns), offsets_of(rows.part_rows), []
     is_training = rows.index()["sides"] == TRAIN
-    counts, largest = np.zeros(1 << bits, np.int32), np.zeros(1 << bits if fields.features else 0, np.float32)
+    counts = np.zeros(1 << bits, np.uint32)
+    largest = np.zeros(1 << bits if fields.features else 0, np.float32)
     for part in parts:
         start, stop = starts[part : part + 2]
         if not len(training := np.flatnonzero(is_training[start:stop])):
@@ -44,8 +47,8 @@ def count_uses(rows: Rows, parts: list[int], bits: int, sampled: Array) -> tuple
         found = hashed(inputs, fields, bits)
         _tally(found.places, found.values, counts, largest)
     places = np.flatnonzero(counts != 0)
-    sizes = largest[places] if fields.features else np.ones(len(places), np.float32)
-    return Uses(places.astype(np.int32), counts[places].astype(np.int64), sizes), sample
+    sizes = largest[places] if fields.features else largest
+    return Uses(places.astype(np.int32), counts[places], sizes), sample
 
 
 def joined_sample(*pieces: list[SampleRows]) -> Inputs:
@@ -65,8 +68,8 @@ def _tally(places: Array, values: Array, counts: Array, largest: Array) -> None:
 def add_uses(*parts: Uses) -> Uses:
     total = parts[0]
     for part in parts[1:]:
-        room = len(total.places) + len(part.places)
-        merged = Uses(*(np.empty(room, array.dtype) for array in total))
+        pairs = zip(total, part, strict=True)
+        merged = Uses(*(np.empty(len(own) + len(more), own.dtype) for own, more in pairs))
         count = _merge(total, part, merged)
         total = Uses(*(array[:count] for array in merged))
     return total
@@ -78,11 +81,13 @@ def _merge(first: Uses, second: Uses, merged: Uses) -> int:
     while left < len(first.places) or right < len(second.places):
         left_place = first.places[left] if left < len(first.places) else beyond
         right_place = second.places[right] if right < len(second.places) else beyond
-        uses, largest = 0, np.float32(0)
-        if left_place <= right_place:
-            uses, largest, left = first.counts[left], first.largest[left], left + 1
-        if right_place <= left_place:
-            uses, largest, right = uses + second.counts[right], max(largest, second.largest[right]), right + 1
-        merged.places[count], merged.counts[count] = min(left_place, right_place), uses
-        merged.largest[count], count = largest, count + 1
+        is_left, is_right = left_place <= right_place, right_place <= left_place
+        merged.places[count] = min(left_place, right_place)
+        uses = (first.counts[left] if is_left else 0) + (second.counts[right] if is_right else 0)
+        merged.counts[count] = min(uses, _MOST_USES)
+        if len(merged.largest):
+            merged.largest[count] = max(
+                first.largest[left] if is_left else 0, second.largest[right] if is_right else 0
+            )
+        left, right, count = left + int(is_left), right + int(is_right), count + 1
     return count

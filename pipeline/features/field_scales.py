@@ -4,6 +4,7 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.features.field_counts import Uses, add_uses
+from chunkwise.pipeline.features.vocabulary import commonest_first
 from chunkwise.pipeline.features.words import SparseFeatures
 from chunkwise.pipeline.inputs.field_features import (
     MOST_DEVIATIONS,
@@ -68,7 +69,7 @@ def _measure_values(uses: Uses, kept: Array, sample: Hashed, rows: int) -> dict[
     units = np.maximum(typical, largest / MOST_DEVIATIONS) if has_outliers else largest
     scales = np.ones(len(kept)) if is_scaled else 1 / units
 
-    dense = slice(np.count_nonzero(2 * uses.counts[kept] > rows))
+    dense = slice(np.count_nonzero(uses.counts[kept] > rows // 2))
     means = sums[dense] / sampled_rows
     deviations = np.sqrt((squares[dense] / sampled_rows - means**2).clip(0))
     size = np.sqrt((squares * scales**2).sum() / max(counts.sum(), 1))  # of a typical scaled value
@@ -89,16 +90,17 @@ def write_lexicon(
     *parts: Uses,
 ) -> SparseFeatures:
     uses, fields = add_uses(*parts), TableInput.of(rows.columns)
-    kept = np.flatnonzero(uses.counts >= min_count)
-    kept = kept[np.argsort(-uses.counts[kept], kind="stable")[:most_features]]
+    kept = np.flatnonzero(uses.counts >= min_count).astype(np.int32)
+    kept = kept[commonest_first(uses.counts[kept])[:most_features]]
     arrays = numbers | {"field_places": uses.places[kept], "field_scales": np.empty(0, np.float32)}
     if fields.features:
         arrays |= _measure_values(uses, kept, hashed(sample, fields, bits), rows.counts.train)
+    del uses, kept  # They can be as large as the lexicon's table.
     save_arrays(url, arrays)
     lexicon = FieldLexicon(arrays, fields, bits)
     found = lexicon.look_up(sample.take(np.flatnonzero(sample.offsets[:-1] < SAMPLE_BYTES // 10)))
     return SparseFeatures(
-        summary=f"{len(fields.numbers):,} numbers and {len(kept):,} hashed features",
+        summary=f"{len(fields.numbers):,} numbers and {len(arrays['field_places']):,} hashed features",
         columns=lexicon.columns,
         features_a_row=len(found.columns) / (len(found.offsets) - 1),
         typical_value=float(np.abs(found.values).mean()) if len(found.values) else 1.0,

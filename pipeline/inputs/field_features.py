@@ -87,7 +87,7 @@ class FieldLexicon:
         self.first_hashed = 1 + len(fields.numbers) * self._number_columns
         self.columns = self.first_hashed + len(arrays["field_places"])
         self._places = np.zeros(1 << bits, np.int32)  # Pages that are never written cost nothing.
-        self._places[arrays["field_places"]] = np.arange(1, len(arrays["field_places"]) + 1)
+        self._places[arrays["field_places"]] = np.arange(1, len(arrays["field_places"]) + 1, dtype=np.int32)
 
     def look_up(self, rows: Inputs) -> SparseRows:
         """The result's `values` are empty if the table has only features whose value is 1."""
