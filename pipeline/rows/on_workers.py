@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from msgspec import structs
 
-from chunkwise.pipeline.cluster.executor import Executor, InProcess
+from chunkwise.pipeline.cluster.executor import Executor, InProcess, run_each
 from chunkwise.pipeline.fetch.snapshots import Snapshot
 from chunkwise.pipeline.rows import piecewise
 from chunkwise.pipeline.rows.choices import NotInPiecesError
@@ -48,9 +48,8 @@ def read_rows(
         return summary
 
     def in_one_go(folder: str) -> RowSummary:
-        task = executor.submit("read-rows", _read_in_one_go, source, test, settings, label_map, folder)
-        summary: RowSummary = executor.gather([task])[0]
-        return summary
+        task = (source, test, settings, label_map, folder)
+        return run_each(executor, "read-rows", _read_in_one_go, [task])[0]
 
     def with_summary(write: Callable[[str], RowSummary]) -> Rows:
         output = store.make("rows", key, RowSummary, write)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from chunkwise.pipeline.cluster.executor import Executor, Handle
+from chunkwise.pipeline.cluster.executor import Executor, Handle, run_each
 from chunkwise.pipeline.fetch.snapshots import Snapshot
 from chunkwise.pipeline.formats.pieces import Cutter, Piece, batches_of
 from chunkwise.pipeline.inputs.batches import Batch, cell_text
@@ -76,7 +76,7 @@ def read_in_pieces(
     plans, reads, urls = [], [], [each.snapshot.url for each in sources]
     for source in sources:
         plan = executor.submit("plan-pieces", _plan, source, reader)
-        count, several = executor.gather([executor.submit("count-pieces", _outline, plan)])[0]
+        [(count, several)] = run_each(executor, "count-pieces", _outline, [(plan,)])
         if several:
             several_labels = replace(settings, multi_label=True)
             return read_in_pieces(sources, several_labels, label_map, folder, executor, several)
@@ -88,10 +88,7 @@ def read_in_pieces(
             reader = executor.submit("pass-reader", _reader_after, plan, own if settings.multi_label else [])
         plans.append(plan)
         reads.append(own)
-    summary: RowSummary = executor.gather(
-        [executor.submit("split-rows", _split, plans, reads, folder, finding)]
-    )[0]
-    return summary
+    return run_each(executor, "split-rows", _split, [(plans, reads, folder, finding)])[0]
 
 
 def _with_whole_files_judged(plan: Handle, count: int, settings: DataSettings, executor: Executor) -> Handle:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from chunkwise.pipeline.cluster.executor import Executor, Handle
+from chunkwise.pipeline.cluster.executor import Executor, Handle, run_each
 from chunkwise.pipeline.fetch.snapshots import Snapshot
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.formats.pieces import Cutter, Piece
@@ -53,7 +53,7 @@ class ScoringJob:
     def _in_pieces(self, report_rows: Callable[[int], None]) -> Scored:
         executor, reading = self.executor, expecting(self.scorer.model.columns, Reading(self.form))
         plan = executor.submit("plan-pieces", _plan, self.source, reading, self.scratch)
-        [count] = executor.gather([executor.submit("count-pieces", _count, plan)])
+        [count] = run_each(executor, "count-pieces", _count, [(plan,)])
         tasks = [
             executor.submit("score-rows", _score_piece, plan, at, self.scorer, self.scratch)
             for at in range(count)
