@@ -12,6 +12,8 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from chunkwise.pipeline.environment import PACKAGES
+
 # Python, C code or a library that searches the whole environment reads these. The standby notes the others.
 _READ_EARLY = re.compile(
     r"(PYTHON|LD_|LC_|LANG|MALLOC_|GLIBC_|OMP_|OPENBLAS_|MKL_|NPY_|ARROW_|SSL_|OPENSSL_|SQLITE_).*"
@@ -20,7 +22,6 @@ _READ_EARLY = re.compile(
 )
 _RIGHTS = ("Uid", "Gid", "Groups", "Cap", "NoNewPrivs", "Seccomp", "Cpus_allowed:", "Mems_allowed:")
 _LIMITS = ("AS", "CORE", "CPU", "DATA", "FSIZE", "NOFILE", "NPROC", "STACK")
-_PACKAGES = ("cli", "flows", "tasks", "pipeline")
 
 
 def surroundings() -> dict[str, str]:
@@ -57,7 +58,7 @@ def _libraries() -> Iterator[str]:
 
 
 def _code_files() -> Iterator[str]:
-    for package in _PACKAGES:
+    for package in PACKAGES:
         for folder, _, names in sorted(os.walk(Path(__file__).parents[1] / package)):
             yield from (f"{folder}/{name}" for name in sorted(names) if name.endswith((".py", ".jinja")))
 

@@ -14,6 +14,7 @@ import platformdirs
 
 from chunkwise.pipeline.errors import InputError
 
+PACKAGES = ("cli", "flows", "tasks", "pipeline")  # They install under the one name `chunkwise`.
 _NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from importlib import metadata, resources
 from pathlib import Path
 
-from chunkwise.pipeline.environment import code_version
+from chunkwise.pipeline.environment import PACKAGES, code_version
 from chunkwise.pipeline.predict import model_entry
 from chunkwise.pipeline.predict.classifier import ModelDescription
 
@@ -28,7 +28,6 @@ _TO_READ_FILES = (
     "zlib-ng",
 )
 _TO_SERVE = ("httptools", "prometheus-client", "starlette", "uvicorn", "uvloop")
-_PACKAGES = ("cli", "flows", "tasks", "pipeline")
 _PACKED = ("*.py", "*.jinja", "prefect.yaml", "py.typed")
 
 _DOCKERFILE = """\
@@ -101,7 +100,7 @@ def wheel() -> bytes:
 
 
 def _code() -> Iterator[tuple[str, bytes]]:
-    for package in _PACKAGES:
+    for package in PACKAGES:
         root = Path(str(resources.files(f"chunkwise.{package}")))
         for path in (path for pattern in _PACKED for path in root.rglob(pattern)):
             yield f"chunkwise/{package}/{path.relative_to(root).as_posix()}", path.read_bytes()
