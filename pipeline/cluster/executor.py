@@ -73,6 +73,15 @@ def run_each(
     return executor.gather([executor.submit(name, function, *each) for each in arguments])
 
 
+def even_task_count(items: int, most: int) -> int:
+    """Count the tasks for these items, at `most` each. It is even, so that two workers end together."""
+    return 2 * -(-items // (2 * most))
+
+
+def consecutive_shares(items: list[T], tasks: int) -> list[list[T]]:
+    return [items[len(items) * task // tasks : len(items) * (task + 1) // tasks] for task in range(tasks)]
+
+
 def reduce_tree(
     executor: Executor, name: str, combine: Callable[..., Any], handles: Sequence[Handle], fan_in: int
 ) -> Sequence[Handle]:

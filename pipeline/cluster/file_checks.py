@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from chunkwise.pipeline.cluster.executor import Executor
+from chunkwise.pipeline.cluster.executor import Executor, consecutive_shares
 from chunkwise.pipeline.store import cached
 
 _FILES_A_TASK = 8
@@ -10,8 +10,8 @@ _FILES_A_TASK = 8
 
 def are_sound(executor: Executor, urls: Sequence[str]) -> bool:
     """Neighbours in name share a worker, so most blocks are checked where their chunk will train."""
-    urls, tasks = sorted(urls), -(-len(urls) // _FILES_A_TASK)
-    shares = [urls[len(urls) * task // tasks : len(urls) * (task + 1) // tasks] for task in range(tasks)]
+    tasks = -(-len(urls) // _FILES_A_TASK)
+    shares = consecutive_shares(sorted(urls), tasks)
     checks = [
         executor.submit("check-files", _all_sound, own, near=at / tasks) for at, own in enumerate(shares)
     ]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.cluster.executor import Executor, Handle
+from chunkwise.pipeline.cluster.executor import Executor, Handle, even_task_count
 from chunkwise.pipeline.encoders.embeddings import CachedEmbedder, Embeddings
 from chunkwise.pipeline.evaluation.checks.input_changes import todays_profile
 from chunkwise.pipeline.evaluation.copies import without_copies
@@ -44,7 +44,7 @@ def load_candidate(folder: str, is_refit: bool, embeddings: Iterable[Embeddings]
 
 def submit_examination(load: ModelLoader, rows: Rows, may_quote: bool, executor: Executor) -> Handle:
     test_parts = len(rows.part_rows) * rows.counts.test // rows.counts.total
-    tasks = min(2 * -(-test_parts // (2 * _PARTS_A_TASK)) or 1, _MOST_TASKS, rows.counts.test)
+    tasks = min(even_task_count(test_parts, _PARTS_A_TASK) or 1, _MOST_TASKS, rows.counts.test)
     scores = [executor.submit("test-model", _score, load, rows, task, tasks) for task in range(tasks)]
     # The short tasks come last, to fill the gaps.
     words = executor.submit("find-words", _words, load, rows) if may_quote else None

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from operator import getitem
 from typing import TypeVar
 
-from chunkwise.pipeline.cluster.executor import Executor, reduce_tree, run_each
+from chunkwise.pipeline.cluster.executor import Executor, even_task_count, reduce_tree, run_each
 from chunkwise.pipeline.features.dealing import BlockRows
 from chunkwise.pipeline.features.featurizer import BlockOrder, Featurizer
 from chunkwise.pipeline.features.field_counts import add_uses, count_uses, joined_sample
@@ -86,7 +86,7 @@ class TableFeaturizer(Featurizer[SparseFeatures]):
 
 def _shared_out(items: list[T], most: int) -> list[list[T]]:
     """Split the items into tasks of at most `most`: an even number of tasks, if there are enough items."""
-    tasks = min(len(items), 2 * -(-len(items) // (2 * most)))
+    tasks = min(len(items), even_task_count(len(items), most))
     return [items[task::tasks] for task in range(tasks)]
 
 

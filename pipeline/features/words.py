@@ -11,7 +11,13 @@ import numpy as np
 from msgspec import structs
 
 from chunkwise.pipeline.arrays import Array, offsets_of
-from chunkwise.pipeline.cluster.executor import Executor, reduce_tree, run_each
+from chunkwise.pipeline.cluster.executor import (
+    Executor,
+    consecutive_shares,
+    even_task_count,
+    reduce_tree,
+    run_each,
+)
 from chunkwise.pipeline.features.dealing import DEALT, BlockRows
 from chunkwise.pipeline.features.featurizer import BlockOrder, Features, Featurizer
 from chunkwise.pipeline.features.key_counts import Counts, count_by_label, row_counts
@@ -73,13 +79,10 @@ class WordFeaturizer(Featurizer[SparseFeatures]):
 
         # Each task opens every part, so it writes several blocks.
         blocks = list(order.blocks.items())
-        tasks = min(len(blocks), 2 * -(-len(blocks) // (2 * _MOST_BLOCKS_A_TASK)))
-        shares = [
-            blocks[len(blocks) * task // tasks : len(blocks) * (task + 1) // tasks] for task in range(tasks)
-        ]
+        tasks = min(len(blocks), even_task_count(len(blocks), _MOST_BLOCKS_A_TASK))
         written = [
             executor.submit("write-blocks", job.write_blocks, own, sorted(parts), scales, near=task / tasks)
-            for task, own in enumerate(shares)
+            for task, own in enumerate(consecutive_shares(blocks, tasks))
         ]
         facts, weakness, *_ = executor.gather([lexicon, scales, *written])
         measured: SparseFeatures = structs.replace(facts, text_weakness=weakness)
