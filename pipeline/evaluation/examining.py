@@ -1,6 +1,6 @@
 """The part of validation that needs no champion. On large data, the workers do it side by side."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -36,10 +36,15 @@ def embedders_of(embeddings: Iterable[Embeddings]) -> dict[str, Embedder]:
     return {each.content_key: CachedEmbedder(each) for each in embeddings}
 
 
-def load_candidate(folder: str, is_refit: bool, embeddings: Iterable[Embeddings]) -> Classifier:
+def load_candidate(folder: str, is_refit: bool, embedders: Mapping[str, Embedder]) -> Classifier:
     """Load a trained model from the work folder. Of a refit, load the twin that can be tested."""
     locate = in_work_folder(folder)
-    return load_files(tested_twin(locate) if is_refit else locate, embedders=embedders_of(embeddings))
+    return load_files(tested_twin(locate) if is_refit else locate, embedders=embedders)
+
+
+def load_on_worker(folder: str, is_refit: bool, embeddings: Iterable[Embeddings]) -> Classifier:
+    """The client's embedders hold a key for each row, so a task makes its own."""
+    return load_candidate(folder, is_refit, embedders_of(embeddings))
 
 
 def submit_examination(load: ModelLoader, rows: Rows, may_quote: bool, executor: Executor) -> Handle:

@@ -18,6 +18,7 @@ from chunkwise.pipeline.evaluation.examining import (
     ModelLoader,
     embedders_of,
     load_candidate,
+    load_on_worker,
     submit_examination,
 )
 from chunkwise.pipeline.evaluation.gate import Verdict
@@ -103,16 +104,20 @@ def judge(
     version = registered(registry, candidate.name, candidate.training_key)
     if version and _is_settled(registry, version, settings):
         return read_validation(registry, version)
-    rows, embedders = candidate.rows, candidate.embedders()
+    rows, embedders, is_refit = candidate.rows, candidate.embedders(), bool(candidate.lineage.refit)
     load: ModelLoader
     if candidate.folder:
-        load = partial(load_candidate, candidate.folder, bool(candidate.lineage.refit), candidate.embeddings)
+        load = partial(load_candidate, candidate.folder, is_refit, embedders)
     else:
         assert version
         load = partial(load_tested, registry, version, embedders)
-    if not (workers and candidate.folder and len(rows.part_rows) > 1):  # The workers lack the registry.
+    load_in_task: ModelLoader
+    if workers and candidate.folder and len(rows.part_rows) > 1:  # The workers lack the registry.
+        load_in_task = partial(load_on_worker, candidate.folder, is_refit, candidate.embeddings)
+    else:
         workers, load = InProcess(), cache(load)
-    examination = submit_examination(load, rows, settings.report_examples, workers)
+        load_in_task = load
+    examination = submit_examination(load_in_task, rows, settings.report_examples, workers)
     model, rivals = load(), rivals_of(registry, candidate.name, version, embedders)
     [examined] = workers.gather([examination])
     return validate(model, rows, examined, settings, rivals, candidate.lineage.refit)
