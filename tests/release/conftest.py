@@ -34,4 +34,4 @@ def pinned_weights(fixtures):
 @pytest.fixture
 def old_registry(fixtures, home):
     """The home folder holds the registry that the release wrote."""
-    release.restore_registry(fixtures, home)
+    release.restore_registry(fixtures / "registry.tar.xz", home)

@@ -10,6 +10,7 @@ of the weights on this kind of machine.
 
 import json
 import os
+import pickle
 import shutil
 import sqlite3
 import sys
@@ -17,22 +18,30 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+import httpx
 from support import release
-from support.processes import chunkwise, start_training
+from support.encoders import tiny_encoder
+from support.processes import chunkwise, free_port
 
 HELPS = (
     *("check", "train", "predict", "score", "evaluate", "split", "up", "schedule", "unschedule"),
     *(f"models {action}" for action in ("list", "show", "promote", "rollback", "export")),
-    *("cache show", "cache prune"),
+    *("cache show", "cache prune", "suggest", "serve", "drift", "status", "models prune"),
 )
+# A wheel is large, and holds nothing that a later release reads.
+LEFT_OUT = shutil.ignore_patterns("*.whl", "Dockerfile", ".dockerignore")
 
 
 def printed(*arguments):
     return [json.loads(line) for line in chunkwise(*arguments, "--json").finish().stdout.splitlines()]
 
 
+def start_training(source, settings):
+    return chunkwise("train", source, "--json", *release.flags_of({"vectors": "none"} | settings))
+
+
 def train(source, name, settings):
-    with start_training(source, "--name", name, *release.flags_of(settings)) as command:
+    with start_training(source, {"name": name} | settings) as command:
         command.process.wait()
         assert command.stdout, command.stderr
         return json.loads(command.stdout)
@@ -43,21 +52,34 @@ def new_home(name):
     return Path(name).absolute()
 
 
+def pin_export(name, new_rows, target):
+    """Return the folder's first answers."""
+    printed("models", "export", f"{name}/1", f"exported-{name}")
+    shutil.copytree(f"exported-{name}", target / name, ignore=LEFT_OUT)
+    return printed("predict", target / name, new_rows)[:12]
+
+
+def pack_registry(home, archive):
+    shutil.copytree(home / "mlflow/artifacts", home / "packed/artifacts", ignore=LEFT_OUT)
+    with closing(sqlite3.connect(home / "mlflow/mlflow.db")) as database:
+        (home / "packed/mlflow.sql").write_text("\n".join(database.iterdump()).replace(str(Path.cwd()), ""))
+    shutil.make_archive(archive, "xztar", home / "packed")
+
+
 def pin_runs(target):
     new_home("runs")
     results, answers = {}, {}
     for name, (source, new_rows, settings) in release.RUNS.items():
         results[name] = train(source, name, settings)
         if name in release.EXPORTED:
-            printed("models", "export", f"{name}/1", target / name)
-            lines = printed("predict", target / name, new_rows)[:12]
+            lines = pin_export(name, new_rows, target)
             answers[name] = [[line["label"], line["probability"], line.get("unsure")] for line in lines]
     return {"runs": results, "answers": answers}
 
 
 def pin_checkpoint(target):
     home = new_home("killed")
-    with start_training("texts.csv", *release.flags_of(release.CHECKPOINTED)) as command:
+    with start_training("texts.csv", release.CHECKPOINTED) as command:
         command.wait_for_log("Epoch 1")
     [attempt] = home.glob("work/checkpoints/*/*")
     shutil.copytree(attempt, "checkpoint/attempt", ignore=shutil.ignore_patterns(".*"))
@@ -68,18 +90,53 @@ def pin_checkpoint(target):
 def pin_registry(target):
     home = new_home("home")
     nights = [train("texts.csv", "tickets", settings) for settings in release.NIGHTS]
-    shutil.copytree(home / "mlflow/artifacts", "registry/artifacts")
-    with closing(sqlite3.connect(home / "mlflow/mlflow.db")) as database:
-        dump = "\n".join(database.iterdump())
-    Path("registry/mlflow.sql").write_text(dump)
-    shutil.make_archive(target / "registry", "xztar", "registry")
+    pack_registry(home, target / "registry")
     commands = {command: printed(*command.split()) for command in release.COMMANDS}
     [score] = printed("score", "tickets", "new.csv", "scored.csv")
     next_night = train(release.NEXT_NIGHT[0], "tickets", release.NEXT_NIGHT[1])
     return {"nights": nights, "commands": commands, "score": score, "next_night": next_night}
 
 
+def pin_production(target):
+    home, answers = new_home("production"), {}
+    tiny_encoder(Path("tiny-encoder"))
+    for name, (source, new_rows, settings) in release.LATER_RUNS.items():
+        train(source, name, settings)
+        answers[name] = pin_export(name, new_rows, target)
+    for source, settings in release.MEMBER_NIGHTS:
+        train(source, "members", settings)
+    printed("models", "rollback", "members")
+    pack_registry(home, target / "history")
+    return {
+        "answers": answers,
+        "versions": printed("models", "list")[0],
+        "history": printed("models", "show", "members")[0]["history"],
+        "drift": pin_traffic(target),
+        "estimators": pin_estimators(target),
+    }
+
+
+def pin_traffic(target):
+    """Log a server's traffic, and return what `drift` makes of it."""
+    rows = [{"visits": n, "autopay": "True", "branch": "01", "cover": "Full"} for n in range(0, 4000, 100)]
+    with chunkwise("serve", "members", "--port", port := free_port(), "--log", "traffic", "--json") as server:
+        server.wait_for_log("url")
+        httpx.post(f"http://127.0.0.1:{port}/predict", json={"rows": rows}).raise_for_status()
+    shutil.copytree("traffic", target / "traffic")
+    return chunkwise("drift", target / "members", target / "traffic", "--json").result(3)
+
+
+def pin_estimators(target):
+    from chunkwise.pipeline import ChunkwiseClassifier
+
+    fitted = {name: ChunkwiseClassifier().fit(*rows) for name, rows in release.estimator_inputs(0).items()}
+    (target / "estimators.pickle").write_bytes(pickle.dumps(fitted))
+    new = release.estimator_inputs(1)
+    return {name: each.predict_proba(new[name][0][:5]).tolist() for name, each in fitted.items()}
+
+
 def pin_surface():
+    from chunkwise.flows.drift import drift
     from chunkwise.flows.score import score
     from chunkwise.flows.train import train
 
@@ -89,7 +146,7 @@ def pin_surface():
         return {name: {key: each[key] for key in each if key not in wording} for name, each in schema.items()}
 
     flags = {each: release.flags_in(chunkwise(*each.split(), "--help").finish().stdout) for each in HELPS}
-    return {"flags": flags, "parameters": {flow.name: parameters(flow) for flow in (train, score)}}
+    return {"flags": flags, "parameters": {flow.name: parameters(flow) for flow in (train, score, drift)}}
 
 
 def add_weights(target):
@@ -107,14 +164,16 @@ def main(target):
     os.environ["CHUNKWISE_OFFLINE"] = "1"
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
+        os.environ["HF_HUB_CACHE"] = f"{folder}/hub"  # With no encoder to be had, every release learns words.
         release.write_sources()
         add_weights(target)
         if (target / "pinned.json").exists():
             return
         pinned = {"machine": release.machine(), **pin_surface()}
         pinned |= pin_runs(target) | pin_checkpoint(target) | pin_registry(target)
-        lines = [f"{json.dumps(part)}: {json.dumps(value)}" for part, value in pinned.items()]
-        (target / "pinned.json").write_text("{\n" + ",\n".join(lines).replace(folder, "") + "\n}\n")
+        for name, parts in {"pinned": pinned, "production": pin_production(target)}.items():
+            lines = [f"{json.dumps(part)}: {json.dumps(value)}" for part, value in parts.items()]
+            (target / f"{name}.json").write_text("{\n" + ",\n".join(lines).replace(folder, "") + "\n}\n")
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ def flags_of(command, capsys):
 
 
 def flow_parameters():
-    flows = [pkgutil.resolve_name(f"chunkwise.flows.{name}:{name}") for name in ("train", "score")]
+    flows = [pkgutil.resolve_name(f"chunkwise.flows.{name}:{name}") for name in ("train", "score", "drift")]
     return {flow.name: flow.parameters.model_dump_for_openapi()["properties"] for flow in flows}
 
 

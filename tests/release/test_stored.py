@@ -31,7 +31,7 @@ def test_an_exported_folder_gives_the_same_answers(fixtures, pinned, capsys, nam
 def test_a_model_keeps_its_tokenizer_and_a_new_one_has_the_latest(fixtures, registry, name):
     texts = ["PAẞWORD", "password"]
     odd, usual = load_model(fixtures / name).predict_proba(texts)
-    assert odd != pytest.approx(usual)
+    assert (odd != pytest.approx(usual)) == (fixtures.name == "be5241e")
     if name == "text":
         train("texts.csv", name="new")
         odd, usual = load_model("new").predict_proba(texts)
@@ -83,7 +83,7 @@ def test_the_files_of_a_version_keep_their_keys(old_registry, home):
     for settings in release.NIGHTS:
         train("texts.csv", **settings)
     assert "validation.json/comparison/gain/low/" in before
-    assert not before - stored_keys()
+    assert before - stored_keys() == set()
 
 
 def test_a_checkpoint_resumes_to_the_same_weights(fixtures, pinned, pinned_weights, logged):
@@ -99,11 +99,12 @@ def test_a_checkpoint_resumes_to_the_same_weights(fixtures, pinned, pinned_weigh
         assert weights_of("texts.csv", **release.CHECKPOINTED) == pinned_weights["checkpointed"]
 
 
-def test_an_earlier_registry_is_shown_and_pruned(old_registry, run):
+def test_an_earlier_registry_is_shown_and_pruned(fixtures, old_registry, run):
     before = json.loads(run("models", "list", "tickets", "--json"))
     [status] = json.loads(run("status", "tickets", "--json"))["models"]
     assert status["versions"] == before
-    assert "--reference" in run("drift", "tickets", "new.csv", status=2)
+    if fixtures.name == "be5241e":  # It stored no baseline.
+        assert "--reference" in run("drift", "tickets", "new.csv", status=2)
     [pruned] = json.loads(run("models", "prune", "tickets", "--keep", 1, "--json"))["models"]
     assert len(pruned["removed"]) + len(pruned["spared"]) == len(before) - 1
     assert load_model("tickets").version == status["champion"]["version"]

@@ -3,6 +3,8 @@
 import itertools
 import json
 
+from support.data import FILLER, TOPICS
+
 # Each label has words for training, and others for testing. No word comes twice.
 THINGS = {
     "animal": (
@@ -52,3 +54,30 @@ def linked_copy(folder, target):
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(path)
     return target
+
+
+def tiny_encoder(folder, family="bert", **changes):
+    """Write a network of this family with random weights, whose tokenizer knows the words of the tickets."""
+    import torch
+    import transformers
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    words = ["[PAD]", "[UNK]", *FILLER, *" ".join(TOPICS.values()).split()]
+    tokenizer = Tokenizer(models.WordLevel({word: number for number, word in enumerate(words)}, "[UNK]"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    sizes = {
+        "vocab_size": len(words),
+        "hidden_size": 16,
+        "intermediate_size": 16,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "max_position_embeddings": 32,
+        "initializer_range": 0.5,
+    }
+    marks = dict.fromkeys(("pad_token_id", "bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"), 0)
+    config = transformers.AutoConfig.for_model(family, **sizes | marks | changes)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        transformers.AutoModel.from_config(config).save_pretrained(folder)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder

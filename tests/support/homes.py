@@ -18,7 +18,7 @@ RELEASE = Path(__file__).parents[1] / "release/be5241e"
 
 def released_home(home):
     """It has three versions of `tickets`. The first is the champion."""
-    release.restore_registry(RELEASE, home)
+    release.restore_registry(RELEASE / "registry.tar.xz", home)
     return home / "mlflow/mlflow.db"
 
 

@@ -9,9 +9,11 @@ from contextlib import closing
 from importlib import metadata
 from pathlib import Path
 
-from support.data import tickets, vectors_text, write_csv
+import numpy as np
+
+from support.data import tagged, tickets, vectors_text, with_joined_labels, write_csv
 from support.images import stripes, write_images
-from support.tables import clicks, write_log
+from support.tables import MEMBER_COLUMNS, MEMBER_FIELDS, clicks, members, write_log
 
 _SMALL = {"width": 8, "epochs": 2, "batch_size": 8}
 _FIELDS = {"numeric_columns": "age", "categorical_columns": "plan"}
@@ -53,6 +55,15 @@ COMMANDS = (
     "cache show",
 )
 
+# The first release had none of what follows, so only the later ones have `production.json`.
+LATER_RUNS = {
+    "encoder": ("texts.csv", "new.csv", {"encoder": "./tiny-encoder", "out_of_scope": True}),
+    "tags": ("tags.csv", "new.csv", {"multi_label": True, "max_features": 100}),
+    "members": ("members-600.csv", "new-members.csv", MEMBER_FIELDS),
+}
+# After the first night of `members`, one more is promoted and one is held. Then comes a rollback.
+MEMBER_NIGHTS = (("members-900.csv", MEMBER_FIELDS | {"tolerance": 1}), ("members-300.csv", MEMBER_FIELDS))
+
 
 def write_sources():
     """Write every source into the current folder."""
@@ -66,11 +77,22 @@ def write_sources():
     Path("sparse.libsvm").write_text("".join(f"{n % 3} {n % 3}:2.5 {3 + n % 41}:{n}\n" for n in range(300)))
     write_images("images", stripes(150))
     write_images("new-images", stripes(6, seed=1, side=20))
+    write_csv(Path("tags.csv"), with_joined_labels(tagged(300)))
+    for rows in (300, 600, 900, 1200):
+        write_csv(Path(f"members-{rows}.csv"), members(rows), MEMBER_COLUMNS)
+    write_csv(Path("new-members.csv"), members(200, seed=1), MEMBER_COLUMNS)
 
 
-def restore_registry(fixtures, home):
+def estimator_inputs(seed):
+    """Return the inputs and labels for each pickled estimator."""
+    texts, labels = zip(*tickets(60, seed), strict=True)
+    numbers = np.random.default_rng(seed).normal(size=(60, 3))
+    return {"texts": (list(texts), list(labels)), "numbers": (numbers, numbers.argmax(axis=1))}
+
+
+def restore_registry(archive, home):
     """Put the registry that a release wrote into `home`. Its paths still name the home that it came from."""
-    shutil.unpack_archive(fixtures / "registry.tar.xz", home / "mlflow")
+    shutil.unpack_archive(archive, home / "mlflow")
     with closing(sqlite3.connect(home / "mlflow/mlflow.db")) as database:
         database.executescript((home / "mlflow/mlflow.sql").read_text())
 
@@ -89,7 +111,6 @@ def flags_in(help):
 def machine():
     """What the weights' last bits depend on, beside the code, the data and the settings."""
     from llvmlite.binding import get_host_cpu_features, get_host_cpu_name
-    from numpy import __version__ as numpy_version
 
     vectors = [name for name, has in get_host_cpu_features().items() if has and name.startswith("avx")]
     libraries = {name: metadata.version(name) for name in ("numba", "pillow", "torch")}
@@ -97,7 +118,7 @@ def machine():
     return {
         "processor": processor,
         "libc": " ".join(platform.libc_ver()),
-        "numpy": numpy_version,
+        "numpy": np.__version__,
         **libraries,
     }
 
@@ -106,6 +127,7 @@ def machine():
 _MAY_DIFFER = {
     *("report", "rounds", "folder", "output", "work_dir", "since", "seconds", "freed_bytes"),
     *("reason", "weights_sha256"),
+    *("low", "high"),  # The method of an interval may get better.
 }
 
 

@@ -20,3 +20,18 @@ def clicks(count, seed=0):
 def write_log(path, rows, separator="\t", ending="\n"):
     path.write_bytes("".join(separator.join(row) + ending for row in rows).encode())
     return path
+
+
+MEMBER_COLUMNS = ("visits", "autopay", "branch", "cover", "outcome")
+MEMBER_FIELDS = {"numeric_columns": "visits", "categorical_columns": "autopay,branch,cover"}
+
+
+def members(count, seed=0):
+    """Rows whose categories tell, and which JSON, spreadsheets and pandas each spell in their own way."""
+    rows = []
+    for visits, autopay, branch, cover, luck in np.random.default_rng(seed).random((count, 5)):
+        branch, cover = int(4 * branch) + 1, ("None", "Basic", "Full")[int(3 * cover)]
+        logit = visits + 4 * (autopay < 0.5) + 3 * (branch % 2) - 4 * (cover == "None") - 2.7
+        outcome = "stays" if luck < 1 / (1 + np.exp(-2 * logit)) else "leaves"
+        rows.append((str(int(4000 * visits)), str(autopay < 0.5), f"0{branch}", cover, outcome))
+    return rows

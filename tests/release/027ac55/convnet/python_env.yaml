@@ -1,0 +1,9 @@
+{
+ "python": "3.11.7",
+ "build_dependencies": [],
+ "dependencies": [
+  "-r requirements.txt",
+  "mlflow-skinny==3.18.2",
+  "pandas==3.1.2"
+ ]
+}

@@ -1,0 +1,71 @@
+"""What a release left behind in production: its richer models, a registry's history, a log and pickles."""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import release
+from support.release import assert_holds
+from support.runs import train
+
+from chunkwise.cli.main import main
+
+
+@pytest.fixture(
+    params=sorted(Path(__file__).parent.glob("*/production.json")), ids=lambda path: path.parent.name
+)
+def fixtures(request):
+    release.write_sources()
+    return request.param.parent
+
+
+@pytest.fixture
+def pinned(fixtures):
+    return json.loads((fixtures / "production.json").read_text())
+
+
+@pytest.fixture
+def history(fixtures, home):
+    """`members` has a champion, a version that was rolled back and one that was held."""
+    release.restore_registry(fixtures / "history.tar.xz", home)
+
+
+@pytest.mark.parametrize("name", release.LATER_RUNS)
+def test_a_model_gives_the_same_answers_from_its_folder_and_the_registry(
+    fixtures, pinned, history, run, name
+):
+    for model in (fixtures / name, f"{name}/1"):
+        lines = run("predict", model, release.LATER_RUNS[name][1], "--json").splitlines()[:12]
+        assert_holds(list(map(json.loads, lines)), pinned["answers"][name], tolerance=1e-3)
+
+
+def test_the_history_is_whole(pinned, history, run):
+    assert_holds(json.loads(run("models", "list", "--json")), pinned["versions"])
+    assert_holds(json.loads(run("models", "show", "members", "--json"))["history"], pinned["history"])
+
+
+def test_its_rollback_and_its_hold_outlast_the_upgrade(history):
+    rolled_back, held = (train(source, name="members", **own) for source, own in release.MEMBER_NIGHTS)
+    assert (rolled_back["outcome"], rolled_back["version"], held["outcome"]) == ("unchanged", 2, "held")
+    result = train("members-1200.csv", name="members", tolerance=1, **release.MEMBER_FIELDS)
+    assert (result["outcome"], result["comparison"]["version"]) == ("promoted", 1)
+
+
+def test_its_baseline_and_its_log_give_the_same_drift(fixtures, pinned, history, capsys):
+    for model in (fixtures / "members", "members"):
+        assert main(["drift", str(model), str(fixtures / "traffic"), "--json"]) == 3
+        assert_holds(json.loads(capsys.readouterr().out), pinned["drift"], tolerance=1e-6)
+
+
+def test_the_log_has_no_labels(fixtures, run):
+    fields = release.flags_of(release.MEMBER_FIELDS)
+    assert "no column of labels" in run("check", fixtures / "traffic", *fields, status=2)
+
+
+def test_a_pickled_estimator_gives_the_same_answers(fixtures, pinned):
+    new = release.estimator_inputs(1)
+    for name, estimator in pickle.loads((fixtures / "estimators.pickle").read_bytes()).items():
+        found = estimator.predict_proba(new[name][0][:5])
+        np.testing.assert_allclose(found, pinned["estimators"][name], atol=1e-5)
