@@ -25,7 +25,7 @@ from chunkwise.pipeline.store.outputs import Store
 log = logging.getLogger(__name__)
 
 # Raise this when preparing changes. The key leaves out the code's digest, so an upgrade exports nothing anew.
-_PREPARATION = 1
+_PREPARATION = 2
 _FEWEST_TOKENS = 8  # The tokenizer needs room for its own marks.
 _SOURCE_FILES = ("*.json", "*/*.json", WEIGHTS, *(f"{name}*" for name in GRAPHS))
 

@@ -7,9 +7,10 @@ import numpy as np
 import onnx
 import pytest
 import torch
+import transformers
 from huggingface_hub import constants
 from support.data import tickets
-from support.encoders import linked_copy, with_config
+from support.encoders import linked_copy, tiny_encoder, with_config
 
 from chunkwise.pipeline import InputError
 from chunkwise.pipeline.encoders import catalog, preparing
@@ -50,6 +51,44 @@ def test_in_8_bits_it_agrees_with_the_original_in_pytorch(encoder, hub_folder):
         original = np.concatenate([network(torch.tensor([each])).mean(dim=1).numpy() for each in tokens])
     assert (unit_length(original) * opened.embed(Inputs.of(TEXTS[-9:]))).sum(axis=1).min() > 0.97
     assert len(encoder.content()) < 25e6
+
+
+_DECODER = {"num_key_value_heads": 1, "head_dim": 8, "use_cache": False}
+_WINDOWED = {"num_hidden_layers": 2, "layer_types": ["sliding_attention", "full_attention"]}
+FAMILIES = {
+    "modernbert": _WINDOWED | {"local_attention": 32},
+    "qwen3": _DECODER,
+    "gemma3_text": _DECODER | _WINDOWED | {"sliding_window": 32, "use_bidirectional_attention": True},
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_an_export_agrees_with_pytorch_at_every_length(family, tmp_path):
+    folder = tiny_encoder(tmp_path / "encoder", family, max_position_embeddings=256, **FAMILIES[family])
+    opened = Encoder(prepare(str(folder), Store()).content())
+    network = transformers.AutoModel.from_pretrained(folder).eval()
+    words = " ".join(TEXTS[:40]).split()
+    texts = Inputs.of(" ".join(words[:length]) for length in (1, 17, 200))
+    tokens = TextReader((folder / "tokenizer.json").read_text(), opened.settings).tokens(texts)
+    with torch.no_grad():
+        original = [network(torch.tensor([each])).last_hidden_state[0].mean(dim=0) for each in tokens]
+    np.testing.assert_allclose(opened.embed(texts), unit_length(np.stack(original)), atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("changed", "cause"),
+    [
+        (lambda states: states if states.shape[1] < 20 else -states, "other vectors .* 32 tokens"),
+        (torch.diff, "aten::diff"),
+    ],
+    ids=["differs", "fails"],
+)
+def test_a_bad_export_is_refused_and_prints_nothing(tmp_path, monkeypatch, capfd, changed, cause):
+    forward = TokenStates.forward
+    monkeypatch.setattr(TokenStates, "forward", lambda own, inputs: changed(forward(own, inputs)))
+    with pytest.raises(InputError, match=cause):
+        prepare(str(tiny_encoder(tmp_path / "encoder")), Store())
+    assert capfd.readouterr().out == ""
 
 
 def test_a_graph_that_scales_by_the_batch_gets_one_text_at_a_time(hub_folder, tmp_path):

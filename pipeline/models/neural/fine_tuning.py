@@ -132,7 +132,7 @@ class TransformerLearner:
             return _answers(self._network(state, device).eval(), block, device)
 
     def head(self, state: State) -> Head:
-        with exclusive_torch(0) as device:
+        with exclusive_torch(0) as device, blamed_on(self.encoder.name, "cannot be exported"):
             graph = exported(self._network(state, device).states, self.encoder.settings)
         weights = _LOGIT_SCALE * state[_HEAD]
         return Head(
