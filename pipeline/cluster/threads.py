@@ -31,7 +31,7 @@ def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T
 
 
 class ThreadExecutor:
-    """An executor on threads. Use it in a `with` block. A handle must be a whole argument, not part of one.
+    """An executor on threads. Use it in a `with` block.
 
     Tasks start in the order of their submission, so none can wait for one that lacks a thread.
     """
@@ -48,10 +48,21 @@ class ThreadExecutor:
     def submit(
         self, name: str, function: Callable[..., T], *arguments: Any, near: float | None = None
     ) -> Future[T]:
-        return self._pool.submit(contextvars.copy_context().run, lambda: function(*self.gather(arguments)))
+        return self._pool.submit(contextvars.copy_context().run, lambda: function(*_resolved(arguments)))
 
     def gather(self, handles: Sequence[Any]) -> list[Any]:
-        return [each.result() if isinstance(each, Future) else each for each in handles]
+        return list(map(_resolved, handles))
 
     def span(self, name: str) -> AbstractContextManager[object]:
         return nullcontext()
+
+
+def _resolved(value: Any) -> Any:
+    """Replace handles by their results. As in Dask, they may lie in plain lists, tuples and dictionaries."""
+    if isinstance(value, Future):
+        return value.result()
+    if type(value) in (list, tuple):
+        return type(value)(map(_resolved, value))
+    if type(value) is dict:
+        return {key: _resolved(each) for key, each in value.items()}
+    return value

@@ -11,15 +11,13 @@ WRONG = range(7, 400, 40)
 
 def suspects(run, rows, *flags):
     source = write_csv(Path("rows.csv"), rows)
-    result = json.loads(
-        run("check", source, "--suspects", "found.csv", "--encoder", "none", "--json", *flags)
-    )
+    result = json.loads(run("check", source, "--suspects", "found.csv", "--json", *flags))
     found = pd.read_csv("found.csv", keep_default_na=False)
     assert result["suspects"] == len(found)
     return found
 
 
-def test_planted_errors_come_first_with_their_place_and_their_true_label(run, home):
+def test_planted_errors_come_first_with_their_place_and_their_true_label(run, home, encoder):
     rows = tickets(400, noise=0)
     planted = [
         (text, "login" if n in WRONG and label != "login" else "repair" if n in WRONG else label)
