@@ -1,4 +1,4 @@
-"""F1 and its standard error, for rows with several labels."""
+"""F1 and its standard error, for rows with one label or several."""
 
 from typing import NamedTuple
 

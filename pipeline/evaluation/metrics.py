@@ -1,10 +1,9 @@
-"""The standard metrics, and the paired difference between two models.
+"""The standard metrics.
 
 They are written out here, and tests hold them equal to scikit-learn's. Importing that library would take
 a sixth of a small run.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -12,8 +11,8 @@ from msgspec import UNSET, Struct, UnsetType, structs
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.evaluation.label_sets import Tally, confused_pairs
-from chunkwise.pipeline.evaluation.scores import MOST_LOSS, Scores
-from chunkwise.pipeline.intervals import Z_95, Interval, share_interval
+from chunkwise.pipeline.evaluation.scores import Scores
+from chunkwise.pipeline.intervals import Interval
 
 METRIC_NAMES = {
     "accuracy": "accuracy",
@@ -23,10 +22,8 @@ METRIC_NAMES = {
     "log_loss": "log loss",
     "auc": "AUC",
 }
-_ROW_MEANS = ("accuracy", "precision_at_1", "log_loss")
+ROW_MEANS = ("accuracy", "precision_at_1", "log_loss")
 _MOST_CONFUSIONS = 10
-_RESAMPLES = 1000
-_INTERVAL_RESAMPLES = 200
 
 
 Confusion = dict[str, dict[str, int]]  # For each true label, it counts the rows by their predicted label.
@@ -108,61 +105,21 @@ def most_confused(confusion: Confusion) -> list[tuple[str, str, int]]:
 def metrics_of(scores: Scores, model_labels: int = 0) -> Metrics:
     if scores.multi_label:
         tally = Tally.of(scores)
-        means = {name: float(np.average(_by_row(name, scores), weights=scores.weight)) for name in _ROW_MEANS}
+        means = {name: float(np.average(by_row(name, scores), weights=scores.weight)) for name in ROW_MEANS}
         return Metrics(macro_f1=tally.f1(True)[0], micro_f1=tally.f1(False)[0], **means)
     return Metrics(
         accuracy=float(np.average(scores.correct, weights=scores.weight)),
-        macro_f1=_macro_f1(scores.true, scores.predicted, scores.weight),
+        macro_f1=Tally.of(scores).f1(True)[0],
         log_loss=float(np.average(scores.loss, weights=scores.weight)),
         auc=_auc(scores.take(scores.true < 2)) if model_labels == 2 else UNSET,
     )
 
 
-def _by_row(metric: str, scores: Scores) -> Array:
+def by_row(metric: str, scores: Scores) -> Array:
     """Return each row's value of a metric that is a mean over the rows."""
     if metric == "log_loss":
         return scores.loss
     return (scores.likeliest()[1] if metric == "precision_at_1" else scores.correct).astype(float)
-
-
-def intervals_of(scores: Scores, metrics: Metrics) -> dict[str, Interval]:
-    """Return how far each metric could be from its value on endless rows of the same kind."""
-    rows = float(scores.weight.sum() ** 2 / np.square(scores.weight).sum())  # Unequal weights count as fewer.
-    accuracy = share_interval(metrics.accuracy, rows)
-    errors = _set_f1_errors(scores) if scores.multi_label else {"macro_f1": _macro_f1_error(scores, rows)}
-    # Resampling sees no doubt where all rows are right, so the accuracy's interval is the narrowest.
-    least = (accuracy.high - accuracy.low) / (2 * Z_95)
-    loss_error = math.sqrt(
-        np.average((scores.loss - metrics.of("log_loss")) ** 2, weights=scores.weight) / rows
-    )
-    most_loss = math.inf if scores.multi_label else float(MOST_LOSS)
-    intervals = {
-        "accuracy": accuracy,
-        **{name: Interval.around(metrics.of(name), max(error, least)) for name, error in errors.items()},
-        "log_loss": Interval.around(metrics.of("log_loss"), loss_error, most_loss),
-    }
-    if scores.multi_label:
-        intervals["precision_at_1"] = share_interval(metrics.of("precision_at_1"), rows)
-    if isinstance(auc := metrics.auc, float):  # Hanley and McNeil (1982)
-        first, second = (np.count_nonzero(scores.true == label) for label in (0, 1))
-        both = (second - 1) * (auc / (2 - auc) - auc**2) + (first - 1) * (2 * auc**2 / (1 + auc) - auc**2)
-        intervals["auc"] = Interval.around(auc, math.sqrt(max(auc * (1 - auc) + both, 0) / (first * second)))
-    return intervals
-
-
-def _set_f1_errors(scores: Scores) -> dict[str, float]:
-    tally = Tally.of(scores)
-    return {name: float(np.linalg.norm(tally.f1(name == "macro_f1")[1])) for name in ("micro_f1", "macro_f1")}
-
-
-def _macro_f1_error(scores: Scores, rows: float) -> float:
-    size = int(max(scores.true.max(), scores.predicted.max())) + 1
-    cells, cell_of_row = np.unique(
-        scores.true.astype(np.int64) * size + scores.predicted, return_inverse=True
-    )
-    shares = np.bincount(cell_of_row, scores.weight) / scores.weight.sum()
-    draws = np.random.default_rng(0).multinomial(round(rows), shares, _INTERVAL_RESAMPLES)
-    return float(np.std([_macro_f1(cells // size, cells % size, each) for each in draws]))
 
 
 def confusion_of(scores: Scores, labels: Sequence[str]) -> Confusion:
@@ -189,45 +146,3 @@ def _auc(scores: Scores) -> float | None:
     first, second = (np.bincount(ranks, scores.weight * (scores.true == label)) for label in (0, 1))
     pairs = first.sum() * second.sum()
     return float((second * (np.cumsum(first) - first / 2)).sum() / pairs) if pairs else None
-
-
-def paired_gain(metric: str, new: Scores, old: Scores) -> Gain:
-    """Return a gain that is positive if `new` is better, even for a metric where lower is better."""
-    if new.multi_label and metric not in _ROW_MEANS:
-        (ours, our_rows), (theirs, their_rows) = (
-            Tally.of(each).f1(metric == "macro_f1") for each in (new, old)
-        )
-        margin = Z_95 * float(np.linalg.norm(our_rows - their_rows))
-        return Gain(ours - theirs, ours - theirs - margin, ours - theirs + margin)
-    if metric == "macro_f1":
-        return _macro_f1_gain(new, old)
-    gains = (_by_row(metric, new) - _by_row(metric, old)) * (-1 if metric == "log_loss" else 1)
-    mean = float(np.average(gains, weights=new.weight))
-    margin = (
-        Z_95 * float(((gains - mean) * new.weight / new.weight.mean()).std()) / max(len(gains) - 1, 1) ** 0.5
-    )
-    return Gain(mean, mean - margin, mean + margin)
-
-
-def _macro_f1_gain(new: Scores, old: Scores) -> Gain:
-    """Bootstrap the interval. Drawing counts of each kind of row keeps it cheap however many there are."""
-    sizes = np.rint(np.log2(new.weight)).astype(int)  # Rows of about the same weight count as one kind.
-    (true, by_new, by_old, _), kinds, counts = np.unique(
-        [new.true, new.predicted, old.predicted, sizes], axis=1, return_inverse=True, return_counts=True
-    )
-    mean_weights = np.bincount(kinds.reshape(-1), new.weight) / counts
-
-    def gain(rows: Array) -> float:
-        weights = rows * mean_weights
-        return _macro_f1(true, by_new, weights) - _macro_f1(true, by_old, weights)
-
-    random = np.random.default_rng(0)
-    draws = [gain(random.multinomial(counts.sum(), counts / counts.sum())) for _ in range(_RESAMPLES)]
-    return Gain(gain(counts), *np.quantile(draws, [0.025, 0.975]).tolist())
-
-
-def _macro_f1(true: Array, predicted: Array, weights: Array) -> float:
-    size = max(true.max(), predicted.max()) + 1
-    both = np.bincount(true, weights, size) + np.bincount(predicted, weights, size)
-    hits = np.bincount(true, weights * (true == predicted), size)
-    return float(np.mean(2 * hits[both > 0] / both[both > 0]))

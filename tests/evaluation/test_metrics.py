@@ -6,8 +6,9 @@ from support.runs import train
 
 from chunkwise.pipeline import load_model
 from chunkwise.pipeline.evaluation.evaluate import Evaluation
-from chunkwise.pipeline.evaluation.metrics import metrics_of, paired_gain
+from chunkwise.pipeline.evaluation.metrics import metrics_of
 from chunkwise.pipeline.evaluation.scores import Scores
+from chunkwise.pipeline.evaluation.uncertainty import paired_gain
 from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.records import to_plain
 from chunkwise.pipeline.rows.settings import DataSettings

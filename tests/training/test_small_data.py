@@ -1,4 +1,4 @@
-"""Folds, label names as rows, intervals, and --refit."""
+"""Folds, label names as rows, and --refit."""
 
 import json
 from pathlib import Path
@@ -10,8 +10,6 @@ from support.runs import rows_of, train
 
 from chunkwise.cli.main import main
 from chunkwise.pipeline import load_model
-from chunkwise.pipeline.evaluation.metrics import intervals_of, metrics_of
-from chunkwise.pipeline.evaluation.scores import Scores
 from chunkwise.pipeline.models.base import Head
 from chunkwise.pipeline.rows.split import TEST, TRAIN, VALIDATION
 from chunkwise.pipeline.rows.views import FOLDS, has_telling_names, label_texts, view_of
@@ -48,23 +46,6 @@ def test_after_cross_validation_every_row_but_the_test_rows_trains(registry, sou
     rows = result["rows"]["train"] + result["rows"]["validation"] + 4 * ("label names" in chosen["name"])
     assert sum(json.loads(line)["rows"] for line in rounds) == chosen["epochs"] * rows
     assert result["calibration_error"] < 0.1
-
-
-def test_the_intervals_hold_the_truth_95_times_in_100():
-    def scores_of(rows, random):
-        true = random.integers(0, 2, rows)
-        second = 1 / (1 + np.exp(-random.normal(2.0 * true - 1, 1.2)))
-        loss = -np.log(np.where(true, second, 1 - second))
-        return Scores(
-            true, (second > 0.5).astype(int), loss, second, np.maximum(second, 1 - second), np.ones(rows)
-        )
-
-    random = np.random.default_rng(0)
-    truth, held = metrics_of(scores_of(200_000, random), 2).by_name(), []
-    for _ in range(200):
-        intervals = intervals_of(scores := scores_of(150, random), metrics_of(scores, 2))
-        held.append([intervals[name].low <= value <= intervals[name].high for name, value in truth.items()])
-    np.testing.assert_allclose(np.mean(held, axis=0), [0.95] * 4, atol=0.04)
 
 
 @pytest.mark.parametrize(

@@ -2,15 +2,14 @@
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import is_among
 from chunkwise.pipeline.evaluation.champion import Champion
 from chunkwise.pipeline.evaluation.checks import FEWEST_TELLING_ROWS, Failed
 from chunkwise.pipeline.evaluation.copies import without_copies
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
-from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, metrics_of, paired_gain, shown
+from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES, metrics_of, shown
 from chunkwise.pipeline.evaluation.samples import Quoter, Sample, sample_of
 from chunkwise.pipeline.evaluation.scores import score
-from chunkwise.pipeline.intervals import Z_95
+from chunkwise.pipeline.evaluation.uncertainty import gain_and_error
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.rows.split import REPLACED, TEST
 from chunkwise.pipeline.rows.stored import Rows
@@ -34,7 +33,7 @@ def reference_harm(
 ) -> Failed:
     """The new model may have trained on some of the rows. That flatters it, so a loss still counts."""
     theirs, shared = champion.model, set(model.labels) & set(champion.model.labels)
-    if model.kind.slots != theirs.kind.slots or len(shared) < 2:
+    if not model.kind.reads_the_same_as(theirs.kind) or len(shared) < 2:
         return {}
     reference = champion.reference or _still_there(champion, quoter.rows)
     if not model.multi_label:
@@ -44,12 +43,16 @@ def reference_harm(
         return {}
     labels = sorted({*model.labels, *theirs.labels}.union(*reference.all_labels))
     true = reference.numbered(labels, model.multi_label)
+    kind = theirs.kind if champion.reference else model.kind  # Their columns may be in another order.
     new, old = (
-        score(each, [reference.inputs], true, labels, shared, reference.weights) for each in (model, theirs)
+        score(
+            each, [kind.narrowed(reference.inputs, each.kind.slots)], true, labels, shared, reference.weights
+        )
+        for each in (model, theirs)
     )
-    gain, before = paired_gain(metric, new, old), metrics_of(old).of(metric)
+    (gain, error), before = gain_and_error(metric, new, old), metrics_of(old).of(metric)
     least = _LEAST_LOSS * (before if metric == "log_loss" else 1)
-    if -gain.value - tolerance <= max(least, _STANDARD_ERRORS * (gain.high - gain.value) / Z_95):
+    if -gain - tolerance <= max(least, _STANDARD_ERRORS * error):
         return {}
     worst = np.argsort(old.loss - new.loss, kind="stable")
     examples = (
@@ -67,7 +70,7 @@ def reference_harm(
 
 def _still_there(champion: Champion, rows: Rows) -> Sample:
     """Without a stored sample, use those of the champion's test rows that today's source still has."""
-    index, known = rows.index(), champion.rows.arrays
-    numbers = np.flatnonzero(is_among(index["keys"], known["keys"][known["sides"] == TEST]))
+    index, known = rows.index(), champion.rows
+    numbers = np.flatnonzero(known.take(known.arrays["sides"] == TEST).has(index))
     is_seen = champion.rows.saw({name: array[numbers] for name, array in index.items()})
     return sample_of(rows, numbers[~is_seen & (index["sides"][numbers] != REPLACED)], REFERENCE_ROWS)
