@@ -9,12 +9,12 @@ from chunkwise.pipeline.rows.split import REPLACED, TEST, TRAIN
 from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.targets import has_several, pairs_of, totals_of
 
-_KEY_KINDS = ("keys", "ids", "groups", "texts", "events", "bodies")
+_KEY_KINDS = ("keys", "forms", "ids", "groups", "texts", "events", "bodies")
 
 
 @dataclass(frozen=True)
 class KnownRows:
-    arrays: Arrays  # `keys`, `labels`, `sides`, and the `weights` and other kinds of key that its index has
+    arrays: Arrays  # `keys`, `labels`, `sides`, and any `weights`, `times` and other kinds of key
     labels: list[str]
 
     @classmethod
@@ -24,7 +24,7 @@ class KnownRows:
         return cls(
             {
                 name: index[name][live]
-                for name in (*_KEY_KINDS, "labels", "sides", "weights")
+                for name in (*_KEY_KINDS, "labels", "sides", "weights", "times")
                 if name in index
             },
             rows.labels,
@@ -44,7 +44,7 @@ class KnownRows:
         used = self.arrays["sides"] != TEST
         pairs = [(kind, kind) for kind in _KEY_KINDS]
         if "events" in rows and "events" in self.arrays:  # In a log, equal rows are different events.
-            pairs.remove(("keys", "keys"))
+            pairs = [pair for pair in pairs if pair[0] not in ("keys", "forms")]
         # What --strip-mail leaves of one text may be the whole of another.
         pairs += [pair for whole in ("keys", "texts") for pair in ((whole, "bodies"), ("bodies", whole))]
         found = [
@@ -56,8 +56,12 @@ class KnownRows:
 
     def has(self, rows: Arrays) -> Array:
         """Tell for each of these rows whether its very input is here, on any side."""
-        kind = "events" if "events" in rows and "events" in self.arrays else "keys"
+        kind = self.shared_key(rows, "events")
         return is_among(rows[kind], self.arrays[kind])
+
+    def shared_key(self, rows: Arrays, *preferred: str) -> str:
+        """Return the first of these kinds of key that both have, or else the best key of an input."""
+        return next(kind for kind in (*preferred, "forms", "keys") if kind in rows and kind in self.arrays)
 
     @property
     def multi_label(self) -> bool:

@@ -8,6 +8,7 @@ from chunkwise.pipeline.arrays import Array, is_among
 from chunkwise.pipeline.errors import listed
 from chunkwise.pipeline.evaluation.champion import Champion, PastData
 from chunkwise.pipeline.evaluation.checks import FEWEST_TELLING_ROWS, MOST_ODDS_RATIO, STANDARD_ERRORS, Failed
+from chunkwise.pipeline.evaluation.checks.lost_rows import shrunken_labels
 from chunkwise.pipeline.evaluation.checks.several_labels import relabelled_sets
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
 from chunkwise.pipeline.evaluation.samples import Quoter, sample_of
@@ -20,8 +21,6 @@ MOST_MISLABELLED = 0.03  # likewise, if it agrees with the old ones
 MOST_RELABELLED_OF_A_LABEL = 0.5  # Swapping two of many labels hardly moves the total.
 MOST_NEW_REPEATS = 0.1  # of the rows that train
 MOST_WEIGHT_MOVED = 0.25  # from some labels to others
-LEAST_LEFT_OF_A_LABEL = 1 / 3
-_FEWEST_LOST_SHARE = 0.03  # of all rows. A short burst of one label may leave a sliding window overnight.
 FEWEST_ROWS_OF_A_LABEL = 3  # If a rarer label vanishes, it was probably a typo that got corrected.
 
 
@@ -45,7 +44,7 @@ def row_changes(past: PastData, now: KnownRows, champion: Champion, quoter: Quot
         relabelled = _relabelled(before, now, numbers, champion, quoter)
     if relabelled:
         failed["labels_changed"] = f"Known rows changed label since version {version}: {relabelled}"
-    elif "rows_shrank" not in failed and (shrunken := _shrunken_labels(before, now)):
+    elif "rows_shrank" not in failed and (shrunken := shrunken_labels(before, now)):
         failed["label_shrank"] = (
             f"Since version {version}, these labels have lost most of their rows: {listed(shrunken)}."
             f"{_earlier_rows(champion, shrunken, quoter)}"
@@ -64,18 +63,6 @@ def _earlier_rows(champion: Champion, labels: list[str], quoter: Quoter) -> str:
     return quoter.earlier(
         reference.take(np.array([bool({*own} & {*labels}) for own in reference.all_labels]))
     )
-
-
-def _shrunken_labels(before: KnownRows, now: KnownRows) -> list[str]:
-    """A season adds rows of some labels, but it takes no old rows away."""
-    then, today = before.label_counts(), now.label_counts()
-    lost = {
-        label: rows - left
-        for label, rows in then.items()
-        if 0 < (left := today.get(label, 0)) < rows * LEAST_LEFT_OF_A_LABEL
-    }
-    is_large = sum(lost.values()) >= max(_FEWEST_LOST_SHARE * len(before), 2 * FEWEST_TELLING_ROWS)
-    return sorted(lost) if is_large else []
 
 
 def _reweighted(before: KnownRows, now: KnownRows, numbers: Array, quoter: Quoter) -> str:
@@ -98,10 +85,10 @@ def _reweighted(before: KnownRows, now: KnownRows, numbers: Array, quoter: Quote
 
 
 def _relabelled(before: KnownRows, now: KnownRows, numbers: Array, champion: Champion, quoter: Quoter) -> str:
-    kind = "ids" if "ids" in before.arrays and "ids" in now.arrays else "keys"
+    kind = before.shared_key(now.arrays, "ids")
     position = {label: number for number, label in enumerate(now.labels)}
     known = is_among(before.arrays[kind], now.arrays[kind])
-    are_logs = kind == "keys" and "events" in before.arrays and "events" in now.arrays
+    are_logs = kind != "ids" and "events" in before.arrays and "events" in now.arrays
     if are_logs and is_among(before.arrays["events"], now.arrays["events"]).mean() < 0.5:
         return ""  # This is another stretch of the log, so equal rows are different events.
     keys, old_labels = before.arrays[kind][known], before.arrays["labels"][known]
