@@ -10,10 +10,14 @@ from msgspec import Struct, structs
 
 from chunkwise.pipeline.arrays import Array, Arrays, is_among
 from chunkwise.pipeline.evaluation.champion import Champion, Recall, Rivals
+from chunkwise.pipeline.evaluation.class_weights import as_judged
+from chunkwise.pipeline.evaluation.examining import Examination
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
 from chunkwise.pipeline.evaluation.label_sets import Tally
-from chunkwise.pipeline.evaluation.metrics import Gain, Metrics, metrics_of, paired_gain
+from chunkwise.pipeline.evaluation.lineage import Lineage
+from chunkwise.pipeline.evaluation.metrics import Gain, Metrics, metrics_of
 from chunkwise.pipeline.evaluation.scores import Scores, score
+from chunkwise.pipeline.evaluation.uncertainty import paired_gain
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.intervals import Interval
 from chunkwise.pipeline.predict.classifier import Classifier
@@ -38,14 +42,17 @@ class Tested:
 
     @classmethod
     def of(
-        cls, model: Classifier, rows: Rows, numbers: Array, scores: Scores, rivals: Rivals | None
+        cls, model: Classifier, lineage: Lineage, rows: Rows, examined: Examination, rivals: Rivals | None
     ) -> "Tested":
-        whole = rows.index()
+        whole, known, numbers, scores = rows.index(), KnownRows.of(rows), examined.numbers, examined.scores
         index = {name: array[numbers] for name, array in whole.items()}
         is_picked = np.zeros(len(whole["keys"]), bool)
         if rivals and len(rivals.picked):
             is_picked = is_among(whole["keys"], rivals.picked)
-        return cls(model, rows, KnownRows.of(rows), numbers, index, scores, is_picked)
+        model = as_judged(model, lineage, known)
+        if lineage.is_balanced:
+            scores = score(model, rows.inputs_of(numbers), scores.true, rows.labels, weights=scores.weight)
+        return cls(model, rows, known, numbers, index, scores, is_picked)
 
     @property
     def is_typical(self) -> Array:
@@ -161,5 +168,6 @@ def by_record(comparison: Comparison, champion: Champion, interval: Interval) ->
         -1 if metric == "log_loss" else 1
     )
     margin = (interval.high - interval.low) / math.sqrt(2)
-    gain = Gain(lead, lead - margin, lead + margin)
+    most = math.inf if metric == "log_loss" else 1.0
+    gain = Gain(lead, max(lead - margin, -most), min(lead + margin, most))
     return structs.replace(comparison, champion=champion.record.test, gain=gain, is_by_record=True)

@@ -32,3 +32,8 @@ class Lineage(Struct, frozen=True):
     candidates: list[Tried] = field(default_factory=list)
     refit: Refit | None = None
     label_map: dict[str, str] = field(default_factory=dict)
+    given: dict[str, SettingValue] | None = None  # the settings that the user chose. Older versions lack it.
+
+    @property
+    def is_balanced(self) -> bool:
+        return self.settings.get("class_weight") == "balanced"

@@ -37,11 +37,16 @@ class MappedClassifier(Classifier):
 
     def beliefs(self, inputs: Inputs) -> Beliefs:
         beliefs = self._model.beliefs(inputs)
-        if not (rules := self.description.label_rules):
-            return beliefs._replace(logs=log_softmax(self._pooled(np.logaddexp, beliefs.logs)))
-        logs = logs_of_not(self._pooled(np.add, logs_of_not(beliefs.logs)))  # Any of the members may apply.
-        chosen = self._pooled(np.logical_or, beliefs.given)
-        return beliefs._replace(logs=logs, chosen=rules.completed(chosen, logs))
+        logs, chosen = self._pooled_logs(beliefs.logs), None
+        if rules := self.description.label_rules:
+            chosen = rules.completed(self._pooled(np.logical_or, beliefs.given), logs)
+        unweighted = None if beliefs.unweighted is None else self._pooled_logs(beliefs.unweighted)
+        return beliefs._replace(logs=logs, chosen=chosen, unweighted=unweighted)
+
+    def _pooled_logs(self, logs: Array) -> Array:
+        if self.multi_label:
+            return logs_of_not(self._pooled(np.add, logs_of_not(logs)))  # Any of the members may apply.
+        return log_softmax(self._pooled(np.logaddexp, logs))
 
     def _pooled(self, pool: np.ufunc, columns: Array) -> Array:
         return np.column_stack([pool.reduce(columns[:, own], axis=1) for own in self._members])

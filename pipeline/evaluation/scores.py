@@ -8,7 +8,7 @@ import numpy as np
 from chunkwise.pipeline.arrays import Array, log_softmax
 from chunkwise.pipeline.cluster.threads import in_threads
 from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.predict.beliefs import chance_all_right, logs_of_not
+from chunkwise.pipeline.predict.beliefs import Beliefs, chance_all_right, logs_of_not
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.targets import (
     codes_of,
@@ -89,21 +89,22 @@ def score(
             for batch in part.in_parts(size):
                 yield batch, slice(done, done := done + len(batch))
 
+    def scores_of(logs: Array, beliefs: Beliefs, rows: slice) -> Scores:
+        logs, own = logs[:, columns] if among else logs, renumbered(true[rows], column_of_label)
+        if not has_several(true):
+            logs = log_softmax(logs) if among or model.multi_label else logs
+            return _scores_of_one(logs, own, row_weights[rows])
+        found = scores_of_several(logs, beliefs.given[:, columns], own, row_weights[rows])
+        if among is not None:
+            return found
+        unknown = (true[rows] >= 0).sum(axis=1) - (own >= 0).sum(axis=1)
+        return replace(found, loss=found.loss + MOST_LOSS * unknown)  # A label that it lacks costs the most.
+
     def scored(batch: Inputs, rows: slice) -> Scores:
         beliefs = model.beliefs(batch)
-        logs, own = (
-            beliefs.logs[:, columns] if among else beliefs.logs,
-            renumbered(true[rows], column_of_label),
-        )
-        if has_several(true):
-            found = scores_of_several(logs, beliefs.given[:, columns], own, row_weights[rows])
-            if among is None:  # A label that the model lacks is missed, and costs the most.
-                unknown = (true[rows] >= 0).sum(axis=1) - (own >= 0).sum(axis=1)
-                found = replace(found, loss=found.loss + MOST_LOSS * unknown)
-        else:
-            found = _scores_of_one(
-                log_softmax(logs) if among or model.multi_label else logs, own, row_weights[rows]
-            )
+        found = scores_of(beliefs.logs, beliefs, rows)
+        if beliefs.unweighted is not None:
+            found = replace(found, loss=scores_of(beliefs.unweighted, beliefs, rows).loss)
         return replace(
             found,
             true=renumbered(found.true, label_of_column) if among and has_several(true) else true[rows],

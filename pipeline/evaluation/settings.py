@@ -18,7 +18,7 @@ class GateSettings(Declared):
     gate_metric: Literal["accuracy", "macro_f1", "log_loss", "micro_f1", "precision_at_1"] | None = setting(
         None,
         "Compare models by this metric. The default is accuracy, or micro_f1 for several labels a row, or "
-        "log_loss for a table.",
+        "macro_f1 with --class-weight balanced. For a table it is log_loss.",
     )
     tolerance: float = setting(
         0.0, "Promote a model that is worse than the champion by at most this much.", least=0

@@ -23,6 +23,7 @@ from chunkwise.pipeline.evaluation.checks.refits import refit_changes
 from chunkwise.pipeline.evaluation.checks.suspicions import suspicions_of
 from chunkwise.pipeline.evaluation.comparison import Comparison, Tested, by_record, compare, recall_counts
 from chunkwise.pipeline.evaluation.examining import Examination
+from chunkwise.pipeline.evaluation.lineage import Lineage
 from chunkwise.pipeline.evaluation.mapping import map_for, mapped_rivals
 from chunkwise.pipeline.evaluation.metrics import (
     Confusion,
@@ -30,10 +31,8 @@ from chunkwise.pipeline.evaluation.metrics import (
     LabelMetrics,
     Metrics,
     confusion_of,
-    intervals_of,
     label_metrics,
     metrics_of,
-    paired_gain,
 )
 from chunkwise.pipeline.evaluation.profiles import Profile
 from chunkwise.pipeline.evaluation.report.examples import Examples, confident_mistakes
@@ -41,11 +40,11 @@ from chunkwise.pipeline.evaluation.samples import Quoter
 from chunkwise.pipeline.evaluation.scope_scores import ScopeScores, scope_scores
 from chunkwise.pipeline.evaluation.scores import baseline_scores
 from chunkwise.pipeline.evaluation.settings import ValidationSettings
+from chunkwise.pipeline.evaluation.uncertainty import gain_and_error, intervals_of, paired_gain
 from chunkwise.pipeline.intervals import Interval
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.rows.split import TRAIN
 from chunkwise.pipeline.rows.stored import Rows
-from chunkwise.pipeline.search.candidates import Refit
 from chunkwise.pipeline.targets import totals_of
 
 _REWRITTEN_SHARE = 0.1
@@ -57,6 +56,7 @@ class BaselineSummary(Metrics, frozen=True):
 
 class Baseline(BaselineSummary, frozen=True):
     gain: Gain  # of the model over the baseline
+    error: float = 0.0  # the standard error of that gain
 
 
 class Mending(Struct, frozen=True):
@@ -86,13 +86,18 @@ class Validation(Struct, frozen=True):
     mending: Mending | None = None
     drawback: str = ""  # a reason to keep the champion, though not to hold the run
     scope: ScopeScores | None = None
+    unweighted: Metrics | None = None  # `test` with any class weights taken out of the probabilities
+
+    @property
+    def judged(self) -> Metrics:
+        return self.unweighted or self.test
 
     @property
     def record(self) -> Record:
         bins = self.calibration.bins
         confidence = sum(each.confidence * each.rows for each in bins) / sum(each.rows for each in bins)
         return Record(
-            self.test,
+            self.judged,
             self.baseline.of("log_loss"),
             self.unseen_recall,
             confidence,
@@ -121,18 +126,16 @@ def validate(
     examined: Examination,
     settings: ValidationSettings,
     rivals: Rivals | None,
-    refit: Refit | None,
+    lineage: Lineage,
 ) -> Validation:
-    metric = _metric_for(rows, settings)
+    metric = _metric_for(rows, settings, lineage)
     if rivals and not rows.kind.is_comparable_to(rivals.champion.model.kind):
         raise InputError(
             f"The champion of this name does not take {rows.kind.name}s. Give this model another --name."
         )
-    tested, rivals = (
-        Tested.of(model, rows, examined.numbers, examined.scores, rivals),
-        rivals and mapped_rivals(rivals, map_for(rivals.champion, rows)),
-    )
-    scores, routing = tested.scores, routing_of(model, tested.scores)
+    tested = Tested.of(model, lineage, rows, examined, rivals)
+    rivals = rivals and mapped_rivals(rivals, map_for(rivals.champion, rows))
+    scores, routing = examined.scores, routing_of(model, examined.scores)
     metrics = metrics_of(scores, len(model.labels))
     intervals, quoter = intervals_of(scores, metrics), Quoter(rows, settings.report_examples)
 
@@ -141,9 +144,9 @@ def validate(
         found = suspicions_of(tested, comparison, champion, last_sound, quoter)
         if found.are_rows_rewritten:
             comparison = by_record(comparison, champion, intervals[metric])
-        failed = found.failed | refit_changes(refit, model.labels, champion.refit)
+        failed = found.failed | refit_changes(lineage.refit, model.labels, champion.refit)
         if not failed and comparison.passes(settings.tolerance):
-            failed = reference_harm(model, champion, metric, settings.tolerance, quoter)
+            failed = reference_harm(tested.model, champion, metric, settings.tolerance, quoter)
         failed |= caller_changes(model, routing, champion)
         drawback = routing_drawback(routing, champion)
         return _Judgement(comparison, failed, drawback, found.new_rows, (last_sound or champion).profile)
@@ -169,7 +172,8 @@ def validate(
         ),
         baseline=Baseline(
             rows.labels[baseline.predicted.flat[0]],
-            paired_gain(metric, scores, baseline),
+            paired_gain(metric, tested.scores, baseline),
+            gain_and_error(metric, tested.scores, baseline)[1],
             **structs.asdict(metrics_of(baseline)),
         ),
         comparison=judged.comparison if judged else None,
@@ -182,14 +186,18 @@ def validate(
         mending=mending,
         drawback=judged.drawback if judged else "",
         scope=scope_scores(model, scores, rows.labels),
+        unweighted=metrics_of(tested.scores, len(model.labels)) if lineage.is_balanced else None,
     )
 
 
-def _metric_for(rows: Rows, settings: ValidationSettings) -> str:
-    metric = settings.gate_metric or rows.kind.default_metric
-    if rows.multi_label:
-        return "micro_f1" if metric == "accuracy" and not settings.gate_metric else metric
-    return "accuracy" if metric in ("micro_f1", "precision_at_1") else metric
+def _metric_for(rows: Rows, settings: ValidationSettings, lineage: Lineage) -> str:
+    if metric := settings.gate_metric:
+        return "accuracy" if metric in ("micro_f1", "precision_at_1") and not rows.multi_label else metric
+    if rows.kind.default_metric != "accuracy":
+        return rows.kind.default_metric
+    if lineage.is_balanced:  # Class weights give up accuracy on purpose.
+        return "macro_f1"
+    return "micro_f1" if rows.multi_label else "accuracy"
 
 
 def _training_shares(rows: Rows) -> Array:

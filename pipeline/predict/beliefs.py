@@ -16,6 +16,7 @@ class Beliefs(NamedTuple):
     vectors: Array | None = None  # from the model's first encoder, centred and of length 1
     scope_scores: Array | None = None
     is_out_of_scope: Array | None = None
+    unweighted: Array | None = None  # For the gate: what `logs` would be without class weights.
 
     @classmethod
     def of(cls, logits: Array, temperature: float, rules: "LabelRules | None") -> "Beliefs":
@@ -25,6 +26,11 @@ class Beliefs(NamedTuple):
 
     def take(self, rows: slice | Array) -> "Beliefs":
         return Beliefs._make(None if each is None else each[rows] for each in self)
+
+    @property
+    def chances(self) -> Array:
+        """Return how often such a row really has each label."""
+        return np.asarray(np.exp(self.logs if self.unweighted is None else self.unweighted))
 
     @property
     def likeliest(self) -> Array:

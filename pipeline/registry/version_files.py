@@ -10,6 +10,7 @@ import safetensors.numpy
 from chunkwise.pipeline.arrays import Arrays
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.evaluation.champion import Champion, PastData
+from chunkwise.pipeline.evaluation.class_weights import as_judged
 from chunkwise.pipeline.evaluation.gate import Verdict
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
 from chunkwise.pipeline.evaluation.lineage import Lineage
@@ -106,9 +107,10 @@ def read_champion(registry: Registry, version: Version, embedders: Mapping[str, 
         labels = names_of(arrays["labels"], lineage.row_labels)
         inputs = Inputs(arrays["content"], arrays["offsets"])
         reference = Sample.of(np.arange(len(labels)), inputs, labels, arrays["weights"])
+    past = read_past_data(registry, version)
     return Champion(
-        **vars(read_past_data(registry, version)),
-        model=load_tested(registry, version, embedders),
+        **vars(past),
+        model=as_judged(load_tested(registry, version, embedders), lineage, past.rows),
         record=read_validation(registry, version).record,
         reference=reference,
         refit=lineage.refit,

@@ -34,7 +34,8 @@ class Answered:
 
     champion: Champion
     sample: Sample
-    probabilities: Array
+    probabilities: Array  # without any class weights
+    correct: Array
     true: Array  # positions among its labels
     weights: Array  # They give the labels the shares that they had for the champion, and add up to 1.
 
@@ -48,14 +49,12 @@ class Answered:
         is_enough = len(sample) >= FEWEST_ROWS and champion.record.rows >= FEWEST_TELLING_ROWS
         if not is_enough or rows.kind.lacks(model.kind):
             return None
-        probabilities = model.predict_proba(rows.kind.narrowed(sample.inputs, model.kind.slots))
+        beliefs = model.beliefs(rows.kind.narrowed(sample.inputs, model.kind.slots))
         true = np.array([position[label] for label in sample.labels])
         weights = balanced(sample, champion.rows.label_shares())
-        return cls(champion, sample, probabilities, true, weights / weights.sum())
-
-    @property
-    def correct(self) -> Array:
-        return np.asarray(self.probabilities.argmax(axis=1) == self.true)
+        return cls(
+            champion, sample, beliefs.chances, beliefs.likeliest == true, true, weights / weights.sum()
+        )
 
     def accuracies(self) -> tuple[float, float, float]:
         """Return its accuracy here, the one that its record predicts, and the standard error between them."""
@@ -93,11 +92,11 @@ def picked_disagreement(champion: Champion, numbers: Array, quoter: Quoter) -> F
     )
     if len(sample) < FEWEST_ROWS:
         return {}
-    beliefs = model.beliefs(sample.inputs)
+    beliefs = model.beliefs(quoter.rows.kind.narrowed(sample.inputs, model.kind.slots))
     is_right = np.array(
         [model.labels[best] in own for best, own in zip(beliefs.likeliest, sample.all_labels, strict=True)]
     )
-    actual, expected = is_right.mean(), np.exp(beliefs.logs.max(axis=1)).mean()
+    actual, expected = is_right.mean(), beliefs.chances[np.arange(len(sample)), beliefs.likeliest].mean()
     error = math.sqrt(expected * (1 - expected) / len(sample))
     if expected - actual <= max(MOST_SKILL_LOST * expected, _STRICT_ERRORS * error):
         return {}

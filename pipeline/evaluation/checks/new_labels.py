@@ -73,10 +73,11 @@ def _look_ordinary(champion: Champion, rows: Rows, labels: list[str]) -> bool:
     if rows.kind.lacks(model.kind) or rows.multi_label or model.multi_label:
         return False
     sample = sample_of(rows, _numbers_of(rows, labels))
-    probabilities = model.predict_proba(rows.kind.narrowed(sample.inputs, model.kind.slots))
+    beliefs = model.beliefs(rows.kind.narrowed(sample.inputs, model.kind.slots))
+    probabilities = beliefs.chances
     excess = probabilities.mean(axis=0) - [shares[label] for label in model.labels]
     leans = excess > np.maximum(
         _LEAST_EXCESS, STANDARD_ERRORS * probabilities.std(axis=0) / len(sample) ** 0.5
     )
-    is_sure = probabilities.max(axis=1).mean() > champion.record.confidence - _CONFIDENCE_MARGIN
+    is_sure = beliefs.confidence.mean() > champion.record.confidence - _CONFIDENCE_MARGIN
     return bool(is_sure and not leans.any())

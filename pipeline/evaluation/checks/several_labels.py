@@ -32,9 +32,7 @@ _STRICT_ERRORS = 5  # Many labels are tried each night.
 def relabelled_sets(before: KnownRows, now: KnownRows, numbers: Array, quoter: Quoter) -> str:
     """Describe how the labels of known rows have changed, if that is more than corrections would do. A new
     label may well be put on old rows, so it does not count."""
-    kind = "ids" if "ids" in before.arrays and "ids" in now.arrays else "keys"
-    if kind == "keys" and "events" in before.arrays and "events" in now.arrays:
-        kind = "events"
+    kind = before.shared_key(now.arrays, "ids", "events")
     old = before.take(is_among(before.arrays[kind], now.arrays[kind])).by_label()
     new = now.take(is_among(now.arrays[kind], before.arrays[kind])).by_label()
     labels = sorted({*before.labels, *now.labels})
@@ -82,7 +80,7 @@ class AnsweredSets:
         scores = scores_of_several(
             beliefs.logs, beliefs.given, sample.numbered(model.labels, True), sample.weights
         )
-        return cls(champion, sample, scores, np.exp(beliefs.logs))
+        return cls(champion, sample, scores, beliefs.chances)
 
     def accuracies(self) -> tuple[float, float, float]:
         """Return its recall here, the one that its record predicts for this mix of labels, and the standard

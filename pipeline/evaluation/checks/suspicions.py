@@ -47,7 +47,7 @@ def suspicions_of(
     pasts: list[PastData] = [champion, last_sound] if last_sound else [champion]
     is_live = index["sides"] != REPLACED
     is_known = [past.rows.has(index) & is_live for past in pasts]
-    is_comparable = rows.kind.slots == champion.model.kind.slots  # Otherwise all keys differ.
+    is_comparable = rows.kind.reads_the_same_as(champion.model.kind)  # Otherwise all keys differ.
     is_new = is_live & ~np.any(is_known, axis=0)
     new = NewRows.of(rows, np.flatnonzero(is_new & ~tested.is_picked))
 
