@@ -7,7 +7,7 @@ from chunkwise.pipeline.database_urls import database_url
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.features.settings import VECTOR_KEYWORDS
 from chunkwise.pipeline.fetch.local_files import LocalSource, existing_path
-from chunkwise.pipeline.fetch.names import NAMED_VECTORS, STANDARD_INPUT, is_name
+from chunkwise.pipeline.fetch.names import NAMED_VECTORS, STANDARD_INPUT, is_path
 from chunkwise.pipeline.fetch.urls import has_credentials, is_url
 from chunkwise.pipeline.formats.reading import READERS, read_batches
 from chunkwise.pipeline.formats.writing import writer_for
@@ -33,7 +33,7 @@ def refuse_obvious_faults(settings: FlowSettings) -> None:
             raise InputError(f"--encoder {folder}: no such folder. Give a folder or a name on Hugging Face.")
     elif isinstance(settings, ScoringSettings):
         writer_for(settings.output)
-    for source in filter(_is_path, settings.sources):
+    for source in filter(is_path, settings.sources):
         existing_path(source)
 
 
@@ -54,17 +54,13 @@ def refuse_to_schedule(settings: Settings | DriftSettings) -> None:
         )
 
 
-def _is_path(source: str) -> bool:
-    return not (is_name(source) or is_url(source) or source == STANDARD_INPUT)
-
-
 def _check_columns(settings: Settings) -> None:
     reader = LabelledReader(settings)
-    for path in [existing_path(each) if _is_path(each) else None for each in settings.sources]:
+    for path in [existing_path(each) if is_path(each) else None for each in settings.sources]:
         is_small = path and path.is_file() and path.stat().st_size < _SMALL_BYTES
         if not (path and is_small and path.suffix.lower() in READERS):
             return  # The test file cannot be checked alone, because its columns depend on the source's.
-        with closing(read_batches(LocalSource(path, path.name), reader.reading)) as batches:
+        with closing(read_batches(LocalSource(path, path.name, is_original=True), reader.reading)) as batches:
             if first := next(batches, None):
                 reader.find_columns(first)
 

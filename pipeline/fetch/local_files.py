@@ -16,6 +16,7 @@ _CLUTTER = {"__MACOSX", "Thumbs.db", "desktop.ini"}
 class LocalSource(NamedTuple):
     path: Path  # of a file, a folder or a glob
     name: str  # for messages, and a hint of the format
+    is_original: bool = False  # Only the user's own file may name others on this machine. A copy may not.
 
 
 def existing_path(source: str) -> Path:

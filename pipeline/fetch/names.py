@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from chunkwise.pipeline.database_urls import database_url
-from chunkwise.pipeline.fetch.urls import absolute_place
+from chunkwise.pipeline.fetch.urls import absolute_place, is_url
 
 
 class Mirror(NamedTuple):
@@ -87,6 +87,10 @@ SOURCE_NAMES = (DEMO, *NAMED_DATA, *NAMED_FOLDERS)
 
 def is_name(source: str) -> bool:
     return source in SOURCE_NAMES or source in NAMED_VECTORS
+
+
+def is_path(source: str) -> bool:
+    return not (is_name(source) or is_url(source) or source == STANDARD_INPUT)
 
 
 def absolute_source(source: str, folder: Path) -> str:

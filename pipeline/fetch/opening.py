@@ -36,4 +36,4 @@ def open_source(
         finally:
             store.release()
     else:
-        yield LocalSource(existing_path(source), file_name(source) or source)
+        yield LocalSource(existing_path(source), file_name(source) or source, is_original=True)

@@ -4,12 +4,13 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.inputs import batches
-from chunkwise.pipeline.inputs.batches import Batch, cell_text, plain_name, unnamed_column
+from chunkwise.pipeline.inputs.batches import Batch, cell_text, is_unnamed, plain_name, unnamed_column
 from chunkwise.pipeline.inputs.column_contents import is_prose
 from chunkwise.pipeline.inputs.column_roles import LABEL_NAMES, TEXT_NAMES
 
@@ -32,7 +33,9 @@ class Grid(NamedTuple):
 
     def batches(self, rows: Iterable[GridRow]) -> Iterator[Batch]:
         width = len(self.names)
+        named = max((at for at, name in enumerate(self.names, 1) if not is_unnamed(name)), default=width)
         for places, group in _groups(rows, width):
+            short = set()
             for place, row in zip(places, group, strict=True):
                 if len(row) > width and len(trimmed(row)) > width:
                     raise InputError(
@@ -40,8 +43,10 @@ class Grid(NamedTuple):
                         f"{self.first} on has {width} columns. Put double quotes around text that holds the "
                         "separator. If the table starts further down, pass --skip-lines."
                     )
+                if len(row) < named and self.unit == "line" and trimmed(row):  # A sheet's cells cannot shift.
+                    short.add(place)
             columns = itertools.chain(itertools.zip_longest(*group), itertools.repeat([None] * len(group)))
-            yield self.batch(places, map(list, columns))
+            yield replace(self.batch(places, map(list, columns)), short_rows=frozenset(short))
 
 
 def find_grid(

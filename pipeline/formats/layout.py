@@ -62,16 +62,16 @@ def find_layout(
     others = [member for member in members if member.suffix not in table_suffixes]
     data = [member for member in others if not _ABOUT.fullmatch(member.path[-1])]
     if not tables and all(shape_of(member) is Shape.TABLE for member in data):
-        return _with_training_part(_tables(data), True)
+        return with_training_part(placed_tables(data), True)
     if not tables and reading.needs_labels and (files := _loose_files(data, shape_of, reading)):
-        return _with_training_part(files, True)
+        return with_training_part(files, True)
     texts, unread = _label_folders(others)
     if len({text.label for text in texts}) > 1 and len(texts) > len(tables):
         if unread:
             reading.warn(f"Not read, being neither a train nor a test part: {', '.join(unread)}.")
-        return _with_training_part(texts, False)
+        return with_training_part(texts, False)
     if not tables:
-        return _with_training_part(
+        return with_training_part(
             texts if reading.needs_labels else [Placed(each, False) for each in data], False
         )
     if data:
@@ -79,13 +79,13 @@ def find_layout(
         reading.warn(
             f"Not read, unlike the tables beside them: {', '.join(each.shown for each in data[:3])}{more}."
         )
-    return _with_training_part(_tables(tables), True)
+    return with_training_part(placed_tables(tables), True)
 
 
 def image_layout(images: list[Member], reading: Reading) -> list[Placed]:
     labelled, _ = _label_folders(images)
     if reading.needs_labels or (len(labelled) == len(images) and len({each.label for each in labelled}) > 1):
-        return _with_training_part(labelled, False).files
+        return with_training_part(labelled, False).files
     return [Placed(image, False) for image in images]
 
 
@@ -95,13 +95,13 @@ def partition_values(member: Member) -> dict[str, str | None]:
     return {unquote(key): None if value == _HIVE_NULL else unquote(value) for key, value in pairs}
 
 
-def _with_training_part(files: list[Placed], are_tables: bool) -> Layout:
+def with_training_part(files: list[Placed], are_tables: bool) -> Layout:
     if all(each.is_test for each in files):  # A test part alone is taken as the whole source.
         files = [each._replace(is_test=False) for each in files]
     return Layout(files, are_tables)
 
 
-def _tables(members: list[Member]) -> list[Placed]:
+def placed_tables(members: list[Member]) -> list[Placed]:
     def naming_the_side(parts: tuple[str, ...]) -> str:
         return " ".join(
             part for part in parts if "=" not in part or part.partition("=")[0].lower() in _SPLIT_KEYS
@@ -131,7 +131,7 @@ def _loose_files(
     folders = {folder.lower() for member in members for folder in member.path[shared:-1]}
     if folders and not (folders <= PART_WORDS and folders & _TRAIN):
         return []
-    files, shape = _tables(members), shape_of(members[0])
+    files, shape = placed_tables(members), shape_of(members[0])
     if shape is Shape.OTHER or any(shape_of(member) is not shape for member in members[1:]):
         return []
     if shape is not Shape.TEXTS:
@@ -182,6 +182,9 @@ def _label_folders(members: list[Member]) -> tuple[list[Placed], list[str]]:
         and (not has_parts or member.path[shared] in parts)
         and member.path[label_at].lower() not in _NOT_LABELS
     ]
+    labels = {text.label.lower() for text in texts if text.label}
+    if labels & _TRAIN and labels <= PART_WORDS:  # These folders are the parts, so they give no labels.
+        texts = []
     return texts, sorted(parents - parts) if has_parts else []
 
 

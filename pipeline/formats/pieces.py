@@ -113,7 +113,9 @@ class Piece:
     def _placed_in_file(self, batch: Batch) -> Batch:
         assert self.cut
         if self.lines_before:
-            batch = replace(batch, places=(np.array(batch.places) + self.lines_before).tolist())
+            places = (np.array(batch.places) + self.lines_before).tolist()
+            short = (int(place) + self.lines_before for place in batch.short_rows)
+            batch = replace(batch, places=places, short_rows=frozenset(short))
         if lines := batch.lines:
             [file] = self.files
             batch = replace(

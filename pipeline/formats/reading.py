@@ -8,6 +8,7 @@ from enum import Enum, auto
 from pkgutil import resolve_name
 from typing import cast
 
+from chunkwise.pipeline.environment import temporary_folder
 from chunkwise.pipeline.errors import InputError, listed
 from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.formats.click_logs import HEAD_BYTES, is_click_log, read_click_log
@@ -21,10 +22,19 @@ from chunkwise.pipeline.formats.csv_dialect import (
 )
 from chunkwise.pipeline.formats.delimited import read_delimited, without_apostrophes
 from chunkwise.pipeline.formats.file_rows import image_batches, image_files, text_batches
+from chunkwise.pipeline.formats.image_lists import ImageFinder, images_on_disk, may_list_images
 from chunkwise.pipeline.formats.image_sets import is_image_set, read_image_sets
 from chunkwise.pipeline.formats.json_rows import read_json
 from chunkwise.pipeline.formats.labelling_tools import Table, converted
-from chunkwise.pipeline.formats.layout import Placed, Shape, find_layout, partition_values
+from chunkwise.pipeline.formats.layout import (
+    Placed,
+    Shape,
+    find_layout,
+    image_layout,
+    partition_values,
+    placed_tables,
+    words_of,
+)
 from chunkwise.pipeline.formats.libsvm import is_libsvm, read_libsvm
 from chunkwise.pipeline.formats.nested import with_nested_fields
 from chunkwise.pipeline.formats.plain_lines import (
@@ -58,6 +68,7 @@ READERS = {
 }
 # Files with these endings often hold something else, such as JSON or a login page, so their content decides.
 _OFTEN_MISNAMED = {".csv", ".tsv", ".psv", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".libsvm", ".svm"}
+_LISTS = {*READERS, ".json"}  # Such a file may name images.
 _ENDING_BY_FIRST_BYTES = {b"PAR1": ".parquet", b"PK\x03\x04": ".xlsx"}
 _JSON_START = re.compile(r'(\[\s*)?\{\s*"|\[\s*\]|\[\s*\[\s*"')
 _WEB_PAGE = re.compile(r"<(!doctype html|html|head|\?xml)", re.IGNORECASE)
@@ -79,7 +90,7 @@ def read_batches(
 ) -> Generator[Batch, None, None]:
     """Yield every row of a source. With `prefer_test`, yield only its test part, if it has one."""
     reading.prefers_test = prefer_test
-    with open_members(*source) as members:
+    with with_its_images(source, reading) as whole, open_members(whole.path, whole.name) as members:
         holding, files = data_files(members, source.name, reading)
         if holding is Holding.IMAGE_SETS:
             yield from read_image_sets(members, reading, prefer_test)
@@ -92,13 +103,34 @@ def read_batches(
             yield from converted(lambda: tables_of(files, reading), source.name, reading)
 
 
+@contextmanager
+def with_its_images(source: LocalSource, reading: Reading) -> Iterator[LocalSource]:
+    """For a table of image files, give a folder of the table's name, with links to it and to them."""
+    images = {}
+    if source.is_original and may_list_images(source.path, reading):
+        with open_members(source.path, source.name) as members:
+            if [member.path for member in members] == [(source.name,)] and members[0].suffix in _LISTS:
+                images = images_on_disk(source.path, _rows_of(Placed(members[0], False), reading))
+    if not images:
+        yield source
+        return
+    with temporary_folder() as scratch:
+        for parts, target in {(source.name,): source.path.absolute(), **images}.items():
+            link = scratch.joinpath(source.name, *parts)
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(target)
+        yield LocalSource(scratch / source.name, source.name)
+
+
 def data_files(members: list[Member], name: str, reading: Reading) -> tuple[Holding, list[Placed]]:
     """Return the files that are to be read, in their order."""
     if any(is_image_set(member.path[-1]) for member in members):
         return Holding.IMAGE_SETS, []
     images = [member for member in members if member.suffix in IMAGE_SUFFIXES]
-    if len(images) > len(members) / 2 or (len(members) == 1 and members[0].head().startswith(IMAGE_STARTS)):
-        holding, files = Holding.IMAGES, image_files(images or members, members, name, reading)
+    is_list = bool(images) and any(each.path == (name,) and each.suffix in _LISTS for each in members)
+    is_one_image = len(members) == 1 and members[0].head().startswith(IMAGE_STARTS)
+    if len(images) > len(members) / 2 or is_list or is_one_image:
+        holding, files = Holding.IMAGES, _image_files(images or members, members, name, reading, is_list)
     else:
         files, are_tables = find_layout(members, READERS, lambda member: _shape_of(member, reading), reading)
         holding = Holding.TABLES if are_tables else Holding.TEXTS
@@ -116,6 +148,26 @@ def data_files(members: list[Member], name: str, reading: Reading) -> tuple[Hold
         # The first file settles the columns, and a test part may lack some.
         files.sort(key=lambda placed: placed.is_test)
     return holding, files
+
+
+def _image_files(
+    images: list[Member], members: list[Member], name: str, reading: Reading, is_list: bool
+) -> list[Placed]:
+    """With `is_list`, the user gave a table. Otherwise the labels may be in folders, in tables or in both."""
+    in_folders, in_tables = [] if is_list else image_layout(images, reading), []
+    tables = [each for each in members if each.suffix in _LISTS]
+    if not is_list:  # A contest's sample submission names the test images, with made-up labels.
+        tables = [each for each in tables if "submission" not in words_of(each.name)]
+    if tables and (is_list or reading.needs_labels):
+        finder = ImageFinder(images, reading, len({each.label for each in in_folders}) > 1)
+        for table in sorted(placed_tables(tables), key=lambda each: each.is_test):
+            in_tables += finder.listed(table, _rows_of(table, reading))
+    return image_files(in_folders, in_tables, members, name, reading)
+
+
+def _rows_of(table: Placed, reading: Reading) -> Iterator[Batch]:
+    for each in tables_of([table], replace(reading, known_names=[], needs_labels=True, files={})):
+        yield from each.batches
 
 
 def tables_of(files: list[Placed], reading: Reading) -> Iterator[Table]:

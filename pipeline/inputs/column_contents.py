@@ -1,4 +1,4 @@
-"""What a column holds, judged by its cells: prose, names, dates or ids."""
+"""What a column holds, judged by its cells: prose, names, dates, files or ids."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -18,6 +18,20 @@ _DAY = (
 )
 _TIME = r"\d\d?:\d\d[\d:.]*(?: ?[AP]M)?(?: ?(?:[A-Z]{1,4}|[-+][\d:]{2,5}))?"
 _DATE = re.compile(rf"(?:\w{{2,10}},? )?(?:{'|'.join(_DAY)})(?:(?:,? |T){_TIME})?|{_TIME}", re.IGNORECASE)
+_YEAR = r"(?:FY ?)?(?:19|20)\d\d|FY ?\d\d"
+_PART_OF_YEAR = (
+    r"(?:Q|quarter ?)0?[1-4]|[1-4]Q|H[12]|(?:[CK]?W|wk|week|M|month) ?[0-5]?\d(?:-\d)?"
+    r"|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:t|uary|ruary|ch|il|e|y|ust|t?ember|ober)?\.?"
+)
+_PERIOD = re.compile(
+    rf"(?:{_YEAR})[-/_. ]?(?:{_PART_OF_YEAR})|(?:{_PART_OF_YEAR}|[01]?\d(?=[-/.]))[-/_.,' ]*(?:{_YEAR})"
+    rf"|(?:{_PART_OF_YEAR})[-/' ]+\d\d|\d\d[- ]?(?:{_PART_OF_YEAR})|FY ?\d+(?:[-/]\d+)?",
+    re.IGNORECASE,
+)
+_PERIOD_WORDS = ("day", "weekday", "week", "month", "quarter", "year", "period", "date")
+_FILE_NAME = re.compile(
+    r"[^\n]{1,400}(\.(?:png|jpe?g|gif|bmp|tiff?|webp|heic|txt|pdf|docx?|wav|mp[34]))(?:\?\S*)?", re.IGNORECASE
+)
 _INDEX_NAME = re.compile(r"(?:.* )?(?:id|idx|index|uuid)|unnamed: ?\d+|#|row|nr|no\.")
 _FEWEST_COUNTED = 10
 _LONGEST_NAME = 80  # bytes
@@ -67,6 +81,20 @@ def are_dates(cells: Sequence[str]) -> bool:
     """Times of day count too."""
     sample = [cell.strip()[:60] for cell in cells[:_SAMPLE] if cell.strip()]
     return sum(map(bool, map(_DATE.fullmatch, sample))) > 0.9 * len(sample)
+
+
+def are_periods(batch: Batch, name: str) -> bool:
+    """Tell weeks, months, quarters and years. Without its year, a `Q1` or a `3` needs its column's name."""
+    sample = [cell.strip()[:60] for cell in batch.strings(name)[:_SAMPLE] if cell.strip()]
+    is_named = plain_name(name).rpartition(" ")[2] in _PERIOD_WORDS
+    return is_named or sum(map(bool, map(_PERIOD.fullmatch, sample))) > 0.9 * len(sample)
+
+
+def file_endings(cells: Sequence[str]) -> set[str]:
+    """If nearly all cells are paths or addresses of files, return the endings that those have."""
+    sample = [cell.strip() for cell in cells[:_SAMPLE] if cell.strip()]
+    endings = [match[1].lower() for match in map(_FILE_NAME.fullmatch, sample) if match]
+    return set(endings) if len(endings) > 0.9 * len(sample) else set()
 
 
 def is_index(batch: Batch, name: str) -> bool:

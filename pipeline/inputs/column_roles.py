@@ -7,6 +7,7 @@ from chunkwise.pipeline.inputs.batches import Batch, all_matches, first_match, i
 from chunkwise.pipeline.inputs.column_contents import (
     LETTER,
     are_dates,
+    are_periods,
     filled_strings,
     has_word,
     is_index,
@@ -19,7 +20,9 @@ from chunkwise.pipeline.inputs.kind import ColumnHint
 TEXT_NAMES = ("text", "body", "content", "message", "review", "sentence", "comment", "description", "tweet")
 LABEL_NAMES = ("label", "labels", "category", "class", "target", "intent", "sentiment", "topic", "queue")
 GUESS_NAMES = ("guess", "guess_probability")  # `chunkwise suggest` writes these two.
-LOGGED_AT = "logged_at"  # `chunkwise serve --log` writes those, and this.
+# `chunkwise serve --log` writes those, and these.
+GUESS_MARKS, LOGGED_AT, ANSWERED_BY = "guess_marks", "logged_at", "answered_by"
+LOG_NAMES = (*GUESS_NAMES, GUESS_MARKS, LOGGED_AT, ANSWERED_BY)
 
 
 def named_column(batch: Batch, name: str, flag: str) -> str:
@@ -93,7 +96,8 @@ def prose_columns(batch: Batch, besides: Sequence[str | None]) -> list[str]:
 
 def label_by_content(batch: Batch, besides: Sequence[str | None], usual: str | None = None) -> str:
     """`usual` is the label's column in an earlier file."""
-    distinct = {name: len(set(batch.strings(name)) - {""}) for name in field_columns(batch, besides)}
+    fields = [name for name in field_columns(batch, besides) if not are_periods(batch, name)]
+    distinct = {name: len(set(batch.strings(name)) - {""}) for name in fields}
     repeating = [name for name, count in distinct.items() if count <= len(batch) / 2]
     hinted = [name for name in repeating if has_word(name, LABEL_NAMES)]
     only = next((each for each in (hinted, repeating, list(distinct)) if len(each) == 1), None)
@@ -110,9 +114,10 @@ def label_by_content(batch: Batch, besides: Sequence[str | None], usual: str | N
         )
     if distinct or len(batch.names) == 1:
         raise _undecided(batch, "label")
-    cause = (
-        "dates and ids are not taken for them" if set(batch.names) - set(besides) else "all have other roles"
-    )
+    cause = "all have other roles"
+    if set(batch.names) - set(besides):
+        cause = "a model's guesses are not" if has_guesses(batch) else "dates and ids are not"
+        cause += " taken for them"
     raise InputError(
         f"{batch.file} has no column of labels, as {cause}. Add one, or name it with --label-column; the "
         f"columns are: {batch.listed_names}."
@@ -130,7 +135,7 @@ def field_columns(batch: Batch, besides: Sequence[str | None]) -> list[str]:
         name
         for name in batch.names
         if name not in besides
-        and not (name in GUESS_NAMES and has_guesses(batch))
+        and not (name in LOG_NAMES and has_guesses(batch))
         and any(cells := batch.strings(name))
         and not (are_dates(cells) or is_index(batch, name))
     ]

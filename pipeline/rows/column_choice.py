@@ -1,14 +1,13 @@
 """Which kind of input a source holds, and in which columns. The first file decides for the whole run."""
 
 import fnmatch
-import re
 import shlex
 from collections.abc import Sequence
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.inputs.batches import IMAGE, TABLE, Batch, first_match
-from chunkwise.pipeline.inputs.column_contents import are_names, has_word, is_varied
+from chunkwise.pipeline.inputs.column_contents import are_names, file_endings, has_word, is_varied
 from chunkwise.pipeline.inputs.column_roles import (
     TEXT_NAMES,
     field_columns,
@@ -28,6 +27,7 @@ from chunkwise.pipeline.inputs.table import (
     holds_clicks,
     holds_numbers,
     joined_names,
+    natural_order,
     split_names,
 )
 from chunkwise.pipeline.inputs.text import TextInput
@@ -58,6 +58,12 @@ def _text_and_label(
 ) -> tuple[TextInput, str]:
     hints = ColumnHint(settings.text_column), ColumnHint(settings.label_column)
     names, label = text_and_label_columns(batch, *hints, besides)
+    if not settings.text_column and file_endings(batch.strings(names[0])):
+        raise InputError(
+            f"{batch.file} has names of files in the column {names[0]!r}. To learn from PNG or JPEG images, "
+            "give a folder that holds this table and them. To learn from the names, pass --text-column "
+            f"{shlex.quote(names[0])}."
+        )
     unused = [] if settings.text_column else prose_columns(batch, [*besides, *names, label, "file"])
     if unused:
         both = ",".join(name for name in batch.names if name in (unused[0], *names))
@@ -117,7 +123,7 @@ def _named_fields(
             raise InputError(f"{batch.file}: {flag} {pattern!r} matches no column that is still free.")
         chosen[flag] += matches
         taken += matches
-    numbers, categories = (tuple(sorted(names, key=_natural_order)) for names in chosen.values())
+    numbers, categories = (tuple(sorted(names, key=natural_order)) for names in chosen.values())
     return TableInput(numbers, categories, ",".join(texts) or None), taken
 
 
@@ -127,8 +133,3 @@ def _text_names(batch: Batch, named: str | None, besides: Sequence[str | None]) 
     free = [name for name in batch.names if name not in besides]
     has_text = first_match(free, TEXT_NAMES) or prose_columns(batch, besides)
     return text_columns(batch, ColumnHint(), besides) if has_text else []
-
-
-def _natural_order(name: str) -> str:
-    """Columns are sorted by this, so that their order in the file or the flag cannot change a row's key."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from chunkwise.pipeline.errors import InputError, describe
 from chunkwise.pipeline.inputs.batches import IMAGE, TEXT, Batch, cell_text, first_match, plain_name
-from chunkwise.pipeline.inputs.column_roles import GUESS_NAMES, LOGGED_AT
+from chunkwise.pipeline.inputs.column_roles import ANSWERED_BY, GUESS_MARKS, GUESS_NAMES, LOG_NAMES, LOGGED_AT
 from chunkwise.pipeline.inputs.image import decode
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.serving.questions import Answers, Question, records_of
@@ -20,7 +20,6 @@ from chunkwise.pipeline.targets import JOINER
 log = logging.getLogger(__name__)
 
 _MARKS = ("unsure", "out_of_scope")
-_OUR_COLUMNS = (*GUESS_NAMES, "guess_marks", LOGGED_AT, "answered_by")
 
 
 class RequestLog:
@@ -37,7 +36,7 @@ class RequestLog:
         now = datetime.now(UTC)
         try:
             rows = [
-                row | {LOGGED_AT: now.isoformat(timespec="seconds"), "answered_by": model.title}
+                row | {LOGGED_AT: now.isoformat(timespec="seconds"), ANSWERED_BY: model.title}
                 for batch, own in question.with_answers(answers)
                 for row in records_of(self._inputs(model, batch, now) | _guesses(own))
             ]
@@ -64,7 +63,7 @@ class RequestLog:
             whole = first_match(batch.names, [model.columns.text, TEXT])
             found = {name: None if number else whole for number, name in enumerate(found)}
         own = {name: columns.pop(given) if given else [""] * len(batch) for name, given in found.items()}
-        taken, label = set(map(plain_name, [*own, *_OUR_COLUMNS])), model.columns.label
+        taken, label = set(map(plain_name, [*own, *LOG_NAMES])), model.columns.label
         for name, cells in columns.items():  # A reader would refuse both `label` and `Label`.
             if (plain := plain_name(name)) not in taken:
                 spelled = label if plain == plain_name(label) else name.strip().lower()
@@ -97,5 +96,5 @@ def _guesses(answers: Answers) -> Answers:
     columns = dict(zip(GUESS_NAMES, (labels, answers["probability"]), strict=True))
     if marks := [mark for mark in _MARKS if mark in answers]:
         rows = range(len(labels))
-        columns["guess_marks"] = [" ".join(mark for mark in marks if answers[mark][row]) for row in rows]
+        columns[GUESS_MARKS] = [" ".join(mark for mark in marks if answers[mark][row]) for row in rows]
     return columns

@@ -29,6 +29,8 @@ NUMBERED = [(text, number % 3) for number, (text, _) in enumerate(ROWS)]
             "2025-0{}",
             "0{}:30",
         ),
+        *("2025-W0{}", "2025w{}", "Week {}, 2025", "202{}-Q1", "Q3 202{}", "FY2{} Q2", "1Q202{}", "FY202{}"),
+        *("March 202{}", "Mar-2{}", "0{}/2025", "2025M0{}"),
     ],
 )
 def test_dates_are_not_taken_for_labels(date):
@@ -36,6 +38,22 @@ def test_dates_are_not_taken_for_labels(date):
     assert summary("a.csv", table(rows, ("created", "text", "team")))["columns"]["label"] == "team"
     with pytest.raises(InputError, match=r"no column of labels.*--label-column"):
         summary("b.csv", table([row[:2] for row in rows], ("created", "text")))
+
+
+@pytest.mark.parametrize(("name", "cell"), [("Quarter", "Q{}"), ("iso_week", "{}"), ("year", "202{}")])
+def test_a_period_without_its_year_is_known_by_its_name_and_is_a_label_only_when_asked_for(name, cell):
+    write(
+        "a.csv", table([(cell.format(1 + n % 4), text) for n, (text, _) in enumerate(ROWS)], (name, "text"))
+    )
+    with pytest.raises(InputError, match="no column of labels"):
+        summary("a.csv")
+    assert len(summary("a.csv", label_column=name)["labels"]) == 4
+
+
+@pytest.mark.parametrize("cell", ["Office 201{}", "Q{}", "H{}", "M{}", "tier {}"])
+def test_labels_that_resemble_periods_are_still_found(cell):
+    rows = [(text, cell.format(1 + number % 2)) for number, (text, _) in enumerate(ROWS)]
+    assert summary("a.csv", table(rows, ("text", "kind")))["columns"]["label"] == "kind"
 
 
 def test_a_table_is_not_learned_from_its_names_alone(run):
@@ -195,7 +213,8 @@ def test_a_champion_with_two_spellings_of_a_label_is_compared_fairly(registry):
     write("rows.csv", table(typed))
     assert train("rows.csv")["outcome"] != "held"
     write("rows.csv", table([(text, label.upper()) for text, label in rows]))
-    assert train("rows.csv")["outcome"] == "held"  # Callers would get other names.
+    result = train("rows.csv")  # Callers keep the names that they know.
+    assert (result["outcome"] != "held", set(result["labels"])) == (True, {label for _, label in rows})
 
 
 @pytest.mark.parametrize("environment", [{"LC_ALL": "C", "PYTHONUTF8": 0}, {"PYTHONIOENCODING": "ascii"}])
