@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +16,9 @@ from chunkwise.pipeline.predict import model_folder
 from chunkwise.pipeline.settings import FALSE_ALARMS_HELP, MODEL_HELP, TOP_HELP, TRUST_HELP
 
 if TYPE_CHECKING:
+    from chunkwise.pipeline.formats.writing import EncodedBatch
+    from chunkwise.pipeline.inputs.packed import Inputs
+    from chunkwise.pipeline.predict.categories import UnknownCategories
     from chunkwise.pipeline.predict.classifier import Classifier
     from chunkwise.pipeline.predict.explanations import Explainer
     from chunkwise.pipeline.rows.unlabelled import UnlabelledBatch
@@ -55,9 +58,10 @@ def _predict(options: argparse.Namespace) -> None:
     from chunkwise.pipeline import load_model
     from chunkwise.pipeline.cluster.threads import in_threads
     from chunkwise.pipeline.fetch.opening import open_source
-    from chunkwise.pipeline.fetch.overwriting import refuse_to_replace
+    from chunkwise.pipeline.fetch.overwriting import refuse_inside, refuse_to_replace
     from chunkwise.pipeline.formats.context import Reading
     from chunkwise.pipeline.formats.writing import WRITERS, write_pieces, writer_for
+    from chunkwise.pipeline.predict.categories import UnknownCategories
     from chunkwise.pipeline.rows.unlabelled import UnlabelledBatch, unlabelled_batches
 
     output = options.output and absolute_place(options.output, Path.cwd())
@@ -65,6 +69,7 @@ def _predict(options: argparse.Namespace) -> None:
     writer = writer_for(output if has_own_format else "lines.jsonl")
     if output:
         refuse_to_replace(output, [*options.source, model_folder(options.model)])
+        refuse_inside(output, options.source)
     reading = Reading(from_flags(FormSettings, options))
     with ExitStack() as stack:
         sources = [
@@ -80,17 +85,31 @@ def _predict(options: argparse.Namespace) -> None:
                 f"{options.model} takes {model.kind.name}s. Give a file or a folder in place of --text."
             )
         read = (batch for source in sources for batch in unlabelled_batches(source, model.columns, reading))
-        batches = read if sources else iter([UnlabelledBatch.of(options.text)])
-        pieces = in_threads(
-            lambda each: writer.encode(each.answered(model, options.top, writer.is_flat, explainer)), batches
-        )
+        categories = UnknownCategories()
+        batches = _with_inputs(read if sources else [UnlabelledBatch.of(options.text)], model, categories)
+
+        def encoded(pair: tuple[UnlabelledBatch, "Inputs"]) -> "EncodedBatch":
+            batch, inputs = pair
+            return writer.encode(batch.answered(inputs, model, options.top, writer.is_flat, explainer))
+
+        pieces = in_threads(encoded, batches)
         if output:
             write_pieces(pieces, output, writer)
         elif options.json:
             writer.join(pieces, sys.stdout.buffer)
         else:
             _print_lines(model, batches, options.top, explainer)
-    warn(reading.warnings)
+    warn(reading.warnings + categories.warnings())
+
+
+def _with_inputs(
+    batches: Iterable["UnlabelledBatch"], model: "Classifier", categories: "UnknownCategories"
+) -> Iterator[tuple["UnlabelledBatch", "Inputs"]]:
+    """Also add to `categories` those that the model does not know."""
+    for batch in batches:
+        inputs = batch.inputs()
+        categories.add(categories.of(model, inputs))
+        yield batch, inputs
 
 
 def _explainer(model: "Classifier", place: str) -> "Explainer":
@@ -104,11 +123,14 @@ def _explainer(model: "Classifier", place: str) -> "Explainer":
 
 
 def _print_lines(
-    model: "Classifier", batches: Iterable["UnlabelledBatch"], top: int | None, explainer: "Explainer | None"
+    model: "Classifier",
+    batches: Iterable[tuple["UnlabelledBatch", "Inputs"]],
+    top: int | None,
+    explainer: "Explainer | None",
 ) -> None:
     marks = {"unsure": ("sure", "unsure"), "out_of_scope": ("in scope", "out of scope")}
-    for batch in batches:
-        answered, cells = model.answers(batch.inputs(), top, is_flat=True), []
+    for batch, inputs in batches:
+        answered, cells = model.answers(inputs, top, is_flat=True), []
         if model.multi_label:
             cells.append([printable(labels) or "(none)" for labels in answered["labels"]])
         for rank in range(1, min(top or (not model.multi_label), len(model.labels)) + 1):
@@ -121,7 +143,7 @@ def _print_lines(
         texts = batch.kind.captions(batch.cells)
         cells.append([printable(cut_short(text, _SHOWN_CHARACTERS)) for text in texts])
         lines = list(map("\t".join, zip(*cells, strict=True)))
-        for name, column in (explainer.columns(batch.inputs(), is_flat=True) if explainer else {}).items():
+        for name, column in (explainer.columns(inputs, is_flat=True) if explainer else {}).items():
             for row, cell in enumerate(column):
                 lines[row] += "".join(f"\n  {name:8}{printable(line)}" for line in cell.splitlines())
         print("\n".join([*lines, ""]), end="")

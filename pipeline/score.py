@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from chunkwise.pipeline.errors import redact
 from chunkwise.pipeline.fetch.authorization import authorization_for
-from chunkwise.pipeline.fetch.overwriting import refuse_to_replace
+from chunkwise.pipeline.fetch.overwriting import refuse_inside, refuse_to_replace
 from chunkwise.pipeline.fetch.snapshots import Snapshot, take_snapshot
 from chunkwise.pipeline.formats.settings import FormSettings
 from chunkwise.pipeline.formats.writing import writer_for
@@ -39,6 +39,7 @@ class ScoreResult(Struct, frozen=True):
 def resolve(run: Run[ScoringSettings]) -> PinnedModel:
     output = run.settings.output
     refuse_to_replace(output, [run.settings.source, model_folder(run.settings.model)], old_parts(output))
+    refuse_inside(output, [run.settings.source])
     locate, name, version = locate_model(run.settings.model, run.settings.trust_code)
     model = load_files(locate, name, version).with_false_alarms(run.settings.false_alarms)
 
@@ -68,7 +69,8 @@ def score(run: Run[ScoringSettings], model: PinnedModel, source: Snapshot) -> Sc
             scored = job.run(lambda rows: update(0, f"{rows:,} rows"))
             write(scored.groups)
         files.remove(scratch)
-    for warning in scored.reading.warnings:
+    warnings = scored.reading.warnings + scored.counts.categories.warnings()
+    for warning in warnings:
         log.warning("%s", warning)
     return ScoreResult(
         model.name,
@@ -77,6 +79,6 @@ def score(run: Run[ScoringSettings], model: PinnedModel, source: Snapshot) -> Sc
         scored.counts.unsure,
         dict(scored.counts.labels.most_common()),
         redact(settings.output),
-        scored.reading.warnings,
+        warnings,
         scored.counts.out_of_scope,
     )

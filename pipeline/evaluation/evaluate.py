@@ -17,18 +17,18 @@ from chunkwise.pipeline.evaluation.metrics import (
     LabelMetrics,
     Metrics,
     confusion_of,
-    intervals_of,
     label_metrics,
     metrics_of,
-    paired_gain,
 )
 from chunkwise.pipeline.evaluation.other_predictions import OtherPredictions
 from chunkwise.pipeline.evaluation.scope_scores import ScopeScores, scope_scores
 from chunkwise.pipeline.evaluation.scores import Scores, score
+from chunkwise.pipeline.evaluation.uncertainty import intervals_of, paired_gain
 from chunkwise.pipeline.fetch.local_files import LocalSource
 from chunkwise.pipeline.inputs.batches import Batch
 from chunkwise.pipeline.inputs.column_roles import named_column
 from chunkwise.pipeline.intervals import Interval
+from chunkwise.pipeline.predict.categories import UnknownCategories
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.rows.label_cells import Label, distinct_labels, numbered
 from chunkwise.pipeline.rows.label_map import LabelMap
@@ -36,7 +36,7 @@ from chunkwise.pipeline.rows.labelled import LabelledBatch, LabelledReader
 from chunkwise.pipeline.rows.labels import MOST_LABELS, caseless, final_spellings
 from chunkwise.pipeline.rows.real_labels import require_real_labels
 from chunkwise.pipeline.rows.settings import DataSettings
-from chunkwise.pipeline.rows.spellings import by_caseless, merger_warnings
+from chunkwise.pipeline.rows.spellings import by_caseless, merger_warnings, respellings
 from chunkwise.pipeline.targets import JOINER, has_any, names_of, pairs_of, totals_of
 
 MOST_SLICES = 1000
@@ -115,6 +115,7 @@ class Evaluation:
         )
         reader.cells.known = set(self._numbers)
         ours, theirs, slices, keys = [], [], [], []
+        categories = UnknownCategories()
         for rows in reader.read(source, prefer_test=True):
             others = self.against.labels_for(rows) if isinstance(self.against, OtherPredictions) else []
             if not rows.kept:
@@ -127,12 +128,14 @@ class Evaluation:
                 theirs.append(score(self.against, [narrowed], true, list(self._numbers), weights=weights))
             elif self.against:
                 theirs.append(replace(ours[-1], predicted=self._numbered(others, is_multi_label)))
+            categories.add(UnknownCategories.of(self.model, inputs))
             slices.append(self._slices_of(rows))
             keys.append(self.model.kind.keys(inputs) if self.known_rows else np.empty(0, np.uint64))
             self._note_suspects(rows, ours[-1])
 
         scores = Scores.join(ours)
         warnings = reader.reading.warnings + self._warnings(scores, np.concatenate(keys), source.name)
+        warnings += categories.warnings()
         confusion = confusion_of(scores, list(self._numbers))
         per_label = label_metrics(scores, list(self._numbers))
         shown = [label for label, each in per_label.items() if each.rows or label in self.model.labels]
@@ -168,8 +171,9 @@ class Evaluation:
         """A label that the model knows as it stands is never respelled."""
         if label in self._numbers:
             return label
-        whole = final_spellings([label])[label]
-        self._respelled[label] = self._by_caseless.setdefault(caseless(whole), whole)
+        if label not in self._respelled:
+            whole = respellings([label], self.model.labels).get(label) or final_spellings([label])[label]
+            self._respelled[label] = self._by_caseless.setdefault(caseless(whole), whole)
         return self._respelled[label]
 
     def _slices_of(self, rows: LabelledBatch) -> Array:

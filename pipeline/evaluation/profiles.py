@@ -14,7 +14,8 @@ from msgspec import Struct, field
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.evaluation.ascii_words import letter_runs
 from chunkwise.pipeline.evaluation.samples import Sample
-from chunkwise.pipeline.inputs.batches import TEXT
+from chunkwise.pipeline.inputs.batches import TEXT, first_match
+from chunkwise.pipeline.inputs.categories import canonical
 from chunkwise.pipeline.inputs.kind import InputKind
 from chunkwise.pipeline.inputs.table import CATEGORIES, FEATURES, NUMBERS
 
@@ -74,7 +75,7 @@ class _Column:
 def profile_of(kind: InputKind, sample: Sample, copies: float) -> Profile:
     even, columns = np.full(len(sample), 1 / len(sample)), {}
     least = max(_COMMON_SHARE, _COMMON_ROWS / len(sample))
-    for name, column in _columns(kind, sample):
+    for name, column in _columns(kind, sample, {}):
         words = {word: share for word, share in shares_of(column.words, even).items() if share >= least}
         sizes = column.sizes[~np.isnan(column.sizes)]
         marks = np.unique(np.quantile(sizes, _QUANTILES, method="lower")).tolist() if len(sizes) else []
@@ -112,7 +113,7 @@ def differences(
         return None
     sample, weights = sample.take(weights > 0), weights[weights > 0] / weights.sum()
     found = []
-    for name, column in _columns(kind, sample):
+    for name, column in _columns(kind, sample, profile.columns):
         if before := profile.columns.get(name):
             where = "the text" if column.role == TEXT else f"the column {name!r}"
             for aspect, gap, what, shows in _column_differences(before, column, weights, may_quote):
@@ -165,8 +166,16 @@ def _gap(then: float, now: float) -> float:
     return high - low if is_large else 0
 
 
-def _columns(kind: InputKind, sample: Sample) -> Iterator[tuple[str, _Column]]:
+def _columns(
+    kind: InputKind, sample: Sample, earlier: Mapping[str, ColumnProfile]
+) -> Iterator[tuple[str, _Column]]:
+    """A column that an `earlier` profile has gets the name that it has there."""
     for role, name, cells in kind.cells_by_column(sample.inputs):
+        name = first_match(list(earlier), [name]) or name
+        if role == CATEGORIES:  # Some stored profiles have a category as it was spelled.
+            stored = earlier[name].words if name in earlier else {}
+            forms = {cell: cell if hashed(cell) in stored else canonical(cell) for cell in set(cells)}
+            cells = [forms[cell] for cell in cells]
         signs: list[set[str]] = [set() if cell else {_EMPTY} for cell in cells]
         if role == NUMBERS:
             words, sizes = [], [float(cell) if cell else math.nan for cell in cells]

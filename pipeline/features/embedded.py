@@ -45,7 +45,9 @@ class EmbeddedFeaturizer(Featurizer[SparseFeatures]):
             blocks = {others[url]: dealt for url, dealt in order.blocks.items()}
             facts = self.other.write(replace(order, blocks=blocks), executor)
         else:
-            facts = SparseFeatures(summary="A constant", columns=1, features_a_row=1, text_columns=1)
+            facts = SparseFeatures(
+                summary="A constant", columns=1, features_a_row=1, text_columns=1, text_weakness=0.0
+            )
         tasks = [
             (replace(order, blocks={url: dealt}), others[url], facts.columns)
             for url, dealt in order.blocks.items()

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, offsets_of
-from chunkwise.pipeline.inputs.field_features import hashed
+from chunkwise.pipeline.arrays import Array, Arrays, offsets_of
+from chunkwise.pipeline.inputs.field_features import CategoryForms, hashed
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.table import TableInput
 from chunkwise.pipeline.jit import AHEAD, compiled, prefetch
@@ -29,9 +29,12 @@ class SampleRows(NamedTuple):
     inputs: Inputs
 
 
-def count_uses(rows: Rows, parts: list[int], bits: int, sampled: Array) -> tuple[Uses, list[SampleRows]]:
+def count_uses(
+    rows: Rows, parts: list[int], bits: int, sampled: Array, spellings: Arrays
+) -> tuple[Uses, list[SampleRows]]:
     """Also pick out the rows whose numbers are in `sampled`, which spares reading every part again."""
     fields, starts, sample = TableInput.of(rows.columns), offsets_of(rows.part_rows), []
+    forms = CategoryForms.of(spellings, fields)
     is_training = rows.index()["sides"] == TRAIN
     counts = np.zeros(1 << bits, np.uint32)
     largest = np.zeros(1 << bits if fields.features else 0, np.float32)
@@ -44,7 +47,7 @@ def count_uses(rows: Rows, parts: list[int], bits: int, sampled: Array) -> tuple
             # This may be a view, which would hold on to the whole part.
             picked = inputs.take(np.searchsorted(training, sampled[own] - start))
             sample.append(SampleRows(own, Inputs(picked.content.copy(), picked.offsets)))
-        found = hashed(inputs, fields, bits)
+        found = hashed(forms.applied(inputs, fields) if forms else inputs, fields, bits)
         _tally(found.places, found.values, counts, largest)
     places = np.flatnonzero(counts != 0)
     sizes = largest[places] if fields.features else largest

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.arrays import Array, Arrays
 from chunkwise.pipeline.features.field_counts import Uses, add_uses
 from chunkwise.pipeline.features.vocabulary import commonest_first
 from chunkwise.pipeline.features.words import SparseFeatures
@@ -87,12 +87,16 @@ def write_lexicon(
     url: str,
     sample: Inputs,
     numbers: dict[str, Array],
+    spellings: Arrays,
     *parts: Uses,
 ) -> SparseFeatures:
     uses, fields = add_uses(*parts), TableInput.of(rows.columns)
     kept = np.flatnonzero(uses.counts >= min_count).astype(np.int32)
     kept = kept[commonest_first(uses.counts[kept])[:most_features]]
-    arrays = numbers | {"field_places": uses.places[kept], "field_scales": np.empty(0, np.float32)}
+    arrays = {**numbers, **spellings} | {
+        "field_places": uses.places[kept],
+        "field_scales": np.empty(0, np.float32),
+    }
     if fields.features:
         arrays |= _measure_values(uses, kept, hashed(sample, fields, bits), rows.counts.train)
     del uses, kept  # They can be as large as the lexicon's table.
@@ -105,5 +109,6 @@ def write_lexicon(
         features_a_row=len(found.columns) / (len(found.offsets) - 1),
         typical_value=float(np.abs(found.values).mean()) if len(found.values) else 1.0,
         text_columns=0,
+        text_weakness=0.0,
         hash_bits=bits,
     )

@@ -9,6 +9,7 @@ from chunkwise.pipeline.features.dealing import BlockRows
 from chunkwise.pipeline.features.featurizer import BlockOrder, Featurizer
 from chunkwise.pipeline.features.field_counts import add_uses, count_uses, joined_sample
 from chunkwise.pipeline.features.field_scales import SAMPLE_BYTES, field_value, measure_numbers, write_lexicon
+from chunkwise.pipeline.features.field_spellings import distinct_spellings
 from chunkwise.pipeline.features.unstored import BlockMaker
 from chunkwise.pipeline.features.words import SparseFeatures, WordFeaturizer
 from chunkwise.pipeline.inputs.field_features import FieldLexicon
@@ -37,8 +38,9 @@ class TableFeaturizer(Featurizer[SparseFeatures]):
     def write(self, order: BlockOrder, executor: Executor) -> SparseFeatures:
         rows, url = order.rows, f"{order.folder}/{FIELD_ARRAYS}"
         sampled = executor.submit("choose-sample", rows.sampled, SAMPLE_BYTES)
+        spellings = executor.submit("compare-spellings", distinct_spellings, rows)
         counted = [
-            executor.submit("count-categories", count_uses, rows, own, self.bits, sampled)
+            executor.submit("count-categories", count_uses, rows, own, self.bits, sampled, spellings)
             for own in _shared_out(list(range(len(rows.part_rows))), _PARTS_A_TASK)
         ]
         uses, pieces = ([executor.submit("pick", getitem, each, at) for each in counted] for at in range(2))
@@ -55,6 +57,7 @@ class TableFeaturizer(Featurizer[SparseFeatures]):
             url,
             sample,
             numbers,
+            spellings,
             *sums,
         )
         del counted, uses, sums

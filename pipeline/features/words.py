@@ -42,7 +42,7 @@ class SparseFeatures(Features, frozen=True, kw_only=True):
     features_a_row: float
     text_columns: int  # how many of the first columns belong to the text
     typical_value: float | None = None  # None if there is a text, whose words outnumber the other features
-    text_weakness: float = 0.0  # of a table's text. See `weakness_of`.
+    text_weakness: float  # of a table's text. See `weakness_of`.
     # Only a version's `lineage.json` needs these two.
     features: int | None = None  # the words and pairs, if the input is only a text
     hash_bits: int | None = None  # of a table
@@ -143,6 +143,7 @@ class _Passes:
             summary=f"{len(keys):,} features",
             columns=(columns := len(keys) + len(lexicon["word_centre"]) + 1),
             text_columns=columns,
+            text_weakness=0.0,
             features=len(keys),
             features_a_row=max(1.0, int(uses.sum()) / training_rows),
         )

@@ -12,7 +12,7 @@ from chunkwise.pipeline.database_urls import database_url
 from chunkwise.pipeline.environment import home
 from chunkwise.pipeline.errors import InputError, redact
 from chunkwise.pipeline.fetch.local_files import existing_path, files_of
-from chunkwise.pipeline.fetch.names import STANDARD_INPUT, STANDARD_INPUT_SHOWN, is_name
+from chunkwise.pipeline.fetch.names import STANDARD_INPUT, STANDARD_INPUT_SHOWN, is_name, is_path
 from chunkwise.pipeline.fetch.remote_files import stands_for
 from chunkwise.pipeline.fetch.urls import is_http, is_url
 from chunkwise.pipeline.store import files
@@ -31,6 +31,17 @@ def refuse_to_replace(output: str, inputs: Iterable[str | Path | None], parts: I
             )
     if not is_url(place) and Path(os.path.realpath(place)).is_relative_to((home() / "mlflow").resolve()):
         raise InputError(f"The output {output} lies in the registry's folder. Name another file.")
+
+
+def refuse_inside(output: str, sources: Iterable[str]) -> None:
+    """A later run would read a model's answers as rows, and even learn them as labels."""
+    for source in sources:
+        folder, place = (Path(os.path.realpath(_plain(each))) for each in (source, output))
+        if is_path(source) and folder.is_dir() and place.is_relative_to(folder) and not is_url(output):
+            raise InputError(
+                f"The output {output} lies in the folder {source}, where a later run would read it as rows. "
+                "Name another place."
+            )
 
 
 def _plain(place: str) -> str:

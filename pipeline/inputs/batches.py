@@ -1,5 +1,7 @@
 """What every reader gives: rows as named columns, with the place that each came from."""
 
+import difflib
+import itertools
 import json
 import re
 import unicodedata
@@ -21,6 +23,8 @@ BATCH_CHARACTERS = 1 << 22
 MOST_ROW_CHARACTERS = 1 << 24
 MOST_COLUMNS = 10_000
 
+_LEAST_LIKENESS = 0.75  # of a name to its misspelling. Swapping two letters of four gives this.
+_DIGITS = re.compile(r"\d+")
 _BETWEEN_WORDS = re.compile(r"[\s_\-\ufeff\u200b]+")
 
 # A spreadsheet shows these where a formula has failed, and writes them into CSV files too.
@@ -66,6 +70,7 @@ class Batch:
     packed: Inputs | None = None  # the rows of a click log, where its reader could pack them itself
     lines: PackedLines | None = None  # of those
     decimal_mark: "DecimalMark | None" = field(default=None, compare=False)  # of the whole file
+    short_rows: frozenset[Place] = frozenset()  # the lines of a CSV file that have too few cells
 
     def __len__(self) -> int:
         return len(self.places)
@@ -119,6 +124,28 @@ class Batch:
                     f"{self.place(row)}: {name!r} holds several values, and a row has one {role}. Keep one "
                     f"for each row, or check --{role}-column."
                 )
+
+    def refuse_short_rows(self, has_shifted: Callable[[int], bool] = lambda row: True) -> None:
+        """Nothing tells which cell such a row lacks, so those after it may be in the wrong columns."""
+        for row, place in enumerate(self.places if self.short_rows else ()):
+            if place in self.short_rows and has_shifted(row):
+                raise InputError(
+                    f"{self.place(row)}: this row has too few cells for the columns {self.listed_names}. "
+                    "Give it a separator for each cell, also for an empty one."
+                )
+
+    def refuse_misspelled_keys(self, wanted: Sequence[str]) -> None:
+        """JSON may leave out an empty cell. But a key like it that only such rows have is a mistake."""
+        names = [name for each in wanted if (name := first_match(self.names, [each]))]
+        others = {plain_name(name): name for name in self.names if name not in names}
+        for name in (name for name in names if others and None in self.columns[name]):
+            for alike in difflib.get_close_matches(plain_name(name), others, cutoff=_LEAST_LIKENESS):
+                rows = [row for row, cell in enumerate(self.columns[others[alike]]) if cell is not None]
+                is_numbered = _DIGITS.sub("", alike) == _DIGITS.sub("", plain_name(name))
+                if rows and not is_numbered and all(self.columns[name][row] is None for row in rows):
+                    raise InputError(
+                        f"{self.place(rows[0])} has {others[alike]!r} and lacks {name!r}. Correct the name."
+                    )
 
     def with_columns(self, added: dict[str, list[Any]]) -> "Batch":
         """Add columns. An old column with the same name gets `input_` in front. Images are left out."""
@@ -176,7 +203,14 @@ def given_batches(rows: Any) -> Iterator[Batch]:
         return (batch_of_frame(rows.iloc[at : at + BATCH_ROWS], "The table", at + 1) for at in starts)
     if hasattr(rows, "columns") or isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable):
         raise InputError("Give a pandas DataFrame or a list of rows, not a single one: predict([row]).")
-    return in_batches(((number, _cells(row), 0) for number, row in enumerate(rows, 1)), "The table", "row")
+    return _batches_of_alike(map(_cells, rows))
+
+
+def _batches_of_alike(rows: Iterable[RowCells]) -> Iterator[Batch]:
+    """Only rows with the same keys share a batch, so a misspelled key never counts as an empty cell."""
+    for _, group in itertools.groupby(enumerate(rows, 1), lambda numbered: numbered[1].keys()):
+        for batch in in_batches(((number, cells, 0) for number, cells in group), "The list", "row"):
+            yield replace(batch, file=batch.place(0), places=list(map(batch.place, range(len(batch)))))
 
 
 def _cells(row: Any) -> RowCells:
@@ -190,6 +224,7 @@ def in_batches(
 ) -> Iterator[Batch]:
     """Group one file's records. A column stays known even through batches that lack it."""
     names: RowCells = dict.fromkeys(known)
+    by_plain_name = {plain_name(name): name for name in names}
     rows: list[RowCells] = []
     places: list[Place] = []
     size = 0
@@ -198,6 +233,8 @@ def in_batches(
         return Batch(file, {name: [row.get(name) for row in rows] for name in names}, places, unit)
 
     for place, cells, characters in records:
+        if not cells.keys() <= names.keys():
+            cells = _under_known_names(cells, names, by_plain_name)
         names.update(cells)
         if len(names) > MOST_COLUMNS:
             raise too_many_columns(f"{file}, {unit} {place}")
@@ -209,6 +246,15 @@ def in_batches(
             rows, places, size = [], [], 0
     if rows:
         yield batch()
+
+
+def _under_known_names(cells: RowCells, names: RowCells, by_plain_name: dict[str, str]) -> RowCells:
+    """`Plan` in one row and `plan` in another are one column. This adds new names to `by_plain_name`."""
+    renamed = {}
+    for name, cell in cells.items():
+        known = name if name in names else by_plain_name.setdefault(plain_name(name), name)
+        renamed[name if known in cells or known in renamed else known] = cell
+    return renamed
 
 
 def unnamed_column(position: int) -> str:

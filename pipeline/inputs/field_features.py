@@ -11,13 +11,17 @@ import numpy as np
 
 from chunkwise.pipeline.arrays import Array, Arrays, offsets_of
 from chunkwise.pipeline.fast_paths import with_kernel
+from chunkwise.pipeline.inputs.categories import canonical
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.table import LARGEST_NUMBER, TableInput
 from chunkwise.pipeline.inputs.text import fold, keys_of
 from chunkwise.pipeline.inputs.tokens import ALL_BITS, MIXER, fnv
 from chunkwise.pipeline.inputs.word_features import FIELD_VALUE, SparseRows, dense_rows, side_by_side
 
-FIELDS_VERSION = 2  # Version 1 has no `field_centres`, and no other value beside a text than FIELD_VALUE.
+# Version 2 added `field_centres`, and other values beside a text than FIELD_VALUE. Version 3 hashes the
+# canonical form of a category, where the earlier ones hash its spelling.
+FIELDS_VERSION, FIRST_CANONICAL_VERSION = 3, 3
+DISTINCT_SPELLINGS = "distinct_spellings"  # A model has this array only if it has such spellings.
 MOST_DEVIATIONS = 5.0  # A scaled number is clipped here, so that an outlier cannot outvote its row.
 _DECIMAL = re.compile(rb"[-+]?([0-9]*)\.?([0-9]*)(?:[eE]([-+]?[0-9]+))?")
 
@@ -35,6 +39,31 @@ class Numeric(NamedTuple):
     buckets: Array  # of shape (numeric columns, rows), or empty
     scaled: Array  # like `numbers`, or empty
     width: int  # how many features each column has
+
+
+class CategoryForms(NamedTuple):
+    """Gives each category the form that a model hashes. No canonical form starts with a space."""
+
+    distinct: frozenset[int]  # the keys of the spellings that are categories of their own
+
+    @classmethod
+    def of(cls, arrays: Arrays, fields: TableInput, version: int = FIELDS_VERSION) -> "CategoryForms | None":
+        """Return None for a model that hashes each cell as it is spelled."""
+        if version < FIRST_CANONICAL_VERSION or not fields.has_spellings:
+            return None
+        return cls(frozenset(arrays.get(DISTINCT_SPELLINGS, np.empty(0)).tolist()))
+
+    def applied(self, rows: Inputs, fields: TableInput) -> Inputs:
+        return fields.respelled(rows, self._form)
+
+    def _form(self, name: str, cell: str) -> str:
+        if self.distinct and spelling_key(name, cell) in self.distinct:
+            return f" ={cell}"
+        return canonical(cell) or " empty"  # It is a category too, because `None` may well be one.
+
+
+def spelling_key(name: str, cell: str) -> int:
+    return int(keys_of([fold(name) + b"\t" + fold(cell)])[0])
 
 
 @with_kernel("field_kernels")
@@ -80,8 +109,9 @@ class FieldLexicon:
     `field_centres`, if it is there, is subtracted from the first scaled LIBSVM features.
     """
 
-    def __init__(self, arrays: Arrays, fields: TableInput, bits: int) -> None:
+    def __init__(self, arrays: Arrays, fields: TableInput, bits: int, version: int = FIELDS_VERSION) -> None:
         self._arrays, self._fields, self._bits = arrays, fields, bits
+        self._forms = CategoryForms.of(arrays, fields, version)
         edges, scales = arrays["number_edges"].shape[1], arrays["number_scales"].shape[1]
         self._number_columns = edges + bool(edges) + bool(scales)
         self.first_hashed = 1 + len(fields.numbers) * self._number_columns
@@ -91,6 +121,8 @@ class FieldLexicon:
 
     def look_up(self, rows: Inputs) -> SparseRows:
         """The result's `values` are empty if the table has only features whose value is 1."""
+        if self._forms:
+            rows = self._forms.applied(rows, self._fields)
         arrays, found = self._arrays, hashed(rows, self._fields, self._bits)
         numbers, scales = numbers_of(rows, self._fields), arrays["number_scales"]
         scaled = np.empty((len(rows), 0), np.float32)

@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.inputs.batches import IMAGE, TABLE, TEXT, Batch, given_batches
+from chunkwise.pipeline.inputs.batches import IMAGE, TABLE, TEXT, Batch, first_match, given_batches
 from chunkwise.pipeline.inputs.packed import Input, Inputs
 
 # The class of each kind. It is imported only when it is needed, so that a model loads quickly.
@@ -136,7 +136,18 @@ class InputKind(ABC):
 
     def lacks(self, other: "InputKind") -> list[str]:
         """Return the columns that only the other reads."""
-        return [name or role for role, name in other.slots if (role, name) not in self.slots]
+        return [name or role for role, name in other.slots if self._place_of((role, name)) is None]
+
+    def reads_the_same_as(self, other: "InputKind") -> bool:
+        return not self.lacks(other) and not other.lacks(self)
+
+    def _place_of(self, slot: Slot) -> int | None:
+        """A column's name may be spelled in another case."""
+        role, own = slot[0], self.slots
+        if slot in own:
+            return own.index(slot)
+        found = first_match([name for its_role, name in own if its_role == role], [slot[1]])
+        return own.index((role, found)) if found else None
 
     @property
     def column_names(self) -> list[str]:
@@ -162,7 +173,8 @@ class InputKind(ABC):
         """Keep only these parts of each row."""
         if slots == (own := self.slots):
             return rows
-        places = list(map(own.index, slots))
+        places = [place for slot in slots if (place := self._place_of(slot)) is not None]
+        assert len(places) == len(slots)
         cells = (row.split(b"\t", len(own) - 1) for row in rows)
         return Inputs.join([b"\t".join([each[place] for place in places]) for each in cells])
 

@@ -24,7 +24,9 @@ from chunkwise.pipeline.inputs.batches import (
     cell_text,
     frame_of,
     given_batches,
+    plain_name,
 )
+from chunkwise.pipeline.inputs.categories import canonical
 from chunkwise.pipeline.inputs.kind import ColumnHint, Columns, InputKind, Slot
 from chunkwise.pipeline.inputs.numbers import is_number, plain_numbers
 from chunkwise.pipeline.inputs.packed import Inputs
@@ -76,6 +78,23 @@ class TableInput(InputKind):
         last = [(role, "") for role, name in ((FEATURES, self.features), (TEXT, self.text)) if name]
         return [(NUMBERS, name) for name in self.numbers] + [(CATEGORIES, n) for n in self.categories] + last
 
+    @property
+    def has_spellings(self) -> bool:
+        """A click log's categories are hashes, and it has too many rows to look at each."""
+        return bool(self.categories) and self != CRITEO
+
+    def respelled(self, rows: Inputs, spell: Callable[[str, str], str]) -> Inputs:
+        """Replace each category by what `spell` makes of its column's name and its cell."""
+        if not len(rows):
+            return rows
+        columns = []
+        for role, name, cells in self.cells_by_column(rows):
+            if role == CATEGORIES:
+                spellings = {cell: spell(name, cell) for cell in set(cells)}
+                cells = list(map(spellings.__getitem__, cells))
+            columns.append(cells)
+        return Inputs.of(map("\t".join, zip(*columns, strict=True)))
+
     def find_columns(
         self, batch: Batch, text: str | None, label: ColumnHint, besides: Sequence[str]
     ) -> tuple[Self, str]:
@@ -91,6 +110,8 @@ class TableInput(InputKind):
     def read(self, batch: Batch) -> Inputs:
         if batch.packed and self == CRITEO:
             return batch.packed
+        batch.refuse_short_rows()
+        batch.refuse_misspelled_keys(self.column_names)
         numbers = plain_numbers(batch, list(map(batch.column, self.numbers)), self.decimal_comma)
         cells = [_spelled(batch, name, _number, own) for name, own in zip(self.numbers, numbers, strict=True)]
         cells += [_spelled(batch, name, _category) for name in self.categories]
@@ -121,7 +142,16 @@ class TableInput(InputKind):
         if self.text:  # The text decides the row's side, as it does for a model of the text alone.
             folded = fold_all(self.texts(inputs))
             index["texts"] = np.where(list(map(len, folded)), keys_of(folded), index["keys"])
+        if self != CRITEO and not self.features:
+            index["forms"] = self.keys(self._in_canonical_form(inputs))
         return index
+
+    def _in_canonical_form(self, rows: Inputs) -> Inputs:
+        """Return rows that are equal however their categories and their columns' names were spelled."""
+        if self.has_spellings:
+            rows = self.respelled(rows, lambda name, cell: canonical(cell))
+        numbers, categories = (sorted(names, key=_plain_order) for names in (self.numbers, self.categories))
+        return self.narrowed(rows, replace(self, numbers=tuple(numbers), categories=tuple(categories)).slots)
 
     def default_split(self, batch: Batch) -> str:
         return "order" if holds_clicks(batch) else "key"
@@ -153,6 +183,15 @@ def split_names(names: str | None) -> tuple[str, ...]:
 
 def joined_names(names: Iterable[str]) -> str:
     return ",".join('"{}"'.format(n.replace('"', '""')) if set(n) & set(',"\r\n') else n for n in names)
+
+
+def natural_order(name: str) -> str:
+    """Columns are sorted by this, so that their order in the file or the flag cannot change a row's key."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
+
+
+def _plain_order(name: str) -> str:
+    return natural_order(plain_name(name))
 
 
 def _spelled(

@@ -17,6 +17,7 @@ from chunkwise.pipeline.inputs.batches import (
     Batch,
     all_matches,
     batch_of_frame,
+    cell_text,
     first_match,
     frame_of,
     is_unnamed,
@@ -72,7 +73,16 @@ class TextInput(InputKind):
         return replace(self, names=tuple(names))
 
     def read(self, batch: Batch) -> Inputs:
+        batch.refuse_short_rows(lambda row: self._has_shifted(batch, row))
+        batch.refuse_misspelled_keys(self.names)
         return Inputs.of(batch.joined_texts(self.names))
+
+    def _has_shifted(self, batch: Batch, row: int) -> bool:
+        """People leave out the last cells of a row. The text is then in its place, and has the most words."""
+        words = {name: len(cell_text(cells[row]).split()) for name, cells in batch.columns.items()}
+        earlier = batch.names[: min(map(batch.names.index, self.names))]
+        is_cut_off = any(batch.columns[name][row] is None for name in self.names)
+        return is_cut_off or any(words[name] > sum(map(words.__getitem__, self.names)) for name in earlier)
 
     def read_given(self, batch: Batch) -> Inputs:
         if not (names := all_matches(batch.names, self._joined_names) or all_matches(batch.names, TEXT)):

@@ -12,7 +12,6 @@ from chunkwise.pipeline.features.words import SparseFeatures, WordFeaturizer, pr
 from chunkwise.pipeline.inputs.field_features import FIELDS_VERSION
 from chunkwise.pipeline.inputs.table import CRITEO
 from chunkwise.pipeline.inputs.tokens import TOKENIZER_VERSION
-from chunkwise.pipeline.inputs.word_features import FIELD_VALUE
 from chunkwise.pipeline.models.base import Model
 from chunkwise.pipeline.models.settings import HASH_BITS, MIN_COUNT, ModelSettings
 from chunkwise.pipeline.predict.sparse import SparseConfiguration, weight_columns
@@ -68,6 +67,6 @@ class SparseModel(Model[SparseFeatures]):
             return SparseConfiguration(TOKENIZER_VERSION), arrays
         arrays |= map_arrays(f"{folder}/{FIELD_ARRAYS}")
         value = field_value(features)
-        # An earlier release can still load a model that needs nothing of the later version.
-        version = FIELDS_VERSION if value != FIELD_VALUE or "field_centres" in arrays else 1
-        return SparseConfiguration(TOKENIZER_VERSION, version, self.hash_bits, field_value=value), arrays
+        return SparseConfiguration(
+            TOKENIZER_VERSION, FIELDS_VERSION, self.hash_bits, field_value=value
+        ), arrays

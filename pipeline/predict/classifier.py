@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Any, Protocol, cast
+from typing import TYPE_CHECKING, Annotated, Any, Protocol, cast
 
 import numpy as np
 from msgspec import Meta, Struct, structs
@@ -17,6 +17,9 @@ from chunkwise.pipeline.inputs.tokens import Vocabulary
 from chunkwise.pipeline.predict.beliefs import Beliefs, LabelRules
 from chunkwise.pipeline.predict.scope import Neighbours, Scope, leads_of
 from chunkwise.pipeline.targets import JOINER
+
+if TYPE_CHECKING:
+    from chunkwise.pipeline.predict.categories import KnownCategories
 
 
 class Threshold(Struct, frozen=True):
@@ -74,8 +77,10 @@ class Classifier:
         predictor: Predictor,
         neighbours: Neighbours | None = None,
         vocabulary: Vocabulary | None = None,
+        categories: "KnownCategories | None" = None,
     ) -> None:
         self.vocabulary = vocabulary  # the words that it knows, if it reads words
+        self.categories = categories  # likewise
         self.folder: str | None = None  # if it was loaded from an exported one
         self.description, self._predictor, self._neighbours = description, predictor, neighbours
         self.labels, self.name, self.version = description.labels, description.name, description.version

@@ -16,7 +16,7 @@ from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.inputs.batches import TEXT
 from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.inputs.table import FEATURES
+from chunkwise.pipeline.inputs.table import CATEGORIES, FEATURES
 from chunkwise.pipeline.predict.beliefs import logs_of_not
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.scope import Neighbours
@@ -25,6 +25,7 @@ from chunkwise.pipeline.records import to_plain
 REASONS, NEAREST = 5, 3
 _MOST_LABELS, _MOST_TRIED, _MOST_WORDS = 3, 30, 1000
 _LEAST_WEIGHT = 0.01
+_UNKNOWN = "\0"  # An empty cell would not do, because a model learns that as a category.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(
     rf"[{_UNSPACED}]{{1,2}}|(?:[^\W{_UNSPACED}]|[\u0300-\u036f\u0900-\u0d7f]|\b['\u2019]\b)+|[\U0001f300-\U0001faff]"
@@ -106,7 +107,8 @@ class Explainer:
 
         for at, ((role, name), cell) in enumerate(zip(slots, cells, strict=True)):
             if role not in (TEXT, FEATURES):
-                yield from [(f"{name} = {cell}", with_cell(at, ""))] if cell else []
+                if cell:
+                    yield f"{name} = {cell}", with_cell(at, _UNKNOWN if role == CATEGORIES else "")
                 continue
             pattern = _WORD if role == TEXT else re.compile(r"\S+")
             words = list(dict.fromkeys(word.lower() for word in pattern.findall(cell)))[:_MOST_WORDS]

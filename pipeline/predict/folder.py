@@ -120,7 +120,12 @@ def load_files(
         keys = arrays.get("feature_keys", arrays.get(WORD_KEYS))
         tokenizer = description.configuration.get("tokenizer", TOKENIZER_VERSION)
         vocabulary = None if keys is None else Vocabulary(keys, tokenizer)
-        return Classifier(description, predictor, _neighbours(description, arrays), vocabulary)
+        categories = None
+        if description.columns.categories:  # A model of texts loads faster without the modules for tables.
+            from chunkwise.pipeline.predict.categories import KnownCategories
+
+            categories = KnownCategories.of(description.columns.kind, description.configuration, arrays)
+        return Classifier(description, predictor, _neighbours(description, arrays), vocabulary, categories)
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:

@@ -48,7 +48,7 @@ class SparseLookup:
             if not isinstance(self._kind, TableInput):
                 raise ValueError("it has a table's features, and no table's columns")
             _check_fields(arrays, self._kind, configuration.hash_bits)
-            self._table = FieldLexicon(arrays, self._kind, configuration.hash_bits)
+            self._table = FieldLexicon(arrays, self._kind, configuration.hash_bits, configuration.fields or 0)
         self.columns = sum(each.columns for each in (self._text, self._table) if each) or 1
 
     def rows(self, inputs: Inputs) -> SparseRows:
@@ -78,6 +78,8 @@ def _check_fields(arrays: Arrays, fields: "TableInput", bits: int) -> None:
     most_centres = len(arrays["field_scales"])
     if "field_centres" in arrays and len(checked(arrays, "field_centres", np.float32, None)) > most_centres:
         raise ValueError("it has more field_centres than field_scales")
+    if "distinct_spellings" in arrays:
+        checked(arrays, "distinct_spellings", np.uint64, None)
     checked(arrays, "number_edges", np.float32, numbers, None, finite=False)
     if checked(arrays, "number_scales", np.float64, numbers, None).shape[1]:
         checked(arrays, "number_scales", np.float64, numbers, 3)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from chunkwise.pipeline.errors import listed
+from chunkwise.pipeline.inputs.categories import canonical
 from chunkwise.pipeline.rows.labels import caseless, final_spellings
 
 
@@ -17,6 +18,16 @@ def chosen_spellings(labels: Sequence[str], fixed: Collection[str]) -> dict[str,
 def by_caseless(labels: Iterable[str]) -> dict[str, str]:
     """Return the first of each label's spellings, under what they have in common."""
     return {caseless(label): label for label in reversed(list(labels))}
+
+
+def respellings(labels: Iterable[str], known: Iterable[str]) -> dict[str, str]:
+    """Pair each label with the known one that it stands for, as `True` for `true` and `1` for `01`. Where
+    two of either side are alike, nothing tells which is which."""
+    groups: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for side, names in enumerate((labels, known)):
+        for name in names:
+            groups[canonical(caseless(name)) or caseless(name)][side].append(name)
+    return {own[0]: theirs[0] for own, theirs in groups.values() if len(own) == len(theirs) == 1}
 
 
 def merger_warnings(spellings: Mapping[str, str]) -> list[str]:

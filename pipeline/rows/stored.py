@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.formats.context import FileForm
@@ -12,6 +12,7 @@ from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.rows import split
 from chunkwise.pipeline.rows.findings import Findings
 from chunkwise.pipeline.rows.parts import needs_cleaning, read_part, rows_by_part
+from chunkwise.pipeline.rows.spellings import respellings
 from chunkwise.pipeline.rows.split import TRAIN, SideCounts, SplitRule
 from chunkwise.pipeline.store.array_files import map_arrays
 
@@ -24,6 +25,7 @@ class RowSummary(Struct, frozen=True):
     part_rows: list[int]
     part_names: list[str]
     labels: list[str]  # those that can be learned, sorted, and then those that only test rows have
+    labels_as_read: list[str]  # Only these may reach the weights, whatever `spelled_as` makes of `labels`.
     learned_labels: int
     label_counts: dict[str, int]
     counts: SideCounts
@@ -49,12 +51,20 @@ class Rows(RowSummary, frozen=True):
 
     Its arrays are `keys`, `labels` (positions in `labels`, see `targets.py`), `sides`, `lengths` (folded, in
     bytes) and `characters`. It has `ids`, `groups`, `times` and `weights` where those columns were named. A
-    table with a text also has the keys of its `texts`, and a log has those of its `events`. With
-    --strip-mail, it has those of the stripped `bodies`.
+    table also has the keys of its rows' canonical `forms`, and of its `texts` if it has any. A log has those
+    of its `events`. With --strip-mail, the index has those of the stripped `bodies`.
     """
 
     folder: str
     snapshots: list[str]  # the URLs of the source and any test file, in which a click log's rows stay
+
+    def spelled_as(self, known: list[str]) -> "Rows":
+        """Give a label the spelling that it has among these, unless the label map has named it."""
+        settled = {*known, *self.label_map.values()}
+        new = [label for label in self.labels if label not in settled]
+        names = {label: label for label in self.labels} | respellings(new, set(known) - set(self.labels))
+        counts = {names[label]: rows for label, rows in self.label_counts.items()}
+        return structs.replace(self, labels=list(names.values()), label_counts=counts)
 
     def index(self) -> dict[str, Array]:
         return map_arrays(f"{self.folder}/{INDEX}")

@@ -105,6 +105,7 @@ def summarize(
         part_rows=[part.rows for part in indexer.parts],
         part_names=[part.name for part in indexer.parts],
         labels=labels,
+        labels_as_read=labels,
         learned_labels=learned,
         label_counts=label_counts,
         counts=counts,

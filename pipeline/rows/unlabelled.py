@@ -27,9 +27,8 @@ class UnlabelledBatch(NamedTuple):
         return self.kind.read(self.cells)
 
     def answered(
-        self, model: Classifier, top: int | None, is_flat: bool, explainer: Explainer | None
+        self, inputs: Inputs, model: Classifier, top: int | None, is_flat: bool, explainer: Explainer | None
     ) -> Batch:
-        inputs = self.inputs()
         reasons = explainer.columns(inputs, is_flat) if explainer else {}
         return self.cells.with_columns(model.answers(inputs, top, is_flat) | reasons)
 

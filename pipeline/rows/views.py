@@ -37,7 +37,7 @@ class RowView(Rows, frozen=True):
         index["sides"] = sides
         if not self.has_label_names:
             return index
-        names, labels = list(map(fold, label_texts(self.labels))), np.arange(len(self.labels))
+        names, labels = list(map(fold, label_texts(self.labels_as_read))), np.arange(len(self.labels))
         is_held_out = is_among(keys_of(names), index["keys"][(sides == VALIDATION) | (sides == TEST)])
         added = {
             "keys": keys_of(names),
@@ -56,7 +56,7 @@ class RowView(Rows, frozen=True):
     def inputs_in_part(self, number: int, rows: Array | None, as_read: bool) -> Inputs:
         if number < len(self.part_names):
             return Rows.inputs_in_part(self, number, rows, as_read)
-        names = Inputs.of(label_texts(self.labels))
+        names = Inputs.of(label_texts(self.labels_as_read))
         return names if rows is None else names.take(rows)
 
 
@@ -95,7 +95,7 @@ def label_texts(labels: list[str]) -> list[str]:
 
 def has_telling_names(rows: Rows) -> bool:
     """Tell whether the labels are words, and not numbers or codes, and could stand as rows."""
-    worded = sum(bool(re.search(r"[^\W\d]{2}", text)) for text in label_texts(rows.labels))
+    worded = sum(bool(re.search(r"[^\W\d]{2}", text)) for text in label_texts(rows.labels_as_read))
     return rows.kind.is_plain_text and 2 * worded > len(rows.labels)
 
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from chunkwise.pipeline.formats.writing import StoredBatch, Writer
 from chunkwise.pipeline.inputs.kind import Columns
+from chunkwise.pipeline.predict.categories import UnknownCategories
 from chunkwise.pipeline.predict.classifier import flattened
 from chunkwise.pipeline.predict.work_folder import load_trained
 from chunkwise.pipeline.rows.unlabelled import UnlabelledBatch
@@ -30,12 +31,14 @@ class Counts:
     unsure: int = 0
     out_of_scope: int = 0
     labels: Counter[str] = field(default_factory=Counter)
+    categories: UnknownCategories = field(default_factory=UnknownCategories)
 
     def add(self, other: "Counts") -> None:
         self.rows += other.rows
         self.unsure += other.unsure
         self.out_of_scope += other.out_of_scope
         self.labels.update(other.labels)
+        self.categories.add(other.categories)
 
 
 @dataclass(frozen=True)
@@ -48,12 +51,15 @@ class Scorer:
     def score(self, rows: UnlabelledBatch, url: str) -> tuple[StoredBatch, Counts]:
         model, top = self.model, self.top
         classifier = _loaded(model.folder, model.name, model.version).with_false_alarms(self.false_alarms)
-        answers = classifier.answers(rows.inputs(), top)
+        inputs = rows.inputs()
+        answers = classifier.answers(inputs, top)
         labels = Counter(
             chain.from_iterable(answers["labels"]) if classifier.multi_label else answers["label"]
         )
         unsure, out_of_scope = (sum(answers.get(mark, [])) for mark in ("unsure", "out_of_scope"))
-        counts = Counts(len(rows.cells), unsure, out_of_scope, labels)
+        counts = Counts(
+            len(rows.cells), unsure, out_of_scope, labels, UnknownCategories.of(classifier, inputs)
+        )
         cells = flattened(answers, min(top or 0, len(classifier.labels))) if self.writer.is_flat else answers
         encoded = self.writer.encode(rows.cells.with_columns(cells))
         cached.write_bytes(url, encoded.content)

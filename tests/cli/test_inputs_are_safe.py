@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.data import tickets, write_csv
-from support.runs import new_run, score
+from support.runs import new_run, score, train
 from support.web import WebServer
 
 from chunkwise.pipeline import InputError
@@ -68,6 +68,15 @@ def test_standard_input_and_the_scoring_flow_are_covered_too(run, rows, monkeypa
         assert "standard input" in run("predict", "model", "-", "--output", rows, status=2)
     with pytest.raises(InputError, match="would replace"):
         score("model", "data", str(rows))
+
+
+def test_answers_never_land_among_the_rows_of_a_folder(registry, source, run):
+    train(source)
+    write_csv(Path("new/monday.csv"), tickets(30))
+    assert "lies in the folder new" in run("predict", "tickets", "new", "--output", "new/out.csv", status=2)
+    with pytest.raises(InputError, match="lies in the folder"):
+        score("tickets", "new", "new/answers/part-*.csv")
+    assert [path.name for path in Path("new").iterdir()] == ["monday.csv"]
 
 
 def test_an_earlier_output_beside_the_source_is_replaced(run):

@@ -25,10 +25,9 @@ def trained(source, **settings):
 @pytest.mark.parametrize("l1", [None, 1.0])
 def test_measurements_far_from_zero_are_learned_from_libsvm(tmp_path, l1):
     datasets.dump_svmlight_file(WINE[::2], KINDS[::2], source := str(tmp_path / "wine.libsvm"))
-    model, configuration = trained(source, l1=l1)
+    model, _ = trained(source, l1=l1)
     rows = [" ".join(f"{at}:{value}" for at, value in enumerate(row) if value) for row in WINE[1::2]]
     assert np.mean(np.array(model.predict(rows), int) == KINDS[1::2]) > 0.93
-    assert configuration["fields"] == 2
     left_out, zero, unknown = model.predict_proba(["0:13", "0:13 12:0", "0:13 900:5"])
     assert left_out.tolist() == zero.tolist() == unknown.tolist()
 
@@ -57,7 +56,7 @@ def test_a_text_of_noise_does_not_drown_the_columns_beside_it(tmp_path):
     loss = -np.log(model.predict_proba(rows[2000:])[np.arange(3000), labels[2000:]]).mean()
     true_loss = (np.logaddexp(0, logits) - labels * logits)[2000:].mean()
     assert loss < 1.04 * true_loss
-    assert (configuration["fields"], configuration["field_value"] > 1) == (2, True)
+    assert configuration["field_value"] > 1
 
 
 def vocabulary_of(times, words=3000):

@@ -75,7 +75,7 @@ def baseline_of(
         if twin:  # Vectors compare only within one encoder.
             beliefs = beliefs._replace(vectors=beliefs_of(model, inputs).vectors)
     measures = measures_of(twin or model, inputs, beliefs, centres)
-    common = field_measures(model.kind, ordinary.anchors).marks
+    common = field_measures(model, ordinary.anchors).marks
     marks = []
     for subject, own in measures.marks.items():
         names = [*_common(common[subject]), RARE] if subject.signal == FIELD else []

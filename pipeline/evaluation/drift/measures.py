@@ -14,7 +14,6 @@ from chunkwise.pipeline.inputs.bags import KeyTable, bags_of, without_pairs
 from chunkwise.pipeline.inputs.batches import TEXT
 from chunkwise.pipeline.inputs.encoder import unit_length
 from chunkwise.pipeline.inputs.image import pixels_of
-from chunkwise.pipeline.inputs.kind import InputKind
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.table import CATEGORIES, FEATURES, NUMBERS
 from chunkwise.pipeline.inputs.tokens import Vocabulary, word_keys
@@ -49,7 +48,7 @@ def beliefs_of(model: Classifier, inputs: Inputs) -> Beliefs:
 def measures_of(model: Classifier, inputs: Inputs, beliefs: Beliefs, centres: Array | None) -> Measures:
     kind, scope = model.kind, model.description.scope
     other = model.labels.index(scope.other_label) if scope and scope.other_label else None
-    gauges, marks = measures = field_measures(kind, inputs)
+    gauges, marks = measures = field_measures(model, inputs)
     marks[Subject(LABELS)] = list(map(set, beliefs.label_lists(model.labels)))
     gauges[Subject(CONFIDENCE)] = leads_of(beliefs, other)
     if beliefs.is_out_of_scope is not None:
@@ -72,11 +71,13 @@ def measures_of(model: Classifier, inputs: Inputs, beliefs: Beliefs, centres: Ar
     return measures
 
 
-def field_measures(kind: InputKind, inputs: Inputs) -> Measures:
+def field_measures(model: Classifier, inputs: Inputs) -> Measures:
     gauges, marks = measures = Measures({}, {})
-    for role, name, cells in [] if kind.is_plain_text else kind.cells_by_column(inputs):
+    for role, name, cells in [] if model.kind.is_plain_text else model.kind.cells_by_column(inputs):
         if role == TEXT:
             continue
+        if role == CATEGORIES and model.categories:
+            cells = list(map(model.categories.as_understood, cells))
         name = name or role
         marks[Subject(MISSING, name)] = _yes_or_no([not cell for cell in cells])
         if role == NUMBERS:
