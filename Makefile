@@ -25,7 +25,7 @@ endef
 .PHONY: demo install test pytest soak lint bench bench-fixed constraints
 
 demo: install
-	$(BIN)/chunkwise train demo --vectors corpus
+	$(BIN)/chunkwise train demo --effort fast --vectors corpus
 	$(BIN)/chunkwise predict demo --top 2 \
 		--text "Wait until the coroutine finishes, then close the event loop" \
 		--text "Return the MIME type of the message's attachment" \

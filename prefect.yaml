@@ -13,6 +13,7 @@ deployments:
       name: chunkwise
     parameters:
       source: demo
+      effort: fast
       vectors: corpus
     schedules:
       - cron: "0 3 * * *"

@@ -44,7 +44,9 @@ class Bench:
         self.vectors, self._store = str(options.data / data.VECTORS), Store()
 
     def validate(self, source: Path, test: Path | None, **settings: Any) -> Validation:
-        given = Settings(str(source), test=test and str(test), **{"vectors": self.vectors} | settings)
+        given = Settings(
+            str(source), test=test and str(test), **{"effort": "fast", "vectors": self.vectors} | settings
+        )
         run = Run(given, self._store, InProcess())
         return steps.validate(run, steps.train(run, steps.tokenize(run, steps.download(run))))
 

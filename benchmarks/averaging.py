@@ -46,7 +46,9 @@ def column(data: Path, title: str) -> list[str]:
             accuracies, epochs = [], []
             for seed in SEEDS:
                 run = Run(
-                    Settings(source, test=test, vectors=str(data / VECTORS), seed=seed, **recipe),
+                    Settings(
+                        source, test=test, effort="fast", vectors=str(data / VECTORS), seed=seed, **recipe
+                    ),
                     Store(),
                     InProcess(),
                 )

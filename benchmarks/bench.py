@@ -42,7 +42,8 @@ class Bench:
         shutil.rmtree(self.home / "work", ignore_errors=True)
         if is_warm and (self.folder / "warm").exists():
             shutil.copytree(self.folder / "warm", self.home / "work")
-        fixed = ("--vectors", self.options.data / data.VECTORS, "--name", f"run{next(self._names)}", "--json")
+        words = ("--effort", "fast", "--vectors", self.options.data / data.VECTORS)
+        fixed = (*words, "--name", f"run{next(self._names)}", "--json")
         return measure([CHUNKWISE, "train", source, *fixed, *flags], stack, CHUNKWISE_HOME=str(self.home))
 
     def seeds(self, source: Path, *flags: Any, stack: Any = None) -> list[Measured]:

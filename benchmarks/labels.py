@@ -68,7 +68,7 @@ def _rows_with_many_labels(questions: data.Rows) -> Iterator[tuple[str, str]]:
 
 def many(bench: Bench) -> None:
     source = data.write_csv(bench.folder / "many.csv", _rows_with_many_labels(bench.questions))
-    run = bench.train(source, "--multi-label", "--vectors", "none")
+    run = bench.train(source, "--multi-label", "--effort", "fast", "--vectors", "none")
     print_row("Labels", "Micro F1", "Time", "Largest worker", "Client", is_header=True)
     memory = (f"{each:.1f} GB" for each in (run.helper_gigabytes, run.own_gigabytes))
     print_row(
@@ -131,7 +131,7 @@ def scope(bench: Bench) -> None:
     for rows, flags in (
         (parts["train"], ["--out-of-scope"]),
         (parts["train"] + parts["oos_train"], ["--other-label", "oos"]),
-        (parts["train"], ["--out-of-scope", "--vectors", "none"]),
+        (parts["train"], ["--out-of-scope", "--effort", "fast", "--vectors", "none"]),
     ):
         bench.train(data.write_csv(bench.folder / "train.csv", rows), "--refit", *flags)
         for moved in ([], *(["--false-alarms", share] for share in bench.options.false_alarms)):

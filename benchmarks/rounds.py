@@ -125,7 +125,7 @@ def large_reviews(description: str) -> Iterator[tuple[Settings, Store, Setup, li
     with tempfile.TemporaryDirectory() as folder:
         os.environ["CHUNKWISE_HOME"] = folder
         source = data.write_csv(Path(folder, "large.csv"), data.recombined_reviews(reviews, 250_000))
-        settings, store = Settings(str(source), vectors="none", workers=2), Store()
+        settings, store = Settings(str(source), effort="fast", vectors="none", workers=2), Store()
         run = Run(settings, store, InProcess())
         tokenized = steps.tokenize(run, steps.download(run))
         job = tokenized.recipe.job(tokenized.blocks)

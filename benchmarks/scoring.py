@@ -47,7 +47,7 @@ def main() -> None:
         )
         peers.train_fast_text(source, 2)
         Path("one.ft").write_text("where is my card\n")
-        chunkwise("train", source, "--vectors", shared / data.VECTORS)
+        chunkwise("train", source, "--effort", "fast", "--vectors", shared / data.VECTORS)
         chunkwise("models", "export", "bank", "exported")
 
         texts, svm = [text for text, _ in test], peers.tf_idf_and_svm(1).fit(*zip(*train, strict=True))

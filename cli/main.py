@@ -139,7 +139,7 @@ def _parser(first_argument: str | None = None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="chunkwise",
         description="Turn labelled data into a validated, registered classifier.",
-        epilog="Start with: chunkwise train demo --vectors corpus",
+        epilog="Start with: chunkwise train demo --effort fast --vectors corpus",
     )
     is_known = first_argument in _COMMANDS
     if not is_known:

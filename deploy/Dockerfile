@@ -19,7 +19,7 @@ RUN pip install --no-cache-dir --no-deps .
 
 # A first run shows that the image works, and compiles the kernels for texts.
 RUN export HOME="$(mktemp -d)" NUMBA_CACHE_DIR=/srv/kernels \
-    && chunkwise train demo --vectors corpus --workers 1 \
+    && chunkwise train demo --effort fast --vectors corpus --workers 1 \
     && chmod -R a+rX /srv/kernels /srv/source \
     && rm -r "$HOME"
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import ClassVar
 
 from chunkwise.pipeline.cluster.settings import ClusterSettings
 from chunkwise.pipeline.database_urls import database_url
@@ -21,7 +21,7 @@ from chunkwise.pipeline.models.settings import ModelSettings
 from chunkwise.pipeline.predict import is_model_folder
 from chunkwise.pipeline.registry import NAME_PATTERN
 from chunkwise.pipeline.rows.settings import DataSettings
-from chunkwise.pipeline.search.settings import AUTO, FAST, EffortSettings
+from chunkwise.pipeline.search.settings import EffortSettings
 from chunkwise.pipeline.setting_fields import Declared, setting
 from chunkwise.pipeline.training.settings import TrainingSettings
 
@@ -133,12 +133,6 @@ class Settings(
         require_fit(self.test or "", None)
         if self.source == self.test == STANDARD_INPUT:
             raise InputError("Standard input can be SOURCE or --test, but not both. Save one to a file.")
-
-    @classmethod
-    def from_values(cls, values: Mapping[str, object], folder: Path) -> Self:
-        """`--vectors auto` is the default, but to name it is to ask for word vectors and no encoder."""
-        is_plain = values.get("vectors") == AUTO and not (values.get("effort") or values.get("encoder"))
-        return super().from_values({**values, "effort": FAST} if is_plain else values, folder)
 
     @classmethod
     def model_name_in(cls, values: Mapping[str, object]) -> str:

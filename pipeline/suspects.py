@@ -75,7 +75,7 @@ def out_of_fold_answers(rows: Rows, effort: EffortSettings) -> Answers:
     store = Store(claimant="(checking)")
     try:
         with ThreadExecutor() as executor:
-            approach = Planner(rows, ModelSettings(), effort, False, None, store, True).approach()
+            approach = Planner(rows, ModelSettings(), effort, None, store, True).approach()
             base = Recipe.of(rows, NO_VECTORS, approach.model, TrainingSettings(chunks=1))
             encoders = tuple(
                 embed_rows(each, rows_to_embed(rows), executor, store) for each in approach.frozen

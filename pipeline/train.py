@@ -1,6 +1,7 @@
 """The five steps of a training run, as plain functions. Each may be repeated after any fault."""
 
 import logging
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -19,15 +20,22 @@ from chunkwise.pipeline.features.featurizer import Blocks, write_blocks
 from chunkwise.pipeline.features.settings import VectorSettings
 from chunkwise.pipeline.features.vectors import NO_VECTORS, VectorSource, choose_vectors, download_vectors
 from chunkwise.pipeline.fetch.authorization import authorization_for
+from chunkwise.pipeline.fetch.local_files import LocalSource, existing_path
+from chunkwise.pipeline.fetch.names import is_path
 from chunkwise.pipeline.fetch.settings import Selection
 from chunkwise.pipeline.fetch.snapshots import Snapshot, take_snapshot
+from chunkwise.pipeline.fetch.urls import file_name
+from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.formats.peek import seems_to_hold_texts
+from chunkwise.pipeline.formats.reading import with_its_images
+from chunkwise.pipeline.formats.settings import FormSettings
 from chunkwise.pipeline.models.settings import ModelSettings
 from chunkwise.pipeline.records import from_json, narrowed_to
 from chunkwise.pipeline.registry import registration
 from chunkwise.pipeline.registry.champions import promotion_lock
 from chunkwise.pipeline.registry.pruning import prune_versions
 from chunkwise.pipeline.registry.registration import Candidate
+from chunkwise.pipeline.registry.rollbacks import rolled_back_twin
 from chunkwise.pipeline.registry.version_files import read_lineage
 from chunkwise.pipeline.registry.versions import Version
 from chunkwise.pipeline.results import RunResult, StuckResult, TrainResult
@@ -54,6 +62,7 @@ from chunkwise.pipeline.training.stuck import Diagnosis
 log = logging.getLogger(__name__)
 
 _FILES_LOGGED = 2
+_RECORDED = (DataSettings, VectorSettings, EffortSettings, ModelSettings, TrainingSettings)
 
 
 class Downloads(Struct, frozen=True):
@@ -81,7 +90,12 @@ def download(run: Run[Settings], is_last_try: bool = True) -> Downloads:
 
     def snapshot(place: str, sha256: str | None = None, selection: Selection | None = None) -> Snapshot:
         authorization = authorization_for(place, (settings.source, settings.test))
-        return take_snapshot(place, run.store, sha256, authorization, selection)
+        with ExitStack() as stack:
+            if is_path(place):
+                own = LocalSource(existing_path(place), file_name(place), is_original=True)
+                if (whole := stack.enter_context(with_its_images(own, Reading(settings)))) != own:
+                    place = str(whole.path)
+            return take_snapshot(place, run.store, sha256, authorization, selection)
 
     source = snapshot(settings.source, settings.sha256, settings)
     test = snapshot(settings.test) if settings.test else None
@@ -90,7 +104,8 @@ def download(run: Run[Settings], is_last_try: bool = True) -> Downloads:
     else:
         has_texts = seems_to_hold_texts(source.local().path, settings)
     needs_vectors = has_texts and (settings.vectors != AUTO or settings.effort == FAST)
-    return Downloads(source, test, _download_vectors(run, is_last_try) if needs_vectors else None)
+    vectors = download_vectors(settings.vectors, run.store, is_last_try) if needs_vectors else None
+    return Downloads(source, test, vectors)
 
 
 def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True) -> Tokenized:
@@ -99,12 +114,13 @@ def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True)
         looking_up = beside.submit("precedent", registration.precedent_of, run.registry, run.name)
         rows = read_rows(downloads.source, downloads.test, settings, store, executor)
     _log_rows(rows)
+    if precedent := looking_up.result():
+        rows = rows.spelled_as(precedent.labels)
     other_label_of(rows, settings)  # A wrong name is refused before any training.
-    precedent = looking_up.result()
-    planner = Planner(rows, settings, settings, settings.vectors != AUTO, precedent, store, is_last_try)
+    planner = Planner(rows, settings, settings, precedent, store, is_last_try)
     approach, vectors = planner.approach(), NO_VECTORS
     if rows.kind.has_text and not (approach.has_encoder and settings.vectors == AUTO):
-        source = downloads.vectors or _download_vectors(run, is_last_try)
+        source = downloads.vectors or download_vectors(settings.vectors, store, is_last_try)
         with run.workers.step("vectors") as executor:
             vectors = choose_vectors(source, rows, settings.vectors_member, executor, store)
     plan = Plan(Recipe.of(rows, vectors, approach.model, settings), approach, settings.refit)
@@ -123,23 +139,23 @@ def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True)
 
 def train(run: Run[Settings], data: Tokenized) -> Candidate | StuckResult:
     plan, rows = data.plan, data.recipe.rows
-    if version := registration.registered(run.registry, run.name, plan.key):
-        lineage, folder = read_lineage(run.registry, version), None
-    else:
+    folder = None
+    if not (version := registration.registered(run.registry, run.name, plan.key)):
         output = _train_once(run, data)
         if isinstance(output.facts, Diagnosis):
             result = _result(run, rows, held({"stuck": output.facts.reason}), data.warnings)
             return StuckResult(**structs.asdict(result), measured=output.facts.measured)
         lineage, folder = _lineage(run.settings, data, output.facts), output.folder
-    has_auto_vectors = run.settings.vectors == AUTO and not plan.approach.has_encoder
+        version = rolled_back_twin(run.registry, run.name, lineage)
+    if version:
+        lineage, folder = read_lineage(run.registry, version), None
     return Candidate(
         run.name,
-        plan.key,
+        lineage.training_key,
         rows,
         lineage,
         folder,
         data.source_modified,
-        has_auto_vectors,
         data.embeddings,
         data.warnings,
     )
@@ -208,13 +224,6 @@ def _prune(run: Run[Settings], keep: int, todays: Version) -> None:
             log.info("Removed the old versions %s.", ", ".join(map(str, removed)))
 
 
-def _download_vectors(run: Run[Settings], is_last_try: bool) -> VectorSource:
-    notes = run.registry.notes(run.name) if run.settings.vectors == "auto" else {}
-    return download_vectors(
-        run.settings.vectors, notes.get(registration.AUTO_VECTORS_NOTE), run.store, is_last_try
-    )
-
-
 def _log_rows(rows: Rows) -> None:
     for file, form in list(rows.files.items())[:_FILES_LOGGED]:
         log.info("Read %s: %s.", file, form)
@@ -230,7 +239,8 @@ def _log_rows(rows: Rows) -> None:
 
 
 def _train_once(run: Run[Settings], data: Tokenized) -> Output[Trained | Diagnosis]:
-    key = digest_of(data.plan.key, data.recipe.rows.columns.by_role())  # The model folder names its columns.
+    rows = data.recipe.rows
+    key = digest_of(data.plan.key, rows.columns.by_role(), rows.labels)  # The model folder has these names.
     facts_type: Any = Trained | Diagnosis
     if found := run.store.find("trained", key, facts_type):
         log.info("Resuming with the model that an earlier run trained from this data and these settings.")
@@ -245,13 +255,18 @@ def _train_once(run: Run[Settings], data: Tokenized) -> Output[Trained | Diagnos
 def _lineage(settings: Settings, data: Tokenized, trained: Trained) -> Lineage:
     plan, rows = data.plan, data.recipe.rows
     used: dict[str, SettingValue] = {name: getattr(settings, name) for name in ("source", "test", "sha256")}
-    for kind in (DataSettings, VectorSettings, EffortSettings, ModelSettings, TrainingSettings):
+    for kind in _RECORDED:
         used |= vars(kind.part_of(settings))
     used |= trained.settings | {"vectors": plan.recipe.vectors.choice}
+    # How a file is written shows in its rows, so those settings are no part of the request.
+    asked = {each.name: each.default for kind in _RECORDED for each in kind.declared()}
+    for each in FormSettings.declared():
+        del asked[each.name]
+    given = {name: value for name, default in asked.items() if (value := getattr(settings, name)) != default}
     return Lineage(
         code_version=code_version(),
         training_key=plan.key,
-        settings={name: redact(value) if isinstance(value, str) else value for name, value in used.items()},
+        settings=_redacted(used),
         fingerprint=rows.fingerprint,
         split_rule=rows.split_rule,
         columns=rows.columns,
@@ -266,7 +281,12 @@ def _lineage(settings: Settings, data: Tokenized, trained: Trained) -> Lineage:
         candidates=trained.candidates,
         refit=trained.refit,
         label_map=rows.label_map,
+        given=_redacted(given),
     )
+
+
+def _redacted(settings: dict[str, SettingValue]) -> dict[str, SettingValue]:
+    return {name: redact(value) if isinstance(value, str) else value for name, value in settings.items()}
 
 
 def _render_report(

@@ -35,7 +35,7 @@ from support.clusters import DaskProcesses  # noqa: E402
 from support.data import tickets, write_csv  # noqa: E402
 from support.encoders import with_config  # noqa: E402
 from support.kernels import compiling_in_turns  # noqa: E402
-from support.processes import Program, free_port  # noqa: E402
+from support.processes import FAST, Program, free_port  # noqa: E402
 from support.runs import release_stores, weights_of  # noqa: E402
 from support.web import WebServer  # noqa: E402
 
@@ -270,7 +270,7 @@ def train_command(prefect, scheduler, registry, capsys):
     """`chunkwise train --json` in this process, on the shared servers. That spares it seconds of imports."""
 
     def run(source, *flags, status=0):
-        arguments = ["train", source, "--vectors", "none", "--json", "--scheduler", scheduler, *flags]
+        arguments = ["train", source, *FAST, "--json", "--scheduler", scheduler, *flags]
         found, printed = main(list(map(str, arguments))), capsys.readouterr()
         assert found == status, printed.err
         return json.loads(printed.out)

@@ -12,7 +12,7 @@ from support.runs import train
 from chunkwise.pipeline import InputError, check, drift, evaluate, load_model
 
 
-def test_the_manuals_examples(registry, source, prefect, scheduler, pytestconfig):
+def test_the_manuals_examples(registry, encoder, source, prefect, scheduler, pytestconfig):
     from distributed import Client
 
     write_csv(Path("new.csv"), tickets(200, seed=1))
@@ -21,7 +21,7 @@ def test_the_manuals_examples(registry, source, prefect, scheduler, pytestconfig
     )
     names = {}
     with Client(scheduler):
-        exec(training.replace("min_accuracy", "vectors='none', min_accuracy"), names)
+        exec(training, names)
     exec("".join(others), names)
     assert (names["result"]["outcome"], names["findings"]["rows"]) == ("promoted", 600)
     assert names["from_frame"] == names["from_dictionaries"] == names["model"].predict(names["new"].text)

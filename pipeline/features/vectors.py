@@ -56,13 +56,10 @@ class _Fitted(NamedTuple):
 NO_VECTORS = Vectors("none", "none")
 
 
-def download_vectors(choice: str, chosen_before: str | None, store: Store, is_last_try: bool) -> VectorSource:
-    """`chosen_before` is what `auto` meant for this model's earlier versions. With it, `auto` is fixed."""
-    may_fall_back = choice == "auto" and not chosen_before
-    if choice == "auto":
-        choice = chosen_before or AUTO_VECTORS
-        if chosen_before:
-            log.info("--vectors auto means %s for this model, as in its earlier runs.", chosen_before)
+def download_vectors(choice: str, store: Store, is_last_try: bool) -> VectorSource:
+    may_fall_back = choice == "auto"
+    if may_fall_back:
+        choice = AUTO_VECTORS
     if choice in ("corpus", "none"):
         return VectorSource(choice)
     try:
@@ -137,7 +134,8 @@ def fitted_vectors(vectors: Vectors, rows: Rows, seed: int, executor: Executor, 
 def _parse_and_save(snapshot: Snapshot, member: str | None, most_rows: int | None, url: str) -> str:
     from chunkwise.pipeline.features.vector_files import parse_vectors  # Only this needs Arrow.
 
-    arrays = {name: each[:most_rows] for name, each in parse_vectors(*snapshot.local(), member).items()}
+    parsed = parse_vectors(snapshot.local().path, snapshot.name, member)
+    arrays = {name: each[:most_rows] for name, each in parsed.items()}
     save_arrays(url, arrays)
     return arrays_sha256(arrays)
 

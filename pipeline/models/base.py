@@ -97,7 +97,10 @@ def choose_model(rows: Rows, settings: ModelSettings) -> Model[Any]:
     model: Model[Any] = resolve_name(f"chunkwise.pipeline.{place}").for_rows(rows, settings)
     for each in ModelSettings.declared():
         if (value := getattr(settings, each.name)) and value != each.default and not model.takes(each.name):
-            raise InputError(f"{each.flag} does not apply to the model {name} on {kind.name}s. Leave it out.")
+            raise InputError(
+                f"{each.flag} does not apply to the model {name} on {kind.name}s. Leave it out, or name "
+                "another --model."
+            )
     if rows.multi_label and not model.takes_several_labels:
         raise InputError(
             f"The model {name} gives one label a row. Leave out --model, or pass --combined-labels."

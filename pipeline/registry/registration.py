@@ -60,8 +60,6 @@ from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.search.planning import Precedent
 from chunkwise.pipeline.store import files
 
-AUTO_VECTORS_NOTE = "auto_vectors"
-
 
 @dataclass(frozen=True)
 class Candidate:
@@ -73,7 +71,6 @@ class Candidate:
     lineage: Lineage
     folder: str | None  # None if registered
     source_modified: float | None
-    has_auto_vectors: bool  # If so, the vectors that it got are noted for later runs.
     embeddings: tuple[Embeddings, ...]
     warnings: list[str]  # of this run, beyond those of its rows
 
@@ -92,9 +89,7 @@ def precedent_of(registry: Registry, name: str) -> Precedent | None:
     lineage = read_lineage(registry, champion)
     used = [encoder for each in lineage.candidates if each.chosen for encoder in each.encoders]
     side = lineage.settings.get("image_size")
-    return Precedent(
-        any(each.encoders for each in lineage.candidates), used, side if isinstance(side, int) else None
-    )
+    return Precedent(lineage.row_labels, used, side if isinstance(side, int) else None)
 
 
 def judge(
@@ -120,7 +115,7 @@ def judge(
     examination = submit_examination(load_in_task, rows, settings.report_examples, workers)
     model, rivals = load(), rivals_of(registry, candidate.name, version, embedders)
     [examined] = workers.gather([examination])
-    return validate(model, rows, examined, settings, rivals, candidate.lineage.refit)
+    return validate(model, rows, examined, settings, rivals, candidate.lineage)
 
 
 def register(
@@ -151,8 +146,6 @@ def register(
     if version:
         replace_validation(registry, version, validation)
     version = version or _add_version(registry, candidate, validation, run_id, settings.report_examples)
-    if candidate.has_auto_vectors and AUTO_VECTORS_NOTE not in registry.notes(name):
-        registry.note(name, AUTO_VECTORS_NOTE, str(candidate.lineage.settings["vectors"]))
     registry.add_file(version, REPORT, render_report(version, verdict, validation))
     registry.tag(version, {"reason": verdict.reason, "judged_by": run_id})
     if verdict.outcome == gate.PROMOTED:

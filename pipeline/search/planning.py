@@ -35,7 +35,6 @@ MOST_FINE_TUNED_TOKENS = 600_000  # in the data. Each epoch costs about as much 
 # The default network was trained on these two sides. On training rows, 84 and 112 pixels did far worse.
 _SMALL_SIDE, _LARGE_SIDE, _PATCH = 98, 224, 14
 _IMAGE_SAMPLE_BYTES = 50_000
-_HINT = "A pretrained encoder is often more accurate: pass --effort balanced to try one."
 
 
 @dataclass(frozen=True)
@@ -54,10 +53,10 @@ class Approach:
 
 
 class Precedent(NamedTuple):
-    """How the champion was trained."""
+    """What a run takes over from the champion."""
 
-    tried_encoder: bool
-    encoders: list[str]  # that it uses
+    labels: list[str]  # Its callers know them by these spellings.
+    encoders: list[str]  # Data that grows past the limit keeps these, and the size of its images.
     image_side: int | None
 
 
@@ -66,7 +65,6 @@ class Planner:
     rows: Rows
     model_settings: ModelSettings
     settings: EffortSettings
-    names_vectors: bool
     champion: Precedent | None
     store: Store
     is_last_try: bool
@@ -105,22 +103,8 @@ class Planner:
             raise InputError(f"--encoder does not apply to {what}. Leave it out.")
 
     def _wants_search(self) -> bool:
-        """A run that was set up without an encoder keeps its recipe, until someone asks for more."""
-        settings, given = self.settings, self.model_settings
-        if settings.effort or settings.encoder:
-            return settings.effort != FAST and (settings.effort is not None or settings.encoder != NONE)
-        # On images, any setting of a model was meant for the network that trains from scratch.
-        tunes_network = self.rows.kind.has_image and any(
-            getattr(given, each.name) != each.default
-            for each in ModelSettings.declared()
-            if each.name != "seed"
-        )
-        has_plain_champion = self.champion and not self.champion.tried_encoder
-        if given.model or self.names_vectors or tunes_network or has_plain_champion:
-            if self._tokens(self._small_default) <= MOST_TOKENS[BALANCED]:
-                log.info(_HINT)
-            return False
-        return True
+        effort = self.settings.effort
+        return effort != FAST if effort else self.settings.encoder != NONE
 
     def _needed(self, model: Model[Any]) -> str:
         if self.settings.encoder == NONE:

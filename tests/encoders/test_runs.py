@@ -10,6 +10,7 @@ import mlflow
 import numpy as np
 import pandas as pd
 import pytest
+from support import runs
 from support.data import tickets, write_csv
 from support.encoders import things
 from support.images import stripes, write_images
@@ -25,7 +26,7 @@ from chunkwise.pipeline.search import planning, trials
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store.pruning import prune, usage
 
-DEFAULTS = {"vectors": "auto", "epochs": 3}
+DEFAULTS = runs.DEFAULTS | {"epochs": 3}
 
 
 @pytest.fixture
@@ -39,7 +40,7 @@ def unseen():
 
 
 def plan_of(source, **settings):
-    run = new_run(source, **{"vectors": "auto"} | settings)
+    run = new_run(source, **runs.DEFAULTS | settings)
     return steps.tokenize(run, steps.download(run)).plan
 
 
@@ -130,7 +131,7 @@ def test_the_command_gives_the_same_weights_on_a_cluster(train_command, encoder,
     on_cluster = train_command(few, "--effort", "balanced", "--epochs", 3, "--name", "things")
     assert on_cluster["encoder"] == catalog.ENGLISH.name
     shutil.copytree(Path(encoder.url).parents[1], tmp_path / "other/encoders")
-    here = weights_of(few, effort="balanced", epochs=3, work_dir=tmp_path / "other")
+    here = weights_of(few, encoder=None, epochs=3, work_dir=tmp_path / "other")
     assert on_cluster["weights_sha256"] == here
 
 
@@ -148,26 +149,26 @@ def test_an_encoder_that_does_not_help_is_dropped(registry, encoder, logged):
 
 
 def test_without_a_network_auto_trains_on_words_and_a_name_fails(registry, source):
-    result = train(source, vectors="auto")
+    result = train(source, **runs.DEFAULTS)
     assert any(each.startswith("Training without an encoder") for each in result["warnings"])
     assert result["weights_sha256"] == weights_of(source, effort="fast", name="other")
     with pytest.raises(InputError, match="has not been downloaded"):
         train(source, encoder=catalog.ENGLISH.name)
 
 
-def test_who_keeps_the_recipe_without_an_encoder(registry, encoder, few, source, logged):
+def test_only_fast_and_none_turn_the_encoder_off(encoder, few):
     plain = plan_of(few, effort="fast")
     assert not plain.searches
     assert plan_of(few, encoder="none").key == plain.key
-    assert "--effort balanced" not in logged.text
-    assert plan_of(few, model="linear").key == plan_of(few, vectors="none").key == plain.key
-    assert logged.text.count("--effort balanced") == 2
-    assert Settings.from_values({"source": "x", "vectors": "auto"}, Path()).effort == "fast"
-    assert plan_of(few).approach.frozen == (encoder,)
+    for named in ({}, {"model": "linear"}, {"vectors": "none"}, {"vectors": "corpus"}, {"l2": 0.001}):
+        assert plan_of(few, **named).approach.frozen == (encoder,)
+    assert Settings.from_values({"source": "x", "vectors": "auto"}, Path()).effort is None
+
+
+def test_a_night_without_an_encoder_does_not_decide_the_next(registry, encoder, few, source):
+    without_a_champion = plan_of(few).key
     assert train(source)["outcome"] == "promoted"
-    assert plan_of(few).key == plain.key
-    for asked in ({"effort": "balanced"}, {"encoder": "auto"}, {"model": "linear", "encoder": encoder.name}):
-        assert plan_of(few, **asked).approach.frozen == (encoder,)
+    assert plan_of(few).key == without_a_champion
 
 
 def test_the_size_of_the_data_decides(registry, encoder, few, monkeypatch):
@@ -239,9 +240,13 @@ def test_a_missing_folder_is_refused_before_any_server_starts(source, capsys):
     assert "no such folder" in capsys.readouterr().err
 
 
-def test_images_keep_their_network_if_one_of_its_settings_is_given(logged):
+def test_a_setting_of_the_model_leaves_images_their_encoder(encoder, monkeypatch):
     source = write_images("images", stripes(60))
-    assert plan_of(source, learning_rate=0.001).recipe.model.model == "convnet"
-    assert "--effort balanced" in logged.text
-    assert plan_of(source).recipe.model.model == "convnet"
-    assert f"Training without the encoder {catalog.IMAGES.name}" in logged.text
+    assert plan_of(source).recipe.model.model == "convnet"  # Their encoder cannot be had here.
+    asked = []
+    monkeypatch.setattr(planning, "prepare", lambda name, *rest: asked.append(name) or encoder)
+    monkeypatch.setattr(steps, "embed_rows", lambda *arguments: None)
+    assert plan_of(source, learning_rate=0.001).recipe.model.model == "linear"
+    assert asked == [catalog.IMAGES.name]
+    with pytest.raises(InputError, match=r"--width does not apply.*--model"):
+        plan_of(source, width=8)

@@ -152,13 +152,10 @@ def test_weights_depend_on_the_vectors_content_and_not_their_path(source, tmp_pa
     assert weights_of(source, vectors="a.txt") == from_gzip != weights_of(source)
 
 
-def test_auto_takes_glove_and_then_never_falls_back(registry, source, publish_glove, web, tmp_path):
+def test_auto_takes_glove(registry, source, publish_glove):
     publish_glove(vectors_text())
     result = train(source, vectors="auto")
     assert (result["vectors"], result["vector_coverage"]) == ("glove.6B.50d", pytest.approx(0.9))
-    web.files.clear()
-    with pytest.raises(InputError, match="404"):
-        train(source, vectors="auto", work_dir=tmp_path / "empty")
 
 
 def test_both_homes_of_glove_give_the_same_vectors_and_the_same_key(source, publish_glove, monkeypatch):
@@ -179,11 +176,11 @@ def test_both_homes_of_glove_give_the_same_vectors_and_the_same_key(source, publ
     assert recipe("own.txt").key != first.key  # A user's own file keeps all its rows.
 
 
-def test_auto_does_without_when_offline_and_keeps_to_that(registry, source, publish_glove, logged):
+def test_auto_does_without_only_while_it_is_offline(registry, source, publish_glove, logged):
     assert train(source, vectors="auto")["vectors"] == "none"
     assert logged.text.count("Training without word vectors") == 1
     publish_glove(vectors_text())
-    assert train(source, vectors="auto")["outcome"] == "unchanged"
+    assert train(source, vectors="auto")["vectors"] == "glove.6B.50d"
 
 
 def test_auto_does_without_vectors_that_cover_too_little_but_an_explicit_choice_stays(

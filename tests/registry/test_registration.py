@@ -12,6 +12,8 @@ from chunkwise.pipeline import InputError, load_model
 from chunkwise.pipeline import train as steps
 from chunkwise.pipeline.registry import champions
 from chunkwise.pipeline.registry import version_files as records
+from chunkwise.pipeline.store import keys
+from chunkwise.pipeline.training import fitting
 
 
 def test_a_version_records_its_settings_metrics_and_lineage(registry, source):
@@ -129,6 +131,21 @@ def test_rollbacks_walk_back_and_no_rerun_undoes_them(registry, source, capsys):
         (3, "promote"),
         (1, "rollback"),
     ]
+
+
+@pytest.mark.parametrize("undo", [("rollback", "tickets"), ("promote", "tickets/1")])
+def test_a_rollback_outlasts_an_upgrade(registry, source, run, monkeypatch, undo):
+    def night(rows):
+        return train(write_csv(source, tickets(rows)), tolerance=1)
+
+    assert [night(rows)["outcome"] for rows in (600, 700)] == ["promoted"] * 2
+    run("models", *undo)
+    monkeypatch.setattr(keys, "code_version", lambda: "with a new comment")
+    assert [night(700)[key] for key in ("outcome", "version")] == ["unchanged", 2]
+    monkeypatch.setattr(keys, "code_version", lambda: "with other weights")
+    monkeypatch.setattr(fitting, "default_chunks", lambda rows: 3)
+    assert [night(700)[key] for key in ("outcome", "version")] == ["unchanged", 2]
+    assert (load_model("tickets").version, night(800)["outcome"]) == (1, "promoted")
 
 
 def test_a_registry_entry_of_a_newer_format_is_refused(registry, source):

@@ -73,7 +73,9 @@ def test_an_adaptive_cluster_scales_up_from_no_workers_again_and_again():
 def test_training_on_an_adaptive_cluster_gives_the_same_weights(prefect, registry, source):
     with LocalCluster(n_workers=0, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as dask:
         dask.adapt(minimum=0, maximum=2, interval="20ms", wait_count=1, target_duration="50ms")
-        result = train(source, scheduler=dask.scheduler_address, vectors="none", chunks=4, retries=0)
+        result = train(
+            source, scheduler=dask.scheduler_address, effort="fast", vectors="none", chunks=4, retries=0
+        )
     assert result["weights_sha256"] == weights_of(source, chunks=4, work_dir="elsewhere")
 
 
@@ -95,7 +97,7 @@ def test_dasks_own_tls_settings_are_used(prefect, registry, source, tmp_path):
 def test_a_client_from_python_gives_the_same_weights_on_1_2_and_4_workers(
     prefect, registry, source, tmp_path
 ):
-    settings = {"vectors": "corpus", "chunks": 6, "epochs": 2}
+    settings = {"effort": "fast", "vectors": "corpus", "chunks": 6, "epochs": 2}
     results = []
     with DaskProcesses() as dask, Client(dask.address) as client:
         dask.add_warm_workers(4, ["chunkwise.pipeline.cluster.warm_worker"])

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from support.data import tickets, with_shuffled_labels, write_csv
-from support.processes import BIN, free_port, start_training, wait_for
+from support.processes import BIN, FAST, free_port, start_training, wait_for
 from support.runs import weights_of
 
 from chunkwise.cli.main import main
@@ -136,7 +136,7 @@ def test_an_interrupted_run_resumes_and_its_embedded_servers_end_even_after_sigk
 def test_a_terminal_shows_live_bars(prefect, scheduler, registry, source, web):
     ours, theirs = pty.openpty()
     url = web.serve("/tickets.csv", source.read_bytes())
-    flags = ["--vectors", "none", "--scheduler", scheduler, "--average-every", "16", "--epochs", "2"]
+    flags = [*FAST, "--scheduler", scheduler, "--average-every", "16", "--epochs", "2"]
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
     with subprocess.Popen(
         [BIN / "chunkwise", "train", url, *flags], stdout=subprocess.PIPE, stderr=theirs, env=environment

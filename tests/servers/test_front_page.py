@@ -8,7 +8,7 @@ import pytest
 from support.browser import chromium
 from support.data import relabelled, tickets, write_csv
 from support.prefect_record import PrefectRecord
-from support.processes import chunkwise, free_port, wait_for
+from support.processes import FAST, chunkwise, free_port, wait_for
 from support.runs import train
 
 from chunkwise.cli.main import main
@@ -39,7 +39,7 @@ def test_the_front_page_empty_full_and_narrow(registry, prefect_database, source
         assert list(links) == ["Prefect", "Dask", "MLflow"]
 
         doomed = write_csv(Path("gone.csv"), tickets(100))
-        run("schedule", doomed, "--cron", "0 3 1 1 *", "--vectors", "none", "--notify", web.url("/hook"))
+        run("schedule", doomed, "--cron", "0 3 1 1 *", *FAST, "--notify", web.url("/hook"))
         doomed.unlink()
         failing = prefect.start_run("retrain-gone")
         train(source)

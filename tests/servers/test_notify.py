@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support.data import tickets, with_shuffled_labels, write_csv
 from support.mail import mail_server
-from support.processes import free_port, wait_for
+from support.processes import FAST, free_port, wait_for
 from support.runs import train
 
 from chunkwise.cli.main import main
@@ -28,7 +28,7 @@ def test_held_failed_and_drifted_runs_are_reported_once_and_others_not(
     held = train_command(write_csv(Path("noise.csv"), with_shuffled_labels(tickets(600))), *hook, status=3)
     run("train", "missing.csv", *hook, status=2)
     one_label = write_csv(Path("one.csv"), [(text, "same") for text, _ in tickets(100)])
-    run("train", one_label, "--scheduler", scheduler, "--vectors", "none", *hook, status=2)
+    run("train", one_label, "--scheduler", scheduler, *FAST, *hook, status=2)
     foreign = write_csv(Path("foreign.csv"), tickets(200, topics={"soup": "leek carrot broth"}))
     assert main(["drift", "tickets", str(foreign), "--json", *hook]) == 3
     assert json.loads(capsys.readouterr().out)["drifted"]

@@ -44,7 +44,7 @@ def test_a_million_rows_equal_predicts_though_the_cluster_dies_and_the_champion_
 
 def test_from_python_with_frames_and_buckets(prefect, registry, scheduler, s3):
     frame = pd.DataFrame(tickets(600), columns=["text", "label"])
-    assert train_flow(frame, vectors="none", scheduler=scheduler)["name"] == "dataframe"
+    assert train_flow(frame, effort="fast", vectors="none", scheduler=scheduler)["name"] == "dataframe"
     score("dataframe", frame, "s3://bucket/out.parquet", top=2, workers=1)
     with s3.open("bucket/out.parquet") as file:
         scored = pd.read_parquet(file)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support.processes import BIN, chunkwise, suspended, wait_for
+from support.processes import BIN, FAST, chunkwise, suspended, wait_for
 from support.runs import weights_of
 
 from chunkwise.cli.main import _prepare_for_libraries
@@ -68,7 +68,7 @@ def has_ended(process):
 
 
 def test_a_fork_trains_with_the_commands_folder_files_and_umask(standby, scheduler, source):
-    flags = ("--name", "tickets", "--vectors", "none", "--scheduler", scheduler, "--json")
+    flags = ("--name", "tickets", *FAST, "--scheduler", scheduler, "--json")
     reading, writing = os.pipe()  # as the shell's <(...) gives one
     os.write(writing, b"epochs = 2\nwork-dir = '%s'\n" % bytes(Path("work").absolute()))
     os.close(writing)
@@ -156,7 +156,7 @@ def test_a_frozen_standby_holds_up_neither_the_command_nor_its_pipes(standby):
 
 @pytest.mark.soak
 def test_up_runs_a_command_in_its_standby_and_a_killed_one_is_resumed(home, source):
-    flags = ("--vectors", "none", "--json", "--average-every", 6, "--epochs", 2)
+    flags = (*FAST, "--json", "--average-every", 6, "--epochs", 2)
     with chunkwise("up", "--port", 0, "--workers", 1) as up:
         up.wait_for_log("The stack is up")
         with chunkwise("train", source, *flags) as command:

@@ -47,7 +47,12 @@ def test_it_leads_from_an_export_to_a_scheduled_model(commands, registry, prefec
         deployments = {each["name"]: each for each in prefect.post("deployments/filter")}
         assert set(deployments) == {"nightly", "on-demand", "batch", "traffic", "retrain-packages"}
         scheduled = deployments["retrain-packages"]
-        expected = {"source": str(Path("export").absolute()), "name": "packages", "vectors": "corpus"}
+        expected = {
+            "source": str(Path("export").absolute()),
+            "name": "packages",
+            "effort": "fast",
+            "vectors": "corpus",
+        }
         assert scheduled["parameters"] == expected
         assert scheduled["schedules"][0]["schedule"]["cron"] == "0 3 * * *"
 

@@ -45,7 +45,7 @@ def test_prefect_yaml_deploys_with_every_setting_as_a_parameter(nightly):
     schema = nightly["parameter_openapi_schema"]["properties"]
     assert set(schema) == {each.name for each in fields(Settings)}
     assert all(each["description"] and ("type" in each or "anyOf" in each) for each in schema.values())
-    assert nightly["parameters"] == {"source": "demo", "vectors": "corpus"}  # nothing to download
+    assert nightly["parameters"] == {"source": "demo", "effort": "fast", "vectors": "corpus"}
 
 
 @pytest.mark.soak
@@ -54,7 +54,7 @@ def test_a_prefect_worker_retrains_on_a_schedule(prefect, nightly, registry, web
 
     url = web.serve("/tickets.csv", write_csv(Path("export.csv"), tickets(600)).read_bytes())
     Secret(value={"CHUNKWISE_SOURCE_AUTHORIZATION": "Bearer hush"}).save("export-access")
-    parameters = {"source": url, "vectors": "none", "workers": 1, "secret": "export-access"}
+    parameters = {"source": url, "effort": "fast", "vectors": "none", "workers": 1, "secret": "export-access"}
     # Two missed nights, and a schedule that fires once more, soon after them.
     past = [datetime.now(UTC) - timedelta(days=days) for days in (1, 2)]
     states = [{"type": "SCHEDULED", "state_details": {"scheduled_time": when.isoformat()}} for when in past]
@@ -157,7 +157,7 @@ from pathlib import Path
 from chunkwise.flows.train import train
 from chunkwise.pipeline import HeldError
 try:
-    train(Path("noisy.csv"), name="earlier", vectors="none", workers=1, min_accuracy=1)
+    train(Path("noisy.csv"), name="earlier", effort="fast", vectors="none", workers=1, min_accuracy=1)
 except HeldError as error:
     print(error.result["checks"])
 """

@@ -60,7 +60,9 @@ def test_the_wheel_trains_the_demo_beside_a_users_own_tasks_py(
 
     for name in ("tasks.py", "flows.py", "pipeline.py", "cli.py"):
         Path(name).write_text("raise SystemExit('the wrong module')")
-    with Program(tmp_path / "env/bin/chunkwise", "train", "demo", "--vectors", "corpus", "--json") as command:
+    with Program(
+        tmp_path / "env/bin/chunkwise", "train", "demo", "--effort", "fast", "--vectors", "corpus", "--json"
+    ) as command:
         result = command.result()
     assert result["outcome"] == "promoted"
     assert result["test"]["accuracy"] > 0.75

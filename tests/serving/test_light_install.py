@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 from packaging.requirements import Requirement
 from support.data import tickets, write_csv
-from support.processes import Program, free_port
+from support.processes import FAST, Program, free_port
 from support.runs import train
 
 from chunkwise.pipeline import load_model
@@ -69,5 +69,5 @@ def test_the_dockerfiles_lines_predict_and_serve(registry, encoder, run, tmp_pat
         server.wait_for_log("Serving tickets/1")
         answer = httpx.post(f"http://127.0.0.1:{port}/predict", json={"texts": texts}, timeout=60)
         assert [each["probability"] for each in answer.json()["predictions"]] == found
-    with Program(program, "train", rows, "--vectors", "none", cwd="exported") as command:
+    with Program(program, "train", rows, *FAST, cwd="exported") as command:
         assert "light install" in command.finish(1).stderr

@@ -12,14 +12,14 @@ from support.data import TOPICS, tickets, write_csv
 from support.pods import example, machines
 from support.pods.cluster import Pod, running_example
 from support.pods.image import build
-from support.processes import wait_for
+from support.processes import FAST, wait_for
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(3600)]
 
 ROWS = 30_000
 # With this many labels and features, the state is sharded among the workers.
 LABELS = TOPICS | {f"topic{number}": f"a{number} b{number} c{number} d{number}" for number in range(60)}
-SETTINGS = ("--vectors", "none", "--max-features", "1000000", "--chunks", "4", "--epochs", "2")
+SETTINGS = (*FAST, "--max-features", "1000000", "--chunks", "4", "--epochs", "2")
 
 
 @pytest.fixture(scope="module")

@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 
 BIN = Path(sys.executable).parent
+FAST = ("--effort", "fast", "--vectors", "none")  # for a test that is about something else than the model
 
 
 def wait_for(condition, seconds=240, what=None):
@@ -139,4 +140,4 @@ def chunkwise(*arguments, **options):
 
 
 def start_training(source, *arguments, **options):
-    return chunkwise("train", source, "--vectors", "none", "--json", *arguments, **options)
+    return chunkwise("train", source, *FAST, "--json", *arguments, **options)

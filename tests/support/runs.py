@@ -16,6 +16,10 @@ from chunkwise.pipeline.search.trials import Variant
 from chunkwise.pipeline.settings import ScoringSettings, Settings
 from chunkwise.pipeline.store.outputs import Store
 
+# Most tests are about something else than the encoder, which would take them several times as long.
+WORDS_ALONE = {"vectors": "none", "encoder": "none"}
+DEFAULTS = {"vectors": "auto", "encoder": None}  # These undo that.
+
 _stores = []
 
 
@@ -26,7 +30,7 @@ def release_stores():
 
 
 def new_run(source, **settings):
-    settings = Settings(source, **{"vectors": "none", "name": "tickets", **settings})
+    settings = Settings(source, **{**WORDS_ALONE, "name": "tickets", **settings})
     _stores.append(store := Store(settings.work_dir, settings.run_name))
     return Run(settings, store, InProcess())
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import fsspec
 
 from support.data import tickets, write_csv
-from support.processes import Program, free_port
+from support.processes import FAST, Program, free_port
 from support.soak.forks import Fork, WarmParent
 from support.soak.relay import Relay
 from support.web import WebServer
@@ -18,7 +18,7 @@ from support.web import WebServer
 NAME = "tickets"
 STEPS = ("start", "download", "tokenize", "train", "validate", "register", "end")
 HANG_SECONDS = 240
-_TRAINING = ("--vectors", "none", "--chunks", 3, "--average-every", 100, "--epochs", 2, "--tolerance", 0.1)
+_TRAINING = (*FAST, "--chunks", 3, "--average-every", 100, "--epochs", 2, "--tolerance", 0.1)
 _DASK_FLAGS = ("--no-dashboard", "--dashboard-address=127.0.0.1:0", "--host=127.0.0.1")
 _S3_KEYS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
 
