@@ -1,0 +1,78 @@
+"""The shell commands of the manual's pages, and the files that they speak of."""
+
+import json
+import re
+import shlex
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image
+
+from support.data import TOPICS, tagged, tickets, with_joined_labels, write_csv
+from support.images import stripes, write_images
+from support.tables import clicks, write_log
+
+ROOT = Path(__file__).parents[2]
+# These need a server, a folder or a program that only the reader has.
+_ELSEWHERE = re.compile(r"example\.org|s3://|tcp://|/exports/|0\.0\.0\.0|server:8000|\| chunkwise|^kubectl")
+_SETS_UP = re.compile(r"export |cd ")  # The rest of its block depends on such a line.
+
+
+class Command(NamedTuple):
+    words: list[str]  # from `chunkwise` or `curl` on
+    can_run: bool
+
+    def __str__(self):
+        return shlex.join(self.words)
+
+
+def commands_of(page):
+    found = []
+    for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL):
+        is_set_up = False
+        for line in map(str.strip, block.replace("\\\n", " ").splitlines()):
+            is_set_up |= bool(_SETS_UP.match(line))
+            if start := re.search(r"(?:^|-- |\| |^\w+=\S+ )((?:chunkwise|curl) .*)", line):
+                can_run = not (is_set_up or _ELSEWHERE.search(line))
+                found.append(Command(shlex.split(start[1], comments=True), can_run))
+    return found
+
+
+def pages():
+    """Return those that have commands."""
+    return [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if commands_of(page)]
+
+
+def write_files(page):
+    """Write into the current folder all that a command may name. Add a file here if a page needs one."""
+    rows = tickets(300, topics=TOPICS | {"other": "weather football recipe holiday lottery music"})
+    fields = [
+        (text, label, ("mail", "chat")[n % 2], ("free", "paid", "team")[n % 3], 20 + n % 50, 1.7e9 + 3600 * n)
+        for n, (text, label) in enumerate(rows)
+    ]
+    write_csv(Path("tickets.csv"), fields, ("text", "label", "channel", "plan", "age", "sent"))
+    if page.name == "labels.md":
+        write_csv(Path("tickets.csv"), with_joined_labels(tagged(300)), ("text", "tags"))
+    new = tickets(200, seed=1)
+    for name in ("new.csv", "this-week.csv"):
+        write_csv(Path(name), [row[:1] for row in new], ("text",))
+    write_csv(Path("mixed.csv"), new[:50] + tickets(20, topics={"foreign": "leek carrot broth"}))
+    write_csv(Path("theirs.csv"), rows, ("text", "prediction"))
+    write_csv(Path("queues.csv"), [("repair", "delivery"), ("other", "")], ("old", "new"))
+    write_csv(Path("labels/export.csv"), rows + [(text, "") for text, _ in new])
+    nested = ({"data": {"body": text}, "meta": {"queue": label}} for text, label in rows)
+    Path("tickets.jsonl").write_text("\n".join(map(json.dumps, nested)))
+    with closing(sqlite3.connect("shop.db")) as database, database:
+        database.execute("CREATE TABLE tickets (text, label)")
+        database.executemany("INSERT INTO tickets VALUES (?, ?)", rows)
+
+    digits = [(*pixels[:, 0], *pixels[0], label) for pixels, label in stripes(300, side=8)]
+    header = (*(f"pixel{n}" for n in range(16)), "digit")
+    write_csv(Path("digits.csv"), digits, header)
+    shutil.copy(write_log(Path("clicks.txt"), clicks(2000)), "train.txt")
+    write_images("photos", stripes(150))
+    Path("new").mkdir()
+    Image.fromarray(stripes(1, seed=1)[0][0]).save("new/holiday.jpg")
