@@ -282,6 +282,7 @@ def _lineage(settings: Settings, data: Tokenized, trained: Trained) -> Lineage:
         refit=trained.refit,
         label_map=rows.label_map,
         given=_redacted(given),
+        rows_digest=rows.content_key,
     )
 
 

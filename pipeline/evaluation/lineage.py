@@ -32,7 +32,9 @@ class Lineage(Struct, frozen=True):
     candidates: list[Tried] = field(default_factory=list)
     refit: Refit | None = None
     label_map: dict[str, str] = field(default_factory=dict)
-    given: dict[str, SettingValue] | None = None  # the settings that the user chose. Older versions lack it.
+    # Older versions lack these two.
+    given: dict[str, SettingValue] | None = None  # the settings that the user chose
+    rows_digest: str | None = None  # Unlike the fingerprint, it covers the rows' sides and weights.
 
     @property
     def is_balanced(self) -> bool:

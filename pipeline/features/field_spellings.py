@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtrc
 
 from chunkwise.pipeline.arrays import Array, Arrays
 from chunkwise.pipeline.inputs.categories import BOOLEANS, canonical
@@ -15,6 +17,14 @@ from chunkwise.pipeline.targets import totals_of
 _SAMPLE_BYTES = 10_000_000
 _FEWEST_ROWS = 5  # Fewer are typing errors.
 _CHANCE = 0.001
+
+
+class _Test(NamedTuple):
+    """Pearson's chi-squared."""
+
+    rows: int
+    statistic: float
+    freedom: int
 
 
 def distinct_spellings(rows: Rows) -> Arrays:
@@ -33,24 +43,34 @@ def distinct_spellings(rows: Rows) -> Arrays:
     return {DISTINCT_SPELLINGS: np.array(keys, np.uint64)} if keys else {}
 
 
-def _distinct_in(cells: Sequence[str], labels: Array, label_count: int) -> Iterator[str]:
+def _distinct_in(cells: Sequence[str], labels: Array, label_count: int) -> list[str]:
+    """Codes whose case matters may each have too few rows to tell. So those are also tested together."""
+    tests = dict(_comparisons(cells, labels, label_count))
+    clear = [spelling for spelling, own in tests.items() if own.rows >= _FEWEST_ROWS and _differ([own])]
+    rest = [own for spelling, own in tests.items() if spelling not in clear]
+    return list(tests) if rest[1:] and _differ(rest) else clear
+
+
+def _comparisons(cells: Sequence[str], labels: Array, label_count: int) -> Iterator[tuple[str, _Test]]:
+    """Compare the labels of each spelling with those of the commonest one of its form."""
     rows_of, forms = defaultdict(list), defaultdict(list)
     for row, cell in enumerate(cells):
         rows_of[cell].append(row)
     for spelling in sorted(rows_of, key=lambda each: (-len(rows_of[each]), each)):
         # `true` and `TRUE` may come from sources with other labels, but they never mean two things.
-        if len(rows_of[spelling]) >= _FEWEST_ROWS and spelling.casefold() not in BOOLEANS:
+        if len(rows_of[spelling]) > 1 and spelling.casefold() not in BOOLEANS:
             forms[canonical(spelling)].append(spelling)
     for usual, *others in forms.values():
         for other in others:
             counts = np.array([totals_of(labels[rows_of[each]], label_count) for each in (usual, other)])
-            if _differ(counts):
-                yield other
+            counts, total = counts[:, counts.any(axis=0)], counts.sum()
+            if counts.any(axis=1).all():
+                expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / total
+                # With this factor, the statistic's mean is its degrees of freedom on few rows too.
+                statistic = ((counts - expected) ** 2 / expected).sum() * (total - 1) / total
+                yield other, _Test(len(rows_of[other]), float(statistic), counts.shape[1] - 1)
 
 
-def _differ(counts: Array) -> bool:
-    """`counts` has a row for each of two spellings, and a column for each label."""
-    from scipy.stats import chi2_contingency  # It is slow to load, and few tables get this far.
-
-    seen = counts[:, counts.any(axis=0)]
-    return bool(seen.any(axis=1).all() and chi2_contingency(seen, correction=False).pvalue < _CHANCE)
+def _differ(tests: Sequence[_Test]) -> bool:
+    freedom = sum(each.freedom for each in tests)
+    return bool(freedom and chdtrc(freedom, sum(each.statistic for each in tests)) < _CHANCE)

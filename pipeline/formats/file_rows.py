@@ -17,10 +17,10 @@ from chunkwise.pipeline.inputs.image import IMAGE_SUFFIXES, checked_image
 def image_files(
     in_folders: list[Placed], in_tables: list[Placed], members: list[Member], name: str, reading: Reading
 ) -> list[Placed]:
-    """Choose between the labels that the images' folders give, and those that tables give."""
+    """Return the images that tables name, or else those that their folders label."""
     reading.note(name, format="an image a file")
     images = {each.path for each in members if each.suffix in IMAGE_SUFFIXES}
-    if in_tables and not _folders_are_labels(in_folders, in_tables):
+    if in_tables:
         if unlisted := images - {each.member.path for each in in_tables}:
             reading.warn(f"Not read, as no table of labels names them: {len(unlisted):,} images of {name}.")
         return with_training_part(in_tables, False).files
@@ -34,28 +34,28 @@ def image_files(
     return in_folders
 
 
-def _folders_are_labels(in_folders: list[Placed], in_tables: list[Placed]) -> bool:
-    """They are if the tables only repeat them. They are not if they sort the images in some other way."""
+def require_agreement(in_folders: list[Placed], in_tables: list[Placed]) -> None:
+    """A table beside label folders may repeat them, also under other names such as numbers."""
     folders = {each.member.path: each.label for each in in_folders}
-    known = [each for each in in_tables if each.label and each.member.path in folders]
-    pairs = {(folders[each.member.path], each.label): each.member for each in known}
-    own, theirs = {folder for folder, _ in pairs}, {label for _, label in pairs}
-    if len(pairs) == len(own) == len(theirs):
-        return len(pairs) > 1
-    for (folder, label), image in pairs.items():
-        if label in own and label != folder:
+    names, folder_of, label_of = set(folders.values()), dict[str, str](), dict[str, str]()
+    for image, _, label, _ in in_tables:
+        if not (label and (folder := folders.get(image.path))):
+            continue
+        folder_of.setdefault(label, label if label in names else folder)
+        label_of.setdefault(folder, label)
+        if (folder_of[label], label_of[folder]) != (folder, label):
             raise InputError(
-                f"{image.shown} lies in the folder {folder!r}, but a table gives it the label {label!r}. "
-                "Give the table as the source, or move it away."
+                f"{image.shown} lies in the folder {folder!r}, but a table gives it the label {label!r}. If "
+                "the table is right, name its column with --label-column. Otherwise move the table away."
             )
-    return False
 
 
 def image_batches(files: list[Placed], name: str) -> Iterator[Batch]:
     def record(placed: Placed) -> Record:
         member, label = placed.member, {} if placed.label is None else {"label": placed.label}
         content = checked_image(member.head(MOST_ROW_CHARACTERS), member.shown)
-        return member.shown, {"file": "/".join(member.path), IMAGE: content, **label}, len(content)
+        cells = {**placed.cells, "file": "/".join(member.path), IMAGE: content, **label}
+        return member.shown, cells, len(content)
 
     for is_test, group in itertools.groupby(files, lambda placed: placed.is_test):
         yield from (

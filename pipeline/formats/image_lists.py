@@ -11,9 +11,9 @@ from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.fetch.local_files import is_clutter
 from chunkwise.pipeline.formats.containers import Member
 from chunkwise.pipeline.formats.context import Reading
-from chunkwise.pipeline.formats.layout import PART_WORDS, Placed, words_of
-from chunkwise.pipeline.inputs.batches import IMAGE, Batch, first_match
-from chunkwise.pipeline.inputs.column_contents import file_endings
+from chunkwise.pipeline.formats.layout import Placed, words_of
+from chunkwise.pipeline.inputs.batches import IMAGE, Batch, first_match, plain_name
+from chunkwise.pipeline.inputs.column_contents import PART_WORDS, file_endings
 from chunkwise.pipeline.inputs.column_roles import (
     TEXT_NAMES,
     field_columns,
@@ -25,6 +25,7 @@ from chunkwise.pipeline.inputs.image import IMAGE_SUFFIXES
 from chunkwise.pipeline.inputs.kind import ColumnHint
 
 _SAMPLE = 20
+_OWN_NAMES = ("file", IMAGE, "label")  # Every row of an image has these columns.
 Parts = tuple[str, ...]
 
 
@@ -52,16 +53,22 @@ class ImageFinder:
         for batch in itertools.chain([first], batches):
             batch.refuse_short_rows()
             labels = batch.strings(label) if label else [""] * len(batch)
+            others = [name for name in batch.names if plain_name(name) not in _OWN_NAMES]
             for row, (cell, own) in enumerate(zip(batch.strings(column), labels, strict=True)):
-                if cell.strip() or own.strip():
+                is_stale = self._has_label_folders and not self._matches(cell)  # The folders lose nothing.
+                if (cell.strip() or own.strip()) and not is_stale:
                     image = self._named(cell, table.member, batch.place(row))
-                    files.append(Placed(image, table.is_test, own if label else None))
+                    cells = {name: batch.columns[name][row] for name in others if name != label}
+                    files.append(Placed(image, table.is_test, own if label else None, cells))
         return files
 
     def _label_column(self, batch: Batch, images: str) -> str | None:
         if self._label:
             return first_match(batch.names, [self._label])
-        self._label = named_label(batch, ColumnHint(self._reading.label_flag()), [images])
+        flag = self._reading.label_flag()
+        if flag and not flag.isdecimal() and not first_match(batch.names, [flag]):
+            return None
+        self._label = named_label(batch, ColumnHint(flag), [images])
         may_guess = self._reading.needs_labels and not self._has_label_folders
         if not self._label and may_guess and field_columns(batch, [images]):
             self._label = label_by_content(batch, [images])
@@ -103,12 +110,17 @@ def parts_of(cell: str) -> Parts:
     return tuple(part for part in re.split(r"[/\\]", cell.strip()) if part and not is_clutter(part))
 
 
-def may_list_images(table: Path, reading: Reading) -> bool:
-    """Look at the flags, the model's columns and the first bytes, which spares most tables a reading."""
-    flags = (
+def wants_other_columns(reading: Reading) -> bool:
+    """Tell whether the flags name a table's text, numbers or categories as the input."""
+    return any(
         vars(reading.form).get(name) for name in ("text_column", "numeric_columns", "categorical_columns")
     )
-    if any(flags) or (reading.known_names and IMAGE not in reading.known_names) or not table.is_file():
+
+
+def may_list_images(table: Path, reading: Reading) -> bool:
+    """Look at the flags, the model's columns and the first bytes, which spares most tables a reading."""
+    is_for_other_model = reading.known_names and IMAGE not in reading.known_names
+    if wants_other_columns(reading) or is_for_other_model or not table.is_file():
         return False
     with table.open("rb") as file:
         head = file.read(1 << 14).lower().replace(b"\0", b"")

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 from chunkwise.pipeline.errors import listed
 from chunkwise.pipeline.formats.context import Reading
-from chunkwise.pipeline.formats.layout import PART_WORDS, names_test_part, words_of
+from chunkwise.pipeline.formats.layout import names_test_part, words_of
 from chunkwise.pipeline.inputs.batches import RowCells, cell_text, first_match
+from chunkwise.pipeline.inputs.column_contents import PART_WORDS
 from chunkwise.pipeline.inputs.column_roles import TEXT_NAMES
 
 

@@ -2,19 +2,16 @@
 
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from chunkwise.pipeline.errors import InputError, listed
 from chunkwise.pipeline.formats.containers import Member
 from chunkwise.pipeline.formats.context import Reading
+from chunkwise.pipeline.inputs.column_contents import PART_WORDS, TEST_WORDS, TRAIN_WORDS, are_parts
 
-_TRAIN = {"train", "training"}
-_TEST = {"test", "testing"}
-_VALIDATION = {"dev", "val", "valid", "validation"}  # These join the training part, which we split.
-PART_WORDS = _TRAIN | _TEST | _VALIDATION
 _MOST_NUMBERED_LABELS = 10  # More files with numbers for names are likelier to be single texts.
 _NOT_LABELS = {"unsup", "unlabeled", "unlabelled"}
 _SPLIT_KEYS = {"split", "set", "subset", "part", "dataset"}  # `label=test` says nothing of the split
@@ -37,6 +34,7 @@ class Placed(NamedTuple):
     member: Member
     is_test: bool
     label: str | None = None  # of a file that is one text, or that has one on each line
+    cells: Mapping[str, Any] = {}  # the other columns of the table that names an image
 
 
 class Layout(NamedTuple):
@@ -129,7 +127,7 @@ def _loose_files(
     """Place files that lie in no label's folder, and whose names do not say that they are tables."""
     shared = _shared_folders(members)
     folders = {folder.lower() for member in members for folder in member.path[shared:-1]}
-    if folders and not (folders <= PART_WORDS and folders & _TRAIN):
+    if folders and not (folders <= PART_WORDS and folders & TRAIN_WORDS):
         return []
     files, shape = placed_tables(members), shape_of(members[0])
     if shape is Shape.OTHER or any(shape_of(member) is not shape for member in members[1:]):
@@ -171,7 +169,7 @@ def _label_folders(members: list[Member]) -> tuple[list[Placed], list[str]]:
     shared = min(_shared_folders(members), deepest - 2)
     # `train` is a part only if it holds folders: beside `bus` and `plane`, it is a label.
     parents = {member.path[shared] for member in members if len(member.path) > shared + 2}
-    has_parts = any(words_of(parent) & _TRAIN for parent in parents)
+    has_parts = any(words_of(parent) & TRAIN_WORDS for parent in parents)
     parts = {parent for parent in parents if words_of(parent) & PART_WORDS}
     test_parts = {part for part in parts if names_test_part(words_of(part))}
     label_at = shared + has_parts
@@ -182,8 +180,7 @@ def _label_folders(members: list[Member]) -> tuple[list[Placed], list[str]]:
         and (not has_parts or member.path[shared] in parts)
         and member.path[label_at].lower() not in _NOT_LABELS
     ]
-    labels = {text.label.lower() for text in texts if text.label}
-    if labels & _TRAIN and labels <= PART_WORDS:  # These folders are the parts, so they give no labels.
+    if are_parts({text.label for text in texts if text.label}):
         texts = []
     return texts, sorted(parents - parts) if has_parts else []
 
@@ -198,7 +195,7 @@ def _shared_start(names: Iterable[Sequence[str]]) -> int:
 
 
 def names_test_part(words: set[str]) -> bool:
-    return bool(words & _TEST and not words & _TRAIN)
+    return bool(words & TEST_WORDS and not words & TRAIN_WORDS)
 
 
 def words_of(name: str) -> set[str]:

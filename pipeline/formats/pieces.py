@@ -7,7 +7,7 @@ import itertools
 import struct
 import tarfile
 import zipfile
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -56,6 +56,7 @@ class StoredFile(NamedTuple):
     entry: zipfile.ZipInfo | None = None  # If there is one, `start` is that of its header.
     is_test: bool = False
     label: str | None = None
+    cells: Mapping[str, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,9 @@ class Piece:
         stored = {url: Ranges(url) for url in {file.url for file in self.files}}
         expansion = Expansion(self.source, self.size, is_whole=False)
         files = [
-            Placed(_member_of(file, stored[file.url], expansion, self.cut), file.is_test, file.label)
+            Placed(
+                _member_of(file, stored[file.url], expansion, self.cut), file.is_test, file.label, file.cells
+            )
             for file in self.files
         ]
         with blaming_damage(self.source):
@@ -204,7 +207,9 @@ def batches_of(pieces: Iterable[Piece], reading: Reading) -> Generator[Batch, No
 
 def _stored_file(placed: Placed, whole: StoredFile) -> StoredFile:
     member, entry = placed.member, placed.member.entry
-    file = whole._replace(path=member.path, shown=member.shown, is_test=placed.is_test, label=placed.label)
+    file = whole._replace(
+        path=member.path, shown=member.shown, is_test=placed.is_test, label=placed.label, cells=placed.cells
+    )
     if isinstance(entry, zipfile.ZipInfo):
         return file._replace(start=entry.header_offset, size=entry.file_size, entry=entry)
     if isinstance(entry, tarfile.TarInfo):

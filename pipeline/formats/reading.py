@@ -21,8 +21,13 @@ from chunkwise.pipeline.formats.csv_dialect import (
     usual_width,
 )
 from chunkwise.pipeline.formats.delimited import read_delimited, without_apostrophes
-from chunkwise.pipeline.formats.file_rows import image_batches, image_files, text_batches
-from chunkwise.pipeline.formats.image_lists import ImageFinder, images_on_disk, may_list_images
+from chunkwise.pipeline.formats.file_rows import image_batches, image_files, require_agreement, text_batches
+from chunkwise.pipeline.formats.image_lists import (
+    ImageFinder,
+    images_on_disk,
+    may_list_images,
+    wants_other_columns,
+)
 from chunkwise.pipeline.formats.image_sets import is_image_set, read_image_sets
 from chunkwise.pipeline.formats.json_rows import read_json
 from chunkwise.pipeline.formats.labelling_tools import Table, converted
@@ -127,6 +132,8 @@ def data_files(members: list[Member], name: str, reading: Reading) -> tuple[Hold
     if any(is_image_set(member.path[-1]) for member in members):
         return Holding.IMAGE_SETS, []
     images = [member for member in members if member.suffix in IMAGE_SUFFIXES]
+    if wants_other_columns(reading) and any(member.suffix in _LISTS for member in members):
+        images = []
     is_list = bool(images) and any(each.path == (name,) and each.suffix in _LISTS for each in members)
     is_one_image = len(members) == 1 and members[0].head().startswith(IMAGE_STARTS)
     if len(images) > len(members) / 2 or is_list or is_one_image:
@@ -138,7 +145,7 @@ def data_files(members: list[Member], name: str, reading: Reading) -> tuple[Hold
         held = listed(["/".join(member.path) for member in members])
         raise InputError(
             f"{name} holds no data. Expected {', '.join(READERS)}, .json or fastText files, or "
-            "a text file or a folder of them for each label."
+            "a text file or a folder of them for each label. Folders named train and test give no labels."
             + f" If one of its files has the rows, give that file: {held}."
             * bool(held)
         )
@@ -159,9 +166,13 @@ def _image_files(
     if not is_list:  # A contest's sample submission names the test images, with made-up labels.
         tables = [each for each in tables if "submission" not in words_of(each.name)]
     if tables and (is_list or reading.needs_labels):
-        finder = ImageFinder(images, reading, len({each.label for each in in_folders}) > 1)
+        has_label_folders = len({each.label for each in in_folders}) > 1 and not reading.label_flag()
+        finder = ImageFinder(images, reading, has_label_folders)
         for table in sorted(placed_tables(tables), key=lambda each: each.is_test):
             in_tables += finder.listed(table, _rows_of(table, reading))
+        if in_tables and has_label_folders:
+            require_agreement(in_folders, in_tables)
+            in_tables = []
     return image_files(in_folders, in_tables, members, name, reading)
 
 

@@ -134,15 +134,24 @@ class Batch:
                     "Give it a separator for each cell, also for an empty one."
                 )
 
+    def refuse_slipped_labels(self, name: str) -> None:
+        """A short row's label has slipped if the whole rows have that value only in a later column."""
+        if not self.short_rows or name not in self.columns:
+            return
+        whole = self.take([row for row, place in enumerate(self.places) if place not in self.short_rows])
+        later = {cell for each in self.names[self.names.index(name) + 1 :] for cell in whole.strings(each)}
+        foreign, labels = later - {"", *whole.strings(name)}, self.strings(name)
+        self.refuse_short_rows(lambda row: labels[row] in foreign)
+
     def refuse_misspelled_keys(self, wanted: Sequence[str]) -> None:
         """JSON may leave out an empty cell. But a key like it that only such rows have is a mistake."""
         names = [name for each in wanted if (name := first_match(self.names, [each]))]
-        others = {plain_name(name): name for name in self.names if name not in names}
+        others = {plain_name(name): name for name in self.names if name not in names and not self.types}
         for name in (name for name in names if others and None in self.columns[name]):
             for alike in difflib.get_close_matches(plain_name(name), others, cutoff=_LEAST_LIKENESS):
                 rows = [row for row, cell in enumerate(self.columns[others[alike]]) if cell is not None]
-                is_numbered = _DIGITS.sub("", alike) == _DIGITS.sub("", plain_name(name))
-                if rows and not is_numbered and all(self.columns[name][row] is None for row in rows):
+                are_exclusive = rows and all(self.columns[name][row] is None for row in rows)
+                if are_exclusive and _is_one_slip_apart(alike, plain_name(name)):
                     raise InputError(
                         f"{self.place(rows[0])} has {others[alike]!r} and lacks {name!r}. Correct the name."
                     )
@@ -246,6 +255,12 @@ def in_batches(
             rows, places, size = [], [], 0
     if rows:
         yield batch()
+
+
+def _is_one_slip_apart(first: str, second: str) -> bool:
+    """Tell whether one letter was added, lost, changed or moved. Another digit makes another name."""
+    shared = sum(block.size for block in difflib.SequenceMatcher(None, first, second).get_matching_blocks())
+    return max(len(first), len(second)) - shared <= 1 and _DIGITS.sub("", first) != _DIGITS.sub("", second)
 
 
 def _under_known_names(cells: RowCells, names: RowCells, by_plain_name: dict[str, str]) -> RowCells:

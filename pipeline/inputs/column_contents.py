@@ -6,6 +6,8 @@ from collections.abc import Collection, Sequence
 from chunkwise.pipeline.inputs.batches import Batch, plain_name
 
 LETTER = re.compile(r"[^\W\d_]|[\U0001f300-\U0001faff]")  # or an emoji
+TRAIN_WORDS, TEST_WORDS = {"train", "training"}, {"test", "testing"}
+PART_WORDS = TRAIN_WORDS | TEST_WORDS | {"dev", "val", "valid", "validation"}  # Those join the training part.
 _SAMPLE = 200
 _MONTH = r"[^\W\d_]{3,10}\.?"
 _DAY = (
@@ -28,6 +30,7 @@ _PERIOD = re.compile(
     rf"|(?:{_PART_OF_YEAR})[-/' ]+\d\d|\d\d[- ]?(?:{_PART_OF_YEAR})|FY ?\d+(?:[-/]\d+)?",
     re.IGNORECASE,
 )
+_BARE_PERIOD = re.compile(rf"\d\d?|{_YEAR}|{_PART_OF_YEAR}|(?:mon|tue|wed|thu|fri|sat|sun)\w*", re.IGNORECASE)
 _PERIOD_WORDS = ("day", "weekday", "week", "month", "quarter", "year", "period", "date")
 _FILE_NAME = re.compile(
     r"[^\n]{1,400}(\.(?:png|jpe?g|gif|bmp|tiff?|webp|heic|txt|pdf|docx?|wav|mp[34]))(?:\?\S*)?", re.IGNORECASE
@@ -86,8 +89,17 @@ def are_dates(cells: Sequence[str]) -> bool:
 def are_periods(batch: Batch, name: str) -> bool:
     """Tell weeks, months, quarters and years. Without its year, a `Q1` or a `3` needs its column's name."""
     sample = [cell.strip()[:60] for cell in batch.strings(name)[:_SAMPLE] if cell.strip()]
-    is_named = plain_name(name).rpartition(" ")[2] in _PERIOD_WORDS
-    return is_named or sum(map(bool, map(_PERIOD.fullmatch, sample))) > 0.9 * len(sample)
+    is_named = has_word(name, _PERIOD_WORDS) and not set(sample) <= {"0", "1"}
+    periods = sum(
+        bool(_PERIOD.fullmatch(cell) or (is_named and _BARE_PERIOD.fullmatch(cell))) for cell in sample
+    )
+    return periods > len(sample) / 2
+
+
+def are_parts(names: Collection[str]) -> bool:
+    """Tell whether these are the parts of a data set, as `train` and `test` are."""
+    words = {name.strip().lower() for name in names} - {""}
+    return bool(words & TRAIN_WORDS) and words <= PART_WORDS
 
 
 def file_endings(cells: Sequence[str]) -> set[str]:

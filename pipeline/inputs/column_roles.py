@@ -7,6 +7,7 @@ from chunkwise.pipeline.inputs.batches import Batch, all_matches, first_match, i
 from chunkwise.pipeline.inputs.column_contents import (
     LETTER,
     are_dates,
+    are_parts,
     are_periods,
     filled_strings,
     has_word,
@@ -97,6 +98,7 @@ def prose_columns(batch: Batch, besides: Sequence[str | None]) -> list[str]:
 def label_by_content(batch: Batch, besides: Sequence[str | None], usual: str | None = None) -> str:
     """`usual` is the label's column in an earlier file."""
     fields = [name for name in field_columns(batch, besides) if not are_periods(batch, name)]
+    fields = [name for name in fields if not are_parts(set(batch.strings(name)))]
     distinct = {name: len(set(batch.strings(name)) - {""}) for name in fields}
     repeating = [name for name, count in distinct.items() if count <= len(batch) / 2]
     hinted = [name for name in repeating if has_word(name, LABEL_NAMES)]
@@ -116,7 +118,11 @@ def label_by_content(batch: Batch, besides: Sequence[str | None], usual: str | N
         raise _undecided(batch, "label")
     cause = "all have other roles"
     if set(batch.names) - set(besides):
-        cause = "a model's guesses are not" if has_guesses(batch) else "dates and ids are not"
+        cause = (
+            "a model's guesses are not"
+            if has_guesses(batch)
+            else "dates, ids and the names of a split are not"
+        )
         cause += " taken for them"
     raise InputError(
         f"{batch.file} has no column of labels, as {cause}. Add one, or name it with --label-column; the "

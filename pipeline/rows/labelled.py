@@ -185,6 +185,7 @@ class LabelledReader:
     def _labelled_rows(self, batch: Batch, found: FoundColumns, tally: Tally) -> LabelledBatch:
         """Blank rows and repeated headers do not count as skipped."""
         kind, name = found.kind, found.label
+        batch.refuse_slipped_labels(name)
         if batch.packed and name == "Label" and not (self.settings.multi_label or self.settings.label_map):
             labels: list[Label] = batch.columns[name]
         else:

@@ -151,9 +151,9 @@ def try_recipe(recipe: Recipe) -> tuple[Answers, int]:
     executor = InProcess()
     with temporary_folder() as folder:
         job = recipe.job(write_blocks(recipe.block_request(), executor, Store(str(folder))))
-        # The loss on a small fold is too noisy to stop by.
-        patience = job.epochs if is_small(recipe.rows) else job.patience
-        job = replace(job, patience=patience, pace=job.pace._replace(finishing_epochs=0))
+        if is_small(recipe.rows):  # A fold's loss is too noisy to stop by, and the folds fill every core.
+            job = replace(job, patience=job.epochs, borrows_cores=False)
+        job = replace(job, pace=job.pace._replace(finishing_epochs=0))
         progress = Progress(Beginning(job.setup.learner))
         for _ in run_rounds(job, progress, executor, NoCheckpoints()):
             pass

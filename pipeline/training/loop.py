@@ -38,6 +38,7 @@ class Job:
     patience: int  # how many epochs may pass without a real gain
     rate_decay: float = 0.0
     pace: Pace = Pace()  # noqa: RUF009 (immutable)
+    borrows_cores: bool = True  # If the job is small, its chunks then run in threads of one task.
 
     @classmethod
     def of(
@@ -116,7 +117,7 @@ def run_rounds(
         rounds = _rounds_to_next_checkpoint(job, progress)
         # They are all submitted at once, so that workers never wait for us.
         with executor.span(f"epoch {progress.epoch}"):
-            if job.is_small and not isinstance(progress.start, Sharded):
+            if job.is_small and job.borrows_cores and not isinstance(progress.start, Sharded):
                 task = executor.submit(
                     "rounds", _in_threads, job, progress.start, rounds, checkpoints, near=0
                 )

@@ -29,8 +29,14 @@ def test_a_small_label_that_loses_its_known_rows_is_held(registry, order):
     assert checks(order(ROWS[:2700])) == []
 
 
+def test_the_first_label_of_a_sorted_file_is_no_edge_of_a_window(registry):
+    rows = sorted(ROWS[:2400], key=lambda row: (row[1] != "queue7", row[1])) + ROWS[2400:2550]
+    checks(rows)
+    assert checks(rows[35:]) == ["label_shrank"]
+
+
 def test_a_window_and_a_season_pass(registry):
     burst = tickets(60, seed=1, topics={"queue7": TOPICS["queue7"]})
     checks(burst + ROWS[:2400])
-    assert checks(ROWS[300:2700]) == []  # The burst has left the window.
+    assert checks(ROWS[300:2700] + burst[:1]) == []  # The burst has left the window, though one text recurs.
     assert checks(ROWS[:2400] + [row for row in ROWS[2400:] if row[1] < "queue3"]) == []

@@ -84,13 +84,29 @@ def test_label_folders_and_a_table_must_agree(clean):
     labels = [label for _, label in ROWS]
     write("clean/codes.csv", table(zip(paths, map(len, labels), strict=True), ("file", "pixels")))
     write("clean/notes.json", "{")
-    write("clean/labels.csv", table(zip(paths, labels, strict=True), ("file", "label")))
+    write(
+        "clean/labels.csv",
+        table([*zip(paths, labels, strict=True), ("down/gone.png", "down")], ("file", "label")),
+    )
     assert summary("clean")["fingerprint"] == clean
 
     write("clean/labels.csv", table(zip(paths, ["down", *labels[1:]], strict=True), ("file", "label")))
     with pytest.raises(InputError, match=r"0\.png lies in the folder 'across'.*'down'"):
         summary("clean")
-    assert summary("clean/labels.csv")["labels"] == {"across": 9, "down": 11, "none": 10}
+    for found in (summary("clean/labels.csv"), summary("clean", label_column="label")):
+        assert found["labels"] == {"across": 9, "down": 11, "none": 10}
+
+    write("clean/labels.csv", table([(path, n % 2) for n, path in enumerate(paths)], ("file", "category")))
+    with pytest.raises(InputError, match="--label-column"):
+        summary("clean")
+
+
+def test_a_tables_other_columns_can_group_its_images():
+    write_list("set/rows.csv", "set/photos", rows=stripes(90))
+    rows = [(f"{n}.png", label, n // 9) for n, (_, label) in enumerate(stripes(90))]
+    write("set/rows.csv", table(rows, ("image", "label", "patient")))
+    index = rows_of(Path("set").absolute(), group="patient").index()
+    assert len(set(zip(index["groups"], index["sides"] == 2, strict=True))) == 10
 
 
 def test_a_missing_or_doubtful_image_is_named():
@@ -117,3 +133,4 @@ def test_a_table_of_texts_stays_one_though_it_names_images():
     write_list("rows.csv", "photos")
     rows = [(f"this is message {n}", f"photos/{n}.png", n % 2) for n in range(30)]
     assert summary("rows.csv", table(rows, ("text", "photo", "label")))["columns"]["text"] == "text"
+    assert summary(".", text_column="text")["columns"]["text"] == "text"

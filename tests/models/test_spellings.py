@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from support.data import tickets, write_csv
-from support.forms import write
+from support.forms import summary, write
 from support.runs import score, train, weights_of
 from support.tables import MEMBER_COLUMNS, MEMBER_FIELDS, members
 
@@ -86,6 +86,13 @@ def test_spellings_that_training_holds_apart_stay_apart(registry, grades):
     assert load_model("tickets").predict([{"size": 5, "grade": each} for each in grades]) == ["low", "high"]
 
 
+def test_codes_whose_case_matters_stay_apart_though_each_has_few_rows(registry):
+    codes = [(f"k{number}{letter}", letter.isupper()) for number in range(100) for letter in "aA"]
+    rows = [(number, *row) for number, row in enumerate(codes * 6)]
+    source = write_members("codes.csv", rows, ("size", "code", "label"))
+    assert train(source, numeric_columns="size", categorical_columns="code")["test"]["accuracy"] > 0.9
+
+
 def test_a_column_of_unknown_values_is_named(model, capsys):
     odd = write_members("odd.csv", [(*row[:2], f"B-{row[2]}", *row[3:]) for row in NEW])
     for source, is_named in ((odd, True), (write_members("new.csv", NEW), False)):
@@ -122,6 +129,20 @@ def test_a_misspelled_key_is_refused_with_its_row(model, run):
         model.predict([first, second])
     write("new.jsonl", "\n".join(map(json.dumps, (first, second))))
     assert "line 2 has 'brnach' and lacks 'branch'" in run("predict", "members", "new.jsonl", status=2)
+
+
+def test_a_label_that_has_slipped_out_of_a_later_column_is_refused():
+    rows = [(text, label, "mail") for text, label in tickets(60)]
+    write_members("rows.csv", [*rows, ("my parcel is lost", "delivery")], ("text", "label", "channel"))
+    assert summary("rows.csv")["rows"] == 61
+    write_members("rows.csv", [*rows, ("my parcel is lost", "mail")], ("text", "label", "channel"))
+    with pytest.raises(InputError, match="line 62: this row has too few cells"):
+        summary("rows.csv")
+
+
+def test_keys_that_are_only_alike_are_no_misspelling():
+    rows = [{("debit_amount", "credit_amount")[n % 2]: n, "label": n % 3} for n in range(60)]
+    assert summary("a.jsonl", "\n".join(map(json.dumps, rows)), numeric_columns="debit_amount")["rows"] >= 30
 
 
 def test_true_is_one_label_in_json_and_in_a_spreadsheet(registry):

@@ -148,6 +148,16 @@ def test_a_rollback_outlasts_an_upgrade(registry, source, run, monkeypatch, undo
     assert (load_model("tickets").version, night(800)["outcome"]) == (1, "promoted")
 
 
+def test_a_rollback_does_not_block_the_run_that_mends_the_weights(registry, source, run):
+    def night(rows, weight):
+        weighed = [(*row, weight if number % 2 else 1) for number, row in enumerate(tickets(rows))]
+        return train(write_csv(source, weighed, ("text", "label", "w")), weight_column="w", tolerance=1)
+
+    assert [night(600, 1)["outcome"], night(700, 3)["outcome"]] == ["promoted"] * 2
+    run("models", "rollback", "tickets")
+    assert night(700, 1)["outcome"] == "promoted"
+
+
 def test_a_registry_entry_of_a_newer_format_is_refused(registry, source):
     train(source)
     registry.tag(registry.aliased("tickets"), {"format_version": "4"})

@@ -53,6 +53,11 @@ def test_its_rollback_and_its_hold_outlast_the_upgrade(history):
     assert (result["outcome"], result["comparison"]["version"]) == ("promoted", 1)
 
 
+def test_its_rollback_does_not_block_other_settings(history):
+    source, settings = release.MEMBER_NIGHTS[0]
+    assert train(source, name="members", numbers="scaled", **settings)["outcome"] == "promoted"
+
+
 def test_its_baseline_and_its_log_give_the_same_drift(fixtures, pinned, history, capsys):
     for model in (fixtures / "members", "members"):
         assert main(["drift", str(model), str(fixtures / "traffic"), "--json"]) == 3

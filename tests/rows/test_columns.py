@@ -40,7 +40,7 @@ def test_dates_are_not_taken_for_labels(date):
         summary("b.csv", table([row[:2] for row in rows], ("created", "text")))
 
 
-@pytest.mark.parametrize(("name", "cell"), [("Quarter", "Q{}"), ("iso_week", "{}"), ("year", "202{}")])
+@pytest.mark.parametrize(("name", "cell"), [("Quarter", "Q{}"), ("week_number", "W0{}"), ("year", "202{}")])
 def test_a_period_without_its_year_is_known_by_its_name_and_is_a_label_only_when_asked_for(name, cell):
     write(
         "a.csv", table([(cell.format(1 + n % 4), text) for n, (text, _) in enumerate(ROWS)], (name, "text"))
@@ -48,6 +48,19 @@ def test_a_period_without_its_year_is_known_by_its_name_and_is_a_label_only_when
     with pytest.raises(InputError, match="no column of labels"):
         summary("a.csv")
     assert len(summary("a.csv", label_column=name)["labels"]) == 4
+
+
+@pytest.mark.parametrize("cells", [("0", "1"), ("yes", "no")])
+def test_a_name_alone_makes_no_period(cells):
+    rows = [(text, cells[number % 2]) for number, (text, _) in enumerate(ROWS)]
+    assert len(summary("a.csv", table(rows, ("text", "default next month")))["labels"]) == 2
+
+
+@pytest.mark.parametrize("cells", [("train", "test", "train"), ("2025-Q1", "2025-Q2", "unknown")])
+def test_a_split_or_periods_with_gaps_are_no_labels(cells):
+    rows = [(text, cells[number % 3]) for number, (text, _) in enumerate(ROWS)]
+    with pytest.raises(InputError, match="no column of labels"):
+        summary("a.csv", table(rows, ("text", "when")))
 
 
 @pytest.mark.parametrize("cell", ["Office 201{}", "Q{}", "H{}", "M{}", "tier {}"])

@@ -4,17 +4,18 @@ import math
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.arrays import Array, offsets_of
 from chunkwise.pipeline.evaluation.checks import FEWEST_TELLING_ROWS
 from chunkwise.pipeline.evaluation.known_rows import KnownRows
 from chunkwise.pipeline.rows.split import TEST
-from chunkwise.pipeline.targets import codes_of, totals_of
+from chunkwise.pipeline.targets import has_any, totals_of
 
 LEAST_LEFT = 1 / 3  # of a label's rows, whichever rows those are
 LEAST_KEPT = 1 / 2  # of its known rows, as a part of the share that the other labels have kept
 _FEWEST_LOST_SHARE = 0.03  # of all rows
 _FEWEST_LOST_ROWS = 5  # Fewer are a person's corrections.
 _MOST_REPLACED = 2 / 3  # A label that has so many rows again has lost nothing.
+_NEIGHBOURS = 25  # on each side, by time or else in the source's order
 _STANDARD_ERRORS = 4  # Many labels are tried each night.
 
 
@@ -40,29 +41,33 @@ def _with_known_rows_lost(before: KnownRows, now: KnownRows) -> list[str]:
     """A season adds rows of some labels, but takes none away. A window takes the oldest, of every label."""
     before = before.take(before.arrays["sides"] != TEST)  # A test file that stays would hide the loss.
     is_kept = now.has(before.arrays)
-    is_due = _inside_window(before, is_kept)
+    if "times" in before.arrays:
+        order = np.argsort(before.arrays["times"], kind="stable")
+        before, is_kept = before.take(order), is_kept[order]
     labels, count = before.arrays["labels"], len(before.labels)
-    due, kept = totals_of(labels[is_due], count), totals_of(labels[is_kept], count)
+    then, kept = totals_of(labels, count), totals_of(labels[is_kept], count)
     today, found = now.take(now.arrays["sides"] != TEST).label_counts(), []
-    for label, own_due, own_kept in zip(before.labels, due.tolist(), kept.tolist(), strict=True):
-        usual = (kept.sum() - own_kept) / max(due.sum() - own_due, 1)
-        expected, error = usual * own_due, math.sqrt(own_due * usual * (1 - usual))
-        is_far = own_kept < LEAST_KEPT * expected and today.get(label, 0) < _MOST_REPLACED * own_due
-        if is_far and expected - own_kept >= max(_FEWEST_LOST_ROWS, _STANDARD_ERRORS * error):
+    for number, label in enumerate(before.labels):
+        rows, left = int(then[number]), int(kept[number])
+        usual = (kept.sum() - left) / max(then.sum() - rows, 1)
+        if today.get(label, 0) >= _MOST_REPLACED * rows or not _is_far_below(left, rows, usual):
+            continue
+        if _is_far_below(left, rows, _kept_nearby(has_any(labels, [number]), is_kept)):
             found.append(label)
     return found
 
 
-def _inside_window(before: KnownRows, is_kept: Array) -> Array:
-    """Mark the rows from the first that is kept to the last, by their time or else in the source's order."""
-    everything = np.ones(len(before), bool)
-    if not is_kept.any():
-        return everything
-    if "times" in before.arrays:
-        times = before.arrays["times"]
-        return np.asarray(times >= times[is_kept].min())
-    codes = codes_of(before.arrays["labels"])
-    if np.count_nonzero(codes[1:] != codes[:-1]) < 2 * len(np.unique(codes)):  # It is sorted by label.
-        return everything
-    places, kept_places = np.arange(len(before)), np.flatnonzero(is_kept)
-    return np.asarray((places >= kept_places[0]) & (places <= kept_places[-1]))
+def _is_far_below(left: int, rows: int, usual: float) -> bool:
+    expected, error = usual * rows, math.sqrt(rows * usual * (1 - usual))
+    return left < LEAST_KEPT * expected and expected - left >= max(
+        _FEWEST_LOST_ROWS, _STANDARD_ERRORS * error
+    )
+
+
+def _kept_nearby(is_own: Array, is_kept: Array) -> float:
+    """Return the share that is kept of the other labels' rows around these. A burst leaves a window
+    together with its neighbours."""
+    others = np.flatnonzero(~is_own)
+    places, kept_before = np.searchsorted(others, np.flatnonzero(is_own)), offsets_of(is_kept[others])
+    starts, stops = (places - _NEIGHBOURS).clip(0), (places + _NEIGHBOURS).clip(0, len(others))
+    return float(np.mean((kept_before[stops] - kept_before[starts]) / (stops - starts)))
