@@ -53,3 +53,12 @@ def test_a_model_of_skewed_texts_is_judged_by_macro_f1(registry):
     result = train(write_csv(Path("rows.csv"), skewed), class_weight="balanced")
     assert result["test"]["accuracy"] < result["baseline"]["accuracy"]
     assert (result["outcome"], "macro F1" in result["reason"]) == ("promoted", True)
+
+
+@pytest.mark.parametrize("class_weight", ["none", "balanced"])
+def test_known_rows_set_to_the_rare_label_are_no_correction(registry, class_weight):
+    old = churn(20_000)
+    night(old, class_weight)
+    is_broken = np.random.default_rng(0).random(len(old)) < 0.08
+    broken = [(*row[:2], "leaves" if own else row[2]) for row, own in zip(old, is_broken, strict=True)]
+    assert "labels_changed" in night(broken, class_weight)["checks"]

@@ -127,8 +127,10 @@ def _votes(champion: Champion, quoter: Quoter, numbers: Array, kind: str, earlie
     if rows.kind.lacks(model.kind):
         return votes
     sample = sample_of(rows, numbers[~champion.rows.saw({name: index[name][numbers] for name in index})])
+    if not len(sample):
+        return votes
     # Dividing by the shares keeps the commonest label from winning every vote.
-    lifts = model.predict_proba(rows.kind.narrowed(sample.inputs, model.kind.slots))
+    lifts = model.beliefs(rows.kind.narrowed(sample.inputs, model.kind.slots)).chances.astype(np.float64)
     lifts /= [shares[label] or 1 for label in model.labels]
     column = {label: number for number, label in enumerate(model.labels)}
     for lift, key, new in zip(lifts, index[kind][sample.numbers].tolist(), sample.labels, strict=True):
