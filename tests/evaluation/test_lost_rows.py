@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from support.data import tickets, write_csv
-from support.runs import train
+from support.runs import DEFAULTS, train
 
 TOPICS = {f"queue{number}": f"a{number} b{number} c{number}" for number in range(60)}
 ROWS = tickets(3000, topics=TOPICS)
@@ -27,6 +27,14 @@ def test_a_small_label_that_loses_its_known_rows_is_held(registry, order):
     assert checks(order(thinned(ROWS[:2700], 4))) == ["label_shrank"]
     assert checks(order(thinned(ROWS[600:], 4))) == ["label_shrank"]  # in a window too
     assert checks(order(ROWS[:2700])) == []
+
+
+def test_it_is_held_with_the_default_settings_too(registry, encoder):
+    def night(rows):
+        return train(write_csv(Path("export.csv").absolute(), rows), **DEFAULTS)
+
+    assert night(ROWS[:1200])["outcome"] == "promoted"
+    assert night(thinned(ROWS[:1350], 3))["checks"] == ["label_shrank"]
 
 
 def test_the_first_label_of_a_sorted_file_is_no_edge_of_a_window(registry):

@@ -8,9 +8,10 @@ import pytest
 from PIL import Image
 from support.forms import summary, table, workbook, write
 from support.images import stripes, write_images
-from support.runs import rows_of, train
+from support.runs import DEFAULTS, rows_of, train
 
 from chunkwise.pipeline import InputError
+from chunkwise.pipeline.encoders import catalog
 
 ROWS = stripes(30)
 
@@ -77,6 +78,14 @@ def test_a_run_learns_the_images_and_sees_a_changed_one(registry, run):
     assert [each["file"] for each in answers] == [f"{number}.png" for number in range(90)]
     Image.fromarray(stripes(1, seed=5)[0][0]).save("photos/0.png")
     assert train(Path("rows.csv").absolute(), epochs=2, width=8)["fingerprint"] != first["fingerprint"]
+
+
+def test_the_defaults_learn_the_images_with_their_encoder(registry, hub_cache, hub_folder):
+    hub_folder(catalog.IMAGES, "model.safetensors")
+    write_list("rows.csv", "photos", rows=stripes(90))
+    result = train(Path("rows.csv").absolute(), **DEFAULTS)
+    assert (result["outcome"], result["encoder"]) == ("promoted", catalog.IMAGES.name)
+    assert list(result["labels"]) == ["across", "down", "none"]
 
 
 def test_label_folders_and_a_table_must_agree(clean):

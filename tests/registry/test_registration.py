@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.data import tickets, write_csv
-from support.runs import candidate_of, new_run, train
+from support.runs import DEFAULTS, candidate_of, new_run, train
 
 from chunkwise.cli.main import main
 from chunkwise.pipeline import InputError, load_model
@@ -146,6 +146,16 @@ def test_a_rollback_outlasts_an_upgrade(registry, source, run, monkeypatch, undo
     monkeypatch.setattr(fitting, "default_chunks", lambda rows: 3)
     assert [night(700)[key] for key in ("outcome", "version")] == ["unchanged", 2]
     assert (load_model("tickets").version, night(800)["outcome"]) == (1, "promoted")
+
+
+def test_a_rollback_outlasts_an_upgrade_with_the_defaults(registry, encoder, source, run, monkeypatch):
+    def night(rows):
+        return train(write_csv(source, tickets(rows)), tolerance=1, **DEFAULTS)
+
+    assert [night(rows)["outcome"] for rows in (250, 300)] == ["promoted"] * 2
+    run("models", "rollback", "tickets")
+    monkeypatch.setattr(keys, "code_version", lambda: "with a new comment")
+    assert (night(300)["outcome"], load_model("tickets").version) == ("unchanged", 1)
 
 
 def test_a_rollback_does_not_block_the_run_that_mends_the_weights(registry, source, run):
