@@ -6,7 +6,7 @@ from pathlib import Path
 from chunkwise.pipeline.database_urls import database_url
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.features.settings import VECTOR_KEYWORDS
-from chunkwise.pipeline.fetch.local_files import LocalSource, existing_path
+from chunkwise.pipeline.fetch.local_files import existing_path, original_source
 from chunkwise.pipeline.fetch.names import NAMED_VECTORS, STANDARD_INPUT, is_path
 from chunkwise.pipeline.fetch.urls import has_credentials, is_url
 from chunkwise.pipeline.formats.reading import READERS, read_batches
@@ -56,11 +56,11 @@ def refuse_to_schedule(settings: Settings | DriftSettings) -> None:
 
 def _check_columns(settings: Settings) -> None:
     reader = LabelledReader(settings)
-    for path in [existing_path(each) if is_path(each) else None for each in settings.sources]:
-        is_small = path and path.is_file() and path.stat().st_size < _SMALL_BYTES
-        if not (path and is_small and path.suffix.lower() in READERS):
+    for source in [original_source(each) if is_path(each) else None for each in settings.sources]:
+        is_small = source and source.path.is_file() and source.path.stat().st_size < _SMALL_BYTES
+        if not (source and is_small and source.path.suffix.lower() in READERS):
             return  # The test file cannot be checked alone, because its columns depend on the source's.
-        with closing(read_batches(LocalSource(path, path.name, is_original=True), reader.reading)) as batches:
+        with closing(read_batches(source, reader.reading)) as batches:
             if first := next(batches, None):
                 reader.find_columns(first)
 

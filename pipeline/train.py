@@ -20,11 +20,10 @@ from chunkwise.pipeline.features.featurizer import Blocks, write_blocks
 from chunkwise.pipeline.features.settings import VectorSettings
 from chunkwise.pipeline.features.vectors import NO_VECTORS, VectorSource, choose_vectors, download_vectors
 from chunkwise.pipeline.fetch.authorization import authorization_for
-from chunkwise.pipeline.fetch.local_files import LocalSource, existing_path
+from chunkwise.pipeline.fetch.local_files import original_source
 from chunkwise.pipeline.fetch.names import is_path
 from chunkwise.pipeline.fetch.settings import Selection
 from chunkwise.pipeline.fetch.snapshots import Snapshot, take_snapshot
-from chunkwise.pipeline.fetch.urls import file_name
 from chunkwise.pipeline.formats.context import Reading
 from chunkwise.pipeline.formats.peek import seems_to_hold_texts
 from chunkwise.pipeline.formats.reading import with_its_images
@@ -92,7 +91,7 @@ def download(run: Run[Settings], is_last_try: bool = True) -> Downloads:
         authorization = authorization_for(place, (settings.source, settings.test))
         with ExitStack() as stack:
             if is_path(place):
-                own = LocalSource(existing_path(place), file_name(place), is_original=True)
+                own = original_source(place)
                 if (whole := stack.enter_context(with_its_images(own, Reading(settings)))) != own:
                     place = str(whole.path)
             return take_snapshot(place, run.store, sha256, authorization, selection)

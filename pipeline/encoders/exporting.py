@@ -10,12 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 import transformers
 from torch import Tensor, nn
 
-from chunkwise.pipeline.inputs.encoder import EncoderSettings
+from chunkwise.pipeline.inputs.encoder import EncoderSettings, session_of
 from chunkwise.pipeline.predict.devices import exclusive_torch
 
 _MOST_ERROR = 1e-3  # of a token's state, as a share of its length. Rounding gives about a hundredth of this.
@@ -75,9 +74,7 @@ def exported(network: TokenStates, settings: EncoderSettings) -> onnx.ModelProto
 
 def _require_same_states(graph: bytes, name: str, network: TokenStates, settings: EncoderSettings) -> None:
     """A trace follows one example, so it can be wrong for any other."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    session = session_of(graph)
     for what, probe in _probes(network, settings):
         expected, found = network(probe).numpy(), session.run(None, {name: probe.numpy()})[0]
         errors, sizes = (np.linalg.norm(each, axis=-1) for each in (found - expected, expected))

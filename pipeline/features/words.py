@@ -42,6 +42,7 @@ class SparseFeatures(Features, frozen=True, kw_only=True):
     features_a_row: float
     text_columns: int  # how many of the first columns belong to the text
     typical_value: float | None = None  # None if there is a text, whose words outnumber the other features
+    # No default: msgspec leaves out a default float only until it is pickled, so digests would differ.
     text_weakness: float  # of a table's text. See `weakness_of`.
     # Only a version's `lineage.json` needs these two.
     features: int | None = None  # the words and pairs, if the input is only a text

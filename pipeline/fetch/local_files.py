@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.fetch.names import SOURCE_NAMES
+from chunkwise.pipeline.fetch.urls import file_name
 
 GLOB_MARK = re.compile(r"[*?\[]")
 _CLUTTER = {"__MACOSX", "Thumbs.db", "desktop.ini"}
@@ -17,6 +18,10 @@ class LocalSource(NamedTuple):
     path: Path  # of a file, a folder or a glob
     name: str  # for messages, and a hint of the format
     is_original: bool = False  # Only the user's own file may name others on this machine. A copy may not.
+
+
+def original_source(source: str) -> LocalSource:
+    return LocalSource(existing_path(source), file_name(source) or source, is_original=True)
 
 
 def existing_path(source: str) -> Path:

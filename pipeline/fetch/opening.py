@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from chunkwise.pipeline.fetch.authorization import authorization_for
-from chunkwise.pipeline.fetch.local_files import LocalSource, existing_path
+from chunkwise.pipeline.fetch.local_files import LocalSource, original_source
 from chunkwise.pipeline.fetch.names import STANDARD_INPUT, STANDARD_INPUT_SHOWN, is_name
 from chunkwise.pipeline.fetch.retries import with_retries
 from chunkwise.pipeline.fetch.settings import Selection, require_fit
 from chunkwise.pipeline.fetch.snapshots import take_snapshot
-from chunkwise.pipeline.fetch.urls import file_name, is_url
+from chunkwise.pipeline.fetch.urls import is_url
 from chunkwise.pipeline.store.outputs import Store
 
 
@@ -36,4 +36,4 @@ def open_source(
         finally:
             store.release()
     else:
-        yield LocalSource(existing_path(source), file_name(source) or source, is_original=True)
+        yield original_source(source)

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from msgspec import Struct
@@ -18,6 +18,9 @@ from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.inputs.text import fold_all
 from chunkwise.pipeline.records import Versioned, from_json, require_known
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
 
 ENCODER_VERSION = 1
 SETTINGS_KEY, TOKENIZER_KEY = "chunkwise.settings", "chunkwise.tokenizer"
@@ -76,15 +79,19 @@ class TextReader:
         return [each.ids or [0] for each in self._tokenizer.encode_batch_fast(whole)]
 
 
+def session_of(graph: bytes) -> "InferenceSession":
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
 class Encoder:
     """Any number of threads may call it."""
 
     def __init__(self, graph: bytes) -> None:
-        import onnxruntime
-
-        self._graph, options = graph, onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
-        self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        self._graph, self._session = graph, session_of(graph)
         metadata = self._session.get_modelmeta().custom_metadata_map
         version = from_json(metadata[SETTINGS_KEY], Versioned).format_version
         require_known(version, ENCODER_VERSION, "This model's encoder")
