@@ -44,7 +44,9 @@ class Standby:
         others = set(self.forks())
         command = self.start(*WAITING, **options)
         [fork] = wait_for(lambda: set(self.forks()) - others)
-        wait_for(lambda: fork.open_files())
+        # At first it has the standby's log open, and is not yet ready for a signal.
+        wait_for(lambda: any(Path(each.path).name == "input" for each in fork.open_files()))
+        wait_for(lambda: fork.status() == psutil.STATUS_SLEEPING)
         return command, fork
 
     def forks(self):
@@ -121,6 +123,8 @@ def test_ctrl_z_pauses_the_fork(standby):
     both = (fork, psutil.Process(command.pid))
     wait_for(lambda: all(each.status() == psutil.STATUS_STOPPED for each in both))
     command.send_signal(signal.SIGCONT)
+    # Python misses a signal that comes just before it blocks.
+    wait_for(lambda: all(each.status() == psutil.STATUS_SLEEPING for each in both))
     command.terminate()
     assert command.wait() == 130
 
