@@ -11,6 +11,7 @@ from measuring import print_row
 from round_model import Shape
 from rounds import large_reviews, reports_of, touched_curve
 
+from chunkwise.pipeline.cluster.access import dask_security
 from chunkwise.pipeline.cluster.connection import Cluster
 from chunkwise.pipeline.cluster.local_cluster import start_local_cluster
 from chunkwise.pipeline.cluster.settings import ClusterSettings
@@ -58,8 +59,10 @@ def main() -> None:
         for workers in WORKERS:
             with (
                 scheduler_with(workers) as address,
-                Client(address) as client,
-                closing(Cluster(ClusterSettings(scheduler=address), store)) as cluster,
+                Client(address, security=dask_security()) as client,
+                closing(
+                    Cluster(ClusterSettings(scheduler=address), store, stacks_scheduler=address)
+                ) as cluster,
             ):
                 for shards in (workers, 1):
                     shape = Shape(touched, features, ROWS, workers, workers, shards)

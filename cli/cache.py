@@ -23,18 +23,25 @@ def add_parser(commands: Commands) -> None:
         help="Keep only what live runs use. Downloaded data sets and vectors go too.",
     )
     for parser in (show, prune):
-        parser.add_argument(
-            "--work-dir",
-            metavar="DIR",
-            help="Use this work folder. The default is the one in the home folder.",
-        )
+        add_work_folder_flag(parser)
+
+
+def add_work_folder_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--work-dir", metavar="DIR", help="Use this work folder. The default is the one in the home folder."
+    )
+
+
+def work_folder_of(options: argparse.Namespace) -> str:
+    from chunkwise.pipeline.store.outputs import Store
+
+    return Store(options.work_dir and absolute_place(options.work_dir, Path.cwd())).root
 
 
 def _report(options: argparse.Namespace) -> None:
-    from chunkwise.pipeline.store.outputs import Store
     from chunkwise.pipeline.store.pruning import prune, usage
 
-    root = Store(options.work_dir and absolute_place(options.work_dir, Path.cwd())).root
+    root = work_folder_of(options)
     sizes = before = usage(root)
     if options.prune:
         prune(root, everything=options.all)

@@ -116,7 +116,7 @@ def _rollback(options: argparse.Namespace) -> None:
 
 
 @contextmanager
-def _locked(name: str) -> Iterator[None]:
+def locked(name: str) -> Iterator[None]:
     from chunkwise.pipeline.registry.champions import promotion_lock
     from chunkwise.pipeline.registry.connection import own_server
 
@@ -136,10 +136,9 @@ def _change_champion(model: str, by: str, as_json: bool) -> None:
 
     registry = Registry()
     named = registry.require_versions(model)[-1] if by == champions.ROLLBACK else registry.find(model)
-    with _locked(named.name):
+    with locked(named.name):
         before = registry.aliased(named.name)
         version = champions.previous_champion(registry, named.name) if by == champions.ROLLBACK else named
-        registry.load(version)  # A version that does not load must not become champion.
         champions.make_champion(registry, version, by)
         version = registry.find(str(version))
     if as_json:
@@ -166,6 +165,7 @@ def _export(options: argparse.Namespace) -> None:
 
 
 def _prune(options: argparse.Namespace) -> None:
+    from chunkwise.flows.erasing import erase_removed_holds
     from chunkwise.pipeline.registry.pruning import prune_versions
     from chunkwise.pipeline.registry.versions import Registry
 
@@ -173,8 +173,10 @@ def _prune(options: argparse.Namespace) -> None:
     if options.name:
         registry.require_versions(options.name)
     for name in [options.name] if options.name else filter(registry.versions, registry.names()):
-        with _locked(name):
+        with locked(name):
             results.append(prune_versions(registry, name, options.keep, options.dry_run))
+        if not options.dry_run:
+            erase_removed_holds(registry, name)
     if options.json:
         print_json({"dry_run": options.dry_run, "models": results})
         return

@@ -3,8 +3,10 @@
 import logging
 import os
 import re
+import stat
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from chunkwise.pipeline.records import to_json
 
@@ -14,6 +16,15 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
 def printable(text: str) -> str:
     """Replace control characters, so that a user's text cannot steer the terminal or break a line."""
     return _CONTROL_CHARACTERS.sub(" ", text)
+
+
+def keep_output_private() -> None:
+    """Call this before printing a secret. The output may go to a file that others can read."""
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            mode = os.fstat(descriptor).st_mode
+            if stat.S_ISREG(mode):
+                os.fchmod(descriptor, mode & stat.S_IRWXU)
 
 
 def print_json(value: object) -> None:

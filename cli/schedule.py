@@ -1,11 +1,18 @@
 """`chunkwise schedule` and `chunkwise unschedule`."""
 
 import argparse
+import logging
 
 from chunkwise.cli.options import Commands, add_command, add_run_settings, run_settings
-from chunkwise.cli.printing import print_json
+from chunkwise.cli.printing import labelled, print_json, print_table
 from chunkwise.flows import POOL
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.records import to_plain
 from chunkwise.pipeline.settings import DriftSettings, Settings
+
+log = logging.getLogger(__name__)
+
+_SHOWN_DATES = 3
 
 
 def add_parser(commands: Commands) -> None:
@@ -29,6 +36,11 @@ def add_schedule_flags(parser: "argparse._ActionsContainer") -> None:
     parser.add_argument(
         "--pool", default=POOL, help="Send the runs to this Prefect work pool. (default: %(default)s)"
     )
+    parser.add_argument(
+        "--try-notify",
+        action="store_true",
+        help="Send a trial alert first, and make no schedule if that fails.",
+    )
 
 
 def _schedule(options: argparse.Namespace) -> None:
@@ -36,23 +48,32 @@ def _schedule(options: argparse.Namespace) -> None:
 
 
 def make_schedule(settings: Settings | DriftSettings, options: argparse.Namespace, verb: str) -> None:
+    from chunkwise.flows.cron import Cron
+    from chunkwise.flows.notifications import send_trial, shown
     from chunkwise.flows.prefect_api import prefect_api
+    from chunkwise.flows.status import when
     from chunkwise.pipeline.preflight import refuse_obvious_faults, refuse_to_schedule
 
     refuse_to_schedule(settings)
+    if options.try_notify and not settings.notify:
+        raise InputError("--try-notify needs --notify, to know where to send the alert.")
     if options.pool == POOL:  # Another pool's workers may have files that this machine lacks.
         refuse_obvious_faults(settings)
+    name = settings.model_name
     with prefect_api():
         from chunkwise.flows.deployments import schedule
 
-        deployment = schedule(settings, options.cron, options.timezone, options.pool)
-    name = settings.model_name
+        cron = Cron.checked(options.cron, options.timezone)
+        if options.try_notify and settings.notify:
+            send_trial(settings.notify, name)
+            log.info("%s has taken a trial alert.", shown(settings.notify))
+        deployment = schedule(settings, cron, options.pool)
+    dates = cron.next_dates(_SHOWN_DATES)
     if options.json:
-        print_json(
-            {"name": name, "deployment": deployment, "cron": options.cron, "timezone": options.timezone}
-        )
+        print_json({"name": name, "deployment": deployment, **to_plain(cron), "next_runs": dates})
     else:
-        print(f"{deployment} {verb} {name} at '{options.cron}' ({options.timezone}).")
+        print(f"{deployment} {verb} {name} at '{cron.cron}' ({cron.timezone}).")
+        print_table(labelled("next runs", list(map(when, dates))))
         print(f"It runs while `chunkwise up`, or another worker of the pool {options.pool}, is running.")
 
 

@@ -79,8 +79,7 @@ def _noting_variables(read: set[str]) -> Iterator[None]:
 
 def _fork_for_each_connection() -> socket.socket:
     """Return only in a fork."""
-    folder = home_folder("stack/standby")
-    folder.chmod(0o700)
+    home_folder("stack/standby")
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
         with socket_path() as path:
             Path(path).unlink(missing_ok=True)

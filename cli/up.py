@@ -5,15 +5,14 @@ import sys
 from contextlib import suppress
 
 from chunkwise.cli.options import Commands, add_command, port_number, positive
-from chunkwise.cli.printing import print_json, print_table
+from chunkwise.cli.printing import keep_output_private, print_json
 from chunkwise.pipeline.cluster.settings import WORKERS_HELP
 
-_TITLES = {
+PAGES = {
+    "front_page": "Front page",
     "prefect_ui": "Prefect UI",
     "dask_dashboard": "Dask dashboard",
     "mlflow_ui": "MLflow UI",
-    "prefect_api": "PREFECT_API_URL",
-    "scheduler": "Dask scheduler",
 }
 
 
@@ -32,20 +31,24 @@ def add_parser(commands: Commands) -> None:
 
 def _up(options: argparse.Namespace) -> None:
     from chunkwise.flows.stack import run_stack
+    from chunkwise.flows.stack_address import Addresses
 
-    def show_front_page(address: str) -> None:
-        width = max(map(len, _TITLES.values()))
-        print(
-            f"{'Front page':{width}}  {address}", file=sys.stderr if options.json else sys.stdout, flush=True
-        )
+    def line(page: str, link: str) -> str:
+        return f"{PAGES[page]:{max(map(len, PAGES.values()))}}  {link}"
 
-    def show(addresses: dict[str, str]) -> None:
+    def show_front_page(link: str) -> None:
+        print(line("front_page", link), file=sys.stderr if options.json else sys.stdout, flush=True)
+
+    def show(addresses: Addresses) -> None:
         if options.json:
             print_json(addresses)
         else:
-            print_table([(title, addresses[key]) for key, title in _TITLES.items() if key in addresses])
+            for page in list(PAGES)[1:]:
+                if link := getattr(addresses, page):
+                    print(line(page, link))
         sys.stdout.flush()
         print("The stack is up. Ctrl-C stops it.", file=sys.stderr)
 
+    keep_output_private()
     with suppress(KeyboardInterrupt):
         run_stack(options.port, options.workers, "chunkwise.cli.standby", show_front_page, show)

@@ -11,13 +11,15 @@ from msgspec import Struct, structs
 from prefect import get_client
 from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
 from prefect.client.schemas.objects import ConcurrencyLimitStrategy, ConcurrencyOptions
-from prefect.client.schemas.schedules import CronSchedule
 from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.workers.process import ProcessWorker
-from pydantic import ValidationError
 
+from chunkwise.flows import POOL
+from chunkwise.flows.automations import Automations, start_watching
+from chunkwise.flows.cron import Cron
 from chunkwise.flows.drift import drift
-from chunkwise.flows.scheduled_alerts import forget_blocks, notify_of_crashes, stored_block
+from chunkwise.flows.prefect_api import is_our_server
+from chunkwise.flows.scheduled_alerts import forget_blocks, stored_block
 from chunkwise.flows.score import score
 from chunkwise.flows.train import train
 from chunkwise.pipeline.errors import InputError
@@ -28,11 +30,6 @@ from chunkwise.pipeline.settings import DriftSettings, Settings
 
 class WorkPool(Struct, frozen=True):
     name: str
-
-
-class Cron(Struct, frozen=True):
-    cron: str
-    timezone: str
 
 
 class ConcurrencyLimit(Struct, frozen=True):
@@ -73,7 +70,7 @@ def deploy_shipped() -> None:
                 _deploy(structs.replace(entry, schedules=()))
 
 
-def schedule(settings: Settings | DriftSettings, cron: str, timezone: str, pool: str) -> str:
+def schedule(settings: Settings | DriftSettings, cron: Cron, pool: str) -> str:
     """Make or replace the schedule for this model's name, and return the deployment's full name."""
     refuse_to_schedule(settings)
     is_drift, model = isinstance(settings, DriftSettings), settings.model_name
@@ -88,16 +85,23 @@ def schedule(settings: Settings | DriftSettings, cron: str, timezone: str, pool:
         name=full_name.partition("/")[2],
         description=f"{'Looks for drift in' if is_drift else 'Retrains'} {model} on a schedule.",
         parameters=parameters,
-        schedules=(Cron(cron, timezone),),
+        schedules=(cron,),
         work_pool=WorkPool(pool),
         concurrency_limit=shipped()["nightly"].concurrency_limit,
     )
-    _schedules_of(entry)  # A wrong time must not replace the block of a schedule that works.
     block = None
     if settings.notify:
         parameters["notify"], block = stored_block(settings.notify, full_name)
-    notify_of_crashes(full_name, _deploy(entry), model, block)
+    deployment_id = _deploy(entry)
+    automations = Automations(full_name, deployment_id)
+    automations.remove()
+    if block:
+        automations.report_missed_runs(model, block, cron.longest_gap())
+        automations.report_crashes(model, block)
+    if not (pool == POOL and is_our_server()):  # `up` ends its own lost runs when it starts.
+        automations.end_lost_runs()
     forget_blocks(full_name, but=parameters.get("notify"))
+    start_watching(deployment_id)  # This comes last, so that the server has loaded the automation by now.
     return full_name
 
 
@@ -110,26 +114,12 @@ def unschedule(name: str, is_drift: bool = False) -> None:
             what = "drift schedule" if is_drift else "schedule"
             raise InputError(f"{name} has no {what} on this Prefect server.") from None
         client.delete_deployment(deployment.id)
-    notify_of_crashes(full_name, deployment.id, name, None)
+    Automations(full_name, deployment.id).remove()
     forget_blocks(full_name)
 
 
 def _full_name(model: str, is_drift: bool) -> str:
     return f"{drift.name}/watch-{model}" if is_drift else f"{train.name}/retrain-{model}"
-
-
-def _schedules_of(entry: Deployment) -> list[DeploymentScheduleCreate]:
-    try:
-        return [
-            DeploymentScheduleCreate(schedule=CronSchedule(cron=each.cron, timezone=each.timezone))
-            for each in entry.schedules
-        ]
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise InputError(
-            f"--{problem['loc'][0]} {problem['input']!r} is not valid. "
-            "An example: --cron '0 3 * * *' --timezone Europe/Paris."
-        ) from error
 
 
 def _deploy(entry: Deployment) -> UUID:
@@ -147,7 +137,7 @@ def _deploy(entry: Deployment) -> UUID:
             parameters=entry.parameters,
             parameter_openapi_schema=flow.parameters.model_dump_for_openapi(),
             enforce_parameter_schema=True,
-            schedules=_schedules_of(entry),
+            schedules=[DeploymentScheduleCreate(schedule=each.for_prefect()) for each in entry.schedules],
             concurrency_limit=limit.limit,
             concurrency_options=ConcurrencyOptions(collision_strategy=limit.collision_strategy),
         )

@@ -22,7 +22,7 @@ def drift(model: str, source: str, **settings: Any) -> Any:
         result = tasks.compare(run)
     message = f"{result.name}/{result.version} {result.outcome.replace('_', ' ')}: {result.reason}"
     if result.drifted:
-        details = [each.description for each in result.changes]
-        notify(run.settings.notify, run.settings.model_name, result.outcome, "\n".join([message, *details]))
+        details = "\n".join(each.description for each in result.changes)
+        notify(run.settings.notify, run.settings.model_name, result.outcome, details, headline=message)
         return Failed(name=DRIFTED_STATE, message=message, data=HeldError(with_seconds(run, result)))
     return Completed(message=message, data=with_seconds(run, result))

@@ -1,29 +1,32 @@
 """The front page of `chunkwise up`: each model's status, with links to the reports and the other servers."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import uvicorn
 from starlette.applications import Starlette
-from starlette.middleware import Middleware
-from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
+from chunkwise.flows.guard import guarded
+from chunkwise.flows.stack_address import running_stack
 from chunkwise.flows.status import ModelStatus, Status, read_status, when
+from chunkwise.pipeline.cluster.login import Login, login_link
 from chunkwise.pipeline.cluster.services import listen
 from chunkwise.pipeline.errors import InputError, describe
 from chunkwise.pipeline.evaluation.metrics import METRIC_NAMES
 from chunkwise.pipeline.evaluation.report import charts
 from chunkwise.pipeline.evaluation.report.page import templates
+from chunkwise.pipeline.records import to_plain
 from chunkwise.pipeline.registry.reading import quick_registry
 from chunkwise.pipeline.registry.version_files import REPORT
 
 PORT = 4100
+_SERVER = "front-page"
 _LINKS = {"prefect_ui": "Prefect", "dask_dashboard": "Dask", "mlflow_ui": "MLflow"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
@@ -37,32 +40,29 @@ class Scores(NamedTuple):
 
 
 @contextmanager
-def serving_front_page(addresses: Mapping[str, str]) -> Iterator[str]:
-    """Yield its address. `addresses` are those of the other servers, and are empty while they start."""
+def serving_front_page() -> Iterator[str]:
+    """Yield the link to it. It answers while the other servers are still starting."""
     template = templates(Path(__file__).parent).get_template("front_page.html.jinja")
 
     def page(request: Request) -> Response:
+        stack = running_stack()
         try:
-            status = read_status(may_ask_prefect=bool(addresses))
+            status = read_status(may_ask_prefect=bool(stack))
         except Exception as error:
             status = Status([], [f"The registry cannot be read. {describe(error)}"])
+        addresses = to_plain(stack.addresses) if stack else {}
         links = {title: addresses[key] for key, title in _LINKS.items() if key in addresses}
         content = template.render(status=status, links=links, when=when, scores_of=_scores_of)
         return HTMLResponse(content.encode(errors="replace"), headers=_HEADERS)
 
     routes = [Route("/", page), Route("/reports/{name}/{version:int}", _report)]
-    # Reports quote rows. Without this check, another site could read them by pointing its name at loopback.
-    only_here = Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
-    server = uvicorn.Server(
-        uvicorn.Config(
-            Starlette(routes=routes, middleware=[only_here]), log_config=None, lifespan="off", ws="none"
-        )
-    )
+    app = guarded(Starlette(routes=routes), Login(_SERVER).reply_to)
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", ws="none"))
     with listen(PORT) as listener:
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+            yield login_link(f"http://127.0.0.1:{listener.getsockname()[1]}/", _SERVER)
         finally:
             server.should_exit = True
             thread.join(1)

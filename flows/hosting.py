@@ -15,7 +15,7 @@ from chunkwise.flows.notifications import block_for, notifying_of_failure
 from chunkwise.flows.prefect_api import prefect_api
 from chunkwise.flows.preloading import preload_for_a_run
 from chunkwise.flows.refused_runs import noting_refusal
-from chunkwise.flows.stack_address import stacks_scheduler
+from chunkwise.flows.stack_address import running_stack
 from chunkwise.pipeline.cluster.connection import Cluster
 from chunkwise.pipeline.cluster.settings import ClusterSettings
 from chunkwise.pipeline.environment import home, may_fork
@@ -39,10 +39,13 @@ class Host:
         cluster, most_workers = ClusterSettings(), None
         if isinstance(settings, RunSettings):
             cluster, most_workers = ClusterSettings.part_of(settings), settings.most_workers
-        if not (cluster.workers or cluster.scheduler or settings.secret):
-            cluster = replace(cluster, scheduler=stacks_scheduler())
+        stack = running_stack()
+        stacks_scheduler = stack.addresses.scheduler if stack else None
+        needs_another = cluster.workers or cluster.scheduler or settings.secret
+        if stack and stack.suits_our_umask() and not needs_another:
+            cluster = replace(cluster, scheduler=stacks_scheduler)
         self.store = Store(cluster.work_dir, claimant=settings.run_name)
-        self.cluster = Cluster(cluster, self.store, client, most_workers)
+        self.cluster = Cluster(cluster, self.store, client, most_workers, stacks_scheduler)
 
     def start_cluster(self) -> None:
         if isinstance(self.settings, RunSettings):

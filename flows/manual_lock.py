@@ -1,12 +1,19 @@
 """The lock that a promotion or a rollback by hand shares with runs on other machines."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from prefect.settings import get_current_settings
 
+from chunkwise.flows.prefect_api import prefect_api
 from chunkwise.tasks.locks import lock_across_machines
 
 
-def lock_against_runs(name: str) -> AbstractContextManager[None]:
+@contextmanager
+def lock_against_runs(name: str) -> Iterator[None]:
     """Without a Prefect server of the user's own, no other machine can hold the lock either."""
-    return lock_across_machines(name) if get_current_settings().api.url else nullcontext()
+    with ExitStack() as stack:
+        if get_current_settings().api.url:
+            stack.enter_context(prefect_api())
+            stack.enter_context(lock_across_machines(name))
+        yield

@@ -1,18 +1,26 @@
-"""MLflow's UI as a service. It opens its port at once, but loads MLflow only when someone first connects."""
+"""MLflow's UI as a service. It opens its port at once, but loads MLflow only when its owner first visits."""
 
+import functools
 import importlib.util
 import logging
 import os
-import select
+from http import HTTPStatus
 from pathlib import Path
 
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from chunkwise.flows.guard import guarded
+from chunkwise.pipeline.cluster.login import Login, login_link
 from chunkwise.pipeline.cluster.services import Service, announce, end_with_parent, listen
 from chunkwise.pipeline.environment import home_folder
+from chunkwise.pipeline.errors import ChunkwiseError
 from chunkwise.pipeline.registry import connection
 
 log = logging.getLogger(__name__)
 
 PORT = 5000
+_SERVER = "mlflow"
 
 
 def start_mlflow_ui() -> Service | None:
@@ -25,9 +33,24 @@ def start_mlflow_ui() -> Service | None:
 
 
 def _serve() -> None:
+    import uvicorn
+
     listener = listen(PORT)
-    announce(ui=f"http://127.0.0.1:{listener.getsockname()[1]}")
-    select.select([listener], [], [])
+    app = guarded(_on_demand, Login(_SERVER).reply_to)
+    announce(ui=login_link(f"http://127.0.0.1:{listener.getsockname()[1]}/", _SERVER))
+    uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off")).run([listener])
+
+
+async def _on_demand(scope: Scope, receive: Receive, send: Send) -> None:
+    try:
+        app = _mlflow_app()
+    except ChunkwiseError as error:  # If this service ended, the schedules would stop with it.
+        app = PlainTextResponse(str(error), HTTPStatus.SERVICE_UNAVAILABLE)
+    await app(scope, receive, send)
+
+
+@functools.cache
+def _mlflow_app() -> ASGIApp:
     connection.connect()  # This creates the database safely, before MLflow's server can try.
     # `mlflow server` cannot take over an open port. It would hand these settings to its app in the same way.
     os.environ |= {
@@ -37,9 +60,8 @@ def _serve() -> None:
         "_MLFLOW_SGI_NAME": "uvicorn",
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }
-    import uvicorn
-
-    uvicorn.Server(uvicorn.Config("mlflow.server.fastapi_app:app", log_level="warning")).run([listener])
+    app: ASGIApp = importlib.import_module("mlflow.server.fastapi_app").app
+    return app
 
 
 if __name__ == "__main__":

@@ -5,19 +5,28 @@ import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
-from chunkwise.flows.prefect_api import prefect_api
-from chunkwise.pipeline.errors import InputError, TransientError, describe
+from chunkwise.flows.prefect_api import link_to_this_run, prefect_api
+from chunkwise.pipeline.errors import (
+    ChunkwiseError,
+    InputError,
+    TransientError,
+    absent_server,
+    describe,
+    is_disk_full,
+    without_quotes,
+)
 from chunkwise.pipeline.fetch.proxies import prepare_proxies
 from chunkwise.pipeline.fetch.retries import with_retries
 from chunkwise.pipeline.fetch.urls import is_http
 
 log = logging.getLogger(__name__)
 
-FAILED = "failed"
+FAILED, MISSED, _TRIAL = "failed", "missed a run", "trial"
 _MOST_CHARACTERS = 3000
-# Slack reads <!channel> as a call to everyone, and mail programs read tags. A reason may quote a row.
+_EMPTIED_EXAMPLE = re.compile(r"( '…')? \('…'\)")  # The row's position says all that is left.
+# Slack reads <!channel> as a call to everyone, and mail programs read tags. A reason names the user's files.
 _WITHOUT_MARKUP = str.maketrans({"<": "\u2039", ">": "\u203a"})
 
 
@@ -35,7 +44,6 @@ def shown(target: str) -> str:
 
 def block_for(target: str) -> Any:
     """A block's name needs a Prefect server. A URL needs none."""
-    from apprise import Apprise
     from prefect.blocks.core import Block
     from prefect.blocks.notifications import CustomWebhookNotificationBlock, SlackWebhook
 
@@ -44,13 +52,13 @@ def block_for(target: str) -> Any:
             block: Any = Block.load(target)
             if hasattr(block, "notify"):
                 return block
-        elif is_http(target) and (host := urlsplit(target).hostname) and host != "hooks.slack.com":
+        elif url := _for_apprise(target):
+            # Prefect has no block for mail by SMTP, and this one hands any URL on to Apprise.
+            return SlackWebhook.model_validate({"url": url})
+        elif is_http(target) and urlsplit(target).hostname:
             payload = {"subject": "{{subject}}", "body": "{{body}}", "text": "{{body}}"}
             fields = {"name": "chunkwise", "url": "{{url}}", "secrets": {"url": target}, "json_data": payload}
             return CustomWebhookNotificationBlock.model_validate(fields)
-        elif Apprise.instantiate(target):
-            # Prefect has no block for mail by SMTP, and this one hands any URL on to Apprise.
-            return SlackWebhook.model_validate({"url": target})
     except (ValueError, KeyError):
         pass
     raise InputError(
@@ -60,22 +68,46 @@ def block_for(target: str) -> Any:
     )
 
 
-def notify(target: str | None, name: str, outcome: str, message: str) -> None:
-    """A fault here is only a warning, because it must not hide what the run has to say."""
+def _for_apprise(url: str) -> str | None:
+    """Return None unless Apprise knows the URL, as one of its own or as a service's webhook."""
+    from apprise import Apprise
+
+    logger = logging.getLogger("apprise")
+    logger.disabled = True  # It would log the whole of a URL that it does not know.
+    try:
+        service = Apprise.instantiate(url)
+    finally:
+        logger.disabled = False
+    if not service:
+        return None
+    if "overflow" in parse_qs(url.partition("?")[2]):
+        return url
+    # By default it leaves a long message to the service, which may refuse it.
+    own = service.url() if is_http(url) else url  # A service's own address may take no options.
+    return f"{own}{'&' if '?' in own else '?'}overflow=split"
+
+
+def subject_of(name: str, outcome: str) -> str:
+    return f"chunkwise: {name} {outcome}"
+
+
+def notify(target: str | None, name: str, outcome: str, message: str, headline: str = "") -> None:
+    """Send the cause and a link, but nothing that the message quotes. The headline is sent as it is.
+
+    A fault here is only a warning, because it must not hide what the run has to say.
+    """
     if not target:
         return
-    subject = f"chunkwise: {name} {outcome}"
-    body = f"{subject}\n{message[:_MOST_CHARACTERS]}".translate(_WITHOUT_MARKUP)
-    server: AbstractContextManager[None] = prefect_api() if is_block_name(target) else nullcontext()
     try:
-        prepare_proxies()
-        with server:
-            block = block_for(target)
-            if getattr(block, "name", None) == "chunkwise" and getattr(block, "json_data", None):
-                block.json_data |= {"name": name, "outcome": outcome}
-            with_retries(lambda: _send(block, body, subject, shown(target)))
+        cause = _EMPTIED_EXAMPLE.sub("", without_quotes(message))[:_MOST_CHARACTERS]
+        lines = [headline, cause, f"`chunkwise status {name}` shows more.", link_to_this_run()]
+        _deliver(target, name, outcome, "\n".join(filter(None, lines)))
     except Exception as error:
         log.warning("Nobody was notified. %s", describe(error))
+
+
+def send_trial(target: str, name: str) -> None:
+    _deliver(target, name, _TRIAL, "This is a trial. Alerts for this model will arrive here.")
 
 
 @contextmanager
@@ -83,8 +115,27 @@ def notifying_of_failure(target: str | None, name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        notify(target, name, FAILED, describe(error))
+        notify(target, name, FAILED, _cause_of(error))
         raise
+
+
+def _cause_of(error: Exception) -> str:
+    """A library's message may hold a row without any quotation marks."""
+    if isinstance(error, ChunkwiseError | OSError) or absent_server(error) or is_disk_full(error):
+        return describe(error)
+    return f"It ended with {type(error).__name__}."
+
+
+def _deliver(target: str, name: str, outcome: str, message: str) -> None:
+    subject = subject_of(name, outcome)
+    body = f"{subject}\n{message}".translate(_WITHOUT_MARKUP)
+    server: AbstractContextManager[None] = prefect_api() if is_block_name(target) else nullcontext()
+    prepare_proxies()
+    with server:
+        block = block_for(target)
+        if getattr(block, "name", None) == "chunkwise" and getattr(block, "json_data", None):
+            block.json_data |= {"name": name, "outcome": outcome}
+        with_retries(lambda: _send(block, body, subject, shown(target)))
 
 
 def _send(block: Any, body: str, subject: str, place: str) -> None:

@@ -8,11 +8,14 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+from chunkwise.flows.prefect_database import settle, was_ever_made
+from chunkwise.flows.prefect_login import auth_string
 from chunkwise.flows.prefect_server import start_prefect_server
-from chunkwise.flows.stack_address import running_stack
+from chunkwise.flows.stack_address import Stack, running_stack
 from chunkwise.pipeline.cluster.forked_service import ForkedService
 from chunkwise.pipeline.cluster.services import Service
 from chunkwise.pipeline.environment import hiding, home
@@ -26,6 +29,8 @@ _UNUSED_BY_PREFECT = ("httpx._main", "trio")
 _SHARED_WITH_THE_SERVER = ("sqlalchemy.orm", "sqlalchemy.dialects.postgresql", "jinja2")
 _RECORDING_SECONDS = 15.0
 _RECORDING_SECONDS_IF_INTERRUPTED = 1.5
+
+_is_embedded = ContextVar("is_embedded", default=False)
 
 
 @contextmanager
@@ -49,21 +54,38 @@ def prefect_api(
 
         if FlowRunContext.get():  # A subflow uses its parent's server.
             pass
+        elif local := stack_in_use():
+            early.close()
+            stack.enter_context(using_our_server(local.addresses.prefect_api, local.auth_string))
+            if flow_runs is not None:
+                # The link's token would let anyone who reads this log run code.
+                log.info("Prefect UI: %s", local.addresses.prefect_ui.partition("?")[0])
+            meanwhile()
         elif url := get_current_settings().api.url:
             early.close()
             _require_answer(url)
             meanwhile()
-        elif addresses := running_stack():
-            stack.enter_context(_using(addresses["prefect_api"]))
-            if flow_runs is not None:
-                log.info("Prefect UI: %s", addresses["prefect_ui"])
-            meanwhile()
         else:
             server = server or _started(stack, may_fork)
             meanwhile()
-            stack.enter_context(_using(server.wait_until_ready()["api"]))
+            stack.enter_context(using_our_server(server.wait_until_ready()["api"], auth_string()))
+            stack.callback(_is_embedded.reset, _is_embedded.set(True))
             stack.push(lambda kind, error, trace: _wait_until_recorded(flow_runs or {}, error))
         yield
+
+
+def stack_in_use() -> Stack | None:
+    """Return the stack of `chunkwise up`, unless Prefect's settings name another server."""
+    from prefect.settings import get_current_settings
+
+    url = (get_current_settings().api.url or "").rstrip("/").replace("//localhost:", "//127.0.0.1:")
+    stack = running_stack()
+    return stack if stack and url in ("", stack.addresses.prefect_api) else None
+
+
+def is_our_server() -> bool:
+    """Call this inside `prefect_api`."""
+    return _is_embedded.get() or bool(stack_in_use())
 
 
 def has_standing_server() -> bool:
@@ -72,9 +94,18 @@ def has_standing_server() -> bool:
     return bool(get_current_settings().api.url or running_stack())
 
 
+def link_to_this_run() -> str:
+    """It is empty outside a flow, and on the embedded server, which ends with the run."""
+    from prefect.runtime import flow_run
+    from prefect.utilities.urls import url_for
+
+    has_page = flow_run.get_id() and not _is_embedded.get()
+    return (has_page and url_for("flow-run", obj_id=flow_run.get_id())) or ""
+
+
 def has_history() -> bool:
     """Tell whether there is a server to ask, or an embedded one has ever recorded a run."""
-    return (home() / "prefect/prefect.db").exists() or (not _will_likely_embed() and has_standing_server())
+    return was_ever_made() or (not _will_likely_embed() and has_standing_server())
 
 
 def _will_likely_embed() -> bool:
@@ -91,16 +122,23 @@ def _started(stack: ExitStack, may_fork: bool = False) -> Service:
     for module in _SHARED_WITH_THE_SERVER if may_fork else ():
         importlib.import_module(module)
     server = start_prefect_server(kind=ForkedService if may_fork else Service)
+    stack.callback(settle)
     stack.callback(server.stop)
     return server
 
 
 @contextmanager
-def _using(url: str) -> Iterator[None]:
+def using_our_server(url: str, auth_string: str) -> Iterator[None]:
     """Our servers speak plain HTTP, yet each of Prefect's clients would parse all known certificates."""
-    from prefect.settings import PREFECT_API_SSL_CERT_FILE, PREFECT_API_URL, temporary_settings
+    from prefect import settings
 
-    with temporary_settings({PREFECT_API_URL: url, PREFECT_API_SSL_CERT_FILE: _one_certificate()}):
+    ours: dict[Any, str | None] = {
+        settings.PREFECT_API_URL: url,
+        settings.PREFECT_UI_URL: url.removesuffix("/api"),
+        settings.PREFECT_API_AUTH_STRING: auth_string,
+        settings.PREFECT_API_SSL_CERT_FILE: _one_certificate(),
+    }
+    with settings.temporary_settings(ours):
         yield
 
 

@@ -1,21 +1,20 @@
 """What Prefect knows of each model: its last runs and its next ones."""
 
 import re
-from collections.abc import Iterator
-from contextlib import suppress
-from datetime import UTC, datetime
+from collections.abc import Collection
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, NamedTuple
 from uuid import UUID
-from zoneinfo import ZoneInfo
 
-from cronsim import CronSim, CronSimError
 from msgspec import Struct
 
 from chunkwise.flows import DRIFTED_STATE, FLOW_PREFIX, HELD_STATE
+from chunkwise.flows.cron import dates_of, in_utc
 from chunkwise.pipeline.errors import PublicJson
 from chunkwise.pipeline.settings import DriftSettings, FlowSettings, ScoringSettings, Settings
 
 if TYPE_CHECKING:
+    from prefect.client.orchestration import SyncPrefectClient
     from prefect.client.schemas.objects import FlowRun
     from prefect.client.schemas.responses import DeploymentResponse
 
@@ -23,6 +22,8 @@ TRAIN, DRIFT = "train", "drift"
 _FLOWS: dict[str, type[FlowSettings]] = {TRAIN: Settings, DRIFT: DriftSettings, "score": ScoringSettings}
 _MOST_RUNS = 200  # Prefect gives no more at once.
 _SECONDS = 10
+_TIME_TO_START = timedelta(minutes=2)  # Prefect may take a minute to plan a new schedule's first run.
+NO_WORKER = "Is a Prefect worker running?"
 _VERDICT = re.compile(
     r".*?/(?:(?P<version>\d+)|-|None) (?P<outcome>[a-z ]+?)(?: \(.*?\))?: (?P<reason>.*)", re.S
 )
@@ -44,50 +45,90 @@ class NextRun(Struct, frozen=True):
     is_late: bool = False
 
 
+class MissedRuns(NamedTuple):
+    flow: str
+    since: datetime | None  # None if the schedule never fires
+    cause: str
+
+
 class History(NamedTuple):
     last: dict[str, dict[str, LastRun]]  # by model, and then by flow
     next: dict[str, list[NextRun]]
+    missed: dict[str, list[MissedRuns]]
 
 
 def read_history() -> History:
     """Ask the Prefect server that the current settings name."""
     from prefect import get_client
+
+    history = History({}, {}, {})
+    with get_client(sync_client=True, httpx_settings={"timeout": _SECONDS}) as client:
+        for flow in _FLOWS:
+            _read_flow(client, flow, history)
+    return history
+
+
+def _read_flow(client: "SyncPrefectClient", flow: str, history: History) -> None:
     from prefect.client.schemas import filters
     from prefect.client.schemas.objects import StateType
     from prefect.client.schemas.sorting import FlowRunSort
 
-    def runs(ours: filters.FlowFilter, types: set[StateType], order: FlowRunSort) -> list["FlowRun"]:
-        state = filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=list(types)))
-        wanted = filters.FlowRunFilter(state=state)
-        return client.read_flow_runs(flow_filter=ours, flow_run_filter=wanted, sort=order, limit=_MOST_RUNS)
+    ours = filters.FlowFilter(name=filters.FlowFilterName(any_=[FLOW_PREFIX + flow]))
 
-    history, planned = History({}, {}), {StateType.SCHEDULED}
-    with get_client(sync_client=True, httpx_settings={"timeout": _SECONDS}) as client:
-        for flow, kind in _FLOWS.items():
-            ours = filters.FlowFilter(name=filters.FlowFilterName(any_=[FLOW_PREFIX + flow]))
-            deployments = client.read_deployments(flow_filter=ours)
-            defaults: dict[UUID | None, PublicJson] = {each.id: each.parameters for each in deployments}
-            for run in runs(ours, set(StateType) - planned, FlowRunSort.START_TIME_DESC):
-                if last := _last_run(flow, run):
-                    name = kind.model_name_in(defaults.get(run.deployment_id, {}) | run.parameters)
-                    history.last.setdefault(name, {}).setdefault(flow, last)
-            for run in runs(ours, planned, FlowRunSort.EXPECTED_START_TIME_ASC):
-                if run.deployment_id in defaults and run.expected_start_time:
-                    name = kind.model_name_in(defaults[run.deployment_id] | run.parameters)
-                    due = NextRun(flow, _in_utc(run.expected_start_time), run.state_name == "Late")
-                    history.next.setdefault(name, []).append(due)
-            for deployment in deployments:
-                for due_time in _next_times(deployment):
-                    name = kind.model_name_in(deployment.parameters)
-                    history.next.setdefault(name, []).append(NextRun(flow, due_time))
-    return history
+    def runs(types: Collection[StateType], deployment: UUID | None = None) -> list["FlowRun"]:
+        """Planned runs come soonest first, and others newest first. Of a deployment, only the first comes."""
+        is_planned = StateType.SCHEDULED in types
+        return client.read_flow_runs(
+            flow_filter=ours,
+            flow_run_filter=filters.FlowRunFilter(
+                state=filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=list(types))),
+                deployment_id=filters.FlowRunFilterDeploymentId(any_=[deployment]) if deployment else None,
+            ),
+            sort=FlowRunSort.EXPECTED_START_TIME_ASC if is_planned else FlowRunSort.START_TIME_DESC,
+            limit=1 if deployment else _MOST_RUNS,
+        )
+
+    kind, deployments = _FLOWS[flow], client.read_deployments(flow_filter=ours)
+    defaults: dict[UUID | None, PublicJson] = {each.id: each.parameters for each in deployments}
+    scheduled = [each for each in deployments if each.schedules]
+    # A schedule that is stuck cancels run after run, and those must not crowd out the last real one.
+    begun = set(StateType) - {StateType.SCHEDULED, StateType.CANCELLED}
+    past = (
+        runs(begun)
+        + runs([StateType.CANCELLED])
+        + [run for each in scheduled for run in runs(begun, each.id)]
+    )
+    past.sort(key=_start_of, reverse=True)
+    planned = runs([StateType.SCHEDULED])
+    for run in past:
+        if not _gave_way(run):
+            name = kind.model_name_in(defaults.get(run.deployment_id, {}) | run.parameters)
+            history.last.setdefault(name, {}).setdefault(flow, _last_run(flow, run))
+    for run in planned:
+        if run.deployment_id in defaults and run.expected_start_time:
+            name = kind.model_name_in(defaults[run.deployment_id] | run.parameters)
+            due = NextRun(flow, in_utc(run.expected_start_time), run.state_name == "Late")
+            history.next.setdefault(name, []).append(due)
+    for deployment in scheduled:
+        name = kind.model_name_in(deployment.parameters)
+        history.next.setdefault(name, []).extend(NextRun(flow, due) for due in _next_times(deployment))
+        if missed := _missed(flow, deployment, [run for run in past if run.deployment_id == deployment.id]):
+            history.missed.setdefault(name, []).append(missed)
 
 
-def _last_run(flow: str, run: "FlowRun") -> LastRun | None:
-    """Return None for a run that gave way to another before it began."""
-    if not (state := run.state) or (state.is_cancelled() and not run.start_time):
-        return None
-    started, message = _in_utc(run.start_time or state.timestamp), state.message or ""
+def _gave_way(run: "FlowRun") -> bool:
+    """Tell whether it was cancelled before it began. Prefect gives even such a run a start time."""
+    return bool(run.state and run.state.is_cancelled() and not run.run_count)
+
+
+def _start_of(run: "FlowRun") -> datetime:
+    assert run.state
+    return in_utc(run.start_time or run.state.timestamp)
+
+
+def _last_run(flow: str, run: "FlowRun") -> LastRun:
+    assert run.state
+    state, started, message = run.state, _start_of(run), run.state.message or ""
     has_verdict = state.is_completed() or state.name in (HELD_STATE, DRIFTED_STATE)
     if has_verdict and (found := _VERDICT.fullmatch(message)):
         version = int(found["version"]) if found["version"] else None
@@ -96,17 +137,32 @@ def _last_run(flow: str, run: "FlowRun") -> LastRun | None:
     return LastRun(flow, started, outcome, _PREAMBLE.sub("", message), None, str(run.id))
 
 
-def _next_times(deployment: "DeploymentResponse") -> Iterator[datetime]:
+def _next_times(deployment: "DeploymentResponse") -> list[datetime]:
     """Prefect plans runs only while its scheduler is up, and up to a minute after a schedule is made."""
-    from prefect.client.schemas.schedules import CronSchedule
-
-    for each in [] if deployment.paused else deployment.schedules:
-        if each.active and isinstance(each.schedule, CronSchedule):
-            with suppress(CronSimError, StopIteration):
-                yield _in_utc(
-                    next(CronSim(each.schedule.cron, datetime.now(ZoneInfo(each.schedule.timezone or "UTC"))))
-                )
+    active = [] if deployment.paused else [each.schedule for each in deployment.schedules if each.active]
+    return [due for each in active if each for due in dates_of(each, 1, datetime.now(UTC))]
 
 
-def _in_utc(moment: datetime) -> datetime:
-    return datetime.fromtimestamp(moment.timestamp(), UTC)
+def _missed(flow: str, deployment: "DeploymentResponse", past: list["FlowRun"]) -> MissedRuns | None:
+    """Go by the schedule's dates, because Prefect plans no runs for some causes."""
+    starts = [
+        max(_start_of(run), run.expected_start_time or _start_of(run)) for run in past if not _gave_way(run)
+    ]
+    dates = []
+    for each in deployment.schedules:
+        assert each.schedule and each.updated
+        dates += dates_of(each.schedule, 1, max([in_utc(each.updated), *starts]) + timedelta(seconds=1))
+    if not dates:
+        return MissedRuns(flow, None, "Run `chunkwise schedule` again, with another --cron.")
+    since = min(dates)
+    if deployment.paused or not any(each.active for each in deployment.schedules):
+        cause = "It is paused in Prefect."
+    elif any(_gave_way(run) and run.expected_start_time and run.expected_start_time >= since for run in past):
+        cause = (
+            "Prefect cancels them while an earlier run counts as under way. If none is, run "
+            f"`prefect gcl update deployment:{deployment.id} --active-slots 0`."
+        )
+        return MissedRuns(flow, since, cause)
+    else:
+        cause = NO_WORKER
+    return MissedRuns(flow, since, cause) if datetime.now(UTC) > since + _TIME_TO_START else None

@@ -3,11 +3,20 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from chunkwise.flows.prefect_api import has_history, has_standing_server, prefect_api
 from chunkwise.flows.refused_runs import last_refusal
-from chunkwise.flows.run_history import DRIFT, TRAIN, History, LastRun, NextRun, read_history
+from chunkwise.flows.run_history import (
+    DRIFT,
+    NO_WORKER,
+    TRAIN,
+    History,
+    LastRun,
+    MissedRuns,
+    NextRun,
+    read_history,
+)
 from chunkwise.pipeline.errors import InputError, describe
 from chunkwise.pipeline.evaluation.gate import HELD, KEPT, NOT_PROMOTED
 from chunkwise.pipeline.registry import champions
@@ -40,7 +49,7 @@ class Status(Struct, frozen=True):
 
 
 def read_status(name: str | None = None, may_ask_prefect: bool = True) -> Status:
-    registry, history, warnings, is_served = quick_registry(), History({}, {}), [], True
+    registry, history, warnings, is_served = quick_registry(), History({}, {}, {}), [], True
     try:
         if may_ask_prefect and has_history():
             with prefect_api():
@@ -88,6 +97,9 @@ def _status_of(name: str, registry: Registry, history: History, is_served: bool)
     if newest and _is_later(newest, last.get(TRAIN)):
         made, reason = datetime.fromtimestamp(newest.created, UTC), newest.tags.get("reason", "")
         last[TRAIN] = LastRun(TRAIN, made, str(newest.outcome), reason, newest.number)
+    for each in versions:  # Prefect's record leaves out all that the reason quotes.
+        if (run := last.get(TRAIN)) and (run.version, run.outcome) == (each.number, each.outcome):
+            last[TRAIN] = structs.replace(run, reason=each.tags.get("reason", ""))
     if TRAIN in last and (refused := last_refusal(name)) and refused.started > last[TRAIN].started:
         last[TRAIN] = refused
     return ModelStatus(
@@ -99,7 +111,8 @@ def _status_of(name: str, registry: Registry, history: History, is_served: bool)
         next((each for each in coming if each.flow == DRIFT), None),
         [
             *_decisions(name, champion, last.get(TRAIN), _unpromoted(registry, versions)),
-            *_faults(last, coming, is_served),
+            *_failures(last),
+            *_stoppages(coming, history.missed.get(name, []), is_served),
         ],
         list(map(summary_of, versions)),
     )
@@ -137,13 +150,20 @@ def _decisions(
         yield f"Its traffic in {drift.source} has drifted, first seen {when(drift.since)}. {drift.reason}"
 
 
-def _faults(last: dict[str, LastRun], coming: list[NextRun], is_served: bool) -> Iterator[str]:
+def _failures(last: dict[str, LastRun]) -> Iterator[str]:
     for flow, run in last.items():
         if run.outcome in ("failed", "crashed"):
             yield f"The last {_RUN_OF[flow]} {run.outcome}." + f" {run.reason}" * (flow not in (TRAIN, DRIFT))
         elif run.outcome == "running" and datetime.now(UTC) - run.started > _LONGEST_RUN:
             yield f"The {_RUN_OF[flow]} of {when(run.started)} has not ended. It may have been killed."
+
+
+def _stoppages(coming: list[NextRun], missed: list[MissedRuns], is_served: bool) -> Iterator[str]:
     if coming and not is_served:
         yield "Its schedule does not run, because `chunkwise up` is not running."
-    elif late := next((each for each in coming if each.is_late), None):
-        yield f"The {_RUN_OF[late.flow]} of {when(late.due)} has not started. Is a Prefect worker running?"
+    elif not missed and (late := next((each for each in coming if each.is_late), None)):
+        yield f"The {_RUN_OF[late.flow]} of {when(late.due)} has not started. {NO_WORKER}"
+    for each in missed:
+        what = f"has missed its runs since {when(each.since)}" if each.since else "never fires"
+        cause = each.cause if is_served or each.cause != NO_WORKER else ""
+        yield f"The schedule for its {_RUN_OF[each.flow]} {what}. {cause}".strip()

@@ -1,13 +1,15 @@
 """The training flow."""
 
+from contextlib import suppress
 from typing import Any
 
 from prefect.states import Completed, Failed
 
 from chunkwise.flows import HELD_STATE
+from chunkwise.flows.erasing import erase_removed_holds
 from chunkwise.flows.notifications import notify
 from chunkwise.flows.settings_flow import open_run, settings_flow, with_seconds
-from chunkwise.pipeline.errors import HeldError
+from chunkwise.pipeline.errors import HeldError, without_quotes
 from chunkwise.pipeline.evaluation.gate import HELD, explained
 from chunkwise.pipeline.results import StuckResult, TrainResult
 from chunkwise.pipeline.settings import Settings
@@ -29,7 +31,12 @@ def train(source: str, **settings: Any) -> Any:
         else:
             validation = tasks.validate(run, candidate)
             result = tasks.register(run, candidate, validation)
-    message = f"{result.name}/{result.version or '-'} {explained(result.outcome)}: {result.reason}"
+        if run.settings.keep_versions:
+            with suppress(Exception):  # The version is safe, and the next run tries again.
+                erase_removed_holds(run.registry, run.name)
+    # Prefect's record outlasts the version, and its automations pass the message on.
+    reason = without_quotes(result.reason)
+    message = f"{result.name}/{result.version or '-'} {explained(result.outcome)}: {reason}"
     if result.outcome == HELD:
         notify(run.settings.notify, result.name, HELD, message)
         return Failed(name=HELD_STATE, message=message, data=HeldError(with_seconds(run, result)))

@@ -4,17 +4,23 @@ import functools
 import gc
 import hashlib
 import os
+import stat
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
 
 from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.privacy import OWNER, restrict
 
 PACKAGES = ("cli", "flows", "tasks", "pipeline")  # They install under the one name `chunkwise`.
+_HOME_FOLDERS = {
+    *("mlflow", "prefect", "access", "work", "reports", "logs"),
+    *("mirror", "fetched", "partial", "tmp", "locks", "stack"),
+}
 _NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
@@ -31,15 +37,30 @@ def umask() -> int:
 
 
 def home() -> Path:
+    """Any use closes the home folder to other users, since it may have been restored or made by hand."""
     chosen = os.environ.get("CHUNKWISE_HOME") or platformdirs.user_data_dir("chunkwise")
-    return Path(chosen).expanduser().absolute()
+    folder = Path(chosen).expanduser().absolute()
+    with suppress(OSError):
+        if folder.stat().st_mode & 0o077:
+            _close_home(folder)
+    return folder
+
+
+def _close_home(folder: Path) -> None:
+    """A folder that holds other things too, such as /tmp, is not ours to close. Our folders in it are."""
+    names = {each.name for each in folder.iterdir()}
+    for name in names & _HOME_FOLDERS:
+        restrict(folder / name, OWNER)
+    if names <= _HOME_FOLDERS and not folder.stat().st_mode & stat.S_ISVTX:
+        restrict(folder, OWNER)
 
 
 def home_folder(name: str) -> Path:
     """Return this folder of the home folder, and create it if it is missing."""
     folder = home() / name
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        home().mkdir(OWNER, parents=True, exist_ok=True)
+        folder.mkdir(OWNER, parents=True, exist_ok=True)
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
         raise InputError(
             f"Cannot write to {home()}: {error.strerror}. Set CHUNKWISE_HOME to a writable folder."

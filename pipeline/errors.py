@@ -11,6 +11,8 @@ PublicJson = dict[str, Any]
 
 AZURE_CONTAINER = r"\b(?i:abfss?|wasbs?|az)://[a-z0-9$-]+@"  # It stands where other URLs have a user.
 _URL = re.compile(rf"(?P<scheme>{AZURE_CONTAINER}|\w+://)(?:[^/\s]*@)?(?P<place>[^?#\s]*)(?:[?#]\S*)?")
+# A quotation that was cut short reaches to the end. The apostrophe in a word begins none.
+_QUOTED = re.compile(r"""(?<!\w)b?(['"])(?:\\.|(?!\1)[^\\])*(?:\1|\\?\Z)""", re.DOTALL)
 _SQLITE_IS_FULL = "database or disk is full"  # SQLite reports no errno.
 # Each library has its own classes for a network fault, and MLflow keeps only their names in its messages.
 _NETWORK_FAULT = re.compile(
@@ -46,7 +48,8 @@ class HeldError(ChunkwiseError):
         self.result = result
 
     def __str__(self) -> str:
-        return str(self.result["reason"])
+        """Prefect writes this into the log of a scheduled run, so it quotes no row. `result` has them."""
+        return without_quotes(str(self.result["reason"]))
 
 
 def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -119,6 +122,11 @@ def redact(text: str) -> str:
     if database := database_url(text):
         return str(database)
     return _URL.sub(r"\g<scheme>\g<place>", LOGIN.sub(r"\1", text))
+
+
+def without_quotes(text: str) -> str:
+    """Leave out all that a message quotes. Even a label can be a row, if the columns have changed places."""
+    return _QUOTED.sub("'…'", text)
 
 
 def listed(names: Sequence[str]) -> str:

@@ -32,6 +32,7 @@ from chunkwise.pipeline.models.settings import ModelSettings
 from chunkwise.pipeline.records import from_json, narrowed_to
 from chunkwise.pipeline.registry import registration
 from chunkwise.pipeline.registry.champions import promotion_lock
+from chunkwise.pipeline.registry.encoder_files import mend_encoder
 from chunkwise.pipeline.registry.pruning import prune_versions
 from chunkwise.pipeline.registry.registration import Candidate
 from chunkwise.pipeline.registry.rollbacks import rolled_back_twin
@@ -118,6 +119,8 @@ def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True)
     other_label_of(rows, settings)  # A wrong name is refused before any training.
     planner = Planner(rows, settings, settings, precedent, store, is_last_try)
     approach, vectors = planner.approach(), NO_VECTORS
+    for encoder in approach.frozen:
+        mend_encoder(run.registry, encoder)
     if rows.kind.has_text and not (approach.has_encoder and settings.vectors == AUTO):
         source = downloads.vectors or download_vectors(settings.vectors, store, is_last_try)
         with run.workers.step("vectors") as executor:
@@ -297,7 +300,9 @@ def _render_report(
     else:  # The times of a rerun say nothing of this model.
         path, seconds = run.registry.fetch(version, ROUNDS), {}
     rounds = [from_json(line, RoundRecord) for line in path.read_bytes().splitlines()]
-    shown = validation if run.settings.report_examples else structs.replace(validation, examples=None)
+    shown = (
+        validation if registration.stores_rows(run.settings) else structs.replace(validation, examples=None)
+    )
     return render_report(str(version), verdict, candidate.lineage, shown, rounds, seconds).encode()
 
 

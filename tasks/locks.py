@@ -40,7 +40,9 @@ def _acquire(limit: str, stack: ExitStack) -> None:
                 )
     except RetryError as error:
         raise TransientError(
-            f"The Prefect concurrency limit {limit} has been taken for {LOCK_SECONDS} s."
+            f"The Prefect concurrency limit {limit} has been taken for {LOCK_SECONDS} s. If no run of this "
+            "model is under way, the server has lost its lease. Then run "
+            f"`prefect gcl update {limit} --active-slots 0`."
         ) from error
 
 

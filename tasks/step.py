@@ -11,6 +11,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.context import TaskRunContext
 from prefect.exceptions import MissingContextError
 
+from chunkwise.pipeline.cluster.login import HAS_TOKEN
 from chunkwise.pipeline.errors import describe, is_transient
 from chunkwise.pipeline.fetch.retries import BACKOFF_SECONDS, JITTER, wait_as_asked
 from chunkwise.pipeline.run import Run
@@ -75,7 +76,11 @@ def attempt_number() -> int:
 class _ToPrefect(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            get_run_logger().log(record.levelno, "%s", record.getMessage())
+            message = record.getMessage()
+            # A link that logs in is only printed, because others may read the server's record.
+            get_run_logger().log(
+                record.levelno, "%s", message, extra={"send_to_api": not HAS_TOKEN.search(message)}
+            )
         except MissingContextError:
             logging.getLogger().handle(record)
 

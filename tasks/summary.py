@@ -5,7 +5,7 @@ import re
 
 from prefect.artifacts import create_markdown_artifact
 
-from chunkwise.pipeline.errors import absent_server
+from chunkwise.pipeline.errors import absent_server, without_quotes
 from chunkwise.pipeline.evaluation.calibration import confidence_line
 from chunkwise.pipeline.evaluation.gate import explained, paragraphs_of
 from chunkwise.pipeline.evaluation.metrics import shown
@@ -25,7 +25,7 @@ def publish_summary(result: TrainResult) -> None:
     table = [f"| {result.scored_rows:,} test rows | model | baseline |", "|---|---|---|", *rows]
     parts = [
         f"# {_as_text(title)}",
-        *map(_as_text, [*paragraphs_of(result.reason), *result.warnings]),
+        *map(_as_text, [*paragraphs_of(without_quotes(result.reason)), *result.warnings]),
         "\n".join(table),
         *map(
             _as_text,

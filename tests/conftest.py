@@ -12,8 +12,9 @@ for _name in [name for name in os.environ if name.lower().endswith("_proxy")]:
     del os.environ[_name]
 _SESSION_FOLDER = tempfile.TemporaryDirectory(prefix="chunkwise-tests-")
 # The encoders are fetched once into the usual cache. Only the tests that ask for them get to see it.
-_OWN_HUB_CACHE = (
-    os.environ.get("HF_HUB_CACHE") or Path(os.environ.get("HF_HOME", "~/.cache/huggingface")) / "hub"
+_OWN_HUB_CACHE = os.environ.setdefault(  # The processes of xdist inherit the changed HF_HUB_CACHE.
+    "CHUNKWISE_TEST_HUB_CACHE",
+    os.environ.get("HF_HUB_CACHE") or f"{os.environ.get('HF_HOME', '~/.cache/huggingface')}/hub",
 )
 os.environ |= {
     "HF_HUB_CACHE": f"{_SESSION_FOLDER.name}/hub",
@@ -35,6 +36,7 @@ from support.clusters import DaskProcesses  # noqa: E402
 from support.data import tickets, write_csv  # noqa: E402
 from support.encoders import with_config  # noqa: E402
 from support.kernels import compiling_in_turns  # noqa: E402
+from support.prefect_record import AUTH_STRING, PrefectRecord  # noqa: E402
 from support.processes import FAST, Program, free_port  # noqa: E402
 from support.runs import release_stores, weights_of  # noqa: E402
 from support.web import WebServer  # noqa: E402
@@ -223,6 +225,7 @@ def shared_prefect_api(empty_prefect_folder):
     shutil.copytree(empty_prefect_folder, f"{_SESSION_FOLDER.name}/server/prefect")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CHUNKWISE_HOME", f"{_SESSION_FOLDER.name}/server")
+        patch.setenv("PREFECT_SERVER_API_AUTH_STRING", AUTH_STRING)
         server = start_prefect_server(ui_port=0)
     yield server.wait_until_ready()["api"]
     server.stop()
@@ -231,11 +234,11 @@ def shared_prefect_api(empty_prefect_folder):
 @pytest.fixture
 def prefect(shared_prefect_api, monkeypatch):
     """A real Prefect server, shared by the tests that do not need one of their own."""
-    from prefect.settings import PREFECT_API_URL, temporary_settings
-    from support.prefect_record import PrefectRecord
+    from prefect.settings import temporary_settings
 
     monkeypatch.setenv("PREFECT_API_URL", shared_prefect_api)
-    with temporary_settings({PREFECT_API_URL: shared_prefect_api}):
+    monkeypatch.setenv("PREFECT_API_AUTH_STRING", AUTH_STRING)
+    with temporary_settings({"api.url": shared_prefect_api, "api.auth_string": AUTH_STRING}):
         yield PrefectRecord(shared_prefect_api)
 
 

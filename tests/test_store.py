@@ -78,6 +78,7 @@ def test_pruning_spares_live_runs_recent_runs_and_what_is_not_ours():
     assert Path(live.root, "rows/notes.txt").exists()
 
 
+@pytest.mark.soak
 def test_nights_do_not_add_up_and_models_outlive_the_cache(registry, tmp_path, capsys):
     sizes = []
     for night in range(5):

@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
+from chunkwise.pipeline.cluster.access import dask_security
 from chunkwise.pipeline.cluster.executor import Executor, Handle
 from chunkwise.pipeline.cluster.local_cluster import start_local_cluster
+from chunkwise.pipeline.cluster.login import DASHBOARD, login_link
 from chunkwise.pipeline.cluster.services import Service
 from chunkwise.pipeline.cluster.settings import ClusterSettings
 from chunkwise.pipeline.environment import temporary_folder
@@ -35,9 +37,11 @@ class Cluster:
         store: Store,
         client: "Client | None" = None,
         most_workers: int | None = None,
+        stacks_scheduler: str | None = None,
     ) -> None:
         self._settings, self._store, self._given_client = settings, store, client
         self._most_workers = most_workers
+        self._is_ours = not client and settings.scheduler in (None, stacks_scheduler)
         self._connection = ExitStack()
         self._local = ExitStack()
         self._service: Service | None = None
@@ -88,7 +92,8 @@ class Cluster:
 
             given = self._given_client
             client = given if given and given.status == "running" else self._new_client()
-            log.info("Dask dashboard: %s", client.dashboard_link)
+            link = client.dashboard_link
+            log.info("Dask dashboard: %s", login_link(link, DASHBOARD) if self._is_ours else link)
             self._executor = DaskExecutor(client, Watch(client, self._store, self._settings.worker_timeout))
         return self._executor
 
@@ -97,7 +102,7 @@ class Cluster:
 
         self.start()
         address = self._service.wait_until_ready()["scheduler"] if self._service else self._settings.scheduler
-        security = self._given_client.security if self._given_client else None
+        security = dask_security() if self._is_ours else self._given_client and self._given_client.security
         try:
             client = Client(
                 address, timeout=CONNECT_SECONDS, set_as_default=False, security=security, name="chunkwise"

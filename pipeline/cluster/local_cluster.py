@@ -6,8 +6,9 @@ import sys
 import threading
 from pathlib import Path
 
+from chunkwise.pipeline.cluster.access import dask_security
 from chunkwise.pipeline.cluster.first_compilation import rehearse_if_new
-from chunkwise.pipeline.cluster.lazy_dashboard import LazyDashboard
+from chunkwise.pipeline.cluster.login import DASHBOARD, login_link
 from chunkwise.pipeline.cluster.services import Service, announce, end_with_parent
 from chunkwise.pipeline.cluster.settings import MOST_DEFAULT_WORKERS
 from chunkwise.pipeline.environment import hiding, starting_up
@@ -61,18 +62,26 @@ def _serve(workers: int, most_useful: int, scratch: str) -> None:
         multiprocessing.forkserver.set_forkserver_preload(["chunkwise.pipeline.cluster.warm_worker"])
         multiprocessing.forkserver.ensure_running()
     with starting_up(), hiding("pandas"):
+        import dask.config
         from distributed import LocalCluster
 
+        from chunkwise.pipeline.cluster.dashboard import Dashboard
+
+        # Dask's pages have no login. So it serves none, and our dashboard takes over the scheduler's.
+        route_modules = dask.config.get("distributed.scheduler.http.routes")
+        dask.config.set({"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []})
         cluster = LocalCluster(
             n_workers=workers or default_workers(most_useful),
             threads_per_worker=1,
             host="127.0.0.1",
+            security=dask_security(),
             dashboard_address="127.0.0.1:8787",  # Dask takes a free port if this one is in use
             local_directory=scratch,
             scheduler_kwargs={"local_directory": scratch, "dashboard": False},
         )
-    LazyDashboard(cluster.scheduler)
-    announce(scheduler=cluster.scheduler_address, dashboard=cluster.dashboard_link)
+    assert cluster.scheduler
+    cluster.scheduler.http_application.add_application(Dashboard(cluster.scheduler, route_modules))
+    announce(scheduler=cluster.scheduler_address, dashboard=login_link(cluster.dashboard_link, DASHBOARD))
     if sys.platform == "linux" and len(cluster.workers) > 1:
         multiprocessing.get_context("forkserver").Process(target=rehearse_if_new, args=[scratch]).start()
     threading.Event().wait()

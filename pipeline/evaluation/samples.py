@@ -1,5 +1,6 @@
 """Samples of rows for the gate to look at, and how its messages show a few of them."""
 
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -78,7 +79,10 @@ def rows_at(rows: Rows, chosen: Array) -> Sample:
 
 @dataclass(frozen=True)
 class Quoter:
-    """A hold's reason is stored in the registry, so it quotes the user's text only if the report may."""
+    """A hold's reason is stored in the registry, so it quotes the user's text only if the report may.
+
+    It quotes only today's rows. One that has left the source may have been erased on purpose.
+    """
 
     rows: Rows
     may_quote: bool
@@ -95,13 +99,6 @@ class Quoter:
         ]
         return f" {opening} {'; '.join(shown)}."
 
-    def earlier(self, sample: Sample) -> str:
-        """Show the first few rows of an earlier version, whose positions would mean nothing today."""
-        few = sample.take(np.arange(min(len(sample), _SHOWN_ROWS)))
-        texts = zip(map(self._text, few.inputs), map(JOINER.join, few.all_labels), strict=True)
-        shown = [f"{text} ({label[:40]!r})" for text, label in texts if text]
-        return f" {FOR_EXAMPLE}{';'.join(shown)}." if shown else ""
-
     def _text(self, content: bytes) -> str:
         text = " ".join(self.rows.kind.as_text(content)[:1000].split()) if self.may_quote else ""
-        return text and f' "{cut_short(text, _SHOWN_CHARACTERS)}"'
+        return text and f" {json.dumps(cut_short(text, _SHOWN_CHARACTERS), ensure_ascii=False)}"

@@ -39,9 +39,10 @@ class GateSettings(Declared):
 
 @dataclass(frozen=True)
 class ValidationSettings(GateSettings):
-    report_examples: bool = setting(
-        True,
-        "Store texts in the registry: examples for the report and --explain, and test rows for the gate.",
+    report_examples: bool | None = setting(
+        None,
+        "Store texts in the registry: examples for the report and --explain, and test rows for the gate. By "
+        "default only the embedded registry gets them.",
     )
 
 

@@ -127,6 +127,7 @@ def validate(
     settings: ValidationSettings,
     rivals: Rivals | None,
     lineage: Lineage,
+    may_quote: bool,
 ) -> Validation:
     metric = _metric_for(rows, settings, lineage)
     if rivals and not rows.kind.is_comparable_to(rivals.champion.model.kind):
@@ -137,7 +138,7 @@ def validate(
     rivals = rivals and mapped_rivals(rivals, map_for(rivals.champion, rows))
     scores, routing = examined.scores, routing_of(model, examined.scores)
     metrics = metrics_of(scores, len(model.labels))
-    intervals, quoter = intervals_of(scores, metrics), Quoter(rows, settings.report_examples)
+    intervals, quoter = intervals_of(scores, metrics), Quoter(rows, may_quote)
 
     def judged_beside(champion: Champion, last_sound: PastData | None) -> _Judgement:
         comparison = compare(tested, champion, metric)

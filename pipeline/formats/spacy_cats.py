@@ -53,7 +53,7 @@ class SpacyCats(Export):
             return verdict([label for label, value in cats.items() if value], len(cats), self._labels)
         if self.reading.needs_labels:
             raise InputError(
-                f"{batch.place(row)}: 'cats' gives {odd[:40]!r} the value {cell_text(cats[odd])[:40]}. Are "
+                f"{batch.place(row)}: 'cats' gives {odd[:40]!r} the value {cell_text(cats[odd])[:40]!r}. Are "
                 "these a model's scores? Write 1 for a label that applies, and 0 for one that does not."
             )
         return None

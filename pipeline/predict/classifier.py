@@ -136,6 +136,20 @@ class Classifier:
         columns = {name: [cell for part in parts for cell in part[name]] for name in parts[0]}
         return flattened(columns, min(top or 0, len(self.labels))) if is_flat else columns
 
+    def try_out(self) -> None:
+        """Answer an empty input, and raise if that fails."""
+        kind = self.kind
+        if kind.has_image:
+            from chunkwise.pipeline.inputs.image import picture_of
+
+            blank = Inputs.of([picture_of(np.zeros((8, 8, 3), np.uint8))])
+        else:
+            blank = Inputs.of(["\t" * (len(kind.slots) - 1)])
+        with plain_code():  # One row is not worth a wait for the compiler.
+            probabilities = self.columns_of(self.beliefs(blank), None)["probability"]
+        if not np.isfinite(probabilities).all():
+            raise InputError(f"{self.title} is damaged: its probabilities are not numbers.")
+
     def cleaned(self, inputs: Inputs) -> Inputs:
         if not self.description.mail_rules:
             return inputs

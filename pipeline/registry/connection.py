@@ -12,7 +12,7 @@ from urllib.request import url2pathname
 from chunkwise.pipeline.environment import turn_telemetry_off
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.registry.database import artifacts_folder, create_database, database_path, sqlite_uri
-from chunkwise.pipeline.registry.migration import migrate_if_needed, require_current_schema
+from chunkwise.pipeline.registry.migration import embedded_database, require_current_schema
 from chunkwise.pipeline.registry.relocation import in_this_home, is_in_a_home, relocate_if_needed
 from chunkwise.pipeline.store.durable import make_folder
 
@@ -45,6 +45,13 @@ def tracking_uri() -> str:
 def registry_uri() -> str:
     """On Databricks the registry is Unity Catalog, as it is for MLflow's own tools."""
     return os.environ.get("MLFLOW_REGISTRY_URI") or _DATABRICKS.sub("databricks-uc", tracking_uri())
+
+
+def is_embedded() -> bool:
+    """Tell whether all that is registered stays in the home folder."""
+    if not (own_server() or os.environ.get("MLFLOW_REGISTRY_URI")):
+        return True
+    return _is_the_homes(tracking_uri()) and _is_the_homes(registry_uri())
 
 
 def is_unity_catalog() -> bool:
@@ -112,7 +119,7 @@ def connect() -> "MlflowClient":
     if _is_the_homes(tracking_uri()):
         if not database_path().exists():
             create_database()
-        migrate_if_needed()
+        embedded_database().migrate_if_needed()
         relocate_if_needed()
     for uri in {tracking_uri(), registry_uri()}:
         if uri.startswith(_DATABASES) and not _is_the_homes(uri):

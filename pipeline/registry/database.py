@@ -1,21 +1,13 @@
 """The SQLite file of the embedded registry."""
 
-import shutil
 import sqlite3
-import tempfile
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from chunkwise.pipeline.environment import home, home_folder
-from chunkwise.pipeline.errors import TransientError
+from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.store import databases
 from chunkwise.pipeline.store.durable import move_into_place
-
-LOCK_SECONDS = 900
-_BUSY_SECONDS = 20  # MLflow waits as long.
-_SCRATCH = "unfinished-"
 
 
 def database_path() -> Path:
@@ -34,27 +26,38 @@ def sqlite_uri(path: Path) -> str:
 
 
 def opened() -> closing[sqlite3.Connection]:
-    """SQLite opens it for reading alone if it cannot be written. The caller begins its own transactions."""
-    uri = f"{database_path().as_uri()}?mode=rw"
-    return closing(sqlite3.connect(uri, _BUSY_SECONDS, isolation_level=None, uri=True))
+    return databases.opened(database_path())
 
 
 def is_read_only(error: sqlite3.Error) -> bool:
     return error.sqlite_errorname.startswith(("SQLITE_READONLY", "SQLITE_CANTOPEN"))
 
 
-@contextmanager
-def building() -> Iterator[Path]:
-    """Lock out the others that would create or upgrade the database, and yield a path to build one at."""
-    folder = home_folder("mlflow")
-    try:
-        with FileLock(folder / "create.lock", timeout=LOCK_SECONDS):
-            for left_by_a_kill in folder.glob(f"{_SCRATCH}*"):
-                shutil.rmtree(left_by_a_kill, ignore_errors=True)
-            with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=folder) as scratch:
-                yield Path(scratch) / "mlflow.db"
-    except Timeout as error:
-        raise TransientError(f"Another process has held {error.lock_file} for {LOCK_SECONDS} s.") from error
+def run_folders(name: str = "*") -> list[Path]:
+    """Return the folders with the files of this model's runs. Each is named after its run."""
+    return [each.parent for each in artifacts_folder().glob(f"{name}/*/artifacts")]
+
+
+def is_known_run(run_id: str) -> bool:
+    if not database_path().exists():
+        return False
+    with opened() as live:
+        return bool(live.execute("SELECT 1 FROM runs WHERE run_uuid = ?", [run_id]).fetchone())
+
+
+def require_no_traces(name: str = "*") -> None:
+    """Call this if the database or the model is missing. Any new model would take a lost champion's place."""
+    folders, path = run_folders(name), database_path()
+    if not folders or any(is_known_run(each.name) for each in folders):
+        return
+    if not path.exists():
+        raise InputError(
+            f"{path} is missing, but the files of its models are still there. {databases.ways_out(path)}"
+        )
+    raise InputError(
+        f"{path} does not know the model {name}, but its files are still there. Restore a database that "
+        f"has it. Or move {folders[0].parent} away to start this model afresh."
+    )
 
 
 def open_as_mlflow_does(path: Path) -> None:
@@ -66,7 +69,20 @@ def open_as_mlflow_does(path: Path) -> None:
 
 def create_database() -> None:
     """Build it elsewhere and rename it, because a database left half made by a race or a kill never opens."""
-    with building() as unfinished:
+    home_folder("mlflow")
+    with databases.building(database_path()) as unfinished:
         if not database_path().exists():
+            require_no_traces()
             open_as_mlflow_does(unfinished)
             move_into_place(unfinished, database_path())
+
+
+def purge_removed_versions() -> None:
+    """MLflow keeps the tags of a removed version, and the reason among them can quote rows."""
+    with opened() as live:
+        purged = live.execute(
+            "DELETE FROM model_version_tags WHERE (name, version) IN "
+            "(SELECT name, version FROM model_versions WHERE current_stage = 'Deleted_Internal')"
+        ).rowcount
+    if purged:
+        databases.compact(database_path())

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from chunkwise.pipeline.registry import connection, database
-from chunkwise.pipeline.registry.migration import is_known_to_be_current
+from chunkwise.pipeline.registry.migration import embedded_database
 from chunkwise.pipeline.registry.relocation import has_moved, in_this_home
 from chunkwise.pipeline.registry.versions import Registry
 
@@ -23,7 +23,8 @@ def quick_registry() -> Registry:
 
 def registry_to_load_from() -> Registry:
     """A database that is old, damaged or moved goes through MLflow, which mends it or says what is wrong."""
-    return quick_registry() if is_known_to_be_current() and not has_moved() else Registry()
+    is_current = embedded_database().is_known_to_be_current()
+    return quick_registry() if is_current and not has_moved() else Registry()
 
 
 # These two have the fields of MLflow's own records that chunkwise reads.

@@ -12,6 +12,7 @@ from msgspec import structs
 from chunkwise.pipeline.cluster.executor import Executor, InProcess
 from chunkwise.pipeline.encoders.embeddings import Embeddings
 from chunkwise.pipeline.environment import temporary_folder
+from chunkwise.pipeline.errors import InputError, TransientError
 from chunkwise.pipeline.evaluation import gate
 from chunkwise.pipeline.evaluation.checks.reference import reference_of
 from chunkwise.pipeline.evaluation.examining import (
@@ -36,6 +37,7 @@ from chunkwise.pipeline.registry.drift_files import write_baseline
 from chunkwise.pipeline.registry.encoder_files import store_encoder
 from chunkwise.pipeline.registry.examples import write_examples
 from chunkwise.pipeline.registry.mlflow_flavour import add_mlflow_flavour
+from chunkwise.pipeline.registry.pruning import remove_unfinished_runs, remove_versions
 from chunkwise.pipeline.registry.rivals import rivals_of
 from chunkwise.pipeline.registry.version_files import (
     REPORT,
@@ -78,6 +80,11 @@ class Candidate:
         return embedders_of(self.embeddings)
 
 
+def stores_rows(settings: ValidationSettings) -> bool:
+    """Other people can read a registry that is not the embedded one, so it gets rows only on request."""
+    return connection.is_embedded() if settings.report_examples is None else settings.report_examples
+
+
 def registered(registry: Registry, name: str, training_key: str) -> Version | None:
     return next(iter(registry.versions(name, training_key=training_key)), None)
 
@@ -112,10 +119,10 @@ def judge(
     else:
         workers, load = InProcess(), cache(load)
         load_in_task = load
-    examination = submit_examination(load_in_task, rows, settings.report_examples, workers)
+    examination = submit_examination(load_in_task, rows, stores_rows(settings), workers)
     model, rivals = load(), rivals_of(registry, candidate.name, version, embedders)
     [examined] = workers.gather([examination])
-    return validate(model, rows, examined, settings, rivals, candidate.lineage)
+    return validate(model, rows, examined, settings, rivals, candidate.lineage, stores_rows(settings))
 
 
 def register(
@@ -145,13 +152,23 @@ def register(
     verdict = gate.decide(validation, settings, age)
     if version:
         replace_validation(registry, version, validation)
-    version = version or _add_version(registry, candidate, validation, run_id, settings.report_examples)
+    version = version or _add_version(registry, candidate, validation, run_id, stores_rows(settings))
     registry.add_file(version, REPORT, render_report(version, verdict, validation))
     registry.tag(version, {"reason": verdict.reason, "judged_by": run_id})
     if verdict.outcome == gate.PROMOTED:
-        champions.make_champion(registry, version, champions.GATE)
+        _promote(registry, version, is_replaceable=bool(candidate.folder))
     registry.tag(version, verdict_tags(verdict) | {"gate": _gate_settings(settings)})
     return version, verdict, validation
+
+
+def _promote(registry: Registry, version: Version, is_replaceable: bool) -> None:
+    try:
+        champions.make_champion(registry, version, champions.GATE)
+    except InputError as error:
+        if not is_replaceable:
+            raise
+        remove_versions(registry, version.name, [version])  # Otherwise every rerun would meet it again.
+        raise TransientError(f"{version} did not load from the registry, and was removed. {error}") from error
 
 
 def _gate_settings(settings: ValidationSettings) -> str:
@@ -219,6 +236,7 @@ def _data_age(registry: Registry, candidate: Candidate) -> float | None:
 def _add_version(
     registry: Registry, candidate: Candidate, validation: Validation, run_id: str, stores_texts: bool
 ) -> Version:
+    remove_unfinished_runs(registry, candidate.name)
     lineage = structs.replace(candidate.lineage, prefect_flow_run_id=run_id)
     metrics = {
         f"test_{name}": value for name, value in validation.test.by_name().items() if value is not None

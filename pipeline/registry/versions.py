@@ -22,7 +22,7 @@ from chunkwise.pipeline.predict.folder import Locator, load_files
 from chunkwise.pipeline.records import require_known
 from chunkwise.pipeline.registry import NAME_PATTERN, connection
 from chunkwise.pipeline.registry.calls import MISSING, PRESENT, all_pages, experiment_of, ignoring
-from chunkwise.pipeline.registry.database import database_path
+from chunkwise.pipeline.registry.database import database_path, require_no_traces
 from chunkwise.pipeline.registry.encoder_files import fetch_encoder
 from chunkwise.pipeline.registry.fetched import fetch_copy, kept_copy
 from chunkwise.pipeline.store import cached
@@ -185,7 +185,7 @@ class Registry:
             self.client.set_terminated(run.run_id)
         except BaseException:
             with suppress(Exception):
-                self.client.delete_run(run.run_id)
+                self.remove_run(run.run_id)
             raise
         made = self.client.create_model_version(name, f"{run.artifact_uri}/{MODEL_FOLDER}", run.run_id, tags)
         self.client.update_run(run.run_id, name=f"{name}/{made.version}")
@@ -235,13 +235,18 @@ class Registry:
 
     def is_missing(self) -> bool:
         """Tell whether no registry exists yet. Reading must not create one, or import MLflow for nothing."""
-        return not connection.own_server() and not database_path().exists()
+        if connection.own_server() or database_path().exists():
+            return False
+        require_no_traces()
+        return True
 
     def _model(self, name: str) -> Any:
         if not self.is_missing() and (model := self._stored_model(name)):
             known = int(_ours(model.tags).get("format_version", 0))
             require_known(known, FORMAT_VERSION, f"The model {name}")
             return model
+        if connection.is_embedded() and NAME_PATTERN.fullmatch(name):
+            require_no_traces(name)
         return None
 
     def experiment(self, title: str, folder: str) -> str:
@@ -260,15 +265,17 @@ class Registry:
             self.client.restore_experiment(experiment.experiment_id)
         return str(experiment.experiment_id)
 
+    def runs(self, experiment: str, condition: str) -> list[Any]:
+        """Return MLflow's records of the runs that meet the condition, newest first."""
+        found = map(self.client.get_experiment_by_name, (experiment, experiment + _SHARED))
+        ids = [each.experiment_id for each in found if each]
+        return list(all_pages(self.client.search_runs, ids, condition)) if ids else []
+
     # All that is read of the registry goes through the methods below, which `reading.py` does without MLflow.
 
     def tagged_runs(self, experiment: str, tag: str, value: str) -> list[str]:
         """Return the ids of the runs that have this tag, newest first."""
-        found = map(self.client.get_experiment_by_name, (experiment, experiment + _SHARED))
-        if not (ids := [each.experiment_id for each in found if each]):
-            return []
-        runs = all_pages(self.client.search_runs, ids, f"tags.`{tag}` = '{value}'")
-        return [run.info.run_id for run in runs]
+        return [run.info.run_id for run in self.runs(experiment, f"tags.`{tag}` = '{value}'")]
 
     def _local_folder(self, run_id: str) -> Path | None:
         return connection.local_folder(self.client.get_run(run_id).info.artifact_uri)

@@ -34,6 +34,9 @@ from chunkwise.pipeline.serving.request_log import RequestLog
 
 log = logging.getLogger(__name__)
 
+_CLIENT_HAS_LEFT = 499  # nginx's status for it. Only the metrics show it.
+_PATIENT_SECONDS = 0.01  # Asking whether a client has left would slow the quickest answers down.
+
 T = TypeVar("T")
 Reader = Callable[[bytes, str, InputKind], Question]
 Writer = Callable[[Question, Answers], bytes]
@@ -56,6 +59,10 @@ class Routes:
         ]
         return Starlette(routes=routes, exception_handlers={RefusedError: _refusal, HTTPException: _refusal})
 
+    def publish_problems(self) -> None:
+        """Call this often, because another worker may be the one that answers `/metrics`."""
+        self._metrics.note_problems(len(self._problems()))
+
     async def _predict(self, request: Request) -> Response:
         return await self._counted(request, "/predict", read_question, predictions_json)
 
@@ -67,6 +74,8 @@ class Routes:
         try:
             self._require_token(request)
             response = await self._answer(await self._body(request), request, read, write)
+        except ClientDisconnect:
+            response = Response(status_code=_CLIENT_HAS_LEFT)
         except Exception as error:
             response = await _refusal(request, error)
         self._metrics.count_request(route, response.status_code, time.perf_counter() - began)
@@ -79,6 +88,12 @@ class Routes:
         model, content_type = batcher.model, request.headers.get("content-type", JSON)
         is_small = len(body) <= SMALL_BYTES and not model.kind.has_image
 
+        began = time.perf_counter()
+
+        async def require_client() -> None:
+            if time.perf_counter() - began > _PATIENT_SECONDS and await request.is_disconnected():
+                raise ClientDisconnect
+
         def finish() -> bytes:
             content = write(question, answers)
             if self._log:
@@ -88,7 +103,7 @@ class Routes:
         self._open_requests, self._open_bytes = self._open_requests + 1, self._open_bytes + len(body)
         try:
             question = await _run(lambda: read(body, content_type, model.kind), is_small)
-            answers = await batcher.answers(question.inputs, question.top) if len(question.inputs) else {}
+            answers = await batcher.answers(question.inputs, question.top, require_client)
             content = await _run(finish, is_small)
         finally:
             self._open_requests, self._open_bytes = self._open_requests - 1, self._open_bytes - len(body)
@@ -107,7 +122,7 @@ class Routes:
                     _require_at_most(len(body))
                     if self._open_bytes > settings.MOST_OPEN_BYTES:
                         raise overloaded()
-        except (TimeoutError, ClientDisconnect):
+        except TimeoutError:
             raise RefusedError(HTTPStatus.REQUEST_TIMEOUT, "The body did not arrive in time.") from None
         finally:
             self._open_bytes -= len(body)
@@ -121,7 +136,8 @@ class Routes:
 
     async def _show_metrics(self, request: Request) -> Response:
         self._require_token(request)
-        text = self._metrics.text(self._follower.current.model.version, len(self._problems()))
+        self.publish_problems()
+        text = self._metrics.text(self._follower.current.model.version)
         return Response(text, media_type="text/plain; version=0.0.4")
 
     async def _describe(self, request: Request) -> Response:

@@ -3,12 +3,10 @@
 import asyncio
 import time
 from collections import deque
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from chunkwise.pipeline.fast_paths import plain_code
-from chunkwise.pipeline.inputs.image import picture_of
 from chunkwise.pipeline.inputs.packed import Inputs
 from chunkwise.pipeline.predict.beliefs import Beliefs
 from chunkwise.pipeline.predict.classifier import Classifier
@@ -37,13 +35,17 @@ class Batcher:
         self._waiting: deque[_Piece] = deque()
         self._worker: asyncio.Task[None] | None = None
         self._open_requests = self._open_rows = 0
-        kind = model.kind
-        blank = picture_of(np.zeros((8, 8, 3), np.uint8)) if kind.has_image else "\t" * (len(kind.slots) - 1)
-        self._beliefs(Inputs.of([blank]))  # The first call builds tables, so it says nothing of the pace.
-        self._rows, self._seconds = 1.0, self._beliefs(Inputs.of([blank]))[1]
+        model.try_out()  # The first call builds tables, so it says nothing of the pace.
+        began = time.perf_counter()
+        model.try_out()
+        self._rows, self._seconds = 1.0, time.perf_counter() - began
 
-    async def answers(self, inputs: Inputs, top: int | None) -> Answers:
-        """Return the columns of `Classifier.answers`."""
+    async def answers(
+        self, inputs: Inputs, top: int | None, after_piece: Callable[[], Awaitable[None]]
+    ) -> Answers:
+        """Return the columns of `Classifier.answers`. `after_piece` raises to give up the rest."""
+        if not len(inputs):
+            return {}
         piece_rows = self._batch_rows
         # With turns, no other request holds this one up for more than this one's own length.
         rows_ahead = min(self._open_rows, self._open_requests * max(len(inputs), piece_rows))
@@ -57,6 +59,7 @@ class Batcher:
                 for name, cells in (await self._submit(piece, top)).items():
                     columns.setdefault(name, []).extend(cells)
                 left, self._open_rows = left - len(piece), self._open_rows - len(piece)
+                await after_piece()
         finally:
             self._open_requests, self._open_rows = self._open_requests - 1, self._open_rows - left
         return columns

@@ -2,7 +2,9 @@
 
 import functools
 import os
+from contextlib import suppress
 from itertools import chain
+from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
 
@@ -28,7 +30,7 @@ class Metrics:
             "chunkwise_model_version", "The served version.", registry=own, multiprocess_mode="mostrecent"
         )
         self._problems = Gauge(
-            "chunkwise_problems", "How many /health lists.", registry=own, multiprocess_mode="mostrecent"
+            "chunkwise_problems", "How many /health lists.", registry=own, multiprocess_mode="livemax"
         )
         # Finding a series costs more than counting in it.
         self._requests_with = functools.cache(self._requests.labels)
@@ -47,10 +49,24 @@ class Metrics:
             if rows := sum(answers.get(mark, [])):
                 self._marks.labels(mark).inc(rows)
 
-    def text(self, version: int | None, problems: int) -> bytes:
+    def note_problems(self, count: int) -> None:
+        self._problems.set(count)
+
+    def text(self, version: int | None) -> bytes:
         self._version.set(version or 0)
-        self._problems.set(problems)
         if SHARED_FOLDER not in os.environ:
             return generate_latest(self._registry)
+        _forget_dead_workers()
         multiprocess.MultiProcessCollector(shared := CollectorRegistry())  # type: ignore[no-untyped-call]
         return generate_latest(shared)
+
+
+def _forget_dead_workers() -> None:
+    """uvicorn replaces a worker without telling anyone, and its last problem would count for ever."""
+    for file in Path(os.environ[SHARED_FOLDER]).glob("gauge_live*"):
+        worker = int(file.stem.rpartition("_")[2])
+        try:
+            os.kill(worker, 0)
+        except OSError:
+            with suppress(FileNotFoundError):  # Another worker is doing the same.
+                multiprocess.mark_process_dead(worker)  # type: ignore[no-untyped-call]

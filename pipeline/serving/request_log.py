@@ -14,6 +14,7 @@ from chunkwise.pipeline.inputs.batches import IMAGE, TEXT, Batch, cell_text, fir
 from chunkwise.pipeline.inputs.column_roles import ANSWERED_BY, GUESS_MARKS, GUESS_NAMES, LOG_NAMES, LOGGED_AT
 from chunkwise.pipeline.inputs.image import decode
 from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.privacy import make_private_folder, open_privately
 from chunkwise.pipeline.serving.questions import Answers, Question, records_of
 from chunkwise.pipeline.targets import JOINER
 
@@ -28,7 +29,7 @@ class RequestLog:
     def __init__(self, folder: str) -> None:
         self._folder, self._lock = Path(folder).expanduser().absolute(), threading.Lock()
         self.problem: str | None = None
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private_folder(self._folder)
         if not os.access(self._folder, os.W_OK):
             raise InputError(f"--log {folder} cannot be written to.")
 
@@ -44,7 +45,7 @@ class RequestLog:
             # Images are a source by themselves, and readers skip a hidden folder.
             folder = self._folder / ".answers" if model.kind.has_image else self._folder
             if lines:
-                folder.mkdir(mode=0o700, exist_ok=True)
+                make_private_folder(folder)
                 self._append(folder / f"{now:%F}-{os.getpid()}.jsonl", lines.encode(errors="replace"))
         except OSError as error:
             if not self.problem:
@@ -75,15 +76,16 @@ class RequestLog:
         ending = "jpg" if content.startswith(b"\xff") else "png"
         path = self._folder / f"{now:%FT%H%M%SZ}-{hashlib.sha256(content).hexdigest()[:16]}.{ending}"
         unfinished = path.with_name(f".{os.getpid()}-{threading.get_ident()}")  # Readers skip hidden files.
-        if content.startswith(b"P"):  # Readers take only PNG and JPEG, and this is Netpbm.
-            decode(content).save(unfinished, "PNG")
-        else:
-            unfinished.write_bytes(content)
+        with open(unfinished, "wb", opener=open_privately) as file:
+            if content.startswith(b"P"):  # Readers take only PNG and JPEG, and this is Netpbm.
+                decode(content).save(file, "PNG")
+            else:
+                file.write(content)
         return unfinished.replace(path).name
 
     def _append(self, path: Path, lines: bytes) -> None:
         """The file is opened each time, so old files may be removed at any moment."""
-        with self._lock, path.open("ab", buffering=0) as file:
+        with self._lock, open(path, "ab", buffering=0, opener=open_privately) as file:
             size = file.tell()
             if file.write(lines) < len(lines):  # Half a line would make the whole file unreadable.
                 file.truncate(size)

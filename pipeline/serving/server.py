@@ -15,10 +15,11 @@ from starlette.applications import Starlette
 
 from chunkwise.pipeline.errors import InputError
 from chunkwise.pipeline.serving.app import Routes
+from chunkwise.pipeline.serving.connections import Connection
 from chunkwise.pipeline.serving.following import LOOK_SECONDS, Follower
 from chunkwise.pipeline.serving.metrics import SHARED_FOLDER
 from chunkwise.pipeline.serving.request_log import RequestLog
-from chunkwise.pipeline.serving.settings import DRAIN_SECONDS, ServerSettings, server_token
+from chunkwise.pipeline.serving.settings import DRAIN_SECONDS, IDLE_SECONDS, ServerSettings, server_token
 
 _UVICORN: dict[str, Any] = {
     "access_log": False,
@@ -27,7 +28,8 @@ _UVICORN: dict[str, Any] = {
     "ws": "none",
     "proxy_headers": False,
     "timeout_graceful_shutdown": DRAIN_SECONDS,
-    "timeout_keep_alive": 75,  # Load balancers keep a connection for 60 s, and must be the ones to close it.
+    "timeout_keep_alive": IDLE_SECONDS,
+    "http": Connection,
 }
 
 
@@ -59,19 +61,25 @@ def url_of(listener: socket.socket) -> str:
 
 
 def following_app(
-    follower: Follower, settings: ServerSettings, after_look: Callable[[], None] = lambda: None
+    follower: Follower, settings: ServerSettings, on_each_tick: Callable[[], None] = lambda: None
 ) -> Starlette:
-    app = Routes(follower, server_token(), RequestLog(settings.log) if settings.log else None).app()
-
-    def follow() -> None:
-        while True:
-            time.sleep(LOOK_SECONDS)
-            follower.look()
-            after_look()
-
-    threading.Thread(target=follow, daemon=True).start()
+    routes = Routes(follower, server_token(), RequestLog(settings.log) if settings.log else None)
+    _repeat(follower.look)
+    # A look can hang, and that is a problem to publish. So these have a thread of their own.
+    _repeat(routes.publish_problems, on_each_tick)
+    app = routes.app()
     gc.freeze()  # Otherwise a request now and then waits while all the libraries are searched for garbage.
     return app
+
+
+def _repeat(*steps: Callable[[], None]) -> None:
+    def loop() -> None:
+        while True:
+            time.sleep(LOOK_SECONDS)
+            for step in steps:
+                step()
+
+    threading.Thread(target=loop, daemon=True).start()
 
 
 def run_alone(app: Starlette, listener: socket.socket) -> None:

@@ -12,7 +12,9 @@ MOST_BODY_BYTES = 10 << 20
 MOST_ROWS = 10_000
 MOST_OPEN_REQUESTS, MOST_OPEN_BYTES = 256, 64 << 20  # for each worker
 MOST_WAIT_SECONDS = 2.0  # that other requests may add to a new one
+HEADER_SECONDS = 10  # from a new connection to the end of its first headers
 UPLOAD_SECONDS = 30
+IDLE_SECONDS = 75  # Load balancers keep a connection for 60 s, and must be the ones to close it.
 DRAIN_SECONDS = 60
 
 

@@ -99,13 +99,15 @@ def _written_at(url: str) -> float:
 def was_killed(root: str, name: str) -> bool:
     """Tell whether the latest run of this name ended without releasing its claim."""
     latest = next((claim for claim in read_claims(root).values() if claim.name == name), None)
-    if latest is None or not latest.live_until:
-        return False
-    if latest.host == socket.gethostname():
+    return bool(latest and latest.live_until and not is_live(latest))
+
+
+def is_live(claim: Claim) -> bool:
+    if claim.host == socket.gethostname():
         try:
-            os.kill(latest.process, 0)
+            os.kill(claim.process, 0)
         except ProcessLookupError:
-            return True
+            return False
         except PermissionError:
             pass
-    return latest.live_until < time.time()
+    return claim.live_until >= time.time()

@@ -16,7 +16,6 @@ from chunkwise.pipeline.store.durable import move_into_place
 _READ_TIMEOUTS = 10  # An upload may take this many, besides the time for its bytes.
 _SLOWEST_BYTES_A_SECOND = 50_000
 _SSH = ("sftp://", "ssh://")
-_SSH_SILENCE_SECONDS = 60
 _BLOCK_BYTES = 1 << 23  # FTP opens a connection for each block.
 
 
@@ -28,23 +27,27 @@ def filesystem(url: str) -> Any:
     if is_local(url):
         return fsspec.filesystem("file")
     try:
-        if url.startswith(_SSH):
+        if any(link.startswith(_SSH) for link in url.split("::")):
             return _over_ssh(url)
         # Other machines write here too, so a remembered listing would be stale.
         return fsspec.core.url_to_fs(url, use_listings_cache=False)[0]
     except ImportError as error:
         raise InputError(f"{redact(url)} needs a package that is not installed: {error}") from error
+    except InputError:
+        raise
     except ValueError as error:
         raise InputError(f"{redact(url)} is not a URL that fsspec knows: {error}") from error
 
 
 def _over_ssh(url: str) -> Any:
-    """This one hands its options to paramiko, which sets no time-outs and never connects again by itself."""
-    remote = fsspec.core.url_to_fs(url, timeout=_SSH_SILENCE_SECONDS)[0]
-    if remote.ftp.get_channel().closed:
-        remote.client.close()
-        remote._connect()
-    remote.ftp.get_channel().settimeout(_SSH_SILENCE_SECONDS)
+    if not url.startswith(_SSH):
+        raise InputError(
+            f"{redact(url)}: the host key cannot be checked in a chain. Give the sftp:// URL alone."
+        )
+    from chunkwise.pipeline.store.ssh import KnownHostsFileSystem
+
+    remote = KnownHostsFileSystem(**KnownHostsFileSystem._get_kwargs_from_urls(url))
+    remote.reconnect_if_closed()
     return remote
 
 

@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from chunkwise.pipeline.environment import home, usable_cores
+from chunkwise.pipeline.privacy import make_private_folder, restrict, rights_inside
 from chunkwise.pipeline.store import cached, files
 from chunkwise.pipeline.store.checksums import from_sealed_json, to_sealed_json
 from chunkwise.pipeline.store.claims import Claimant
@@ -61,6 +63,8 @@ class Store:
         self._claim = Claimant(self.root, claimant) if claimant else None
 
     def folder(self, kind: str, name: str) -> str:
+        if files.is_local(self.root):
+            _keep_private(Path(self.root, kind))
         if self._claim:
             self._claim.add(f"{kind}/{name}")
         return f"{self.root}/{kind}/{name}"
@@ -138,6 +142,13 @@ class Store:
 
     def _manifest_url(self, kind: str, key: str) -> str:
         return f"{self.root}/{kind}/{key}.json"
+
+
+def _keep_private(folder: Path) -> None:
+    """The work folder may be one that the user made, so each of our folders in it is closed too."""
+    make_private_folder(folder.parent)
+    make_private_folder(folder)
+    restrict(folder, rights_inside(folder.parent))
 
 
 def _is_sound(manifest: Manifest, folder: str, check: Check) -> bool:

@@ -25,6 +25,7 @@ KINDS = (
 )
 _SLOW_TO_GET = ("downloads", "encoders")
 HOME_CACHES = ("mirror", "fetched", "partial", "tmp")
+SCRATCH_FOLDERS = "tmp????????"  # as `temporary_folder` names them
 _OURS = re.compile(r"[0-9a-f]{32}|[0-9a-f]{64}")  # The work folder may hold other things too.
 
 
@@ -89,7 +90,7 @@ def _prune_home(everything: bool) -> None:
     """Prune these caches by age, as they have no claims. A running cluster has its scratch space in `tmp`."""
     mirror.evict_least_used(0 if everything else math.inf, unused_since=time.time() - _IDLE_SECONDS)
     for name in HOME_CACHES:
-        for path in (home() / name).glob(".*.partial" if name == "mirror" else "*"):
+        for path in (home() / name).glob({"mirror": ".*.partial", "tmp": SCRATCH_FOLDERS}.get(name, "*")):
             with suppress(FileNotFoundError):
                 is_idle = path.stat().st_mtime < time.time() - _IDLE_SECONDS
                 if is_idle or (everything and name == "fetched"):

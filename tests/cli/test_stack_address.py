@@ -2,16 +2,16 @@
 
 import os
 
-from chunkwise.flows.stack_address import only_stack, stacks_scheduler
+from chunkwise.flows.stack_address import Addresses, only_stack, running_stack
 
 
 def test_a_stricter_umask_keeps_a_run_off_the_stacks_workers():
     before = os.umask(0o027)
     try:
         with only_stack() as publish:
-            publish({"scheduler": "tcp://127.0.0.1:1"})
-            for mask, expected in ((0o027, "tcp://127.0.0.1:1"), (0o022, "tcp://127.0.0.1:1"), (0o077, None)):
+            publish(Addresses("front", "ui", "api", "dashboard", "scheduler"))
+            for mask, expected in ((0o027, True), (0o022, True), (0o077, False)):
                 os.umask(mask)
-                assert stacks_scheduler() == expected
+                assert running_stack().suits_our_umask() == expected
     finally:
         os.umask(before)

@@ -1,6 +1,7 @@
 """Getting an encoder, and what it makes of a text."""
 
 import json
+import shutil
 import socket
 
 import numpy as np
@@ -181,6 +182,25 @@ def test_a_name_that_cannot_be_had(web, monkeypatch):
         monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{silent.getsockname()[1]}")
         with pytest.raises(TransientError, match="Could not download the encoder someone/encoder"):
             prepare("someone/encoder", Store())
+
+
+@pytest.mark.parametrize(("name", "kept_bytes"), [("onnx/model.onnx", None), ("tokenizer.json", 1000)])
+def test_a_damaged_file_in_hugging_faces_cache_is_fetched_again(
+    hub_folder, tmp_path, monkeypatch, name, kept_bytes
+):
+    known, original = catalog.ENGLISH, hub_folder(catalog.ENGLISH, "onnx/model.onnx")
+    copy = shutil.copytree(original.parents[1], tmp_path / "hub" / original.parents[1].name, symlinks=True)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(copy.parent))
+    damaged, sound = copy / "snapshots" / known.commit / name, (original / name).read_bytes()
+    blob = damaged.parent / damaged.readlink()
+    blob.unlink()  # It may be a link to a file that other repositories share.
+    blob.write_bytes(
+        sound[:kept_bytes] if kept_bytes else sound[:9999] + bytes([sound[9999] ^ 1]) + sound[10000:]
+    )
+    with pytest.raises(InputError, match=f"{name} is damaged"):
+        prepare(known.name, Store())
+    monkeypatch.delenv("CHUNKWISE_OFFLINE")
+    assert (hub.download(known.name, known.commit, [name], False) / name).read_bytes() == sound
 
 
 @pytest.mark.parametrize(

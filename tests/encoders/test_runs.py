@@ -102,7 +102,8 @@ def test_a_night_encodes_only_its_new_rows_and_stores_no_second_encoder(
         lambda own, inputs, *rest: encoded.extend(inputs) or embed(own, inputs, *rest),
     )
     second = night(more[::-1])
-    assert sorted(encoded) == sorted(text.encode() for text, _ in more[-3:])
+    of_rows = [text for text in encoded if len(text) > 1]  # Loading the new champion tries out two others.
+    assert sorted(of_rows) == sorted(text.encode() for text, _ in more[-3:])
     assert (second["version"], second["comparison"]["version"]) == (2, 1)
     assert len(list((home / "mlflow").rglob("*.onnx"))) == 1
 
@@ -240,7 +241,8 @@ def test_a_missing_folder_is_refused_before_any_server_starts(source, capsys):
     assert "no such folder" in capsys.readouterr().err
 
 
-def test_a_setting_of_the_model_leaves_images_their_encoder(encoder, monkeypatch):
+def test_a_setting_of_the_model_leaves_images_their_encoder(encoder, monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
     source = write_images("images", stripes(60))
     assert plan_of(source).recipe.model.model == "convnet"  # Their encoder cannot be had here.
     asked = []

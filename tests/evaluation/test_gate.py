@@ -136,9 +136,8 @@ def test_rows_that_the_champion_saw_are_left_out_and_too_few_keep_it(champion, t
     assert "Too few test rows (5)" in stale["reason"]
 
 
-@pytest.mark.parametrize(
-    "by", [None, *(pytest.param(by, marks=pytest.mark.soak) for by in ("id_column", "time_column"))]
-)
+@pytest.mark.soak
+@pytest.mark.parametrize("by", [None, "id_column", "time_column"])
 def test_ten_nights_of_growth_and_corrections_are_never_held(registry, by):
     generator, rows, outcomes = random.Random(0), [], []
     arriving = tickets(1500, noise=0.3)

@@ -245,7 +245,7 @@ def test_glued_labels_are_a_list():
     ("name", "content", "message"),
     [
         ("train.spacy", zlib.compress(bytes(range(256))), "is a DocBin.*Export it as JSON Lines"),
-        ("scores.jsonl", [{"text": "x", "cats": {"a": 0.4}}], "line 1: 'cats' gives 'a' the value 0.4"),
+        ("scores.jsonl", [{"text": "x", "cats": {"a": 0.4}}], "line 1: 'cats' gives 'a' the value '0.4'"),
         ("spans.jsonl", [{"id": 1, "data": "x", "label": [[0, 1, "ORG"]]}], "marks parts of the text"),
         ("cut.txt", '"__label__a one, two\n', "line 1: the quote is not closed"),
     ],

@@ -117,6 +117,7 @@ def test_each_way_of_training_learns_them(registry, settings):
     assert (result["outcome"], result["test"]["macro_f1"] > 0.9) == ("promoted", True)
 
 
+@pytest.mark.soak
 def test_a_fine_tuned_encoder_and_its_blends_learn_them(registry, shallow_encoder, monkeypatch):
     for module in (planning, trials):
         monkeypatch.setattr(module, "is_small", lambda rows: False)

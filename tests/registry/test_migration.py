@@ -51,7 +51,7 @@ def test_it_is_backed_up_and_upgraded_once(database, home, logged, monkeypatch):
     assert dump(backup) == before
     assert {path.stat().st_mode & 0o777 for path in (backup, database)} == {0o600}
     assert logged.text.count(f"Its backup is {backup}.") == 1
-    monkeypatch.delattr(migration, "_known_revisions")  # The usual path must not need this slow step.
+    monkeypatch.setattr(migration, "_known_revisions", None)  # The usual path must not need this slow step.
     assert_whole()
 
 
@@ -103,7 +103,7 @@ def test_one_from_a_newer_mlflow_is_refused_untouched_and_its_backup_opens(datab
     backup.parent.mkdir()
     shutil.copy(database, backup)
     execute(database, "UPDATE alembic_version SET version_num = 'future'")
-    (home / "mlflow/schema.json").write_text('{"mlflow": "3.99.0", "revision": "future"}')
+    (home / "mlflow/schema.json").write_text('{"release": "3.99.0", "revision": "future"}')
     before = contents(home)
     assert main(["models", "list"]) == 2
     error = capsys.readouterr().err

@@ -13,7 +13,7 @@ from support.runs import score
 
 from chunkwise.cli.main import main
 
-LATER_COMMANDS = ("suggest", "serve", "drift", "status", "models prune")
+LATER_COMMANDS = ("suggest", "serve", "drift", "status", "models prune", "access", "erase")
 
 
 @pytest.fixture
@@ -44,6 +44,10 @@ def test_every_command_keeps_its_flags_and_the_manual_names_no_other(pinned, man
 
 def test_the_flows_keep_their_parameters_and_the_manual_lists_every_setting(pinned, manual):
     parameters = flow_parameters()
+    # This one still takes what a schedule has stored. Its default now depends on the registry.
+    examples = parameters["chunkwise-train"]["report_examples"]
+    assert (examples["anyOf"], examples["default"]) == ([{"type": "boolean"}, {"type": "null"}], None)
+    examples |= {"type": "boolean", "default": True}
     assert_holds(parameters, pinned["parameters"])
     assert not set(parameters["chunkwise-train"]) - set(re.findall(r"`(\w+)`", manual["Settings"]))
 

@@ -26,7 +26,7 @@ def test_the_front_page_empty_full_and_narrow(registry, prefect_database, source
 
         up.wait_for_log("The stack is up")
         addresses = json.loads(up.stdout)
-        prefect, page = PrefectRecord(addresses["prefect_api"]), addresses["front_page"]
+        prefect, page = PrefectRecord.of_the_stack(), addresses["front_page"]
         assert {len(each["schedules"]) for each in prefect.post("deployments/filter")} == {0}
         assert up.listening_hosts() == {"127.0.0.1"}
         assert not any("sqlalchemy" in each.path for each in up.member("mlflow_ui").memory_maps())
@@ -65,9 +65,12 @@ def test_the_front_page_empty_full_and_narrow(registry, prefect_database, source
         assert wait_for(lambda: texts("h1") == ["tickets/3"])
 
         assert httpx.get(page, headers={"Host": "example.org"}).status_code == 400
-        assert httpx.get(f"{page}/reports/tickets/9").status_code == 404
-        assert {httpx.get(link, timeout=120).status_code for link in links.values()} == {200}
-        found = httpx.get(f"{links['MLflow']}api/2.0/mlflow/registered-models/get?name=tickets", timeout=60)
+        with httpx.Client(follow_redirects=True, timeout=120) as client:
+            assert {client.get(link).status_code for link in (page, *links.values())} == {200}
+            assert client.get(httpx.URL(page).join("/reports/tickets/9")).status_code == 404
+            found = client.get(
+                httpx.URL(links["MLflow"]).join("/api/2.0/mlflow/registered-models/get?name=tickets")
+            )
         assert found.json()["registered_model"]["aliases"] == [{"alias": "champion", "version": "2"}]
         up.interrupt()
         up.finish().assert_nothing_is_left()

@@ -16,7 +16,8 @@ from chunkwise.cli.main import _parser, main
 
 # These take minutes, gigabytes or a large download, so only the soak runs them.
 HEAVY = re.compile(r"--effort best|--encoder \w+/|--model transformer|--hash-bits 2[5-9]|--workers \d\d")
-PAGES = [page for page in manual.pages() if page.name != "tutorial.md"]  # That one has a test of its own.
+WITH_THEIR_OWN_TESTS = ("tutorial.md", "erasing.md")
+PAGES = [page for page in manual.pages() if page.name not in WITH_THEIR_OWN_TESTS]
 
 
 def runnable(page, is_heavy):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from support.prefect_record import AUTH_STRING
 from support.processes import BIN, FAST, chunkwise, suspended, wait_for
 from support.runs import weights_of
 
@@ -56,7 +57,11 @@ class Standby:
 @pytest.fixture(scope="module")
 def standby(shared_prefect_api, tmp_path_factory):
     home = tmp_path_factory.mktemp("standby")
-    ours = {"CHUNKWISE_HOME": str(home), "PREFECT_API_URL": shared_prefect_api}
+    ours = {
+        "CHUNKWISE_HOME": str(home),
+        "PREFECT_API_URL": shared_prefect_api,
+        "PREFECT_API_AUTH_STRING": AUTH_STRING,
+    }
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "environ", os.environ | ours)
         _prepare_for_libraries()  # as `up` does
@@ -83,7 +88,7 @@ def test_a_fork_trains_with_the_commands_folder_files_and_umask(standby, schedul
     assert command.returncode == 0, log
     assert "Epoch 2" in log
     assert json.loads(output)["weights_sha256"] == weights_of(source, epochs=2, work_dir="undisturbed")
-    assert Path("work").stat().st_mode & 0o777 == 0o750
+    assert {each.stat().st_mode & 0o777 for each in Path("work").glob("rows/*.json")} == {0o640}
 
 
 def test_a_fork_has_the_commands_terminal_whatever_the_shells_variables(standby):

@@ -40,12 +40,12 @@ def test_a_new_prefect_database_is_the_one_that_prefect_would_make(tmp_path):
 
 
 def test_automations_are_left_out_only_if_there_is_none(prefect_database):
-    assert not has_automations(prefect_database.parent)
+    assert not has_automations()
     with closing(sqlite3.connect(prefect_database)) as opened, opened:
         opened.execute(
             "INSERT INTO automation (name, description, trigger, actions) VALUES ('a', '', '{}', '[]')"
         )
-    assert has_automations(prefect_database.parent)
+    assert has_automations()
 
 
 def test_a_kernel_is_compiled_by_one_of_several_processes_and_then_loads_ahead(monkeypatch, tmp_path):

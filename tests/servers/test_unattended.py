@@ -179,9 +179,9 @@ def test_up_avoids_a_taken_port_and_shows_a_scripts_earlier_run_and_a_later_comm
     ):
         up.wait_for_log("The stack is up")
         addresses = json.loads(up.stdout)
-        assert not addresses["prefect_ui"].endswith(f":{taken.getsockname()[1]}")
+        assert f":{taken.getsockname()[1]}/" not in addresses["prefect_ui"]
         assert "is up already" in chunkwise("up").finish(2).stderr
-        prefect = PrefectRecord(addresses["prefect_api"])
+        prefect = PrefectRecord.of_the_stack()
         assert prefect.latest_run()["parameters"]["name"] == "earlier"
         earlier_steps = prefect.task_runs(prefect.latest_run()).values()
         assert [each["state_type"] for each in earlier_steps] == ["COMPLETED"] * 5  # none lost at the stop

@@ -103,6 +103,7 @@ def test_workers_join_and_leave(job):
     assert digest(progress) == digest(run(job))
 
 
+@pytest.mark.soak
 def test_a_cluster_without_workers_or_with_paused_ones_times_out(job):
     with DaskProcesses() as dask, cluster_of(scheduler=dask.address, worker_timeout=3) as cluster:
         with pytest.raises(TransientError, match="has had no workers"):

@@ -8,6 +8,7 @@ import uvicorn
 from support.runs import train
 
 from chunkwise.pipeline.serving.app import Routes
+from chunkwise.pipeline.serving.connections import Connection
 from chunkwise.pipeline.serving.following import Follower
 from chunkwise.pipeline.serving.request_log import RequestLog
 from chunkwise.pipeline.serving.settings import ServerSettings
@@ -17,7 +18,7 @@ from chunkwise.pipeline.serving.settings import ServerSettings
 def _served(model, token=None, log=None):
     follower = Follower(ServerSettings(str(model)))
     app = Routes(follower, token, log and RequestLog(str(log))).app()
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off"))
+    server = uvicorn.Server(uvicorn.Config(app, http=Connection, log_config=None, lifespan="off"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()

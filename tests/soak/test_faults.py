@@ -15,7 +15,7 @@ from support.soak.site import Site
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks, and reads /proc")
 
 SEED = os.environ.get("CHUNKWISE_SOAK_SEED", "0")
-IN_EVERY_TEST_RUN = ("worker-11", "client-06")  # These need no further server.
+IN_EVERY_TEST_RUN = ("worker-11",)  # It needs no further server.
 
 
 def cases():

@@ -12,6 +12,7 @@ from support.exports.ordinary import CHANGES
 from support.exports.subjects import REAL_TEXTS, TABLES, subject
 
 from chunkwise.pipeline import InputError
+from chunkwise.pipeline.registry import registration
 
 pytestmark = pytest.mark.soak
 
@@ -22,6 +23,13 @@ BROKEN[BROKEN.index(LIKE_A_SEASON)] = pytest.param(
     *LIKE_A_SEASON, marks=pytest.mark.xfail(reason="the gate cannot tell it from a season", strict=False)
 )
 ROUTING = {"banking": {"target_precision": 0.95}, "reviews": {"target_precision": 0.95}}
+
+
+@pytest.fixture(autouse=True)
+def without_stored_rows(monkeypatch):
+    """On request, the gate has only what a registry of the user's own gets by default."""
+    if os.environ.get("CHUNKWISE_SOAK_WITHOUT_ROWS"):
+        monkeypatch.setattr(registration, "stores_rows", lambda settings: False)
 
 
 def seed_of(*names):

@@ -141,3 +141,34 @@ def test_the_manual_gives_the_laptops_weights_though_workers_are_lost(image, lar
                 f"http://{cluster.pods[name].address}:{port}", headers={"Host": f"localhost:{port}"}
             )
             assert "<html" in page.raise_for_status().text
+
+
+HOLD_THE_PROMOTION_LOCK = """
+import time
+from chunkwise.tasks.locks import lock_across_machines
+with lock_across_machines("routing"):
+    print("It is taken.", flush=True)
+    time.sleep(3600)
+"""
+
+
+def test_a_schedule_goes_on_after_prefects_server_and_worker_are_killed_in_mid_run(image, source, tmp_path):
+    def status():
+        printed = finished(cluster.pods["prefect-worker"].execute("chunkwise", "status", "routing", "--json"))
+        return json.loads(printed)["models"][0]
+
+    with running_example(image, tmp_path) as cluster:
+        client = cluster.pods["prefect-worker"]
+        cluster.start_worker("first")
+        with cluster.s3() as s3:
+            s3.put_object(Bucket="bucket", Key="exports/tickets.csv", Body=source.read_bytes())
+        client.execute("python", "-c", HOLD_THE_PROMOTION_LOCK).wait_for_log("It is taken.")
+        finished(
+            client.execute(*example.manual_commands()["chunkwise schedule"], *FAST, "--cron", "* * * * *")
+        )
+        wait_for_first_epoch(client.main, logger=client.main)  # The lock keeps the run from ending.
+        client.machine.kill()
+        for name in ("prefect-server", "prefect-worker"):
+            cluster.replace_pod(name)
+        wait_for(lambda: "Prefect cancels them" in " ".join(status()["waiting"]))
+        wait_for(lambda: (found := status())["champion"] and not found["waiting"], 540, status)

@@ -76,7 +76,7 @@ def test_a_refused_login_is_bad_input(folder, tmp_path):
 def test_a_silent_server_is_a_transient_fault_and_a_lost_connection_is_made_again(
     folder, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(files, "_SSH_SILENCE_SECONDS", 2)
+    monkeypatch.setattr("chunkwise.pipeline.store.ssh._SILENCE_SECONDS", 2)
     files.write_bytes(f"{folder}/file", b"content")
     servers = [each for each in psutil.Process().children(recursive=True) if each.name().startswith("sshd")]
     with suspended(servers), pytest.raises(TransientError):

@@ -17,8 +17,10 @@ from support.tables import clicks, write_log
 
 ROOT = Path(__file__).parents[2]
 # These need a server, a folder or a program that only the reader has.
-_ELSEWHERE = re.compile(r"example\.org|s3://|tcp://|/exports/|0\.0\.0\.0|server:8000|\| chunkwise|^kubectl")
-_SETS_UP = re.compile(r"export |cd ")  # The rest of its block depends on such a line.
+_ELSEWHERE = re.compile(
+    r"example\.org|s3://|tcp://|/exports/|0\.0\.0\.0|server:8000|\| chunkwise|^kubectl|^chunkwise access"
+)
+_SETS_UP = re.compile(r"export |cd |eval ")  # The rest of its block depends on such a line.
 
 
 class Command(NamedTuple):

@@ -6,15 +6,24 @@ import httpx
 
 from support.processes import wait_for
 
+AUTH_STRING = "tests:shared"  # of the server that the tests share
+
 
 class PrefectRecord:
-    def __init__(self, api):
-        self.api = api
+    def __init__(self, api, auth_string=AUTH_STRING):
+        self.api, self._auth = api, tuple(auth_string.split(":", 1))
+
+    @classmethod
+    def of_the_stack(cls):
+        from chunkwise.flows.stack_address import running_stack
+
+        stack = running_stack()
+        return cls(stack.addresses.prefect_api, stack.auth_string)
 
     def request(self, method, path, **options):
         """The server answers 503 while SQLite is locked. Prefect's own client asks again too."""
         for _ in range(10):
-            answer = httpx.request(method, f"{self.api}/{path}", timeout=60, **options)
+            answer = httpx.request(method, f"{self.api}/{path}", auth=self._auth, timeout=60, **options)
             if answer.status_code != httpx.codes.SERVICE_UNAVAILABLE:
                 break
             time.sleep(0.5)

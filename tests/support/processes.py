@@ -50,8 +50,8 @@ class Program:
     def __init__(self, name, *arguments, cwd=None, preexec_fn=None, **environment):
         self._mark = uuid.uuid4().hex
         self._folder = tempfile.TemporaryDirectory()
-        self._out, self._err = (Path(self._folder.name) / stream for stream in ("out", "err"))
-        with self._out.open("w") as out, self._err.open("w") as err:
+        self.output_file, self._err = (Path(self._folder.name) / stream for stream in ("out", "err"))
+        with self.output_file.open("w") as out, self._err.open("w") as err:
             self.process = subprocess.Popen(
                 [BIN / name, *map(str, arguments)],
                 stdin=subprocess.DEVNULL,
@@ -72,7 +72,7 @@ class Program:
 
     @property
     def stdout(self):
-        return self._out.read_text()
+        return self.output_file.read_text()
 
     @property
     def stderr(self):
@@ -118,11 +118,17 @@ class Program:
         return wait_for(lambda: self.members(command_part))[0]
 
     def listening_hosts(self):
+        return {each.ip for each in self._listening()}
+
+    def listening_ports(self):
+        return {each.port for each in self._listening()}
+
+    def _listening(self):
         sockets = []
         for process in self.family():
             with suppress(psutil.NoSuchProcess):  # A run's process may be on its way out.
                 sockets += process.net_connections()
-        return {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN}
+        return {each.laddr for each in sockets if each.status == psutil.CONN_LISTEN}
 
     def assert_nothing_is_left(self):
         wait_for(lambda: not self.family(), 10, lambda: [each.cmdline() for each in self.family()])

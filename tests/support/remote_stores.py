@@ -61,6 +61,9 @@ def sftp(monkeypatch):
         Path(folder, "config").write_text("\n".join(settings))
         login = {"key_filename": f"{folder}/key", "allow_agent": False, "look_for_keys": False}
         monkeypatch.setitem(fsspec.config.conf, "sftp", login)
+        monkeypatch.setenv("HOME", folder)
+        Path(folder, ".ssh").mkdir()
+        Path(folder, ".ssh/known_hosts").write_text(f"[127.0.0.1]:{port} {key.get_name()} {key.get_base64()}")
         with Program(sshd, "-De", "-f", f"{folder}/config") as server:
             _wait_for_port(port, server)
             yield f"sftp://{getpass.getuser()}@127.0.0.1:{port}{folder}/folder"

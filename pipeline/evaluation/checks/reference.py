@@ -55,11 +55,7 @@ def reference_harm(
     if -gain - tolerance <= max(least, _STANDARD_ERRORS * error):
         return {}
     worst = np.argsort(old.loss - new.loss, kind="stable")
-    examples = (
-        quoter.earlier(reference.take(worst))
-        if champion.reference
-        else quoter.today(reference.numbers[worst])
-    )
+    examples = "" if champion.reference else quoter.today(reference.numbers[worst])
     return {
         "reference_worse": f"This model does well on today's rows, but not on {len(reference):,} test rows "
         f"of version {champion.version} as they were: {METRIC_NAMES[metric]} "

@@ -34,10 +34,7 @@ def row_changes(past: PastData, now: KnownRows, champion: Champion, quoter: Quot
         )
     established = {label for label, rows in before.label_counts().items() if rows >= FEWEST_ROWS_OF_A_LABEL}
     if vanished := sorted(established - set(now.labels)):
-        failed["label_vanished"] = (
-            f"Labels of version {version} vanished: {listed(vanished)}."
-            f"{_earlier_rows(champion, vanished, quoter)}"
-        )
+        failed["label_vanished"] = f"Labels of version {version} vanished: {listed(vanished)}."
     if before.multi_label or now.multi_label:
         relabelled = relabelled_sets(before, now, numbers, quoter)
     else:
@@ -47,22 +44,12 @@ def row_changes(past: PastData, now: KnownRows, champion: Champion, quoter: Quot
     elif "rows_shrank" not in failed and (shrunken := shrunken_labels(before, now)):
         failed["label_shrank"] = (
             f"Since version {version}, these labels have lost most of their rows: {listed(shrunken)}."
-            f"{_earlier_rows(champion, shrunken, quoter)}"
         )
     if not failed and (reweighted := _reweighted(before, now, numbers, quoter)):
         failed["weights_changed"] = f"Known rows changed weight since version {version}: {reweighted}"
     if repeats := _new_repeats(before, now, numbers, quoter):
         failed["rows_repeated"] = f"{repeats[0]} in version {version}.{repeats[1]}"
     return failed
-
-
-def _earlier_rows(champion: Champion, labels: list[str], quoter: Quoter) -> str:
-    reference = champion.reference
-    if not reference:
-        return ""
-    return quoter.earlier(
-        reference.take(np.array([bool({*own} & {*labels}) for own in reference.all_labels]))
-    )
 
 
 def _reweighted(before: KnownRows, now: KnownRows, numbers: Array, quoter: Quoter) -> str:

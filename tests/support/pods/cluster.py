@@ -1,6 +1,7 @@
 """Does the part of Kubernetes and the Dask operator: it starts each pod of the example on a machine."""
 
 import re
+import shutil
 from contextlib import ExitStack, contextmanager, suppress
 from urllib.parse import urlsplit
 
@@ -17,8 +18,8 @@ _PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 
 
 class Pod:
-    def __init__(self, network, image, name, variables=None, aliases=()):
-        self.machine, self._image = network.add(name, aliases, [(image.folder, PLACE)]), image
+    def __init__(self, network, image, name, variables=None, aliases=(), volumes=()):
+        self.machine, self._image = network.add(name, aliases, [(image.folder, PLACE), *volumes]), image
         self.address = network.addresses[name]
         self._variables = image.variables | (variables or {}) | {"AWS_EC2_METADATA_DISABLED": "true"}
 
@@ -34,9 +35,9 @@ class Pod:
 
 
 class Cluster:
-    def __init__(self, network, image, outside):
+    def __init__(self, network, image, outside, folder):
         self.network, self._image, self._outside = network, image, outside
-        self.pods = {}
+        self.pods, self._folder = {}, folder
 
     def start_pod(self, template_name, name=None, **variables):
         template = example.pod_templates()[template_name]
@@ -47,9 +48,27 @@ class Cluster:
         aliases += [f"{each}.chunkwise.svc.cluster.local" for each in aliases]
         variables |= example.variables_of(template.container, example.manual_secrets())
         name = name or template_name
-        pod = self.pods[name] = Pod(self.network, self._image, name, variables, aliases)
+        pod = self.pods[name] = Pod(
+            self.network, self._image, name, variables, aliases, self._claims(template)
+        )
         pod.start(template.container["args"])
         return pod
+
+    def replace_pod(self, name):
+        """The new pod has nothing of the old one but its claimed volumes."""
+        self.pods[name].machine.kill()
+        self.network.forget(self.pods[name].machine.name)
+        self.pods[name] = self.start_pod(name, f"{name}-{len(self.pods)}")
+        self.wait_for_probes(name)
+
+    def _claims(self, template):
+        places = {each["name"]: each["mountPath"] for each in template.container["volumeMounts"]}
+        for volume in template.spec["volumes"]:
+            if claim := volume.get("persistentVolumeClaim"):
+                (folder := self._folder / claim["claimName"]).mkdir(exist_ok=True)
+                shutil.chown(folder, group=template.spec["securityContext"]["fsGroup"])
+                folder.chmod(0o2775)
+                yield folder, places[volume["name"]]
 
     def start_worker(self, name):
         scheduler = f"tcp://{example.SCHEDULER}.chunkwise.svc.cluster.local:8786"
@@ -107,7 +126,7 @@ def running_example(image, folder):
             # moto would take the first part of its host's name for a bucket.
             s3 = servers.enter_context(Program("moto_server", *place, S3_IGNORE_SUBDOMAIN_BUCKETNAME="true"))
         s3.wait_for_log("Running on")
-        cluster = Cluster(network, image, outside)
+        cluster = Cluster(network, image, outside, folder)
         with cluster.s3() as client:
             client.create_bucket(Bucket="bucket")
         # Kubernetes would restart a pod whose server is not there yet. Here they start in order.

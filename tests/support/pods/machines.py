@@ -110,3 +110,8 @@ class Network(ExitStack):
         with self._hosts.open("a") as file:
             print(address, name, *aliases, file=file)
         return machine
+
+    def forget(self, name):
+        """Its service's name is then free for another machine."""
+        lines = self._hosts.read_text().splitlines(keepends=True)
+        self._hosts.write_text("".join(line for line in lines if line.split()[1] != name))

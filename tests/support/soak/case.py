@@ -80,6 +80,9 @@ def _strike_and_check(fault, bench, run, expected, record):
     _check_registry(found, earlier, expected)
     assert set(found["weights"]) >= set(expected), "a version is lost"
     assert None not in found["outcomes"], "a registration is unfinished"
+    if not fault.setup.mlflow_server:
+        stored_rows = list(bench.home.glob("mlflow/artifacts/*/*/artifacts/reference.safetensors"))
+        assert len(stored_rows) == len(found["weights"]), "rows without a version are left"
     promoted = [number for number, outcome in enumerate(found["outcomes"], 1) if outcome == "promoted"]
     assert found["history"] == promoted
     assert found["champion"] == promoted[-1] > earlier["champion"]

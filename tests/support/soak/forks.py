@@ -67,14 +67,14 @@ class Fork(Program):
     def __init__(self, parent, function, *arguments, **environment):
         self._mark = uuid.uuid4().hex
         self._folder = tempfile.TemporaryDirectory()
-        self._out, self._err = (Path(self._folder.name) / stream for stream in ("out", "err"))
-        self._out.touch()
+        self.output_file, self._err = (Path(self._folder.name) / stream for stream in ("out", "err"))
+        self.output_file.touch()
         self._err.touch()
         pid = parent.ask(
             function=function,
             arguments=list(map(str, arguments)),
             environment={name: str(value) for name, value in environment.items()} | {"TEST_MARK": self._mark},
-            out=str(self._out),
+            out=str(self.output_file),
             err=str(self._err),
         )
         self.process = _ForkedProcess(parent, pid)

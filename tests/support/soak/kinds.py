@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -197,6 +198,32 @@ class DamageAtRest(Damage):
         super().strike(bench, run)
 
 
+class Lost(Fault):
+    """The client is killed. Then the registry's database is away for a run, and Prefect's marker goes."""
+
+    cases, kills_client = 10, True
+
+    def __init__(self, random):
+        super().__init__(random)
+        self.setup = Setup(embedded_prefect=True)
+
+    def strike(self, bench, run):
+        run.process.kill()
+
+    def follow(self, bench, run):
+        run.assert_nothing_is_left()
+        registry, runs = bench.home / "mlflow/mlflow.db", bench.home / "prefect/prefect.db"
+        away = registry.rename(bench.home / "away.db")
+        journal = [each.rename(bench.home / each.name) for each in registry.parent.glob("mlflow.db-*")]
+        runs.with_name("migrated").unlink()
+        backup = shutil.copy(runs, runs.with_suffix(".db.bak"))
+        assert "mlflow.db is missing" in bench.train().finish(2).stderr
+        assert backup.exists() and not registry.exists()
+        away.rename(registry)
+        for each in journal:
+            each.rename(registry.with_name(each.name))
+
+
 def _cached_files(bench):
     found = []
     for folder, _, names in os.walk(bench.home / "work"):
@@ -294,6 +321,7 @@ KINDS = {
     "disk": Disk,
     "damage": Damage,
     "damage-at-rest": DamageAtRest,
+    "lost": Lost,
     "s3": S3,
     "prefect": Prefect,
     "mlflow": Mlflow,

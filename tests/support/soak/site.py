@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import fsspec
 
 from support.data import tickets, write_csv
+from support.prefect_record import AUTH_STRING
 from support.processes import FAST, Program, free_port
 from support.soak.forks import Fork, WarmParent
 from support.soak.relay import Relay
@@ -79,7 +80,7 @@ class Bench:
         self.home = site.parent.disk_from_here / "home"
         self.environment = environment | {"CHUNKWISE_HOME": site.parent.disk / "home"}
         if not setup.embedded_prefect:
-            self.environment["PREFECT_API_URL"] = site.prefect.url
+            self.environment |= {"PREFECT_API_URL": site.prefect.url, "PREFECT_API_AUTH_STRING": AUTH_STRING}
         if setup.s3:
             self.environment |= _S3_KEYS | {"AWS_ENDPOINT_URL": site.s3.url}
         if setup.mlflow_server:
