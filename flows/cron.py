@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from prefect.client.schemas.schedules import CronSchedule
 
 _EXAMPLE = "An example: --cron '0 3 * * *' --timezone Europe/Paris."
-_ONE_VALUE_RANGE = re.compile(r"\b0*(\w+)-0*\1\b(/\d+)?", re.IGNORECASE)
-_LAST_VALUES = ("59", "23", "31", "12|dec", "6|sat")  # of each field
+_LAST_VALUES = (59, 23, 31, 12, 6)  # of each field
+_WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _SAMPLED_DATES = 400
 
 
@@ -66,10 +67,26 @@ class Cron(Struct, frozen=True):
         return max(later - earlier for earlier, later in pairwise(self.next_dates(_SAMPLED_DATES)))
 
 
-def _without_idle_ranges(field: str, last: str) -> str:
-    """Prefect takes a range of one value, such as 3-3 or the hours 23/2, for all values."""
-    field = re.sub(rf"(?:^|(?<=,))({last})/\d+", r"\1", field, flags=re.IGNORECASE)
-    return _ONE_VALUE_RANGE.sub(r"\1", field)
+def _without_idle_ranges(field: str, last: int) -> str:
+    """Prefect takes a range of one value, such as 3-3, mon-1 or the hours 23/2, for all values."""
+    parts = []
+    for part in field.split(","):
+        found = re.fullmatch(r"(\w+)(?:-(\w+))?(?:/\d+)?", part.lower())
+        if found:
+            start, end = _value_of(found[1]), _value_of(found[2] or str(last))
+            is_sunday_twice = last == _LAST_VALUES[-1] and (start, end) == (7, 0)
+            if start == end or is_sunday_twice:
+                part = found[1]
+        parts.append(part)
+    return ",".join(parts)
+
+
+def _value_of(word: str) -> int | str:
+    if word in _WEEKDAYS:
+        return _WEEKDAYS.index(word)
+    if word in _MONTHS:
+        return _MONTHS.index(word) + 1
+    return int(word) if word.isdecimal() else word
 
 
 def dates_of(schedule: BaseModel, count: int, start: datetime) -> list[datetime]:
