@@ -57,7 +57,9 @@ class Cron(Struct, frozen=True):
         """The next dates of a frequent schedule may all lie before its weekend. So we also look at one date
         in each of its hours, and at one in each of its days."""
         gap, fields = self._longest_gap_ahead(), self.cron.split()
-        for finer_fields, unit in ((1, timedelta(hours=1)), (2, timedelta(hours=25))) if fields[1:] else ():
+        if self.cron.startswith("@"):
+            return gap
+        for finer_fields, unit in ((1, timedelta(hours=1)), (2, timedelta(hours=25))):
             coarse = Cron(" ".join(["0"] * finer_fields + fields[finer_fields:]), self.timezone)
             if (pause := coarse._longest_gap_ahead()) > unit:
                 gap = max(gap, pause)

@@ -13,7 +13,7 @@ from chunkwise.pipeline.registry.pruning import erase_versions, versions_before
 from chunkwise.pipeline.registry.versions import Registry
 from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.claims import has_unreadable_claim, is_live, read_claims
-from chunkwise.pipeline.store.databases import BACKUPS, compact
+from chunkwise.pipeline.store.databases import BACKUPS, UNFINISHED, compact
 from chunkwise.pipeline.store.pruning import SCRATCH_FOLDERS, prune
 
 # The home may be a folder in which the user keeps logs or a tmp too.
@@ -21,7 +21,7 @@ _OURS_IN_THE_HOME = (
     *("mirror/*", "fetched/*", "partial/*", f"tmp/{SCRATCH_FOLDERS}", "stack/dask-*"),
     *("logs/prefect-*.log", "logs/dask.log", "logs/mlflow.log", "logs/standby.log", "logs/refused-*.json"),
     *(f"mlflow/{BACKUPS}/mlflow-*.db", f"prefect/{BACKUPS}/prefect-*.db"),
-    *("mlflow/unfinished-*", "prefect/unfinished-*"),
+    *(f"mlflow/{UNFINISHED}*", f"prefect/{UNFINISHED}*"),
 )
 
 

@@ -99,8 +99,10 @@ def link_to_this_run() -> str:
     from prefect.runtime import flow_run
     from prefect.utilities.urls import url_for
 
-    has_page = flow_run.get_id() and not _is_embedded.get()
-    return (has_page and url_for("flow-run", obj_id=flow_run.get_id())) or ""
+    run_id = flow_run.get_id()
+    if not run_id or _is_embedded.get():
+        return ""
+    return url_for("flow-run", obj_id=run_id) or ""
 
 
 def has_history() -> bool:

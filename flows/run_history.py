@@ -23,7 +23,6 @@ _FLOWS: dict[str, type[FlowSettings]] = {TRAIN: Settings, DRIFT: DriftSettings, 
 _MOST_RUNS = 200  # Prefect gives no more at once.
 _SECONDS = 10
 _TIME_TO_START = timedelta(minutes=2)  # Prefect may take a minute to plan a new schedule's first run.
-NO_WORKER = "Is a Prefect worker running?"
 _VERDICT = re.compile(
     r".*?/(?:(?P<version>\d+)|-|None) (?P<outcome>[a-z ]+?)(?: \(.*?\))?: (?P<reason>.*)", re.S
 )
@@ -48,7 +47,7 @@ class NextRun(Struct, frozen=True):
 class MissedRuns(NamedTuple):
     flow: str
     since: datetime | None  # None if the schedule never fires
-    cause: str
+    cause: str | None  # None if Prefect shows none, so no worker seems to have taken the runs
 
 
 class History(NamedTuple):
@@ -155,14 +154,14 @@ def _missed(flow: str, deployment: "DeploymentResponse", past: list["FlowRun"]) 
     if not dates:
         return MissedRuns(flow, None, "Run `chunkwise schedule` again, with another --cron.")
     since = min(dates)
-    if deployment.paused or not any(each.active for each in deployment.schedules):
-        cause = "It is paused in Prefect."
-    elif any(_gave_way(run) and run.expected_start_time and run.expected_start_time >= since for run in past):
+    is_paused = deployment.paused or not any(each.active for each in deployment.schedules)
+    cancelled = [run.expected_start_time for run in past if _gave_way(run) and run.expected_start_time]
+    if not is_paused and any(due >= since for due in cancelled):
         cause = (
             "Prefect cancels them while an earlier run counts as under way. If none is, run "
             f"`prefect gcl update deployment:{deployment.id} --active-slots 0`."
         )
         return MissedRuns(flow, since, cause)
-    else:
-        cause = NO_WORKER
-    return MissedRuns(flow, since, cause) if datetime.now(UTC) > since + _TIME_TO_START else None
+    if datetime.now(UTC) <= since + _TIME_TO_START:
+        return None
+    return MissedRuns(flow, since, "It is paused in Prefect." if is_paused else None)

@@ -7,16 +7,7 @@ from msgspec import Struct, structs
 
 from chunkwise.flows.prefect_api import has_history, has_standing_server, prefect_api
 from chunkwise.flows.refused_runs import last_refusal
-from chunkwise.flows.run_history import (
-    DRIFT,
-    NO_WORKER,
-    TRAIN,
-    History,
-    LastRun,
-    MissedRuns,
-    NextRun,
-    read_history,
-)
+from chunkwise.flows.run_history import DRIFT, TRAIN, History, LastRun, MissedRuns, NextRun, read_history
 from chunkwise.pipeline.errors import InputError, describe
 from chunkwise.pipeline.evaluation.gate import HELD, KEPT, NOT_PROMOTED
 from chunkwise.pipeline.registry import champions
@@ -26,6 +17,7 @@ from chunkwise.pipeline.registry.reading import quick_registry
 from chunkwise.pipeline.registry.versions import CHAMPION, Registry, Version
 
 _FORGOTTEN_AFTER = timedelta(days=7)  # for a name that has only failed runs, such as a typing error
+_NO_WORKER = "Is a Prefect worker running?"
 _LONGEST_RUN = timedelta(days=1)
 _RUN_OF = {TRAIN: "training run", DRIFT: "look for drift", "score": "scoring run"}
 
@@ -162,8 +154,8 @@ def _stoppages(coming: list[NextRun], missed: list[MissedRuns], is_served: bool)
     if coming and not is_served:
         yield "Its schedule does not run, because `chunkwise up` is not running."
     elif not missed and (late := next((each for each in coming if each.is_late), None)):
-        yield f"The {_RUN_OF[late.flow]} of {when(late.due)} has not started. {NO_WORKER}"
+        yield f"The {_RUN_OF[late.flow]} of {when(late.due)} has not started. {_NO_WORKER}"
     for each in missed:
         what = f"has missed its runs since {when(each.since)}" if each.since else "never fires"
-        cause = each.cause if is_served or each.cause != NO_WORKER else ""
+        cause = each.cause or (_NO_WORKER if is_served else "")
         yield f"The schedule for its {_RUN_OF[each.flow]} {what}. {cause}".strip()

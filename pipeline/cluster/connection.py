@@ -102,7 +102,11 @@ class Cluster:
 
         self.start()
         address = self._service.wait_until_ready()["scheduler"] if self._service else self._settings.scheduler
-        security = dask_security() if self._is_ours else self._given_client and self._given_client.security
+        security = None
+        if self._is_ours:
+            security = dask_security()
+        elif self._given_client:
+            security = self._given_client.security
         try:
             client = Client(
                 address, timeout=CONNECT_SECONDS, set_as_default=False, security=security, name="chunkwise"

@@ -119,10 +119,11 @@ def judge(
     else:
         workers, load = InProcess(), cache(load)
         load_in_task = load
-    examination = submit_examination(load_in_task, rows, stores_rows(settings), workers)
+    may_quote = stores_rows(settings)
+    examination = submit_examination(load_in_task, rows, may_quote, workers)
     model, rivals = load(), rivals_of(registry, candidate.name, version, embedders)
     [examined] = workers.gather([examination])
-    return validate(model, rows, examined, settings, rivals, candidate.lineage, stores_rows(settings))
+    return validate(model, rows, examined, settings, rivals, candidate.lineage, may_quote)
 
 
 def register(

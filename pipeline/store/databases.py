@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 BACKUPS = "backups"
 LOCK_SECONDS = 900
 _BUSY_SECONDS = 20  # MLflow waits as long.
-_SCRATCH = "unfinished-"
+UNFINISHED = "unfinished-"
 _LOCKED = "database is locked"  # in SQLite's words
 
 
@@ -47,9 +47,9 @@ def building(path: Path) -> Iterator[Path]:
     """Lock out the others that would create or upgrade the database, and yield a path to build one at."""
     try:
         with FileLock(path.with_name("create.lock"), timeout=LOCK_SECONDS):
-            for left_by_a_kill in path.parent.glob(f"{_SCRATCH}*"):
+            for left_by_a_kill in path.parent.glob(f"{UNFINISHED}*"):
                 shutil.rmtree(left_by_a_kill, ignore_errors=True)
-            with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=path.parent) as scratch:
+            with tempfile.TemporaryDirectory(prefix=UNFINISHED, dir=path.parent) as scratch:
                 yield Path(scratch) / path.name
     except Timeout as error:
         raise TransientError(f"Another process has held {error.lock_file} for {LOCK_SECONDS} s.") from error
