@@ -14,7 +14,7 @@ from typing import Any
 
 from data import SETS, VECTORS, add_data_flag, real_rows, write_csv
 
-from chunkwise.pipeline import train as steps
+from chunkwise.pipeline import steps
 from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import Settings

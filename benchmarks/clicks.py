@@ -22,12 +22,12 @@ from click_data import COUNTS, write_log
 from measuring import CHUNKWISE, Measured, measure, median_of, print_row
 from peers import run_wabbit
 
-from chunkwise.pipeline import train as steps
+from chunkwise.pipeline import steps
 from chunkwise.pipeline.cluster.connection import Cluster
 from chunkwise.pipeline.run import Run
+from chunkwise.pipeline.search import fitting
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store.outputs import Store
-from chunkwise.pipeline.training import fitting
 
 WABBIT_RATES = (0.5, 0.15, 0.05)
 

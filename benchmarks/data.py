@@ -26,9 +26,9 @@ def add_data_flag(parser: argparse.ArgumentParser) -> None:
 
 def real_rows(data: Path, title: str) -> tuple[Rows, Rows]:
     """The training rows and the test rows, as chunkwise reads them."""
-    from chunkwise.pipeline.fetch.local_files import LocalSource
-    from chunkwise.pipeline.rows.labelled import LabelledReader
-    from chunkwise.pipeline.rows.settings import DataSettings
+    from chunkwise.pipeline.data.fetch.local_files import LocalSource
+    from chunkwise.pipeline.data.rows.labelled import LabelledReader
+    from chunkwise.pipeline.data.rows.settings import DataSettings
 
     sides: tuple[Rows, Rows] = [], []
     for number, name in enumerate(filter(None, SETS[title])):

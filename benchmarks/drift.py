@@ -11,9 +11,9 @@ import numpy as np
 from measuring import CHUNKWISE, measure, print_row
 
 from chunkwise.pipeline import load_model
-from chunkwise.pipeline.evaluation.drift.changes import findings
-from chunkwise.pipeline.evaluation.drift.measures import Measures, beliefs_of, measures_of
-from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.monitor.changes import findings
+from chunkwise.pipeline.monitor.measures import Measures, measures_of, predictions_of
 from chunkwise.pipeline.registry.drift_files import BASELINE, read_baseline
 
 ROWS, FOREIGN_ROWS, SAMPLES, MOST_POOLED = 500, 100, 500, 5000
@@ -62,9 +62,9 @@ def alarms(folder: Path, ordinary: list[str], foreign: list[str]) -> float:
         read_baseline(folder / BASELINE),
         Inputs.of(ordinary + foreign),
     )
-    beliefs = beliefs_of(model, inputs)
-    centres = None if beliefs.vectors is None else baseline.centre_vectors(beliefs.vectors.shape[1])
-    gauges, marks = measures_of(model, inputs, beliefs, centres)
+    predictions = predictions_of(model, inputs)
+    centres = None if predictions.vectors is None else baseline.centre_vectors(predictions.vectors.shape[1])
+    gauges, marks = measures_of(model, inputs, predictions, centres)
     chance, count, mixed_in = np.random.default_rng(0), 0, FOREIGN_ROWS if foreign else 0
     for _ in range(SAMPLES):
         own = chance.choice(len(ordinary), ROWS - mixed_in, replace=False)

@@ -12,7 +12,7 @@ import torch
 from data import SETS, VECTORS, add_data_flag
 from measuring import CHUNKWISE, measure
 
-from chunkwise.pipeline import train as steps
+from chunkwise.pipeline import steps
 from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import Settings

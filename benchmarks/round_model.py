@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from chunkwise.pipeline.training.graph import COPIES
-from chunkwise.pipeline.training.rounds import FAN_IN
+from chunkwise.pipeline.models.averaging.graph import COPIES
+from chunkwise.pipeline.models.averaging.rounds import FAN_IN
 
 # A feature has these bytes, with two labels. For an excerpt, its number travels there and back.
 STATE_BYTES, EXCERPT_BYTES, CHANGE_BYTES = 8, 16, 20

@@ -19,17 +19,17 @@ import numpy as np
 from measuring import print_row
 from round_model import STATE_BYTES, Costs, Shape, estimate
 
-from chunkwise.pipeline import train as steps
+from chunkwise.pipeline import steps
 from chunkwise.pipeline.cluster.connection import Cluster
 from chunkwise.pipeline.cluster.executor import InProcess
+from chunkwise.pipeline.models.averaging.changes import add_changes
+from chunkwise.pipeline.models.averaging.graph import opened, submit_rounds
+from chunkwise.pipeline.models.averaging.positions import beginning, shards_for
+from chunkwise.pipeline.models.averaging.rounds import FAN_IN, Round, Setup
 from chunkwise.pipeline.models.protocol import Piece, Step
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store.outputs import Store
-from chunkwise.pipeline.training.changes import add_changes
-from chunkwise.pipeline.training.graph import opened, submit_rounds
-from chunkwise.pipeline.training.positions import beginning, shards_for
-from chunkwise.pipeline.training.rounds import FAN_IN, Round, Setup
 
 # Each has the chunks, the rows of a local step, and the shards.
 CHECKED = ((2, 25_000, 1), (8, 1000, 1), (8, 7000, 1), (32, 1000, 1), (128, 100, 1), (8, 7000, 8))

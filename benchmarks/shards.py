@@ -15,7 +15,7 @@ from chunkwise.pipeline.cluster.access import dask_security
 from chunkwise.pipeline.cluster.connection import Cluster
 from chunkwise.pipeline.cluster.local_cluster import start_local_cluster
 from chunkwise.pipeline.cluster.settings import ClusterSettings
-from chunkwise.pipeline.environment import temporary_folder
+from chunkwise.pipeline.core.environment import temporary_folder
 
 WORKERS = (4, 8, 16, 32)
 ROWS = 1000

@@ -6,7 +6,7 @@ import shlex
 from chunkwise.cli.options import Commands, add_command
 from chunkwise.cli.printing import keep_output_private, print_json
 from chunkwise.cli.up import PAGES
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.core.errors import InputError
 
 
 def add_parser(commands: Commands) -> None:
@@ -19,7 +19,7 @@ def add_parser(commands: Commands) -> None:
 
 
 def _access(options: argparse.Namespace) -> None:
-    from chunkwise.flows.stack_address import running_stack
+    from chunkwise.flows.stack.address import running_stack
 
     if not (stack := running_stack()):
         raise InputError("The servers are not running. Start them with `chunkwise up`.")

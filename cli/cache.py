@@ -5,7 +5,7 @@ from pathlib import Path
 
 from chunkwise.cli.options import Commands, add_command
 from chunkwise.cli.printing import print_json, print_table
-from chunkwise.pipeline.fetch.urls import absolute_place
+from chunkwise.pipeline.core.setting_fields import absolute_place
 
 
 def add_parser(commands: Commands) -> None:

@@ -5,8 +5,8 @@ import sys
 
 from chunkwise.cli.options import Commands, add_command, add_flags, from_flags
 from chunkwise.cli.printing import print_json, print_table, warn
-from chunkwise.pipeline.errors import redact
-from chunkwise.pipeline.rows.settings import DataSettings
+from chunkwise.pipeline.core.errors import redact
+from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.settings import SOURCE_HELP, TEST_HELP
 
 _BAR_WIDTH = 30
@@ -30,7 +30,7 @@ def add_source_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _check(options: argparse.Namespace) -> None:
-    from chunkwise.pipeline.checking import check_source
+    from chunkwise.pipeline.commands.check import check_source
 
     settings = from_flags(DataSettings, options)
     result = check_source(options.source, options.test, settings, options.suspects, options.encoder)

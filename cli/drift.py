@@ -8,12 +8,12 @@ from chunkwise.cli.options import Commands, add_command, add_run_settings, run_s
 from chunkwise.cli.printing import print_json, print_table, printable, warn
 from chunkwise.cli.schedule import add_schedule_flags, make_schedule
 from chunkwise.cli.train import HELD_STATUS
-from chunkwise.pipeline.errors import HeldError, InputError, cut_short
-from chunkwise.pipeline.records import narrowed_to
+from chunkwise.pipeline.core.errors import HeldError, InputError, cut_short
+from chunkwise.pipeline.core.records import narrowed_to
 from chunkwise.pipeline.settings import DriftSettings
 
 if TYPE_CHECKING:
-    from chunkwise.pipeline.evaluation.drift.comparison import DriftResult
+    from chunkwise.pipeline.monitor.comparison import DriftResult
 
 _SHOWN_CHARACTERS = 80
 _AVERAGES = {
@@ -46,7 +46,7 @@ def _drift(options: argparse.Namespace) -> int:
         _warn_if_unknown(settings.model)
         make_schedule(settings, options, "looks for drift in")
         return 0
-    from chunkwise.pipeline.drifting import look_for_drift
+    from chunkwise.pipeline.commands.drift import look_for_drift
 
     # Prefect takes seconds to start, so it runs only for the settings that need its blocks.
     result = _as_flow(settings) if settings.notify or settings.secret else look_for_drift(settings)
@@ -69,8 +69,8 @@ def _warn_if_unknown(model: str) -> None:
 
 
 def _as_flow(settings: DriftSettings) -> "DriftResult":
-    from chunkwise.flows.hosting import hosted
-    from chunkwise.pipeline.evaluation.drift.comparison import DriftResult
+    from chunkwise.flows.stack.hosting import hosted
+    from chunkwise.pipeline.monitor.comparison import DriftResult
 
     with hosted(settings):
         from chunkwise.flows.drift import drift

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 from chunkwise.cli.options import Commands, add_command, add_flags, from_flags
 from chunkwise.cli.printing import print_json, print_table, warn
-from chunkwise.pipeline.errors import redact
-from chunkwise.pipeline.rows.settings import DataSettings
+from chunkwise.pipeline.core.errors import redact
+from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.settings import FALSE_ALARMS_HELP, MODEL_HELP, TRUST_HELP
 
 if TYPE_CHECKING:
-    from chunkwise.pipeline.evaluation.evaluate import EvaluationResult
+    from chunkwise.pipeline.commands.evaluate import EvaluationResult
 
 _IGNORED = ("group_column", "time_column", "strip_mail", "split_by", "numeric_columns", "categorical_columns")
 
@@ -40,7 +40,7 @@ def add_parser(commands: Commands) -> None:
 
 
 def _evaluate(options: argparse.Namespace) -> None:
-    from chunkwise.pipeline.evaluating import Request, evaluate_model
+    from chunkwise.pipeline.commands.evaluate import Request, evaluate_model
 
     request = Request._make(getattr(options, name) for name in Request._fields)
     result = evaluate_model(request, from_flags(DataSettings, options))
@@ -53,7 +53,7 @@ def _evaluate(options: argparse.Namespace) -> None:
 
 
 def _print_labels(result: "EvaluationResult") -> None:
-    from chunkwise.pipeline.evaluation.metrics import most_confused
+    from chunkwise.pipeline.metrics.standard import most_confused
 
     per_label = [
         (label, scores.rows, f"{scores.precision:.1%}", f"{scores.recall:.1%}", f"{scores.f1:.1%}")
@@ -66,8 +66,8 @@ def _print_labels(result: "EvaluationResult") -> None:
 
 
 def _print_totals(result: "EvaluationResult", options: argparse.Namespace) -> None:
-    from chunkwise.pipeline.evaluation.calibration import confidence_line
-    from chunkwise.pipeline.evaluation.metrics import shown, shown_gain
+    from chunkwise.pipeline.metrics.calibration import confidence_line
+    from chunkwise.pipeline.metrics.standard import shown, shown_gain
 
     if slices := result.slices:
         print()

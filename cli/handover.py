@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from chunkwise.pipeline.environment import home, umask
+from chunkwise.pipeline.core.environment import home, umask
 
 COMMANDS = ("train", "score")
 MOST_FILES = 64

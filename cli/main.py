@@ -14,14 +14,14 @@ from collections.abc import Sequence
 
 from chunkwise.cli.handover import hand_over
 from chunkwise.cli.printing import log_to_standard_error, printable
-from chunkwise.pipeline.environment import (
+from chunkwise.pipeline.core.environment import (
     collect_garbage_rarely,
     note_own_process,
     release,
     turn_telemetry_off,
 )
-from chunkwise.pipeline.errors import InputError, describe
-from chunkwise.pipeline.fetch.proxies import bypass_proxies_for_loopback
+from chunkwise.pipeline.core.errors import InputError, describe
+from chunkwise.pipeline.data.fetch.proxies import bypass_proxies_for_loopback
 
 FAILURE, BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
 # Each is a module of this package.

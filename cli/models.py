@@ -7,7 +7,7 @@ from pathlib import Path
 
 from chunkwise.cli.options import Commands, add_command, positive
 from chunkwise.cli.printing import labelled, print_json, print_table
-from chunkwise.pipeline.records import to_plain
+from chunkwise.pipeline.core.records import to_plain
 
 _VERSION_HELP = "Give NAME for its champion, NAME@ALIAS or NAME/VERSION."
 
@@ -41,7 +41,7 @@ def add_parser(commands: Commands) -> None:
 
 
 def _list(options: argparse.Namespace) -> None:
-    from chunkwise.pipeline.evaluation.gate import KEPT, explained
+    from chunkwise.pipeline.gate.verdict import KEPT, explained
     from chunkwise.pipeline.registry.listing import summary_of
     from chunkwise.pipeline.registry.versions import Registry
 
@@ -72,7 +72,7 @@ def _list(options: argparse.Namespace) -> None:
 
 
 def _show(options: argparse.Namespace) -> None:
-    from chunkwise.pipeline.evaluation.gate import explained, paragraphs_of
+    from chunkwise.pipeline.gate.verdict import explained, paragraphs_of
     from chunkwise.pipeline.registry.listing import details_of
     from chunkwise.pipeline.registry.versions import Registry
 
@@ -151,8 +151,8 @@ def _change_champion(model: str, by: str, as_json: bool) -> None:
 
 
 def _export(options: argparse.Namespace) -> None:
+    from chunkwise.pipeline.registry.export.packaging import export_version
     from chunkwise.pipeline.registry.listing import summary_of
-    from chunkwise.pipeline.registry.packaging import export_version
     from chunkwise.pipeline.registry.versions import Registry
 
     registry = Registry()

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
-from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.setting_fields import Declared, Setting
+from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.core.setting_fields import Declared, Setting
 from chunkwise.pipeline.settings import FlowSettings
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"

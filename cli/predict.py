@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING
 
 from chunkwise.cli.options import Commands, add_command, add_flags, from_flags, positive
 from chunkwise.cli.printing import printable, warn
-from chunkwise.pipeline.errors import InputError, cut_short
-from chunkwise.pipeline.fetch.urls import absolute_place
-from chunkwise.pipeline.formats.settings import FormSettings
+from chunkwise.pipeline.core.errors import InputError, cut_short
+from chunkwise.pipeline.core.setting_fields import absolute_place
+from chunkwise.pipeline.data.formats.settings import FormSettings
 from chunkwise.pipeline.predict import model_folder
 from chunkwise.pipeline.settings import FALSE_ALARMS_HELP, MODEL_HELP, TOP_HELP, TRUST_HELP
 
 if TYPE_CHECKING:
-    from chunkwise.pipeline.formats.writing import EncodedBatch
-    from chunkwise.pipeline.inputs.packed import Inputs
+    from chunkwise.pipeline.data.formats.writing import EncodedBatch
+    from chunkwise.pipeline.data.rows.unlabelled import UnlabelledBatch
+    from chunkwise.pipeline.kinds.packed import Inputs
     from chunkwise.pipeline.predict.categories import UnknownCategories
     from chunkwise.pipeline.predict.classifier import Classifier
     from chunkwise.pipeline.predict.explanations import Explainer
-    from chunkwise.pipeline.rows.unlabelled import UnlabelledBatch
 
 _SHOWN_CHARACTERS = 80
 
@@ -57,12 +57,12 @@ def _predict(options: argparse.Namespace) -> None:
         raise InputError("Give one of SOURCE, - (standard input) and --text.")
     from chunkwise.pipeline import load_model
     from chunkwise.pipeline.cluster.threads import in_threads
-    from chunkwise.pipeline.fetch.opening import open_source
-    from chunkwise.pipeline.fetch.overwriting import refuse_inside, refuse_to_replace
-    from chunkwise.pipeline.formats.context import Reading
-    from chunkwise.pipeline.formats.writing import WRITERS, write_pieces, writer_for
+    from chunkwise.pipeline.data.fetch.opening import open_source
+    from chunkwise.pipeline.data.fetch.overwriting import refuse_inside, refuse_to_replace
+    from chunkwise.pipeline.data.formats.context import Reading
+    from chunkwise.pipeline.data.formats.writing import WRITERS, write_pieces, writer_for
+    from chunkwise.pipeline.data.rows.unlabelled import UnlabelledBatch, unlabelled_batches
     from chunkwise.pipeline.predict.categories import UnknownCategories
-    from chunkwise.pipeline.rows.unlabelled import UnlabelledBatch, unlabelled_batches
 
     output = options.output and absolute_place(options.output, Path.cwd())
     has_own_format = output and (not options.json or Path(output).suffix.lower() in WRITERS)

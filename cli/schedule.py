@@ -6,8 +6,8 @@ import logging
 from chunkwise.cli.options import Commands, add_command, add_run_settings, run_settings
 from chunkwise.cli.printing import labelled, print_json, print_table
 from chunkwise.flows import POOL
-from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.records import to_plain
+from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.core.records import to_plain
 from chunkwise.pipeline.settings import DriftSettings, Settings
 
 log = logging.getLogger(__name__)
@@ -51,8 +51,8 @@ def make_schedule(settings: Settings | DriftSettings, options: argparse.Namespac
     from chunkwise.flows.cron import Cron
     from chunkwise.flows.notifications import send_trial, shown
     from chunkwise.flows.prefect_api import prefect_api
-    from chunkwise.flows.status import when
-    from chunkwise.pipeline.preflight import refuse_obvious_faults, refuse_to_schedule
+    from chunkwise.flows.stack.status import when
+    from chunkwise.pipeline.commands.preflight import refuse_obvious_faults, refuse_to_schedule
 
     refuse_to_schedule(settings)
     if options.try_notify and not settings.notify:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from chunkwise.cli.options import Commands, add_command, port_number, positive
 from chunkwise.cli.printing import log_to_standard_error, print_json
-from chunkwise.pipeline.records import from_json, to_json
+from chunkwise.pipeline.core.records import from_json, to_json
 from chunkwise.pipeline.serving.settings import HOST, PORT, ServerSettings
 from chunkwise.pipeline.settings import MODEL_HELP, TRUST_HELP
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from chunkwise.cli.check import add_source_flags
 from chunkwise.cli.options import Commands, add_command, from_flags
 from chunkwise.cli.printing import print_json, print_table, warn
-from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.rows.settings import DataSettings
+from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.data.rows.settings import DataSettings
 
 
 def add_parser(commands: Commands) -> None:
@@ -25,9 +25,9 @@ def add_parser(commands: Commands) -> None:
 
 
 def _split(options: argparse.Namespace) -> None:
-    from chunkwise.pipeline.checking import surveyed
-    from chunkwise.pipeline.formats.writing import write_batches
-    from chunkwise.pipeline.rows.split import SIDES
+    from chunkwise.pipeline.commands.check import surveyed
+    from chunkwise.pipeline.data.formats.writing import write_batches
+    from chunkwise.pipeline.data.rows.split import SIDES
 
     paths = {side: options.folder / f"{side}.{options.format}" for side in SIDES}
     # It may well be the source. Resolving finds it behind a folder that is yet to be made, as in `new/..`.

@@ -23,7 +23,7 @@ from chunkwise.cli.main import run_here
 from chunkwise.cli.printing import log_to_standard_error
 from chunkwise.cli.surroundings import differing_variables, surroundings
 from chunkwise.pipeline.cluster.services import announce, end_with_parent
-from chunkwise.pipeline.environment import home_folder, starting_up
+from chunkwise.pipeline.core.environment import home_folder, starting_up
 
 _MOST_REQUEST_BYTES = 1 << 20
 

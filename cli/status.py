@@ -9,7 +9,7 @@ from chunkwise.cli.printing import labelled, print_json, print_table, printable,
 
 if TYPE_CHECKING:
     from chunkwise.flows.run_history import LastRun
-    from chunkwise.flows.status import ModelStatus
+    from chunkwise.flows.stack.status import ModelStatus
 
 
 def add_parser(commands: Commands) -> None:
@@ -23,7 +23,7 @@ def add_parser(commands: Commands) -> None:
 
 
 def _status(options: argparse.Namespace) -> None:
-    from chunkwise.flows.status import read_status
+    from chunkwise.flows.stack.status import read_status
 
     status = read_status(options.name)
     if options.json:
@@ -39,7 +39,7 @@ def _status(options: argparse.Namespace) -> None:
 
 
 def _rows_of(model: "ModelStatus") -> list[tuple[str, str]]:
-    from chunkwise.flows.status import when
+    from chunkwise.flows.stack.status import when
 
     champion = model.champion
     return [
@@ -53,8 +53,8 @@ def _rows_of(model: "ModelStatus") -> list[tuple[str, str]]:
 
 
 def _lines_of(run: "LastRun | None") -> list[str]:
-    from chunkwise.flows.status import when
-    from chunkwise.pipeline.evaluation.gate import explained, paragraphs_of
+    from chunkwise.flows.stack.status import when
+    from chunkwise.pipeline.gate.verdict import explained, paragraphs_of
 
     if not run:
         return []

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from chunkwise.cli.options import Commands, add_command, add_flags, from_flags, positive
 from chunkwise.cli.printing import print_json, warn
-from chunkwise.pipeline.errors import InputError, redact
-from chunkwise.pipeline.fetch.urls import absolute_place
-from chunkwise.pipeline.formats.settings import FormSettings
+from chunkwise.pipeline.core.errors import InputError, redact
+from chunkwise.pipeline.core.setting_fields import absolute_place
+from chunkwise.pipeline.data.formats.settings import FormSettings
 from chunkwise.pipeline.predict import model_folder
 from chunkwise.pipeline.settings import MODEL_HELP, TRUST_HELP
 
@@ -38,16 +38,16 @@ def add_parser(commands: Commands) -> None:
 
 def _suggest(options: argparse.Namespace) -> None:
     from chunkwise.pipeline import load_model
-    from chunkwise.pipeline.fetch.opening import open_source
-    from chunkwise.pipeline.fetch.overwriting import refuse_to_replace
-    from chunkwise.pipeline.formats.context import Reading
-    from chunkwise.pipeline.formats.writing import write_batches, writer_for
+    from chunkwise.pipeline.commands.suggest import Picker
+    from chunkwise.pipeline.data.fetch.opening import open_source
+    from chunkwise.pipeline.data.fetch.overwriting import refuse_to_replace
+    from chunkwise.pipeline.data.formats.context import Reading
+    from chunkwise.pipeline.data.formats.writing import write_batches, writer_for
+    from chunkwise.pipeline.data.rows.unlabelled import unlabelled_batches
     from chunkwise.pipeline.registry.picks import record_picks
     from chunkwise.pipeline.registry.version_files import known_rows_of, version_of
     from chunkwise.pipeline.registry.versions import Registry
-    from chunkwise.pipeline.rows.unlabelled import unlabelled_batches
     from chunkwise.pipeline.store import files
-    from chunkwise.pipeline.suggest import Picker
 
     output = absolute_place(options.output, Path.cwd())
     if not (is_for_label_studio := output.lower().endswith(_LABEL_STUDIO)):

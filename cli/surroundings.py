@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from chunkwise.pipeline.environment import PACKAGES
+from chunkwise.pipeline.core.environment import PACKAGES
 
 # Python, C code or a library that searches the whole environment reads these. The standby notes the others.
 _READ_EARLY = re.compile(

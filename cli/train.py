@@ -5,9 +5,9 @@ from contextlib import ExitStack
 
 from chunkwise.cli.options import Commands, add_command, add_run_settings, run_settings
 from chunkwise.cli.printing import labelled, print_json, print_table, printable, seconds_line
-from chunkwise.pipeline.environment import starting_up
-from chunkwise.pipeline.errors import HeldError, PublicJson
-from chunkwise.pipeline.records import narrowed_to
+from chunkwise.pipeline.core.environment import starting_up
+from chunkwise.pipeline.core.errors import HeldError, PublicJson
+from chunkwise.pipeline.core.records import narrowed_to
 from chunkwise.pipeline.settings import Settings
 
 HELD_STATUS = 3
@@ -24,7 +24,7 @@ def add_parser(commands: Commands) -> None:
 
 def _train(options: argparse.Namespace) -> int:
     settings = run_settings(Settings, options)
-    from chunkwise.flows.hosting import hosted
+    from chunkwise.flows.stack.hosting import hosted
 
     with ExitStack() as stack:
         with starting_up():
@@ -39,9 +39,9 @@ def _train(options: argparse.Namespace) -> int:
 
 
 def _print_result(public: PublicJson) -> None:
-    from chunkwise.pipeline.evaluation.calibration import confidence_line
-    from chunkwise.pipeline.evaluation.gate import explained, paragraphs_of
-    from chunkwise.pipeline.results import TrainResult
+    from chunkwise.pipeline.gate.verdict import explained, paragraphs_of
+    from chunkwise.pipeline.metrics.calibration import confidence_line
+    from chunkwise.pipeline.run import TrainResult
 
     if public["version"] is None:
         print(f"{public['name']}: {public['outcome']}, with no version\n{printable(public['reason'])}")

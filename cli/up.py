@@ -30,8 +30,8 @@ def add_parser(commands: Commands) -> None:
 
 
 def _up(options: argparse.Namespace) -> None:
-    from chunkwise.flows.stack import run_stack
-    from chunkwise.flows.stack_address import Addresses
+    from chunkwise.flows.stack.address import Addresses
+    from chunkwise.flows.stack.supervisor import run_stack
 
     def line(page: str, link: str) -> str:
         return f"{PAGES[page]:{max(map(len, PAGES.values()))}}  {link}"

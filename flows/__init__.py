@@ -1,7 +1,7 @@
 """The order of the steps, and the Prefect servers and deployments that run them."""
 
-from chunkwise.pipeline.environment import turn_telemetry_off
-from chunkwise.pipeline.fetch.proxies import bypass_proxies_for_loopback
+from chunkwise.pipeline.core.environment import turn_telemetry_off
+from chunkwise.pipeline.data.fetch.proxies import bypass_proxies_for_loopback
 
 turn_telemetry_off()
 bypass_proxies_for_loopback()

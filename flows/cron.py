@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.core.errors import InputError
 
 if TYPE_CHECKING:
     from prefect.client.schemas.schedules import CronSchedule

@@ -22,9 +22,9 @@ from chunkwise.flows.prefect_api import is_our_server
 from chunkwise.flows.scheduled_alerts import forget_blocks, stored_block
 from chunkwise.flows.score import score
 from chunkwise.flows.train import train
-from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.preflight import refuse_to_schedule
-from chunkwise.pipeline.setting_fields import SettingValue
+from chunkwise.pipeline.commands.preflight import refuse_to_schedule
+from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.core.setting_fields import SettingValue
 from chunkwise.pipeline.settings import DriftSettings, Settings
 
 

@@ -7,7 +7,7 @@ from prefect.states import Completed, Failed
 from chunkwise.flows import DRIFTED_STATE
 from chunkwise.flows.notifications import notify
 from chunkwise.flows.settings_flow import open_run, settings_flow, with_seconds
-from chunkwise.pipeline.errors import HeldError
+from chunkwise.pipeline.core.errors import HeldError
 from chunkwise.pipeline.settings import DriftSettings
 from chunkwise.tasks import drift as tasks
 

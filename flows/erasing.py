@@ -3,11 +3,11 @@
 import re
 from collections.abc import Collection
 
-from chunkwise.flows import prefect_database
-from chunkwise.flows.stack_address import is_stack_running
-from chunkwise.pipeline.environment import home
-from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.evaluation.gate import HELD
+from chunkwise.flows.stack import prefect_database
+from chunkwise.flows.stack.address import is_stack_running
+from chunkwise.pipeline.core.environment import home
+from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.gate.verdict import HELD
 from chunkwise.pipeline.registry import database as registry_database
 from chunkwise.pipeline.registry.pruning import erase_versions, versions_before
 from chunkwise.pipeline.registry.versions import Registry

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from chunkwise.flows.prefect_api import link_to_this_run, prefect_api
-from chunkwise.pipeline.errors import (
+from chunkwise.pipeline.core.errors import (
     ChunkwiseError,
     InputError,
     TransientError,
@@ -17,9 +17,9 @@ from chunkwise.pipeline.errors import (
     is_disk_full,
     without_quotes,
 )
-from chunkwise.pipeline.fetch.proxies import prepare_proxies
-from chunkwise.pipeline.fetch.retries import with_retries
-from chunkwise.pipeline.fetch.urls import is_http
+from chunkwise.pipeline.data.fetch.proxies import prepare_proxies
+from chunkwise.pipeline.data.fetch.retries import with_retries
+from chunkwise.pipeline.data.fetch.urls import is_http
 
 log = logging.getLogger(__name__)
 

@@ -12,15 +12,15 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from chunkwise.flows.prefect_database import settle, was_ever_made
-from chunkwise.flows.prefect_login import auth_string
-from chunkwise.flows.prefect_server import start_prefect_server
-from chunkwise.flows.stack_address import Stack, running_stack
+from chunkwise.flows.stack.address import Stack, running_stack
+from chunkwise.flows.stack.prefect_database import settle, was_ever_made
+from chunkwise.flows.stack.prefect_login import auth_string
+from chunkwise.flows.stack.prefect_server import start_prefect_server
 from chunkwise.pipeline.cluster.forked_service import ForkedService
 from chunkwise.pipeline.cluster.services import Service
-from chunkwise.pipeline.environment import hiding, home
-from chunkwise.pipeline.errors import TransientError, redact
-from chunkwise.pipeline.fetch.proxies import prepare_proxies
+from chunkwise.pipeline.core.environment import hiding, home
+from chunkwise.pipeline.core.errors import TransientError, redact
+from chunkwise.pipeline.data.fetch.proxies import prepare_proxies
 from chunkwise.pipeline.store import files
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from chunkwise.pipeline.registry.connection import import_mlflow
 
 _FOR_EVERY_RUN = ("chunkwise.flows.train", "prefect.flow_engine", "distributed")
 _FOR_MOST_RUNS = (
-    *("chunkwise.flows.score", "chunkwise.flows.hosting", "chunkwise.pipeline.fetch.downloads"),
+    *("chunkwise.flows.score", "chunkwise.flows.stack.hosting", "chunkwise.pipeline.data.fetch.downloads"),
     *("chunkwise.pipeline.cluster.dask_executor", "chunkwise.pipeline.cluster.warm_worker"),
 )
 # The libraries import these in the middle of a run. Another version may have moved them.
@@ -23,7 +23,7 @@ def preload_for_a_run(needs_kernels: bool = True) -> None:
         importlib.import_module(module)
     import_mlflow()
     if needs_kernels:
-        importlib.import_module("chunkwise.pipeline.jit").prepare_numba()
+        importlib.import_module("chunkwise.pipeline.core.jit").prepare_numba()
 
 
 def preload_everything() -> None:
@@ -34,8 +34,8 @@ def preload_everything() -> None:
     for module in _LATE:
         with suppress(ImportError):
             importlib.import_module(module)
-    from chunkwise.pipeline.evaluation.report.page import templates
-    from chunkwise.pipeline.registry.light_install import wheel
+    from chunkwise.pipeline.gate.report.page import templates
+    from chunkwise.pipeline.registry.export.light_install import wheel
 
     wheel()
     for name in templates().list_templates(["jinja"]):

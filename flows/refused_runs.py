@@ -5,9 +5,9 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 from chunkwise.flows.run_history import TRAIN, LastRun
-from chunkwise.pipeline.environment import home, home_folder
-from chunkwise.pipeline.errors import describe
-from chunkwise.pipeline.records import from_json, to_json
+from chunkwise.pipeline.core.environment import home, home_folder
+from chunkwise.pipeline.core.errors import describe
+from chunkwise.pipeline.core.records import from_json, to_json
 from chunkwise.pipeline.settings import FlowSettings, Settings
 
 

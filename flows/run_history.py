@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from chunkwise.flows import DRIFTED_STATE, FLOW_PREFIX, HELD_STATE
 from chunkwise.flows.cron import dates_of, in_utc
-from chunkwise.pipeline.errors import PublicJson
+from chunkwise.pipeline.core.errors import PublicJson
 from chunkwise.pipeline.settings import DriftSettings, FlowSettings, ScoringSettings, Settings
 
 if TYPE_CHECKING:

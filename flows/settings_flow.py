@@ -16,13 +16,14 @@ from prefect import Flow
 from prefect.blocks.system import Secret
 from prefect.runtime import flow_run
 
-from chunkwise.flows import FLOW_PREFIX, hosting, notifications
-from chunkwise.pipeline.errors import InputError, PublicJson, describe, redact
-from chunkwise.pipeline.fetch.frames import frame_as_files, is_frame
-from chunkwise.pipeline.fetch.proxies import prepare_proxies
-from chunkwise.pipeline.records import to_plain
+from chunkwise.flows import FLOW_PREFIX, notifications
+from chunkwise.flows.stack import hosting
+from chunkwise.pipeline.core.errors import InputError, PublicJson, describe, redact
+from chunkwise.pipeline.core.records import to_plain
+from chunkwise.pipeline.core.setting_fields import Setting
+from chunkwise.pipeline.data.fetch.frames import frame_as_files, is_frame
+from chunkwise.pipeline.data.fetch.proxies import prepare_proxies
 from chunkwise.pipeline.run import Run
-from chunkwise.pipeline.setting_fields import Setting
 from chunkwise.pipeline.settings import FlowSettings, RunSettings
 from chunkwise.pipeline.store.pruning import prune
 from chunkwise.tasks.step import log_to_prefect

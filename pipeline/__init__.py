@@ -7,9 +7,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from chunkwise.pipeline.errors import ChunkwiseError, HeldError, InputError
+    from chunkwise.pipeline.commands.arguments import check, drift, evaluate
+    from chunkwise.pipeline.core.errors import ChunkwiseError, HeldError, InputError
     from chunkwise.pipeline.estimator import ChunkwiseClassifier
-    from chunkwise.pipeline.functions import check, drift, evaluate
     from chunkwise.pipeline.registry.loading import load_model
 
 __all__ = [
@@ -25,12 +25,12 @@ __all__ = [
 
 _MODULES = {
     "ChunkwiseClassifier": "estimator",
-    "ChunkwiseError": "errors",
-    "HeldError": "errors",
-    "InputError": "errors",
-    "check": "functions",
-    "drift": "functions",
-    "evaluate": "functions",
+    "ChunkwiseError": "core.errors",
+    "HeldError": "core.errors",
+    "InputError": "core.errors",
+    "check": "commands.arguments",
+    "drift": "commands.arguments",
+    "evaluate": "commands.arguments",
     "load_model": "registry.loading",
 }
 

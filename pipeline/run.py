@@ -1,10 +1,22 @@
-"""What the steps of one run share."""
+"""What the steps of one run share, and what a training run returns."""
 
 from contextlib import AbstractContextManager
 from typing import Generic, Protocol, TypeVar
 
+from msgspec import Struct
+
 from chunkwise.pipeline.cluster.executor import Executor
+from chunkwise.pipeline.core.intervals import Interval
+from chunkwise.pipeline.core.setting_fields import SettingValue
+from chunkwise.pipeline.data.rows.split import SideCounts
+from chunkwise.pipeline.gate.assessment import BaselineSummary
+from chunkwise.pipeline.gate.comparison import ComparisonSummary
+from chunkwise.pipeline.metrics.calibration import Routing
+from chunkwise.pipeline.metrics.scope_scores import ScopeScores
+from chunkwise.pipeline.metrics.standard import Metrics
+from chunkwise.pipeline.models.averaging.stuck import Measured
 from chunkwise.pipeline.registry.versions import Registry
+from chunkwise.pipeline.search.candidates import Refit, Tried
 from chunkwise.pipeline.settings import FlowSettings
 from chunkwise.pipeline.store.outputs import Store
 
@@ -23,3 +35,50 @@ class Run(Generic[S_co]):
         self.name = settings.run_name
         self.registry = Registry()
         self.seconds: dict[str, float] = {}
+
+
+class RunResult(Struct, frozen=True):
+    """As JSON, with its `seconds` added, this is what `--json` prints."""
+
+    name: str
+    outcome: str
+    reason: str
+    checks: list[str]  # the checks that held the run
+    labels: list[str]
+    rows: SideCounts
+    fingerprint: str
+    warnings: list[str]
+
+
+class StuckResult(RunResult, frozen=True):
+    """The run stayed at chance, so it has no model."""
+
+    measured: Measured
+    version: None = None
+    test: None = None
+    weights_sha256: None = None
+    report: None = None
+
+
+class TrainResult(RunResult, frozen=True):
+    version: int
+    test: Metrics
+    calibration_error: float
+    routing: Routing | None
+    baseline: BaselineSummary
+    comparison: ComparisonSummary | None
+    chunks: SettingValue
+    vectors: SettingValue
+    vector_coverage: float | None
+    weights_sha256: str
+    report: str
+    intervals: dict[str, Interval]  # of the test metrics
+    encoder: SettingValue
+    candidates: list[Tried]
+    refit: Refit | None
+    test_copies: int  # the test rows that the scores leave out, as copies of another
+    out_of_scope: ScopeScores | None
+
+    @property
+    def scored_rows(self) -> int:
+        return self.rows.test - self.test_copies

@@ -7,23 +7,23 @@ from pathlib import Path
 from typing import ClassVar
 
 from chunkwise.pipeline.cluster.settings import ClusterSettings
-from chunkwise.pipeline.database_urls import database_url
-from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.evaluation.drift.settings import TrafficSettings
-from chunkwise.pipeline.evaluation.settings import ValidationSettings
+from chunkwise.pipeline.core.database_urls import database_url
+from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.core.setting_fields import Declared, absolute_place, setting
+from chunkwise.pipeline.data.fetch.names import SOURCE_NAMES, STANDARD_INPUT, absolute_source
+from chunkwise.pipeline.data.fetch.retries import RETRIES
+from chunkwise.pipeline.data.fetch.settings import require_fit
+from chunkwise.pipeline.data.fetch.urls import file_name
+from chunkwise.pipeline.data.formats.settings import FormSettings
+from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.features.settings import VectorSettings
-from chunkwise.pipeline.fetch.names import SOURCE_NAMES, STANDARD_INPUT, absolute_source
-from chunkwise.pipeline.fetch.retries import RETRIES
-from chunkwise.pipeline.fetch.settings import require_fit
-from chunkwise.pipeline.fetch.urls import absolute_place, file_name
-from chunkwise.pipeline.formats.settings import FormSettings
+from chunkwise.pipeline.gate.settings import ValidationSettings
+from chunkwise.pipeline.models.averaging.settings import TrainingSettings
 from chunkwise.pipeline.models.settings import ModelSettings
+from chunkwise.pipeline.monitor.settings import TrafficSettings
 from chunkwise.pipeline.predict import is_model_folder
 from chunkwise.pipeline.registry import NAME_PATTERN
-from chunkwise.pipeline.rows.settings import DataSettings
 from chunkwise.pipeline.search.settings import EffortSettings
-from chunkwise.pipeline.setting_fields import Declared, setting
-from chunkwise.pipeline.training.settings import TrainingSettings
 
 MODEL_HELP = "Use this model. Give NAME for its champion, NAME@ALIAS, NAME/VERSION, or an exported folder."
 TRUST_HELP = "Let an exported folder import the code of its own network."

@@ -2,8 +2,8 @@
 
 import logging
 
-from chunkwise.pipeline.drifting import look_for_drift
-from chunkwise.pipeline.evaluation.drift.comparison import DriftResult
+from chunkwise.pipeline.commands.drift import look_for_drift
+from chunkwise.pipeline.monitor.comparison import DriftResult
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import DriftSettings
 from chunkwise.tasks.step import step

@@ -10,7 +10,7 @@ from prefect.concurrency.sync import concurrency
 from prefect.exceptions import ObjectAlreadyExists
 from tenacity import RetryError, Retrying, retry_if_exception, stop_after_delay, wait_random
 
-from chunkwise.pipeline.errors import TransientError
+from chunkwise.pipeline.core.errors import TransientError
 from chunkwise.pipeline.registry.champions import LOCK_SECONDS
 from chunkwise.pipeline.registry.connection import own_server
 

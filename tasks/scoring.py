@@ -1,10 +1,10 @@
 """The three tasks of a scoring run."""
 
-from chunkwise.pipeline import score as steps
-from chunkwise.pipeline.fetch.snapshots import Snapshot
+from chunkwise.pipeline.commands import score as steps
+from chunkwise.pipeline.commands.score import ScoreResult
+from chunkwise.pipeline.commands.scoring.scorer import PinnedModel
+from chunkwise.pipeline.data.fetch.snapshots import Snapshot
 from chunkwise.pipeline.run import Run
-from chunkwise.pipeline.score import ScoreResult
-from chunkwise.pipeline.scoring.scorer import PinnedModel
 from chunkwise.pipeline.settings import ScoringSettings
 from chunkwise.tasks.step import step
 

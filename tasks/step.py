@@ -12,8 +12,8 @@ from prefect.context import TaskRunContext
 from prefect.exceptions import MissingContextError
 
 from chunkwise.pipeline.cluster.login import HAS_TOKEN
-from chunkwise.pipeline.errors import describe, is_transient
-from chunkwise.pipeline.fetch.retries import BACKOFF_SECONDS, JITTER, wait_as_asked
+from chunkwise.pipeline.core.errors import describe, is_transient
+from chunkwise.pipeline.data.fetch.retries import BACKOFF_SECONDS, JITTER, wait_as_asked
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.store import cached
 

@@ -5,11 +5,11 @@ import re
 
 from prefect.artifacts import create_markdown_artifact
 
-from chunkwise.pipeline.errors import absent_server, without_quotes
-from chunkwise.pipeline.evaluation.calibration import confidence_line
-from chunkwise.pipeline.evaluation.gate import explained, paragraphs_of
-from chunkwise.pipeline.evaluation.metrics import shown
-from chunkwise.pipeline.results import TrainResult
+from chunkwise.pipeline.core.errors import absent_server, without_quotes
+from chunkwise.pipeline.gate.verdict import explained, paragraphs_of
+from chunkwise.pipeline.metrics.calibration import confidence_line
+from chunkwise.pipeline.metrics.standard import shown
+from chunkwise.pipeline.run import TrainResult
 
 log = logging.getLogger(__name__)
 

@@ -2,13 +2,12 @@
 
 from prefect.runtime import flow_run
 
-from chunkwise.pipeline import train as steps
-from chunkwise.pipeline.evaluation.validation import Validation
+from chunkwise.pipeline import steps
+from chunkwise.pipeline.gate.assessment import Validation
 from chunkwise.pipeline.registry.registration import Candidate
-from chunkwise.pipeline.results import StuckResult, TrainResult
-from chunkwise.pipeline.run import Run
+from chunkwise.pipeline.run import Run, StuckResult, TrainResult
 from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.train import Downloads, Tokenized
+from chunkwise.pipeline.steps import Downloads, Tokenized
 from chunkwise.tasks.locks import lock_across_machines
 from chunkwise.tasks.step import attempt_number, step
 from chunkwise.tasks.summary import publish_summary
@@ -16,7 +15,7 @@ from chunkwise.tasks.summary import publish_summary
 
 @step
 def download(run: Run[Settings]) -> Downloads:
-    return steps.download(run, is_last_try=attempt_number() > run.settings.retries)
+    return steps.download(run)
 
 
 @step

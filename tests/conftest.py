@@ -42,10 +42,10 @@ from support.runs import release_stores, weights_of  # noqa: E402
 from support.web import WebServer  # noqa: E402
 
 from chunkwise.cli.main import main  # noqa: E402
-from chunkwise.flows.prefect_server import start_prefect_server  # noqa: E402
-from chunkwise.pipeline.encoders import catalog  # noqa: E402
-from chunkwise.pipeline.encoders.preparing import prepare  # noqa: E402
-from chunkwise.pipeline.environment import collect_garbage_rarely  # noqa: E402
+from chunkwise.flows.stack.prefect_server import start_prefect_server  # noqa: E402
+from chunkwise.pipeline.core.environment import collect_garbage_rarely  # noqa: E402
+from chunkwise.pipeline.features.encoders import catalog  # noqa: E402
+from chunkwise.pipeline.features.encoders.preparing import prepare  # noqa: E402
 from chunkwise.pipeline.registry import connection  # noqa: E402
 from chunkwise.pipeline.store.outputs import Store  # noqa: E402
 

@@ -13,11 +13,11 @@ import pytest
 from support.data import tickets, write_csv
 from support.runs import release_stores, weights_of
 
-from chunkwise.pipeline.errors import TransientError
-from chunkwise.pipeline.fetch import names
-from chunkwise.pipeline.fetch.snapshots import take_snapshot
-from chunkwise.pipeline.formats.writing import write_batches
-from chunkwise.pipeline.inputs.batches import in_batches
+from chunkwise.pipeline.core.errors import TransientError
+from chunkwise.pipeline.data.fetch import names
+from chunkwise.pipeline.data.fetch.snapshots import take_snapshot
+from chunkwise.pipeline.data.formats.writing import write_batches
+from chunkwise.pipeline.kinds.batches import in_batches
 from chunkwise.pipeline.store import cached, files
 from chunkwise.pipeline.store.array_files import map_arrays
 from chunkwise.pipeline.store.checksums import from_sealed_json, to_sealed_json

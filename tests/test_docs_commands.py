@@ -6,7 +6,7 @@ import sys
 import tarfile
 from pathlib import Path
 
-from chunkwise.pipeline.environment import home_folder
+from chunkwise.pipeline.core.environment import home_folder
 
 ROOT = Path(__file__).parents[1]
 

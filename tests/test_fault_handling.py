@@ -10,10 +10,9 @@ from support.processes import free_port
 from support.runs import candidate_of, new_run
 from support.soak.relay import Relay
 
-from chunkwise.pipeline import InputError
-from chunkwise.pipeline import train as steps
+from chunkwise.pipeline import InputError, steps
 from chunkwise.pipeline.cluster.worker_checks import _read_and_write
-from chunkwise.pipeline.errors import TransientError, describe
+from chunkwise.pipeline.core.errors import TransientError, describe
 from chunkwise.pipeline.registry.versions import Registry
 from chunkwise.pipeline.store import cached, files
 from chunkwise.pipeline.store.outputs import Store

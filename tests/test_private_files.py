@@ -7,7 +7,7 @@ import pytest
 from support.runs import train
 
 from chunkwise.pipeline import load_model
-from chunkwise.pipeline.environment import home_folder
+from chunkwise.pipeline.core.environment import home_folder
 from chunkwise.pipeline.store.outputs import Store
 
 

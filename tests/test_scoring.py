@@ -9,8 +9,8 @@ from support.data import tickets, write_csv
 from support.runs import score, train
 
 from chunkwise.pipeline import InputError
-from chunkwise.pipeline.inputs import batches
-from chunkwise.pipeline.scoring import job
+from chunkwise.pipeline.commands.scoring import job
+from chunkwise.pipeline.kinds import batches
 
 READERS = {
     "csv": pd.read_csv,

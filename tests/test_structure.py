@@ -14,11 +14,11 @@ import pytest
 from support.data import tickets, write_csv
 from support.runs import new_run, train
 
-from chunkwise.pipeline import InputError, formats, load_model, models, predict
-from chunkwise.pipeline import train as steps
-from chunkwise.pipeline.formats.reading import READERS
-from chunkwise.pipeline.inputs.kind import KINDS
-from chunkwise.pipeline.jit import compiled
+from chunkwise.pipeline import InputError, load_model, models, predict, steps
+from chunkwise.pipeline.core.jit import compiled
+from chunkwise.pipeline.data import formats
+from chunkwise.pipeline.data.formats.reading import READERS
+from chunkwise.pipeline.kinds.kind import KINDS
 from chunkwise.pipeline.models.base import Model
 from chunkwise.pipeline.models.settings import ModelSettings
 from chunkwise.pipeline.predict import MODELS
@@ -42,7 +42,9 @@ def test_a_setting_that_training_never_sees_leaves_its_key(source, tmp_path):
 
 
 def test_every_listed_reader_and_model_exists():
-    assert all(callable(resolve_name(f"chunkwise.pipeline.formats.{place}")) for place in READERS.values())
+    assert all(
+        callable(resolve_name(f"chunkwise.pipeline.data.formats.{place}")) for place in READERS.values()
+    )
     settings = {each.name for each in ModelSettings.declared()}
     from_the_plan = {"encoders", "encoder_weight", "chunks", "multi_label"}
     for entry in MODELS.values():

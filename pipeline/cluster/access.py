@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from chunkwise.pipeline.environment import home_folder
-from chunkwise.pipeline.privacy import open_privately
+from chunkwise.pipeline.core.environment import home_folder
+from chunkwise.pipeline.core.privacy import open_privately
 from chunkwise.pipeline.store.durable import move_into_place
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ from chunkwise.pipeline.cluster.local_cluster import start_local_cluster
 from chunkwise.pipeline.cluster.login import DASHBOARD, login_link
 from chunkwise.pipeline.cluster.services import Service
 from chunkwise.pipeline.cluster.settings import ClusterSettings
-from chunkwise.pipeline.environment import temporary_folder
-from chunkwise.pipeline.errors import InputError, TransientError, is_transient
+from chunkwise.pipeline.core.environment import temporary_folder
+from chunkwise.pipeline.core.errors import InputError, TransientError, is_transient
 from chunkwise.pipeline.store.outputs import Store
 
 if TYPE_CHECKING:

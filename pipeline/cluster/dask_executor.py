@@ -17,7 +17,7 @@ from distributed import Client, Future, KilledWorker, span
 from chunkwise.pipeline.cluster.executor import KEPT_IN_PLACE, Handle
 from chunkwise.pipeline.cluster.watch import LOOK_SECONDS, MEMORY_REMEDY, Watch
 from chunkwise.pipeline.cluster.worker_task import run_call
-from chunkwise.pipeline.errors import ChunkwiseError
+from chunkwise.pipeline.core.errors import ChunkwiseError
 
 _BATCH_BYTES = 1 << 19  # A few hundred tasks. Workers start on those while we prepare the next.
 

@@ -7,11 +7,10 @@ import threading
 from pathlib import Path
 
 from chunkwise.pipeline.cluster.access import dask_security
-from chunkwise.pipeline.cluster.first_compilation import rehearse_if_new
 from chunkwise.pipeline.cluster.login import DASHBOARD, login_link
 from chunkwise.pipeline.cluster.services import Service, announce, end_with_parent
 from chunkwise.pipeline.cluster.settings import MOST_DEFAULT_WORKERS
-from chunkwise.pipeline.environment import hiding, starting_up
+from chunkwise.pipeline.core.environment import hiding, starting_up
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # Each round frees and takes arrays as large as the model. Dask has glibc hand them back to the kernel at
@@ -82,8 +81,6 @@ def _serve(workers: int, most_useful: int, scratch: str) -> None:
     assert cluster.scheduler
     cluster.scheduler.http_application.add_application(Dashboard(cluster.scheduler, route_modules))
     announce(scheduler=cluster.scheduler_address, dashboard=login_link(cluster.dashboard_link, DASHBOARD))
-    if sys.platform == "linux" and len(cluster.workers) > 1:
-        multiprocessing.get_context("forkserver").Process(target=rehearse_if_new, args=[scratch]).start()
     threading.Event().wait()
 
 

@@ -19,8 +19,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Protocol
 
-from chunkwise.pipeline.environment import collect_garbage_rarely
-from chunkwise.pipeline.errors import TransientError
+from chunkwise.pipeline.core.environment import collect_garbage_rarely
+from chunkwise.pipeline.core.errors import TransientError
 
 START_SECONDS = 180
 _MOST_LOG_BYTES = 10_000_000

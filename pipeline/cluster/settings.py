@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.fetch.urls import absolute_place
-from chunkwise.pipeline.setting_fields import Declared, setting
+from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.core.setting_fields import Declared, absolute_place, setting
 
 MOST_DEFAULT_WORKERS = 8
 WORKERS_HELP = (

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self, TypeVar
 
-from chunkwise.pipeline.environment import usable_cores
+from chunkwise.pipeline.core.environment import usable_cores
 
 _MOST_THREADS = 4
 T = TypeVar("T")

@@ -3,7 +3,7 @@
 import importlib
 from pathlib import Path
 
-from chunkwise.pipeline.environment import code_version, collect_garbage_rarely, hiding, starting_up
+from chunkwise.pipeline.core.environment import code_version, collect_garbage_rarely, hiding, starting_up
 
 _PIPELINE = Path(__file__).parents[1]
 _LIBRARIES = ("joblib", "numpy.ma", "pyarrow.csv")
@@ -11,11 +11,11 @@ _OURS = (
     *(
         "cluster.worker_task",
         "cluster.worker_checks",
-        "formats.large_csv",
-        "rows.on_workers",
-        "inputs.folding",
+        "data.formats.large_csv",
+        "data.rows.on_workers",
+        "kinds.folding",
     ),
-    *("features.fields", "features.words", "models.linear.model", "search.trials", "evaluation.examining"),
+    *("features.fields", "features.words", "models.linear.model", "search.trials", "gate.testing"),
 )
 # The plain code imports its compiled twins only on first use.
 _TWINS = [
@@ -30,5 +30,5 @@ with starting_up(), hiding("httpx._main"):
         importlib.import_module(f"chunkwise.pipeline.{_name}")
     with hiding("scipy.linalg.cython_blas"):  # No kernel may call BLAS anyway, because it reorders sums.
         importlib.import_module("numba.np.arraymath")
-    importlib.import_module("chunkwise.pipeline.jit").load_compiled_kernels()
+    importlib.import_module("chunkwise.pipeline.core.jit").load_compiled_kernels()
     code_version()

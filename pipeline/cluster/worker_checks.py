@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from distributed import Client
 
-from chunkwise.pipeline.environment import code_version
-from chunkwise.pipeline.errors import (
+from chunkwise.pipeline.core.environment import code_version
+from chunkwise.pipeline.core.errors import (
     ChunkwiseError,
     InputError,
     TransientError,
@@ -23,7 +23,7 @@ def check_code(client: Client, worker: str, timeout: float) -> bool:
 
     def their_code() -> str:  # nested, so that it travels by value and runs on a worker without chunkwise
         try:
-            from chunkwise.pipeline import environment
+            from chunkwise.pipeline.core import environment
         except ImportError as error:
             return f"no chunkwise ({error})"
         return f"chunkwise {environment.code_version()}"

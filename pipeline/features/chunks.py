@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, Arrays
-from chunkwise.pipeline.rows.split import TEST, TRAIN, VALIDATION, mix
-from chunkwise.pipeline.targets import has_several, strata_of, totals_of
+from chunkwise.pipeline.core.arrays import Array, Arrays
+from chunkwise.pipeline.data.rows.split import TEST, TRAIN, VALIDATION, mix
+from chunkwise.pipeline.targets.label_arrays import has_several, strata_of, totals_of
 
 BLOCK_BYTES = 1 << 23  # of text
 _ROW_BYTES = 200  # what a row costs beyond its text

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, Arrays
+from chunkwise.pipeline.core.arrays import Array, Arrays
+from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.chunks import BlockAddress, Chunk, Weighting, deal, deal_stretches
-from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
 
 # It has the `numbers` of all blocks' rows end to end, and the arrays of their Weighting. Rows with a

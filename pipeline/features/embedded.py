@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from msgspec import structs
 
-from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.cluster.executor import Executor, run_each
-from chunkwise.pipeline.encoders.embeddings import Embeddings
+from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.data.rows.split import TRAIN
+from chunkwise.pipeline.data.rows.stored import Rows
+from chunkwise.pipeline.features.encoders.embeddings import Embeddings
 from chunkwise.pipeline.features.featurizer import BlockOrder, Featurizer
 from chunkwise.pipeline.features.words import SparseFeatures
-from chunkwise.pipeline.inputs.word_features import SparseRows, constant_rows, dense_rows, side_by_side
+from chunkwise.pipeline.kinds.word_features import SparseRows, constant_rows, dense_rows, side_by_side
 from chunkwise.pipeline.predict.heads import centred
-from chunkwise.pipeline.rows.split import TRAIN
-from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
 
 CENTRES = "centres.safetensors"  # by the encoder's digest

@@ -8,19 +8,19 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 from msgspec import Struct, structs
 
-from chunkwise.pipeline.arrays import Array, Arrays
 from chunkwise.pipeline.cluster.executor import Executor, run_each
 from chunkwise.pipeline.cluster.file_checks import are_sound
+from chunkwise.pipeline.core.arrays import Array, Arrays
+from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.chunks import BlockAddress, Chunk
 from chunkwise.pipeline.features.dealing import BlockRows, deal_rows, is_log, rows_by_block
 from chunkwise.pipeline.features.unstored import MakesBlocksQuickly, UnstoredBlocks
 from chunkwise.pipeline.features.vectors import Vectors, fitted_vectors, measuring_coverage
-from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.array_files import map_arrays
 from chunkwise.pipeline.store.keys import output_key
 from chunkwise.pipeline.store.outputs import Output, Store
-from chunkwise.pipeline.targets import codes_of
+from chunkwise.pipeline.targets.label_arrays import codes_of
 
 _MOST_UNSTORED_EPOCHS = 2
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, Arrays, offsets_of
-from chunkwise.pipeline.inputs.field_features import CategoryForms, hashed
-from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.inputs.table import TableInput
-from chunkwise.pipeline.jit import AHEAD, compiled, prefetch
-from chunkwise.pipeline.rows.split import TRAIN
-from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.core.arrays import Array, Arrays, offsets_of
+from chunkwise.pipeline.core.jit import AHEAD, compiled, prefetch
+from chunkwise.pipeline.data.rows.split import TRAIN
+from chunkwise.pipeline.data.rows.stored import Rows
+from chunkwise.pipeline.kinds.field_features import CategoryForms, hashed
+from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.kinds.table import TableInput
 
 _MOST_USES = 2**32 - 1  # A count stops here, so that it takes only four bytes.
 

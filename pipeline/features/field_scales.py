@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, Arrays
+from chunkwise.pipeline.core.arrays import Array, Arrays
+from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.field_counts import Uses, add_uses
 from chunkwise.pipeline.features.vocabulary import commonest_first
 from chunkwise.pipeline.features.words import SparseFeatures
-from chunkwise.pipeline.inputs.field_features import (
+from chunkwise.pipeline.kinds.field_features import (
     MOST_DEVIATIONS,
     FieldLexicon,
     Hashed,
@@ -14,10 +15,9 @@ from chunkwise.pipeline.inputs.field_features import (
     numbers_of,
     signed_log,
 )
-from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.inputs.table import TableInput
-from chunkwise.pipeline.inputs.word_features import FIELD_VALUE
-from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.kinds.table import TableInput
+from chunkwise.pipeline.kinds.word_features import FIELD_VALUE
 from chunkwise.pipeline.store.array_files import save_arrays
 
 MOST_EDGES = 32

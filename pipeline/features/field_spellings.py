@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc
 
-from chunkwise.pipeline.arrays import Array, Arrays
-from chunkwise.pipeline.inputs.categories import BOOLEANS, canonical
-from chunkwise.pipeline.inputs.field_features import DISTINCT_SPELLINGS, spelling_key
-from chunkwise.pipeline.inputs.table import CATEGORIES, TableInput
-from chunkwise.pipeline.rows.stored import Rows
-from chunkwise.pipeline.targets import totals_of
+from chunkwise.pipeline.core.arrays import Array, Arrays
+from chunkwise.pipeline.data.rows.stored import Rows
+from chunkwise.pipeline.kinds.categories import BOOLEANS, canonical
+from chunkwise.pipeline.kinds.field_features import DISTINCT_SPELLINGS, spelling_key
+from chunkwise.pipeline.kinds.table import CATEGORIES, TableInput
+from chunkwise.pipeline.targets.label_arrays import totals_of
 
 _SAMPLE_BYTES = 10_000_000
 _FEWEST_ROWS = 5  # Fewer are typing errors.

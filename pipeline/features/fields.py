@@ -5,6 +5,7 @@ from operator import getitem
 from typing import TypeVar
 
 from chunkwise.pipeline.cluster.executor import Executor, even_task_count, reduce_tree, run_each
+from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.dealing import BlockRows
 from chunkwise.pipeline.features.featurizer import BlockOrder, Featurizer
 from chunkwise.pipeline.features.field_counts import add_uses, count_uses, joined_sample
@@ -12,10 +13,9 @@ from chunkwise.pipeline.features.field_scales import SAMPLE_BYTES, field_value, 
 from chunkwise.pipeline.features.field_spellings import distinct_spellings
 from chunkwise.pipeline.features.unstored import BlockMaker
 from chunkwise.pipeline.features.words import SparseFeatures, WordFeaturizer
-from chunkwise.pipeline.inputs.field_features import FieldLexicon
-from chunkwise.pipeline.inputs.table import TableInput
-from chunkwise.pipeline.inputs.word_features import SparseRows
-from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.kinds.field_features import FieldLexicon
+from chunkwise.pipeline.kinds.table import TableInput
+from chunkwise.pipeline.kinds.word_features import SparseRows
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
 
 T = TypeVar("T")

@@ -5,10 +5,10 @@ Counts are exact integers and one thread does the fitting, so the vectors depend
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.inputs.bags import KeyTable
-from chunkwise.pipeline.inputs.tokens import Tokens
-from chunkwise.pipeline.jit import compiled
+from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.core.jit import compiled
+from chunkwise.pipeline.kinds.bags import KeyTable
+from chunkwise.pipeline.kinds.tokens import Tokens
 
 DIMENSIONS = 50
 MOST_WORDS = 30_000

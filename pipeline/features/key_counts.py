@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, as_table
-from chunkwise.pipeline.inputs.bag_kernels import Numbering
-from chunkwise.pipeline.inputs.bags import Bags
-from chunkwise.pipeline.jit import AHEAD, compiled, prefetch, select_without_branch
-from chunkwise.pipeline.targets import NO_LABEL
+from chunkwise.pipeline.core.arrays import Array, as_table
+from chunkwise.pipeline.core.jit import AHEAD, compiled, prefetch, select_without_branch
+from chunkwise.pipeline.kinds.bag_kernels import Numbering
+from chunkwise.pipeline.kinds.bags import Bags
+from chunkwise.pipeline.targets.label_arrays import NO_LABEL
 
 Counts = tuple[Array, Array]  # keys, and how many training rows hold each
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from chunkwise.pipeline.arrays import Array, Arrays, offsets_of
 from chunkwise.pipeline.cluster.executor import Executor, Handle, run_each
+from chunkwise.pipeline.core.arrays import Array, Arrays, offsets_of
+from chunkwise.pipeline.data.rows.split import TRAIN, VALIDATION, mix
 from chunkwise.pipeline.features.chunks import BlockAddress, Chunk, Weighting, deal
-from chunkwise.pipeline.inputs.field_features import MOST_DEVIATIONS
-from chunkwise.pipeline.rows.split import TRAIN, VALIDATION, mix
-from chunkwise.pipeline.targets import strata_of
+from chunkwise.pipeline.kinds.field_features import MOST_DEVIATIONS
+from chunkwise.pipeline.targets.label_arrays import strata_of
 
 Matrix = Any  # a NumPy array or a SciPy CSR array
 _ROW_LENGTH = 4  # bytes that `deal` is to count for a column, so that a block takes some tens of megabytes

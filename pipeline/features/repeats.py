@@ -8,7 +8,7 @@ many labels, that cost accuracy on held-out rows.
 import numpy as np
 
 from chunkwise.pipeline.features.key_counts import Counts
-from chunkwise.pipeline.inputs.bags import is_pair
+from chunkwise.pipeline.kinds.bags import is_pair
 
 _FEWEST_PAIRS = 50_000  # In a small vocabulary, all pairs come back without any passage doing so.
 

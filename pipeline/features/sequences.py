@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from chunkwise.pipeline.cluster.executor import Executor, run_each
+from chunkwise.pipeline.data.rows.split import TRAIN
+from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.dealing import BlockRows
 from chunkwise.pipeline.features.featurizer import BlockOrder, Features, Featurizer, in_key_order
 from chunkwise.pipeline.features.key_counts import Counts, row_counts
 from chunkwise.pipeline.features.vocabulary import choose_vocabulary, save_counts
-from chunkwise.pipeline.inputs.bags import KeyTable, bags_of, is_pair
-from chunkwise.pipeline.inputs.sequences import FIRST_WORD, PADDING, sequences_of
-from chunkwise.pipeline.rows.split import TRAIN
-from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.kinds.bags import KeyTable, bags_of, is_pair
+from chunkwise.pipeline.kinds.sequences import FIRST_WORD, PADDING, sequences_of
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
 
 WORDS = "words.safetensors"  # `keys`, and the `embeddings` that a network starts from

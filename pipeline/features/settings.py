@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from chunkwise.pipeline.fetch.names import NAMED_VECTORS, absolute_source
-from chunkwise.pipeline.setting_fields import Declared, setting
+from chunkwise.pipeline.core.setting_fields import Declared, setting
+from chunkwise.pipeline.data.fetch.names import NAMED_VECTORS, absolute_source
 
 VECTOR_KEYWORDS = ("auto", "corpus", "none")
 

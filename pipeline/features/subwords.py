@@ -5,16 +5,16 @@ from itertools import chain
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, offsets_of
 from chunkwise.pipeline.cluster.executor import Executor, run_each
-from chunkwise.pipeline.encoders.preparing import TrainableEncoder
+from chunkwise.pipeline.core.arrays import Array, offsets_of
+from chunkwise.pipeline.data.rows.split import TRAIN
+from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.dealing import BlockRows
+from chunkwise.pipeline.features.encoders.preparing import TrainableEncoder
 from chunkwise.pipeline.features.featurizer import BlockOrder, Features, Featurizer
-from chunkwise.pipeline.inputs.encoder import TextReader
-from chunkwise.pipeline.rows.split import TRAIN
-from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.kinds.encoder import TextReader
 from chunkwise.pipeline.store.array_files import save_arrays
-from chunkwise.pipeline.targets import pairs_of
+from chunkwise.pipeline.targets.label_arrays import pairs_of
 
 SAMPLE = "sample.safetensors"  # a block with a few training rows of each label
 _SAMPLE_ROWS_A_LABEL, _FEWEST_SAMPLE_ROWS = 10, 500

@@ -5,14 +5,14 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy.sparse
 
-from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.features.key_counts import count_by_label, row_counts
 from chunkwise.pipeline.features.repeats import without_repeats
 from chunkwise.pipeline.features.vocabulary import worth_keeping
 from chunkwise.pipeline.features.word_scales import scales_of
-from chunkwise.pipeline.inputs.bags import KeyTable, bags_of
-from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.inputs.word_features import Lexicon, SparseRows, weigh
+from chunkwise.pipeline.kinds.bags import KeyTable, bags_of
+from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.kinds.word_features import Lexicon, SparseRows, weigh
 
 _MOST_WEIGHTS = 20_000_000  # one for each feature and label
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
-from chunkwise.pipeline.arrays import Array, Arrays
+from chunkwise.pipeline.core.arrays import Array, Arrays
+from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.dealing import BlockRows
-from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.store import cached
 
 # A round mostly ends inside a block, and the worker's other chunks have their turn before the next begins.

@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.cluster.threads import in_threads
-from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.formats.containers import Member, decompressed, open_members
-from chunkwise.pipeline.inputs.tokens import word_keys
+from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.data.formats.containers import Member, decompressed, open_members
+from chunkwise.pipeline.kinds.tokens import word_keys
 
 _LARGEST = float(np.finfo(np.float16).max)
 _PIECE_BYTES = 1 << 22

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import arrays_sha256
 from chunkwise.pipeline.cluster.executor import Executor, run_each
-from chunkwise.pipeline.errors import ChunkwiseError, is_transient, redact
+from chunkwise.pipeline.core.arrays import arrays_sha256
+from chunkwise.pipeline.core.errors import ChunkwiseError, is_transient, redact
+from chunkwise.pipeline.data.fetch.names import NAMED_VECTOR_ROWS, NAMED_VECTORS
+from chunkwise.pipeline.data.fetch.snapshots import Snapshot, take_snapshot
+from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.glove import fit_glove
-from chunkwise.pipeline.fetch.names import NAMED_VECTOR_ROWS, NAMED_VECTORS
-from chunkwise.pipeline.fetch.snapshots import Snapshot, take_snapshot
-from chunkwise.pipeline.inputs.bags import KeyTable
-from chunkwise.pipeline.inputs.tokens import tokenize, word_keys
-from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.kinds.bags import KeyTable
+from chunkwise.pipeline.kinds.tokens import tokenize, word_keys
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
 from chunkwise.pipeline.store.keys import output_key
 from chunkwise.pipeline.store.outputs import Store

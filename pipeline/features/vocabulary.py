@@ -8,10 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array
 from chunkwise.pipeline.cluster.executor import Executor, Handle, reduce_tree
+from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.features.key_counts import Counts, summed
-from chunkwise.pipeline.inputs.bags import is_pair
+from chunkwise.pipeline.kinds.bags import is_pair
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
 
 FEWEST_PAIR_ROWS = 2

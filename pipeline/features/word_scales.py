@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.features.key_counts import Counts
 from chunkwise.pipeline.features.vocabulary import commonest_first
-from chunkwise.pipeline.inputs.bags import KeyTable, is_pair
+from chunkwise.pipeline.kinds.bags import KeyTable, is_pair
 
 PAIR_WEIGHT = 0.5
 VECTOR_BYTES = 12_000_000  # A model keeps this much, including common words that training never met.

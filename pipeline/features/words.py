@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec import structs
 
-from chunkwise.pipeline.arrays import Array, offsets_of
 from chunkwise.pipeline.cluster.executor import (
     Executor,
     consecutive_shares,
@@ -18,17 +17,18 @@ from chunkwise.pipeline.cluster.executor import (
     reduce_tree,
     run_each,
 )
+from chunkwise.pipeline.core.arrays import Array, offsets_of
+from chunkwise.pipeline.data.rows.split import TRAIN
+from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.dealing import DEALT, BlockRows
 from chunkwise.pipeline.features.featurizer import BlockOrder, Features, Featurizer
 from chunkwise.pipeline.features.key_counts import Counts, count_by_label, row_counts
 from chunkwise.pipeline.features.repeats import without_repeats
 from chunkwise.pipeline.features.vocabulary import choose_vocabulary, narrowed, save_counts
 from chunkwise.pipeline.features.word_scales import kept_vectors, scales_of, weakness_of
-from chunkwise.pipeline.inputs.bags import Bags, bags_of
-from chunkwise.pipeline.inputs.word_features import Lexicon, SparseRows, weigh
-from chunkwise.pipeline.inputs.word_kernels import empty_rows, fill_rows, outlines_of
-from chunkwise.pipeline.rows.split import TRAIN
-from chunkwise.pipeline.rows.stored import Rows
+from chunkwise.pipeline.kinds.bags import Bags, bags_of
+from chunkwise.pipeline.kinds.word_features import Lexicon, SparseRows, weigh
+from chunkwise.pipeline.kinds.word_kernels import empty_rows, fill_rows, outlines_of
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
 
 _LEXICON, _SCALES = "lexicon.safetensors", "scales.safetensors"

@@ -7,13 +7,13 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self
 
 from msgspec import Struct
 
-from chunkwise.pipeline.arrays import Array, Arrays
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.core.arrays import Array, Arrays
+from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.featurizer import F, Featurizer
 from chunkwise.pipeline.models.protocol import Learner, Pace, State
 from chunkwise.pipeline.models.settings import ModelSettings
 from chunkwise.pipeline.predict import model_entry
-from chunkwise.pipeline.rows.stored import Rows
 
 
 class Head(NamedTuple):

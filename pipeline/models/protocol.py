@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from msgspec import Struct
 
-from chunkwise.pipeline.arrays import Array, Arrays
+from chunkwise.pipeline.core.arrays import Array, Arrays
 
 State = Arrays  # It holds both the weights and the optimizer's state.
 # A block holds each row's `labels` and `weights`, its input in the learner's own form and, for validation,

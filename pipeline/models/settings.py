@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.core.setting_fields import Declared, setting
 from chunkwise.pipeline.predict import MODELS
-from chunkwise.pipeline.setting_fields import Declared, setting
 
 ALL = "all"  # As --batch-size, it puts all rows in one minibatch.
 # These defaults of the models are here because the help texts quote them.

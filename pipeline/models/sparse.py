@@ -3,19 +3,19 @@
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.featurizer import Featurizer
 from chunkwise.pipeline.features.field_scales import field_value
 from chunkwise.pipeline.features.fields import FIELD_ARRAYS, TableFeaturizer
 from chunkwise.pipeline.features.words import SparseFeatures, WordFeaturizer, prediction_arrays
-from chunkwise.pipeline.inputs.field_features import FIELDS_VERSION
-from chunkwise.pipeline.inputs.table import CRITEO
-from chunkwise.pipeline.inputs.tokens import TOKENIZER_VERSION
+from chunkwise.pipeline.kinds.field_features import FIELDS_VERSION
+from chunkwise.pipeline.kinds.table import CRITEO
+from chunkwise.pipeline.kinds.tokens import TOKENIZER_VERSION
 from chunkwise.pipeline.models.base import Model
 from chunkwise.pipeline.models.settings import HASH_BITS, MIN_COUNT, ModelSettings
 from chunkwise.pipeline.predict.sparse import SparseConfiguration, weight_columns
-from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store.array_files import map_arrays
 
 FEATURE_BYTES = 85_000_000  # With the word vectors, a model then stays under 100 MB.

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.core.errors import InputError
 
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"  # the files of a model folder
 TESTED = "tested-"  # With --refit, the two files of the tested twin have this before their names.

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from chunkwise.pipeline.inputs.sequences import UNKNOWN
+from chunkwise.pipeline.kinds.sequences import UNKNOWN
 
 
 class TextNetwork(nn.Module):

@@ -15,9 +15,9 @@ import torch
 from msgspec import Struct
 from torch import Tensor, nn
 
-from chunkwise.pipeline.arrays import Array, Arrays
-from chunkwise.pipeline.errors import ChunkwiseError, InputError
-from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.core.arrays import Array, Arrays
+from chunkwise.pipeline.core.errors import ChunkwiseError, InputError
+from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.predict import is_users_code
 
 _PREDICTION_ROWS = 64

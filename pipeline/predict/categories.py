@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, Arrays
-from chunkwise.pipeline.errors import listed
-from chunkwise.pipeline.fast_paths import plain_code
-from chunkwise.pipeline.inputs.categories import canonical
-from chunkwise.pipeline.inputs.field_features import CategoryForms, hashed
-from chunkwise.pipeline.inputs.kind import InputKind
-from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.inputs.table import CATEGORIES, TableInput
+from chunkwise.pipeline.core.arrays import Array, Arrays
+from chunkwise.pipeline.core.errors import listed
+from chunkwise.pipeline.core.fast_paths import plain_code
+from chunkwise.pipeline.kinds.categories import canonical
+from chunkwise.pipeline.kinds.field_features import CategoryForms, hashed
+from chunkwise.pipeline.kinds.kind import InputKind
+from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.kinds.table import CATEGORIES, TableInput
 from chunkwise.pipeline.predict.classifier import Classifier
 
 _ROWS_A_BATCH = 100  # So many tell whether most values are unknown.

@@ -7,26 +7,20 @@ from typing import TYPE_CHECKING, Annotated, Any, Protocol, cast
 import numpy as np
 from msgspec import Meta, Struct, structs
 
-from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.fast_paths import plain_code, repays_compiling
-from chunkwise.pipeline.inputs.kind import Columns
-from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.inputs.text import strip_mail
-from chunkwise.pipeline.inputs.tokens import Vocabulary
-from chunkwise.pipeline.predict.beliefs import Beliefs, LabelRules
+from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.core.fast_paths import plain_code, repays_compiling
+from chunkwise.pipeline.kinds.kind import Columns
+from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.kinds.text import strip_mail
+from chunkwise.pipeline.kinds.tokens import Vocabulary
+from chunkwise.pipeline.predict.predictions import LabelRules, Predictions
 from chunkwise.pipeline.predict.scope import Neighbours, Scope, leads_of
-from chunkwise.pipeline.targets import JOINER
+from chunkwise.pipeline.targets.label_arrays import JOINER
+from chunkwise.pipeline.targets.routing import Threshold
 
 if TYPE_CHECKING:
     from chunkwise.pipeline.predict.categories import KnownCategories
-
-
-class Threshold(Struct, frozen=True):
-    """An answer with a lower probability is unsure."""
-
-    target_precision: float
-    threshold: float
 
 
 class UsedEncoder(Struct, frozen=True):
@@ -132,7 +126,7 @@ class Classifier:
     ) -> dict[str, list[Any]]:
         """Return the columns of an output. With `is_flat`, no cell holds a list."""
         parts = [self.columns_of(each, top) for each in self._batches(inputs)]
-        parts = parts or [self.columns_of(self._beliefs(np.empty((0, len(self.labels))), None), top)]
+        parts = parts or [self.columns_of(self._predictions(np.empty((0, len(self.labels))), None), top)]
         columns = {name: [cell for part in parts for cell in part[name]] for name in parts[0]}
         return flattened(columns, min(top or 0, len(self.labels))) if is_flat else columns
 
@@ -140,13 +134,13 @@ class Classifier:
         """Answer an empty input, and raise if that fails."""
         kind = self.kind
         if kind.has_image:
-            from chunkwise.pipeline.inputs.image import picture_of
+            from chunkwise.pipeline.kinds.image import picture_of
 
             blank = Inputs.of([picture_of(np.zeros((8, 8, 3), np.uint8))])
         else:
             blank = Inputs.of(["\t" * (len(kind.slots) - 1)])
         with plain_code():  # One row is not worth a wait for the compiler.
-            probabilities = self.columns_of(self.beliefs(blank), None)["probability"]
+            probabilities = self.columns_of(self.predictions(blank), None)["probability"]
         if not np.isfinite(probabilities).all():
             raise InputError(f"{self.title} is damaged: its probabilities are not numbers.")
 
@@ -156,45 +150,47 @@ class Classifier:
         rows = (row.split("\t", len(self.kind.slots) - 1) for row in inputs.strings())
         return Inputs.of("\t".join([*cells, strip_mail(text)]) for *cells, text in rows)
 
-    def beliefs(self, inputs: Inputs) -> Beliefs:
+    def predictions(self, inputs: Inputs) -> Predictions:
         inputs = self.cleaned(inputs)
         with plain_code(not repays_compiling(len(inputs.content))):
             if self.description.encoders:
-                return self._beliefs(*cast(Encoding, self._predictor).logits_and_vectors(inputs))
-            return self._beliefs(self._predictor.logits(inputs), None)
+                return self._predictions(*cast(Encoding, self._predictor).logits_and_vectors(inputs))
+            return self._predictions(self._predictor.logits(inputs), None)
 
     def vectors(self, texts: Inputs) -> Array:
         """Return the first encoder's vectors alone, for texts that are cleaned already."""
         return cast(Encoding, self._predictor).vectors(texts)
 
     def log_probabilities(self, inputs: Inputs) -> Array:
-        return self.beliefs(inputs).logs
+        return self.predictions(inputs).logs
 
-    def _beliefs(self, logits: Array, vectors: Array | None) -> Beliefs:
+    def _predictions(self, logits: Array, vectors: Array | None) -> Predictions:
         rules, scope = self.description.label_rules, self.description.scope
-        beliefs = Beliefs.of(logits, self.description.temperature, rules)._replace(vectors=vectors)
+        predictions = Predictions.of(logits, self.description.temperature, rules)._replace(vectors=vectors)
         if not scope:
-            return beliefs
+            return predictions
         other = self.labels.index(scope.other_label) if scope.other_label else None
         likeness = self._neighbours.likeness(vectors) if self._neighbours and vectors is not None else 0
-        scores = scope.scores(leads_of(beliefs, other), likeness)
-        is_marked = (scores < scope.false_alarms) | (beliefs.likeliest == other)
-        return beliefs._replace(scope_scores=scores, is_out_of_scope=is_marked)
+        scores = scope.scores(leads_of(predictions, other), likeness)
+        is_marked = (scores < scope.false_alarms) | (predictions.likeliest == other)
+        return predictions._replace(scope_scores=scores, is_out_of_scope=is_marked)
 
-    def columns_of(self, beliefs: Beliefs, top: int | None) -> dict[str, list[Any]]:
-        probabilities = np.exp(beliefs.logs)
+    def columns_of(self, predictions: Predictions, top: int | None) -> dict[str, list[Any]]:
+        probabilities = np.exp(predictions.logs)
         ranks = (
-            np.argsort(-probabilities, axis=1, kind="stable")[:, :top] if top else beliefs.likeliest[:, None]
+            np.argsort(-probabilities, axis=1, kind="stable")[:, :top]
+            if top
+            else predictions.likeliest[:, None]
         )
         labels, values = np.array(self.labels, object)[ranks], np.take_along_axis(probabilities, ranks, 1)
         columns = {"label": labels[:, 0].tolist(), "probability": values[:, 0].tolist()}
         if self.multi_label:
-            columns["labels"] = beliefs.label_lists(self.labels)
+            columns["labels"] = predictions.label_lists(self.labels)
         if self.threshold is not None:
-            columns["unsure"] = (beliefs.confidence < self.threshold).tolist()
-        if beliefs.is_out_of_scope is not None and beliefs.scope_scores is not None:
-            columns["out_of_scope"] = beliefs.is_out_of_scope.tolist()
-            columns["scope_score"] = beliefs.scope_scores.tolist()
+            columns["unsure"] = (predictions.confidence < self.threshold).tolist()
+        if predictions.is_out_of_scope is not None and predictions.scope_scores is not None:
+            columns["out_of_scope"] = predictions.is_out_of_scope.tolist()
+            columns["scope_score"] = predictions.scope_scores.tolist()
         columns["version"] = [self.version] * len(probabilities)
         if top:
             columns["top"] = [
@@ -203,13 +199,13 @@ class Classifier:
             ]
         return columns
 
-    def _batches(self, inputs: Iterable[Any]) -> Iterator[Beliefs]:
+    def _batches(self, inputs: Iterable[Any]) -> Iterator[Predictions]:
         batches = (
             inputs.in_parts(self.kind.rows_at_once)
             if isinstance(inputs, Inputs)
             else self.kind.from_python(inputs)
         )
-        return map(self.beliefs, batches)
+        return map(self.predictions, batches)
 
 
 def flattened(answers: dict[str, list[Any]], ranks: int) -> dict[str, list[Any]]:

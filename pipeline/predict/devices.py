@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.core.errors import InputError
 
 _TORCH = threading.RLock()
 

@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.inputs.batches import TEXT
-from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.inputs.table import CATEGORIES, FEATURES
-from chunkwise.pipeline.predict.beliefs import logs_of_not
+from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.core.records import to_plain
+from chunkwise.pipeline.kinds.batches import TEXT
+from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.kinds.table import CATEGORIES, FEATURES
 from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.predict.predictions import logs_of_not
 from chunkwise.pipeline.predict.scope import Neighbours
-from chunkwise.pipeline.records import to_plain
 
 REASONS, NEAREST = 5, 3
 _MOST_LABELS, _MOST_TRIED, _MOST_WORDS = 3, 30, 1000
@@ -75,19 +75,19 @@ class Explainer:
         reasons = [self._reasons(row) for row in inputs.strings()]
         columns = {"why": list(map(self._reasons_line, reasons)) if is_flat else to_plain(reasons)}
         if self.examples:
-            vectors = self.model.beliefs(inputs).vectors if len(inputs) else None
+            vectors = self.model.predictions(inputs).vectors if len(inputs) else None
             nearest = [] if vectors is None else self.examples.nearest(vectors)
             columns["nearest"] = list(map(_nearest_lines, nearest)) if is_flat else to_plain(nearest)
         return columns
 
     def _reasons(self, row: str) -> list[Reason]:
         model = self.model
-        whole = model.beliefs(Inputs.of([row]))
+        whole = model.predictions(Inputs.of([row]))
         given = whole.label_lists(model.labels)[0][:_MOST_LABELS] or [model.labels[whole.likeliest[0]]]
         labels = list(map(model.labels.index, given))
         if not (without := dict(self._without_each(row, labels))):
             return []
-        weights = _log_odds(whole.logs) - _log_odds(model.beliefs(Inputs.of(without.values())).logs)
+        weights = _log_odds(whole.logs) - _log_odds(model.predictions(Inputs.of(without.values())).logs)
         return [
             Reason(model.labels[label], feature, round(weight, 3))
             for label in labels
@@ -115,7 +115,9 @@ class Explainer:
             if (
                 len(words) > _MOST_TRIED
             ):  # Each try costs as much as the whole text, and a lone word is cheap.
-                logs = self.model.beliefs(Inputs.of(with_cell(at, word) for word in words)).logs[:, labels]
+                logs = self.model.predictions(Inputs.of(with_cell(at, word) for word in words)).logs[
+                    :, labels
+                ]
                 leads = (_log_odds(logs) - np.median(_log_odds(logs), axis=0)).max(axis=1)
                 words = [words[number] for number in np.argsort(-leads, kind="stable")[:_MOST_TRIED]]
             for word in words:

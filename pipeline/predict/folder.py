@@ -13,10 +13,11 @@ import numpy as np
 import safetensors.numpy
 from msgspec import structs
 
-from chunkwise.pipeline.arrays import Arrays, arrays_sha256
-from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.inputs.text import MAIL_RULES_VERSION
-from chunkwise.pipeline.inputs.tokens import TOKENIZER_VERSION, Vocabulary
+from chunkwise.pipeline.core.arrays import Arrays, arrays_sha256
+from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.core.records import read_versioned, require_known, to_plain, to_versioned_json
+from chunkwise.pipeline.kinds.text import MAIL_RULES_VERSION
+from chunkwise.pipeline.kinds.tokens import TOKENIZER_VERSION, Vocabulary
 from chunkwise.pipeline.predict import (
     DESCRIPTION,
     TESTED,
@@ -29,10 +30,9 @@ from chunkwise.pipeline.predict import (
 from chunkwise.pipeline.predict.classifier import Classifier, ModelDescription, Predictor
 from chunkwise.pipeline.predict.scope import SCOPE_VECTORS, Neighbours
 from chunkwise.pipeline.predict.stored_arrays import checked
-from chunkwise.pipeline.records import read_versioned, require_known, to_plain, to_versioned_json
 
 if TYPE_CHECKING:
-    from chunkwise.pipeline.inputs.encoder import Embedder
+    from chunkwise.pipeline.kinds.encoder import Embedder
 
 # Version 2 added encoders, and version 3 several labels and the scope. A model is written in the oldest
 # version that holds it, so that older releases open what they can.
@@ -108,7 +108,7 @@ def load_files(
         _check_answers(description)
         predictor: Predictor = kind(description, arrays)
         if description.encoders:
-            from chunkwise.pipeline.inputs.encoder import open_encoder
+            from chunkwise.pipeline.kinds.encoder import open_encoder
             from chunkwise.pipeline.predict.heads import WithHeads
 
             opened = {

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, Arrays
-from chunkwise.pipeline.environment import usable_cores
-from chunkwise.pipeline.inputs.encoder import Embedder, Encoder, unit_length
-from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.inputs.word_features import dense_rows
+from chunkwise.pipeline.core.arrays import Array, Arrays
+from chunkwise.pipeline.core.environment import usable_cores
+from chunkwise.pipeline.kinds.encoder import Embedder, Encoder, unit_length
+from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.kinds.word_features import dense_rows
 from chunkwise.pipeline.predict.classifier import ModelDescription, Predictor
 from chunkwise.pipeline.predict.linear import sparse_logits
 from chunkwise.pipeline.predict.sparse import width_of

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, Arrays, row_slices, summed_in_order
-from chunkwise.pipeline.fast_paths import with_kernel
-from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.core.arrays import Array, Arrays, row_slices, summed_in_order
+from chunkwise.pipeline.core.fast_paths import with_kernel
+from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.predict.classifier import ModelDescription
 from chunkwise.pipeline.predict.sparse import SparseLookup, width_of
 from chunkwise.pipeline.predict.stored_arrays import checked

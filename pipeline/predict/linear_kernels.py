@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.jit import compiled
+from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.core.jit import compiled
 
 
 @compiled

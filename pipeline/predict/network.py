@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from chunkwise.pipeline.arrays import Array, Arrays
-from chunkwise.pipeline.inputs.bags import KeyTable
-from chunkwise.pipeline.inputs.batches import IMAGE, TEXT
-from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.inputs.sequences import FIRST_WORD, sequences_of
-from chunkwise.pipeline.inputs.tokens import TOKENIZER_VERSION
+from chunkwise.pipeline.core.arrays import Array, Arrays
+from chunkwise.pipeline.core.records import require_known
+from chunkwise.pipeline.kinds.bags import KeyTable
+from chunkwise.pipeline.kinds.batches import IMAGE, TEXT
+from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.kinds.sequences import FIRST_WORD, sequences_of
+from chunkwise.pipeline.kinds.tokens import TOKENIZER_VERSION
 from chunkwise.pipeline.predict import WORD_KEYS, is_users_code
 from chunkwise.pipeline.predict.blueprint import (
     Blueprint,
@@ -27,7 +28,6 @@ from chunkwise.pipeline.predict.blueprint import (
 from chunkwise.pipeline.predict.classifier import ModelDescription
 from chunkwise.pipeline.predict.devices import exclusive_torch
 from chunkwise.pipeline.predict.stored_arrays import checked
-from chunkwise.pipeline.records import require_known
 
 _Size = Annotated[int, msgspec.Meta(ge=1)]
 
@@ -74,7 +74,7 @@ class ImageConfiguration(NetworkConfiguration, frozen=True):
         return {"image_shape": self.image_shape}
 
     def featurizer(self, arrays: Arrays) -> Callable[[Inputs], Arrays]:
-        from chunkwise.pipeline.inputs.image import pixels_of
+        from chunkwise.pipeline.kinds.image import pixels_of
 
         return lambda images: {"pixels": pixels_of(images, self.image_shape)}
 

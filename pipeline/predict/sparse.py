@@ -6,16 +6,16 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from chunkwise.pipeline.arrays import Arrays
-from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.inputs.tokens import TOKENIZER_VERSION
-from chunkwise.pipeline.inputs.word_features import FIELD_VALUE, Lexicon, SparseRows, constant_rows, weigh
+from chunkwise.pipeline.core.arrays import Arrays
+from chunkwise.pipeline.core.records import require_known
+from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.kinds.tokens import TOKENIZER_VERSION
+from chunkwise.pipeline.kinds.word_features import FIELD_VALUE, Lexicon, SparseRows, constant_rows, weigh
 from chunkwise.pipeline.predict.classifier import ModelDescription
 from chunkwise.pipeline.predict.stored_arrays import checked, checked_below
-from chunkwise.pipeline.records import require_known
 
 if TYPE_CHECKING:
-    from chunkwise.pipeline.inputs.table import TableInput
+    from chunkwise.pipeline.kinds.table import TableInput
 
 # These are the most that --char-ngrams and --hash-bits allow.
 _LONGEST_GRAM, _MOST_HASH_BITS = 8, 28
@@ -41,8 +41,8 @@ class SparseLookup:
         )
         self._table, self._field_value = None, configuration.field_value
         if configuration.hash_bits:
-            from chunkwise.pipeline.inputs.field_features import FIELDS_VERSION, FieldLexicon
-            from chunkwise.pipeline.inputs.table import TableInput
+            from chunkwise.pipeline.kinds.field_features import FIELDS_VERSION, FieldLexicon
+            from chunkwise.pipeline.kinds.table import TableInput
 
             require_known(configuration.fields or 0, FIELDS_VERSION, "This model's table")
             if not isinstance(self._kind, TableInput):

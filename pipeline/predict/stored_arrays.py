@@ -4,7 +4,7 @@ arrays are those which somebody wrote."""
 import numpy as np
 from numpy.typing import DTypeLike
 
-from chunkwise.pipeline.arrays import Array, Arrays
+from chunkwise.pipeline.core.arrays import Array, Arrays
 
 
 def checked(arrays: Arrays, name: str, dtype: DTypeLike, *shape: int | None, finite: bool = True) -> Array:

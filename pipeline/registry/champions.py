@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 from filelock import FileLock, Timeout
 from msgspec import Struct
 
-from chunkwise.pipeline.environment import home_folder
-from chunkwise.pipeline.errors import InputError, TransientError
-from chunkwise.pipeline.records import from_json, to_json
+from chunkwise.pipeline.core.environment import home_folder
+from chunkwise.pipeline.core.errors import InputError, TransientError
+from chunkwise.pipeline.core.records import from_json, to_json
 from chunkwise.pipeline.registry.versions import CHAMPION, Registry, Version
 
 GATE, PROMOTE, ROLLBACK = "gate", "promote", "rollback"  # the ways to become champion

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from chunkwise.pipeline.environment import turn_telemetry_off
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.core.environment import turn_telemetry_off
+from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.registry.database import artifacts_folder, create_database, database_path, sqlite_uri
 from chunkwise.pipeline.registry.migration import embedded_database, require_current_schema
 from chunkwise.pipeline.registry.relocation import in_this_home, is_in_a_home, relocate_if_needed

@@ -4,8 +4,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from chunkwise.pipeline.environment import home, home_folder
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.core.environment import home, home_folder
+from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.store import databases
 from chunkwise.pipeline.store.durable import move_into_place
 

@@ -6,19 +6,19 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from chunkwise.pipeline.evaluation.drift.baseline import (
+from chunkwise.pipeline.core.records import from_json, read_versioned, to_json, to_versioned_json
+from chunkwise.pipeline.data.rows.stored import Rows
+from chunkwise.pipeline.monitor.baseline import (
     FORMAT_VERSION,
     Baseline,
     baseline_of,
 )
-from chunkwise.pipeline.evaluation.drift.measures import MISSING
-from chunkwise.pipeline.evaluation.drift.ordinary import ordinary_rows_of
-from chunkwise.pipeline.evaluation.known_rows import KnownRows
-from chunkwise.pipeline.evaluation.profiles import Profile
+from chunkwise.pipeline.monitor.known_rows import KnownRows
+from chunkwise.pipeline.monitor.measures import MISSING
+from chunkwise.pipeline.monitor.ordinary import ordinary_rows_of
+from chunkwise.pipeline.monitor.profiles import Profile
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.records import from_json, read_versioned, to_json, to_versioned_json
 from chunkwise.pipeline.registry.versions import Registry, Version
-from chunkwise.pipeline.rows.stored import Rows
 
 BASELINE, HAS_BASELINE = "drift.json", "drift_rows"  # the file, and the tag that promises it
 _DRIFTED = "drifted"

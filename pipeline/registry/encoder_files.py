@@ -5,13 +5,13 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from chunkwise.pipeline.environment import temporary_folder
-from chunkwise.pipeline.errors import InputError, absent_server, is_disk_full
+from chunkwise.pipeline.core.environment import temporary_folder
+from chunkwise.pipeline.core.errors import InputError, absent_server, is_disk_full
 from chunkwise.pipeline.predict import encoder_file_name
 from chunkwise.pipeline.store import cached
 
 if TYPE_CHECKING:
-    from chunkwise.pipeline.encoders.preparing import EncoderFile
+    from chunkwise.pipeline.features.encoders.preparing import EncoderFile
     from chunkwise.pipeline.registry.versions import Registry
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ def mend_encoder(registry: "Registry", encoder: "EncoderFile") -> None:
 
 
 def _is_sound(registry: "Registry", run_id: str, digest: str) -> bool:
-    from chunkwise.pipeline.inputs.encoder import encoder_digest
+    from chunkwise.pipeline.kinds.encoder import encoder_digest
 
     try:  # A copy that this machine has kept would hide the damage.
         path = registry.fetch_from_run(run_id, encoder_file_name(digest), may_change=True)

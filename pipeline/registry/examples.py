@@ -5,17 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
-from chunkwise.pipeline.errors import cut_short
-from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.core.errors import cut_short
+from chunkwise.pipeline.data.rows.split import REPLACED, TEST
+from chunkwise.pipeline.data.rows.stored import Rows
+from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.explanations import StoredExamples
 from chunkwise.pipeline.predict.scope import in_eight_bits
 from chunkwise.pipeline.registry.version_files import read_arrays, read_lineage, version_of, write_arrays
 from chunkwise.pipeline.registry.versions import Registry
-from chunkwise.pipeline.rows.split import REPLACED, TEST
-from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.search.scoping import spread_sample
-from chunkwise.pipeline.targets import JOINER, names_of
+from chunkwise.pipeline.targets.label_arrays import JOINER, names_of
 
 EXAMPLES, HAS_EXAMPLES = "examples.safetensors", "example_rows"  # the file, and the tag that promises it
 MOST_ROWS = 10_000  # They take 5 MB with short texts and the default encoder.

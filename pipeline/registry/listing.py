@@ -5,16 +5,16 @@ from datetime import UTC, datetime
 
 from msgspec import Struct, structs
 
-from chunkwise.pipeline.evaluation.metrics import Confusion, LabelMetrics, Metrics
-from chunkwise.pipeline.intervals import Interval
-from chunkwise.pipeline.records import narrowed_to
+from chunkwise.pipeline.core.intervals import Interval
+from chunkwise.pipeline.core.records import narrowed_to
+from chunkwise.pipeline.core.setting_fields import SettingValue
+from chunkwise.pipeline.data.rows.split import SideCounts, SplitRule
+from chunkwise.pipeline.metrics.standard import Confusion, LabelMetrics, Metrics
+from chunkwise.pipeline.models.averaging.history import ROUNDS, TrainingSummary
 from chunkwise.pipeline.registry.champions import ChampionChange, history
 from chunkwise.pipeline.registry.version_files import REPORT, read_lineage, read_validation
 from chunkwise.pipeline.registry.versions import Registry, Version
-from chunkwise.pipeline.rows.split import SideCounts, SplitRule
 from chunkwise.pipeline.search.candidates import Refit, Tried
-from chunkwise.pipeline.setting_fields import SettingValue
-from chunkwise.pipeline.training.history import ROUNDS, TrainingSummary
 
 
 class VersionSummary(Struct, frozen=True):

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.predict import DESCRIPTION, is_model_folder
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.folder import Locator, load_files, require_trust

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from chunkwise.pipeline.errors import InputError, redact
+from chunkwise.pipeline.core.errors import InputError, redact
 from chunkwise.pipeline.registry import database
 from chunkwise.pipeline.store.databases import LibraryDatabase
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.registry.version_files import read_arrays
 from chunkwise.pipeline.registry.versions import Registry, Version
 from chunkwise.pipeline.store.array_files import serialized

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from chunkwise.pipeline.environment import home
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.core.environment import home
+from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.predict import DESCRIPTION, TESTED, encoder_file_name
 from chunkwise.pipeline.predict.folder import read_description
 from chunkwise.pipeline.registry import champions, connection

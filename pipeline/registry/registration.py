@@ -10,33 +10,34 @@ from functools import cache, partial
 from msgspec import structs
 
 from chunkwise.pipeline.cluster.executor import Executor, InProcess
-from chunkwise.pipeline.encoders.embeddings import Embeddings
-from chunkwise.pipeline.environment import temporary_folder
-from chunkwise.pipeline.errors import InputError, TransientError
-from chunkwise.pipeline.evaluation import gate
-from chunkwise.pipeline.evaluation.checks.reference import reference_of
-from chunkwise.pipeline.evaluation.examining import (
+from chunkwise.pipeline.core.environment import temporary_folder
+from chunkwise.pipeline.core.errors import InputError, TransientError
+from chunkwise.pipeline.core.records import to_json
+from chunkwise.pipeline.data.rows.stored import Rows
+from chunkwise.pipeline.features.encoders.embeddings import Embeddings
+from chunkwise.pipeline.gate import verdict as gate
+from chunkwise.pipeline.gate.assessment import Validation, validate
+from chunkwise.pipeline.gate.checks.reference import reference_of
+from chunkwise.pipeline.gate.lineage import Lineage
+from chunkwise.pipeline.gate.settings import GateSettings, ValidationSettings
+from chunkwise.pipeline.gate.testing import (
     ModelLoader,
     embedders_of,
     load_candidate,
     load_on_worker,
     submit_examination,
 )
-from chunkwise.pipeline.evaluation.gate import Verdict
-from chunkwise.pipeline.evaluation.known_rows import KnownRows
-from chunkwise.pipeline.evaluation.lineage import Lineage
-from chunkwise.pipeline.evaluation.settings import GateSettings, ValidationSettings
-from chunkwise.pipeline.evaluation.validation import Validation, validate
-from chunkwise.pipeline.inputs.encoder import Embedder
+from chunkwise.pipeline.gate.verdict import Verdict
+from chunkwise.pipeline.kinds.encoder import Embedder
+from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.predict import DESCRIPTION, WEIGHTS
 from chunkwise.pipeline.predict.folder import load_files, tested_twin
 from chunkwise.pipeline.predict.work_folder import in_work_folder
-from chunkwise.pipeline.records import to_json
 from chunkwise.pipeline.registry import champions, connection
 from chunkwise.pipeline.registry.drift_files import write_baseline
 from chunkwise.pipeline.registry.encoder_files import store_encoder
 from chunkwise.pipeline.registry.examples import write_examples
-from chunkwise.pipeline.registry.mlflow_flavour import add_mlflow_flavour
+from chunkwise.pipeline.registry.export.mlflow_flavour import add_mlflow_flavour
 from chunkwise.pipeline.registry.pruning import remove_unfinished_runs, remove_versions
 from chunkwise.pipeline.registry.rivals import rivals_of
 from chunkwise.pipeline.registry.version_files import (
@@ -58,8 +59,7 @@ from chunkwise.pipeline.registry.versions import (
     Registry,
     Version,
 )
-from chunkwise.pipeline.rows.stored import Rows
-from chunkwise.pipeline.search.planning import Precedent
+from chunkwise.pipeline.search.planner import Precedent
 from chunkwise.pipeline.store import files
 
 

@@ -10,7 +10,7 @@ import sqlite3
 from pathlib import Path
 from urllib.parse import unquote
 
-from chunkwise.pipeline.errors import listed
+from chunkwise.pipeline.core.errors import listed
 from chunkwise.pipeline.registry import database
 from chunkwise.pipeline.registry.database import artifacts_folder
 

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from chunkwise.pipeline.evaluation import gate
-from chunkwise.pipeline.evaluation.champion import Rivals, Trusted
-from chunkwise.pipeline.evaluation.checks.callers import CALLER_CHECKS
-from chunkwise.pipeline.evaluation.checks.champion_scores import champion_dropped, collapsed_recalls
-from chunkwise.pipeline.evaluation.known_rows import KnownRows
-from chunkwise.pipeline.evaluation.validation import Validation
-from chunkwise.pipeline.inputs.encoder import Embedder
+from chunkwise.pipeline.data.rows.labels import is_placeholder
+from chunkwise.pipeline.gate import verdict as gate
+from chunkwise.pipeline.gate.assessment import Validation
+from chunkwise.pipeline.gate.champion import Rivals, Trusted
+from chunkwise.pipeline.gate.checks.callers import CALLER_CHECKS
+from chunkwise.pipeline.gate.checks.champion_scores import champion_dropped, collapsed_recalls
+from chunkwise.pipeline.kinds.encoder import Embedder
+from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.registry.picks import picked_keys
 from chunkwise.pipeline.registry.version_files import (
     read_champion,
@@ -19,7 +20,6 @@ from chunkwise.pipeline.registry.version_files import (
     read_validation,
 )
 from chunkwise.pipeline.registry.versions import Registry, Version
-from chunkwise.pipeline.rows.labels import is_placeholder
 
 _MOST_SUSPECT_CHAMPIONS = 7  # A change that has lasted longer is the new normal, and its undoing is held.
 

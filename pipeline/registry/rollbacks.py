@@ -2,13 +2,13 @@
 
 from itertools import pairwise
 
-from chunkwise.pipeline.evaluation.lineage import Lineage
-from chunkwise.pipeline.formats.settings import FormSettings
+from chunkwise.pipeline.data.formats.settings import FormSettings
+from chunkwise.pipeline.gate.lineage import Lineage
+from chunkwise.pipeline.models.averaging.settings import TrainingSettings
 from chunkwise.pipeline.registry import champions
 from chunkwise.pipeline.registry.version_files import read_lineage
 from chunkwise.pipeline.registry.versions import Registry, Version
 from chunkwise.pipeline.search.settings import AUTO, NONE
-from chunkwise.pipeline.training.settings import TrainingSettings
 
 # A version's settings hold what its run made of these, and not what the user gave.
 _CHOSEN_BY_THE_RUN = {"model", "epochs", "char_ngrams", "image_size", "vectors", "effort", "encoder"}

@@ -7,27 +7,27 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from chunkwise.pipeline.arrays import Arrays
-from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.evaluation.champion import Champion, PastData
-from chunkwise.pipeline.evaluation.class_weights import as_judged
-from chunkwise.pipeline.evaluation.gate import Verdict
-from chunkwise.pipeline.evaluation.known_rows import KnownRows
-from chunkwise.pipeline.evaluation.lineage import Lineage
-from chunkwise.pipeline.evaluation.samples import Sample
-from chunkwise.pipeline.evaluation.validation import Validation
-from chunkwise.pipeline.inputs.encoder import Embedder
-from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.core.arrays import Arrays
+from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.core.records import read_versioned, require_known, to_versioned_json
+from chunkwise.pipeline.data.rows.label_map import LabelMap
+from chunkwise.pipeline.data.rows.leaks import LEAK_WARNING
+from chunkwise.pipeline.data.rows.split import KEY_VERSION
+from chunkwise.pipeline.data.rows.stored import Rows
+from chunkwise.pipeline.gate.assessment import Validation
+from chunkwise.pipeline.gate.champion import Champion, PastData
+from chunkwise.pipeline.gate.class_weights import as_judged
+from chunkwise.pipeline.gate.lineage import Lineage
+from chunkwise.pipeline.gate.verdict import Verdict
+from chunkwise.pipeline.kinds.encoder import Embedder
+from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.monitor.known_rows import KnownRows
+from chunkwise.pipeline.monitor.samples import Sample
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.folder import load_files, tested_twin
-from chunkwise.pipeline.records import read_versioned, require_known, to_versioned_json
 from chunkwise.pipeline.registry.versions import FORMAT_VERSION, Registry, Version
-from chunkwise.pipeline.rows.label_map import LabelMap
-from chunkwise.pipeline.rows.leaks import LEAK_WARNING
-from chunkwise.pipeline.rows.split import KEY_VERSION
-from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store.array_files import serialized
-from chunkwise.pipeline.targets import names_of
+from chunkwise.pipeline.targets.label_arrays import names_of
 
 LINEAGE, ROWS, VALIDATION, REPORT = "lineage.json", "rows.safetensors", "validation.json", "report.html"
 REFERENCE, HAS_REFERENCE = "reference.safetensors", "reference_rows"  # the file, and the tag that promises it

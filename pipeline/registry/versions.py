@@ -14,12 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from chunkwise.pipeline.environment import temporary_folder
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.core.environment import temporary_folder
+from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.core.records import require_known
 from chunkwise.pipeline.predict import TESTED
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.folder import Locator, load_files
-from chunkwise.pipeline.records import require_known
 from chunkwise.pipeline.registry import NAME_PATTERN, connection
 from chunkwise.pipeline.registry.calls import MISSING, PRESENT, all_pages, experiment_of, ignoring
 from chunkwise.pipeline.registry.database import database_path, require_no_traces

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import structs
 
-from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.training.confidence import Answers, Confidence
-from chunkwise.pipeline.training.fitting import Fitted
+from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.search.confidence import Confidence, HeldOutLogits
+from chunkwise.pipeline.search.fitting import Fitted
 
 SHARES = (0.25, 0.5, 0.75)
 
@@ -35,14 +35,14 @@ class Blend(NamedTuple):
         return replace(linear, heads=linear.heads + heads, confidence=confidence)
 
 
-def mixed(linear: Answers, tuned: Answers, share: float) -> Answers:
+def mixed(linear: HeldOutLogits, tuned: HeldOutLogits, share: float) -> HeldOutLogits:
     """Both hold the same rows in the same order, because the two were dealt the same chunks."""
     assert (linear.labels == tuned.labels).all()
     first, second = map(_calibrated, (linear, tuned))
     return linear._replace(logits=(1 - share) * first + share * second)
 
 
-def _calibrated(answers: Answers) -> Array:
+def _calibrated(answers: HeldOutLogits) -> Array:
     """With several labels, each member's biases go into its logits. The priors stay apart."""
     confidence = answers.confidence(None)
     logits = answers.logits / confidence.temperature

@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from chunkwise.pipeline.errors import listed
-from chunkwise.pipeline.intervals import Interval, share_interval
-from chunkwise.pipeline.training.history import EpochScores
+from chunkwise.pipeline.core.errors import listed
+from chunkwise.pipeline.core.intervals import Interval, share_interval
+from chunkwise.pipeline.models.averaging.history import EpochScores
 
 
 class HeldOutScores(Struct, frozen=True, omit_defaults=True):

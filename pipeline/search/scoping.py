@@ -6,23 +6,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.encoders.embeddings import Embeddings
-from chunkwise.pipeline.environment import usable_cores
-from chunkwise.pipeline.errors import InputError, listed
-from chunkwise.pipeline.inputs.encoder import Encoder, encoder_digest
+from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.core.environment import usable_cores
+from chunkwise.pipeline.core.errors import InputError, listed
+from chunkwise.pipeline.data.rows.label_map import LabelMap
+from chunkwise.pipeline.data.rows.labels import caseless, clean_label, plain_label
+from chunkwise.pipeline.data.rows.spellings import by_caseless
+from chunkwise.pipeline.data.rows.split import REPLACED, TEST, UNITS, mix
+from chunkwise.pipeline.data.rows.stored import Rows
+from chunkwise.pipeline.features.encoders.embeddings import Embeddings
+from chunkwise.pipeline.kinds.encoder import Encoder, encoder_digest
+from chunkwise.pipeline.models.averaging.settings import FALSE_ALARMS, TrainingSettings
 from chunkwise.pipeline.models.base import Head
 from chunkwise.pipeline.predict.heads import centred
 from chunkwise.pipeline.predict.scope import SCOPE_VECTORS, Neighbours, Scope, in_eight_bits, leads_of
-from chunkwise.pipeline.rows.label_map import LabelMap
-from chunkwise.pipeline.rows.labels import caseless, clean_label, plain_label
-from chunkwise.pipeline.rows.spellings import by_caseless
-from chunkwise.pipeline.rows.split import REPLACED, TEST, UNITS, mix
-from chunkwise.pipeline.rows.stored import Rows
-from chunkwise.pipeline.targets import has_any, strata_of
-from chunkwise.pipeline.training.confidence import Answers
-from chunkwise.pipeline.training.fitting import Fitted
-from chunkwise.pipeline.training.settings import FALSE_ALARMS, TrainingSettings
+from chunkwise.pipeline.search.confidence import HeldOutLogits
+from chunkwise.pipeline.search.fitting import Fitted
+from chunkwise.pipeline.targets.label_arrays import has_any, strata_of
 
 MOST_STORED_ROWS = 20_000  # They take 8 MB with the default encoder.
 _MOST_HELD_OUT_ROWS, _QUANTILES = 5000, 999
@@ -59,14 +59,14 @@ class Scoping:
         self._false_alarms = FALSE_ALARMS if settings.false_alarms is None else settings.false_alarms
         self._others = [rows.labels.index(self._other)] if self._other else []
 
-    def scope(self, tested: Fitted, answers: Answers) -> Scope:
+    def scope(self, tested: Fitted, answers: HeldOutLogits) -> Scope:
         """`answers` are for rows that were held out, which stand for the ordinary rows still to come."""
         ordinary = np.flatnonzero(~has_any(answers.labels, self._others))
         if not len(ordinary):
             raise InputError(f"Every validation row has the label {self._other!r}. Add rows of the others.")
         own = ordinary[np.argsort(mix(answers.keys[ordinary], 0), kind="stable")[:_MOST_HELD_OUT_ROWS]]
-        beliefs = answers.confidence(None).beliefs(answers.logits[own])
-        familiarity, weight = leads_of(beliefs, self._others[0] if self._other else None), 0.0
+        predictions = answers.confidence(None).predictions(answers.logits[own])
+        familiarity, weight = leads_of(predictions, self._others[0] if self._other else None), 0.0
         if tested.heads:
             likeness = self._likeness(tested.heads[0], answers.keys[own])
             weight = float(_LIKENESS_SHARE * familiarity.std() / max(likeness.std(), 0.01))

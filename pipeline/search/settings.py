@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Literal
 
-from chunkwise.pipeline.fetch.urls import absolute_place
-from chunkwise.pipeline.setting_fields import Declared, setting
+from chunkwise.pipeline.core.setting_fields import Declared, absolute_place, setting
 
 FAST, BALANCED, BEST = "fast", "balanced", "best"
 AUTO, NONE = "auto", "none"

@@ -7,21 +7,21 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from chunkwise.pipeline.cluster.executor import Executor, InProcess, run_each
-from chunkwise.pipeline.encoders.embeddings import Embeddings
-from chunkwise.pipeline.environment import temporary_folder
+from chunkwise.pipeline.core.environment import temporary_folder
+from chunkwise.pipeline.data.rows.stored import Rows
+from chunkwise.pipeline.data.rows.views import FOLDS, HeldOut, has_telling_names, view_of
+from chunkwise.pipeline.features.encoders.embeddings import Embeddings
 from chunkwise.pipeline.features.featurizer import write_blocks
+from chunkwise.pipeline.models.averaging.loop import NoCheckpoints, run_rounds
+from chunkwise.pipeline.models.averaging.positions import Beginning
+from chunkwise.pipeline.models.averaging.stopping import Progress
 from chunkwise.pipeline.models.linear.encoded import EncodedLinear
 from chunkwise.pipeline.models.linear.model import Linear
-from chunkwise.pipeline.rows.stored import Rows
-from chunkwise.pipeline.rows.views import FOLDS, HeldOut, has_telling_names, view_of
 from chunkwise.pipeline.search.candidates import Tried, tried
+from chunkwise.pipeline.search.confidence import HeldOutLogits, held_out_answers
+from chunkwise.pipeline.search.fitting import Recipe
 from chunkwise.pipeline.search.settings import BEST, FAST
 from chunkwise.pipeline.store.outputs import Store
-from chunkwise.pipeline.training.confidence import Answers, held_out_answers
-from chunkwise.pipeline.training.fitting import Recipe
-from chunkwise.pipeline.training.loop import NoCheckpoints, run_rounds
-from chunkwise.pipeline.training.positions import Beginning
-from chunkwise.pipeline.training.stopping import Progress
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class Variant:
 
 class Trial(NamedTuple):
     variant: Variant
-    answers: Answers  # for every held-out row
+    answers: HeldOutLogits  # for every held-out row
     summary: Tried
 
 
@@ -94,10 +94,10 @@ class Search:
                 log.info("Tried %s.", trials[-1].summary)
         return trials
 
-    def answers_on_all_rows(self, variant: Variant, executor: Executor) -> Answers:
+    def answers_on_all_rows(self, variant: Variant, executor: Executor) -> HeldOutLogits:
         """Cross-validate the variant with the test rows among the folds."""
         recipes = [(variant.recipe(self.base, fold, learns_test_rows=True),) for fold in self._folds]
-        return Answers.joined(
+        return HeldOutLogits.joined(
             [answers for answers, _ in run_each(executor, "try-recipe", try_recipe, recipes)]
         )
 
@@ -121,8 +121,8 @@ class Search:
         if self.effort == BEST and not getattr(self.base.model, "char_ngrams", None):
             yield [replace(best_of(trials).variant, char_ngrams=_CHAR_NGRAMS)]
 
-    def _trial(self, variant: Variant, results: list[tuple[Answers, int]]) -> Trial:
-        answers = Answers.joined([answers for answers, _ in results])
+    def _trial(self, variant: Variant, results: list[tuple[HeldOutLogits, int]]) -> Trial:
+        answers = HeldOutLogits.joined([answers for answers, _ in results])
         names = [each.encoder.name for each in variant.encoders]
         parts = ["words"] * self.base.rows.kind.has_text + names
         details = (
@@ -146,7 +146,7 @@ def best_of(trials: Sequence[Trial]) -> Trial:
     return min(trials, key=lambda trial: trial.summary.loss)
 
 
-def try_recipe(recipe: Recipe) -> tuple[Answers, int]:
+def try_recipe(recipe: Recipe) -> tuple[HeldOutLogits, int]:
     """Return the best epoch's answers and number. One worker does it all, so no round has to wait."""
     executor = InProcess()
     with temporary_folder() as folder:

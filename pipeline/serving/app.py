@@ -15,8 +15,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
-from chunkwise.pipeline.errors import InputError, describe
-from chunkwise.pipeline.inputs.kind import InputKind
+from chunkwise.pipeline.core.errors import InputError, describe
+from chunkwise.pipeline.kinds.kind import InputKind
 from chunkwise.pipeline.serving import settings
 from chunkwise.pipeline.serving.batching import SMALL_BYTES
 from chunkwise.pipeline.serving.following import Follower

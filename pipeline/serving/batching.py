@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from chunkwise.pipeline.fast_paths import plain_code
-from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.predict.beliefs import Beliefs
+from chunkwise.pipeline.core.fast_paths import plain_code
+from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.predict.predictions import Predictions
 from chunkwise.pipeline.serving.questions import Answers
 from chunkwise.pipeline.serving.refusals import overloaded
 from chunkwise.pipeline.serving.settings import MOST_WAIT_SECONDS
@@ -96,9 +96,9 @@ class Batcher:
                 and self._seconds_a_row < _QUICK_SECONDS
                 and not self.model.description.encoders
             ):
-                beliefs, seconds = self._beliefs(inputs)
+                predictions, seconds = self._predictions(inputs)
             else:
-                beliefs, seconds = await asyncio.to_thread(self._beliefs, inputs)
+                predictions, seconds = await asyncio.to_thread(self._predictions, inputs)
         except Exception as error:
             if len(pieces) > 1:  # One request's fault must not become that of its neighbours.
                 for piece in pieces:
@@ -107,17 +107,17 @@ class Batcher:
                 pieces[0].answers.set_exception(error)
             return
         self._rows, self._seconds = _MEMORY * self._rows + len(inputs), _MEMORY * self._seconds + seconds
-        start, plain = 0, self.model.columns_of(beliefs, None)
+        start, plain = 0, self.model.columns_of(predictions, None)
         for piece in pieces:
             rows = slice(start, start := start + len(piece.inputs))
             if piece.answers.done():  # Its client has left.
                 continue
             if piece.top:
-                piece.answers.set_result(self.model.columns_of(beliefs.take(rows), piece.top))
+                piece.answers.set_result(self.model.columns_of(predictions.take(rows), piece.top))
             else:
                 piece.answers.set_result({name: cells[rows] for name, cells in plain.items()})
 
-    def _beliefs(self, inputs: Inputs) -> tuple[Beliefs, float]:
+    def _predictions(self, inputs: Inputs) -> tuple[Predictions, float]:
         began = time.perf_counter()
         with plain_code():  # No request may wait for the compiler.
-            return self.model.beliefs(inputs), time.perf_counter() - began
+            return self.model.predictions(inputs), time.perf_counter() - began

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from chunkwise.pipeline.errors import describe
+from chunkwise.pipeline.core.errors import describe
 from chunkwise.pipeline.predict import DESCRIPTION
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.registry.loading import load_model, names_a_folder

@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.inputs.batches import IMAGE, TEXT, RowCells
-from chunkwise.pipeline.inputs.kind import InputKind
-from chunkwise.pipeline.inputs.table import FEATURES
+from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.kinds.batches import IMAGE, TEXT, RowCells
+from chunkwise.pipeline.kinds.kind import InputKind
+from chunkwise.pipeline.kinds.table import FEATURES
 from chunkwise.pipeline.serving.questions import Answers, Question, records_of
 from chunkwise.pipeline.serving.refusals import RefusedError, too_much
 from chunkwise.pipeline.serving.settings import MOST_BODY_BYTES, MOST_ROWS

@@ -5,9 +5,9 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from chunkwise.pipeline.environment import release
-from chunkwise.pipeline.errors import PublicJson
-from chunkwise.pipeline.inputs.table import NUMBERS
+from chunkwise.pipeline.core.environment import release
+from chunkwise.pipeline.core.errors import PublicJson
+from chunkwise.pipeline.kinds.table import NUMBERS
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.serving.mlflow_protocol import CSV, JSON, Invocation
 from chunkwise.pipeline.serving.questions import PredictRequest, plain_field

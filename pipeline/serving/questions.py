@@ -10,11 +10,11 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 from msgspec import Meta, Struct
 
-from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.formats.nested import with_nested_fields
-from chunkwise.pipeline.inputs.batches import IMAGE, MOST_COLUMNS, TEXT, Batch, RowCells, too_many_columns
-from chunkwise.pipeline.inputs.kind import InputKind
-from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.data.formats.nested import with_nested_fields
+from chunkwise.pipeline.kinds.batches import IMAGE, MOST_COLUMNS, TEXT, Batch, RowCells, too_many_columns
+from chunkwise.pipeline.kinds.kind import InputKind
+from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.serving.refusals import too_much
 from chunkwise.pipeline.serving.settings import MOST_ROWS
 

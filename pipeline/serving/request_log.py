@@ -9,14 +9,14 @@ import threading
 from datetime import UTC, datetime
 from pathlib import Path
 
-from chunkwise.pipeline.errors import InputError, describe
-from chunkwise.pipeline.inputs.batches import IMAGE, TEXT, Batch, cell_text, first_match, plain_name
-from chunkwise.pipeline.inputs.column_roles import ANSWERED_BY, GUESS_MARKS, GUESS_NAMES, LOG_NAMES, LOGGED_AT
-from chunkwise.pipeline.inputs.image import decode
+from chunkwise.pipeline.core.errors import InputError, describe
+from chunkwise.pipeline.core.privacy import make_private_folder, open_privately
+from chunkwise.pipeline.kinds.batches import IMAGE, TEXT, Batch, cell_text, first_match, plain_name
+from chunkwise.pipeline.kinds.column_roles import ANSWERED_BY, GUESS_MARKS, GUESS_NAMES, LOG_NAMES, LOGGED_AT
+from chunkwise.pipeline.kinds.image import decode
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.privacy import make_private_folder, open_privately
 from chunkwise.pipeline.serving.questions import Answers, Question, records_of
-from chunkwise.pipeline.targets import JOINER
+from chunkwise.pipeline.targets.label_arrays import JOINER
 
 log = logging.getLogger(__name__)
 

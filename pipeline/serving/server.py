@@ -13,7 +13,7 @@ from typing import Any
 import uvicorn
 from starlette.applications import Starlette
 
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.serving.app import Routes
 from chunkwise.pipeline.serving.connections import Connection
 from chunkwise.pipeline.serving.following import LOOK_SECONDS, Follower

@@ -4,7 +4,7 @@ import os
 
 from msgspec import Struct
 
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.core.errors import InputError
 
 HOST, PORT = "127.0.0.1", 8000
 

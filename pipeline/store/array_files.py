@@ -5,7 +5,7 @@ import mmap
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, Arrays
+from chunkwise.pipeline.core.arrays import Array, Arrays
 from chunkwise.pipeline.store import cached
 
 _KINDS = {"F": "f", "I": "i", "U": "u"}

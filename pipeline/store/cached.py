@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 
-from chunkwise.pipeline.errors import TransientError, redact
+from chunkwise.pipeline.core.errors import TransientError, redact
 from chunkwise.pipeline.store import files, mirror
 from chunkwise.pipeline.store.checksums import Checksum, checksum_of, checksum_url, pieces_of
 

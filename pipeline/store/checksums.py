@@ -13,7 +13,7 @@ from typing import BinaryIO, NamedTuple, TypeVar
 import msgspec
 from zlib_ng.zlib_ng import crc32 as crc32  # It gives the same values as zlib, four times as fast.
 
-from chunkwise.pipeline.records import Versioned, require_known, to_json, to_plain
+from chunkwise.pipeline.core.records import Versioned, require_known, to_json, to_plain
 
 T = TypeVar("T")
 

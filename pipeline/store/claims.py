@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from msgspec import Struct, structs
 
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.checksums import from_sealed_json, to_sealed_json
 

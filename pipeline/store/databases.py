@@ -18,8 +18,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from msgspec import Struct
 
-from chunkwise.pipeline.errors import ChunkwiseError, InputError, TransientError, describe
-from chunkwise.pipeline.records import from_json, to_json
+from chunkwise.pipeline.core.errors import ChunkwiseError, InputError, TransientError, describe
+from chunkwise.pipeline.core.records import from_json, to_json
 from chunkwise.pipeline.store.durable import move_into_place
 
 log = logging.getLogger(__name__)

@@ -9,8 +9,8 @@ from typing import Any, BinaryIO
 
 import fsspec
 
-from chunkwise.pipeline.environment import temporary_folder
-from chunkwise.pipeline.errors import InputError, redact
+from chunkwise.pipeline.core.environment import temporary_folder
+from chunkwise.pipeline.core.errors import InputError, redact
 from chunkwise.pipeline.store.durable import move_into_place
 
 _READ_TIMEOUTS = 10  # An upload may take this many, besides the time for its bytes.

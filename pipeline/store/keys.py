@@ -5,7 +5,7 @@ import json
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from chunkwise.pipeline.environment import code_version
+from chunkwise.pipeline.core.environment import code_version
 
 
 def digest_of(*inputs: object) -> str:

@@ -13,7 +13,7 @@ from pathlib import Path, PosixPath
 
 from filelock import FileLock
 
-from chunkwise.pipeline.environment import home, home_folder
+from chunkwise.pipeline.core.environment import home, home_folder
 from chunkwise.pipeline.store.checksums import checksum_url
 
 DEFAULT_MIRROR_GB = 10

@@ -15,8 +15,8 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
-from chunkwise.pipeline.environment import home, usable_cores
-from chunkwise.pipeline.privacy import make_private_folder, restrict, rights_inside
+from chunkwise.pipeline.core.environment import home, usable_cores
+from chunkwise.pipeline.core.privacy import make_private_folder, restrict, rights_inside
 from chunkwise.pipeline.store import cached, files
 from chunkwise.pipeline.store.checksums import from_sealed_json, to_sealed_json
 from chunkwise.pipeline.store.claims import Claimant

@@ -7,8 +7,8 @@ import time
 from collections import Counter
 from contextlib import suppress
 
-from chunkwise.pipeline.environment import home
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.core.environment import home
+from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.store import files, mirror
 from chunkwise.pipeline.store.claims import has_unreadable_claim, read_claims
 from chunkwise.pipeline.store.outputs import read_manifest

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.store import cached, files
 from chunkwise.pipeline.store.checksums import Checksum, checksum_url, crc32, stamp_of
 

@@ -9,11 +9,10 @@ from support.data import tickets, write_csv
 from support.runs import new_run, score, train
 from support.web import WebServer
 
-from chunkwise.pipeline import InputError
-from chunkwise.pipeline import train as steps
-from chunkwise.pipeline.fetch.authorization import authorization_for
-from chunkwise.pipeline.fetch.opening import open_source
-from chunkwise.pipeline.fetch.overwriting import refuse_to_replace
+from chunkwise.pipeline import InputError, steps
+from chunkwise.pipeline.data.fetch.authorization import authorization_for
+from chunkwise.pipeline.data.fetch.opening import open_source
+from chunkwise.pipeline.data.fetch.overwriting import refuse_to_replace
 
 TOKEN = "Bearer hush"
 

@@ -16,7 +16,7 @@ from support.processes import BIN
 from support.runs import train
 
 from chunkwise.pipeline import load_model
-from chunkwise.pipeline.inputs import batches
+from chunkwise.pipeline.kinds import batches
 
 
 def lines(output):

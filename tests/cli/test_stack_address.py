@@ -2,7 +2,7 @@
 
 import os
 
-from chunkwise.flows.stack_address import Addresses, only_stack, running_stack
+from chunkwise.flows.stack.address import Addresses, only_stack, running_stack
 
 
 def test_a_stricter_umask_keeps_a_run_off_the_stacks_workers():

@@ -148,7 +148,7 @@ def test_the_programs_read_the_pods_variables():
     from prefect.settings.legacy import _get_valid_setting_names
 
     from chunkwise.pipeline.cluster.local_cluster import _REUSE_MEMORY
-    from chunkwise.pipeline.environment import _NO_TELEMETRY
+    from chunkwise.pipeline.core.environment import _NO_TELEMETRY
 
     secrets = example.manual_secrets() | {"storage": {}}
     given = {name: example.variables_of(pod.container, secrets) for name, pod in PODS.items()}

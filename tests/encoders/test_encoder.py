@@ -14,15 +14,15 @@ from support.data import tickets
 from support.encoders import linked_copy, tiny_encoder, with_config
 
 from chunkwise.pipeline import InputError
-from chunkwise.pipeline.encoders import catalog, preparing
-from chunkwise.pipeline.encoders.exporting import TokenStates
-from chunkwise.pipeline.encoders.language import foreign_share
-from chunkwise.pipeline.encoders.preparing import prepare
-from chunkwise.pipeline.encoders.repository import Repository
-from chunkwise.pipeline.errors import TransientError
-from chunkwise.pipeline.fetch import hub
-from chunkwise.pipeline.inputs.encoder import POOLINGS, SETTINGS_KEY, Encoder, TextReader, unit_length
-from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.core.errors import TransientError
+from chunkwise.pipeline.data.fetch import hub
+from chunkwise.pipeline.features.encoders import catalog, preparing
+from chunkwise.pipeline.features.encoders.exporting import TokenStates
+from chunkwise.pipeline.features.encoders.language import foreign_share
+from chunkwise.pipeline.features.encoders.preparing import prepare
+from chunkwise.pipeline.features.encoders.repository import Repository
+from chunkwise.pipeline.kinds.encoder import POOLINGS, SETTINGS_KEY, Encoder, TextReader, unit_length
+from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.models.neural.fine_tuning import _pooled
 from chunkwise.pipeline.store.outputs import Store
 

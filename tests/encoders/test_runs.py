@@ -17,12 +17,12 @@ from support.images import stripes, write_images
 from support.runs import candidate_of, new_run, score, train, weights_of
 
 from chunkwise.cli.main import main
-from chunkwise.pipeline import InputError, load_model
-from chunkwise.pipeline import train as steps
+from chunkwise.pipeline import InputError, load_model, steps
 from chunkwise.pipeline.cluster.connection import Cluster
-from chunkwise.pipeline.encoders import catalog, embeddings
+from chunkwise.pipeline.features.encoders import catalog, embeddings
 from chunkwise.pipeline.registry import connection
-from chunkwise.pipeline.search import planning, trials
+from chunkwise.pipeline.search import planner as planning
+from chunkwise.pipeline.search import trials
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store.pruning import prune, usage
 

@@ -6,17 +6,17 @@ from support.data import tickets, write_csv
 from support.runs import candidate_of, new_run, rows_of, weights_of
 from support.tables import clicks, write_log
 
-from chunkwise.pipeline import train as steps
-from chunkwise.pipeline.arrays import arrays_sha256
+from chunkwise.pipeline import steps
+from chunkwise.pipeline.core.arrays import arrays_sha256
+from chunkwise.pipeline.data.rows import parts
+from chunkwise.pipeline.data.rows.split import TRAIN, VALIDATION
 from chunkwise.pipeline.features import chunks, featurizer, unstored, vocabulary
 from chunkwise.pipeline.features.words import prediction_arrays
-from chunkwise.pipeline.inputs import batches
-from chunkwise.pipeline.inputs.bags import bags_of
-from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.inputs.word_features import Lexicon, weigh
+from chunkwise.pipeline.kinds import batches
+from chunkwise.pipeline.kinds.bags import bags_of
+from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.kinds.word_features import Lexicon, weigh
 from chunkwise.pipeline.models import sparse
-from chunkwise.pipeline.rows import parts
-from chunkwise.pipeline.rows.split import TRAIN, VALIDATION
 from chunkwise.pipeline.store.array_files import map_arrays
 
 

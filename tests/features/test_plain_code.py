@@ -5,13 +5,13 @@ import random
 import numpy as np
 import pytest
 
-from chunkwise.pipeline.fast_paths import plain_code
-from chunkwise.pipeline.inputs.bags import KeyTable, bags_of, is_pair
-from chunkwise.pipeline.inputs.field_features import FieldLexicon, hashed, numbers_of
-from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.inputs.table import TableInput
-from chunkwise.pipeline.inputs.tokens import word_keys
-from chunkwise.pipeline.inputs.word_features import Lexicon, weigh
+from chunkwise.pipeline.core.fast_paths import plain_code
+from chunkwise.pipeline.kinds.bags import KeyTable, bags_of, is_pair
+from chunkwise.pipeline.kinds.field_features import FieldLexicon, hashed, numbers_of
+from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.kinds.table import TableInput
+from chunkwise.pipeline.kinds.tokens import word_keys
+from chunkwise.pipeline.kinds.word_features import Lexicon, weigh
 from chunkwise.pipeline.predict.linear import sparse_logits
 
 PIECES = [

@@ -6,11 +6,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from chunkwise.pipeline.features.key_counts import summed
-from chunkwise.pipeline.inputs.bags import KeyTable, bags_of, is_pair
-from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.inputs.sequences import FIRST_WORD, UNKNOWN, sequences_of
-from chunkwise.pipeline.inputs.text import fold
-from chunkwise.pipeline.inputs.tokens import character_grams, plain_form, tokenize, word_keys
+from chunkwise.pipeline.kinds.bags import KeyTable, bags_of, is_pair
+from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.kinds.sequences import FIRST_WORD, UNKNOWN, sequences_of
+from chunkwise.pipeline.kinds.text import fold
+from chunkwise.pipeline.kinds.tokens import character_grams, plain_form, tokenize, word_keys
 
 
 def keys(text, *version):

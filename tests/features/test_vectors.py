@@ -11,15 +11,14 @@ from hypothesis import strategies as st
 from support.data import TOPICS, tickets, vectors_text, write_csv
 from support.runs import candidate_of, new_run, train, weights_of
 
-from chunkwise.pipeline import InputError, load_model
-from chunkwise.pipeline import train as steps
-from chunkwise.pipeline.errors import TransientError
+from chunkwise.pipeline import InputError, load_model, steps
+from chunkwise.pipeline.core.errors import TransientError
+from chunkwise.pipeline.data.fetch import names
 from chunkwise.pipeline.features import vectors
 from chunkwise.pipeline.features.glove import cooccurrences, fit_glove
 from chunkwise.pipeline.features.vector_files import parse_vectors
-from chunkwise.pipeline.fetch import names
-from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.inputs.tokens import tokenize, word_keys
+from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.kinds.tokens import tokenize, word_keys
 
 TEXT = b'the 0.5 -1.25\n" 1e-2 3\n. . . +2 -2.5E+1\ncaf\xc3\xa9 0 .5\n'
 

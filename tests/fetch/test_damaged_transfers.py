@@ -9,9 +9,9 @@ import zipfile
 import pytest
 
 from chunkwise.pipeline import InputError
-from chunkwise.pipeline.errors import TransientError
-from chunkwise.pipeline.fetch import http, names
-from chunkwise.pipeline.fetch.snapshots import take_snapshot
+from chunkwise.pipeline.core.errors import TransientError
+from chunkwise.pipeline.data.fetch import http, names
+from chunkwise.pipeline.data.fetch.snapshots import take_snapshot
 from chunkwise.pipeline.store.outputs import Store
 
 OLD, NEW = (random.Random(seed).randbytes(10_000) for seed in (0, 1))

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from chunkwise.pipeline import InputError
-from chunkwise.pipeline.database_urls import database_url
-from chunkwise.pipeline.errors import describe, redact
-from chunkwise.pipeline.fetch.overwriting import refuse_to_replace
-from chunkwise.pipeline.fetch.sql_text import has_order, is_one_select
-from chunkwise.pipeline.preflight import refuse_to_schedule
+from chunkwise.pipeline.commands.preflight import refuse_to_schedule
+from chunkwise.pipeline.core.database_urls import database_url
+from chunkwise.pipeline.core.errors import describe, redact
+from chunkwise.pipeline.data.fetch.overwriting import refuse_to_replace
+from chunkwise.pipeline.data.fetch.sql_text import has_order, is_one_select
 from chunkwise.pipeline.settings import Settings
 
 PASSWORDS = [

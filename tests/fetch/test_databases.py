@@ -16,10 +16,10 @@ from support.soak.relay import Relay
 
 from chunkwise.cli.main import main
 from chunkwise.pipeline import InputError
-from chunkwise.pipeline.errors import TransientError
-from chunkwise.pipeline.fetch.settings import Selection
-from chunkwise.pipeline.fetch.snapshots import take_snapshot
-from chunkwise.pipeline.rows.settings import DataSettings
+from chunkwise.pipeline.core.errors import TransientError
+from chunkwise.pipeline.data.fetch.settings import Selection
+from chunkwise.pipeline.data.fetch.snapshots import take_snapshot
+from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.store.outputs import Store
 
 pytestmark = pytest.mark.xdist_group("postgres")

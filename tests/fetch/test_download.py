@@ -11,10 +11,10 @@ import pytest
 from support.processes import wait_for
 
 from chunkwise.pipeline import ChunkwiseError, InputError
-from chunkwise.pipeline.errors import TransientError
-from chunkwise.pipeline.fetch import http, names, retries, snapshots
-from chunkwise.pipeline.fetch.opening import open_source
-from chunkwise.pipeline.fetch.snapshots import take_snapshot
+from chunkwise.pipeline.core.errors import TransientError
+from chunkwise.pipeline.data.fetch import http, names, retries, snapshots
+from chunkwise.pipeline.data.fetch.opening import open_source
+from chunkwise.pipeline.data.fetch.snapshots import take_snapshot
 from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.outputs import Store
 

@@ -9,7 +9,7 @@ import paramiko
 import pytest
 
 from chunkwise.pipeline import InputError
-from chunkwise.pipeline.fetch.remote_files import copy_remote
+from chunkwise.pipeline.data.fetch.remote_files import copy_remote
 
 
 class Server(paramiko.ServerInterface):

@@ -6,9 +6,9 @@ from support.processes import free_port
 
 from chunkwise.flows.prefect_api import prefect_api
 from chunkwise.pipeline import InputError
-from chunkwise.pipeline.errors import TransientError
-from chunkwise.pipeline.fetch.proxies import prepare_proxies
-from chunkwise.pipeline.fetch.snapshots import take_snapshot
+from chunkwise.pipeline.core.errors import TransientError
+from chunkwise.pipeline.data.fetch.proxies import prepare_proxies
+from chunkwise.pipeline.data.fetch.snapshots import take_snapshot
 from chunkwise.pipeline.store.outputs import Store
 
 

@@ -7,8 +7,8 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
-from chunkwise.pipeline.errors import redact
-from chunkwise.pipeline.fetch.urls import has_credentials
+from chunkwise.pipeline.core.errors import redact
+from chunkwise.pipeline.data.fetch.urls import has_credentials
 from chunkwise.pipeline.store import files
 
 REGISTRY = importlib.import_module("fsspec.registry")._registry

@@ -11,8 +11,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support.forms import ROWS, json_lines, rows_in, summary, table, write
 
-from chunkwise.pipeline.formats.writing import write_batches
-from chunkwise.pipeline.inputs.batches import Batch
+from chunkwise.pipeline.data.formats.writing import write_batches
+from chunkwise.pipeline.kinds.batches import Batch
 
 seeded = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 

@@ -11,7 +11,7 @@ from support.images import stripes, write_images
 from support.runs import DEFAULTS, rows_of, train
 
 from chunkwise.pipeline import InputError
-from chunkwise.pipeline.encoders import catalog
+from chunkwise.pipeline.features.encoders import catalog
 
 ROWS = stripes(30)
 

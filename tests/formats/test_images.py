@@ -10,14 +10,13 @@ import pytest
 from PIL import Image
 from support.forms import summary, write
 from support.images import idx_files, stripes, write_images
-from support.runs import new_run, rows_of, train
+from support.runs import rows_of, train
 
 from chunkwise.cli.main import main
 from chunkwise.pipeline import InputError, load_model
-from chunkwise.pipeline import train as steps
-from chunkwise.pipeline.fetch import names
-from chunkwise.pipeline.inputs.image import pixels_of
-from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.data.fetch import names
+from chunkwise.pipeline.kinds.image import pixels_of
+from chunkwise.pipeline.kinds.packed import Inputs
 
 ROWS = stripes(90)
 
@@ -54,7 +53,6 @@ def test_cifars_binary_format():
     found, labels, counts = stored_pixels(archive, (3, 32, 32))
     np.testing.assert_array_equal(found, pixels)
     assert (labels, counts.test) == (["cat", "dog"] * 30, 10)
-    assert steps.download(new_run(archive, vectors="glove.6B.50d")).vectors is None
     write("set/batches/test_batch.bin", records[0][:-1])
     with pytest.raises(InputError, match=r"test_batch\.bin is damaged or cut short"):
         summary("set")

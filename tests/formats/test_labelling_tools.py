@@ -10,14 +10,14 @@ import pytest
 from support.forms import ROWS, clean_fingerprint, parquet, summary, table, write
 
 from chunkwise.pipeline import InputError
-from chunkwise.pipeline.fetch.local_files import LocalSource
-from chunkwise.pipeline.formats.context import Reading
-from chunkwise.pipeline.formats.label_studio_tasks import labelling_config, write_tasks
-from chunkwise.pipeline.formats.reading import read_batches
-from chunkwise.pipeline.formats.writing import write_batches
-from chunkwise.pipeline.inputs import batches
-from chunkwise.pipeline.inputs.batches import Batch, LabelSet
-from chunkwise.pipeline.rows.settings import DataSettings
+from chunkwise.pipeline.data.fetch.local_files import LocalSource
+from chunkwise.pipeline.data.formats.context import Reading
+from chunkwise.pipeline.data.formats.labelling.label_studio_tasks import labelling_config, write_tasks
+from chunkwise.pipeline.data.formats.reading import read_batches
+from chunkwise.pipeline.data.formats.writing import write_batches
+from chunkwise.pipeline.data.rows.settings import DataSettings
+from chunkwise.pipeline.kinds import batches
+from chunkwise.pipeline.kinds.batches import Batch, LabelSet
 
 NONE_APPLIES = "an empty LabelSet"
 FLAT = ("annotation_id", "annotator", "created_at", "id", "lead_time", "text")

@@ -11,12 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chunkwise.pipeline import InputError
-from chunkwise.pipeline.fetch.local_files import LocalSource
-from chunkwise.pipeline.formats import delimited, large_csv
-from chunkwise.pipeline.formats.context import Reading
-from chunkwise.pipeline.formats.reading import read_batches
-from chunkwise.pipeline.formats.settings import FormSettings
-from chunkwise.pipeline.inputs import batches
+from chunkwise.pipeline.data.fetch.local_files import LocalSource
+from chunkwise.pipeline.data.formats import delimited, large_csv
+from chunkwise.pipeline.data.formats.context import Reading
+from chunkwise.pipeline.data.formats.reading import read_batches
+from chunkwise.pipeline.data.formats.settings import FormSettings
+from chunkwise.pipeline.kinds import batches
 
 CELL = st.text('ab é€,"\r\n\t', max_size=6) | st.sampled_from(["", "x" * 63, '"' * 70, "word " * 40])
 FAULT = st.sampled_from(['"', ",", "\r", "\n", "\r\n", "\0", '""', "\x1a", "\ufeff", "x" * 1000])

@@ -24,7 +24,7 @@ from support.forms import (
 from support.runs import rows_of
 
 from chunkwise.pipeline import InputError
-from chunkwise.pipeline.fetch.frames import frame_as_files
+from chunkwise.pipeline.data.fetch.frames import frame_as_files
 
 
 @pytest.mark.parametrize("packing", [None, "zip", "tar", "gztar"])

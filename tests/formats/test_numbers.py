@@ -7,8 +7,8 @@ from support.forms import summary, table, write
 from support.runs import train
 
 from chunkwise.pipeline import InputError
-from chunkwise.pipeline.inputs.batches import BATCH_ROWS, Batch
-from chunkwise.pipeline.inputs.table import TableInput
+from chunkwise.pipeline.kinds.batches import BATCH_ROWS, Batch
+from chunkwise.pipeline.kinds.table import TableInput
 
 SPELLINGS = {
     "comma": lambda number: f"{number:.2f}".replace(".", ","),

@@ -26,11 +26,11 @@ from support.forms import (
 )
 
 from chunkwise.pipeline import InputError
-from chunkwise.pipeline.fetch.local_files import LocalSource
-from chunkwise.pipeline.formats import encodings, json_rows
-from chunkwise.pipeline.formats.context import Reading
-from chunkwise.pipeline.formats.reading import read_batches
-from chunkwise.pipeline.formats.settings import FormSettings
+from chunkwise.pipeline.data.fetch.local_files import LocalSource
+from chunkwise.pipeline.data.formats import encodings, json_rows
+from chunkwise.pipeline.data.formats.context import Reading
+from chunkwise.pipeline.data.formats.reading import read_batches
+from chunkwise.pipeline.data.formats.settings import FormSettings
 
 HEADER = ("text", "label")
 SWAPPED = [(label, text) for text, label in ROWS]

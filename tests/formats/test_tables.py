@@ -12,19 +12,18 @@ from support.data import write_csv
 from support.tables import CRITEO_NAMES, clicks, write_log
 
 from chunkwise.pipeline import InputError
-from chunkwise.pipeline.fetch.local_files import LocalSource
-from chunkwise.pipeline.fetch.snapshots import take_snapshot
-from chunkwise.pipeline.formats import click_logs
-from chunkwise.pipeline.formats.click_lines import pack_lines
-from chunkwise.pipeline.formats.peek import seems_to_hold_texts
-from chunkwise.pipeline.inputs.batches import Batch
-from chunkwise.pipeline.inputs.field_features import hashed, numbers_of
-from chunkwise.pipeline.inputs.kind import Columns
-from chunkwise.pipeline.inputs.table import CRITEO, TableInput
-from chunkwise.pipeline.records import to_plain
-from chunkwise.pipeline.rows.on_workers import read_rows
-from chunkwise.pipeline.rows.settings import DataSettings
-from chunkwise.pipeline.rows.survey import Survey
+from chunkwise.pipeline.core.records import to_plain
+from chunkwise.pipeline.data.fetch.local_files import LocalSource
+from chunkwise.pipeline.data.fetch.snapshots import take_snapshot
+from chunkwise.pipeline.data.formats import click_logs
+from chunkwise.pipeline.data.formats.click_lines import pack_lines
+from chunkwise.pipeline.data.rows.on_workers import read_rows
+from chunkwise.pipeline.data.rows.settings import DataSettings
+from chunkwise.pipeline.data.rows.survey import Survey
+from chunkwise.pipeline.kinds.batches import Batch
+from chunkwise.pipeline.kinds.field_features import hashed, numbers_of
+from chunkwise.pipeline.kinds.kind import Columns
+from chunkwise.pipeline.kinds.table import CRITEO, TableInput
 from chunkwise.pipeline.store.outputs import Store
 
 ROWS = clicks(200)
@@ -67,7 +66,6 @@ def test_a_click_log_is_the_same_in_every_form(form, monkeypatch):
     found = check(FORMS[form]())
     assert (found["fingerprint"], found["rows"], found["warnings"]) == (clean["fingerprint"], 200, [])
     assert Columns(**found["columns"]).kind == CRITEO
-    assert not seems_to_hold_texts(Path("train.txt"), DataSettings())
 
 
 @SEEDED
@@ -106,9 +104,6 @@ def test_a_bad_line_is_named(row, message, monkeypatch):
 def test_a_log_with_a_header_may_have_labels_and_columns_of_its_own():
     rows = [WITH_IDS[0], *([id, ["miss", "click"][int(label)], *cells] for id, label, *cells in WITH_IDS[1:])]
     assert check(write_log(Path("named.csv"), rows, ","))["labels"].keys() == {"click", "miss"}
-    frame().assign(weight=2).to_csv("weighted.csv", index=False)
-    assert not seems_to_hold_texts(Path("weighted.csv"), DataSettings(weight_column="weight"))
-    assert seems_to_hold_texts(Path("weighted.csv"), DataSettings(text_column="weight"))
 
 
 def test_a_log_is_split_by_its_order_even_where_rows_repeat():

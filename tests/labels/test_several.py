@@ -13,17 +13,17 @@ from support.data import TOPICS, tagged, tickets, with_joined_labels, write_csv
 from support.runs import candidate_of, new_run, score, train, weights_of
 from support.sparse import block_of, problem
 
-from chunkwise.pipeline import ChunkwiseClassifier, load_model
-from chunkwise.pipeline import train as steps
-from chunkwise.pipeline.arrays import sigmoid
+from chunkwise.pipeline import ChunkwiseClassifier, load_model, steps
 from chunkwise.pipeline.cluster.connection import Cluster
+from chunkwise.pipeline.core.arrays import sigmoid
 from chunkwise.pipeline.models.linear.learner import LinearLearner
 from chunkwise.pipeline.models.protocol import Piece, Step
 from chunkwise.pipeline.registry import connection
-from chunkwise.pipeline.search import planning, trials
+from chunkwise.pipeline.search import planner as planning
+from chunkwise.pipeline.search import trials
 from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.targets import from_indicator
-from chunkwise.pipeline.training.thresholds import best_threshold, calibrated
+from chunkwise.pipeline.targets.label_arrays import from_indicator
+from chunkwise.pipeline.targets.thresholds import best_threshold, calibrated
 
 FRESH = tagged(200, seed=1)
 

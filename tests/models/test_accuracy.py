@@ -9,8 +9,8 @@ from support.runs import candidate_of, new_run
 
 from chunkwise.pipeline import ChunkwiseClassifier, load_model
 from chunkwise.pipeline.features.repeats import without_repeats
-from chunkwise.pipeline.inputs.bags import bags_of, is_pair
-from chunkwise.pipeline.inputs.packed import Inputs
+from chunkwise.pipeline.kinds.bags import bags_of, is_pair
+from chunkwise.pipeline.kinds.packed import Inputs
 
 WINE, KINDS = datasets.load_wine(return_X_y=True)
 WINE = np.column_stack([WINE, np.full(len(WINE), 7.0), np.arange(len(WINE)) % 5 == 0])

@@ -16,18 +16,17 @@ from support.runs import job_for, job_of, new_run, train
 from support.sparse import run
 
 from chunkwise.cli.main import main
-from chunkwise.pipeline import load_model
-from chunkwise.pipeline import train as steps
-from chunkwise.pipeline.arrays import arrays_sha256, log_softmax
+from chunkwise.pipeline import load_model, steps
 from chunkwise.pipeline.cluster.connection import Cluster
 from chunkwise.pipeline.cluster.executor import InProcess
+from chunkwise.pipeline.core.arrays import arrays_sha256, log_softmax
+from chunkwise.pipeline.data.rows.split import VALIDATION
+from chunkwise.pipeline.models.averaging.checkpoints import StoredCheckpoints
 from chunkwise.pipeline.models.protocol import Piece, Step
 from chunkwise.pipeline.predict import MODELS
 from chunkwise.pipeline.predict.work_folder import load_trained
-from chunkwise.pipeline.rows.split import VALIDATION
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store.outputs import Store
-from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
 
 SMALL = {"width": 16, "batch_size": 8, "epochs": 4}
 # Each case has a model, a kind of input and its settings.

@@ -13,15 +13,15 @@ from torch import nn
 from chunkwise.cli.main import main
 from chunkwise.pipeline import InputError
 from chunkwise.pipeline.features.chunks import BlockAddress
-from chunkwise.pipeline.inputs.bags import KeyTable
-from chunkwise.pipeline.inputs.tokens import word_keys
+from chunkwise.pipeline.kinds.bags import KeyTable
+from chunkwise.pipeline.kinds.tokens import word_keys
+from chunkwise.pipeline.models.averaging.changes import add_changes
+from chunkwise.pipeline.models.averaging.outer_step import Averaging
+from chunkwise.pipeline.models.averaging.schedule import Schedule
 from chunkwise.pipeline.models.neural import learner as network_learner
 from chunkwise.pipeline.models.neural.optimizer import Optimizer, Stepper
 from chunkwise.pipeline.models.protocol import Delta
 from chunkwise.pipeline.store.array_files import map_arrays
-from chunkwise.pipeline.training.averaging import Averaging
-from chunkwise.pipeline.training.changes import add_changes
-from chunkwise.pipeline.training.schedule import Schedule
 
 SMALL = {"width": 8, "epochs": 1}
 LAST_STEP = """

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support.runs import candidate_of, new_run
 
-from chunkwise.pipeline import train as steps
+from chunkwise.pipeline import steps
 
 pytestmark = pytest.mark.soak
 

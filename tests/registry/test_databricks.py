@@ -13,7 +13,7 @@ from support.runs import train
 
 from chunkwise.pipeline import InputError, load_model
 from chunkwise.pipeline.registry import champions, connection
-from chunkwise.pipeline.registry.mlflow_flavour import add_mlflow_flavour
+from chunkwise.pipeline.registry.export.mlflow_flavour import add_mlflow_flavour
 from chunkwise.pipeline.registry.pruning import prune_versions
 from chunkwise.pipeline.registry.versions import Registry
 

@@ -12,7 +12,7 @@ from support import release
 from support.runs import candidate_of, new_run
 
 from chunkwise.pipeline import InputError, load_model
-from chunkwise.pipeline.arrays import arrays_sha256
+from chunkwise.pipeline.core.arrays import arrays_sha256
 from chunkwise.pipeline.predict import DESCRIPTION, WEIGHTS
 from chunkwise.pipeline.predict.classifier import UsedEncoder
 from chunkwise.pipeline.predict.folder import description_json, read_description

@@ -8,12 +8,11 @@ from support.data import tickets, write_csv
 from support.runs import DEFAULTS, candidate_of, new_run, train
 
 from chunkwise.cli.main import main
-from chunkwise.pipeline import InputError, load_model
-from chunkwise.pipeline import train as steps
+from chunkwise.pipeline import InputError, load_model, steps
 from chunkwise.pipeline.registry import champions
 from chunkwise.pipeline.registry import version_files as records
+from chunkwise.pipeline.search import fitting
 from chunkwise.pipeline.store import keys
-from chunkwise.pipeline.training import fitting
 
 
 def test_a_version_records_its_settings_metrics_and_lineage(registry, source):

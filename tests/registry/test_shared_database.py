@@ -8,7 +8,7 @@ from support.homes import RELEASE
 from support.postgres import PASSWORD, running_postgres
 
 from chunkwise.pipeline import InputError, load_model
-from chunkwise.pipeline.inputs.encoder import encoder_digest
+from chunkwise.pipeline.kinds.encoder import encoder_digest
 from chunkwise.pipeline.predict import encoder_file_name
 from chunkwise.pipeline.registry.encoder_files import fetch_encoder, store_encoder
 from chunkwise.pipeline.registry.versions import Registry

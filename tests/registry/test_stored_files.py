@@ -8,8 +8,8 @@ import pytest
 from support.homes import RELEASE, at_once, contents, execute
 
 from chunkwise.pipeline import load_model
-from chunkwise.pipeline.errors import TransientError
-from chunkwise.pipeline.inputs.encoder import encoder_digest
+from chunkwise.pipeline.core.errors import TransientError
+from chunkwise.pipeline.kinds.encoder import encoder_digest
 from chunkwise.pipeline.predict import encoder_file_name
 from chunkwise.pipeline.registry.encoder_files import fetch_encoder, store_encoder
 

@@ -11,12 +11,12 @@ from support.runs import job_for, train, weights_of
 
 from chunkwise.cli.main import main
 from chunkwise.pipeline import load_model
-from chunkwise.pipeline.arrays import arrays_sha256
 from chunkwise.pipeline.cluster.executor import InProcess
+from chunkwise.pipeline.core.arrays import arrays_sha256
+from chunkwise.pipeline.models.averaging.checkpoints import StoredCheckpoints
 from chunkwise.pipeline.registry.connection import tracking_uri
+from chunkwise.pipeline.search.fitting import fit
 from chunkwise.pipeline.store.outputs import Store
-from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
-from chunkwise.pipeline.training.fitting import fit
 
 
 @pytest.mark.parametrize("name", release.EXPORTED)

@@ -9,7 +9,7 @@ from support.forms import summary, table, write
 from support.runs import train
 
 from chunkwise.pipeline import load_model
-from chunkwise.pipeline.inputs.text import strip_mail
+from chunkwise.pipeline.kinds.text import strip_mail
 
 ROWS = tickets(400)
 MAIL = """From: someone@example.org

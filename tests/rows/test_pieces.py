@@ -17,12 +17,12 @@ from support import data
 from support.runs import train
 
 from chunkwise.pipeline.cluster.executor import InProcess
-from chunkwise.pipeline.errors import InputError
-from chunkwise.pipeline.fetch.snapshots import take_snapshot
-from chunkwise.pipeline.formats import cuts
-from chunkwise.pipeline.rows import leaks, piecewise
-from chunkwise.pipeline.rows.on_workers import read_rows
-from chunkwise.pipeline.rows.settings import DataSettings
+from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.data.fetch.snapshots import take_snapshot
+from chunkwise.pipeline.data.formats import cuts
+from chunkwise.pipeline.data.rows import leaks, piecewise
+from chunkwise.pipeline.data.rows.on_workers import read_rows
+from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.store import ranges
 from chunkwise.pipeline.store.cached import DamagedError
 from chunkwise.pipeline.store.outputs import Store

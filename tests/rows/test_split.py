@@ -8,14 +8,14 @@ from support.data import relabelled, tickets, write_csv
 from support.runs import rows_of
 
 from chunkwise.pipeline import InputError
-from chunkwise.pipeline.inputs import batches
-from chunkwise.pipeline.inputs.batches import Batch
-from chunkwise.pipeline.inputs.folding import folded
-from chunkwise.pipeline.inputs.packed import Inputs
-from chunkwise.pipeline.inputs.text import fold, keys_of
-from chunkwise.pipeline.rows import parts
-from chunkwise.pipeline.rows.cell_values import Times
-from chunkwise.pipeline.rows.split import REPLACED, TEST, TRAIN, VALIDATION
+from chunkwise.pipeline.data.rows import parts
+from chunkwise.pipeline.data.rows.cell_values import Times
+from chunkwise.pipeline.data.rows.split import REPLACED, TEST, TRAIN, VALIDATION
+from chunkwise.pipeline.kinds import batches
+from chunkwise.pipeline.kinds.batches import Batch
+from chunkwise.pipeline.kinds.folding import folded
+from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.kinds.text import fold, keys_of
 
 
 def sides(path, rows, header=("text", "label"), **options):

@@ -15,8 +15,8 @@ from support.runs import train
 from chunkwise.cli.main import main
 from chunkwise.flows import notifications
 from chunkwise.pipeline import HeldError, InputError
-from chunkwise.pipeline.errors import without_quotes
-from chunkwise.pipeline.fetch import retries
+from chunkwise.pipeline.core.errors import without_quotes
+from chunkwise.pipeline.data.fetch import retries
 
 
 def test_held_failed_and_drifted_runs_are_reported_once_and_others_not(

@@ -7,8 +7,8 @@ import pytest
 from support.homes import contents, dump, execute
 from support.processes import Program
 
-from chunkwise.flows import prefect_database as ours
-from chunkwise.flows.prefect_server import own_prefect_environment
+from chunkwise.flows.stack import prefect_database as ours
+from chunkwise.flows.stack.prefect_server import own_prefect_environment
 from chunkwise.pipeline import InputError
 
 

@@ -18,7 +18,7 @@ from support.runs import train
 from support.stranger import assert_kept_out
 
 from chunkwise.cli.main import main
-from chunkwise.flows.stack_address import running_stack
+from chunkwise.flows.stack.address import running_stack
 
 on_the_stack = pytest.mark.xdist_group("stack")
 

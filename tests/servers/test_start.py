@@ -13,11 +13,11 @@ import pytest
 from numba.core.caching import IndexDataCacheFile
 from support.processes import BIN, Program, start_training
 
-from chunkwise.flows.prefect_database import create_quickly, has_automations
-from chunkwise.pipeline import jit
+from chunkwise.flows.stack.prefect_database import create_quickly, has_automations
+from chunkwise.pipeline.core import jit
 
 KERNEL = """
-from chunkwise.pipeline import jit
+from chunkwise.pipeline.core import jit
 
 @jit.compiled
 def double(number):
@@ -106,15 +106,6 @@ def test_a_kill_while_an_edited_kernel_is_stored_does_not_bring_back_the_old_cod
         patch.setattr(IndexDataCacheFile, "_save_data", die)
         answer()
     assert answer() == 40
-
-
-def test_the_rehearsal_trains_and_keeps_away_from_the_users_home_and_registry(home, monkeypatch, tmp_path):
-    from chunkwise.pipeline.rehearsal import rehearse
-
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/theirs.db")
-    rehearse(tmp_path / "rehearsal", labels=3)
-    assert len(list(tmp_path.glob("rehearsal/trained/*.json"))) == 1
-    assert not (home.exists() or Path("theirs.db").exists())
 
 
 @pytest.mark.soak

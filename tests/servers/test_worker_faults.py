@@ -9,17 +9,16 @@ from support.faults import with_fault
 from support.runs import job_for, new_run
 from support.sparse import run
 
-from chunkwise.pipeline import ChunkwiseError
-from chunkwise.pipeline import train as steps
-from chunkwise.pipeline.arrays import arrays_sha256
+from chunkwise.pipeline import ChunkwiseError, steps
 from chunkwise.pipeline.cluster.connection import Cluster
-from chunkwise.pipeline.errors import TransientError, is_transient
+from chunkwise.pipeline.core.arrays import arrays_sha256
+from chunkwise.pipeline.core.errors import TransientError, is_transient
+from chunkwise.pipeline.models.averaging.checkpoints import StoredCheckpoints
+from chunkwise.pipeline.models.averaging.loop import CHECKPOINT_ROUNDS, run_rounds
+from chunkwise.pipeline.models.averaging.positions import Beginning, beginning
+from chunkwise.pipeline.models.averaging.stopping import Progress
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store.outputs import Store
-from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
-from chunkwise.pipeline.training.loop import CHECKPOINT_ROUNDS, run_rounds
-from chunkwise.pipeline.training.positions import Beginning, beginning
-from chunkwise.pipeline.training.stopping import Progress
 
 CHUNKS = 5
 LATE = (2, 1, 28 * 3)  # a round near the end of the second epoch, well past its first checkpoint

@@ -53,7 +53,9 @@ def test_a_slow_answer_is_not_cut_off(champion, serve, monkeypatch):
     for name in ("HEADER_SECONDS", "UPLOAD_SECONDS"):
         monkeypatch.setattr(settings, name, 0.2)
     model = client.follower.current.model
-    monkeypatch.setattr(model, "beliefs", lambda rows, real=model.beliefs: time.sleep(0.8) or real(rows))
+    monkeypatch.setattr(
+        model, "predictions", lambda rows, real=model.predictions: time.sleep(0.8) or real(rows)
+    )
     monkeypatch.setattr(batching, "_QUICK_SECONDS", 0)
     assert client.post("/predict", json={"texts": ["parcel"]}).status_code == 200
 
@@ -62,13 +64,13 @@ def test_the_work_for_a_client_that_has_left_is_dropped(champion, serve, monkeyp
     client, has_left, answered = serve(champion, log="log"), threading.Event(), []
     model = client.follower.current.model
 
-    def slowly(rows, real=model.beliefs):
+    def slowly(rows, real=model.predictions):
         answered.append(len(rows))
         has_left.wait(60)
         time.sleep(0.05)
         return real(rows)
 
-    monkeypatch.setattr(model, "beliefs", slowly)
+    monkeypatch.setattr(model, "predictions", slowly)
     monkeypatch.setattr(batching, "_BATCH_SECONDS", 0)
     monkeypatch.setattr(batching, "_QUICK_SECONDS", 0)
     body = json.dumps({"texts": ["parcel"] * 1500}).encode()

@@ -116,9 +116,9 @@ def test_a_token_guards_all_but_the_probes(champion, serve):
 def test_overload_is_refused_and_those_let_in_are_answered(champion, serve, monkeypatch):
     client, may_go = serve(champion), threading.Event()
     model = client.follower.current.model
-    beliefs = model.beliefs
+    predictions = model.predictions
     monkeypatch.setattr(settings, "MOST_OPEN_REQUESTS", 3)
-    monkeypatch.setattr(model, "beliefs", lambda inputs: may_go.wait() and beliefs(inputs))
+    monkeypatch.setattr(model, "predictions", lambda inputs: may_go.wait() and predictions(inputs))
     with ThreadPoolExecutor(8) as pool:
         sent = [pool.submit(client.post, "/predict", json={"texts": ["word " * 5000]}) for _ in range(8)]
         try:

@@ -10,10 +10,10 @@ from support.processes import suspended
 from support.runs import release_stores, weights_of
 
 from chunkwise.pipeline import InputError
-from chunkwise.pipeline.errors import TransientError
-from chunkwise.pipeline.fetch.opening import open_source
-from chunkwise.pipeline.fetch.overwriting import refuse_to_replace
-from chunkwise.pipeline.fetch.remote_files import copy_remote
+from chunkwise.pipeline.core.errors import TransientError
+from chunkwise.pipeline.data.fetch.opening import open_source
+from chunkwise.pipeline.data.fetch.overwriting import refuse_to_replace
+from chunkwise.pipeline.data.fetch.remote_files import copy_remote
 from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.pruning import prune, usage
 

@@ -9,14 +9,14 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from chunkwise.pipeline.fetch.local_files import LocalSource
-from chunkwise.pipeline.fetch.opening import open_source
-from chunkwise.pipeline.formats.context import Reading
-from chunkwise.pipeline.formats.reading import read_batches
-from chunkwise.pipeline.formats.settings import FormSettings
-from chunkwise.pipeline.records import to_plain
-from chunkwise.pipeline.rows.settings import DataSettings
-from chunkwise.pipeline.rows.survey import Survey
+from chunkwise.pipeline.core.records import to_plain
+from chunkwise.pipeline.data.fetch.local_files import LocalSource
+from chunkwise.pipeline.data.fetch.opening import open_source
+from chunkwise.pipeline.data.formats.context import Reading
+from chunkwise.pipeline.data.formats.reading import read_batches
+from chunkwise.pipeline.data.formats.settings import FormSettings
+from chunkwise.pipeline.data.rows.settings import DataSettings
+from chunkwise.pipeline.data.rows.survey import Survey
 from support.data import tickets
 
 ROWS = [*tickets(60), ('a "quoted", café;\nsecond line', "billing")]

@@ -15,7 +15,7 @@ class PrefectRecord:
 
     @classmethod
     def of_the_stack(cls):
-        from chunkwise.flows.stack_address import running_stack
+        from chunkwise.flows.stack.address import running_stack
 
         stack = running_stack()
         return cls(stack.addresses.prefect_api, stack.auth_string)

@@ -2,16 +2,15 @@
 
 import uuid
 
-from chunkwise.pipeline import score as scoring_steps
-from chunkwise.pipeline import train as steps
+from chunkwise.pipeline import steps
 from chunkwise.pipeline.cluster.executor import InProcess
+from chunkwise.pipeline.commands import score as scoring_steps
+from chunkwise.pipeline.core.records import to_plain
+from chunkwise.pipeline.data.fetch.snapshots import take_snapshot
+from chunkwise.pipeline.data.rows.on_workers import read_rows
+from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.features.featurizer import write_blocks
-from chunkwise.pipeline.fetch.snapshots import take_snapshot
-from chunkwise.pipeline.records import to_plain
-from chunkwise.pipeline.results import StuckResult
-from chunkwise.pipeline.rows.on_workers import read_rows
-from chunkwise.pipeline.rows.settings import DataSettings
-from chunkwise.pipeline.run import Run
+from chunkwise.pipeline.run import Run, StuckResult
 from chunkwise.pipeline.search.trials import Variant
 from chunkwise.pipeline.settings import ScoringSettings, Settings
 from chunkwise.pipeline.store.outputs import Store

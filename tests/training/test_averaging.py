@@ -4,11 +4,11 @@ from support.sparse import final_weights, job_of, problem, run
 
 from chunkwise.pipeline import ChunkwiseError
 from chunkwise.pipeline.cluster.executor import InProcess, reduce_tree
+from chunkwise.pipeline.models.averaging.changes import Change, add_changes
+from chunkwise.pipeline.models.averaging.outer_step import Averaging, check_state
+from chunkwise.pipeline.models.averaging.rules import RULES
 from chunkwise.pipeline.models.linear.learner import LinearLearner
 from chunkwise.pipeline.models.protocol import Delta, Merge, Role
-from chunkwise.pipeline.training.averaging import Averaging, check_state
-from chunkwise.pipeline.training.changes import Change, add_changes
-from chunkwise.pipeline.training.rules import RULES
 
 STATE = {"w": np.ones(4, np.float32)}
 LEARNER = LinearLearner(12, 3, 0.5)

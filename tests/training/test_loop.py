@@ -10,18 +10,18 @@ from support.runs import train, weights_of
 from support.sparse import job_of, problem, run
 
 from chunkwise.pipeline import ChunkwiseError, InputError, load_model
-from chunkwise.pipeline.arrays import arrays_sha256
 from chunkwise.pipeline.cluster.executor import InProcess
+from chunkwise.pipeline.core.arrays import arrays_sha256
 from chunkwise.pipeline.features.chunks import BlockAddress
+from chunkwise.pipeline.models.averaging.checkpoints import StoredCheckpoints
+from chunkwise.pipeline.models.averaging.history import EpochScores
+from chunkwise.pipeline.models.averaging.loop import run_rounds
+from chunkwise.pipeline.models.averaging.positions import Beginning
+from chunkwise.pipeline.models.averaging.schedule import Schedule
+from chunkwise.pipeline.models.averaging.stopping import Progress
 from chunkwise.pipeline.models.linear.learner import LinearLearner
 from chunkwise.pipeline.models.protocol import Pace
 from chunkwise.pipeline.store.checksums import to_sealed_json
-from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
-from chunkwise.pipeline.training.history import EpochScores
-from chunkwise.pipeline.training.loop import run_rounds
-from chunkwise.pipeline.training.positions import Beginning
-from chunkwise.pipeline.training.schedule import Schedule
-from chunkwise.pipeline.training.stopping import Progress
 
 LEARNER = LinearLearner(12, 3, 0.5)
 

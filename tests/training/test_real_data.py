@@ -3,7 +3,7 @@
 import pytest
 from support.runs import candidate_of, new_run
 
-from chunkwise.pipeline import train as steps
+from chunkwise.pipeline import steps
 
 
 @pytest.mark.soak

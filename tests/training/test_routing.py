@@ -5,7 +5,7 @@ from support.data import tickets, write_csv
 from support.runs import candidate_of, new_run
 
 from chunkwise.pipeline import load_model
-from chunkwise.pipeline.training.routing import NEVER_SURE, routing_threshold
+from chunkwise.pipeline.targets.routing import NEVER_SURE, routing_threshold
 
 
 def answers(overconfidence, seed=0):

@@ -13,17 +13,17 @@ from support.data import tickets, write_csv
 from support.runs import train
 from support.sparse import job_of, problem, run
 
-from chunkwise.pipeline.arrays import arrays_sha256
 from chunkwise.pipeline.cluster.executor import InProcess
+from chunkwise.pipeline.core.arrays import arrays_sha256
 from chunkwise.pipeline.features.chunks import BlockAddress, Chunk
+from chunkwise.pipeline.models.averaging import positions
+from chunkwise.pipeline.models.averaging.checkpoints import StoredCheckpoints
+from chunkwise.pipeline.models.averaging.history import epoch_scores
+from chunkwise.pipeline.models.averaging.loop import run_rounds
+from chunkwise.pipeline.models.averaging.positions import Sharded, beginning, default_shards
+from chunkwise.pipeline.models.averaging.stopping import Progress
 from chunkwise.pipeline.models.linear.learner import FullBatchLearner, LinearLearner
 from chunkwise.pipeline.models.protocol import Pace
-from chunkwise.pipeline.training import positions
-from chunkwise.pipeline.training.checkpoints import StoredCheckpoints
-from chunkwise.pipeline.training.history import epoch_scores
-from chunkwise.pipeline.training.loop import run_rounds
-from chunkwise.pipeline.training.positions import Sharded, beginning, default_shards
-from chunkwise.pipeline.training.stopping import Progress
 
 FEATURES = 301
 

@@ -6,17 +6,17 @@ from typing import Any, Self
 import numpy as np
 from msgspec import Struct
 
-from chunkwise.pipeline.arrays import Arrays
-from chunkwise.pipeline.encoders.embeddings import Embeddings
+from chunkwise.pipeline.core.arrays import Arrays
+from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.embedded import CENTRES, EmbeddedFeaturizer
+from chunkwise.pipeline.features.encoders.embeddings import Embeddings
 from chunkwise.pipeline.features.words import SparseFeatures
-from chunkwise.pipeline.inputs.tokens import TOKENIZER_VERSION
+from chunkwise.pipeline.kinds.tokens import TOKENIZER_VERSION
 from chunkwise.pipeline.models.base import Head
 from chunkwise.pipeline.models.linear.model import Linear, text_epochs
 from chunkwise.pipeline.models.protocol import State
 from chunkwise.pipeline.models.settings import ModelSettings
 from chunkwise.pipeline.predict.sparse import SparseConfiguration
-from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store.array_files import map_arrays
 
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.jit import LINE, add_scaled, compiled, prefetch
+from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.core.jit import LINE, add_scaled, compiled, prefetch
 
 OPTIMIZERS = ("adagrad", "ftrl", "sgd", "adam")
 _ADAGRAD, _FTRL, _SGD, _ADAM = range(4)

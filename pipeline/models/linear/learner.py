@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array, as_table
+from chunkwise.pipeline.core.arrays import Array, as_table
 from chunkwise.pipeline.models.linear import kernels, two_label_kernels
 from chunkwise.pipeline.models.protocol import Block, Delta, LocalResult, Merge, Piece, Role, State, Step
 from chunkwise.pipeline.predict.linear import sparse_logits

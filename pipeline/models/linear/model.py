@@ -6,14 +6,14 @@ from typing import Any, Self
 import numpy as np
 from msgspec import Struct
 
-from chunkwise.pipeline.arrays import Array, Arrays
+from chunkwise.pipeline.core.arrays import Array, Arrays
+from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.words import SparseFeatures
 from chunkwise.pipeline.models.linear.learner import LinearLearner
 from chunkwise.pipeline.models.linear.rates import linear_learner
 from chunkwise.pipeline.models.protocol import Pace, State
 from chunkwise.pipeline.models.settings import ALL, ModelSettings
 from chunkwise.pipeline.models.sparse import SparseModel
-from chunkwise.pipeline.rows.stored import Rows
 
 _TEXTS_TO_SEE, _TABLE_ROWS_TO_SEE = 600_000, 5_000_000  # A large set learns as much in fewer epochs.
 _TABLE_ROWS_A_STEP, _FEW_TABLE_ROWS = 60_000, 5000

@@ -5,8 +5,8 @@ To wait less, one table keeps each feature's numbers side by side, and each row 
 
 import numpy as np
 
-from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.jit import LINE, compiled, prefetch
+from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.core.jit import LINE, compiled, prefetch
 from chunkwise.pipeline.models.linear.kernels import Data
 
 _WEIGHT, _SQUARES, _USES, _UNSHRUNK, _WIDTH = map(np.uint64, range(5))

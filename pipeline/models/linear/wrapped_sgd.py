@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from chunkwise.pipeline.arrays import Array, log_softmax
+from chunkwise.pipeline.core.arrays import Array, log_softmax
 from chunkwise.pipeline.models.protocol import Block, Delta, LocalResult, Merge, Piece, Role, State, Step
 from chunkwise.pipeline.predict.sparse import weight_columns
 

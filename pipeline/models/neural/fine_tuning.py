@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from chunkwise.pipeline.arrays import Array
-from chunkwise.pipeline.encoders.embeddings import close_encoder
-from chunkwise.pipeline.encoders.exporting import TokenStates, exported
-from chunkwise.pipeline.encoders.graph import encoder_file
-from chunkwise.pipeline.encoders.preparing import TrainableEncoder
-from chunkwise.pipeline.inputs.encoder import EncoderSettings, unit_length
+from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.features.encoders.embeddings import close_encoder
+from chunkwise.pipeline.features.encoders.exporting import TokenStates, exported
+from chunkwise.pipeline.features.encoders.graph import encoder_file
+from chunkwise.pipeline.features.encoders.preparing import TrainableEncoder
+from chunkwise.pipeline.kinds.encoder import EncoderSettings, unit_length
 from chunkwise.pipeline.models.base import Head
 from chunkwise.pipeline.models.neural.losses import row_losses
 from chunkwise.pipeline.models.protocol import Block, Delta, LocalResult, Merge, Piece, Role, State, Step
@@ -23,7 +23,7 @@ from chunkwise.pipeline.predict.blueprint import as_array, blamed_on
 from chunkwise.pipeline.predict.devices import exclusive_torch
 from chunkwise.pipeline.predict.sparse import weight_columns
 from chunkwise.pipeline.store.array_files import map_arrays
-from chunkwise.pipeline.targets import pairs_of
+from chunkwise.pipeline.targets.label_arrays import pairs_of
 
 _HEAD, _CENTRE, _STEPS = "head", "centre", "steps"
 _ADAM_ARRAYS = {"velocity": "exp_avg", "moments": "exp_avg_sq"}  # our names, and PyTorch's

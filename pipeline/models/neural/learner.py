@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.models.neural.losses import row_losses
 from chunkwise.pipeline.models.neural.optimizer import Optimizer, Stepper, embedding_tables
 from chunkwise.pipeline.models.protocol import (
@@ -30,7 +30,7 @@ from chunkwise.pipeline.predict.blueprint import (
 )
 from chunkwise.pipeline.predict.devices import exclusive_torch
 from chunkwise.pipeline.store.array_files import map_arrays
-from chunkwise.pipeline.targets import is_likeliest_right
+from chunkwise.pipeline.targets.label_arrays import is_likeliest_right
 
 _MEAN, _VARIANCE = "running_mean", "running_var"
 _PROBE_ROWS, _PROBE_STEPS = 32, 60

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.models.protocol import Block
-from chunkwise.pipeline.targets import has_several, indicator
+from chunkwise.pipeline.targets.label_arrays import has_several, indicator
 
 
 def row_losses(logits: Tensor, block: Block, rows: Array) -> Tensor:

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 from msgspec import Struct
 
-from chunkwise.pipeline.arrays import Arrays
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.core.arrays import Arrays
+from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.featurizer import F
 from chunkwise.pipeline.features.pixels import PixelFeatures, PixelFeaturizer
 from chunkwise.pipeline.features.sequences import WORDS, SequenceFeatures, SequenceFeaturizer
-from chunkwise.pipeline.inputs.tokens import TOKENIZER_VERSION
+from chunkwise.pipeline.kinds.tokens import TOKENIZER_VERSION
 from chunkwise.pipeline.models.base import Model
 from chunkwise.pipeline.models.protocol import Pace, State
 from chunkwise.pipeline.models.settings import (
@@ -22,7 +23,6 @@ from chunkwise.pipeline.models.settings import (
     ModelSettings,
 )
 from chunkwise.pipeline.predict import WORD_KEYS, code_digest
-from chunkwise.pipeline.rows.stored import Rows
 from chunkwise.pipeline.store.array_files import map_arrays
 
 if TYPE_CHECKING:

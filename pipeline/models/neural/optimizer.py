@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from chunkwise.pipeline.arrays import Array
+from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.models.protocol import State
 from chunkwise.pipeline.predict.blueprint import as_array
 

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from msgspec import Struct
 
-from chunkwise.pipeline.arrays import Arrays
-from chunkwise.pipeline.encoders.preparing import TrainableEncoder
-from chunkwise.pipeline.errors import InputError
+from chunkwise.pipeline.core.arrays import Arrays
+from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.chunks import default_chunks
+from chunkwise.pipeline.features.encoders.preparing import TrainableEncoder
 from chunkwise.pipeline.features.featurizer import Features
 from chunkwise.pipeline.features.subwords import SAMPLE, SubwordFeaturizer
-from chunkwise.pipeline.inputs.tokens import TOKENIZER_VERSION
+from chunkwise.pipeline.kinds.tokens import TOKENIZER_VERSION
 from chunkwise.pipeline.models.base import Head, Model
 from chunkwise.pipeline.models.protocol import Pace, State
 from chunkwise.pipeline.models.settings import ALL, NETWORK_BATCH_SIZE, ModelSettings
 from chunkwise.pipeline.predict.sparse import SparseConfiguration, weight_columns
-from chunkwise.pipeline.rows.stored import Rows
 
 if TYPE_CHECKING:
     from chunkwise.pipeline.models.neural.fine_tuning import TransformerLearner

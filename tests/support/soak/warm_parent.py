@@ -16,7 +16,7 @@ from pathlib import Path
 import fsspec.config
 
 from chunkwise.cli.printing import log_to_standard_error
-from chunkwise.pipeline.environment import starting_up
+from chunkwise.pipeline.core.environment import starting_up
 
 _MODULES = (
     *("chunkwise.cli.main", "chunkwise.flows.train", "prefect.flow_engine", "prefect.task_engine"),
@@ -30,7 +30,7 @@ def chunkwise(progress, *arguments):
     from prefect.context import refresh_global_settings_context
 
     from chunkwise.cli.main import run
-    from chunkwise.pipeline import train as steps
+    from chunkwise.pipeline import steps
 
     def note(step):
         with Path(progress).open("a") as file:

@@ -1,0 +1,1 @@
+"""The commands beside `train`, as plain functions."""

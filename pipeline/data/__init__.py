@@ -1,0 +1,1 @@
+"""From an address to labelled rows: `fetch`, then `formats`, then `rows`."""

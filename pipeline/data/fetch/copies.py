@@ -1,0 +1,55 @@
+"""Putting a file into the work folder under its checksum."""
+
+import hashlib
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+from chunkwise.pipeline.core.errors import InputError, TransientError, redact
+from chunkwise.pipeline.store import ranges
+from chunkwise.pipeline.store.background import BackgroundCalls
+from chunkwise.pipeline.store.outputs import Output, Store
+
+SNAPSHOTS, NAMED_DOWNLOADS = "snapshots", "downloads"  # Only `prune --all` removes named downloads.
+CONTENT = "content"
+
+
+def keep(
+    path: Path, sha256: str, store: Store, kind: str, source: str, key: str | None = None
+) -> Output[object]:
+    def copy(folder: str) -> None:
+        require_unchanged(source, copy_into(folder, path) == sha256)
+
+    return store.make(kind, key or sha256, object, copy)
+
+
+def copy_into(folder: str, path: Path) -> str:
+    """Copy the file, and return the SHA-256 of what was written."""
+    digest, buffers = (
+        hashlib.sha256(),
+        itertools.cycle(memoryview(bytearray(ranges.STRIDE_BYTES)) for _ in range(2)),
+    )
+
+    def pieces() -> Iterator[memoryview]:
+        with path.open("rb") as original, BackgroundCalls() as background:
+            while size := original.readinto(buffer := next(buffers)):
+                background.run(digest.update, buffer[:size])
+                yield buffer[:size]
+
+    ranges.write(f"{folder}/{CONTENT}", pieces())
+    return digest.hexdigest()
+
+
+def verify(source: str, actual: str, expected: str | None) -> None:
+    if expected and actual != expected:
+        raise InputError(
+            f"{redact(source)} has the wrong checksum: its SHA-256 is {actual}, and {expected} was expected. "
+            "The file has changed or is damaged; if the change is meant, give --sha256 the new value."
+        )
+
+
+def require_unchanged(source: str, unchanged: bool) -> None:
+    if not unchanged:
+        raise TransientError(
+            f"{redact(source)} changed while it was being copied. Is it still being written?"
+        )

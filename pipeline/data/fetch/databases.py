@@ -1,0 +1,132 @@
+"""The rows of a table or a query, streamed into a JSON Lines file.
+
+Parquet would need each column's type before the first row, and SQLite's columns have no fixed type.
+"""
+
+import json
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from datetime import UTC, datetime
+from decimal import Decimal
+from pathlib import Path
+from threading import Event, Thread
+from typing import Any
+
+import sqlalchemy as sa
+
+from chunkwise.pipeline.core.database_urls import DatabaseUrl
+from chunkwise.pipeline.core.errors import InputError, TransientError, listed
+from chunkwise.pipeline.core.progress import progress_bar
+from chunkwise.pipeline.data.fetch.connections import reading_from
+from chunkwise.pipeline.data.fetch.row_order import Line, write_in_order
+from chunkwise.pipeline.data.fetch.settings import Selection
+from chunkwise.pipeline.kinds.batches import cell_text
+
+log = logging.getLogger(__name__)
+
+_TIMEOUT_SECONDS = 3600
+_ROWS_A_FETCH = 1000
+_MOST_TABLES_SHOWN = 30
+
+
+def copy_rows(address: DatabaseUrl, selection: Selection, target: Path) -> str:
+    """Write the file, and return the name that messages give it."""
+    name, given_up, count = f"{selection.table or 'query'}.jsonl", Event(), 0
+    seconds = selection.query_timeout or _TIMEOUT_SECONDS
+
+    def lines(result: sa.CursorResult[Any], names: list[str]) -> Iterator[Line]:
+        nonlocal count
+        for rows in result.partitions(_ROWS_A_FETCH):
+            if given_up.is_set():
+                raise TimeoutError
+            for row in rows:
+                text = _ENCODER.encode(dict(zip(names, row, strict=True)))
+                yield row, f"{text}\n".encode(errors="backslashreplace")
+            count += len(rows)
+            update(0, f"{count:,} rows")
+        result.connection.rollback()  # The sorting that may follow must not keep a transaction open.
+
+    def copy() -> None:
+        with (
+            reading_from(address, seconds, given_up) as connection,
+            _select(connection, address, selection) as result,
+        ):
+            names = list(result.keys()) if result.returns_rows else []
+            if repeated := [name for name, times in Counter(names).items() if times > 1]:
+                raise InputError(
+                    f"--query returns several columns named {listed(repeated)}. Rename one with AS."
+                )
+            if names:
+                write_in_order(lines(result, names), names, selection, target)
+
+    with progress_bar("Reading the database", None) as update:
+        if not _ends_within(seconds, copy, given_up):
+            raise TransientError(
+                f"{address} gave {count:,} rows in {seconds:,} s, and had not finished. "
+                "If the query needs longer, raise --query-timeout."
+            )
+    if not count:
+        what = f"the table {selection.table} has" if selection.table else "--query returns"
+        raise InputError(f"{address}: {what} no rows. Check it, and that this is the right database.")
+    log.info("Copied %s rows from %s into the snapshot %s.", f"{count:,}", address, name)
+    return name
+
+
+def _ends_within(seconds: int, work: Callable[[], None], given_up: Event) -> bool:
+    """No driver's own time-out covers a server that has frozen, so the work gets a thread that we can leave.
+
+    An executor's thread would not do, because Python waits for those at exit.
+    """
+    outcome: futures.Future[None] = futures.Future()
+
+    def run() -> None:
+        try:
+            work()
+            outcome.set_result(None)
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    try:
+        if has_ended := bool(futures.wait([outcome], seconds).done):
+            outcome.result()
+        return has_ended
+    finally:
+        given_up.set()
+
+
+def _select(connection: sa.Connection, address: DatabaseUrl, selection: Selection) -> sa.CursorResult[Any]:
+    streaming = {"stream_results": True, "max_row_buffer": _ROWS_A_FETCH}
+    if selection.query:  # Without parameters, neither SQLAlchemy nor the driver looks for : or % in it.
+        return connection.exec_driver_sql(selection.query, None, streaming | {"no_parameters": True})
+    table = _table(sa.inspect(connection), address, selection.table)
+    return connection.execute(sa.select(sa.text("*")).select_from(table), execution_options=streaming)
+
+
+def _table(inspector: sa.Inspector, address: DatabaseUrl, wanted: str | None) -> sa.TableClause:
+    if wanted:
+        schema, _, name = wanted.rpartition(".")
+        if inspector.has_table(wanted):  # A dot may be part of the name.
+            return sa.table(wanted)
+        if schema in inspector.get_schema_names() and inspector.has_table(name, schema):
+            return sa.table(name, schema=schema)
+    names = sorted(inspector.get_table_names() + inspector.get_view_names())
+    shown = ", ".join(names[:_MOST_TABLES_SHOWN]) + ", …" * (len(names) > _MOST_TABLES_SHOWN)
+    problem = f"has no table {wanted!r}" if wanted else "is a database, so give --table or --query"
+    known = f"Its tables are: {shown}." if names else "Its default schema has no tables."
+    hint = "" if address.file else " Name a table of another schema as SCHEMA.TABLE."
+    raise InputError(f"{address} {problem}. {known}{hint}")
+
+
+def _plain(cell: object) -> object:
+    """Convert a cell for which JSON has no type."""
+    if isinstance(cell, Decimal):
+        return int(cell) if cell.is_finite() and cell == cell.to_integral_value() else float(cell)
+    if isinstance(cell, datetime) and cell.tzinfo:  # The connection's time zone must not change the row.
+        return cell.astimezone(UTC).isoformat()
+    return cell_text(bytes(cell) if isinstance(cell, memoryview) else cell)
+
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=_plain)

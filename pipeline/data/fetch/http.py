@@ -1,0 +1,168 @@
+"""One HTTP download, which goes on where an earlier one stopped. Each failure is transient or lasting."""
+
+import email.utils
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+from msgspec import Struct
+
+from chunkwise.pipeline.core.environment import is_offline, release
+from chunkwise.pipeline.core.errors import ChunkwiseError, InputError, TransientError, redact
+from chunkwise.pipeline.core.progress import progress_bar
+from chunkwise.pipeline.data.fetch import http_bodies as bodies
+from chunkwise.pipeline.data.fetch.names import Mirror
+from chunkwise.pipeline.data.fetch.partial_files import PartialFile
+from chunkwise.pipeline.data.fetch.proxies import prepare_proxies
+from chunkwise.pipeline.data.fetch.urls import file_name, is_loopback
+
+log = logging.getLogger(__name__)
+
+CONNECT_SECONDS = 10
+STALL_SECONDS = 60
+MOST_RETRY_AFTER_SECONDS = 900
+_REAL_PROGRESS_BYTES = 1 << 20  # If a connection drops after this much, we reconnect without using a retry.
+_TRANSIENT_STATUSES = {408, 425, 429}
+
+
+class UnavailableError(InputError):
+    """The address will not give the file, though another mirror may."""
+
+
+class Download(Struct, frozen=True):
+    sha256: str
+    etag: str | None
+    finished: float = 0  # the time when it reached the work folder
+
+
+@contextmanager
+def connected(mirror: Mirror) -> Iterator[httpx.Client]:
+    """Yield an HTTP client, and turn its errors into ours, with the credentials cut out."""
+    prepare_proxies()
+    headers = {"User-Agent": f"chunkwise/{release()}", "Accept-Encoding": "identity"}
+    if mirror.authorization:  # httpx drops it on a redirect to another host or port, or from https to http.
+        headers["Authorization"] = mirror.authorization
+    try:
+        with httpx.Client(
+            headers=headers,
+            follow_redirects=True,
+            timeout=httpx.Timeout(STALL_SECONDS, connect=CONNECT_SECONDS),
+            event_hooks={"request": [_refuse_if_offline]},  # A hook sees redirects too.
+        ) as client:
+            yield client
+    except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.TooManyRedirects) as error:
+        raise UnavailableError(
+            f"{redact(mirror.url)} is not a usable address: {redact(str(error))}"
+        ) from None
+    except httpx.HTTPError as error:
+        cause = redact(str(error)) or type(error).__name__
+        raise TransientError(f"Could not download {redact(mirror.url)}: {cause}") from None
+
+
+def download(mirror: Mirror, folder: Path, unless_etag: str | None) -> Download | None:
+    """Complete `folder/content`. Return None if the server says that `unless_etag` is current."""
+    part = PartialFile(folder)
+    if part.validator == bodies.PINNED and not mirror.sha256:
+        part.restart()
+    furthest = part.size
+    with connected(mirror) as client:
+        while True:
+            size = part.size if part.validator else 0
+            headers = {"If-None-Match": unless_etag} if unless_etag and not size else {}
+            if size and part.validator:
+                headers["Range"] = f"bytes={size}-"
+                headers |= {} if part.validator == bodies.PINNED else {"If-Range": part.validator}
+            with client.stream("GET", mirror.url, headers=headers) as response:
+                if "If-None-Match" in headers and response.status_code == httpx.codes.NOT_MODIFIED:
+                    return None
+                if size and response.status_code in (206, 416):
+                    if not bodies.continues(response, size, part.total, part.validator):
+                        part.restart()
+                        continue
+                else:
+                    check_status(response, mirror.url)
+                    size = 0
+                    validator = bodies.validator_of(response) or (bodies.PINNED if mirror.sha256 else None)
+                    part.restart(
+                        None if bodies.is_encoded(response) else validator, bodies.total_bytes(response)
+                    )
+                try:
+                    part.append(_shown_pieces(response, size, file_name(mirror.url)))
+                    if size and part.size != bodies.total_bytes(response):
+                        raise httpx.ReadError("the transfer ended early.")
+                except httpx.TransportError:
+                    can_resume = part.validator and (size or response.headers.get("Accept-Ranges") == "bytes")
+                    if can_resume and part.size - furthest >= _REAL_PROGRESS_BYTES:
+                        furthest = part.size
+                        continue
+                    raise
+            sha256 = part.finish()
+            if not size or mirror.sha256 in (None, sha256):
+                return _checked(client, mirror, response, part, sha256)
+            part.restart()  # It may have joined two files' parts.
+
+
+def _checked(
+    client: httpx.Client, mirror: Mirror, response: httpx.Response, part: PartialFile, sha256: str
+) -> Download:
+    etag = response.headers.get("ETag")
+    if sha256 == mirror.sha256:  # Some servers call a .gz file a compressed transfer, so this comes first.
+        return Download(sha256, etag)
+    if bodies.is_gzipped(response):
+        bodies.unpack(part.content.replace(part.content.with_name("packed")), part.content)
+        return Download(part.finish(), etag)
+    if not bodies.marks_its_end(response):
+        with client.stream("GET", mirror.url) as again, suppress(UnavailableError):  # A link may work once.
+            check_status(again, mirror.url)
+            if bodies.is_repeated(part.content, again.iter_bytes()):
+                return Download(sha256, etag)
+        log.warning(
+            "%s may be cut short: its server tells no length, and does not give the same bytes twice.",
+            redact(mirror.url),
+        )
+        return Download(sha256, None)  # Without an ETag, the next run fetches it anew.
+    return Download(sha256, etag)
+
+
+def check_status(response: httpx.Response, url: str, expected: int = httpx.codes.OK) -> None:
+    answer = f"{redact(url)} answered {response.status_code} {response.reason_phrase}."
+    if response.is_server_error or response.status_code in _TRANSIENT_STATUSES:
+        error = TransientError(answer)
+        error.retry_after = _seconds_asked(response.headers.get("Retry-After", "").strip())
+        if error.retry_after > MOST_RETRY_AFTER_SECONDS:
+            raise ChunkwiseError(
+                f"{answer} It asks for a wait of {error.retry_after / 60:,.0f} minutes: try then."
+            )
+        raise error
+    if response.status_code != expected:
+        raise UnavailableError(f"{answer} Check the address and your access to it.")
+
+
+def _seconds_asked(retry_after: str) -> float:
+    if retry_after.isdecimal():
+        return float(retry_after)
+    with suppress(ValueError):
+        return max(email.utils.parsedate_to_datetime(retry_after).timestamp() - time.time(), 0)
+    return 0
+
+
+def _shown_pieces(response: httpx.Response, start: int, name: str) -> Iterator[bytes]:
+    length = response.headers.get("Content-Length", "")
+    total = start + int(length) if length.isdigit() else None
+    of_total = f" of {total / 1e6:,.1f}" if total else ""
+    with progress_bar(f"Downloading {name}", total) as update:
+        for piece in response.iter_raw() if bodies.is_gzipped(response) else response.iter_bytes():
+            yield piece
+            done = start + response.num_bytes_downloaded
+            update(done, f"{done / 1e6:,.1f}{of_total} MB")
+
+
+def _refuse_if_offline(request: httpx.Request) -> None:
+    if is_offline() and not is_loopback(request.url.host):
+        raise UnavailableError(
+            f"CHUNKWISE_OFFLINE forbids downloading {redact(str(request.url))}. "
+            "Unset it, or give the path of a local copy."
+        )

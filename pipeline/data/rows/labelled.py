@@ -1,0 +1,252 @@
+"""From a source to labelled rows, accounting for each row that is skipped."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from msgspec import structs
+
+from chunkwise.pipeline.core.errors import InputError, listed
+from chunkwise.pipeline.data.fetch.local_files import LocalSource
+from chunkwise.pipeline.data.formats.context import Reading
+from chunkwise.pipeline.data.formats.reading import read_batches
+from chunkwise.pipeline.data.rows.cell_values import Times, weight_in
+from chunkwise.pipeline.data.rows.choices import Choices
+from chunkwise.pipeline.data.rows.column_choice import choose_columns
+from chunkwise.pipeline.data.rows.label_cells import (
+    DROPPED,
+    UNLABELLED,
+    CellReader,
+    Label,
+)
+from chunkwise.pipeline.data.rows.label_columns import (
+    LabelColumns,
+    MarkCounts,
+    label_columns,
+    marks_by_file,
+    may_name_several,
+)
+from chunkwise.pipeline.data.rows.label_map import LabelMap
+from chunkwise.pipeline.data.rows.settings import DataSettings
+from chunkwise.pipeline.data.rows.tally import Tally
+from chunkwise.pipeline.kinds.batches import Batch, cell_text, first_match
+from chunkwise.pipeline.kinds.column_roles import LABEL_NAMES, named_column
+from chunkwise.pipeline.kinds.kind import ColumnHint, Columns, InputKind
+from chunkwise.pipeline.kinds.numbers import plain_numbers
+from chunkwise.pipeline.kinds.packed import Inputs
+
+AllBatches = Callable[[], Generator[Batch, None, None]]  # Each call reads them from the start.
+
+
+@dataclass
+class LabelledBatch:
+    kind: InputKind
+    inputs: Inputs
+    labels: list[Label]
+    cells: Batch  # these rows with all their columns
+    kept: Sequence[int]  # their positions among the rows that were read
+    rows_read: int
+    ids: list[str] = field(default_factory=list)
+    groups: list[str] = field(default_factory=list)
+    times: list[float] = field(default_factory=list)
+    weights: list[float] = field(default_factory=list)
+
+
+class FoundColumns(NamedTuple):
+    """The columns of one file."""
+
+    kind: InputKind
+    label: str
+    several: LabelColumns | None  # If there are such, `label` is the name that they have once merged.
+
+    def with_label(self, batch: Batch) -> Batch:
+        return self.several.merged(batch) if self.several else batch
+
+
+class LabelledReader:
+    """Reads the sources of one run. In each file it prefers the model's columns, or else the first file's."""
+
+    def __init__(
+        self, settings: DataSettings, columns: Columns | None = None, label_map: LabelMap | None = None
+    ) -> None:
+        self.columns = columns
+        self.reading = Reading(settings, list(columns.by_role().values()) if columns else [])
+        self.cells = CellReader(settings, label_map or LabelMap())
+        self.settings, self._times = settings, Times()
+        self._marks: dict[str, MarkCounts] = {}  # by file
+        self._may_lack_column: bool | None = None
+        self.choices = Choices()
+        roles = {role: getattr(settings, f"{role}_column") for role in ("id", "group", "time", "weight")}
+        self._split = {role: name for role, name in roles.items() if name}
+
+    def read(
+        self, source: LocalSource, prefer_test: bool = False, skips_test: bool = False
+    ) -> Iterator[LabelledBatch]:
+        """With `prefer_test`, every batch is marked as one for testing. With `skips_test`, the source's test
+        part is left out, and so it need not have labels."""
+
+        def all_batches() -> Generator[Batch, None, None]:
+            return with_sides(read_batches(source, self.reading, prefer_test), prefer_test, skips_test)
+
+        # Whole files decide, so that the order of their rows plays no part.
+        self.begin_source(marks_by_file(all_batches()) if self.settings.multi_label else {})
+        if self.cells.needs_separator:
+            self.cells.choose_separator(self.label_cells(all_batches))
+        tally = Tally(source.name, self.settings)
+        yield from self.labelled(all_batches, tally)
+        tally.conclude(self.reading)
+
+    def begin_source(self, marks: dict[str, MarkCounts]) -> None:
+        self._marks, self._may_lack_column = marks, None
+
+    def label_cells(self, all_batches: AllBatches) -> Iterator[Any]:
+        for batch, found in self._with_columns(all_batches, Tally("", self.settings)):
+            yield from found.with_label(batch).columns[found.label]
+
+    def labelled(self, all_batches: AllBatches, tally: Tally) -> Generator[LabelledBatch, None, None]:
+        for batch, found in self._with_columns(all_batches, tally):
+            rows = self._labelled_rows(batch, found, tally)
+            tally.note_labels(rows.labels, rows.cells)
+            if self.columns and self.columns.numbers and batch.decimal_mark and batch.decimal_mark.is_comma:
+                self.columns = structs.replace(self.columns, decimal_comma=True)
+            self._add_split_columns(rows, all_batches)
+            self.choices.note(batch, found, self._times.orders)
+            yield rows
+
+    def absorb(self, other: "LabelledReader") -> None:
+        """Add what a copy of this reader has learned from a further piece of the source."""
+        self.choices.absorb(other.choices)
+        self.reading.absorb(other.reading)
+        self.cells.met |= other.cells.met
+        self._times.orders |= other._times.orders
+        if other.columns and other.columns.decimal_comma:
+            self.columns = other.columns
+
+    def find_columns(self, batch: Batch) -> FoundColumns:
+        settings, besides = self.settings, self._besides(batch)
+        if several := self._label_columns(batch):
+            batch, settings = several.merged(batch), replace(settings, label_column=several.name)
+        try:
+            if self.columns:
+                self.columns.kind.require(batch)
+                hint = ColumnHint(settings.label_column, self.columns.label)
+                return FoundColumns(
+                    *self.columns.kind.find_columns(batch, settings.text_column, hint, besides), several
+                )
+            kind, label = choose_columns(batch, self.reading, settings, besides)
+        except InputError as error:
+            if (
+                "is the label" not in str(error)
+                or len(marks := MarkCounts.of(batch).mark_columns(besides)) < 2
+            ):
+                raise
+            raise InputError(f"{error} If each of {listed(marks)} is a label, pass --multi-label.") from None
+        self.columns = kind.columns(label)
+        self.reading.known_names = list(self.columns.by_role().values())
+        return FoundColumns(kind, label, several)
+
+    def _besides(self, batch: Batch) -> list[str]:
+        return [named_column(batch, name, f"--{role}-column") for role, name in self._split.items()]
+
+    def _label_columns(self, batch: Batch) -> LabelColumns | None:
+        settings = self.settings
+        hint = ColumnHint(settings.label_column, self.columns.label if self.columns else None)
+        inputs = ",".join(filter(None, [settings.numeric_columns, settings.categorical_columns]))
+        besides = self._besides(batch) + [
+            first_match(batch.names, [name]) or "" for name in inputs.split(",")
+        ]
+        if not (settings.multi_label or may_name_several(hint)):
+            return None  # This spares most sources the counting.
+        counts = self._marks.get(batch.file) or MarkCounts.of(batch)
+        return label_columns(counts, hint, bool(settings.multi_label), besides)
+
+    def _names_its_label(self, batch: Batch) -> bool:
+        named, usual = self.settings.label_column, self.columns.label if self.columns else None
+        wanted = [named] if named else [usual, *LABEL_NAMES]
+        return bool(first_match(batch.names, wanted) or self._label_columns(batch))
+
+    def _with_columns(self, all_batches: AllBatches, tally: Tally) -> Iterator[tuple[Batch, FoundColumns]]:
+        # JSON rows and whole files that wait for their labels may lack the column altogether.
+        if self._may_lack_column is None:
+            with closing(all_batches()) as ahead:
+                self._may_lack_column = self.settings.skip_unlabelled and any(
+                    map(self._names_its_label, ahead)
+                )
+        file = None
+        for batch in all_batches():
+            if self._may_lack_column and not self._names_its_label(batch):
+                tally.total, tally.unlabelled = tally.total + len(batch), tally.unlabelled + len(batch)
+                continue
+            if (batch.file, batch.is_test) != file:
+                file, found = (batch.file, batch.is_test), self.find_columns(batch)
+            yield batch, found
+
+    def _labelled_rows(self, batch: Batch, found: FoundColumns, tally: Tally) -> LabelledBatch:
+        """Blank rows and repeated headers do not count as skipped."""
+        kind, name = found.kind, found.label
+        batch.refuse_slipped_labels(name)
+        if batch.packed and name == "Label" and not (self.settings.multi_label or self.settings.label_map):
+            labels: list[Label] = batch.columns[name]
+        else:
+            labels = self.cells.labels(found.with_label(batch), name)
+        unusable, as_header = kind.rows_without_input(batch), self.cells.of_header(name)
+        if not unusable and not {UNLABELLED, DROPPED, as_header} & set(labels):
+            tally.total += len(batch)
+            return LabelledBatch(kind, kind.read(batch), labels, batch, range(len(batch)), len(batch))
+        kept = []
+        for row, label in enumerate(labels):
+            if label == as_header and kind.is_header(batch, row):
+                continue
+            if row not in unusable and label not in (UNLABELLED, DROPPED):
+                kept.append(row)
+            elif not any(cell_text(cells[row]).strip() for cells in batch.columns.values()):
+                continue
+            elif label == DROPPED:
+                tally.dropped += 1
+            elif label == UNLABELLED and self.settings.skip_unlabelled:
+                tally.unlabelled += 1
+            else:
+                tally.skip(batch, row, name, label == UNLABELLED)
+            tally.total += 1
+        cells = batch.take(kept)
+        return LabelledBatch(kind, kind.read(cells), [labels[row] for row in kept], cells, kept, len(batch))
+
+    def _add_split_columns(self, rows: LabelledBatch, all_batches: AllBatches) -> None:
+        batch = rows.cells
+
+        def column(role: str) -> str:
+            name = named_column(batch, self._split[role], f"--{role}-column")
+            batch.require_single_values(name, role)
+            return name
+
+        def cells(role: str) -> list[str]:
+            if role not in self._split:
+                return []
+            # A column of whole numbers turns into floats wherever it has a gap.
+            whole = [
+                int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+                for cell in batch.columns[column(role)]
+            ]
+            return [cell_text(cell).strip() for cell in whole]
+
+        rows.ids, rows.groups = cells("id"), cells("group")
+        if "" in rows.ids:
+            raise InputError(
+                f"{batch.place(rows.ids.index(''))}: the id is empty. Fill it in, or leave out --id-column."
+            )
+        whole_column = (
+            each.strings(named_column(each, self._split["time"], "--time-column")) for each in all_batches()
+        )
+        rows.times = self._times.seconds(cells("time"), batch, whole_column)
+        if "weight" in self._split:
+            [weights] = plain_numbers(batch, [column("weight")])
+            rows.weights = [weight_in(weight, batch, row) for row, weight in enumerate(weights)]
+
+
+def with_sides(
+    batches: Generator[Batch, None, None], prefer_test: bool, skips_test: bool
+) -> Generator[Batch, None, None]:
+    with closing(batches):
+        kept = (batch for batch in batches if not (skips_test and batch.is_test))
+        yield from (replace(batch, is_test=True) for batch in kept) if prefer_test else kept

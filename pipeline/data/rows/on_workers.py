@@ -1,0 +1,71 @@
+"""Reading a run's rows on the workers. The client sees only counts and a summary."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec import structs
+
+from chunkwise.pipeline.cluster.executor import Executor, InProcess, run_each
+from chunkwise.pipeline.data.fetch.snapshots import Snapshot
+from chunkwise.pipeline.data.rows import piecewise
+from chunkwise.pipeline.data.rows.choices import NotInPiecesError
+from chunkwise.pipeline.data.rows.label_map import LabelMap, read_label_map
+from chunkwise.pipeline.data.rows.settings import DataSettings
+from chunkwise.pipeline.data.rows.stored import Rows, RowSummary
+from chunkwise.pipeline.data.rows.writer import index_rows
+from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store.keys import output_key
+from chunkwise.pipeline.store.outputs import Store
+
+log = logging.getLogger(__name__)
+
+
+def read_rows(
+    source: Snapshot,
+    test: Snapshot | None,
+    settings: DataSettings,
+    store: Store,
+    executor: Executor = InProcess(),  # noqa: B008 (It has no state.)
+) -> Rows:
+    """Return the rows from the work folder, where they are written unless an earlier run has done so."""
+    settings, label_map = DataSettings.part_of(settings), read_label_map(settings.label_map)
+    key, snapshots = output_key(source, test, settings, label_map), [source, *filter(None, [test])]
+    urls = [each.url for each in snapshots]
+    abandoned: list[str] = []
+
+    def in_pieces(folder: str) -> RowSummary:
+        abandoned.append(folder)
+        with store.attempt("scratch") as scratch:
+            sources = [
+                piecewise.Source(
+                    each, is_test=number > 0, skips_test=number + 1 < len(snapshots), scratch=scratch
+                )
+                for number, each in enumerate(snapshots)
+            ]
+            summary = piecewise.read_in_pieces(sources, settings, label_map, folder, executor)
+            files.remove(scratch)
+        return summary
+
+    def in_one_go(folder: str) -> RowSummary:
+        task = (source, test, settings, label_map, folder)
+        return run_each(executor, "read-rows", _read_in_one_go, [task])[0]
+
+    def with_summary(write: Callable[[str], RowSummary]) -> Rows:
+        output = store.make("rows", key, RowSummary, write)
+        return Rows(**structs.asdict(output.facts), folder=output.folder, snapshots=urls)
+
+    if sum(map(files.size_of, urls)) >= 2 * piecewise.LEAST_PIECE_BYTES:
+        with suppress(NotInPiecesError):
+            return with_summary(in_pieces)
+        log.info("%s cannot be read in pieces, so one worker reads all of it.", source.name)
+    rows = with_summary(in_one_go)
+    for folder in abandoned:  # A piece that was under way may have written there since.
+        files.remove(folder)
+    return rows
+
+
+def _read_in_one_go(
+    source: Snapshot, test: Snapshot | None, settings: DataSettings, label_map: LabelMap, folder: str
+) -> RowSummary:
+    return index_rows(source.local(), test.local() if test else None, settings, label_map, folder).trainable()

@@ -1,0 +1,62 @@
+"""The settings that say how a file becomes labelled rows, and how those are split."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.core.setting_fields import absolute_place, setting
+from chunkwise.pipeline.data.formats.settings import FormSettings
+
+
+@dataclass(frozen=True)
+class DataSettings(FormSettings):
+    group: ClassVar = "columns and the split"
+
+    label_column: str | None = setting(
+        None, "Read the label from this column, or from several, as in tag_* or a,b.", is_common=True
+    )
+    multi_label: bool | None = setting(
+        None, "Let a row have several labels, as in a|b. Lists of labels imply it.", is_common=True
+    )
+    skip_unlabelled: bool = setting(False, "Leave out the rows without a label, however many there are.")
+    keep_unlabelled: bool = setting(False, "Take a row without a label for one to which no label applies.")
+    label_separator: str | None = setting(
+        None, "Split a cell into labels at this text. By default it is one of | # ; and the comma."
+    )
+    label_map: str | None = setting(
+        None, "Rename, merge or drop labels, as this file of old and new names says.", anchor=absolute_place
+    )
+    numeric_columns: str | None = setting(
+        None, "Learn from these columns of numbers, as in age,price or pixel*.", is_list=True
+    )
+    categorical_columns: str | None = setting(
+        None, "Learn from these columns of categories, as in channel,plan.", is_list=True
+    )
+    weight_column: str | None = setting(None, "Weigh each row by this column, in training and in the scores.")
+    split_by: Literal["key", "order"] | None = setting(
+        None,
+        "With key, a hash of each row picks the test rows. With order, the last rows of the file are the "
+        "test rows. The default is key, or order for a click log.",
+    )
+    id_column: str | None = setting(
+        None, "Identify rows by this column. Of rows with the same id, only the last counts."
+    )
+    group_column: str | None = setting(
+        None, "Keep the rows that share a value of this column on one side of the split."
+    )
+    time_column: str | None = setting(None, "Test on the rows that are newest by this column.")
+    combined_labels: bool = setting(False, "Take a cell such as a,b for one label of its own.")
+    strip_mail: bool = setting(False, "Have the model ignore mail headers, quoted lines and signatures.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.split_by and self.time_column:
+            raise InputError("Give --split-by or --time-column, not both.")
+        if self.skip_unlabelled and self.keep_unlabelled:
+            raise InputError("Give --skip-unlabelled or --keep-unlabelled, not both.")
+        if self.keep_unlabelled or self.label_separator:
+            if self.multi_label is False:
+                raise InputError("--keep-unlabelled and --label-separator need --multi-label.")
+            object.__setattr__(self, "multi_label", True)
+        if self.multi_label and self.combined_labels:
+            raise InputError("Give --multi-label or --combined-labels, not both.")

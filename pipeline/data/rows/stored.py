@@ -1,0 +1,109 @@
+"""A source's rows in the work folder: their inputs in parts of bounded size, and an index of every row."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec import Struct, structs
+
+from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.data.formats.context import FileForm
+from chunkwise.pipeline.data.rows import split
+from chunkwise.pipeline.data.rows.findings import Findings
+from chunkwise.pipeline.data.rows.parts import needs_cleaning, read_part, rows_by_part
+from chunkwise.pipeline.data.rows.spellings import respellings
+from chunkwise.pipeline.data.rows.split import TRAIN, SideCounts, SplitRule
+from chunkwise.pipeline.kinds.kind import Columns, InputKind
+from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.store.array_files import map_arrays
+
+INDEX = "index.safetensors"
+
+
+class RowSummary(Struct, frozen=True):
+    """What reading a source found out."""
+
+    part_rows: list[int]
+    part_names: list[str]
+    labels: list[str]  # those that can be learned, sorted, and then those that only test rows have
+    labels_as_read: list[str]  # Only these may reach the weights, whatever `spelled_as` makes of `labels`.
+    learned_labels: int
+    label_counts: dict[str, int]
+    counts: SideCounts
+    fingerprint: str  # of the inputs and labels, in any order and format
+    content_key: str  # of all that training depends on
+    columns: Columns
+    split_rule: SplitRule
+    newest_time: float | None
+    strip_mail: bool
+    files: dict[str, FileForm]
+    findings: Findings
+    warnings: list[str]
+    multi_label: bool
+    label_map: dict[str, str]  # the new names that the labels have been given
+
+    @property
+    def kind(self) -> InputKind:
+        return self.columns.kind
+
+
+class Rows(RowSummary, frozen=True):
+    """The index has one entry a row, in the source's order.
+
+    Its arrays are `keys`, `labels` (positions in `labels`, see `targets.py`), `sides`, `lengths` (folded, in
+    bytes) and `characters`. It has `ids`, `groups`, `times` and `weights` where those columns were named. A
+    table also has the keys of its rows' canonical `forms`, and of its `texts` if it has any. A log has those
+    of its `events`. With --strip-mail, the index has those of the stripped `bodies`.
+    """
+
+    folder: str
+    snapshots: list[str]  # the URLs of the source and any test file, in which a click log's rows stay
+
+    def spelled_as(self, known: list[str]) -> "Rows":
+        """Give a label the spelling that it has among these, unless the label map has named it."""
+        settled = {*known, *self.label_map.values()}
+        new = [label for label in self.labels if label not in settled]
+        names = {label: label for label in self.labels} | respellings(new, set(known) - set(self.labels))
+        counts = {names[label]: rows for label, rows in self.label_counts.items()}
+        return structs.replace(self, labels=list(names.values()), label_counts=counts)
+
+    def index(self) -> dict[str, Array]:
+        return map_arrays(f"{self.folder}/{INDEX}")
+
+    def part(self, number: int, as_read: bool = False) -> tuple[Inputs, dict[str, Array]]:
+        """Return one part's inputs and its slice of the index. Unless `as_read`, prefer cleaned texts."""
+        start = sum(self.part_rows[:number])
+        index = {name: array[start : start + self.part_rows[number]] for name, array in self.index().items()}
+        return self.inputs_in_part(number, None, as_read), index
+
+    def inputs_in_part(self, number: int, rows: Array | None, as_read: bool) -> Inputs:
+        is_cleaned = not as_read and needs_cleaning(self.kind, self.strip_mail)
+        return read_part(self.folder, self.part_names[number], is_cleaned, self.snapshots, rows)
+
+    def inputs_of(self, rows: Array, as_read: bool = True) -> Iterator[Inputs]:
+        """Yield the inputs of these rows, one part at a time. The row numbers must ascend."""
+        for number, places in rows_by_part(self.part_rows, rows):
+            yield self.inputs_in_part(number, places, as_read)
+
+    def gather(self, rows: Array, as_read: bool = True) -> Inputs:
+        """Return the inputs of these rows, in the order given."""
+        if (np.diff(rows) >= 0).all():
+            return Inputs.concatenate(list(self.inputs_of(rows, as_read)))
+        order = np.argsort(rows, kind="stable")
+        return Inputs.concatenate(list(self.inputs_of(rows[order], as_read))).take(
+            np.argsort(order, kind="stable")
+        )
+
+    def sample(self, most_bytes: int, as_read: bool = False) -> Inputs:
+        """Return training inputs of about this total size. The source's order does not affect the choice."""
+        return self.gather(self.sampled(most_bytes), as_read)
+
+    def sampled(self, most_bytes: int) -> Array:
+        """Return the numbers of the sample's rows."""
+        index = self.index()
+        training = np.flatnonzero(index["sides"] == TRAIN)
+        ranks = split.mix(index["keys"][training], 0)
+        share = 2 * most_bytes / max(int(index["lengths"][training].sum(dtype=np.int64)), 1)
+        if share < 0.5 and np.count_nonzero(is_low := ranks < np.uint64(share * 2**64)) > 100:
+            training, ranks = training[is_low], ranks[is_low]  # This spares sorting them all.
+        shuffled = training[np.argsort(ranks, kind="stable")]
+        return shuffled[: np.searchsorted(np.cumsum(index["lengths"][shuffled]), most_bytes) + 1]

@@ -1,0 +1,198 @@
+"""From the index of all rows to their sides, their final labels and what a person should know of them."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from chunkwise.pipeline.core.arrays import Array, Arrays
+from chunkwise.pipeline.core.errors import InputError, listed
+from chunkwise.pipeline.data.rows.findings import findings_of, warnings_of
+from chunkwise.pipeline.data.rows.indexing import Indexer
+from chunkwise.pipeline.data.rows.label_map import LabelMap
+from chunkwise.pipeline.data.rows.labelled import LabelledReader
+from chunkwise.pipeline.data.rows.leaks import leak_warning
+from chunkwise.pipeline.data.rows.real_labels import require_real_labels
+from chunkwise.pipeline.data.rows.spellings import chosen_spellings, merger_warnings
+from chunkwise.pipeline.data.rows.split import (
+    KEY_VERSION,
+    REPLACED,
+    SIDES,
+    TEST,
+    TRAIN,
+    VALIDATION,
+    SideCounts,
+    SplitRule,
+    assign_sides,
+    event_keys,
+    mix,
+    repeated_keys,
+)
+from chunkwise.pipeline.data.rows.stored import INDEX, RowSummary
+from chunkwise.pipeline.data.rows.tally import too_many_labels
+from chunkwise.pipeline.kinds.text import strip_mail
+from chunkwise.pipeline.store.array_files import save_arrays
+from chunkwise.pipeline.store.keys import digest_of
+from chunkwise.pipeline.targets.label_arrays import NO_LABEL, codes_of, renumbered, totals_of
+
+FEWEST_ROWS = 20
+
+_RARE_SHARE = 0.05
+
+
+class Indexed(NamedTuple):
+    summary: RowSummary
+    arrays: Arrays  # the index
+    problem: str | None  # why the rows cannot be trained on
+
+    def trainable(self) -> RowSummary:
+        if self.problem:
+            raise InputError(self.problem)
+        return self.summary
+
+    def warn_of_few_lists(self, finding: str) -> None:
+        """Call this if one row, and no flag, has made the source one with several labels a row."""
+        if np.mean((self.arrays["labels"] >= 0).sum(axis=1) != 1) < _RARE_SHARE:
+            self.summary.warnings.append(
+                f"{finding}. Few rows are like that, but the model will give lists of labels. Correct those "
+                "rows, or pass --multi-label to silence this."
+            )
+
+
+def summarize(
+    indexer: Indexer, reader: LabelledReader, source: str, test: str | None, folder: str | None
+) -> Indexed:
+    """Split the rows, audit them, and write the index into the folder, if there is one."""
+    settings, columns, reading = reader.settings, reader.columns, reader.reading
+    index, label_map = indexer.take_index(), reader.cells.label_map
+    assert columns
+    has_own_test = bool((index["sides"] == TEST).any())
+    named = (settings.id_column, settings.group_column, settings.time_column)
+    rule = SplitRule(KEY_VERSION, indexer.split_by, has_own_test, *named)
+    assign_sides(index, rule, columns.kind.may_be_log)
+    is_log = columns.kind.may_be_log and rule.by != "key"
+    labels, learned, spelling = _renumber_labels(index, list(indexer.label_numbers), label_map)
+    if has_own_test:
+        _require_test_labels(
+            index, labels, learned, f"The test file {test}" if test else f"The test part of {source}"
+        )
+    is_live = index["sides"] != REPLACED
+    live = index if is_live.all() else {name: array[is_live] for name, array in index.items()}
+    counts = SideCounts(*(int(np.count_nonzero(live["sides"] == side)) for side in SIDES.values()))
+    label_counts = dict(sorted(zip(labels, totals_of(live["labels"]).tolist(), strict=True)))
+    with ThreadPoolExecutor(1) as beside:  # With millions of rows, each of these takes a while.
+        digests = beside.submit(_digests, dict(live), labels, keeps_order=rule.by == "order")
+        repeats = repeated_keys(live["keys"])
+        findings = findings_of(live, repeats, labels, learned, spelling)
+        if is_log:
+            index["events"] = event_keys(index["keys"], repeats if live is index else None)
+        if folder:
+            save_arrays(f"{folder}/{INDEX}", index)
+    warnings = reading.warnings + warnings_of(
+        findings, label_counts, counts, columns.kind, is_log, bool(settings.multi_label)
+    )
+    if replaced := len(index["keys"]) - counts.total:
+        warnings.append(f"{replaced:,} rows were replaced by a later row with the same id.")
+    warnings += merger_warnings(spelling) + label_map.warnings(reader.cells.met)
+    clean: Callable[[str], str] = strip_mail if settings.strip_mail else str
+    if leak := leak_warning([(clean(text), label) for text, label in indexer.sample.rows()]):
+        warnings.append(leak)
+    fingerprint, content = digests.result()
+    summary = RowSummary(
+        part_rows=[part.rows for part in indexer.parts],
+        part_names=[part.name for part in indexer.parts],
+        labels=labels,
+        labels_as_read=labels,
+        learned_labels=learned,
+        label_counts=label_counts,
+        counts=counts,
+        fingerprint=fingerprint,
+        content_key=digest_of(content, settings.strip_mail, columns.kind.slots),
+        columns=columns,
+        split_rule=rule,
+        newest_time=float(live["times"].max()) if settings.time_column else None,
+        strip_mail=settings.strip_mail,
+        files=reading.files,
+        findings=findings,
+        warnings=warnings,
+        multi_label=bool(settings.multi_label),
+        label_map=label_map.as_used(reader.cells.met),
+    )
+    return Indexed(summary, index, _problem(source, summary, index))
+
+
+def _renumber_labels(
+    index: dict[str, Array], as_read: list[str], label_map: LabelMap
+) -> tuple[list[str], int, dict[str, str]]:
+    """Return the labels, how many of them are learned, and the name of each label as it was read."""
+    learned_rows, live_rows = (
+        totals_of(index["labels"][index["sides"] < side], len(as_read)).tolist() for side in (TEST, REPLACED)
+    )
+    # Of a label's spellings, the commonest among the learned rows wins.
+    ranked = sorted(zip(learned_rows, live_rows, as_read, strict=True), reverse=True)
+    spelling = chosen_spellings([label for _, rows, label in ranked if rows], label_map.given_names)
+    learned = {spelling[label] for rows, _, label in ranked if rows}
+    labels = sorted(learned) + sorted(set(spelling.values()) - learned)
+    position = {label: number for number, label in enumerate(labels)}
+    numbers = [position[spelling[label]] if label in spelling else NO_LABEL for label in as_read]
+    index["labels"] = renumbered(index["labels"], numbers)
+    return labels, len(learned), spelling
+
+
+def _require_test_labels(index: Arrays, labels: list[str], learned: int, what: str) -> None:
+    totals = totals_of(index["labels"][index["sides"] == TEST], len(labels)).tolist()
+    tested = {label: rows for label, rows in zip(labels, totals, strict=True) if rows}
+    advice = "Give the training rows alone, or give --test a file with labels."
+    require_real_labels(tested, set(labels[:learned]), what, advice)
+    if tested and learned and not any(totals[:learned]):
+        raise InputError(
+            f"{what} has labels such as {listed(list(tested))}, and the training rows have "
+            f"{listed(labels[:learned])}. Check --label-column, or rename them with --label-map."
+        )
+
+
+def _problem(source: str, summary: RowSummary, index: Arrays) -> str | None:
+    labels, counts, trained = (
+        summary.labels,
+        summary.counts,
+        _present(index["labels"][index["sides"] == TRAIN]),
+    )
+    is_enough = counts.total >= FEWEST_ROWS and all(counts.by_side().values())
+    if not labels:
+        return f"No row of {source} has a label. Check --label-column."
+    if len(labels) == 1 or (is_enough and len(trained) <= 1):
+        return (
+            f"{source} has only one label to learn, {labels[trained[0] if len(trained) else 0]!r}. A "
+            "classifier needs two or more: add rows of another label, or check --label-column."
+        )
+    if not is_enough:
+        return (
+            f"{source} has too few rows: {counts.total:,} ({counts}). At least {FEWEST_ROWS} are needed, "
+            "with some on each side; equal texts, and rows of one group, share a side. Add distinct rows."
+        )
+    if len(labels) > max(counts.total, sum(summary.label_counts.values())) / 2:
+        return str(too_many_labels(source, f"{len(labels):,} labels in {counts.total:,} rows"))
+    return None
+
+
+def _present(labels: Array) -> Array:
+    return np.flatnonzero(totals_of(labels))
+
+
+def _digests(live: Arrays, labels: list[str], keeps_order: bool) -> tuple[str, str]:
+    """Return the fingerprint, and a hash that also covers the sides, weights, times and any kept order."""
+    by_name = renumbered(live["labels"], np.argsort(np.argsort(labels)))
+    rows = mix(live["keys"], 0) + codes_of(by_name).astype(np.uint64)
+    digest = hashlib.sha256(json.dumps(sorted(labels)).encode())
+    digest.update(np.sort(rows).data)
+    fingerprint = digest.hexdigest()
+    rows += live["sides"].astype(np.uint64) << np.uint64(30)
+    if "weights" in live:
+        rows += live["weights"].view(np.uint32).astype(np.uint64) << np.uint64(32)
+    if "times" in live:  # They decide which validation rows a threshold is chosen on.
+        rows += mix(live["times"].view(np.uint64), 0) * (live["sides"] == VALIDATION)
+    digest.update((rows if keeps_order else np.sort(rows)).data)
+    return fingerprint, digest.hexdigest()

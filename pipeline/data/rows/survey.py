@@ -1,0 +1,79 @@
+"""What a source holds and how it splits, read exactly as training would read it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from msgspec import structs
+
+from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.data.fetch.local_files import LocalSource
+from chunkwise.pipeline.data.formats.context import FileForm
+from chunkwise.pipeline.data.rows.findings import Findings
+from chunkwise.pipeline.data.rows.label_map import read_label_map
+from chunkwise.pipeline.data.rows.labelled import LabelledReader
+from chunkwise.pipeline.data.rows.settings import DataSettings
+from chunkwise.pipeline.data.rows.split import SIDES, SideCounts
+from chunkwise.pipeline.data.rows.stored import Rows
+from chunkwise.pipeline.data.rows.writer import index_rows, labelled_batches
+from chunkwise.pipeline.kinds.batches import Batch
+from chunkwise.pipeline.kinds.kind import Columns
+
+
+class CheckResult(Findings, frozen=True, omit_defaults=True):
+    """What `chunkwise check --json` prints."""
+
+    rows: int
+    labels: dict[str, int]
+    split: SideCounts
+    columns: Columns
+    files: dict[str, FileForm]
+    fingerprint: str
+    warnings: list[str]
+    multi_label: bool
+    suspects: int | None = None  # the rows that --suspects wrote
+
+
+class Survey:
+    def __init__(
+        self, source: LocalSource, test: LocalSource | None, settings: DataSettings, folder: str | None = None
+    ) -> None:
+        """With a folder, the rows are stored there too."""
+        self._source, self._test, self._label_map = source, test, read_label_map(settings.label_map)
+        summary, index, problem = index_rows(source, test, settings, self._label_map, folder)
+        self._settings = replace(settings, multi_label=True) if summary.multi_label else settings
+        self._sides, self._summary, self._problem, self._folder = index["sides"], summary, problem, folder
+        self.result = CheckResult(
+            **structs.asdict(summary.findings),
+            rows=summary.counts.total,
+            labels=summary.label_counts,
+            split=summary.counts,
+            columns=summary.columns,
+            files=summary.files,
+            multi_label=summary.multi_label,
+            fingerprint=summary.fingerprint,
+            warnings=summary.warnings + ([f"It cannot be trained on. {problem}"] if problem else []),
+        )
+
+    def rows_of(self, side: str) -> Iterator[Batch]:
+        """Read the rows of one side again, with all their columns."""
+        if not (kind := self.result.columns.kind).is_printable:
+            raise InputError(
+                f"{self._source.name} holds {kind.name}s, and only tables and texts can be written out."
+            )
+        return self.rows_at(np.flatnonzero(self._sides == SIDES[side]))
+
+    def rows_at(self, numbers: Array) -> Iterator[Batch]:
+        """Read these rows again, with all their columns. The numbers must ascend."""
+        done, reader = 0, LabelledReader(self._settings, label_map=self._label_map)
+        for batch in labelled_batches(reader, self._source, self._test):
+            own = numbers[slice(*np.searchsorted(numbers, [done, done + len(batch.labels)]))] - done
+            done += len(batch.labels)
+            yield batch.cells.take(own.tolist())
+
+    def stored_rows(self) -> Rows:
+        if self._problem:
+            raise InputError(self._problem)
+        assert self._folder
+        return Rows(**structs.asdict(self._summary), folder=self._folder, snapshots=[])

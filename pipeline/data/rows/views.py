@@ -1,0 +1,120 @@
+"""The same stored rows under another split: for cross-validation, and for training on all of them."""
+
+import re
+from typing import Literal
+
+import numpy as np
+from msgspec import structs
+
+from chunkwise.pipeline.core.arrays import Array, Arrays, arrays_sha256, is_among
+from chunkwise.pipeline.data.rows.split import (
+    REPLACED,
+    SIDES,
+    TEST,
+    TRAIN,
+    UNITS,
+    VALIDATION,
+    SideCounts,
+    mix,
+)
+from chunkwise.pipeline.data.rows.stored import Rows
+from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.kinds.text import fold, keys_of
+from chunkwise.pipeline.store.keys import digest_of
+from chunkwise.pipeline.targets.label_arrays import joined, strata_of
+
+FOLDS = 5
+# A number stands for that fold. With "tenth", one row in ten validates, whatever its time or place.
+HeldOut = int | Literal["own", "tenth", "none"]
+
+_BETWEEN_WORDS = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
+
+
+class RowView(Rows, frozen=True):
+    """The names of the labels may follow the source's rows, as one more part."""
+
+    held_out: HeldOut
+    learns_test_rows: bool
+    has_label_names: bool
+
+    def index(self) -> dict[str, Array]:
+        index = Rows.index(self)
+        sides = index["sides"].copy()
+        used = np.flatnonzero(sides < (REPLACED if self.learns_test_rows else TEST))
+        if self.held_out != "own":
+            sides[used] = np.where(_is_held_out(index, used, self.held_out), VALIDATION, TRAIN)
+        index["sides"] = sides
+        if not self.has_label_names:
+            return index
+        names, labels = list(map(fold, label_texts(self.labels_as_read))), np.arange(len(self.labels))
+        is_held_out = is_among(keys_of(names), index["keys"][(sides == VALIDATION) | (sides == TEST)])
+        added = {
+            "keys": keys_of(names),
+            "labels": labels[:, None] if self.multi_label else labels,
+            "sides": np.where((labels < self.learned_labels) & ~is_held_out, TRAIN, REPLACED),
+            "lengths": list(map(len, names)),
+            "times": np.zeros(len(names)),
+            "weights": np.full(len(names), np.median(index.get("weights", [1]))),
+        }
+        return {
+            name: joined([index[name], np.asarray(own, index[name].dtype)])
+            for name, own in added.items()
+            if name in index
+        }
+
+    def inputs_in_part(self, number: int, rows: Array | None, as_read: bool) -> Inputs:
+        if number < len(self.part_names):
+            return Rows.inputs_in_part(self, number, rows, as_read)
+        names = Inputs.of(label_texts(self.labels_as_read))
+        return names if rows is None else names.take(rows)
+
+
+def view_of(
+    rows: Rows, held_out: HeldOut, learns_test_rows: bool = False, has_label_names: bool = False
+) -> RowView:
+    """`rows` must be as they were stored, and no view."""
+    view = structs.replace(
+        RowView(
+            **structs.asdict(rows),
+            held_out=held_out,
+            learns_test_rows=learns_test_rows,
+            has_label_names=has_label_names,
+        ),
+        content_key=digest_of(
+            rows.content_key, grouping_key(rows), held_out, learns_test_rows, has_label_names
+        ),
+        part_rows=rows.part_rows + [len(rows.labels)] * has_label_names,
+        learned_labels=len(rows.labels) if learns_test_rows else rows.learned_labels,
+    )
+    sides = np.bincount(view.index()["sides"], minlength=len(SIDES))
+    return structs.replace(view, counts=SideCounts(*sides[: len(SIDES)].tolist()))
+
+
+def grouping_key(rows: Rows) -> str:
+    """Return a digest of which rows belong together. The folds depend on that too."""
+    index = rows.index()
+    name = next((name for name in UNITS[:2] if name in index), None)
+    return arrays_sha256({name: np.sort(mix(index["keys"], 0) + index[name])}) if name else ""
+
+
+def label_texts(labels: list[str]) -> list[str]:
+    """Spell each label as a person would write it: `card_arrival` and `CardArrival` give `card arrival`."""
+    return [_BETWEEN_WORDS.sub(" ", label).strip().lower() or label for label in labels]
+
+
+def has_telling_names(rows: Rows) -> bool:
+    """Tell whether the labels are words, and not numbers or codes, and could stand as rows."""
+    worded = sum(bool(re.search(r"[^\W\d]{2}", text)) for text in label_texts(rows.labels_as_read))
+    return rows.kind.is_plain_text and 2 * worded > len(rows.labels)
+
+
+def _is_held_out(index: Arrays, used: Array, held_out: HeldOut) -> Array:
+    """Deal each label's rows into the folds in turn. Rows that belong together stay together."""
+    if held_out == "none":
+        return np.zeros(len(used), bool)
+    keys = index[next(name for name in UNITS if name in index)][used]
+    units, unit_of_row = np.unique(keys, return_inverse=True)
+    labels = np.zeros(len(units), np.int64)
+    np.maximum.at(labels, unit_of_row, strata_of(index["labels"][used]))
+    turns = np.argsort(np.lexsort((mix(units, 0), labels)))[unit_of_row]
+    return np.asarray(turns % 10 == 1 if held_out == "tenth" else turns % FOLDS == held_out)

@@ -1,1 +1,0 @@
-"""Metrics, the gate and the report."""

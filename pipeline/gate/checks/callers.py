@@ -1,0 +1,65 @@
+"""Whether the programs that call the champion could call the new model, and get what they rely on."""
+
+from chunkwise.pipeline.core.errors import listed
+from chunkwise.pipeline.gate.champion import Champion
+from chunkwise.pipeline.gate.checks import Failed
+from chunkwise.pipeline.kinds.batches import first_match
+from chunkwise.pipeline.metrics.calibration import Routing
+from chunkwise.pipeline.predict.classifier import Classifier
+
+CALLER_CHECKS = frozenset({"needs_columns", "routing_collapsed", "refit_dropped", "answers_changed"})
+MOST_ROUTING_LOST = 0.5  # of the champion's share
+# A threshold from a few hundred rows varies a lot, so the smaller loss only keeps the champion.
+_POINTS_THAT_KEEP, _POINTS_THAT_HOLD = 0.05, 0.2
+
+
+def caller_changes(model: Classifier, routing: Routing | None, champion: Champion) -> Failed:
+    failed, named = {}, f"The champion, version {champion.version},"
+    if needed := _unsent_columns(model, champion.model):
+        failed["needs_columns"] = (
+            f"This model reads {listed(needed)}. {named} does not, so its callers may not send that. Have "
+            "them send it first."
+        )
+    if model.multi_label != champion.model.multi_label:
+        ours, theirs = ("several labels", "one") if model.multi_label else ("one label", "several")
+        failed["answers_changed"] = f"This model gives {ours} a row. {named} gives {theirs}."
+    elif champion.model.description.scope and not model.description.scope:
+        failed["answers_changed"] = (
+            f"{named} marks the rows that are out of scope, and this model does not. Was "
+            "--out-of-scope left out?"
+        )
+    if before := champion.record.routing:
+        if not routing:
+            failed["routing_collapsed"] = (
+                f"{named} marks unsure rows for a precision of {_target(before)}, and this model "
+                "marks none. Was --target-precision left out?"
+            )
+        elif lost := _routing_lost(routing, champion, _POINTS_THAT_HOLD):
+            failed["routing_collapsed"] = lost
+    return failed
+
+
+def routing_drawback(routing: Routing | None, champion: Champion) -> str:
+    return _routing_lost(routing, champion, _POINTS_THAT_KEEP) if routing else ""
+
+
+def _routing_lost(routing: Routing, champion: Champion, fewest_points: float) -> str:
+    before = champion.record.routing
+    if not before or before.share - routing.share <= max(MOST_ROUTING_LOST * before.share, fewest_points):
+        return ""
+    return (
+        f"At a precision of {_target(routing)}, this model is sure of {routing.share:.0%} of the "
+        f"rows. The champion, version {champion.version}, is sure of {before.share:.0%}, at "
+        f"{_target(before)}."
+    )
+
+
+def _target(routing: Routing) -> str:
+    return f"{100 * routing.target_precision:g}%"
+
+
+def _unsent_columns(model: Classifier, champion: Classifier) -> list[str]:
+    ours, theirs = model.kind.column_names, champion.kind.column_names
+    if len(ours) == 1 and model.kind.slots == champion.kind.slots:  # One text or image may have any name.
+        return []
+    return [name for name in ours if not first_match(theirs, [name])]

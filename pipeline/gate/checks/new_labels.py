@@ -1,0 +1,83 @@
+"""Whether new labels are real ones. The rows of a real label have something in common that can be learned."""
+
+import math
+
+import numpy as np
+
+from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.core.errors import listed
+from chunkwise.pipeline.data.rows.labels import is_placeholder, plain_label
+from chunkwise.pipeline.data.rows.split import REPLACED
+from chunkwise.pipeline.data.rows.stored import Rows
+from chunkwise.pipeline.gate.champion import Champion
+from chunkwise.pipeline.gate.checks import FEWEST_TELLING_ROWS, STANDARD_ERRORS, Failed
+from chunkwise.pipeline.metrics.scores import Scores
+from chunkwise.pipeline.monitor.profiles import FEWEST_ROWS
+from chunkwise.pipeline.monitor.samples import Quoter, sample_of
+from chunkwise.pipeline.targets.label_arrays import has_any
+
+MOST_TAKEN = 0.02  # of the other labels' test rows, unless the new labels gain more rows than that
+_LEAST_EXCESS = 0.05  # of a label among the champion's answers, over its usual share
+_CONFIDENCE_MARGIN = 0.1
+
+
+def unreal_labels(champion: Champion, scores: Scores, quoter: Quoter) -> Failed:
+    """`scores` are the new model's, on the test rows."""
+    rows, known = quoter.rows, set(champion.rows.labels)
+    is_new = np.array([label not in champion.model.labels for label in rows.labels])
+    # A label that the champion's data had too is questioned only by the harm that it does.
+    new = [label for label in rows.labels if label not in known]
+    is_own, is_given = (has_any(each, np.flatnonzero(is_new)) for each in (scores.true, scores.predicted))
+    # Where a row may have several labels, a new one takes no row from another.
+    is_taken = is_given & ~is_own & (not rows.multi_label)
+    found = int((is_given if rows.multi_label else scores.correct)[is_own].sum())
+    # Some of the rows that they take would have been wrong anyway.
+    lost = is_taken.sum() * scores.correct[~is_own].sum() / max(np.count_nonzero(~is_own & ~is_taken), 1)
+    is_learned = 2 * found >= is_own.sum() > 0
+    spellings = {plain_label(label) for label in known & set(rows.labels)}
+    if (
+        _rows_of(rows, variants := [each for each in new if plain_label(each) in spellings])
+        >= FEWEST_TELLING_ROWS
+    ):
+        labels, cause = variants, "are other spellings of known labels"
+    elif (
+        not is_learned and _rows_of(rows, blanks := list(filter(is_placeholder, new))) >= FEWEST_TELLING_ROWS
+    ):
+        labels, cause = blanks, "look like missing values"
+    elif lost > MOST_TAKEN * len(is_own) and lost - found > STANDARD_ERRORS * math.sqrt(lost + found):
+        labels = [rows.labels[label] for label in np.unique(scores.predicted[is_taken])]
+        cause = f"take {is_taken.sum():,} test rows from other labels, and win only {found:,} of their own"
+    elif not is_learned and _rows_of(rows, new) >= FEWEST_ROWS and _look_ordinary(champion, rows, new):
+        labels, cause = new, "are on rows that the champion is sure of, and spreads over its own labels"
+    else:
+        return {}
+    return {
+        "unreal_labels": f"The new labels ({listed(labels)}) {cause}. They have {_rows_of(rows, labels):,} "
+        f"rows.{quoter.today(_numbers_of(rows, labels))}"
+    }
+
+
+def _rows_of(rows: Rows, labels: list[str]) -> int:
+    return sum(rows.label_counts[label] for label in labels)
+
+
+def _numbers_of(rows: Rows, labels: list[str]) -> Array:
+    index = rows.index()
+    is_chosen = has_any(index["labels"], map(rows.labels.index, labels))
+    return np.flatnonzero(is_chosen & (index["sides"] != REPLACED))
+
+
+def _look_ordinary(champion: Champion, rows: Rows, labels: list[str]) -> bool:
+    """On a real new label's rows, the champion is unsure, or it leans towards the nearest labels."""
+    model, shares = champion.model, champion.rows.label_shares()
+    if rows.kind.lacks(model.kind) or rows.multi_label or model.multi_label:
+        return False
+    sample = sample_of(rows, _numbers_of(rows, labels))
+    predictions = model.predictions(rows.kind.narrowed(sample.inputs, model.kind.slots))
+    probabilities = predictions.chances
+    excess = probabilities.mean(axis=0) - [shares[label] for label in model.labels]
+    leans = excess > np.maximum(
+        _LEAST_EXCESS, STANDARD_ERRORS * probabilities.std(axis=0) / len(sample) ** 0.5
+    )
+    is_sure = predictions.confidence.mean() > champion.record.confidence - _CONFIDENCE_MARGIN
+    return bool(is_sure and not leans.any())

@@ -1,0 +1,83 @@
+"""The parts of a report that quote the user's text: each label's telling words, and the worst mistakes."""
+
+import re
+from collections import Counter
+
+import numpy as np
+from msgspec import Struct, structs
+
+from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.core.errors import cut_short
+from chunkwise.pipeline.data.rows.stored import Rows
+from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.metrics.scores import Scores
+from chunkwise.pipeline.monitor.ascii_words import letter_runs
+from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.targets.label_arrays import names_of
+
+WORDS_A_LABEL = 8
+MISTAKES = 10
+_SHOWN_CHARACTERS = 300
+_SAMPLE_BYTES = 1_000_000
+_MOST_WORDS, _FEWEST_ROWS = 10_000, 3
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(
+    rf"[{_UNSPACED}]{{1,2}}|(?:[^\W\d_{_UNSPACED}]|[\u0900-\u0d7f]){{2,30}}|[\U0001f300-\U0001faff]"
+)
+
+
+class Mistake(Struct, frozen=True, omit_defaults=True):
+    label: str
+    predicted: str
+    probability: float
+    text: str | None = None
+    image: str | None = None  # a PNG file in base 64
+
+
+class Examples(Struct, frozen=True):
+    words: dict[str, list[str]]  # for each label
+    mistakes: list[Mistake]
+
+
+def telling_words(model: Classifier, rows: Rows) -> dict[str, list[str]]:
+    """Find the words that point most surely to each label, when each is given as a text of its own.
+
+    This works with any model, and the model need not store its words.
+    """
+    counts = Counter[str]()
+    for text in rows.sample(_SAMPLE_BYTES).strings():
+        counts.update(letter_runs(text) if text.isascii() else set(_WORD.findall(text.lower())))
+    words = sorted(word for word, count in counts.items() if count >= _FEWEST_ROWS and _WORD.fullmatch(word))
+    words = sorted(words, key=lambda word: -counts[word])[:_MOST_WORDS]
+    ranked: list[tuple[float, int, str]] = []
+    for start in range(0, len(words), 1024):
+        part = words[start : start + 1024]
+        logs = model.log_probabilities(Inputs.of(part))
+        if model.multi_label:  # A label may be likely whatever the text, so the gain over no text counts.
+            logs -= model.log_probabilities(Inputs.of([""]))
+        leads = logs.max(axis=1) - np.partition(logs, -2, axis=1)[:, -2]
+        ranked += zip(leads.tolist(), logs.argmax(axis=1).tolist(), part, strict=True)
+    found: dict[str, list[str]] = {label: [] for label in model.labels}
+    for lead, label, word in sorted(ranked, reverse=True):
+        if lead > 1 and len(found[model.labels[label]]) < WORDS_A_LABEL:
+            found[model.labels[label]].append(word)
+    return found
+
+
+def confident_mistakes(scores: Scores, numbers: Array, rows: Rows) -> list[Mistake]:
+    """`numbers` are the rows that were scored."""
+
+    def mistake(row: int, content: bytes) -> Mistake:
+        true, given = (
+            ", ".join(names_of(each[[row]], rows.labels)[0]) for each in (scores.true, scores.predicted)
+        )
+        said = Mistake(true, given, float(scores.confidence[row]))
+        if thumbnail := rows.kind.as_thumbnail(content):
+            return structs.replace(said, image=thumbnail)
+        text = " ".join(rows.kind.as_text(content).split())
+        return structs.replace(said, text=cut_short(text, _SHOWN_CHARACTERS))
+
+    wrong = np.flatnonzero(~scores.correct)
+    worst = np.sort(wrong[np.argsort(-scores.confidence[wrong], kind="stable")[:MISTAKES]])
+    inputs = [row for part in rows.inputs_of(numbers[worst]) for row in part]
+    return sorted(map(mistake, worst, inputs), key=lambda each: -each.probability)

@@ -1,0 +1,1 @@
+"""How well a model answers, and how sure those figures are."""

@@ -1,0 +1,148 @@
+"""The standard metrics.
+
+They are written out here, and tests hold them equal to scikit-learn's. Importing that library would take
+a sixth of a small run.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from msgspec import UNSET, Struct, UnsetType, structs
+
+from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.core.intervals import Interval
+from chunkwise.pipeline.metrics.label_sets import Tally, confused_pairs
+from chunkwise.pipeline.metrics.scores import Scores
+
+METRIC_NAMES = {
+    "accuracy": "accuracy",
+    "micro_f1": "micro F1",
+    "macro_f1": "macro F1",
+    "precision_at_1": "precision at 1",
+    "log_loss": "log loss",
+    "auc": "AUC",
+}
+ROW_MEANS = ("accuracy", "precision_at_1", "log_loss")
+_MOST_CONFUSIONS = 10
+
+
+Confusion = dict[str, dict[str, int]]  # For each true label, it counts the rows by their predicted label.
+
+
+class Metrics(Struct, frozen=True, kw_only=True):
+    """A metric that does not apply is UNSET, and is left out of the JSON."""
+
+    accuracy: float
+    macro_f1: float
+    log_loss: float | UnsetType = UNSET  # It needs probabilities.
+    auc: float | UnsetType | None = UNSET  # It is for two labels, and is None if the rows lack one of them.
+    # These two are for several labels a row. The accuracy is then the share of rows with all labels right.
+    micro_f1: float | UnsetType = UNSET
+    precision_at_1: float | UnsetType = UNSET  # the share of rows that have their likeliest label
+
+    def by_name(self) -> dict[str, float | None]:
+        return {name: value for name in METRIC_NAMES if (value := getattr(self, name)) is not UNSET}
+
+    def of(self, metric: str) -> float:
+        """With one label a row, the micro F1 and the precision at 1 are the accuracy."""
+        return self.accuracy if (value := getattr(self, metric)) is UNSET else float(value)
+
+    def name_of(self, metric: str) -> str:
+        is_multi_label = self.micro_f1 is not UNSET
+        return "exact match" if metric == "accuracy" and is_multi_label else METRIC_NAMES[metric]
+
+    def line(self, intervals: Mapping[str, Interval]) -> str:
+        return ", ".join(
+            f"{self.name_of(name)} {shown(name, value, intervals.get(name))}"
+            for name, value in self.by_name().items()
+        )
+
+    def __str__(self) -> str:
+        return self.line({})
+
+
+class LabelMetrics(Struct, frozen=True):
+    precision: float
+    recall: float
+    f1: float
+    rows: int
+
+
+class Gain(Struct, frozen=True):
+    """How much better one model is than another on the same rows, with a 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+def shown(metric: str, value: float | None, interval: Interval | None = None) -> str:
+    if value is None:
+        return "n/a"
+    own = f"{value:.4f}" if metric in ("log_loss", "auc") else f"{value:.2%}"
+    return f"{own} ({shown_interval(metric, interval)})" if interval else own
+
+
+def shown_interval(metric: str, interval: Interval) -> str:
+    form = ".3f" if metric in ("log_loss", "auc") else ".1%"
+    return f"{interval.low:{form}} to {interval.high:{form}}"
+
+
+def shown_gain(metric: str, gain: Gain) -> str:
+    scale, digits, unit = (1, 4, "") if metric == "log_loss" else (100, 2, " points")
+    value, low, high = (f"{part * scale:+.{digits}f}" for part in structs.astuple(gain))
+    return f"{value}{unit} (95% interval {low} to {high})"
+
+
+def most_confused(confusion: Confusion) -> list[tuple[str, str, int]]:
+    """Return the commonest mistakes, as (true label, predicted label, rows)."""
+    mistakes = [
+        (true, said, rows) for true in confusion for said, rows in confusion[true].items() if said != true
+    ]
+    return sorted(mistakes, key=lambda mistake: -mistake[2])[:_MOST_CONFUSIONS]
+
+
+def metrics_of(scores: Scores, model_labels: int = 0) -> Metrics:
+    if scores.multi_label:
+        tally = Tally.of(scores)
+        means = {name: float(np.average(by_row(name, scores), weights=scores.weight)) for name in ROW_MEANS}
+        return Metrics(macro_f1=tally.f1(True)[0], micro_f1=tally.f1(False)[0], **means)
+    return Metrics(
+        accuracy=float(np.average(scores.correct, weights=scores.weight)),
+        macro_f1=Tally.of(scores).f1(True)[0],
+        log_loss=float(np.average(scores.loss, weights=scores.weight)),
+        auc=_auc(scores.take(scores.true < 2)) if model_labels == 2 else UNSET,
+    )
+
+
+def by_row(metric: str, scores: Scores) -> Array:
+    """Return each row's value of a metric that is a mean over the rows."""
+    if metric == "log_loss":
+        return scores.loss
+    return (scores.likeliest()[1] if metric == "precision_at_1" else scores.correct).astype(float)
+
+
+def confusion_of(scores: Scores, labels: Sequence[str]) -> Confusion:
+    """Count the rows by true and predicted label. Cells with no rows are left out."""
+    confusion: Confusion = {label: {} for label in labels}
+    true, predicted = confused_pairs(scores) if scores.multi_label else (scores.true, scores.predicted)
+    cells, counts = np.unique(true.astype(np.int64) * len(labels) + predicted, return_counts=True)
+    for cell, count in zip(cells.tolist(), counts.tolist(), strict=True):
+        confusion[labels[cell // len(labels)]][labels[cell % len(labels)]] = count
+    return confusion
+
+
+def label_metrics(scores: Scores, labels: Sequence[str]) -> dict[str, LabelMetrics]:
+    counts = zip(labels, *(each.tolist() for each in Tally.of(scores, len(labels)).counts()), strict=True)
+    return {
+        label: LabelMetrics(right / max(said, 1), right / max(rows, 1), 2 * right / max(said + rows, 1), rows)
+        for label, rows, said, right in counts
+    }
+
+
+def _auc(scores: Scores) -> float | None:
+    """Return how often a row of the second label ranks above one of the first. A tie counts half."""
+    ranks = np.unique(scores.last_probability, return_inverse=True)[1]
+    first, second = (np.bincount(ranks, scores.weight * (scores.true == label)) for label in (0, 1))
+    pairs = first.sum() * second.sum()
+    return float((second * (np.cumsum(first) - first / 2)).sum() / pairs) if pairs else None

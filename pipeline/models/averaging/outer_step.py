@@ -1,0 +1,100 @@
+"""The outer step, which makes the next state from the chunks' summed changes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from chunkwise.pipeline.core.arrays import Array, Arrays
+from chunkwise.pipeline.core.errors import ChunkwiseError
+from chunkwise.pipeline.models.averaging.changes import Change, Summed, Touched, with_rows_added
+from chunkwise.pipeline.models.averaging.rules import RULES, damping
+from chunkwise.pipeline.models.averaging.settings import Rule, TrainingSettings
+from chunkwise.pipeline.models.protocol import Delta, Merge, Pace, Role, State
+
+
+@dataclass(frozen=True)
+class Averaging:
+    rule: Rule = TrainingSettings.averaging
+    outer_momentum: float = 0.0
+    reset_optimizer: bool = False
+    swinging_uses: int = Pace().swinging_uses
+
+    def change_of(
+        self, deltas: Mapping[str, Delta], rows: int, state: State, roles: Mapping[str, Role]
+    ) -> Change:
+        """Check one chunk's deltas against the state, and make them ready to be summed."""
+        arrays = {}
+        distinct = {id(each.rows): each.rows for each in deltas.values() if each.rows is not None}
+        touched = {key: Touched(own, np.full(len(own), rows, np.float32)) for key, own in distinct.items()}
+        for name, delta in deltas.items():
+            _check_delta(name, delta, state)
+            merge, is_optimizer_state, *_ = roles[name]
+            if merge is not Merge.KEEP and not (is_optimizer_state and self.reset_optimizer):
+                weight = 1.0 if merge is Merge.SUM else rows
+                values = (
+                    delta.values
+                    if delta.rows is None
+                    else np.ascontiguousarray(delta.values, state[name].dtype)
+                )
+                arrays[name] = Summed(values, weight, touched.get(id(delta.rows)), delta.uses)
+        return Change(arrays, rows, 1)
+
+    def outer_step(
+        self, state: State, velocity: Arrays, change: Change, roles: Mapping[str, Role], delay: int = 0
+    ) -> tuple[State, Arrays]:
+        """Return the next state and outer velocity, and leave the given ones as they are. This round and
+        those around it started from states up to `delay` rounds old."""
+        next_state, next_velocity = dict(state), dict(velocity)
+        for name, summed in change.arrays.items():
+            role = roles[name]
+            factors = summed.weight / self._divisors(summed, change, role)
+            if delay and not (role.only_grows or role.merge is Merge.SUM):
+                factors = factors / damping(summed.uses, change.chunks, delay, self.swinging_uses)
+            is_learned = not (role.is_optimizer_state or role.is_statistic or role.merge is Merge.SUM)
+            has_momentum = self.outer_momentum and is_learned
+            moved = np.zeros_like(state[name]) if has_momentum else state[name]
+            if summed.touched is None:
+                moved = np.asarray(moved + (factors * np.asarray(summed.values)).astype(moved.dtype))
+            else:
+                moved = with_rows_added(
+                    moved, summed.touched.rows, summed.values, factors.astype(moved.dtype)
+                )
+            if has_momentum:  # This is Nesterov momentum.
+                next_velocity[name] = self.outer_momentum * velocity.get(name, 0.0) + moved
+                moved += state[name] + self.outer_momentum * next_velocity[name]
+            next_state[name] = moved
+        return next_state, next_velocity
+
+    def _divisors(self, summed: Summed, change: Change, role: Role) -> Array:
+        touching = np.array(change.rows, np.float32) if summed.touched is None else summed.touched.by
+        if role.merge is Merge.SUM:
+            return np.ones_like(touching)
+        rule: Rule = "mean" if role.merge is Merge.MEAN or summed.touched is None else self.rule
+        if role.is_optimizer_state and rule == "scaled":  # Scaling the accumulators up costs accuracy.
+            rule = "touched"
+        uses = np.zeros_like(touching) if summed.uses is None else summed.uses
+        return RULES[rule](touching, uses, change.rows, change.chunks)
+
+
+def check_state(state: State, expected: State) -> None:
+    for name in sorted(state.keys() | expected.keys()):
+        has, needs = (
+            str(each[name].shape) if name in each else "no such array" for each in (state, expected)
+        )
+        if has != needs:
+            raise ChunkwiseError(f"The state does not fit the model: for {name!r} it has {has}, not {needs}.")
+
+
+def _check_delta(name: str, delta: Delta, state: State) -> None:
+    if name not in state:
+        raise ChunkwiseError(f"A chunk changed {name!r}, but the state has only {', '.join(state)}.")
+    shape = state[name].shape
+    needs = shape if delta.rows is None else (len(delta.rows), *shape[1:])
+    is_outside = (
+        delta.rows is not None and len(delta.rows) and not 0 <= delta.rows[0] <= delta.rows[-1] < shape[0]
+    )
+    if delta.values.shape != needs or is_outside:
+        raise ChunkwiseError(
+            f"A chunk's change of {name!r}, of shape {delta.values.shape}, does not fit the state's {shape}."
+        )

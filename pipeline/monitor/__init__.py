@@ -1,0 +1,1 @@
+"""Profiles of rows, and how two of them differ. The gate and `drift` both ask."""

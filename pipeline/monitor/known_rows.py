@@ -1,0 +1,84 @@
+"""The keys and labels of the rows that a version was made from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from chunkwise.pipeline.core.arrays import Array, Arrays, is_among
+from chunkwise.pipeline.data.rows.split import REPLACED, TEST, TRAIN
+from chunkwise.pipeline.data.rows.stored import Rows
+from chunkwise.pipeline.targets.label_arrays import has_several, pairs_of, totals_of
+
+_KEY_KINDS = ("keys", "forms", "ids", "groups", "texts", "events", "bodies")
+
+
+@dataclass(frozen=True)
+class KnownRows:
+    arrays: Arrays  # `keys`, `labels`, `sides`, and any `weights`, `times` and other kinds of key
+    labels: list[str]
+
+    @classmethod
+    def of(cls, rows: Rows) -> "KnownRows":
+        index = rows.index()
+        live = index["sides"] != REPLACED
+        return cls(
+            {
+                name: index[name][live]
+                for name in (*_KEY_KINDS, "labels", "sides", "weights", "times")
+                if name in index
+            },
+            rows.labels,
+        )
+
+    def __len__(self) -> int:
+        return len(self.arrays["keys"])
+
+    def take(self, chosen: Array) -> "KnownRows":
+        return KnownRows({name: array[chosen] for name, array in self.arrays.items()}, self.labels)
+
+    def all_seen(self) -> "KnownRows":
+        return KnownRows({**self.arrays, "sides": np.full_like(self.arrays["sides"], TRAIN)}, self.labels)
+
+    def saw(self, rows: Arrays) -> Array:
+        """Tell for each of these rows whether its text, id or group was trained or validated on."""
+        used = self.arrays["sides"] != TEST
+        pairs = [(kind, kind) for kind in _KEY_KINDS]
+        if "events" in rows and "events" in self.arrays:  # In a log, equal rows are different events.
+            pairs = [pair for pair in pairs if pair[0] not in ("keys", "forms")]
+        # What --strip-mail leaves of one text may be the whole of another.
+        pairs += [pair for whole in ("keys", "texts") for pair in ((whole, "bodies"), ("bodies", whole))]
+        found = [
+            is_among(rows[theirs], self.arrays[ours][used])
+            for theirs, ours in pairs
+            if theirs in rows and ours in self.arrays
+        ]
+        return np.asarray(np.any(found, axis=0))
+
+    def has(self, rows: Arrays) -> Array:
+        """Tell for each of these rows whether its very input is here, on any side."""
+        kind = self.shared_key(rows, "events")
+        return is_among(rows[kind], self.arrays[kind])
+
+    def shared_key(self, rows: Arrays, *preferred: str) -> str:
+        """Return the first of these kinds of key that both have, or else the best key of an input."""
+        return next(kind for kind in (*preferred, "forms", "keys") if kind in rows and kind in self.arrays)
+
+    @property
+    def multi_label(self) -> bool:
+        return has_several(self.arrays["labels"])
+
+    def label_counts(self) -> dict[str, int]:
+        return dict(
+            zip(self.labels, totals_of(self.arrays["labels"], len(self.labels)).tolist(), strict=True)
+        )
+
+    def label_shares(self) -> dict[str, float]:
+        weights = self.arrays.get("weights")
+        counts = totals_of(self.arrays["labels"], len(self.labels), weights)
+        whole = counts.sum() if not self.multi_label else len(self) if weights is None else weights.sum()
+        return dict(zip(self.labels, (counts / whole).tolist(), strict=True))
+
+    def by_label(self) -> "KnownRows":
+        """Repeat each row once for each of its labels."""
+        rows, labels = pairs_of(self.arrays["labels"])
+        return KnownRows({**self.take(rows).arrays, "labels": labels}, self.labels)

@@ -1,0 +1,104 @@
+"""Samples of rows for the gate to look at, and how its messages show a few of them."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.core.errors import cut_short
+from chunkwise.pipeline.data.rows.label_cells import numbered
+from chunkwise.pipeline.data.rows.split import mix
+from chunkwise.pipeline.data.rows.stored import Rows
+from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.targets.label_arrays import JOINER, names_of
+
+SAMPLE_ROWS, SAMPLE_BYTES = 1000, 2_000_000
+FOR_EXAMPLE = "For example:"
+_FEWEST_ROWS = 100  # A sample has this many even if they are large.
+_SHOWN_ROWS, _SHOWN_CHARACTERS = 3, 70
+
+
+@dataclass(frozen=True)
+class Sample:
+    numbers: Array  # the rows' positions in their source
+    inputs: Inputs
+    labels: Array  # their names. Of several, the first in the alphabet stands for the row.
+    weights: Array
+    all_labels: Array  # a tuple of names for each row
+
+    @classmethod
+    def of(cls, numbers: Array, inputs: Inputs, labels: Iterable[Iterable[str]], weights: Array) -> "Sample":
+        every = np.fromiter((tuple(sorted(own)) for own in labels), object)
+        return cls(numbers, inputs, np.array([min(own, default="") for own in every], object), weights, every)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def take(self, chosen: Array) -> "Sample":
+        rows = np.arange(len(self))[chosen]
+        return Sample(
+            self.numbers[rows],
+            self.inputs.take(rows),
+            self.labels[rows],
+            self.weights[rows],
+            self.all_labels[rows],
+        )
+
+    def numbered(self, labels: Sequence[str], is_multi_label: bool) -> Array:
+        """Return the rows' labels as positions in this list."""
+        position = {label: number for number, label in enumerate(labels)}
+        return numbered(
+            (self.all_labels if is_multi_label else self.labels).tolist(), position, is_multi_label
+        )
+
+
+def sample_of(rows: Rows, numbers: Array, most_rows: int = SAMPLE_ROWS) -> Sample:
+    """Choose among these rows by their content, so that the source's order plays no part. Equal rows count
+    once, unless they are events of a log."""
+    index = rows.index()
+    ranks = mix(index.get("events", index["keys"])[numbers], 1)
+    if len(numbers) > 20 * most_rows:  # This spares sorting them all.
+        is_low = ranks < np.uint64(2**64 * 10 * most_rows // len(numbers))
+        numbers, ranks = (numbers[is_low], ranks[is_low]) if is_low.any() else (numbers, ranks)
+    chosen = numbers[np.unique(ranks, return_index=True)[1][:most_rows]]
+    fitting = int(np.searchsorted(np.cumsum(index["lengths"][chosen]), SAMPLE_BYTES))
+    return rows_at(rows, np.sort(chosen[: max(fitting, _FEWEST_ROWS)]))
+
+
+def rows_at(rows: Rows, chosen: Array) -> Sample:
+    index = rows.index()
+    return Sample.of(
+        chosen,
+        rows.gather(chosen) if len(chosen) else Inputs.join([]),
+        names_of(index["labels"][chosen], rows.labels),
+        index["weights"][chosen].astype(float) if "weights" in index else np.ones(len(chosen)),
+    )
+
+
+@dataclass(frozen=True)
+class Quoter:
+    """A hold's reason is stored in the registry, so it quotes the user's text only if the report may.
+
+    It quotes only today's rows. One that has left the source may have been erased on purpose.
+    """
+
+    rows: Rows
+    may_quote: bool
+
+    def today(self, numbers: Array, opening: str = FOR_EXAMPLE) -> str:
+        """Show the first few of these rows."""
+        few = np.asarray(numbers[:_SHOWN_ROWS])
+        if not len(few):
+            return ""
+        labels = map(JOINER.join, names_of(self.rows.index()["labels"][few], self.rows.labels))
+        shown = [
+            f"row {number + 1:,}{self._text(content)} ({label[:40]!r})"
+            for number, content, label in zip(few, self.rows.gather(few), labels, strict=True)
+        ]
+        return f" {opening} {'; '.join(shown)}."
+
+    def _text(self, content: bytes) -> str:
+        text = " ".join(self.rows.kind.as_text(content)[:1000].split()) if self.may_quote else ""
+        return text and f" {json.dumps(cut_short(text, _SHOWN_CHARACTERS), ensure_ascii=False)}"

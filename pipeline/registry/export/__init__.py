@@ -1,0 +1,1 @@
+"""A model folder for use outside the registry, with its wheel."""

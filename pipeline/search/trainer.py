@@ -1,0 +1,217 @@
+"""Carrying out a plan: search, train the choice, perhaps blend and refit it, and write the model."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from msgspec import Struct, structs
+
+from chunkwise.pipeline.cluster.executor import Executor
+from chunkwise.pipeline.core.records import to_plain
+from chunkwise.pipeline.core.setting_fields import SettingValue
+from chunkwise.pipeline.data.rows.views import grouping_key, view_of
+from chunkwise.pipeline.features.encoders.embeddings import Embeddings
+from chunkwise.pipeline.features.featurizer import write_blocks
+from chunkwise.pipeline.features.vectors import fitted_vectors
+from chunkwise.pipeline.models.averaging.checkpoints import StoredCheckpoints
+from chunkwise.pipeline.models.averaging.history import TrainingSummary
+from chunkwise.pipeline.models.averaging.stuck import Diagnosis
+from chunkwise.pipeline.predict import TESTED
+from chunkwise.pipeline.search.blending import SHARES, Blend, mixed
+from chunkwise.pipeline.search.candidates import Refit, Tried, tried
+from chunkwise.pipeline.search.confidence import HeldOutLogits
+from chunkwise.pipeline.search.fitting import Fitted, Recipe, fit_recipe
+from chunkwise.pipeline.search.planner import Approach
+from chunkwise.pipeline.search.scoping import Scoping
+from chunkwise.pipeline.search.settings import FAST
+from chunkwise.pipeline.search.trials import Search, best_of, is_small
+from chunkwise.pipeline.store.keys import output_key
+from chunkwise.pipeline.store.outputs import Store
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Everything that decides a version's weights."""
+
+    recipe: Recipe  # of the approach's model, before anything is added
+    approach: Approach
+    refits: bool
+
+    @property
+    def searches(self) -> bool:
+        return self.approach.effort is not None
+
+    @property
+    def single_recipe(self) -> Recipe:
+        """Return what is trained if there is no search. Folds would take an encoder too long to fine-tune on,
+        so on small data it validates on one of them, which has rows of every label."""
+        rows = self.recipe.rows
+        takes_fold = self.approach.has_encoder and is_small(rows) and self.recipe.settings.train_on_validation
+        return replace(self.recipe, rows=view_of(rows, 0)) if takes_fold else self.recipe
+
+    @property
+    def key(self) -> str:
+        """The gate goes by the label map, so the same rows under another map make a new version."""
+        rows = self.recipe.rows
+        if self.searches or self.refits or self.recipe.settings.marks_scope or rows.label_map:
+            return output_key(self, grouping_key(rows), sorted(rows.label_map.items()))
+        return self.single_recipe.key
+
+
+class Trained(Struct, frozen=True, tag=True):
+    weights_sha256: str
+    training: TrainingSummary
+    settings: dict[str, SettingValue]  # of the chosen model
+    features: Any
+    vector_coverage: float | None
+    candidates: list[Tried]
+    refit: Refit | None
+
+
+class _StuckError(Exception):
+    def __init__(self, diagnosis: Diagnosis) -> None:
+        self.diagnosis = diagnosis
+
+
+@dataclass(frozen=True)
+class _Choice:
+    fitted: Fitted
+    refitted: Callable[[], Fitted]  # It trains the same on all rows.
+    candidates: list[Tried]
+    chosen: Tried
+    held_out: Callable[[], HeldOutLogits]
+    cross_validated: Callable[[], HeldOutLogits] | None = None  # on all rows, if the refit holds none out
+
+
+class Trainer:
+    def __init__(
+        self, plan: Plan, embeddings: tuple[Embeddings, ...], executor: Executor, store: Store
+    ) -> None:
+        self._plan, self._embeddings, self._executor, self._store = plan, embeddings, executor, store
+        self._checkpoints: list[StoredCheckpoints] = []
+
+    def train(self, folder: str) -> Trained | Diagnosis:
+        """Write the model into `folder`. A run that is stuck writes nothing."""
+        plan = self._plan
+        try:
+            choice = self._searched() if plan.searches else self._single(plan.single_recipe)
+            if model := plan.approach.fine_tuned:
+                log.info("Fine-tuning %s.", model.encoders[0].name)
+                choice = self._blended(choice, self._single(replace(plan.recipe, model=model)))
+            if plan.refits:
+                log.info("Training again, on the test rows too.")
+            tested, shipped = choice.fitted, choice.refitted() if plan.refits else choice.fitted
+        except _StuckError as stuck:
+            return stuck.diagnosis
+        if plan.recipe.settings.marks_scope:
+            scoping = Scoping(plan.recipe.rows, plan.recipe.settings, self._embeddings)
+            scope = scoping.scope(tested, choice.held_out())
+            tested = scoping.added_to(tested, scope, has_test_rows=False)
+            shipped = scoping.added_to(shipped, scope, has_test_rows=True) if plan.refits else tested
+        refit = self._refit_facts(choice, shipped, tested.save(folder, TESTED)) if plan.refits else None
+        tested.save_rounds(folder)
+        return Trained(
+            shipped.save(folder),
+            tested.summary,
+            tested.settings,
+            to_plain(tested.blocks.features),
+            tested.blocks.vector_coverage,
+            [structs.replace(each, chosen=each is choice.chosen) for each in choice.candidates],
+            refit,
+        )
+
+    def remove_checkpoints(self) -> None:
+        for each in self._checkpoints:
+            each.remove()
+
+    def _refit_facts(self, choice: _Choice, shipped: Fitted, tested_sha256: str) -> Refit:
+        """The twin never meets a label that only the test rows have, so measure here what harm those do."""
+        rows, lost = self._plan.recipe.rows, 0.0
+        if added := rows.labels[rows.learned_labels :]:
+            answers = choice.cross_validated() if choice.cross_validated else shipped.answers(self._executor)
+            lost = answers.accuracy_lost_beyond(rows.learned_labels)
+        return Refit(rows.counts.total, added, tested_sha256, lost)
+
+    def _fit(self, recipe: Recipe) -> Fitted:
+        blocks = write_blocks(recipe.block_request(), self._executor, self._store)
+        self._checkpoints.append(
+            checkpoints := StoredCheckpoints(self._store.folder("checkpoints", recipe.key))
+        )
+        fitted = fit_recipe(recipe, blocks, self._executor, checkpoints)
+        if isinstance(fitted, Diagnosis):
+            raise _StuckError(fitted)
+        return fitted
+
+    def _refit(self, recipe: Recipe) -> Fitted:
+        return self._fit(replace(recipe, settings=replace(recipe.settings, train_on_validation=True)))
+
+    def _single(self, recipe: Recipe) -> _Choice:
+        fitted, model = self._fit(recipe), recipe.model.model
+        scores, encoders = fitted.progress.best_validation, [head.name for head in fitted.heads]
+        assert scores
+        own = tried(" + ".join(encoders) or model, model, encoders, scores.epoch, scores)
+
+        def refitted() -> Fitted:
+            return self._refit(replace(recipe, rows=view_of(self._plan.recipe.rows, "tenth", True)))
+
+        return _Choice(fitted, refitted, [own], own, partial(fitted.answers, self._executor))
+
+    def _searched(self) -> _Choice:
+        base, approach = self._plan.recipe, self._plan.approach
+        vectors = fitted_vectors(base.vectors, base.rows, base.model.seed, self._executor, self._store)
+        base = replace(base, vectors=vectors)
+        search = Search(base, self._embeddings, approach.needs_encoder, approach.effort or FAST)
+        best = best_of(trials := search.run(self._executor))
+        log.info("Chose %s.", best.summary.name)
+        folded = None
+        if not search.cross_validates:
+            tested, whole = best.variant.recipe(base, "own"), best.variant.recipe(base, "tenth", True)
+        else:  # The folds have chosen the epochs and the calibration, so every row can train.
+            confidence = best.answers.confidence(base.settings.target_precision)
+            base = replace(base, model=replace(base.model, epochs=best.summary.epochs), confidence=confidence)
+            tested, whole = (best.variant.recipe(base, "none", each) for each in (False, True))
+            folded = partial(search.answers_on_all_rows, best.variant, self._executor)
+        summaries = [each.summary for each in trials]
+        return _Choice(
+            self._fit(tested),
+            partial(self._refit, whole),
+            summaries,
+            best.summary,
+            lambda: best.answers,
+            folded,
+        )
+
+    def _blended(self, linear: _Choice, tuned: _Choice) -> _Choice:
+        first, second = (each.fitted.answers(self._executor) for each in (linear, tuned))
+        candidates, choices = linear.candidates + tuned.candidates, [linear, tuned]
+        for share in SHARES:
+            answers = mixed(first, second, share)
+            own = tried(
+                f"a blend of the best linear model and {share:.0%} of the fine-tuned one",
+                linear.chosen.model,
+                linear.chosen.encoders + tuned.chosen.encoders,
+                linear.chosen.epochs,
+                answers.scores(),
+            )
+            candidates.append(own)
+            if own.loss < min(each.chosen.loss for each in choices):
+                blend = Blend(
+                    share, answers.confidence(self._plan.recipe.settings.target_precision), answers.priors
+                )
+                choices.append(_blend_of(blend, linear, tuned, own, answers))
+        best = min(choices, key=lambda each: each.chosen.loss)
+        log.info("Chose %s.", best.chosen)
+        return replace(best, candidates=candidates)
+
+
+def _blend_of(
+    blend: Blend, linear: _Choice, tuned: _Choice, summary: Tried, answers: HeldOutLogits
+) -> _Choice:
+    fitted = blend.of(linear.fitted, tuned.fitted)
+    return _Choice(
+        fitted, lambda: blend.of(linear.refitted(), tuned.refitted()), [], summary, lambda: answers
+    )

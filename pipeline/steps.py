@@ -1,0 +1,311 @@
+"""The five steps of a training run, as plain functions. Each may be repeated after any fault."""
+
+import logging
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from msgspec import Struct, structs
+
+from chunkwise.pipeline.cluster.threads import ThreadExecutor
+from chunkwise.pipeline.core.environment import code_version, home_folder
+from chunkwise.pipeline.core.errors import InputError, TransientError, describe, redact
+from chunkwise.pipeline.core.records import from_json, narrowed_to
+from chunkwise.pipeline.core.setting_fields import SettingValue
+from chunkwise.pipeline.data.fetch.authorization import authorization_for
+from chunkwise.pipeline.data.fetch.local_files import original_source
+from chunkwise.pipeline.data.fetch.names import is_path
+from chunkwise.pipeline.data.fetch.settings import Selection
+from chunkwise.pipeline.data.fetch.snapshots import Snapshot, take_snapshot
+from chunkwise.pipeline.data.formats.context import Reading
+from chunkwise.pipeline.data.formats.reading import with_its_images
+from chunkwise.pipeline.data.formats.settings import FormSettings
+from chunkwise.pipeline.data.rows.on_workers import read_rows
+from chunkwise.pipeline.data.rows.settings import DataSettings
+from chunkwise.pipeline.data.rows.stored import Rows
+from chunkwise.pipeline.features.encoders.embeddings import Embeddings, embed_rows
+from chunkwise.pipeline.features.featurizer import Blocks, write_blocks
+from chunkwise.pipeline.features.settings import VectorSettings
+from chunkwise.pipeline.features.vectors import NO_VECTORS, choose_vectors, download_vectors
+from chunkwise.pipeline.gate.assessment import BaselineSummary, Validation
+from chunkwise.pipeline.gate.comparison import ComparisonSummary
+from chunkwise.pipeline.gate.lineage import Lineage
+from chunkwise.pipeline.gate.report.page import render_report
+from chunkwise.pipeline.gate.verdict import Verdict, held
+from chunkwise.pipeline.models.averaging.history import ROUNDS, RoundRecord
+from chunkwise.pipeline.models.averaging.settings import TrainingSettings
+from chunkwise.pipeline.models.averaging.stuck import Diagnosis
+from chunkwise.pipeline.models.settings import ModelSettings
+from chunkwise.pipeline.registry import registration
+from chunkwise.pipeline.registry.champions import promotion_lock
+from chunkwise.pipeline.registry.encoder_files import mend_encoder
+from chunkwise.pipeline.registry.pruning import prune_versions
+from chunkwise.pipeline.registry.registration import Candidate
+from chunkwise.pipeline.registry.rollbacks import rolled_back_twin
+from chunkwise.pipeline.registry.version_files import read_lineage
+from chunkwise.pipeline.registry.versions import Version
+from chunkwise.pipeline.run import Run, RunResult, StuckResult, TrainResult
+from chunkwise.pipeline.search.fitting import Recipe
+from chunkwise.pipeline.search.planner import Planner
+from chunkwise.pipeline.search.scoping import other_label_of
+from chunkwise.pipeline.search.settings import AUTO, EffortSettings
+from chunkwise.pipeline.search.trainer import Plan, Trained, Trainer
+from chunkwise.pipeline.search.trials import rows_to_embed
+from chunkwise.pipeline.settings import Settings
+from chunkwise.pipeline.store import cached, files
+from chunkwise.pipeline.store.claims import was_killed
+from chunkwise.pipeline.store.keys import digest_of
+from chunkwise.pipeline.store.outputs import Output
+
+log = logging.getLogger(__name__)
+
+_FILES_LOGGED = 2
+_RECORDED = (DataSettings, VectorSettings, EffortSettings, ModelSettings, TrainingSettings)
+
+
+class Downloads(Struct, frozen=True):
+    source: Snapshot
+    test: Snapshot | None
+
+
+class Tokenized(Struct, frozen=True):
+    plan: Plan
+    blocks: Output[Blocks[Any]] | None  # None if the plan has a search to make, or a version already
+    embeddings: tuple[Embeddings, ...]
+    source_modified: float | None
+    warnings: list[str]
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.plan.recipe
+
+
+def download(run: Run[Settings]) -> Downloads:
+    settings = run.settings
+    if was_killed(run.store.root, run.name):
+        log.info("Resuming: the last run of %s was killed, and what it finished is reused.", run.name)
+
+    def snapshot(place: str, sha256: str | None = None, selection: Selection | None = None) -> Snapshot:
+        authorization = authorization_for(place, (settings.source, settings.test))
+        with ExitStack() as stack:
+            if is_path(place):
+                own = original_source(place)
+                if (whole := stack.enter_context(with_its_images(own, Reading(settings)))) != own:
+                    place = str(whole.path)
+            return take_snapshot(place, run.store, sha256, authorization, selection)
+
+    source = snapshot(settings.source, settings.sha256, settings)
+    test = snapshot(settings.test) if settings.test else None
+    return Downloads(source, test)
+
+
+def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True) -> Tokenized:
+    settings, store = run.settings, run.store
+    with run.workers.step("read") as executor, ThreadExecutor(1) as beside:
+        looking_up = beside.submit("precedent", registration.precedent_of, run.registry, run.name)
+        rows = read_rows(downloads.source, downloads.test, settings, store, executor)
+    _log_rows(rows)
+    if precedent := looking_up.result():
+        rows = rows.spelled_as(precedent.labels)
+    other_label_of(rows, settings)  # A wrong name is refused before any training.
+    planner = Planner(rows, settings, settings, precedent, store, is_last_try)
+    approach, vectors = planner.approach(), NO_VECTORS
+    for encoder in approach.frozen:
+        mend_encoder(run.registry, encoder)
+    if rows.kind.has_text and not (approach.has_encoder and settings.vectors == AUTO):
+        source = download_vectors(settings.vectors, store, is_last_try)
+        with run.workers.step("vectors") as executor:
+            vectors = choose_vectors(source, rows, settings.vectors_member, executor, store)
+    plan = Plan(Recipe.of(rows, vectors, approach.model, settings), approach, settings.refit)
+    blocks, embeddings = None, []
+    if not registration.registered(run.registry, run.name, plan.key):
+        with run.workers.step("tokenize") as executor:
+            if plan.searches:
+                embeddings = [
+                    embed_rows(each, rows_to_embed(rows), executor, store) for each in approach.frozen
+                ]
+            else:
+                blocks = write_blocks(plan.single_recipe.block_request(), executor, store)
+                log.info("%s, in %d chunks.", blocks.facts.features.summary, len(blocks.facts.chunks))
+    return Tokenized(plan, blocks, tuple(embeddings), downloads.source.modified, planner.warnings)
+
+
+def train(run: Run[Settings], data: Tokenized) -> Candidate | StuckResult:
+    plan, rows = data.plan, data.recipe.rows
+    folder = None
+    if not (version := registration.registered(run.registry, run.name, plan.key)):
+        output = _train_once(run, data)
+        if isinstance(output.facts, Diagnosis):
+            result = _result(run, rows, held({"stuck": output.facts.reason}), data.warnings)
+            return StuckResult(**structs.asdict(result), measured=output.facts.measured)
+        lineage, folder = _lineage(run.settings, data, output.facts), output.folder
+        version = rolled_back_twin(run.registry, run.name, lineage)
+    if version:
+        lineage, folder = read_lineage(run.registry, version), None
+    return Candidate(
+        run.name,
+        lineage.training_key,
+        rows,
+        lineage,
+        folder,
+        data.source_modified,
+        data.embeddings,
+        data.warnings,
+    )
+
+
+def validate(run: Run[Settings], candidate: Candidate) -> Validation:
+    before = {each.number for each in run.registry.versions(run.name)}
+    try:
+        with run.workers.step("validate") as executor:
+            return registration.judge(run.registry, candidate, run.settings, executor)
+    except InputError as error:
+        if before - {each.number for each in run.registry.versions(run.name)}:
+            raise TransientError("A version was pruned while the gate read it.") from error
+        raise
+
+
+def register(run: Run[Settings], candidate: Candidate, validation: Validation, run_id: str) -> TrainResult:
+    render, lineage = partial(_render_report, run, candidate), candidate.lineage
+    if candidate.folder:  # A version must not be made from a model that has lost a file.
+        for name in files.listing(candidate.folder):
+            cached.local_path(f"{candidate.folder}/{name}")
+        cached.require_complete(candidate.folder)
+    with promotion_lock(run.name):
+        version, verdict, validation = registration.register(
+            run.registry, candidate, validation, run.settings, run_id, render
+        )
+    report = home_folder("reports") / f"{run.name}-{version.number}.html"
+    files.write_bytes(str(report), render(version, verdict, validation))
+    if run.settings.keep_versions:
+        _prune(run, run.settings.keep_versions, version)
+    for warning in (shortfalls := validation.warnings(candidate.rows.counts.test)):
+        log.warning("%s", warning)
+    result = _result(run, candidate.rows, verdict, candidate.warnings + shortfalls)
+    if lineage.refit:
+        result = structs.replace(result, labels=result.labels + lineage.refit.added_labels)
+    return TrainResult(
+        **structs.asdict(result),
+        version=version.number,
+        test=validation.test,
+        calibration_error=validation.calibration.error,
+        routing=validation.routing,
+        baseline=narrowed_to(validation.baseline, BaselineSummary),
+        comparison=validation.comparison and narrowed_to(validation.comparison, ComparisonSummary),
+        chunks=lineage.settings["chunks"],
+        vectors=lineage.settings["vectors"],
+        vector_coverage=lineage.vector_coverage,
+        weights_sha256=lineage.weights_sha256,
+        report=str(report),
+        intervals=validation.intervals,
+        encoder=lineage.settings.get("encoder"),
+        candidates=lineage.candidates,
+        refit=lineage.refit,
+        test_copies=validation.copies,
+        out_of_scope=validation.scope,
+    )
+
+
+def _prune(run: Run[Settings], keep: int, todays: Version) -> None:
+    try:
+        with promotion_lock(run.name):
+            removed = prune_versions(run.registry, run.name, keep, in_use=[todays.number]).removed
+    except Exception as error:  # The new version is safe, and the next run prunes again.
+        log.warning("Could not remove the old versions. %s", describe(error))
+    else:
+        if removed:
+            log.info("Removed the old versions %s.", ", ".join(map(str, removed)))
+
+
+def _log_rows(rows: Rows) -> None:
+    for file, form in list(rows.files.items())[:_FILES_LOGGED]:
+        log.info("Read %s: %s.", file, form)
+    if len(rows.files) > _FILES_LOGGED:
+        log.info("More files were read too. `chunkwise check` lists them.")
+    inputs = "; ".join(
+        f"{role} in {names[:200]!r}" for role, names in rows.columns.by_role().items() if role != "label"
+    )
+    labels = f"{len(rows.labels)} labels{', several a row,' * rows.multi_label}"
+    log.info("Rows: %s. %s in %r; %s.", rows.counts, labels, rows.columns.label[:200], inputs)
+    for warning in rows.warnings:
+        log.warning("%s", warning)
+
+
+def _train_once(run: Run[Settings], data: Tokenized) -> Output[Trained | Diagnosis]:
+    rows = data.recipe.rows
+    key = digest_of(data.plan.key, rows.columns.by_role(), rows.labels)  # The model folder has these names.
+    facts_type: Any = Trained | Diagnosis
+    if found := run.store.find("trained", key, facts_type):
+        log.info("Resuming with the model that an earlier run trained from this data and these settings.")
+        return found
+    with run.store.attempt("trained") as folder, run.workers.step("train") as executor:
+        trainer = Trainer(data.plan, data.embeddings, executor, run.store)
+        output = run.store.publish("trained", key, folder, trainer.train(folder))
+    trainer.remove_checkpoints()
+    return output
+
+
+def _lineage(settings: Settings, data: Tokenized, trained: Trained) -> Lineage:
+    plan, rows = data.plan, data.recipe.rows
+    used: dict[str, SettingValue] = {name: getattr(settings, name) for name in ("source", "test", "sha256")}
+    for kind in _RECORDED:
+        used |= vars(kind.part_of(settings))
+    used |= trained.settings | {"vectors": plan.recipe.vectors.choice}
+    # How a file is written shows in its rows, so those settings are no part of the request.
+    asked = {each.name: each.default for kind in _RECORDED for each in kind.declared()}
+    for each in FormSettings.declared():
+        del asked[each.name]
+    given = {name: value for name, default in asked.items() if (value := getattr(settings, name)) != default}
+    return Lineage(
+        code_version=code_version(),
+        training_key=plan.key,
+        settings=_redacted(used),
+        fingerprint=rows.fingerprint,
+        split_rule=rows.split_rule,
+        columns=rows.columns,
+        rows=rows.counts,
+        row_labels=rows.labels,
+        label_counts=rows.label_counts,
+        features=trained.features,
+        vector_coverage=trained.vector_coverage,
+        warnings=rows.warnings + data.warnings,
+        weights_sha256=trained.weights_sha256,
+        training=trained.training,
+        candidates=trained.candidates,
+        refit=trained.refit,
+        label_map=rows.label_map,
+        given=_redacted(given),
+        rows_digest=rows.content_key,
+    )
+
+
+def _redacted(settings: dict[str, SettingValue]) -> dict[str, SettingValue]:
+    return {name: redact(value) if isinstance(value, str) else value for name, value in settings.items()}
+
+
+def _render_report(
+    run: Run[Settings], candidate: Candidate, version: Version, verdict: Verdict, validation: Validation
+) -> bytes:
+    if candidate.folder:
+        path, seconds = cached.local_path(f"{candidate.folder}/{ROUNDS}"), run.seconds
+    else:  # The times of a rerun say nothing of this model.
+        path, seconds = run.registry.fetch(version, ROUNDS), {}
+    rounds = [from_json(line, RoundRecord) for line in path.read_bytes().splitlines()]
+    shown = (
+        validation if registration.stores_rows(run.settings) else structs.replace(validation, examples=None)
+    )
+    return render_report(str(version), verdict, candidate.lineage, shown, rounds, seconds).encode()
+
+
+def _result(run: Run[Settings], rows: Rows, verdict: Verdict, warnings: list[str]) -> RunResult:
+    labels = rows.labels[: rows.learned_labels]
+    return RunResult(
+        run.name,
+        verdict.outcome,
+        verdict.reason,
+        verdict.checks,
+        labels,
+        rows.counts,
+        rows.fingerprint,
+        rows.warnings + warnings,
+    )
