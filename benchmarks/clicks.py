@@ -24,8 +24,9 @@ from peers import run_wabbit
 
 from chunkwise.pipeline import steps
 from chunkwise.pipeline.cluster.connection import Cluster
+from chunkwise.pipeline.models.averaging.checkpoints import StoredCheckpoints
+from chunkwise.pipeline.models.averaging.model import run_job
 from chunkwise.pipeline.run import Run
-from chunkwise.pipeline.search import fitting
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store.outputs import Store
 
@@ -133,11 +134,11 @@ def delays(log: Path) -> None:
         paused = dataclasses.replace(
             job,
             setup=dataclasses.replace(job.setup, learner=learner),
-            pace=job.pace._replace(max_delay=max_delay),
+            schedule=job.schedule._replace(max_delay=max_delay),
         )
         with cluster.step("train") as executor, tempfile.TemporaryDirectory(dir=log.parent) as folder:
             began = time.perf_counter()
-            progress = fitting.fit(paused, executor, fitting.StoredCheckpoints(folder))[1]
+            progress = run_job(paused, executor, StoredCheckpoints(folder)).progress
             return time.perf_counter() - began, progress
 
     logging.disable()
@@ -145,7 +146,7 @@ def delays(log: Path) -> None:
     with closing(Cluster(settings, store)) as cluster:
         run = Run(settings, store, cluster)
         data = steps.tokenize(run, steps.download(run))
-        job = data.recipe.job(data.blocks)
+        job = data.recipe.model.job(data.recipe.training_rows(cluster, store))
         chunks = [chunk for record in timed(0, 0)[1].records for chunk in record.chunks]
         median = statistics.median(chunk.fit_seconds + chunk.load_seconds for chunk in chunks)
         print_row(f"`--max-delay`, with pauses of {5 * median:.2f} s", "Training", "Log loss", is_header=True)

@@ -73,7 +73,7 @@ def alarms(folder: Path, ordinary: list[str], foreign: list[str]) -> float:
             {subject: values[rows] for subject, values in gauges.items()},
             {subject: [cells[row] for row in rows] for subject, cells in marks.items()},
         )
-        count += bool(findings(baseline, sample, np.ones(ROWS), not model.multi_label))
+        count += bool(findings(baseline, sample, np.ones(ROWS)))
     return count / SAMPLES
 
 

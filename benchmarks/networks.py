@@ -38,8 +38,8 @@ def plain_rows_a_second(source: Path, vectors: Path) -> float:
         InProcess(),
     )
     data = steps.tokenize(run, steps.download(run))
-    job = data.recipe.job(data.blocks)
-    blueprint, schedule = job.setup.learner.blueprint, job.setup.schedule
+    job = data.recipe.model.job(data.recipe.training_rows(InProcess(), run.store))
+    blueprint, sampler = job.setup.learner.blueprint, job.setup.sampler
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     network = blueprint.build(map_arrays(job.setup.learner.words_url)["embeddings"])
@@ -48,10 +48,10 @@ def plain_rows_a_second(source: Path, vectors: Path) -> float:
     optimizers = [torch.optim.Adagrad(network.embedding.parameters(), 0.2), torch.optim.Adam(dense, 0.003)]
     batches = []
     for number, chunk in enumerate(job.chunks[:2]):
-        for address, rows in schedule.rows(chunk.train, 1, number, range(schedule.minibatches(chunk.train))):
+        for address, rows in sampler.rows(chunk.train, 1, number, range(sampler.minibatches(chunk.train))):
             block = map_arrays(address.location)
-            for start in range(0, len(rows), schedule.batch_size):
-                own = rows[start : start + schedule.batch_size]
+            for start in range(0, len(rows), sampler.batch_size):
+                own = rows[start : start + sampler.batch_size]
                 batches.append((blueprint.inputs(block, own), torch.tensor(block["labels"][own]).long()))
     began = time.perf_counter()
     for inputs, labels in batches:

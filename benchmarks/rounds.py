@@ -25,8 +25,8 @@ from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.models.averaging.changes import add_changes
 from chunkwise.pipeline.models.averaging.graph import opened, submit_rounds
 from chunkwise.pipeline.models.averaging.positions import beginning, shards_for
+from chunkwise.pipeline.models.averaging.protocol import Piece, Step
 from chunkwise.pipeline.models.averaging.rounds import FAN_IN, Round, Setup
-from chunkwise.pipeline.models.protocol import Piece, Step
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store.outputs import Store
@@ -48,7 +48,7 @@ def seconds(action: Callable[[], Any]) -> float:
 
 
 def pieces_of(setup: Setup, blocks: list[Any], rows: int, chunk: int = 0) -> list[Piece]:
-    planned = setup.schedule.rows(blocks, 1, chunk, range(rows))
+    planned = setup.sampler.rows(blocks, 1, chunk, range(rows))
     return [Piece(setup.load_block(block.location), own) for block, own in planned]
 
 
@@ -128,7 +128,7 @@ def large_reviews(description: str) -> Iterator[tuple[Settings, Store, Setup, li
         settings, store = Settings(str(source), effort="fast", vectors="none", workers=2), Store()
         run = Run(settings, store, InProcess())
         tokenized = steps.tokenize(run, steps.download(run))
-        job = tokenized.recipe.job(tokenized.blocks)
+        job = tokenized.recipe.model.job(tokenized.recipe.training_rows(InProcess(), store))
         yield settings, store, job.setup, [block for chunk in job.chunks for block in chunk.train]
 
 

@@ -45,7 +45,7 @@ def _check(options: argparse.Namespace) -> None:
                 *((f"{role} column", name) for role, name in result.columns.by_role().items()),
                 (
                     "rows",
-                    f"{result.rows:,} ({result.split})" + ", with several labels a row" * result.multi_label,
+                    f"{result.rows:,} ({result.split}), with {result.target} a row",
                 ),
                 ("lengths", f"{lengths.min:,} to {lengths.max:,} {unit}; {spread}"),
                 (

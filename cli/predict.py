@@ -128,12 +128,15 @@ def _print_lines(
     top: int | None,
     explainer: "Explainer | None",
 ) -> None:
+    from chunkwise.pipeline.predict.classifier import LIST_COLUMNS, flattened
+
     marks = {"unsure": ("sure", "unsure"), "out_of_scope": ("in scope", "out of scope")}
     for batch, inputs in batches:
-        answered, cells = model.answers(inputs, top, is_flat=True), []
-        if model.multi_label:
-            cells.append([printable(labels) or "(none)" for labels in answered["labels"]])
-        for rank in range(1, min(top or (not model.multi_label), len(model.labels)) + 1):
+        answered, cells = model.answers(inputs, top), []
+        for name in (name for name in LIST_COLUMNS if name in answered):
+            cells.append([printable(_shown_list(cell)) for cell in answered[name]])
+        answered = flattened(answered, model.ranks(top))
+        for rank in range(1, model.ranks(top or (0 if cells else 1)) + 1):
             suffix = f"_{rank}" * (rank > 1)
             cells.append(list(map(printable, answered[f"label{suffix}"])))
             cells.append([f"{probability:.3f}" for probability in answered[f"probability{suffix}"]])
@@ -147,3 +150,7 @@ def _print_lines(
             for row, cell in enumerate(column):
                 lines[row] += "".join(f"\n  {name:8}{printable(line)}" for line in cell.splitlines())
         print("\n".join([*lines, ""]), end="")
+
+
+def _shown_list(cell: list[str] | list[float]) -> str:
+    return "|".join(each if isinstance(each, str) else f"{each:.3f}" for each in cell) or "(none)"

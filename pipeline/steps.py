@@ -32,9 +32,9 @@ from chunkwise.pipeline.gate.comparison import ComparisonSummary
 from chunkwise.pipeline.gate.lineage import Lineage
 from chunkwise.pipeline.gate.report.page import render_report
 from chunkwise.pipeline.gate.verdict import Verdict, held
-from chunkwise.pipeline.models.averaging.history import ROUNDS, RoundRecord
 from chunkwise.pipeline.models.averaging.settings import TrainingSettings
 from chunkwise.pipeline.models.averaging.stuck import Diagnosis
+from chunkwise.pipeline.models.history import ROUNDS, RoundRecord
 from chunkwise.pipeline.models.settings import ModelSettings
 from chunkwise.pipeline.registry import registration
 from chunkwise.pipeline.registry.champions import promotion_lock
@@ -225,8 +225,15 @@ def _log_rows(rows: Rows) -> None:
     inputs = "; ".join(
         f"{role} in {names[:200]!r}" for role, names in rows.columns.by_role().items() if role != "label"
     )
-    labels = f"{len(rows.labels)} labels{', several a row,' * rows.multi_label}"
-    log.info("Rows: %s. %s in %r; %s.", rows.counts, labels, rows.columns.label[:200], inputs)
+    labels = f"{len(rows.labels)} labels"
+    log.info(
+        "Rows: %s, each with %s. %s in %r; %s.",
+        rows.counts,
+        rows.target.gives,
+        labels,
+        rows.columns.label[:200],
+        inputs,
+    )
     for warning in rows.warnings:
         log.warning("%s", warning)
 

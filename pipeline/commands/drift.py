@@ -85,7 +85,7 @@ def _sample(
 
 def _without_learned(rows: Traffic, kind: InputKind, known: KnownRows) -> Traffic:
     """The model is too sure of the texts that it learned from, so they would make any traffic look odd."""
-    if not (kind.has_text or kind.has_image):
+    if not kind.encoder_input:
         return rows
     name, keys = (
         ("texts", keys_of(fold_all(kind.texts(rows.inputs))))

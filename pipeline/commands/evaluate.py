@@ -17,7 +17,7 @@ from chunkwise.pipeline.data.fetch.opening import open_source
 from chunkwise.pipeline.data.fetch.overwriting import refuse_to_replace
 from chunkwise.pipeline.data.fetch.urls import is_url
 from chunkwise.pipeline.data.formats.writing import write_batches, writer_for
-from chunkwise.pipeline.data.rows.label_cells import Label, distinct_labels, numbered
+from chunkwise.pipeline.data.rows.label_cells import distinct_labels, read_as, target_for
 from chunkwise.pipeline.data.rows.label_map import LabelMap, read_label_map
 from chunkwise.pipeline.data.rows.labelled import LabelledBatch, LabelledReader
 from chunkwise.pipeline.data.rows.labels import MOST_LABELS, caseless, final_spellings
@@ -30,7 +30,7 @@ from chunkwise.pipeline.kinds.column_roles import named_column
 from chunkwise.pipeline.metrics.calibration import Routing, calibration_of, routing_of
 from chunkwise.pipeline.metrics.other_predictions import OtherPredictions
 from chunkwise.pipeline.metrics.scope_scores import ScopeScores, scope_scores
-from chunkwise.pipeline.metrics.scores import Scores, score
+from chunkwise.pipeline.metrics.scores import score
 from chunkwise.pipeline.metrics.standard import (
     Confusion,
     Gain,
@@ -47,7 +47,9 @@ from chunkwise.pipeline.predict.categories import UnknownCategories
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.registry.loading import load_model
 from chunkwise.pipeline.registry.version_files import known_rows_of
-from chunkwise.pipeline.targets.label_arrays import JOINER, has_any, names_of, pairs_of, totals_of
+from chunkwise.pipeline.targets.label_arrays import JOINER, Label, has_any, names_of, pairs_of, totals_of
+from chunkwise.pipeline.targets.predictions import Scores
+from chunkwise.pipeline.targets.target import Target
 
 MOST_SLICES = 1000
 MOST_SUSPECTS = 1000
@@ -81,12 +83,6 @@ class EvaluationResult(Metrics, frozen=True, omit_defaults=True):
     out_of_scope: ScopeScores | None = None
 
 
-def settings_for(model: Classifier, settings: DataSettings) -> DataSettings:
-    """The rows may have several labels if the model gives several."""
-    is_open = settings.multi_label is None and not settings.combined_labels
-    return replace(settings, multi_label=True) if model.multi_label and is_open else settings
-
-
 @dataclass
 class Evaluation:
     """Call `run` with a source. Only a few numbers a row stay in memory, and the suspect rows in full."""
@@ -118,11 +114,7 @@ class Evaluation:
         self._rows = 0
 
     def run(self, source: LocalSource, settings: DataSettings) -> EvaluationResult:
-        """The settings are those of `settings_for`."""
-        reader, is_multi_label = (
-            LabelledReader(settings, self.model.columns, self.label_map),
-            bool(settings.multi_label),
-        )
+        reader, target = LabelledReader(settings, self.model.columns, self.label_map), target_for(settings)
         reader.cells.known = set(self._numbers)
         ours, theirs, slices, keys = [], [], [], []
         categories = UnknownCategories()
@@ -130,14 +122,14 @@ class Evaluation:
             others = self.against.labels_for(rows) if isinstance(self.against, OtherPredictions) else []
             if not rows.kept:
                 continue
-            inputs, true = rows.inputs, self._numbered(rows.labels, is_multi_label)
+            inputs, true = rows.inputs, self._numbered(rows.labels, target)
             weights = np.array(rows.weights) if rows.weights else None
             ours.append(score(self.model, [inputs], true, list(self._numbers), weights=weights))
             if isinstance(self.against, Classifier):
                 narrowed = self.model.kind.narrowed(inputs, self.against.kind.slots)
                 theirs.append(score(self.against, [narrowed], true, list(self._numbers), weights=weights))
             elif self.against:
-                theirs.append(replace(ours[-1], predicted=self._numbered(others, is_multi_label)))
+                theirs.append(replace(ours[-1], predicted=self._numbered(others, target)))
             categories.add(UnknownCategories.of(self.model, inputs))
             slices.append(self._slices_of(rows))
             keys.append(self.model.kind.keys(inputs) if self.known_rows else np.empty(0, np.uint64))
@@ -167,7 +159,7 @@ class Evaluation:
         """Return the rows whose labels the model doubts most, with all columns, likeliest error first."""
         return [row for _, _, row in sorted(self._suspects, reverse=True)]
 
-    def _numbered(self, labels: list[Label], is_multi_label: bool) -> Array:
+    def _numbered(self, labels: list[Label], target: Target) -> Array:
         numbers = self._numbers
         own = {
             each: numbers.setdefault(self._spelled(each), len(numbers))
@@ -175,7 +167,7 @@ class Evaluation:
         }
         if len(numbers) > 3 * MOST_LABELS:
             raise InputError(f"There are over {MOST_LABELS:,} labels. Check --label-column and --against.")
-        return numbered(labels, own, is_multi_label)
+        return target.parse(labels, own)
 
     def _spelled(self, label: str) -> str:
         """A label that the model knows as it stands is never respelled."""
@@ -302,7 +294,7 @@ def evaluate_model(request: Request, settings: DataSettings) -> EvaluationResult
     with open_source(request.source, selection=settings) as source:
         model = load_model(request.model, trust_code=request.trust_code)
         model, label_map = model.with_false_alarms(request.false_alarms), read_label_map(settings.label_map)
-        settings, models = settings_for(model, settings), [model]
+        settings, models = read_as(model.target, settings), [model]
         against: Classifier | OtherPredictions | None = None
         if other and (is_url(other) or Path(other).is_file()):
             with open_source(other, [request.source]) as file:

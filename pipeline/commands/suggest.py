@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chunkwise.pipeline.core.arrays import Array, is_among, sigmoid
+from chunkwise.pipeline.core.arrays import Array, is_among
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.formats.labelling.label_studio_tasks import labelling_config, write_tasks
-from chunkwise.pipeline.data.rows.label_columns import MarkCounts, label_columns
+from chunkwise.pipeline.data.rows.label_columns import label_columns
 from chunkwise.pipeline.data.rows.unlabelled import UnlabelledBatch
 from chunkwise.pipeline.gate.copies import word_bags
 from chunkwise.pipeline.kinds.batches import Batch, LabelSet, cell_text, first_match
@@ -19,9 +19,9 @@ from chunkwise.pipeline.kinds.kind import ColumnHint
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.predict.predictions import Predictions, logs_of_not
 from chunkwise.pipeline.store import files
 from chunkwise.pipeline.targets.label_arrays import JOINER
+from chunkwise.pipeline.targets.predictions import Predictions
 
 MOST_SUGGESTED = 10_000
 _CANDIDATES_A_ROW = 5  # The variety is sought among this many times the rows that are wanted.
@@ -74,8 +74,9 @@ class Picker:
         self.rows, self.unlabelled = self.rows + len(cells), self.unlabelled + int(is_open.sum())
         if not len(numbers := np.flatnonzero(is_open)):
             return
-        predictions = self.model.predictions(inputs := inputs.take(numbers))
-        doubts, guesses = self._doubts(predictions), predictions.label_lists(self.model.labels)
+        inputs, target = inputs.take(numbers), self.model.target
+        predictions = self.model.predictions(inputs)
+        doubts, guesses = target.doubts(predictions), target.label_lists(predictions, self.model.labels)
         vectors, captions, confidence = (
             self._vectors(predictions, inputs),
             batch.kind.captions(cells),
@@ -117,12 +118,12 @@ class Picker:
     def write_for_label_studio(self, picked: list[Suggestion], url: str, config_url: str) -> None:
         """Write the tasks, and the labelling interface that their project needs."""
         model, rows = self.model, [each.row for each in picked]
-        if model.kind.has_image:
+        if not model.kind.is_printable:
             raise InputError("Tasks for Label Studio cannot show these images. Write a .csv file.")
         names = dict.fromkeys(name for row in rows for name in row.names if name not in GUESS_NAMES)
         columns = {name: [row.columns.get(name, [None])[0] for row in rows] for name in names}
         with files.writing(config_url) as file:
-            file.write(labelling_config(model.labels, model.multi_label).encode())
+            file.write(labelling_config(model.labels, model.target).encode())
         write_tasks(
             url,
             Batch(url, columns, range(len(rows))),
@@ -130,7 +131,6 @@ class Picker:
             [each.guess for each in picked],
             [each.probability for each in picked],
             model.labels,
-            model.multi_label,
             f"{model.name}/{model.version}",
         )
 
@@ -142,7 +142,7 @@ class Picker:
     def _label_columns(self, batch: Batch) -> list[str]:
         hint = ColumnHint(self.label_column, self.model.columns.label)
         inputs = [first_match(batch.names, [name]) or "" for name in self.model.kind.column_names]
-        if several := label_columns(MarkCounts.of(batch), hint, self.model.multi_label, inputs):
+        if several := label_columns(batch, None, hint, self.model.target, inputs):
             return [name for name in several.names if name in batch.columns]
         return [name] if (name := named_label(batch, hint, inputs)) else []
 
@@ -155,16 +155,6 @@ class Picker:
                 bool,
             )
         return is_labelled
-
-    def _doubts(self, predictions: Predictions) -> Array:
-        """With one label, doubt is a small margin between the best two. With several, it is how many of them
-        are near their thresholds."""
-        if rules := self.model.description.label_rules:
-            thresholds = np.log(np.clip(rules.thresholds, 1e-9, 1))
-            gaps = predictions.logs - logs_of_not(predictions.logs) - (thresholds - logs_of_not(thresholds))
-            return np.asarray((2 * sigmoid(-2 * np.abs(gaps))).sum(axis=1))
-        second, first = np.exp(np.partition(predictions.logs, -2, axis=1)[:, -2:]).T
-        return np.asarray(1 - first + second)
 
     def _vectors(self, predictions: Predictions, inputs: Inputs) -> Array:
         if predictions.vectors is not None:

@@ -68,3 +68,8 @@ def row_slices(offsets: Array) -> Iterator[slice]:
 
 def effective_rows(weights: Array) -> float:
     return float(weights.sum() ** 2 / np.square(weights).sum()) if weights.any() else 0
+
+
+def logs_of_not(logs: Array) -> Array:
+    """Given the logarithms of probabilities, return those of their complements."""
+    return np.asarray(np.log((-np.expm1(logs)).clip(1e-15)))

@@ -3,12 +3,10 @@
 import operator
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Self, cast
 
 import numpy as np
 import scipy.sparse
-from msgspec import structs
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import SGDClassifier
 from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
@@ -18,26 +16,28 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from chunkwise.pipeline.cluster.current_client import is_dask_array, spread
 from chunkwise.pipeline.cluster.executor import Executor
-from chunkwise.pipeline.core.arrays import Array, log_sigmoid, log_softmax
+from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.rows.labels import MOST_LABELS
 from chunkwise.pipeline.data.rows.split import TRAIN
 from chunkwise.pipeline.estimator.inputs import are_texts, checked_weights, in_order_of_content, texts_of
 from chunkwise.pipeline.features.chunks import Chunk, default_chunks
+from chunkwise.pipeline.features.featurizer import Features
 from chunkwise.pipeline.features.matrices import deal_matrix, index_of, scale_blocks
 from chunkwise.pipeline.features.text_matrix import TextColumns
 from chunkwise.pipeline.kinds.packed import Inputs
-from chunkwise.pipeline.models.averaging.loop import Job, NoCheckpoints, run_rounds
-from chunkwise.pipeline.models.averaging.positions import Beginning
+from chunkwise.pipeline.models.averaging.model import run_job
+from chunkwise.pipeline.models.averaging.protocol import Learner, State
 from chunkwise.pipeline.models.averaging.settings import TrainingSettings
-from chunkwise.pipeline.models.averaging.stopping import Progress
+from chunkwise.pipeline.models.blocks import TrainingRows
 from chunkwise.pipeline.models.linear.model import Linear, table_epochs
 from chunkwise.pipeline.models.linear.wrapped_sgd import WrappedSGD
-from chunkwise.pipeline.models.protocol import Learner, State
 from chunkwise.pipeline.models.settings import ModelSettings
-from chunkwise.pipeline.predict.predictions import LabelRules
-from chunkwise.pipeline.search.confidence import Confidence, measure_confidence
-from chunkwise.pipeline.targets.label_arrays import from_pairs, has_several
+from chunkwise.pipeline.targets.known import target_of
+from chunkwise.pipeline.targets.label_arrays import from_pairs
+from chunkwise.pipeline.targets.predictions import Predictions
+from chunkwise.pipeline.targets.several_labels import SeveralLabels
+from chunkwise.pipeline.targets.target import Confidence, OneLabel, Target
 
 FEWEST_ROWS_TO_VALIDATE = 1000  # With fewer, the validation tenth is too small to judge by.
 _ACCEPTED = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
@@ -53,11 +53,29 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     After fitting it has `classes_`, `coef_`, `intercept_`, `n_iter_` and, if one was given, `estimator_`.
     For several labels a row, `y` is a matrix of 0 and 1 with a column for each label. It then has
     `thresholds_` too, and `predict` returns such a matrix.
+
+    Args:
+        estimator: An `SGDClassifier` for each chunk to train, in place of the built-in learner.
+        chunks: How many parts train side by side. By default it depends on the number of rows.
+        epochs: The most passes over the rows. By default it depends on their number.
+        average_every: How many minibatches a chunk trains on between two averagings.
+        max_delay: By how many rounds a chunk's starting weights may be out of date.
+        batch_size: The rows of a minibatch, or `"all"`.
+        optimizer: One of `"adagrad"`, `"ftrl"`, `"adam"` and `"sgd"`.
+        learning_rate: By default it is worked out from the rows.
+        l1: The strength of the L1 penalty.
+        l2: The strength of the L2 penalty.
+        random_state: The seed.
+
+    Examples:
+        >>> from chunkwise.pipeline import ChunkwiseClassifier
+        >>> texts = ["my parcel is late", "I forgot my password"] * 10
+        >>> model = ChunkwiseClassifier().fit(texts, ["delivery", "login"] * 10)
+        >>> model.predict(["a late parcel"]).tolist()
+        ['delivery']
     """
 
-    # An estimator that an earlier release pickled has neither of its own.
-    _rules: LabelRules | None = None
-    _words: TextColumns | None = None
+    _words: TextColumns | None = None  # An estimator that the first release pickled has none of its own.
 
     def __init__(
         self,
@@ -81,11 +99,11 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.l1, self.l2 = l1, l2
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # noqa: N803
-        self._rules = self._words = None
+        self._words = None
         self.__dict__.pop("thresholds_", None)
         matrix, labels, weights = self._rows(X, _computed(y), sample_weight)
         model, settings = self._settings(len(labels))
-        model = replace(model, multi_label=has_several(labels))
+        target = target_of(labels)
         validates = self.estimator is None and len(labels) >= FEWEST_ROWS_TO_VALIDATE
         index, classes = index_of(labels, weights, model.seed, validates), len(self.classes_)
         if isinstance(matrix, Inputs):
@@ -93,13 +111,17 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             matrix = validate_data(self, self._words.matrix(matrix), **_ACCEPTED)
         executor, partitions = spread(matrix, _checked)
         count = settings.chunks or default_chunks(len(labels))
-        chunks = deal_matrix(partitions, index, classes, count, model.seed, settings.class_weight, executor)
+        chunks = deal_matrix(
+            partitions, index, target, classes, count, model.seed, settings.class_weight, executor
+        )
         del partitions
         if self.estimator is None:
-            self._fit_own(model, chunks, settings, executor)
+            self._fit_own(model, target, chunks, settings, executor)
         else:
             learner = WrappedSGD(self.estimator, self.n_features_in_, len(self.classes_))
-            self.estimator_ = learner.fitted(self._train(model, learner, chunks, settings, executor)[0])
+            self.estimator_ = learner.fitted(
+                self._train(model, learner, target, chunks, settings, executor)[0]
+            )
             self.estimator_.classes_ = self.classes_
             self.coef_, self.intercept_ = self.estimator_.coef_, self.estimator_.intercept_
         return self
@@ -118,8 +140,12 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         if self.estimator is not None:
             return self._for_each_block(self.estimator_.predict_proba, X)
-        logs = log_sigmoid if self._rules else log_softmax
-        return self._for_each_block(lambda rows: np.exp(logs(self._logits(rows))), X)
+        return self._for_each_block(lambda rows: np.exp(self._predictions(rows).logs), X)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if rules := state.pop("_rules", None):  # as the release 027ac55 pickled it
+            state["_at_least_one"] = rules.at_least_one
+        super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -200,47 +226,62 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return Linear().with_epochs(table_epochs(rows), settings).with_given(settings), training
 
     def _fit_own(
-        self, model: Linear, chunks: list[Chunk], settings: TrainingSettings, executor: Executor
+        self,
+        model: Linear,
+        target: Target,
+        chunks: list[Chunk],
+        settings: TrainingSettings,
+        executor: Executor,
     ) -> None:
         chunks[:], scaling = scale_blocks(chunks, executor)  # Assigning in place frees the unscaled ones.
         learner = model.sparse_learner(
-            len(scaling.used) + 1, len(self.classes_), scaling.features_a_row, scaling.typical_value
+            target.loss,
+            len(scaling.used) + 1,
+            len(self.classes_),
+            scaling.features_a_row,
+            scaling.typical_value,
         )
-        state, confidence = self._train(model, learner, chunks, settings, executor)
+        state, confidence = self._train(model, learner, target, chunks, settings, executor)
         weights = state["weights"].T.astype(np.float64) / confidence.temperature
         self.coef_ = np.zeros((len(weights), self.n_features_in_))
         self.coef_[:, scaling.used] = weights[:, :-1] * scaling.factors
         self.intercept_ = weights[:, -1] - self.coef_[:, scaling.used] @ scaling.centres
-        if rules := confidence.rules:
+        if isinstance(rules := confidence.target, SeveralLabels):
             self.intercept_, self.thresholds_ = self.intercept_ + rules.biases, np.array(rules.thresholds)
-            self._rules = rules
+            self._at_least_one = rules.at_least_one
 
     def _train(
         self,
         model: Linear,
         learner: Learner,
+        target: Target,
         chunks: list[Chunk],
         settings: TrainingSettings,
         executor: Executor,
     ) -> tuple[State, Confidence]:
         """Return the final state, and what calibrates it."""
-        job = Job.of(model, learner, chunks, model.table_pace(), dict, settings)
-        progress = Progress(Beginning(learner))
-        self.n_iter_ = max(record.epoch for record in run_rounds(job, progress, executor, NoCheckpoints()))
-        confidence = Confidence(1.0, None)
-        if progress.best:
-            confidence = measure_confidence(job, progress, None, executor, len(self.classes_))
-        elif model.multi_label:  # There are no validation rows to choose thresholds on.
+        labels = len(self.classes_)
+        rows = TrainingRows(Features(summary=""), "", chunks, dict, labels, target.loss, settings)
+        done = run_job(model.job_for(learner, model.table_schedule(), rows), executor)
+        self.n_iter_ = max(record.epoch for record in done.progress.records)
+        if held_out := done.held_out(labels):
+            return done.state(), done.carry_over(held_out.confidence(target))
+        if isinstance(target, SeveralLabels):  # There are no validation rows to choose thresholds on.
             task = executor.submit("calibrate", operator.getitem, chunks[0].train[0].location, "priors")
-            [priors] = executor.gather([task])
-            confidence = Confidence(1.0, None, LabelRules(priors.tolist(), [0.5] * len(priors), False))
-        return progress.start.open().state, confidence
+            target = SeveralLabels(tuple(executor.gather([task])[0].tolist()), (0.5,) * labels)
+        return done.state(), Confidence(target)
+
+    def _predictions(self, rows: Any) -> Predictions:
+        """The biases are in `intercept_`, and a user may have moved `thresholds_`."""
+        target: Target = OneLabel()
+        if hasattr(self, "thresholds_"):
+            target = SeveralLabels((0.0,) * len(self.classes_), tuple(self.thresholds_), self._at_least_one)
+        return target.predictions(self._logits(rows))
 
     def _answers(self, rows: Any) -> Array:
-        if not self._rules:
-            return np.asarray(self.classes_[self._logits(rows).argmax(axis=1)])
-        rules = structs.replace(self._rules, thresholds=self.thresholds_.tolist())
-        return rules.chosen(log_sigmoid(self._scores(rows))).astype(self._label_type)
+        if hasattr(self, "thresholds_"):
+            return self._predictions(rows).given.astype(self._label_type)
+        return np.asarray(self.classes_[self._logits(rows).argmax(axis=1)])
 
     def _scores(self, rows: Any) -> Array:
         scores = np.asarray(rows @ self.coef_.T + self.intercept_)

@@ -7,7 +7,9 @@ import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array, Arrays
 from chunkwise.pipeline.data.rows.split import TEST, TRAIN, VALIDATION, mix
-from chunkwise.pipeline.targets.label_arrays import has_several, strata_of, totals_of
+from chunkwise.pipeline.targets.label_arrays import strata_of
+from chunkwise.pipeline.targets.losses import Weighting
+from chunkwise.pipeline.targets.target import Target
 
 BLOCK_BYTES = 1 << 23  # of text
 _ROW_BYTES = 200  # what a row costs beyond its text
@@ -24,41 +26,27 @@ class Chunk:
     validation: list[BlockAddress]
 
 
-class Weighting(NamedTuple):
-    """Each label has a factor for the weights of its rows, chosen so that the mean weight is 1."""
+def weighting_of(index: Arrays, target: Target, labels: int, is_balanced: bool) -> Weighting:
+    used = index["sides"] < TEST
+    own, weights = target.learned(index["labels"][used]), None
+    if "weights" in index:  # sorted, so that the source's order cannot change the rounding
+        order = np.argsort(index["weights"][used])
+        own, weights = own[order], index["weights"][used][order]
+    return target.loss.weighting(own, labels, weights, is_balanced)
 
-    factors: Array
-    priors: Array | None  # With several labels a row, the log-odds of each label.
 
-    @classmethod
-    def of(cls, index: Arrays, labels: int, class_weight: str) -> "Weighting":
-        used = index["sides"] < TEST
-        rows, own, weights = np.count_nonzero(used), index["labels"][used], None
-        if "weights" in index:  # sorted, so that the source's order cannot change the rounding
-            order = np.argsort(index["weights"][used])
-            own, weights = own[order], index["weights"][used][order]
-        totals, is_balanced = totals_of(own, labels, weights), class_weight == "balanced"
-        if not has_several(own):
-            return cls(
-                rows / (labels * totals) if is_balanced else np.full(labels, rows / totals.sum()), None
-            )
-        whole = rows if weights is None else weights.sum(dtype=np.float64)
-        shares = (totals / whole * rows + 0.5) / (rows + 1)
-        # The last factor is for the rows without a label.
-        factors = np.append(shares.mean() / shares if is_balanced else np.ones(labels), 1) * rows / whole
-        return cls(factors, np.log(shares / (1 - shares)).astype(np.float32))
-
-    def targets(self, index: Arrays, rows: Array) -> dict[str, Array]:
-        """Return the arrays that `models/protocol.py` promises of every block."""
-        labels, more = index["labels"][rows], {}
-        factors = self.factors[labels]
-        if self.priors is not None:
-            counts, more["priors"] = (labels >= 0).sum(axis=1), self.priors
-            factors = np.where(counts, (factors * (labels >= 0)).sum(axis=1) / counts.clip(1), factors[:, 0])
-        if len(rows) and index["sides"][rows[0]] == VALIDATION:
-            more |= {name: index[name][rows] for name in ("keys", "times") if name in index}
-        weights = factors * (index["weights"][rows] if "weights" in index else 1)
-        return {"labels": labels, "weights": weights.astype(np.float32), **more}
+def block_targets(index: Arrays, rows: Array, target: Target, weighting: Weighting) -> dict[str, Array]:
+    """Return the arrays that `models/blocks.py` promises of every block."""
+    labels = target.learned(index["labels"][rows])
+    weights = target.loss.row_factors(weighting.factors, labels)
+    if "weights" in index:
+        weights = weights * index["weights"][rows]
+    arrays = {"labels": labels, "weights": weights.astype(np.float32)}
+    if weighting.priors is not None:
+        arrays["priors"] = weighting.priors
+    if len(rows) and index["sides"][rows[0]] == VALIDATION:
+        arrays |= {name: index[name][rows] for name in ("keys", "times") if name in index}
+    return arrays
 
 
 def default_chunks(training_rows: int) -> int:

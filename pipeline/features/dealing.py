@@ -6,8 +6,17 @@ import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array, Arrays
 from chunkwise.pipeline.data.rows.stored import Rows
-from chunkwise.pipeline.features.chunks import BlockAddress, Chunk, Weighting, deal, deal_stretches
+from chunkwise.pipeline.features.chunks import (
+    BlockAddress,
+    Chunk,
+    block_targets,
+    deal,
+    deal_stretches,
+    weighting_of,
+)
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
+from chunkwise.pipeline.targets.losses import Weighting
+from chunkwise.pipeline.targets.target import Target
 
 # It has the `numbers` of all blocks' rows end to end, and the arrays of their Weighting. Rows with a
 # text also have their `places` among those numbers, or -1.
@@ -20,6 +29,7 @@ class BlockRows(NamedTuple):
     url: str
     start: int
     stop: int
+    target: Target
 
     @property
     def rows(self) -> int:
@@ -31,7 +41,7 @@ class BlockRows(NamedTuple):
     def targets(self, index: Arrays, numbers: Array) -> dict[str, Array]:
         """Return the `labels` and `weights` of these rows."""
         dealt = map_arrays(self.url)
-        return Weighting(dealt["factors"], dealt.get("priors")).targets(index, numbers)
+        return block_targets(index, numbers, self.target, Weighting(dealt["factors"], dealt.get("priors")))
 
 
 def is_log(rows: Rows) -> bool:
@@ -54,7 +64,7 @@ def deal_rows(
                     BlockAddress(f"{side}-{chunk}-{at}.safetensors", len(own))
                 )
                 numbers.append(own)
-    weighting = Weighting.of(index, rows.learned_labels, class_weight)
+    weighting = weighting_of(index, rows.target, rows.learned_labels, class_weight == "balanced")
     arrays = {name: array for name, array in weighting._asdict().items() if array is not None}
     joined = np.concatenate(numbers, dtype=np.min_scalar_type(len(index["sides"])), casting="unsafe")
     if rows.kind.has_text:
@@ -64,9 +74,10 @@ def deal_rows(
     return chunks
 
 
-def rows_by_block(chunks: list[Chunk], folder: str) -> dict[str, BlockRows]:
+def rows_by_block(chunks: list[Chunk], folder: str, target: Target) -> dict[str, BlockRows]:
     """Return the rows of each block that `deal_rows` has named, by the block's URL."""
     blocks, start = {}, 0
     for name, rows in (block for chunk in chunks for block in chunk.train + chunk.validation):
-        blocks[f"{folder}/{name}"] = BlockRows(f"{folder}/{DEALT}", start, start := start + rows)
+        blocks[f"{folder}/{name}"] = BlockRows(f"{folder}/{DEALT}", start, start + rows, target)
+        start += rows
     return blocks

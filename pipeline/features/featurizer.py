@@ -22,7 +22,7 @@ from chunkwise.pipeline.store.keys import output_key
 from chunkwise.pipeline.store.outputs import Output, Store
 from chunkwise.pipeline.targets.label_arrays import codes_of
 
-_MOST_UNSTORED_EPOCHS = 2
+_MOST_UNSTORED_PASSES = 2
 
 
 class Features(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -84,10 +84,10 @@ class BlockRequest(Generic[F]):
     is_stored: bool
 
 
-def stores_blocks(rows: Rows, featurizer: Featurizer[Any], epochs: int) -> bool:
-    """The blocks of a log are runs of consecutive rows. For an epoch or two, they need no files."""
+def stores_blocks(rows: Rows, featurizer: Featurizer[Any], passes: int) -> bool:
+    """The blocks of a log are runs of consecutive rows. For a pass or two, they need no files."""
     is_quick = is_log(rows) and not rows.kind.has_text and isinstance(featurizer, MakesBlocksQuickly)
-    return not is_quick or epochs > _MOST_UNSTORED_EPOCHS
+    return not is_quick or passes > _MOST_UNSTORED_PASSES
 
 
 def write_blocks(request: BlockRequest[F], executor: Executor, store: Store) -> Output[Blocks[F]]:
@@ -99,7 +99,7 @@ def write_blocks(request: BlockRequest[F], executor: Executor, store: Store) -> 
         measured = measuring_coverage(ready, rows, executor)
         dealing = (rows, request.chunks, request.seed, request.class_weight, request.featurizer.added_bytes())
         [chunks] = run_each(executor, "deal-rows", deal_rows, [(*dealing, folder)])
-        blocks = rows_by_block(chunks, folder) if request.is_stored else {}
+        blocks = rows_by_block(chunks, folder, rows.target) if request.is_stored else {}
         with store.attempt("scratch") as scratch:
             features = request.featurizer.write(
                 BlockOrder(rows, ready.url, blocks, folder, scratch), executor
@@ -115,7 +115,9 @@ def located_blocks(
     request: BlockRequest[F], blocks: Output[Blocks[F]]
 ) -> tuple[list[Chunk], Callable[[Any], Arrays]]:
     """Return the chunks, and the function that loads a block from its location there."""
-    unstored = {} if request.is_stored else rows_by_block(blocks.facts.chunks, blocks.folder)
+    unstored = (
+        {} if request.is_stored else rows_by_block(blocks.facts.chunks, blocks.folder, request.rows.target)
+    )
 
     def located(names: list[BlockAddress]) -> list[BlockAddress]:
         return [BlockAddress(unstored.get(url := blocks.url(name), url), rows) for name, rows in names]

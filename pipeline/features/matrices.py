@@ -10,9 +10,10 @@ import scipy.sparse
 from chunkwise.pipeline.cluster.executor import Executor, Handle, run_each
 from chunkwise.pipeline.core.arrays import Array, Arrays, offsets_of
 from chunkwise.pipeline.data.rows.split import TRAIN, VALIDATION, mix
-from chunkwise.pipeline.features.chunks import BlockAddress, Chunk, Weighting, deal
+from chunkwise.pipeline.features.chunks import BlockAddress, Chunk, block_targets, deal, weighting_of
 from chunkwise.pipeline.kinds.field_features import MOST_DEVIATIONS
 from chunkwise.pipeline.targets.label_arrays import strata_of
+from chunkwise.pipeline.targets.target import Target
 
 Matrix = Any  # a NumPy array or a SciPy CSR array
 _ROW_LENGTH = 4  # bytes that `deal` is to count for a column, so that a block takes some tens of megabytes
@@ -44,6 +45,7 @@ def index_of(labels: Array, weights: Array | None, seed: int, validates: bool) -
 def deal_matrix(
     partitions: Sequence[tuple[Handle, int]],
     index: Arrays,
+    target: Target,
     classes: int,
     chunks: int,
     seed: int,
@@ -53,7 +55,7 @@ def deal_matrix(
     """Each partition comes with its number of rows. How the rows are partitioned changes nothing."""
     entries = sum(run_each(executor, "measure-rows", _entries, [(handle,) for handle, _ in partitions]))
     index = {**index, "lengths": np.full(count := len(index["keys"]), _ROW_LENGTH * entries // count)}
-    weighting = Weighting.of(index, classes, class_weight)
+    weighting = weighting_of(index, target, classes, class_weight == "balanced")
     dealt = deal(index, chunks, seed)
     blocks = [(at, side, np.sort(rows)) for at, own in enumerate(dealt) for side in own for rows in own[side]]
     starts, slices = offsets_of([rows for _, rows in partitions]), []
@@ -64,7 +66,7 @@ def deal_matrix(
     for number, (chunk, side, rows) in enumerate(blocks):
         own = [executor.submit("pick-rows", operator.getitem, each, number) for each in slices]
         block = executor.submit(
-            "join-rows", _joined, own, weighting.targets(index, rows), near=chunk / chunks
+            "join-rows", _joined, own, block_targets(index, rows, target, weighting), near=chunk / chunks
         )
         getattr(result[chunk], side).append(BlockAddress(block, len(rows)))
     return result

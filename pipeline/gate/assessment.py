@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
 from msgspec import Struct, field, structs
 
 from chunkwise.pipeline.core.arrays import Array
@@ -31,7 +30,6 @@ from chunkwise.pipeline.metrics.calibration import (
     routing_warnings,
 )
 from chunkwise.pipeline.metrics.scope_scores import ScopeScores, scope_scores
-from chunkwise.pipeline.metrics.scores import baseline_scores
 from chunkwise.pipeline.metrics.standard import (
     Confusion,
     Gain,
@@ -45,7 +43,7 @@ from chunkwise.pipeline.metrics.uncertainty import gain_and_error, intervals_of,
 from chunkwise.pipeline.monitor.profiles import Profile
 from chunkwise.pipeline.monitor.samples import Quoter
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.targets.label_arrays import totals_of
+from chunkwise.pipeline.targets.label_arrays import shares_of
 
 _REWRITTEN_SHARE = 0.1
 
@@ -160,7 +158,7 @@ def validate(
             if mending := _mending(tested, judged, earlier, rivals.champion, trusted):
                 judged = replace(earlier, comparison=judged.comparison)
 
-    baseline = baseline_scores(scores.true, scores.weight, _training_shares(rows))
+    baseline = rows.target.score_baseline(scores.true, scores.weight, _training_shares(rows))
     confusion, profile, words = confusion_of(scores, rows.labels), examined.profile, examined.words
     return Validation(
         metric=metric,
@@ -193,20 +191,19 @@ def validate(
 
 def _metric_for(rows: Rows, settings: ValidationSettings, lineage: Lineage) -> str:
     if metric := settings.gate_metric:
-        return "accuracy" if metric in ("micro_f1", "precision_at_1") and not rows.multi_label else metric
+        return metric if metric in rows.target.metrics else "accuracy"  # Those that it lacks equal this.
     if rows.kind.default_metric != "accuracy":
         return rows.kind.default_metric
     if lineage.is_balanced:  # Class weights give up accuracy on purpose.
         return "macro_f1"
-    return "micro_f1" if rows.multi_label else "accuracy"
+    return rows.target.default_metric
 
 
 def _training_shares(rows: Rows) -> Array:
     index = rows.index()
-    weights = (index["sides"] == TRAIN) * index.get("weights", 1.0)
-    labels = index["labels"] if rows.multi_label else index["labels"].clip(0)
-    totals = totals_of(labels, len(rows.labels), weights)
-    return np.asarray(totals / (weights if rows.multi_label else totals).sum(dtype=np.float64))
+    is_trained = index["sides"] == TRAIN
+    weights = index["weights"][is_trained] if "weights" in index else None
+    return shares_of(index["labels"][is_trained], len(rows.labels), weights)
 
 
 def _without_accepted(judged: _Judgement, rivals: Rivals, rows: Rows) -> _Judgement:

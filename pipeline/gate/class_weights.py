@@ -6,15 +6,15 @@ callers get those, and takes the weights out of its probabilities.
 
 import numpy as np
 
-from chunkwise.pipeline.core.arrays import Array, log_sigmoid, log_softmax
+from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.data.rows.split import TEST
-from chunkwise.pipeline.features.chunks import Weighting
+from chunkwise.pipeline.features.chunks import block_targets, weighting_of
 from chunkwise.pipeline.gate.lineage import Lineage
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.predict.predictions import Predictions, logs_of_not
-from chunkwise.pipeline.targets.label_arrays import totals_of
+from chunkwise.pipeline.targets.label_arrays import shares_of
+from chunkwise.pipeline.targets.predictions import Predictions
 
 
 def as_judged(model: Classifier, lineage: Lineage, rows: KnownRows) -> Classifier:
@@ -28,19 +28,17 @@ class _Unweighted(Classifier):
     def __init__(self, model: Classifier, rows: KnownRows) -> None:
         vars(self).update(vars(model))
         self._model = model
-        self._shifts = self._log_odds(rows, "none") - self._log_odds(rows, "balanced")
+        self._balanced, self._plain = self._shares(rows, True), self._shares(rows, False)
 
     def predictions(self, inputs: Inputs) -> Predictions:
         predictions = self._model.predictions(inputs)
-        if self.multi_label:
-            unweighted = log_sigmoid(predictions.logs - logs_of_not(predictions.logs) + self._shifts)
-        else:
-            unweighted = log_softmax(predictions.logs + self._shifts)
-        return predictions._replace(unweighted=unweighted)
+        return predictions._replace(
+            unweighted=self.target.reweighted(predictions, self._balanced, self._plain)
+        )
 
-    def _log_odds(self, rows: KnownRows, class_weight: str) -> Array:
-        weighting = Weighting.of(rows.arrays, len(self.labels), class_weight)
-        trained = weighting.targets(rows.arrays, np.flatnonzero(rows.arrays["sides"] < TEST))
-        weights = trained["weights"].astype(np.float64)
-        logs = np.log(totals_of(trained["labels"], len(self.labels), weights) / weights.sum())
-        return np.asarray(logs - logs_of_not(logs) if self.multi_label else logs)
+    def _shares(self, rows: KnownRows, is_balanced: bool) -> Array:
+        weighting = weighting_of(rows.arrays, self.target, len(self.labels), is_balanced)
+        trained = block_targets(
+            rows.arrays, np.flatnonzero(rows.arrays["sides"] < TEST), self.target, weighting
+        )
+        return shares_of(trained["labels"], len(self.labels), trained["weights"].astype(np.float64))

@@ -17,12 +17,12 @@ from chunkwise.pipeline.gate.lineage import Lineage
 from chunkwise.pipeline.gate.testing import TestScores
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.metrics.label_sets import Tally
-from chunkwise.pipeline.metrics.scores import Scores, score
+from chunkwise.pipeline.metrics.scores import score
 from chunkwise.pipeline.metrics.standard import Gain, Metrics, metrics_of
 from chunkwise.pipeline.metrics.uncertainty import paired_gain
 from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.targets.label_arrays import has_any
+from chunkwise.pipeline.targets.predictions import Scores
 
 ROUNDING = 1e-12
 FEWEST_FAIR_ROWS = 30  # Fewer are enough only if they are at least half of the test rows.
@@ -117,9 +117,12 @@ def compare(tested: Tested, champion: Champion, metric: str) -> Comparison:
         keys = np.concatenate([theirs.keys(part) for part in as_the_champion_reads(numbers)])
         is_seen |= champion.rows.saw({"keys": keys})
     # With fewer than two labels in common there is nothing to choose among, so every row counts.
-    unshared = [at for at, label in enumerate(labels) if label not in shared and len(shared) >= 2]
-    # A row with several labels is judged on those that both models know.
-    is_shared = ~has_any(test["labels"], unshared) | rows.multi_label
+    is_narrowed = 2 <= len(shared) < len(labels)
+    is_shared = np.ones(len(numbers), bool)
+    if is_narrowed:
+        is_shared = rows.target.can_judge(
+            test["labels"], [at for at, each in enumerate(labels) if each in shared]
+        )
     fair = np.flatnonzero(~is_seen & is_shared)
     result = Comparison(
         version=champion.version,
@@ -142,11 +145,8 @@ def compare(tested: Tested, champion: Champion, metric: str) -> Comparison:
     new = new_among_shared = scores.take(fair)
     old = old_among_shared = on_fair_rows(champion.model, None)
     # A model with more labels has more ways to be wrong, so both choose among the shared ones.
-    has_own_labels = rows.multi_label and bool(unshared)
-    if len(shared) >= 2 and (result.new_labels or has_own_labels):
-        new_among_shared = on_fair_rows(model, shared)
-    if len(shared) >= 2 and (result.lost_labels or has_own_labels):
-        old_among_shared = on_fair_rows(champion.model, shared)
+    if is_narrowed:
+        new_among_shared, old_among_shared = on_fair_rows(model, shared), on_fair_rows(champion.model, shared)
     return structs.replace(
         result,
         model=metrics_of(new_among_shared),

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from chunkwise.pipeline.core.setting_fields import SettingValue
 from chunkwise.pipeline.data.rows.split import SideCounts, SplitRule
 from chunkwise.pipeline.kinds.kind import Columns
-from chunkwise.pipeline.models.averaging.history import TrainingSummary
+from chunkwise.pipeline.models.history import TrainingSummary
 from chunkwise.pipeline.search.candidates import Refit, Tried
 
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 from msgspec import structs
 
-from chunkwise.pipeline.core.arrays import Array, as_table, log_softmax
+from chunkwise.pipeline.core.arrays import Array, as_table
 from chunkwise.pipeline.data.rows.label_map import LabelMap
 from chunkwise.pipeline.data.rows.labels import caseless
 from chunkwise.pipeline.data.rows.spellings import by_caseless
@@ -17,8 +17,8 @@ from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.monitor.samples import Sample
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.predict.predictions import Predictions, logs_of_not
 from chunkwise.pipeline.targets.label_arrays import NO_LABEL, renumbered
+from chunkwise.pipeline.targets.predictions import Predictions
 
 P = TypeVar("P", bound=PastData)
 
@@ -29,27 +29,23 @@ class MappedClassifier(Classifier):
     def __init__(self, model: Classifier, label_map: LabelMap) -> None:
         vars(self).update(vars(model))
         self._model = model
-        self.labels, numbers = _merged(model.labels, label_map)
-        self._members = [np.flatnonzero(numbers == label) for label in range(len(self.labels))]
+        self.labels, self._numbers = _merged(model.labels, label_map)
         if (scope := model.description.scope) and scope.other_label:
             scope = structs.replace(scope, other_label=label_map(scope.other_label) or None)
             self.description = structs.replace(model.description, scope=scope)
 
     def predictions(self, inputs: Inputs) -> Predictions:
-        predictions = self._model.predictions(inputs)
-        logs, chosen = self._pooled_logs(predictions.logs), None
-        if rules := self.description.label_rules:
-            chosen = rules.completed(self._pooled(np.logical_or, predictions.given), logs)
-        unweighted = None if predictions.unweighted is None else self._pooled_logs(predictions.unweighted)
-        return predictions._replace(logs=logs, chosen=chosen, unweighted=unweighted)
+        found = self._model.predictions(inputs)
 
-    def _pooled_logs(self, logs: Array) -> Array:
-        if self.multi_label:
-            return logs_of_not(self._pooled(np.add, logs_of_not(logs)))  # Any of the members may apply.
-        return log_softmax(self._pooled(np.logaddexp, logs))
+        def pooled(logs: Array) -> Predictions:
+            return self.target.pooled(logs, found.answers, self._numbers)
 
-    def _pooled(self, pool: np.ufunc, columns: Array) -> Array:
-        return np.column_stack([pool.reduce(columns[:, own], axis=1) for own in self._members])
+        return pooled(found.logs)._replace(
+            vectors=found.vectors,
+            scope_scores=found.scope_scores,
+            is_out_of_scope=found.is_out_of_scope,
+            unweighted=None if found.unweighted is None else pooled(found.unweighted).logs,
+        )
 
 
 def map_for(champion: Champion, rows: Rows) -> LabelMap:

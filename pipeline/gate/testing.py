@@ -14,11 +14,12 @@ from chunkwise.pipeline.gate.checks.input_changes import todays_profile
 from chunkwise.pipeline.gate.copies import without_copies
 from chunkwise.pipeline.gate.report.examples import telling_words
 from chunkwise.pipeline.kinds.encoder import Embedder
-from chunkwise.pipeline.metrics.scores import Scores, score
+from chunkwise.pipeline.metrics.scores import score
 from chunkwise.pipeline.monitor.profiles import Profile
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.folder import load_files, tested_twin
 from chunkwise.pipeline.predict.work_folder import in_work_folder
+from chunkwise.pipeline.targets.predictions import Scores
 
 _PARTS_A_TASK, _MOST_TASKS = 4, 64  # Each task has to load the model.
 

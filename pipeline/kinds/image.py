@@ -1,11 +1,12 @@
 """Images as a kind of input. One travels as the bytes of its file, and is decoded where it is needed."""
 
 import base64
+import binascii
 import io
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -32,9 +33,9 @@ IMAGE_STARTS = (b"\x89PNG", b"\xff\xd8\xff")
 class ImageInput(InputKind):
     name = IMAGE
     batch_kinds: ClassVar = {IMAGE}
-    default_model = "convnet"
+    request_field, request_column = "images", IMAGE
+    default_models = ("linear", "convnet")
     rows_at_once = 128
-    has_image = True
     is_printable = False
 
     @classmethod
@@ -67,6 +68,17 @@ class ImageInput(InputKind):
         has_columns = isinstance(data, Mapping) or hasattr(data, "columns")
         cells = data[IMAGE] if has_columns and IMAGE in data else np.ravel(np.asarray(data, object))
         return [base64.b64decode(cell) if isinstance(cell, str) else cell for cell in cells]
+
+    def decoded(self, batch: Batch) -> Batch:
+        name = batch.column(IMAGE)
+        others = {each: cells for each, cells in batch.columns.items() if each != name}
+        return replace(batch, columns=others | {IMAGE: batch.converted(name, _image_file)}, kind=IMAGE)
+
+    def blank(self) -> Inputs:
+        return Inputs.of([picture_of(np.zeros((8, 8, 3), np.uint8))])
+
+    def cells_by_column(self, rows: Inputs) -> Iterator[tuple[str, str, Sequence[str]]]:
+        return iter(())
 
     def keys(self, inputs: Inputs) -> Array:
         return keys_of(inputs.views())
@@ -156,3 +168,15 @@ def _upright_grey_or_rgb(image: "Image") -> "Image":
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == mode else image.convert(mode)
+
+
+def _image_file(cell: object) -> bytes:
+    """A string is never taken for a path, because a request must not make a server open its files."""
+    if isinstance(cell, bytes):
+        return cell
+    if not isinstance(cell, str):
+        raise InputError(f"An image must be a string in base 64, not {type(cell).__name__}.")
+    try:
+        return base64.b64decode("".join(cell.rpartition(";base64,")[2].split()), validate=True)
+    except (binascii.Error, ValueError):
+        raise InputError("An image must be a PNG or JPEG file in base 64.") from None

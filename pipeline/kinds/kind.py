@@ -52,11 +52,14 @@ class InputKind(ABC):
 
     name: ClassVar[str]
     batch_kinds: ClassVar[set[str]]  # the kinds of batch that can hold it
-    default_model: ClassVar[str] = "linear"
+    request_field: ClassVar[str] = "rows"  # the simplest field of a request in which it can be sent
+    request_column: ClassVar[str]  # the column that a lone cell of a request stands for
+    cell_type: ClassVar[str] = "string"  # in MLflow's signature
+    # Without --model, a run takes the first of these that can be had. The last needs no encoder.
+    default_models: ClassVar[tuple[str, ...]] = ("linear",)
     default_metric: ClassVar[str] = "accuracy"
     rows_at_once: ClassVar[int] = 2048  # in prediction
     is_plain_text: ClassVar[bool] = False
-    has_image: ClassVar[bool] = False
     is_printable: ClassVar[bool] = True  # whether it can be written into a cell of a table
     may_be_log: ClassVar[bool] = False  # In a log, two equal rows are two events, not duplicates.
 
@@ -96,6 +99,14 @@ class InputKind(ABC):
     @abstractmethod
     def from_request(self, data: Any) -> Any:
         """Turn what MLflow passes to a served model into what `from_python` takes."""
+
+    def decoded(self, batch: Batch) -> Batch:
+        """Undo what the rows of a request needed to travel as JSON."""
+        return batch
+
+    def blank(self) -> Inputs:
+        """Return one input that says nothing."""
+        return Inputs.of(["\t" * (len(self.slots) - 1)])
 
     @abstractmethod
     def keys(self, inputs: Inputs) -> Array:
@@ -159,15 +170,23 @@ class InputKind(ABC):
     def has_text(self) -> bool:
         return self.slots[-1][0] == TEXT
 
+    @property
+    def encoder_input(self) -> str | None:
+        """Return what a pretrained encoder can read of it: TEXT, IMAGE or nothing."""
+        role = self.slots[-1][0]
+        return role if role in (TEXT, IMAGE) else None
+
+    def for_encoder(self, rows: Inputs) -> Inputs:
+        return self.narrowed(rows, self.slots[-1:])
+
     def texts(self, rows: Inputs) -> Inputs:
         return self.narrowed(rows, [(TEXT, "")])
 
     def cells_by_column(self, rows: Inputs) -> Iterator[tuple[str, str, Sequence[str]]]:
-        """Give the role, the name and the cells of each column. An image has none."""
-        if not self.has_image:
-            cells = [row.split("\t", len(self.slots) - 1) for row in rows.strings()]
-            for (role, name), column in zip(self.slots, zip(*cells, strict=True), strict=True):
-                yield role, name, column
+        """Give the role, the name and the cells of each column."""
+        cells = [row.split("\t", len(self.slots) - 1) for row in rows.strings()]
+        for (role, name), column in zip(self.slots, zip(*cells, strict=True), strict=True):
+            yield role, name, column
 
     def narrowed(self, rows: Inputs, slots: list[Slot]) -> Inputs:
         """Keep only these parts of each row."""

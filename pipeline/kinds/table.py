@@ -54,6 +54,8 @@ class TableInput(InputKind):
 
     name = TABLE
     batch_kinds: ClassVar = {TABLE, TEXT}  # Any file of named columns may hold a table.
+    request_column = FEATURES
+    cell_type = "any"  # MLflow would refuse even a whole number for a double.
     default_metric = "log_loss"
     may_be_log = True
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.core.errors import InputError
-from chunkwise.pipeline.core.fast_paths import may_compile
 from chunkwise.pipeline.kinds.batches import (
     TEXT,
     Batch,
@@ -24,8 +23,6 @@ from chunkwise.pipeline.kinds.batches import (
 )
 from chunkwise.pipeline.kinds.kind import ColumnHint, Columns, InputKind, Slot
 from chunkwise.pipeline.kinds.packed import Input, Inputs
-
-_MANY_BYTES = 1 << 20  # From this size on, compiled folding repays the import of Numba.
 
 # Stored models depend on the rules for mail, so any change to them needs a new version.
 MAIL_RULES_VERSION = 1
@@ -42,6 +39,7 @@ class TextInput(InputKind):
 
     name = TEXT
     batch_kinds: ClassVar = {TEXT}
+    request_field, request_column = "texts", TEXT
     is_plain_text = True
 
     @classmethod
@@ -142,13 +140,8 @@ def fold(text: str) -> bytes:
     return (text.strip(" ") if is_folded else " ".join(text.split())).encode(errors="replace")
 
 
-def fold_all(texts: Inputs) -> list[memoryview]:
-    """Apply `fold` to each text."""
-    if len(texts.content) < _MANY_BYTES or not may_compile():
-        return [memoryview(fold(text)) for text in texts.strings()]
-    from chunkwise.pipeline.kinds.folding import folded
-
-    return folded(texts).views()
+def fold_all(texts: Inputs) -> list[bytes]:
+    return list(map(fold, texts.strings()))
 
 
 def keys_of(folded: Iterable[bytes | memoryview]) -> Array:

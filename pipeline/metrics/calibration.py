@@ -5,8 +5,8 @@ import math
 import numpy as np
 from msgspec import Struct
 
-from chunkwise.pipeline.metrics.scores import Scores
 from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.targets.predictions import Scores
 from chunkwise.pipeline.targets.routing import Threshold
 
 BINS = 15

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkwise.pipeline.core.arrays import Array, is_among
-from chunkwise.pipeline.metrics.scores import Scores
+from chunkwise.pipeline.core.arrays import Array, as_table, is_among
 from chunkwise.pipeline.targets.label_arrays import pairs_of
+from chunkwise.pipeline.targets.predictions import Scores
 
 
 class Tally(NamedTuple):
@@ -60,7 +60,7 @@ class Tally(NamedTuple):
 def confused_pairs(scores: Scores) -> tuple[Array, Array]:
     """Return true and predicted labels in pairs. A hit is paired with itself, and a missed label with each
     label that the row was wrongly given."""
-    tally, true, predicted = Tally.of(scores), scores.true, scores.predicted
+    tally, true, predicted = Tally.of(scores), as_table(scores.true), as_table(scores.predicted)
     rows, missed = (each[~is_among(_codes(*tally.true), _codes(*tally.hits))] for each in tally.true)
     at, given = pairs_of(predicted[rows])
     is_wrong = ~(true[rows[at]] == given[:, None]).any(axis=1)

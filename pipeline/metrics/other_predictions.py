@@ -2,22 +2,20 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.fetch.local_files import LocalSource
 from chunkwise.pipeline.data.formats.context import Reading
-from chunkwise.pipeline.data.formats.plain_lines import FASTTEXT_LABEL
 from chunkwise.pipeline.data.formats.reading import read_batches
-from chunkwise.pipeline.data.rows.label_cells import CellReader, Label
+from chunkwise.pipeline.data.rows.label_cells import predicted_labels, target_for
 from chunkwise.pipeline.data.rows.label_map import LabelMap
 from chunkwise.pipeline.data.rows.labelled import LabelledBatch
-from chunkwise.pipeline.data.rows.labels import clean_label
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.kinds.batches import Batch, all_matches, first_match
 from chunkwise.pipeline.kinds.column_roles import LABEL_NAMES, TEXT_NAMES
 from chunkwise.pipeline.kinds.kind import Columns
 from chunkwise.pipeline.kinds.text import fold, keys_of
+from chunkwise.pipeline.targets.label_arrays import Label
 
 # These are tried before LABEL_NAMES. If a file has one of them, its `label` column holds the true label.
 PREDICTION_NAMES = ("prediction", "predicted", "predicted_label", "pred", "y_pred", "predictions")
@@ -27,13 +25,13 @@ class OtherPredictions:
     def __init__(
         self, source: LocalSource, columns: Columns, settings: DataSettings, label_map: LabelMap
     ) -> None:
-        id_column, is_multi_label = settings.id_column, bool(settings.multi_label)
+        id_column = settings.id_column
         self.name, self.matched_by = source.name, "position"
         self._labels: dict[int, deque[Label]] = defaultdict(deque)
         self._rows = self._rows_passed = 0
         wanted = [
             *PREDICTION_NAMES,
-            *["labels"] * is_multi_label,
+            target_for(settings).answer_column,
             *LABEL_NAMES[:1],
             columns.label,
             *LABEL_NAMES[1:],
@@ -43,11 +41,7 @@ class OtherPredictions:
             name = first_match(batch.names, wanted) or (batch.names[0] if len(batch.names) == 1 else None)
             if name is None:
                 raise InputError(f"{batch.file} needs a column 'prediction' or 'label', or one label a line.")
-            labels = (
-                _several(batch, name, settings, label_map)
-                if is_multi_label
-                else _first(batch, name, label_map)
-            )
+            labels = predicted_labels(batch, name, settings, label_map)
             for key, label in zip(self._keys(batch, name, columns, id_column), labels, strict=True):
                 self._labels[key].append(label)
             self._rows += len(batch)
@@ -91,21 +85,6 @@ class OtherPredictions:
         if self.matched_by == "text":
             return _keys_of(batch.joined_texts(names))
         return range(self._rows, self._rows + len(batch))
-
-
-def _first(batch: Batch, name: str, label_map: LabelMap) -> list[Label]:
-    cells = zip(batch.columns[name], batch.strings(name), strict=True)
-    firsts = (cell[0] if isinstance(cell, list) and cell else text for cell, text in cells)
-    return [label_map(clean_label(FASTTEXT_LABEL.sub(r"\1", str(label)))) for label in firsts]
-
-
-def _several(batch: Batch, name: str, settings: DataSettings, label_map: LabelMap) -> list[Label]:
-    """An empty cell is the prediction that no label applies."""
-    reader = CellReader(
-        replace(settings, skip_unlabelled=False, keep_unlabelled=True, label_separator=None), label_map
-    )
-    reader.choose_separator(batch.columns[name])
-    return reader.labels(batch, name)
 
 
 def _is_blank_or_number(cell: str) -> bool:

@@ -6,9 +6,9 @@ import numpy as np
 from msgspec import Struct
 
 from chunkwise.pipeline.core.arrays import Array
-from chunkwise.pipeline.metrics.scores import Scores
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.targets.label_arrays import has_any
+from chunkwise.pipeline.targets.predictions import Scores
 
 
 class ScopeScores(Struct, frozen=True):

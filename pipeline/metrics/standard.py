@@ -5,6 +5,7 @@ a sixth of a small run.
 """
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from msgspec import UNSET, Struct, UnsetType, structs
@@ -12,7 +13,8 @@ from msgspec import UNSET, Struct, UnsetType, structs
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.core.intervals import Interval
 from chunkwise.pipeline.metrics.label_sets import Tally, confused_pairs
-from chunkwise.pipeline.metrics.scores import Scores
+from chunkwise.pipeline.targets.known import target_of
+from chunkwise.pipeline.targets.predictions import Scores
 
 METRIC_NAMES = {
     "accuracy": "accuracy",
@@ -48,8 +50,10 @@ class Metrics(Struct, frozen=True, kw_only=True):
         return self.accuracy if (value := getattr(self, metric)) is UNSET else float(value)
 
     def name_of(self, metric: str) -> str:
-        is_multi_label = self.micro_f1 is not UNSET
-        return "exact match" if metric == "accuracy" and is_multi_label else METRIC_NAMES[metric]
+        """Beside a micro F1, "accuracy" would not say whether rows or labels are counted."""
+        return (
+            "exact match" if metric == "accuracy" and "micro_f1" in self.by_name() else METRIC_NAMES[metric]
+        )
 
     def line(self, intervals: Mapping[str, Interval]) -> str:
         return ", ".join(
@@ -103,16 +107,15 @@ def most_confused(confusion: Confusion) -> list[tuple[str, str, int]]:
 
 
 def metrics_of(scores: Scores, model_labels: int = 0) -> Metrics:
-    if scores.multi_label:
-        tally = Tally.of(scores)
-        means = {name: float(np.average(by_row(name, scores), weights=scores.weight)) for name in ROW_MEANS}
-        return Metrics(macro_f1=tally.f1(True)[0], micro_f1=tally.f1(False)[0], **means)
-    return Metrics(
-        accuracy=float(np.average(scores.correct, weights=scores.weight)),
-        macro_f1=Tally.of(scores).f1(True)[0],
-        log_loss=float(np.average(scores.loss, weights=scores.weight)),
-        auc=_auc(scores.take(scores.true < 2)) if model_labels == 2 else UNSET,
-    )
+    tally, values = Tally.of(scores), dict[str, Any]()
+    for name in target_of(scores.true).metrics:
+        if name in ROW_MEANS:
+            values[name] = float(np.average(by_row(name, scores), weights=scores.weight))
+        elif name != "auc":
+            values[name] = tally.f1(name == "macro_f1")[0]
+        elif model_labels == 2:
+            values[name] = _auc(scores.take(scores.true < 2))
+    return Metrics(**values)
 
 
 def by_row(metric: str, scores: Scores) -> Array:
@@ -125,7 +128,7 @@ def by_row(metric: str, scores: Scores) -> Array:
 def confusion_of(scores: Scores, labels: Sequence[str]) -> Confusion:
     """Count the rows by true and predicted label. Cells with no rows are left out."""
     confusion: Confusion = {label: {} for label in labels}
-    true, predicted = confused_pairs(scores) if scores.multi_label else (scores.true, scores.predicted)
+    true, predicted = confused_pairs(scores)
     cells, counts = np.unique(true.astype(np.int64) * len(labels) + predicted, return_counts=True)
     for cell, count in zip(cells.tolist(), counts.tolist(), strict=True):
         confusion[labels[cell // len(labels)]][labels[cell % len(labels)]] = count

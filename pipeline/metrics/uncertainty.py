@@ -12,23 +12,22 @@ from scipy.special import gammaincinv
 from chunkwise.pipeline.core.arrays import Array, effective_rows
 from chunkwise.pipeline.core.intervals import Z_95, Interval, share_interval
 from chunkwise.pipeline.metrics.label_sets import Tally
-from chunkwise.pipeline.metrics.scores import MOST_LOSS, Scores
 from chunkwise.pipeline.metrics.standard import ROW_MEANS, Gain, Metrics, by_row
+from chunkwise.pipeline.targets.known import target_of
+from chunkwise.pipeline.targets.predictions import Scores
 
 
 def intervals_of(scores: Scores, metrics: Metrics) -> dict[str, Interval]:
-    rows = effective_rows(scores.weight)
-    intervals = {
-        "accuracy": share_interval(metrics.accuracy, rows),
-        "macro_f1": _f1_interval(scores, is_macro=True),
-        "log_loss": _loss_interval(scores),
-    }
-    if scores.multi_label:
-        intervals["micro_f1"] = _f1_interval(scores, is_macro=False)
-        intervals["precision_at_1"] = share_interval(metrics.of("precision_at_1"), rows)
-    if isinstance(metrics.auc, float):
-        intervals["auc"] = _auc_interval(metrics.auc, scores)
-    return intervals
+    def interval(name: str, value: float) -> Interval:
+        if name == "log_loss":
+            return _loss_interval(scores)
+        if name == "auc":
+            return _auc_interval(value, scores)
+        if name in ROW_MEANS:
+            return share_interval(value, effective_rows(scores.weight))
+        return _f1_interval(scores, is_macro=name == "macro_f1")
+
+    return {name: interval(name, value) for name, value in metrics.by_name().items() if value is not None}
 
 
 def paired_gain(metric: str, new: Scores, old: Scores) -> Gain:
@@ -64,7 +63,7 @@ def gain_and_error(metric: str, new: Scores, old: Scores) -> tuple[float, float]
 
 def _value_and_amounts(metric: str, scores: Scores) -> tuple[float, Array]:
     """Also return by how much each row moves the value."""
-    if metric not in ROW_MEANS and (scores.multi_label or metric == "macro_f1"):
+    if metric not in ROW_MEANS:
         return Tally.of(scores).f1(metric == "macro_f1")
     values = by_row(metric, scores)
     mean = float(np.average(values, weights=scores.weight))
@@ -116,7 +115,7 @@ def _loss_interval(scores: Scores) -> Interval:
     added = mistake / effective_rows(scores.weight)
     low = _gamma_quantile(loss, variance, 0.025)
     high = _gamma_quantile(loss + added, variance + added**2, 0.975)
-    return Interval(low, high if scores.multi_label else min(high, float(MOST_LOSS)))
+    return Interval(low, min(high, target_of(scores.true).most_loss))
 
 
 def _gamma_quantile(mean: float, variance: float, share: float) -> float:

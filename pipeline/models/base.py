@@ -1,19 +1,28 @@
 """The base class of all models. Other code asks a Model for whatever differs between them."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from pkgutil import resolve_name
 from typing import Any, ClassVar, Generic, NamedTuple, Self
 
 from msgspec import Struct
 
+from chunkwise.pipeline.cluster.executor import Executor
 from chunkwise.pipeline.core.arrays import Array, Arrays
 from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.core.setting_fields import SettingValue
 from chunkwise.pipeline.data.rows.stored import Rows
+from chunkwise.pipeline.features.encoders.embeddings import Embeddings
 from chunkwise.pipeline.features.featurizer import F, Featurizer
-from chunkwise.pipeline.models.protocol import Learner, Pace, State
+from chunkwise.pipeline.models.blocks import TrainingRows
+from chunkwise.pipeline.models.held_out import HeldOut
+from chunkwise.pipeline.models.history import RoundRecord
 from chunkwise.pipeline.models.settings import ModelSettings
 from chunkwise.pipeline.predict import model_entry
+from chunkwise.pipeline.targets.losses import SIGMOID, SOFTMAX, Loss
+from chunkwise.pipeline.targets.target import Confidence
 
 
 class Head(NamedTuple):
@@ -23,6 +32,50 @@ class Head(NamedTuple):
     encoder: bytes  # its file
     centre: Array
     weights: Array
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What training gives."""
+
+    configuration: Struct  # These two go to the predictor. Leave out any optimizer's state.
+    arrays: Arrays
+    held_out: HeldOut | None  # for the validation rows, from weights that have not seen them
+    history: Sequence[RoundRecord] = ()
+    heads: Sequence[Head] = ()  # Their logits are added to the predictor's.
+    # If training went on after `held_out` was taken, this carries what was calibrated on it to the arrays.
+    carry_over: Callable[[Confidence], Confidence] = lambda confidence: confidence
+
+
+class EncoderUse(Enum):
+    """What a model makes of a pretrained encoder."""
+
+    NONE = auto()
+    OPTIONAL = auto()  # It can read frozen ones beside its own features.
+    FROZEN = auto()  # It needs a frozen one.
+    FINE_TUNED = auto()
+
+
+class Variant(NamedTuple):
+    """One thing for a search to try."""
+
+    model: "Model[Any]"
+    has_label_names: bool = False  # If so, each label's name is one more training row.
+
+
+class Trial(NamedTuple):
+    variant: Variant
+    loss: float  # It is calibrated, and less noisy than the accuracy.
+
+
+class SearchSpace(NamedTuple):
+    """What a model may go by in choosing its variants."""
+
+    rows: Rows
+    encoders: tuple[Embeddings, ...]
+    needs_encoder: bool
+    is_small: bool  # If so, each trial is cheap, and is cross-validated.
+    effort: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,16 +88,10 @@ class Model(ABC, Generic[F]):
 
     model: str = ""  # its name
     seed: int = ModelSettings.seed
-    epochs: int = 10
-    patience: int = 2
-    batch_size: int | str = 1
-    learning_rate: float | None = None  # With None, the learner uses a rate of its own.
-    learning_rate_decay: float = 0.0
-    average_every: int | None = None  # With None, the schedule chooses.
-    outer_momentum: float = 0.0
-    multi_label: bool = False  # It comes from the rows.
+    encoders: tuple[Any, ...] = ()  # The plan fills this in.
 
-    takes_several_labels: ClassVar[bool] = False
+    encoder_use: ClassVar[EncoderUse] = EncoderUse.NONE
+    losses: ClassVar[tuple[Loss, ...]] = (SOFTMAX,)  # Several labels a row need SIGMOID.
 
     @classmethod
     def for_rows(cls, rows: Rows, settings: ModelSettings) -> Self:
@@ -55,27 +102,45 @@ class Model(ABC, Generic[F]):
     def featurizer(self, rows: Rows) -> Featurizer[F]: ...
 
     @abstractmethod
-    def learner(self, features: F, folder: str, labels: int) -> Learner:
-        """Build the learner. The featurizer wrote into `folder`, and `labels` is the number of labels."""
+    def fit(self, rows: TrainingRows[F], executor: Executor, checkpoints: str) -> Fit:
+        """Train through tasks of the executor, with the same result whoever runs them. A long fit should keep
+        its progress in the folder `checkpoints`. Those of earlier attempts lie beside it, to resume from."""
 
-    @abstractmethod
-    def export(self, features: F, folder: str, learner: Any, state: State) -> tuple[Struct, Arrays]:
-        """Return the configuration and the arrays for the predictor. Leave out the optimizer's state."""
+    def try_out(self, rows: TrainingRows[F], executor: Executor, checkpoints: str, is_small: bool) -> HeldOut:
+        """Train for a search, which needs only the held-out logits."""
+        held_out = self.fit(rows, executor, checkpoints).held_out
+        assert held_out
+        return held_out
 
-    def heads(self, folder: str, learner: Any, state: State) -> list[Head]:
-        """Return the encoders whose logits are added to the predictor's."""
-        return []
+    def has_variants(self, rows: Rows, effort: str, is_small: bool) -> bool:
+        """Tell whether a search is worth making even without an encoder."""
+        return False
+
+    def variants(self, space: SearchSpace, trials: Sequence[Trial]) -> Iterator[list[Variant]]:
+        """Yield what to try, stage by stage. The search adds each stage's results to `trials`."""
+        yield [Variant(self)]
+
+    def with_best_epoch(self, epoch: int) -> Self:
+        """Return the model to train without validation rows, if cross-validation did best at this epoch."""
+        return self
+
+    @property
+    def title(self) -> str:
+        """Return what tells this variant from the others, in the log and the report."""
+        return self.model
+
+    @property
+    def passes(self) -> int:
+        """Return how often training may read each block."""
+        return 1
 
     def takes(self, setting: str) -> bool:
         return hasattr(self, setting)
 
-    def pace(self, features: F) -> Pace:
-        return Pace()
-
-    @property
-    def minibatch_rows(self) -> int | None:
-        """None stands for all rows."""
-        return self.batch_size if isinstance(self.batch_size, int) else None
+    def recorded(self, loss: Loss) -> dict[str, SettingValue]:
+        """Return its settings as a version records them."""
+        own = {name: value for name, value in vars(self).items() if name != "encoders"}
+        return own | {"multi_label": loss == SIGMOID}
 
     def with_given(self, settings: ModelSettings) -> Self:
         given = {
@@ -86,13 +151,12 @@ class Model(ABC, Generic[F]):
         return replace(self, **{name: value for name, value in given.items() if value is not None})
 
 
-def choose_model(rows: Rows, settings: ModelSettings) -> Model[Any]:
-    """Return the model that the settings ask for, with every setting filled in."""
+def choose_model(rows: Rows, settings: ModelSettings, name: str) -> Model[Any]:
+    """Return the model of this name, with every setting filled in."""
     kind = rows.kind
-    name = settings.model or kind.default_model
     if not (place := model_entry(name).models.get(kind.name)):
         raise InputError(
-            f"--model {name} does not take {kind.name}s. Leave it out, or give {kind.default_model}."
+            f"--model {name} does not take {kind.name}s. Leave it out, or give {kind.default_models[-1]}."
         )
     model: Model[Any] = resolve_name(f"chunkwise.pipeline.{place}").for_rows(rows, settings)
     for each in ModelSettings.declared():
@@ -101,8 +165,8 @@ def choose_model(rows: Rows, settings: ModelSettings) -> Model[Any]:
                 f"{each.flag} does not apply to the model {name} on {kind.name}s. Leave it out, or name "
                 "another --model."
             )
-    if rows.multi_label and not model.takes_several_labels:
+    if rows.target.loss not in model.losses:
         raise InputError(
             f"The model {name} gives one label a row. Leave out --model, or pass --combined-labels."
         )
-    return replace(model.with_given(settings), model=name, multi_label=rows.multi_label)
+    return replace(model.with_given(settings), model=name)

@@ -7,6 +7,7 @@ from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.core.setting_fields import Declared, setting
 from chunkwise.pipeline.predict import MODELS
 
+FAST, BALANCED, BEST = "fast", "balanced", "best"  # the values of --effort
 ALL = "all"  # As --batch-size, it puts all rows in one minibatch.
 # These defaults of the models are here because the help texts quote them.
 HASH_BITS, MIN_COUNT, NETWORK_BATCH_SIZE, SEQUENCE_LENGTH, LONGEST_DEFAULT_SIDE = 24, 2, 32, 500, 64

@@ -1,7 +1,7 @@
 """What all models on sparse rows share: the features of a text or a table, and their export."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.core.errors import InputError
@@ -14,8 +14,9 @@ from chunkwise.pipeline.kinds.field_features import FIELDS_VERSION
 from chunkwise.pipeline.kinds.table import CRITEO
 from chunkwise.pipeline.kinds.tokens import TOKENIZER_VERSION
 from chunkwise.pipeline.models.base import Model
+from chunkwise.pipeline.models.blocks import TrainingRows
 from chunkwise.pipeline.models.settings import HASH_BITS, MIN_COUNT, ModelSettings
-from chunkwise.pipeline.predict.sparse import SparseConfiguration, weight_columns
+from chunkwise.pipeline.predict.sparse import SparseConfiguration
 from chunkwise.pipeline.store.array_files import map_arrays
 
 FEATURE_BYTES = 85_000_000  # With the word vectors, a model then stays under 100 MB.
@@ -33,8 +34,6 @@ class SparseModel(Model[SparseFeatures]):
     min_count: int | None = None
     numbers: str | None = None
 
-    has_only_words: ClassVar[bool] = True  # If an encoder reads the text too, weak words do not make it weak.
-
     @classmethod
     def for_rows(cls, rows: Rows, settings: ModelSettings) -> Self:
         if rows.kind.is_plain_text:
@@ -49,9 +48,10 @@ class SparseModel(Model[SparseFeatures]):
         return bool(self.hash_bits) if is_for_tables else super().takes(setting)
 
     def featurizer(self, rows: Rows) -> Featurizer[SparseFeatures]:
-        bytes_a_feature = 12 + 4 * weight_columns(rows.learned_labels, rows.multi_label)
+        bytes_a_feature = 12 + 4 * rows.target.loss.columns(rows.learned_labels)
         most = self.max_features or min(MOST_FEATURES, FEATURE_BYTES // bytes_a_feature)
-        words = WordFeaturizer(most, self.char_ngrams, bool(self.hash_bits) and self.has_only_words)
+        # If an encoder reads the text too, weak words do not make it weak.
+        words = WordFeaturizer(most, self.char_ngrams, bool(self.hash_bits) and not self.encoders)
         if not (self.hash_bits and self.min_count and self.numbers):
             return words
         return TableFeaturizer(
@@ -59,9 +59,10 @@ class SparseModel(Model[SparseFeatures]):
         )
 
     def export_features(
-        self, features: SparseFeatures, folder: str
+        self, rows: TrainingRows[SparseFeatures]
     ) -> tuple[SparseConfiguration, dict[str, Array]]:
         """Return the configuration and the arrays that a SparseLookup needs."""
+        features, folder = rows.features, rows.folder
         arrays = prediction_arrays(folder) if features.text_columns else {}
         if not self.hash_bits:
             return SparseConfiguration(TOKENIZER_VERSION), arrays

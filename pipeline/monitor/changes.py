@@ -56,7 +56,7 @@ class Finding(NamedTuple):
         return f"{self.found:.0%} of the rows {self.what}, against {self.expected:.0%} before."
 
 
-def findings(baseline: Baseline, measures: Measures, weights: Array, is_one_label: bool) -> list[Finding]:
+def findings(baseline: Baseline, measures: Measures, weights: Array) -> list[Finding]:
     """Return the largest change of each subject, the largest first."""
     budget, found = FALSE_ALARMS / (len(baseline.gauges) + len(baseline.marks) + 1), []
     for gauge in baseline.gauges:
@@ -71,7 +71,7 @@ def findings(baseline: Baseline, measures: Measures, weights: Array, is_one_labe
             found += _telling([_crowding(marks, own, weights)], baseline.rows, rows, budget)
             continue
         largest = _telling(list(_mark_shares(marks, own, weights)), baseline.rows, rows, budget)
-        if marks.signal == signals.LABELS and is_one_label and not largest:
+        if marks.signal == signals.LABELS and not largest and all(len(each) == 1 for each in own):
             largest = _label_mix(marks, own, weights, baseline.rows, rows)
         found += largest
     return sorted(found, key=lambda each: -each.effect)

@@ -12,8 +12,8 @@ from chunkwise.pipeline.monitor.measures import Measures, Subject
 from chunkwise.pipeline.monitor.settings import DRIFTED, STEADY, TOO_FEW_ROWS
 from chunkwise.pipeline.monitor.traffic import Traffic
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.predict.predictions import Predictions
 from chunkwise.pipeline.targets.label_arrays import JOINER
+from chunkwise.pipeline.targets.predictions import Predictions
 
 FEWEST_ROWS = 30
 _SMALL_BASELINE = 200
@@ -71,7 +71,7 @@ def compare(model: Classifier, baseline: Baseline, traffic: Traffic, warnings: l
     predictions, weights = signals.predictions_of(model, traffic.inputs), traffic.counts.astype(float)
     centres = None if predictions.vectors is None else baseline.centre_vectors(predictions.vectors.shape[1])
     measures = signals.measures_of(model, traffic.inputs, predictions, centres)
-    found = findings(baseline, measures, weights, not model.multi_label)
+    found = findings(baseline, measures, weights)
     changes = [_change(each, model, traffic, predictions) for each in found]
     return DriftResult(
         *who,
@@ -106,7 +106,7 @@ def _change(finding: Finding, model: Classifier, traffic: Traffic, predictions: 
     spread = [part[len(part) // 3] for part in np.array_split(rows, _EXAMPLES) if len(part)]
     few = np.array(list(dict.fromkeys([*floods, *spread]))[:_EXAMPLES], int)
     own = predictions.take(few)
-    answers = zip(own.label_lists(model.labels), own.confidence.tolist(), strict=True)
+    answers = zip(model.target.label_lists(own, model.labels), own.confidence.tolist(), strict=True)
     texts = (" ".join(model.kind.as_text(content).split()) for content in traffic.inputs.take(few))
     examples = [
         Example(traffic.places[row], cut_short(text, _EXAMPLE_CHARACTERS), JOINER.join(labels), confidence)

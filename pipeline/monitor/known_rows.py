@@ -7,7 +7,7 @@ import numpy as np
 from chunkwise.pipeline.core.arrays import Array, Arrays, is_among
 from chunkwise.pipeline.data.rows.split import REPLACED, TEST, TRAIN
 from chunkwise.pipeline.data.rows.stored import Rows
-from chunkwise.pipeline.targets.label_arrays import has_several, pairs_of, totals_of
+from chunkwise.pipeline.targets.label_arrays import pairs_of, shares_of, totals_of
 
 _KEY_KINDS = ("keys", "forms", "ids", "groups", "texts", "events", "bodies")
 
@@ -63,20 +63,14 @@ class KnownRows:
         """Return the first of these kinds of key that both have, or else the best key of an input."""
         return next(kind for kind in (*preferred, "forms", "keys") if kind in rows and kind in self.arrays)
 
-    @property
-    def multi_label(self) -> bool:
-        return has_several(self.arrays["labels"])
-
     def label_counts(self) -> dict[str, int]:
         return dict(
             zip(self.labels, totals_of(self.arrays["labels"], len(self.labels)).tolist(), strict=True)
         )
 
     def label_shares(self) -> dict[str, float]:
-        weights = self.arrays.get("weights")
-        counts = totals_of(self.arrays["labels"], len(self.labels), weights)
-        whole = counts.sum() if not self.multi_label else len(self) if weights is None else weights.sum()
-        return dict(zip(self.labels, (counts / whole).tolist(), strict=True))
+        shares = shares_of(self.arrays["labels"], len(self.labels), self.arrays.get("weights"))
+        return dict(zip(self.labels, shares.tolist(), strict=True))
 
     def by_label(self) -> "KnownRows":
         """Repeat each row once for each of its labels."""

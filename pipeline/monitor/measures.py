@@ -18,8 +18,8 @@ from chunkwise.pipeline.kinds.table import CATEGORIES, FEATURES, NUMBERS
 from chunkwise.pipeline.kinds.tokens import Vocabulary, word_keys
 from chunkwise.pipeline.monitor.profiles import both_ends, signs_of
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.predict.predictions import Predictions
 from chunkwise.pipeline.predict.scope import Neighbours, in_eight_bits, leads_of
+from chunkwise.pipeline.targets.predictions import Predictions
 
 LABELS, CONFIDENCE, OUT_OF_SCOPE = "labels", "confidence", "out_of_scope"
 UNKNOWN_WORDS, EMBEDDINGS, LENGTH = "unknown_words", "embeddings", "length"
@@ -41,8 +41,7 @@ class Measures(NamedTuple):
 
 
 def predictions_of(model: Classifier, inputs: Inputs) -> Predictions:
-    parts = zip(*map(model.predictions, inputs.in_parts(model.kind.rows_at_once)), strict=True)
-    return Predictions._make(None if each[0] is None else np.concatenate(each) for each in parts)
+    return Predictions.join(list(map(model.predictions, inputs.in_parts(model.kind.rows_at_once))))
 
 
 def measures_of(
@@ -51,8 +50,8 @@ def measures_of(
     kind, scope = model.kind, model.description.scope
     other = model.labels.index(scope.other_label) if scope and scope.other_label else None
     gauges, marks = measures = field_measures(model, inputs)
-    marks[Subject(LABELS)] = list(map(set, predictions.label_lists(model.labels)))
-    gauges[Subject(CONFIDENCE)] = leads_of(predictions, other)
+    marks[Subject(LABELS)] = list(map(set, model.target.label_lists(predictions, model.labels)))
+    gauges[Subject(CONFIDENCE)] = leads_of(model.target, predictions, other)
     if predictions.is_out_of_scope is not None:
         marks[Subject(OUT_OF_SCOPE)] = _yes_or_no(predictions.is_out_of_scope.tolist())
     if predictions.vectors is not None and centres is not None:
@@ -67,7 +66,7 @@ def measures_of(
         marks[Subject(CHARACTERS)] = [signs_of(both_ends(text)) for text in strings]
         if model.vocabulary is not None:
             gauges[Subject(UNKNOWN_WORDS)] = unknown_shares(model.vocabulary, texts)
-    if kind.has_image:
+    if model.columns.image:
         pixels = pixels_of(inputs, (1, 32, 32)).reshape(len(inputs), -1)
         gauges |= {Subject(BRIGHTNESS): pixels.mean(axis=1), Subject(CONTRAST): pixels.std(axis=1)}
     return measures

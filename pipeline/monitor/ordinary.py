@@ -73,7 +73,7 @@ def ordinary_rows_of(model: Classifier, rows: Rows, known: KnownRows) -> Ordinar
 
 def recurring_keys(kind: InputKind, keys: Array) -> Array:
     distinct, counts = np.unique(keys, return_counts=True)
-    is_memorable = kind.has_text or kind.has_image
+    is_memorable = bool(kind.encoder_input)
     return np.asarray(
         distinct[counts >= (max(_FEWEST_COPIES, _LEAST_SHARE * len(keys)) if is_memorable else 2)]
     )

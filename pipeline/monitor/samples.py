@@ -8,11 +8,10 @@ import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.core.errors import cut_short
-from chunkwise.pipeline.data.rows.label_cells import numbered
 from chunkwise.pipeline.data.rows.split import mix
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.kinds.packed import Inputs
-from chunkwise.pipeline.targets.label_arrays import JOINER, names_of
+from chunkwise.pipeline.targets.label_arrays import JOINER, from_lists, names_of
 
 SAMPLE_ROWS, SAMPLE_BYTES = 1000, 2_000_000
 FOR_EXAMPLE = "For example:"
@@ -46,12 +45,10 @@ class Sample:
             self.all_labels[rows],
         )
 
-    def numbered(self, labels: Sequence[str], is_multi_label: bool) -> Array:
-        """Return the rows' labels as positions in this list."""
+    def numbered(self, labels: Sequence[str]) -> Array:
+        """Return a table of the rows' labels, as positions in this list."""
         position = {label: number for number, label in enumerate(labels)}
-        return numbered(
-            (self.all_labels if is_multi_label else self.labels).tolist(), position, is_multi_label
-        )
+        return from_lists([[position[label] for label in own] for own in self.all_labels])
 
 
 def sample_of(rows: Rows, numbers: Array, most_rows: int = SAMPLE_ROWS) -> Sample:

@@ -66,7 +66,7 @@ def sample_traffic(
         kept += map(_Row, ranks[is_low].tolist(), own_kind.read(taken), map(taken.place, range(len(taken))))
         kept.sort()
         sizes = np.cumsum([len(row.content) for row in kept])
-        fitting = int(np.searchsorted(sizes, _MOST_IMAGE_BYTES if kind.has_image else _MOST_BYTES))
+        fitting = int(np.searchsorted(sizes, _MOST_BYTES if kind.is_printable else _MOST_IMAGE_BYTES))
         if len(kept) > (room := min(most_rows, max(fitting, _FEWEST_ROWS))):
             kept, limit = kept[:room], kept[room - 1].rank
     inputs = Inputs.join([row.content for row in kept])

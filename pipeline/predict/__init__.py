@@ -37,7 +37,7 @@ _LINEAR_PREDICTOR = "predict.linear:LinearPredictor"
 # The values of --model. A new model needs only its line here.
 MODELS = {
     "linear": _sparse(
-        "models.linear.model:Linear", _LINEAR_PREDICTOR, image="models.linear.encoded:ImageLinear"
+        "models.linear.model:Linear", _LINEAR_PREDICTOR, image="models.linear.model:ImageLinear"
     ),
     "transformer": ModelEntry({"text": "models.neural.transformer:Transformer"}, _LINEAR_PREDICTOR),
     "cnn": _network(text="Cnn"),

@@ -14,13 +14,19 @@ from chunkwise.pipeline.kinds.kind import Columns
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.kinds.text import strip_mail
 from chunkwise.pipeline.kinds.tokens import Vocabulary
-from chunkwise.pipeline.predict.predictions import LabelRules, Predictions
 from chunkwise.pipeline.predict.scope import Neighbours, Scope, leads_of
+from chunkwise.pipeline.targets.known import AnyTarget
 from chunkwise.pipeline.targets.label_arrays import JOINER
+from chunkwise.pipeline.targets.predictions import Predictions
 from chunkwise.pipeline.targets.routing import Threshold
+from chunkwise.pipeline.targets.several_labels import LabelLists
+from chunkwise.pipeline.targets.target import Confidence, OneLabel, Target
 
 if TYPE_CHECKING:
     from chunkwise.pipeline.predict.categories import KnownCategories
+
+
+LIST_COLUMNS = ("labels", "probabilities", "sure_labels")  # those that a target may add
 
 
 class UsedEncoder(Struct, frozen=True):
@@ -43,7 +49,7 @@ class ModelDescription(Struct, frozen=True, omit_defaults=True):
     name: str | None = None  # Only an exported folder knows these two.
     version: int | None = None
     encoders: tuple[UsedEncoder, ...] = ()
-    label_rules: LabelRules | None = None  # if a row may have several labels
+    target: AnyTarget = OneLabel()
     scope: Scope | None = None
 
 
@@ -80,7 +86,8 @@ class Classifier:
         self.labels, self.name, self.version = description.labels, description.name, description.version
         self.columns, self.kind = description.columns, description.columns.kind
         self.threshold = description.routing.threshold if description.routing else None
-        self.multi_label = description.label_rules is not None
+        self.target: Target = description.target
+        self.multi_label = isinstance(self.target, LabelLists)
 
     def __repr__(self) -> str:
         return f"<chunkwise model {self.title}, {len(self.labels)} labels>"
@@ -91,9 +98,7 @@ class Classifier:
 
     def predict(self, inputs: Iterable[Any]) -> list[Any]:
         """Return the likeliest label of each text, image or row of a table, or else its list of labels."""
-        if self.multi_label:
-            return [own for each in self._batches(inputs) for own in each.label_lists(self.labels)]
-        return [self.labels[best] for each in self._batches(inputs) for best in each.likeliest.tolist()]
+        return self.answers(inputs)[self.target.answer_column]
 
     def predict_proba(self, inputs: Iterable[Any]) -> Array:
         """Return probabilities of shape (inputs, labels), in the order of `labels`."""
@@ -128,19 +133,12 @@ class Classifier:
         parts = [self.columns_of(each, top) for each in self._batches(inputs)]
         parts = parts or [self.columns_of(self._predictions(np.empty((0, len(self.labels))), None), top)]
         columns = {name: [cell for part in parts for cell in part[name]] for name in parts[0]}
-        return flattened(columns, min(top or 0, len(self.labels))) if is_flat else columns
+        return flattened(columns, self.ranks(top)) if is_flat else columns
 
     def try_out(self) -> None:
         """Answer an empty input, and raise if that fails."""
-        kind = self.kind
-        if kind.has_image:
-            from chunkwise.pipeline.kinds.image import picture_of
-
-            blank = Inputs.of([picture_of(np.zeros((8, 8, 3), np.uint8))])
-        else:
-            blank = Inputs.of(["\t" * (len(kind.slots) - 1)])
         with plain_code():  # One row is not worth a wait for the compiler.
-            probabilities = self.columns_of(self.predictions(blank), None)["probability"]
+            probabilities = self.columns_of(self.predictions(self.kind.blank()), None)["probability"]
         if not np.isfinite(probabilities).all():
             raise InputError(f"{self.title} is damaged: its probabilities are not numbers.")
 
@@ -161,37 +159,35 @@ class Classifier:
         """Return the first encoder's vectors alone, for texts that are cleaned already."""
         return cast(Encoding, self._predictor).vectors(texts)
 
-    def log_probabilities(self, inputs: Inputs) -> Array:
-        return self.predictions(inputs).logs
-
     def _predictions(self, logits: Array, vectors: Array | None) -> Predictions:
-        rules, scope = self.description.label_rules, self.description.scope
-        predictions = Predictions.of(logits, self.description.temperature, rules)._replace(vectors=vectors)
+        scope, confidence = self.description.scope, Confidence(self.target, self.description.temperature)
+        predictions = confidence.predictions(logits)._replace(vectors=vectors)
         if not scope:
             return predictions
         other = self.labels.index(scope.other_label) if scope.other_label else None
         likeness = self._neighbours.likeness(vectors) if self._neighbours and vectors is not None else 0
-        scores = scope.scores(leads_of(predictions, other), likeness)
+        scores = scope.scores(leads_of(self.target, predictions, other), likeness)
         is_marked = (scores < scope.false_alarms) | (predictions.likeliest == other)
         return predictions._replace(scope_scores=scores, is_out_of_scope=is_marked)
 
+    def ranks(self, top: int | None) -> int:
+        """Return how many labels `top` lists. That may be fewer than were asked for."""
+        return min(top or 0, self.target.rivals(len(self.labels)))
+
     def columns_of(self, predictions: Predictions, top: int | None) -> dict[str, list[Any]]:
-        probabilities = np.exp(predictions.logs)
-        ranks = (
-            np.argsort(-probabilities, axis=1, kind="stable")[:, :top]
-            if top
-            else predictions.likeliest[:, None]
-        )
-        labels, values = np.array(self.labels, object)[ranks], np.take_along_axis(probabilities, ranks, 1)
+        ranks = predictions.likeliest[:, None]
+        if top:
+            ranks = np.argsort(-predictions.ranking, axis=1, kind="stable")[:, : self.ranks(top)]
+        labels = np.array(self.labels, object)[ranks]
+        values = np.exp(np.take_along_axis(predictions.logs, ranks, 1))
         columns = {"label": labels[:, 0].tolist(), "probability": values[:, 0].tolist()}
-        if self.multi_label:
-            columns["labels"] = predictions.label_lists(self.labels)
+        columns |= self.target.more_columns(predictions, self.labels, self.threshold)
         if self.threshold is not None:
             columns["unsure"] = (predictions.confidence < self.threshold).tolist()
         if predictions.is_out_of_scope is not None and predictions.scope_scores is not None:
             columns["out_of_scope"] = predictions.is_out_of_scope.tolist()
             columns["scope_score"] = predictions.scope_scores.tolist()
-        columns["version"] = [self.version] * len(probabilities)
+        columns["version"] = [self.version] * len(ranks)
         if top:
             columns["top"] = [
                 [{"label": label, "probability": value} for label, value in zip(*row, strict=True)]
@@ -209,10 +205,10 @@ class Classifier:
 
 
 def flattened(answers: dict[str, list[Any]], ranks: int) -> dict[str, list[Any]]:
-    """Join a row's several labels in one cell, and put so many `top` labels into `label_2` and so on."""
+    """Join each list in one cell, and put so many `top` labels into `label_2` and so on."""
     columns = {name: cells for name, cells in answers.items() if name != "top"}
-    if "labels" in columns:
-        columns["labels"] = list(map(JOINER.join, columns["labels"]))
+    for name in columns.keys() & LIST_COLUMNS:
+        columns[name] = [JOINER.join(map(str, cell)) for cell in columns[name]]
     for rank in range(1, ranks):
         for name in ("label", "probability"):
             columns[f"{name}_{rank + 1}"] = [row[rank][name] for row in answers["top"]]

@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.core.arrays import Array, logs_of_not
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.core.records import to_plain
 from chunkwise.pipeline.kinds.batches import TEXT
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.kinds.table import CATEGORIES, FEATURES
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.predict.predictions import logs_of_not
 from chunkwise.pipeline.predict.scope import Neighbours
 
 REASONS, NEAREST = 5, 3
@@ -67,7 +66,7 @@ class Explainer:
     examples: StoredExamples | None = None
 
     def __post_init__(self) -> None:
-        if self.model.kind.has_image:
+        if not self.model.kind.is_printable:
             raise InputError("--explain names words and fields, and an image has none. Leave it out.")
 
     def columns(self, inputs: Inputs, is_flat: bool) -> dict[str, list[Any]]:
@@ -83,7 +82,9 @@ class Explainer:
     def _reasons(self, row: str) -> list[Reason]:
         model = self.model
         whole = model.predictions(Inputs.of([row]))
-        given = whole.label_lists(model.labels)[0][:_MOST_LABELS] or [model.labels[whole.likeliest[0]]]
+        given = model.target.label_lists(whole, model.labels)[0][:_MOST_LABELS] or [
+            model.labels[whole.likeliest[0]]
+        ]
         labels = list(map(model.labels.index, given))
         if not (without := dict(self._without_each(row, labels))):
             return []

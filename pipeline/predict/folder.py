@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import safetensors.numpy
-from msgspec import structs
+from msgspec import Struct, structs
 
 from chunkwise.pipeline.core.arrays import Arrays, arrays_sha256
 from chunkwise.pipeline.core.errors import InputError
@@ -30,32 +30,38 @@ from chunkwise.pipeline.predict import (
 from chunkwise.pipeline.predict.classifier import Classifier, ModelDescription, Predictor
 from chunkwise.pipeline.predict.scope import SCOPE_VECTORS, Neighbours
 from chunkwise.pipeline.predict.stored_arrays import checked
+from chunkwise.pipeline.targets.several_labels import SeveralLabels
 
 if TYPE_CHECKING:
     from chunkwise.pipeline.kinds.encoder import Embedder
 
-# Version 2 added encoders, and version 3 several labels and the scope. A model is written in the oldest
-# version that holds it, so that older releases open what they can.
-FORMAT_VERSION = 3
+# Version 2 added encoders, version 3 `label_rules` and the scope, and version 4 `target`.
+FORMAT_VERSION = 4
 
 _CHECKSUM = "description_sha256"  # Older releases neither write this key nor mind it.
 
 Locator = Callable[[str], Path]  # It returns a local path for the name of one of a model's files.
 
 
+class _Version3(Struct):
+    label_rules: SeveralLabels
+
+
 def read_description(path: Path) -> ModelDescription:
     description, content = read_versioned(path, ModelDescription, FORMAT_VERSION), path.read_bytes()
-    if json.loads(content).get(_CHECKSUM) not in (None, _sha256(content)):
+    stored = json.loads(content)
+    if stored.get(_CHECKSUM) not in (None, _sha256(content)):
         raise InputError(
             f"{path} is damaged or was edited: it does not match its checksum. Copy or export it again."
         )
+    if "label_rules" in stored:
+        return structs.replace(description, target=read_versioned(path, _Version3, 3).label_rules)
     return description
 
 
 def description_json(description: ModelDescription) -> bytes:
-    version = 3 if description.label_rules or description.scope else 2 if description.encoders else 1
-    checksum = _sha256(to_versioned_json(description, version))
-    return to_versioned_json(to_plain(description) | {_CHECKSUM: checksum}, version)
+    checksum = _sha256(to_versioned_json(description, FORMAT_VERSION))
+    return to_versioned_json(to_plain(description) | {_CHECKSUM: checksum}, FORMAT_VERSION)
 
 
 def _sha256(content: bytes) -> str:
@@ -148,11 +154,7 @@ def _check_answers(description: ModelDescription) -> None:
         raise ValueError("it needs at least two labels, and each only once")
     if not 0 < description.temperature < math.inf:
         raise ValueError(f"its temperature is {description.temperature}")
-    if (rules := description.label_rules) and not (
-        len(rules.biases) == len(rules.thresholds) == len(description.labels)
-        and np.isfinite(rules.biases + rules.thresholds).all()
-    ):
-        raise ValueError("it needs one bias and one threshold for each label")
+    description.target.check(len(description.labels))
     if (scope := description.scope) and not (
         scope.quantiles
         and scope.other_label in (None, *description.labels)

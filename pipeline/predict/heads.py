@@ -60,7 +60,7 @@ class WithHeads:
 
     def logits_and_vectors(self, inputs: Inputs) -> tuple[Array, Array]:
         logits, vectors = self._own.logits(inputs), []
-        read = self._kind.texts(inputs) if self._kind.has_text else inputs
+        read = self._kind.for_encoder(inputs)
         for embedder, centre, weights in self._heads:
             vectors.append(centred(embedder.embed(read, self._threads), centre))
             # A matrix product would round differently for one row than for many.

@@ -6,7 +6,8 @@ import numpy as np
 from msgspec import Struct
 
 from chunkwise.pipeline.core.arrays import Array
-from chunkwise.pipeline.predict.predictions import Predictions, logs_of_not
+from chunkwise.pipeline.targets.predictions import Predictions
+from chunkwise.pipeline.targets.target import Target
 
 SCOPE_VECTORS = "scope/vectors"  # of training rows, in 8 bits
 _LARGEST = 127
@@ -25,13 +26,10 @@ class Scope(Struct, frozen=True):
         return np.interp(familiarity, self.quantiles, np.arange(1, steps + 1) / (steps + 1), left=0, right=1)
 
 
-def leads_of(predictions: Predictions, other: int | None) -> Array:
-    """Return how far the best real label stands out. A probability would say less, as it stops at 1."""
-    real = predictions.logs if other is None else np.delete(predictions.logs, other, axis=1)
-    best = real.max(axis=1)
-    if predictions.chosen is not None:  # Such labels do not compete, so the odds of the best one count.
-        return np.asarray(best - logs_of_not(best))
-    return np.asarray(best - real.mean(axis=1) + np.logaddexp.reduce(real, axis=1))
+def leads_of(target: Target, predictions: Predictions, other: int | None) -> Array:
+    """Return how far the best real label stands out."""
+    ranking = predictions.ranking
+    return target.leads(ranking if other is None else np.delete(ranking, other, axis=1))
 
 
 def in_eight_bits(vectors: Array) -> Array:

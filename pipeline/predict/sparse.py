@@ -85,10 +85,5 @@ def _check_fields(arrays: Arrays, fields: "TableInput", bits: int) -> None:
         checked(arrays, "number_scales", np.float64, numbers, 3)
 
 
-def weight_columns(labels: int, is_multi_label: bool = False) -> int:
-    """With two labels that exclude each other, the first one's logit is held at 0."""
-    return 1 if labels == 2 and not is_multi_label else labels
-
-
 def width_of(description: ModelDescription) -> int:
-    return weight_columns(len(description.labels), description.label_rules is not None)
+    return description.target.loss.columns(len(description.labels))

@@ -10,7 +10,7 @@ from chunkwise.pipeline.core.records import narrowed_to
 from chunkwise.pipeline.core.setting_fields import SettingValue
 from chunkwise.pipeline.data.rows.split import SideCounts, SplitRule
 from chunkwise.pipeline.metrics.standard import Confusion, LabelMetrics, Metrics
-from chunkwise.pipeline.models.averaging.history import ROUNDS, TrainingSummary
+from chunkwise.pipeline.models.history import ROUNDS, TrainingSummary
 from chunkwise.pipeline.registry.champions import ChampionChange, history
 from chunkwise.pipeline.registry.version_files import REPORT, read_lineage, read_validation
 from chunkwise.pipeline.registry.versions import Registry, Version

@@ -19,7 +19,7 @@ from chunkwise.pipeline.registry.encoder_files import remove_encoder
 from chunkwise.pipeline.registry.picks import inherit_picks
 from chunkwise.pipeline.registry.rivals import remembered_beside
 from chunkwise.pipeline.registry.version_files import read_lineage
-from chunkwise.pipeline.registry.versions import CHAMPION, LABELS_FORMAT, MODEL_FOLDER, Registry, Version
+from chunkwise.pipeline.registry.versions import CHAMPION, ENTRY_FORMAT, MODEL_FOLDER, Registry, Version
 
 # A run gets these tags before its version goes, so the next pruning can finish one that was cut short.
 _PRUNED, _OWN_ENCODERS = "chunkwise.pruned", "chunkwise.pruned_encoders"
@@ -127,7 +127,7 @@ def _needed(registry: Registry, versions: list[Version]) -> dict[int, str]:
 
 
 def _is_ours(version: Version) -> bool:
-    return 0 < int(version.tags.get("format_version", 0)) <= LABELS_FORMAT
+    return 0 < int(version.tags.get("format_version", 0)) <= ENTRY_FORMAT
 
 
 def _remove_version(registry: Registry, version: Version) -> None:

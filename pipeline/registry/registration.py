@@ -53,9 +53,7 @@ from chunkwise.pipeline.registry.version_files import (
 )
 from chunkwise.pipeline.registry.versions import (
     CHAMPION,
-    LABELS_FORMAT,
     MODEL_FOLDER,
-    REFIT_FORMAT,
     Registry,
     Version,
 )
@@ -252,9 +250,7 @@ def _add_version(
         "test": to_json(validation.test).decode(),
     }
     if lineage.refit:
-        tags |= {"refit": "true", "format_version": str(REFIT_FORMAT)}
-    if candidate.rows.multi_label or validation.scope:
-        tags["format_version"] = str(LABELS_FORMAT)
+        tags["refit"] = "true"
     assert candidate.folder
     locate = in_work_folder(candidate.folder)
     with temporary_folder() as scratch:

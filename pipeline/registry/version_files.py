@@ -41,7 +41,7 @@ def write_version_files(folder: Path, lineage: Lineage, rows: KnownRows, validat
 
 def write_reference(folder: Path, sample: Sample, rows: Rows) -> dict[str, str]:
     """Return the tag that the version needs."""
-    numbers = sample.numbered(rows.labels, rows.multi_label)
+    numbers = rows.target.shaped(sample.numbered(rows.labels))
     write_arrays(folder / REFERENCE, {**vars(sample.inputs), "labels": numbers, "weights": sample.weights})
     return {HAS_REFERENCE: str(len(sample))}
 

@@ -32,8 +32,8 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 FORMAT_VERSION = 1
-REFIT_FORMAT = 2  # of a version with a tested twin. An older release would gate against the wrong model.
-LABELS_FORMAT = 3  # of a version with several labels a row, or with a scope
+# A version's entry. 2 added the tested twin, 3 several labels and the scope, and 4 the model folder 4.
+ENTRY_FORMAT = 4
 CHAMPION = "champion"
 MODEL_FOLDER = "model"
 _PREFIX = "chunkwise."
@@ -165,9 +165,7 @@ class Registry:
         """Upload `folder` to a new run. The version is made last, so it never lacks its files."""
         from mlflow.entities import Metric, Param
 
-        tags = {
-            _PREFIX + key: value for key, value in {"format_version": str(FORMAT_VERSION), **tags}.items()
-        }
+        tags = {_PREFIX + key: value for key, value in {"format_version": str(ENTRY_FORMAT), **tags}.items()}
         with ignoring(*PRESENT):
             self.client.create_registered_model(name)
         experiment = self.experiment(experiment_of(name), name)
@@ -200,7 +198,7 @@ class Registry:
         """Return a local path to a file or folder of the version's run. Download it if it is remote."""
         if "format_version" not in version.tags:
             raise InputError(f"{version} was not registered by chunkwise. Choose another --name.")
-        require_known(int(version.tags["format_version"]), LABELS_FORMAT, str(version))
+        require_known(int(version.tags["format_version"]), ENTRY_FORMAT, str(version))
         return self.fetch_from_run(version.run_id, name, may_change)
 
     def fetch_from_run(self, run_id: str, name: str, may_change: bool = False) -> Path:

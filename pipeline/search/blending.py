@@ -4,11 +4,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import structs
 
 from chunkwise.pipeline.core.arrays import Array
-from chunkwise.pipeline.search.confidence import Confidence, HeldOutLogits
+from chunkwise.pipeline.models.held_out import HeldOut
 from chunkwise.pipeline.search.fitting import Fitted
+from chunkwise.pipeline.targets.losses import Priors
+from chunkwise.pipeline.targets.target import Confidence, Target
 
 SHARES = (0.25, 0.5, 0.75)
 
@@ -16,36 +17,32 @@ SHARES = (0.25, 0.5, 0.75)
 class Blend(NamedTuple):
     share: float  # of the fine-tuned model's calibrated logits
     confidence: Confidence
-    priors: Array | None = None  # with several labels a row
+    priors: Priors
 
     def of(self, linear: Fitted, tuned: Fitted) -> Fitted:
-        scale = linear.confidence.temperature / (1 - self.share)
-        factor = scale * self.share / tuned.confidence.temperature
-        heads = [head._replace(weights=factor * head.weights) for head in tuned.heads]
-        confidence = replace(self.confidence, temperature=scale * self.confidence.temperature)
-        if (own := confidence.rules) and linear.confidence.rules and tuned.confidence.rules:
-            first, second = (
-                np.array(each.biases) for each in (linear.confidence.rules, tuned.confidence.rules)
-            )
-            biases = (
-                own.biases
-                + ((1 - self.share) * first + self.share * second - self.priors) / self.confidence.temperature
-            )
-            confidence = replace(confidence, rules=structs.replace(own, biases=biases.tolist()))
-        return replace(linear, heads=linear.heads + heads, confidence=confidence)
+        first, second, own = linear.confidence, tuned.confidence, self.confidence
+        scale = first.temperature / (1 - self.share)
+        factor = scale * self.share / second.temperature
+        heads = [head._replace(weights=factor * head.weights) for head in tuned.fit.heads]
+        offsets = (1 - self.share) * first.target.offsets + self.share * second.target.offsets
+        target = own.target.shifted((offsets - self.priors) / own.temperature)
+        return replace(
+            linear,
+            fit=replace(linear.fit, heads=[*linear.fit.heads, *heads]),
+            confidence=Confidence(target, scale * own.temperature, own.routing),
+        )
 
 
-def mixed(linear: HeldOutLogits, tuned: HeldOutLogits, share: float) -> HeldOutLogits:
+def mixed(linear: HeldOut, tuned: HeldOut, share: float, target: Target) -> HeldOut:
     """Both hold the same rows in the same order, because the two were dealt the same chunks."""
-    assert (linear.labels == tuned.labels).all()
-    first, second = map(_calibrated, (linear, tuned))
-    return linear._replace(logits=(1 - share) * first + share * second)
+    assert (linear.logits().labels == tuned.logits().labels).all()
+    logits = (1 - share) * _calibrated(linear, target) + share * _calibrated(tuned, target)
+    return HeldOut.of(linear.logits()._replace(logits=logits), target.loss)
 
 
-def _calibrated(answers: HeldOutLogits) -> Array:
-    """With several labels, each member's biases go into its logits. The priors stay apart."""
-    confidence = answers.confidence(None)
-    logits = answers.logits / confidence.temperature
-    if not confidence.rules:
-        return logits
-    return np.asarray(logits + (np.array(confidence.rules.biases) - answers.priors), np.float32)
+def _calibrated(held_out: HeldOut, target: Target) -> Array:
+    """Each member's offsets go into its logits. The priors stay apart."""
+    held, confidence = held_out.logits(), held_out.confidence(target)
+    return np.asarray(
+        held.logits / confidence.temperature + (confidence.target.offsets - held.priors), np.float32
+    )

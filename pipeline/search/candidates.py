@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from chunkwise.pipeline.core.errors import listed
 from chunkwise.pipeline.core.intervals import Interval, share_interval
-from chunkwise.pipeline.models.averaging.history import EpochScores
+from chunkwise.pipeline.models.history import EpochScores
 
 
 class HeldOutScores(Struct, frozen=True, omit_defaults=True):

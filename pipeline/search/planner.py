@@ -15,13 +15,11 @@ from chunkwise.pipeline.features.encoders.catalog import Known
 from chunkwise.pipeline.features.encoders.embeddings import estimated_tokens
 from chunkwise.pipeline.features.encoders.language import is_english
 from chunkwise.pipeline.features.encoders.preparing import EncoderFile, prepare, prepare_for_training
+from chunkwise.pipeline.kinds.batches import IMAGE
 from chunkwise.pipeline.kinds.image import decode
-from chunkwise.pipeline.models.base import Model, choose_model
-from chunkwise.pipeline.models.linear.encoded import ImageLinear
-from chunkwise.pipeline.models.linear.model import Linear
-from chunkwise.pipeline.models.neural.transformer import Transformer
-from chunkwise.pipeline.models.settings import ModelSettings
-from chunkwise.pipeline.search.settings import AUTO, BALANCED, BEST, FAST, NONE, EffortSettings
+from chunkwise.pipeline.models.base import EncoderUse, Model, choose_model
+from chunkwise.pipeline.models.settings import BALANCED, BEST, FAST, ModelSettings
+from chunkwise.pipeline.search.settings import AUTO, NONE, EffortSettings
 from chunkwise.pipeline.search.trials import is_small
 from chunkwise.pipeline.store.outputs import Store
 
@@ -45,11 +43,11 @@ class Approach:
     effort: str | None = None  # of the search, if there is one
     frozen: tuple[EncoderFile, ...] = ()
     needs_encoder: bool = False  # If so, validation may not drop them all.
-    fine_tuned: Transformer | None = None  # to blend in
+    fine_tuned: Model[Any] | None = None  # to blend in
 
     @property
     def has_encoder(self) -> bool:
-        return bool(self.frozen) or isinstance(self.model, Transformer)
+        return bool(self.frozen) or self.model.encoder_use is EncoderUse.FINE_TUNED
 
 
 class Precedent(NamedTuple):
@@ -71,24 +69,24 @@ class Planner:
     warnings: list[str] = field(default_factory=list)
 
     def approach(self) -> Approach:
-        rows, given = self.rows, self.model_settings
-        if not (rows.kind.has_text or rows.kind.has_image):
-            self._refuse_named("a table without a text")
-            return Approach(choose_model(rows, given))
-        model = choose_model(rows, given) if given.model or rows.kind.has_text else None
-        if isinstance(model, Transformer):
-            return Approach(self._with_trainable(model, self._needed(model)))
-        if isinstance(model, ImageLinear):
-            return self._with_frozen(self._with_side(model), self._needed(model))
-        if model and not isinstance(model, Linear):
-            self._refuse_named(f"the model {model.model}")
-            return Approach(model)
-        if self._named or self._wants_search():
-            linear = model or choose_model(rows, replace(ModelSettings.part_of(given), model="linear"))
-            linear = self._with_side(linear)
-            if found := self._with_frozen(linear, self._named) if self._named else self._automatic(linear):
+        kind, given = self.rows.kind, self.model_settings
+        *preferred, last = [given.model] if given.model else kind.default_models
+        for name in preferred if self._wants_search() else []:
+            if found := self._searched(choose_model(self.rows, given, name)):
                 return found
-        return Approach(model or choose_model(rows, given))
+        model = choose_model(self.rows, given, last)
+        use = model.encoder_use if kind.encoder_input else EncoderUse.NONE
+        if use is EncoderUse.FINE_TUNED:
+            return Approach(self._with_trainable(model, self._needed(model)))
+        if use is EncoderUse.FROZEN:
+            return self._with_frozen(self._with_side(model), self._needed(model))
+        if use is EncoderUse.NONE and self._named:
+            what = f"the model {last}" if kind.encoder_input else "a table without a text"
+            raise InputError(f"--encoder does not apply to {what}. Leave it out.")
+        if not self._wants_search():
+            return Approach(model)
+        found = self._without_encoder(model) if use is EncoderUse.NONE else self._searched(model)
+        return found or Approach(model)
 
     @property
     def _effort(self) -> str:
@@ -98,13 +96,13 @@ class Planner:
     def _named(self) -> str | None:
         return None if self.settings.encoder in (AUTO, NONE) else self.settings.encoder
 
-    def _refuse_named(self, what: str) -> None:
-        if self._named:
-            raise InputError(f"--encoder does not apply to {what}. Leave it out.")
+    @property
+    def _reads_images(self) -> bool:
+        return self.rows.kind.encoder_input == IMAGE
 
     def _wants_search(self) -> bool:
         effort = self.settings.effort
-        return effort != FAST if effort else self.settings.encoder != NONE
+        return bool(self._named) or (effort != FAST if effort else self.settings.encoder != NONE)
 
     def _needed(self, model: Model[Any]) -> str:
         if self.settings.encoder == NONE:
@@ -113,29 +111,35 @@ class Planner:
 
     @property
     def _small_default(self) -> Known:
-        return catalog.IMAGES if self.rows.kind.has_image else catalog.ENGLISH
+        return catalog.IMAGES if self._reads_images else catalog.ENGLISH
 
     def _default(self) -> Known:
-        if self.rows.kind.has_text and not is_english(self.rows, self.store):
+        if not self._reads_images and not is_english(self.rows, self.store):
             return catalog.MULTILINGUAL
         return self._small_default
 
     def _with_side(self, model: Model[Any]) -> Model[Any]:
         """The version records its model's settings, so later runs can keep to this size."""
-        return replace(model, image_size=self._image_side()) if isinstance(model, ImageLinear) else model
+        side: dict[str, Any] = {"image_size": self._image_side()} if self._reads_images else {}
+        return replace(model, **side)
 
-    def _with_trainable(self, model: Transformer, name: str) -> Transformer:
+    def _with_trainable(self, model: Model[Any], name: str) -> Model[Any]:
         return replace(model, encoders=(prepare_for_training(name, self.store),))
 
     def _with_frozen(self, model: Model[Any], name: str) -> Approach:
         approach = Approach(model, self._effort, (self._prepared(name),), needs_encoder=True)
         return replace(approach, fine_tuned=self._fine_tuned(name))
 
-    def _automatic(self, model: Model[Any]) -> Approach | None:
+    def _without_encoder(self, model: Model[Any]) -> Approach | None:
+        has_variants = model.has_variants(self.rows, self._effort, is_small(self.rows))
+        return Approach(model, self._effort) if has_variants else None
+
+    def _searched(self, model: Model[Any]) -> Approach | None:
         """Return None if there is nothing to search."""
-        rows = self.rows
-        has_choices = rows.kind.has_text and (self._effort == BEST or is_small(rows))
-        without = Approach(model, self._effort) if has_choices else None
+        model = self._with_side(model)
+        if self._named:
+            return self._with_frozen(model, self._named)
+        without = self._without_encoder(model)
         has_precedent = self.champion and self.champion.encoders  # It may be of the multilingual one.
         if self.settings.encoder == NONE or not (has_precedent or self._fits(self._small_default)):
             return without
@@ -146,7 +150,8 @@ class Planner:
         wanted = self._for_best(default) if self._effort == BEST else [default]
         if not (frozen := self._available(wanted) or self._available({default} - set(wanted))):
             return None
-        return Approach(model, self._effort, frozen, rows.kind.has_image, self._fine_tuned(default.name))
+        needs_encoder = model.encoder_use is EncoderUse.FROZEN
+        return Approach(model, self._effort, frozen, needs_encoder, self._fine_tuned(default.name))
 
     def _available(self, encoders: Iterable[Known]) -> tuple[EncoderFile, ...]:
         found = [
@@ -173,14 +178,14 @@ class Planner:
                 taken.append(each)
         return taken or [default]
 
-    def _fine_tuned(self, name: str) -> Transformer | None:
+    def _fine_tuned(self, name: str) -> Model[Any] | None:
         """Small data has no validation part to weigh a fine-tuned model on, and folds take too long."""
         rows, given = self.rows, self.model_settings
         if self._effort != BEST or given.model or not rows.kind.is_plain_text or is_small(rows):
             return None
         if self._tokens(catalog.KNOWN.get(name, catalog.ENGLISH)) > MOST_FINE_TUNED_TOKENS:
             return None
-        model = replace(Transformer.for_rows(rows, given), model="transformer", seed=given.seed)
+        model = choose_model(rows, ModelSettings(seed=given.seed), "transformer")
         return self._optional("fine-tuning", lambda: self._with_trainable(model, name))
 
     def _optional(self, what: str, get: Callable[[], T]) -> T | None:
@@ -194,11 +199,11 @@ class Planner:
             return None
 
     def _prepared(self, name: str) -> EncoderFile:
-        return prepare(name, self.store, self._image_side() if self.rows.kind.has_image else None)
+        return prepare(name, self.store, self._image_side() if self._reads_images else None)
 
     def _tokens(self, encoder: Known) -> float:
         """Return the cost of encoding all rows, in tokens of the English default."""
-        if self.rows.kind.has_image:
+        if self._reads_images:
             return encoder.cost * self._patches(self.model_settings.image_size or _SMALL_SIDE)
         return encoder.cost * float(estimated_tokens(self.rows, encoder.length).sum())
 

@@ -18,9 +18,9 @@ from chunkwise.pipeline.features.encoders.embeddings import Embeddings
 from chunkwise.pipeline.kinds.encoder import Encoder, encoder_digest
 from chunkwise.pipeline.models.averaging.settings import FALSE_ALARMS, TrainingSettings
 from chunkwise.pipeline.models.base import Head
+from chunkwise.pipeline.models.held_out import HeldOut
 from chunkwise.pipeline.predict.heads import centred
 from chunkwise.pipeline.predict.scope import SCOPE_VECTORS, Neighbours, Scope, in_eight_bits, leads_of
-from chunkwise.pipeline.search.confidence import HeldOutLogits
 from chunkwise.pipeline.search.fitting import Fitted
 from chunkwise.pipeline.targets.label_arrays import has_any, strata_of
 
@@ -59,26 +59,32 @@ class Scoping:
         self._false_alarms = FALSE_ALARMS if settings.false_alarms is None else settings.false_alarms
         self._others = [rows.labels.index(self._other)] if self._other else []
 
-    def scope(self, tested: Fitted, answers: HeldOutLogits) -> Scope:
-        """`answers` are for rows that were held out, which stand for the ordinary rows still to come."""
+    def scope(self, tested: Fitted, held_out: HeldOut) -> Scope:
+        """The held-out rows stand for the ordinary rows still to come."""
+        answers, confidence = held_out.logits(), held_out.confidence(self._rows.target)
         ordinary = np.flatnonzero(~has_any(answers.labels, self._others))
         if not len(ordinary):
             raise InputError(f"Every validation row has the label {self._other!r}. Add rows of the others.")
         own = ordinary[np.argsort(mix(answers.keys[ordinary], 0), kind="stable")[:_MOST_HELD_OUT_ROWS]]
-        predictions = answers.confidence(None).predictions(answers.logits[own])
-        familiarity, weight = leads_of(predictions, self._others[0] if self._other else None), 0.0
-        if tested.heads:
-            likeness = self._likeness(tested.heads[0], answers.keys[own])
+        predictions = confidence.predictions(answers.logits[own])
+        familiarity, weight = (
+            leads_of(confidence.target, predictions, self._others[0] if self._other else None),
+            0.0,
+        )
+        if tested.fit.heads:
+            likeness = self._likeness(tested.fit.heads[0], answers.keys[own])
             weight = float(_LIKENESS_SHARE * familiarity.std() / max(likeness.std(), 0.01))
             familiarity = familiarity + weight * likeness
         quantiles = np.quantile(familiarity, np.linspace(0, 1, min(len(own), _QUANTILES)))
         return Scope(self._false_alarms, np.sort(quantiles).tolist(), self._other, weight)
 
     def added_to(self, fitted: Fitted, scope: Scope, has_test_rows: bool) -> Fitted:
-        arrays = dict(fitted.arrays)
-        if fitted.heads:
-            arrays[SCOPE_VECTORS] = in_eight_bits(self._vectors(fitted.heads[0], self._stored(has_test_rows)))
-        return replace(fitted, arrays=arrays, scope=scope)
+        arrays = dict(fitted.fit.arrays)
+        if fitted.fit.heads:
+            arrays[SCOPE_VECTORS] = in_eight_bits(
+                self._vectors(fitted.fit.heads[0], self._stored(has_test_rows))
+            )
+        return replace(fitted, fit=replace(fitted.fit, arrays=arrays), scope=scope)
 
     def _stored(self, has_test_rows: bool) -> Array:
         index = self._rows.index()

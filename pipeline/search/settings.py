@@ -6,7 +6,6 @@ from typing import ClassVar, Literal
 
 from chunkwise.pipeline.core.setting_fields import Declared, absolute_place, setting
 
-FAST, BALANCED, BEST = "fast", "balanced", "best"
 AUTO, NONE = "auto", "none"
 
 

@@ -1,6 +1,7 @@
 """Carrying out a plan: search, train the choice, perhaps blend and refit it, and write the model."""
 
 import logging
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,20 +14,20 @@ from chunkwise.pipeline.core.records import to_plain
 from chunkwise.pipeline.core.setting_fields import SettingValue
 from chunkwise.pipeline.data.rows.views import grouping_key, view_of
 from chunkwise.pipeline.features.encoders.embeddings import Embeddings
-from chunkwise.pipeline.features.featurizer import write_blocks
 from chunkwise.pipeline.features.vectors import fitted_vectors
-from chunkwise.pipeline.models.averaging.checkpoints import StoredCheckpoints
-from chunkwise.pipeline.models.averaging.history import TrainingSummary
-from chunkwise.pipeline.models.averaging.stuck import Diagnosis
+from chunkwise.pipeline.models.averaging.stuck import Diagnosis, StuckError
+from chunkwise.pipeline.models.base import SearchSpace
+from chunkwise.pipeline.models.held_out import HeldOut
+from chunkwise.pipeline.models.history import TrainingSummary
+from chunkwise.pipeline.models.settings import FAST
 from chunkwise.pipeline.predict import TESTED
 from chunkwise.pipeline.search.blending import SHARES, Blend, mixed
 from chunkwise.pipeline.search.candidates import Refit, Tried, tried
-from chunkwise.pipeline.search.confidence import HeldOutLogits
-from chunkwise.pipeline.search.fitting import Fitted, Recipe, fit_recipe
+from chunkwise.pipeline.search.fitting import Fitted, Recipe
 from chunkwise.pipeline.search.planner import Approach
 from chunkwise.pipeline.search.scoping import Scoping
-from chunkwise.pipeline.search.settings import FAST
-from chunkwise.pipeline.search.trials import Search, best_of, is_small
+from chunkwise.pipeline.search.trials import Search, is_small, recipe_of
+from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.keys import output_key
 from chunkwise.pipeline.store.outputs import Store
 
@@ -72,19 +73,14 @@ class Trained(Struct, frozen=True, tag=True):
     refit: Refit | None
 
 
-class _StuckError(Exception):
-    def __init__(self, diagnosis: Diagnosis) -> None:
-        self.diagnosis = diagnosis
-
-
 @dataclass(frozen=True)
 class _Choice:
     fitted: Fitted
     refitted: Callable[[], Fitted]  # It trains the same on all rows.
     candidates: list[Tried]
     chosen: Tried
-    held_out: Callable[[], HeldOutLogits]
-    cross_validated: Callable[[], HeldOutLogits] | None = None  # on all rows, if the refit holds none out
+    held_out: HeldOut
+    cross_validated: Callable[[], HeldOut] | None = None  # on all rows, if the refit holds none out
 
 
 class Trainer:
@@ -92,7 +88,7 @@ class Trainer:
         self, plan: Plan, embeddings: tuple[Embeddings, ...], executor: Executor, store: Store
     ) -> None:
         self._plan, self._embeddings, self._executor, self._store = plan, embeddings, executor, store
-        self._checkpoints: list[StoredCheckpoints] = []
+        self._checkpoints: list[str] = []
 
     def train(self, folder: str) -> Trained | Diagnosis:
         """Write the model into `folder`. A run that is stuck writes nothing."""
@@ -105,11 +101,11 @@ class Trainer:
             if plan.refits:
                 log.info("Training again, on the test rows too.")
             tested, shipped = choice.fitted, choice.refitted() if plan.refits else choice.fitted
-        except _StuckError as stuck:
+        except StuckError as stuck:
             return stuck.diagnosis
         if plan.recipe.settings.marks_scope:
             scoping = Scoping(plan.recipe.rows, plan.recipe.settings, self._embeddings)
-            scope = scoping.scope(tested, choice.held_out())
+            scope = scoping.scope(tested, choice.held_out)
             tested = scoping.added_to(tested, scope, has_test_rows=False)
             shipped = scoping.added_to(shipped, scope, has_test_rows=True) if plan.refits else tested
         refit = self._refit_facts(choice, shipped, tested.save(folder, TESTED)) if plan.refits else None
@@ -118,100 +114,90 @@ class Trainer:
             shipped.save(folder),
             tested.summary,
             tested.settings,
-            to_plain(tested.blocks.features),
-            tested.blocks.vector_coverage,
+            to_plain(tested.rows.features),
+            tested.rows.vector_coverage,
             [structs.replace(each, chosen=each is choice.chosen) for each in choice.candidates],
             refit,
         )
 
     def remove_checkpoints(self) -> None:
         for each in self._checkpoints:
-            each.remove()
+            files.remove(each)
 
     def _refit_facts(self, choice: _Choice, shipped: Fitted, tested_sha256: str) -> Refit:
         """The twin never meets a label that only the test rows have, so measure here what harm those do."""
         rows, lost = self._plan.recipe.rows, 0.0
         if added := rows.labels[rows.learned_labels :]:
-            answers = choice.cross_validated() if choice.cross_validated else shipped.answers(self._executor)
-            lost = answers.accuracy_lost_beyond(rows.learned_labels)
+            held_out = choice.cross_validated() if choice.cross_validated else shipped.held_out
+            held, confidence = held_out.logits(), held_out.confidence(rows.target)
+            logits = held.logits / confidence.temperature
+            lost = confidence.target.lost_beyond(logits, held.labels, rows.learned_labels)
         return Refit(rows.counts.total, added, tested_sha256, lost)
 
     def _fit(self, recipe: Recipe) -> Fitted:
-        blocks = write_blocks(recipe.block_request(), self._executor, self._store)
-        self._checkpoints.append(
-            checkpoints := StoredCheckpoints(self._store.folder("checkpoints", recipe.key))
-        )
-        fitted = fit_recipe(recipe, blocks, self._executor, checkpoints)
-        if isinstance(fitted, Diagnosis):
-            raise _StuckError(fitted)
-        return fitted
+        folder = f"{self._store.folder('checkpoints', recipe.key)}/{uuid.uuid4().hex}"
+        self._checkpoints.append(folder)
+        return recipe.fit(self._executor, self._store, folder)
 
     def _refit(self, recipe: Recipe) -> Fitted:
         return self._fit(replace(recipe, settings=replace(recipe.settings, train_on_validation=True)))
 
     def _single(self, recipe: Recipe) -> _Choice:
         fitted, model = self._fit(recipe), recipe.model.model
-        scores, encoders = fitted.progress.best_validation, [head.name for head in fitted.heads]
-        assert scores
+        scores, encoders = fitted.held_out.scores, [head.name for head in fitted.fit.heads]
         own = tried(" + ".join(encoders) or model, model, encoders, scores.epoch, scores)
 
         def refitted() -> Fitted:
             return self._refit(replace(recipe, rows=view_of(self._plan.recipe.rows, "tenth", True)))
 
-        return _Choice(fitted, refitted, [own], own, partial(fitted.answers, self._executor))
+        return _Choice(fitted, refitted, [own], own, fitted.held_out)
 
     def _searched(self) -> _Choice:
         base, approach = self._plan.recipe, self._plan.approach
         vectors = fitted_vectors(base.vectors, base.rows, base.model.seed, self._executor, self._store)
         base = replace(base, vectors=vectors)
-        search = Search(base, self._embeddings, approach.needs_encoder, approach.effort or FAST)
-        best = best_of(trials := search.run(self._executor))
-        log.info("Chose %s.", best.summary.name)
-        folded = None
-        if not search.cross_validates:
-            tested, whole = best.variant.recipe(base, "own"), best.variant.recipe(base, "tenth", True)
-        else:  # The folds have chosen the epochs and the calibration, so every row can train.
-            confidence = best.answers.confidence(base.settings.target_precision)
-            base = replace(base, model=replace(base.model, epochs=best.summary.epochs), confidence=confidence)
-            tested, whole = (best.variant.recipe(base, "none", each) for each in (False, True))
-            folded = partial(search.answers_on_all_rows, best.variant, self._executor)
-        summaries = [each.summary for each in trials]
-        return _Choice(
-            self._fit(tested),
-            partial(self._refit, whole),
-            summaries,
-            best.summary,
-            lambda: best.answers,
-            folded,
+        cross_validates = is_small(base.rows) and base.settings.train_on_validation
+        space = SearchSpace(
+            base.rows, self._embeddings, approach.needs_encoder, cross_validates, approach.effort or FAST
         )
+        search = Search(base, space)
+        results = search.run(self._executor)
+        variant, held_out, summary = min(results, key=lambda each: each.summary.loss)
+        log.info("Chose %s.", summary.name)
+        folded = None
+        if not cross_validates:
+            tested, whole = recipe_of(variant, base, "own"), recipe_of(variant, base, "tenth", True)
+        else:  # The folds have chosen the epochs and the calibration, so every row can train.
+            folded = partial(search.on_all_rows, variant, self._executor)
+            variant = variant._replace(model=variant.model.with_best_epoch(summary.epochs))
+            base = replace(
+                base, confidence=held_out.confidence(base.rows.target, base.settings.target_precision)
+            )
+            tested, whole = (recipe_of(variant, base, "none", each) for each in (False, True))
+        summaries = [each.summary for each in results]
+        return _Choice(self._fit(tested), partial(self._refit, whole), summaries, summary, held_out, folded)
 
     def _blended(self, linear: _Choice, tuned: _Choice) -> _Choice:
-        first, second = (each.fitted.answers(self._executor) for each in (linear, tuned))
+        target, precision = self._plan.recipe.rows.target, self._plan.recipe.settings.target_precision
         candidates, choices = linear.candidates + tuned.candidates, [linear, tuned]
         for share in SHARES:
-            answers = mixed(first, second, share)
+            held_out = mixed(linear.fitted.held_out, tuned.fitted.held_out, share, target)
             own = tried(
                 f"a blend of the best linear model and {share:.0%} of the fine-tuned one",
                 linear.chosen.model,
                 linear.chosen.encoders + tuned.chosen.encoders,
                 linear.chosen.epochs,
-                answers.scores(),
+                held_out.scores,
             )
             candidates.append(own)
             if own.loss < min(each.chosen.loss for each in choices):
-                blend = Blend(
-                    share, answers.confidence(self._plan.recipe.settings.target_precision), answers.priors
-                )
-                choices.append(_blend_of(blend, linear, tuned, own, answers))
+                blend = Blend(share, held_out.confidence(target, precision), held_out.logits().priors)
+                choices.append(_blend_of(blend, linear, tuned, own, held_out))
         best = min(choices, key=lambda each: each.chosen.loss)
         log.info("Chose %s.", best.chosen)
         return replace(best, candidates=candidates)
 
 
-def _blend_of(
-    blend: Blend, linear: _Choice, tuned: _Choice, summary: Tried, answers: HeldOutLogits
-) -> _Choice:
+def _blend_of(blend: Blend, linear: _Choice, tuned: _Choice, summary: Tried, held_out: HeldOut) -> _Choice:
     fitted = blend.of(linear.fitted, tuned.fitted)
-    return _Choice(
-        fitted, lambda: blend.of(linear.refitted(), tuned.refitted()), [], summary, lambda: answers
-    )
+    return _Choice(fitted, lambda: blend.of(linear.refitted(), tuned.refitted()), [], summary, held_out)

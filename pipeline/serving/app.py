@@ -86,7 +86,7 @@ class Routes:
             raise overloaded()
         batcher = self._follower.current  # One version answers the whole request.
         model, content_type = batcher.model, request.headers.get("content-type", JSON)
-        is_small = len(body) <= SMALL_BYTES and not model.kind.has_image
+        is_small = len(body) <= SMALL_BYTES and not model.columns.image
 
         began = time.perf_counter()
 

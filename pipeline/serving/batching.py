@@ -9,10 +9,10 @@ from typing import NamedTuple
 from chunkwise.pipeline.core.fast_paths import plain_code
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.predict.predictions import Predictions
 from chunkwise.pipeline.serving.questions import Answers
 from chunkwise.pipeline.serving.refusals import overloaded
 from chunkwise.pipeline.serving.settings import MOST_WAIT_SECONDS
+from chunkwise.pipeline.targets.predictions import Predictions
 
 SMALL_BYTES = 1 << 14  # Work on less stays on the event loop, where it spares the hand-over to a thread.
 _QUICK_SECONDS = 0.001  # Likewise, a model may take this long for a row.

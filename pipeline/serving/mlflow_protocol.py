@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from chunkwise.pipeline.core.errors import InputError
-from chunkwise.pipeline.kinds.batches import IMAGE, TEXT, RowCells
+from chunkwise.pipeline.kinds.batches import RowCells
 from chunkwise.pipeline.kinds.kind import InputKind
 from chunkwise.pipeline.kinds.table import FEATURES
 from chunkwise.pipeline.serving.questions import Answers, Question, records_of
@@ -57,7 +57,7 @@ def invocation_json(question: Question, answers: Answers) -> bytes:
 
 def _named(row: Any, kind: InputKind) -> RowCells:
     """A row of one cell is the model's one input, whatever its name."""
-    only = IMAGE if kind.has_image else TEXT if kind.is_plain_text else FEATURES
+    only = kind.request_column
     if isinstance(row, dict):
         return {only: next(iter(row.values()))} if len(row) == 1 and only != FEATURES else row
     return {only: row[0] if isinstance(row, list) and len(row) == 1 else row}

@@ -10,7 +10,7 @@ from chunkwise.pipeline.core.errors import PublicJson
 from chunkwise.pipeline.kinds.table import NUMBERS
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.serving.mlflow_protocol import CSV, JSON, Invocation
-from chunkwise.pipeline.serving.questions import PredictRequest, plain_field
+from chunkwise.pipeline.serving.questions import PredictRequest
 from chunkwise.pipeline.serving.refusals import Problem
 from chunkwise.pipeline.serving.settings import MOST_BODY_BYTES, MOST_ROWS
 
@@ -45,6 +45,8 @@ class Prediction(Struct):
     probability: float
     version: int | None = None
     labels: list[str] | msgspec.UnsetType = msgspec.UNSET
+    probabilities: list[float] | msgspec.UnsetType = msgspec.UNSET
+    sure_labels: list[str] | msgspec.UnsetType = msgspec.UNSET
     unsure: bool | msgspec.UnsetType = msgspec.UNSET
     out_of_scope: bool | msgspec.UnsetType = msgspec.UNSET
     scope_score: float | msgspec.UnsetType = msgspec.UNSET
@@ -62,7 +64,7 @@ def openapi(model: Classifier, has_token: bool) -> PublicJson:
     schemas["Prediction"]["properties"]["label"]["enum"] = model.labels
     fields = schemas["PredictRequest"]["properties"]
     fields["rows"]["anyOf"][0]["items"] = _row_schema(model)
-    for unusable in {"texts", "images"} - {plain_field(model.kind)}:
+    for unusable in {"texts", "images"} - {model.kind.request_field}:
         del fields[unusable]
     answers = {"200": _response("One prediction for each row, in order.", predictions)}
     answers |= {status: _response(meaning, problem) for status, meaning in _REFUSALS.items()}

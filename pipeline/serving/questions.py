@@ -1,9 +1,6 @@
 """The body of `POST /predict` and its answer, and the rows that any request turns into."""
 
-import base64
-import binascii
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import groupby
 from typing import Annotated, Any, NamedTuple
 
@@ -12,7 +9,7 @@ from msgspec import Meta, Struct
 
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.formats.nested import with_nested_fields
-from chunkwise.pipeline.kinds.batches import IMAGE, MOST_COLUMNS, TEXT, Batch, RowCells, too_many_columns
+from chunkwise.pipeline.kinds.batches import MOST_COLUMNS, Batch, RowCells, too_many_columns
 from chunkwise.pipeline.kinds.kind import InputKind
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.serving.refusals import too_much
@@ -59,14 +56,13 @@ def read_question(body: bytes, content_type: str, kind: InputKind) -> Question:
     try:
         request = _DECODER.decode(body)
     except ValueError as error:
-        raise InputError(f"The body must be a JSON object with `{plain_field(kind)}`. {error}.") from None
+        raise InputError(f"The body must be a JSON object with `{kind.request_field}`. {error}.") from None
     given = [field for field in ("texts", "rows", "images") if getattr(request, field) is not None]
-    if len(given) != 1 or given[0] not in ("rows", plain_field(kind)):
-        fields = " or ".join(f"`{field}`" for field in dict.fromkeys([plain_field(kind), "rows"]))
+    if len(given) != 1 or given[0] not in ("rows", kind.request_field):
+        fields = " or ".join(f"`{field}`" for field in dict.fromkeys([kind.request_field, "rows"]))
         found = " and ".join(f"`{field}`" for field in given) or "neither"
         raise InputError(f"This model takes {kind.name}s, so give {fields}. The body has {found}.")
-    column = IMAGE if kind.has_image else TEXT
-    rows = request.rows or [{column: cell} for cell in request.texts or request.images or []]
+    rows = request.rows or [{kind.request_column: cell} for cell in request.texts or request.images or []]
     return Question.of(rows, given[0], kind, request.top)
 
 
@@ -77,11 +73,6 @@ def predictions_json(question: Question, answers: Answers) -> bytes:
         for row in records_of(batch.with_columns(own).columns)
     ]
     return msgspec.json.encode({"predictions": rows})
-
-
-def plain_field(kind: InputKind) -> str:
-    """Return the simplest field in which this kind can be sent."""
-    return "images" if kind.has_image else "texts" if kind.is_plain_text else "rows"
 
 
 def records_of(columns: Answers) -> list[RowCells]:
@@ -98,20 +89,4 @@ def _batches(rows: Sequence[RowCells], field: str, kind: InputKind) -> Iterator[
         batch = Batch(places[0], {name: [rows[number][name] for number in numbers] for name in names}, places)
         if nested_names:
             [batch] = with_nested_fields([batch], nested_names)
-        if kind.has_image:
-            columns = dict(batch.columns)
-            del columns[name := batch.column(IMAGE)]
-            batch = replace(batch, columns=columns | {IMAGE: batch.converted(name, _image_file)}, kind=IMAGE)
-        yield batch
-
-
-def _image_file(cell: object) -> bytes:
-    """A string is never taken for a path, because a request must not make a server open its files."""
-    if isinstance(cell, bytes):
-        return cell
-    if not isinstance(cell, str):
-        raise InputError(f"An image must be a string in base 64, not {type(cell).__name__}.")
-    try:
-        return base64.b64decode("".join(cell.rpartition(";base64,")[2].split()), validate=True)
-    except (binascii.Error, ValueError):
-        raise InputError("An image must be a PNG or JPEG file in base 64.") from None
+        yield kind.decoded(batch)

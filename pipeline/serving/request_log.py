@@ -43,7 +43,7 @@ class RequestLog:
             ]
             lines = "".join(json.dumps(row, ensure_ascii=False, default=cell_text) + "\n" for row in rows)
             # Images are a source by themselves, and readers skip a hidden folder.
-            folder = self._folder / ".answers" if model.kind.has_image else self._folder
+            folder = self._folder / ".answers" if model.columns.image else self._folder
             if lines:
                 make_private_folder(folder)
                 self._append(folder / f"{now:%F}-{os.getpid()}.jsonl", lines.encode(errors="replace"))
@@ -57,7 +57,7 @@ class RequestLog:
     def _inputs(self, model: Classifier, batch: Batch, now: datetime) -> Answers:
         """Name the columns as the model does, however the client spelled them, so that all rows are alike."""
         columns = dict(batch.columns)
-        if model.kind.has_image:
+        if model.columns.image:
             return columns | {IMAGE: [self._saved(content, now) for content in columns[IMAGE]]}
         found = {name: first_match(batch.names, [name]) for name in model.kind.column_names}
         if not all(found.values()):  # It was sent as one text.

@@ -4,13 +4,14 @@ With one label a row, the array has the shape (rows,). With several, it has the 
 row): each row's label numbers ascend, and NO_LABEL fills the rest. The functions here take both shapes.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array, as_table
 
 NO_LABEL = -1
+Label = str | tuple[str, ...]  # of one row. It is a sorted tuple if the source may have several a row.
 JOINER = "|"  # It stands between a row's labels wherever they share a cell.
 
 
@@ -58,6 +59,12 @@ def totals_of(labels: Array, count: int = 0, weights: Array | None = None) -> Ar
     return np.bincount(numbers, None if weights is None else weights[rows], count)
 
 
+def shares_of(labels: Array, count: int, weights: Array | None) -> Array:
+    """Return the share of the rows, or of their weight, that has each label."""
+    whole = len(labels) if weights is None else weights.sum(dtype=np.float64)
+    return np.asarray(totals_of(labels, count, weights) / whole)
+
+
 def has_any(labels: Array, wanted: Iterable[int]) -> Array:
     found = np.isin(labels, list(wanted))
     return np.asarray(found.any(axis=1)) if has_several(labels) else found
@@ -103,9 +110,7 @@ def names_of(labels: Array, names: Sequence[str]) -> list[list[str]]:
     return [[names[label] for label in row if label >= 0] for row in as_table(labels).tolist()]
 
 
-def is_likeliest_right(logits: Array, labels: Array) -> Array:
-    """For a row without a label, it is right if even the likeliest label is unlikely."""
-    if not has_several(labels):
-        return np.asarray(logits.argmax(axis=1) == labels)
-    is_among = (logits.argmax(axis=1)[:, None] == labels).any(axis=1)
-    return np.asarray(np.where(labels[:, 0] == NO_LABEL, logits.max(axis=1) < 0, is_among))
+def each_name(labels: Iterable[str | Sequence[str]]) -> Iterator[str]:
+    """Yield the names of all these rows' labels, whether a row has one name or a list."""
+    for own in labels:
+        yield from [own] if isinstance(own, str) else own

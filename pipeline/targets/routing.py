@@ -23,14 +23,16 @@ class Threshold(Struct, frozen=True):
     threshold: float
 
 
-def routing_threshold(sureness: Array, target: float) -> Threshold:
-    """`sureness` stacks the held-out rows' confidence, whether they are right, and their times if they have
-    any. The target must hold on all of them, and on the latest ones too."""
-    confidence, is_right = sureness[:2]
-    threshold = lowest_threshold(confidence, is_right, target)
-    if len(sureness) > 2 and threshold != NEVER_SURE:
-        times, count = sureness[2], max(int(_LATEST_SHARE * len(confidence)), _FEWEST_LATEST)
-        confidence, is_right = sureness[:2, times >= np.sort(times)[-count:][0]]
+def routing_threshold(
+    confidence: Array, is_right: Array, target: float, times: Array | None = None
+) -> Threshold:
+    """The target must hold on all these held-out rows, and on the latest ones too."""
+    threshold, rows = lowest_threshold(confidence, is_right, target), f"{len(confidence):,}"
+    if times is not None and threshold != NEVER_SURE:
+        count = max(int(_LATEST_SHARE * len(times)), _FEWEST_LATEST)
+        is_late = times >= np.sort(times)[-count:][0]
+        confidence, is_right = confidence[is_late], is_right[is_late]
+        rows = rows if is_late.all() else f"{len(confidence):,} latest"
         latest = lowest_threshold(confidence, is_right, target, _LATEST_STANDARD_ERRORS)
         if latest > confidence.min():  # If all of them pass, they set no limit.
             threshold = max(threshold, latest)
@@ -39,7 +41,7 @@ def routing_threshold(sureness: Array, target: float) -> Threshold:
             "No confidence reaches --target-precision %g on the %s validation rows, so every answer will be "
             "unsure. Lower it, or add rows.",
             target,
-            f"{len(confidence):,}" + " latest" * (len(confidence) < sureness.shape[1]),
+            rows,
         )
     return Threshold(target, threshold)
 
@@ -51,6 +53,6 @@ def lowest_threshold(confidence: Array, is_right: Array, target: float, z: float
     precision = np.cumsum(is_right[order]) / rows
     margin = z * np.sqrt(precision * (1 - precision) / rows + (z / rows) ** 2 / 4)
     lower = (precision + z**2 / (2 * rows) - margin) / (1 + z**2 / rows)
-    ends_a_tie = np.append(np.diff(confidence) < 0, True)
+    ends_a_tie = np.diff(confidence, append=-1) < 0
     passing = np.flatnonzero((lower >= target) & ends_a_tie)
     return float(confidence[passing[-1]]) if len(passing) else NEVER_SURE

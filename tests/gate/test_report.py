@@ -8,9 +8,9 @@ from support.runs import train
 
 from chunkwise.pipeline.gate.report import charts
 from chunkwise.pipeline.metrics.calibration import calibration_of
-from chunkwise.pipeline.metrics.scores import Scores
-from chunkwise.pipeline.models.averaging.history import ChunkRecord, OuterStepRecord, RoundRecord
+from chunkwise.pipeline.models.history import ChunkRecord, OuterStepRecord, RoundRecord
 from chunkwise.pipeline.registry import version_files as records
+from chunkwise.pipeline.targets.predictions import Scores
 
 MARKUP = "<script>alert(1)</script>"
 

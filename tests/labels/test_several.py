@@ -16,8 +16,8 @@ from support.sparse import block_of, problem
 from chunkwise.pipeline import ChunkwiseClassifier, load_model, steps
 from chunkwise.pipeline.cluster.connection import Cluster
 from chunkwise.pipeline.core.arrays import sigmoid
+from chunkwise.pipeline.models.averaging.protocol import Piece, Step
 from chunkwise.pipeline.models.linear.learner import LinearLearner
-from chunkwise.pipeline.models.protocol import Piece, Step
 from chunkwise.pipeline.registry import connection
 from chunkwise.pipeline.search import planner as planning
 from chunkwise.pipeline.search import trials

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from chunkwise.pipeline.core.arrays import log_softmax
-from chunkwise.pipeline.metrics.scores import Scores, scores_of_several
+from chunkwise.pipeline.metrics.scores import scores_of_several
 from chunkwise.pipeline.metrics.standard import metrics_of
 from chunkwise.pipeline.metrics.uncertainty import intervals_of, paired_gain
 from chunkwise.pipeline.targets.label_arrays import from_indicator
+from chunkwise.pipeline.targets.predictions import Scores
 
 POPULATION, DRAWS = 40_000, 300
 # Each has its labels' shares, and how clearly a row shows its label.

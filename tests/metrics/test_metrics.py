@@ -9,9 +9,9 @@ from chunkwise.pipeline.commands.evaluate import Evaluation
 from chunkwise.pipeline.core.records import to_plain
 from chunkwise.pipeline.data.fetch.local_files import LocalSource
 from chunkwise.pipeline.data.rows.settings import DataSettings
-from chunkwise.pipeline.metrics.scores import Scores
 from chunkwise.pipeline.metrics.standard import metrics_of
 from chunkwise.pipeline.metrics.uncertainty import paired_gain
+from chunkwise.pipeline.targets.predictions import Scores
 
 
 @pytest.mark.parametrize("label_count", [2, 4])

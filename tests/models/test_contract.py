@@ -22,7 +22,7 @@ from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.core.arrays import arrays_sha256, log_softmax
 from chunkwise.pipeline.data.rows.split import VALIDATION
 from chunkwise.pipeline.models.averaging.checkpoints import StoredCheckpoints
-from chunkwise.pipeline.models.protocol import Piece, Step
+from chunkwise.pipeline.models.averaging.protocol import Piece, Step
 from chunkwise.pipeline.predict import MODELS
 from chunkwise.pipeline.predict.work_folder import load_trained
 from chunkwise.pipeline.settings import Settings

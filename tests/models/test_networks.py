@@ -17,10 +17,10 @@ from chunkwise.pipeline.kinds.bags import KeyTable
 from chunkwise.pipeline.kinds.tokens import word_keys
 from chunkwise.pipeline.models.averaging.changes import add_changes
 from chunkwise.pipeline.models.averaging.outer_step import Averaging
-from chunkwise.pipeline.models.averaging.schedule import Schedule
+from chunkwise.pipeline.models.averaging.protocol import Delta
+from chunkwise.pipeline.models.averaging.sampler import Sampler
 from chunkwise.pipeline.models.neural import learner as network_learner
 from chunkwise.pipeline.models.neural.optimizer import Optimizer, Stepper
-from chunkwise.pipeline.models.protocol import Delta
 from chunkwise.pipeline.store.array_files import map_arrays
 
 SMALL = {"width": 8, "epochs": 1}
@@ -83,9 +83,9 @@ def test_batch_statistics_are_those_of_all_chunks_rows_together():
 
 
 def test_minibatches_hold_neighbours_and_an_epoch_every_row():
-    schedule = Schedule(0, 10, keeps_neighbours=True)
+    sampler = Sampler(0, 10, keeps_neighbours=True)
     first, second = (
-        next(schedule.rows([BlockAddress("a", 1005)], epoch, 0, range(101)))[1] for epoch in (1, 2)
+        next(sampler.rows([BlockAddress("a", 1005)], epoch, 0, range(101)))[1] for epoch in (1, 2)
     )
     assert sorted(first) == sorted(second) == list(range(1005))
     assert np.ptp(first[:1000].reshape(-1, 10), axis=1).max() < 50

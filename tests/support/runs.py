@@ -9,9 +9,9 @@ from chunkwise.pipeline.core.records import to_plain
 from chunkwise.pipeline.data.fetch.snapshots import take_snapshot
 from chunkwise.pipeline.data.rows.on_workers import read_rows
 from chunkwise.pipeline.data.rows.settings import DataSettings
-from chunkwise.pipeline.features.featurizer import write_blocks
+from chunkwise.pipeline.models.base import SearchSpace
 from chunkwise.pipeline.run import Run, StuckResult
-from chunkwise.pipeline.search.trials import Variant
+from chunkwise.pipeline.search.trials import recipe_of
 from chunkwise.pipeline.settings import ScoringSettings, Settings
 from chunkwise.pipeline.store.outputs import Store
 
@@ -39,12 +39,17 @@ def job_for(source, **settings):
     return job_of(run, steps.tokenize(run, steps.download(run)))
 
 
+def first_recipe(data):
+    """Return the recipe of a run without a search, or else that of the search's first variant."""
+    if not data.plan.searches:
+        return data.plan.single_recipe
+    space = SearchSpace(data.recipe.rows, data.embeddings, False, False, "fast")
+    return recipe_of(next(data.recipe.model.variants(space, []))[0], data.recipe, "own")
+
+
 def job_of(run, data):
-    """Return the job of a run without a search, or else that of the search's first variant."""
-    recipe = (
-        Variant(data.embeddings).recipe(data.recipe, "own") if data.plan.searches else data.plan.single_recipe
-    )
-    return recipe.job(write_blocks(recipe.block_request(), InProcess(), run.store))
+    recipe = first_recipe(data)
+    return recipe.model.job(recipe.training_rows(InProcess(), run.store))
 
 
 def candidate_of(run):

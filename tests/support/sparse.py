@@ -7,10 +7,10 @@ from chunkwise.pipeline.features.chunks import BlockAddress, Chunk
 from chunkwise.pipeline.models.averaging.loop import Job, NoCheckpoints, run_rounds
 from chunkwise.pipeline.models.averaging.outer_step import Averaging
 from chunkwise.pipeline.models.averaging.positions import Beginning
+from chunkwise.pipeline.models.averaging.protocol import Schedule
 from chunkwise.pipeline.models.averaging.rounds import Setup
-from chunkwise.pipeline.models.averaging.schedule import Schedule
+from chunkwise.pipeline.models.averaging.sampler import Sampler
 from chunkwise.pipeline.models.averaging.stopping import Progress
-from chunkwise.pipeline.models.protocol import Pace
 
 
 def problem(rows=60, features=12, labels=3, seed=0):
@@ -38,8 +38,8 @@ def job_of(learner, parts, epochs=1, batch_size=1, average_every=None, rate_deca
     """Each of `parts` is one chunk's (inputs, labels). The first also serves for validation."""
     chunks = [Chunk([address_of(*part)] if len(part[1]) else [], []) for part in parts]
     chunks[0].validation.append(address_of(*parts[0]))
-    setup = Setup(learner, dict, Schedule(0, batch_size, average_every), Averaging(**averaging))
-    return Job(setup, chunks, epochs, 2, rate_decay, Pace(finishing_epochs=0))
+    setup = Setup(learner, dict, Sampler(0, batch_size, average_every), Averaging(**averaging))
+    return Job(setup, chunks, epochs, 2, rate_decay, Schedule(finishing_epochs=0))
 
 
 def run(job, executor=None, checkpoints=None, progress=None):

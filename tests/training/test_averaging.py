@@ -6,9 +6,9 @@ from chunkwise.pipeline import ChunkwiseError
 from chunkwise.pipeline.cluster.executor import InProcess, reduce_tree
 from chunkwise.pipeline.models.averaging.changes import Change, add_changes
 from chunkwise.pipeline.models.averaging.outer_step import Averaging, check_state
+from chunkwise.pipeline.models.averaging.protocol import Delta, Merge, Role
 from chunkwise.pipeline.models.averaging.rules import RULES
 from chunkwise.pipeline.models.linear.learner import LinearLearner
-from chunkwise.pipeline.models.protocol import Delta, Merge, Role
 
 STATE = {"w": np.ones(4, np.float32)}
 LEARNER = LinearLearner(12, 3, 0.5)

@@ -14,13 +14,13 @@ from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.core.arrays import arrays_sha256
 from chunkwise.pipeline.features.chunks import BlockAddress
 from chunkwise.pipeline.models.averaging.checkpoints import StoredCheckpoints
-from chunkwise.pipeline.models.averaging.history import EpochScores
 from chunkwise.pipeline.models.averaging.loop import run_rounds
 from chunkwise.pipeline.models.averaging.positions import Beginning
-from chunkwise.pipeline.models.averaging.schedule import Schedule
+from chunkwise.pipeline.models.averaging.protocol import Schedule
+from chunkwise.pipeline.models.averaging.sampler import Sampler
 from chunkwise.pipeline.models.averaging.stopping import Progress
+from chunkwise.pipeline.models.history import EpochScores
 from chunkwise.pipeline.models.linear.learner import LinearLearner
-from chunkwise.pipeline.models.protocol import Pace
 from chunkwise.pipeline.store.checksums import to_sealed_json
 
 LEARNER = LinearLearner(12, 3, 0.5)
@@ -31,7 +31,7 @@ def job():
     inputs, labels = problem(rows=120)
     parts = [(inputs[chunk::3], labels[chunk::3]) for chunk in range(3)]
     return dataclasses.replace(
-        job_of(LEARNER, parts, 3, average_every=2, outer_momentum=0.5), pace=Pace(finishing_epochs=1)
+        job_of(LEARNER, parts, 3, average_every=2, outer_momentum=0.5), schedule=Schedule(finishing_epochs=1)
     )
 
 
@@ -52,12 +52,12 @@ def resume(job, folder, learner=LEARNER):
 
 def test_an_epoch_takes_each_row_once_in_a_new_order():
     blocks = [BlockAddress(name, rows) for name, rows in (("a", 10), ("b", 3), ("c", 8))]
-    schedule = Schedule(seed=0, batch_size=4, average_every=2)
-    rounds, length = schedule.rounds_and_length([blocks, blocks[:1]])
+    sampler = Sampler(seed=0, batch_size=4, average_every=2)
+    rounds, length = sampler.rounds_and_length([blocks, blocks[:1]])
 
     def epoch(number):
         steps = [range(each * length, (each + 1) * length) for each in range(rounds)]
-        pieces = [piece for step in steps for piece in schedule.rows(blocks, number, 0, step)]
+        pieces = [piece for step in steps for piece in sampler.rows(blocks, number, 0, step)]
         return [(block.location, row) for block, rows in pieces for row in rows]
 
     assert (

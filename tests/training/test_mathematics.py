@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from support.sparse import all_logits, block_of, final_weights, job_of, mean_gradient, problem
 
+from chunkwise.pipeline.models.averaging.protocol import Piece, Step
 from chunkwise.pipeline.models.linear.learner import LinearLearner
-from chunkwise.pipeline.models.protocol import Piece, Step
 from chunkwise.pipeline.predict.sparse import weight_columns
 
 
@@ -73,7 +73,7 @@ def test_one_chunk_equals_a_plain_serial_loop(optimizer, batch_size, l2, label_c
     inputs, labels = problem(labels=label_count)
     learner = LinearLearner(12, label_count, 0.1, optimizer, momentum=0.5, l2=l2)
     job = job_of(learner, [(inputs, labels)], batch_size=batch_size, average_every=3, rate_decay=2.0)
-    [(_, order)] = job.setup.schedule.rows(job.chunks[0].train, 1, 0, range(60))
+    [(_, order)] = job.setup.sampler.rows(job.chunks[0].train, 1, 0, range(60))
     rounds = np.ceil(np.ceil(60 / batch_size) / 3)
     rates = 0.1 / (1 + 2.0 * (np.arange(60) // 3) / rounds)
     expected = serial_loop(inputs, labels, order, learner, batch_size, rates)
@@ -91,7 +91,7 @@ def test_one_minibatch_a_round_under_the_plain_mean_equals_large_batch_sgd():
         batch = [
             bounds[chunk] + row
             for chunk, each in enumerate(job.chunks)
-            for _, rows in job.setup.schedule.rows(each.train, 1, chunk, range(number, number + 1))
+            for _, rows in job.setup.sampler.rows(each.train, 1, chunk, range(number, number + 1))
             for row in rows
         ]
         weights -= 0.5 * mean_gradient(inputs[batch], labels[batch], weights, 0.01)

@@ -18,12 +18,12 @@ from chunkwise.pipeline.core.arrays import arrays_sha256
 from chunkwise.pipeline.features.chunks import BlockAddress, Chunk
 from chunkwise.pipeline.models.averaging import positions
 from chunkwise.pipeline.models.averaging.checkpoints import StoredCheckpoints
-from chunkwise.pipeline.models.averaging.history import epoch_scores
 from chunkwise.pipeline.models.averaging.loop import run_rounds
 from chunkwise.pipeline.models.averaging.positions import Sharded, beginning, default_shards
+from chunkwise.pipeline.models.averaging.protocol import Schedule
 from chunkwise.pipeline.models.averaging.stopping import Progress
+from chunkwise.pipeline.models.history import epoch_scores
 from chunkwise.pipeline.models.linear.learner import FullBatchLearner, LinearLearner
-from chunkwise.pipeline.models.protocol import Pace
 
 FEATURES = 301
 
@@ -35,7 +35,7 @@ def job_for(learner, chunks=6, delay=0, **options):
     edges = [0, *np.linspace(80, 200, chunks).astype(int)]
     parts = [(inputs[start:stop], labels[start:stop]) for start, stop in itertools.pairwise(edges)]
     return dataclasses.replace(
-        job_of(learner, parts, 2, **options), pace=Pace(finishing_epochs=1, max_delay=delay)
+        job_of(learner, parts, 2, **options), schedule=Schedule(finishing_epochs=1, max_delay=delay)
     )
 
 

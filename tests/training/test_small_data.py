@@ -14,8 +14,8 @@ from chunkwise.pipeline.data.rows.split import TEST, TRAIN, VALIDATION
 from chunkwise.pipeline.data.rows.views import FOLDS, has_telling_names, label_texts, view_of
 from chunkwise.pipeline.models.base import Head
 from chunkwise.pipeline.search.blending import Blend
-from chunkwise.pipeline.search.confidence import Confidence
 from chunkwise.pipeline.search.fitting import Fitted
+from chunkwise.pipeline.targets.target import Confidence
 
 
 def test_each_row_is_held_out_once_with_its_group_and_no_test_row_ever():

@@ -8,8 +8,8 @@ import pytest
 from support.sparse import address_of, block_of, final_weights, job_of, mean_gradient, problem, run
 
 from chunkwise.pipeline.features.chunks import Chunk
+from chunkwise.pipeline.models.averaging.protocol import Delta, LocalResult, Merge, Piece, Role, Step
 from chunkwise.pipeline.models.linear.learner import FullBatchLearner, LinearLearner
-from chunkwise.pipeline.models.protocol import Delta, LocalResult, Merge, Piece, Role, Step
 
 
 @pytest.mark.parametrize(("optimizer", "l1", "l2"), [("adagrad", 0, 0), ("adagrad", 1, 0), ("ftrl", 1, 0.3)])
@@ -119,7 +119,7 @@ class Clock:
 
 
 def delayed(job, rounds):
-    return dataclasses.replace(job, pace=job.pace._replace(max_delay=rounds))
+    return dataclasses.replace(job, schedule=job.schedule._replace(max_delay=rounds))
 
 
 @pytest.mark.parametrize("delay", [0, 2])
@@ -137,7 +137,9 @@ def test_the_delay_is_used_and_never_exceeded(delay):
 )
 def test_the_delay_is_shorter_in_a_short_epoch_and_at_the_start(rounds, first_delay, most_by_epoch):
     job = job_of(Clock(), [problem(rounds)] * 2, average_every=1)
-    job = dataclasses.replace(job, epochs=2, pace=job.pace._replace(max_delay=8, first_delay=first_delay))
+    job = dataclasses.replace(
+        job, epochs=2, schedule=job.schedule._replace(max_delay=8, first_delay=first_delay)
+    )
     records = run(job).records
     assert [max(each.delay for each in records if each.epoch == epoch) for epoch in (1, 2)] == most_by_epoch
 

@@ -3,7 +3,6 @@
 import functools
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import chain
 
 from msgspec import Struct
 
@@ -14,6 +13,7 @@ from chunkwise.pipeline.predict.categories import UnknownCategories
 from chunkwise.pipeline.predict.classifier import flattened
 from chunkwise.pipeline.predict.work_folder import load_trained
 from chunkwise.pipeline.store import cached
+from chunkwise.pipeline.targets.label_arrays import each_name
 
 
 class PinnedModel(Struct, frozen=True):
@@ -53,14 +53,12 @@ class Scorer:
         classifier = _loaded(model.folder, model.name, model.version).with_false_alarms(self.false_alarms)
         inputs = rows.inputs()
         answers = classifier.answers(inputs, top)
-        labels = Counter(
-            chain.from_iterable(answers["labels"]) if classifier.multi_label else answers["label"]
-        )
+        labels = Counter(each_name(answers[classifier.target.answer_column]))
         unsure, out_of_scope = (sum(answers.get(mark, [])) for mark in ("unsure", "out_of_scope"))
         counts = Counts(
             len(rows.cells), unsure, out_of_scope, labels, UnknownCategories.of(classifier, inputs)
         )
-        cells = flattened(answers, min(top or 0, len(classifier.labels))) if self.writer.is_flat else answers
+        cells = flattened(answers, classifier.ranks(top)) if self.writer.is_flat else answers
         encoded = self.writer.encode(rows.cells.with_columns(cells))
         cached.write_bytes(url, encoded.content)
         return StoredBatch(encoded.columns, url), counts

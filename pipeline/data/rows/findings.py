@@ -11,6 +11,7 @@ from chunkwise.pipeline.data.rows.labels import caseless, plain_label
 from chunkwise.pipeline.data.rows.split import TEST, SideCounts
 from chunkwise.pipeline.kinds.kind import InputKind
 from chunkwise.pipeline.targets.label_arrays import codes_of, totals_of
+from chunkwise.pipeline.targets.target import Target
 
 FEWEST_ROWS_TO_LEARN = 5
 MOST_EVEN_SHARE = 0.9
@@ -67,7 +68,7 @@ def warnings_of(
     counts: SideCounts,
     kind: InputKind,
     is_log: bool,
-    is_multi_label: bool,
+    target: Target,
 ) -> list[str]:
     rows, test_rows, warnings = counts.total, counts.test, []
     what = "text" if kind.is_plain_text else "input"
@@ -98,10 +99,10 @@ def warnings_of(
             f"Labels too rare to learn, with under {FEWEST_ROWS_TO_LEARN} rows: "
             f"{listed(findings.rare_labels)}."
         )
-    if is_multi_label:
+    if {kind.default_metric, target.default_metric} != {"accuracy"}:
         return warnings
     commonest = max(label_counts, key=label_counts.__getitem__)
-    if MOST_EVEN_SHARE < (share := label_counts[commonest] / rows) < 1 and kind.default_metric == "accuracy":
+    if MOST_EVEN_SHARE < (share := label_counts[commonest] / rows) < 1:
         warnings.append(
             f"The labels are imbalanced: {share:.1%} of the rows are {commonest!r}, so accuracy says little. "
             "See --gate-metric and --class-weight."

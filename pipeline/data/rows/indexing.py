@@ -7,7 +7,7 @@ import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.core.errors import InputError
-from chunkwise.pipeline.data.rows.label_cells import distinct_labels, numbered
+from chunkwise.pipeline.data.rows.label_cells import distinct_labels, target_for
 from chunkwise.pipeline.data.rows.labelled import LabelledBatch
 from chunkwise.pipeline.data.rows.leaks import RowSample
 from chunkwise.pipeline.data.rows.parts import Part, PartWriter, read_part, rows_by_part
@@ -84,7 +84,7 @@ class Indexer:
         for label in sorted(distinct_labels(batch.labels)):
             numbers.setdefault(label, len(numbers))
         index = batch.kind.measure(batch.cells, batch.inputs)
-        index["labels"] = numbered(batch.labels, numbers, bool(settings.multi_label))
+        index["labels"] = target_for(settings).parse(batch.labels, numbers)
         index["sides"] = np.full(len(batch.labels), TEST if batch.cells.is_test else TRAIN, np.uint8)
         if settings.id_column:
             index["ids"] = keys_of(map(fold, batch.ids))

@@ -1,13 +1,12 @@
 """From the cells of a label column to each row's label, or its several labels."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.core.errors import InputError, listed
+from chunkwise.pipeline.data.formats.plain_lines import FASTTEXT_LABEL
 from chunkwise.pipeline.data.rows.label_map import LabelMap
 from chunkwise.pipeline.data.rows.labels import (
     MOST_LABELS,
@@ -18,9 +17,10 @@ from chunkwise.pipeline.data.rows.labels import (
 )
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.kinds.batches import SPREADSHEET_ERRORS, Batch, LabelSet, cell_text
-from chunkwise.pipeline.targets.label_arrays import JOINER, from_lists
+from chunkwise.pipeline.targets.label_arrays import JOINER, Label, each_name
+from chunkwise.pipeline.targets.several_labels import LabelLists, SeveralLabels
+from chunkwise.pipeline.targets.target import OneLabel, Target
 
-Label = str | tuple[str, ...]  # It is a sorted tuple if the source may have several a row.
 UNLABELLED, DROPPED = "", "\0dropped by the map"
 SEVERAL_LABELS_ADVICE = (
     ", and a row has one. Pass --multi-label, or --combined-labels to make each combination a label of "
@@ -46,10 +46,16 @@ class SeveralLabelsError(InputError):
 class CellReader:
     def __init__(self, settings: DataSettings, label_map: LabelMap) -> None:
         self.met: set[str] = set()  # the labels as the source spells them
+        self.columns: set[tuple[str, int]] = set()  # the labels in each of several columns of names
         self.known: set[str] = set()  # A model's labels are never split.
         self._whole: set[str] = set()  # Nor are those of an earlier source, or of a list.
         self._settings, self.label_map = settings, label_map
         self._pattern = re.escape(given) if (given := settings.label_separator) else None
+
+    @property
+    def judges_whole_files(self) -> bool:
+        """If so, all rows decide which columns hold the labels, and what separates them."""
+        return bool(self._settings.multi_label)
 
     @property
     def needs_separator(self) -> bool:
@@ -94,6 +100,11 @@ class CellReader:
             found[cell] = self._label(cell, lambda cell=cell: batch.place(cells.index(cell)))  # type: ignore[misc]
         return [found[cell] for cell in cells]
 
+    def note_columns(self, batch: Batch, names: Sequence[str]) -> None:
+        for number, name in enumerate(names):
+            cells = set(batch.strings(name)) if name in batch.columns else ()
+            self.columns |= {(self.label_map(clean_label(cell)), number) for cell in cells}
+
     def of_header(self, name: str) -> Label:
         """Return what a row that repeats the header gives."""
         return tuple(sorted(set(map(str.strip, self._names(name))))) if self._settings.multi_label else name
@@ -137,14 +148,32 @@ class CellReader:
 
 
 def distinct_labels(labels: Iterable[Label]) -> set[str]:
-    return {name for each in set(labels) for name in ([each] if isinstance(each, str) else each)}
+    return set(each_name(set(labels)))
 
 
-def numbered(labels: Sequence[Label], numbers: Mapping[Any, int], is_multi_label: bool) -> Array:
-    """Return the labels as `targets.py` describes them."""
-    if is_multi_label:
-        return from_lists([[numbers[name] for name in own] for own in labels])
-    return np.fromiter(map(numbers.__getitem__, labels), np.int32, len(labels))
+def target_for(settings: DataSettings) -> OneLabel | SeveralLabels:
+    """Return the target that the cells are read for. The rows may yet turn out to be paths."""
+    return SeveralLabels() if settings.multi_label else OneLabel()
+
+
+def read_as(target: Target, settings: DataSettings) -> DataSettings:
+    """Let the rows have lists of labels if this target does, unless the settings forbid that."""
+    is_open = settings.multi_label is None and not settings.combined_labels
+    return replace(settings, multi_label=True) if is_open and isinstance(target, LabelLists) else settings
+
+
+def predicted_labels(batch: Batch, name: str, settings: DataSettings, label_map: LabelMap) -> list[Label]:
+    """Read another system's answers. Where one label is wanted, the first of a list counts. Where several
+    are, an empty cell says that none applies."""
+    if not settings.multi_label:
+        cells = zip(batch.columns[name], batch.strings(name), strict=True)
+        firsts = (cell[0] if isinstance(cell, list) and cell else text for cell, text in cells)
+        return [label_map(clean_label(FASTTEXT_LABEL.sub(r"\1", str(label)))) for label in firsts]
+    reader = CellReader(
+        replace(settings, skip_unlabelled=False, keep_unlabelled=True, label_separator=None), label_map
+    )
+    reader.choose_separator(batch.columns[name])
+    return reader.labels(batch, name)
 
 
 def _split(pattern: str, labels: Iterable[str]) -> Iterator[list[str]]:

@@ -13,6 +13,8 @@ from chunkwise.pipeline.core.errors import InputError, listed
 from chunkwise.pipeline.kinds.batches import IMAGE, Batch, LabelSet, all_matches, first_match, plain_name
 from chunkwise.pipeline.kinds.column_roles import LABEL_NAMES
 from chunkwise.pipeline.kinds.kind import ColumnHint
+from chunkwise.pipeline.targets.several_labels import LabelLists
+from chunkwise.pipeline.targets.target import Target
 
 _TAG_NAMES = ("tags", "tag", "categories", "topics", "classes", "intents")
 _NUMBERED = re.compile(r"(.*?) ?\(?\d+\)?")
@@ -101,11 +103,15 @@ def marks_by_file(batches: Iterable[Batch]) -> dict[str, MarkCounts]:
 
 
 def label_columns(
-    counts: MarkCounts, hint: ColumnHint, is_multi_label: bool, besides: Sequence[str]
+    batch: Batch, counts: MarkCounts | None, hint: ColumnHint, target: Target, besides: Sequence[str]
 ) -> LabelColumns | None:
-    """Return None if the labels are in one column that the usual rules find."""
+    """Return None if the labels are in one column that the usual rules find. `counts` are those of the
+    batch's whole file, if they are known."""
+    is_multi_label, wanted = isinstance(target, LabelLists), hint.named or hint.usual or ""
+    if not (is_multi_label or "," in wanted or "*" in wanted):
+        return None  # This spares most sources the counting.
+    counts = counts or MarkCounts.of(batch)
     free = [name for name in counts.filled if name not in besides]
-    wanted = hint.named or hint.usual or ""
     one = first_match(free, [wanted] if hint.named else [wanted, *LABEL_NAMES])
     if is_multi_label and not hint.named:
         one = one or first_match(free, _TAG_NAMES)
@@ -120,10 +126,6 @@ def label_columns(
     if one:
         return LabelColumns([one], False)
     return LabelColumns(names, True) if len(names := counts.mark_columns(besides)) > 1 else None
-
-
-def may_name_several(hint: ColumnHint) -> bool:
-    return any(mark in (hint.named or hint.usual or "") for mark in ",*")
 
 
 def _stem(name: str) -> str | None:

@@ -14,18 +14,12 @@ from chunkwise.pipeline.data.formats.reading import read_batches
 from chunkwise.pipeline.data.rows.cell_values import Times, weight_in
 from chunkwise.pipeline.data.rows.choices import Choices
 from chunkwise.pipeline.data.rows.column_choice import choose_columns
-from chunkwise.pipeline.data.rows.label_cells import (
-    DROPPED,
-    UNLABELLED,
-    CellReader,
-    Label,
-)
+from chunkwise.pipeline.data.rows.label_cells import DROPPED, UNLABELLED, CellReader, target_for
 from chunkwise.pipeline.data.rows.label_columns import (
     LabelColumns,
     MarkCounts,
     label_columns,
     marks_by_file,
-    may_name_several,
 )
 from chunkwise.pipeline.data.rows.label_map import LabelMap
 from chunkwise.pipeline.data.rows.settings import DataSettings
@@ -35,6 +29,7 @@ from chunkwise.pipeline.kinds.column_roles import LABEL_NAMES, named_column
 from chunkwise.pipeline.kinds.kind import ColumnHint, Columns, InputKind
 from chunkwise.pipeline.kinds.numbers import plain_numbers
 from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.targets.label_arrays import Label
 
 AllBatches = Callable[[], Generator[Batch, None, None]]  # Each call reads them from the start.
 
@@ -90,7 +85,7 @@ class LabelledReader:
             return with_sides(read_batches(source, self.reading, prefer_test), prefer_test, skips_test)
 
         # Whole files decide, so that the order of their rows plays no part.
-        self.begin_source(marks_by_file(all_batches()) if self.settings.multi_label else {})
+        self.begin_source(marks_by_file(all_batches()) if self.cells.judges_whole_files else {})
         if self.cells.needs_separator:
             self.cells.choose_separator(self.label_cells(all_batches))
         tally = Tally(source.name, self.settings)
@@ -119,6 +114,7 @@ class LabelledReader:
         self.choices.absorb(other.choices)
         self.reading.absorb(other.reading)
         self.cells.met |= other.cells.met
+        self.cells.columns |= other.cells.columns
         self._times.orders |= other._times.orders
         if other.columns and other.columns.decimal_comma:
             self.columns = other.columns
@@ -156,10 +152,7 @@ class LabelledReader:
         besides = self._besides(batch) + [
             first_match(batch.names, [name]) or "" for name in inputs.split(",")
         ]
-        if not (settings.multi_label or may_name_several(hint)):
-            return None  # This spares most sources the counting.
-        counts = self._marks.get(batch.file) or MarkCounts.of(batch)
-        return label_columns(counts, hint, bool(settings.multi_label), besides)
+        return label_columns(batch, self._marks.get(batch.file), hint, target_for(settings), besides)
 
     def _names_its_label(self, batch: Batch) -> bool:
         named, usual = self.settings.label_column, self.columns.label if self.columns else None
@@ -186,10 +179,16 @@ class LabelledReader:
         """Blank rows and repeated headers do not count as skipped."""
         kind, name = found.kind, found.label
         batch.refuse_slipped_labels(name)
-        if batch.packed and name == "Label" and not (self.settings.multi_label or self.settings.label_map):
+        if (
+            batch.packed
+            and name == "Label"
+            and not (self.cells.judges_whole_files or self.settings.label_map)
+        ):
             labels: list[Label] = batch.columns[name]
         else:
             labels = self.cells.labels(found.with_label(batch), name)
+        if found.several and not found.several.are_marks:
+            self.cells.note_columns(batch, found.several.names)
         unusable, as_header = kind.rows_without_input(batch), self.cells.of_header(name)
         if not unusable and not {UNLABELLED, DROPPED, as_header} & set(labels):
             tally.total += len(batch)

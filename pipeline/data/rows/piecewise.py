@@ -19,7 +19,7 @@ from chunkwise.pipeline.data.fetch.snapshots import Snapshot
 from chunkwise.pipeline.data.formats.pieces import Cutter, Piece, batches_of
 from chunkwise.pipeline.data.rows.choices import in_a_piece
 from chunkwise.pipeline.data.rows.indexing import Indexer
-from chunkwise.pipeline.data.rows.label_cells import SeveralLabelsError
+from chunkwise.pipeline.data.rows.label_cells import SeveralLabelsError, read_as
 from chunkwise.pipeline.data.rows.label_columns import MarkCounts, marks_by_file
 from chunkwise.pipeline.data.rows.label_map import LabelMap
 from chunkwise.pipeline.data.rows.labelled import LabelledReader, with_sides
@@ -30,6 +30,7 @@ from chunkwise.pipeline.data.rows.summary import summarize
 from chunkwise.pipeline.data.rows.tally import Tally
 from chunkwise.pipeline.data.rows.writer import reader_for_index
 from chunkwise.pipeline.kinds.batches import Batch, cell_text
+from chunkwise.pipeline.targets.several_labels import SeveralLabels
 
 LEAST_PIECE_BYTES = 1 << 22  # A smaller piece would cost more to schedule than to read.
 
@@ -73,26 +74,26 @@ def read_in_pieces(
 ) -> RowSummary:
     """The second source, if there is one, is the test file."""
     reader: Handle = reader_for_index(settings, label_map)
+    judges_whole_files = reader.cells.judges_whole_files
     plans, reads, urls = [], [], [each.snapshot.url for each in sources]
     for source in sources:
         plan = executor.submit("plan-pieces", _plan, source, reader)
         [(count, several)] = run_each(executor, "count-pieces", _outline, [(plan,)])
         if several:
-            several_labels = replace(settings, multi_label=True)
-            return read_in_pieces(sources, several_labels, label_map, folder, executor, several)
-        if settings.multi_label:
+            as_lists = read_as(SeveralLabels(), settings)
+            return read_in_pieces(sources, as_lists, label_map, folder, executor, several)
+        if judges_whole_files:
             plan = _with_whole_files_judged(plan, count, settings, executor)
         own = [executor.submit("read-rows", _read, plan, at, folder, urls) for at in range(count)]
         if source is not sources[-1]:
-            # Only where a row may have several labels does the test file depend on more than the first rows.
-            reader = executor.submit("pass-reader", _reader_after, plan, own if settings.multi_label else [])
+            # Only then does the test file depend on more than the first rows.
+            reader = executor.submit("pass-reader", _reader_after, plan, own if judges_whole_files else [])
         plans.append(plan)
         reads.append(own)
     return run_each(executor, "split-rows", _split, [(plans, reads, folder, finding)])[0]
 
 
 def _with_whole_files_judged(plan: Handle, count: int, settings: DataSettings, executor: Executor) -> Handle:
-    """With several labels a row, all the rows decide which columns hold them and what separates them."""
     marks = [executor.submit("count-marks", _count_marks, plan, at) for at in range(count)]
     plan = executor.submit("choose-columns", _with_marks, plan, marks)
     cells = [] if settings.label_separator else range(count)
@@ -116,11 +117,12 @@ def _plan(source: Source, given: LabelledReader) -> _Plan:
         _settle(plan := _Plan(source, [], reader), pieces)
     except SeveralLabelsError as error:
         # The run can start afresh only while no part is being written, and with the row's true line.
-        if reader.settings.multi_label is False or source.is_test or len(pieces.reached) > 1:
+        is_final = read_as(SeveralLabels(), reader.settings) is reader.settings
+        if is_final or source.is_test or len(pieces.reached) > 1:
             raise
         return replace(plan, finding=error.finding)
     plan = replace(plan, pieces=list(pieces))
-    if not reader.settings.multi_label:
+    if not reader.cells.judges_whole_files:
         return plan
     # The columns are settled anew once whole files have been seen.
     given.reading.absorb(reader.reading)
@@ -217,10 +219,7 @@ def _split(plans: list[_Plan], reads: list[list[_Read]], folder: str, finding: s
     source, *test = (plan.source.snapshot.name for plan in plans)
     if reader.columns and reader.columns.kind.has_text:
         indexer.sample_parts(reader.columns.kind, folder)
-    indexed = summarize(indexer, reader, source, next(iter(test), None), folder)
-    if finding:
-        indexed.warn_of_few_lists(finding)
-    return indexed.trainable()
+    return summarize(indexer, reader, source, next(iter(test), None), folder, finding).trainable()
 
 
 @in_a_piece

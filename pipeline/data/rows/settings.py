@@ -13,7 +13,7 @@ class DataSettings(FormSettings):
     group: ClassVar = "columns and the split"
 
     label_column: str | None = setting(
-        None, "Read the label from this column, or from several, as in tag_* or a,b.", is_common=True
+        None, "Read the label from this column, or from several, as in tag_* or area,topic.", is_common=True
     )
     multi_label: bool | None = setting(
         None, "Let a row have several labels, as in a|b. Lists of labels imply it.", is_common=True
@@ -47,6 +47,18 @@ class DataSettings(FormSettings):
     time_column: str | None = setting(None, "Test on the rows that are newest by this column.")
     combined_labels: bool = setting(False, "Take a cell such as a,b for one label of its own.")
     strip_mail: bool = setting(False, "Have the model ignore mail headers, quoted lines and signatures.")
+
+    @property
+    def takes_combinations(self) -> bool:
+        """Tell whether the user has said what a cell such as a|b means."""
+        return bool(self.combined_labels or self.multi_label)
+
+    @property
+    def remedy_for_empty_labels(self) -> str:
+        remedy = "Fill them in, or pass --skip-unlabelled"
+        return (
+            f"{remedy}. If no label applies to them, pass --keep-unlabelled" if self.multi_label else remedy
+        )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -15,6 +15,7 @@ from chunkwise.pipeline.data.rows.split import TRAIN, SideCounts, SplitRule
 from chunkwise.pipeline.kinds.kind import Columns, InputKind
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.store.array_files import map_arrays
+from chunkwise.pipeline.targets.known import AnyTarget
 
 INDEX = "index.safetensors"
 
@@ -38,7 +39,7 @@ class RowSummary(Struct, frozen=True):
     files: dict[str, FileForm]
     findings: Findings
     warnings: list[str]
-    multi_label: bool
+    target: AnyTarget
     label_map: dict[str, str]  # the new names that the labels have been given
 
     @property
@@ -49,7 +50,7 @@ class RowSummary(Struct, frozen=True):
 class Rows(RowSummary, frozen=True):
     """The index has one entry a row, in the source's order.
 
-    Its arrays are `keys`, `labels` (positions in `labels`, see `targets.py`), `sides`, `lengths` (folded, in
+    Its arrays are `keys`, `labels` (see `targets/label_arrays.py`), `sides`, `lengths` (folded, in
     bytes) and `characters`. It has `ids`, `groups`, `times` and `weights` where those columns were named. A
     table also has the keys of its rows' canonical `forms`, and of its `texts` if it has any. A log has those
     of its `events`. With --strip-mail, the index has those of the stripped `bodies`.

@@ -10,8 +10,10 @@ import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array, Arrays
 from chunkwise.pipeline.core.errors import InputError, listed
+from chunkwise.pipeline.core.records import to_plain
 from chunkwise.pipeline.data.rows.findings import findings_of, warnings_of
 from chunkwise.pipeline.data.rows.indexing import Indexer
+from chunkwise.pipeline.data.rows.label_cells import target_for
 from chunkwise.pipeline.data.rows.label_map import LabelMap
 from chunkwise.pipeline.data.rows.labelled import LabelledReader
 from chunkwise.pipeline.data.rows.leaks import leak_warning
@@ -36,7 +38,10 @@ from chunkwise.pipeline.data.rows.tally import too_many_labels
 from chunkwise.pipeline.kinds.text import strip_mail
 from chunkwise.pipeline.store.array_files import save_arrays
 from chunkwise.pipeline.store.keys import digest_of
+from chunkwise.pipeline.targets.known import AnyTarget
 from chunkwise.pipeline.targets.label_arrays import NO_LABEL, codes_of, renumbered, totals_of
+from chunkwise.pipeline.targets.label_path import find_nesting
+from chunkwise.pipeline.targets.several_labels import SeveralLabels
 
 FEWEST_ROWS = 20
 
@@ -53,19 +58,19 @@ class Indexed(NamedTuple):
             raise InputError(self.problem)
         return self.summary
 
-    def warn_of_few_lists(self, finding: str) -> None:
-        """Call this if one row, and no flag, has made the source one with several labels a row."""
-        if np.mean((self.arrays["labels"] >= 0).sum(axis=1) != 1) < _RARE_SHARE:
-            self.summary.warnings.append(
-                f"{finding}. Few rows are like that, but the model will give lists of labels. Correct those "
-                "rows, or pass --multi-label to silence this."
-            )
-
 
 def summarize(
-    indexer: Indexer, reader: LabelledReader, source: str, test: str | None, folder: str | None
+    indexer: Indexer,
+    reader: LabelledReader,
+    source: str,
+    test: str | None,
+    folder: str | None,
+    finding: str | None,
 ) -> Indexed:
-    """Split the rows, audit them, and write the index into the folder, if there is one."""
+    """Split the rows, audit them, and write the index into the folder, if there is one.
+
+    There is a `finding` if one row, and no flag, has shown that the rows have lists of labels.
+    """
     settings, columns, reading = reader.settings, reader.columns, reader.reading
     index, label_map = indexer.take_index(), reader.cells.label_map
     assert columns
@@ -91,9 +96,14 @@ def summarize(
             index["events"] = event_keys(index["keys"], repeats if live is index else None)
         if folder:
             save_arrays(f"{folder}/{INDEX}", index)
-    warnings = reading.warnings + warnings_of(
-        findings, label_counts, counts, columns.kind, is_log, bool(settings.multi_label)
-    )
+    target: AnyTarget = target_for(settings)
+    remarks: list[str] = []
+    if finding:
+        numbers = {name: number for number, name in enumerate(labels)}
+        places = [(numbers[spelling[name]], at) for name, at in reader.cells.columns if name in spelling]
+        target, remarks = _target_of_lists(live, len(labels), places, finding)
+    warnings = reading.warnings + warnings_of(findings, label_counts, counts, columns.kind, is_log, target)
+    warnings += remarks
     if replaced := len(index["keys"]) - counts.total:
         warnings.append(f"{replaced:,} rows were replaced by a later row with the same id.")
     warnings += merger_warnings(spelling) + label_map.warnings(reader.cells.met)
@@ -110,7 +120,7 @@ def summarize(
         label_counts=label_counts,
         counts=counts,
         fingerprint=fingerprint,
-        content_key=digest_of(content, settings.strip_mail, columns.kind.slots),
+        content_key=digest_of(content, settings.strip_mail, columns.kind.slots, to_plain(target)),
         columns=columns,
         split_rule=rule,
         newest_time=float(live["times"].max()) if settings.time_column else None,
@@ -118,10 +128,28 @@ def summarize(
         files=reading.files,
         findings=findings,
         warnings=warnings,
-        multi_label=bool(settings.multi_label),
+        target=target,
         label_map=label_map.as_used(reader.cells.met),
     )
     return Indexed(summary, index, _problem(source, summary, index))
+
+
+def _target_of_lists(
+    live: Arrays, count: int, places: list[tuple[int, int]], finding: str
+) -> tuple[AnyTarget, list[str]]:
+    """Return the target, and what a person should know of that choice."""
+    labels, is_test = live["labels"], live["sides"] == TEST
+    if places and (nesting := find_nesting(labels[~is_test], labels[is_test], count, places)):
+        warning = (
+            f"The labels are nested, but for {nesting.strays:,} rows. Those are learned by their narrowest "
+            "label. Correct them, or pass --multi-label to allow any combination."
+        )
+        return nesting.target, [warning] if nesting.strays else []
+    warning = (
+        f"{finding}. Few rows are like that, but the model will give lists of labels. Correct those rows, or "
+        "pass --multi-label to silence this."
+    )
+    return SeveralLabels(), [warning] if np.mean((labels >= 0).sum(axis=1) != 1) < _RARE_SHARE else []
 
 
 def _renumber_labels(

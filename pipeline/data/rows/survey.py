@@ -1,7 +1,6 @@
 """What a source holds and how it splits, read exactly as training would read it."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 from msgspec import structs
@@ -11,6 +10,7 @@ from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.fetch.local_files import LocalSource
 from chunkwise.pipeline.data.formats.context import FileForm
 from chunkwise.pipeline.data.rows.findings import Findings
+from chunkwise.pipeline.data.rows.label_cells import read_as
 from chunkwise.pipeline.data.rows.label_map import read_label_map
 from chunkwise.pipeline.data.rows.labelled import LabelledReader
 from chunkwise.pipeline.data.rows.settings import DataSettings
@@ -19,6 +19,7 @@ from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.data.rows.writer import index_rows, labelled_batches
 from chunkwise.pipeline.kinds.batches import Batch
 from chunkwise.pipeline.kinds.kind import Columns
+from chunkwise.pipeline.targets.several_labels import LabelLists
 
 
 class CheckResult(Findings, frozen=True, omit_defaults=True):
@@ -32,6 +33,7 @@ class CheckResult(Findings, frozen=True, omit_defaults=True):
     fingerprint: str
     warnings: list[str]
     multi_label: bool
+    target: str  # what a model would give for each row, in words
     suspects: int | None = None  # the rows that --suspects wrote
 
 
@@ -42,7 +44,7 @@ class Survey:
         """With a folder, the rows are stored there too."""
         self._source, self._test, self._label_map = source, test, read_label_map(settings.label_map)
         summary, index, problem = index_rows(source, test, settings, self._label_map, folder)
-        self._settings = replace(settings, multi_label=True) if summary.multi_label else settings
+        self._settings = read_as(summary.target, settings)
         self._sides, self._summary, self._problem, self._folder = index["sides"], summary, problem, folder
         self.result = CheckResult(
             **structs.asdict(summary.findings),
@@ -51,7 +53,8 @@ class Survey:
             split=summary.counts,
             columns=summary.columns,
             files=summary.files,
-            multi_label=summary.multi_label,
+            multi_label=isinstance(summary.target, LabelLists),
+            target=summary.target.gives,
             fingerprint=summary.fingerprint,
             warnings=summary.warnings + ([f"It cannot be trained on. {problem}"] if problem else []),
         )

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.formats.context import Reading
-from chunkwise.pipeline.data.rows.label_cells import SEVERAL_LABELS_ADVICE, Label, distinct_labels
+from chunkwise.pipeline.data.rows.label_cells import SEVERAL_LABELS_ADVICE, distinct_labels
 from chunkwise.pipeline.data.rows.labels import MOST_LABELS, first_combination, first_extension
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.kinds.batches import SPREADSHEET_ERRORS, Batch, cell_text
+from chunkwise.pipeline.targets.label_arrays import Label
 
 MOST_SKIPPED = 0.05
 
@@ -49,19 +50,15 @@ class Tally:
 
     def conclude(self, reading: Reading) -> None:
         self.refuse_combinations()
-        if not self._takes_combinations and (label := first_extension(self.first_places)):
+        if not self.settings.takes_combinations and (label := first_extension(self.first_places)):
             reading.warn(f"{label[:80]!r} counts as one label. If it is several, pass --multi-label.")
         self._account(reading.warnings)
 
     def refuse_combinations(self) -> None:
-        if not self._takes_combinations and (label := first_combination(self.first_places)):
+        if not self.settings.takes_combinations and (label := first_combination(self.first_places)):
             raise InputError(
                 f"{self.first_places[label]}: {label[:80]!r} is several labels{SEVERAL_LABELS_ADVICE}"
             )
-
-    @property
-    def _takes_combinations(self) -> bool:
-        return bool(self.settings.combined_labels or self.settings.multi_label)
 
     def _refuse_too_many(self) -> None:
         if len(self.first_places) > MOST_LABELS:
@@ -78,9 +75,7 @@ class Tally:
         if skipped > MOST_SKIPPED * (total - self.unlabelled):
             remedy = "Fill them in or remove them"
             if self.first_fault.endswith("label is empty"):
-                remedy = "Fill them in, or pass --skip-unlabelled"
-                if self.settings.multi_label:
-                    remedy += ". If no label applies to them, pass --keep-unlabelled"
+                remedy = self.settings.remedy_for_empty_labels
             raise InputError(
                 f"{self.first_fault}. {skipped:,} of {total:,} rows have no label or no text, and at most "
                 f"{MOST_SKIPPED:.0%} may be skipped. {remedy}."

@@ -25,7 +25,7 @@ from chunkwise.pipeline.targets.label_arrays import joined, strata_of
 
 FOLDS = 5
 # A number stands for that fold. With "tenth", one row in ten validates, whatever its time or place.
-HeldOut = int | Literal["own", "tenth", "none"]
+Fold = int | Literal["own", "tenth", "none"]
 
 _BETWEEN_WORDS = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 
@@ -33,7 +33,7 @@ _BETWEEN_WORDS = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 class RowView(Rows, frozen=True):
     """The names of the labels may follow the source's rows, as one more part."""
 
-    held_out: HeldOut
+    held_out: Fold
     learns_test_rows: bool
     has_label_names: bool
 
@@ -50,7 +50,7 @@ class RowView(Rows, frozen=True):
         is_held_out = is_among(keys_of(names), index["keys"][(sides == VALIDATION) | (sides == TEST)])
         added = {
             "keys": keys_of(names),
-            "labels": labels[:, None] if self.multi_label else labels,
+            "labels": self.target.shaped(labels[:, None]),
             "sides": np.where((labels < self.learned_labels) & ~is_held_out, TRAIN, REPLACED),
             "lengths": list(map(len, names)),
             "times": np.zeros(len(names)),
@@ -70,7 +70,7 @@ class RowView(Rows, frozen=True):
 
 
 def view_of(
-    rows: Rows, held_out: HeldOut, learns_test_rows: bool = False, has_label_names: bool = False
+    rows: Rows, held_out: Fold, learns_test_rows: bool = False, has_label_names: bool = False
 ) -> RowView:
     """`rows` must be as they were stored, and no view."""
     view = structs.replace(
@@ -108,7 +108,7 @@ def has_telling_names(rows: Rows) -> bool:
     return rows.kind.is_plain_text and 2 * worded > len(rows.labels)
 
 
-def _is_held_out(index: Arrays, used: Array, held_out: HeldOut) -> Array:
+def _is_held_out(index: Arrays, used: Array, held_out: Fold) -> Array:
     """Deal each label's rows into the folds in turn. Rows that belong together stay together."""
     if held_out == "none":
         return np.zeros(len(used), bool)

@@ -1,16 +1,16 @@
 """Reading a source in one go: each row gets a key and a side, and the inputs are written out in parts."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from chunkwise.pipeline.data.fetch.local_files import LocalSource
 from chunkwise.pipeline.data.rows.indexing import Indexer
-from chunkwise.pipeline.data.rows.label_cells import SeveralLabelsError
+from chunkwise.pipeline.data.rows.label_cells import SeveralLabelsError, read_as
 from chunkwise.pipeline.data.rows.label_map import LabelMap
 from chunkwise.pipeline.data.rows.labelled import LabelledBatch, LabelledReader
 from chunkwise.pipeline.data.rows.parts import PartWriter
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.data.rows.summary import Indexed, summarize
+from chunkwise.pipeline.targets.several_labels import SeveralLabels
 
 
 def index_rows(
@@ -22,20 +22,18 @@ def index_rows(
 ) -> Indexed:
     """Without a folder, nothing is written."""
 
-    def read(settings: DataSettings) -> Indexed:
+    def read(settings: DataSettings, finding: str | None = None) -> Indexed:
         reader, indexer = reader_for_index(settings, label_map), Indexer(settings)
         writer = PartWriter(folder, "0", settings.strip_mail) if folder else None
         indexer.add(labelled_batches(reader, source, test), source.name, writer)
-        return summarize(indexer, reader, source.name, test and test.name, folder)
+        return summarize(indexer, reader, source.name, test and test.name, folder, finding)
 
     try:
         return read(settings)
     except SeveralLabelsError as error:
-        if settings.multi_label is False:
+        if (as_lists := read_as(SeveralLabels(), settings)) is settings:
             raise
-        finding = error.finding
-    (indexed := read(replace(settings, multi_label=True))).warn_of_few_lists(finding)
-    return indexed
+        return read(as_lists, error.finding)
 
 
 def reader_for_index(settings: DataSettings, label_map: LabelMap) -> LabelledReader:

@@ -20,8 +20,8 @@ def caller_changes(model: Classifier, routing: Routing | None, champion: Champio
             f"This model reads {listed(needed)}. {named} does not, so its callers may not send that. Have "
             "them send it first."
         )
-    if model.multi_label != champion.model.multi_label:
-        ours, theirs = ("several labels", "one") if model.multi_label else ("one label", "several")
+    if not model.target.serves_callers_of(champion.model.target):
+        ours, theirs = model.target.gives, champion.model.target.gives
         failed["answers_changed"] = f"This model gives {ours} a row. {named} gives {theirs}."
     elif champion.model.description.scope and not model.description.scope:
         failed["answers_changed"] = (

@@ -26,7 +26,7 @@ def column_changes(answered: Answered, quoter: Quoter) -> Failed:
     sample, labels = answered.sample, answered.champion.model.labels
     weights = sample.weights / sample.weights.mean()
     expected = answered.for_mix(weights / weights.sum())
-    actual = answered.true[:, None] == np.arange(len(labels))
+    actual = answered.scores.true[:, None] == np.arange(len(labels))
     worst, failed = _STANDARD_ERRORS, {}
     for described, has in _groups(answered, quoter):
         rows, then, now = weights @ has, (weights * has) @ expected, (weights * has) @ actual

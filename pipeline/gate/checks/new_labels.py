@@ -1,36 +1,42 @@
 """Whether new labels are real ones. The rows of a real label have something in common that can be learned."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
-from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.core.arrays import Array, as_table
 from chunkwise.pipeline.core.errors import listed
 from chunkwise.pipeline.data.rows.labels import is_placeholder, plain_label
 from chunkwise.pipeline.data.rows.split import REPLACED
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.gate.champion import Champion
 from chunkwise.pipeline.gate.checks import FEWEST_TELLING_ROWS, STANDARD_ERRORS, Failed
-from chunkwise.pipeline.metrics.scores import Scores
+from chunkwise.pipeline.metrics.label_sets import Tally
 from chunkwise.pipeline.monitor.profiles import FEWEST_ROWS
 from chunkwise.pipeline.monitor.samples import Quoter, sample_of
 from chunkwise.pipeline.targets.label_arrays import has_any
+from chunkwise.pipeline.targets.predictions import Scores
 
 MOST_TAKEN = 0.02  # of the other labels' test rows, unless the new labels gain more rows than that
 _LEAST_EXCESS = 0.05  # of a label among the champion's answers, over its usual share
 _CONFIDENCE_MARGIN = 0.1
 
 
-def unreal_labels(champion: Champion, scores: Scores, quoter: Quoter) -> Failed:
+LookOrdinary = Callable[[Champion, Rows, list[str]], bool]
+
+
+def unreal_labels(champion: Champion, scores: Scores, quoter: Quoter, look_ordinary: LookOrdinary) -> Failed:
     """`scores` are the new model's, on the test rows."""
     rows, known = quoter.rows, set(champion.rows.labels)
     is_new = np.array([label not in champion.model.labels for label in rows.labels])
     # A label that the champion's data had too is questioned only by the harm that it does.
     new = [label for label in rows.labels if label not in known]
     is_own, is_given = (has_any(each, np.flatnonzero(is_new)) for each in (scores.true, scores.predicted))
-    # Where a row may have several labels, a new one takes no row from another.
-    is_taken = is_given & ~is_own & (not rows.multi_label)
-    found = int((is_given if rows.multi_label else scores.correct)[is_own].sum())
+    hit_rows, hit_labels = Tally.of(scores).hits
+    has_missed = np.bincount(hit_rows, minlength=len(is_own)) < (as_table(scores.true) >= 0).sum(axis=1)
+    is_taken = is_given & ~is_own & has_missed
+    found = len(np.unique(hit_rows[is_new[hit_labels]]))
     # Some of the rows that they take would have been wrong anyway.
     lost = is_taken.sum() * scores.correct[~is_own].sum() / max(np.count_nonzero(~is_own & ~is_taken), 1)
     is_learned = 2 * found >= is_own.sum() > 0
@@ -45,9 +51,11 @@ def unreal_labels(champion: Champion, scores: Scores, quoter: Quoter) -> Failed:
     ):
         labels, cause = blanks, "look like missing values"
     elif lost > MOST_TAKEN * len(is_own) and lost - found > STANDARD_ERRORS * math.sqrt(lost + found):
-        labels = [rows.labels[label] for label in np.unique(scores.predicted[is_taken])]
+        labels = [
+            rows.labels[label] for label in np.intersect1d(scores.predicted[is_taken], np.flatnonzero(is_new))
+        ]
         cause = f"take {is_taken.sum():,} test rows from other labels, and win only {found:,} of their own"
-    elif not is_learned and _rows_of(rows, new) >= FEWEST_ROWS and _look_ordinary(champion, rows, new):
+    elif not is_learned and _rows_of(rows, new) >= FEWEST_ROWS and look_ordinary(champion, rows, new):
         labels, cause = new, "are on rows that the champion is sure of, and spreads over its own labels"
     else:
         return {}
@@ -67,10 +75,10 @@ def _numbers_of(rows: Rows, labels: list[str]) -> Array:
     return np.flatnonzero(is_chosen & (index["sides"] != REPLACED))
 
 
-def _look_ordinary(champion: Champion, rows: Rows, labels: list[str]) -> bool:
+def look_ordinary(champion: Champion, rows: Rows, labels: list[str]) -> bool:
     """On a real new label's rows, the champion is unsure, or it leans towards the nearest labels."""
     model, shares = champion.model, champion.rows.label_shares()
-    if rows.kind.lacks(model.kind) or rows.multi_label or model.multi_label:
+    if rows.kind.lacks(model.kind):
         return False
     sample = sample_of(rows, _numbers_of(rows, labels))
     predictions = model.predictions(rows.kind.narrowed(sample.inputs, model.kind.slots))

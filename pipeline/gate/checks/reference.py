@@ -36,13 +36,12 @@ def reference_harm(
     if not model.kind.reads_the_same_as(theirs.kind) or len(shared) < 2:
         return {}
     reference = champion.reference or _still_there(champion, quoter.rows)
-    if not model.multi_label:
-        is_fit = [len(own) == 1 and own[0] in shared for own in reference.all_labels]
-        reference = reference.take(np.array(is_fit, bool))
+    labels = sorted({*model.labels, *theirs.labels}.union(*reference.all_labels))
+    table = reference.numbered(labels)
+    is_fair = model.target.can_judge(table, [at for at, label in enumerate(labels) if label in shared])
+    reference, true = reference.take(is_fair), model.target.shaped(table[is_fair])
     if len(reference) < FEWEST_TELLING_ROWS:
         return {}
-    labels = sorted({*model.labels, *theirs.labels}.union(*reference.all_labels))
-    true = reference.numbered(labels, model.multi_label)
     kind = theirs.kind if champion.reference else model.kind  # Their columns may be in another order.
     new, old = (
         score(

@@ -1,13 +1,11 @@
 """The checks of the labels for rows that have several. An export can lose or add one and keep the rest."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array, is_among
 from chunkwise.pipeline.core.errors import listed
-from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.gate.champion import Champion
 from chunkwise.pipeline.gate.checks import (
     FEWEST_TELLING_ROWS,
@@ -16,10 +14,8 @@ from chunkwise.pipeline.gate.checks import (
     STANDARD_ERRORS,
     Failed,
 )
-from chunkwise.pipeline.metrics.label_sets import Tally
-from chunkwise.pipeline.metrics.scores import Scores, scores_of_several
+from chunkwise.pipeline.gate.checks.agreement import Answered
 from chunkwise.pipeline.monitor.known_rows import KnownRows
-from chunkwise.pipeline.monitor.profiles import FEWEST_ROWS
 from chunkwise.pipeline.monitor.samples import Quoter, Sample
 from chunkwise.pipeline.targets.label_arrays import indicator
 
@@ -29,9 +25,8 @@ MOST_COUNT_MOVED = 0.1  # of the usual number of labels on a row
 _STRICT_ERRORS = 5  # Many labels are tried each night.
 
 
-def relabelled_sets(before: KnownRows, now: KnownRows, numbers: Array, quoter: Quoter) -> str:
-    """Describe how the labels of known rows have changed, if that is more than corrections would do. A new
-    label may well be put on old rows, so it does not count."""
+def relabelled(before: KnownRows, now: KnownRows, numbers: Array, champion: Champion, quoter: Quoter) -> str:
+    """A new label may well be put on old rows, so it does not count."""
     kind = before.shared_key(now.arrays, "ids", "events")
     old = before.take(is_among(before.arrays[kind], now.arrays[kind])).by_label()
     new = now.take(is_among(now.arrays[kind], before.arrays[kind])).by_label()
@@ -57,85 +52,62 @@ def relabelled_sets(before: KnownRows, now: KnownRows, numbers: Array, quoter: Q
     return ""
 
 
-@dataclass(frozen=True)
-class AnsweredSets:
-    """Rows that the champion has not seen, with its answers for the labels that it knows."""
+def disagreement(answered: Answered, quoter: Quoter) -> Failed:
+    if not (found := _label_moved(answered) or _count_moved(answered) or _recall_lost(answered)):
+        return {}
+    return {"new_rows_disagree": f"{found[0]}{quoter.today(answered.worst_rows(found[1]))}"}
 
-    champion: Champion
-    sample: Sample
-    scores: Scores
-    probabilities: Array
 
-    @classmethod
-    def of(cls, champion: Champion, rows: Rows, sample: Sample) -> "AnsweredSets | None":
-        model, index = champion.model, rows.index()
-        sample = sample.take(
-            ~champion.rows.saw({name: array[sample.numbers] for name, array in index.items()})
-        )
-        sample = sample.take(np.array([set(model.labels).issuperset(own) for own in sample.all_labels], bool))
-        is_enough = len(sample) >= FEWEST_ROWS and champion.record.rows >= FEWEST_TELLING_ROWS
-        if not is_enough or rows.kind.lacks(model.kind):
-            return None
-        predictions = model.predictions(rows.kind.narrowed(sample.inputs, model.kind.slots))
-        scores = scores_of_several(
-            predictions.logs, predictions.given, sample.numbered(model.labels, True), sample.weights
-        )
-        return cls(champion, sample, scores, predictions.chances)
+def _recall_lost(answered: Answered) -> tuple[str, bool] | None:
+    actual, expected, error = answered.accuracies()
+    if expected - actual <= max(MOST_RECALL_LOST * expected, STANDARD_ERRORS * error):
+        return None
+    message = (
+        f"The champion, version {answered.champion.version}, finds {actual:.1%} of the new rows' labels, far "
+        f"below its recorded {expected:.1%}: their labels or their inputs may be wrong."
+    )
+    return message, True
 
-    def accuracies(self) -> tuple[float, float, float]:
-        """Return its recall here, the one that its record predicts for this mix of labels, and the standard
-        error between them."""
-        rows, _, hits = Tally.of(self.scores, len(self.champion.model.labels)).counts()
-        actual = float(hits.sum() / max(rows.sum(), 1))
-        return actual, *self.champion.expected_recall(rows / max(rows.sum(), 1), actual, max(rows.sum(), 1))
 
-    def worst_rows(self, among: Array | bool = True) -> Array:
-        return np.asarray(self.sample.numbers[np.argsort(-self.scores.loss * among, kind="stable")])
+def _label_moved(answered: Answered) -> tuple[str, Array] | None:
+    """In a season a label's share moves, and the champion's answers follow. Here they have not."""
+    labels, shares, rows = (
+        answered.champion.model.labels,
+        answered.champion.rows.label_shares(),
+        len(answered.sample),
+    )
+    has_label = indicator(answered.scores.true, len(labels))
+    now, expected = has_label.mean(axis=0), answered.probabilities.mean(axis=0)
+    then = np.array([shares[label] for label in labels])
+    errors = np.zeros(len(labels))
+    for at in np.flatnonzero(_are_far(now, then) & _are_far(now, expected)):
+        if (expected[at] - then[at]) / (now[at] - then[at]) < FOLLOWED_SHARE:
+            errors[at] = 2 * math.sqrt(rows) * abs(math.asin(now[at] ** 0.5) - math.asin(then[at] ** 0.5))
+    if errors[label := int(errors.argmax())] <= _STRICT_ERRORS:
+        return None
+    message = (
+        f"{now[label]:.1%} of the new rows have the label {labels[label]!r}, against {then[label]:.1%} "
+        "before, though their inputs look as usual."
+    )
+    return message, has_label[:, label] == (now[label] > then[label])
 
-    def disagreement(self, quoter: Quoter) -> Failed:
-        if not (found := self._label_moved() or self._count_moved() or self._recall_lost()):
-            return {}
-        return {"new_rows_disagree": f"{found[0]}{quoter.today(self.worst_rows(found[1]))}"}
 
-    def _recall_lost(self) -> tuple[str, bool] | None:
-        actual, expected, error = self.accuracies()
-        if expected - actual <= max(MOST_RECALL_LOST * expected, STANDARD_ERRORS * error):
-            return None
-        message = (
-            f"The champion, version {self.champion.version}, finds {actual:.1%} of the new rows' labels, far "
-            f"below its recorded {expected:.1%}: their labels or their inputs may be wrong."
-        )
-        return message, True
+def _count_moved(answered: Answered) -> tuple[str, bool] | None:
+    """This finds an export that keeps only the first label of each row."""
+    before = (answered.champion.rows.arrays["labels"] >= 0).sum(axis=1)
+    now = (answered.scores.true >= 0).sum(axis=1)
+    error = before.std() * math.sqrt(1 / len(now) + 1 / len(before))
+    usual = (before.mean(), answered.probabilities.sum(axis=1).mean())
+    if min(abs(now.mean() - each) for each in usual) <= max(
+        MOST_COUNT_MOVED * usual[0], _STRICT_ERRORS * error
+    ):
+        return None
+    return f"A new row has {now.mean():.2f} labels on average, against {usual[0]:.2f} before.", True
 
-    def _label_moved(self) -> tuple[str, Array] | None:
-        """In a season a label's share moves, and the champion's answers follow. Here they have not."""
-        labels, shares, rows = self.champion.model.labels, self.champion.rows.label_shares(), len(self.sample)
-        has_label = indicator(self.scores.true, len(labels))
-        now, expected = has_label.mean(axis=0), self.probabilities.mean(axis=0)
-        then = np.array([shares[label] for label in labels])
-        errors = np.zeros(len(labels))
-        for at in np.flatnonzero(_are_far(now, then) & _are_far(now, expected)):
-            if (expected[at] - then[at]) / (now[at] - then[at]) < FOLLOWED_SHARE:
-                errors[at] = 2 * math.sqrt(rows) * abs(math.asin(now[at] ** 0.5) - math.asin(then[at] ** 0.5))
-        if errors[label := int(errors.argmax())] <= _STRICT_ERRORS:
-            return None
-        message = (
-            f"{now[label]:.1%} of the new rows have the label {labels[label]!r}, against {then[label]:.1%} "
-            "before, though their inputs look as usual."
-        )
-        return message, has_label[:, label] == (now[label] > then[label])
 
-    def _count_moved(self) -> tuple[str, bool] | None:
-        """This finds an export that keeps only the first label of each row."""
-        before = (self.champion.rows.arrays["labels"] >= 0).sum(axis=1)
-        now = (self.scores.true >= 0).sum(axis=1)
-        error = before.std() * math.sqrt(1 / len(now) + 1 / len(before))
-        usual = (before.mean(), self.probabilities.sum(axis=1).mean())
-        if min(abs(now.mean() - each) for each in usual) <= max(
-            MOST_COUNT_MOVED * usual[0], _STRICT_ERRORS * error
-        ):
-            return None
-        return f"A new row has {now.mean():.2f} labels on average, against {usual[0]:.2f} before.", True
+def usual_mix(sample: Sample, champion: Champion) -> Array:
+    """The record predicts the recall for any mix of labels, so the rows need no weights."""
+    return np.ones(len(sample))
 
 
 def _are_far(first: Array, second: Array) -> Array:

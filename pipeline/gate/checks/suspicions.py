@@ -1,31 +1,46 @@
 """Runs every check that --accept-data-change turns off."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.data.rows.split import REPLACED
-from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.gate.champion import Champion, PastData
-from chunkwise.pipeline.gate.checks import Failed
+from chunkwise.pipeline.gate.checks import Failed, one_label, several_labels
 from chunkwise.pipeline.gate.checks.agreement import (
     Answered,
-    disagreement,
     flattery,
     picked_disagreement,
 )
 from chunkwise.pipeline.gate.checks.champion_scores import champion_dropped, collapsed_recalls
-from chunkwise.pipeline.gate.checks.column_changes import column_changes
 from chunkwise.pipeline.gate.checks.input_changes import NewRows, input_changes
-from chunkwise.pipeline.gate.checks.new_labels import unreal_labels
-from chunkwise.pipeline.gate.checks.row_changes import row_changes
-from chunkwise.pipeline.gate.checks.several_labels import AnsweredSets
+from chunkwise.pipeline.gate.checks.new_labels import LookOrdinary, look_ordinary, unreal_labels
+from chunkwise.pipeline.gate.checks.row_changes import Relabelled, row_changes
 from chunkwise.pipeline.gate.comparison import Comparison, Tested
+from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.monitor.samples import Quoter, Sample
-from chunkwise.pipeline.targets.label_arrays import has_any
+from chunkwise.pipeline.targets.label_arrays import has_any, has_several
 
 _LOST_SHARE = 0.1  # of the champion's rows. If fewer are gone, today's rows cannot be a rewriting of them.
+
+
+class LabelChecks(NamedTuple):
+    """The checks that depend on whether rows have one label or a list."""
+
+    relabelled: Relabelled
+    disagreement: Callable[[Answered, Quoter], Failed]
+    usual_mix: Callable[[Sample, Champion], Array]
+    look_ordinary: LookOrdinary
+
+
+_FOR_ONE = LabelChecks(one_label.relabelled, one_label.disagreement, one_label.usual_mix, look_ordinary)
+# A new label may well be added to rows that are ordinary otherwise.
+_FOR_LISTS = LabelChecks(
+    several_labels.relabelled, several_labels.disagreement, several_labels.usual_mix, lambda *_: False
+)
 
 
 @dataclass(frozen=True)
@@ -52,44 +67,47 @@ def suspicions_of(
     new = NewRows.of(rows, np.flatnonzero(is_new & ~tested.is_picked))
 
     def changes_since(number: int) -> Failed:
-        found = row_changes(pasts[number], tested.known, champion, quoter)
+        relabelled = _checks_for(pasts[number].rows, tested.known).relabelled
+        found = row_changes(pasts[number], tested.known, champion, quoter, relabelled)
         return input_changes(pasts[number], new, is_known[number], quoter) | found
 
     failed = changes_since(0)
     if failed and last_sound:
         also = changes_since(1)
         failed = {check: message for check, message in failed.items() if check in also}
-    failed |= unreal_labels(champion, tested.scores, quoter) | _score_changes(
-        tested, comparison, champion, quoter
-    )
+    checks = _checks_for(champion.rows, tested.known)
+    failed |= unreal_labels(champion, tested.scores, quoter, checks.look_ordinary)
+    failed |= _score_changes(tested, comparison, champion, quoter)
 
     has_lost_rows = is_known[0].sum() < (1 - _LOST_SHARE) * len(champion.rows)
-    answered = _answered(champion, rows, new.sample) if is_comparable else None
+    answered = _answered(champion, tested, new.sample) if is_comparable else None
     if flattered := answered and flattery(answered, has_lost_rows):
         failed["champion_flattered"] = flattered + quoter.today(new.sample.numbers)
     elif answered and not failed:  # Any other check names the cause better.
-        if isinstance(answered, AnsweredSets):
-            failed = answered.disagreement(quoter)
-        else:
-            failed = disagreement(answered, quoter) or column_changes(answered, quoter)
+        failed = checks.disagreement(answered, quoter)
     if is_comparable and not failed:
         failed = picked_disagreement(champion, np.flatnonzero(is_new & tested.is_picked), quoter)
     if last_sound and has_lost_rows and is_comparable:  # The rewriting may have been accepted earlier.
         unknown = NewRows.of(rows, np.flatnonzero(is_live & ~is_known[0]))
-        flattered = (answered := _answered(champion, rows, unknown.sample)) and flattery(answered, True)
+        flattered = (answered := _answered(champion, tested, unknown.sample)) and flattery(answered, True)
     return Suspicions(failed, new, bool(flattered and has_lost_rows))
 
 
-def _answered(champion: Champion, rows: Rows, sample: Sample) -> Answered | AnsweredSets | None:
-    if rows.multi_label != champion.model.multi_label:  # Its record then says nothing of these rows.
+def _checks_for(*data: KnownRows) -> LabelChecks:
+    return _FOR_LISTS if any(has_several(each.arrays["labels"]) for each in data) else _FOR_ONE
+
+
+def _answered(champion: Champion, tested: Tested, sample: Sample) -> Answered | None:
+    checks = _checks_for(tested.known)
+    if checks is not _checks_for(champion.rows):  # Its record then says nothing of these rows.
         return None
-    return (AnsweredSets if rows.multi_label else Answered).of(champion, rows, sample)
+    return Answered.of(champion, tested.rows, sample, checks.usual_mix)
 
 
 def _score_changes(tested: Tested, comparison: Comparison, champion: Champion, quoter: Quoter) -> Failed:
     failed = {}
     if dropped := champion_dropped(comparison):
-        answered = _answered(champion, tested.rows, NewRows.of(tested.rows, tested.numbers).sample)
+        answered = _answered(champion, tested, NewRows.of(tested.rows, tested.numbers).sample)
         failed["champion_dropped"] = dropped + (quoter.today(answered.worst_rows()) if answered else "")
     if collapsed := collapsed_recalls(comparison):
         missed: Array = ~tested.scores.correct & has_any(

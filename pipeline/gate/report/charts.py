@@ -9,7 +9,7 @@ import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.metrics.standard import Confusion
-from chunkwise.pipeline.models.averaging.history import RoundRecord
+from chunkwise.pipeline.models.history import RoundRecord
 
 Points = Sequence[Sequence[float]]
 

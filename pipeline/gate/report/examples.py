@@ -10,10 +10,10 @@ from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.core.errors import cut_short
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.kinds.packed import Inputs
-from chunkwise.pipeline.metrics.scores import Scores
 from chunkwise.pipeline.monitor.ascii_words import letter_runs
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.targets.label_arrays import names_of
+from chunkwise.pipeline.targets.predictions import Scores
 
 WORDS_A_LABEL = 8
 MISTAKES = 10
@@ -50,11 +50,10 @@ def telling_words(model: Classifier, rows: Rows) -> dict[str, list[str]]:
     words = sorted(word for word, count in counts.items() if count >= _FEWEST_ROWS and _WORD.fullmatch(word))
     words = sorted(words, key=lambda word: -counts[word])[:_MOST_WORDS]
     ranked: list[tuple[float, int, str]] = []
+    of_no_text = model.predictions(model.kind.blank()).ranking
     for start in range(0, len(words), 1024):
         part = words[start : start + 1024]
-        logs = model.log_probabilities(Inputs.of(part))
-        if model.multi_label:  # A label may be likely whatever the text, so the gain over no text counts.
-            logs -= model.log_probabilities(Inputs.of([""]))
+        logs = model.target.evidence(model.predictions(Inputs.of(part)).ranking, of_no_text)
         leads = logs.max(axis=1) - np.partition(logs, -2, axis=1)[:, -2]
         ranked += zip(leads.tolist(), logs.argmax(axis=1).tolist(), part, strict=True)
     found: dict[str, list[str]] = {label: [] for label in model.labels}

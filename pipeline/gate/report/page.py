@@ -16,7 +16,7 @@ from chunkwise.pipeline.metrics.standard import (
     shown_gain,
     shown_interval,
 )
-from chunkwise.pipeline.models.averaging.history import RoundRecord
+from chunkwise.pipeline.models.history import RoundRecord
 
 _MOST_CURVE_POINTS = 400
 _FEWEST_BIN_ROWS = 5  # The accuracy of fewer rows is mostly noise.
@@ -39,7 +39,6 @@ def render_report(
             lineage=lineage,
             validation=validation,
             seconds=seconds,
-            multi_label=bool(lineage.settings.get("multi_label")),
             warnings=lineage.warnings + validation.warnings(lineage.rows.test),
             curves=_learning_curves(rounds) | _confidence_curves(validation),
             confusions=most_confused(validation.confusion),

@@ -20,11 +20,11 @@ from chunkwise.pipeline.cluster.executor import Executor
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.models.averaging.graph import Shards, for_each_shard
-from chunkwise.pipeline.models.averaging.history import RoundRecord
 from chunkwise.pipeline.models.averaging.outer_step import check_state
 from chunkwise.pipeline.models.averaging.positions import Position, Start, beginning, joined, shards_of
+from chunkwise.pipeline.models.averaging.protocol import Learner
 from chunkwise.pipeline.models.averaging.stopping import Progress
-from chunkwise.pipeline.models.protocol import Learner
+from chunkwise.pipeline.models.history import RoundRecord
 from chunkwise.pipeline.store import cached, files
 from chunkwise.pipeline.store.array_files import map_arrays, serialized
 from chunkwise.pipeline.store.checksums import from_sealed_json, to_sealed_json
@@ -68,9 +68,10 @@ class _Rounds(Struct, frozen=True):
 
 
 class StoredCheckpoints:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, attempt: str | None = None) -> None:
+        """Each attempt writes into a folder of its own within this one, and may resume from any other."""
         self._folder = folder
-        self._own = f"{folder}/{uuid.uuid4().hex}"
+        self._own = f"{folder}/{attempt or uuid.uuid4().hex}"
         self._committed: list[set[str]] = []  # the files that each checkpoint needs
         self._recorded = 0
 
@@ -106,9 +107,6 @@ class StoredCheckpoints:
                 return progress
             log.warning("Passing over the checkpoint %s, which is torn.", name)
         return None
-
-    def remove(self) -> None:
-        files.remove(self._own)
 
     def _adopt(self, url: str, executor: Executor, learner: Learner) -> Progress | None:
         def copied(stored: _Files) -> Start | None:

@@ -5,16 +5,16 @@ import time
 from collections.abc import Iterable
 
 from chunkwise.pipeline.core.progress import progress_bar
-from chunkwise.pipeline.models.averaging.history import RoundRecord
 from chunkwise.pipeline.models.averaging.loop import Job
 from chunkwise.pipeline.models.averaging.stopping import Progress
+from chunkwise.pipeline.models.history import RoundRecord
 
 log = logging.getLogger(__name__)
 
 
 def follow(records: Iterable[RoundRecord], job: Job, progress: Progress) -> None:
     """The time left assumes that every epoch is needed, so it drops when training stops early."""
-    began, rows, most_epochs = time.perf_counter(), 0, job.epochs + job.pace.finishing_epochs
+    began, rows, most_epochs = time.perf_counter(), 0, job.epochs + job.schedule.finishing_epochs
     with progress_bar("Training", most_epochs) as update:
         for record in records:
             rows += record.rows

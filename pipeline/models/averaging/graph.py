@@ -15,6 +15,7 @@ import numpy as np
 from chunkwise.pipeline.cluster.executor import Executor, Handle, reduce_tree
 from chunkwise.pipeline.features.chunks import BlockAddress
 from chunkwise.pipeline.models.averaging.positions import Position, Start, shards_of
+from chunkwise.pipeline.models.averaging.protocol import Piece
 from chunkwise.pipeline.models.averaging.rounds import (
     FAN_IN,
     Planned,
@@ -27,7 +28,6 @@ from chunkwise.pipeline.models.averaging.rounds import (
     sum_changes,
     view_of,
 )
-from chunkwise.pipeline.models.protocol import Piece
 
 COPIES = 8  # A worker hands a whole state to at most this many others, which hand it on.
 

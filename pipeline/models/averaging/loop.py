@@ -2,32 +2,27 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from functools import partial
+from typing import NamedTuple, Protocol
 
 from msgspec import structs
 
-from chunkwise.pipeline.cluster.executor import Executor, Handle, InProcess, task_site
-from chunkwise.pipeline.cluster.threads import ThreadExecutor
+from chunkwise.pipeline.cluster.executor import Executor, Handle
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.features.chunks import BlockAddress, Chunk
-from chunkwise.pipeline.models.averaging.graph import Shards, opened, submit_rounds
-from chunkwise.pipeline.models.averaging.history import EpochScores, RoundRecord, ShardReport
-from chunkwise.pipeline.models.averaging.outer_step import Averaging
-from chunkwise.pipeline.models.averaging.positions import Sharded, Start, joined
+from chunkwise.pipeline.models.averaging.graph import Shards, opened, submit_rounds, submit_scoring
+from chunkwise.pipeline.models.averaging.positions import Start, joined
+from chunkwise.pipeline.models.averaging.protocol import MayGetStuck, Schedule
 from chunkwise.pipeline.models.averaging.rounds import Round, Setup
-from chunkwise.pipeline.models.averaging.schedule import Schedule
-from chunkwise.pipeline.models.averaging.settings import TrainingSettings
 from chunkwise.pipeline.models.averaging.stopping import Progress
 from chunkwise.pipeline.models.averaging.stuck import is_starting_slowly, is_stuck
-from chunkwise.pipeline.models.averaging.validation import added, submit_validation, summarize
-from chunkwise.pipeline.models.base import Model
-from chunkwise.pipeline.models.protocol import Block, Learner, MayGetStuck, Pace, Sparse
+from chunkwise.pipeline.models.held_out import added, summarize, sums_of_block
+from chunkwise.pipeline.models.history import EpochScores, RoundRecord, ShardReport
+from chunkwise.pipeline.targets.losses import SOFTMAX, Loss
 
 CHECKPOINT_ROUNDS = 16  # A fault costs at most this many rounds.
-# Up to these sizes, a sparse learner's local step takes less time than Dask needs to bring it the state.
-_FEW_CHUNKS, _FEW_ROWS = 2, 50_000
 
 
 @dataclass(frozen=True)
@@ -37,50 +32,24 @@ class Job:
     epochs: int
     patience: int  # how many epochs may pass without a real gain
     rate_decay: float = 0.0
-    pace: Pace = Pace()  # noqa: RUF009 (immutable)
-    borrows_cores: bool = True  # If the job is small, its chunks then run in threads of one task.
-
-    @classmethod
-    def of(
-        cls,
-        model: Model[Any],
-        learner: Learner,
-        chunks: Sequence[Chunk],
-        pace: Pace,
-        load_block: Callable[[Any], Block],
-        settings: TrainingSettings,
-        is_sorted: bool = False,
-    ) -> "Job":
-        schedule = Schedule(
-            model.seed, model.minibatch_rows, model.average_every, is_sorted, pace.rows_a_step
-        )
-        resets = settings.optimizer_state == "reset"
-        averaging = Averaging(settings.averaging, model.outer_momentum, resets, pace.swinging_uses)
-        if not (settings.train_on_validation and any(chunk.validation for chunk in chunks)):
-            pace = pace._replace(finishing_epochs=0)
-        setup = Setup(learner, load_block, schedule, averaging)
-        return cls(setup, chunks, model.epochs, model.patience, model.learning_rate_decay, pace)
-
-    @property
-    def is_small(self) -> bool:
-        rows = sum(block.rows for chunk in self.chunks for block in chunk.train)
-        return len(self.chunks) <= _FEW_CHUNKS and rows < _FEW_ROWS and isinstance(self.setup.learner, Sparse)
+    schedule: Schedule = Schedule()  # noqa: RUF009 (immutable)
+    loss: Loss = SOFTMAX
 
     def blocks(self, is_finishing: bool) -> list[list[BlockAddress]]:
         """Return the blocks that each chunk trains on."""
         if not is_finishing:
             return [chunk.train for chunk in self.chunks]
-        return [chunk.train * self.pace.finishes_on_all + chunk.validation for chunk in self.chunks]
+        return [chunk.train * self.schedule.finishes_on_all + chunk.validation for chunk in self.chunks]
 
     def delay(self, rounds_an_epoch: int, is_at_start: bool) -> int:
         """Limit --max-delay, so that a round never misses much of what has been learned."""
-        most = min(self.pace.max_delay, math.isqrt(rounds_an_epoch) - 1)
-        return min(most, self.pace.first_delay) if is_at_start else most
+        most = min(self.schedule.max_delay, math.isqrt(rounds_an_epoch) - 1)
+        return min(most, self.schedule.first_delay) if is_at_start else most
 
     def rate_factor(self, epochs_done: float, finishing_from: int | None) -> float:
         factor = 1 / (1 + self.rate_decay * epochs_done)
-        if self.pace.anneals and finishing_from:
-            factor *= 1 - (epochs_done + 1 - finishing_from) / self.pace.finishing_epochs
+        if self.schedule.anneals and finishing_from:
+            factor *= 1 - (epochs_done + 1 - finishing_from) / self.schedule.finishing_epochs
         return factor
 
 
@@ -102,7 +71,7 @@ class NoCheckpoints:
 
 
 class _Stretch(NamedTuple):
-    """The rounds between two checkpoints, as handles or as their results."""
+    """The rounds between two checkpoints, as handles."""
 
     reports: list[list[Handle]]  # for each round, from each shard
     stored: Shards
@@ -117,30 +86,24 @@ def run_rounds(
         rounds = _rounds_to_next_checkpoint(job, progress)
         # They are all submitted at once, so that workers never wait for us.
         with executor.span(f"epoch {progress.epoch}"):
-            if job.is_small and job.borrows_cores and not isinstance(progress.start, Sharded):
-                task = executor.submit(
-                    "rounds", _in_threads, job, progress.start, rounds, checkpoints, near=0
-                )
-                gather, [stretch] = InProcess().gather, executor.gather([task])
-            else:
-                gather, stretch = executor.gather, _submit(executor, job, progress.start, rounds, checkpoints)
+            stretch = _submit(executor, job, progress.start, rounds, checkpoints)
         for round in rounds:
-            record = _record_of(round, gather(stretch.reports.pop(0)))
+            record = _record_of(round, executor.gather(stretch.reports.pop(0)))
             _require_finite(record.loss, record)
             progress.records.append(record)
             if not stretch.reports:
-                progress.start = joined(job.setup.learner, gather(stretch.stored))
+                progress.start = joined(job.setup.learner, executor.gather(stretch.stored))
                 progress.rounds_done = record.round
                 if record.round == record.rounds:
-                    sums = [added(gather(own)) for own in stretch.scores]
-                    _end_epoch(job, progress, summarize(sums) if sums else None)
+                    sums = [added(executor.gather(own)) for own in stretch.scores]
+                    _end_epoch(job, progress, summarize(sums, job.loss) if sums else None)
                 checkpoints.commit(progress)
             yield progress.records[-1]
 
 
 def _rounds_to_next_checkpoint(job: Job, progress: Progress) -> list[Round]:
     is_finishing = progress.finishing_from is not None
-    rounds, length = job.setup.schedule.rounds_and_length(job.blocks(is_finishing))
+    rounds, length = job.setup.sampler.rounds_and_length(job.blocks(is_finishing))
     numbers = range(progress.rounds_done, min(rounds, progress.rounds_done + CHECKPOINT_ROUNDS))
     most_delay = 0 if is_finishing else min(job.delay(rounds, not progress.records), len(numbers) - 1)
     return [
@@ -166,18 +129,22 @@ def _submit(
     shards, reports = submit_rounds(executor, job.setup, opened(executor, start), blocks, rounds)
     is_scored = last.number == last.rounds and not last.is_finishing
     stored = checkpoints.write(executor, shards)
-    return _Stretch(
-        reports, stored, submit_validation(executor, job.setup, shards, job.chunks) if is_scored else []
-    )
+    return _Stretch(reports, stored, _submit_validation(executor, job, shards) if is_scored else [])
 
 
-def _in_threads(job: Job, start: Start, rounds: Sequence[Round], checkpoints: Checkpoints) -> _Stretch:
-    """Run the same tasks within one, where they share their memory. It borrows an idle worker's core."""
-    with ThreadExecutor(min(_FEW_CHUNKS, task_site.get().workers)) as threads:
-        reports, stored, scores = _submit(threads, job, start, rounds, checkpoints)
-        return _Stretch(
-            [*map(threads.gather, reports)], threads.gather(stored), [*map(threads.gather, scores)]
-        )
+def _submit_validation(executor: Executor, job: Job, shards: Shards) -> list[list[Handle]]:
+    """Return, for each chunk that has validation rows, a handle for the sums of each block."""
+    score = partial(sums_of_block, job.loss)
+    return [
+        [
+            submit_scoring(
+                executor, "score-validation", score, job.setup, shards, block, number / len(job.chunks)
+            )
+            for block in chunk.validation
+        ]
+        for number, chunk in enumerate(job.chunks)
+        if chunk.validation
+    ]
 
 
 def _record_of(round: Round, reports: Sequence[ShardReport]) -> RoundRecord:
@@ -206,11 +173,11 @@ def _end_epoch(job: Job, progress: Progress, scores: EpochScores | None) -> None
     if scores:
         _require_finite(scores.loss, records[-1])
         records[-1] = structs.replace(records[-1], validation=scores)
-        progress.note_validation(scores, job.pace.real_gain)
+        progress.note_validation(scores, job.schedule.real_gain)
     may_be_stuck = scores is not None and isinstance(job.setup.learner, MayGetStuck)
     if may_be_stuck and is_starting_slowly(records):
         progress.stale_epochs = 0
-    progress.end_epoch(job.epochs, job.pace.finishing_epochs, job.patience)
+    progress.end_epoch(job.epochs, job.schedule.finishing_epochs, job.patience)
     if may_be_stuck and is_stuck(records):
         progress.is_done = progress.is_stuck = True
 

@@ -8,9 +8,9 @@ import numpy as np
 from chunkwise.pipeline.core.arrays import Array, Arrays
 from chunkwise.pipeline.core.errors import ChunkwiseError
 from chunkwise.pipeline.models.averaging.changes import Change, Summed, Touched, with_rows_added
+from chunkwise.pipeline.models.averaging.protocol import Delta, Merge, Role, Schedule, State
 from chunkwise.pipeline.models.averaging.rules import RULES, damping
 from chunkwise.pipeline.models.averaging.settings import Rule, TrainingSettings
-from chunkwise.pipeline.models.protocol import Delta, Merge, Pace, Role, State
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Averaging:
     rule: Rule = TrainingSettings.averaging
     outer_momentum: float = 0.0
     reset_optimizer: bool = False
-    swinging_uses: int = Pace().swinging_uses
+    swinging_uses: int = Schedule().swinging_uses
 
     def change_of(
         self, deltas: Mapping[str, Delta], rows: int, state: State, roles: Mapping[str, Role]

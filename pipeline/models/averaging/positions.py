@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from chunkwise.pipeline.core.arrays import Arrays
-from chunkwise.pipeline.models.averaging.history import ShardReport
-from chunkwise.pipeline.models.protocol import Learner, Sparse, State
+from chunkwise.pipeline.models.averaging.protocol import Learner, Sparse, State
+from chunkwise.pipeline.models.history import ShardReport
 
 # A smaller state travels whole in less time than Dask needs for the many tasks that move its excerpts.
 SHARDED_BYTES = 1 << 27

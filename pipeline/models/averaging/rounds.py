@@ -13,12 +13,13 @@ from chunkwise.pipeline.cluster.executor import InProcess, reduce_tree, task_sit
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.features.chunks import BlockAddress
 from chunkwise.pipeline.models.averaging.changes import Change, add_changes
-from chunkwise.pipeline.models.averaging.history import ChunkRecord, OuterStepRecord, ShardReport
 from chunkwise.pipeline.models.averaging.outer_step import Averaging
 from chunkwise.pipeline.models.averaging.positions import Position, Start
-from chunkwise.pipeline.models.averaging.schedule import Schedule
+from chunkwise.pipeline.models.averaging.protocol import Deriving, Learner, Piece, Sparse, Step
+from chunkwise.pipeline.models.averaging.sampler import Sampler
 from chunkwise.pipeline.models.averaging.stripes import Excerpt, Narrowed, rows_used
-from chunkwise.pipeline.models.protocol import Block, Deriving, Learner, Piece, Sparse, Step
+from chunkwise.pipeline.models.blocks import Block
+from chunkwise.pipeline.models.history import ChunkRecord, OuterStepRecord, ShardReport
 
 FAN_IN = 4  # Changing this changes the weights, because another tree of sums rounds differently.
 # A round's record counts the transfers of these tasks' results, and not those of the steps before training.
@@ -33,7 +34,7 @@ class Setup:
 
     learner: Learner
     load_block: Callable[[Any], Block]
-    schedule: Schedule
+    sampler: Sampler
     averaging: Averaging = field(default_factory=Averaging)
 
 
@@ -49,7 +50,7 @@ class Round:
     is_finishing: bool = False
 
     def planned(self, setup: Setup, chunk: int, blocks: Sequence[BlockAddress]) -> Planned:
-        return list(setup.schedule.rows(blocks, self.epoch, chunk, self.minibatches))
+        return list(setup.sampler.rows(blocks, self.epoch, chunk, self.minibatches))
 
 
 @dataclass(frozen=True)
@@ -118,15 +119,15 @@ def local_step(
 ) -> _Partial | list[_Partial]:
     """Return the chunk's change, or with several shards its change of each."""
     site, began, clock = task_site.get(), time.time(), time.perf_counter()
-    schedule, learner, (fetch_seconds, traffic) = setup.schedule, setup.learner, _fetched()
+    sampler, learner, (fetch_seconds, traffic) = setup.sampler, setup.learner, _fetched()
     view = view_of(learner, sources)
     opened = time.perf_counter()
     pieces = _Pieces(round.planned(setup, chunk, blocks), setup, view)
     loaded = time.perf_counter()
     change, loss = Change(), None
     if rows := pieces.rows:
-        seed = (schedule.seed, round.epoch, chunk, round.minibatches.start)
-        step = Step(schedule.batch_size or rows, round.rate_factor, seed)
+        seed = (sampler.seed, round.epoch, chunk, round.minibatches.start)
+        step = Step(sampler.batch_size or rows, round.rate_factor, seed)
         deltas, total_loss = learner.local_step(view.state, pieces, step)
         change, loss = setup.averaging.change_of(deltas, rows, view.state, learner.roles), total_loss / rows
     first, *others = map(_Partial, view.by_stripe(change))

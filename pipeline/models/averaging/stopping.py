@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from msgspec import structs
 
-from chunkwise.pipeline.models.averaging.history import EpochScores, RoundRecord
 from chunkwise.pipeline.models.averaging.positions import Start
+from chunkwise.pipeline.models.history import EpochScores, RoundRecord
 
 
 @dataclass

@@ -12,7 +12,7 @@ import numpy as np
 from chunkwise.pipeline.core.arrays import Array, offsets_of
 from chunkwise.pipeline.core.jit import compiled, count_ones
 from chunkwise.pipeline.models.averaging.changes import Change, Summed, Touched
-from chunkwise.pipeline.models.protocol import Piece, Sparse, State
+from chunkwise.pipeline.models.averaging.protocol import Piece, Sparse, State
 
 _WORD = np.uint32(64)  # A set of features has a bit for each, in words of this many.
 _ONE = np.uint64(1)

@@ -7,8 +7,8 @@ from statistics import fmean
 
 from msgspec import Struct
 
-from chunkwise.pipeline.models.averaging.history import EpochScores, RoundRecord, epoch_scores
-from chunkwise.pipeline.models.protocol import Symptoms
+from chunkwise.pipeline.models.averaging.protocol import Symptoms
+from chunkwise.pipeline.models.history import EpochScores, RoundRecord, epoch_scores
 
 EPOCHS_OF_GRACE = 3
 _SAME_ANSWER_SPREAD = 1e-3  # of the log-probabilities, between a typical row and the typical answer
@@ -108,3 +108,8 @@ def explain(validation: EpochScores, epochs: int, measured: Measured) -> str:
         f"{validation.loss:.3f} against {validation.chance_loss:.3f}. Likely: {'; '.join(causes)}. "
         f"Measured: {', '.join(facts)}."
     )
+
+
+class StuckError(Exception):
+    def __init__(self, diagnosis: Diagnosis) -> None:
+        self.diagnosis = diagnosis

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array, as_table
+from chunkwise.pipeline.models.averaging.protocol import Delta, LocalResult, Merge, Piece, Role, State, Step
+from chunkwise.pipeline.models.blocks import Block
 from chunkwise.pipeline.models.linear import kernels, two_label_kernels
-from chunkwise.pipeline.models.protocol import Block, Delta, LocalResult, Merge, Piece, Role, State, Step
 from chunkwise.pipeline.predict.linear import sparse_logits
-from chunkwise.pipeline.predict.sparse import weight_columns
+from chunkwise.pipeline.targets.losses import SOFTMAX, Loss
 
 _OPTIMIZER_ARRAYS = {
     "adagrad": ("squares",),
@@ -37,7 +38,7 @@ class LinearLearner:
     momentum: float = 0.0
     l2: float = 0.0
     l1: float = 0.0
-    multi_label: bool = False
+    loss: Loss = SOFTMAX
 
     @property
     def roles(self) -> dict[str, Role]:
@@ -95,7 +96,7 @@ class LinearLearner:
 
     @property
     def _width(self) -> int:
-        return weight_columns(self.labels, self.multi_label)
+        return self.loss.columns(self.labels)
 
     def _two_label_step(self, state: State, pieces: Sequence[Piece], rate: float) -> LocalResult:
         weights, learned = (state[name].reshape(-1) for name in ("weights", self._learned))

@@ -3,6 +3,7 @@
 import math
 
 from chunkwise.pipeline.models.linear.learner import FullBatchLearner, LinearLearner
+from chunkwise.pipeline.targets.losses import SOFTMAX, Loss
 
 
 def linear_learner(
@@ -13,7 +14,7 @@ def linear_learner(
     optimizer: str,
     batch_size: int | None,
     rate: float | None = None,
-    multi_label: bool = False,
+    loss: Loss = SOFTMAX,
     weakness: float = 0.0,
     **penalties_and_momentum: float,
 ) -> LinearLearner:
@@ -28,7 +29,7 @@ def linear_learner(
     a table's other columns. So the rate falls, and epsilon grows to hold back the rare features most.
     """
     reach = math.sqrt(math.log(labels)) * (math.sqrt(2) if labels == 2 else 1)
-    reach *= 0.5 if multi_label else 1  # The priors do a part of the work.
+    reach *= loss.rate_factor
     reach *= 1 - 0.75 * weakness
     value = typical_value or 1 / math.sqrt(features_a_row)
     unit = reach / (features_a_row * value)
@@ -50,6 +51,6 @@ def linear_learner(
         rate or rates[optimizer],
         optimizer,
         epsilon,
-        multi_label=multi_label,
+        loss=loss,
         **penalties_and_momentum,
     )

@@ -8,8 +8,9 @@ import numpy as np
 from sklearn.base import clone
 
 from chunkwise.pipeline.core.arrays import Array, log_softmax
-from chunkwise.pipeline.models.protocol import Block, Delta, LocalResult, Merge, Piece, Role, State, Step
-from chunkwise.pipeline.predict.sparse import weight_columns
+from chunkwise.pipeline.models.averaging.protocol import Delta, LocalResult, Merge, Piece, Role, State, Step
+from chunkwise.pipeline.models.blocks import Block
+from chunkwise.pipeline.targets.losses import SOFTMAX
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class WrappedSGD:
         return {"coef_": Role(Merge.MEAN), "intercept_": Role(Merge.MEAN), "t_": steps}
 
     def initial_state(self) -> State:
-        width = weight_columns(self.labels)
+        width = SOFTMAX.columns(self.labels)
         return {"coef_": np.zeros((width, self.features)), "intercept_": np.zeros(width), "t_": np.ones(1)}
 
     def local_step(self, state: State, pieces: Sequence[Piece], step: Step) -> LocalResult:

@@ -16,14 +16,15 @@ from chunkwise.pipeline.features.encoders.exporting import TokenStates, exported
 from chunkwise.pipeline.features.encoders.graph import encoder_file
 from chunkwise.pipeline.features.encoders.preparing import TrainableEncoder
 from chunkwise.pipeline.kinds.encoder import EncoderSettings, unit_length
+from chunkwise.pipeline.models.averaging.protocol import Delta, LocalResult, Merge, Piece, Role, State, Step
 from chunkwise.pipeline.models.base import Head
+from chunkwise.pipeline.models.blocks import Block
 from chunkwise.pipeline.models.neural.losses import row_losses
-from chunkwise.pipeline.models.protocol import Block, Delta, LocalResult, Merge, Piece, Role, State, Step
 from chunkwise.pipeline.predict.blueprint import as_array, blamed_on
 from chunkwise.pipeline.predict.devices import exclusive_torch
-from chunkwise.pipeline.predict.sparse import weight_columns
 from chunkwise.pipeline.store.array_files import map_arrays
 from chunkwise.pipeline.targets.label_arrays import pairs_of
+from chunkwise.pipeline.targets.losses import SOFTMAX, Loss
 
 _HEAD, _CENTRE, _STEPS = "head", "centre", "steps"
 _ADAM_ARRAYS = {"velocity": "exp_avg", "moments": "exp_avg_sq"}  # our names, and PyTorch's
@@ -77,7 +78,7 @@ class TransformerLearner:
     sample_url: str
     freezes_embeddings: bool
     device: str
-    multi_label: bool = False
+    loss: Loss = SOFTMAX
 
     @property
     def roles(self) -> dict[str, Role]:
@@ -139,9 +140,7 @@ class TransformerLearner:
             f"{self.encoder.name}, fine-tuned",
             encoder_file(graph, self.encoder.settings, self.encoder.tokenizer()),
             state[_CENTRE],
-            weights[:, 1:] - weights[:, :1]
-            if weight_columns(self.labels, self.multi_label) == 1
-            else weights,
+            weights[:, 1:] - weights[:, :1] if self.loss.columns(self.labels) == 1 else weights,
         )
 
     def _network(self, state: State, device: str) -> _Network:

@@ -8,10 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from chunkwise.pipeline.core.arrays import Array
-from chunkwise.pipeline.models.neural.losses import row_losses
-from chunkwise.pipeline.models.neural.optimizer import Optimizer, Stepper, embedding_tables
-from chunkwise.pipeline.models.protocol import (
-    Block,
+from chunkwise.pipeline.models.averaging.protocol import (
     Delta,
     LocalResult,
     Merge,
@@ -21,6 +18,9 @@ from chunkwise.pipeline.models.protocol import (
     Step,
     Symptoms,
 )
+from chunkwise.pipeline.models.blocks import Block
+from chunkwise.pipeline.models.neural.losses import loss_of, row_losses
+from chunkwise.pipeline.models.neural.optimizer import Optimizer, Stepper, embedding_tables
 from chunkwise.pipeline.predict.blueprint import (
     Blueprint,
     as_array,
@@ -30,7 +30,6 @@ from chunkwise.pipeline.predict.blueprint import (
 )
 from chunkwise.pipeline.predict.devices import exclusive_torch
 from chunkwise.pipeline.store.array_files import map_arrays
-from chunkwise.pipeline.targets.label_arrays import is_likeliest_right
 
 _MEAN, _VARIANCE = "running_mean", "running_var"
 _PROBE_ROWS, _PROBE_STEPS = 32, 60
@@ -135,7 +134,7 @@ class NetworkLearner:
                 network.eval(), self.blueprint.configuration.tensors(block, rows, device)
             )
         odds = logits.detach().cpu().numpy() + block.get("priors", 0)
-        is_right = is_likeliest_right(odds, block["labels"][rows])
+        is_right = loss_of(block).is_right(odds, block["labels"][rows])
         return Symptoms(gradient, float(is_right.mean()))
 
     def _network(self, state: State, device: str) -> nn.Module:

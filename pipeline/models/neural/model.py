@@ -13,8 +13,9 @@ from chunkwise.pipeline.features.featurizer import F
 from chunkwise.pipeline.features.pixels import PixelFeatures, PixelFeaturizer
 from chunkwise.pipeline.features.sequences import WORDS, SequenceFeatures, SequenceFeaturizer
 from chunkwise.pipeline.kinds.tokens import TOKENIZER_VERSION
-from chunkwise.pipeline.models.base import Model
-from chunkwise.pipeline.models.protocol import Pace, State
+from chunkwise.pipeline.models.averaging.model import AveragedModel
+from chunkwise.pipeline.models.averaging.protocol import Schedule, State
+from chunkwise.pipeline.models.blocks import TrainingRows
 from chunkwise.pipeline.models.settings import (
     ALL,
     LONGEST_DEFAULT_SIDE,
@@ -34,7 +35,7 @@ _RATES = {"adam": 0.003, "adagrad": 0.03, "sgd": 0.05}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Network(Model[F]):
+class Network(AveragedModel[F]):
     batch_size: int | str = NETWORK_BATCH_SIZE
     optimizer: str = "adam"
     momentum: float = ModelSettings.momentum
@@ -44,7 +45,6 @@ class Network(Model[F]):
     clip: float = 5.0
     device: str = "cpu"
 
-    takes_several_labels = True
     shifts_images: ClassVar[bool] = False  # If True, training shifts each image by a few pixels.
 
     def __post_init__(self) -> None:
@@ -53,9 +53,7 @@ class Network(Model[F]):
                 "--batch-size all and --optimizer ftrl are for the model linear. Leave them out."
             )
 
-    def export(
-        self, features: F, folder: str, learner: "NetworkLearner", state: State
-    ) -> tuple[Struct, Arrays]:
+    def export(self, rows: TrainingRows[F], learner: "NetworkLearner", state: State) -> tuple[Struct, Arrays]:
         from chunkwise.pipeline.models.neural.learner import network_arrays
 
         words = {WORD_KEYS: map_arrays(learner.words_url)["keys"]} if learner.words_url else {}
@@ -98,15 +96,15 @@ class TextModel(Network[SequenceFeatures]):
     def featurizer(self, rows: Rows) -> SequenceFeaturizer:
         return SequenceFeaturizer(self.max_features, self.sequence_length, self.seed)
 
-    def learner(self, features: SequenceFeatures, folder: str, labels: int) -> "NetworkLearner":
+    def learner(self, rows: TrainingRows[SequenceFeatures]) -> "NetworkLearner":
         from chunkwise.pipeline.predict.network import TextConfiguration
 
         sizes = (self.width, self.dropout, self.sequence_length, getattr(self, "bidirectional", None))
-        configuration = TextConfiguration(TOKENIZER_VERSION, *sizes, features.embeddings_shape)
-        return self._learner(configuration, labels, f"{folder}/{WORDS}", self.freeze_embeddings)
+        configuration = TextConfiguration(TOKENIZER_VERSION, *sizes, rows.features.embeddings_shape)
+        return self._learner(configuration, rows.labels, f"{rows.folder}/{WORDS}", self.freeze_embeddings)
 
-    def pace(self, features: SequenceFeatures) -> Pace:
-        return Pace(anneals=True)
+    def schedule(self, features: SequenceFeatures) -> Schedule:
+        return Schedule(anneals=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,12 +134,13 @@ class ImageModel(Network[PixelFeatures]):
         """Limit the default size of the images, because larger ones take hours to train on a CPU."""
         return PixelFeaturizer(self.image_size, LONGEST_DEFAULT_SIDE)
 
-    def learner(self, features: PixelFeatures, folder: str, labels: int) -> "NetworkLearner":
+    def learner(self, rows: TrainingRows[PixelFeatures]) -> "NetworkLearner":
         from chunkwise.pipeline.predict.network import ImageConfiguration
 
+        features = rows.features
         pixels = (features.image_shape, features.pixel_mean, features.pixel_spread)
         configuration = ImageConfiguration(TOKENIZER_VERSION, self.width, self.dropout, None, None, *pixels)
-        return self._learner(configuration, labels, None, is_frozen=False)
+        return self._learner(configuration, rows.labels, None, is_frozen=False)
 
 
 @dataclass(frozen=True, kw_only=True)

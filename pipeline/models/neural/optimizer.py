@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from chunkwise.pipeline.core.arrays import Array
-from chunkwise.pipeline.models.protocol import State
+from chunkwise.pipeline.models.averaging.protocol import State
 from chunkwise.pipeline.predict.blueprint import as_array
 
 _STATE_NAMES = {"adam": ("velocity", "moments", "steps"), "sgd": ("velocity",), "adagrad": ("moments",)}

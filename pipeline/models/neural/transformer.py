@@ -10,15 +10,16 @@ from msgspec import Struct
 from chunkwise.pipeline.core.arrays import Arrays
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.rows.stored import Rows
-from chunkwise.pipeline.features.chunks import default_chunks
 from chunkwise.pipeline.features.encoders.preparing import TrainableEncoder
 from chunkwise.pipeline.features.featurizer import Features
 from chunkwise.pipeline.features.subwords import SAMPLE, SubwordFeaturizer
 from chunkwise.pipeline.kinds.tokens import TOKENIZER_VERSION
-from chunkwise.pipeline.models.base import Head, Model
-from chunkwise.pipeline.models.protocol import Pace, State
+from chunkwise.pipeline.models.averaging.model import AveragedModel
+from chunkwise.pipeline.models.averaging.protocol import Schedule, State
+from chunkwise.pipeline.models.base import EncoderUse, Head
+from chunkwise.pipeline.models.blocks import TrainingRows
 from chunkwise.pipeline.models.settings import ALL, NETWORK_BATCH_SIZE, ModelSettings
-from chunkwise.pipeline.predict.sparse import SparseConfiguration, weight_columns
+from chunkwise.pipeline.predict.sparse import SparseConfiguration
 
 if TYPE_CHECKING:
     from chunkwise.pipeline.models.neural.fine_tuning import TransformerLearner
@@ -29,7 +30,7 @@ _WARM_UP_SHARE = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
-class Transformer(Model[Features]):
+class Transformer(AveragedModel[Features]):
     batch_size: int | str = NETWORK_BATCH_SIZE
     momentum: float = ModelSettings.momentum
     l2: float = ModelSettings.l2
@@ -38,9 +39,8 @@ class Transformer(Model[Features]):
     freeze_embeddings: bool = True  # They are half of a small encoder, and training them gains nothing.
     device: str = "cpu"
     encoders: tuple[TrainableEncoder, ...] = ()  # It has one.
-    chunks: int = 1
 
-    takes_several_labels = True
+    encoder_use = EncoderUse.FINE_TUNED
 
     def __post_init__(self) -> None:
         if self.batch_size == ALL:
@@ -48,43 +48,42 @@ class Transformer(Model[Features]):
 
     @classmethod
     def for_rows(cls, rows: Rows, settings: ModelSettings) -> Self:
-        chunks = getattr(settings, "chunks", None) or default_chunks(rows.counts.train)
-        return cls(epochs=min(max(round(_TEXTS_TO_SEE / rows.counts.train), 1), 6), chunks=chunks)
+        return cls(epochs=min(max(round(_TEXTS_TO_SEE / rows.counts.train), 1), 6))
 
     def featurizer(self, rows: Rows) -> SubwordFeaturizer:
         return SubwordFeaturizer(self.encoders[0].cut_to(self.sequence_length))
 
-    def pace(self, features: Features) -> Pace:
-        return Pace(rows_a_step=2048, finishing_epochs=1 if self.epochs == 1 else 2, anneals=True)
+    def schedule(self, features: Features) -> Schedule:
+        return Schedule(rows_a_step=2048, finishing_epochs=1 if self.epochs == 1 else 2, anneals=True)
 
-    def learner(self, features: Features, folder: str, labels: int) -> "TransformerLearner":
+    def learner(self, rows: TrainingRows[Features]) -> "TransformerLearner":
         from chunkwise.pipeline.models.neural.fine_tuning import AdamW, TransformerLearner
 
         assert isinstance(self.batch_size, int)
         encoder = self.encoders[0].cut_to(self.sequence_length)
-        steps = self.epochs * features.training_rows / (self.chunks * self.batch_size)
+        steps = self.epochs * rows.features.training_rows / (len(rows.chunks) * self.batch_size)
         # Averaging is like a larger minibatch, which takes fewer steps and bears larger ones.
         rate = (
             self.learning_rate
-            or _RATE * math.sqrt(min(self.chunks, 16)) * (384 / encoder.dimensions()) ** 1.5
+            or _RATE * math.sqrt(min(len(rows.chunks), 16)) * (384 / encoder.dimensions()) ** 1.5
         )
         optimizer = AdamW(rate, 1 + int(_WARM_UP_SHARE * steps), self.momentum, self.l2, self.clip)
         return TransformerLearner(
             encoder,
-            labels,
+            rows.labels,
             optimizer,
-            f"{folder}/{SAMPLE}",
+            f"{rows.folder}/{SAMPLE}",
             self.freeze_embeddings,
             self.device,
-            self.multi_label,
+            rows.loss,
         )
 
     def export(
-        self, features: Features, folder: str, learner: "TransformerLearner", state: State
+        self, rows: TrainingRows[Features], learner: "TransformerLearner", state: State
     ) -> tuple[Struct, Arrays]:
         """All that it has learned is in its head."""
-        nothing = np.zeros((1, weight_columns(learner.labels, self.multi_label)), np.float32)
+        nothing = np.zeros((1, rows.loss.columns(rows.labels)), np.float32)
         return SparseConfiguration(TOKENIZER_VERSION, is_constant=True), {"weights": nothing}
 
-    def heads(self, folder: str, learner: "TransformerLearner", state: State) -> list[Head]:
+    def heads(self, rows: TrainingRows[Features], learner: "TransformerLearner", state: State) -> list[Head]:
         return [learner.head(state)]

@@ -8,7 +8,6 @@ import json
 import platform
 from pathlib import Path
 
-from chunkwise.pipeline.kinds.batches import IMAGE, TEXT
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.registry.export.light_install import REQUIREMENTS, libraries_for, pinned, write_wheel
 
@@ -19,6 +18,8 @@ _ANSWERS: dict[str, dict[str, object]] = {
     "label": {"type": "string"},
     "probability": {"type": "double"},
     "labels": {"type": "array", "items": {"type": "string"}},
+    "probabilities": {"type": "array", "items": {"type": "double"}},
+    "sure_labels": {"type": "array", "items": {"type": "string"}},
     "unsure": {"type": "boolean"},
     "out_of_scope": {"type": "boolean"},
     "scope_score": {"type": "double"},
@@ -59,7 +60,4 @@ def add_mlflow_flavour(folder: Path, model: Classifier, declares_inputs: bool = 
 
 
 def _inputs(model: Classifier) -> list[dict[str, str]]:
-    """A table's cell may be a number or a string. MLflow would refuse even a whole number for a double."""
-    names = [IMAGE] if model.kind.has_image else model.kind.column_names
-    cells = "string" if model.kind.name in (TEXT, IMAGE) else "any"
-    return [{"name": name, "type": cells} for name in names]
+    return [{"name": name, "type": model.kind.cell_type} for name in model.kind.column_names]

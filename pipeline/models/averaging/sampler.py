@@ -7,20 +7,20 @@ import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.features.chunks import BlockAddress
-from chunkwise.pipeline.models.protocol import Pace
+from chunkwise.pipeline.models.averaging.protocol import Schedule
 
 ROUNDS_AN_EPOCH = 4
 
 
 @dataclass(frozen=True)
-class Schedule:
+class Sampler:
     """A minibatch never spans two blocks, so a block's last one may be short."""
 
     seed: int
     batch_size: int | None  # None for all rows
     average_every: int | None = None
     keeps_neighbours: bool = False  # In blocks that are sorted by length, neighbours need little padding.
-    rows_a_step: int = Pace().rows_a_step
+    rows_a_step: int = Schedule().rows_a_step
 
     def minibatches(self, blocks: Sequence[BlockAddress]) -> int:
         if not self.batch_size:

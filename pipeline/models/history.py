@@ -49,11 +49,7 @@ class EpochScores(Struct, frozen=True, omit_defaults=True):
     plain_loss: float  # at temperature 1, as training measures it
     temperature: float
     epoch: int = 0  # It is set only for the best epoch.
-    multi_label: bool = False  # If so, the accuracy is that of each row's likeliest label.
-
-    @property
-    def accuracy_name(self) -> str:
-        return "precision at 1" if self.multi_label else "accuracy"
+    accuracy_name: str = "accuracy"
 
 
 class RoundRecord(Struct, frozen=True, omit_defaults=True):

@@ -7,12 +7,9 @@ from typing import NamedTuple, Protocol, runtime_checkable
 from msgspec import Struct
 
 from chunkwise.pipeline.core.arrays import Array, Arrays
+from chunkwise.pipeline.models.blocks import Block
 
 State = Arrays  # It holds both the weights and the optimizer's state.
-# A block holds each row's `labels` and `weights`, its input in the learner's own form and, for validation,
-# its `keys` and any `times`. With several labels a row it holds `priors` too. A label's probability is then
-# the sigmoid of its prior plus its logit, so that a learner need not first learn that labels are rare.
-Block = Arrays
 
 
 class Merge(Enum):
@@ -107,7 +104,7 @@ class Sparse(Protocol):
         """Return the initial state, as if there were only this many features."""
 
 
-class Pace(NamedTuple):
+class Schedule(NamedTuple):
     """How a model is best trained, beyond its settings."""
 
     rows_a_step: int = 25_000  # A chunk trains on at most this many a round, unless --average-every is given.
