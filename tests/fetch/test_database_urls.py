@@ -9,7 +9,7 @@ from chunkwise.pipeline.commands.preflight import refuse_to_schedule
 from chunkwise.pipeline.core.database_urls import database_url
 from chunkwise.pipeline.core.errors import describe, redact
 from chunkwise.pipeline.data.fetch.overwriting import refuse_to_replace
-from chunkwise.pipeline.data.fetch.sql_text import has_order, is_one_select
+from chunkwise.pipeline.data.fetch.settings import has_order, is_one_select
 from chunkwise.pipeline.settings import Settings
 
 PASSWORDS = [

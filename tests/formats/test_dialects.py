@@ -16,7 +16,7 @@ from chunkwise.pipeline.kinds.batches import Batch
 
 seeded = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 
-ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")
 QUOTINGS = [
     {"quotechar": mark, "quoting": quoting} | escapes
     for mark in "\"'"

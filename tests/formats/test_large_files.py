@@ -81,7 +81,7 @@ def test_nearly_all_of_a_usual_file_is_read_by_arrow(start, packing):
 def test_a_byte_that_is_not_of_the_named_encoding_is_refused():
     Path("rows.csv").write_bytes(table([(1, "text", "a")] * 9000 + [(1, "é", "a")] * 20).encode("cp1252"))
     message, by_arrow = read("rows.csv", True, encoding="utf-8")
-    assert message.startswith("rows.csv is not utf-8; check --encoding")
+    assert message.startswith("rows.csv, line 9042: this is not UTF-8")
     assert by_arrow > 9000
 
 

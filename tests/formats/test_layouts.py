@@ -128,6 +128,14 @@ def test_label_folders_in_another_script_need_their_encoding():
     assert summary("tree", encoding="cp1251")["fingerprint"] == clean_fingerprint(rows)
 
 
+def test_a_western_text_may_quote_a_word_of_another_script():
+    write_tree("tree", ONE_LINE_ROWS, "cp1252")
+    write("tree/login/quoting.txt", b"the note on my old phone says " + "посылка".encode("koi8-r"))
+    found = summary("tree")
+    assert found["rows"] == len(ONE_LINE_ROWS) + 1
+    assert "2 files of tree are not UTF-8" in found["warnings"][0]
+
+
 def test_files_folders_and_globs_on_s3(s3):
     s3.pipe({"bucket/rows.csv": table().encode(), "bucket/days/_SUCCESS": b""})
     s3.pipe({"bucket/days/a.parquet": parquet(ROWS[:30]), "bucket/days/b.parquet": parquet(ROWS[30:])})

@@ -18,6 +18,7 @@ from support.forms import (
     json_lines,
     objects,
     parquet,
+    rows_in,
     summary,
     table,
     workbook,
@@ -27,7 +28,7 @@ from support.forms import (
 
 from chunkwise.pipeline import InputError
 from chunkwise.pipeline.data.fetch.local_files import LocalSource
-from chunkwise.pipeline.data.formats import encodings, json_rows
+from chunkwise.pipeline.data.formats import json_rows, text_files
 from chunkwise.pipeline.data.formats.context import Reading
 from chunkwise.pipeline.data.formats.reading import read_batches
 from chunkwise.pipeline.data.formats.settings import FormSettings
@@ -50,7 +51,7 @@ FORMS = {
     ),
     "bom.csv": table().encode("utf-8-sig"),
     "utf16.csv": table().encode("utf-16"),
-    "utf16-unmarked.csv": table().encode("utf-16-le"),
+    "utf16-big-endian.csv": ("\ufeff" + table()).encode("utf-16-be"),
     "windows.csv": table().encode("cp1252"),
     "decomposed.csv": unicodedata.normalize("NFD", table()),
     "reversed.csv": table(ROWS[::-1]),
@@ -202,7 +203,13 @@ def test_a_spreadsheet_error_is_blamed_only_where_it_is_the_label(row, fault):
 
 # Each is refused with the name of a flag, and read once that is given.
 AMBIGUOUS = {
-    "cyrillic.csv": (table(RUSSIAN).encode("cp1251"), "--encoding", {"encoding": "cp1251"}, RUSSIAN),
+    "unmarked.csv": (table().encode("utf-16-le"), "--encoding utf-16-le", {"encoding": "utf-16-le"}, ROWS),
+    "cyrillic.csv": (
+        table(RUSSIAN).encode("cp1251"),
+        "line 2: .*--encoding",
+        {"encoding": "cp1251"},
+        RUSSIAN,
+    ),
     "survey.csv": (table(header=("What can we do for you?", "Team")), "--header", {"header": True}, ROWS),
     "carets.csv": (table(ROWS[:60], delimiter="^"), "--separator", {"separator": "^"}, ROWS[:60]),
     "preamble.csv": ("note\n" * 30 + table(), "--skip-lines", {"skip_lines": 30}, ROWS),
@@ -260,6 +267,9 @@ REFUSALS = {
     "no-text.csv": ("id,label\n1,a\n2,b\n", "which column is the text"),
     "unlabelled.csv": (table([*ROWS[:10], ("text", "")]), "line 12: the label is empty.*at most 5%"),
     "mixed.csv": ("text,label\ncafé,a\n".encode() + "café,b\n".encode("cp1252"), "line 3: this is not UTF-8"),
+    "mixed-later.csv": ("text,label\né,a\n".encode("cp1252") + "é,b\n".encode(), "line 2: this is not UTF-8"),
+    "stray-byte.json": (b'[\n{"text": "\xc3\xa9"},\n{"text": "\xe9"}]', "line 3: this is not UTF-8"),
+    "old-workbook.csv": (b"\xd0\xcf\x11\xe0" + bytes(100), "not a text file"),
     "broken.jsonl": ('{"text": "a", "label": "b"}\n{"text": \n', "line 2: not valid JSON"),
     "broken.json": ('[\n{"text": "a", "label": "b"},\n{"text": oops}]', "line 3: not valid JSON"),
     "cut.json": (json.dumps(objects())[:-1], "cut short"),
@@ -312,10 +322,33 @@ def test_any_text_is_read_back_as_written(monkeypatch, texts):
         assert [text for batch in batches for text in batch.strings("text")] == texts, name
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
-def test_the_encoding_is_found_wherever_its_sample_ends(encoding, monkeypatch):
-    rows = [(f"{text} 😊 ਊ", label) for text, label in ROWS]  # Both hold the byte of a newline.
-    clean = clean_fingerprint(rows)
-    for size in range(600, 1400, 50):
-        monkeypatch.setattr(encodings, "_PIECE_BYTES", size)
-        assert summary("wide.csv", table(rows).encode(encoding))["fingerprint"] == clean
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize(
+    "text", ["Er sagte „Viel Spaß“ und ging", "£5", "´", "½ × ©", "Zoë", "don’t", "café"]
+)
+def test_a_lone_accent_or_sign_is_read_exactly(text, encoding):
+    rows = [*((str(number % 2), str(number)) for number in range(200)), ("1", text)]
+    write("rows.csv", table(rows, ("label", "text")).rstrip().encode(encoding))
+    assert rows_in("rows.csv") == rows
+
+
+def test_utf8_is_found_wherever_its_sample_ends(monkeypatch):
+    rows = [(f"😊 ਊ {text}", label) for text, label in ROWS]
+    write("rows.csv", table(rows))
+    for size in range(12, 22):
+        monkeypatch.setattr(text_files, "_JUDGED_BYTES", size)
+        assert rows_in("rows.csv") == rows
+
+
+def test_an_accent_beyond_the_sample_is_refused_with_its_line(monkeypatch):
+    monkeypatch.setattr(text_files, "_JUDGED_BYTES", 1000)
+    rows = [*ROWS[:60] * 30, ("café", "login")]
+    write("rows.csv", table(rows).encode("cp1252"))
+    with pytest.raises(InputError, match=r"rows.csv, line 1802: this is not UTF-8.*--encoding"):
+        rows_in("rows.csv")
+    assert rows_in("rows.csv", encoding="cp1252") == rows
+
+
+def test_a_named_encoding_that_does_not_fit_is_refused():
+    with pytest.raises(InputError, match=r"line 1: this is not UTF-16.*--encoding"):
+        summary("rows.csv", table().encode("utf-16-le"), encoding="utf-16")

@@ -22,7 +22,8 @@ def authorization_for(url: str, sources: Iterable[str | None]) -> str | None:
 
 
 def _origin(url: str) -> object:
-    import httpx  # The client's own parser decides, as another might read an odd URL differently.
+    """The client's own parser decides, as another might read an odd URL differently."""
+    import httpx  # It is slow to load, and `predict` seldom needs it.
 
     try:
         parts = httpx.URL(url)

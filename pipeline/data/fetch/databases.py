@@ -1,34 +1,55 @@
 """The rows of a table or a query, streamed into a JSON Lines file.
 
 Parquet would need each column's type before the first row, and SQLite's columns have no fixed type.
+
+Without ORDER BY, a database may give the same rows in another order each time. So labelled rows are then
+sorted by their content, and whatever would depend on their order is refused.
 """
 
+import errno
+import hashlib
 import json
 import logging
+import os
+import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
+from contextlib import closing
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
 from threading import Event, Thread
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import sqlalchemy as sa
 
 from chunkwise.pipeline.core.database_urls import DatabaseUrl
-from chunkwise.pipeline.core.errors import InputError, TransientError, listed
+from chunkwise.pipeline.core.errors import InputError, TransientError, is_disk_full, listed
 from chunkwise.pipeline.core.progress import progress_bar
 from chunkwise.pipeline.data.fetch.connections import reading_from
-from chunkwise.pipeline.data.fetch.row_order import Line, write_in_order
-from chunkwise.pipeline.data.fetch.settings import Selection
-from chunkwise.pipeline.kinds.batches import cell_text
+from chunkwise.pipeline.data.fetch.settings import Selection, has_order
+from chunkwise.pipeline.kinds.batches import Batch, cell_text
+from chunkwise.pipeline.kinds.column_roles import named_column
+from chunkwise.pipeline.kinds.table import holds_clicks
+from chunkwise.pipeline.kinds.text import fold
 
 log = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 3600
 _ROWS_A_FETCH = 1000
 _MOST_TABLES_SHOWN = 30
+
+Line = tuple[Sequence[object], bytes]  # a row's cells, and its line in the snapshot
+
+
+@runtime_checkable
+class _Labelled(Protocol):
+    """The settings of a command that reads labelled rows have these too."""
+
+    id_column: str | None
+    split_by: str | None
+    time_column: str | None
 
 
 def copy_rows(address: DatabaseUrl, selection: Selection, target: Path) -> str:
@@ -59,7 +80,7 @@ def copy_rows(address: DatabaseUrl, selection: Selection, target: Path) -> str:
                     f"--query returns several columns named {listed(repeated)}. Rename one with AS."
                 )
             if names:
-                write_in_order(lines(result, names), names, selection, target)
+                _write_in_order(lines(result, names), names, selection, target)
 
     with progress_bar("Reading the database", None) as update:
         if not _ends_within(seconds, copy, given_up):
@@ -113,11 +134,52 @@ def _table(inspector: sa.Inspector, address: DatabaseUrl, wanted: str | None) ->
         if schema in inspector.get_schema_names() and inspector.has_table(name, schema):
             return sa.table(name, schema=schema)
     names = sorted(inspector.get_table_names() + inspector.get_view_names())
-    shown = ", ".join(names[:_MOST_TABLES_SHOWN]) + ", …" * (len(names) > _MOST_TABLES_SHOWN)
+    shown = ", ".join(names[:_MOST_TABLES_SHOWN]) + (", …" if len(names) > _MOST_TABLES_SHOWN else "")
     problem = f"has no table {wanted!r}" if wanted else "is a database, so give --table or --query"
     known = f"Its tables are: {shown}." if names else "Its default schema has no tables."
     hint = "" if address.file else " Name a table of another schema as SCHEMA.TABLE."
     raise InputError(f"{address} {problem}. {known}{hint}")
+
+
+def _write_in_order(lines: Iterable[Line], names: list[str], selection: Selection, target: Path) -> None:
+    if has_order(selection.query or "") or not isinstance(selection, _Labelled):
+        with target.open("wb") as file:
+            file.writelines(line for _, line in lines)
+        return
+    header = Batch(selection.table or "--query", {name: [] for name in names}, [])
+    is_split_given = selection.split_by or selection.time_column
+    if selection.split_by == "order" or (holds_clicks(header) and not is_split_given):
+        raise InputError(
+            "These rows are to be split by their order, but a database's rows have none. Give a --query that "
+            "ends in ORDER BY, or else --time-column or --split-by key."
+        )
+    id_name = selection.id_column and named_column(header, selection.id_column, "--id-column")
+    try:
+        _write_sorted(lines, names.index(id_name) if id_name else None, target)
+    except sqlite3.OperationalError as error:
+        if is_disk_full(error):  # SQLite's own words would be taken for the registry's.
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(target.parent)) from None
+        raise
+
+
+def _write_sorted(lines: Iterable[Line], id_place: int | None, target: Path) -> None:
+    """SQLite sorts on the disk. A hash is the key, so that the first rows are a fair sample of all."""
+
+    def keyed(cells: Sequence[object], line: bytes) -> tuple[bytes, str, bytes]:
+        row_id = "" if id_place is None else fold(cell_text(cells[id_place])).decode()
+        return hashlib.blake2b(line, digest_size=16).digest(), row_id, line
+
+    with closing(sqlite3.connect(target.with_suffix(".sorting"))) as spool, target.open("wb") as file:
+        spool.executescript("PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; CREATE TABLE t(hash, id, line)")
+        spool.executemany("INSERT INTO t VALUES (?, ?, ?)", (keyed(*each) for each in lines))
+        disputed = "SELECT id FROM t WHERE id != '' GROUP BY id HAVING min(hash) != max(hash) LIMIT 1"
+        for (row_id,) in spool.execute(disputed):
+            raise InputError(
+                f"Several different rows have the id {row_id[:40]!r}. The last one counts, but a database's "
+                "rows have no order. Give a --query that ends in ORDER BY, as in ORDER BY updated_at."
+            )
+        spool.execute("CREATE INDEX by_hash ON t(hash)")  # The lines then need no second copy for sorting.
+        file.writelines(line for (line,) in spool.execute("SELECT line FROM t ORDER BY hash"))
 
 
 def _plain(cell: object) -> object:

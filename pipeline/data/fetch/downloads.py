@@ -1,6 +1,5 @@
 """A file from the first mirror that has it, fetched once however many runs want it."""
 
-import hashlib
 import logging
 import shutil
 import time
@@ -18,8 +17,8 @@ from chunkwise.pipeline.data.fetch.http import Download, download
 from chunkwise.pipeline.data.fetch.names import Mirror
 from chunkwise.pipeline.data.fetch.partial_files import BOOKMARK
 from chunkwise.pipeline.data.fetch.zip_ranges import download_member
-from chunkwise.pipeline.store import cached, files
-from chunkwise.pipeline.store.checksums import Checksum, from_sealed_json, pieces_of, to_sealed_json
+from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store.checksums import from_sealed_json, to_sealed_json
 from chunkwise.pipeline.store.keys import digest_of
 from chunkwise.pipeline.store.outputs import Output, Store
 
@@ -53,28 +52,9 @@ def from_mirrors(
 def _pinned_copy(
     mirrors: Sequence[Mirror], store: Store, kind: str, member: str | None
 ) -> Output[object] | None:
-    contents: dict[str, str | None] = {}  # For each key, the SHA-256 of its file where that is known.
-    for each in mirrors:
-        if each.sha256:
-            contents[each.sha256] = each.sha256
-            contents[digest_of(each.sha256, member)] = each.member_sha256.get(member or "")
-    copies = (store.find(kind, key, object) or _adopted(store, kind, key, contents[key]) for key in contents)
+    pins = [each.sha256 for each in mirrors if each.sha256]
+    copies = (store.find(kind, key, object) for pin in pins for key in (pin, digest_of(pin, member)))
     return next(filter(None, copies), None)
-
-
-def _adopted(store: Store, kind: str, key: str, sha256: str | None) -> Output[object] | None:
-    """Give a download of the first release its checksum, since a machine may be unable to fetch it again."""
-    if not (folder := store.unchecked_folder(kind, key)):
-        return None
-    url, digest, checksum = f"{folder}/{CONTENT}", hashlib.sha256(), Checksum()
-    with files.filesystem(url).open(url, "rb") as file:
-        for piece in pieces_of(file):
-            digest.update(piece)
-            checksum = checksum.extended(piece)
-    if sha256 not in (None, digest.hexdigest()):
-        return None
-    cached.write_checksum(url, checksum)
-    return store.publish(kind, key, folder, None)
 
 
 @contextmanager

@@ -26,7 +26,7 @@ def frame_as_files(frame: Any, name: str) -> Iterator[str]:
 
 
 def _write(frame: Any, path: Path) -> None:
-    import pyarrow as pa
+    import pyarrow as pa  # A light install lacks it.
     import pyarrow.parquet as pq
 
     if all(frame.index.names) and not set(frame.index.names) & set(frame.columns):  # such as an id

@@ -1,9 +1,12 @@
 """One HTTP download, which goes on where an earlier one stopped. Each failure is transient or lasting."""
 
 import email.utils
+import gzip
 import logging
+import shutil
 import time
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -13,7 +16,6 @@ from msgspec import Struct
 from chunkwise.pipeline.core.environment import is_offline, release
 from chunkwise.pipeline.core.errors import ChunkwiseError, InputError, TransientError, redact
 from chunkwise.pipeline.core.progress import progress_bar
-from chunkwise.pipeline.data.fetch import http_bodies as bodies
 from chunkwise.pipeline.data.fetch.names import Mirror
 from chunkwise.pipeline.data.fetch.partial_files import PartialFile
 from chunkwise.pipeline.data.fetch.proxies import prepare_proxies
@@ -26,6 +28,8 @@ STALL_SECONDS = 60
 MOST_RETRY_AFTER_SECONDS = 900
 _REAL_PROGRESS_BYTES = 1 << 20  # If a connection drops after this much, we reconnect without using a retry.
 _TRANSIENT_STATUSES = {408, 425, 429}
+PINNED = "pinned"  # It stands in for a validator when the checksum will tell if the parts belong together.
+_SETTLED_SECONDS = 2  # A file that is newer could change again and keep its date.
 
 
 class UnavailableError(InputError):
@@ -65,7 +69,7 @@ def connected(mirror: Mirror) -> Iterator[httpx.Client]:
 def download(mirror: Mirror, folder: Path, unless_etag: str | None) -> Download | None:
     """Complete `folder/content`. Return None if the server says that `unless_etag` is current."""
     part = PartialFile(folder)
-    if part.validator == bodies.PINNED and not mirror.sha256:
+    if part.validator == PINNED and not mirror.sha256:
         part.restart()
     furthest = part.size
     with connected(mirror) as client:
@@ -74,24 +78,22 @@ def download(mirror: Mirror, folder: Path, unless_etag: str | None) -> Download 
             headers = {"If-None-Match": unless_etag} if unless_etag and not size else {}
             if size and part.validator:
                 headers["Range"] = f"bytes={size}-"
-                headers |= {} if part.validator == bodies.PINNED else {"If-Range": part.validator}
+                headers |= {} if part.validator == PINNED else {"If-Range": part.validator}
             with client.stream("GET", mirror.url, headers=headers) as response:
                 if "If-None-Match" in headers and response.status_code == httpx.codes.NOT_MODIFIED:
                     return None
                 if size and response.status_code in (206, 416):
-                    if not bodies.continues(response, size, part.total, part.validator):
+                    if not continues(response, size, part.total, part.validator):
                         part.restart()
                         continue
                 else:
                     check_status(response, mirror.url)
                     size = 0
-                    validator = bodies.validator_of(response) or (bodies.PINNED if mirror.sha256 else None)
-                    part.restart(
-                        None if bodies.is_encoded(response) else validator, bodies.total_bytes(response)
-                    )
+                    validator = validator_of(response) or (PINNED if mirror.sha256 else None)
+                    part.restart(None if _is_encoded(response) else validator, total_bytes(response))
                 try:
                     part.append(_shown_pieces(response, size, file_name(mirror.url)))
-                    if size and part.size != bodies.total_bytes(response):
+                    if size and part.size != total_bytes(response):
                         raise httpx.ReadError("the transfer ended early.")
                 except httpx.TransportError:
                     can_resume = part.validator and (size or response.headers.get("Accept-Ranges") == "bytes")
@@ -111,13 +113,13 @@ def _checked(
     etag = response.headers.get("ETag")
     if sha256 == mirror.sha256:  # Some servers call a .gz file a compressed transfer, so this comes first.
         return Download(sha256, etag)
-    if bodies.is_gzipped(response):
-        bodies.unpack(part.content.replace(part.content.with_name("packed")), part.content)
+    if _is_gzipped(response):
+        _unpack(part.content.replace(part.content.with_name("packed")), part.content)
         return Download(part.finish(), etag)
-    if not bodies.marks_its_end(response):
+    if not _marks_its_end(response):
         with client.stream("GET", mirror.url) as again, suppress(UnavailableError):  # A link may work once.
             check_status(again, mirror.url)
-            if bodies.is_repeated(part.content, again.iter_bytes()):
+            if _is_repeated(part.content, again.iter_bytes()):
                 return Download(sha256, etag)
         log.warning(
             "%s may be cut short: its server tells no length, and does not give the same bytes twice.",
@@ -154,7 +156,7 @@ def _shown_pieces(response: httpx.Response, start: int, name: str) -> Iterator[b
     total = start + int(length) if length.isdigit() else None
     of_total = f" of {total / 1e6:,.1f}" if total else ""
     with progress_bar(f"Downloading {name}", total) as update:
-        for piece in response.iter_raw() if bodies.is_gzipped(response) else response.iter_bytes():
+        for piece in response.iter_raw() if _is_gzipped(response) else response.iter_bytes():
             yield piece
             done = start + response.num_bytes_downloaded
             update(done, f"{done / 1e6:,.1f}{of_total} MB")
@@ -166,3 +168,74 @@ def _refuse_if_offline(request: httpx.Request) -> None:
             f"CHUNKWISE_OFFLINE forbids downloading {redact(str(request.url))}. "
             "Unset it, or give the path of a local copy."
         )
+
+
+def validator_of(response: httpx.Response) -> str | None:
+    """Return what names the exact bytes of the server's file, if anything does. A weak ETag does not."""
+    if etag := response.headers.get("ETag"):
+        return None if etag.startswith("W/") else str(etag)
+    modified, now = (response.headers.get(name) for name in ("Last-Modified", "Date"))
+    try:
+        age = email.utils.parsedate_to_datetime(now) - email.utils.parsedate_to_datetime(modified)
+    except (ValueError, TypeError):
+        return None
+    return str(modified) if age.total_seconds() >= _SETTLED_SECONDS else None
+
+
+def total_bytes(response: httpx.Response) -> int | None:
+    """Return the size of the whole file, if the answer tells it."""
+    name = "Content-Range" if response.status_code == httpx.codes.PARTIAL_CONTENT else "Content-Length"
+    size = response.headers.get(name, "").rpartition("/")[2]
+    return int(size) if size.isdecimal() and not _is_encoded(response) else None
+
+
+def continues(response: httpx.Response, start: int, total: int | None, validator: str | None) -> bool:
+    """Tell whether this is the same file from `start` on. Some servers ignore If-Range and send another's."""
+    return (
+        validator in (PINNED, validator_of(response))
+        and response.headers.get("Content-Range", "").startswith(f"bytes {start}-")
+        and total_bytes(response) is not None
+        and total in (None, total_bytes(response))
+    )
+
+
+def _is_encoded(response: httpx.Response) -> bool:
+    return _encoding(response) in ("gzip", "x-gzip", "deflate", "br", "zstd")
+
+
+def _is_gzipped(response: httpx.Response) -> bool:
+    return _encoding(response) in ("gzip", "x-gzip")
+
+
+def _marks_its_end(response: httpx.Response) -> bool:
+    """Otherwise the body ends when the connection does, and a dropped connection looks like success."""
+    return any(name in response.headers for name in ("Content-Length", "Transfer-Encoding", "Content-Range"))
+
+
+def _unpack(packed: Path, target: Path) -> None:
+    """httpx would accept a gzip stream that is cut short, and would lose every member but the first."""
+    try:
+        with gzip.open(packed) as source, target.open("wb") as file:
+            shutil.copyfileobj(source, file)
+        if not packed.stat().st_size:
+            raise EOFError("it is empty")
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise httpx.DecodingError(f"the compressed transfer is damaged ({error}).") from None
+
+
+def _is_repeated(first: Path, second: Iterable[bytes]) -> bool:
+    """Tell whether two transfers are equal. If one is only the start of the other, it was cut short."""
+    with first.open("rb") as file:
+        for piece in second:
+            if not piece.startswith(known := file.read(len(piece))):
+                return False
+            if len(known) < len(piece):
+                break
+        else:
+            if not file.read(1):
+                return True
+    raise httpx.ReadError("the transfer ended early, or the file is still being written.")
+
+
+def _encoding(response: httpx.Response) -> str:
+    return str(response.headers.get("Content-Encoding", "")).strip().lower()

@@ -1,4 +1,7 @@
-"""Files from a model repository on Hugging Face, through that library's own cache."""
+"""Files from a model repository on Hugging Face, through that library's own cache.
+
+The library is imported late, because it reads the variables for telemetry when it is imported.
+"""
 
 import hashlib
 import logging

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from fsspec.core import strip_protocol
 from fsspec.implementations.local import LocalFileSystem
 
 from chunkwise.pipeline.core.database_urls import database_url
@@ -52,7 +53,7 @@ def _plain(place: str) -> str:
         return place
     place = place.rpartition("::")[2]
     if is_url(place) and not is_http(place) and isinstance(files.filesystem(place), LocalFileSystem):
-        return str(LocalFileSystem._strip_protocol(place))
+        return str(strip_protocol(place))
     return place.removeprefix("file://")
 
 

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+import tenacity
+
 from chunkwise.pipeline.core.errors import describe, is_transient
 
 log = logging.getLogger(__name__)
@@ -24,8 +26,6 @@ def wait_as_asked(error: BaseException) -> None:
 
 
 def with_retries(attempt: Callable[[], T]) -> T:
-    import tenacity
-
     def report(state: tenacity.RetryCallState) -> None:
         if error := state.outcome and state.outcome.exception():
             log.warning("Trying again. %s", describe(error))

@@ -1,12 +1,18 @@
-"""The settings that say which rows of a database are the source."""
+"""The settings that say which rows of a database are the source. A query is never rewritten."""
 
+import re
 from dataclasses import dataclass
 from typing import ClassVar
 
 from chunkwise.pipeline.core.database_urls import database_url
 from chunkwise.pipeline.core.errors import InputError, redact
 from chunkwise.pipeline.core.setting_fields import Declared, setting
-from chunkwise.pipeline.data.fetch.sql_text import is_one_select
+
+_NOT_CODE = re.compile(
+    r"""--[^\n]* | /\*.*?\*/ | \bE'(?:[^'\\]|\\.|'')*' | '[^']*' | "[^"]*" | `[^`]*` | (\$\w*\$).*?\1""",
+    re.DOTALL | re.IGNORECASE | re.VERBOSE,
+)
+_ONE_SELECT = re.compile(r"[\s(]*(select|with|values|table)\b[^;]*[;\s]*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -46,3 +52,15 @@ def require_fit(source: str, selection: Selection | None) -> None:
             f"{redact(source)}: only SOURCE can be a database, because --query and --table belong to it. "
             "Export these rows to a file, and give that."
         )
+
+
+def is_one_select(query: str) -> bool:
+    return bool(_ONE_SELECT.fullmatch(_NOT_CODE.sub(" ", query)))
+
+
+def has_order(query: str) -> bool:
+    """An ORDER BY in brackets orders only a window or a subquery, and so does not count."""
+    code, removed = _NOT_CODE.sub(" ", query), 1
+    while removed:
+        code, removed = re.subn(r"\([^()]*\)", " ", code)
+    return bool(re.search(r"\border\s+by\b", code, re.IGNORECASE))

@@ -65,9 +65,8 @@ def take_snapshot(
     selection: Selection | None = None,
 ) -> Snapshot:
     """Copy a source of any kind into the work folder, unless that content is there already."""
-    from chunkwise.pipeline.data.fetch.downloads import (
-        from_mirrors,  # It is late, as `check` seldom needs HTTP.
-    )
+    # httpx is slow to load, and `predict` seldom needs it.
+    from chunkwise.pipeline.data.fetch.downloads import from_mirrors
 
     require_fit(source, selection)
     if source == STANDARD_INPUT:
@@ -76,9 +75,7 @@ def take_snapshot(
         return Snapshot(STANDARD_INPUT_SHOWN, output.key, output.url(CONTENT))
 
     if selection and (database := database_url(source)):
-        from chunkwise.pipeline.data.fetch.databases import (
-            copy_rows,  # It is late, as SQLAlchemy is slow to load.
-        )
+        from chunkwise.pipeline.data.fetch.databases import copy_rows  # A light install has no SQLAlchemy.
 
         with temporary_folder() as scratch:
             name = copy_rows(database, selection, scratch / CONTENT)

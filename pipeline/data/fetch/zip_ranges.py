@@ -11,8 +11,15 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
 from chunkwise.pipeline.core.errors import ChunkwiseError, TransientError, redact
 from chunkwise.pipeline.core.progress import progress_bar
-from chunkwise.pipeline.data.fetch.http import UnavailableError, check_status, connected
-from chunkwise.pipeline.data.fetch.http_bodies import PINNED, continues, total_bytes, validator_of
+from chunkwise.pipeline.data.fetch.http import (
+    PINNED,
+    UnavailableError,
+    check_status,
+    connected,
+    continues,
+    total_bytes,
+    validator_of,
+)
 from chunkwise.pipeline.data.fetch.names import Mirror
 
 _PIECE_BYTES = 1 << 23

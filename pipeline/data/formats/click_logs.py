@@ -61,7 +61,7 @@ def _first_row(member: Member, reading: Reading) -> tuple[int, _Form]:
     reading.note(member.shown, format="Criteo", separator=form.separator, header=form.has_header)
     if form.has_header:
         return head.find(b"\n") + 1 or len(head), form
-    return len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8), form
+    return len(head) - len(head.removeprefix(codecs.BOM_UTF8)), form
 
 
 def _read_rows(form: _Form, member: Member, reading: Reading, start: LineStart) -> Iterator[Batch]:
@@ -71,7 +71,7 @@ def _read_rows(form: _Form, member: Member, reading: Reading, start: LineStart) 
         first, is_whole = following, piece[-1] == _NEWLINE
         packed = None
         if is_whole and may_compile():
-            from chunkwise.pipeline.data.formats.click_lines import pack_lines
+            from chunkwise.pipeline.data.formats.click_lines import pack_lines  # It imports Numba.
 
             packed = pack_lines(piece, form.separator, len(form.leading), has_label)
         following += len(packed.labels) if packed else int(np.count_nonzero(piece == _NEWLINE))
@@ -93,14 +93,14 @@ def _read_rows(form: _Form, member: Member, reading: Reading, start: LineStart) 
 def _form_of(head: bytes) -> _Form | None:
     lines = [line for line in head.removeprefix(codecs.BOM_UTF8).splitlines() if line][:20]
     if lines and (header := _HEADER.fullmatch(lines[0])):
-        leading = ["Id"] * bool(header[1]) + ["Label"] * bool(header[2])
+        leading = [name for name, found in zip(("Id", "Label"), header.groups(), strict=True) if found]
         labels = {cell for line in lines[1:] for cell in line.split(b",")[len(leading) - 1 : len(leading)]}
         return _Form(",", leading, True, bool(header[2]) and labels <= {b"0", b"1"})
     for separator in "\t,;":
         rows = [row for line in lines if (row := _ROW.fullmatch(line.replace(separator.encode(), b"\t")))]
         if len(rows) > len(lines) / 2 and any(re.search(rb"[0-9a-fA-F]{8}", row[0]) for row in rows):
             has_label = any(row[1] for row in rows)
-            return _Form(separator, ["Label"] * has_label, False, has_label)
+            return _Form(separator, ["Label"] if has_label else [], False, has_label)
     return None
 
 

@@ -24,7 +24,7 @@ _ALWAYS_ALLOWED_BYTES = 1 << 28
 
 
 def _open_zstd(file: IO[bytes]) -> Any:
-    import pyarrow as pa
+    import pyarrow as pa  # A light install lacks it.
 
     return pa.CompressedInputStream(file, "zstd")
 
@@ -45,7 +45,8 @@ class Expansion:
 
     def __init__(self, name: str, size: int, is_whole: bool = True) -> None:
         """A piece of a source gets only its share."""
-        self._name, self._room = name, max(_ALWAYS_ALLOWED_BYTES * is_whole, MOST_EXPANSION * size)
+        self._name = name
+        self._room = max(_ALWAYS_ALLOWED_BYTES if is_whole else 0, MOST_EXPANSION * size)
 
     def add(self, size: int) -> None:
         self._room -= size

@@ -23,8 +23,8 @@ class FileForm(Struct, frozen=True, omit_defaults=True):
     def __str__(self) -> str:
         words = [self.format, self.encoding]
         words += [self.sheet and f"sheet {self.sheet!r}", self.separator and f"separator {self.separator!r}"]
-        words += ["no header" * (self.header is False), "no quotes" * (self.quotes is False), self.quoting]
-        return ", ".join(filter(None, words))
+        words += ["no header" if self.header is False else "", "no quotes" if self.quotes is False else ""]
+        return ", ".join(filter(None, [*words, self.quoting]))
 
 
 @dataclass

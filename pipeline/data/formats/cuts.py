@@ -5,6 +5,7 @@ Reading checks both guesses. A stretch that begins at a row and ends outside quo
 begins at a row too. Whatever does not fit raises an InputError, and then the source is read in one go.
 """
 
+import codecs
 import io
 import itertools
 from collections.abc import Iterable, Iterator
@@ -19,13 +20,13 @@ from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.formats import click_logs, json_rows, plain_lines
 from chunkwise.pipeline.data.formats.containers import Member
 from chunkwise.pipeline.data.formats.context import Reading
-from chunkwise.pipeline.data.formats.csv_dialect import sample_lines
-from chunkwise.pipeline.data.formats.csv_quoting import Dialect, has_bare_quotes
+from chunkwise.pipeline.data.formats.csv_dialect import Dialect, has_bare_quotes, sample_lines
 from chunkwise.pipeline.data.formats.delimited import csv_rows, open_table, read_delimited
 from chunkwise.pipeline.data.formats.grids import Grid, GridRow
 from chunkwise.pipeline.data.formats.large_csv import usual_batches
 from chunkwise.pipeline.data.formats.layout import Placed
 from chunkwise.pipeline.data.formats.libsvm import read_libsvm
+from chunkwise.pipeline.data.formats.parquet import read_parquet, row_groups_by_size
 from chunkwise.pipeline.data.formats.reading import Reader, reader_of
 from chunkwise.pipeline.data.formats.text_files import LineStart, TextFile
 from chunkwise.pipeline.kinds.batches import Batch
@@ -54,11 +55,11 @@ def cuts_of(placed: Placed, size: int, step: int, reading: Reading) -> list[Cut]
     """Return stretches of about `step` bytes, or none if the file can only be read as a whole."""
     member = placed.member
     top = member.head(_HEAD_BYTES)
+    if top.startswith(codecs.BOM_UTF16_LE):  # A cut after the newline's first byte would split it.
+        return []
     head = replace(member, open=partial(io.BytesIO, top[: top.rfind(b"\n") + 1] or top), found={})
     whole = reader_of(placed._replace(member=head), reading)
     if top.startswith(b"PAR1"):
-        from chunkwise.pipeline.data.formats.parquet import read_parquet, row_groups_by_size
-
         groups = row_groups_by_size(member, step)
         return [Cut(0, size, partial(read_parquet, groups=own), whole, share) for own, share in groups]
 
@@ -123,12 +124,12 @@ def _quote_marks(window: Array, separator: int) -> tuple[Array, bool]:
 
 def _read_rows(grid: Grid, dialect: Dialect, member: Member, reading: Reading) -> Iterator[Batch]:
     file, start, separator = TextFile(member, reading), LineStart(0, 1), dialect.separator
-    may_be_bare = dialect.quote and not reading.form.quotes and separator in "\t|"
+    may_be_bare = dialect.quote and not reading.form.quotes
     if may_be_bare and has_bare_quotes(file.lines(), sample_lines(file.lines()), separator):
         raise InputError(f"{member.shown} may have no quoting after all.")
     if len(grid.names) > 1:
         start = yield from usual_batches(member, start, grid, separator, bool(dialect.quote))
-    rows = csv_rows(file.lines_from(start), start.number - 1, member.shown, dialect)
+    rows = csv_rows(file.lines_from(start.offset, start.number), start.number - 1, member.shown, dialect)
     yield from grid.batches(_sure_of_quoting(rows, grid, dialect))
 
 

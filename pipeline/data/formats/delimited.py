@@ -14,8 +14,7 @@ from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.core.fast_paths import is_installed
 from chunkwise.pipeline.data.formats.containers import Member
 from chunkwise.pipeline.data.formats.context import Reading
-from chunkwise.pipeline.data.formats.csv_dialect import find_dialect
-from chunkwise.pipeline.data.formats.csv_quoting import Dialect
+from chunkwise.pipeline.data.formats.csv_dialect import Dialect, find_dialect
 from chunkwise.pipeline.data.formats.grids import Grid, GridRow, find_grid
 from chunkwise.pipeline.data.formats.text_files import TextFile
 from chunkwise.pipeline.data.formats.writing import EncodedBatch, Writer, spooled
@@ -39,13 +38,14 @@ def read_delimited(member: Member, reading: Reading) -> Iterator[Batch]:
     dialect, grid, rows = open_table(file, member, reading)
     is_plain = file.is_utf8 and dialect.is_usual and len(grid.names) > 1
     if is_plain and len(member.head(LARGE_BYTES)) == LARGE_BYTES and is_installed("pyarrow"):
+        # A light install has no Arrow, and small files are read before it would have loaded.
         from chunkwise.pipeline.data.formats.large_csv import usual_batches
 
         yield from itertools.islice(grid.batches(rows), 1)  # The columns are chosen by this batch.
         for number, _, _ in itertools.islice(rows, 1):
             start = file.start_of(number)
             stop = yield from usual_batches(member, start, grid, dialect.separator, bool(dialect.quote))
-            rows = csv_rows(file.lines_from(stop), stop.number - 1, member.shown, dialect)
+            rows = csv_rows(file.lines_from(stop.offset, stop.number), stop.number - 1, member.shown, dialect)
     yield from grid.batches(rows)
 
 
@@ -54,13 +54,12 @@ def open_table(
 ) -> tuple[Dialect, Grid, Iterator[GridRow]]:
     """Also return the rows below the header. `judged_by` stands in where the whole file would be searched."""
     dialect, skipped = find_dialect(file, member, reading, judged_by or file)
-    unusual = ["single quotes"] * (dialect.quote == "'") + ["backslash escapes"] * dialect.has_escapes
     reading.note(
         member.shown,
         format="CSV",
         separator=dialect.separator,
         quotes=bool(dialect.quote),
-        quoting=", ".join(unusual) or None,
+        quoting=dialect.unusual_quoting,
     )
     rows = csv_rows(file.lines(skipped), skipped, member.shown, dialect)
     return dialect, *find_grid(rows, member.shown, "line", reading)
@@ -91,9 +90,8 @@ def csv_rows(lines: Iterable[str], skipped: int, file: str, dialect: Dialect) ->
 
 
 def _encode_csv(batch: Batch) -> EncodedBatch:
-    return EncodedBatch(
-        dict.fromkeys(batch.names), _csv_bytes([_csv_cells(batch, name) for name in batch.names])
-    )
+    columns = [_csv_cells(batch, name) for name in batch.names]
+    return EncodedBatch(dict.fromkeys(batch.names), _csv_bytes(zip(*columns, strict=True)))
 
 
 def _csv_cells(batch: Batch, name: str) -> list[str]:
@@ -130,33 +128,20 @@ def without_apostrophes(batch: Batch) -> Batch:
     )
 
 
-def _csv_bytes(columns: list[list[str]]) -> bytes:
-    """Produce the same bytes as the csv module, in a third of the time."""
-    rows = list(map(",".join, zip(*map(_quoted, columns), strict=True)))
-    if len(columns) == 1:
-        rows = [row or '""' for row in rows]  # A reader would skip a blank line.
-    return "\r\n".join([*rows, ""]).encode(errors="replace")
-
-
-def _quoted(cells: list[str]) -> list[str]:
-    if not any(map("".join(cells).__contains__, ',"\r\n')):
-        return cells
-    return [
-        '"' + cell.replace('"', '""') + '"'
-        if "," in cell or '"' in cell or "\n" in cell or "\r" in cell
-        else cell
-        for cell in cells
-    ]
+def _csv_bytes(rows: Iterable[Iterable[str]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue().encode(errors="replace")
 
 
 def _join_csv(pieces: Iterable[EncodedBatch], file: BinaryIO) -> None:
     with spooled(pieces) as (names, stored):
-        file.write(_csv_bytes([[_as_plain_text(name)] for name in names]))
+        file.write(_csv_bytes([map(_as_plain_text, names)] if names else []))
         for own, content in stored:
             if list(own) != list(names):
                 csv.field_size_limit(max(csv.field_size_limit(), len(content)))
-                rows = list(csv.DictReader(io.StringIO(content.decode(), newline=""), list(own)))
-                content = _csv_bytes([[row.get(name, "") for row in rows] for name in names])
+                rows = csv.DictReader(io.StringIO(content.decode(), newline=""), list(own))
+                content = _csv_bytes([row.get(name, "") for name in names] for row in rows)
             file.write(content)
 
 

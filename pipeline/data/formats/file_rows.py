@@ -7,9 +7,8 @@ from dataclasses import replace
 from chunkwise.pipeline.core.errors import InputError, listed
 from chunkwise.pipeline.data.formats.containers import Member
 from chunkwise.pipeline.data.formats.context import Reading
-from chunkwise.pipeline.data.formats.encodings import require_western
 from chunkwise.pipeline.data.formats.layout import Placed, with_training_part
-from chunkwise.pipeline.data.formats.text_files import whole_text
+from chunkwise.pipeline.data.formats.text_files import WESTERN, whole_text
 from chunkwise.pipeline.kinds.batches import IMAGE, MOST_ROW_CHARACTERS, Batch, Record, in_batches
 from chunkwise.pipeline.kinds.image import IMAGE_SUFFIXES, checked_image
 
@@ -65,19 +64,13 @@ def image_batches(files: list[Placed], name: str) -> Iterator[Batch]:
 
 def text_batches(files: list[Placed], name: str, reading: Reading) -> Iterator[Batch]:
     reading.note(name, format="a text a file")
-    not_unicode, sample = 0, bytearray()
 
     def record(placed: Placed) -> Record:
-        nonlocal not_unicode
-        text, content = whole_text(placed.member, reading.form.encoding)
-        if content is not None:
-            not_unicode += 1
-            sample.extend(content if len(sample) < 1 << 20 else b"")
+        text, encoding = whole_text(placed.member, reading.form.encoding)
+        if encoding == WESTERN and not reading.form.encoding:
+            reading.western_texts += 1
         label = {} if placed.label is None else {"label": placed.label}
         return placed.member.shown, {"file": "/".join(placed.member.path), "text": text, **label}, len(text)
 
     for is_test, group in itertools.groupby(files, lambda placed: placed.is_test):
         yield from (replace(batch, is_test=is_test) for batch in in_batches(map(record, group), name))
-    if not_unicode > len(files) / 10:  # Fewer are taken for files with stray bytes.
-        require_western(bytes(sample), f"The text in {name}")
-    reading.western_texts += not_unicode

@@ -11,7 +11,7 @@ from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.formats.containers import Member, decompressed
 from chunkwise.pipeline.data.formats.context import Reading
-from chunkwise.pipeline.kinds.batches import IMAGE, Batch, in_batches
+from chunkwise.pipeline.kinds.batches import IMAGE, Batch, Record, in_batches
 from chunkwise.pipeline.kinds.image import picture_of
 
 _IDX_IMAGES = re.compile(r"(.*)images[-.]idx3-ubyte(\.gz)?")
@@ -23,7 +23,7 @@ def is_image_set(name: str) -> bool:
     return bool(_IDX_IMAGES.fullmatch(name) or _CIFAR_BATCH.fullmatch(name))
 
 
-def read_image_sets(members: list[Member], reading: Reading, prefer_test: bool) -> Iterator[Batch]:
+def read_image_sets(members: list[Member], reading: Reading) -> Iterator[Batch]:
     # A set is often there twice, packed and unpacked.
     sets = {
         (*each.path[:-1], each.path[-1].removesuffix(".gz")): each
@@ -31,24 +31,19 @@ def read_image_sets(members: list[Member], reading: Reading, prefer_test: bool) 
         if is_image_set(each.path[-1])
     }
     tests = [path for path in sets if re.search(r"t10k|test", path[-1])]
-    for path in tests if prefer_test and tests else sets:
+    for path in tests if reading.prefers_test and tests else sets:
         read = _read_idx if _IDX_IMAGES.fullmatch(path[-1]) else _read_cifar
         beside = {each.path[-1].removesuffix(".gz"): each for each in members if each.path[:-1] == path[:-1]}
         with decompressed(sets[path]) as member:
-            records = (
-                (
-                    row,
-                    {
-                        "row": row,
-                        IMAGE: (picture := picture_of(pixels)),
-                        **({} if label is None else {"label": label}),
-                    },
-                    len(picture),
-                )
-                for row, (pixels, label) in enumerate(read(member, beside, reading), 1)
-            )
+            records = _records(read(member, beside, reading))
             for batch in in_batches(records, member.shown, "image"):
                 yield replace(batch, is_test=path in tests and len(tests) < len(sets), kind=IMAGE)
+
+
+def _records(images: Iterable[tuple[Array, str | None]]) -> Iterator[Record]:
+    for row, (pixels, label) in enumerate(images, 1):
+        picture = picture_of(pixels)
+        yield row, {"row": row, IMAGE: picture} | ({} if label is None else {"label": label}), len(picture)
 
 
 def _read_idx(

@@ -50,19 +50,12 @@ def read_json(member: Member, reading: Reading) -> Iterator[Batch]:
     file = TextFile(member, reading)
     reading.note(member.shown, format="JSON")
     with file.open() as text:
-        try:
-            yield from _batches(_Stream(text, member.shown), reading)
-        except UnicodeError as error:
-            raise file.undecodable(error) from error
+        yield from _batches(_Stream(text, member.shown), reading)
 
 
 def is_json_lines(member: Member, reading: Reading) -> bool:
-    file = TextFile(member, reading)
-    with file.open() as text:
-        try:
-            start = text.read(_PIECE_CHARACTERS).lstrip()
-        except UnicodeError as error:
-            raise file.undecodable(error) from error
+    with TextFile(member, reading).open() as text:
+        start = text.read(_PIECE_CHARACTERS).lstrip()
     return member.suffix in (".jsonl", ".ndjson") and not re.match(r'\[(?!["\d])|\{\s*\n', start)
 
 
@@ -223,10 +216,10 @@ def _encode_json_lines(batch: Batch) -> EncodedBatch:
 
 
 def _json_cells(cells: list[Any]) -> Iterable[str]:
-    """Avoid calling the encoder for each cell: its start takes ten times as long as a plain cell does."""
+    """For any cell but a string, the encoder takes ten times as long to start as to encode."""
     kinds = set(map(type, cells))
     if kinds == {str}:
-        return map(json.encoder.encode_basestring_ascii, cells)
+        return map(_ENCODER.encode, cells)
     if kinds <= {int, float, bool, type(None)}:
         with suppress(ValueError):
             return _ENCODER.encode(cells)[1:-1].split(", ") if cells else []

@@ -28,7 +28,7 @@ from chunkwise.pipeline.data.formats.containers import (
 from chunkwise.pipeline.data.formats.context import FileForm, Reading
 from chunkwise.pipeline.data.formats.cuts import Cut, cuts_of
 from chunkwise.pipeline.data.formats.file_rows import image_batches, text_batches
-from chunkwise.pipeline.data.formats.labelling.label_studio_cells import with_plain_choices
+from chunkwise.pipeline.data.formats.labelling.label_studio import with_plain_choices
 from chunkwise.pipeline.data.formats.labelling.tools import Table, recognised
 from chunkwise.pipeline.data.formats.layout import Placed
 from chunkwise.pipeline.data.formats.reading import Holding, data_files, table_of, tables_of

@@ -8,8 +8,7 @@ from functools import partial
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.formats.containers import Member
 from chunkwise.pipeline.data.formats.context import Reading
-from chunkwise.pipeline.data.formats.csv_dialect import is_headerless_table, sample_lines
-from chunkwise.pipeline.data.formats.csv_quoting import Dialect
+from chunkwise.pipeline.data.formats.csv_dialect import Dialect, sample_lines, usual_width
 from chunkwise.pipeline.data.formats.grids import known_names
 from chunkwise.pipeline.data.formats.text_files import TextFile
 from chunkwise.pipeline.kinds.batches import MOST_ROW_CHARACTERS, Batch, Record, in_batches
@@ -51,7 +50,7 @@ def has_labels_first(sample: list[str], reading: Reading) -> bool:
         for first, second in starts
     )
     words = [word for line in lines for word in line[:200].split()[1:]]
-    are_texts = sum(word[0].isalpha() for word in words) > len(words) / 2 and not is_headerless_table(sample)
+    are_texts = sum(word[0].isalpha() for word in words) > len(words) / 2 and not usual_width(sample)
     return are_texts and (codes > 0.9 * len(lines) or sentences > len(lines) / 2)
 
 

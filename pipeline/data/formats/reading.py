@@ -14,12 +14,7 @@ from chunkwise.pipeline.data.fetch.local_files import LocalSource
 from chunkwise.pipeline.data.formats.click_logs import HEAD_BYTES, is_click_log, read_click_log
 from chunkwise.pipeline.data.formats.containers import Member, decompressed, open_members
 from chunkwise.pipeline.data.formats.context import Reading
-from chunkwise.pipeline.data.formats.csv_dialect import (
-    has_known_header,
-    is_headerless_table,
-    sample_lines,
-    usual_width,
-)
+from chunkwise.pipeline.data.formats.csv_dialect import has_known_header, sample_lines, usual_width
 from chunkwise.pipeline.data.formats.delimited import read_delimited, without_apostrophes
 from chunkwise.pipeline.data.formats.file_rows import (
     image_batches,
@@ -103,7 +98,7 @@ def read_batches(
     with with_its_images(source, reading) as whole, open_members(whole.path, whole.name) as members:
         holding, files = data_files(members, source.name, reading)
         if holding is Holding.IMAGE_SETS:
-            yield from read_image_sets(members, reading, prefer_test)
+            yield from read_image_sets(members, reading)
         elif holding is Holding.IMAGES:
             yield from image_batches(files, source.name)
         elif holding is Holding.TEXTS:
@@ -148,11 +143,10 @@ def data_files(members: list[Member], name: str, reading: Reading) -> tuple[Hold
         holding = Holding.TABLES if are_tables else Holding.TEXTS
     if not files:
         held = listed(["/".join(member.path) for member in members])
+        remedy = f" If one of its files has the rows, give that file: {held}." if members else ""
         raise InputError(
-            f"{name} holds no data. Expected {', '.join(READERS)}, .json or fastText files, or "
-            "a text file or a folder of them for each label. Folders named train and test give no labels."
-            + f" If one of its files has the rows, give that file: {held}."
-            * bool(held)
+            f"{name} holds no data. Expected {', '.join(READERS)}, .json or fastText files, or a text file "
+            f"or a folder of them for each label. Folders named train and test give no labels.{remedy}"
         )
     if reading.prefers_test:
         files = [placed for placed in files if placed.is_test] or files
@@ -239,7 +233,7 @@ def _reader_of(member: Member, reading: Reading) -> Reader | None:
         return read_click_log
     file = TextFile(member, reading)
     with file.open() as text:
-        text.reconfigure(errors="replace")  # type: ignore[attr-defined]
+        text.reconfigure(errors="replace")  # A web page may be in any encoding.
         start = text.read(1 << 12).lstrip()
     if _WEB_PAGE.match(start):
         raise InputError(
@@ -294,7 +288,7 @@ def _shape_of(packed: Member, reading: Reading) -> Shape:
             sample = [line for line in sample_lines(TextFile(member, quiet).lines()) if line.strip()]
     except InputError:
         return Shape.OTHER
-    if read or reading.form.separator or (sample[_FEWEST_LINES:] and is_headerless_table(sample)):
+    if read or reading.form.separator or (sample[_FEWEST_LINES:] and usual_width(sample)):
         return Shape.CELLS
     has_letters = sum(map(bool, map(LETTER.search, sample))) > len(sample) / 2
     return Shape.TEXTS if has_letters and is_varied(sample) else Shape.OTHER

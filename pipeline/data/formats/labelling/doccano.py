@@ -20,9 +20,6 @@ class Doccano(Export):
         has_lists = TEXT not in columns and set(map(type, columns.get(LABEL, []))) == {list}
         return has_lists or "annotation_approver" in columns or {LABEL, "Comments"} <= columns.keys()
 
-    def survey(self, batches: Iterable[Batch]) -> None:
-        """Each row can be read alone."""
-
     def labelled(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         for batch in batches:
             if TEXT not in batch.columns and not first_match(["data"], self.reading.expected_names()):

@@ -27,8 +27,7 @@ class Export(ABC):
     def matches(cls, first: Batch, is_json: bool, reading: Reading) -> bool:
         """Tell from a file's first batch whether this tool wrote it."""
 
-    @abstractmethod
-    def survey(self, batches: Iterable[Batch]) -> None:
+    def survey(self, batches: Iterable[Batch]) -> None:  # noqa: B027
         """Look through all of the tool's files first, if a row's meaning depends on other rows."""
 
     @abstractmethod

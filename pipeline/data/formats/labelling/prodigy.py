@@ -87,7 +87,7 @@ class Prodigy(Export):
         if not line.label:
             return None, ""
         if len(self._bits) == 1:
-            return verdict([line.label] * is_accepted, 1, self._bits), ""
+            return verdict([line.label] if is_accepted else [], 1, self._bits), ""
         rejected = self._rejected.get(line.key, 0)
         applying = self._accepted.get(line.key, 0) & ~rejected
         labels = [label for label, bit in self._bits.items() if bit & applying]

@@ -45,7 +45,8 @@ class SpacyCats(Export):
     def labelled(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         for batch in batches:
             cells = [self._cell(batch, row) for row in range(len(batch))]
-            yield with_label(batch, _label_name(self.reading), cells, [CATS] * self.reading.needs_labels)
+            used = [CATS] if self.reading.needs_labels else []
+            yield with_label(batch, _label_name(self.reading), cells, used)
 
     def _cell(self, batch: Batch, row: int) -> LabelCell:
         cats = _judged(batch.columns[CATS][row])

@@ -9,9 +9,7 @@ from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.formats.context import Reading
 from chunkwise.pipeline.data.formats.labelling.doccano import Doccano
 from chunkwise.pipeline.data.formats.labelling.export import Export
-from chunkwise.pipeline.data.formats.labelling.label_studio_cells import with_plain_choices
-from chunkwise.pipeline.data.formats.labelling.label_studio_flat import FlatTasks
-from chunkwise.pipeline.data.formats.labelling.label_studio_full import FullTasks
+from chunkwise.pipeline.data.formats.labelling.label_studio import FlatTasks, FullTasks, with_plain_choices
 from chunkwise.pipeline.data.formats.labelling.prodigy import Prodigy
 from chunkwise.pipeline.data.formats.labelling.spacy_cats import SpacyCats
 from chunkwise.pipeline.kinds.batches import TEXT, Batch
