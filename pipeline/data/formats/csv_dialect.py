@@ -200,7 +200,8 @@ def has_bare_quotes(lines: Iterable[str], sample: list[str], separator: str) -> 
 
 
 def sample_lines(lines: Iterable[str]) -> list[str]:
-    sample, size = [], 0
+    sample: list[str] = []
+    size = 0
     for line in itertools.islice(lines, _SAMPLE_LINES):
         if len(line) > 2 * _SAMPLE_CHARACTERS:  # The ends of a very long line show enough of its form.
             return [*sample, line[:_SAMPLE_CHARACTERS] + line[-_SAMPLE_CHARACTERS:]]
