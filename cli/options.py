@@ -3,9 +3,9 @@
 import argparse
 import functools
 import tomllib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.core.setting_fields import Declared, Setting
@@ -18,11 +18,19 @@ S = TypeVar("S", bound=FlowSettings)
 
 
 def add_command(
-    commands: Commands, name: str, command: Command, help: str, json: bool = True
+    commands: Commands,
+    name: str,
+    command: Command,
+    help: str,
+    json: bool = True,
+    examples: Sequence[str] = (),
 ) -> argparse.ArgumentParser:
     # Abbreviations are refused, because a flag added later could make them ambiguous.
     parser = commands.add_parser(name, help=help, description=help, allow_abbrev=False)
     parser.set_defaults(command=command)
+    if examples:
+        parser.formatter_class = argparse.RawDescriptionHelpFormatter
+        parser.epilog = "\n  ".join(["examples:", *examples])
     if json:
         parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
     return parser
@@ -40,27 +48,50 @@ def port_number(text: str) -> int:
     return int(text)
 
 
-def add_flags(parser: argparse.ArgumentParser, kind: type[Declared], without: Collection[str] = ()) -> None:
-    """The common flags come first, and the others follow under their headings."""
+class _HelpAll(argparse.Action):
+    """Prints the help with the flags that `--help` hides. `const` has each of those, with its text."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *unused: Any, **also_unused: Any) -> None:
+        for flag, help in self.const.items():
+            flag.help = help
+        parser.print_help()
+        parser.exit()
+
+
+def add_flags(
+    parser: argparse.ArgumentParser,
+    kind: type[Declared],
+    common: Collection[str] = (),
+    without: Collection[str] = (),
+) -> None:
+    """Add a flag for each setting. `--help` shows the `common` ones, and `--help-all` the others too."""
     group_of = functools.cache(parser.add_argument_group)
+    hidden = {}
     for setting in kind.declared():
         if setting.is_required:  # It may be left out here, because a config file may give it.
             parser.add_argument(setting.name, nargs="?", metavar=setting.flag, help=setting.help)
+        elif setting.name in common:
+            _add_flag(parser, setting)
         elif setting.name not in without:
-            _add_flag(parser if setting.is_common else group_of(setting.group), setting)
+            flag = _add_flag(group_of(setting.group), setting)
+            hidden[flag] = flag.help
+            flag.help = argparse.SUPPRESS
+    parser.add_argument("--help-all", action=_HelpAll, nargs=0, const=hidden, help="Show every option.")
 
 
 def from_flags(kind: type[D], options: argparse.Namespace) -> D:
     return kind.from_values(_given(kind, options), Path.cwd())
 
 
-def add_run_settings(parser: argparse.ArgumentParser, kind: type[FlowSettings]) -> None:
+def add_run_settings(
+    parser: argparse.ArgumentParser, kind: type[FlowSettings], common: Collection[str] = ()
+) -> None:
     required = [setting.flag for setting in kind.declared() if setting.is_required]
     parser.usage = f"%(prog)s {' '.join(required)} [options]"
     parser.add_argument(
         "--config", metavar="FILE.toml", type=Path, help="Read settings from this file. A flag overrides it."
     )
-    add_flags(parser, kind)
+    add_flags(parser, kind, common)
 
 
 def run_settings(kind: type[S], options: argparse.Namespace) -> S:
@@ -72,16 +103,15 @@ def run_settings(kind: type[S], options: argparse.Namespace) -> S:
     return kind.from_values(from_file | flags, Path.cwd())
 
 
-def _add_flag(group: "argparse._ActionsContainer", setting: Setting) -> None:
+def _add_flag(group: "argparse._ActionsContainer", setting: Setting) -> argparse.Action:
     shown = (
         {True: "yes", False: "no"}[setting.default] if isinstance(setting.default, bool) else setting.default
     )
     help = setting.help + ("" if shown is None else f" (default: {shown})")
     if setting.type is bool:
-        group.add_argument(setting.flag, help=help, action=argparse.BooleanOptionalAction)
-        return
+        return group.add_argument(setting.flag, help=help, action=argparse.BooleanOptionalAction)
     placeholder = {int: "N", float: "X"}.get(setting.type, setting.name.rpartition("_")[2].upper())
-    group.add_argument(
+    return group.add_argument(
         setting.flag,
         help=help,
         action="append" if setting.is_list else "store",

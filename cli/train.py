@@ -11,15 +11,30 @@ from chunkwise.pipeline.core.records import narrowed_to
 from chunkwise.pipeline.settings import Settings
 
 HELD_STATUS = 3
+_COMMON = (
+    "name",
+    "text_column",
+    "label_column",
+    "multi_label",
+    "test",
+    "time_column",
+    "effort",
+    "encoder",
+    "vectors",
+    "target_precision",
+    "min_accuracy",
+    "workers",
+)
+_EXAMPLES = (
+    "chunkwise train tickets.csv --name routing",
+    "chunkwise train tickets.csv --text-column subject,body --label-column queue",
+    "chunkwise train demo --effort fast --vectors corpus    # needs no download",
+)
 
 
 def add_parser(commands: Commands) -> None:
-    add_run_settings(
-        add_command(
-            commands, "train", _train, "Train a model, test it, and make it champion if it is good enough."
-        ),
-        Settings,
-    )
+    help = "Train a model, test it, and make it champion if it is good enough."
+    add_run_settings(add_command(commands, "train", _train, help, examples=_EXAMPLES), Settings, _COMMON)
 
 
 def _train(options: argparse.Namespace) -> int:

@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from chunkwise.pipeline.commands.arguments import check, drift, evaluate
+    from chunkwise.pipeline.commands.public import check, drift, evaluate
     from chunkwise.pipeline.core.errors import ChunkwiseError, HeldError, InputError
     from chunkwise.pipeline.estimator import ChunkwiseClassifier
     from chunkwise.pipeline.registry.loading import load_model
@@ -28,9 +28,9 @@ _MODULES = {
     "ChunkwiseError": "core.errors",
     "HeldError": "core.errors",
     "InputError": "core.errors",
-    "check": "commands.arguments",
-    "drift": "commands.arguments",
-    "evaluate": "commands.arguments",
+    "check": "commands.public",
+    "drift": "commands.public",
+    "evaluate": "commands.public",
     "load_model": "registry.loading",
 }
 

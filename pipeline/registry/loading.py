@@ -10,9 +10,27 @@ from chunkwise.pipeline.predict.folder import Locator, load_files, require_trust
 
 
 def load_model(model: str | os.PathLike[str], *, trust_code: bool = False) -> Classifier:
-    """Load `NAME` (its champion), `NAME@ALIAS`, `NAME/VERSION`, or an exported folder.
+    """Load a trained model, from the registry or from an exported folder.
 
-    A model of the user's own network imports that code. An exported folder does so only with `trust_code`.
+    Args:
+        model: `NAME` for its champion, `NAME@ALIAS`, `NAME/VERSION`, or the path of an exported folder.
+            A folder needs no network and no home folder.
+        trust_code: Let an exported folder import the code of its own network. A registered model does so
+            without asking.
+
+    Returns:
+        The model. It stays the same version, even if another becomes champion later.
+
+    Raises:
+        InputError: There is no such model, or its files are damaged.
+
+    Examples:
+        >>> from chunkwise.pipeline import load_model
+        >>> model = load_model("routing")
+        >>> model.predict(["Where is my parcel?"])
+        ['delivery']
+        >>> model.name, model.version
+        ('routing', 1)
     """
     loaded = load_files(*locate_model(model, trust_code))
     loaded.folder = str(Path(model).expanduser().absolute()) if is_model_folder(model) else None

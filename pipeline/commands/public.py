@@ -1,7 +1,4 @@
-"""`check`, `evaluate` and `drift` for Python. Each returns the object that its command prints with --json.
-
-A source may also be a DataFrame or a list of dictionaries. Every other flag is a keyword argument.
-"""
+"""`check`, `evaluate` and `drift` for Python. Each returns what its command prints with --json."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -27,7 +24,29 @@ def check(
     encoder: Place | None = None,
     **settings: Any,
 ) -> PublicJson:
-    """Tell how a source is read, and what is wrong with it."""
+    """Tell how a source is read, and what is wrong with it.
+
+    Args:
+        source: The labelled rows: a path, a URL, a DataFrame or a list of dictionaries.
+        test: Test rows of your own, in any of those forms.
+        suspects: A file to write, with the rows whose labels are likeliest to be wrong.
+        encoder: The encoder that finds the suspects. `"none"` is faster.
+        **settings: Any other flag of `chunkwise check`, such as `label_column="queue"`.
+
+    Returns:
+        The dictionary that `chunkwise check --json` prints.
+
+    Raises:
+        InputError: The source cannot be read, or a setting is wrong.
+
+    Examples:
+        >>> from chunkwise.pipeline import check
+        >>> findings = check("tickets.csv")
+        >>> findings["rows"], sorted(findings["labels"])
+        (600, ['billing', 'delivery', 'login', 'repair'])
+        >>> findings["warnings"]
+        []
+    """
     from chunkwise.pipeline.commands.check import check_source
 
     with ExitStack() as stack:
@@ -46,7 +65,31 @@ def evaluate(
     trust_code: bool = False,
     **settings: Any,
 ) -> PublicJson:
-    """Measure how well a model does on labelled rows."""
+    """Measure how well a model does on labelled rows.
+
+    Args:
+        model: A loaded model, or anything that `load_model` takes.
+        source: The labelled rows: a path, a URL, a DataFrame or a list of dictionaries. If it has a test
+            part, only that is used.
+        against: Another model to compare with, or another system's predictions as a file or a DataFrame.
+        slice_column: Also give the scores for each value of this column.
+        suspects: A file to write, with the rows whose labels the model doubts most.
+        false_alarms: The share of ordinary rows to mark as out of scope, in place of the model's own.
+        trust_code: Let an exported folder import the code of its own network.
+        **settings: Any other flag of `chunkwise evaluate`, such as `label_column="queue"`.
+
+    Returns:
+        The dictionary that `chunkwise evaluate --json` prints.
+
+    Raises:
+        InputError: There is no such model, the source cannot be read, or a setting is wrong.
+
+    Examples:
+        >>> from chunkwise.pipeline import evaluate
+        >>> scores = evaluate("routing", "new.csv")
+        >>> scores["rows"], scores["accuracy"] > 0.9
+        (200, True)
+    """
     from chunkwise.pipeline.commands.evaluate import Request, evaluate_model
 
     with ExitStack() as stack:
@@ -63,7 +106,29 @@ def evaluate(
 
 
 def drift(model: Place | Classifier, source: Any, *, reference: Any = None, **settings: Any) -> PublicJson:
-    """Tell whether unlabelled rows differ from those that a model was made from. They may be plain texts."""
+    """Tell whether unlabelled rows differ from those that a model was made from.
+
+    Unlike the command, this leaves nothing for `chunkwise status` to show.
+
+    Args:
+        model: A loaded model, or anything that `load_model` takes.
+        source: The rows: a path, a URL, a DataFrame, or a list of dictionaries or of texts.
+        reference: Ordinary rows to compare with, in place of the model's test rows.
+        **settings: The flags of `chunkwise drift` that choose and read the rows, such as `since="24h"`.
+
+    Returns:
+        The dictionary that `chunkwise drift --json` prints.
+
+    Raises:
+        InputError: There is no such model, the source cannot be read, or a setting is wrong.
+
+    Examples:
+        >>> from chunkwise.pipeline import drift
+        >>> drift("routing", "new.csv")["outcome"]
+        'steady'
+        >>> drift("routing", [f"Voucher {number} has expired" for number in range(100)])["outcome"]
+        'drifted'
+    """
     from chunkwise.pipeline.commands.drift import look_for_drift
 
     if for_flows := settings.keys() & {"notify", "secret", "retries"}:
