@@ -22,7 +22,7 @@ else \
 fi
 endef
 
-.PHONY: demo install test pytest soak lint bench bench-fixed constraints
+.PHONY: demo install test pytest soak lint docs bench bench-fixed constraints
 
 demo: install
 	$(BIN)/chunkwise train demo --effort fast --vectors corpus
@@ -35,7 +35,7 @@ demo: install
 install: $(VENV)/installed
 
 test: $(VENV)/installed-dev
-	$(MAKE) --jobs 2 lint pytest
+	$(MAKE) --jobs 2 pytest lint docs
 
 # Two at once: a test with servers is itself several processes, and a third such test starves them.
 pytest: $(VENV)/installed-dev
@@ -45,14 +45,20 @@ pytest: $(VENV)/installed-dev
 soak: $(VENV)/installed-dev
 	$(BIN)/pytest -m soak $(ARGS)
 
-# mypy and the import check cannot follow the package mapping, so they get a tree that mirrors it.
-lint: $(VENV)/installed-dev
+lint: $(VENV)/installed-dev build/linked
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf build/linked && mkdir -p build/linked/chunkwise
-	for package in $(PACKAGES); do ln -s ../../../$$package build/linked/chunkwise/; done
 	$(BIN)/mypy
 	PYTHONPATH=build/linked $(BIN)/lint-imports --no-cache
+
+# The manual as a site, in build/site. A broken link or anchor fails the build.
+docs: $(VENV)/installed-dev build/linked
+	$(BIN)/mkdocs build --strict
+
+# mypy, the import check and the manual cannot follow the package mapping, so they get a tree that mirrors it.
+build/linked: Makefile
+	rm -rf $@ && mkdir -p $@/chunkwise
+	for package in $(PACKAGES); do ln -s ../../../$$package $@/chunkwise/; done
 
 # Needs the `fasttext` command, and the data that docs/benchmarks.md names.
 bench: $(VENV)/installed-dev
