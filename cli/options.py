@@ -76,7 +76,9 @@ def add_flags(
             flag = _add_flag(group_of(setting.group), setting)
             hidden[flag] = flag.help
             flag.help = argparse.SUPPRESS
-    parser.add_argument("--help-all", action=_HelpAll, nargs=0, const=hidden, help="Show every option.")
+    parser.add_argument(
+        "--help-all", action=_HelpAll, nargs=0, const=hidden, help="Show the less common options too."
+    )
 
 
 def from_flags(kind: type[D], options: argparse.Namespace) -> D:

@@ -12,7 +12,7 @@ from chunkwise.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 OUTSIDE = {"README.md": "index.md", "CHANGELOG.md": "changelog.md"}
-COMMANDS_MARK = "<!-- commands -->"
+COMMANDS_MARK = "`make docs` adds every command's options here."
 
 
 def on_files(files, config):
@@ -27,7 +27,7 @@ def on_page_markdown(markdown, **context):
     for name, page in OUTSIDE.items():
         markdown = markdown.replace(f"](../{name}", f"]({page}").replace(f"]({name}", f"]({page}")
     if COMMANDS_MARK in markdown:
-        os.environ["COLUMNS"] = "90"  # argparse would take the width of the terminal.
+        os.environ["COLUMNS"] = "80"  # argparse would take the width of the terminal.
         markdown = markdown.replace(COMMANDS_MARK, "\n".join(_sections()))
     return markdown
 

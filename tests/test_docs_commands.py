@@ -49,7 +49,7 @@ def test_the_backup_finds_the_default_home(tmp_path, monkeypatch):
 @pytest.fixture
 def reference(monkeypatch):
     """The page of commands, as the site has it."""
-    monkeypatch.setenv("COLUMNS", "80")  # The hook changes it, and this undoes that.
+    monkeypatch.setenv("COLUMNS", "80")  # The hook sets it too, and this undoes that.
     hooks = runpy.run_path(ROOT / "docs/hooks.py")
     return hooks["on_page_markdown"]((ROOT / "docs/commands.md").read_text())
 
