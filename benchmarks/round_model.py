@@ -1,4 +1,4 @@
-"""The cost model of a round, as docs/cluster.md states it."""
+"""The cost model of a round, as docs/benchmarks.md describes it."""
 
 import itertools
 import math

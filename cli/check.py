@@ -26,7 +26,7 @@ def add_parser(commands: Commands) -> None:
 def add_source_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help=SOURCE_HELP)
     parser.add_argument("--test", metavar="SOURCE", help=TEST_HELP)
-    add_flags(parser, DataSettings)
+    add_flags(parser, DataSettings, common=("text_column", "label_column", "multi_label"))
 
 
 def _check(options: argparse.Namespace) -> None:

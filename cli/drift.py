@@ -34,7 +34,7 @@ def add_parser(commands: Commands) -> None:
         _drift,
         "Tell whether unlabelled rows differ from those that a model was made from.",
     )
-    add_run_settings(parser, DriftSettings)
+    add_run_settings(parser, DriftSettings, common=("text_column", "since", "reference", "notify"))
     group = parser.add_argument_group("on a schedule")
     group.add_argument("--cron", help="Look at these times, such as '0 7 * * *', and not now.")
     add_schedule_flags(group)

@@ -36,7 +36,7 @@ def add_parser(commands: Commands) -> None:
     )
     parser.add_argument("--false-alarms", metavar="X", type=float, help=FALSE_ALARMS_HELP)
     parser.add_argument("--trust-code", action="store_true", help=TRUST_HELP)
-    add_flags(parser, DataSettings, without=_IGNORED)
+    add_flags(parser, DataSettings, common=("text_column", "label_column"), without=_IGNORED)
 
 
 def _evaluate(options: argparse.Namespace) -> None:

@@ -49,7 +49,7 @@ def add_parser(commands: Commands) -> None:
     )
     parser.add_argument("--false-alarms", metavar="X", type=float, help=FALSE_ALARMS_HELP)
     parser.add_argument("--trust-code", action="store_true", help=TRUST_HELP)
-    add_flags(parser, FormSettings)
+    add_flags(parser, FormSettings, common=("text_column",))
 
 
 def _predict(options: argparse.Namespace) -> None:

@@ -21,7 +21,9 @@ def add_parser(commands: Commands) -> None:
     )
     parser.add_argument("--cron", default="0 3 * * *", help="Run at these times. (default: '%(default)s')")
     add_schedule_flags(parser)
-    add_run_settings(parser, Settings)
+    add_run_settings(
+        parser, Settings, common=("name", "id_column", "max_data_age", "keep_versions", "notify")
+    )
     stop = add_command(commands, "unschedule", _unschedule, "Remove a model's schedule.", json=False)
     stop.add_argument("name", metavar="NAME", help="Stop retraining the model of this name.")
     stop.add_argument("--drift", action="store_true", help="Stop looking for drift, and go on retraining.")

@@ -13,7 +13,7 @@ from chunkwise.pipeline.settings import ScoringSettings
 
 def add_parser(commands: Commands) -> None:
     parser = add_command(commands, "score", _score, "Label a large source on the Dask cluster, as a flow.")
-    add_run_settings(parser, ScoringSettings)
+    add_run_settings(parser, ScoringSettings, common=("text_column", "top", "trust_code", "workers"))
 
 
 def _score(options: argparse.Namespace) -> None:

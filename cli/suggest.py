@@ -33,7 +33,7 @@ def add_parser(commands: Commands) -> None:
     )
     parser.add_argument("--label-column", metavar="COLUMN", help="Look for a row's label in this column.")
     parser.add_argument("--trust-code", action="store_true", help=TRUST_HELP)
-    add_flags(parser, FormSettings)
+    add_flags(parser, FormSettings, common=("text_column",))
 
 
 def _suggest(options: argparse.Namespace) -> None:

@@ -108,11 +108,11 @@ class Settings(
 
     group: ClassVar = DataSettings.group
 
-    source: str = setting(MISSING, SOURCE_HELP, is_common=True, anchor=absolute_source)
+    source: str = setting(MISSING, SOURCE_HELP, anchor=absolute_source)
     name: str | None = setting(
-        None, "Register the model under this name. By default it is named after the source.", is_common=True
+        None, "Register the model under this name. By default it is named after the source."
     )
-    test: str | None = setting(None, TEST_HELP, is_common=True, anchor=absolute_source)
+    test: str | None = setting(None, TEST_HELP, anchor=absolute_source)
     sha256: str | None = setting(None, "Refuse the source unless it has this checksum.")
     keep_versions: int | None = setting(
         None,
@@ -180,18 +180,17 @@ class ScoringSettings(RunSettings, FormSettings):
 
     group: ClassVar = "the answers"
 
-    model: str = setting(MISSING, MODEL_HELP, is_common=True, anchor=_absolute_model)
-    source: str = setting(MISSING, SOURCE_HELP, is_common=True, anchor=absolute_source)
+    model: str = setting(MISSING, MODEL_HELP, anchor=_absolute_model)
+    source: str = setting(MISSING, SOURCE_HELP, anchor=absolute_source)
     output: str = setting(
         MISSING,
         "Write to this path or fsspec URL, which ends in .csv, .jsonl or .parquet. With a * in its name, as "
         "in out/part-*.csv, the workers write numbered files.",
-        is_common=True,
         anchor=absolute_place,
     )
-    top: int | None = setting(None, TOP_HELP, least=1, is_common=True)
+    top: int | None = setting(None, TOP_HELP, least=1)
     false_alarms: float | None = setting(None, FALSE_ALARMS_HELP, least=0, below=1)
-    trust_code: bool = setting(False, TRUST_HELP, is_common=True)
+    trust_code: bool = setting(False, TRUST_HELP)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -210,9 +209,9 @@ class ScoringSettings(RunSettings, FormSettings):
 class DriftSettings(FlowSettings, TrafficSettings, FormSettings):
     """The settings of a look for drift."""
 
-    model: str = setting(MISSING, MODEL_HELP, is_common=True, anchor=_absolute_model)
-    source: str = setting(MISSING, SOURCE_HELP, is_common=True, anchor=absolute_source)
-    trust_code: bool = setting(False, TRUST_HELP, is_common=True)
+    model: str = setting(MISSING, MODEL_HELP, anchor=_absolute_model)
+    source: str = setting(MISSING, SOURCE_HELP, anchor=absolute_source)
+    trust_code: bool = setting(False, TRUST_HELP)
 
     def __post_init__(self) -> None:
         super().__post_init__()

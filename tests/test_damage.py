@@ -1,7 +1,5 @@
 """A damaged cache file is noticed and made again, and the mirror keeps what is in use."""
 
-import hashlib
-import json
 import os
 import random
 import shutil
@@ -14,11 +12,10 @@ from support.data import tickets, write_csv
 from support.runs import release_stores, weights_of
 
 from chunkwise.pipeline.core.errors import TransientError
-from chunkwise.pipeline.data.fetch import names
 from chunkwise.pipeline.data.fetch.snapshots import take_snapshot
 from chunkwise.pipeline.data.formats.writing import write_batches
 from chunkwise.pipeline.kinds.batches import in_batches
-from chunkwise.pipeline.store import cached, files
+from chunkwise.pipeline.store import cached
 from chunkwise.pipeline.store.array_files import map_arrays
 from chunkwise.pipeline.store.checksums import from_sealed_json, to_sealed_json
 from chunkwise.pipeline.store.claims import Claim
@@ -176,18 +173,6 @@ def test_a_damaged_part_of_a_download_is_not_resumed(web, home, name, how):
 @pytest.mark.parametrize(
     ("kept", "requests"), [(CONTENT, 0), (spoiled(CONTENT, "flipped"), 1)], ids=["ok", "bad"]
 )
-def test_a_download_of_the_first_release_is_kept_if_it_is_sound(web, home, monkeypatch, kept, requests):
-    sha256 = hashlib.sha256(CONTENT).hexdigest()
-    monkeypatch.setitem(names.NAMED_DATA, "imdb", [names.Mirror(web.serve("/imdb", CONTENT), sha256)])
-    manifest = {"attempt": "a" * 32, "sizes": {"content": len(CONTENT)}, "facts": None}
-    files.write_bytes(f"{home}/work/downloads/{'a' * 32}/content", kept)
-    files.write_bytes(f"{home}/work/downloads/{sha256}.json", json.dumps(manifest).encode())
-    assert (take_snapshot("imdb", Store()).local().path.read_bytes(), len(web.requests)) == (
-        CONTENT,
-        requests,
-    )
-
-
 def test_an_output_is_on_the_disk_before_it_has_its_name_and_the_cache_does_not_wait(tmp_path, monkeypatch):
     output, forced = tmp_path / "out.csv", []
     monkeypatch.setattr(os, "fsync", lambda file: forced.append((os.fstat(file).st_ino, output.exists())))

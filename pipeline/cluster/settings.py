@@ -17,7 +17,7 @@ WORKERS_HELP = (
 class ClusterSettings(Declared):
     group: ClassVar = "where it runs"
 
-    workers: int | None = setting(None, WORKERS_HELP, least=1, is_common=True)
+    workers: int | None = setting(None, WORKERS_HELP, least=1)
     scheduler: str | None = setting(None, "Use the Dask scheduler at this address, and start no workers.")
     work_dir: str | None = setting(
         None,

@@ -31,7 +31,6 @@ class Setting:
     below: float | None = None
     word: str | None = None  # a word that may stand in place of the number
     is_list: bool = False  # Several values are joined by commas.
-    is_common: bool = False  # `--help` shows it first.
     anchor: Callable[[str, Path], str] | None = None  # It makes a path absolute, given a folder.
     # These are filled in from the field, and from the class that declares it.
     name: str = ""

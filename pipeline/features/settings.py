@@ -18,7 +18,6 @@ class VectorSettings(Declared):
         "Choose the word vectors. With auto, a run without an encoder downloads GloVe once. With corpus, "
         "they are fitted on your texts. You can also give none, a path, a URL or one of "
         f"{', '.join(NAMED_VECTORS)}.",
-        is_common=True,
         anchor=lambda value, folder: value if value in VECTOR_KEYWORDS else absolute_source(value, folder),
     )
     vectors_member: str | None = setting(

@@ -1,4 +1,4 @@
-"""The gate: whether a model is promoted, kept or held. docs/gate.md lists the checks."""
+"""The gate: whether a model is promoted, kept or held. docs/checks.md lists the checks."""
 
 import re
 from dataclasses import dataclass, field

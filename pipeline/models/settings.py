@@ -21,7 +21,6 @@ class ModelSettings(Declared):
         None,
         f"Train this model: {', '.join(MODELS)}, or your own network as package.module:factory. The "
         "default is linear, or convnet for images without an encoder.",
-        is_common=True,
     )
     seed: int = setting(0, "Seed every shuffle with this number.", least=0, below=2**63)
     epochs: int | None = setting(

@@ -14,13 +14,10 @@ STEADY, DRIFTED, TOO_FEW_ROWS = "steady", "drifted", "too_few_rows"
 class TrafficSettings(Declared):
     group: ClassVar = "which rows are compared"
 
-    since: str | None = setting(
-        None, "Use only the rows of this last period, such as 24h or 7d.", is_common=True
-    )
+    since: str | None = setting(None, "Use only the rows of this last period, such as 24h or 7d.")
     reference: str | None = setting(
         None,
         "Compare with the rows of this source, in place of the model's test rows. They need no labels.",
-        is_common=True,
         anchor=absolute_source,
     )
     time_column: str | None = setting(

@@ -24,13 +24,11 @@ class EffortSettings(Declared):
         None,
         "With fast, learn from words alone. With balanced, the default, add a pretrained encoder if that "
         "takes only minutes and helps. With best, take up to about an hour.",
-        is_common=True,
     )
     encoder: str | None = setting(
         None,
         "Use this pretrained encoder: a name on Hugging Face, a folder, or none. The default is auto, which "
         "picks an English or a multilingual one.",
-        is_common=True,
         anchor=_absolute_encoder,
     )
     refit: bool = setting(

@@ -145,7 +145,13 @@ def pin_surface():
         wording = ("title", "description", "position")
         return {name: {key: each[key] for key in each if key not in wording} for name, each in schema.items()}
 
-    flags = {each: release.flags_in(chunkwise(*each.split(), "--help").finish().stdout) for each in HELPS}
+    def flags_of(command):
+        text = chunkwise(*command.split(), "--help").finish().stdout
+        if "--help-all" in text:
+            text = chunkwise(*command.split(), "--help-all").finish().stdout
+        return release.flags_in(text)
+
+    flags = {each: flags_of(each) for each in HELPS}
     return {"flags": flags, "parameters": {flow.name: parameters(flow) for flow in (train, score, drift)}}
 
 

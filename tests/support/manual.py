@@ -1,6 +1,5 @@
 """The shell commands of the manual's pages, and the files that they speak of."""
 
-import json
 import re
 import shlex
 import shutil
@@ -65,15 +64,10 @@ def write_files(page):
     write_csv(Path("theirs.csv"), rows, ("text", "prediction"))
     write_csv(Path("queues.csv"), [("repair", "delivery"), ("other", "")], ("old", "new"))
     write_csv(Path("labels/export.csv"), rows + [(text, "") for text, _ in new])
-    nested = ({"data": {"body": text}, "meta": {"queue": label}} for text, label in rows)
-    Path("tickets.jsonl").write_text("\n".join(map(json.dumps, nested)))
     with closing(sqlite3.connect("shop.db")) as database, database:
         database.execute("CREATE TABLE tickets (text, label)")
         database.executemany("INSERT INTO tickets VALUES (?, ?)", rows)
 
-    digits = [(*pixels[:, 0], *pixels[0], label) for pixels, label in stripes(300, side=8)]
-    header = (*(f"pixel{n}" for n in range(16)), "digit")
-    write_csv(Path("digits.csv"), digits, header)
     shutil.copy(write_log(Path("clicks.txt"), clicks(2000)), "train.txt")
     write_images("photos", stripes(150))
     Path("new").mkdir()

@@ -19,7 +19,6 @@ class FormSettings(Selection):
         None,
         "Read the text from this column, or from several, as in subject,body.",
         is_list=True,
-        is_common=True,
     )
     encoding: str | None = setting(None, "Decode the file with this encoding, such as cp1251.")
     separator: str | None = setting(None, "Split the cells at this character. Write tab or space for those.")

@@ -13,10 +13,10 @@ class DataSettings(FormSettings):
     group: ClassVar = "columns and the split"
 
     label_column: str | None = setting(
-        None, "Read the label from this column, or from several, as in tag_* or area,topic.", is_common=True
+        None, "Read the label from this column, or from several, as in tag_* or area,topic."
     )
     multi_label: bool | None = setting(
-        None, "Let a row have several labels, as in a|b. Lists of labels imply it.", is_common=True
+        None, "Let a row have several labels, as in a|b. Lists of labels imply it."
     )
     skip_unlabelled: bool = setting(False, "Leave out the rows without a label, however many there are.")
     keep_unlabelled: bool = setting(False, "Take a row without a label for one to which no label applies.")

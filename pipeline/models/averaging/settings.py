@@ -22,7 +22,7 @@ class TrainingSettings(Declared):
     class_weight: Literal["none", "balanced"] = setting(
         "none", "With balanced, every label has the same total weight, however many rows it has."
     )
-    # Only this default stayed level with one chunk on long and short texts alike. See docs/averaging.md.
+    # Only this default stayed level with one chunk on long and short texts alike. See docs/benchmarks.md.
     averaging: Rule = setting("scaled", "Merge the chunks' changes by this rule.")
     optimizer_state: Literal["average", "reset"] = setting(
         "average", "Do this to the optimizer's state at each averaging."
