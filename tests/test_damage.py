@@ -170,9 +170,6 @@ def test_a_damaged_part_of_a_download_is_not_resumed(web, home, name, how):
     assert (take_snapshot(url, Store()).local().path.read_bytes(), web.statuses) == (CONTENT, [200, 200])
 
 
-@pytest.mark.parametrize(
-    ("kept", "requests"), [(CONTENT, 0), (spoiled(CONTENT, "flipped"), 1)], ids=["ok", "bad"]
-)
 def test_an_output_is_on_the_disk_before_it_has_its_name_and_the_cache_does_not_wait(tmp_path, monkeypatch):
     output, forced = tmp_path / "out.csv", []
     monkeypatch.setattr(os, "fsync", lambda file: forced.append((os.fstat(file).st_ino, output.exists())))
