@@ -1,5 +1,8 @@
 """Measures the constants of a round's cost model one by one, checks the model against whole rounds on IMDB
-x 10, and prints what it predicts for larger clusters."""
+x 10, and prints what it predicts for larger clusters.
+
+The predictions assume one chunk a worker, blocks that are already loaded, and no TLS.
+"""
 
 import argparse
 import dataclasses

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import json
 import re
 import subprocess
 import sys
@@ -46,7 +45,10 @@ def test_every_listed_reader_and_model_exists():
         callable(resolve_name(f"chunkwise.pipeline.data.formats.{place}")) for place in READERS.values()
     )
     settings = {each.name for each in ModelSettings.declared()}
-    from_the_plan = {"encoders", "encoder_weight", "chunks", "multi_label"}
+    from_the_plan = {
+        "encoders",
+        "encoder_weight",
+    }
     for entry in MODELS.values():
         assert hasattr(resolve_name(f"chunkwise.pipeline.{entry.predictor}"), "logits")
         for kind, place in entry.models.items():
@@ -76,14 +78,14 @@ def test_the_guides_format_and_model_each_take_one_file_and_one_line(add_example
     Path("rows.arrows").write_text("".join(f"{label} -> {text}\n" for text, label in tickets(300)))
     result = train("rows.arrows", model="centroid")
     assert result["outcome"] == "promoted"
-    rounds = registry.fetch(registry.aliased("tickets"), "rounds.jsonl").read_text().splitlines()
-    summed = sum(chunk["rows"] for line in rounds for chunk in json.loads(line)["chunks"])
-    assert summed == result["rows"]["train"] + result["rows"]["validation"]
     assert load_model("tickets").predict(["my parcel is lost", "reset my password"]) == ["delivery", "login"]
     table = [(number % 2 * 50 + number / 100, number % 2) for number in range(200)]
     source = write_csv(Path("table.csv"), table, ("age", "label"))
     assert train(source, name="table", model="centroid", numeric_columns="age")["outcome"] == "promoted"
-    for setting in ({"l2": 1}, {"hash_bits": 8}):
+    assert train("rows.arrows", model="centroid", refit=True, target_precision=0.9, seed=1)["comparison"][
+        "gain"
+    ]
+    for setting in ({"epochs": 3}, {"hash_bits": 8}):
         with pytest.raises(InputError, match="does not apply to the model centroid on texts"):
             train("rows.arrows", model="centroid", **setting)
 

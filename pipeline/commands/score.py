@@ -1,4 +1,7 @@
-"""The three steps of a scoring run, as plain functions. Each may be repeated after any fault."""
+"""The three steps of a scoring run, as plain functions. Each may be repeated after any fault.
+
+A source under 0.5 MB, or one that cannot be cut, is read by the client and gives one file.
+"""
 
 import logging
 

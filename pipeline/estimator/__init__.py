@@ -99,6 +99,15 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.l1, self.l2 = l1, l2
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # noqa: N803
+        """Train on these rows.
+
+        Args:
+            X: Texts, or a NumPy, SciPy sparse or Dask array. A Dask array stays on the workers.
+            y: Each row's label, or a matrix of 0 and 1. All of it comes to this process. With a matrix and
+                under 1,000 rows, each threshold is 0.5.
+            sample_weight: Each row's weight. Whole numbers that add up to under 1,000 give exactly the
+                result of repeating the rows.
+        """
         self._words = None
         self.__dict__.pop("thresholds_", None)
         matrix, labels, weights = self._rows(X, _computed(y), sample_weight)
@@ -127,16 +136,18 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def decision_function(self, X: Any) -> Any:  # noqa: N803
-        """For a Dask array the result is lazy, as it is for `predict` and `predict_proba`."""
+        """Return the logits of each row of `X`. For a Dask array the result is lazy."""
         check_is_fitted(self)
         return self._for_each_block(self._scores, X)
 
     def predict(self, X: Any) -> Any:  # noqa: N803
+        """Return the label of each row of `X`. For a Dask array the result is lazy."""
         check_is_fitted(self)
         return self._for_each_block(self._answers, X)
 
     @available_if(lambda self: self.estimator is None or hasattr(self.estimator, "predict_proba"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Any:  # noqa: N803
+        """Return the probabilities of each row of `X`, in the order of `classes_`."""
         check_is_fitted(self)
         if self.estimator is not None:
             return self._for_each_block(self.estimator_.predict_proba, X)

@@ -8,7 +8,7 @@ import numpy as np
 from chunkwise.pipeline.core.arrays import Array, Arrays, log_softmax
 from chunkwise.pipeline.models.history import EpochScores
 from chunkwise.pipeline.targets.label_arrays import totals_of
-from chunkwise.pipeline.targets.losses import Loss
+from chunkwise.pipeline.targets.losses import Loss, Priors
 from chunkwise.pipeline.targets.predictions import HeldOutLogits
 from chunkwise.pipeline.targets.target import Confidence, Target
 
@@ -36,7 +36,9 @@ class HeldOut(NamedTuple):
 
     @classmethod
     def of(cls, held: HeldOutLogits, loss: Loss) -> "HeldOut":
-        return cls(summarize([sums_of(loss, held)], loss), lambda: held)
+        return cls(
+            summarize([_sums(loss, held.logits, held.labels, held.weights, held.priors)], loss), lambda: held
+        )
 
     def confidence(self, target: Target, precision: float | None = None) -> Confidence:
         return target.calibrate(self.logits, self.scores.temperature, precision)
@@ -48,17 +50,17 @@ def logits_of_block(logits: Array, block: Arrays) -> HeldOutLogits:
 
 
 def sums_of_block(loss: Loss, logits: Array, block: Arrays) -> Sums:
-    return sums_of(loss, logits_of_block(logits, block))
+    return _sums(loss, logits, block["labels"], block["weights"], block.get("priors", 0.0))
 
 
-def sums_of(loss: Loss, held: HeldOutLogits) -> Sums:
-    logits, labels, weights = held.logits, held.labels, held.weights.astype(np.float64)
+def _sums(loss: Loss, logits: Array, labels: Array, weights: Array, priors: Priors) -> Sums:
+    weights = weights.astype(np.float64)
     with np.errstate(all="ignore"):  # The training loop reports a loss that is not finite.
         logs = log_softmax(logits[:: 1 + len(labels) // _SPREAD_ROWS])
         spread = float(np.median(np.abs(logs - np.median(logs, axis=0)).mean(axis=1))) * len(labels)
-    correct = float(weights[loss.is_right(logits + held.priors, labels)].sum())
+    correct = float(weights[loss.is_right(logits + priors, labels)].sum())
     factors = np.exp(-_LOG_TEMPERATURES)
-    losses = loss.summed(np.ascontiguousarray(logits, np.float32), labels, weights, factors, held.priors)
+    losses = loss.summed(np.ascontiguousarray(logits, np.float32), labels, weights, factors, priors)
     by_label = totals_of(labels, logits.shape[1], weights)
     return Sums(len(labels), float(weights.sum()), correct, *losses, by_label, spread)
 

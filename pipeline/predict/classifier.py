@@ -69,7 +69,23 @@ class Encoding(Protocol):
 
 
 class Classifier:
-    """Nothing in it changes after loading, so any number of threads may call it."""
+    """A trained model. Nothing in it changes after loading, so any number of threads may call it.
+
+    Attributes:
+        labels: The labels that it knows.
+        name: Its name in the registry.
+        version: Its version there.
+        threshold: An answer with a lower probability is unsure. It is None without `--target-precision`.
+        multi_label: Whether each answer is a list: several labels, or a path of labels.
+
+    Examples:
+        >>> from chunkwise.pipeline import load_model
+        >>> model = load_model("routing")
+        >>> model.predict(["I forgot my password"])
+        ['login']
+        >>> model.predict_proba(["I forgot my password"]).shape
+        (1, 4)
+    """
 
     def __init__(
         self,
@@ -97,16 +113,29 @@ class Classifier:
         return f"{self.name}/{self.version}"
 
     def predict(self, inputs: Iterable[Any]) -> list[Any]:
-        """Return the likeliest label of each text, image or row of a table, or else its list of labels."""
+        """Return the label of each input, or its list of labels if `multi_label` is true.
+
+        Args:
+            inputs: Texts, images or a table's rows. Rows may be a DataFrame or a list of dictionaries.
+        """
         return self.answers(inputs)[self.target.answer_column]
 
     def predict_proba(self, inputs: Iterable[Any]) -> Array:
-        """Return probabilities of shape (inputs, labels), in the order of `labels`."""
+        """Return probabilities of shape (inputs, labels), in the order of `labels`.
+
+        Args:
+            inputs: The same as for `predict`.
+        """
         found = (np.exp(each.logs) for each in self._batches(inputs))
         return np.concatenate([np.empty((0, len(self.labels))), *found])
 
     def out_of_scope(self, inputs: Iterable[Any], false_alarms: float | None = None) -> list[bool]:
-        """Tell for each input whether none of the labels fits it. `false_alarms` moves the threshold."""
+        """Tell for each input whether none of the labels fits it. It needs `--out-of-scope` in training.
+
+        Args:
+            inputs: The same as for `predict`.
+            false_alarms: The share of ordinary inputs to mark, in place of the one that it was trained with.
+        """
         model = self.with_false_alarms(false_alarms)
         model.require_scope()
         return model.answers(inputs)["out_of_scope"]

@@ -46,7 +46,6 @@ class Recipe:
     model: Model[Any]
     settings: TrainingSettings
     code_digest: str | None  # of the user's own network
-    confidence: Confidence | None = None  # It is given if there are no validation rows to measure it on.
 
     @classmethod
     def of(cls, rows: Rows, vectors: Vectors, model: Model[Any], settings: TrainingSettings) -> "Recipe":
@@ -78,15 +77,16 @@ class Recipe:
             blocks.facts.vector_coverage,
         )
 
-    def fit(self, executor: Executor, store: Store, checkpoints: str) -> "Fitted":
-        rows, confidence = self.training_rows(executor, store), self.confidence
+    def fit(
+        self, executor: Executor, store: Store, checkpoints: str, folds: HeldOut | None = None
+    ) -> "Fitted":
+        """A recipe without validation rows is calibrated on the `folds` of a cross-validation."""
+        rows = self.training_rows(executor, store)
         fit = self.model.fit(rows, executor, checkpoints)
-        if not confidence:
-            assert fit.held_out
-            confidence = fit.carry_over(
-                fit.held_out.confidence(self.rows.target, self.settings.target_precision)
-            )
-        return Fitted(self, rows, fit, confidence)
+        held_out = folds or fit.held_out
+        assert held_out
+        confidence = held_out.confidence(self.rows.target, self.settings.target_precision)
+        return Fitted(self, rows, fit, held_out, confidence if folds else fit.carry_over(confidence))
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,7 @@ class Fitted:
     recipe: Recipe
     rows: TrainingRows[Any]
     fit: Fit
+    held_out: HeldOut
     confidence: Confidence
     scope: Scope | None = None
 
@@ -112,11 +113,6 @@ class Fitted:
             "encoder": encoder,
             "chunks": len(self.rows.chunks),
         }
-
-    @property
-    def held_out(self) -> HeldOut:
-        assert self.fit.held_out
-        return self.fit.held_out
 
     def save(self, folder: str, prefix: str = "") -> str:
         """Write the model's files, and return the digest of its weights."""

@@ -150,6 +150,7 @@ class Planner:
         wanted = self._for_best(default) if self._effort == BEST else [default]
         if not (frozen := self._available(wanted) or self._available({default} - set(wanted))):
             return None
+        # On images, a comparison with convnet would take minutes more.
         needs_encoder = model.encoder_use is EncoderUse.FROZEN
         return Approach(model, self._effort, frozen, needs_encoder, self._fine_tuned(default.name))
 

@@ -18,7 +18,6 @@ from chunkwise.pipeline.features.encoders.embeddings import Embeddings
 from chunkwise.pipeline.kinds.encoder import Encoder, encoder_digest
 from chunkwise.pipeline.models.averaging.settings import FALSE_ALARMS, TrainingSettings
 from chunkwise.pipeline.models.base import Head
-from chunkwise.pipeline.models.held_out import HeldOut
 from chunkwise.pipeline.predict.heads import centred
 from chunkwise.pipeline.predict.scope import SCOPE_VECTORS, Neighbours, Scope, in_eight_bits, leads_of
 from chunkwise.pipeline.search.fitting import Fitted
@@ -59,9 +58,9 @@ class Scoping:
         self._false_alarms = FALSE_ALARMS if settings.false_alarms is None else settings.false_alarms
         self._others = [rows.labels.index(self._other)] if self._other else []
 
-    def scope(self, tested: Fitted, held_out: HeldOut) -> Scope:
+    def scope(self, tested: Fitted) -> Scope:
         """The held-out rows stand for the ordinary rows still to come."""
-        answers, confidence = held_out.logits(), held_out.confidence(self._rows.target)
+        answers, confidence = tested.held_out.logits(), tested.held_out.confidence(self._rows.target)
         ordinary = np.flatnonzero(~has_any(answers.labels, self._others))
         if not len(ordinary):
             raise InputError(f"Every validation row has the label {self._other!r}. Add rows of the others.")

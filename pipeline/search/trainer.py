@@ -4,7 +4,6 @@ import logging
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from msgspec import Struct, structs
@@ -79,8 +78,6 @@ class _Choice:
     refitted: Callable[[], Fitted]  # It trains the same on all rows.
     candidates: list[Tried]
     chosen: Tried
-    held_out: HeldOut
-    cross_validated: Callable[[], HeldOut] | None = None  # on all rows, if the refit holds none out
 
 
 class Trainer:
@@ -105,10 +102,10 @@ class Trainer:
             return stuck.diagnosis
         if plan.recipe.settings.marks_scope:
             scoping = Scoping(plan.recipe.rows, plan.recipe.settings, self._embeddings)
-            scope = scoping.scope(tested, choice.held_out)
+            scope = scoping.scope(tested)
             tested = scoping.added_to(tested, scope, has_test_rows=False)
             shipped = scoping.added_to(shipped, scope, has_test_rows=True) if plan.refits else tested
-        refit = self._refit_facts(choice, shipped, tested.save(folder, TESTED)) if plan.refits else None
+        refit = self._refit_facts(shipped, tested.save(folder, TESTED)) if plan.refits else None
         tested.save_rounds(folder)
         return Trained(
             shipped.save(folder),
@@ -124,20 +121,19 @@ class Trainer:
         for each in self._checkpoints:
             files.remove(each)
 
-    def _refit_facts(self, choice: _Choice, shipped: Fitted, tested_sha256: str) -> Refit:
+    def _refit_facts(self, shipped: Fitted, tested_sha256: str) -> Refit:
         """The twin never meets a label that only the test rows have, so measure here what harm those do."""
         rows, lost = self._plan.recipe.rows, 0.0
         if added := rows.labels[rows.learned_labels :]:
-            held_out = choice.cross_validated() if choice.cross_validated else shipped.held_out
-            held, confidence = held_out.logits(), held_out.confidence(rows.target)
+            held, confidence = shipped.held_out.logits(), shipped.held_out.confidence(rows.target)
             logits = held.logits / confidence.temperature
             lost = confidence.target.lost_beyond(logits, held.labels, rows.learned_labels)
         return Refit(rows.counts.total, added, tested_sha256, lost)
 
-    def _fit(self, recipe: Recipe) -> Fitted:
+    def _fit(self, recipe: Recipe, folds: HeldOut | None = None) -> Fitted:
         folder = f"{self._store.folder('checkpoints', recipe.key)}/{uuid.uuid4().hex}"
         self._checkpoints.append(folder)
-        return recipe.fit(self._executor, self._store, folder)
+        return recipe.fit(self._executor, self._store, folder, folds)
 
     def _refit(self, recipe: Recipe) -> Fitted:
         return self._fit(replace(recipe, settings=replace(recipe.settings, train_on_validation=True)))
@@ -150,7 +146,7 @@ class Trainer:
         def refitted() -> Fitted:
             return self._refit(replace(recipe, rows=view_of(self._plan.recipe.rows, "tenth", True)))
 
-        return _Choice(fitted, refitted, [own], own, fitted.held_out)
+        return _Choice(fitted, refitted, [own], own)
 
     def _searched(self) -> _Choice:
         base, approach = self._plan.recipe, self._plan.approach
@@ -164,18 +160,20 @@ class Trainer:
         results = search.run(self._executor)
         variant, held_out, summary = min(results, key=lambda each: each.summary.loss)
         log.info("Chose %s.", summary.name)
-        folded = None
-        if not cross_validates:
-            tested, whole = recipe_of(variant, base, "own"), recipe_of(variant, base, "tenth", True)
-        else:  # The folds have chosen the epochs and the calibration, so every row can train.
-            folded = partial(search.on_all_rows, variant, self._executor)
-            variant = variant._replace(model=variant.model.with_best_epoch(summary.epochs))
-            base = replace(
-                base, confidence=held_out.confidence(base.rows.target, base.settings.target_precision)
-            )
-            tested, whole = (recipe_of(variant, base, "none", each) for each in (False, True))
-        summaries = [each.summary for each in results]
-        return _Choice(self._fit(tested), partial(self._refit, whole), summaries, summary, held_out, folded)
+        if cross_validates:  # The folds choose the epochs and the calibration, so every row can train.
+            final = variant._replace(model=variant.model.with_best_epoch(summary.epochs))
+            tested = self._fit(recipe_of(final, base, "none"), held_out)
+        else:
+            tested = self._fit(recipe_of(variant, base, "own"))
+
+        def refitted() -> Fitted:
+            if not cross_validates:
+                return self._refit(recipe_of(variant, base, "tenth", True))
+            has_new_labels = len(base.rows.labels) > base.rows.learned_labels
+            folds = search.on_all_rows(variant, self._executor) if has_new_labels else held_out
+            return self._fit(recipe_of(final, base, "none", True), folds)
+
+        return _Choice(tested, refitted, [each.summary for each in results], summary)
 
     def _blended(self, linear: _Choice, tuned: _Choice) -> _Choice:
         target, precision = self._plan.recipe.rows.target, self._plan.recipe.settings.target_precision
@@ -200,4 +198,5 @@ class Trainer:
 
 def _blend_of(blend: Blend, linear: _Choice, tuned: _Choice, summary: Tried, held_out: HeldOut) -> _Choice:
     fitted = blend.of(linear.fitted, tuned.fitted)
-    return _Choice(fitted, lambda: blend.of(linear.refitted(), tuned.refitted()), [], summary, held_out)
+    fitted = replace(fitted, held_out=held_out)
+    return _Choice(fitted, lambda: blend.of(linear.refitted(), tuned.refitted()), [], summary)

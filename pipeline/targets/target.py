@@ -25,10 +25,6 @@ class Confidence(NamedTuple):
     def predictions(self, logits: Array) -> Predictions:
         return self.target.predictions(logits.astype(np.float64) / self.temperature)
 
-    @property
-    def content_key(self) -> str:
-        return repr(self)
-
 
 class Target(Struct, frozen=True, tag_field="type", dict=True):
     """The methods are written for one label a row, and the other targets override them.

@@ -20,10 +20,11 @@ from chunkwise.pipeline.models.averaging.protocol import Piece, Step
 from chunkwise.pipeline.models.linear.learner import LinearLearner
 from chunkwise.pipeline.registry import connection
 from chunkwise.pipeline.search import planner as planning
-from chunkwise.pipeline.search import trials
+from chunkwise.pipeline.search import trainer, trials
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.targets.label_arrays import from_indicator
-from chunkwise.pipeline.targets.thresholds import best_threshold, calibrated
+from chunkwise.pipeline.targets.losses import SIGMOID
+from chunkwise.pipeline.targets.several_labels import best_threshold, calibrated
 
 FRESH = tagged(200, seed=1)
 
@@ -45,7 +46,7 @@ def test_the_gradient_is_that_of_one_logistic_loss_for_each_label():
     has, weights = random.random((60, 3)) < 0.4, random.normal(size=(12, 3)).astype(np.float32)
     row_weights, priors = random.random(60) + 0.5, np.array([-1, 0, 2], np.float32)
     block = block_of(inputs, np.zeros(60), row_weights) | {"labels": from_indicator(has), "priors": priors}
-    learner = LinearLearner(12, 3, rate=1.0, optimizer="sgd", multi_label=True)
+    learner = LinearLearner(12, 3, rate=1.0, optimizer="sgd", loss=SIGMOID)
     state = {**learner.initial_state(), "weights": weights}
     result = learner.local_step(state, [Piece(block, np.arange(60))], Step(60, 1.0, (0,)))
     logits, delta = inputs @ weights + priors, result.deltas["weights"]
@@ -93,13 +94,13 @@ def test_the_scores_are_scikit_learns_and_every_output_has_the_same_labels(regis
         mlflow.set_tracking_uri(None)
     run("models", "export", "tickets", "exported")
     assert load_model("./exported").predict(texts) == said
-    assert json.loads(Path("exported/model.json").read_text())["format_version"] == 3
+    assert json.loads(Path("exported/model.json").read_text())["target"]["type"] == "several"
 
 
 def test_the_test_rows_choose_nothing(registry):
     for name, rows in (("a", FRESH), ("b", [(text, ["login"]) for text, _ in FRESH[:50]])):
         night(tagged(300), test=source_of(rows, "test.csv"), name=name)
-    assert load_model("a/1").description.label_rules == load_model("b/1").description.label_rules
+    assert load_model("a/1").description.target == load_model("b/1").description.target
 
 
 @pytest.mark.parametrize(
@@ -117,9 +118,15 @@ def test_each_way_of_training_learns_them(registry, settings):
     assert (result["outcome"], result["test"]["macro_f1"] > 0.9) == ("promoted", True)
 
 
+def test_a_refit_on_small_data_learns_a_label_that_only_test_rows_have(registry):
+    test = source_of(FRESH + [(f"cancel my plan {number}", ["cancel"]) for number in range(20)], "test.csv")
+    night(tagged(300), test=test, effort="balanced", encoder="none", refit=True, epochs=3)
+    assert load_model("tickets/1").predict(["cancel my plan"]) == [["cancel"]]
+
+
 @pytest.mark.soak
 def test_a_fine_tuned_encoder_and_its_blends_learn_them(registry, shallow_encoder, monkeypatch):
-    for module in (planning, trials):
+    for module in (planning, trainer, trials):
         monkeypatch.setattr(module, "is_small", lambda rows: False)
     monkeypatch.setattr("chunkwise.pipeline.models.neural.transformer._TEXTS_TO_SEE", 1)
     run = new_run(source_of(tagged(400)), multi_label=True, effort="best", encoder=shallow_encoder, epochs=3)

@@ -4,6 +4,7 @@ import copy
 import random
 from contextlib import closing
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import NamedTuple
 
 import numpy as np
@@ -12,18 +13,19 @@ from scipy.optimize import linear_sum_assignment
 from support.data import tickets, write_csv
 from support.faults import with_fault
 from support.images import stripes, write_images
-from support.runs import job_for, job_of, new_run, train
+from support.runs import candidate_of, first_recipe, job_for, new_run, train, weights_of
 from support.sparse import run
 
 from chunkwise.cli.main import main
 from chunkwise.pipeline import load_model, steps
 from chunkwise.pipeline.cluster.connection import Cluster
 from chunkwise.pipeline.cluster.executor import InProcess
-from chunkwise.pipeline.core.arrays import arrays_sha256, log_softmax
+from chunkwise.pipeline.core.arrays import arrays_sha256
 from chunkwise.pipeline.data.rows.split import VALIDATION
 from chunkwise.pipeline.models.averaging.checkpoints import StoredCheckpoints
+from chunkwise.pipeline.models.averaging.model import AveragedModel
 from chunkwise.pipeline.models.averaging.protocol import Piece, Step
-from chunkwise.pipeline.predict import MODELS
+from chunkwise.pipeline.predict import MODELS, model_entry
 from chunkwise.pipeline.predict.work_folder import load_trained
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store.outputs import Store
@@ -63,7 +65,14 @@ class Case(NamedTuple):
     odd: list  # inputs unlike any that it was trained on
 
     def job(self, **settings):
+        if not self.is_averaged:
+            pytest.skip("This model has no learner.")
         return job_for(self.source, **self.settings | settings)
+
+    @property
+    def is_averaged(self):
+        places = model_entry(self.settings["model"]).models.values()
+        return all(issubclass(resolve_name(f"chunkwise.pipeline.{place}"), AveragedModel) for place in places)
 
 
 def table_rows(count, seed):
@@ -96,11 +105,16 @@ def case(request, documented_network):
         rows = [(*cells.values(), label) for cells, label in table_rows(500, seed=0)]
         source, fresh = write_csv(path, rows, ("age", "plan", "label")), table_rows(60, seed=1)
         odd = [{"age": None, "plan": None}, {"age": -1e9, "plan": "never seen"}]
-        settings = settings | {"numeric_columns": "age", "categorical_columns": "plan", "epochs": 4}
+        settings = settings | {"numeric_columns": "age", "categorical_columns": "plan"}
     else:
         source, fresh = write_csv(path, tickets(500)), tickets(60, seed=1, noise=0)
         odd = ["", "?", "word " * 2000]
-    return Case(source, settings | {"model": model}, *map(list, zip(*fresh, strict=True)), odd)
+    case = Case(source, settings | {"model": model}, *map(list, zip(*fresh, strict=True)), odd)
+    return (
+        case._replace(settings=case.settings | {"epochs": 4})
+        if kind == "table" and case.is_averaged
+        else case
+    )
 
 
 def test_it_learns_and_gives_the_same_valid_probabilities_alone_in_a_batch_and_exported(registry, case):
@@ -121,19 +135,18 @@ def test_it_learns_and_gives_the_same_valid_probabilities_alone_in_a_batch_and_e
 
 
 def test_the_saved_model_is_the_one_that_was_trained(case):
-    prepared = new_run(case.source, **case.settings | {"epochs": 1, "train_on_validation": False})
+    # Without finishing epochs, the held-out logits come from the very weights that are saved.
+    short = {"epochs": 1} if case.is_averaged else {}
+    prepared = new_run(case.source, **case.settings | short | {"train_on_validation": False})
     data = steps.tokenize(prepared, steps.download(prepared))
-    job, rows = job_of(prepared, data), data.recipe.rows
-    progress = run(job)
-    state = progress.start.open().state
-    blocks = [job.setup.load_block(block.location) for chunk in job.chunks for block in chunk.validation]
-    logits = np.concatenate([job.setup.learner.logits(state, block) for block in blocks]).astype(float)
-    trained = log_softmax(logits / progress.best_validation.temperature)
-    trained = np.column_stack([trained, np.concatenate([block["labels"] for block in blocks])])
+    rows, folder = data.recipe.rows, prepared.store.folder("checkpoints", "key")
+    fitted = first_recipe(data).fit(InProcess(), prepared.store, f"{folder}/attempt")
+    held_out = fitted.held_out.logits()
+    trained = np.column_stack([fitted.confidence.predictions(held_out.logits).logs, held_out.labels])
 
     model = load_trained(steps.train(prepared, data).folder)
     numbers = np.flatnonzero(rows.index()["sides"] == VALIDATION)
-    saved = np.column_stack([model.log_probabilities(rows.gather(numbers)), rows.index()["labels"][numbers]])
+    saved = np.column_stack([model.predictions(rows.gather(numbers)).logs, rows.index()["labels"][numbers]])
 
     # A fine-tuned encoder is trained in 16 bits and served in 8.
     tolerance = 0.6 if case.settings["model"] == "transformer" else 1e-3
@@ -168,3 +181,10 @@ def test_the_weights_are_the_same_on_one_worker_and_on_two_of_which_one_is_kille
     assert arrays_sha256(disturbed.start.open().state) == arrays_sha256(
         run(job, InProcess()).start.open().state
     )
+
+
+@pytest.mark.soak
+def test_a_whole_run_gives_the_same_weights_on_a_cluster_as_in_one_process(case, scheduler, tmp_path):
+    prepared = new_run(case.source, **case.settings, work_dir=tmp_path / "other")
+    with closing(Cluster(Settings("unused", scheduler=scheduler), prepared.store)) as prepared.workers:
+        assert candidate_of(prepared).lineage.weights_sha256 == weights_of(case.source, **case.settings)

@@ -74,3 +74,11 @@ def test_a_pickled_estimator_gives_the_same_answers(fixtures, pinned):
     for name, estimator in pickle.loads((fixtures / "estimators.pickle").read_bytes()).items():
         found = estimator.predict_proba(new[name][0][:5])
         np.testing.assert_allclose(found, pinned["estimators"][name], atol=1e-5)
+
+
+def test_a_pickled_estimator_for_several_labels_gives_the_same_answers():
+    """The file holds the estimator, some rows, and what the release answered."""
+    content = (Path(__file__).parent / "027ac55/several-labels.pickle").read_bytes()
+    estimator, rows, answers, probabilities = pickle.loads(content)
+    np.testing.assert_array_equal(estimator.predict(rows), answers)
+    np.testing.assert_allclose(estimator.predict_proba(rows), probabilities)

@@ -14,8 +14,8 @@ from chunkwise.pipeline import load_model
 from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.core.arrays import arrays_sha256
 from chunkwise.pipeline.models.averaging.checkpoints import StoredCheckpoints
+from chunkwise.pipeline.models.averaging.model import run_job
 from chunkwise.pipeline.registry.connection import tracking_uri
-from chunkwise.pipeline.search.fitting import fit
 from chunkwise.pipeline.store.outputs import Store
 
 
@@ -89,9 +89,9 @@ def test_the_files_of_a_version_keep_their_keys(old_registry, home):
 def test_a_checkpoint_resumes_to_the_same_weights(fixtures, pinned, pinned_weights, logged):
     shutil.unpack_archive(fixtures / "checkpoint.tar.xz", "old")
     job = job_for("texts.csv", **release.CHECKPOINTED)
-    resumed, _ = fit(job, InProcess(), StoredCheckpoints(str(Path("old").absolute())))
+    resumed = run_job(job, InProcess(), StoredCheckpoints(str(Path("old").absolute()))).state()
     assert ("Resuming from the checkpoint" in logged.text, "Epoch 1" in logged.text) == (True, False)
-    whole, _ = fit(job, InProcess(), StoredCheckpoints(Store().folder("checkpoints", "new")))
+    whole = run_job(job, InProcess(), StoredCheckpoints(Store().folder("checkpoints", "new"))).state()
     assert resumed["weights"] == pytest.approx(whole["weights"], abs=1e-3)
     if pinned["machine"] == release.machine():
         assert arrays_sha256(resumed) == arrays_sha256(whole)

@@ -9,7 +9,7 @@ from support.sparse import all_logits, block_of, final_weights, job_of, mean_gra
 
 from chunkwise.pipeline.models.averaging.protocol import Piece, Step
 from chunkwise.pipeline.models.linear.learner import LinearLearner
-from chunkwise.pipeline.predict.sparse import weight_columns
+from chunkwise.pipeline.targets.losses import SOFTMAX
 
 
 def step_of(learner, state, block, batch_size):
@@ -21,7 +21,7 @@ def step_of(learner, state, block, batch_size):
 
 
 def serial_loop(inputs, labels, order, learner, batch_size, rates):
-    weights = np.zeros((inputs.shape[1], weight_columns(learner.labels)))
+    weights = np.zeros((inputs.shape[1], SOFTMAX.columns(learner.labels)))
     velocity, moments = np.zeros_like(weights), np.zeros_like(weights)
     squares, steps = np.zeros((len(weights), 1)), np.zeros((len(weights), 1))
     for start, rate in zip(range(0, len(order), batch_size), rates, strict=False):
@@ -49,7 +49,7 @@ def test_gradients_match_finite_differences(label_count):
     random = np.random.default_rng(1)
     row_weights = random.random(len(labels)) + 0.5
     learner = LinearLearner(12, label_count, rate=1.0, optimizer="sgd", l2=0.3)
-    weights = random.normal(size=(12, weight_columns(label_count))).astype(np.float32)
+    weights = random.normal(size=(12, SOFTMAX.columns(label_count))).astype(np.float32)
 
     def data_loss(at):
         logits = all_logits(inputs, at)

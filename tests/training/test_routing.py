@@ -16,26 +16,30 @@ def answers(overconfidence, seed=0):
     return np.stack([confidence, is_right, np.arange(count)])
 
 
+def threshold_of(held_out, target):
+    return routing_threshold(held_out[0], held_out[1], target, *held_out[2:])
+
+
 def test_the_target_holds_on_rows_like_the_latest():
     held_out, (confidence, is_right, _) = (
         answers(np.repeat([0.5, 1.5], [6000, 2000])),
         answers(np.full(50_000, 1.5), 1),
     )
-    timeless, timed = (routing_threshold(each, 0.9).threshold for each in (held_out[:2], held_out))
+    timeless, timed = (threshold_of(each, 0.9).threshold for each in (held_out[:2], held_out))
     assert is_right[confidence >= timeless].mean() < 0.85
     assert 0.9 < is_right[confidence >= timed].mean() < 0.95
-    assert routing_threshold(held_out[:, ::-1], 0.9).threshold == timed
+    assert threshold_of(held_out[:, ::-1], 0.9).threshold == timed
 
 
 def test_easy_latest_rows_do_not_lower_the_threshold():
     held_out = answers(np.repeat([1.5, 0.2], [6000, 2000]))
-    assert routing_threshold(held_out, 0.9) == routing_threshold(held_out[:2], 0.9)
+    assert threshold_of(held_out, 0.9) == threshold_of(held_out[:2], 0.9)
 
 
 def test_the_warning_says_if_only_the_latest_rows_fall_short(logged):
     held_out = answers(np.zeros(8000))
     held_out[1, -2000::5] = 0
-    assert routing_threshold(held_out, 0.9).threshold == NEVER_SURE
+    assert threshold_of(held_out, 0.9).threshold == NEVER_SURE
     assert "on the 2,000 latest validation rows" in logged.text
 
 

@@ -12,10 +12,10 @@ from chunkwise.cli.main import main
 from chunkwise.pipeline import load_model
 from chunkwise.pipeline.data.rows.split import TEST, TRAIN, VALIDATION
 from chunkwise.pipeline.data.rows.views import FOLDS, has_telling_names, label_texts, view_of
-from chunkwise.pipeline.models.base import Head
+from chunkwise.pipeline.models.base import Fit, Head
 from chunkwise.pipeline.search.blending import Blend
 from chunkwise.pipeline.search.fitting import Fitted
-from chunkwise.pipeline.targets.target import Confidence
+from chunkwise.pipeline.targets.target import Confidence, OneLabel
 
 
 def test_each_row_is_held_out_once_with_its_group_and_no_test_row_ever():
@@ -115,8 +115,9 @@ def test_a_name_that_is_also_a_test_row_does_not_train(source):
 
 def test_a_blend_gives_the_mix_of_its_members_calibrated_logits():
     def member(weight, temperature):
-        return Fitted(*[None] * 6, [Head("", b"", None, np.array(weight))], Confidence(temperature, None))
+        fit = Fit(None, {}, None, heads=[Head("", b"", None, np.array(weight))])
+        return Fitted(None, None, fit, None, Confidence(OneLabel(), temperature))
 
-    blended = Blend(0.25, Confidence(0.8, None)).of(member(3.0, 2.0), member(5.0, 0.5))
-    logit = sum(head.weights for head in blended.heads) / blended.confidence.temperature
+    blended = Blend(0.25, Confidence(OneLabel(), 0.8), 0.0).of(member(3.0, 2.0), member(5.0, 0.5))
+    logit = sum(head.weights for head in blended.fit.heads) / blended.confidence.temperature
     assert logit == pytest.approx((0.75 * 3 / 2 + 0.25 * 5 / 0.5) / 0.8)

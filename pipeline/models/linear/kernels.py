@@ -3,6 +3,8 @@
 `data` is a block's (offsets, columns, values, labels, row weights, priors); without values, all are 1.
 `slots` maps a column to its row in the step's own copy of the weights. One column of weights stands for two
 labels, the first at logit 0. Indices are made unsigned, which spares Numba's check for negative ones.
+
+The intercept is penalised like any weight.
 """
 
 from typing import NamedTuple

@@ -1,5 +1,8 @@
 """`linear`: softmax regression over a text's words, pairs and mean word vector, a table's fields, and
-the vectors of frozen encoders."""
+the vectors of frozen encoders.
+
+The defaults were chosen on folds of the training rows of 20 Newsgroups, IMDB and Banking77.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace

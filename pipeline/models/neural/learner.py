@@ -1,4 +1,7 @@
-"""Any PyTorch module as a learner. Each step builds a module of its own from the state."""
+"""Any PyTorch module as a learner. Each step builds a module of its own from the state.
+
+Floating-point buffers are averaged. All others keep the values that they were built with.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""Networks on PyTorch, ours and the user's. PyTorch is imported only once one is built."""
+"""Networks on PyTorch, ours and the user's. PyTorch is imported only once one is built.
+
+The defaults for text were chosen on IMDB training rows held out in runs of 250, which are mostly whole films.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -104,7 +107,7 @@ class TextModel(Network[SequenceFeatures]):
         return self._learner(configuration, rows.labels, f"{rows.folder}/{WORDS}", self.freeze_embeddings)
 
     def schedule(self, features: SequenceFeatures) -> Schedule:
-        return Schedule(anneals=True)
+        return Schedule(anneals=True)  # The last few minibatches must not decide the model.
 
 
 @dataclass(frozen=True, kw_only=True)
