@@ -7,12 +7,15 @@ import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array, Arrays
 from chunkwise.pipeline.data.rows.split import TEST, TRAIN, VALIDATION, mix
+from chunkwise.pipeline.data.rows.stored import Rows
+from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
 from chunkwise.pipeline.targets.label_arrays import strata_of
 from chunkwise.pipeline.targets.losses import Weighting
 from chunkwise.pipeline.targets.target import Target
 
 BLOCK_BYTES = 1 << 23  # of text
 _ROW_BYTES = 200  # what a row costs beyond its text
+_DEALT = "dealt.safetensors"  # the `numbers` of all blocks' rows end to end, and their Weighting
 
 
 class BlockAddress(NamedTuple):
@@ -24,6 +27,27 @@ class BlockAddress(NamedTuple):
 class Chunk:
     train: list[BlockAddress]
     validation: list[BlockAddress]
+
+
+class BlockRows(NamedTuple):
+    """Where the numbers of one block's rows lie."""
+
+    url: str
+    start: int
+    stop: int
+    target: Target
+
+    @property
+    def rows(self) -> int:
+        return self.stop - self.start
+
+    def numbers(self) -> Array:
+        return map_arrays(self.url)["numbers"][self.start : self.stop].astype(np.int64)
+
+    def targets(self, index: Arrays, numbers: Array) -> dict[str, Array]:
+        """Return the `labels` and `weights` of these rows."""
+        dealt = map_arrays(self.url)
+        return block_targets(index, numbers, self.target, Weighting(dealt["factors"], dealt.get("priors")))
 
 
 def weighting_of(index: Arrays, target: Target, labels: int, is_balanced: bool) -> Weighting:
@@ -54,6 +78,41 @@ def default_chunks(training_rows: int) -> int:
     return 2 if training_rows < 50_000 else 4 if training_rows < 200_000 else 8
 
 
+def is_log(rows: Rows) -> bool:
+    return rows.split_rule.by == "order" and rows.kind.may_be_log
+
+
+def deal_rows(
+    rows: Rows, count: int, seed: int, class_weight: str, added_bytes: int, folder: str
+) -> list[Chunk]:
+    """Return `count` chunks, in which a block's location is its name. The row numbers stay in a file."""
+    index = rows.index()
+    index["lengths"] = index["lengths"] + added_bytes
+    dealt = _deal_stretches(index, count) if is_log(rows) else deal(index, count, seed)
+    chunks, numbers = [Chunk([], []) for _ in dealt], []
+    for chunk, sides in enumerate(dealt):
+        for side, blocks in sides.items():
+            for at, own in enumerate(blocks):
+                getattr(chunks[chunk], side).append(
+                    BlockAddress(f"{side}-{chunk}-{at}.safetensors", len(own))
+                )
+                numbers.append(own)
+    weighting = weighting_of(index, rows.target, rows.learned_labels, class_weight == "balanced")
+    arrays = {name: array for name, array in weighting._asdict().items() if array is not None}
+    joined = np.concatenate(numbers, dtype=np.min_scalar_type(len(index["sides"])), casting="unsafe")
+    save_arrays(f"{folder}/{_DEALT}", arrays | {"numbers": joined})
+    return chunks
+
+
+def rows_by_block(chunks: list[Chunk], folder: str, target: Target) -> dict[str, BlockRows]:
+    """Return the rows of each block that `deal_rows` has named, by the block's URL."""
+    blocks, start = {}, 0
+    for name, rows in (block for chunk in chunks for block in chunk.train + chunk.validation):
+        blocks[f"{folder}/{name}"] = BlockRows(f"{folder}/{_DEALT}", start, start + rows, target)
+        start += rows
+    return blocks
+
+
 def deal(index: Arrays, chunks: int, seed: int) -> list[dict[str, list[Array]]]:
     """For each chunk, return the row numbers of each of its `train` and `validation` blocks.
 
@@ -72,7 +131,7 @@ def deal(index: Arrays, chunks: int, seed: int) -> list[dict[str, list[Array]]]:
     return dealt
 
 
-def deal_stretches(index: Arrays, chunks: int) -> list[dict[str, list[Array]]]:
+def _deal_stretches(index: Arrays, chunks: int) -> list[dict[str, list[Array]]]:
     """Deal a log, which is ordered by time and not by label. Each block is a run of consecutive rows,
     which spares moving every row. The schedule shuffles the blocks, and the rows within each."""
     dealt: list[dict[str, list[Array]]] = [{} for _ in range(chunks)]

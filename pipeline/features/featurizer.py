@@ -8,14 +8,20 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 from msgspec import Struct, structs
 
-from chunkwise.pipeline.cluster.executor import Executor, run_each
+from chunkwise.pipeline.cluster.executor import Executor, consecutive_shares, even_task_count, run_each
 from chunkwise.pipeline.cluster.file_checks import are_sound
 from chunkwise.pipeline.core.arrays import Array, Arrays
 from chunkwise.pipeline.data.rows.stored import Rows
-from chunkwise.pipeline.features.chunks import BlockAddress, Chunk
-from chunkwise.pipeline.features.dealing import BlockRows, deal_rows, is_log, rows_by_block
+from chunkwise.pipeline.features.chunks import (
+    BlockAddress,
+    BlockRows,
+    Chunk,
+    deal_rows,
+    is_log,
+    rows_by_block,
+)
 from chunkwise.pipeline.features.unstored import MakesBlocksQuickly, UnstoredBlocks
-from chunkwise.pipeline.features.vectors import Vectors, fitted_vectors, measuring_coverage
+from chunkwise.pipeline.features.vectors import Vectors, fitted_vectors
 from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.array_files import map_arrays
 from chunkwise.pipeline.store.keys import output_key
@@ -35,6 +41,7 @@ class Features(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 F = TypeVar("F", bound=Features)
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -95,8 +102,7 @@ def write_blocks(request: BlockRequest[F], executor: Executor, store: Store) -> 
     rows, vectors = request.rows, request.vectors
 
     def write(folder: str) -> Blocks[F]:
-        ready = vectors if vectors.url else fitted_vectors(vectors, rows, request.seed, executor, store)
-        measured = measuring_coverage(ready, rows, executor)
+        ready = fitted_vectors(vectors, rows, request.seed, executor, store)
         dealing = (rows, request.chunks, request.seed, request.class_weight, request.featurizer.added_bytes())
         [chunks] = run_each(executor, "deal-rows", deal_rows, [(*dealing, folder)])
         blocks = rows_by_block(chunks, folder, rows.target) if request.is_stored else {}
@@ -105,7 +111,7 @@ def write_blocks(request: BlockRequest[F], executor: Executor, store: Store) -> 
                 BlockOrder(rows, ready.url, blocks, folder, scratch), executor
             )
             run_each(executor, "remove-scratch", files.remove, [(scratch,)])
-        return Blocks(chunks, structs.replace(features, training_rows=rows.counts.train), measured().coverage)
+        return Blocks(chunks, structs.replace(features, training_rows=rows.counts.train), ready.coverage)
 
     facts_type = Blocks[request.featurizer.facts_type]  # type: ignore[name-defined]
     return store.make("features", output_key(request), facts_type, write, partial(are_sound, executor))
@@ -127,6 +133,11 @@ def located_blocks(
         return chunks, map_arrays
     assert isinstance(request.featurizer, MakesBlocksQuickly)
     return chunks, UnstoredBlocks(request.featurizer, blocks.folder, request.rows)
+
+
+def shared_out(items: list[T], most: int) -> list[list[T]]:
+    """Split the items into tasks of at most `most`: an even number of tasks, if there are enough items."""
+    return consecutive_shares(items, min(len(items), even_task_count(len(items), most)))
 
 
 def in_key_order(rows: Rows, numbers: Array, block: BlockRows) -> tuple[Array, dict[str, Array]]:

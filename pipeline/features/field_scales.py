@@ -1,14 +1,17 @@
 """Which of a table's hashed features are kept, and how they and its numbers are scaled."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from chunkwise.pipeline.core.arrays import Array, Arrays
+from chunkwise.pipeline.core.arrays import Array, Arrays, offsets_of
+from chunkwise.pipeline.data.rows.split import TRAIN
 from chunkwise.pipeline.data.rows.stored import Rows
-from chunkwise.pipeline.features.field_counts import Uses, add_uses
 from chunkwise.pipeline.features.vocabulary import commonest_first
 from chunkwise.pipeline.features.words import SparseFeatures
 from chunkwise.pipeline.kinds.field_features import (
     MOST_DEVIATIONS,
+    CategoryForms,
     FieldLexicon,
     Hashed,
     hashed,
@@ -25,10 +28,52 @@ _ROWS_A_BUCKET = 200
 _SKEWED = 3.0  # a number whose skewness is greater is scaled by its logarithm
 _OUTLYING = 3.0  # times the typical value
 _LEAST_DEVIATION = 1e-6  # of the largest value. A smaller one is float32's rounding.
-SAMPLE_BYTES = 5_000_000
+_MOST_USES = 2**32 - 1  # A count stops here, so that it takes only four bytes.
+_SAMPLE_BYTES = 5_000_000
 
 
-def measure_numbers(rows: Rows, sample: Inputs, how: str) -> dict[str, Array]:
+class Uses(NamedTuple):
+    """How often the training rows use each hash place."""
+
+    places: Array
+    counts: Array
+    largest: Array  # the largest absolute value at each place. It is empty for categories.
+
+
+def count_uses(rows: Rows, parts: list[int], bits: int, spellings: Arrays) -> Uses:
+    fields, starts = TableInput.of(rows.columns), offsets_of(rows.part_rows)
+    forms = CategoryForms.of(spellings, fields)
+    is_training = rows.index()["sides"] == TRAIN
+    counts = np.zeros(1 << bits, np.uint32)
+    largest = np.zeros(1 << bits if fields.features else 0, np.float32)
+    for part in parts:
+        if len(training := np.flatnonzero(is_training[starts[part] : starts[part + 1]])):
+            inputs = rows.inputs_in_part(part, training, as_read=True)
+            found = hashed(forms.applied(inputs, fields) if forms else inputs, fields, bits)
+            np.add.at(counts, found.places, np.uint32(1))
+            if fields.features:
+                np.maximum.at(largest, found.places, np.abs(found.values))
+    return _of_used(counts, largest)
+
+
+def add_uses(*parts: Uses) -> Uses:
+    size = max(int(part.places.max(initial=0)) for part in parts) + 1
+    counts = np.zeros(size, np.uint32)
+    largest = np.zeros(size if any(len(part.largest) for part in parts) else 0, np.float32)
+    for part in parts:
+        counts[part.places] += np.minimum(part.counts, _MOST_USES - counts[part.places])
+        if len(largest):
+            np.maximum.at(largest, part.places, part.largest)
+    return _of_used(counts, largest)
+
+
+def _of_used(counts: Array, largest: Array) -> Uses:
+    """The arrays have an entry for every place."""
+    places = np.flatnonzero(counts != 0).astype(np.int32)
+    return Uses(places, counts[places], largest[places] if len(largest) else largest)
+
+
+def _measure_numbers(rows: Rows, sample: Inputs, how: str) -> dict[str, Array]:
     """From a sample, find each number's mean and deviation, and buckets that hold equally many rows."""
     numbers = numbers_of(sample, TableInput.of(rows.columns))
     most = min(max(rows.counts.train // _ROWS_A_BUCKET, 1 if how == "both" else 4), MOST_EDGES)
@@ -84,16 +129,18 @@ def write_lexicon(
     bits: int,
     min_count: int,
     most_features: int,
+    numbers: str,
     url: str,
-    sample: Inputs,
-    numbers: dict[str, Array],
     spellings: Arrays,
     *parts: Uses,
 ) -> SparseFeatures:
     uses, fields = add_uses(*parts), TableInput.of(rows.columns)
+    sample = rows.sample(_SAMPLE_BYTES, as_read=True)
     kept = np.flatnonzero(uses.counts >= min_count).astype(np.int32)
     kept = kept[commonest_first(uses.counts[kept])[:most_features]]
-    arrays = {**numbers, **spellings} | {
+    arrays = {
+        **_measure_numbers(rows, sample, numbers),
+        **spellings,
         "field_places": uses.places[kept],
         "field_scales": np.empty(0, np.float32),
     }
@@ -102,7 +149,7 @@ def write_lexicon(
     del uses, kept  # They can be as large as the lexicon's table.
     save_arrays(url, arrays)
     lexicon = FieldLexicon(arrays, fields, bits)
-    found = lexicon.look_up(sample.take(np.flatnonzero(sample.offsets[:-1] < SAMPLE_BYTES // 10)))
+    found = lexicon.look_up(sample.take(np.flatnonzero(sample.offsets[:-1] < _SAMPLE_BYTES // 10)))
     return SparseFeatures(
         summary=f"{len(fields.numbers):,} numbers and {len(arrays['field_places']):,} hashed features",
         columns=lexicon.columns,

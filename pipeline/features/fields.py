@@ -1,15 +1,12 @@
 """The featurizer for a table's numbers and categories, and any text beside them. It runs on workers."""
 
 from dataclasses import dataclass, replace
-from operator import getitem
-from typing import TypeVar
 
-from chunkwise.pipeline.cluster.executor import Executor, even_task_count, reduce_tree, run_each
+from chunkwise.pipeline.cluster.executor import Executor, reduce_tree, run_each
 from chunkwise.pipeline.data.rows.stored import Rows
-from chunkwise.pipeline.features.dealing import BlockRows
-from chunkwise.pipeline.features.featurizer import BlockOrder, Featurizer
-from chunkwise.pipeline.features.field_counts import add_uses, count_uses, joined_sample
-from chunkwise.pipeline.features.field_scales import SAMPLE_BYTES, field_value, measure_numbers, write_lexicon
+from chunkwise.pipeline.features.chunks import BlockRows
+from chunkwise.pipeline.features.featurizer import BlockOrder, Featurizer, shared_out
+from chunkwise.pipeline.features.field_scales import add_uses, count_uses, field_value, write_lexicon
 from chunkwise.pipeline.features.field_spellings import distinct_spellings
 from chunkwise.pipeline.features.unstored import BlockMaker
 from chunkwise.pipeline.features.words import SparseFeatures, WordFeaturizer
@@ -17,8 +14,6 @@ from chunkwise.pipeline.kinds.field_features import FieldLexicon
 from chunkwise.pipeline.kinds.table import TableInput
 from chunkwise.pipeline.kinds.word_features import SparseRows
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
-
-T = TypeVar("T")
 
 FIELD_ARRAYS = "fields.safetensors"
 _PARTS_A_TASK, _BLOCKS_A_TASK = 32, 24  # Each task has to build a table of all the hash places.
@@ -37,30 +32,15 @@ class TableFeaturizer(Featurizer[SparseFeatures]):
 
     def write(self, order: BlockOrder, executor: Executor) -> SparseFeatures:
         rows, url = order.rows, f"{order.folder}/{FIELD_ARRAYS}"
-        sampled = executor.submit("choose-sample", rows.sampled, SAMPLE_BYTES)
         spellings = executor.submit("compare-spellings", distinct_spellings, rows)
         counted = [
-            executor.submit("count-categories", count_uses, rows, own, self.bits, sampled, spellings)
-            for own in _shared_out(list(range(len(rows.part_rows))), _PARTS_A_TASK)
+            executor.submit("count-categories", count_uses, rows, own, self.bits, spellings)
+            for own in shared_out(list(range(len(rows.part_rows))), _PARTS_A_TASK)
         ]
-        uses, pieces = ([executor.submit("pick", getitem, each, at) for each in counted] for at in range(2))
-        sample = executor.submit("sample-rows", joined_sample, *pieces)
-        sums = reduce_tree(executor, "sum-counts", add_uses, uses, _FAN_IN)
-        numbers = executor.submit("measure-numbers", measure_numbers, rows, sample, self.numbers)
-        lexicon = executor.submit(
-            "make-lexicon",
-            write_lexicon,
-            rows,
-            self.bits,
-            self.min_count,
-            self.most_features,
-            url,
-            sample,
-            numbers,
-            spellings,
-            *sums,
-        )
-        del counted, uses, sums
+        sums = reduce_tree(executor, "sum-counts", add_uses, counted, _FAN_IN)
+        settings = (self.bits, self.min_count, self.most_features, self.numbers)
+        lexicon = executor.submit("make-lexicon", write_lexicon, rows, *settings, url, spellings, *sums)
+        del counted, sums
         blocks = [
             (block, f"{order.scratch}/text-{at}", dealt)
             for at, (block, dealt) in enumerate(order.blocks.items())
@@ -77,7 +57,7 @@ class TableFeaturizer(Featurizer[SparseFeatures]):
                 text_weakness=text.text_weakness,
                 hash_bits=self.bits,
             )
-        tasks = [(rows, own, url, self.bits, facts) for own in _shared_out(blocks, _BLOCKS_A_TASK)]
+        tasks = [(rows, own, url, self.bits, facts) for own in shared_out(blocks, _BLOCKS_A_TASK)]
         run_each(executor, "hash-rows", _write_blocks, tasks)
         return facts
 
@@ -85,12 +65,6 @@ class TableFeaturizer(Featurizer[SparseFeatures]):
         arrays = {name: array.copy() for name, array in map_arrays(f"{folder}/{FIELD_ARRAYS}").items()}
         lexicon = FieldLexicon(arrays, TableInput.of(rows.columns), self.bits)
         return lambda inputs: lexicon.look_up(inputs)._asdict()
-
-
-def _shared_out(items: list[T], most: int) -> list[list[T]]:
-    """Split the items into tasks of at most `most`: an even number of tasks, if there are enough items."""
-    tasks = min(len(items), even_task_count(len(items), most))
-    return [items[task::tasks] for task in range(tasks)]
 
 
 def _write_blocks(

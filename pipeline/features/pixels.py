@@ -7,7 +7,7 @@ import numpy as np
 
 from chunkwise.pipeline.cluster.executor import Executor, run_each
 from chunkwise.pipeline.data.rows.stored import Rows
-from chunkwise.pipeline.features.dealing import BlockRows
+from chunkwise.pipeline.features.chunks import BlockRows
 from chunkwise.pipeline.features.featurizer import BlockOrder, Features, Featurizer, in_key_order
 from chunkwise.pipeline.kinds.image import decode, pixels_of
 from chunkwise.pipeline.store.array_files import save_arrays

@@ -7,10 +7,9 @@ import numpy as np
 from chunkwise.pipeline.cluster.executor import Executor, run_each
 from chunkwise.pipeline.data.rows.split import TRAIN
 from chunkwise.pipeline.data.rows.stored import Rows
-from chunkwise.pipeline.features.dealing import BlockRows
+from chunkwise.pipeline.features.chunks import BlockRows
 from chunkwise.pipeline.features.featurizer import BlockOrder, Features, Featurizer, in_key_order
-from chunkwise.pipeline.features.key_counts import Counts, row_counts
-from chunkwise.pipeline.features.vocabulary import choose_vocabulary, save_counts
+from chunkwise.pipeline.features.vocabulary import Counts, choose_vocabulary, row_counts, save_counts
 from chunkwise.pipeline.kinds.bags import KeyTable, bags_of, is_pair
 from chunkwise.pipeline.kinds.sequences import FIRST_WORD, PADDING, sequences_of
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
@@ -49,8 +48,7 @@ class SequenceFeaturizer(Featurizer[SequenceFeatures]):
 
 def _count_part(rows: Rows, part: int, url: str) -> int:
     texts, index = rows.part(part)
-    training = np.flatnonzero(index["sides"] == TRAIN)
-    keys, counts = row_counts(bags_of(texts.take(training)), np.ones(len(training), bool))
+    keys, counts = row_counts(bags_of(texts.take(np.flatnonzero(index["sides"] == TRAIN))))
     return save_counts(url, keys[~is_pair(keys)], counts[~is_pair(keys)])
 
 

@@ -9,7 +9,7 @@ from chunkwise.pipeline.cluster.executor import Executor, run_each
 from chunkwise.pipeline.core.arrays import Array, offsets_of
 from chunkwise.pipeline.data.rows.split import TRAIN
 from chunkwise.pipeline.data.rows.stored import Rows
-from chunkwise.pipeline.features.dealing import BlockRows
+from chunkwise.pipeline.features.chunks import BlockRows
 from chunkwise.pipeline.features.encoders.preparing import TrainableEncoder
 from chunkwise.pipeline.features.featurizer import BlockOrder, Features, Featurizer
 from chunkwise.pipeline.kinds.encoder import TextReader

@@ -6,9 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from chunkwise.pipeline.core.arrays import Array
-from chunkwise.pipeline.features.key_counts import count_by_label, row_counts
-from chunkwise.pipeline.features.repeats import without_repeats
-from chunkwise.pipeline.features.vocabulary import worth_keeping
+from chunkwise.pipeline.features.vocabulary import count_by_label, row_counts, without_repeats, worth_keeping
 from chunkwise.pipeline.features.word_scales import scales_of
 from chunkwise.pipeline.kinds.bags import KeyTable, bags_of
 from chunkwise.pipeline.kinds.packed import Inputs
@@ -24,13 +22,14 @@ class TextColumns(NamedTuple):
     @classmethod
     def fitted(cls, texts: Inputs, labels: Array, classes: int, is_counted: Array) -> Self:
         """The scales depend on the labels, so the validation rows must not be counted."""
-        bags = bags_of(texts)
-        vocabulary = worth_keeping(*row_counts(bags, is_counted), _MOST_WEIGHTS // classes)
+        counted = np.flatnonzero(is_counted)
+        bags = bags_of(texts.take(counted))
+        vocabulary = worth_keeping(*row_counts(bags), _MOST_WEIGHTS // classes)
         vocabulary, has_repeats = without_repeats(vocabulary, classes)
         keys = vocabulary[0]
-        counts = np.zeros((classes, len(keys) + 1), np.int32)
-        count_by_label(bags, KeyTable(keys).find(bags.distinct), labels, is_counted, counts)
-        return cls(keys, scales_of(vocabulary, counts, int(np.count_nonzero(is_counted)), has_repeats))
+        counts = np.zeros((classes, len(keys)), np.int32)
+        count_by_label(bags, KeyTable(keys), labels[counted], counts)
+        return cls(keys, scales_of(vocabulary, counts, len(counted), has_repeats))
 
     def matrix(self, texts: Inputs) -> scipy.sparse.csr_array:
         """Its last column is a constant."""

@@ -11,9 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
 
-from chunkwise.pipeline.cluster.threads import in_threads
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.formats.containers import Member, decompressed, open_members
@@ -43,11 +41,8 @@ def parse_vectors(path: Path, name: str, member_name: str | None) -> dict[str, A
         if not 2 <= dimensions <= 10_000:
             raise _bad_line(member, 1, "a word and its numbers")
         line_number = 1 + has_header
-        for piece, parsed in in_threads(
-            lambda piece: (piece, _parse_lines(piece, dimensions)),
-            itertools.chain([lines[has_header:]], pieces),
-        ):
-            if not parsed:
+        for piece in itertools.chain([lines[has_header:]], pieces):
+            if not (parsed := _parse_lines(piece, dimensions)):
                 bad = line_number + _first_bad_line(piece, dimensions)
                 raise _bad_line(member, bad, f"a word and {dimensions} numbers")
             keys.append(word_keys(parsed[0]))
@@ -96,7 +91,7 @@ def _parse_lines(lines: list[bytes], dimensions: int) -> tuple[list[str], Array]
     """Return the words and their vectors, or None if any line is bad."""
     filled = [stripped for line in lines if (stripped := line.rstrip())]
     try:
-        first, numbers = _split_quickly(filled, dimensions) or _split(filled, dimensions)
+        first, numbers = _split(filled, dimensions)
     except ValueError:
         return None
     words = [word.decode(errors="replace") for word in first]
@@ -112,25 +107,6 @@ def _split(lines: list[bytes], dimensions: int) -> tuple[list[bytes], Array]:
     cells = pc.ascii_split_whitespace(texts, max_splits=dimensions, reverse=True)
     numbers = pc.list_slice(cells, 1).flatten().cast(pa.float64()).to_numpy().reshape(len(lines), dimensions)
     return pc.list_element(cells, 0).view(pa.binary()).to_pylist(), numbers
-
-
-def _split_quickly(lines: list[bytes], dimensions: int) -> tuple[list[bytes], Array] | None:
-    """Return None unless each line is a word and its numbers with single spaces between them."""
-    content, names = b"\n".join(lines), [str(number) for number in range(dimensions + 1)]
-    if any(space in content for space in b"\t\r\v\f") or content.startswith(codecs.BOM_UTF8):
-        return None
-    types = dict.fromkeys(names, pa.float64()) | {names[0]: pa.binary()}
-    try:
-        words, *numbers = csv.read_csv(
-            pa.BufferReader(content),
-            csv.ReadOptions(use_threads=False, column_names=names),
-            csv.ParseOptions(delimiter=" ", quote_char=False),
-            csv.ConvertOptions(column_types=types, null_values=[]),
-        ).columns
-    except pa.ArrowInvalid:
-        return None
-    words = words.to_pylist()
-    return (words, np.column_stack([each.to_numpy() for each in numbers])) if all(words) else None
 
 
 def _first_bad_line(lines: list[bytes], dimensions: int) -> int:

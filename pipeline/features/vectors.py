@@ -1,8 +1,7 @@
 """The word vectors of a run: what `--vectors` means, and how much of the text they cover."""
 
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from chunkwise.pipeline.data.fetch.names import NAMED_VECTOR_ROWS, NAMED_VECTORS
 from chunkwise.pipeline.data.fetch.snapshots import Snapshot, take_snapshot
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.glove import fit_glove
+from chunkwise.pipeline.features.vector_files import parse_vectors
 from chunkwise.pipeline.kinds.bags import KeyTable
 from chunkwise.pipeline.kinds.tokens import tokenize, word_keys
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
@@ -45,7 +45,7 @@ class Vectors:
     choice: str
     content_key: str  # The weights depend on the content, and not on the path.
     url: str | None = None  # None also for `corpus`, until it is fitted
-    coverage: float | None = None  # None also until it is measured
+    coverage: float | None = None
 
 
 class _Fitted(NamedTuple):
@@ -86,11 +86,9 @@ def choose_vectors(
         return run_each(executor, "parse-vectors", _parse_and_save, [task])[0]
 
     parsed = store.make("vectors", output_key(snapshot.sha256, member, most_rows), str, write)
-    vectors = Vectors(source.choice, parsed.facts, parsed.url(_FILE))
-    if not source.may_fall_back:
-        return vectors
-    vectors = measuring_coverage(vectors, rows, executor)()
-    if (coverage := vectors.coverage or 0) < LEAST_AUTO_COVERAGE:
+    [coverage] = run_each(executor, "measure-coverage", _coverage, [(parsed.url(_FILE), rows)])
+    log.info("%s covers %.1f%% of the tokens.", source.choice, 100 * coverage)
+    if source.may_fall_back and coverage < LEAST_AUTO_COVERAGE:
         log.warning(
             "Training without word vectors, because %s covers only %.0f%% of the tokens. "
             "--vectors corpus fits them in any language.",
@@ -98,27 +96,13 @@ def choose_vectors(
             100 * coverage,
         )
         return NO_VECTORS
-    return vectors
-
-
-def measuring_coverage(vectors: Vectors, rows: Rows, executor: Executor) -> Callable[[], Vectors]:
-    """Let a worker find the coverage, if it is not known. Return a function that waits for it."""
-    if not vectors.url or vectors.coverage is not None:
-        return lambda: vectors
-    task = executor.submit("measure-coverage", _coverage, vectors.url, rows)
-
-    def measured() -> Vectors:
-        [coverage] = executor.gather([task])
-        log.info("%s covers %.1f%% of the tokens.", vectors.choice, 100 * coverage)
-        return replace(vectors, coverage=coverage)
-
-    return measured
+    return Vectors(source.choice, parsed.facts, parsed.url(_FILE), coverage)
 
 
 def fitted_vectors(vectors: Vectors, rows: Rows, seed: int, executor: Executor, store: Store) -> Vectors:
-    """Return the vectors with their coverage. Those of the corpus are first fitted on these rows."""
+    """Fit the vectors of the corpus on these rows. Any others are ready as they are."""
     if vectors.choice != "corpus" or vectors.url:
-        return measuring_coverage(vectors, rows, executor)()
+        return vectors
 
     def write(folder: str) -> _Fitted:
         return run_each(executor, "fit-glove", _fit_and_save, [(rows, seed, f"{folder}/{_FILE}")])[0]
@@ -132,8 +116,6 @@ def fitted_vectors(vectors: Vectors, rows: Rows, seed: int, executor: Executor, 
 
 
 def _parse_and_save(snapshot: Snapshot, member: str | None, most_rows: int | None, url: str) -> str:
-    from chunkwise.pipeline.features.vector_files import parse_vectors  # Only this needs Arrow.
-
     parsed = parse_vectors(snapshot.local().path, snapshot.name, member)
     arrays = {name: each[:most_rows] for name, each in parsed.items()}
     save_arrays(url, arrays)

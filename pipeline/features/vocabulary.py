@@ -9,24 +9,39 @@ from functools import partial
 import numpy as np
 
 from chunkwise.pipeline.cluster.executor import Executor, Handle, reduce_tree
-from chunkwise.pipeline.core.arrays import Array
-from chunkwise.pipeline.features.key_counts import Counts, summed
-from chunkwise.pipeline.kinds.bags import is_pair
+from chunkwise.pipeline.core.arrays import Array, as_table
+from chunkwise.pipeline.kinds.bags import Bags, KeyTable, is_pair
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
 
 FEWEST_PAIR_ROWS = 2
 SHARD_ENTRIES = 2_000_000
-_LOW_BITS = 48  # A part's keys are sorted only by the bits above these, which is several times as quick.
+_FEWEST_PAIRS = 50_000  # In a small vocabulary, all pairs come back without any passage doing so.
+
+Counts = tuple[Array, Array]  # keys, and how many training rows hold each
+
+
+def row_counts(bags: Bags) -> Counts:
+    """Return the keys in ascending order."""
+    order = np.argsort(bags.distinct)
+    return bags.distinct[order], np.bincount(bags.numbers).astype(np.int32)[order]
+
+
+def count_by_label(bags: Bags, features: KeyTable, labels: Array, counts: Array) -> None:
+    """Add each row to `counts[label, feature]`."""
+    found = features.find(bags.distinct)[bags.numbers]
+    for column in as_table(labels).T:
+        own = column.astype(np.int64).repeat(np.diff(bags.offsets))
+        places = (own * counts.shape[1] + found)[(own >= 0) & (found >= 0)]
+        np.add.at(counts.reshape(-1), places, counts.dtype.type(1))
 
 
 def save_counts(url: str, keys: Array, counts: Array) -> int:
-    """Store one part's counts, and return how many there are."""
-    order = np.argsort((keys >> np.uint64(_LOW_BITS)).astype(np.uint16), kind="stable")
-    save_arrays(url, {"keys": keys[order], "counts": narrowed(counts)[order]})
+    """Store one part's counts, whose keys must ascend. Return how many there are."""
+    save_arrays(url, {"keys": keys, "counts": _narrowed(counts)})
     return len(keys)
 
 
-def narrowed(counts: Array) -> Array:
+def _narrowed(counts: Array) -> Array:
     return counts.astype(np.min_scalar_type(counts.max(initial=0)))
 
 
@@ -36,8 +51,8 @@ def choose_vocabulary(entries: dict[str, int], most: int, executor: Executor) ->
     `entries` has what `save_counts` returned for each URL.
     """
     urls = [url for url, count in entries.items() if count]
-    shards = min(2 * (1 + sum(entries.values()) // (2 * SHARD_ENTRIES)), 2 ** (64 - _LOW_BITS))
-    bounds = [2**64 * shard // shards >> _LOW_BITS << _LOW_BITS for shard in range(shards + 1)]
+    shards = 2 * (1 + sum(entries.values()) // (2 * SHARD_ENTRIES))
+    bounds = [2**64 * shard // shards for shard in range(shards + 1)]
     sums = [
         executor.submit("sum-counts", _sum_range, urls, bounds[shard], bounds[shard + 1] - 1, most)
         for shard in range(shards)
@@ -55,13 +70,14 @@ def _sum_range(urls: list[str], first_key: int, last_key: int, most: int) -> Cou
         stop = np.searchsorted(part["keys"], np.uint64(last_key), "right")
         all_keys.append(part["keys"][start:stop].copy())
         all_counts.append(part["counts"][start:stop].copy())
-    return worth_keeping(*summed(np.concatenate(all_keys), np.concatenate(all_counts)), most)
+    keys, numbers = np.unique(np.concatenate(all_keys), return_inverse=True)
+    return worth_keeping(keys, np.bincount(numbers, np.concatenate(all_counts)).astype(np.int32), most)
 
 
 def worth_keeping(keys: Array, counts: Array, most: int) -> Counts:
-    kept = np.flatnonzero(~is_pair(keys) | (counts >= FEWEST_PAIR_ROWS))
-    kept = kept[np.argsort(keys[kept])]
-    return _commonest(most, (keys[kept], counts[kept]))
+    """The keys must ascend."""
+    is_kept = ~is_pair(keys) | (counts >= FEWEST_PAIR_ROWS)
+    return _commonest(most, (keys[is_kept], counts[is_kept]))
 
 
 def _commonest(most: int, *ranges: Counts) -> Counts:
@@ -72,4 +88,27 @@ def _commonest(most: int, *ranges: Counts) -> Counts:
 
 
 def commonest_first(counts: Array) -> Array:
-    return np.argsort(~narrowed(counts), kind="stable")  # NumPy sorts narrow numbers much faster.
+    return np.argsort(~_narrowed(counts), kind="stable")  # NumPy sorts narrow numbers much faster.
+
+
+def without_repeats(vocabulary: Counts, labels: int) -> tuple[Counts, bool]:
+    """Return the words and pairs to keep, and whether passages repeat, as in recombined rows.
+
+    Such rows are less evidence than their number says. A pair from one passage then looks common, and a
+    perfect sign of its label. With two labels, it is better to drop such pairs and to weigh the rest by IDF
+    alone. With many labels, that cost accuracy on held-out rows.
+
+    In ordinary text, each doubling of the row count has fewer pairs than the one before. Where passages
+    repeat, a later doubling has the most. Its pairs and those of the next come from a passage or two.
+    """
+    keys, counts = vocabulary
+    if labels != 2 or len(keys) < _FEWEST_PAIRS:
+        return vocabulary, False
+    least = max(int(counts[-1]), 2)  # The feature limit may have cut into this count.
+    ends, is_word = (least + 1) << np.arange(32), ~is_pair(keys)
+    ascending = counts[~is_word][::-1]  # The vocabulary has the commonest first.
+    pairs = np.diff(np.searchsorted(ascending, ends))
+    if not (peak := int(pairs.argmax())) or pairs[peak] < _FEWEST_PAIRS:
+        return vocabulary, False
+    kept = np.flatnonzero(is_word | (counts >= ends[peak + 2]))
+    return (keys[kept], counts[kept]), True

@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array
-from chunkwise.pipeline.features.key_counts import Counts
-from chunkwise.pipeline.features.vocabulary import commonest_first
+from chunkwise.pipeline.features.vocabulary import Counts, commonest_first
 from chunkwise.pipeline.kinds.bags import KeyTable, is_pair
 
 PAIR_WEIGHT = 0.5
@@ -24,7 +23,7 @@ def scales_of(
     keys, row_counts = vocabulary
     if has_repeats:
         return _idf(row_counts, rows)
-    relevance = _relevance(label_counts[:, :-1], 1 + 9 * weakness)
+    relevance = _relevance(label_counts, 1 + 9 * weakness)
     pair_weight = PAIR_WEIGHT * (1 - 0.6 * weakness)
     return np.asarray(
         _idf(row_counts, rows) * relevance * np.where(is_pair(keys), pair_weight, 1), np.float32

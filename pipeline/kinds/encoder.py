@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.core.records import Versioned, from_json, require_known
+from chunkwise.pipeline.kinds.image import pixels_of
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.kinds.text import fold_all
 
@@ -121,8 +122,6 @@ class Encoder:
     def _batches(self, inputs: Inputs) -> Iterator[tuple[list[int], Array]]:
         """Only texts of one length share a batch, because padding would change the rounding."""
         if image := self.settings.image:
-            from chunkwise.pipeline.kinds.image import pixels_of
-
             for number, pixels in enumerate(pixels_of(inputs, (3, image.side, image.side), image.resampling)):
                 yield [number], pixels[None]
             return

@@ -1,7 +1,6 @@
 """Images as a kind of input. One travels as the bytes of its file, and is decoded where it is needed."""
 
 import base64
-import binascii
 import io
 import os
 import warnings
@@ -178,5 +177,5 @@ def _image_file(cell: object) -> bytes:
         raise InputError(f"An image must be a string in base 64, not {type(cell).__name__}.")
     try:
         return base64.b64decode("".join(cell.rpartition(";base64,")[2].split()), validate=True)
-    except (binascii.Error, ValueError):
+    except ValueError:
         raise InputError("An image must be a PNG or JPEG file in base 64.") from None

@@ -3,9 +3,7 @@
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +12,7 @@ from chunkwise.pipeline.core.arrays import Array, offsets_of
 Input = str | bytes  # a text, an image's file, or a table's packed row
 
 
-def encode_input(cell: Input) -> bytes:
+def _encoded(cell: Input) -> bytes:
     """Encode a text as UTF-8 in NFC. A lone surrogate, which JSON can hold, becomes a question mark."""
     return unicodedata.normalize("NFC", cell).encode(errors="replace") if isinstance(cell, str) else cell
 
@@ -28,11 +26,7 @@ class Inputs:
 
     @classmethod
     def of(cls, cells: Iterable[Input]) -> "Inputs":
-        listed: list[Any] = list(cells)
-        try:  # This is quicker for ordinary texts, because no Python function is called for each.
-            return cls.join(list(map(str.encode, map(partial(unicodedata.normalize, "NFC"), listed))))
-        except (TypeError, UnicodeError):
-            return cls.join(list(map(encode_input, listed)))
+        return cls.join(list(map(_encoded, cells)))
 
     @classmethod
     def join(cls, encoded: Sequence[bytes | memoryview]) -> "Inputs":

@@ -27,6 +27,7 @@ from chunkwise.pipeline.kinds.batches import (
     plain_name,
 )
 from chunkwise.pipeline.kinds.categories import canonical
+from chunkwise.pipeline.kinds.column_roles import named_column, named_label
 from chunkwise.pipeline.kinds.kind import ColumnHint, Columns, InputKind, Slot
 from chunkwise.pipeline.kinds.numbers import is_number, plain_numbers
 from chunkwise.pipeline.kinds.packed import Inputs
@@ -100,11 +101,8 @@ class TableInput(InputKind):
     def find_columns(
         self, batch: Batch, text: str | None, label: ColumnHint, besides: Sequence[str]
     ) -> tuple[Self, str]:
-        from chunkwise.pipeline.kinds.column_roles import named_column, named_label
-
-        return self, named_label(batch, label, besides) or named_column(
-            batch, str(label.usual), "--label-column"
-        )
+        found = named_label(batch, label, besides)
+        return self, found or named_column(batch, str(label.usual), "--label-column")
 
     def find_inputs(self, batch: Batch, text: str | None, label: str) -> Self:
         return replace(self, text=self.text and (text or self.text))
@@ -166,12 +164,9 @@ class TableInput(InputKind):
 CRITEO = TableInput(tuple(f"I{n}" for n in range(1, 14)), tuple(f"C{n}" for n in range(1, 27)))
 
 
-def has_click_columns(names: Iterable[str]) -> bool:
-    return {name.strip().upper() for name in names} >= {*CRITEO.numbers, *CRITEO.categories}
-
-
 def holds_clicks(batch: Batch) -> bool:
-    return bool(batch.packed) or has_click_columns(batch.names)
+    names = {name.strip().upper() for name in batch.names}
+    return bool(batch.packed) or names >= {*CRITEO.numbers, *CRITEO.categories}
 
 
 def holds_numbers(cells: Iterable[str]) -> bool:

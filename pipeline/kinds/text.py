@@ -21,6 +21,7 @@ from chunkwise.pipeline.kinds.batches import (
     frame_of,
     is_unnamed,
 )
+from chunkwise.pipeline.kinds.column_roles import text_and_label_columns, text_columns
 from chunkwise.pipeline.kinds.kind import ColumnHint, Columns, InputKind, Slot
 from chunkwise.pipeline.kinds.packed import Input, Inputs
 
@@ -56,16 +57,12 @@ class TextInput(InputKind):
     def find_columns(
         self, batch: Batch, text: str | None, label: ColumnHint, besides: Sequence[str]
     ) -> tuple[Self, str]:
-        from chunkwise.pipeline.kinds.column_roles import text_and_label_columns
-
         names, label_name = text_and_label_columns(
             batch, ColumnHint(text, self._joined_names), label, besides
         )
         return replace(self, names=tuple(names)), label_name
 
     def find_inputs(self, batch: Batch, text: str | None, label: str) -> Self:
-        from chunkwise.pipeline.kinds.column_roles import text_columns
-
         besides = [] if is_unnamed(label) else [first_match(batch.names, [label])]
         names = text_columns(batch, ColumnHint(text, self._joined_names), besides)
         return replace(self, names=tuple(names))

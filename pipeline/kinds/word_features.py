@@ -61,9 +61,9 @@ class Lexicon:
     def look_up(self, texts: Inputs) -> SparseRows:
         """Return rows whose words and pairs hold 1 + log(count), ready for `weigh`."""
         bags = bags_of(texts, self._char_ngrams, self._tokenizer)
-        return _rows_of(bags, self.find(bags.distinct), self.features)
+        return _rows_of(bags, self._find(bags.distinct), self.features)
 
-    def find(self, keys: Array) -> Found:
+    def _find(self, keys: Array) -> Found:
         among_keys = np.flatnonzero(~is_pair(keys))
         positions = self._words.find(keys[among_keys])
         among_keys, positions = among_keys[positions >= 0], positions[positions >= 0]

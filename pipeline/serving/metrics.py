@@ -1,6 +1,5 @@
 """What `/metrics` shows. With several workers, Prometheus's client adds theirs up through a folder."""
 
-import functools
 import os
 from contextlib import suppress
 from itertools import chain
@@ -32,19 +31,15 @@ class Metrics:
         self._problems = Gauge(
             "chunkwise_problems", "How many /health lists.", registry=own, multiprocess_mode="livemax"
         )
-        # Finding a series costs more than counting in it.
-        self._requests_with = functools.cache(self._requests.labels)
-        self._seconds_with = functools.cache(self._seconds.labels)
-        self._labels_with = functools.cache(self._labels.labels)
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
-        self._requests_with(route, int(status)).inc()
-        self._seconds_with(route).observe(seconds)
+        self._requests.labels(route, int(status)).inc()
+        self._seconds.labels(route).observe(seconds)
 
     def count_answers(self, answers: Answers) -> None:
         self._rows.inc(len(labels := answers.get("label", [])))
         for label in chain(*answers["labels"]) if "labels" in answers else labels:
-            self._labels_with(label).inc()
+            self._labels.labels(label).inc()
         for mark in ("unsure", "out_of_scope"):
             if rows := sum(answers.get(mark, [])):
                 self._marks.labels(mark).inc(rows)

@@ -48,13 +48,10 @@ class Question(NamedTuple):
             start += len(batch)
 
 
-_DECODER = msgspec.json.Decoder(PredictRequest)
-
-
 def read_question(body: bytes, content_type: str, kind: InputKind) -> Question:
     """The body is JSON whatever its type says, since `curl -d` calls it a form."""
     try:
-        request = _DECODER.decode(body)
+        request = msgspec.json.decode(body, type=PredictRequest)
     except ValueError as error:
         raise InputError(f"The body must be a JSON object with `{kind.request_field}`. {error}.") from None
     given = [field for field in ("texts", "rows", "images") if getattr(request, field) is not None]

@@ -20,6 +20,7 @@ from chunkwise.cli.main import main
 from chunkwise.pipeline import InputError, load_model, steps
 from chunkwise.pipeline.cluster.connection import Cluster
 from chunkwise.pipeline.features.encoders import catalog, embeddings
+from chunkwise.pipeline.predict.folder import FORMAT_VERSION
 from chunkwise.pipeline.registry import connection
 from chunkwise.pipeline.search import planner as planning
 from chunkwise.pipeline.search import trials
@@ -75,7 +76,7 @@ def test_the_default_knows_words_that_it_never_saw_and_is_served_everywhere(
     assert main(["models", "export", "tickets", "exported"]) == 0
     shutil.rmtree(home)
     np.testing.assert_array_equal(load_model("./exported").predict_proba(texts), probabilities)
-    assert json.loads(Path("exported/model.json").read_text())["format_version"] == 2
+    assert json.loads(Path("exported/model.json").read_text())["format_version"] == FORMAT_VERSION
     assert "onnxruntime==" in Path("exported/requirements.txt").read_text()
     [file] = Path("exported").glob("*.onnx")
     file.write_bytes(file.read_bytes()[:-1])
@@ -117,7 +118,7 @@ def test_a_night_encodes_only_its_new_rows_and_stores_no_second_encoder(
 
 def test_an_interrupted_encoding_goes_on_where_it_stopped(encoder, few, logged, monkeypatch, home):
     with monkeypatch.context() as patch:
-        patch.setattr(embeddings, "_write_parts", lambda *arguments: 1 / 0)
+        patch.setattr(embeddings, "_write_part", lambda *arguments: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             plan_of(few)
     kept, damaged = sorted((home / "work/embeddings").glob("*/new-*"))

@@ -10,7 +10,7 @@ from chunkwise.pipeline import steps
 from chunkwise.pipeline.core.arrays import arrays_sha256
 from chunkwise.pipeline.data.rows import parts
 from chunkwise.pipeline.data.rows.split import TRAIN, VALIDATION
-from chunkwise.pipeline.features import chunks, featurizer, unstored, vocabulary
+from chunkwise.pipeline.features import chunks, featurizer, vocabulary
 from chunkwise.pipeline.features.words import prediction_arrays
 from chunkwise.pipeline.kinds import batches
 from chunkwise.pipeline.kinds.bags import bags_of
@@ -115,7 +115,6 @@ def test_many_labels_lower_the_feature_limit(tmp_path, monkeypatch):
 def test_a_log_gets_no_block_files_for_two_epochs_and_the_same_weights(tmp_path, monkeypatch):
     monkeypatch.setattr(parts, "PART_BYTES", 30_000)
     monkeypatch.setattr(chunks, "BLOCK_BYTES", 50_000)
-    monkeypatch.setattr(unstored, "KEPT_BYTES", 60_000)
     log = write_log(tmp_path / "clicks.txt", clicks(2000))
 
     def files_and_weights(**settings):
@@ -125,7 +124,7 @@ def test_a_log_gets_no_block_files_for_two_epochs_and_the_same_weights(tmp_path,
         return len(list(Path(data.blocks.folder).glob("train-*"))), weights
 
     none, weights = files_and_weights(epochs=2)
-    monkeypatch.setattr(featurizer, "_MOST_UNSTORED_EPOCHS", 1)
+    monkeypatch.setattr(featurizer, "_MOST_UNSTORED_PASSES", 1)
     many, stored_weights = files_and_weights(epochs=2, work_dir=tmp_path / "stored")
     assert (none, weights) == (0, stored_weights)
     assert many > 8

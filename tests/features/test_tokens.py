@@ -5,7 +5,6 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from chunkwise.pipeline.features.key_counts import summed
 from chunkwise.pipeline.kinds.bags import KeyTable, bags_of, is_pair
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.kinds.sequences import FIRST_WORD, UNKNOWN, sequences_of
@@ -102,16 +101,11 @@ def test_character_grams_are_the_runs_of_each_padded_word(texts, size):
     )
 
 
-@given(
-    st.lists(st.tuples(st.integers(0, 2**64 - 1) | st.integers(0, 600), st.integers(1, 9))), st.integers(1, 3)
-)
+@given(st.lists(st.integers(0, 2**64 - 1) | st.integers(0, 600)), st.integers(1, 3))
 @settings(derandomize=True, deadline=None)
-def test_keys_are_counted_exactly_however_they_are_spread(pairs, times):
-    keys, counts = np.array(pairs * times, np.uint64).reshape(-1, 2).T.copy()
-    distinct, inverse = np.unique(keys, return_inverse=True)
-    found, sums = summed(keys.copy(), counts.astype(np.int32))
-    np.testing.assert_array_equal(np.sort(found), distinct)
-    np.testing.assert_array_equal(sums[np.argsort(found)], np.bincount(inverse, counts))
+def test_keys_are_found_exactly_however_they_are_spread(listed, times):
+    keys = np.array(listed * times, np.uint64)
+    assert KeyTable(keys).find(keys).tolist() == [listed.index(key) for key in listed] * times
 
 
 def test_a_long_text_keeps_its_start_and_its_end():

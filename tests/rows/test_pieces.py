@@ -21,11 +21,12 @@ from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.fetch.snapshots import take_snapshot
 from chunkwise.pipeline.data.formats import cuts
 from chunkwise.pipeline.data.rows import leaks, piecewise
-from chunkwise.pipeline.data.rows.on_workers import read_rows
+from chunkwise.pipeline.data.rows.reading import read_rows
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.store import ranges
 from chunkwise.pipeline.store.cached import DamagedError
 from chunkwise.pipeline.store.outputs import Store
+from chunkwise.pipeline.targets.several_labels import SeveralLabels
 
 WORDS = ["parcel", "lost", "refund", "café", "login", "reset", "card", "late"]
 AWKWARD = [*WORDS, '"quoted"', "a,b", "\n", "\r\n", '","', '"\n"', "one,two\nthree,four\n", "\t"]
@@ -215,7 +216,7 @@ def test_several_labels_are_judged_by_the_whole_file(both, form):
         (summary, *_), pieces = both(
             saved("rows.csv", table(rows)), saved("test.csv", table(rows[::2])), multi_label=True
         )
-    assert summary["multi_label"]
+    assert isinstance(summary["target"], SeveralLabels)
     assert "urgent" in summary["labels"]
     assert pieces > 3
 

@@ -2,8 +2,6 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from support.data import relabelled, tickets, write_csv
 from support.runs import rows_of
 
@@ -13,8 +11,6 @@ from chunkwise.pipeline.data.rows.cell_values import Times
 from chunkwise.pipeline.data.rows.split import REPLACED, TEST, TRAIN, VALIDATION
 from chunkwise.pipeline.kinds import batches
 from chunkwise.pipeline.kinds.batches import Batch
-from chunkwise.pipeline.kinds.folding import folded
-from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.kinds.text import fold, keys_of
 
 
@@ -135,18 +131,3 @@ def test_texts_are_found_across_parts(tmp_path, monkeypatch):
     found = [text for part in rows.inputs_of(wanted) for text in part.strings()]
     assert len(rows.part_rows) > 5
     assert found == [tickets(200)[number][0] for number in wanted]
-
-
-_SPACES = [chr(code) for code in range(0x110000) if chr(code).isspace()]
-
-
-@given(
-    st.lists(
-        st.text(st.sampled_from([*_SPACES, *"aé€\u0301\x00\ud800", *" b" * 20]) | st.characters(), max_size=8)
-    )
-)
-@settings(derandomize=True, deadline=None, max_examples=300)
-def test_texts_are_folded_together_as_they_are_alone(texts):
-    texts += [f"a{space}b" for space in _SPACES][: len(texts) * 10]
-    texts += [" " * 70 + "b " * 70 + text for text in texts]
-    assert list(folded(Inputs.of(texts))) == list(map(fold, texts))

@@ -12,6 +12,7 @@ from support.processes import chunkwise, wait_for
 from support.runs import train
 
 from chunkwise.pipeline.registry.reading import quick_registry
+from chunkwise.pipeline.registry.versions import ENTRY_FORMAT
 from chunkwise.pipeline.serving import following
 
 
@@ -75,7 +76,7 @@ def test_the_quick_reader_agrees_with_mlflow(two_versions, registry, source):
         lambda each: [each.version("tickets", number) for number in range(5)],
         lambda each: (each.find("tickets@canary"), each.notes("tickets"), each.versions("none")),
         lambda each: each.fetch(each.find("tickets/2"), "lineage.json"),
-        lambda each: each.tagged_runs("chunkwise/tickets", "chunkwise.format_version", "1"),
+        lambda each: each.tagged_runs("chunkwise/tickets", "chunkwise.format_version", str(ENTRY_FORMAT)),
     ):
         assert read(quick) == read(registry) != []
     assert "client" not in vars(quick)

@@ -7,6 +7,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 
+from dateutil import parser
+
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.kinds.batches import Batch
 
@@ -121,7 +123,6 @@ def _midnights(day: str) -> dict[bool, float]:
 
 def _parsed(time: str) -> float | None:
     """dateutil would fill in what is missing from today's date and the machine's zone."""
-    from dateutil import parser
 
     def zone(name: str | None, offset: int | None) -> int | None:
         if name and offset is None:

@@ -5,10 +5,10 @@ from collections import defaultdict
 import numpy as np
 from msgspec import Struct, structs
 
-from chunkwise.pipeline.core.arrays import Array, Arrays, is_among
+from chunkwise.pipeline.core.arrays import Arrays, is_among
 from chunkwise.pipeline.core.errors import listed
 from chunkwise.pipeline.data.rows.labels import caseless, plain_label
-from chunkwise.pipeline.data.rows.split import TEST, SideCounts
+from chunkwise.pipeline.data.rows.split import TEST, SideCounts, repeated_keys
 from chunkwise.pipeline.kinds.kind import InputKind
 from chunkwise.pipeline.targets.label_arrays import codes_of, totals_of
 from chunkwise.pipeline.targets.target import Target
@@ -36,12 +36,11 @@ class Findings(Struct, frozen=True):
     case_variants: list[list[str]]
 
 
-def findings_of(
-    live: Arrays, repeats: Array, labels: list[str], learned: int, spellings: dict[str, str]
-) -> Findings:
-    """`live` is the index without replaced rows, and `repeats` are its repeated keys. Labels from
-    `learned` on occur only among the test rows. `spellings` has the name of each label as it was read."""
+def findings_of(live: Arrays, labels: list[str], learned: int, spellings: dict[str, str]) -> Findings:
+    """`live` is the index without replaced rows. Labels from `learned` on occur only among the test rows.
+    `spellings` has the name of each label as it was read."""
     keys, is_test = live["keys"], live["sides"] == TEST
+    repeats = repeated_keys(keys)
     twins = np.flatnonzero(is_among(keys, repeats))
     twins = twins[np.lexsort((codes_of(live["labels"][twins]), keys[twins]))]
     disputed = keys[twins][1:][(np.diff(keys[twins]) == 0) & (np.diff(codes_of(live["labels"][twins])) != 0)]

@@ -1,7 +1,6 @@
 """Giving each row its key and its entry in the index, while the inputs are written out in parts."""
 
 from collections.abc import Iterable
-from contextlib import nullcontext
 
 import numpy as np
 
@@ -12,10 +11,7 @@ from chunkwise.pipeline.data.rows.labelled import LabelledBatch
 from chunkwise.pipeline.data.rows.leaks import RowSample
 from chunkwise.pipeline.data.rows.parts import Part, PartWriter, read_part, rows_by_part
 from chunkwise.pipeline.data.rows.settings import DataSettings
-from chunkwise.pipeline.data.rows.split import (
-    TEST,
-    TRAIN,
-)
+from chunkwise.pipeline.data.rows.split import TEST, TRAIN
 from chunkwise.pipeline.kinds.kind import InputKind
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.kinds.text import fold, keys_of, strip_mail
@@ -37,16 +33,17 @@ class Indexer:
     def add(self, batches: Iterable[LabelledBatch], source: str, writer: PartWriter | None) -> None:
         """Without a writer, nothing is written."""
         settings = self._settings
-        with writer or nullcontext():
-            for batch in batches:
-                if settings.strip_mail and not batch.kind.has_text:
-                    raise InputError(f"{source} holds no texts, and --strip-mail is for those. Leave it out.")
-                if self.split_by == "key" and not settings.split_by:
-                    self.split_by = batch.kind.default_split(batch.cells)
-                self._stretches.append(self._index_of(batch))
-                if writer:
-                    writer.add(batch)
-        self.parts += writer.parts if writer else []
+        for batch in batches:
+            if settings.strip_mail and not batch.kind.has_text:
+                raise InputError(f"{source} holds no texts, and --strip-mail is for those. Leave it out.")
+            if self.split_by == "key" and not settings.split_by:
+                self.split_by = batch.kind.default_split(batch.cells)
+            self._stretches.append(self._index_of(batch))
+            if writer:
+                writer.add(batch)
+        if writer:
+            writer.flush()
+            self.parts += writer.parts
 
     def absorb(self, other: "Indexer") -> None:
         """Append the rows of a further piece of the source."""

@@ -243,6 +243,21 @@ class LabelledReader:
             rows.weights = [weight_in(weight, batch, row) for row, weight in enumerate(weights)]
 
 
+def reader_for_index(settings: DataSettings, label_map: LabelMap) -> LabelledReader:
+    reader = LabelledReader(settings, label_map=label_map)
+    reader.reading.needs_cells = bool(settings.named_columns())
+    return reader
+
+
+def labelled_batches(
+    reader: LabelledReader, source: LocalSource, test: LocalSource | None
+) -> Iterator[LabelledBatch]:
+    """`test` replaces the source's own test part."""
+    yield from reader.read(source, skips_test=bool(test))
+    if test:
+        yield from reader.read(test, prefer_test=True)
+
+
 def with_sides(
     batches: Generator[Batch, None, None], prefer_test: bool, skips_test: bool
 ) -> Generator[Batch, None, None]:

@@ -1,14 +1,21 @@
-"""Labels: strings, trimmed and in NFC."""
+"""Labels: strings, trimmed and in NFC.
+
+Labels that differ only in letter case or a final full stop count as one, under one spelling.
+"""
 
 import ast
 import json
 import re
 import unicodedata
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from chunkwise.pipeline.core.errors import InputError, listed
+from chunkwise.pipeline.kinds.categories import canonical
 from chunkwise.pipeline.kinds.tokens import plain_form
 
 MOST_LABELS, MOST_LABELS_A_ROW = 5_000, 100
+_FEWEST_ALIKE = 20  # Fewer rows may all have one real label by chance.
 _WHOLE_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.0+)?")
 # What may stand between labels, surest first. The `#` of `C#` and of `#tag` belongs to the label.
 SEPARATORS = {"|": r"\|", "\n": r"[\r\n]", "#": r"(?<=[^\s,;])#(?=[^\s,;#])", ";": ";", ",": ","}
@@ -42,11 +49,70 @@ def is_placeholder(label: str) -> bool:
     return bool(_PLACEHOLDER.fullmatch(label[:100].casefold()))
 
 
+def require_real_labels(
+    rows_by_label: Mapping[str, int], known: Collection[str], what: str, advice: str
+) -> None:
+    """Published test sets often hold their labels back. `known` are those that the model can give."""
+    unknown = {label: rows for label, rows in rows_by_label.items() if label not in known}
+    total = sum(rows_by_label.values())
+    blanks = [
+        label
+        for label in rows_by_label
+        if is_placeholder(label) and (label in unknown or len(rows_by_label) == 1)
+    ]
+    blank_rows = sum(rows_by_label[label] for label in blanks)
+    if blank_rows > 0.9 * total and (unknown or total >= _FEWEST_ALIKE):
+        share = "every row has" if blank_rows == total else "nearly every row has"
+        raise InputError(f"{what} has no real labels: {share} {listed(blanks)}. {advice}")
+    if len(unknown) > max(total / 2, 2):
+        raise InputError(
+            f"{what} has no labels: nearly every row has a value of its own, such as "
+            f"{listed(list(unknown))}. Check --label-column. {advice}"
+        )
+
+
 def final_spellings(labels: Collection[str]) -> dict[str, str]:
     """`1.0` becomes `1`, but only where every label is a whole number without leading zeros."""
     if all(_WHOLE_NUMBER.fullmatch(label) for label in labels):
         return {label: label.partition(".")[0] for label in labels}
     return {label: label for label in labels}
+
+
+def chosen_spellings(labels: Sequence[str], fixed: Collection[str]) -> dict[str, str]:
+    """Return each label's final name. Earlier labels are preferred, and `fixed` ones stay as they are."""
+    whole = final_spellings(labels)
+    first = by_caseless([whole[label] for label in sorted(labels, key=lambda label: label not in fixed)])
+    return {label: whole[label] if label in fixed else first[caseless(whole[label])] for label in labels}
+
+
+def by_caseless(labels: Iterable[str]) -> dict[str, str]:
+    """Return the first of each label's spellings, under what they have in common."""
+    return {caseless(label): label for label in reversed(list(labels))}
+
+
+def respellings(labels: Iterable[str], known: Iterable[str]) -> dict[str, str]:
+    """Pair each label with the known one that it stands for, as `True` for `true` and `1` for `01`. Where
+    two of either side are alike, nothing tells which is which."""
+    groups: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for side, names in enumerate((labels, known)):
+        for name in names:
+            groups[canonical(caseless(name)) or caseless(name)][side].append(name)
+    return {own[0]: theirs[0] for own, theirs in groups.values() if len(own) == len(theirs) == 1}
+
+
+def merger_warnings(spellings: Mapping[str, str]) -> list[str]:
+    others = defaultdict(list)
+    for label, chosen in sorted(spellings.items()):
+        if label != chosen and caseless(label) == caseless(chosen):
+            others[chosen].append(label)
+    if not others:
+        return []
+    merged = "; ".join(f"{listed(own)} as {chosen[:60]!r}" for chosen, own in list(others.items())[:5])
+    more = f"; and {len(others) - 5:,} more" if len(others) > 5 else ""
+    return [
+        f"Labels that differ only in case or a final full stop count as one: {merged}{more}. "
+        "--label-map can keep them apart."
+    ]
 
 
 def written_list(cell: str, fewest: int = 2) -> list[str] | None:

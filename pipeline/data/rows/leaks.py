@@ -30,9 +30,6 @@ class RowSample:
     def wanted(self, keys: Array, labels: Array) -> Array:
         """Return the positions of those of these rows that may belong in the sample."""
         rows = np.flatnonzero((keys <= self._highest) & (as_table(labels)[:, 0] >= 0))
-        if len(rows) > 20 * SAMPLE_ROWS:  # This spares sorting them all.
-            is_low = keys[rows] < np.uint64(2**64 * 10 * SAMPLE_ROWS // len(rows))
-            rows = rows[is_low] if len(np.unique(keys[rows[is_low]])) >= SAMPLE_ROWS else rows
         return np.asarray(rows[keys[rows] <= np.unique(keys[rows])[:SAMPLE_ROWS].max(initial=0)])
 
     def add(self, keys: Array, texts: Inputs, labels: list[list[str]]) -> None:
@@ -54,10 +51,7 @@ def leak_in(rows: list[Row]) -> str | None:
     """Say how the texts give their labels away, if they do."""
     if len(rows) < _FEWEST_ROWS or len({label for _, label in rows}) < 2:
         return None
-    found = _header_that_names_the_label(rows) or _label_in_text(rows)
-    if not found and _marker_words(rows, len(rows) // 5):  # A fifth of the rows clears most sources.
-        found = _marker_words(rows, len(rows))
-    return found
+    return _header_that_names_the_label(rows) or _label_in_text(rows) or _marker_words(rows)
 
 
 def leak_warning(rows: list[Row]) -> str | None:
@@ -90,14 +84,7 @@ def _header_that_names_the_label(rows: list[Row]) -> str | None:
 
 
 def _label_in_text(rows: list[Row]) -> str | None:
-    phrases, texts = _phrases(rows), [text.casefold() for text, _ in rows]
-    is_possible = (
-        all(word in text for word in phrases[label].split())
-        for text, (_, label) in zip(texts, rows, strict=True)
-    )
-    if sum(is_possible) < _NAMES_ITS_LABEL * len(rows):
-        return None
-    texts = [_spaced(_WORD.findall(text)) for text in texts]
+    phrases, texts = _phrases(rows), [_spaced(_WORD.findall(text.casefold())) for text, _ in rows]
     labels = sorted(phrases)
     another = dict(zip(labels, labels[1:] + labels[:1], strict=True))
     own, other = (
@@ -109,21 +96,19 @@ def _label_in_text(rows: list[Row]) -> str | None:
     return None
 
 
-def _marker_words(rows: list[Row], seen: int) -> str | None:
-    """Look for a word that nearly all rows of one label have, and hardly any others. Only the first `seen`
-    rows are read, and the rest are assumed to fit."""
-    sizes, unseen = (Counter(label for _, label in each) for each in (rows, rows[seen:]))
+def _marker_words(rows: list[Row]) -> str | None:
+    """Look for a word that nearly all rows of one label have, and hardly any others."""
+    sizes = Counter(label for _, label in rows)
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     everywhere: Counter[str] = Counter()
-    for text, label in rows[:seen]:
+    for text, label in rows:
         own = set(_WORD.findall(text.casefold()))
         counts[label].update(own)
         everywhere.update(own)
     markers = {}
     for label, size in sizes.most_common():
-        commonest = sorted(counts[label].items(), key=lambda each: (-each[1], each[0]))
-        for word, count in [*commonest, ("", 0)]:  # the last stands for a word not seen yet
-            if size < 5 or count + unseen[label] < 0.95 * size:
+        for word, count in sorted(counts[label].items(), key=lambda each: (-each[1], each[0])):
+            if size < 5 or count < 0.95 * size:
                 break
             if everywhere[word] - count <= 0.02 * min(size, len(rows) - size):
                 markers[label] = word

@@ -4,7 +4,7 @@ The rows of a large click log are not written again. Their part tells only where
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from chunkwise.pipeline.kinds.kind import InputKind
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.kinds.text import strip_mail
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
-from chunkwise.pipeline.store.background import BackgroundCalls
 from chunkwise.pipeline.store.ranges import Ranges
 
 PART_BYTES = 6_000_000  # a part ends with the batch that reaches this
@@ -58,27 +57,18 @@ def read_part(
 class PartWriter:
     """Writes the inputs as they were read, which the champion may need, and any cleaned texts beside them.
 
-    Use it in a `with`. The names of its parts begin with `stem`.
+    Call `flush` after the last batch. The names of its parts begin with `stem`.
     """
 
     def __init__(self, folder: str, stem: str, strips_mail: bool, snapshots: Sequence[str] = ()) -> None:
         self.parts: list[Part] = []
         self._folder, self._stem, self._strips_mail, self._snapshots = folder, stem, strips_mail, snapshots
         self._waiting: list[Inputs] = []
-        self._background = BackgroundCalls(2)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, error: object, *more: object) -> None:
-        with self._background:
-            if error is None:
-                self._flush()
 
     def add(self, batch: LabelledBatch) -> None:
         lines = batch.cells.lines
         if lines and lines.url in self._snapshots and batch.inputs is batch.cells.packed:
-            self._flush()
+            self.flush()
             place = np.array([self._snapshots.index(lines.url), lines.start, ord(lines.separator)], np.int64)
             lengths = np.diff(batch.inputs.offsets).astype(np.int32)
             arrays: Arrays = {"place": place, "starts": lines.starts, "lengths": lengths}
@@ -88,22 +78,20 @@ class PartWriter:
         self._waiting.append(batch.inputs)
         size, rows = sum(len(each.content) for each in self._waiting), sum(map(len, self._waiting))
         if size >= PART_BYTES or rows >= PART_ROWS:
-            self._flush()
+            self.flush()
 
     def _new_part(self, rows: int) -> str:
         self.parts.append(Part(f"{self._stem}-{len(self.parts)}", rows))
         return self.parts[-1].name
 
-    def _flush(self) -> None:
-        if rows := sum(map(len, self._waiting)):
-            self._background.run(self._write, self._kind, self._waiting, self._new_part(rows))
-        self._waiting = []
-
-    def _write(self, kind: InputKind, pieces: list[Inputs], name: str) -> None:
-        part = Inputs.concatenate(pieces)
+    def flush(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        if not (rows := sum(map(len, waiting))):
+            return
+        part, name = Inputs.concatenate(waiting), self._new_part(rows)
         save_arrays(_url(self._folder, name), vars(part))
-        if needs_cleaning(kind, self._strips_mail):
-            texts = kind.texts(part)
+        if needs_cleaning(self._kind, self._strips_mail):
+            texts = self._kind.texts(part)
             cleaned = Inputs.of(map(strip_mail, texts.strings())) if self._strips_mail else texts
             save_arrays(_url(self._folder, name, True), vars(cleaned))
 

@@ -22,13 +22,12 @@ from chunkwise.pipeline.data.rows.indexing import Indexer
 from chunkwise.pipeline.data.rows.label_cells import SeveralLabelsError, read_as
 from chunkwise.pipeline.data.rows.label_columns import MarkCounts, marks_by_file
 from chunkwise.pipeline.data.rows.label_map import LabelMap
-from chunkwise.pipeline.data.rows.labelled import LabelledReader, with_sides
+from chunkwise.pipeline.data.rows.labelled import LabelledReader, reader_for_index, with_sides
 from chunkwise.pipeline.data.rows.parts import PartWriter
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.data.rows.stored import RowSummary
 from chunkwise.pipeline.data.rows.summary import summarize
 from chunkwise.pipeline.data.rows.tally import Tally
-from chunkwise.pipeline.data.rows.writer import reader_for_index
 from chunkwise.pipeline.kinds.batches import Batch, cell_text
 from chunkwise.pipeline.targets.several_labels import SeveralLabels
 

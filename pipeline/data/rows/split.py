@@ -70,12 +70,9 @@ def repeated_keys(keys: Array) -> Array:
     return np.asarray(ordered[1:][ordered[1:] == ordered[:-1]])
 
 
-def event_keys(keys: Array, repeated: Array | None = None) -> Array:
+def event_keys(keys: Array) -> Array:
     """In a log, a row that comes again is another event, so each repeat gets a key of its own."""
-    repeated = repeated_keys(keys) if repeated is None else repeated
-    if not len(repeated):
-        return keys
-    rows = np.flatnonzero(is_among(keys, repeated))
+    rows = np.flatnonzero(is_among(keys, repeated_keys(keys)))
     rows = rows[np.argsort(keys[rows], kind="stable")]
     events = keys.copy()
     events[rows] += (np.arange(len(rows)) - np.searchsorted(keys[rows], keys[rows])).astype(np.uint64)

@@ -9,8 +9,8 @@ from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.data.formats.context import FileForm
 from chunkwise.pipeline.data.rows import split
 from chunkwise.pipeline.data.rows.findings import Findings
+from chunkwise.pipeline.data.rows.labels import respellings
 from chunkwise.pipeline.data.rows.parts import needs_cleaning, read_part, rows_by_part
-from chunkwise.pipeline.data.rows.spellings import respellings
 from chunkwise.pipeline.data.rows.split import TRAIN, SideCounts, SplitRule
 from chunkwise.pipeline.kinds.kind import Columns, InputKind
 from chunkwise.pipeline.kinds.packed import Inputs
@@ -87,12 +87,9 @@ class Rows(RowSummary, frozen=True):
 
     def gather(self, rows: Array, as_read: bool = True) -> Inputs:
         """Return the inputs of these rows, in the order given."""
-        if (np.diff(rows) >= 0).all():
-            return Inputs.concatenate(list(self.inputs_of(rows, as_read)))
         order = np.argsort(rows, kind="stable")
-        return Inputs.concatenate(list(self.inputs_of(rows[order], as_read))).take(
-            np.argsort(order, kind="stable")
-        )
+        ascending = Inputs.concatenate(list(self.inputs_of(rows[order], as_read)))
+        return ascending.take(np.argsort(order, kind="stable"))
 
     def sample(self, most_bytes: int, as_read: bool = False) -> Inputs:
         """Return training inputs of about this total size. The source's order does not affect the choice."""

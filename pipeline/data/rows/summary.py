@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +15,8 @@ from chunkwise.pipeline.data.rows.indexing import Indexer
 from chunkwise.pipeline.data.rows.label_cells import target_for
 from chunkwise.pipeline.data.rows.label_map import LabelMap
 from chunkwise.pipeline.data.rows.labelled import LabelledReader
+from chunkwise.pipeline.data.rows.labels import chosen_spellings, merger_warnings, require_real_labels
 from chunkwise.pipeline.data.rows.leaks import leak_warning
-from chunkwise.pipeline.data.rows.real_labels import require_real_labels
-from chunkwise.pipeline.data.rows.spellings import chosen_spellings, merger_warnings
 from chunkwise.pipeline.data.rows.split import (
     KEY_VERSION,
     REPLACED,
@@ -31,7 +29,6 @@ from chunkwise.pipeline.data.rows.split import (
     assign_sides,
     event_keys,
     mix,
-    repeated_keys,
 )
 from chunkwise.pipeline.data.rows.stored import INDEX, RowSummary
 from chunkwise.pipeline.data.rows.tally import too_many_labels
@@ -88,14 +85,11 @@ def summarize(
     live = index if is_live.all() else {name: array[is_live] for name, array in index.items()}
     counts = SideCounts(*(int(np.count_nonzero(live["sides"] == side)) for side in SIDES.values()))
     label_counts = dict(sorted(zip(labels, totals_of(live["labels"]).tolist(), strict=True)))
-    with ThreadPoolExecutor(1) as beside:  # With millions of rows, each of these takes a while.
-        digests = beside.submit(_digests, dict(live), labels, keeps_order=rule.by == "order")
-        repeats = repeated_keys(live["keys"])
-        findings = findings_of(live, repeats, labels, learned, spelling)
-        if is_log:
-            index["events"] = event_keys(index["keys"], repeats if live is index else None)
-        if folder:
-            save_arrays(f"{folder}/{INDEX}", index)
+    findings = findings_of(live, labels, learned, spelling)
+    if is_log:
+        index["events"] = event_keys(index["keys"])
+    if folder:
+        save_arrays(f"{folder}/{INDEX}", index)
     target: AnyTarget = target_for(settings)
     remarks: list[str] = []
     if finding:
@@ -110,7 +104,7 @@ def summarize(
     clean: Callable[[str], str] = strip_mail if settings.strip_mail else str
     if leak := leak_warning([(clean(text), label) for text, label in indexer.sample.rows()]):
         warnings.append(leak)
-    fingerprint, content = digests.result()
+    fingerprint, content = _digests(live, labels, keeps_order=rule.by == "order")
     summary = RowSummary(
         part_rows=[part.rows for part in indexer.parts],
         part_names=[part.name for part in indexer.parts],
@@ -183,11 +177,8 @@ def _require_test_labels(index: Arrays, labels: list[str], learned: int, what: s
 
 
 def _problem(source: str, summary: RowSummary, index: Arrays) -> str | None:
-    labels, counts, trained = (
-        summary.labels,
-        summary.counts,
-        _present(index["labels"][index["sides"] == TRAIN]),
-    )
+    labels, counts = summary.labels, summary.counts
+    trained = np.flatnonzero(totals_of(index["labels"][index["sides"] == TRAIN]))
     is_enough = counts.total >= FEWEST_ROWS and all(counts.by_side().values())
     if not labels:
         return f"No row of {source} has a label. Check --label-column."
@@ -204,10 +195,6 @@ def _problem(source: str, summary: RowSummary, index: Arrays) -> str | None:
     if len(labels) > max(counts.total, sum(summary.label_counts.values())) / 2:
         return str(too_many_labels(source, f"{len(labels):,} labels in {counts.total:,} rows"))
     return None
-
-
-def _present(labels: Array) -> Array:
-    return np.flatnonzero(totals_of(labels))
 
 
 def _digests(live: Arrays, labels: list[str], keeps_order: bool) -> tuple[str, str]:

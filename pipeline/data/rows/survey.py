@@ -12,11 +12,11 @@ from chunkwise.pipeline.data.formats.context import FileForm
 from chunkwise.pipeline.data.rows.findings import Findings
 from chunkwise.pipeline.data.rows.label_cells import read_as
 from chunkwise.pipeline.data.rows.label_map import read_label_map
-from chunkwise.pipeline.data.rows.labelled import LabelledReader
+from chunkwise.pipeline.data.rows.labelled import LabelledReader, labelled_batches
+from chunkwise.pipeline.data.rows.reading import index_rows
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.data.rows.split import SIDES, SideCounts
 from chunkwise.pipeline.data.rows.stored import Rows
-from chunkwise.pipeline.data.rows.writer import index_rows, labelled_batches
 from chunkwise.pipeline.kinds.batches import Batch
 from chunkwise.pipeline.kinds.kind import Columns
 from chunkwise.pipeline.targets.several_labels import LabelLists

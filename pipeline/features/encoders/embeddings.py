@@ -9,7 +9,7 @@ import functools
 import logging
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
@@ -22,11 +22,14 @@ from chunkwise.pipeline.cluster.file_checks import are_sound
 from chunkwise.pipeline.core.arrays import Array, arrays_sha256, offsets_of, row_slices
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.core.progress import progress_bar
+from chunkwise.pipeline.data.rows.parts import rows_by_part
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.encoders.preparing import EncoderFile
+from chunkwise.pipeline.kinds.bags import KeyTable
+from chunkwise.pipeline.kinds.batches import IMAGE
 from chunkwise.pipeline.kinds.encoder import Encoder, open_encoder
 from chunkwise.pipeline.kinds.packed import Inputs
-from chunkwise.pipeline.kinds.text import fold_all, keys_of
+from chunkwise.pipeline.kinds.text import keys_of
 from chunkwise.pipeline.store import cached, files
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
 from chunkwise.pipeline.store.keys import digest_of
@@ -47,7 +50,6 @@ class Embeddings:
     encoder: EncoderFile
     folder: str
     part_rows: tuple[int, ...]
-    is_text: bool
 
     @property
     def content_key(self) -> str:
@@ -61,10 +63,8 @@ class Embeddings:
         return map_arrays(_part_url(self.folder, number))
 
     def of(self, rows: Array) -> Array:
-        starts = offsets_of(list(self.part_rows))
-        parts = np.searchsorted(starts, rows, side="right") - 1
-        urls = [_part_url(self.folder, number) for number in range(len(self.part_rows))]
-        return _collected(urls, parts, rows - starts[parts])
+        sizes = {_part_url(self.folder, number): size for number, size in enumerate(self.part_rows)}
+        return _collected(sizes, rows)
 
 
 class CachedEmbedder:
@@ -73,11 +73,11 @@ class CachedEmbedder:
     def __init__(self, embeddings: Embeddings) -> None:
         self._embeddings = embeddings
         parts = range(len(embeddings.part_rows))
-        self._keys = _Places(np.concatenate([embeddings.part(number)["keys"] for number in parts]))
+        self._keys = KeyTable(np.concatenate([embeddings.part(number)["keys"] for number in parts]))
 
     def embed(self, inputs: Inputs, threads: int = 1) -> Array:
         embeddings = self._embeddings
-        rows = self._keys.find(_keys(inputs, embeddings.is_text))
+        rows = self._keys.find(keys_of(inputs.views()))
         vectors = embeddings.of(rows.clip(0))
         if len(new := np.flatnonzero(rows < 0)):
             vectors[new] = _opened(embeddings.encoder).embed(inputs.take(new), threads)
@@ -87,7 +87,7 @@ class CachedEmbedder:
 def estimated_tokens(rows: Rows, length: int) -> Array:
     """Return about how many tokens an encoder reads of each row."""
     lengths = rows.index()["lengths"]
-    if not rows.kind.has_text:
+    if rows.kind.encoder_input == IMAGE:
         return np.full(len(lengths), _TOKENS_AN_IMAGE)
     return np.asarray(np.minimum(lengths.astype(np.int64) // _BYTES_A_TOKEN + 2, length))
 
@@ -104,11 +104,13 @@ def embed_rows(encoder: EncoderFile, rows: Rows, executor: Executor, store: Stor
         folder = store.folder(_KIND, mark + uuid.uuid4().hex[:16])
         plan = executor.submit("plan-encoding", _plan, encoder, rows, keys, store.root, mark, folder)
         pieces = _encode_new(encoder, rows, plan, executor)
-        _write_parts(rows, plan, folder, executor)
+        parts = enumerate(row_slices(offsets_of(rows.part_rows)))
+        tasks = [(plan, own, _part_url(folder, number)) for number, own in parts]
+        run_each(executor, "store-embeddings", _write_part, tasks)
         for url in pieces:
             cached.remove(url)
         output = store.publish(_KIND, key, folder, None)
-    return Embeddings(encoder, output.folder, tuple(rows.part_rows), rows.kind.has_text)
+    return Embeddings(encoder, output.folder, tuple(rows.part_rows))
 
 
 class _Plan(NamedTuple):
@@ -117,9 +119,8 @@ class _Plan(NamedTuple):
     pieces: dict[str, Array]  # the row numbers for each new file
     distinct: int  # how many inputs the rows have
     keys: Array  # of each row
-    urls: list[str]  # of the earlier files and the new ones
-    sources: Array  # each row's position in `urls`
-    positions: Array  # and in that file
+    sizes: dict[str, int]  # how many vectors the earlier files and the new ones have, by their URLs
+    positions: Array  # of each row's vector, with those files end to end
 
     def summary(self) -> tuple[list[str], int, int]:
         """Return the new files, and how many inputs are new and how many are cached."""
@@ -127,26 +128,8 @@ class _Plan(NamedTuple):
         return list(self.pieces), new, self.distinct - new
 
 
-class _Places:
-    def __init__(self, keys: Array) -> None:
-        self._order = np.argsort(keys, kind="stable")
-        self._sorted = keys[self._order]
-
-    def find(self, keys: Array) -> Array:
-        """Return each key's first position, or -1."""
-        if not len(self._sorted):
-            return np.full(len(keys), -1)
-        at = np.searchsorted(self._sorted, keys).clip(max=len(self._sorted) - 1)
-        return np.where(self._sorted[at] == keys, self._order[at], -1)
-
-
-def _keys(inputs: Inputs, is_text: bool) -> Array:
-    """Hash exactly what the encoder gets to see."""
-    return keys_of(fold_all(inputs) if is_text else inputs.views())
-
-
 def _part_keys(rows: Rows, part: int) -> Array:
-    return _keys(rows.part(part)[0], rows.kind.has_text)
+    return keys_of(rows.part(part)[0].views())
 
 
 def _part_url(folder: str, number: int) -> str:
@@ -164,13 +147,11 @@ def _earlier_keys(work_folder: str, mark: str) -> Iterator[tuple[str, Array]]:
 def _plan(encoder: EncoderFile, rows: Rows, keys: Array, work_folder: str, mark: str, folder: str) -> _Plan:
     known = dict(_earlier_keys(work_folder, mark))
     distinct, first = np.unique(keys, return_index=True)
-    new = first[_Places(np.concatenate([keys[:0], *known.values()])).find(distinct) < 0]
+    new = first[KeyTable(np.concatenate([keys[:0], *known.values()])).find(distinct) < 0]
     pieces = {f"{folder}/new-{at}.safetensors": each for at, each in enumerate(_shares(encoder, rows, new))}
     known |= {url: keys[each] for url, each in pieces.items()}
-    starts = offsets_of(list(map(len, known.values())))
-    found = _Places(np.concatenate(list(known.values()))).find(keys)
-    sources = np.searchsorted(starts, found, side="right") - 1
-    return _Plan(pieces, len(distinct), keys, list(known), sources, found - starts[sources])
+    positions = KeyTable(np.concatenate(list(known.values()))).find(keys)
+    return _Plan(pieces, len(distinct), keys, {url: len(own) for url, own in known.items()}, positions)
 
 
 def _shares(encoder: EncoderFile, rows: Rows, new: Array) -> list[Array]:
@@ -218,21 +199,16 @@ def _encode(encoder: EncoderFile, rows: Rows, plan: _Plan, url: str) -> None:
     vectors = _opened(encoder).embed(inputs)
     if not np.isfinite(vectors).all():
         raise InputError(f"The encoder {encoder.name} gives numbers that are not finite. Choose another.")
-    save_arrays(url, {"keys": _keys(inputs, rows.kind.has_text), "vectors": vectors})
-
-
-def _write_parts(rows: Rows, plan: Handle, folder: str, executor: Executor) -> None:
-    parts = row_slices(offsets_of(rows.part_rows))
-    tasks = [(plan, own, _part_url(folder, number)) for number, own in enumerate(parts)]
-    run_each(executor, "store-embeddings", _write_part, tasks)
+    save_arrays(url, {"keys": keys_of(inputs.views()), "vectors": vectors})
 
 
 def _write_part(plan: _Plan, own: slice, url: str) -> None:
-    vectors = _collected(plan.urls, plan.sources[own], plan.positions[own])
-    save_arrays(url, {"keys": plan.keys[own], "vectors": vectors})
+    save_arrays(url, {"keys": plan.keys[own], "vectors": _collected(plan.sizes, plan.positions[own])})
 
 
-def _collected(urls: Sequence[str], sources: Array, positions: Array) -> Array:
-    """Vector i is the one at `positions[i]` in the file `urls[sources[i]]`."""
-    found = [map_arrays(urls[each])["vectors"][positions[sources == each]] for each in np.unique(sources)]
-    return np.asarray(np.concatenate(found)[np.argsort(np.argsort(sources, kind="stable"))])
+def _collected(sizes: dict[str, int], positions: Array) -> Array:
+    """Return the vectors at these positions, where files of these URLs and sizes lie end to end."""
+    urls, order = list(sizes), np.argsort(positions)
+    by_file = rows_by_part(list(sizes.values()), positions[order])
+    found = [map_arrays(urls[number])["vectors"][own] for number, own in by_file]
+    return np.asarray(np.concatenate(found)[np.argsort(order)])

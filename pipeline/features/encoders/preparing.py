@@ -9,12 +9,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+import onnx
 from msgspec import structs
 
 from chunkwise.pipeline.core.environment import temporary_folder
 from chunkwise.pipeline.core.errors import ChunkwiseError, InputError, is_disk_full
 from chunkwise.pipeline.core.records import from_json
 from chunkwise.pipeline.features.encoders.catalog import KNOWN
+from chunkwise.pipeline.features.encoders.graph import encoder_file
 from chunkwise.pipeline.features.encoders.repository import (
     CONFIG,
     GRAPHS,
@@ -90,10 +92,6 @@ def prepare(name: str, store: Store, image_side: int | None = None) -> EncoderFi
     repository = Repository(name)
 
     def write(folder: str) -> _Prepared:
-        from onnx import load
-
-        from chunkwise.pipeline.features.encoders.graph import encoder_file
-
         log.info("Preparing the encoder %s. This happens once.", name)
         with _blamed_on(name):
             graph = repository.file(*GRAPHS)
@@ -110,7 +108,7 @@ def prepare(name: str, store: Store, image_side: int | None = None) -> EncoderFi
                     pooling,
                 )
             if graph:
-                model = load(graph)
+                model = onnx.load(graph)
             else:
                 require_neural(f"The encoder {name} has no ONNX weights, and exporting them")
                 source = repository.trainable_folder()

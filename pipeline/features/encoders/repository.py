@@ -1,4 +1,7 @@
-"""An encoder's repository, from Hugging Face or a folder, and what its files say about how to use it."""
+"""An encoder's repository, from Hugging Face or a folder, and what its files say about how to use it.
+
+A dense layer after the pooling is left out, because the classifier learns its own.
+"""
 
 import logging
 import re

@@ -1,4 +1,4 @@
-"""Reading a run's rows on the workers. The client sees only counts and a summary."""
+"""Reading a source's rows, in one go or in pieces. In a run, the client sees only counts and a summary."""
 
 import logging
 from collections.abc import Callable
@@ -7,16 +7,22 @@ from contextlib import suppress
 from msgspec import structs
 
 from chunkwise.pipeline.cluster.executor import Executor, InProcess, run_each
+from chunkwise.pipeline.data.fetch.local_files import LocalSource
 from chunkwise.pipeline.data.fetch.snapshots import Snapshot
 from chunkwise.pipeline.data.rows import piecewise
 from chunkwise.pipeline.data.rows.choices import NotInPiecesError
+from chunkwise.pipeline.data.rows.indexing import Indexer
+from chunkwise.pipeline.data.rows.label_cells import SeveralLabelsError, read_as
 from chunkwise.pipeline.data.rows.label_map import LabelMap, read_label_map
+from chunkwise.pipeline.data.rows.labelled import labelled_batches, reader_for_index
+from chunkwise.pipeline.data.rows.parts import PartWriter
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.data.rows.stored import Rows, RowSummary
-from chunkwise.pipeline.data.rows.writer import index_rows
+from chunkwise.pipeline.data.rows.summary import Indexed, summarize
 from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.keys import output_key
 from chunkwise.pipeline.store.outputs import Store
+from chunkwise.pipeline.targets.several_labels import SeveralLabels
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +69,29 @@ def read_rows(
     for folder in abandoned:  # A piece that was under way may have written there since.
         files.remove(folder)
     return rows
+
+
+def index_rows(
+    source: LocalSource,
+    test: LocalSource | None,
+    settings: DataSettings,
+    label_map: LabelMap,
+    folder: str | None = None,
+) -> Indexed:
+    """Read in one go, in this process. Without a folder, nothing is written."""
+
+    def read(settings: DataSettings, finding: str | None = None) -> Indexed:
+        reader, indexer = reader_for_index(settings, label_map), Indexer(settings)
+        writer = PartWriter(folder, "0", settings.strip_mail) if folder else None
+        indexer.add(labelled_batches(reader, source, test), source.name, writer)
+        return summarize(indexer, reader, source.name, test and test.name, folder, finding)
+
+    try:
+        return read(settings)
+    except SeveralLabelsError as error:
+        if (as_lists := read_as(SeveralLabels(), settings)) is settings:
+            raise
+        return read(as_lists, error.finding)
 
 
 def _read_in_one_go(
