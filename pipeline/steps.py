@@ -20,7 +20,7 @@ from chunkwise.pipeline.data.fetch.snapshots import Snapshot, take_snapshot
 from chunkwise.pipeline.data.formats.context import Reading
 from chunkwise.pipeline.data.formats.reading import with_its_images
 from chunkwise.pipeline.data.formats.settings import FormSettings
-from chunkwise.pipeline.data.rows.on_workers import read_rows
+from chunkwise.pipeline.data.rows.reading import read_rows
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.encoders.embeddings import Embeddings, embed_rows

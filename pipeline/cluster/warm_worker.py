@@ -12,7 +12,7 @@ _OURS = (
         "cluster.worker_task",
         "cluster.worker_checks",
         "data.formats.large_csv",
-        "data.rows.on_workers",
+        "data.rows.reading",
         "kinds.folding",
     ),
     *("features.fields", "features.words", "models.linear.model", "search.trials", "gate.testing"),

@@ -20,10 +20,16 @@ from chunkwise.pipeline.data.formats.writing import write_batches, writer_for
 from chunkwise.pipeline.data.rows.label_cells import distinct_labels, read_as, target_for
 from chunkwise.pipeline.data.rows.label_map import LabelMap, read_label_map
 from chunkwise.pipeline.data.rows.labelled import LabelledBatch, LabelledReader
-from chunkwise.pipeline.data.rows.labels import MOST_LABELS, caseless, final_spellings
-from chunkwise.pipeline.data.rows.real_labels import require_real_labels
+from chunkwise.pipeline.data.rows.labels import (
+    MOST_LABELS,
+    by_caseless,
+    caseless,
+    final_spellings,
+    merger_warnings,
+    require_real_labels,
+    respellings,
+)
 from chunkwise.pipeline.data.rows.settings import DataSettings
-from chunkwise.pipeline.data.rows.spellings import by_caseless, merger_warnings, respellings
 from chunkwise.pipeline.gate.mapping import mapped_model
 from chunkwise.pipeline.kinds.batches import Batch
 from chunkwise.pipeline.kinds.column_roles import named_column

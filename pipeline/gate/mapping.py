@@ -9,8 +9,7 @@ from msgspec import structs
 
 from chunkwise.pipeline.core.arrays import Array, as_table
 from chunkwise.pipeline.data.rows.label_map import LabelMap
-from chunkwise.pipeline.data.rows.labels import caseless
-from chunkwise.pipeline.data.rows.spellings import by_caseless
+from chunkwise.pipeline.data.rows.labels import by_caseless, caseless
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.gate.champion import Champion, PastData, Recall, Record, Rivals, Trusted
 from chunkwise.pipeline.kinds.packed import Inputs

@@ -10,8 +10,7 @@ from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.core.environment import usable_cores
 from chunkwise.pipeline.core.errors import InputError, listed
 from chunkwise.pipeline.data.rows.label_map import LabelMap
-from chunkwise.pipeline.data.rows.labels import caseless, clean_label, plain_label
-from chunkwise.pipeline.data.rows.spellings import by_caseless
+from chunkwise.pipeline.data.rows.labels import by_caseless, caseless, clean_label, plain_label
 from chunkwise.pipeline.data.rows.split import REPLACED, TEST, UNITS, mix
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.encoders.embeddings import Embeddings

@@ -17,7 +17,7 @@ from chunkwise.pipeline.data.fetch.local_files import LocalSource
 from chunkwise.pipeline.data.fetch.snapshots import take_snapshot
 from chunkwise.pipeline.data.formats import click_logs
 from chunkwise.pipeline.data.formats.click_lines import pack_lines
-from chunkwise.pipeline.data.rows.on_workers import read_rows
+from chunkwise.pipeline.data.rows.reading import read_rows
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.data.rows.survey import Survey
 from chunkwise.pipeline.kinds.batches import Batch

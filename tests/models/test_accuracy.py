@@ -8,7 +8,7 @@ from support.data import write_csv
 from support.runs import candidate_of, new_run
 
 from chunkwise.pipeline import ChunkwiseClassifier, load_model
-from chunkwise.pipeline.features.repeats import without_repeats
+from chunkwise.pipeline.features.vocabulary import without_repeats
 from chunkwise.pipeline.kinds.bags import bags_of, is_pair
 from chunkwise.pipeline.kinds.packed import Inputs
 

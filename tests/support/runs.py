@@ -7,7 +7,7 @@ from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.commands import score as scoring_steps
 from chunkwise.pipeline.core.records import to_plain
 from chunkwise.pipeline.data.fetch.snapshots import take_snapshot
-from chunkwise.pipeline.data.rows.on_workers import read_rows
+from chunkwise.pipeline.data.rows.reading import read_rows
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.models.base import SearchSpace
 from chunkwise.pipeline.run import Run, StuckResult
