@@ -60,20 +60,20 @@ def install_release(folder: Path) -> Path:
 
 
 def compare(ours: Install, released: Install, repeats: int) -> None:
-    def show(title: str, own: Measured, theirs: Measured, target: float) -> None:
+    def show(title: str, own: Measured, theirs: Measured) -> None:
         ratio = own.seconds / theirs.seconds
-        print_row(title, f"{own.seconds:.2f} s", f"{theirs.seconds:.2f} s", f"{ratio:.2f}", target)
+        print_row(title, f"{own.seconds:.2f} s", f"{theirs.seconds:.2f} s", f"{ratio:.2f}")
 
-    print_row("`train` on 200 rows", "Time", f"{RELEASE} without `up`", "Ratio", "Target", is_header=True)
-    show("The very first run", ours.train(), released.train(), 0.5)
+    print_row("`train` on 200 rows", "Time", f"{RELEASE} without `up`", "Ratio", is_header=True)
+    show("The very first run", ours.train(), released.train())
     seeds = range(1, repeats + 1)  # No seed is the first run's, so no run finds its model trained.
     own, theirs = map(
         median_of, zip(*((ours.train(seed), released.train(seed)) for seed in seeds), strict=True)
     )
-    show("Without `up`", own, theirs, 0.75)
+    show("Without `up`", own, theirs)
     with ours.up():
         ours.train(repeats + 1)
-        show("With `up`", median_of([ours.train(seed) for seed in seeds]), theirs, 0.25)
+        show("With `up`", median_of([ours.train(seed) for seed in seeds]), theirs)
 
 
 def main() -> None:

@@ -53,21 +53,17 @@ def _cpu_seconds(processes: Iterable[psutil.Process]) -> dict[int, float]:
 
 
 def measure(command: Sequence[Any], stack: psutil.Process | None = None, **environment: str) -> Measured:
-    """In a new, empty home folder, unless the environment names one. The processor time of a `stack` counts
-    too, and the forks of its standby count as the command's own."""
+    """In a new, empty home folder, unless the environment names one. A `stack`'s processor time counts."""
     peaks, has_ended = [0, 0, 0], threading.Event()
     cpu_seconds: dict[int, float] = {}  # by process, as last seen
     servers = stack.children(True) if stack else []
-    standbys = [each for each in servers if "chunkwise.cli.standby" in each.cmdline()]
-    before, forks = _cpu_seconds(servers), set()
+    before = _cpu_seconds(servers)
 
     def watch() -> None:
         while not has_ended.wait(0.2):
             with suppress(psutil.Error):
                 family = [process, *process.children(True)]
-                forked = [fork for each in standbys for fork in each.children(True)]
-                forks.update(each.pid for each in forked)
-                cpu_seconds.update(_cpu_seconds([*family, *servers, *forked]))
+                cpu_seconds.update(_cpu_seconds([*family, *servers]))
                 own, *helpers = (each.memory_info().rss for each in family)
                 peaks[:] = map(max, peaks, (own + sum(helpers), own, max(helpers, default=0)))
 
@@ -87,7 +83,7 @@ def measure(command: Sequence[Any], stack: psutil.Process | None = None, **envir
             sys.exit(f"Failed: {' '.join(map(str, command))}")
         output.seek(0)
         spent = {pid: total - before.get(pid, 0) for pid, total in cpu_seconds.items()}
-        share = sum(spent.get(pid, 0) for pid in {child.pid, *forks}) / (sum(spent.values()) or 1)
+        share = spent.get(child.pid, 0) / (sum(spent.values()) or 1)
         return Measured(output.read(), seconds, *(peak / 1e9 for peak in peaks), share)
 
 

@@ -12,14 +12,8 @@ import threading
 import traceback
 from collections.abc import Sequence
 
-from chunkwise.cli.handover import hand_over
 from chunkwise.cli.printing import log_to_standard_error, printable
-from chunkwise.pipeline.core.environment import (
-    collect_garbage_rarely,
-    note_own_process,
-    release,
-    turn_telemetry_off,
-)
+from chunkwise.pipeline.core.environment import release, turn_telemetry_off
 from chunkwise.pipeline.core.errors import InputError, describe
 from chunkwise.pipeline.data.fetch.proxies import bypass_proxies_for_loopback
 
@@ -37,13 +31,16 @@ _BAD_PATHS = (PermissionError, IsADirectoryError, NotADirectoryError, FileExists
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     options = _parser(*arguments[:1]).parse_args(arguments)
-    _prepare_for_libraries()
+    turn_telemetry_off()
+    bypass_proxies_for_loopback()
+    log_to_standard_error()
     try:
         status = options.command(options)
         sys.stdout.flush()
         return int(status or 0)
     except KeyboardInterrupt:
-        return _interrupted()
+        print("Interrupted.", file=sys.stderr)
+        return INTERRUPTED
     except BrokenPipeError:  # as in `chunkwise predict ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return BROKEN_PIPE
@@ -57,27 +54,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def run() -> None:
     """The console script."""
     _leave_ascii()
-    _prepare_for_libraries()  # `up` did so too, and the two environments are compared.
-    _heed_signals()
-    try:
-        status = hand_over()
-    except KeyboardInterrupt:
-        status = _interrupted()
-    if status is not None:
-        sys.exit(status)
-    run_here()
-
-
-def run_here() -> None:
-    """Run the command in this process, and end the process."""
-    _heed_signals()
+    # A shell starts background jobs with Ctrl-C ignored, and a supervisor stops them with SIGTERM.
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.unraisablehook = _repeat_lost_interrupt
     # Otherwise Prefect prints a complaint for each batch of the log that its server misses.
     logging.raiseExceptions = bool(os.environ.get("CHUNKWISE_DEBUG"))
-    collect_garbage_rarely()
-    note_own_process()
     status = main()
     _limit_exit(status)
     logging.disable()
@@ -89,23 +73,6 @@ def _leave_ascii() -> None:
     """An ASCII locale would garble arguments and file names too, and only Python's start can change that."""
     if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
         os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONUTF8": "1"})
-
-
-def _prepare_for_libraries() -> None:
-    turn_telemetry_off()
-    bypass_proxies_for_loopback()
-    log_to_standard_error()
-
-
-def _heed_signals() -> None:
-    """A shell starts background jobs with Ctrl-C ignored, and a supervisor stops them with SIGTERM."""
-    for number in _STOP_SIGNALS:
-        signal.signal(number, signal.default_int_handler)
-
-
-def _interrupted() -> int:
-    print("Interrupted.", file=sys.stderr)
-    return INTERRUPTED
 
 
 def _limit_exit(status: int) -> None:

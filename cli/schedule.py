@@ -49,8 +49,9 @@ def _schedule(options: argparse.Namespace) -> None:
 
 def make_schedule(settings: Settings | DriftSettings, options: argparse.Namespace, verb: str) -> None:
     from chunkwise.flows.cron import Cron
+    from chunkwise.flows.deployments import schedule
     from chunkwise.flows.notifications import send_trial, shown
-    from chunkwise.flows.prefect_api import prefect_api
+    from chunkwise.flows.stack.prefect_api import prefect_api
     from chunkwise.flows.stack.status import when
     from chunkwise.pipeline.commands.preflight import refuse_obvious_faults, refuse_to_schedule
 
@@ -59,11 +60,8 @@ def make_schedule(settings: Settings | DriftSettings, options: argparse.Namespac
         raise InputError("--try-notify needs --notify, to know where to send the alert.")
     if options.pool == POOL:  # Another pool's workers may have files that this machine lacks.
         refuse_obvious_faults(settings)
-    name = settings.model_name
+    name, cron = settings.model_name, Cron.checked(options.cron, options.timezone)
     with prefect_api():
-        from chunkwise.flows.deployments import schedule
-
-        cron = Cron.checked(options.cron, options.timezone)
         if options.try_notify and settings.notify:
             send_trial(settings.notify, name)
             log.info("%s has taken a trial alert.", shown(settings.notify))
@@ -78,11 +76,10 @@ def make_schedule(settings: Settings | DriftSettings, options: argparse.Namespac
 
 
 def _unschedule(options: argparse.Namespace) -> None:
-    from chunkwise.flows.prefect_api import prefect_api
+    from chunkwise.flows.deployments import unschedule
+    from chunkwise.flows.stack.prefect_api import prefect_api
 
     with prefect_api():
-        from chunkwise.flows.deployments import unschedule
-
         unschedule(options.name, options.drift)
     print(
         f"{options.name} is no longer {'checked for drift' if options.drift else 'retrained'} on a schedule."

@@ -1,11 +1,9 @@
 """`chunkwise score`."""
 
 import argparse
-from contextlib import ExitStack
 
 from chunkwise.cli.options import Commands, add_command, add_run_settings, run_settings
 from chunkwise.cli.printing import print_json, print_table, seconds_line
-from chunkwise.pipeline.core.environment import starting_up
 from chunkwise.pipeline.data.fetch.urls import is_url
 from chunkwise.pipeline.predict import model_folder
 from chunkwise.pipeline.settings import ScoringSettings
@@ -18,15 +16,13 @@ def add_parser(commands: Commands) -> None:
 
 def _score(options: argparse.Namespace) -> None:
     settings = run_settings(ScoringSettings, options)
+    from chunkwise.flows.score import score
     from chunkwise.flows.stack.hosting import hosted
     from chunkwise.pipeline.data.fetch.overwriting import refuse_to_replace
 
     if not is_url(settings.output):  # A URL may need --secret, so it waits for the flow's first step.
         refuse_to_replace(settings.output, [settings.source, model_folder(settings.model), options.config])
-    with ExitStack() as stack:
-        with starting_up():
-            stack.enter_context(hosted(settings))
-            from chunkwise.flows.score import score
+    with hosted(settings):
         result = score.run_hosted()
     if options.json:
         print_json(result)

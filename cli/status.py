@@ -8,7 +8,7 @@ from chunkwise.cli.options import Commands, add_command
 from chunkwise.cli.printing import labelled, print_json, print_table, printable, warn
 
 if TYPE_CHECKING:
-    from chunkwise.flows.run_history import LastRun
+    from chunkwise.flows.stack.run_history import LastRun
     from chunkwise.flows.stack.status import ModelStatus
 
 
@@ -32,7 +32,9 @@ def _status(options: argparse.Namespace) -> None:
         print("No models yet. Train one with `chunkwise train SOURCE`.")
     else:
         for number, model in enumerate(status.models):
-            print("\n" * bool(number) + printable(model.name))
+            if number:
+                print()
+            print(printable(model.name))
             print_table([("", *row) for row in _rows_of(model)])
     sys.stdout.flush()
     warn(status.warnings)

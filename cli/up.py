@@ -51,4 +51,4 @@ def _up(options: argparse.Namespace) -> None:
 
     keep_output_private()
     with suppress(KeyboardInterrupt):
-        run_stack(options.port, options.workers, "chunkwise.cli.standby", show_front_page, show)
+        run_stack(options.port, options.workers, show_front_page, show)

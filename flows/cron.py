@@ -4,15 +4,13 @@ import asyncio
 import re
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from prefect.client.schemas.schedules import CronSchedule
+from prefect.server.schemas.schedules import SCHEDULE_TYPES
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from chunkwise.pipeline.core.errors import InputError
-
-if TYPE_CHECKING:
-    from prefect.client.schemas.schedules import CronSchedule
 
 _EXAMPLE = "An example: --cron '0 3 * * *' --timezone Europe/Paris."
 _LAST_VALUES = (59, 23, 31, 12, 6)  # of each field
@@ -45,9 +43,7 @@ class Cron(Struct, frozen=True):
             raise InputError(f"--cron {cron!r} never fires, because there is no such day. {_EXAMPLE}")
         return own
 
-    def for_prefect(self) -> "CronSchedule":
-        from prefect.client.schemas.schedules import CronSchedule
-
+    def for_prefect(self) -> CronSchedule:
         return CronSchedule(cron=self.cron, timezone=self.timezone)
 
     def next_dates(self, count: int) -> list[datetime]:
@@ -93,8 +89,6 @@ def _value_of(word: str) -> int | str:
 
 def dates_of(schedule: BaseModel, count: int, start: datetime) -> list[datetime]:
     """Take any of Prefect's schedules, and return the dates that its scheduler would plan."""
-    from prefect.server.schemas.schedules import SCHEDULE_TYPES
-
     planner: SCHEDULE_TYPES = TypeAdapter(SCHEDULE_TYPES).validate_python(schedule.model_dump())
     try:
         return list(map(in_utc, asyncio.run(planner.get_dates(count, start))))

@@ -18,9 +18,9 @@ from chunkwise.flows import POOL
 from chunkwise.flows.automations import Automations, start_watching
 from chunkwise.flows.cron import Cron
 from chunkwise.flows.drift import drift
-from chunkwise.flows.prefect_api import is_our_server
-from chunkwise.flows.scheduled_alerts import forget_blocks, stored_block
+from chunkwise.flows.notifications import forget_blocks, stored_block
 from chunkwise.flows.score import score
+from chunkwise.flows.stack.prefect_api import is_our_server
 from chunkwise.flows.train import train
 from chunkwise.pipeline.commands.preflight import refuse_to_schedule
 from chunkwise.pipeline.core.errors import InputError

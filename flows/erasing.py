@@ -1,4 +1,4 @@
-"""`chunkwise erase`: removes all that was made from a model's earlier data. docs/erasing.md has the steps."""
+"""`chunkwise erase`: removes all that was made from a model's earlier data."""
 
 import re
 from collections.abc import Collection
@@ -19,7 +19,7 @@ from chunkwise.pipeline.store.pruning import SCRATCH_FOLDERS, prune
 # The home may be a folder in which the user keeps logs or a tmp too.
 _OURS_IN_THE_HOME = (
     *("mirror/*", "fetched/*", "partial/*", f"tmp/{SCRATCH_FOLDERS}", "stack/dask-*"),
-    *("logs/prefect-*.log", "logs/dask.log", "logs/mlflow.log", "logs/standby.log", "logs/refused-*.json"),
+    *("logs/prefect-*.log", "logs/dask.log", "logs/mlflow.log", "logs/refused-*.json"),
     *(f"mlflow/{BACKUPS}/mlflow-*.db", f"prefect/{BACKUPS}/prefect-*.db"),
     *(f"mlflow/{UNFINISHED}*", f"prefect/{UNFINISHED}*"),
 )

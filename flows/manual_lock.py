@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 from prefect.settings import get_current_settings
 
-from chunkwise.flows.prefect_api import prefect_api
+from chunkwise.flows.stack.prefect_api import prefect_api
 from chunkwise.tasks.locks import lock_across_machines
 
 

@@ -3,11 +3,17 @@
 import logging
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
+from uuid import UUID
 
-from chunkwise.flows.prefect_api import link_to_this_run, prefect_api
+from apprise import Apprise
+from prefect import get_client
+from prefect.blocks.core import Block
+from prefect.blocks.notifications import CustomWebhookNotificationBlock, SlackWebhook
+
+from chunkwise.flows.stack.prefect_api import link_to_this_run, prefect_api
 from chunkwise.pipeline.core.errors import (
     ChunkwiseError,
     InputError,
@@ -20,6 +26,7 @@ from chunkwise.pipeline.core.errors import (
 from chunkwise.pipeline.data.fetch.proxies import prepare_proxies
 from chunkwise.pipeline.data.fetch.retries import with_retries
 from chunkwise.pipeline.data.fetch.urls import is_http
+from chunkwise.pipeline.store.keys import digest_of
 
 log = logging.getLogger(__name__)
 
@@ -44,9 +51,6 @@ def shown(target: str) -> str:
 
 def block_for(target: str) -> Any:
     """A block's name needs a Prefect server. A URL needs none."""
-    from prefect.blocks.core import Block
-    from prefect.blocks.notifications import CustomWebhookNotificationBlock, SlackWebhook
-
     try:
         if is_block_name(target):
             block: Any = Block.load(target)
@@ -70,8 +74,6 @@ def block_for(target: str) -> Any:
 
 def _for_apprise(url: str) -> str | None:
     """Return None unless Apprise knows the URL, as one of its own or as a service's webhook."""
-    from apprise import Apprise
-
     logger = logging.getLogger("apprise")
     logger.disabled = True  # It would log the whole of a URL that it does not know.
     try:
@@ -85,6 +87,28 @@ def _for_apprise(url: str) -> str | None:
     # By default it leaves a long message to the service, which may refuse it.
     own = service.url() if is_http(url) else url  # A service's own address may take no options.
     return f"{own}{'&' if '?' in own else '?'}overflow=split"
+
+
+def stored_block(target: str, deployment: str) -> tuple[str, UUID]:
+    """Return the TYPE/NAME and the id of a schedule's block. Prefect encrypts blocks, but not parameters."""
+    block = block_for(target)
+    if is_block_name(target):
+        kind, _, name = target.partition("/")
+        with get_client(sync_client=True) as client:
+            return target, client.read_block_document_by_name(name, kind, include_secrets=False).id
+    name = _block_name(deployment)
+    return f"{block.get_block_type_slug()}/{name}", block.save(name, overwrite=True)
+
+
+def forget_blocks(deployment: str, but: object = None) -> None:
+    for kind in (CustomWebhookNotificationBlock, SlackWebhook):
+        if f"{kind.get_block_type_slug()}/{_block_name(deployment)}" != but:
+            with suppress(ValueError):
+                kind.delete(_block_name(deployment))
+
+
+def _block_name(deployment: str) -> str:
+    return f"chunkwise-{digest_of(deployment)[:12]}"
 
 
 def subject_of(name: str, outcome: str) -> str:

@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from distributed import Client
 from msgspec import Struct
 from prefect import Flow
 from prefect.blocks.system import Secret
@@ -140,12 +141,8 @@ def _prune_after_run(root: str) -> None:
             log.warning("Could not prune the work folder: %s", describe(error))
 
 
-def _dask_client(values: dict[str, object]) -> Any:
+def _dask_client(values: dict[str, object]) -> Client | None:
     """Return the client given as `scheduler`, or else Dask's current one. Put its address into `values`."""
-    if "distributed" not in sys.modules:
-        return None
-    from distributed import Client
-
     client = values.get("scheduler")
     if client is None and not values.get("workers"):
         try:

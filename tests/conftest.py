@@ -1,3 +1,4 @@
+import gc
 import json
 import logging
 import os
@@ -28,6 +29,7 @@ os.environ |= {
     "NUMBA_BOUNDSCHECK": "1",
     "NUMBA_CACHE_DIR": str(Path(__file__).parents[1] / "build/checked-kernels"),
 }
+gc.set_threshold(100_000)  # as in support/site/sitecustomize.py
 
 import fsspec  # noqa: E402
 import pytest  # noqa: E402
@@ -35,21 +37,19 @@ from filelock import FileLock  # noqa: E402
 from support.clusters import DaskProcesses  # noqa: E402
 from support.data import tickets, write_csv  # noqa: E402
 from support.encoders import with_config  # noqa: E402
-from support.kernels import compiling_in_turns  # noqa: E402
 from support.prefect_record import AUTH_STRING, PrefectRecord  # noqa: E402
 from support.processes import FAST, Program, free_port  # noqa: E402
-from support.runs import release_stores, weights_of  # noqa: E402
+from support.runs import release_stores  # noqa: E402
 from support.web import WebServer  # noqa: E402
 
 from chunkwise.cli.main import main  # noqa: E402
+from chunkwise.flows.stack.prefect_database import settle  # noqa: E402
 from chunkwise.flows.stack.prefect_server import start_prefect_server  # noqa: E402
-from chunkwise.pipeline.core.environment import collect_garbage_rarely  # noqa: E402
 from chunkwise.pipeline.features.encoders import catalog  # noqa: E402
 from chunkwise.pipeline.features.encoders.preparing import prepare  # noqa: E402
 from chunkwise.pipeline.registry import connection  # noqa: E402
 from chunkwise.pipeline.store.outputs import Store  # noqa: E402
 
-collect_garbage_rarely()
 pytest.register_assert_rewrite("support.soak.case")
 
 
@@ -68,19 +68,6 @@ def common_folder(tmp_path_factory, worker_id):
     """One for all the processes of this test run."""
     own = tmp_path_factory.getbasetemp()
     return own if worker_id == "master" else own.parent
-
-
-@pytest.fixture(scope="session", autouse=True)
-def kernels_compiled_once(common_folder):
-    with compiling_in_turns(common_folder / "compiling.lock"):
-        yield
-
-
-@pytest.fixture(scope="session")
-def warm_kernels(kernels_compiled_once, tmp_path_factory):
-    """The usual kernels are compiled here, or else every worker of a cluster would compile them at once."""
-    folder = tmp_path_factory.mktemp("warm")
-    weights_of(write_csv(folder / "rows.csv", tickets(100)), vectors="corpus", work_dir=folder)
 
 
 @pytest.fixture(autouse=True)
@@ -203,14 +190,15 @@ def s3(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def empty_prefect_folder(common_folder, warm_kernels):
+def empty_prefect_folder(common_folder):
     folder = common_folder / "empty/prefect"
     with FileLock(common_folder / "empty.lock"), pytest.MonkeyPatch.context() as patch:
         if not folder.exists():
             patch.setenv("CHUNKWISE_HOME", str(folder.parent))
             server = start_prefect_server()
             server.wait_until_ready()
-            server.stop(grace_seconds=30)
+            server.stop()
+            settle()
     return folder
 
 
@@ -243,7 +231,7 @@ def prefect(shared_prefect_api, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def shared_dask(warm_kernels):
+def shared_dask():
     # Dask's monitors would take a seventh of a core for as long as the cluster stands idle.
     monitors = (
         "ADMIN__TICK__INTERVAL",
@@ -256,7 +244,7 @@ def shared_dask(warm_kernels):
         "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": False,
     }
     with DaskProcesses(**quiet) as dask:
-        modules = ["chunkwise.pipeline.cluster.warm_worker", "chunkwise.pipeline.models.neural.learner"]
+        modules = ["chunkwise.pipeline.steps", "chunkwise.pipeline.models.neural.learner"]
         dask.add_warm_workers(2, modules, OMP_NUM_THREADS=1)
         yield dask
 

@@ -7,12 +7,13 @@ import os
 from http import HTTPStatus
 from pathlib import Path
 
+import uvicorn
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from chunkwise.flows.stack.guard import guarded
 from chunkwise.pipeline.cluster.login import Login, login_link
-from chunkwise.pipeline.cluster.services import Service, announce, end_with_parent, listen
+from chunkwise.pipeline.cluster.services import Service, announce, listen
 from chunkwise.pipeline.core.environment import home_folder
 from chunkwise.pipeline.core.errors import ChunkwiseError
 from chunkwise.pipeline.registry import connection
@@ -33,8 +34,6 @@ def start_mlflow_ui() -> Service | None:
 
 
 def _serve() -> None:
-    import uvicorn
-
     listener = listen(PORT)
     app = guarded(_on_demand, Login(_SERVER).reply_to)
     announce(ui=login_link(f"http://127.0.0.1:{listener.getsockname()[1]}/", _SERVER))
@@ -52,12 +51,13 @@ async def _on_demand(scope: Scope, receive: Receive, send: Send) -> None:
 @functools.cache
 def _mlflow_app() -> ASGIApp:
     connection.connect()  # This creates the database safely, before MLflow's server can try.
-    # `mlflow server` cannot take over an open port. It would hand these settings to its app in the same way.
+    from mlflow.server import constants
+
+    # `mlflow server` has no login of ours, so we run its app. MLflow asks such a host to set these variables.
     os.environ |= {
-        "_MLFLOW_SERVER_FILE_STORE": connection.tracking_uri(),
-        "_MLFLOW_SERVER_REGISTRY_STORE": os.environ.get("MLFLOW_REGISTRY_URI") or connection.tracking_uri(),
-        "_MLFLOW_SERVER_ARTIFACT_ROOT": str(connection.artifact_location("")),
-        "_MLFLOW_SGI_NAME": "uvicorn",
+        constants.BACKEND_STORE_URI_ENV_VAR: connection.tracking_uri(),
+        constants.REGISTRY_STORE_URI_ENV_VAR: connection.registry_uri(),
+        constants.ARTIFACT_ROOT_ENV_VAR: str(connection.artifact_location("")),
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }
     app: ASGIApp = importlib.import_module("mlflow.server.fastapi_app").app
@@ -65,5 +65,4 @@ def _mlflow_app() -> ASGIApp:
 
 
 if __name__ == "__main__":
-    end_with_parent()
     _serve()

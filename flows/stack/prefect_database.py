@@ -4,19 +4,14 @@ import os
 import sqlite3
 import subprocess
 import sys
-import warnings
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from chunkwise.pipeline.core.environment import home
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.store.databases import LibraryDatabase, building, compact, opened, ways_out
 from chunkwise.pipeline.store.durable import move_into_place
-
-if TYPE_CHECKING:
-    from alembic.script import ScriptDirectory
 
 _NOTE = "migrated"
 # Prefect's API deletes no events. The runs themselves stay, because they show that a schedule has fired.
@@ -52,59 +47,24 @@ def make_ready() -> None:
     path = database_path()
     with building(path) as unfinished:
         if not was_ever_made():
-            move_into_place(_create(unfinished), path)
+            _upgrade(unfinished)
+            compact(unfinished)  # This also moves SQLite's log into the file.
+            move_into_place(unfinished, path)
     if not path.exists():
         raise InputError(f"{path} is missing, and with it your schedules. {ways_out(path)}")
     note = path.with_name(_NOTE)
     LibraryDatabase(path, note, "Prefect", "prefect", _known_revisions, _upgrade).migrate_if_needed()
 
 
-def _create(path: Path) -> Path:
-    try:
-        create_quickly(path)
-    except Exception:  # That is only a short cut.
-        _upgrade(path)
-        compact(path)
-    return path
-
-
-def create_quickly(path: Path) -> None:
-    """Run Prefect's own migrations in memory. Its driver would pass each statement between two threads."""
-    import sqlalchemy
-    from alembic.migration import MigrationContext, MigrationStep
-    from alembic.operations import Operations
-    from prefect.server.database.orm_models import Base
-
-    scripts = _migrations()
-    steps = [
-        MigrationStep.upgrade_from_script(scripts.revision_map, each) for each in scripts.walk_revisions()
-    ]
-    options = {
-        "fn": lambda *_: steps[::-1],
-        "target_metadata": Base.metadata,
-        "transaction_per_migration": True,
-    }
-    with closing(sqlite3.connect(":memory:")) as memory, warnings.catch_warnings(action="ignore"):
-        with sqlalchemy.create_engine("sqlite://", creator=lambda: memory).connect() as connection:
-            context = MigrationContext.configure(connection, opts=options)
-            with Operations.context(context):
-                context.run_migrations()
-            connection.commit()
-        memory.execute("VACUUM INTO ?", [str(path)])
-
-
-def _migrations() -> "ScriptDirectory":
+def _known_revisions() -> list[str]:
+    # Only the server gets here. The commands that share this file should not import all of that.
     from alembic.script import ScriptDirectory
     from prefect.server.database.alembic_commands import alembic_config
     from prefect.server.database.orm_models import AioSqliteORMConfiguration
 
     scripts = ScriptDirectory.from_config(alembic_config())
     scripts.version_locations = [str(AioSqliteORMConfiguration().versions_dir)]
-    return scripts
-
-
-def _known_revisions() -> list[str]:
-    return [script.revision for script in _migrations().walk_revisions()]
+    return [script.revision for script in scripts.walk_revisions()]
 
 
 def _upgrade(path: Path) -> None:
@@ -121,12 +81,6 @@ def settle() -> None:
     """
     with suppress(sqlite3.Error), opened(database_path()) as database:
         database.execute("PRAGMA wal_checkpoint(PASSIVE)")
-
-
-def has_automations() -> bool:
-    with suppress(sqlite3.Error), opened(database_path()) as database:
-        return bool(database.execute("SELECT 1 FROM automation").fetchone())
-    return database_path().exists()
 
 
 def erase_runs(name: str, is_wanted: Callable[[str], bool]) -> None:

@@ -5,9 +5,17 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec import Struct, structs
 
-from chunkwise.flows.prefect_api import has_history, has_standing_server, prefect_api
-from chunkwise.flows.refused_runs import last_refusal
-from chunkwise.flows.run_history import DRIFT, TRAIN, History, LastRun, MissedRuns, NextRun, read_history
+from chunkwise.flows.stack.prefect_api import has_history, has_standing_server, prefect_api
+from chunkwise.flows.stack.refused_runs import last_refusal
+from chunkwise.flows.stack.run_history import (
+    DRIFT,
+    TRAIN,
+    History,
+    LastRun,
+    MissedRuns,
+    NextRun,
+    read_history,
+)
 from chunkwise.pipeline.core.errors import InputError, describe
 from chunkwise.pipeline.gate.verdict import HELD, KEPT, NOT_PROMOTED
 from chunkwise.pipeline.registry import champions
@@ -67,13 +75,12 @@ def when(moment: datetime) -> str:
     """Give the time in this machine's zone, and how far off it is."""
     seconds = (moment - datetime.now(UTC)).total_seconds()
     hours = abs(seconds) / 3600
-    span = (
-        f"{hours / 24:.0f} days"
-        if hours >= 48
-        else f"{hours:.0f} h"
-        if hours >= 2
-        else f"{hours * 60:.0f} min"
-    )
+    if hours >= 48:
+        span = f"{hours / 24:.0f} days"
+    elif hours >= 2:
+        span = f"{hours:.0f} h"
+    else:
+        span = f"{hours * 60:.0f} min"
     return f"{moment.astimezone():%F %H:%M %Z} ({f'in {span}' if seconds > 0 else f'{span} ago'})"
 
 
@@ -145,7 +152,8 @@ def _decisions(
 def _failures(last: dict[str, LastRun]) -> Iterator[str]:
     for flow, run in last.items():
         if run.outcome in ("failed", "crashed"):
-            yield f"The last {_RUN_OF[flow]} {run.outcome}." + f" {run.reason}" * (flow not in (TRAIN, DRIFT))
+            failure = f"The last {_RUN_OF[flow]} {run.outcome}."
+            yield failure if flow in (TRAIN, DRIFT) else f"{failure} {run.reason}"  # Those show it elsewhere.
         elif run.outcome == "running" and datetime.now(UTC) - run.started > _LONGEST_RUN:
             yield f"The {_RUN_OF[flow]} of {when(run.started)} has not ended. It may have been killed."
 

@@ -1,26 +1,32 @@
 """`chunkwise up`: a front page, Prefect with a worker, a Dask cluster and MLflow's UI, all on loopback."""
 
-import importlib
 import logging
-import os
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+from prefect import get_client
+from prefect.client.schemas import filters
+from prefect.client.schemas.objects import StateType
+from prefect.settings import get_current_settings
+from prefect.states import Crashed
+
 from chunkwise.flows import POOL
-from chunkwise.flows.prefect_api import using_our_server
+from chunkwise.flows.automations import start_watching
+from chunkwise.flows.deployments import deploy_shipped
 from chunkwise.flows.stack.address import Addresses, only_stack
+from chunkwise.flows.stack.front_page import serving_front_page
 from chunkwise.flows.stack.mlflow_ui import start_mlflow_ui
+from chunkwise.flows.stack.prefect_api import using_our_server
 from chunkwise.flows.stack.prefect_database import settle
 from chunkwise.flows.stack.prefect_login import auth_string
 from chunkwise.flows.stack.prefect_server import own_prefect_environment, start_prefect_server
-from chunkwise.pipeline.cluster import services
 from chunkwise.pipeline.cluster.local_cluster import start_local_cluster
 from chunkwise.pipeline.cluster.services import Service
-from chunkwise.pipeline.core.environment import home_folder, may_fork, starting_up
-from chunkwise.pipeline.core.errors import ChunkwiseError, TransientError, redact
+from chunkwise.pipeline.core.environment import home_folder
+from chunkwise.pipeline.core.errors import ChunkwiseError, redact
 from chunkwise.pipeline.data.fetch.proxies import prepare_proxies
 from chunkwise.pipeline.registry import connection
 
@@ -30,7 +36,6 @@ log = logging.getLogger(__name__)
 def run_stack(
     port: int,
     workers: int | None,
-    standby_module: str,
     on_front_page: Callable[[str], None],
     on_ready: Callable[[Addresses], None],
 ) -> None:
@@ -50,22 +55,13 @@ def run_stack(
         stack.callback(settle)
         server = keep(start_prefect_server(port))
         cluster = keep(start_local_cluster(workers, scratch, home_folder("logs") / "dask.log"))
-        standby = None
-        if may_fork():
-            standby = Service(
-                "The standby", standby_module, [], home_folder("logs") / "standby.log", os.environ
-            )
-            stack.callback(standby.stop)  # It is not among the parts, because commands can do without it.
         mlflow = None
         if (theirs := connection.own_server()) and theirs.startswith("http"):
             mlflow = redact(theirs)
         elif mlflow_ui := start_mlflow_ui():
             mlflow = keep(mlflow_ui).wait_until_ready()["ui"]
-        with starting_up():  # These imports take seconds, in which the servers start.
-            from chunkwise.flows.stack.front_page import serving_front_page
-
-            on_front_page(front_page := stack.enter_context(serving_front_page()))
-            importlib.import_module("chunkwise.flows.deployments")
+        front_page = stack.enter_context(serving_front_page())
+        on_front_page(front_page)
         prefect = server.wait_until_ready()
         _prepare_prefect(prefect["api"])
         addresses = Addresses(
@@ -78,11 +74,6 @@ def run_stack(
         )
         publish(addresses)  # This comes before the worker starts, so that its first run finds the cluster.
         keep(_start_worker(prefect["api"]))
-        try:
-            if standby:
-                standby.wait_until_ready()
-        except TransientError as error:
-            log.warning("%s. Commands will take longer to start.", str(error).rstrip("."))
         on_ready(addresses)
         while not (ended := [part for part in parts if not part.is_running()]):
             time.sleep(0.5)
@@ -91,15 +82,6 @@ def run_stack(
 
 def _prepare_prefect(api: str) -> None:
     """Create the deployments. Mark the runs that died with the last stack as crashed, to free their slots."""
-    from prefect import get_client
-    from prefect.client.schemas import filters
-    from prefect.client.schemas.objects import StateType
-    from prefect.settings import get_current_settings
-    from prefect.states import Crashed
-
-    from chunkwise.flows.automations import start_watching
-    from chunkwise.flows.deployments import deploy_shipped
-
     if (theirs := get_current_settings().api.url) and theirs != api:
         log.warning("Your Prefect settings name %s, so `train` and `schedule` will go there.", redact(theirs))
     unfinished = filters.FlowRunFilterStateType(
@@ -119,25 +101,7 @@ def _prepare_prefect(api: str) -> None:
 
 
 def _start_worker(api: str) -> Service:
-    arguments = [
-        "prefect",
-        "worker",
-        "start",
-        "--pool",
-        POOL,
-        "--type",
-        "process",
-        "--install-policy",
-        "never",
-    ]
-    environment = own_prefect_environment() | {
-        "PREFECT_API_URL": api,
-        "PREFECT_WORKER_QUERY_SECONDS": "2",
-    }
-    return Service(
-        "The Prefect worker",
-        services.__name__,
-        arguments,
-        home_folder("logs") / "prefect-worker.log",
-        environment,
-    )
+    arguments = ["worker", "start", "--pool", POOL, "--type", "process", "--install-policy", "never"]
+    environment = own_prefect_environment() | {"PREFECT_API_URL": api, "PREFECT_WORKER_QUERY_SECONDS": "2"}
+    worker_log = home_folder("logs") / "prefect-worker.log"
+    return Service("The Prefect worker", "prefect", arguments, worker_log, environment)

@@ -7,6 +7,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 from filelock import FileLock
 
 from chunkwise.pipeline.core.environment import home_folder
@@ -29,7 +32,7 @@ def dask_certificate() -> Path:
 
 
 def dask_security() -> "Security":
-    from distributed import Security
+    from distributed import Security  # The web servers need only the tokens.
 
     path = str(dask_certificate())
     return Security(
@@ -55,10 +58,6 @@ def _secret_file(name: str, make: Callable[[], bytes]) -> Path:
 
 def _new_certificate() -> bytes:
     """Dask's own temporary one runs out after a year, and would stop a stack that has run for so long."""
-    from cryptography import x509
-    from cryptography.hazmat.primitives import hashes, serialization
-    from cryptography.hazmat.primitives.asymmetric import ec
-
     key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=chunkwise")
     certificate = x509.CertificateBuilder(
         issuer_name=name,

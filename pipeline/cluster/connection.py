@@ -3,22 +3,21 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from distributed import Client, span
 
 from chunkwise.pipeline.cluster.access import dask_security
+from chunkwise.pipeline.cluster.dask_executor import DaskExecutor
 from chunkwise.pipeline.cluster.executor import Executor, Handle
 from chunkwise.pipeline.cluster.local_cluster import start_local_cluster
 from chunkwise.pipeline.cluster.login import DASHBOARD, login_link
 from chunkwise.pipeline.cluster.services import Service
 from chunkwise.pipeline.cluster.settings import ClusterSettings
+from chunkwise.pipeline.cluster.watch import Watch
 from chunkwise.pipeline.core.environment import temporary_folder
 from chunkwise.pipeline.core.errors import InputError, TransientError, is_transient
 from chunkwise.pipeline.store.outputs import Store
-
-if TYPE_CHECKING:
-    from distributed import Client
-
-    from chunkwise.pipeline.cluster.dask_executor import DaskExecutor
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +34,7 @@ class Cluster:
         self,
         settings: ClusterSettings,
         store: Store,
-        client: "Client | None" = None,
+        client: Client | None = None,
         most_workers: int | None = None,
         stacks_scheduler: str | None = None,
     ) -> None:
@@ -64,8 +63,6 @@ class Cluster:
 
     @contextmanager
     def step(self, name: str) -> Iterator[Executor]:
-        from distributed import span
-
         try:
             with span(name):
                 yield self
@@ -85,11 +82,8 @@ class Cluster:
     def span(self, name: str) -> AbstractContextManager[object]:
         return self._connected().span(name)
 
-    def _connected(self) -> "DaskExecutor":
+    def _connected(self) -> DaskExecutor:
         if self._executor is None:
-            from chunkwise.pipeline.cluster.dask_executor import DaskExecutor
-            from chunkwise.pipeline.cluster.watch import Watch
-
             given = self._given_client
             client = given if given and given.status == "running" else self._new_client()
             link = client.dashboard_link
@@ -97,9 +91,7 @@ class Cluster:
             self._executor = DaskExecutor(client, Watch(client, self._store, self._settings.worker_timeout))
         return self._executor
 
-    def _new_client(self) -> "Client":
-        from distributed import Client
-
+    def _new_client(self) -> Client:
         self.start()
         address = self._service.wait_until_ready()["scheduler"] if self._service else self._settings.scheduler
         security = None
@@ -122,6 +114,6 @@ class Cluster:
         return client
 
 
-def _close(client: "Client") -> None:
+def _close(client: Client) -> None:
     with suppress(Exception):  # the scheduler may be gone already
         client.close(timeout=1)

@@ -1,4 +1,7 @@
-"""Work on arrays that a Python caller holds: on Dask's current client, or without one in this process."""
+"""Work on arrays that a Python caller holds: on Dask's current client, or without one in this process.
+
+A caller who has not imported Dask has no client, and does not pay for its import.
+"""
 
 import sys
 from collections.abc import Callable

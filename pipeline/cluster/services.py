@@ -2,6 +2,8 @@
 
 A service runs in a process group of its own, so Ctrl-C reaches only us, and we stop things in order. It
 kills that group when its standard input closes. The kernel closes it no matter how we end.
+
+The service's module is run as a script. It calls `announce` once it is ready.
 """
 
 import json
@@ -17,25 +19,12 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Protocol
 
-from chunkwise.pipeline.core.environment import collect_garbage_rarely
 from chunkwise.pipeline.core.errors import TransientError
 
 START_SECONDS = 180
 _MOST_LOG_BYTES = 10_000_000
 _ANNOUNCE_TO = "CHUNKWISE_SERVICE_PIPE"
-
-
-class Process(Protocol):
-    """The part of `subprocess.Popen` that a service needs."""
-
-    pid: int
-
-    def poll(self) -> int | None: ...
-    def terminate(self) -> None: ...
-    def wait(self, timeout: float) -> object: ...
-    def communicate(self) -> object: ...
 
 
 class Service:
@@ -48,23 +37,16 @@ class Service:
         self._announcements = os.fdopen(reading)
         is_long = log.exists() and log.stat().st_size > _MOST_LOG_BYTES
         with log.open("wb" if is_long else "ab") as output:
-            self._process = self._start(
-                module, arguments, output, {**environment, _ANNOUNCE_TO: str(writing)}, writing
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, module, *arguments],  # -P: the folder shadows nothing
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                env={**environment, _ANNOUNCE_TO: str(writing)},
+                pass_fds=[writing],
+                start_new_session=True,
             )
         os.close(writing)
-
-    def _start(
-        self, module: str, arguments: Sequence[str], output: IO[bytes], environment: dict[str, str], pipe: int
-    ) -> Process:
-        return subprocess.Popen(
-            [sys.executable, "-P", "-m", module, *arguments],  # -P: the user's folder shadows nothing
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            env=environment,
-            pass_fds=[pipe],
-            start_new_session=True,
-        )
 
     def is_running(self) -> bool:
         return self._process.poll() is None
@@ -81,11 +63,7 @@ class Service:
                 raise TransientError(f"{self.title} did not start: {''.join(last_lines) or 'no answer'}")
         return self._announced
 
-    def stop(self, grace_seconds: float = 0.0) -> None:
-        if grace_seconds and self.is_running():
-            self._process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(grace_seconds)
+    def stop(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.communicate()
@@ -102,9 +80,7 @@ def listen(port: int) -> socket.socket:
     return listener
 
 
-def end_with_parent() -> int:
-    """Call this first in a service. It returns the pipe that it watches, for a fork to close."""
-    collect_garbage_rarely()
+def _end_with_parent() -> None:
     lifeline = os.dup(0)
     with Path(os.devnull).open() as nothing:  # The service's own children must not read from the pipe.
         os.dup2(nothing.fileno(), 0)
@@ -115,16 +91,14 @@ def end_with_parent() -> int:
         os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=watch, daemon=True).start()
-    return lifeline
 
 
 def announce(**addresses: str) -> None:
-    """Call this in a service once it is ready."""
     with os.fdopen(int(os.environ.pop(_ANNOUNCE_TO)), "w") as pipe:
         print(json.dumps(addresses), file=pipe)
 
 
-if __name__ == "__main__":  # runs another program's module as a service
-    end_with_parent()
+if __name__ == "__main__":
+    _end_with_parent()
     del sys.argv[0]
-    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    runpy.run_module(sys.argv[0], run_name="__main__")

@@ -8,6 +8,7 @@ from typing import Any
 from distributed import get_worker
 
 from chunkwise.pipeline.cluster.executor import TaskSite, Transfer, task_site
+from chunkwise.pipeline.store import cached
 
 _counted_until = 0.0  # the end of the last transfer that a task on this worker has reported
 
@@ -23,8 +24,6 @@ class _Unpickler(pickle.Unpickler):
 
 def run_call(call: bytes, workers: int, *results: Any) -> Any:
     """Run a pickled function on its pickled arguments, in which numbers stand for other tasks' `results`."""
-    from chunkwise.pipeline.store import cached
-
     worker, (function, arguments) = get_worker(), _Unpickler(call, results).load()
     token = task_site.set(TaskSite(worker.address, workers, partial(_new_transfers, worker)))
     try:

@@ -5,10 +5,10 @@ import gc
 import hashlib
 import os
 import stat
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib import metadata
 from pathlib import Path
 
 import platformdirs
@@ -28,7 +28,6 @@ _NO_TELEMETRY = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
-_is_command = False
 
 
 def umask() -> int:
@@ -96,25 +95,9 @@ def database_password() -> str | None:
 
 def usable_cores() -> int:
     """The count follows CPU affinity and a container's quota. A light install has no Dask to ask."""
-    from joblib import cpu_count
+    from joblib import cpu_count  # It would slow the first answer of `predict`.
 
     return int(cpu_count())
-
-
-def note_own_process() -> None:
-    """Say that this process is the `chunkwise` command, and no program of a user's."""
-    global _is_command
-    _is_command = True
-
-
-def may_fork() -> bool:
-    """A user's program may have any threads, and outside Linux the system's libraries break in a fork."""
-    return _is_command and sys.platform == "linux"
-
-
-def collect_garbage_rarely() -> None:
-    """The libraries make millions of objects that all stay alive. Call this only in our own processes."""
-    gc.set_threshold(100_000)
 
 
 @contextmanager
@@ -129,19 +112,6 @@ def starting_up() -> Iterator[None]:
         gc.enable()
 
 
-@contextmanager
-def hiding(*modules: str) -> Iterator[None]:
-    """Let these seem not to be installed, so that a library which can do without them skips their import.
-    Use this only in our own processes."""
-    hidden = [name for name in modules if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    try:
-        yield
-    finally:
-        for name in hidden:
-            del sys.modules[name]
-
-
 def turn_telemetry_off() -> None:
     """Call this before the libraries are imported, because they read these variables at import."""
     for name, value in _NO_TELEMETRY.items():
@@ -150,8 +120,6 @@ def turn_telemetry_off() -> None:
 
 @functools.cache
 def release() -> str:
-    from importlib import metadata
-
     return metadata.version("chunkwise")
 
 

@@ -6,7 +6,6 @@ no Numba. So training uses the kernels, and prediction does only once it has met
 
 import functools
 import importlib.util
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -20,6 +19,7 @@ _REPAYING_BYTES = 1 << 21
 
 _is_plain = ContextVar("is_plain", default=False)
 _bytes_in_large_batches = 0
+_has_loaded_a_kernel = False
 
 
 @functools.cache
@@ -31,11 +31,17 @@ def may_compile() -> bool:
     return not _is_plain.get() and is_installed("numba")
 
 
+def note_loaded_kernel() -> None:
+    """Numba is set up for the first kernel. Each further one then loads in milliseconds."""
+    global _has_loaded_a_kernel
+    _has_loaded_a_kernel = True
+
+
 def repays_compiling(batch_bytes: int) -> bool:
     global _bytes_in_large_batches
-    _bytes_in_large_batches += batch_bytes * (batch_bytes >= _LARGE_BATCH_BYTES)
-    is_numba_ready = getattr(sys.modules.get(f"{__package__}.jit"), "is_numba_ready", False)
-    return _bytes_in_large_batches >= _REPAYING_BYTES or is_numba_ready
+    if batch_bytes >= _LARGE_BATCH_BYTES:
+        _bytes_in_large_batches += batch_bytes
+    return _has_loaded_a_kernel or _bytes_in_large_batches >= _REPAYING_BYTES
 
 
 @contextmanager

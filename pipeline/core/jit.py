@@ -5,10 +5,8 @@ edit to this file, so remove the `__pycache__` folders after one.
 """
 
 import functools
-import importlib
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba.extending
@@ -16,6 +14,8 @@ from filelock import FileLock
 from llvmlite import ir
 from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
+
+from chunkwise.pipeline.core.fast_paths import note_loaded_kernel
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -27,8 +27,6 @@ WINDOW = 64  # bytes that `bytes_within` looks at
 intrinsic: Any = numba.extending.intrinsic
 _BIT, _BYTE, _WORD = ir.IntType(1), ir.IntType(8), ir.IntType(64)
 _TURN_SECONDS = 20
-is_numba_ready = False  # Once it is, loading one more kernel takes only milliseconds.
-_kernels: list[Any] = []  # those that are kept on disk
 
 
 def compiled(function: Callable[P, R]) -> Callable[P, R]:
@@ -45,61 +43,21 @@ def compiled(function: Callable[P, R]) -> Callable[P, R]:
         return cast(Callable[P, R], njit()(function))
     if kernel is not function:  # NUMBA_DISABLE_JIT leaves it as it is.
         kernel.compile = functools.partial(_compile_in_turn, kernel, kernel.compile)
-        _kernels.append(kernel)
     return cast(Callable[P, R], kernel)
 
 
 def _compile_in_turn(kernel: Any, load_or_compile: Callable[[Any], Any], signature: Any) -> Any:
-    """Of the processes that need a kernel at once, one compiles it and the others then load it."""
+    """Of the processes that need a kernel at once, one compiles it and the others then load it.
+
+    Numba's cache has no lock, so two that store a kernel at once could mix up its variants. Numba's own lock
+    comes first, or two threads could each wait for the other.
+    """
+    lock = FileLock(f"{kernel.stats.cache_path}/{kernel.__module__}.{kernel.__name__}.lock", _TURN_SECONDS)
     with global_compiler_lock, ExitStack() as turn:
-        prepare_numba()
-        if signature not in _stored_signatures(kernel):
-            with suppress(Exception):  # After a time-out, or where files have no locks, we take no turn.
-                lock = f"{kernel.stats.cache_path}/{kernel.__module__}.{kernel.__name__}.lock"
-                turn.enter_context(FileLock(lock, _TURN_SECONDS))
-                _remove_outdated_code(kernel)
+        with suppress(OSError, NotImplementedError):  # The wait has timed out, or files have no locks here.
+            turn.enter_context(lock)
+        note_loaded_kernel()
         return load_or_compile(signature)
-
-
-def _remove_outdated_code(kernel: Any) -> None:
-    """Numba writes its index before the code. After a kill between the two, it would load the old code."""
-    with suppress(AttributeError):
-        if not kernel._cache._cache_file._load_index():
-            for path in Path(kernel.stats.cache_path).glob(f"{kernel._cache._impl.filename_base}.*.nbc"):
-                path.unlink()
-
-
-def _stored_signatures(kernel: Any) -> list[Any]:
-    with suppress(Exception):  # Numba's index is private. Without it, we only lose time.
-        cache, processor = kernel._cache, kernel.targetctx.codegen()
-        return [
-            key[0] for key in cache._cache_file._load_index() if key == cache._index_key(key[0], processor)
-        ]
-    return []
-
-
-def prepare_numba() -> None:
-    """Do Numba's setup while the process has time to spare, so that the first kernel loads sooner."""
-    global is_numba_ready
-    if not is_numba_ready:
-        importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
-        is_numba_ready = True
-
-
-def load_compiled_kernels() -> None:
-    """Load from disk what earlier runs compiled of the imported kernels. This compiles nothing."""
-    prepare_numba()
-    inner = {(each.__module__, name) for each in _kernels for name in each.__code__.co_names}
-    for kernel in _kernels:
-        if (kernel.__module__, kernel.__name__) not in inner:  # An inner kernel comes with its callers.
-            for signature in _stored_signatures(kernel):
-                with suppress(Exception):  # The task that needs a damaged kernel will report it.
-                    kernel.compile(signature)
-
-
-def has_empty_cache() -> bool:
-    """Tell whether none of the imported kernels is on disk yet, although they can be kept there."""
-    return bool(_kernels) and not any(map(_stored_signatures, _kernels))
 
 
 class _Call:

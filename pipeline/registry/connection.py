@@ -105,10 +105,11 @@ def local_folder(artifact_uri: str) -> Path | None:
 
 
 def import_mlflow() -> None:
+    """It takes seconds, so only the functions that need MLflow import it, and they call this first."""
     turn_telemetry_off()
     for name, value in _MLFLOW_DEFAULTS.items():
         os.environ.setdefault(name, value)
-    importlib.import_module("mlflow" if own_server() else "mlflow.store.tracking.sqlalchemy_store")
+    importlib.import_module("mlflow")
     logging.getLogger("mlflow.store.db.utils").setLevel(logging.WARNING)
 
 

@@ -9,7 +9,13 @@ import re
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities.model_registry import ModelVersion, ModelVersionTag, RegisteredModelTag
+from mlflow.entities.model_registry import (
+    ModelVersion,
+    ModelVersionTag,
+    RegisteredModel,
+    RegisteredModelAlias,
+    RegisteredModelTag,
+)
 from mlflow.store.entities import PagedList
 
 from chunkwise.pipeline.core.errors import InputError
@@ -38,10 +44,13 @@ class DatabricksClient(MlflowClient):
                 "CATALOG.SCHEMA.routing. `chunkwise train` takes it as --name."
             )
         model = super().get_registered_model(name)
-        if experiment := self.get_experiment_by_name(experiment_of(name)):
-            for key, value in experiment.tags.items():
-                model._add_tag(RegisteredModelTag(key, value))
-        return model
+        experiment = self.get_experiment_by_name(experiment_of(name))
+        tags = model.tags | (experiment.tags if experiment else {})
+        return RegisteredModel(
+            model.name,
+            tags=[RegisteredModelTag(key, value) for key, value in tags.items()],
+            aliases=[RegisteredModelAlias(alias, version) for alias, version in model.aliases.items()],
+        )
 
     def set_registered_model_tag(self, name: str, key: str, value: Any) -> None:
         self.set_experiment_tag(self.get_experiment_by_name(experiment_of(name)).experiment_id, key, value)

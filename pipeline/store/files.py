@@ -39,14 +39,21 @@ def filesystem(url: str) -> Any:
         raise InputError(f"{redact(url)} is not a URL that fsspec knows: {error}") from error
 
 
+def path_in(remote: Any, url: str) -> str:
+    """Return the URL as this file system names it. fsspec's public `strip_protocol` fails on a chain."""
+    return str(remote._strip_protocol(url))
+
+
 def _over_ssh(url: str) -> Any:
     if not url.startswith(_SSH):
         raise InputError(
             f"{redact(url)}: the host key cannot be checked in a chain. Give the sftp:// URL alone."
         )
-    from chunkwise.pipeline.store.ssh import KnownHostsFileSystem
+    from chunkwise.pipeline.store.ssh import KnownHostsFileSystem  # paramiko is optional.
 
-    remote = KnownHostsFileSystem(**KnownHostsFileSystem._get_kwargs_from_urls(url))
+    parts = fsspec.utils.infer_storage_options(url)
+    del parts["protocol"], parts["path"]
+    remote = KnownHostsFileSystem(**parts)
     remote.reconnect_if_closed()
     return remote
 
@@ -99,7 +106,7 @@ def _writing_to_file_server(url: str) -> Iterator[BinaryIO]:
         with (scratch / "file").open("wb") as file:
             yield file
         remote = filesystem(url)
-        target = PurePosixPath(remote._strip_protocol(url))
+        target = PurePosixPath(path_in(remote, url))
         partial = str(target.with_name(f".{uuid.uuid4().hex}.partial"))
         with suppress(Exception):  # Another worker may be making the folders. `put_file` tries again.
             remote.makedirs(str(target.parent), exist_ok=True)
@@ -132,7 +139,7 @@ def write_bytes(url: str, content: bytes, durable: bool = True) -> None:
 
 def read_bytes(url: str, start: int | None = None, stop: int | None = None) -> bytes:
     remote = filesystem(url)
-    return bytes(remote.cat_file(remote._strip_protocol(url), start=start, end=stop))  # FTP's takes no URL.
+    return bytes(remote.cat_file(path_in(remote, url), start=start, end=stop))  # FTP's takes no URL.
 
 
 def size_of(url: str) -> int:

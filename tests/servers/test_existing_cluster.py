@@ -46,7 +46,7 @@ def test_a_worker_that_cannot_see_the_work_folder_or_runs_other_code_is_named(tm
             return cluster.gather([cluster.submit("absolute", abs, -1)])
 
     other = Path(shutil.copytree(chunkwise.pipeline.__path__[0], tmp_path / "other/chunkwise/pipeline"))
-    (other / "errors.py").write_text((other / "errors.py").read_text() + "# another release\n")
+    (other / "core/errors.py").write_text((other / "core/errors.py").read_text() + "# another release\n")
     with DaskProcesses() as dask:
         dask.add_workers(1)
         assert submit(str(tmp_path / "shared")) == [1]
@@ -100,7 +100,7 @@ def test_a_client_from_python_gives_the_same_weights_on_1_2_and_4_workers(
     settings = {"effort": "fast", "vectors": "corpus", "chunks": 6, "epochs": 2}
     results = []
     with DaskProcesses() as dask, Client(dask.address) as client:
-        dask.add_warm_workers(4, ["chunkwise.pipeline.cluster.warm_worker"])
+        dask.add_warm_workers(4, ["chunkwise.pipeline.steps"])
         for workers, given in ((4, {"scheduler": client}), (2, {}), (1, {"scheduler": client})):
             client.retire_workers(sorted(client.nthreads())[workers:])
             assert len(client.nthreads()) == workers

@@ -7,8 +7,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from support.processes import FAST, wait_for
 
-from chunkwise.flows import automations, run_history
+from chunkwise.flows import automations
 from chunkwise.flows.cron import Cron
+from chunkwise.flows.stack import run_history
 from chunkwise.pipeline import InputError
 
 

@@ -22,7 +22,7 @@ def test_a_killed_scheduler_is_replaced_and_training_goes_on_from_the_checkpoint
 ):
     with start_training(source, *SLOW, "--workers", 2) as command:
         command.wait_for_log("Epoch 1")
-        command.member("local_cluster").kill()
+        command.member("local_scheduler").kill()
         assert command.result()["weights_sha256"] == undisturbed
         assert "The train step failed and will be retried (1 of 3). The Dask scheduler" in command.stderr
         assert "Resuming from the checkpoint" in command.stderr

@@ -31,7 +31,7 @@ def test_a_million_rows_equal_predicts_though_the_cluster_dies_and_the_champion_
     with chunkwise("score", "tickets", "large.csv", "out/flow.jsonl", "--workers", 2, "--json") as command:
         wait_for(lambda: any(home.glob("work/scratch/*/piece-*")), what=lambda: command.stderr)
         assert not Path("out/flow.jsonl").exists()
-        command.member("local_cluster").kill()
+        command.member("local_scheduler").kill()
         assert main(["models", "promote", "tickets/2"]) == 0
         result = command.result()
         assert "The score step failed and will be retried" in command.stderr

@@ -2,4 +2,4 @@
 
 import gc
 
-gc.set_threshold(100_000)  # as collect_garbage_rarely, but the tests choose which chunkwise is imported
+gc.set_threshold(100_000)  # Imports make many objects that all stay alive.

@@ -104,10 +104,10 @@ class Scheduler(Fault):
             self.cause, self.flags = "Dask scheduler", ("--retries", 0)
 
     def is_possible(self, bench, run):
-        return bench.dask or run.members("local_cluster")
+        return bench.dask or run.members("local_scheduler")
 
     def strike(self, bench, run):
-        (bench.dask.scheduler.process if bench.dask else run.members("local_cluster")[0]).kill()
+        (bench.dask.scheduler.process if bench.dask else run.members("local_scheduler")[0]).kill()
 
     def follow(self, bench, run):
         if bench.dask and not self.is_for_good:

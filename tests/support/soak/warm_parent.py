@@ -3,6 +3,7 @@
 A fork starts in milliseconds, and a fresh interpreter in seconds. A fork still exits as any program does.
 """
 
+import gc
 import json
 import os
 import signal
@@ -16,7 +17,6 @@ from pathlib import Path
 import fsspec.config
 
 from chunkwise.cli.printing import log_to_standard_error
-from chunkwise.pipeline.core.environment import starting_up
 
 _MODULES = (
     *("chunkwise.cli.main", "chunkwise.flows.train", "prefect.flow_engine", "prefect.task_engine"),
@@ -116,7 +116,7 @@ def _become(request):
 
 if __name__ == "__main__":
     log_to_standard_error()  # The command does this before it imports Prefect and Dask.
-    with starting_up():
-        _warm_up()
+    _warm_up()
+    gc.freeze()  # The forks then keep sharing these pages.
     print("ready", flush=True)
     _become(_serve())

@@ -3,20 +3,21 @@
 import re
 from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from uuid import UUID
 
 from msgspec import Struct
+from prefect import get_client
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas import filters
+from prefect.client.schemas.objects import FlowRun, StateType
+from prefect.client.schemas.responses import DeploymentResponse
+from prefect.client.schemas.sorting import FlowRunSort
 
 from chunkwise.flows import DRIFTED_STATE, FLOW_PREFIX, HELD_STATE
 from chunkwise.flows.cron import dates_of, in_utc
 from chunkwise.pipeline.core.errors import PublicJson
 from chunkwise.pipeline.settings import DriftSettings, FlowSettings, ScoringSettings, Settings
-
-if TYPE_CHECKING:
-    from prefect.client.orchestration import SyncPrefectClient
-    from prefect.client.schemas.objects import FlowRun
-    from prefect.client.schemas.responses import DeploymentResponse
 
 TRAIN, DRIFT = "train", "drift"
 _FLOWS: dict[str, type[FlowSettings]] = {TRAIN: Settings, DRIFT: DriftSettings, "score": ScoringSettings}
@@ -58,8 +59,6 @@ class History(NamedTuple):
 
 def read_history() -> History:
     """Ask the Prefect server that the current settings name."""
-    from prefect import get_client
-
     history = History({}, {}, {})
     with get_client(sync_client=True, httpx_settings={"timeout": _SECONDS}) as client:
         for flow in _FLOWS:
@@ -67,14 +66,10 @@ def read_history() -> History:
     return history
 
 
-def _read_flow(client: "SyncPrefectClient", flow: str, history: History) -> None:
-    from prefect.client.schemas import filters
-    from prefect.client.schemas.objects import StateType
-    from prefect.client.schemas.sorting import FlowRunSort
-
+def _read_flow(client: SyncPrefectClient, flow: str, history: History) -> None:
     ours = filters.FlowFilter(name=filters.FlowFilterName(any_=[FLOW_PREFIX + flow]))
 
-    def runs(types: Collection[StateType], deployment: UUID | None = None) -> list["FlowRun"]:
+    def runs(types: Collection[StateType], deployment: UUID | None = None) -> list[FlowRun]:
         """Planned runs come soonest first, and others newest first. Of a deployment, only the first comes."""
         is_planned = StateType.SCHEDULED in types
         return client.read_flow_runs(
@@ -115,17 +110,17 @@ def _read_flow(client: "SyncPrefectClient", flow: str, history: History) -> None
             history.missed.setdefault(name, []).append(missed)
 
 
-def _gave_way(run: "FlowRun") -> bool:
+def _gave_way(run: FlowRun) -> bool:
     """Tell whether it was cancelled before it began. Prefect gives even such a run a start time."""
     return bool(run.state and run.state.is_cancelled() and not run.run_count)
 
 
-def _start_of(run: "FlowRun") -> datetime:
+def _start_of(run: FlowRun) -> datetime:
     assert run.state
     return in_utc(run.start_time or run.state.timestamp)
 
 
-def _last_run(flow: str, run: "FlowRun") -> LastRun:
+def _last_run(flow: str, run: FlowRun) -> LastRun:
     assert run.state
     state, started, message = run.state, _start_of(run), run.state.message or ""
     has_verdict = state.is_completed() or state.name in (HELD_STATE, DRIFTED_STATE)
@@ -136,13 +131,13 @@ def _last_run(flow: str, run: "FlowRun") -> LastRun:
     return LastRun(flow, started, outcome, _PREAMBLE.sub("", message), None, str(run.id))
 
 
-def _next_times(deployment: "DeploymentResponse") -> list[datetime]:
+def _next_times(deployment: DeploymentResponse) -> list[datetime]:
     """Prefect plans runs only while its scheduler is up, and up to a minute after a schedule is made."""
     active = [] if deployment.paused else [each.schedule for each in deployment.schedules if each.active]
     return [due for each in active if each for due in dates_of(each, 1, datetime.now(UTC))]
 
 
-def _missed(flow: str, deployment: "DeploymentResponse", past: list["FlowRun"]) -> MissedRuns | None:
+def _missed(flow: str, deployment: DeploymentResponse, past: list[FlowRun]) -> MissedRuns | None:
     """Go by the schedule's dates, because Prefect plans no runs for some causes."""
     starts = [
         max(_start_of(run), run.expected_start_time or _start_of(run)) for run in past if not _gave_way(run)

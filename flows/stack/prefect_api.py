@@ -1,32 +1,37 @@
 """Which Prefect server records a run: the user's own, the one of `chunkwise up`, or an embedded one."""
 
-import importlib
 import logging
-import os
-import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from pathlib import Path
 from typing import Any
+
+from prefect import get_client
+from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
+from prefect.context import FlowRunContext
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
+from prefect.runtime import flow_run
+from prefect.settings import (
+    PREFECT_API_AUTH_STRING,
+    PREFECT_API_URL,
+    PREFECT_UI_URL,
+    get_current_settings,
+    temporary_settings,
+)
+from prefect.utilities.urls import url_for
 
 from chunkwise.flows.stack.address import Stack, running_stack
 from chunkwise.flows.stack.prefect_database import settle, was_ever_made
 from chunkwise.flows.stack.prefect_login import auth_string
 from chunkwise.flows.stack.prefect_server import start_prefect_server
-from chunkwise.pipeline.cluster.forked_service import ForkedService
-from chunkwise.pipeline.cluster.services import Service
-from chunkwise.pipeline.core.environment import hiding, home
 from chunkwise.pipeline.core.errors import TransientError, redact
 from chunkwise.pipeline.data.fetch.proxies import prepare_proxies
-from chunkwise.pipeline.store import files
 
 log = logging.getLogger(__name__)
 
-_UNUSED_BY_PREFECT = ("httpx._main", "trio")
-_SHARED_WITH_THE_SERVER = ("sqlalchemy.orm", "sqlalchemy.dialects.postgresql", "jinja2")
 _RECORDING_SECONDS = 15.0
 _RECORDING_SECONDS_IF_INTERRUPTED = 1.5
 
@@ -35,38 +40,28 @@ _is_embedded = ContextVar("is_embedded", default=False)
 
 @contextmanager
 def prefect_api(
-    flow_runs: Mapping[Any, Collection[str]] | None = None,
-    meanwhile: Callable[[], None] = lambda: None,
-    may_fork: bool = False,
+    flow_runs: Mapping[Any, Collection[str]] | None = None, meanwhile: Callable[[], object] = lambda: None
 ) -> Iterator[None]:
     """Point Prefect at a server, and start an embedded one if there is none. `meanwhile` runs as it starts.
 
     Ours stops once the steps in `flow_runs` are recorded. Prefect's own temporary server is not used, because
-    it is slow, hangs on Ctrl-C and outlives a killed parent. With `may_fork`, it shares our imports.
+    it is slow, hangs on Ctrl-C and outlives a killed parent.
     """
     prepare_proxies()
     with ExitStack() as stack:
-        early = stack.enter_context(ExitStack())
-        server = _started(early) if not may_fork and _will_likely_embed() else None
-        with hiding(*_UNUSED_BY_PREFECT if may_fork else ()):
-            from prefect.context import FlowRunContext
-            from prefect.settings import get_current_settings
-
         if FlowRunContext.get():  # A subflow uses its parent's server.
             pass
         elif local := stack_in_use():
-            early.close()
             stack.enter_context(using_our_server(local.addresses.prefect_api, local.auth_string))
             if flow_runs is not None:
                 # The link's token would let anyone who reads this log run code.
                 log.info("Prefect UI: %s", local.addresses.prefect_ui.partition("?")[0])
-            meanwhile()
         elif url := get_current_settings().api.url:
-            early.close()
             _require_answer(url)
-            meanwhile()
         else:
-            server = server or _started(stack, may_fork)
+            server = start_prefect_server()
+            stack.callback(settle)
+            stack.callback(server.stop)
             meanwhile()
             stack.enter_context(using_our_server(server.wait_until_ready()["api"], auth_string()))
             stack.callback(_is_embedded.reset, _is_embedded.set(True))
@@ -76,8 +71,6 @@ def prefect_api(
 
 def stack_in_use() -> Stack | None:
     """Return the stack of `chunkwise up`, unless Prefect's settings name another server."""
-    from prefect.settings import get_current_settings
-
     url = (get_current_settings().api.url or "").rstrip("/").replace("//localhost:", "//127.0.0.1:")
     stack = running_stack()
     return stack if stack and url in ("", stack.addresses.prefect_api) else None
@@ -89,16 +82,11 @@ def is_our_server() -> bool:
 
 
 def has_standing_server() -> bool:
-    from prefect.settings import get_current_settings
-
     return bool(get_current_settings().api.url or running_stack())
 
 
 def link_to_this_run() -> str:
     """It is empty outside a flow, and on the embedded server, which ends with the run."""
-    from prefect.runtime import flow_run
-    from prefect.utilities.urls import url_for
-
     run_id = flow_run.get_id()
     if not run_id or _is_embedded.get():
         return ""
@@ -107,59 +95,20 @@ def link_to_this_run() -> str:
 
 def has_history() -> bool:
     """Tell whether there is a server to ask, or an embedded one has ever recorded a run."""
-    return was_ever_made() or (not _will_likely_embed() and has_standing_server())
+    return was_ever_made() or has_standing_server()
 
 
-def _will_likely_embed() -> bool:
-    """Guess without importing Prefect. That takes a second, in which the server can already start."""
-    if "prefect" in sys.modules or os.environ.get("PREFECT_API_URL") or running_stack():
-        return False
-    profiles = Path(os.environ.get("PREFECT_HOME", "~/.prefect"), "profiles.toml")
-    with suppress(OSError, RuntimeError):
-        return b"PREFECT_API_URL" not in profiles.expanduser().read_bytes()
-    return True
-
-
-def _started(stack: ExitStack, may_fork: bool = False) -> Service:
-    for module in _SHARED_WITH_THE_SERVER if may_fork else ():
-        importlib.import_module(module)
-    server = start_prefect_server(kind=ForkedService if may_fork else Service)
-    stack.callback(settle)
-    stack.callback(server.stop)
-    return server
-
-
-@contextmanager
-def using_our_server(url: str, auth_string: str) -> Iterator[None]:
-    """Our servers speak plain HTTP, yet each of Prefect's clients would parse all known certificates."""
-    from prefect import settings
-
-    ours: dict[Any, str | None] = {
-        settings.PREFECT_API_URL: url,
-        settings.PREFECT_UI_URL: url.removesuffix("/api"),
-        settings.PREFECT_API_AUTH_STRING: auth_string,
-        settings.PREFECT_API_SSL_CERT_FILE: _one_certificate(),
-    }
-    with settings.temporary_settings(ours):
-        yield
-
-
-def _one_certificate() -> str | None:
-    """Return a file that holds only the first of them, because an empty file would be refused."""
-    import certifi
-
-    path = home() / "prefect/one-certificate.pem"
-    content = "".join(certifi.contents().partition("-----END CERTIFICATE-----")[:2]).encode()
-    with suppress(OSError):
-        if not path.exists() or path.read_bytes() != content:
-            files.write_bytes(str(path), content)
-        return str(path)
-    return None
+def using_our_server(url: str, auth_string: str) -> AbstractContextManager[object]:
+    return temporary_settings(
+        {
+            PREFECT_API_URL: url,
+            PREFECT_UI_URL: url.removesuffix("/api"),
+            PREFECT_API_AUTH_STRING: auth_string,
+        }
+    )
 
 
 def _require_answer(url: str) -> None:
-    from prefect import get_client
-
     with get_client(sync_client=True, httpx_settings={"timeout": 20}) as client:
         if error := client.api_healthcheck():
             cause = redact(str(error)) or type(error).__name__
@@ -171,11 +120,6 @@ def _require_answer(url: str) -> None:
 
 def _wait_until_recorded(flow_runs: Mapping[Any, Collection[str]], error: BaseException | None) -> None:
     """Wait for the task runs to reach the server. They travel as events, some time after they end."""
-    from prefect import get_client
-    from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
-
     is_interrupted = error is not None and not isinstance(error, Exception)
     seconds = _RECORDING_SECONDS_IF_INTERRUPTED if is_interrupted else _RECORDING_SECONDS
     deadline = time.monotonic() + seconds
@@ -187,11 +131,10 @@ def _wait_until_recorded(flow_runs: Mapping[Any, Collection[str]], error: BaseEx
             EventsWorker.drain_all(timeout=seconds)
             for flow_run_id, steps in flow_runs.items():
                 own = FlowRunFilter(id=FlowRunFilterId(any_=[flow_run_id]))
+                begun = len(set(steps) - {"total"})
                 while time.monotonic() < deadline:
                     states = [task_run.state for task_run in client.read_task_runs(flow_run_filter=own)]
-                    if sum(bool(state and state.is_final()) for state in states) >= len(
-                        set(steps) - {"total"}
-                    ):
+                    if sum(bool(state and state.is_final()) for state in states) >= begun:
                         break
                     time.sleep(0.05)
 

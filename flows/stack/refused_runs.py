@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
-from chunkwise.flows.run_history import TRAIN, LastRun
+from chunkwise.flows.stack.run_history import TRAIN, LastRun
 from chunkwise.pipeline.core.environment import home, home_folder
 from chunkwise.pipeline.core.errors import describe
 from chunkwise.pipeline.core.records import from_json, to_json
