@@ -120,6 +120,13 @@ def test_embedded_servers_listen_on_loopback_and_end_with_the_command(source, pr
 
 
 @pytest.mark.soak
+def test_the_very_first_run_compiles_its_kernels(source, tmp_path):
+    with start_training(source, "--workers", 2, NUMBA_CACHE_DIR=tmp_path / "kernels") as command:
+        assert command.result()["outcome"] == "promoted"
+        command.assert_nothing_is_left()
+
+
+@pytest.mark.soak
 def test_an_interrupted_run_resumes_and_its_embedded_servers_end_even_after_sigkill(source, prefect_database):
     with start_training(source, *SLOW) as command:
         command.wait_for_log("Epoch 1")

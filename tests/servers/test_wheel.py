@@ -1,7 +1,7 @@
 """The built package, away from the checkout."""
 
-import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -24,9 +24,7 @@ def lend_compiled_kernels(checkout, installed, lent):
             shutil.copytree(cache / ours, lent / theirs)
 
 
-def test_the_wheel_trains_the_demo_beside_a_users_own_tasks_py(
-    prefect, registry, pytestconfig, tmp_path, monkeypatch
-):
+def test_the_wheel_trains_the_demo_in_a_new_home_beside_a_users_tasks_py(pytestconfig, tmp_path, monkeypatch):
     for part in ("cli", "flows", "tasks", "pipeline"):
         ignored = shutil.ignore_patterns("__pycache__")
         shutil.copytree(
@@ -64,9 +62,11 @@ def test_the_wheel_trains_the_demo_beside_a_users_own_tasks_py(
         tmp_path / "env/bin/chunkwise", "train", "demo", "--effort", "fast", "--vectors", "corpus", "--json"
     ) as command:
         result = command.result()
+        command.assert_nothing_is_left()
     assert result["outcome"] == "promoted"
     assert result["test"]["accuracy"] > 0.75
-    with Program(
-        tmp_path / "env/bin/chunkwise", "predict", "demo", "--text", "close the event loop", "--json"
-    ) as command:
-        assert json.loads(command.finish().stdout)["label"] == "asyncio"
+    predict = ("predict", "demo", "--text", "close the event loop", "--json")
+    with Program(tmp_path / "env/bin/chunkwise", *predict, PYTHONPROFILEIMPORTTIME=1) as command:
+        assert command.result()["label"] == "asyncio"
+        imported = set(re.findall(r"\| +(\w+)$", command.stderr, re.MULTILINE))
+    assert "numpy" in imported and not imported & {"mlflow", "numba", "prefect"}
