@@ -6,7 +6,6 @@ import subprocess
 from contextlib import ExitStack
 
 import pytest
-from distributed import Client
 from filelock import FileLock
 from support import manual, runs
 from support.data import tickets, write_csv
@@ -46,15 +45,19 @@ def routing(encoder, home, common_folder, empty_registry, monkeypatch):
 
 @pytest.fixture
 def follow(registry, routing, prefect, scheduler, capsys):
-    def follow(page, commands):
-        manual.write_files(page)
+    def follow(commands):
+        manual.write_files()
         uses = [each for each in commands if "routing" in each.words]
         if uses and uses[0].words[1] != "train":
             routing()
         port, printed = free_port(), ""
-        with Client(scheduler), ExitStack() as servers:
+        with ExitStack() as servers:
             for command in commands:
                 program, *arguments = (word.replace(":8000", f":{port}") for word in command.words)
+                if "tickets.csv" in arguments:
+                    manual.write_tickets(has_several_labels="--multi-label" in arguments)
+                if arguments[0] in ("train", "score") and "--workers" not in arguments:
+                    arguments += ["--scheduler", scheduler]  # A cluster of its own would double the time.
                 if program == "curl":
                     subprocess.run([program, "--silent", "--fail", *arguments], check=True)
                 elif arguments[0] == "serve":
@@ -75,14 +78,14 @@ def follow(registry, routing, prefect, scheduler, capsys):
     "page", [each for each in PAGES if runnable(each, False)], ids=lambda page: page.name
 )
 def test_a_page_works_as_written(page, follow):
-    follow(page, runnable(page, False))
+    follow(runnable(page, False))
 
 
 @pytest.mark.soak
 @pytest.mark.parametrize("page", [each for each in PAGES if runnable(each, True)], ids=lambda page: page.name)
 def test_its_heavy_commands_work_too(page, follow, monkeypatch):
     monkeypatch.delenv("CHUNKWISE_OFFLINE")
-    follow(page, runnable(page, True))
+    follow(runnable(page, True))
 
 
 def test_the_commands_that_cannot_run_here_have_real_flags():

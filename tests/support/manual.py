@@ -21,6 +21,7 @@ _ELSEWHERE = re.compile(
     r"example\.org|s3://|tcp://|/exports/|0\.0\.0\.0|server:8000|\| chunkwise|^kubectl|^chunkwise access"
 )
 _SETS_UP = re.compile(r"export |cd |eval ")  # The rest of its block depends on such a line.
+_TICKETS = tickets(300, topics=TOPICS | {"other": "weather football recipe holiday lottery music"})
 
 
 class Command(NamedTuple):
@@ -48,16 +49,21 @@ def pages():
     return [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if commands_of(page)]
 
 
-def write_files(page):
-    """Write into the current folder all that a command may name. Add a file here if a page needs one."""
-    rows = tickets(300, topics=TOPICS | {"other": "weather football recipe holiday lottery music"})
+def write_tickets(has_several_labels):
+    """The commands name one file, tickets.csv, for both kinds of labels."""
+    if has_several_labels:
+        write_csv(Path("tickets.csv"), with_joined_labels(tagged(300)), ("text", "tags"))
+        return
     fields = [
         (text, label, ("mail", "chat")[n % 2], ("free", "paid", "team")[n % 3], 20 + n % 50, 1.7e9 + 3600 * n)
-        for n, (text, label) in enumerate(rows)
+        for n, (text, label) in enumerate(_TICKETS)
     ]
     write_csv(Path("tickets.csv"), fields, ("text", "label", "channel", "plan", "age", "sent"))
-    if page.name == "labels.md":
-        write_csv(Path("tickets.csv"), with_joined_labels(tagged(300)), ("text", "tags"))
+
+
+def write_files():
+    """Write into the current folder all else that a command may name. Add a file here if a page needs one."""
+    rows = _TICKETS
     new = tickets(200, seed=1)
     for name in ("new.csv", "this-week.csv"):
         write_csv(Path(name), [row[:1] for row in new], ("text",))
