@@ -62,6 +62,7 @@ def run() -> None:
     sys.unraisablehook = _repeat_lost_interrupt
     # Otherwise Prefect prints a complaint for each batch of the log that its server misses.
     logging.raiseExceptions = bool(os.environ.get("CHUNKWISE_DEBUG"))
+    gc.set_threshold(100_000)  # At Python's default, collecting takes a quarter of the imports' time.
     status = main()
     _limit_exit(status)
     logging.disable()

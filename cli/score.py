@@ -16,13 +16,14 @@ def add_parser(commands: Commands) -> None:
 
 def _score(options: argparse.Namespace) -> None:
     settings = run_settings(ScoringSettings, options)
-    from chunkwise.flows.score import score
     from chunkwise.flows.stack.hosting import hosted
     from chunkwise.pipeline.data.fetch.overwriting import refuse_to_replace
 
     if not is_url(settings.output):  # A URL may need --secret, so it waits for the flow's first step.
         refuse_to_replace(settings.output, [settings.source, model_folder(settings.model), options.config])
     with hosted(settings):
+        from chunkwise.flows.score import score
+
         result = score.run_hosted()
     if options.json:
         print_json(result)

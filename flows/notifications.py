@@ -139,15 +139,14 @@ def notifying_of_failure(target: str | None, name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        notify(target, name, FAILED, _cause_of(error))
+        notify_of_failure(target, name, error)
         raise
 
 
-def _cause_of(error: Exception) -> str:
-    """A library's message may hold a row without any quotation marks."""
-    if isinstance(error, ChunkwiseError | OSError) or absent_server(error) or is_disk_full(error):
-        return describe(error)
-    return f"It ended with {type(error).__name__}."
+def notify_of_failure(target: str | None, name: str, error: Exception) -> None:
+    """A library's message may hold a row without any quotation marks, so only its type is sent."""
+    is_ours = isinstance(error, ChunkwiseError | OSError) or absent_server(error) or is_disk_full(error)
+    notify(target, name, FAILED, describe(error) if is_ours else f"It ended with {type(error).__name__}.")
 
 
 def _deliver(target: str, name: str, outcome: str, message: str) -> None:

@@ -12,10 +12,8 @@ from typing import Any
 
 from distributed import Client
 
-from chunkwise.flows.notifications import block_for, notifying_of_failure
 from chunkwise.flows.stack.address import running_stack
-from chunkwise.flows.stack.prefect_api import prefect_api
-from chunkwise.flows.stack.refused_runs import noting_refusal
+from chunkwise.flows.stack.refused_runs import reporting_refusal
 from chunkwise.pipeline.cluster.connection import Cluster
 from chunkwise.pipeline.cluster.settings import ClusterSettings
 from chunkwise.pipeline.commands.preflight import refuse_obvious_faults
@@ -69,7 +67,7 @@ def hosted(settings: FlowSettings, client: Client | None = None) -> Iterator[Non
     """Provide a Prefect server, and a cluster if it needs one, for a flow that is called directly."""
     with _blaming_a_full_disk(), ExitStack() as stack:
         # Once the flow runs, it reports and records its own failures.
-        with notifying_of_failure(settings.notify, settings.model_name), noting_refusal(settings):
+        with reporting_refusal(settings):
             refuse_obvious_faults(settings)
             if STANDARD_INPUT in settings.sources:
                 stack.enter_context(kept_standard_input())
@@ -77,6 +75,10 @@ def hosted(settings: FlowSettings, client: Client | None = None) -> Iterator[Non
             if not settings.secret:  # Otherwise the workers would lack the secret's variables.
                 host.start_cluster()
             stack.callback(_current.reset, _current.set(host))
+            # Prefect takes seconds to import, and bad input must be refused at once.
+            from chunkwise.flows.notifications import block_for
+            from chunkwise.flows.stack.prefect_api import prefect_api
+
             stack.enter_context(prefect_api(host.flow_runs, meanwhile=import_mlflow))
         stack.callback(host.cluster.close)  # It closes first, to leave the cores to Prefect.
         if settings.notify:

@@ -100,7 +100,7 @@ def _status_of(name: str, registry: Registry, history: History, is_served: bool)
         if (run := last.get(TRAIN)) and (run.version, run.outcome) == (each.number, each.outcome):
             last[TRAIN] = structs.replace(run, reason=each.tags.get("reason", ""))
     if TRAIN in last and (refused := last_refusal(name)) and refused.started > last[TRAIN].started:
-        last[TRAIN] = refused
+        last[TRAIN] = LastRun(TRAIN, refused.started, "failed", refused.reason)
     return ModelStatus(
         name,
         summary_of(champion) if champion else None,

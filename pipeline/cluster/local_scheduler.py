@@ -36,6 +36,7 @@ async def _serve(workers: int, scratch: str) -> None:
         scheduler_kwargs={"local_directory": scratch, "dashboard": False},
         asynchronous=True,
     )
+    assert cluster.scheduler
     cluster.scheduler.http_application.add_application(_Dashboard(cluster.scheduler, route_modules))
     announce(scheduler=cluster.scheduler_address, dashboard=login_link(cluster.dashboard_link, DASHBOARD))
     await asyncio.Event().wait()

@@ -6,6 +6,7 @@ kills that group when its standard input closes. The kernel closes it no matter 
 The service's module is run as a script. It calls `announce` once it is ready.
 """
 
+import gc
 import json
 import os
 import runpy
@@ -100,5 +101,6 @@ def announce(**addresses: str) -> None:
 
 if __name__ == "__main__":
     _end_with_parent()
+    gc.set_threshold(100_000)  # as in the command
     del sys.argv[0]
     runpy.run_module(sys.argv[0], run_name="__main__")

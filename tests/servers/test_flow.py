@@ -70,6 +70,13 @@ def test_bad_input_is_not_retried_and_writes_nothing(prefect, home, tmp_path):
     assert not list(home.glob("work/rows/*"))
 
 
+def test_a_missing_file_is_refused_before_prefect_is_imported():
+    with start_training("missing.csv", PYTHONPROFILEIMPORTTIME=1) as command:
+        assert "missing.csv: no such file" in command.finish(2).stderr
+        imported = re.findall(r"\| +(\w+)$", command.stderr, re.MULTILINE)
+    assert "msgspec" in imported and "prefect" not in imported
+
+
 def test_a_held_model_ends_with_status_3_and_trips_the_documented_alert(
     prefect, train_command, tmp_path, web, pytestconfig, monkeypatch
 ):

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import httpx
 import pytest
+from prefect.events.worker import EventsWorker
+from prefect.settings import temporary_settings
 from support.browser import chromium
 from support.data import tickets, write_csv
 from support.prefect_record import PrefectRecord
@@ -53,6 +55,7 @@ def running_up(open_folder, empty_prefect_folder, empty_registry):
         yield up
         wait_for(lambda: not up.members("prefect.engine"))
         assert up.listening_hosts() == {"127.0.0.1"}
+        EventsWorker.drain_all()  # Otherwise this process would go on sending its events to that server.
         up.interrupt()
         up.finish().assert_nothing_is_left()
 
@@ -160,20 +163,9 @@ def test_one_command_prints_what_prefect_and_dask_need(up, run):
 
 @on_the_stack
 def test_a_command_finds_the_secrets_when_it_is_told_only_the_addresses(up, source, capsys):
-    from prefect.settings import temporary_settings
-
     addresses = running_stack().addresses
     with temporary_settings({"api.url": addresses.prefect_api.replace("127.0.0.1", "localhost")}):
-        flags = (
-            "--name",
-            "told",
-            "--effort",
-            "fast",
-            "--vectors",
-            "none",
-            "--scheduler",
-            addresses.scheduler,
-        )
+        flags = ("--name", "told", *FAST, "--scheduler", addresses.scheduler)
         assert main(list(map(str, ("train", source, *flags)))) == 0
     log = capsys.readouterr().err
     assert "Prefect UI" in log and addresses.prefect_ui not in log
