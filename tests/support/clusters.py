@@ -66,5 +66,6 @@ class DaskProcesses:
     def _start(self, *arguments, **environment):
         own = tempfile.mkdtemp(dir=self._folder.name)
         apart = {"CHUNKWISE_HOME": f"{own}/home", "DASK_TEMPORARY_DIRECTORY": own}
+        apart["DASK_LOGGING__DISTRIBUTED"] = "info"  # We wait for its log, which the command line turns off.
         self._programs.append(Program(*arguments, cwd=own, **apart | self._environment | environment))
         return self._programs[-1]
