@@ -11,10 +11,11 @@ import numpy as np
 from measuring import CHUNKWISE, measure, print_row
 
 from chunkwise.pipeline import load_model
+from chunkwise.pipeline.commands.drift import THRESHOLDS
 from chunkwise.pipeline.kinds.packed import Inputs
-from chunkwise.pipeline.monitor.changes import findings
-from chunkwise.pipeline.monitor.measures import Measures, measures_of, predictions_of
-from chunkwise.pipeline.registry.drift_files import BASELINE, read_baseline
+from chunkwise.pipeline.monitor.comparison import differences
+from chunkwise.pipeline.monitor.measures import Measures, model_measures, predictions_of
+from chunkwise.pipeline.registry.drift_files import PROFILE, read_profile
 
 ROWS, FOREIGN_ROWS, SAMPLES, MOST_POOLED = 500, 100, 500, 5000
 FAST = ("--effort", "fast", "--vectors", "none")
@@ -57,14 +58,11 @@ def pools_in(folder: Path, scratch: Path) -> dict[str, list[str]]:
 
 def alarms(folder: Path, ordinary: list[str], foreign: list[str]) -> float:
     """Each text is measured once, and the samples are drawn from the measures."""
-    model, baseline, inputs = (
-        load_model(folder),
-        read_baseline(folder / BASELINE),
-        Inputs.of(ordinary + foreign),
-    )
+    model, profile = load_model(folder), read_profile(folder / PROFILE)
+    inputs = Inputs.of(ordinary + foreign)
     predictions = predictions_of(model, inputs)
-    centres = None if predictions.vectors is None else baseline.centre_vectors(predictions.vectors.shape[1])
-    gauges, marks = measures_of(model, inputs, predictions, centres)
+    centres = profile.centres_for(predictions.vectors)
+    gauges, marks = model_measures(model, inputs, predictions, centres)
     chance, count, mixed_in = np.random.default_rng(0), 0, FOREIGN_ROWS if foreign else 0
     for _ in range(SAMPLES):
         own = chance.choice(len(ordinary), ROWS - mixed_in, replace=False)
@@ -73,7 +71,7 @@ def alarms(folder: Path, ordinary: list[str], foreign: list[str]) -> float:
             {subject: values[rows] for subject, values in gauges.items()},
             {subject: [cells[row] for row in rows] for subject, cells in marks.items()},
         )
-        count += bool(findings(baseline, sample, np.ones(ROWS)))
+        count += bool(differences(profile, sample, np.ones(ROWS), THRESHOLDS))
     return count / SAMPLES
 
 

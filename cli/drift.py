@@ -13,7 +13,7 @@ from chunkwise.pipeline.core.records import narrowed_to
 from chunkwise.pipeline.settings import DriftSettings
 
 if TYPE_CHECKING:
-    from chunkwise.pipeline.monitor.comparison import DriftResult
+    from chunkwise.pipeline.commands.drift import DriftResult
 
 _SHOWN_CHARACTERS = 80
 _AVERAGES = {
@@ -70,7 +70,7 @@ def _warn_if_unknown(model: str) -> None:
 
 def _as_flow(settings: DriftSettings) -> "DriftResult":
     from chunkwise.flows.stack.hosting import hosted
-    from chunkwise.pipeline.monitor.comparison import DriftResult
+    from chunkwise.pipeline.commands.drift import DriftResult
 
     with hosted(settings):
         from chunkwise.flows.drift import drift

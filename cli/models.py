@@ -3,11 +3,13 @@
 import argparse
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 from chunkwise.cli.options import Commands, add_command, positive
 from chunkwise.cli.printing import labelled, print_json, print_table
 from chunkwise.pipeline.core.records import to_plain
+from chunkwise.pipeline.registry import PROMOTE, ROLLBACK
 
 _VERSION_HELP = "Give NAME for its champion, NAME@ALIAS or NAME/VERSION."
 
@@ -20,11 +22,16 @@ def add_parser(commands: Commands) -> None:
     show = add_command(actions, "show", _show, "Show one version, and which version was champion when.")
     show.add_argument("model", metavar="MODEL", help=_VERSION_HELP)
     promote = add_command(
-        actions, "promote", _promote, "Make a version the champion, whatever the gate said."
+        actions,
+        "promote",
+        partial(_change_champion, PROMOTE),
+        "Make a version the champion, whatever the gate said.",
     )
     promote.add_argument("model", metavar="NAME/VERSION", help="Promote this version, such as routing/3.")
-    rollback = add_command(actions, "rollback", _rollback, "Go back to the previous champion.")
-    rollback.add_argument("name", metavar="NAME", help="Roll back the model of this name.")
+    rollback = add_command(
+        actions, "rollback", partial(_change_champion, ROLLBACK), "Go back to the previous champion."
+    )
+    rollback.add_argument("model", metavar="NAME", help="Roll back the model of this name.")
     export = add_command(actions, "export", _export, "Copy a version to a folder that needs no registry.")
     export.add_argument("model", metavar="MODEL", help=_VERSION_HELP)
     export.add_argument("folder", metavar="FOLDER", type=Path, help="Create this folder.")
@@ -103,18 +110,6 @@ def _show(options: argparse.Namespace) -> None:
         print_table([("champion since", "version", "by"), *changes])
 
 
-def _promote(options: argparse.Namespace) -> None:
-    from chunkwise.pipeline.registry.champions import PROMOTE
-
-    _change_champion(options.model, PROMOTE, options.json)
-
-
-def _rollback(options: argparse.Namespace) -> None:
-    from chunkwise.pipeline.registry.champions import ROLLBACK
-
-    _change_champion(options.name, ROLLBACK, options.json)
-
-
 @contextmanager
 def locked(name: str) -> Iterator[None]:
     from chunkwise.pipeline.registry.champions import promotion_lock
@@ -129,19 +124,19 @@ def locked(name: str) -> Iterator[None]:
         yield
 
 
-def _change_champion(model: str, by: str, as_json: bool) -> None:
+def _change_champion(by: str, options: argparse.Namespace) -> None:
     from chunkwise.pipeline.registry import champions
     from chunkwise.pipeline.registry.listing import summary_of
     from chunkwise.pipeline.registry.versions import Registry
 
-    registry = Registry()
-    named = registry.require_versions(model)[-1] if by == champions.ROLLBACK else registry.find(model)
+    registry, model = Registry(), options.model
+    named = registry.require_versions(model)[-1] if by == ROLLBACK else registry.find(model)
     with locked(named.name):
         before = registry.aliased(named.name)
-        version = champions.previous_champion(registry, named.name) if by == champions.ROLLBACK else named
+        version = champions.previous_champion(registry, named.name) if by == ROLLBACK else named
         champions.make_champion(registry, version, by)
         version = registry.find(str(version))
-    if as_json:
+    if options.json:
         print_json(to_plain(summary_of(version)) | {"previous": before.number if before else None})
     else:
         print(
@@ -166,6 +161,7 @@ def _export(options: argparse.Namespace) -> None:
 
 def _prune(options: argparse.Namespace) -> None:
     from chunkwise.flows.erasing import erase_removed_holds
+    from chunkwise.pipeline.gate.rivals import remembered_beside
     from chunkwise.pipeline.registry.pruning import prune_versions
     from chunkwise.pipeline.registry.versions import Registry
 
@@ -174,7 +170,7 @@ def _prune(options: argparse.Namespace) -> None:
         registry.require_versions(options.name)
     for name in [options.name] if options.name else filter(registry.versions, registry.names()):
         with locked(name):
-            results.append(prune_versions(registry, name, options.keep, options.dry_run))
+            results.append(prune_versions(registry, name, options.keep, remembered_beside, options.dry_run))
         if not options.dry_run:
             erase_removed_holds(registry, name)
     if options.json:

@@ -9,10 +9,8 @@ from chunkwise.pipeline.cluster.executor import Executor
 from chunkwise.pipeline.core.intervals import Interval
 from chunkwise.pipeline.core.setting_fields import SettingValue
 from chunkwise.pipeline.data.rows.split import SideCounts
-from chunkwise.pipeline.gate.assessment import BaselineSummary
-from chunkwise.pipeline.gate.comparison import ComparisonSummary
-from chunkwise.pipeline.metrics.calibration import Routing
-from chunkwise.pipeline.metrics.scope_scores import ScopeScores
+from chunkwise.pipeline.gate.assessment import BaselineSummary, ComparisonSummary
+from chunkwise.pipeline.metrics.calibration import Routing, ScopeScores
 from chunkwise.pipeline.metrics.standard import Metrics
 from chunkwise.pipeline.models.averaging.stuck import Measured
 from chunkwise.pipeline.registry.versions import Registry

@@ -2,15 +2,15 @@
 
 import logging
 from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 from msgspec import Struct, structs
 
+from chunkwise.pipeline import registration
 from chunkwise.pipeline.cluster.threads import ThreadExecutor
 from chunkwise.pipeline.core.environment import code_version, home_folder
 from chunkwise.pipeline.core.errors import InputError, TransientError, describe, redact
-from chunkwise.pipeline.core.records import from_json, narrowed_to
+from chunkwise.pipeline.core.records import narrowed_to
 from chunkwise.pipeline.core.setting_fields import SettingValue
 from chunkwise.pipeline.data.fetch.authorization import authorization_for
 from chunkwise.pipeline.data.fetch.local_files import original_source
@@ -27,26 +27,22 @@ from chunkwise.pipeline.features.encoders.embeddings import Embeddings, embed_ro
 from chunkwise.pipeline.features.featurizer import Blocks, write_blocks
 from chunkwise.pipeline.features.settings import VectorSettings
 from chunkwise.pipeline.features.vectors import NO_VECTORS, choose_vectors, download_vectors
-from chunkwise.pipeline.gate.assessment import BaselineSummary, Validation
-from chunkwise.pipeline.gate.comparison import ComparisonSummary
-from chunkwise.pipeline.gate.lineage import Lineage
-from chunkwise.pipeline.gate.report.page import render_report
+from chunkwise.pipeline.gate.assessment import Assessment, BaselineSummary, ComparisonSummary
+from chunkwise.pipeline.gate.judging import Candidate, judge
+from chunkwise.pipeline.gate.reruns import registered, rolled_back_twin
+from chunkwise.pipeline.gate.rivals import remembered_beside
 from chunkwise.pipeline.gate.verdict import Verdict, held
 from chunkwise.pipeline.models.averaging.settings import TrainingSettings
 from chunkwise.pipeline.models.averaging.stuck import Diagnosis
-from chunkwise.pipeline.models.history import ROUNDS, RoundRecord
 from chunkwise.pipeline.models.settings import ModelSettings
-from chunkwise.pipeline.registry import registration
-from chunkwise.pipeline.registry.champions import promotion_lock
+from chunkwise.pipeline.registry import Version
+from chunkwise.pipeline.registry.champions import history, promotion_lock
 from chunkwise.pipeline.registry.encoder_files import mend_encoder
 from chunkwise.pipeline.registry.pruning import prune_versions
-from chunkwise.pipeline.registry.registration import Candidate
-from chunkwise.pipeline.registry.rollbacks import rolled_back_twin
-from chunkwise.pipeline.registry.version_files import read_lineage
-from chunkwise.pipeline.registry.versions import Version
+from chunkwise.pipeline.registry.version_files import Lineage, read_lineage
 from chunkwise.pipeline.run import Run, RunResult, StuckResult, TrainResult
 from chunkwise.pipeline.search.fitting import Recipe
-from chunkwise.pipeline.search.planner import Planner
+from chunkwise.pipeline.search.planner import Planner, Precedent
 from chunkwise.pipeline.search.scoping import other_label_of
 from chunkwise.pipeline.search.settings import AUTO, EffortSettings
 from chunkwise.pipeline.search.trainer import Plan, Trained, Trainer
@@ -102,7 +98,7 @@ def download(run: Run[Settings]) -> Downloads:
 def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True) -> Tokenized:
     settings, store = run.settings, run.store
     with run.workers.step("read") as executor, ThreadExecutor(1) as beside:
-        looking_up = beside.submit("precedent", registration.precedent_of, run.registry, run.name)
+        looking_up = beside.submit("precedent", _precedent_of, run)
         rows = read_rows(downloads.source, downloads.test, settings, store, executor)
     _log_rows(rows)
     if precedent := looking_up.result():
@@ -118,7 +114,7 @@ def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True)
             vectors = choose_vectors(source, rows, settings.vectors_member, executor, store)
     plan = Plan(Recipe.of(rows, vectors, approach.model, settings), approach, settings.refit)
     blocks, embeddings = None, []
-    if not registration.registered(run.registry, run.name, plan.key):
+    if not registered(run.registry, run.name, plan.key):
         with run.workers.step("tokenize") as executor:
             if plan.searches:
                 embeddings = [
@@ -133,53 +129,45 @@ def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True)
 def train(run: Run[Settings], data: Tokenized) -> Candidate | StuckResult:
     plan, rows = data.plan, data.recipe.rows
     folder = None
-    if not (version := registration.registered(run.registry, run.name, plan.key)):
+    if not (version := registered(run.registry, run.name, plan.key)):
         output = _train_once(run, data)
         if isinstance(output.facts, Diagnosis):
             result = _result(run, rows, held({"stuck": output.facts.reason}), data.warnings)
             return StuckResult(**structs.asdict(result), measured=output.facts.measured)
         lineage, folder = _lineage(run.settings, data, output.facts), output.folder
-        version = rolled_back_twin(run.registry, run.name, lineage)
+        version = rolled_back_twin(run.registry, run.name, history(run.registry, run.name), lineage)
     if version:
         lineage, folder = read_lineage(run.registry, version), None
-    return Candidate(
-        run.name,
-        lineage.training_key,
-        rows,
-        lineage,
-        folder,
-        data.source_modified,
-        data.embeddings,
-        data.warnings,
-    )
+    return Candidate(run.name, rows, lineage, folder, data.source_modified, data.embeddings, data.warnings)
 
 
-def validate(run: Run[Settings], candidate: Candidate) -> Validation:
+def validate(run: Run[Settings], candidate: Candidate) -> Assessment:
     before = {each.number for each in run.registry.versions(run.name)}
     try:
+        version = registered(run.registry, run.name, candidate.lineage.training_key)
         with run.workers.step("validate") as executor:
-            return registration.judge(run.registry, candidate, run.settings, executor)
+            return registration.settled_assessment(run, version) or judge(
+                run.registry, candidate, run.settings, registration.stores_rows(run.settings), executor
+            )
     except InputError as error:
         if before - {each.number for each in run.registry.versions(run.name)}:
             raise TransientError("A version was pruned while the gate read it.") from error
         raise
 
 
-def register(run: Run[Settings], candidate: Candidate, validation: Validation, run_id: str) -> TrainResult:
-    render, lineage = partial(_render_report, run, candidate), candidate.lineage
+def register(run: Run[Settings], candidate: Candidate, assessment: Assessment, run_id: str) -> TrainResult:
+    lineage = candidate.lineage
     if candidate.folder:  # A version must not be made from a model that has lost a file.
         for name in files.listing(candidate.folder):
             cached.local_path(f"{candidate.folder}/{name}")
         cached.require_complete(candidate.folder)
     with promotion_lock(run.name):
-        version, verdict, validation = registration.register(
-            run.registry, candidate, validation, run.settings, run_id, render
-        )
+        version, verdict, assessment = registration.register(run, candidate, assessment, run_id)
     report = home_folder("reports") / f"{run.name}-{version.number}.html"
-    files.write_bytes(str(report), render(version, verdict, validation))
+    files.write_bytes(str(report), registration.report_of(run, candidate, version, verdict, assessment))
     if run.settings.keep_versions:
         _prune(run, run.settings.keep_versions, version)
-    for warning in (shortfalls := validation.warnings(candidate.rows.counts.test)):
+    for warning in (shortfalls := assessment.warnings(candidate.rows.counts.test)):
         log.warning("%s", warning)
     result = _result(run, candidate.rows, verdict, candidate.warnings + shortfalls)
     if lineage.refit:
@@ -187,34 +175,44 @@ def register(run: Run[Settings], candidate: Candidate, validation: Validation, r
     return TrainResult(
         **structs.asdict(result),
         version=version.number,
-        test=validation.test,
-        calibration_error=validation.calibration.error,
-        routing=validation.routing,
-        baseline=narrowed_to(validation.baseline, BaselineSummary),
-        comparison=validation.comparison and narrowed_to(validation.comparison, ComparisonSummary),
+        test=assessment.test,
+        calibration_error=assessment.calibration.error,
+        routing=assessment.routing,
+        baseline=narrowed_to(assessment.baseline, BaselineSummary),
+        comparison=assessment.comparison and narrowed_to(assessment.comparison, ComparisonSummary),
         chunks=lineage.settings["chunks"],
         vectors=lineage.settings["vectors"],
         vector_coverage=lineage.vector_coverage,
         weights_sha256=lineage.weights_sha256,
         report=str(report),
-        intervals=validation.intervals,
+        intervals=assessment.intervals,
         encoder=lineage.settings.get("encoder"),
         candidates=lineage.candidates,
         refit=lineage.refit,
-        test_copies=validation.copies,
-        out_of_scope=validation.scope,
+        test_copies=assessment.copies,
+        out_of_scope=assessment.scope,
     )
+
+
+def _precedent_of(run: Run[Settings]) -> Precedent | None:
+    """Return None if there is no champion."""
+    if not (champion := run.registry.aliased(run.name)):
+        return None
+    lineage = read_lineage(run.registry, champion)
+    used = [encoder for each in lineage.candidates if each.chosen for encoder in each.encoders]
+    side = lineage.settings.get("image_size")
+    return Precedent(lineage.row_labels, used, side if isinstance(side, int) else None)
 
 
 def _prune(run: Run[Settings], keep: int, todays: Version) -> None:
     try:
         with promotion_lock(run.name):
-            removed = prune_versions(run.registry, run.name, keep, in_use=[todays.number]).removed
+            pruned = prune_versions(run.registry, run.name, keep, remembered_beside, in_use=[todays.number])
     except Exception as error:  # The new version is safe, and the next run prunes again.
         log.warning("Could not remove the old versions. %s", describe(error))
     else:
-        if removed:
-            log.info("Removed the old versions %s.", ", ".join(map(str, removed)))
+        if pruned.removed:
+            log.info("Removed the old versions %s.", ", ".join(map(str, pruned.removed)))
 
 
 def _log_rows(rows: Rows) -> None:
@@ -288,20 +286,6 @@ def _lineage(settings: Settings, data: Tokenized, trained: Trained) -> Lineage:
 
 def _redacted(settings: dict[str, SettingValue]) -> dict[str, SettingValue]:
     return {name: redact(value) if isinstance(value, str) else value for name, value in settings.items()}
-
-
-def _render_report(
-    run: Run[Settings], candidate: Candidate, version: Version, verdict: Verdict, validation: Validation
-) -> bytes:
-    if candidate.folder:
-        path, seconds = cached.local_path(f"{candidate.folder}/{ROUNDS}"), run.seconds
-    else:  # The times of a rerun say nothing of this model.
-        path, seconds = run.registry.fetch(version, ROUNDS), {}
-    rounds = [from_json(line, RoundRecord) for line in path.read_bytes().splitlines()]
-    shown = (
-        validation if registration.stores_rows(run.settings) else structs.replace(validation, examples=None)
-    )
-    return render_report(str(version), verdict, candidate.lineage, shown, rounds, seconds).encode()
 
 
 def _result(run: Run[Settings], rows: Rows, verdict: Verdict, warnings: list[str]) -> RunResult:

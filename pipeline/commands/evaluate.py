@@ -27,9 +27,14 @@ from chunkwise.pipeline.data.rows.spellings import by_caseless, merger_warnings,
 from chunkwise.pipeline.gate.mapping import mapped_model
 from chunkwise.pipeline.kinds.batches import Batch
 from chunkwise.pipeline.kinds.column_roles import named_column
-from chunkwise.pipeline.metrics.calibration import Routing, calibration_of, routing_of
+from chunkwise.pipeline.metrics.calibration import (
+    Routing,
+    ScopeScores,
+    calibration_of,
+    routing_of,
+    scope_scores,
+)
 from chunkwise.pipeline.metrics.other_predictions import OtherPredictions
-from chunkwise.pipeline.metrics.scope_scores import ScopeScores, scope_scores
 from chunkwise.pipeline.metrics.scores import score
 from chunkwise.pipeline.metrics.standard import (
     Confusion,
@@ -46,7 +51,8 @@ from chunkwise.pipeline.predict import model_folder
 from chunkwise.pipeline.predict.categories import UnknownCategories
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.registry.loading import load_model
-from chunkwise.pipeline.registry.version_files import known_rows_of
+from chunkwise.pipeline.registry.version_files import learned_rows
+from chunkwise.pipeline.registry.versions import Registry
 from chunkwise.pipeline.targets.label_arrays import JOINER, Label, has_any, names_of, pairs_of, totals_of
 from chunkwise.pipeline.targets.predictions import Scores
 from chunkwise.pipeline.targets.target import Target
@@ -301,7 +307,12 @@ def evaluate_model(request: Request, settings: DataSettings) -> EvaluationResult
                 against = OtherPredictions(file, model.columns, settings, label_map)
         elif other:
             models.append(against := load_model(other, trust_code=request.trust_code))
-        known = known_rows_of(each for each in models if not each.folder)
+        registry = Registry()
+        known = {
+            each.title: learned_rows(registry, registry.version_of(each))
+            for each in models
+            if not each.folder
+        }
         evaluation = Evaluation(model, against, request.slice_column, known, label_map)
         result = evaluation.run(source, settings)
     if suspects:

@@ -9,10 +9,10 @@ import numpy as np
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.data.rows.split import TEST
 from chunkwise.pipeline.features.chunks import block_targets, weighting_of
-from chunkwise.pipeline.gate.lineage import Lineage
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.registry.version_files import Lineage
 from chunkwise.pipeline.targets.label_arrays import shares_of
 from chunkwise.pipeline.targets.predictions import Predictions
 

@@ -4,27 +4,24 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import msgspec
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import structs
 
-from chunkwise.pipeline.core.arrays import Array, Arrays, is_among
+from chunkwise.pipeline.core.arrays import Array, Arrays
 from chunkwise.pipeline.core.intervals import Interval
 from chunkwise.pipeline.data.rows.stored import Rows
-from chunkwise.pipeline.gate.champion import Champion, Recall, Rivals
+from chunkwise.pipeline.gate.assessment import Comparison, Recall
 from chunkwise.pipeline.gate.class_weights import as_judged
-from chunkwise.pipeline.gate.lineage import Lineage
-from chunkwise.pipeline.gate.testing import TestScores
+from chunkwise.pipeline.gate.rivals import Champion, Rivals
 from chunkwise.pipeline.kinds.packed import Inputs
-from chunkwise.pipeline.metrics.label_sets import Tally
 from chunkwise.pipeline.metrics.scores import score
-from chunkwise.pipeline.metrics.standard import Gain, Metrics, metrics_of
+from chunkwise.pipeline.metrics.standard import Gain, Tally, metrics_of
 from chunkwise.pipeline.metrics.uncertainty import paired_gain
 from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.registry.version_files import Lineage
 from chunkwise.pipeline.targets.predictions import Scores
 
-ROUNDING = 1e-12
 FEWEST_FAIR_ROWS = 30  # Fewer are enough only if they are at least half of the test rows.
 
 
@@ -42,13 +39,17 @@ class Tested:
 
     @classmethod
     def of(
-        cls, model: Classifier, lineage: Lineage, rows: Rows, examined: TestScores, rivals: Rivals | None
+        cls,
+        model: Classifier,
+        lineage: Lineage,
+        rows: Rows,
+        numbers: Array,
+        scores: Scores,
+        rivals: Rivals | None,
     ) -> "Tested":
-        whole, known, numbers, scores = rows.index(), KnownRows.of(rows), examined.numbers, examined.scores
+        whole, known = rows.index(), KnownRows.of(rows)
         index = {name: array[numbers] for name, array in whole.items()}
-        is_picked = np.zeros(len(whole["keys"]), bool)
-        if rivals and len(rivals.picked):
-            is_picked = is_among(whole["keys"], rivals.picked)
+        is_picked = np.isin(whole["keys"], rivals.picked if rivals else [])
         model = as_judged(model, lineage, known)
         if lineage.is_balanced:
             scores = score(model, rows.inputs_of(numbers), scores.true, rows.labels, weights=scores.weight)
@@ -58,32 +59,6 @@ class Tested:
     def is_typical(self) -> Array:
         """Tell for each test row whether a record of recalls applies to it."""
         return np.asarray(~self.is_picked[self.numbers])
-
-
-class ComparisonSummary(Struct, frozen=True, omit_defaults=True):
-    version: int  # of the champion
-    metric: str
-    rows: int  # that allow a fair comparison
-    lacking_columns: list[str]  # that only the champion reads
-    rows_seen: int
-    rows_of_other_labels: int
-    new_labels: list[str]
-    lost_labels: list[str]
-    # The rest is there only if there were enough fair rows.
-    model: Metrics | None = None
-    champion: Metrics | None = None
-    gain: Gain | None = None
-    is_by_record: bool = False  # If so, `champion` holds the scores on its own test rows.
-    mapped_labels: list[str] = msgspec.field(default_factory=list)  # the champion's, that --label-map changes
-
-
-class Comparison(ComparisonSummary, frozen=True):
-    model_recall: dict[str, Recall] = msgspec.field(default_factory=dict)
-    champion_recall: dict[str, Recall] = msgspec.field(default_factory=dict)
-    champion_recorded_recall: dict[str, Recall] = msgspec.field(default_factory=dict)
-
-    def passes(self, tolerance: float) -> bool:
-        return self.gain is not None and self.gain.value >= -tolerance - ROUNDING
 
 
 def recall_counts(scores: Scores, labels: list[str]) -> dict[str, Recall]:
@@ -97,13 +72,8 @@ def recall_counts(scores: Scores, labels: list[str]) -> dict[str, Recall]:
 
 def compare(tested: Tested, champion: Champion, metric: str) -> Comparison:
     """With too few fair rows, the result has no `gain`."""
-    model, rows, numbers, test, scores = (
-        tested.model,
-        tested.rows,
-        tested.numbers,
-        tested.index,
-        tested.scores,
-    )
+    model, rows, scores = tested.model, tested.rows, tested.scores
+    numbers, test = tested.numbers, tested.index
     labels = rows.labels + sorted(set(champion.model.labels) - set(rows.labels))
     shared = set(model.labels) & set(champion.model.labels)
     ours, theirs = rows.kind, champion.model.kind
@@ -154,7 +124,7 @@ def compare(tested: Tested, champion: Champion, metric: str) -> Comparison:
         gain=paired_gain(metric, new_among_shared, old_among_shared),
         model_recall=recall_counts(new.take(tested.is_typical[fair]), labels),
         champion_recall=recall_counts(old.take(tested.is_typical[fair]), labels),
-        champion_recorded_recall=champion.record.recall,
+        champion_recorded_recall=champion.record.unseen_recall,
     )
 
 
@@ -164,10 +134,9 @@ def by_record(comparison: Comparison, champion: Champion, interval: Interval) ->
     if not comparison.model or champion.mapped_labels:  # A record for other labels would favour the model.
         return comparison
     metric = comparison.metric
-    lead = (comparison.model.of(metric) - champion.record.test.of(metric)) * (
-        -1 if metric == "log_loss" else 1
-    )
+    ours, theirs = comparison.model.of(metric), champion.record.judged.of(metric)
+    lead = theirs - ours if metric == "log_loss" else ours - theirs
     margin = (interval.high - interval.low) / math.sqrt(2)
     most = math.inf if metric == "log_loss" else 1.0
     gain = Gain(lead, max(lead - margin, -most), min(lead + margin, most))
-    return structs.replace(comparison, champion=champion.record.test, gain=gain, is_by_record=True)
+    return structs.replace(comparison, champion=champion.record.judged, gain=gain, is_by_record=True)

@@ -10,7 +10,6 @@ from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.kinds.kind import InputKind
 from chunkwise.pipeline.kinds.packed import Inputs
-from chunkwise.pipeline.monitor.ascii_words import words_without_digits
 from chunkwise.pipeline.monitor.samples import Sample, sample_of
 from chunkwise.pipeline.targets.label_arrays import codes_of, names_of
 
@@ -64,9 +63,7 @@ def word_bags(kind: InputKind, inputs: Inputs) -> Array:
     for bag, text in zip(bags, kind.texts(inputs).strings(), strict=True):
         # Both ends count, because mails begin alike.
         short = text if len(text) <= 2 * _CHARACTERS else f"{text[:_CHARACTERS]} {text[-_CHARACTERS:]}"
-        words = (
-            words_without_digits(short) if short.isascii() else map(str.encode, _WORD.findall(short.lower()))
-        )
+        words = map(str.encode, _WORD.findall(short.lower()))
         bag[np.fromiter(map(zlib.crc32, words), np.uint32) % _COLUMNS] = 1
     return np.asarray(bags / np.sqrt(bags.sum(axis=1, keepdims=True).clip(1)))
 

@@ -12,7 +12,8 @@ from chunkwise.pipeline.data.rows.label_map import LabelMap
 from chunkwise.pipeline.data.rows.labels import caseless
 from chunkwise.pipeline.data.rows.spellings import by_caseless
 from chunkwise.pipeline.data.rows.stored import Rows
-from chunkwise.pipeline.gate.champion import Champion, PastData, Recall, Record, Rivals, Trusted
+from chunkwise.pipeline.gate.assessment import Assessment, Recall
+from chunkwise.pipeline.gate.rivals import Champion, PastData, Rivals, Trusted
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.monitor.samples import Sample
@@ -117,11 +118,11 @@ def _mapped_data(past: P, label_map: LabelMap) -> P:
     )
 
 
-def _mapped_record(record: Record, label_map: LabelMap) -> Record:
+def _mapped_record(record: Assessment, label_map: LabelMap) -> Assessment:
     """To mistake a label for one that it is now merged with is no longer a mistake. A row that it
     gave a dropped label now gets another answer, so the record says nothing of that row."""
     recall: dict[str, Recall] = {}
-    for label, (right, rows) in record.recall.items():
+    for label, (right, rows) in record.unseen_recall.items():
         if new := label_map(label):
             said = record.confusion.get(label, {})
             mistakes = {other: count for other, count in said.items() if other != label}
@@ -131,4 +132,4 @@ def _mapped_record(record: Record, label_map: LabelMap) -> Record:
             right, rows = right + round(mended * scale), rows - int(unknown * scale)
             before = recall.get(new, Recall(0, 0))
             recall[new] = Recall(before.right + right, before.rows + rows)
-    return replace(record, recall={label: each for label, each in recall.items() if each.rows})
+    return structs.replace(record, unseen_recall={label: each for label, each in recall.items() if each.rows})

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from chunkwise.pipeline.core.errors import listed
 from chunkwise.pipeline.core.intervals import Z_95
 from chunkwise.pipeline.core.setting_fields import seconds_of
-from chunkwise.pipeline.gate.assessment import Validation
-from chunkwise.pipeline.gate.comparison import ROUNDING, Comparison
+from chunkwise.pipeline.gate.assessment import ROUNDING, Assessment, Comparison
 from chunkwise.pipeline.gate.settings import GateSettings
 from chunkwise.pipeline.metrics.standard import METRIC_NAMES, shown, shown_gain
 from chunkwise.pipeline.monitor.samples import FOR_EXAMPLE
@@ -35,28 +34,28 @@ def paragraphs_of(reason: str) -> list[str]:
     return re.split(rf"(?<=[.?]) (?=\[[a-z_]+\] |{_HOW_TO_ACCEPT})", reason)
 
 
-def decide(validation: Validation, settings: GateSettings, data_age: float | None = None) -> Verdict:
-    comparison = validation.comparison
-    failed = _baseline(validation) | absolute_checks(validation, settings, data_age)
-    suspect = validation.data_changes
+def decide(assessment: Assessment, settings: GateSettings, data_age: float | None = None) -> Verdict:
+    comparison = assessment.comparison
+    failed = _baseline(assessment) | absolute_checks(assessment, settings, data_age)
+    suspect = assessment.data_changes
     if suspect and not settings.accept_data_change:
         return held(failed | suspect, _HOW_TO_ACCEPT)
-    if list(failed) == ["baseline"] and comparison and not suspect and validation.baseline.gain.value > 0:
+    if list(failed) == ["baseline"] and comparison and not suspect and assessment.baseline.gain.value > 0:
         # The data looks as usual, so a weak model has had an unlucky night. That need wake nobody.
         return Verdict(KEPT, failed["baseline"])
     if failed:
         return held(failed)
 
     if comparison is None:
-        metric = validation.metric
-        ours, theirs = (shown(metric, each.of(metric)) for each in (validation.judged, validation.baseline))
+        metric = assessment.metric
+        ours, theirs = (shown(metric, each.of(metric)) for each in (assessment.judged, assessment.baseline))
         passes = True
         reason = f"There was no champion. Test {METRIC_NAMES[metric]} is {ours}, the baseline's {theirs}."
     else:
         passes, reason = _against(
             f"the champion, version {comparison.version}", comparison, settings.tolerance
         )
-    if comparison and (mending := validation.mending):
+    if comparison and (mending := assessment.mending):
         earlier = f"version {mending.comparison.version}"
         note = (
             f"Version {comparison.version} was made from suspect data, and today's is again like {earlier}'s."
@@ -65,8 +64,8 @@ def decide(validation: Validation, settings: GateSettings, data_age: float | Non
             passes, reason = _against(earlier, mending.comparison, settings.tolerance)
             note += f" It has seen today's rows in their suspect form, so {earlier} stands in for it."
         reason = f"{note} {reason}"
-    if passes and validation.drawback and not settings.accept_data_change:
-        return Verdict(KEPT, f"{validation.drawback} {_HOW_TO_ACCEPT} {reason}")
+    if passes and assessment.drawback and not settings.accept_data_change:
+        return Verdict(KEPT, f"{assessment.drawback} {_HOW_TO_ACCEPT} {reason}")
     if suspect:
         reason += f" Accepted: {', '.join(suspect)}."
     if passes and not settings.promote:
@@ -83,10 +82,10 @@ def held(failed: dict[str, str], remedy: str = "") -> Verdict:
     return Verdict(HELD, " ".join([*reasons, remedy]).strip(), list(failed))
 
 
-def absolute_checks(validation: Validation, settings: GateSettings, data_age: float | None) -> dict[str, str]:
+def absolute_checks(assessment: Assessment, settings: GateSettings, data_age: float | None) -> dict[str, str]:
     """Run the checks that need no other model, and return those that fail. They apply to a rerun too."""
     failed = {}
-    if (accuracy := validation.test.accuracy) < settings.min_accuracy:
+    if (accuracy := assessment.test.accuracy) < settings.min_accuracy:
         failed["min_accuracy"] = (
             f"Test accuracy {accuracy:.2%} is under --min-accuracy {settings.min_accuracy:g}."
         )
@@ -104,16 +103,16 @@ def _in_words(seconds: float) -> str:
     return f"{seconds / size:,.0f} {unit}"
 
 
-def _baseline(validation: Validation) -> dict[str, str]:
+def _baseline(assessment: Assessment) -> dict[str, str]:
     """Pass a model that leads the baseline by two standard errors, or halves its error (for few test rows).
 
     The gain's interval is wider, as it allows for mistakes that were not seen. It would hold good models.
     """
-    metric, baseline = validation.metric, validation.baseline
+    metric, baseline = assessment.metric, assessment.baseline
     error = baseline.of(metric) if metric == "log_loss" else 1 - baseline.of(metric)
     if baseline.gain.value > Z_95 * baseline.error or baseline.gain.value >= max(error / 2, ROUNDING):
         return {}
-    ours, theirs = shown(metric, validation.judged.of(metric)), shown(metric, baseline.of(metric))
+    ours, theirs = shown(metric, assessment.judged.of(metric)), shown(metric, baseline.of(metric))
     remedy = "Do the labels belong to these rows, and are there enough rows?"
     if metric == "accuracy" and baseline.accuracy > 0.8:
         remedy = "With labels this skewed, --gate-metric macro_f1 or log_loss says more."

@@ -10,9 +10,7 @@ from chunkwise.pipeline.core.arrays import Array, as_table
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.targets.known import scoring_target
-from chunkwise.pipeline.targets.label_arrays import (
-    renumbered,
-)
+from chunkwise.pipeline.targets.label_arrays import renumbered
 from chunkwise.pipeline.targets.predictions import MOST_LOSS, Scores
 
 _BATCH_BYTES, _MOST_LOGITS = 1 << 20, 1 << 18

@@ -5,15 +5,15 @@ a sixth of a small run.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import UNSET, Struct, UnsetType, structs
 
-from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.core.arrays import Array, as_table, is_among
 from chunkwise.pipeline.core.intervals import Interval
-from chunkwise.pipeline.metrics.label_sets import Tally, confused_pairs
 from chunkwise.pipeline.targets.known import target_of
+from chunkwise.pipeline.targets.label_arrays import pairs_of
 from chunkwise.pipeline.targets.predictions import Scores
 
 METRIC_NAMES = {
@@ -80,6 +80,54 @@ class Gain(Struct, frozen=True):
     high: float
 
 
+class Tally(NamedTuple):
+    """Pairs of a row and a label: those that are true, those that were predicted, and those that are both."""
+
+    true: tuple[Array, Array]
+    predicted: tuple[Array, Array]
+    hits: tuple[Array, Array]
+    weights: Array  # of the rows
+    labels: int
+
+    @classmethod
+    def of(cls, scores: Scores, labels: int = 0) -> "Tally":
+        true, predicted = pairs_of(scores.true), pairs_of(scores.predicted)
+        is_hit = is_among(_codes(*true), _codes(*predicted))
+        most = max(labels, int(scores.true.max(initial=0)) + 1, int(scores.predicted.max(initial=0)) + 1)
+        return cls(true, predicted, (true[0][is_hit], true[1][is_hit]), scores.weight, most)
+
+    @property
+    def _pairs(self) -> list[tuple[Array, Array]]:
+        return [self.true, self.predicted, self.hits]
+
+    def counts(self) -> list[Array]:
+        """Return each label's true rows, predicted rows and hits, without weights."""
+        return [np.bincount(labels, None, self.labels) for _, labels in self._pairs]
+
+    def f1(self, is_macro: bool) -> tuple[float, Array]:
+        """Return the F1, and how much each row adds to it. The root of the summed squares of those amounts
+        is its standard error, by the delta method."""
+        true, predicted, hits = (
+            np.bincount(own, self.weights[rows], self.labels) for rows, own in self._pairs
+        )
+        both = true + predicted
+        if not both.any():
+            return 1.0, np.zeros(len(self.weights))
+        if is_macro:
+            each, scale = 2 * hits / both.clip(1e-300), 1 / (both.clip(1e-300) * np.count_nonzero(both))
+        else:
+            each, scale = (
+                np.full(self.labels, 2 * hits.sum() / both.sum()),
+                np.full(self.labels, 1 / both.sum()),
+            )
+        effects = (-each * scale, -each * scale, 2 * scale)
+        amounts = sum(
+            np.bincount(rows, effect[own], len(self.weights))
+            for (rows, own), effect in zip(self._pairs, effects, strict=True)
+        )
+        return float(each[both > 0].mean()), amounts * self.weights
+
+
 def shown(metric: str, value: float | None, interval: Interval | None = None) -> str:
     if value is None:
         return "n/a"
@@ -128,7 +176,7 @@ def by_row(metric: str, scores: Scores) -> Array:
 def confusion_of(scores: Scores, labels: Sequence[str]) -> Confusion:
     """Count the rows by true and predicted label. Cells with no rows are left out."""
     confusion: Confusion = {label: {} for label in labels}
-    true, predicted = confused_pairs(scores)
+    true, predicted = _confused_pairs(scores)
     cells, counts = np.unique(true.astype(np.int64) * len(labels) + predicted, return_counts=True)
     for cell, count in zip(cells.tolist(), counts.tolist(), strict=True):
         confusion[labels[cell // len(labels)]][labels[cell % len(labels)]] = count
@@ -149,3 +197,17 @@ def _auc(scores: Scores) -> float | None:
     first, second = (np.bincount(ranks, scores.weight * (scores.true == label)) for label in (0, 1))
     pairs = first.sum() * second.sum()
     return float((second * (np.cumsum(first) - first / 2)).sum() / pairs) if pairs else None
+
+
+def _confused_pairs(scores: Scores) -> tuple[Array, Array]:
+    """Return true and predicted labels in pairs. A hit is paired with itself, and a missed label with each
+    label that the row was wrongly given."""
+    tally, true, predicted = Tally.of(scores), as_table(scores.true), as_table(scores.predicted)
+    rows, missed = (each[~is_among(_codes(*tally.true), _codes(*tally.hits))] for each in tally.true)
+    at, given = pairs_of(predicted[rows])
+    is_wrong = ~(true[rows[at]] == given[:, None]).any(axis=1)
+    return np.append(tally.hits[1], missed[at][is_wrong]), np.append(tally.hits[1], given[is_wrong])
+
+
+def _codes(rows: Array, labels: Array) -> Array:
+    return np.asarray(rows.astype(np.int64) << 16 | labels)

@@ -11,8 +11,7 @@ from scipy.special import gammaincinv
 
 from chunkwise.pipeline.core.arrays import Array, effective_rows
 from chunkwise.pipeline.core.intervals import Z_95, Interval, share_interval
-from chunkwise.pipeline.metrics.label_sets import Tally
-from chunkwise.pipeline.metrics.standard import ROW_MEANS, Gain, Metrics, by_row
+from chunkwise.pipeline.metrics.standard import ROW_MEANS, Gain, Metrics, Tally, by_row
 from chunkwise.pipeline.targets.known import target_of
 from chunkwise.pipeline.targets.predictions import Scores
 

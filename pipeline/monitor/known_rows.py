@@ -39,8 +39,8 @@ class KnownRows:
     def all_seen(self) -> "KnownRows":
         return KnownRows({**self.arrays, "sides": np.full_like(self.arrays["sides"], TRAIN)}, self.labels)
 
-    def saw(self, rows: Arrays) -> Array:
-        """Tell for each of these rows whether its text, id or group was trained or validated on."""
+    def saw(self, rows: Arrays, at: Array | slice = slice(None)) -> Array:
+        """Tell for each row at these positions whether its text, id or group was trained or validated on."""
         used = self.arrays["sides"] != TEST
         pairs = [(kind, kind) for kind in _KEY_KINDS]
         if "events" in rows and "events" in self.arrays:  # In a log, equal rows are different events.
@@ -48,7 +48,7 @@ class KnownRows:
         # What --strip-mail leaves of one text may be the whole of another.
         pairs += [pair for whole in ("keys", "texts") for pair in ((whole, "bodies"), ("bodies", whole))]
         found = [
-            is_among(rows[theirs], self.arrays[ours][used])
+            is_among(rows[theirs][at], self.arrays[ours][used])
             for theirs, ours in pairs
             if theirs in rows and ours in self.arrays
         ]

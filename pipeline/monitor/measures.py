@@ -1,8 +1,9 @@
-"""What is measured of each row, in the same way for a model's test rows and for its traffic."""
+"""What is measured of each row, in the same way for the rows of a profile and for those compared with it."""
 
 import re
-import warnings
+import string
 from collections import Counter
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,24 +11,34 @@ import numpy as np
 from chunkwise.pipeline.core.arrays import Array, offsets_of
 from chunkwise.pipeline.core.fast_paths import plain_code, repays_compiling
 from chunkwise.pipeline.kinds.bags import KeyTable, bags_of, without_pairs
-from chunkwise.pipeline.kinds.batches import TEXT
-from chunkwise.pipeline.kinds.encoder import unit_length
+from chunkwise.pipeline.kinds.batches import IMAGE, TEXT
 from chunkwise.pipeline.kinds.image import pixels_of
+from chunkwise.pipeline.kinds.kind import InputKind
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.kinds.table import CATEGORIES, FEATURES, NUMBERS
 from chunkwise.pipeline.kinds.tokens import Vocabulary, word_keys
-from chunkwise.pipeline.monitor.profiles import both_ends, signs_of
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.predict.scope import Neighbours, in_eight_bits, leads_of
+from chunkwise.pipeline.predict.scope import Neighbours, leads_of
 from chunkwise.pipeline.targets.predictions import Predictions
 
+# The signals. Those of the first two lines take a model.
 LABELS, CONFIDENCE, OUT_OF_SCOPE = "labels", "confidence", "out_of_scope"
-UNKNOWN_WORDS, EMBEDDINGS, LENGTH = "unknown_words", "embeddings", "length"
-CHARACTERS = "characters"
-BRIGHTNESS, CONTRAST, FIELD, MISSING = "brightness", "contrast", "field", "missing"
+UNKNOWN_WORDS, EMBEDDINGS = "unknown_words", "embeddings"
+LENGTH, CHARACTERS, WORDS = "length", "characters", "words"
+FIELD, MISSING, FEATURE_COUNT = "field", "missing", "feature_count"
+BRIGHTNESS, CONTRAST = "brightness", "contrast"
 
-_MOST_CENTRES = 256
-_WORD = re.compile(r"\b[^\W\d_]{3,40}\b(?!['\u2019]t)")  # The tokenizer has no `don` in `don't`.
+_START, _END = 500, 200  # characters of a long text that are looked at
+_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[^\W\d_]+")
+_WHOLE_WORD = re.compile(r"\b[^\W\d_]{3,40}\b(?!['\u2019]t)")  # The tokenizer has no `don` in `don't`.
+_PUNCTUATION = frozenset(string.punctuation)
+_SIGNS = {
+    "a digit": re.compile(r"\d"),
+    "a capital letter": re.compile(r"[A-Z]"),
+    "a small letter": re.compile(r"[a-z]"),
+    "a character beyond ASCII": re.compile(r"[^\x00-\x7f]"),
+    "a space": re.compile(r" "),
+}
 
 
 class Subject(NamedTuple):
@@ -40,79 +51,96 @@ class Measures(NamedTuple):
     marks: dict[Subject, list[set[str]]]  # for each row, its labels, its category, or "" for a plain yes
 
 
-def predictions_of(model: Classifier, inputs: Inputs) -> Predictions:
-    return Predictions.join(list(map(model.predictions, inputs.in_parts(model.kind.rows_at_once))))
+def _both_ends(text: str) -> str:
+    return text if len(text) <= _START + _END else f"{text[:_START]} {text[-_END:]}"
 
 
-def measures_of(
-    model: Classifier, inputs: Inputs, predictions: Predictions, centres: Array | None
+def _signs_of(text: str) -> set[str]:
+    text = _both_ends(text)
+    return {*_PUNCTUATION.intersection(text), *(sign for sign, has in _SIGNS.items() if has.search(text))}
+
+
+def _features_of(cell: str) -> set[str]:
+    return {pair.partition(":")[0] for pair in cell.split()}
+
+
+def _is_missing(cell: str) -> set[str]:
+    return set() if cell else {""}
+
+
+# An input's signals follow from the roles of its slots. Each function measures one cell.
+_GAUGES: dict[str, dict[str, Callable[[str], float]]] = {
+    TEXT: {LENGTH: len},
+    NUMBERS: {FIELD: lambda cell: float(cell or "nan")},
+    FEATURES: {FEATURE_COUNT: lambda cell: len(_features_of(cell))},
+}
+_MARKS: dict[str, dict[str, Callable[[str], set[str]]]] = {
+    TEXT: {CHARACTERS: _signs_of, WORDS: lambda text: set(_WORD.findall(_both_ends(text).lower()))},
+    NUMBERS: {MISSING: _is_missing},
+    CATEGORIES: {MISSING: _is_missing, FIELD: lambda cell: {cell} if cell else set()},
+    FEATURES: {MISSING: _is_missing, FIELD: _features_of},
+}
+
+
+def input_measures(
+    kind: InputKind, inputs: Inputs, without: Collection[str], tidy: Mapping[str, Callable[[str], str]]
 ) -> Measures:
-    kind, scope = model.kind, model.description.scope
-    other = model.labels.index(scope.other_label) if scope and scope.other_label else None
-    gauges, marks = measures = field_measures(model, inputs)
-    marks[Subject(LABELS)] = list(map(set, model.target.label_lists(predictions, model.labels)))
-    gauges[Subject(CONFIDENCE)] = leads_of(model.target, predictions, other)
-    if predictions.is_out_of_scope is not None:
-        marks[Subject(OUT_OF_SCOPE)] = _yes_or_no(predictions.is_out_of_scope.tolist())
-    if predictions.vectors is not None and centres is not None:
-        cosines = np.concatenate(list(Neighbours(centres).cosines(predictions.vectors)))
-        gauges[Subject(EMBEDDINGS)] = cosines.max(axis=1)
-        # Among varied rows, a new topic is no further out than they are. But it crowds around a few centres.
-        marks[Subject(EMBEDDINGS)] = [{str(centre)} for centre in cosines.argmax(axis=1).tolist()]
-    if kind.has_text:
-        texts = kind.texts(model.cleaned(inputs))
-        strings = list(map(str.strip, texts.strings()))
-        gauges[Subject(LENGTH)] = np.array(list(map(len, strings)), float)
-        marks[Subject(CHARACTERS)] = [signs_of(both_ends(text)) for text in strings]
-        if model.vocabulary is not None:
-            gauges[Subject(UNKNOWN_WORDS)] = unknown_shares(model.vocabulary, texts)
-    if model.columns.image:
+    """Measure all signals but those in `without`. `tidy` has a function for the cells of some roles."""
+    gauges, marks = measures = Measures({}, {})
+    for role, name, cells in kind.cells_by_column(inputs):
+        column, cells = None if role == TEXT else name or role, list(map(tidy.get(role, str), cells))
+        for signal, gauge in _GAUGES.get(role, {}).items():
+            if signal not in without:
+                gauges[Subject(signal, column)] = np.array(list(map(gauge, cells)), float)
+        for signal, mark in _MARKS.get(role, {}).items():
+            if signal not in without:
+                marks[Subject(signal, column)] = list(map(mark, cells))
+    if IMAGE in dict(kind.slots) and BRIGHTNESS not in without:
         pixels = pixels_of(inputs, (1, 32, 32)).reshape(len(inputs), -1)
         gauges |= {Subject(BRIGHTNESS): pixels.mean(axis=1), Subject(CONTRAST): pixels.std(axis=1)}
     return measures
 
 
-def field_measures(model: Classifier, inputs: Inputs) -> Measures:
-    gauges, marks = measures = Measures({}, {})
-    for role, name, cells in [] if model.kind.is_plain_text else model.kind.cells_by_column(inputs):
-        if role == TEXT:
-            continue
-        if role == CATEGORIES and model.categories:
-            cells = list(map(model.categories.as_understood, cells))
-        name = name or role
-        marks[Subject(MISSING, name)] = _yes_or_no([not cell for cell in cells])
-        if role == NUMBERS:
-            gauges[Subject(FIELD, name)] = np.array([cell or "nan" for cell in cells], float)
-        elif role == CATEGORIES:
-            marks[Subject(FIELD, name)] = [{cell} if cell else set() for cell in cells]
-        elif role == FEATURES:
-            marks[Subject(FIELD, name)] = [
-                {pair.partition(":")[0] for pair in each.split()} for each in cells
-            ]
+def as_the_model_reads(model: Classifier, inputs: Inputs) -> Measures:
+    """Single words come and go in traffic. The model's vocabulary tells more."""
+    tidy = {TEXT: str.strip, CATEGORIES: model.categories.as_understood if model.categories else str}
+    return input_measures(model.kind, model.cleaned(inputs), (WORDS, FEATURE_COUNT), tidy)
+
+
+def predictions_of(model: Classifier, inputs: Inputs) -> Predictions:
+    return Predictions.join(list(map(model.predictions, inputs.in_parts(model.kind.rows_at_once))))
+
+
+def model_measures(
+    model: Classifier, inputs: Inputs, predictions: Predictions, centres: Array | None
+) -> Measures:
+    """Measure the inputs, and what the model makes of them."""
+    scope = model.description.scope
+    other = model.labels.index(scope.other_label) if scope and scope.other_label else None
+    gauges, marks = measures = as_the_model_reads(model, inputs)
+    marks[Subject(LABELS)] = list(map(set, model.target.label_lists(predictions, model.labels)))
+    gauges[Subject(CONFIDENCE)] = leads_of(model.target, predictions, other)
+    if predictions.is_out_of_scope is not None:
+        marks[Subject(OUT_OF_SCOPE)] = [{""} if each else set() for each in predictions.is_out_of_scope]
+    if predictions.vectors is not None and centres is not None:
+        cosines = np.concatenate(list(Neighbours(centres).cosines(predictions.vectors)))
+        gauges[Subject(EMBEDDINGS)] = cosines.max(axis=1)
+        # Among varied rows, a new topic is no further out than they are. But it crowds around a few centres.
+        marks[Subject(EMBEDDINGS)] = [{str(centre)} for centre in cosines.argmax(axis=1).tolist()]
+    if Subject(LENGTH) in gauges and model.vocabulary is not None:
+        texts = model.kind.texts(model.cleaned(inputs))
+        gauges[Subject(UNKNOWN_WORDS)] = unknown_shares(model.vocabulary, texts)
     return measures
-
-
-def centres_of(vectors: Array) -> Array:
-    """Sum many rows up in a few vectors of 8 bits. The rows come shuffled, so the first are the start."""
-    from scipy.cluster.vq import kmeans2
-
-    with warnings.catch_warnings(action="ignore"):  # A cluster that ends up empty does no harm.
-        found = kmeans2(vectors, vectors[:_MOST_CENTRES], iter=4, minit="matrix")[0]
-    return in_eight_bits(unit_length(found))
 
 
 def commonest_unknown_words(model: Classifier, inputs: Inputs, most: int) -> list[str]:
     assert model.vocabulary is not None
     texts = model.kind.texts(model.cleaned(inputs)).strings()
-    counts = Counter(word for text in texts for word in sorted(set(_WORD.findall(text.lower()))))
+    counts = Counter(word for text in texts for word in sorted(set(_WHOLE_WORD.findall(text.lower()))))
     words = [word for word, rows in counts.most_common() if rows > 1]
     with plain_code():
         is_unknown = KeyTable(model.vocabulary.keys).find(word_keys(words, model.vocabulary.tokenizer)) < 0
     return [word for word, is_new in zip(words, is_unknown, strict=True) if is_new][:most]
-
-
-def _yes_or_no(answers: list[bool]) -> list[set[str]]:
-    return [{""} if answer else set() for answer in answers]
 
 
 def unknown_shares(vocabulary: Vocabulary, texts: Inputs) -> Array:

@@ -1,28 +1,47 @@
-"""Chooses the rows of a source that stand for its ordinary traffic.
+"""Chooses the rows of a source that stand for its ordinary traffic, and profiles them.
 
 A new input is one that the model has never seen, so test rows stand for those. But some inputs recur, as a
 greeting or a table's commonest row does. The split puts all copies on one side, so the test rows have far too
 many of those or none. They are drawn from all sides, at their true share.
 """
 
+import warnings
+from collections import Counter
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
+from scipy.cluster.vq import kmeans2
 
 from chunkwise.pipeline.core.arrays import Array, is_among
 from chunkwise.pipeline.data.rows.split import REPLACED, TEST, TRAIN, mix
 from chunkwise.pipeline.data.rows.stored import Rows
+from chunkwise.pipeline.kinds.encoder import unit_length
 from chunkwise.pipeline.kinds.kind import InputKind
 from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.monitor import measures as signals
 from chunkwise.pipeline.monitor.known_rows import KnownRows
+from chunkwise.pipeline.monitor.measures import Subject, model_measures, predictions_of
+from chunkwise.pipeline.monitor.profiles import (
+    RARE,
+    TrafficProfile,
+    gauges_of,
+    hashed,
+    marks_of,
+    telling_rows,
+)
 from chunkwise.pipeline.monitor.samples import Sample, rows_at, sample_of
 from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.predict.scope import in_eight_bits
 
 MOST_ROWS = 2000
 _ENOUGH_TEST_ROWS = 400
 _MOST_COUNTED = 200_000  # rows, in the search for recurring inputs
 # A text with fewer copies may be an accident of the export, and the model is too sure of what it has learned.
 _FEWEST_COPIES, _LEAST_SHARE = 10, 0.001
+_TAILS = (0.5, 0.25, 0.1, 0.05, 0.02, 0)
+_MOST_COMMON = 50  # categories of one column
+_MOST_CENTRES = 256
 
 
 class Ordinary(NamedTuple):
@@ -47,7 +66,7 @@ def ordinary_rows_of(model: Classifier, rows: Rows, known: KnownRows) -> Ordinar
         is_repeat = is_among(keys[live], recurring := recurring_keys(kind, keys[live]))
         share = float(weights[is_repeat].sum() / weights.sum())
         repeats = rows_at(rows, np.sort(live[is_repeat][: int(np.ceil(MOST_ROWS * is_repeat.mean()))]))
-        is_seen = known.saw({name: array[tested.numbers] for name, array in index.items()})
+        is_seen = known.saw(index, tested.numbers)
         tested = tested.take(~(is_seen | is_among(keys[tested.numbers], recurring)))
     if not len(tested) + len(repeats):
         return None
@@ -77,3 +96,70 @@ def recurring_keys(kind: InputKind, keys: Array) -> Array:
     return np.asarray(
         distinct[counts >= (max(_FEWEST_COPIES, _LEAST_SHARE * len(keys)) if is_memorable else 2)]
     )
+
+
+def traffic_profile_of(
+    model: Classifier,
+    ordinary: Ordinary,
+    twin: Classifier | None = None,
+    is_tuned: bool = False,
+    unsteady: Collection[Subject] = (),
+) -> TrafficProfile:
+    """If the model was refitted on all rows, its tested `twin` answers in its place.
+
+    `is_tuned` tells whether its encoder has learned from the training rows. `unsteady` is where the source's
+    own newest rows differed. Such a column moves by its nature, as the month does, and is left out.
+    """
+    inputs, weights, centres = ordinary.inputs, ordinary.weights / ordinary.weights.sum(), None
+    predictions = predictions_of(twin or model, inputs)
+    if model.description.encoders:
+        vectors = predictions_of(model, ordinary.anchors).vectors
+        assert vectors is not None
+        centres = _centres_of(vectors)
+        if twin:  # Vectors compare only within one encoder.
+            predictions = predictions._replace(vectors=predictions_of(model, inputs).vectors)
+    gauged, marked = model_measures(twin or model, inputs, predictions, centres)
+    moving = {each.column for each in unsteady if each.column}
+    anchored = signals.as_the_model_reads(model, ordinary.anchors).marks if len(ordinary.anchors) else {}
+    marks = [
+        marks_of(subject, own, weights, _common(anchored[subject]) if subject.signal == signals.FIELD else [])
+        for subject, own in marked.items()
+        if subject.column not in moving or subject.signal == signals.MISSING
+    ]
+    gauges = []
+    if ordinary.spare and (both := ordinary.weights_with_spare) is not None:
+        more = _spare_gauges(model, ordinary.anchors, ordinary.spare, centres, is_tuned)
+        gauges = gauges_of({each: np.append(gauged.pop(each), more[each]) for each in more}, both, _TAILS)
+    gauges = [each for each in gauges + gauges_of(gauged, weights, _TAILS) if each.column not in moving]
+    confidence, stored = (
+        float(predictions.confidence @ weights),
+        b"" if centres is None else centres.tobytes(),
+    )
+    return TrafficProfile(telling_rows(weights), gauges, marks, confidence, stored)
+
+
+def _spare_gauges(
+    model: Classifier, anchors: Inputs, spare: Inputs, centres: Array | None, is_tuned: bool
+) -> dict[Subject, Array]:
+    """Measure training rows in those ways that do not show that the model has learned them."""
+    gauges = model_measures(model, spare, predictions_of(model, spare), None if is_tuned else centres).gauges
+    del gauges[Subject(signals.CONFIDENCE)]
+    if gauges.pop(Subject(signals.UNKNOWN_WORDS), None) is not None and model.description.kind == "linear":
+        assert model.vocabulary is not None
+        # Without the row itself, the model would know just those of its words that another row has.
+        anchors, spare = (model.kind.texts(model.cleaned(each)) for each in (anchors, spare))
+        known = signals.shared_words(model.vocabulary, Inputs.concatenate([anchors, spare]))
+        gauges[Subject(signals.UNKNOWN_WORDS)] = signals.unknown_shares(known, spare)
+    return gauges
+
+
+def _common(marks: list[set[str]]) -> list[str]:
+    counts = Counter(value for own in marks for value in sorted(own))
+    return [*(hashed(value) for value, _ in counts.most_common(_MOST_COMMON)), RARE]
+
+
+def _centres_of(vectors: Array) -> Array:
+    """Sum many rows up in a few vectors of 8 bits. The rows come shuffled, so the first are the start."""
+    with warnings.catch_warnings(action="ignore"):  # A cluster that ends up empty does no harm.
+        found = kmeans2(vectors, vectors[:_MOST_CENTRES], iter=4, minit="matrix")[0]
+    return in_eight_bits(unit_length(found))

@@ -1,7 +1,7 @@
 """Samples of rows for the gate to look at, and how its messages show a few of them."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,8 +14,9 @@ from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.targets.label_arrays import JOINER, from_lists, names_of
 
 SAMPLE_ROWS, SAMPLE_BYTES = 1000, 2_000_000
+FEWEST_ROWS = 20  # A smaller sample tells nothing.
 FOR_EXAMPLE = "For example:"
-_FEWEST_ROWS = 100  # A sample has this many even if they are large.
+_FEWEST_LARGE_ROWS = 100  # A sample has this many even if they are large.
 _SHOWN_ROWS, _SHOWN_CHARACTERS = 3, 70
 
 
@@ -45,6 +46,13 @@ class Sample:
             self.all_labels[rows],
         )
 
+    def balanced(self, label_shares: Mapping[str, float]) -> Array:
+        """Weigh the rows so that their labels have these shares, which takes a season out of a comparison.
+        The weights add up to the share of the labels that the sample has."""
+        labels, label_of_row = np.unique(self.labels, return_inverse=True)
+        shares = np.array([label_shares.get(label, 0) for label in labels], float)
+        return np.asarray(self.weights * (shares / np.bincount(label_of_row, self.weights))[label_of_row])
+
     def numbered(self, labels: Sequence[str]) -> Array:
         """Return a table of the rows' labels, as positions in this list."""
         position = {label: number for number, label in enumerate(labels)}
@@ -61,7 +69,7 @@ def sample_of(rows: Rows, numbers: Array, most_rows: int = SAMPLE_ROWS) -> Sampl
         numbers, ranks = (numbers[is_low], ranks[is_low]) if is_low.any() else (numbers, ranks)
     chosen = numbers[np.unique(ranks, return_index=True)[1][:most_rows]]
     fitting = int(np.searchsorted(np.cumsum(index["lengths"][chosen]), SAMPLE_BYTES))
-    return rows_at(rows, np.sort(chosen[: max(fitting, _FEWEST_ROWS)]))
+    return rows_at(rows, np.sort(chosen[: max(fitting, _FEWEST_LARGE_ROWS)]))
 
 
 def rows_at(rows: Rows, chosen: Array) -> Sample:

@@ -5,14 +5,13 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from filelock import FileLock, Timeout
-from msgspec import Struct
 
 from chunkwise.pipeline.core.environment import home_folder
 from chunkwise.pipeline.core.errors import InputError, TransientError
 from chunkwise.pipeline.core.records import from_json, to_json
-from chunkwise.pipeline.registry.versions import CHAMPION, Registry, Version
+from chunkwise.pipeline.registry import CHAMPION, GATE, PROMOTE, ROLLBACK, ChampionChange, Version
+from chunkwise.pipeline.registry.versions import Registry
 
-GATE, PROMOTE, ROLLBACK = "gate", "promote", "rollback"  # the ways to become champion
 LOCK_SECONDS = 900
 _HISTORY = "history."
 
@@ -27,12 +26,6 @@ def promotion_lock(name: str) -> Iterator[None]:
         raise TransientError(
             f"Another run has held the promotion lock of {name} for {LOCK_SECONDS} s."
         ) from error
-
-
-class ChampionChange(Struct, frozen=True):
-    version: int
-    since: str  # in ISO 8601
-    by: str
 
 
 def history(registry: Registry, name: str) -> list[ChampionChange]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from chunkwise.pipeline.core.environment import temporary_folder
 from chunkwise.pipeline.core.errors import InputError, absent_server, is_disk_full
+from chunkwise.pipeline.kinds.encoder import encoder_digest
 from chunkwise.pipeline.predict import encoder_file_name
 from chunkwise.pipeline.store import cached
 
@@ -41,8 +42,6 @@ def mend_encoder(registry: "Registry", encoder: "EncoderFile") -> None:
 
 
 def _is_sound(registry: "Registry", run_id: str, digest: str) -> bool:
-    from chunkwise.pipeline.kinds.encoder import encoder_digest
-
     try:  # A copy that this machine has kept would hide the damage.
         path = registry.fetch_from_run(run_id, encoder_file_name(digest), may_change=True)
         return encoder_digest(path.read_bytes()) == digest

@@ -12,7 +12,7 @@ from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.explanations import StoredExamples
 from chunkwise.pipeline.predict.scope import in_eight_bits
-from chunkwise.pipeline.registry.version_files import read_arrays, read_lineage, version_of, write_arrays
+from chunkwise.pipeline.registry.version_files import read_arrays, read_lineage, write_arrays
 from chunkwise.pipeline.registry.versions import Registry
 from chunkwise.pipeline.search.scoping import spread_sample
 from chunkwise.pipeline.targets.label_arrays import JOINER, names_of
@@ -46,7 +46,7 @@ def write_examples(
 def read_examples(model: Classifier) -> StoredExamples | None:
     """The model must be a registered one."""
     registry = Registry()
-    version = version_of(registry, model)
+    version = registry.version_of(model)
     if HAS_EXAMPLES not in version.tags:
         return None
     arrays = read_arrays(registry.fetch(version, EXAMPLES))

@@ -16,6 +16,7 @@ from filelock import FileLock
 from chunkwise.pipeline.core.arrays import arrays_sha256
 from chunkwise.pipeline.core.environment import home, home_folder, temporary_folder
 from chunkwise.pipeline.core.errors import TransientError
+from chunkwise.pipeline.kinds.encoder import encoder_digest
 from chunkwise.pipeline.predict import DESCRIPTION, WEIGHTS, encoder_file_name
 from chunkwise.pipeline.predict.folder import read_description
 from chunkwise.pipeline.store.durable import move_into_place
@@ -61,8 +62,6 @@ def _check_content(path: Path) -> None:
     elif path.suffix == ".safetensors":
         safetensors.numpy.load_file(path)
     elif path.suffix == ".onnx":
-        from chunkwise.pipeline.kinds.encoder import encoder_digest
-
         if path.name != encoder_file_name(encoder_digest(path.read_bytes())):
             raise ValueError("it does not match its checksum")
     elif path.is_dir():

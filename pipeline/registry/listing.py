@@ -11,9 +11,10 @@ from chunkwise.pipeline.core.setting_fields import SettingValue
 from chunkwise.pipeline.data.rows.split import SideCounts, SplitRule
 from chunkwise.pipeline.metrics.standard import Confusion, LabelMetrics, Metrics
 from chunkwise.pipeline.models.history import ROUNDS, TrainingSummary
-from chunkwise.pipeline.registry.champions import ChampionChange, history
+from chunkwise.pipeline.registry import ChampionChange, Version
+from chunkwise.pipeline.registry.champions import history
 from chunkwise.pipeline.registry.version_files import REPORT, read_lineage, read_validation
-from chunkwise.pipeline.registry.versions import Registry, Version
+from chunkwise.pipeline.registry.versions import Registry
 from chunkwise.pipeline.search.candidates import Refit, Tried
 
 
@@ -73,7 +74,6 @@ def details_of(registry: Registry, version: Version) -> VersionDetails:
         "report": str(registry.fetch(version, REPORT, may_change=True)) if version.outcome else None,
         "history": history(registry, version.name),
     }
-    stored = (read_validation(registry, version), read_lineage(registry, version), summary_of(version))
-    return narrowed_to(
-        {key: value for each in stored for key, value in structs.asdict(each).items()} | own, VersionDetails
-    )
+    scores = read_validation(registry, version, dict[str, object])
+    lineage, summary = structs.asdict(read_lineage(registry, version)), structs.asdict(summary_of(version))
+    return narrowed_to(scores | lineage | summary | own, VersionDetails)

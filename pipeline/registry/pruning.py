@@ -3,7 +3,7 @@
 import json
 import shutil
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from msgspec import Struct
@@ -12,18 +12,20 @@ from chunkwise.pipeline.core.environment import home
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.predict import DESCRIPTION, TESTED, encoder_file_name
 from chunkwise.pipeline.predict.folder import read_description
-from chunkwise.pipeline.registry import champions, connection
+from chunkwise.pipeline.registry import CHAMPION, Version, champions, connection
 from chunkwise.pipeline.registry.calls import experiment_of
 from chunkwise.pipeline.registry.database import purge_removed_versions, run_folders
 from chunkwise.pipeline.registry.encoder_files import remove_encoder
 from chunkwise.pipeline.registry.picks import inherit_picks
-from chunkwise.pipeline.registry.rivals import remembered_beside
 from chunkwise.pipeline.registry.version_files import read_lineage
-from chunkwise.pipeline.registry.versions import CHAMPION, ENTRY_FORMAT, MODEL_FOLDER, Registry, Version
+from chunkwise.pipeline.registry.versions import ENTRY_FORMAT, MODEL_FOLDER, Registry
 
 # A run gets these tags before its version goes, so the next pruning can finish one that was cut short.
 _PRUNED, _OWN_ENCODERS = "chunkwise.pruned", "chunkwise.pruned_encoders"
 _LONGEST_UPLOAD_SECONDS = 3600
+
+# It returns the other versions that the gate needs while this one is champion.
+Remembered = Callable[[Registry, Version], list[Version]]
 
 
 class Pruned(Struct, frozen=True):
@@ -33,12 +35,17 @@ class Pruned(Struct, frozen=True):
 
 
 def prune_versions(
-    registry: Registry, name: str, keep: int, dry_run: bool = False, in_use: Collection[int] = ()
+    registry: Registry,
+    name: str,
+    keep: int,
+    remembered: Remembered,
+    dry_run: bool = False,
+    in_use: Collection[int] = (),
 ) -> Pruned:
     """Keep the newest `keep` versions, and those that are still needed."""
     versions = registry.require_versions(name)
     old = [each for each in versions[:-keep] if each.number not in in_use]
-    needed = _needed(registry, versions) if old else {}
+    needed = _needed(registry, versions, remembered) if old else {}
     doomed = [each for each in old if each.number not in needed]
     if not dry_run:
         remove_versions(registry, name, doomed)
@@ -101,7 +108,7 @@ def _has_version(registry: Registry, run_id: str) -> bool:
     return bool(registry.client.search_model_versions(f"run_id = '{run_id}'"))
 
 
-def _needed(registry: Registry, versions: list[Version]) -> dict[int, str]:
+def _needed(registry: Registry, versions: list[Version], remembered: Remembered) -> dict[int, str]:
     """Of several reasons, the last one given here is shown."""
     name = versions[0].name
     needed: dict[int, str] = {}
@@ -110,7 +117,7 @@ def _needed(registry: Registry, versions: list[Version]) -> dict[int, str]:
         with suppress(InputError):
             ruling.append(champions.previous_champion(registry, name))
         for each in filter(_is_ours, ruling):
-            needed |= {own.number: "the gate needs it" for own in remembered_beside(registry, each, versions)}
+            needed |= {own.number: "the gate needs it" for own in remembered(registry, each)}
         for change in champions.history(registry, name):
             if change.version > champion.number:  # Without it, a rerun would train and promote it again.
                 needed[change.version] = "it was rolled back"
@@ -161,6 +168,6 @@ def _encoders_in_use(registry: Registry) -> set[str]:
 
 
 def _encoders_of(registry: Registry, version: Version) -> set[str]:
-    files = [f"{MODEL_FOLDER}/{DESCRIPTION}", *[TESTED + DESCRIPTION] * version.is_refit]
+    files = [f"{MODEL_FOLDER}/{DESCRIPTION}", *([TESTED + DESCRIPTION] if version.is_refit else [])]
     descriptions = (read_description(registry.fetch(version, name)) for name in files)
     return {encoder_file_name(encoder.digest) for each in descriptions for encoder in each.encoders}

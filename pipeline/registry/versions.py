@@ -10,7 +10,6 @@ import shutil
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +19,7 @@ from chunkwise.pipeline.core.records import require_known
 from chunkwise.pipeline.predict import TESTED
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.folder import Locator, load_files
-from chunkwise.pipeline.registry import NAME_PATTERN, connection
+from chunkwise.pipeline.registry import CHAMPION, NAME_PATTERN, Version, connection
 from chunkwise.pipeline.registry.calls import MISSING, PRESENT, all_pages, experiment_of, ignoring
 from chunkwise.pipeline.registry.database import database_path, require_no_traces
 from chunkwise.pipeline.registry.encoder_files import fetch_encoder
@@ -34,34 +33,11 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 # A version's entry. 2 added the tested twin, 3 several labels and the scope, and 4 the model folder 4.
 ENTRY_FORMAT = 4
-CHAMPION = "champion"
 MODEL_FOLDER = "model"
 _PREFIX = "chunkwise."
 _MOST_TAG_CHARACTERS = 4000
 _SHARED = " (shared)"  # ends the name of an experiment whose files are in shared storage
 _MODEL = re.compile(rf"(?P<name>{NAME_PATTERN.pattern})(?:@(?P<alias>[\w-]+)|/(?P<number>[0-9]{{1,9}}))?")
-
-
-@dataclass(frozen=True)
-class Version:
-    name: str
-    number: int
-    run_id: str
-    created: float
-    aliases: list[str]
-    tags: dict[str, str]  # ours, without their prefix
-
-    @property
-    def outcome(self) -> str | None:
-        """This is None while the registration is unfinished."""
-        return self.tags.get("outcome")
-
-    @property
-    def is_refit(self) -> bool:
-        return "refit" in self.tags
-
-    def __str__(self) -> str:
-        return f"{self.name}/{self.number}"
 
 
 class Registry:
@@ -110,6 +86,10 @@ class Registry:
         raise InputError(
             f"{name} has no {lacks}. Its newest version is {latest}; see `chunkwise models list`."
         )
+
+    def version_of(self, model: Classifier) -> Version:
+        """The model must be a registered one."""
+        return self.find(f"{model.name}/{model.version}")
 
     def require_versions(self, name: str) -> list[Version]:
         if NAME_PATTERN.fullmatch(name) and (versions := self.versions(name)):

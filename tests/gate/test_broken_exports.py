@@ -32,8 +32,8 @@ def champion(registry):
 def test_each_hold_names_the_cause_shows_rows_and_says_how_to_accept(champion):
     causes = {
         "label_in_text in new rows": ("label_leak", "hold their own label"),
-        "markup in all rows": ("inputs_changed", "in 100% of them, against 0% before"),
-        "texts_cut_short in new rows": ("inputs_changed", "lengths around 20"),
+        "markup in all rows": ("inputs_changed", "100% of the rows have '/', against 0% before"),
+        "texts_cut_short in new rows": ("inputs_changed", "100% of the rows have under"),
         "null_labels": ("unreal_labels", "('null') look like missing values"),
         "labels_as_numbers": ("unreal_labels", "'0', '1'"),
         "near_copies": ("rows_repeated", "near-copies"),
@@ -67,8 +67,8 @@ def test_a_table_is_held_for_the_column_that_broke(registry):
     old, new = table.pool[:1500], table.pool[1500:1800]
     table.night(old)
     for kind, cause in (
-        ("other_unit", "'spend' has values around"),
-        ("column_emptied", "'age' has no value"),
+        ("other_unit", "have 'spend' over"),
+        ("column_emptied", "have no value in 'age'"),
     ):
         result = table.night(breakages.KINDS[f"{kind} in new rows"][0](old, new, None))
         assert (result["checks"], cause in result["reason"]) == (["inputs_changed"], True)

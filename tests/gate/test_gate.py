@@ -10,9 +10,8 @@ from support.data import TOPICS, relabelled, tickets, with_shuffled_labels, writ
 from support.runs import rows_of, train
 
 from chunkwise.pipeline.data.rows.split import TEST
-from chunkwise.pipeline.gate.champion import Recall
-from chunkwise.pipeline.gate.checks.champion_scores import collapsed_recalls
-from chunkwise.pipeline.gate.comparison import Comparison
+from chunkwise.pipeline.gate.assessment import Comparison, Recall
+from chunkwise.pipeline.gate.checks.scores import collapsed_recalls
 
 ROWS = tickets(1500)
 MANY_TOPICS = {f"queue{number}": f"a{number} b{number} c{number}" for number in range(40)}

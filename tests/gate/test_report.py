@@ -6,6 +6,7 @@ import pytest
 from support.data import TOPICS, tickets, write_csv
 from support.runs import train
 
+from chunkwise.pipeline.gate.assessment import Assessment
 from chunkwise.pipeline.gate.report import charts
 from chunkwise.pipeline.metrics.calibration import calibration_of
 from chunkwise.pipeline.models.history import ChunkRecord, OuterStepRecord, RoundRecord
@@ -28,7 +29,7 @@ def test_users_text_stays_text_and_nothing_is_loaded(registry):
 
 def test_telling_words_are_the_topics_own(registry, source):
     train(source)
-    words = records.read_validation(registry, registry.aliased("tickets")).examples.words
+    words = records.read_validation(registry, registry.aliased("tickets"), Assessment).examples.words
     assert all(words[label] and set(words[label][:5]) <= set(TOPICS[label].split()) for label in TOPICS)
 
 

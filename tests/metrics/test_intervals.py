@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from chunkwise.pipeline.core.arrays import log_softmax
-from chunkwise.pipeline.metrics.scores import scores_of_several
 from chunkwise.pipeline.metrics.standard import metrics_of
 from chunkwise.pipeline.metrics.uncertainty import intervals_of, paired_gain
 from chunkwise.pipeline.targets.label_arrays import from_indicator
 from chunkwise.pipeline.targets.predictions import Scores
+from chunkwise.pipeline.targets.several_labels import SeveralLabels
 
 POPULATION, DRAWS = 40_000, 300
 # Each has its labels' shares, and how clearly a row shows its label.
@@ -38,7 +38,7 @@ def population(case):
         evidence = signal * (seen + noise * random.normal(size=has.shape) - signal / 2) / (1 + noise**2)
         if is_several:
             logs = -np.logaddexp(0, -evidence - np.log(shares / (1 - shares)))
-            return scores_of_several(logs, logs > np.log(0.5), from_indicator(has), weights)
+            return SeveralLabels().score(logs, logs > np.log(0.5), from_indicator(has), weights)
         logs = log_softmax(evidence + np.log(shares))
         chances = np.exp(logs)
         return Scores(

@@ -9,8 +9,9 @@ from support.data import tickets, write_csv
 from support.homes import at_once, die, execute
 from support.runs import DEFAULTS, train
 
-from chunkwise.pipeline import InputError, load_model
-from chunkwise.pipeline.registry import champions, registration
+from chunkwise.pipeline import InputError, load_model, registration
+from chunkwise.pipeline.gate.rivals import remembered_beside
+from chunkwise.pipeline.registry import champions
 from chunkwise.pipeline.registry.pruning import prune_versions
 from chunkwise.pipeline.registry.versions import Registry
 
@@ -106,7 +107,7 @@ def test_the_rows_of_a_run_that_was_killed_before_its_version_are_removed(regist
     train(source)
     assert at_once(killed) == [-signal.SIGKILL]
     assert len(list(home.glob("mlflow/**/reference.safetensors"))) == 2
-    train(source, seed=2) if remedy == "train" else prune_versions(registry, "tickets", 5)
+    train(source, seed=2) if remedy == "train" else prune_versions(registry, "tickets", 5, remembered_beside)
     assert len(list(home.glob("mlflow/**/reference.safetensors"))) == len(Registry().versions("tickets"))
 
 
@@ -115,7 +116,7 @@ def test_pruning_removes_the_rows_that_a_reason_quotes(registry, source, home):
     reason = train(write_csv(Path("few.csv"), tickets(200, seed=7)))["reason"]
     train(source, seed=1, tolerance=1)
     assert "#7x" in reason and b"#7x" in (home / "mlflow/mlflow.db").read_bytes()
-    assert prune_versions(registry, "tickets", 1).removed == [2]
+    assert prune_versions(registry, "tickets", 1, remembered_beside).removed == [2]
     stored = [
         path for folder in ("mlflow", "reports") for path in (home / folder).rglob("*") if path.is_file()
     ]

@@ -6,9 +6,10 @@ from support.data import tickets, with_shuffled_labels, write_csv
 from support.runs import train
 
 from chunkwise.pipeline import load_model
-from chunkwise.pipeline.registry.picks import picked_keys, record_picks
+from chunkwise.pipeline.gate.rivals import remembered_beside, rivals_of
+from chunkwise.pipeline.registry.picks import record_picks
 from chunkwise.pipeline.registry.pruning import prune_versions
-from chunkwise.pipeline.registry.rivals import rivals_of
+from chunkwise.pipeline.registry.version_files import picked_keys
 from chunkwise.pipeline.registry.versions import Registry
 
 
@@ -47,7 +48,7 @@ def test_it_spares_what_is_needed_and_frees_the_rest(registry, source, run, home
     assert "nothing to remove" in run("models", "prune", "--keep", 1)
 
     run("models", "rollback", "tickets")
-    assert prune_versions(registry, "tickets", 1).spared[4] == "it was rolled back"
+    assert prune_versions(registry, "tickets", 1, remembered_beside).spared[4] == "it was rolled back"
     assert (nights(source, [3]), load_model("tickets").version) == (["unchanged"], 3)
     assert train(source, seed=8)["version"] == 9
 
@@ -74,9 +75,9 @@ def test_a_pruning_cut_short_is_finished_and_a_copy_keeps_its_files(registry, so
     registry.client.create_model_version("copy", second.as_uri(), registry.version("tickets", 2).run_id)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(Registry, "remove_run", lambda *arguments: 1 / 0)
-        prune_versions(registry, "tickets", 1)
+        prune_versions(registry, "tickets", 1, remembered_beside)
     assert (numbers(registry), first.exists()) == ([3, 4], True)
-    prune_versions(registry, "tickets", 1)
+    prune_versions(registry, "tickets", 1, remembered_beside)
     assert (first.exists(), second.exists()) == (False, True)
 
 
@@ -94,6 +95,6 @@ def test_a_fine_tuned_encoder_goes_with_its_version(registry, shallow_encoder, h
             vectors="auto",
         )
     assert len(list((home / "mlflow").rglob("*.onnx"))) == 2
-    assert prune_versions(registry, "tickets", 1).removed == [1]
+    assert prune_versions(registry, "tickets", 1, remembered_beside).removed == [1]
     assert len(list((home / "mlflow").rglob("*.onnx"))) == 1
     assert load_model("tickets/2").predict(["parcel lost"])

@@ -169,6 +169,6 @@ def test_a_rollback_does_not_block_the_run_that_mends_the_weights(registry, sour
 
 def test_a_registry_entry_of_a_newer_format_is_refused(registry, source):
     train(source)
-    registry.tag(registry.aliased("tickets"), {"format_version": "4"})
-    with pytest.raises(InputError, match=r"format version 4.*upgrade"):
+    registry.tag(registry.aliased("tickets"), {"format_version": "5"})
+    with pytest.raises(InputError, match=r"format version 5.*upgrade"):
         load_model("tickets")

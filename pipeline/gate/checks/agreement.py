@@ -11,15 +11,10 @@ import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array, effective_rows
 from chunkwise.pipeline.data.rows.stored import Rows
-from chunkwise.pipeline.gate.champion import Champion
-from chunkwise.pipeline.gate.checks import (
-    FEWEST_TELLING_ROWS,
-    STANDARD_ERRORS,
-    Failed,
-)
-from chunkwise.pipeline.gate.comparison import ROUNDING
-from chunkwise.pipeline.monitor.profiles import FEWEST_ROWS
-from chunkwise.pipeline.monitor.samples import Quoter, Sample, sample_of
+from chunkwise.pipeline.gate.assessment import ROUNDING
+from chunkwise.pipeline.gate.checks import FEWEST_TELLING_ROWS, STANDARD_ERRORS, Failed
+from chunkwise.pipeline.gate.rivals import Champion
+from chunkwise.pipeline.monitor.samples import FEWEST_ROWS, Quoter, Sample, sample_of
 from chunkwise.pipeline.targets.label_arrays import indicator, pairs_of
 from chunkwise.pipeline.targets.predictions import Scores
 
@@ -42,13 +37,13 @@ class Answered:
         cls, champion: Champion, rows: Rows, sample: Sample, weigh: Callable[[Sample, Champion], Array]
     ) -> "Answered | None":
         """Return None if there are too few such rows, or its record has too few to compare with."""
-        model, index, known = champion.model, rows.index(), set(champion.model.labels)
-        is_seen = champion.rows.saw({name: array[sample.numbers] for name, array in index.items()})
+        model, known = champion.model, set(champion.model.labels)
+        is_seen = champion.rows.saw(rows.index(), sample.numbers)
         sample = sample.take(~is_seen & np.array([known.issuperset(own) for own in sample.all_labels], bool))
-        is_enough = len(sample) >= FEWEST_ROWS and champion.record.rows >= FEWEST_TELLING_ROWS
+        is_enough = len(sample) >= FEWEST_ROWS and champion.record.unseen_rows >= FEWEST_TELLING_ROWS
         if not is_enough or rows.kind.lacks(model.kind):
             return None
-        predictions = model.predictions(rows.kind.narrowed(sample.inputs, model.kind.slots))
+        predictions = champion.predictions(rows.kind, sample)
         true, weights = model.target.shaped(sample.numbered(model.labels)), weigh(sample, champion)
         scores = model.target.score(predictions.logs, predictions.given, true, sample.weights)
         return cls(champion, sample, predictions.chances, scores, weights / weights.sum())
@@ -83,17 +78,10 @@ def picked_disagreement(champion: Champion, numbers: Array, quoter: Quoter) -> F
     )
     if len(sample) < FEWEST_ROWS:
         return {}
-    predictions = model.predictions(quoter.rows.kind.narrowed(sample.inputs, model.kind.slots))
-    is_right = np.array(
-        [
-            model.labels[best] in own
-            for best, own in zip(predictions.likeliest, sample.all_labels, strict=True)
-        ]
-    )
-    actual, expected = (
-        is_right.mean(),
-        predictions.chances[np.arange(len(sample)), predictions.likeliest].mean(),
-    )
+    predictions = champion.predictions(quoter.rows.kind, sample)
+    at_best = np.arange(len(sample)), predictions.likeliest
+    is_right = indicator(sample.numbered(model.labels), len(model.labels))[at_best]
+    actual, expected = is_right.mean(), predictions.chances[at_best].mean()
     error = math.sqrt(expected * (1 - expected) / len(sample))
     if expected - actual <= max(MOST_SKILL_LOST * expected, STRICT_ERRORS * error):
         return {}

@@ -1,13 +1,12 @@
 """Whether the programs that call the champion could call the new model, and get what they rely on."""
 
 from chunkwise.pipeline.core.errors import listed
-from chunkwise.pipeline.gate.champion import Champion
 from chunkwise.pipeline.gate.checks import Failed
+from chunkwise.pipeline.gate.rivals import Champion
 from chunkwise.pipeline.kinds.batches import first_match
 from chunkwise.pipeline.metrics.calibration import Routing
 from chunkwise.pipeline.predict.classifier import Classifier
 
-CALLER_CHECKS = frozenset({"needs_columns", "routing_collapsed", "refit_dropped", "answers_changed"})
 MOST_ROUTING_LOST = 0.5  # of the champion's share
 # A threshold from a few hundred rows varies a lot, so the smaller loss only keeps the champion.
 _POINTS_THAT_KEEP, _POINTS_THAT_HOLD = 0.05, 0.2

@@ -1,23 +1,32 @@
 """How the inputs of the new rows differ from those that an earlier version learned from."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
+from itertools import chain
 
 import numpy as np
 from msgspec import structs
 
-from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.core.arrays import Array, effective_rows
 from chunkwise.pipeline.data.rows.leaks import leak_in, shortened
 from chunkwise.pipeline.data.rows.split import REPLACED
 from chunkwise.pipeline.data.rows.stored import Rows
-from chunkwise.pipeline.gate.champion import PastData
 from chunkwise.pipeline.gate.checks import Failed
 from chunkwise.pipeline.gate.copies import near_copies
-from chunkwise.pipeline.monitor.profiles import FEWEST_ROWS, Profile, balanced, differences, profile_of
-from chunkwise.pipeline.monitor.samples import Quoter, Sample, rows_at, sample_of
+from chunkwise.pipeline.gate.rivals import PastData
+from chunkwise.pipeline.kinds.categories import canonical
+from chunkwise.pipeline.kinds.table import CATEGORIES
+from chunkwise.pipeline.monitor.comparison import Difference, Thresholds, differences
+from chunkwise.pipeline.monitor.measures import BRIGHTNESS, FIELD, Measures, Subject, input_measures
+from chunkwise.pipeline.monitor.profiles import SourceProfile, gauges_of, hashed, marks_of
+from chunkwise.pipeline.monitor.samples import FEWEST_ROWS, Quoter, Sample, rows_at, sample_of
 
-MOST_GAP = 0.5
-_UNSTEADY_GAP = 0.35  # It is lower, so that a slow drift is known before it would hold a run.
+HOLD = Thresholds(gap=0.5, odds_ratio=10, rows=FEWEST_ROWS, minds_emptied_tails=True)
+_UNSTEADY = HOLD._replace(gap=0.35)  # It is lower, so that a slow drift is known before it would hold a run.
+_TAILS = np.linspace(0.05, 0.95, 10).tolist()
+_COMMON_SHARE, _COMMON_ROWS = 0.01, 4
 MOST_NEW_COPIES = 0.1  # of all rows
 _FEWEST_KNOWN_ROWS = 100
 _NAMED_DIFFERENCES = 3
@@ -42,22 +51,22 @@ class NewRows:
         return len(self.copies) / max(len(self.copies) + len(self.sample), 1)
 
 
-def todays_profile(rows: Rows) -> Profile:
+def todays_profile(rows: Rows) -> SourceProfile:
     """Besides, note in which subjects the newest rows differ from the others. Those move by their nature, as
     a column of months does, or through a change that a person has accepted."""
     live = np.flatnonzero(rows.index()["sides"] != REPLACED)
     profile = _profile_of(rows, live)
     last = sample_of(rows, np.sort(_oldest_first(rows, live)[-len(live) // 10 :]), 300)
-    found = differences(profile, rows.kind, last, may_quote=False) or []
-    return structs.replace(
-        profile, unsteady=sorted({each.subject for each in found if each.gap > _UNSTEADY_GAP})
-    )
+    found = _differences(profile, rows, last, _UNSTEADY) or []
+    return structs.replace(profile, unsteady=sorted({each.subject for each in found}))
 
 
-def continued_profile(profile: Profile, rows: Rows, new: NewRows, before: Profile | None) -> Profile:
+def continued_profile(
+    profile: SourceProfile, rows: Rows, new: NewRows, before: SourceProfile | None
+) -> SourceProfile:
     """Add the subjects in which the new rows differ. If they are too few to tell, keep the earlier ones."""
-    found = differences(profile, rows.kind, new.sample, may_quote=False)
-    unsteady = {each.subject for each in found or [] if each.gap > _UNSTEADY_GAP}
+    found = _differences(profile, rows, new.sample, _UNSTEADY)
+    unsteady = {each.subject for each in found or []}
     if found is None and before:
         unsteady.update(before.unsteady)
     return structs.replace(profile, unsteady=sorted(unsteady.union(profile.unsteady)))
@@ -66,7 +75,7 @@ def continued_profile(profile: Profile, rows: Rows, new: NewRows, before: Profil
 def input_changes(past: PastData, new: NewRows, is_known: Array, quoter: Quoter) -> Failed:
     """`is_known` marks those of today's rows that the version had too."""
     rows, profile, failed = quoter.rows, past.profile, {}
-    if not profile and is_known.sum() >= _FEWEST_KNOWN_ROWS:
+    if not profile and is_known.sum() >= _FEWEST_KNOWN_ROWS:  # The first release stored none.
         profile = _profile_of(rows, np.flatnonzero(is_known))
     subject = f"{new.count:,} rows are new since version {past.version}"
     if not past.has_leak and (leak := _leak(rows, past, new.sample, quoter.may_quote)):
@@ -75,15 +84,14 @@ def input_changes(past: PastData, new: NewRows, is_known: Array, quoter: Quoter)
         )
     if not profile:
         return failed
-    found = differences(profile, rows.kind, new.sample, quoter.may_quote) or []
-    found = [each for each in found if each.gap > MOST_GAP and each.subject not in profile.unsteady]
+    found = _differences(profile, rows, new.sample, HOLD, quoter.may_quote) or []
+    found = [each for each in found if each.subject not in profile.unsteady]
     # If few rows are left as they were, it may be because they had the new value already.
-    if is_known.sum() > MOST_GAP * len(past.rows) and not all(each.is_of_text for each in found):
+    if is_known.sum() > HOLD.gap * len(past.rows) and any(each.subject.column for each in found):
         recurring = _recurring_subjects(profile, rows, np.flatnonzero(is_known))
         found = [each for each in found if each.subject not in recurring]
     if found:
-        by_subject = {each.subject: each.description for each in reversed(found)}
-        named = "; ".join(list(reversed(by_subject.values()))[:_NAMED_DIFFERENCES])
+        named = "; ".join(map(str, found[:_NAMED_DIFFERENCES]))
         failed["inputs_changed"] = f"{subject}, and look different: {named}.{quoter.today(found[0].rows)}"
     if (new.copied_share - 2 * profile.copies) * new.count > max(
         MOST_NEW_COPIES * rows.counts.total, FEWEST_ROWS
@@ -100,30 +108,60 @@ def _oldest_first(rows: Rows, numbers: Array) -> Array:
     return numbers if times is None else numbers[np.argsort(times[numbers], kind="stable")]
 
 
-def _recurring_subjects(profile: Profile, rows: Rows, known: Array) -> set[str]:
+def _recurring_subjects(profile: SourceProfile, rows: Rows, known: Array) -> set[Subject]:
     """Find the subjects in which stretches of the known rows differ too, as a column of weekdays does."""
     count = min(_STRETCHES, len(known) // _STRETCH_ROWS)
     if count < 2:
         return set()
     stretches = [each[:_STRETCH_ROWS] for each in np.array_split(_oldest_first(rows, known), count)]
-    sample, found = rows_at(rows, np.concatenate(stretches)), Counter[str]()
+    sample, found = rows_at(rows, np.concatenate(stretches)), Counter[Subject]()
     for positions in np.arange(len(sample)).reshape(count, -1):
-        own = differences(profile, rows.kind, sample.take(positions), may_quote=False) or []
-        found.update({each.subject for each in own if each.gap > MOST_GAP and not each.is_of_text})
+        own = _differences(profile, rows, sample.take(positions), HOLD) or []
+        found.update({each.subject for each in own if each.subject.column})
     return {subject for subject, times in found.items() if times >= 2}
 
 
-def _profile_of(rows: Rows, numbers: Array) -> Profile:
+def _profile_of(rows: Rows, numbers: Array) -> SourceProfile:
     sample = sample_of(rows, numbers)
     is_copy = near_copies(rows.kind, sample)
     # Where nearly every row follows a template, too few would be left.
     distinct = sample.take(~is_copy) if np.count_nonzero(~is_copy) >= _FEWEST_KNOWN_ROWS else sample
-    return profile_of(rows.kind, distinct, float(is_copy.mean()))
+    (gauged, marked), even, marks = _measures(rows, distinct), np.full(len(distinct), 1 / len(distinct)), []
+    least = max(_COMMON_SHARE * len(distinct), _COMMON_ROWS)
+    for subject, own in marked.items():
+        common = [hashed(mark) for mark, count in Counter(chain(*own)).items() if count >= least]
+        marks.append(marks_of(subject, own, even, sorted(common)))
+    shares = {label: count / len(distinct) for label, count in sorted(Counter(distinct.labels).items())}
+    return SourceProfile(
+        len(distinct), gauges_of(gauged, even, _TAILS), marks, shares, float(is_copy.mean()), []
+    )
+
+
+def _differences(
+    profile: SourceProfile, rows: Rows, sample: Sample, least: Thresholds, may_quote: bool = False
+) -> list[Difference] | None:
+    """Return None if the sample's rows or labels are too few to tell."""
+    weights = sample.balanced(profile.label_shares)
+    if weights.sum() < 0.5 or effective_rows(weights) < FEWEST_ROWS:
+        return None
+    sample, stored = sample.take(weights > 0), {key for each in profile.marks for key in each.shares}
+    found = differences(profile, _measures(rows, sample, stored), weights[weights > 0], least, may_quote)
+    return [each._replace(rows=sample.numbers[each.rows]) for each in found]
+
+
+def _measures(rows: Rows, sample: Sample, stored: Collection[str] = ()) -> Measures:
+    """Images are not measured. `stored` has a profile's hashes, which may be of categories as spelled."""
+    tidy = {CATEGORIES: cache(lambda cell: cell if hashed(cell) in stored else canonical(cell))}
+    measures = input_measures(rows.kind, sample.inputs, [BRIGHTNESS], tidy)
+    for column in [each.column for each in measures.marks if each.column]:
+        # Numbers have no categories. That shows when a column turns from one into the other.
+        measures.marks.setdefault(Subject(FIELD, column), [set()] * len(sample))
+    return measures
 
 
 def _leak(rows: Rows, past: PastData, sample: Sample, may_quote: bool) -> str | None:
     # Among a few labels, an honest word can single one out.
-    if not rows.kind.has_text or balanced(sample, past.rows.label_shares()).sum() < 0.5:
+    if not rows.kind.has_text or sample.balanced(past.rows.label_shares()).sum() < 0.5:
         return None
     texts = map(shortened, rows.gather(sample.numbers, as_read=False).strings())
     leak = leak_in([(text, label) for text, label in zip(texts, sample.labels, strict=True) if label])

@@ -10,11 +10,10 @@ from chunkwise.pipeline.core.errors import listed
 from chunkwise.pipeline.data.rows.labels import is_placeholder, plain_label
 from chunkwise.pipeline.data.rows.split import REPLACED
 from chunkwise.pipeline.data.rows.stored import Rows
-from chunkwise.pipeline.gate.champion import Champion
 from chunkwise.pipeline.gate.checks import FEWEST_TELLING_ROWS, STANDARD_ERRORS, Failed
-from chunkwise.pipeline.metrics.label_sets import Tally
-from chunkwise.pipeline.monitor.profiles import FEWEST_ROWS
-from chunkwise.pipeline.monitor.samples import Quoter, sample_of
+from chunkwise.pipeline.gate.rivals import Champion
+from chunkwise.pipeline.metrics.standard import Tally
+from chunkwise.pipeline.monitor.samples import FEWEST_ROWS, Quoter, sample_of
 from chunkwise.pipeline.targets.label_arrays import has_any
 from chunkwise.pipeline.targets.predictions import Scores
 
@@ -41,14 +40,11 @@ def unreal_labels(champion: Champion, scores: Scores, quoter: Quoter, look_ordin
     lost = is_taken.sum() * scores.correct[~is_own].sum() / max(np.count_nonzero(~is_own & ~is_taken), 1)
     is_learned = 2 * found >= is_own.sum() > 0
     spellings = {plain_label(label) for label in known & set(rows.labels)}
-    if (
-        _rows_of(rows, variants := [each for each in new if plain_label(each) in spellings])
-        >= FEWEST_TELLING_ROWS
-    ):
+    variants = [each for each in new if plain_label(each) in spellings]
+    blanks = list(filter(is_placeholder, new))
+    if _rows_of(rows, variants) >= FEWEST_TELLING_ROWS:
         labels, cause = variants, "are other spellings of known labels"
-    elif (
-        not is_learned and _rows_of(rows, blanks := list(filter(is_placeholder, new))) >= FEWEST_TELLING_ROWS
-    ):
+    elif not is_learned and _rows_of(rows, blanks) >= FEWEST_TELLING_ROWS:
         labels, cause = blanks, "look like missing values"
     elif lost > MOST_TAKEN * len(is_own) and lost - found > STANDARD_ERRORS * math.sqrt(lost + found):
         labels = [
@@ -81,7 +77,7 @@ def look_ordinary(champion: Champion, rows: Rows, labels: list[str]) -> bool:
     if rows.kind.lacks(model.kind):
         return False
     sample = sample_of(rows, _numbers_of(rows, labels))
-    predictions = model.predictions(rows.kind.narrowed(sample.inputs, model.kind.slots))
+    predictions = champion.predictions(rows.kind, sample)
     probabilities = predictions.chances
     excess = probabilities.mean(axis=0) - [shares[label] for label in model.labels]
     leans = excess > np.maximum(

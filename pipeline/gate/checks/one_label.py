@@ -1,12 +1,13 @@
 """The checks of the labels for rows that have one."""
 
 import math
+from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array, effective_rows, is_among
 from chunkwise.pipeline.core.errors import listed
-from chunkwise.pipeline.gate.champion import Champion
 from chunkwise.pipeline.gate.checks import (
     FEWEST_TELLING_ROWS,
     FOLLOWED_SHARE,
@@ -15,15 +16,19 @@ from chunkwise.pipeline.gate.checks import (
     Failed,
 )
 from chunkwise.pipeline.gate.checks.agreement import MOST_SKILL_LOST, STRICT_ERRORS, Answered
-from chunkwise.pipeline.gate.checks.column_changes import column_changes
+from chunkwise.pipeline.gate.rivals import Champion
+from chunkwise.pipeline.kinds.table import CATEGORIES, NUMBERS
+from chunkwise.pipeline.monitor.comparison import are_far
 from chunkwise.pipeline.monitor.known_rows import KnownRows
-from chunkwise.pipeline.monitor.profiles import balanced
 from chunkwise.pipeline.monitor.samples import Quoter, Sample, sample_of
 
 MOST_RELABELLED = 0.1  # of all known rows, unless the champion agrees with the new labels
 MOST_MISLABELLED = 0.03  # likewise, if it agrees with the old ones
 MOST_RELABELLED_OF_A_LABEL = 0.5  # Swapping two of many labels hardly moves the total.
 MOST_ACCURACY_LOST = 0.15
+MOST_ODDS_RATIO_OF_A_VALUE = 4
+_LEAST_SHARE = 0.1  # of the new rows. What a rarer value means may change from one day to the next.
+_COLUMN_ERRORS = 5  # Many values and labels are tried.
 
 
 def relabelled(before: KnownRows, now: KnownRows, numbers: Array, champion: Champion, quoter: Quoter) -> str:
@@ -68,11 +73,11 @@ def _votes(champion: Champion, quoter: Quoter, numbers: Array, kind: str, earlie
     index, votes = rows.index(), np.zeros(2, int)
     if rows.kind.lacks(model.kind):
         return votes
-    sample = sample_of(rows, numbers[~champion.rows.saw({name: index[name][numbers] for name in index})])
+    sample = sample_of(rows, numbers[~champion.rows.saw(index, numbers)])
     if not len(sample):
         return votes
     # Dividing by the shares keeps the commonest label from winning every vote.
-    lifts = model.predictions(rows.kind.narrowed(sample.inputs, model.kind.slots)).chances.astype(np.float64)
+    lifts = champion.predictions(rows.kind, sample).chances.astype(np.float64)
     lifts /= [shares[label] or 1 for label in model.labels]
     column = {label: number for number, label in enumerate(model.labels)}
     for lift, key, new in zip(lifts, index[kind][sample.numbers].tolist(), sample.labels, strict=True):
@@ -87,7 +92,7 @@ def disagreement(answered: Answered, quoter: Quoter) -> Failed:
     elif not quoter.rows.kind.is_plain_text and (message := _skill_lost(answered)):
         rows = answered.worst_rows()
     else:
-        return column_changes(answered, quoter)
+        return _column_changes(answered, quoter)
     return {"new_rows_disagree": f"{message}{quoter.today(rows)}"}
 
 
@@ -103,7 +108,7 @@ def _accuracy_lost(answered: Answered) -> tuple[str, Array] | None:
 
 
 def _label_lost(answered: Answered) -> tuple[str, Array] | None:
-    for label, (right_then, rows_then) in answered.champion.record.recall.items():
+    for label, (right_then, rows_then) in answered.champion.record.unseen_recall.items():
         is_own = answered.sample.labels == label
         rows, right = int(is_own.sum()), int(answered.scores.correct[is_own].sum())
         if rows < FEWEST_TELLING_ROWS or (then := right_then / rows_then) < 0.5 or right / rows > then / 4:
@@ -122,18 +127,14 @@ def _mix_moved(answered: Answered) -> tuple[str, Array] | None:
     """In a season, the inputs change with the labels, so the champion's answers follow the new mix."""
     labels, shares = answered.champion.model.labels, answered.champion.rows.label_shares()
     weights = answered.sample.weights / answered.sample.weights.sum()
-    thens, nows = (
-        np.array([shares[label] for label in labels]),
-        np.bincount(answered.scores.true, weights, len(labels)),
-    )
+    thens = np.array([shares[label] for label in labels])
+    nows = np.bincount(answered.scores.true, weights, len(labels))
     label, rows = int(np.abs(nows - thens).argmax()), effective_rows(weights)
     then, now, answers = thens[label], min(nows[label], 1), weights @ answered.probabilities
     low, high = sorted((then, now))
     # The arcsine steadies the variance, which matters for a rare label.
     is_beyond_chance = 2 * math.sqrt(rows) * (math.asin(high**0.5) - math.asin(low**0.5)) > 5
-    is_large = high * (1 - low) >= MOST_ODDS_RATIO * low * (1 - high) and (
-        len(labels) == 2 or high - low > 0.25
-    )
+    is_large = are_far(then, now, MOST_ODDS_RATIO) and (len(labels) == 2 or high - low > 0.25)
     if not (is_beyond_chance and is_large):
         return None
     # The answers may follow with the label itself, however weakly, or with its neighbours.
@@ -159,11 +160,11 @@ def _skill_lost(answered: Answered) -> str:
     mix = np.bincount(answered.scores.true, weights, len(champion.model.labels))
     given = answered.for_mix(weights)[np.arange(len(weights)), answered.scores.true].clip(1e-4)
     leads = np.log(given / mix[answered.scores.true])
-    mix_then = np.array([each.rows for each in record.recall.values()]) / record.rows
-    baseline = min(record.baseline_loss, float(-mix_then @ np.log(mix_then)))
-    then, now = baseline - record.test.of("log_loss"), float(leads @ weights)
+    mix_then = np.array([each.rows for each in record.unseen_recall.values()]) / record.unseen_rows
+    baseline = min(record.baseline.of("log_loss"), float(-mix_then @ np.log(mix_then)))
+    then, now = baseline - record.judged.of("log_loss"), float(leads @ weights)
     spread = math.sqrt((leads - now) ** 2 @ weights)
-    error = spread * math.sqrt(1 / effective_rows(weights) + 1 / record.rows)
+    error = spread * math.sqrt(1 / effective_rows(weights) + 1 / record.unseen_rows)
     if len(set(answered.scores.true)) < 2 or then - now <= max(
         MOST_SKILL_LOST * then, STANDARD_ERRORS * error
     ):
@@ -176,4 +177,49 @@ def _skill_lost(answered: Answered) -> str:
 
 def usual_mix(sample: Sample, champion: Champion) -> Array:
     """Return weights that give the labels the shares that they had for the champion."""
-    return balanced(sample, champion.rows.label_shares())
+    return sample.balanced(champion.rows.label_shares())
+
+
+def _column_changes(answered: Answered, quoter: Quoter) -> Failed:
+    """Tell whether a column of a table has come to say something else about the label.
+
+    That happens when a join reads a value from after the outcome. Each column still looks as usual by itself,
+    and the champion may even do better on such rows, so no other check need notice.
+    """
+    sample, labels = answered.sample, answered.champion.model.labels
+    weights = sample.weights / sample.weights.mean()
+    expected = answered.for_mix(weights / weights.sum())
+    actual = answered.scores.true[:, None] == np.arange(len(labels))
+    worst, failed = _COLUMN_ERRORS, {}
+    for described, has in _groups(answered, quoter):
+        rows, then, now = weights @ has, (weights * has) @ expected, (weights * has) @ actual
+        errors = np.abs(now - then) / np.sqrt((weights**2 * has) @ (expected * (1 - expected)) + 1)
+        odds = [(count + 0.5) / (rows - count + 0.5) for count in (then, now)]
+        errors[np.maximum(*odds) < MOST_ODDS_RATIO_OF_A_VALUE * np.minimum(*odds)] = 0
+        if errors[label := int(errors.argmax())] > worst:
+            worst = errors[label]
+            failed["column_changed"] = (
+                f"Of the new rows with {described}, {now[label] / rows:.0%} have the label "
+                f"{labels[label]!r}, where the champion expects {then[label] / rows:.0%}. Has the column "
+                f"changed its meaning, or is it filled in after the label is known?"
+                f"{quoter.today(answered.worst_rows(has))}"
+            )
+    return failed
+
+
+def _groups(answered: Answered, quoter: Quoter) -> Iterator[tuple[str, Array]]:
+    """Describe each large group of rows that have a value in common, and mark its rows."""
+    least = _LEAST_SHARE * len(answered.sample)
+    for role, name, cells in quoter.rows.kind.cells_by_column(answered.sample.inputs):
+        if role == CATEGORIES:
+            for value, count in sorted(Counter(cells).items()):
+                if count >= least:
+                    shown = repr(value[:40]) if quoter.may_quote else "one value"
+                    yield f"{shown} in the column {name!r}", np.array(cells, object) == value
+        elif role == NUMBERS:
+            numbers = np.array([float(cell or "nan") for cell in cells])
+            is_empty = np.isnan(numbers)
+            low, high = (0, 0) if is_empty.all() else np.quantile(numbers[~is_empty], (0.25, 0.75))
+            for what, has in (("no", is_empty), ("a low", numbers <= low), ("a high", numbers >= high)):
+                if has.sum() >= least:
+                    yield f"{what} value in the column {name!r}", has

@@ -6,7 +6,6 @@ import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array, is_among
 from chunkwise.pipeline.core.errors import listed
-from chunkwise.pipeline.gate.champion import Champion
 from chunkwise.pipeline.gate.checks import (
     FEWEST_TELLING_ROWS,
     FOLLOWED_SHARE,
@@ -15,6 +14,7 @@ from chunkwise.pipeline.gate.checks import (
     Failed,
 )
 from chunkwise.pipeline.gate.checks.agreement import Answered
+from chunkwise.pipeline.gate.rivals import Champion
 from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.monitor.samples import Quoter, Sample
 from chunkwise.pipeline.targets.label_arrays import indicator
@@ -71,11 +71,8 @@ def _recall_lost(answered: Answered) -> tuple[str, bool] | None:
 
 def _label_moved(answered: Answered) -> tuple[str, Array] | None:
     """In a season a label's share moves, and the champion's answers follow. Here they have not."""
-    labels, shares, rows = (
-        answered.champion.model.labels,
-        answered.champion.rows.label_shares(),
-        len(answered.sample),
-    )
+    labels, shares = answered.champion.model.labels, answered.champion.rows.label_shares()
+    rows = len(answered.sample)
     has_label = indicator(answered.scores.true, len(labels))
     now, expected = has_label.mean(axis=0), answered.probabilities.mean(axis=0)
     then = np.array([shares[label] for label in labels])

@@ -8,18 +8,15 @@ import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.data.rows.split import REPLACED
-from chunkwise.pipeline.gate.champion import Champion, PastData
+from chunkwise.pipeline.gate.assessment import Comparison
 from chunkwise.pipeline.gate.checks import Failed, one_label, several_labels
-from chunkwise.pipeline.gate.checks.agreement import (
-    Answered,
-    flattery,
-    picked_disagreement,
-)
-from chunkwise.pipeline.gate.checks.champion_scores import champion_dropped, collapsed_recalls
+from chunkwise.pipeline.gate.checks.agreement import Answered, flattery, picked_disagreement
 from chunkwise.pipeline.gate.checks.input_changes import NewRows, input_changes
 from chunkwise.pipeline.gate.checks.new_labels import LookOrdinary, look_ordinary, unreal_labels
 from chunkwise.pipeline.gate.checks.row_changes import Relabelled, row_changes
-from chunkwise.pipeline.gate.comparison import Comparison, Tested
+from chunkwise.pipeline.gate.checks.scores import champion_dropped, collapsed_recalls
+from chunkwise.pipeline.gate.comparison import Tested
+from chunkwise.pipeline.gate.rivals import Champion, PastData
 from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.monitor.samples import Quoter, Sample
 from chunkwise.pipeline.targets.label_arrays import has_any, has_several

@@ -10,7 +10,6 @@ from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.core.errors import cut_short
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.kinds.packed import Inputs
-from chunkwise.pipeline.monitor.ascii_words import letter_runs
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.targets.label_arrays import names_of
 from chunkwise.pipeline.targets.predictions import Scores
@@ -46,8 +45,8 @@ def telling_words(model: Classifier, rows: Rows) -> dict[str, list[str]]:
     """
     counts = Counter[str]()
     for text in rows.sample(_SAMPLE_BYTES).strings():
-        counts.update(letter_runs(text) if text.isascii() else set(_WORD.findall(text.lower())))
-    words = sorted(word for word, count in counts.items() if count >= _FEWEST_ROWS and _WORD.fullmatch(word))
+        counts.update(set(_WORD.findall(text.lower())))
+    words = sorted(word for word, count in counts.items() if count >= _FEWEST_ROWS)
     words = sorted(words, key=lambda word: -counts[word])[:_MOST_WORDS]
     ranked: list[tuple[float, int, str]] = []
     of_no_text = model.predictions(model.kind.blank()).ranking

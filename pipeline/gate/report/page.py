@@ -6,17 +6,12 @@ from pathlib import Path
 
 import jinja2
 
-from chunkwise.pipeline.gate.assessment import Validation
-from chunkwise.pipeline.gate.lineage import Lineage
+from chunkwise.pipeline.gate.assessment import Assessment
 from chunkwise.pipeline.gate.report import charts
 from chunkwise.pipeline.gate.verdict import Verdict, explained, paragraphs_of
-from chunkwise.pipeline.metrics.standard import (
-    most_confused,
-    shown,
-    shown_gain,
-    shown_interval,
-)
+from chunkwise.pipeline.metrics.standard import most_confused, shown, shown_gain, shown_interval
 from chunkwise.pipeline.models.history import RoundRecord
+from chunkwise.pipeline.registry.version_files import Lineage
 
 _MOST_CURVE_POINTS = 400
 _FEWEST_BIN_ROWS = 5  # The accuracy of fewer rows is mostly noise.
@@ -26,7 +21,7 @@ def render_report(
     title: str,
     verdict: Verdict,
     lineage: Lineage,
-    validation: Validation,
+    assessment: Assessment,
     rounds: list[RoundRecord],
     seconds: Mapping[str, float],
 ) -> str:
@@ -37,12 +32,12 @@ def render_report(
             title=title,
             verdict=verdict,
             lineage=lineage,
-            validation=validation,
+            assessment=assessment,
             seconds=seconds,
-            warnings=lineage.warnings + validation.warnings(lineage.rows.test),
-            curves=_learning_curves(rounds) | _confidence_curves(validation),
-            confusions=most_confused(validation.confusion),
-            matrix=charts.confusion_matrix(validation.confusion),
+            warnings=lineage.warnings + assessment.warnings(lineage.rows.test),
+            curves=_learning_curves(rounds) | _confidence_curves(assessment),
+            confusions=most_confused(assessment.confusion),
+            matrix=charts.confusion_matrix(assessment.confusion),
             timeline=charts.timeline(rounds),
         )
     )
@@ -90,8 +85,8 @@ def _learning_curves(rounds: list[RoundRecord]) -> dict[str, charts.LineChart]:
     return curves
 
 
-def _confidence_curves(validation: Validation) -> dict[str, charts.LineChart]:
-    calibration, routing = validation.calibration, validation.routing
+def _confidence_curves(assessment: Assessment) -> dict[str, charts.LineChart]:
+    calibration, routing = assessment.calibration, assessment.routing
     bins = [(each.confidence, each.accuracy) for each in calibration.bins if each.rows >= _FEWEST_BIN_ROWS]
     lowest = min([0.5, *(confidence for confidence, _ in bins)])
     precision = {"test rows": calibration.precision_by_share}

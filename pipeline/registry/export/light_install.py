@@ -48,7 +48,7 @@ CMD ["chunkwise", "serve", ".", "--host", "0.0.0.0", "--port", "8000"]
 def libraries_for(description: ModelDescription) -> list[str]:
     own = [*model_entry(description.kind).packages, *(["pillow"] if description.columns.image else [])]
     if description.encoders:
-        own += ["onnxruntime"] + ["tokenizers"] * (not description.columns.image)
+        own += ["onnxruntime"] if description.columns.image else ["onnxruntime", "tokenizers"]
     return sorted({*_TO_PREDICT, *_TO_READ_FILES, *_TO_SERVE, *own})
 
 

@@ -7,10 +7,11 @@ from pathlib import Path
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.predict import DESCRIPTION, encoder_file_name
 from chunkwise.pipeline.predict.folder import description_json, load_folder, read_description
-from chunkwise.pipeline.registry.drift_files import BASELINE, baseline_file
+from chunkwise.pipeline.registry import Version
+from chunkwise.pipeline.registry.drift_files import PROFILE, profile_file
 from chunkwise.pipeline.registry.export.light_install import add_light_install
 from chunkwise.pipeline.registry.export.mlflow_flavour import add_mlflow_flavour
-from chunkwise.pipeline.registry.versions import MODEL_FOLDER, Registry, Version
+from chunkwise.pipeline.registry.versions import MODEL_FOLDER, Registry
 from chunkwise.pipeline.store.durable import move_into_place
 
 
@@ -26,8 +27,8 @@ def export_version(registry: Registry, version: Version, target: Path) -> None:
         locate = registry.locator(version)
         for each in read_description(copy / DESCRIPTION).encoders:
             shutil.copyfile(locate(name := encoder_file_name(each.digest)), copy / name)
-        if baseline := baseline_file(registry, version):
-            shutil.copyfile(baseline, copy / BASELINE)
+        if profile := profile_file(registry, version):
+            shutil.copyfile(profile, copy / PROFILE)
         model = load_folder(copy, version.name, version.number)  # Loading also checks the copy.
         (copy / DESCRIPTION).write_bytes(description_json(model.description))
         add_mlflow_flavour(copy, model)

@@ -1,0 +1,187 @@
+"""Finds the versions that a new model is judged beside, and what the gate knows of them."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.data.rows.label_map import LabelMap
+from chunkwise.pipeline.data.rows.leaks import LEAK_WARNING
+from chunkwise.pipeline.gate.assessment import Assessment, Recall
+from chunkwise.pipeline.gate.checks import CALLER_CHECKS
+from chunkwise.pipeline.gate.class_weights import as_judged
+from chunkwise.pipeline.gate.verdict import KEPT
+from chunkwise.pipeline.kinds.encoder import Embedder
+from chunkwise.pipeline.kinds.kind import InputKind
+from chunkwise.pipeline.monitor.known_rows import KnownRows
+from chunkwise.pipeline.monitor.profiles import SourceProfile
+from chunkwise.pipeline.monitor.samples import Sample
+from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.predict.folder import load_files, tested_twin
+from chunkwise.pipeline.registry import Version, Versions
+from chunkwise.pipeline.registry.version_files import (
+    picked_keys,
+    read_known_rows,
+    read_lineage,
+    read_reference,
+    read_validation,
+)
+from chunkwise.pipeline.search.candidates import Refit
+from chunkwise.pipeline.targets.predictions import Predictions
+
+_PRIOR_ROWS = 2  # A label's recorded recall is drawn towards the overall one by this many rows.
+_MOST_SUSPECT_CHAMPIONS = 7  # A change that has lasted longer is the new normal, and its undoing is held.
+
+
+@dataclass(frozen=True)
+class PastData:
+    """The data that a version was made from."""
+
+    version: int
+    rows: KnownRows
+    profile: SourceProfile | None  # The first release stored none.
+    has_leak: bool
+    label_map: LabelMap  # that it was trained under
+
+
+@dataclass(frozen=True)
+class Champion(PastData):
+    model: Classifier
+    record: Assessment  # of how it did on its own test rows
+    reference: Sample | None  # its test rows as they were, if it was allowed to store texts
+    refit: Refit | None
+    mapped_labels: list[str] = field(default_factory=list)  # those of its labels that today's map changes
+
+    def predictions(self, kind: InputKind, sample: Sample) -> Predictions:
+        """The sample is of that kind, which may have more columns than the champion reads."""
+        return self.model.predictions(kind.narrowed(sample.inputs, self.model.kind.slots))
+
+    def expected_recall(self, shares: Array, actual: float, rows: float) -> tuple[float, float]:
+        """Return the recall that its record predicts where its labels have these shares. Also return the
+        standard error between that and the `actual` recall on so many rows."""
+        recall = self.record.unseen_recall
+        overall = sum(each.right for each in recall.values()) / self.record.unseen_rows
+        right, tested = np.array([recall.get(label, Recall(0, 0)) for label in self.model.labels]).T
+        expected = float(shares @ ((right + _PRIOR_ROWS * overall) / (tested + _PRIOR_ROWS)))
+        middle = (actual + expected) / 2
+        variance = middle * (1 - middle) * (1 / rows + shares**2 @ (1 / (tested + 1)))
+        return expected, math.sqrt(max(variance, 0))
+
+
+class Trusted(NamedTuple):
+    """The last champion before the data became suspect."""
+
+    champion: Champion
+    is_just_before: bool  # If not, champions have since been promoted as usual.
+
+
+@dataclass(frozen=True)
+class Rivals:
+    champion: Champion
+    last_sound: PastData | None  # the newest version that lost to it without being held
+    accepted: frozenset[str]  # the checks that a person waived for versions that then lost to it
+    trusted: Callable[[], Trusted | None]  # It loads a model, so it is called only if something is wrong.
+    picked: Array  # the keys of the rows that `suggest` has picked, with any version of this name
+
+
+def rivals_of(
+    registry: Versions, name: str, judged: Version | None, embedders: Mapping[str, Embedder]
+) -> Rivals | None:
+    """Return None if there is no champion. `judged` is the new model's version, if it has one already."""
+    if not (champion := registry.aliased(name)):
+        return None
+
+    def trusted() -> Trusted | None:
+        line, is_direct = _line_to_trusted(registry, champion)
+        return Trusted(_champion(registry, line[-1], embedders), is_direct) if line else None
+
+    versions = registry.versions(name)
+    sound = _sound_since(registry, champion, [each for each in versions if each != judged])
+    return Rivals(
+        _champion(registry, champion, embedders),
+        _past_data(registry, sound[-1][0]) if sound else None,
+        frozenset(check for _, assessment in sound for check in assessment.data_changes),
+        trusted,
+        picked_keys(registry, versions),
+    )
+
+
+def remembered_beside(registry: Versions, champion: Version) -> list[Version]:
+    """Return the other versions that `rivals_of` needs while this one is champion."""
+    sound = _sound_since(registry, champion, registry.versions(champion.name))
+    accepted = {check: version for version, assessment in sound for check in assessment.data_changes}
+    return [*_line_to_trusted(registry, champion)[0], *accepted.values(), *(each[0] for each in sound[-1:])]
+
+
+def load_tested(registry: Versions, version: Version, embedders: Mapping[str, Embedder]) -> Classifier:
+    """Load the model that the gate goes by. That is the version's own, unless it has seen its test rows."""
+    locate = registry.locator(version)
+    return load_files(
+        tested_twin(locate) if version.is_refit else locate, version.name, version.number, embedders
+    )
+
+
+def _past_data(registry: Versions, version: Version) -> PastData:
+    lineage, stored = read_lineage(registry, version), read_validation(registry, version, Assessment)
+    rows, profile = (
+        read_known_rows(registry, version),
+        stored.profile.converted() if stored.profile else stored.inputs,
+    )
+    has_leak = any(each.startswith(LEAK_WARNING) for each in lineage.warnings)
+    return PastData(version.number, rows, profile, has_leak, LabelMap(lineage.label_map))
+
+
+def _champion(registry: Versions, version: Version, embedders: Mapping[str, Embedder]) -> Champion:
+    lineage, past = read_lineage(registry, version), _past_data(registry, version)
+    return Champion(
+        **vars(past),
+        model=as_judged(load_tested(registry, version, embedders), lineage, past.rows),
+        record=read_validation(registry, version, Assessment),
+        reference=read_reference(registry, version, lineage.row_labels),
+        refit=lineage.refit,
+    )
+
+
+def _sound_since(
+    registry: Versions, champion: Version, versions: list[Version]
+) -> list[tuple[Version, Assessment]]:
+    # A later version that was promoted has been rolled back, so its data vouches for nothing.
+    later = [each for each in versions if each.number > champion.number and each.outcome == KEPT]
+    kept = [(each, read_validation(registry, each, Assessment)) for each in later]
+    return [
+        (each, own) for each, own in kept if not own.comparison or own.comparison.version == champion.number
+    ]
+
+
+def _line_to_trusted(registry: Versions, champion: Version) -> tuple[list[Version], bool]:
+    """Return the champions back to the last one before suspect data, or none if no data was suspect. Tell
+    also whether today's champion was the one to bring that data in."""
+    line: list[Version] = []
+    version: Version | None = champion
+    while version and len(line) < _MOST_SUSPECT_CHAMPIONS:
+        if (assessment := read_validation(registry, version, Assessment)).mending:
+            break
+        line.append(version)
+        nights = len(line)
+        while earlier := _overridden_beside(registry, line[-1]):
+            line.append(earlier)
+        if len(line) > nights:
+            return line, nights == 1
+        version = _predecessor(registry, version, assessment)
+    return [], False
+
+
+def _predecessor(registry: Versions, version: Version, assessment: Assessment) -> Version | None:
+    comparison = assessment.comparison
+    is_earlier = comparison and comparison.version < version.number
+    return registry.version(version.name, comparison.version) if comparison and is_earlier else None
+
+
+def _overridden_beside(registry: Versions, version: Version) -> Version | None:
+    """If this version's data was suspect, return the champion beside which it was so."""
+    assessment = read_validation(registry, version, Assessment)
+    is_suspect = assessment.data_changes.keys() - CALLER_CHECKS and not assessment.mending
+    return _predecessor(registry, version, assessment) if is_suspect else None

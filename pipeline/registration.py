@@ -1,0 +1,149 @@
+"""The register step: stores a candidate, and carries out the gate's verdict. It is safe to repeat."""
+
+import shutil
+
+from msgspec import structs
+
+from chunkwise.pipeline.core.environment import temporary_folder
+from chunkwise.pipeline.core.errors import InputError, TransientError
+from chunkwise.pipeline.core.records import from_json, to_json, to_versioned_json
+from chunkwise.pipeline.gate import reruns
+from chunkwise.pipeline.gate.assessment import Assessment
+from chunkwise.pipeline.gate.checks.scores import reference_of
+from chunkwise.pipeline.gate.judging import Candidate, judge
+from chunkwise.pipeline.gate.report.page import render_report
+from chunkwise.pipeline.gate.verdict import PROMOTED, Verdict, decide
+from chunkwise.pipeline.models.history import ROUNDS, RoundRecord
+from chunkwise.pipeline.monitor.known_rows import KnownRows
+from chunkwise.pipeline.monitor.ordinary import ordinary_rows_of, traffic_profile_of
+from chunkwise.pipeline.predict import DESCRIPTION, WEIGHTS
+from chunkwise.pipeline.predict.folder import load_files, tested_twin
+from chunkwise.pipeline.predict.work_folder import in_work_folder
+from chunkwise.pipeline.registry import CHAMPION, GATE, Version, champions, connection, version_files
+from chunkwise.pipeline.registry.drift_files import HAS_PROFILE, write_profile
+from chunkwise.pipeline.registry.encoder_files import store_encoder
+from chunkwise.pipeline.registry.examples import write_examples
+from chunkwise.pipeline.registry.export.mlflow_flavour import add_mlflow_flavour
+from chunkwise.pipeline.registry.pruning import remove_unfinished_runs, remove_versions
+from chunkwise.pipeline.registry.versions import MODEL_FOLDER, Registry
+from chunkwise.pipeline.run import Run
+from chunkwise.pipeline.settings import Settings
+from chunkwise.pipeline.store import cached, files
+
+
+def stores_rows(settings: Settings) -> bool:
+    """Other people can read a registry that is not the embedded one, so it gets rows only on request."""
+    return connection.is_embedded() if settings.report_examples is None else settings.report_examples
+
+
+def settled_assessment(run: Run[Settings], version: Version | None) -> Assessment | None:
+    """Return what the gate found of this version, if its verdict still stands."""
+    registry = run.registry
+    if version and reruns.is_settled(registry, version, champions.history(registry, run.name), run.settings):
+        return version_files.read_validation(registry, version, Assessment)
+    return None
+
+
+def register(
+    run: Run[Settings], candidate: Candidate, assessment: Assessment, run_id: str
+) -> tuple[Version, Verdict, Assessment]:
+    """The caller holds the promotion lock."""
+    registry, settings = run.registry, run.settings
+    version = reruns.registered(registry, run.name, candidate.lineage.training_key)
+    age = candidate.data_age(registry) if settings.max_data_age else None
+    if version and (settled := settled_assessment(run, version)):
+        if version.outcome is None:  # An attempt moved the alias, and died before it tagged the outcome.
+            if CHAMPION in version.aliases:
+                champions.make_champion(registry, version, GATE)
+            verdict = Verdict(PROMOTED, version.tags.get("reason", "It was made champion."))
+            registry.tag(version, {"judged_by": run_id, **reruns.verdict_tags(verdict)})
+        elif version.tags.get("judged_by") == run_id:  # This is a retry whose answer was lost.
+            verdict = reruns.recorded_verdict(version)
+        else:
+            history = champions.history(registry, run.name)
+            verdict = reruns.standing_verdict(version, history, settled, settings, age)
+        return version, verdict, settled
+
+    if not reruns.is_beside_champion(registry, run.name, assessment):  # Another run has promoted meanwhile.
+        assessment = judge(registry, candidate, settings, stores_rows(settings))
+    verdict = decide(assessment, settings, age)
+    if version:
+        content = to_versioned_json(assessment, version_files.VALIDATION_FORMAT)
+        registry.add_file(version, version_files.VALIDATION, content)
+    version = version or _add_version(registry, candidate, assessment, run_id, stores_rows(settings))
+    registry.add_file(version, version_files.REPORT, report_of(run, candidate, version, verdict, assessment))
+    registry.tag(version, {"reason": verdict.reason, "judged_by": run_id})
+    if verdict.outcome == PROMOTED:
+        _promote(registry, version, is_replaceable=bool(candidate.folder))
+    registry.tag(version, reruns.verdict_tags(verdict) | {"gate": reruns.settings_tag(settings)})
+    return version, verdict, assessment
+
+
+def report_of(
+    run: Run[Settings], candidate: Candidate, version: Version, verdict: Verdict, assessment: Assessment
+) -> bytes:
+    if candidate.folder:
+        path, seconds = cached.local_path(f"{candidate.folder}/{ROUNDS}"), run.seconds
+    else:  # The times of a rerun say nothing of this model.
+        path, seconds = run.registry.fetch(version, ROUNDS), {}
+    rounds = [from_json(line, RoundRecord) for line in path.read_bytes().splitlines()]
+    shown = assessment if stores_rows(run.settings) else structs.replace(assessment, examples=None)
+    return render_report(str(version), verdict, candidate.lineage, shown, rounds, seconds).encode()
+
+
+def _promote(registry: Registry, version: Version, is_replaceable: bool) -> None:
+    try:
+        champions.make_champion(registry, version, GATE)
+    except InputError as error:
+        if not is_replaceable:
+            raise
+        remove_versions(registry, version.name, [version])  # Otherwise every rerun would meet it again.
+        raise TransientError(f"{version} did not load from the registry, and was removed. {error}") from error
+
+
+def _add_version(
+    registry: Registry, candidate: Candidate, assessment: Assessment, run_id: str, stores_texts: bool
+) -> Version:
+    remove_unfinished_runs(registry, candidate.name)
+    lineage = structs.replace(candidate.lineage, prefect_flow_run_id=run_id)
+    metrics = {
+        f"test_{name}": value for name, value in assessment.test.by_name().items() if value is not None
+    }
+    metrics["baseline_accuracy"] = assessment.baseline.accuracy
+    metrics |= {f"{side}_rows": count for side, count in lineage.rows.by_side().items()}
+    tags = {
+        "fingerprint": lineage.fingerprint,
+        "weights_sha256": lineage.weights_sha256,
+        "prefect_flow_run_id": run_id,
+        "training_key": lineage.training_key,
+        "test": to_json(assessment.test).decode(),
+    }
+    if lineage.refit:
+        tags["refit"] = "true"
+    assert candidate.folder
+    locate = in_work_folder(candidate.folder)
+    with temporary_folder() as scratch:
+        model = scratch / MODEL_FOLDER
+        model.mkdir()
+        for name in files.listing(candidate.folder):
+            if name.endswith(".onnx"):
+                store_encoder(registry, locate(name), name)
+            else:
+                shutil.copyfile(locate(name), (model if name in (DESCRIPTION, WEIGHTS) else scratch) / name)
+        known = KnownRows.of(candidate.rows)
+        version_files.write_version_files(scratch, lineage, known, assessment)
+        embedders = candidate.embedders()
+        loaded, rows = load_files(locate, embedders=embedders), candidate.rows
+        add_mlflow_flavour(model, loaded, declares_inputs=connection.is_unity_catalog())
+        twin = load_files(tested_twin(locate), embedders=embedders) if lineage.refit else None
+        encoders = loaded.description.encoders
+        is_tuned = bool(encoders) and encoders[0].digest not in embedders
+        if ordinary := ordinary_rows_of(loaded, rows, known):
+            unsteady = assessment.inputs.unsteady if assessment.inputs else []
+            write_profile(scratch, traffic_profile_of(loaded, ordinary, twin, is_tuned, unsteady))
+            tags[HAS_PROFILE] = str(len(ordinary.inputs))
+        if stores_texts:
+            tags |= version_files.write_reference(scratch, reference_of(rows, known), rows)
+        if stores_texts and encoders:
+            tags |= write_examples(scratch, loaded, rows, bool(twin), not is_tuned)
+        return registry.add_version(candidate.name, scratch, tags, lineage.settings, metrics)
