@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from msgspec import structs
@@ -11,9 +12,9 @@ from chunkwise.pipeline.core.arrays import Array, Arrays
 from chunkwise.pipeline.core.intervals import Interval
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.gate.assessment import Comparison, Recall
-from chunkwise.pipeline.gate.class_weights import as_judged
-from chunkwise.pipeline.gate.rivals import Champion, Rivals
+from chunkwise.pipeline.gate.rivals import Champion
 from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.metrics.calibration import Routing
 from chunkwise.pipeline.metrics.scores import score
 from chunkwise.pipeline.metrics.standard import Gain, Tally, metrics_of
 from chunkwise.pipeline.metrics.uncertainty import paired_gain
@@ -29,36 +30,25 @@ FEWEST_FAIR_ROWS = 30  # Fewer are enough only if they are at least half of the 
 class Tested:
     """The new model on today's test rows, among which a flood of copies counts once."""
 
-    model: Classifier
+    model: Classifier  # without any class weights in its probabilities
+    lineage: Lineage
     rows: Rows
     known: KnownRows
     numbers: Array
-    index: Arrays  # their part of it
     scores: Scores
-    is_picked: Array  # for all rows: whether `suggest` chose it, for being hard
+    routing: Routing | None
+    metric: str  # that the gate goes by
+    interval: Interval  # of its score by that
+    picked: Array  # the keys of the rows that `suggest` chose, for being hard
 
-    @classmethod
-    def of(
-        cls,
-        model: Classifier,
-        lineage: Lineage,
-        rows: Rows,
-        numbers: Array,
-        scores: Scores,
-        rivals: Rivals | None,
-    ) -> "Tested":
-        whole, known = rows.index(), KnownRows.of(rows)
-        index = {name: array[numbers] for name, array in whole.items()}
-        is_picked = np.isin(whole["keys"], rivals.picked if rivals else [])
-        model = as_judged(model, lineage, known)
-        if lineage.is_balanced:
-            scores = score(model, rows.inputs_of(numbers), scores.true, rows.labels, weights=scores.weight)
-        return cls(model, rows, known, numbers, index, scores, is_picked)
+    @cached_property
+    def index(self) -> Arrays:
+        return {name: array[self.numbers] for name, array in self.rows.index().items()}
 
     @property
     def is_typical(self) -> Array:
         """Tell for each test row whether a record of recalls applies to it."""
-        return np.asarray(~self.is_picked[self.numbers])
+        return ~np.isin(self.index["keys"], self.picked)
 
 
 def recall_counts(scores: Scores, labels: list[str]) -> dict[str, Recall]:
@@ -70,10 +60,10 @@ def recall_counts(scores: Scores, labels: list[str]) -> dict[str, Recall]:
     }
 
 
-def compare(tested: Tested, champion: Champion, metric: str) -> Comparison:
+def compare(tested: Tested, champion: Champion) -> Comparison:
     """With too few fair rows, the result has no `gain`."""
     model, rows, scores = tested.model, tested.rows, tested.scores
-    numbers, test = tested.numbers, tested.index
+    numbers, test, metric = tested.numbers, tested.index, tested.metric
     labels = rows.labels + sorted(set(champion.model.labels) - set(rows.labels))
     shared = set(model.labels) & set(champion.model.labels)
     ours, theirs = rows.kind, champion.model.kind

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import NamedTuple
 
 import numpy as np
 from msgspec import structs
@@ -15,25 +14,24 @@ from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.rows.split import TEST, TRAIN
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.encoders.embeddings import CachedEmbedder, Embeddings
-from chunkwise.pipeline.gate.assessment import Assessment, Baseline, Comparison, Mending
-from chunkwise.pipeline.gate.checks import CALLER_CHECKS, Failed
-from chunkwise.pipeline.gate.checks.callers import caller_changes, routing_drawback
-from chunkwise.pipeline.gate.checks.input_changes import NewRows, continued_profile, todays_profile
-from chunkwise.pipeline.gate.checks.scores import reference_harm, refit_changes
-from chunkwise.pipeline.gate.checks.suspicions import suspicions_of
-from chunkwise.pipeline.gate.comparison import Tested, by_record, compare, recall_counts
+from chunkwise.pipeline.gate.assessment import Assessment, Baseline, Mending
+from chunkwise.pipeline.gate.checks import CALLER_CHECKS
+from chunkwise.pipeline.gate.checks.input_changes import continued_profile, todays_profile
+from chunkwise.pipeline.gate.checks.suspicions import Judgement, judged_beside
+from chunkwise.pipeline.gate.class_weights import as_judged
+from chunkwise.pipeline.gate.comparison import Tested, recall_counts
 from chunkwise.pipeline.gate.copies import without_copies
 from chunkwise.pipeline.gate.mapping import map_for, mapped_rivals
 from chunkwise.pipeline.gate.report.examples import Examples, confident_mistakes, telling_words
 from chunkwise.pipeline.gate.reruns import registered
-from chunkwise.pipeline.gate.rivals import Champion, PastData, Rivals, Trusted, load_tested, rivals_of
+from chunkwise.pipeline.gate.rivals import Champion, Rivals, Trusted, load_tested, rivals_of
 from chunkwise.pipeline.gate.settings import GateSettings
 from chunkwise.pipeline.kinds.encoder import Embedder
 from chunkwise.pipeline.metrics.calibration import calibration_of, routing_of, scope_scores
 from chunkwise.pipeline.metrics.scores import score
 from chunkwise.pipeline.metrics.standard import confusion_of, label_metrics, metrics_of
 from chunkwise.pipeline.metrics.uncertainty import gain_and_error, intervals_of, paired_gain
-from chunkwise.pipeline.monitor.profiles import SourceProfile
+from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.monitor.samples import Quoter
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.folder import load_files, tested_twin
@@ -74,24 +72,6 @@ class Candidate:
         return time.time() - min(moments) if moments else None
 
 
-class _TestScores(NamedTuple):
-    """What needs no champion. On large data, the workers find it side by side."""
-
-    numbers: Array  # of the test rows, among which a flood of copies counts once
-    scores: Scores  # on those
-    profile: SourceProfile
-    words: dict[str, list[str]] | None  # None if the report may quote no text
-
-
-@dataclass(frozen=True)
-class _Judgement:
-    comparison: Comparison
-    failed: Failed
-    drawback: str
-    new_rows: NewRows
-    profile: SourceProfile | None  # of the newest data that today's continues
-
-
 def judge(
     registry: Versions,
     candidate: Candidate,
@@ -109,12 +89,43 @@ def judge(
         load = partial(load_tested, registry, version, embedders)
     load_once = cache(load)
     if workers and candidate.folder and len(rows.part_rows) > 1:  # The workers lack the registry.
-        scoring = _submit_scoring(load, rows, may_quote, workers)
+        tasks = _submit_scoring(load, rows, may_quote, workers)
     else:
-        scoring = _submit_scoring(load_once, rows, may_quote, workers := InProcess())
+        tasks = _submit_scoring(load_once, rows, may_quote, workers := InProcess())
     model, rivals = load_once(), rivals_of(registry, candidate.name, version, embedders)
-    [scored] = workers.gather([scoring])
-    return _assess(model, rows, scored, settings, rivals, lineage, may_quote)
+    *parts, words, profile, numbers = workers.gather(tasks)
+    scores = Scores.join(parts).take(np.searchsorted(_test_rows(rows), numbers))
+
+    metric, known = _metric_for(rows, settings, lineage), KnownRows.of(rows)
+    metrics, routing = metrics_of(scores, len(model.labels)), routing_of(model, scores)
+    intervals, plain, fair = intervals_of(scores, metrics), as_judged(model, lineage, known), scores
+    if lineage.is_balanced:
+        fair = score(plain, rows.inputs_of(numbers), scores.true, rows.labels, weights=scores.weight)
+    picked = rivals.picked if rivals else np.empty(0, np.uint64)
+    tested = Tested(plain, lineage, rows, known, numbers, fair, routing, metric, intervals[metric], picked)
+    judged, mending = None, None
+    if rivals:
+        judged, mending = _judged_beside_rivals(tested, rivals, settings.tolerance, Quoter(rows, may_quote))
+    return Assessment(
+        metric=metric,
+        test=metrics,
+        intervals=intervals,
+        per_label=label_metrics(scores, rows.labels),
+        confusion=confusion_of(scores, rows.labels),
+        unseen_recall=recall_counts(scores.take(tested.is_typical & ~known.saw(tested.index)), rows.labels),
+        baseline=_baseline(tested),
+        comparison=judged.comparison if judged else None,
+        data_changes=judged.failed if judged else {},
+        calibration=calibration_of(scores),
+        routing=routing,
+        examples=Examples(words, confident_mistakes(scores, numbers, rows)) if may_quote else None,
+        copies=rows.counts.test - len(numbers),
+        inputs=continued_profile(profile, rows, judged.new_rows, judged.profile) if judged else profile,
+        mending=mending,
+        drawback=judged.drawback if judged else "",
+        scope=scope_scores(model, scores, rows.labels),
+        unweighted=metrics_of(fair, len(model.labels)) if lineage.is_balanced else None,
+    )
 
 
 def _embedders_of(embeddings: Iterable[Embeddings]) -> dict[str, Embedder]:
@@ -127,115 +138,35 @@ def _load_trained(folder: str, is_refit: bool, embeddings: Iterable[Embeddings])
     return load_files(tested_twin(locate) if is_refit else locate, embedders=_embedders_of(embeddings))
 
 
-def _submit_scoring(load: _Loader, rows: Rows, may_quote: bool, executor: Executor) -> Handle:
+def _submit_scoring(load: _Loader, rows: Rows, may_quote: bool, executor: Executor) -> list[Handle]:
+    """Start what needs no champion. On large data, the workers do it side by side."""
     test_parts = len(rows.part_rows) * rows.counts.test // rows.counts.total
     tasks = min(even_task_count(test_parts, _PARTS_A_TASK) or 1, _MOST_TASKS, rows.counts.test)
-    scores = [executor.submit("test-model", _score, load, rows, task, tasks) for task in range(tasks)]
-    # The short tasks come last, to fill the gaps.
-    words = executor.submit("find-words", _words, load, rows) if may_quote else None
-    profile = executor.submit("profile-rows", todays_profile, rows)
-    counted = executor.submit("find-copies", _counted_rows, rows)
-    return executor.submit("join-scores", _joined, counted, scores, profile, words)
+    return [
+        *(executor.submit("test-model", _score, load, rows, task, tasks) for task in range(tasks)),
+        # The short tasks come last, to fill the gaps.
+        executor.submit("find-words", _words, load, rows, may_quote),
+        executor.submit("profile-rows", todays_profile, rows),
+        executor.submit("find-copies", _counted_rows, rows),
+    ]
 
 
 def _test_rows(rows: Rows) -> Array:
     return np.flatnonzero(rows.index()["sides"] == TEST)
 
 
-def _counted_rows(rows: Rows) -> tuple[Array, Array]:
-    """Return the numbers of the test rows that count, and their positions among all test rows."""
-    counted = without_copies(rows, every := _test_rows(rows))
-    return counted, np.searchsorted(every, counted)
+def _counted_rows(rows: Rows) -> Array:
+    return without_copies(rows, _test_rows(rows))
 
 
-def _words(load: _Loader, rows: Rows) -> dict[str, list[str]]:
-    return telling_words(load(), rows) if rows.kind.is_plain_text else {}
+def _words(load: _Loader, rows: Rows, may_quote: bool) -> dict[str, list[str]]:
+    return telling_words(load(), rows) if may_quote and rows.kind.is_plain_text else {}
 
 
 def _score(load: _Loader, rows: Rows, task: int, tasks: int) -> Scores:
     numbers, index = np.array_split(_test_rows(rows), tasks)[task], rows.index()
     weights = index["weights"][numbers] if "weights" in index else None
     return score(load(), rows.inputs_of(numbers), index["labels"][numbers], rows.labels, weights=weights)
-
-
-def _joined(
-    counted: tuple[Array, Array],
-    scores: list[Scores],
-    profile: SourceProfile,
-    words: dict[str, list[str]] | None,
-) -> _TestScores:
-    return _TestScores(counted[0], Scores.join(scores).take(counted[1]), profile, words)
-
-
-def _assess(
-    model: Classifier,
-    rows: Rows,
-    scored: _TestScores,
-    settings: GateSettings,
-    rivals: Rivals | None,
-    lineage: Lineage,
-    may_quote: bool,
-) -> Assessment:
-    metric = _metric_for(rows, settings, lineage)
-    if rivals and not rows.kind.is_comparable_to(rivals.champion.model.kind):
-        raise InputError(
-            f"The champion of this name does not take {rows.kind.name}s. Give this model another --name."
-        )
-    tested = Tested.of(model, lineage, rows, scored.numbers, scored.scores, rivals)
-    rivals = rivals and mapped_rivals(rivals, map_for(rivals.champion, rows))
-    scores, routing = scored.scores, routing_of(model, scored.scores)
-    metrics = metrics_of(scores, len(model.labels))
-    intervals, quoter = intervals_of(scores, metrics), Quoter(rows, may_quote)
-
-    def judged_beside(champion: Champion, last_sound: PastData | None) -> _Judgement:
-        comparison = compare(tested, champion, metric)
-        found = suspicions_of(tested, comparison, champion, last_sound, quoter)
-        if found.are_rows_rewritten:
-            comparison = by_record(comparison, champion, intervals[metric])
-        failed = found.failed | refit_changes(lineage.refit, model.labels, champion.refit)
-        if not failed and comparison.passes(settings.tolerance):
-            failed = reference_harm(tested.model, champion, metric, settings.tolerance, quoter)
-        failed |= caller_changes(model, routing, champion)
-        drawback = routing_drawback(routing, champion)
-        return _Judgement(comparison, failed, drawback, found.new_rows, (last_sound or champion).profile)
-
-    judged, mending = None, None
-    if rivals:
-        judged = _without_accepted(judged_beside(rivals.champion, rivals.last_sound), rivals, rows)
-        if (judged.failed or judged.drawback) and (trusted := rivals.trusted()):
-            earlier = judged_beside(trusted.champion, None)
-            if mending := _mending(tested, judged, earlier, rivals.champion, trusted):
-                judged = replace(earlier, comparison=judged.comparison)
-
-    baseline = rows.target.score_baseline(scores.true, scores.weight, _training_shares(rows))
-    confusion, profile, words = confusion_of(scores, rows.labels), scored.profile, scored.words
-    return Assessment(
-        metric=metric,
-        test=metrics,
-        intervals=intervals,
-        per_label=label_metrics(scores, rows.labels),
-        confusion=confusion,
-        unseen_recall=recall_counts(
-            scores.take(tested.is_typical & ~tested.known.saw(tested.index)), rows.labels
-        ),
-        baseline=Baseline(
-            rows.labels[baseline.predicted.flat[0]],
-            paired_gain(metric, tested.scores, baseline),
-            gain_and_error(metric, tested.scores, baseline)[1],
-            **structs.asdict(metrics_of(baseline)),
-        ),
-        comparison=judged.comparison if judged else None,
-        data_changes=judged.failed if judged else {},
-        calibration=calibration_of(scores),
-        routing=routing,
-        examples=None if words is None else Examples(words, confident_mistakes(scores, tested.numbers, rows)),
-        copies=rows.counts.test - len(tested.numbers),
-        inputs=continued_profile(profile, rows, judged.new_rows, judged.profile) if judged else profile,
-        mending=mending,
-        drawback=judged.drawback if judged else "",
-        scope=scope_scores(model, scores, rows.labels),
-        unweighted=metrics_of(tested.scores, len(model.labels)) if lineage.is_balanced else None,
-    )
 
 
 def _metric_for(rows: Rows, settings: GateSettings, lineage: Lineage) -> str:
@@ -248,14 +179,35 @@ def _metric_for(rows: Rows, settings: GateSettings, lineage: Lineage) -> str:
     return rows.target.default_metric
 
 
-def _training_shares(rows: Rows) -> Array:
-    index = rows.index()
+def _baseline(tested: Tested) -> Baseline:
+    rows, scores, index = tested.rows, tested.scores, tested.rows.index()
     is_trained = index["sides"] == TRAIN
     weights = index["weights"][is_trained] if "weights" in index else None
-    return shares_of(index["labels"][is_trained], len(rows.labels), weights)
+    shares = shares_of(index["labels"][is_trained], len(rows.labels), weights)
+    own = rows.target.score_baseline(scores.true, scores.weight, shares)
+    gain, error = paired_gain(tested.metric, scores, own), gain_and_error(tested.metric, scores, own)[1]
+    return Baseline(rows.labels[own.predicted.flat[0]], gain, error, **structs.asdict(metrics_of(own)))
 
 
-def _without_accepted(judged: _Judgement, rivals: Rivals, rows: Rows) -> _Judgement:
+def _judged_beside_rivals(
+    tested: Tested, rivals: Rivals, tolerance: float, quoter: Quoter
+) -> tuple[Judgement, Mending | None]:
+    rows = tested.rows
+    if not rows.kind.is_comparable_to(rivals.champion.model.kind):
+        raise InputError(
+            f"The champion of this name does not take {rows.kind.name}s. Give this model another --name."
+        )
+    rivals = mapped_rivals(rivals, map_for(rivals.champion, rows))
+    judged = judged_beside(tested, rivals.champion, rivals.last_sound, tolerance, quoter)
+    judged = _without_accepted(judged, rivals, rows)
+    if (judged.failed or judged.drawback) and (trusted := rivals.trusted()):
+        earlier = judged_beside(tested, trusted.champion, None, tolerance, quoter)
+        if mending := _mending(tested, judged, earlier, rivals.champion, trusted):
+            return replace(earlier, comparison=judged.comparison), mending
+    return judged, None
+
+
+def _without_accepted(judged: Judgement, rivals: Rivals, rows: Rows) -> Judgement:
     """The checks of the rows compare with the last sound version themselves. These others do not."""
     settled = rivals.accepted & CALLER_CHECKS
     if rivals.last_sound and set(rows.labels) <= set(rivals.last_sound.rows.labels):
@@ -265,7 +217,7 @@ def _without_accepted(judged: _Judgement, rivals: Rivals, rows: Rows) -> _Judgem
 
 
 def _mending(
-    tested: Tested, now: _Judgement, earlier: _Judgement, champion: Champion, trusted: Trusted
+    tested: Tested, now: Judgement, earlier: Judgement, champion: Champion, trusted: Trusted
 ) -> Mending | None:
     """`now` is the judgement beside the champion, and `earlier` that beside the trusted one."""
     if earlier.failed:

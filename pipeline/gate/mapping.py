@@ -62,12 +62,11 @@ def map_for(champion: Champion, rows: Rows) -> LabelMap:
 def mapped_rivals(rivals: Rivals, label_map: LabelMap) -> Rivals:
     def trusted() -> Trusted | None:
         found = rivals.trusted()
-        return found and found._replace(champion=mapped_champion(found.champion, label_map))
+        return found and found._replace(champion=_mapped_champion(found.champion, label_map))
 
-    last_sound = rivals.last_sound and _mapped_data(
-        rivals.last_sound, label_map.since(rivals.last_sound.label_map)
-    )
-    champion = mapped_champion(rivals.champion, label_map)
+    if last_sound := rivals.last_sound:
+        last_sound = _mapped_data(last_sound, label_map.since(LabelMap(last_sound.lineage.label_map)))
+    champion = _mapped_champion(rivals.champion, label_map)
     return replace(rivals, champion=champion, last_sound=last_sound, trusted=trusted)
 
 
@@ -76,11 +75,12 @@ def mapped_model(model: Classifier, label_map: LabelMap) -> Classifier:
     return MappedClassifier(model, label_map) if is_changed and any(map(label_map, model.labels)) else model
 
 
-def mapped_champion(champion: Champion, todays: LabelMap) -> Champion:
-    label_map = todays.since(champion.label_map)
+def _mapped_champion(champion: Champion, todays: LabelMap) -> Champion:
+    label_map = todays.since(LabelMap(champion.lineage.label_map))
     if all(label_map(label) == label for label in champion.rows.labels):
         return champion
-    reference, refit = champion.reference, champion.refit
+    reference, refit = champion.reference, champion.lineage.refit
+    refit = refit and structs.replace(refit, added_labels=_merged(refit.added_labels, label_map)[0])
     if reference:
         lists = [set(filter(None, map(label_map, own))) for own in reference.all_labels]
         is_kept = np.array(
@@ -92,7 +92,7 @@ def mapped_champion(champion: Champion, todays: LabelMap) -> Champion:
         model=mapped_model(champion.model, label_map),
         record=_mapped_record(champion.record, label_map),
         reference=reference,
-        refit=refit and structs.replace(refit, added_labels=_merged(refit.added_labels, label_map)[0]),
+        lineage=structs.replace(champion.lineage, refit=refit),
         mapped_labels=[label for label in champion.model.labels if label_map(label) != label],
     )
 

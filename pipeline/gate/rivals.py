@@ -8,8 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array
-from chunkwise.pipeline.data.rows.label_map import LabelMap
-from chunkwise.pipeline.data.rows.leaks import LEAK_WARNING
 from chunkwise.pipeline.gate.assessment import Assessment, Recall
 from chunkwise.pipeline.gate.checks import CALLER_CHECKS
 from chunkwise.pipeline.gate.class_weights import as_judged
@@ -23,13 +21,13 @@ from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.folder import load_files, tested_twin
 from chunkwise.pipeline.registry import Version, Versions
 from chunkwise.pipeline.registry.version_files import (
+    Lineage,
     picked_keys,
     read_known_rows,
     read_lineage,
     read_reference,
     read_validation,
 )
-from chunkwise.pipeline.search.candidates import Refit
 from chunkwise.pipeline.targets.predictions import Predictions
 
 _PRIOR_ROWS = 2  # A label's recorded recall is drawn towards the overall one by this many rows.
@@ -43,16 +41,14 @@ class PastData:
     version: int
     rows: KnownRows
     profile: SourceProfile | None  # The first release stored none.
-    has_leak: bool
-    label_map: LabelMap  # that it was trained under
+    lineage: Lineage
+    record: Assessment  # of how it did on its own test rows
 
 
 @dataclass(frozen=True)
 class Champion(PastData):
     model: Classifier
-    record: Assessment  # of how it did on its own test rows
     reference: Sample | None  # its test rows as they were, if it was allowed to store texts
-    refit: Refit | None
     mapped_labels: list[str] = field(default_factory=list)  # those of its labels that today's map changes
 
     def predictions(self, kind: InputKind, sample: Sample) -> Predictions:
@@ -125,24 +121,16 @@ def load_tested(registry: Versions, version: Version, embedders: Mapping[str, Em
 
 
 def _past_data(registry: Versions, version: Version) -> PastData:
-    lineage, stored = read_lineage(registry, version), read_validation(registry, version, Assessment)
-    rows, profile = (
-        read_known_rows(registry, version),
-        stored.profile.converted() if stored.profile else stored.inputs,
-    )
-    has_leak = any(each.startswith(LEAK_WARNING) for each in lineage.warnings)
-    return PastData(version.number, rows, profile, has_leak, LabelMap(lineage.label_map))
+    lineage, record = read_lineage(registry, version), read_validation(registry, version, Assessment)
+    profile = record.profile.converted() if record.profile else record.inputs
+    return PastData(version.number, read_known_rows(registry, version), profile, lineage, record)
 
 
 def _champion(registry: Versions, version: Version, embedders: Mapping[str, Embedder]) -> Champion:
-    lineage, past = read_lineage(registry, version), _past_data(registry, version)
-    return Champion(
-        **vars(past),
-        model=as_judged(load_tested(registry, version, embedders), lineage, past.rows),
-        record=read_validation(registry, version, Assessment),
-        reference=read_reference(registry, version, lineage.row_labels),
-        refit=lineage.refit,
-    )
+    past = _past_data(registry, version)
+    model = as_judged(load_tested(registry, version, embedders), past.lineage, past.rows)
+    reference = read_reference(registry, version, past.lineage.row_labels)
+    return Champion(**vars(past), model=model, reference=reference)
 
 
 def _sound_since(

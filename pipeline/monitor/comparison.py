@@ -123,10 +123,10 @@ def differences(
     return sorted(found, key=lambda each: -each.effect)
 
 
-def are_far(first: float, second: float, odds_ratio: float) -> bool:
-    """Tell whether the odds of two shares differ by this factor or more."""
-    low, high = sorted((first, second))
-    return high * (1 - low) >= odds_ratio * low * (1 - high)
+def are_far(first: Array | float, second: Array | float, odds_ratio: float) -> Array:
+    """Tell whether the odds of two shares differ by more than this factor."""
+    low, high = np.minimum(first, second), np.maximum(first, second)
+    return np.asarray(high * (1 - low) > odds_ratio * low * (1 - high))
 
 
 def _telling_rows(counts: Array) -> float:

@@ -1,11 +1,9 @@
 """The rows that `suggest` has picked. They are hard by design, so the gate must not take them for broken."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from chunkwise.pipeline.registry import Version
-from chunkwise.pipeline.registry.version_files import PICKED, picked_keys
+from chunkwise.pipeline.registry.version_files import PICKED
 from chunkwise.pipeline.registry.versions import Registry
 from chunkwise.pipeline.store.array_files import serialized
 from chunkwise.pipeline.store.keys import digest_of
@@ -16,9 +14,3 @@ def record_picks(registry: Registry, version: Version, keys: list[int]) -> None:
     name, arrays = PICKED + digest_of(keys)[:12], {"keys": np.array(keys, np.uint64)}
     registry.add_file(version, f"{name}.safetensors", b"".join(serialized(arrays)))
     registry.tag(version, {name: str(len(keys))})
-
-
-def inherit_picks(registry: Registry, heir: Version, versions: Iterable[Version]) -> None:
-    """The picked rows stay in the source when the version that picked them is removed."""
-    if len(keys := np.unique(picked_keys(registry, versions))):
-        record_picks(registry, heir, keys.tolist())

@@ -16,8 +16,8 @@ from chunkwise.pipeline.registry import CHAMPION, Version, champions, connection
 from chunkwise.pipeline.registry.calls import experiment_of
 from chunkwise.pipeline.registry.database import purge_removed_versions, run_folders
 from chunkwise.pipeline.registry.encoder_files import remove_encoder
-from chunkwise.pipeline.registry.picks import inherit_picks
-from chunkwise.pipeline.registry.version_files import read_lineage
+from chunkwise.pipeline.registry.picks import record_picks
+from chunkwise.pipeline.registry.version_files import picked_keys, read_lineage
 from chunkwise.pipeline.registry.versions import ENTRY_FORMAT, MODEL_FOLDER, Registry
 
 # A run gets these tags before its version goes, so the next pruning can finish one that was cut short.
@@ -83,8 +83,8 @@ def erase_versions(registry: Registry, name: str, doomed: list[Version]) -> None
 
 
 def remove_versions(registry: Registry, name: str, doomed: list[Version]) -> None:
-    if doomed:
-        inherit_picks(registry, registry.aliased(name) or registry.versions(name)[-1], doomed)
+    if picked := sorted(set(picked_keys(registry, doomed).tolist())):  # Those rows stay in the source.
+        record_picks(registry, registry.aliased(name) or registry.versions(name)[-1], picked)
     for version in doomed:
         _remove_version(registry, version)
     _remove_files(registry, name)

@@ -32,7 +32,7 @@ def champion(registry):
 def test_each_hold_names_the_cause_shows_rows_and_says_how_to_accept(champion):
     causes = {
         "label_in_text in new rows": ("label_leak", "hold their own label"),
-        "markup in all rows": ("inputs_changed", "100% of the rows have '/', against 0% before"),
+        "markup in all rows": ("inputs_changed", """100% of the rows have '"', against 0% before"""),
         "texts_cut_short in new rows": ("inputs_changed", "100% of the rows have under"),
         "null_labels": ("unreal_labels", "('null') look like missing values"),
         "labels_as_numbers": ("unreal_labels", "'0', '1'"),

@@ -14,6 +14,8 @@ from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.registry import Version, connection
 from chunkwise.pipeline.registry.version_files import write_version_files
 
+WEAK = {"max_features": 40}
+
 
 class Folders:
     def __init__(self):
@@ -49,8 +51,8 @@ class Folders:
 def test_the_gate_promotes_keeps_and_holds(monkeypatch, home):
     monkeypatch.setattr(connection, "connect", lambda: pytest.fail("MLflow was asked"))
     folders, rows = Folders(), tickets(1500)
-    assert folders.night(rows, max_features=40).outcome == "promoted"
-    better, worse = folders.night(rows), folders.night(rows, max_features=30)
+    first, better, worse = (folders.night(rows, **each) for each in (WEAK, {}, WEAK))
+    assert first.outcome == "promoted"
     assert (better.outcome, "Better than the champion, version 1" in better.reason) == ("promoted", True)
     assert (worse.outcome, "Worse than the champion, version 2" in worse.reason) == ("kept", True)
     swapped = folders.night(relabelled(rows, {"login": "repair", "repair": "login"}))

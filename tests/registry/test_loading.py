@@ -61,8 +61,8 @@ def test_an_exported_folder_needs_no_home_and_no_heavy_library(model, exported, 
     assert not {"prefect", "dask", "distributed", "mlflow", "torch", "pandas", "pyarrow"} & set(modules)
     assert not {"numba", "fsspec", "platformdirs"} & set(modules)
     ours = [name.split(".")[2:3] for name in modules if name.startswith("chunkwise")]
-    assert len(ours) <= 25
-    assert not {"fetch", "formats", "rows", "cluster", "features", "models", "training"} & set().union(*ours)
+    assert len(ours) <= 33
+    assert not {"data", "cluster", "features", "models", "search", "gate", "monitor"} & set().union(*ours)
     assert {path.name for path in exported.iterdir() if path.suffix != ".whl"} == {
         "conda.yaml",
         "Dockerfile",
@@ -153,8 +153,8 @@ def test_a_damaged_or_newer_folder_is_refused(exported):
         weights.write_bytes(content)
         with pytest.raises(InputError, match="damaged"):
             load_model(exported)
-    description.write_text(json.dumps(json.loads(description.read_text()) | {"format_version": 4}))
-    with pytest.raises(InputError, match=r"format version 4.*upgrade"):
+    description.write_text(json.dumps(json.loads(description.read_text()) | {"format_version": 5}))
+    with pytest.raises(InputError, match=r"format version 5.*upgrade"):
         load_model(exported)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import structs
 
 from chunkwise.pipeline.core.arrays import Array, effective_rows
-from chunkwise.pipeline.data.rows.leaks import leak_in, shortened
+from chunkwise.pipeline.data.rows.leaks import LEAK_WARNING, leak_in, shortened
 from chunkwise.pipeline.data.rows.split import REPLACED
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.gate.checks import Failed
@@ -78,7 +78,8 @@ def input_changes(past: PastData, new: NewRows, is_known: Array, quoter: Quoter)
     if not profile and is_known.sum() >= _FEWEST_KNOWN_ROWS:  # The first release stored none.
         profile = _profile_of(rows, np.flatnonzero(is_known))
     subject = f"{new.count:,} rows are new since version {past.version}"
-    if not past.has_leak and (leak := _leak(rows, past, new.sample, quoter.may_quote)):
+    had_leak = any(each.startswith(LEAK_WARNING) for each in past.lineage.warnings)
+    if not had_leak and (leak := _leak(rows, past, new.sample, quoter.may_quote)):
         failed["label_leak"] = (
             f"{subject}, and their text gives the label away: {leak}.{quoter.today(new.sample.numbers)}"
         )
@@ -144,7 +145,8 @@ def _differences(
     weights = sample.balanced(profile.label_shares)
     if weights.sum() < 0.5 or effective_rows(weights) < FEWEST_ROWS:
         return None
-    sample, stored = sample.take(weights > 0), {key for each in profile.marks for key in each.shares}
+    sample = sample.take(weights > 0)
+    stored = {key for each in profile.marks if each.signal == FIELD for key in each.shares}
     found = differences(profile, _measures(rows, sample, stored), weights[weights > 0], least, may_quote)
     return [each._replace(rows=sample.numbers[each.rows]) for each in found]
 

@@ -10,6 +10,7 @@ from chunkwise.pipeline.core.errors import listed
 from chunkwise.pipeline.data.rows.split import REPLACED, TEST, repeated_keys
 from chunkwise.pipeline.gate.checks import FEWEST_TELLING_ROWS, MOST_ODDS_RATIO, Failed
 from chunkwise.pipeline.gate.rivals import Champion, PastData
+from chunkwise.pipeline.monitor.comparison import are_far
 from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.monitor.samples import Quoter
 from chunkwise.pipeline.targets.label_arrays import has_any, totals_of
@@ -69,7 +70,7 @@ def _reweighted(before: KnownRows, now: KnownRows, numbers: Array, quoter: Quote
     label = max(moves, key=moves.__getitem__)
     low, high = then.get(label, 0), today[label]
     # Of two labels one may be rare, and then its share cannot move far.
-    has_odds_moved = len(moves) == 2 and high * (1 - low) > MOST_ODDS_RATIO * low * (1 - high)
+    has_odds_moved = len(moves) == 2 and are_far(low, high, MOST_ODDS_RATIO)
     if sum(map(abs, moves.values())) / 2 <= MOST_WEIGHT_MOVED and not has_odds_moved:
         return ""
     own = numbers[is_known & has_any(now.arrays["labels"], [now.labels.index(label)])]

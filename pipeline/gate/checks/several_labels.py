@@ -15,6 +15,7 @@ from chunkwise.pipeline.gate.checks import (
 )
 from chunkwise.pipeline.gate.checks.agreement import Answered
 from chunkwise.pipeline.gate.rivals import Champion
+from chunkwise.pipeline.monitor.comparison import are_far
 from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.monitor.samples import Quoter, Sample
 from chunkwise.pipeline.targets.label_arrays import indicator
@@ -77,7 +78,7 @@ def _label_moved(answered: Answered) -> tuple[str, Array] | None:
     now, expected = has_label.mean(axis=0), answered.probabilities.mean(axis=0)
     then = np.array([shares[label] for label in labels])
     errors = np.zeros(len(labels))
-    for at in np.flatnonzero(_are_far(now, then) & _are_far(now, expected)):
+    for at in np.flatnonzero(are_far(now, then, MOST_ODDS_RATIO) & are_far(now, expected, MOST_ODDS_RATIO)):
         if (expected[at] - then[at]) / (now[at] - then[at]) < FOLLOWED_SHARE:
             errors[at] = 2 * math.sqrt(rows) * abs(math.asin(now[at] ** 0.5) - math.asin(then[at] ** 0.5))
     if errors[label := int(errors.argmax())] <= _STRICT_ERRORS:
@@ -105,8 +106,3 @@ def _count_moved(answered: Answered) -> tuple[str, bool] | None:
 def usual_mix(sample: Sample, champion: Champion) -> Array:
     """The record predicts the recall for any mix of labels, so the rows need no weights."""
     return np.ones(len(sample))
-
-
-def _are_far(first: Array, second: Array) -> Array:
-    low, high = np.minimum(first, second), np.maximum(first, second)
-    return np.asarray(high * (1 - low) > MOST_ODDS_RATIO * low * (1 - high))

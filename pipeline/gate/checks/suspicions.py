@@ -1,4 +1,4 @@
-"""Runs every check that --accept-data-change turns off."""
+"""Compares a model with one champion, and runs every check that --accept-data-change turns off."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,13 +11,20 @@ from chunkwise.pipeline.data.rows.split import REPLACED
 from chunkwise.pipeline.gate.assessment import Comparison
 from chunkwise.pipeline.gate.checks import Failed, one_label, several_labels
 from chunkwise.pipeline.gate.checks.agreement import Answered, flattery, picked_disagreement
+from chunkwise.pipeline.gate.checks.callers import caller_changes, routing_drawback
 from chunkwise.pipeline.gate.checks.input_changes import NewRows, input_changes
 from chunkwise.pipeline.gate.checks.new_labels import LookOrdinary, look_ordinary, unreal_labels
 from chunkwise.pipeline.gate.checks.row_changes import Relabelled, row_changes
-from chunkwise.pipeline.gate.checks.scores import champion_dropped, collapsed_recalls
-from chunkwise.pipeline.gate.comparison import Tested
+from chunkwise.pipeline.gate.checks.scores import (
+    champion_dropped,
+    collapsed_recalls,
+    reference_harm,
+    refit_changes,
+)
+from chunkwise.pipeline.gate.comparison import Tested, by_record, compare
 from chunkwise.pipeline.gate.rivals import Champion, PastData
 from chunkwise.pipeline.monitor.known_rows import KnownRows
+from chunkwise.pipeline.monitor.profiles import SourceProfile
 from chunkwise.pipeline.monitor.samples import Quoter, Sample
 from chunkwise.pipeline.targets.label_arrays import has_any, has_several
 
@@ -41,27 +48,29 @@ _FOR_LISTS = LabelChecks(
 
 
 @dataclass(frozen=True)
-class Suspicions:
+class Judgement:
+    comparison: Comparison
     failed: Failed
+    drawback: str
     new_rows: NewRows
-    are_rows_rewritten: bool  # If so, the champion has seen today's test rows under other keys.
+    profile: SourceProfile | None  # of the newest data that today's continues
 
 
-def suspicions_of(
-    tested: Tested, comparison: Comparison, champion: Champion, last_sound: PastData | None, quoter: Quoter
-) -> Suspicions:
+def judged_beside(
+    tested: Tested, champion: Champion, last_sound: PastData | None, tolerance: float, quoter: Quoter
+) -> Judgement:
     """`last_sound` is the newest version that lost to this champion without being held.
 
     Data is suspect only if it differs from both. So small corrections do not add up against an old
     champion, and a change that a person has accepted is not questioned again.
     """
-    rows, index = tested.rows, tested.rows.index()
+    rows, index, comparison = tested.rows, tested.rows.index(), compare(tested, champion)
     pasts: list[PastData] = [champion, last_sound] if last_sound else [champion]
     is_live = index["sides"] != REPLACED
     is_known = [past.rows.has(index) & is_live for past in pasts]
     is_comparable = rows.kind.reads_the_same_as(champion.model.kind)  # Otherwise all keys differ.
-    is_new = is_live & ~np.any(is_known, axis=0)
-    new = NewRows.of(rows, np.flatnonzero(is_new & ~tested.is_picked))
+    is_new, is_picked = is_live & ~np.any(is_known, axis=0), np.isin(index["keys"], tested.picked)
+    new = NewRows.of(rows, np.flatnonzero(is_new & ~is_picked))
 
     def changes_since(number: int) -> Failed:
         relabelled = _checks_for(pasts[number].rows, tested.known).relabelled
@@ -83,11 +92,19 @@ def suspicions_of(
     elif answered and not failed:  # Any other check names the cause better.
         failed = checks.disagreement(answered, quoter)
     if is_comparable and not failed:
-        failed = picked_disagreement(champion, np.flatnonzero(is_new & tested.is_picked), quoter)
+        failed = picked_disagreement(champion, np.flatnonzero(is_new & is_picked), quoter)
     if last_sound and has_lost_rows and is_comparable:  # The rewriting may have been accepted earlier.
         unknown = NewRows.of(rows, np.flatnonzero(is_live & ~is_known[0]))
         flattered = (answered := _answered(champion, tested, unknown.sample)) and flattery(answered, True)
-    return Suspicions(failed, new, bool(flattered and has_lost_rows))
+    if flattered and has_lost_rows:  # The champion has seen today's test rows under other keys.
+        comparison = by_record(comparison, champion, tested.interval)
+
+    failed |= refit_changes(tested.lineage.refit, tested.model.labels, champion.lineage.refit)
+    if not failed and comparison.passes(tolerance):
+        failed = reference_harm(tested.model, champion, tested.metric, tolerance, quoter)
+    failed |= caller_changes(tested.model, tested.routing, champion)
+    drawback = routing_drawback(tested.routing, champion)
+    return Judgement(comparison, failed, drawback, new, pasts[-1].profile)
 
 
 def _checks_for(*data: KnownRows) -> LabelChecks:
