@@ -38,7 +38,7 @@ class Tested:
     scores: Scores
     routing: Routing | None
     metric: str  # that the gate goes by
-    interval: Interval  # of its score by that
+    intervals: dict[str, Interval]  # of its scores
     picked: Array  # the keys of the rows that `suggest` chose, for being hard
 
     @cached_property

@@ -102,7 +102,7 @@ def judge(
     if lineage.is_balanced:
         fair = score(plain, rows.inputs_of(numbers), scores.true, rows.labels, weights=scores.weight)
     picked = rivals.picked if rivals else np.empty(0, np.uint64)
-    tested = Tested(plain, lineage, rows, known, numbers, fair, routing, metric, intervals[metric], picked)
+    tested = Tested(plain, lineage, rows, known, numbers, fair, routing, metric, intervals, picked)
     judged, mending = None, None
     if rivals:
         judged, mending = _judged_beside_rivals(tested, rivals, settings.tolerance, Quoter(rows, may_quote))

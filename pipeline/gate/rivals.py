@@ -36,13 +36,13 @@ _MOST_SUSPECT_CHAMPIONS = 7  # A change that has lasted longer is the new normal
 
 @dataclass(frozen=True)
 class PastData:
-    """The data that a version was made from."""
+    """What a version was made from, and how it did."""
 
     version: int
     rows: KnownRows
     profile: SourceProfile | None  # The first release stored none.
     lineage: Lineage
-    record: Assessment  # of how it did on its own test rows
+    record: Assessment  # of its own test rows
 
 
 @dataclass(frozen=True)

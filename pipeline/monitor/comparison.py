@@ -60,7 +60,7 @@ class Thresholds(NamedTuple):
     odds_ratio: float | None = None  # of having a mark
     rows: float = 0  # that have a value for a gauge
     false_alarms: float | None = None  # With None, the gap must be wide enough to rule chance out.
-    minds_emptied_tails: bool = False  # Mostly, the other tail has then filled.
+    minds_emptied_tails: bool = False  # whether a fall counts too, and not only the other tail's rise
 
 
 class Difference(NamedTuple):
@@ -154,8 +154,10 @@ def _tails(gauge: Gauge, values: Array, weights: Array, least: Thresholds) -> It
             rows = order[sign * values[order] < sign * limit]
             what = str(wording).format(limit=limit, column=gauge.column)
             what = what.replace("over 0% unknown words", "an unknown word")
-            if (found := float(weights[rows].sum())) < expected:
-                found, rows = found if least.minds_emptied_tails else expected, order[len(rows) :]
+            found = float(weights[rows].sum())
+            if not least.minds_emptied_tails:
+                found = max(found, expected)
+            rows = rows if found > expected else order[len(rows) :]
             yield Difference(Subject(gauge.signal, gauge.column), what, expected, found, rows)
 
 
@@ -193,10 +195,8 @@ def _mark_shares(
     if marks.familiar > _LEAST_FAMILIAR:
         familiar = familiarity(own, marks.shares)
         if (now := float(familiar @ weights)) < marks.familiar / 2:
-            whole, rows = (
-                f"values in {marks.column!r}" if marks.column else "words",
-                np.flatnonzero(familiar <= now),
-            )
+            whole = f"values in {marks.column!r}" if marks.column else "words"
+            rows = np.flatnonzero(familiar <= now)
             # The gap that counts is the part of the familiar ones that is gone.
             yield Difference(subject, "are common ones", marks.familiar, now, rows, 1 / marks.familiar, whole)
 

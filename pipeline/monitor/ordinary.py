@@ -131,10 +131,8 @@ def traffic_profile_of(
         more = _spare_gauges(model, ordinary.anchors, ordinary.spare, centres, is_tuned)
         gauges = gauges_of({each: np.append(gauged.pop(each), more[each]) for each in more}, both, _TAILS)
     gauges = [each for each in gauges + gauges_of(gauged, weights, _TAILS) if each.column not in moving]
-    confidence, stored = (
-        float(predictions.confidence @ weights),
-        b"" if centres is None else centres.tobytes(),
-    )
+    stored = b"" if centres is None else centres.tobytes()
+    confidence = float(predictions.confidence @ weights)
     return TrafficProfile(telling_rows(weights), gauges, marks, confidence, stored)
 
 

@@ -19,17 +19,16 @@ MOST_SHRINKAGE = 0.2
 MOST_NEW_REPEATS = 0.1  # of the rows that train
 MOST_WEIGHT_MOVED = 0.25  # from some labels to others
 FEWEST_ROWS_OF_A_LABEL = 3  # If a rarer label vanishes, it was probably a typo that got corrected.
-
-
-# It describes how the labels of known rows have changed, if that is more than corrections would do.
-Relabelled = Callable[[KnownRows, KnownRows, Array, Champion, Quoter], str]
 LEAST_LEFT = 1 / 3  # of a label's rows, whichever rows those are
 LEAST_KEPT = 1 / 2  # of its known rows, as a part of the share that the other labels have kept
 _FEWEST_LOST_SHARE = 0.03  # of all rows
 _FEWEST_LOST_ROWS = 5  # Fewer are a person's corrections.
 _MOST_REPLACED = 2 / 3  # A label that has so many rows again has lost nothing.
 _NEIGHBOURS = 25  # on each side, by time or else in the source's order
-_STANDARD_ERRORS = 4  # Many labels are tried each night.
+_STRICT_ERRORS = 4  # Many labels are tried each night.
+
+# It describes how the labels of known rows have changed, if that is more than corrections would do.
+Relabelled = Callable[[KnownRows, KnownRows, Array, Champion, Quoter], str]
 
 
 def row_changes(
@@ -129,9 +128,7 @@ def _with_known_rows_lost(before: KnownRows, now: KnownRows) -> list[str]:
 
 def _is_far_below(left: int, rows: int, usual: float) -> bool:
     expected, error = usual * rows, math.sqrt(rows * usual * (1 - usual))
-    return left < LEAST_KEPT * expected and expected - left >= max(
-        _FEWEST_LOST_ROWS, _STANDARD_ERRORS * error
-    )
+    return left < LEAST_KEPT * expected and expected - left >= max(_FEWEST_LOST_ROWS, _STRICT_ERRORS * error)
 
 
 def _kept_nearby(is_own: Array, is_kept: Array) -> float:

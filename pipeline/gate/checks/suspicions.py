@@ -97,7 +97,7 @@ def judged_beside(
         unknown = NewRows.of(rows, np.flatnonzero(is_live & ~is_known[0]))
         flattered = (answered := _answered(champion, tested, unknown.sample)) and flattery(answered, True)
     if flattered and has_lost_rows:  # The champion has seen today's test rows under other keys.
-        comparison = by_record(comparison, champion, tested.interval)
+        comparison = by_record(comparison, champion, tested.intervals[tested.metric])
 
     failed |= refit_changes(tested.lineage.refit, tested.model.labels, champion.lineage.refit)
     if not failed and comparison.passes(tolerance):
