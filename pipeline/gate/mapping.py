@@ -11,7 +11,8 @@ from chunkwise.pipeline.core.arrays import Array, as_table
 from chunkwise.pipeline.data.rows.label_map import LabelMap
 from chunkwise.pipeline.data.rows.labels import by_caseless, caseless
 from chunkwise.pipeline.data.rows.stored import Rows
-from chunkwise.pipeline.gate.champion import Champion, PastData, Recall, Record, Rivals, Trusted
+from chunkwise.pipeline.gate.assessment import Assessment, Recall
+from chunkwise.pipeline.gate.rivals import Champion, PastData, Rivals, Trusted
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.monitor.samples import Sample
@@ -60,12 +61,11 @@ def map_for(champion: Champion, rows: Rows) -> LabelMap:
 def mapped_rivals(rivals: Rivals, label_map: LabelMap) -> Rivals:
     def trusted() -> Trusted | None:
         found = rivals.trusted()
-        return found and found._replace(champion=mapped_champion(found.champion, label_map))
+        return found and found._replace(champion=_mapped_champion(found.champion, label_map))
 
-    last_sound = rivals.last_sound and _mapped_data(
-        rivals.last_sound, label_map.since(rivals.last_sound.label_map)
-    )
-    champion = mapped_champion(rivals.champion, label_map)
+    if last_sound := rivals.last_sound:
+        last_sound = _mapped_data(last_sound, label_map.since(LabelMap(last_sound.lineage.label_map)))
+    champion = _mapped_champion(rivals.champion, label_map)
     return replace(rivals, champion=champion, last_sound=last_sound, trusted=trusted)
 
 
@@ -74,11 +74,12 @@ def mapped_model(model: Classifier, label_map: LabelMap) -> Classifier:
     return MappedClassifier(model, label_map) if is_changed and any(map(label_map, model.labels)) else model
 
 
-def mapped_champion(champion: Champion, todays: LabelMap) -> Champion:
-    label_map = todays.since(champion.label_map)
+def _mapped_champion(champion: Champion, todays: LabelMap) -> Champion:
+    label_map = todays.since(LabelMap(champion.lineage.label_map))
     if all(label_map(label) == label for label in champion.rows.labels):
         return champion
-    reference, refit = champion.reference, champion.refit
+    reference, refit = champion.reference, champion.lineage.refit
+    refit = refit and structs.replace(refit, added_labels=_merged(refit.added_labels, label_map)[0])
     if reference:
         lists = [set(filter(None, map(label_map, own))) for own in reference.all_labels]
         is_kept = np.array(
@@ -90,7 +91,7 @@ def mapped_champion(champion: Champion, todays: LabelMap) -> Champion:
         model=mapped_model(champion.model, label_map),
         record=_mapped_record(champion.record, label_map),
         reference=reference,
-        refit=refit and structs.replace(refit, added_labels=_merged(refit.added_labels, label_map)[0]),
+        lineage=structs.replace(champion.lineage, refit=refit),
         mapped_labels=[label for label in champion.model.labels if label_map(label) != label],
     )
 
@@ -116,11 +117,11 @@ def _mapped_data(past: P, label_map: LabelMap) -> P:
     )
 
 
-def _mapped_record(record: Record, label_map: LabelMap) -> Record:
+def _mapped_record(record: Assessment, label_map: LabelMap) -> Assessment:
     """To mistake a label for one that it is now merged with is no longer a mistake. A row that it
     gave a dropped label now gets another answer, so the record says nothing of that row."""
     recall: dict[str, Recall] = {}
-    for label, (right, rows) in record.recall.items():
+    for label, (right, rows) in record.unseen_recall.items():
         if new := label_map(label):
             said = record.confusion.get(label, {})
             mistakes = {other: count for other, count in said.items() if other != label}
@@ -130,4 +131,4 @@ def _mapped_record(record: Record, label_map: LabelMap) -> Record:
             right, rows = right + round(mended * scale), rows - int(unknown * scale)
             before = recall.get(new, Recall(0, 0))
             recall[new] = Recall(before.right + right, before.rows + rows)
-    return replace(record, recall={label: each for label, each in recall.items() if each.rows})
+    return structs.replace(record, unseen_recall={label: each for label, each in recall.items() if each.rows})
