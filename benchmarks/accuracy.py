@@ -28,7 +28,7 @@ from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, OneHotEncoder, Sta
 
 from chunkwise.pipeline import steps
 from chunkwise.pipeline.cluster.executor import InProcess
-from chunkwise.pipeline.gate.assessment import Validation
+from chunkwise.pipeline.gate.assessment import Assessment
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store.outputs import Store
@@ -43,7 +43,7 @@ class Bench:
         self.folder, self.data, self.seeds = folder, options.data, range(options.seeds)
         self.vectors, self._store = str(options.data / data.VECTORS), Store()
 
-    def validate(self, source: Path, test: Path | None, **settings: Any) -> Validation:
+    def validate(self, source: Path, test: Path | None, **settings: Any) -> Assessment:
         given = Settings(
             str(source), test=test and str(test), **{"effort": "fast", "vectors": self.vectors} | settings
         )

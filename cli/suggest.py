@@ -45,7 +45,7 @@ def _suggest(options: argparse.Namespace) -> None:
     from chunkwise.pipeline.data.formats.writing import write_batches, writer_for
     from chunkwise.pipeline.data.rows.unlabelled import unlabelled_batches
     from chunkwise.pipeline.registry.picks import record_picks
-    from chunkwise.pipeline.registry.version_files import known_rows_of, version_of
+    from chunkwise.pipeline.registry.version_files import learned_rows
     from chunkwise.pipeline.registry.versions import Registry
     from chunkwise.pipeline.store import files
 
@@ -58,8 +58,10 @@ def _suggest(options: argparse.Namespace) -> None:
     reading = Reading(from_flags(FormSettings, options))
     with open_source(options.source, selection=reading.form) as source:
         model = load_model(options.model, trust_code=options.trust_code)
-        known = [] if model_folder(options.model) else known_rows_of([model]).values()
-        picker = Picker(model, options.rows, next(iter(known), None), options.label_column)
+        registry = Registry()
+        version = None if model_folder(options.model) else registry.version_of(model)
+        known = learned_rows(registry, version) if version else None
+        picker = Picker(model, options.rows, known, options.label_column)
         picker.note_labelled(unlabelled_batches(source, model.columns, reading))
         for batch in unlabelled_batches(source, model.columns, reading):
             picker.add(batch)
@@ -68,9 +70,8 @@ def _suggest(options: argparse.Namespace) -> None:
             f"None of the {picker.rows:,} rows of {source.name} is left to label. Each has a label, or is a "
             "row that the model was made from. Give a source with new rows, or check --label-column."
         )
-    if known:
-        registry = Registry()
-        record_picks(registry, version_of(registry, model), [each.key for each in picked])
+    if version:
+        record_picks(registry, version, [each.key for each in picked])
     config = None
     if is_for_label_studio:
         config = output[: -len(_LABEL_STUDIO)] + _CONFIG_ENDING

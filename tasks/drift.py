@@ -2,8 +2,7 @@
 
 import logging
 
-from chunkwise.pipeline.commands.drift import look_for_drift
-from chunkwise.pipeline.monitor.comparison import DriftResult
+from chunkwise.pipeline.commands.drift import DriftResult, look_for_drift
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import DriftSettings
 from chunkwise.tasks.step import step

@@ -3,8 +3,8 @@
 from prefect.runtime import flow_run
 
 from chunkwise.pipeline import steps
-from chunkwise.pipeline.gate.assessment import Validation
-from chunkwise.pipeline.registry.registration import Candidate
+from chunkwise.pipeline.gate.assessment import Assessment
+from chunkwise.pipeline.gate.judging import Candidate
 from chunkwise.pipeline.run import Run, StuckResult, TrainResult
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.steps import Downloads, Tokenized
@@ -29,13 +29,13 @@ def train(run: Run[Settings], data: Tokenized) -> Candidate | StuckResult:
 
 
 @step
-def validate(run: Run[Settings], candidate: Candidate) -> Validation:
+def validate(run: Run[Settings], candidate: Candidate) -> Assessment:
     return steps.validate(run, candidate)
 
 
 @step
-def register(run: Run[Settings], candidate: Candidate, validation: Validation) -> TrainResult:
+def register(run: Run[Settings], candidate: Candidate, assessment: Assessment) -> TrainResult:
     with lock_across_machines(run.name):
-        result = steps.register(run, candidate, validation, str(flow_run.get_id()))
+        result = steps.register(run, candidate, assessment, str(flow_run.get_id()))
     publish_summary(result)
     return result

@@ -18,11 +18,11 @@ from chunkwise.flows.stack.run_history import (
 )
 from chunkwise.pipeline.core.errors import InputError, describe
 from chunkwise.pipeline.gate.verdict import HELD, KEPT, NOT_PROMOTED
-from chunkwise.pipeline.registry import champions
+from chunkwise.pipeline.registry import CHAMPION, Version, champions
 from chunkwise.pipeline.registry.drift_files import recorded_drift
 from chunkwise.pipeline.registry.listing import VersionSummary, summary_of
 from chunkwise.pipeline.registry.reading import quick_registry
-from chunkwise.pipeline.registry.versions import CHAMPION, Registry, Version
+from chunkwise.pipeline.registry.versions import Registry
 
 _FORGOTTEN_AFTER = timedelta(days=7)  # for a name that has only failed runs, such as a typing error
 _NO_WORKER = "Is a Prefect worker running?"

@@ -1,7 +1,6 @@
 """What chunkwise takes from its surroundings: the home folder, offline mode and its own version."""
 
 import functools
-import gc
 import hashlib
 import os
 import stat
@@ -98,18 +97,6 @@ def usable_cores() -> int:
     from joblib import cpu_count  # It would slow the first answer of `predict`.
 
     return int(cpu_count())
-
-
-@contextmanager
-def starting_up() -> Iterator[None]:
-    """Hide the objects made inside from the garbage collector. That saves time, and forked processes keep
-    sharing their pages. Use this only in our own processes."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def turn_telemetry_off() -> None:

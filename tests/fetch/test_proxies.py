@@ -4,7 +4,7 @@ from urllib.request import proxy_bypass
 import pytest
 from support.processes import free_port
 
-from chunkwise.flows.prefect_api import prefect_api
+from chunkwise.flows.stack.prefect_api import prefect_api
 from chunkwise.pipeline import InputError
 from chunkwise.pipeline.core.errors import TransientError
 from chunkwise.pipeline.data.fetch.proxies import prepare_proxies

@@ -12,6 +12,7 @@ from support.images import stripes, write_images
 from support.runs import train
 
 from chunkwise.pipeline import InputError, load_model
+from chunkwise.pipeline.gate.rivals import remembered_beside
 from chunkwise.pipeline.registry import champions, connection
 from chunkwise.pipeline.registry.export.mlflow_flavour import add_mlflow_flavour
 from chunkwise.pipeline.registry.pruning import prune_versions
@@ -66,7 +67,7 @@ def test_versions_are_gated_promoted_and_pruned_with_no_tag_in_the_catalog(catal
     assert champions.previous_champion(registry, NAME).number == 2
     first = registry.fetch(registry.version(NAME, 1), "model")
     assert mlflow.models.Model.load(first).signature.inputs.input_names() == ["text"]
-    assert prune_versions(registry, NAME, keep=1).removed == [1]
+    assert prune_versions(registry, NAME, 1, remembered_beside).removed == [1]
     assert not first.exists()
 
     assert catalog.get_registered_model(NAME).tags == catalog.get_model_version(NAME, "3").tags == {}
@@ -93,7 +94,7 @@ def test_a_full_signature_takes_the_models_rows_and_fits_its_answers(name):
 
     folder = Path(shutil.copytree(RELEASE / name, name))
     add_mlflow_flavour(folder, model := load_model(folder), declares_inputs=True)
-    if model.kind.has_image:
+    if model.columns.image:
         given = sorted(Path(write_images("images", stripes(3))).rglob("*.png"))
         rows = pd.DataFrame({"image": [base64.b64encode(each.read_bytes()).decode() for each in given]})
     else:

@@ -83,7 +83,8 @@ def test_the_files_of_a_version_keep_their_keys(old_registry, home):
     for settings in release.NIGHTS:
         train("texts.csv", **settings)
     assert "validation.json/comparison/gain/low/" in before
-    assert before - stored_keys() == set()
+    # Format 2 has the profile of the inputs under `inputs`, in the form of drift.json.
+    assert {key for key in before - stored_keys() if not key.startswith("validation.json/profile/")} == set()
 
 
 def test_a_checkpoint_resumes_to_the_same_weights(fixtures, pinned, pinned_weights, logged):

@@ -6,7 +6,7 @@ import psutil
 import pytest
 from support.clusters import DaskProcesses
 from support.faults import with_fault
-from support.runs import job_for, new_run
+from support.runs import job_for, job_of, new_run
 from support.sparse import run
 
 from chunkwise.pipeline import ChunkwiseError, steps
@@ -30,7 +30,7 @@ def job(source):
         source, chunks=CHUNKS, average_every=3, epochs=2, outer_momentum=0.3, train_on_validation=False
     )
     data = steps.tokenize(prepared, steps.download(prepared))
-    return data.recipe.job(data.blocks)
+    return job_of(run, data)
 
 
 def digest(progress):
@@ -71,7 +71,7 @@ def test_a_fault_in_mid_round_changes_nothing_and_costs_few_rounds(job, tmp_path
 
 
 @pytest.mark.parametrize(("chunks", "shards"), [(3, 3), pytest.param(2, 1, marks=pytest.mark.soak)])
-def test_a_killed_worker_changes_nothing_with_shards_or_in_threads(source, tmp_path, chunks, shards):
+def test_a_killed_worker_changes_nothing_with_or_without_shards(source, tmp_path, chunks, shards):
     job = job_for(source, chunks=chunks, epochs=2, average_every=60, train_on_validation=False)
     faulty_job, learner = with_fault(job, tmp_path, "kill", (2, 1, 60))
     with cluster_of(workers=2) as cluster, cluster.step("train") as executor:

@@ -11,8 +11,7 @@ from support.exports.breakages import KINDS
 from support.exports.ordinary import CHANGES
 from support.exports.subjects import REAL_TEXTS, TABLES, subject
 
-from chunkwise.pipeline import InputError
-from chunkwise.pipeline.registry import registration
+from chunkwise.pipeline import InputError, registration
 
 pytestmark = pytest.mark.soak
 
