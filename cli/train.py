@@ -1,11 +1,9 @@
 """`chunkwise train`."""
 
 import argparse
-from contextlib import ExitStack
 
 from chunkwise.cli.options import Commands, add_command, add_run_settings, run_settings
 from chunkwise.cli.printing import labelled, print_json, print_table, printable, seconds_line
-from chunkwise.pipeline.core.environment import starting_up
 from chunkwise.pipeline.core.errors import HeldError, PublicJson
 from chunkwise.pipeline.core.records import narrowed_to
 from chunkwise.pipeline.settings import Settings
@@ -41,10 +39,9 @@ def _train(options: argparse.Namespace) -> int:
     settings = run_settings(Settings, options)
     from chunkwise.flows.stack.hosting import hosted
 
-    with ExitStack() as stack:
-        with starting_up():
-            stack.enter_context(hosted(settings))
-            from chunkwise.flows.train import train
+    with hosted(settings):
+        from chunkwise.flows.train import train  # Bad input is refused before Prefect loads.
+
         try:
             result, status = train.run_hosted(), 0
         except HeldError as held:

@@ -6,8 +6,6 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from chunkwise.pipeline import registration
-from chunkwise.pipeline.cluster.threads import ThreadExecutor
 from chunkwise.pipeline.core.environment import code_version, home_folder
 from chunkwise.pipeline.core.errors import InputError, TransientError, describe, redact
 from chunkwise.pipeline.core.records import narrowed_to
@@ -40,7 +38,7 @@ from chunkwise.pipeline.registry.champions import history, promotion_lock
 from chunkwise.pipeline.registry.encoder_files import mend_encoder
 from chunkwise.pipeline.registry.pruning import prune_versions
 from chunkwise.pipeline.registry.version_files import Lineage, read_lineage
-from chunkwise.pipeline.run import Run, RunResult, StuckResult, TrainResult
+from chunkwise.pipeline.run import Run, RunResult, StuckResult, TrainResult, registration
 from chunkwise.pipeline.search.fitting import Recipe
 from chunkwise.pipeline.search.planner import Planner, Precedent
 from chunkwise.pipeline.search.scoping import other_label_of
@@ -97,11 +95,10 @@ def download(run: Run[Settings]) -> Downloads:
 
 def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True) -> Tokenized:
     settings, store = run.settings, run.store
-    with run.workers.step("read") as executor, ThreadExecutor(1) as beside:
-        looking_up = beside.submit("precedent", _precedent_of, run)
+    with run.workers.step("read") as executor:
         rows = read_rows(downloads.source, downloads.test, settings, store, executor)
     _log_rows(rows)
-    if precedent := looking_up.result():
+    if precedent := _precedent_of(run):
         rows = rows.spelled_as(precedent.labels)
     other_label_of(rows, settings)  # A wrong name is refused before any training.
     planner = Planner(rows, settings, settings, precedent, store, is_last_try)
@@ -223,15 +220,8 @@ def _log_rows(rows: Rows) -> None:
     inputs = "; ".join(
         f"{role} in {names[:200]!r}" for role, names in rows.columns.by_role().items() if role != "label"
     )
-    labels = f"{len(rows.labels)} labels"
-    log.info(
-        "Rows: %s, each with %s. %s in %r; %s.",
-        rows.counts,
-        rows.target.gives,
-        labels,
-        rows.columns.label[:200],
-        inputs,
-    )
+    labels = f"{len(rows.labels)} labels in {rows.columns.label[:200]!r}"
+    log.info("Rows: %s, each with %s. %s; %s.", rows.counts, rows.target.gives, labels, inputs)
     for warning in rows.warnings:
         log.warning("%s", warning)
 

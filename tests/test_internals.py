@@ -95,3 +95,13 @@ def test_s3fs_uploads_through_the_call_that_we_give_a_deadline():
 
     assert callable(s3fs.S3FileSystem.call_s3)
     assert "self.fs.call_s3(" in inspect.getsource(s3fs.S3File)
+
+
+def test_pytorch_tells_of_bfloat16_and_of_each_use_of_an_embedding():
+    """neural/fine_tuning.py and neural/optimizer.py. The public `indices` would merge repeated uses."""
+    import torch
+
+    table = torch.nn.Embedding(3, 2, sparse=True)
+    table(torch.tensor([2, 2, 0])).sum().backward()
+    assert table.weight.grad._indices().tolist() == [[2, 2, 0]]
+    assert torch.cpu._is_avx512_bf16_supported() in (True, False)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import hypergeom, norm
+from scipy.special import ndtr, ndtri
 
 from chunkwise.pipeline.core.arrays import Array, effective_rows
 from chunkwise.pipeline.kinds.batches import first_match
@@ -135,6 +135,8 @@ def _telling_rows(counts: Array) -> float:
 
 
 def _chance(difference: Difference, rows_before: float, rows_now: float) -> float:
+    from scipy.stats import hypergeom  # It is slow to import, and most runs never get here.
+
     before, now, shares = round(rows_before), round(rows_now), (difference.expected, difference.found)
     then, today = shares if difference.found > difference.expected else (1 - share for share in shares)
     hits, usual = round(today * now), _still_usual(min(max(then, 0), 1), difference.subject.signal)
@@ -143,7 +145,7 @@ def _chance(difference: Difference, rows_before: float, rows_now: float) -> floa
 
 def _still_usual(share: float, signal: str) -> float:
     if signal in (signals.CONFIDENCE, signals.UNKNOWN_WORDS, signals.EMBEDDINGS, signals.OUT_OF_SCOPE):
-        return float(norm.cdf(norm.ppf(share) + _USUAL_SHIFT))
+        return float(ndtr(ndtri(share) + _USUAL_SHIFT))
     return math.sin(math.asin(math.sqrt(share)) + _USUAL_EFFECT / 2) ** 2
 
 

@@ -41,7 +41,7 @@ def filesystem(url: str) -> Any:
 
 def path_in(remote: Any, url: str) -> str:
     """Return the URL as this file system names it. fsspec's public `strip_protocol` fails on a chain."""
-    return str(remote._strip_protocol(url))
+    return str(remote._strip_protocol(url)).rstrip("/")
 
 
 def _over_ssh(url: str) -> Any:

@@ -86,11 +86,6 @@ class Store:
             return None
         return Output(key, folder, facts) if _is_sound(manifest, folder, check) else None
 
-    def unchecked_folder(self, kind: str, key: str) -> str | None:
-        """Return the folder of an output that the first release published, without checksums."""
-        found = self._claimed(kind, key)
-        return found[1] if found and found[0].etags is None else None
-
     def published_sizes(self, kind: str) -> Iterator[dict[str, int]]:
         """For each output of this kind, yield the sizes of its files by their names."""
         for name in files.listing(f"{self.root}/{kind}"):

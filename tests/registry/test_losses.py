@@ -9,11 +9,12 @@ from support.data import tickets, write_csv
 from support.homes import at_once, die, execute
 from support.runs import DEFAULTS, train
 
-from chunkwise.pipeline import InputError, load_model, registration
+from chunkwise.pipeline import InputError, load_model
 from chunkwise.pipeline.gate.rivals import remembered_beside
 from chunkwise.pipeline.registry import champions
 from chunkwise.pipeline.registry.pruning import prune_versions
 from chunkwise.pipeline.registry.versions import Registry
+from chunkwise.pipeline.run import registration
 
 
 def flip_a_bit(path):

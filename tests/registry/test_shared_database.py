@@ -11,7 +11,7 @@ from chunkwise.pipeline import InputError, load_model
 from chunkwise.pipeline.kinds.encoder import encoder_digest
 from chunkwise.pipeline.predict import encoder_file_name
 from chunkwise.pipeline.registry.encoder_files import fetch_encoder, store_encoder
-from chunkwise.pipeline.registry.versions import Registry
+from chunkwise.pipeline.registry.versions import ENTRY_FORMAT, Registry
 
 ENCODER = encoder_file_name(encoder_digest(b"weights"))
 
@@ -52,4 +52,7 @@ def test_files_go_to_shared_storage_or_the_user_is_told(storage, request, tmp_pa
         assert fetch_encoder(registry, ENCODER).read_bytes() == b"weights"
         with pytest.raises(InputError, match=r"machine-a.*this machine lacks.*MLFLOW_DEFAULT_ARTIFACT_ROOT"):
             load_model("tickets/1")
-        assert registry.tagged_runs("chunkwise/tickets", "chunkwise.format_version", "1")[0] == last.run_id
+        assert (
+            registry.tagged_runs("chunkwise/tickets", "chunkwise.format_version", str(ENTRY_FORMAT))[0]
+            == last.run_id
+        )

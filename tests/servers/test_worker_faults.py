@@ -30,7 +30,7 @@ def job(source):
         source, chunks=CHUNKS, average_every=3, epochs=2, outer_momentum=0.3, train_on_validation=False
     )
     data = steps.tokenize(prepared, steps.download(prepared))
-    return job_of(run, data)
+    return job_of(prepared, data)
 
 
 def digest(progress):

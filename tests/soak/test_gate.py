@@ -11,7 +11,8 @@ from support.exports.breakages import KINDS
 from support.exports.ordinary import CHANGES
 from support.exports.subjects import REAL_TEXTS, TABLES, subject
 
-from chunkwise.pipeline import InputError, registration
+from chunkwise.pipeline import InputError
+from chunkwise.pipeline.run import registration
 
 pytestmark = pytest.mark.soak
 

@@ -63,6 +63,16 @@ def write_tickets(has_several_labels):
 def write_files():
     """Write into the current folder all else that a command may name. Add a file here if a page needs one."""
     rows = _TICKETS
+    areas = {
+        "billing": "account",
+        "login": "account",
+        "delivery": "goods",
+        "repair": "goods",
+        "other": "other",
+    }
+    write_csv(
+        Path("nested.csv"), [(text, areas[label], label) for text, label in rows], ("text", "area", "topic")
+    )
     new = tickets(200, seed=1)
     for name in ("new.csv", "this-week.csv"):
         write_csv(Path(name), [row[:1] for row in new], ("text",))

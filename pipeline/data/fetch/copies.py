@@ -1,13 +1,11 @@
 """Putting a file into the work folder under its checksum."""
 
 import hashlib
-import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
 from chunkwise.pipeline.core.errors import InputError, TransientError, redact
 from chunkwise.pipeline.store import ranges
-from chunkwise.pipeline.store.background import BackgroundCalls
 from chunkwise.pipeline.store.outputs import Output, Store
 
 SNAPSHOTS, NAMED_DOWNLOADS = "snapshots", "downloads"  # Only `prune --all` removes named downloads.
@@ -25,16 +23,13 @@ def keep(
 
 def copy_into(folder: str, path: Path) -> str:
     """Copy the file, and return the SHA-256 of what was written."""
-    digest, buffers = (
-        hashlib.sha256(),
-        itertools.cycle(memoryview(bytearray(ranges.STRIDE_BYTES)) for _ in range(2)),
-    )
+    digest = hashlib.sha256()
 
-    def pieces() -> Iterator[memoryview]:
-        with path.open("rb") as original, BackgroundCalls() as background:
-            while size := original.readinto(buffer := next(buffers)):
-                background.run(digest.update, buffer[:size])
-                yield buffer[:size]
+    def pieces() -> Iterator[bytes]:
+        with path.open("rb") as original:
+            while piece := original.read(ranges.STRIDE_BYTES):
+                digest.update(piece)
+                yield piece
 
     ranges.write(f"{folder}/{CONTENT}", pieces())
     return digest.hexdigest()

@@ -27,7 +27,7 @@ def copy_remote(url: str, target: Path) -> None:
         )
     with _our_errors(url):
         filesystem = files.filesystem(url)
-        path = _path_in(filesystem, url)
+        path = files.path_in(filesystem, url)
         found = _listing(filesystem, path)
         if not found:
             # fsspec also finds nothing if the server is silent or refuses. A plain listing raises that fault.
@@ -45,16 +45,11 @@ def stands_for(source: str, url: str) -> bool:
         filesystem = files.filesystem(source)
         if filesystem != files.filesystem(url):
             return False
-        path, file = _path_in(filesystem, source), _path_in(filesystem, url)
+        path, file = files.path_in(filesystem, source), files.path_in(filesystem, url)
         if path == file:
             return True
         may_match = file.startswith(GLOB_MARK.split(path)[0]) and filesystem.isfile(file)
         return may_match and any(file == remote for remote, _ in _listing(filesystem, path).values())
-
-
-def _path_in(filesystem: Any, url: str) -> str:
-    """fsspec's public `strip_protocol` does not take a chain such as `simplecache::s3://bucket/rows.csv`."""
-    return str(filesystem._strip_protocol(url)).rstrip("/")
 
 
 def _listing(filesystem: Any, path: str) -> dict[str, tuple[str, object]]:
