@@ -10,9 +10,9 @@ from chunkwise.pipeline.core.environment import code_version, home_folder
 from chunkwise.pipeline.core.errors import InputError, TransientError, describe, redact
 from chunkwise.pipeline.core.records import narrowed_to
 from chunkwise.pipeline.core.setting_fields import SettingValue
-from chunkwise.pipeline.data.fetch.authorization import authorization_for
 from chunkwise.pipeline.data.fetch.local_files import original_source
 from chunkwise.pipeline.data.fetch.names import is_path
+from chunkwise.pipeline.data.fetch.opening import authorization_for
 from chunkwise.pipeline.data.fetch.settings import Selection
 from chunkwise.pipeline.data.fetch.snapshots import Snapshot, take_snapshot
 from chunkwise.pipeline.data.formats.context import Reading

@@ -1,8 +1,7 @@
 """The three tasks of a scoring run."""
 
 from chunkwise.pipeline.commands import score as steps
-from chunkwise.pipeline.commands.score import ScoreResult
-from chunkwise.pipeline.commands.scoring.scorer import PinnedModel
+from chunkwise.pipeline.commands.score import PinnedModel, ScoreResult
 from chunkwise.pipeline.data.fetch.snapshots import Snapshot
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import ScoringSettings

@@ -37,7 +37,7 @@ def test_numba_compiles_through_the_method_that_we_wrap():
 
 
 def test_dask_steals_no_task_whose_name_is_in_its_set():
-    """cluster/on_scheduler.py"""
+    """cluster/worker_task.py"""
     from distributed import stealing
 
     assert isinstance(stealing.fast_tasks, set)

@@ -9,7 +9,7 @@ from support.data import tickets, write_csv
 from support.runs import score, train
 
 from chunkwise.pipeline import InputError
-from chunkwise.pipeline.commands.scoring import job
+from chunkwise.pipeline.commands import score as job
 from chunkwise.pipeline.kinds import batches
 
 READERS = {

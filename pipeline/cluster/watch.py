@@ -16,8 +16,8 @@ import msgspec
 from distributed import Client
 from msgspec import Struct
 
-from chunkwise.pipeline.cluster.on_scheduler import forbid_stealing, free_stranded_tasks, holds_up
 from chunkwise.pipeline.cluster.worker_checks import check_code, check_folder, check_scheduler
+from chunkwise.pipeline.cluster.worker_task import forbid_stealing, free_stranded_tasks, holds_up
 from chunkwise.pipeline.core.errors import TransientError
 from chunkwise.pipeline.store.outputs import Store
 

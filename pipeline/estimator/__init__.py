@@ -3,6 +3,7 @@
 import operator
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self, cast
 
 import numpy as np
@@ -25,9 +26,10 @@ from chunkwise.pipeline.features.chunks import Chunk, default_chunks
 from chunkwise.pipeline.features.featurizer import Features
 from chunkwise.pipeline.features.matrices import deal_matrix, index_of, scale_blocks
 from chunkwise.pipeline.features.text_matrix import TextColumns
+from chunkwise.pipeline.features.words import SparseFeatures
 from chunkwise.pipeline.kinds.packed import Inputs
-from chunkwise.pipeline.models.averaging.model import run_job
-from chunkwise.pipeline.models.averaging.protocol import Learner, State
+from chunkwise.pipeline.models.averaging.model import Finished, run_job
+from chunkwise.pipeline.models.averaging.protocol import Learner
 from chunkwise.pipeline.models.averaging.settings import TrainingSettings
 from chunkwise.pipeline.models.blocks import TrainingRows
 from chunkwise.pipeline.models.linear.model import Linear, table_epochs
@@ -124,13 +126,12 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             partitions, index, target, classes, count, model.seed, settings.class_weight, executor
         )
         del partitions
+        rows = TrainingRows(Features(summary=""), "", chunks, dict, classes, target.loss, settings)
         if self.estimator is None:
-            self._fit_own(model, target, chunks, settings, executor)
+            self._fit_own(model, target, rows, chunks, executor)
         else:
-            learner = WrappedSGD(self.estimator, self.n_features_in_, len(self.classes_))
-            self.estimator_ = learner.fitted(
-                self._train(model, learner, target, chunks, settings, executor)[0]
-            )
+            learner = WrappedSGD(self.estimator, self.n_features_in_, classes)
+            self.estimator_ = learner.fitted(self._train(model, learner, rows, executor).state())
             self.estimator_.classes_ = self.classes_
             self.coef_, self.intercept_ = self.estimator_.coef_, self.estimator_.intercept_
         return self
@@ -237,23 +238,26 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return Linear().with_epochs(table_epochs(rows), settings).with_given(settings), training
 
     def _fit_own(
-        self,
-        model: Linear,
-        target: Target,
-        chunks: list[Chunk],
-        settings: TrainingSettings,
-        executor: Executor,
+        self, model: Linear, target: Target, rows: TrainingRows[Any], chunks: list[Chunk], executor: Executor
     ) -> None:
         chunks[:], scaling = scale_blocks(chunks, executor)  # Assigning in place frees the unscaled ones.
-        learner = model.sparse_learner(
-            target.loss,
-            len(scaling.used) + 1,
-            len(self.classes_),
-            scaling.features_a_row,
-            scaling.typical_value,
+        features = SparseFeatures(
+            summary="",
+            columns=len(scaling.used) + 1,
+            text_columns=0,
+            text_weakness=0.0,
+            features_a_row=scaling.features_a_row,
+            typical_value=scaling.typical_value,
         )
-        state, confidence = self._train(model, learner, target, chunks, settings, executor)
-        weights = state["weights"].T.astype(np.float64) / confidence.temperature
+        rows = replace(rows, features=features)
+        done, confidence = self._train(model, model.learner(rows), rows, executor), Confidence(target)
+        if held_out := done.held_out(rows.labels):
+            confidence = done.carry_over(held_out.confidence(target))
+        elif isinstance(target, SeveralLabels):  # There are no validation rows to choose thresholds on.
+            task = executor.submit("calibrate", operator.getitem, chunks[0].train[0].location, "priors")
+            [priors] = executor.gather([task])
+            confidence = Confidence(SeveralLabels(tuple(priors.tolist()), (0.5,) * rows.labels))
+        weights = done.state()["weights"].T.astype(np.float64) / confidence.temperature
         self.coef_ = np.zeros((len(weights), self.n_features_in_))
         self.coef_[:, scaling.used] = weights[:, :-1] * scaling.factors
         self.intercept_ = weights[:, -1] - self.coef_[:, scaling.used] @ scaling.centres
@@ -262,25 +266,11 @@ class ChunkwiseClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             self._at_least_one = rules.at_least_one
 
     def _train(
-        self,
-        model: Linear,
-        learner: Learner,
-        target: Target,
-        chunks: list[Chunk],
-        settings: TrainingSettings,
-        executor: Executor,
-    ) -> tuple[State, Confidence]:
-        """Return the final state, and what calibrates it."""
-        labels = len(self.classes_)
-        rows = TrainingRows(Features(summary=""), "", chunks, dict, labels, target.loss, settings)
+        self, model: Linear, learner: Learner, rows: TrainingRows[Any], executor: Executor
+    ) -> Finished:
         done = run_job(model.job_for(learner, model.table_schedule(), rows), executor)
-        self.n_iter_ = max(record.epoch for record in done.progress.records)
-        if held_out := done.held_out(labels):
-            return done.state(), done.carry_over(held_out.confidence(target))
-        if isinstance(target, SeveralLabels):  # There are no validation rows to choose thresholds on.
-            task = executor.submit("calibrate", operator.getitem, chunks[0].train[0].location, "priors")
-            target = SeveralLabels(tuple(executor.gather([task])[0].tolist()), (0.5,) * labels)
-        return done.state(), Confidence(target)
+        self.n_iter_ = done.progress.records[-1].epoch
+        return done
 
     def _predictions(self, rows: Any) -> Predictions:
         """The biases are in `intercept_`, and a user may have moved `thresholds_`."""

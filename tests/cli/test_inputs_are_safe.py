@@ -10,8 +10,7 @@ from support.runs import new_run, score, train
 from support.web import WebServer
 
 from chunkwise.pipeline import InputError, steps
-from chunkwise.pipeline.data.fetch.authorization import authorization_for
-from chunkwise.pipeline.data.fetch.opening import open_source
+from chunkwise.pipeline.data.fetch.opening import authorization_for, open_source
 from chunkwise.pipeline.data.fetch.overwriting import refuse_to_replace
 
 TOKEN = "Bearer hush"

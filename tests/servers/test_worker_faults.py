@@ -14,9 +14,8 @@ from chunkwise.pipeline.cluster.connection import Cluster
 from chunkwise.pipeline.core.arrays import arrays_sha256
 from chunkwise.pipeline.core.errors import TransientError, is_transient
 from chunkwise.pipeline.models.averaging.checkpoints import StoredCheckpoints
-from chunkwise.pipeline.models.averaging.loop import CHECKPOINT_ROUNDS, run_rounds
+from chunkwise.pipeline.models.averaging.loop import CHECKPOINT_ROUNDS, Progress, run_rounds
 from chunkwise.pipeline.models.averaging.positions import Beginning, beginning
-from chunkwise.pipeline.models.averaging.stopping import Progress
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store.outputs import Store
 

@@ -4,13 +4,12 @@ import numpy as np
 
 from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.features.chunks import BlockAddress, Chunk
-from chunkwise.pipeline.models.averaging.loop import Job, NoCheckpoints, run_rounds
+from chunkwise.pipeline.models.averaging.loop import Job, NoCheckpoints, Progress, run_rounds
 from chunkwise.pipeline.models.averaging.outer_step import Averaging
 from chunkwise.pipeline.models.averaging.positions import Beginning
 from chunkwise.pipeline.models.averaging.protocol import Schedule
 from chunkwise.pipeline.models.averaging.rounds import Setup
 from chunkwise.pipeline.models.averaging.sampler import Sampler
-from chunkwise.pipeline.models.averaging.stopping import Progress
 
 
 def problem(rows=60, features=12, labels=3, seed=0):

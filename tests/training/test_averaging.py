@@ -5,9 +5,8 @@ from support.sparse import final_weights, job_of, problem, run
 from chunkwise.pipeline import ChunkwiseError
 from chunkwise.pipeline.cluster.executor import InProcess, reduce_tree
 from chunkwise.pipeline.models.averaging.changes import Change, add_changes
-from chunkwise.pipeline.models.averaging.outer_step import Averaging, check_state
+from chunkwise.pipeline.models.averaging.outer_step import RULES, Averaging, check_state
 from chunkwise.pipeline.models.averaging.protocol import Delta, Merge, Role
-from chunkwise.pipeline.models.averaging.rules import RULES
 from chunkwise.pipeline.models.linear.learner import LinearLearner
 
 STATE = {"w": np.ones(4, np.float32)}

@@ -14,11 +14,10 @@ from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.core.arrays import arrays_sha256
 from chunkwise.pipeline.features.chunks import BlockAddress
 from chunkwise.pipeline.models.averaging.checkpoints import StoredCheckpoints
-from chunkwise.pipeline.models.averaging.loop import run_rounds
+from chunkwise.pipeline.models.averaging.loop import Progress, run_rounds
 from chunkwise.pipeline.models.averaging.positions import Beginning
 from chunkwise.pipeline.models.averaging.protocol import Schedule
 from chunkwise.pipeline.models.averaging.sampler import Sampler
-from chunkwise.pipeline.models.averaging.stopping import Progress
 from chunkwise.pipeline.models.history import EpochScores
 from chunkwise.pipeline.models.linear.learner import LinearLearner
 from chunkwise.pipeline.store.checksums import to_sealed_json

@@ -18,10 +18,9 @@ from chunkwise.pipeline.core.arrays import arrays_sha256
 from chunkwise.pipeline.features.chunks import BlockAddress, Chunk
 from chunkwise.pipeline.models.averaging import positions
 from chunkwise.pipeline.models.averaging.checkpoints import StoredCheckpoints
-from chunkwise.pipeline.models.averaging.loop import run_rounds
+from chunkwise.pipeline.models.averaging.loop import Progress, run_rounds
 from chunkwise.pipeline.models.averaging.positions import Sharded, beginning, default_shards
 from chunkwise.pipeline.models.averaging.protocol import Schedule
-from chunkwise.pipeline.models.averaging.stopping import Progress
 from chunkwise.pipeline.models.history import epoch_scores
 from chunkwise.pipeline.models.linear.learner import FullBatchLearner, LinearLearner
 

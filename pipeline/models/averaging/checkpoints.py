@@ -20,10 +20,10 @@ from chunkwise.pipeline.cluster.executor import Executor
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.models.averaging.graph import Shards, for_each_shard
+from chunkwise.pipeline.models.averaging.loop import Progress
 from chunkwise.pipeline.models.averaging.outer_step import check_state
 from chunkwise.pipeline.models.averaging.positions import Position, Start, beginning, joined, shards_of
 from chunkwise.pipeline.models.averaging.protocol import Learner
-from chunkwise.pipeline.models.averaging.stopping import Progress
 from chunkwise.pipeline.models.history import RoundRecord
 from chunkwise.pipeline.store import cached, files
 from chunkwise.pipeline.store.array_files import map_arrays, serialized

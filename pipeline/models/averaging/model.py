@@ -2,9 +2,10 @@
 
 import functools
 import logging
+import time
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -14,23 +15,22 @@ from msgspec import Struct
 from chunkwise.pipeline.cluster.executor import Executor, run_each
 from chunkwise.pipeline.core.arrays import Array, Arrays, offsets_of
 from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.core.progress import progress_bar
 from chunkwise.pipeline.features.chunks import BlockAddress
 from chunkwise.pipeline.features.featurizer import F
 from chunkwise.pipeline.models.averaging.checkpoints import StoredCheckpoints
-from chunkwise.pipeline.models.averaging.display import follow
 from chunkwise.pipeline.models.averaging.graph import submit_scorings
-from chunkwise.pipeline.models.averaging.loop import Job, NoCheckpoints, run_rounds
+from chunkwise.pipeline.models.averaging.loop import Job, NoCheckpoints, Progress, run_rounds
 from chunkwise.pipeline.models.averaging.outer_step import Averaging
 from chunkwise.pipeline.models.averaging.positions import Beginning, Start, beginning, default_shards
 from chunkwise.pipeline.models.averaging.protocol import Learner, MayGetStuck, Schedule, State, Symptoms
 from chunkwise.pipeline.models.averaging.rounds import Setup
 from chunkwise.pipeline.models.averaging.sampler import Sampler
-from chunkwise.pipeline.models.averaging.stopping import Progress
 from chunkwise.pipeline.models.averaging.stuck import Diagnosis, Measured, StuckError, explain
 from chunkwise.pipeline.models.base import Fit, Head, Model
 from chunkwise.pipeline.models.blocks import TrainingRows
 from chunkwise.pipeline.models.held_out import HeldOut, logits_of_block
-from chunkwise.pipeline.models.history import epoch_scores
+from chunkwise.pipeline.models.history import RoundRecord, epoch_scores
 from chunkwise.pipeline.targets.losses import SIGMOID, SOFTMAX
 from chunkwise.pipeline.targets.predictions import HeldOutLogits
 from chunkwise.pipeline.targets.target import Confidence
@@ -192,3 +192,32 @@ def _diagnosis(done: Finished, rows: TrainingRows[Any]) -> Diagnosis:
 def _symptoms(setup: Setup, start: Start, block: BlockAddress) -> Symptoms:
     assert isinstance(setup.learner, MayGetStuck)
     return setup.learner.symptoms(start.open().state, setup.load_block(block.location))
+
+
+def follow(records: Iterable[RoundRecord], job: Job, progress: Progress) -> None:
+    """Show a live bar on a terminal, and log one line an epoch.
+
+    The time left assumes that every epoch is needed, so it drops when training stops early.
+    """
+    began, rows, most_epochs = time.perf_counter(), 0, job.epochs + job.schedule.finishing_epochs
+    with progress_bar("Training", most_epochs) as update:
+        for record in records:
+            rows += record.rows
+            speed = f"{rows / (time.perf_counter() - began):,.0f} rows/s"
+            epoch, share = record.epoch, record.round / record.rounds
+            skipped = job.epochs + 1 - (progress.finishing_from or 0) if record.finishing else 0
+            place = f"epoch {epoch} round {record.round}/{record.rounds}"
+            update(skipped + epoch - 1 + share, f"{place} loss {record.loss:.3f} {speed}")
+            if share == 1:
+                log.info("Epoch %d: %s, %s.", epoch, _summary(progress.records, epoch), speed)
+
+
+def _summary(records: list[RoundRecord], epoch: int) -> str:
+    rounds = [record for record in records if record.epoch == epoch]
+    loss = sum(each.loss * each.rows for each in rounds) / sum(each.rows for each in rounds)
+    if validation := rounds[-1].validation:
+        scores = f"loss {validation.loss:.4f} and {validation.accuracy_name} {validation.accuracy:.2%}"
+        return f"loss {loss:.4f}, validation {scores}"
+    return (
+        f"loss {loss:.4f}" + ", from the best epoch on, with the validation rows too" * rounds[-1].finishing
+    )

@@ -4,6 +4,7 @@ the vectors of frozen encoders.
 The defaults were chosen on folds of the training rows of 20 Newsgroups, IMDB and Banking77.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -23,13 +24,11 @@ from chunkwise.pipeline.models.averaging.model import AveragedModel
 from chunkwise.pipeline.models.averaging.protocol import Schedule, State
 from chunkwise.pipeline.models.base import EncoderUse, Head, SearchSpace, Trial, Variant
 from chunkwise.pipeline.models.blocks import TrainingRows
-from chunkwise.pipeline.models.linear.learner import LinearLearner
-from chunkwise.pipeline.models.linear.rates import linear_learner
+from chunkwise.pipeline.models.linear.learner import FullBatchLearner, LinearLearner
 from chunkwise.pipeline.models.settings import ALL, BEST, FAST, ModelSettings
 from chunkwise.pipeline.models.sparse import SparseModel
 from chunkwise.pipeline.predict.sparse import SparseConfiguration
 from chunkwise.pipeline.store.array_files import map_arrays
-from chunkwise.pipeline.targets.losses import Loss
 
 _TEXTS_TO_SEE, _TABLE_ROWS_TO_SEE = 600_000, 5_000_000  # A large set learns as much in fewer epochs.
 _TABLE_ROWS_A_STEP, _FEW_TABLE_ROWS = 60_000, 5000
@@ -113,31 +112,41 @@ class Linear(SparseModel, AveragedModel[SparseFeatures]):
         return EmbeddedFeaturizer(own, self.encoders, self.encoder_weight or _ENCODER_WEIGHT)
 
     def learner(self, rows: TrainingRows[SparseFeatures]) -> LinearLearner:
-        features = rows.features
-        sizes = (features.columns, rows.labels, features.features_a_row, features.typical_value)
-        return self.sparse_learner(rows.loss, *sizes, features.text_weakness)
+        """The default rate suits the rows. Without a `typical_value`, they are texts scaled to length 1.
 
-    def sparse_learner(
-        self,
-        loss: Loss,
-        columns: int,
-        labels: int,
-        features_a_row: float,
-        typical_value: float | None,
-        weakness: float = 0.0,
-    ) -> LinearLearner:
-        steps = (self.optimizer, self.minibatch_rows, self.learning_rate)
-        return linear_learner(
-            columns,
+        AdaGrad and Adam move every weight by about the rate, so they move a row's logit by the rate times the
+        sum of its values. More labels need larger logits. Epsilon scales with a feature's typical value.
+
+        A text's rate is high enough to learn rare words by heart. If the text is weak, that drowns a table's
+        other columns. So the rate falls, and epsilon grows to hold back the rare features most.
+        """
+        features, labels, batch_size = rows.features, rows.labels, self.minibatch_rows
+        reach = math.sqrt(math.log(labels)) * (math.sqrt(2) if labels == 2 else 1)
+        reach *= rows.loss.rate_factor
+        reach *= 1 - 0.75 * features.text_weakness
+        value = features.typical_value or 1 / math.sqrt(features.features_a_row)
+        unit = reach / (features.features_a_row * value)
+        adagrad = unit * (5 if features.typical_value else 7)
+        plain = unit / value * (1 - self.momentum) * min(batch_size or 32, 32)
+        rates = {
+            "adagrad": adagrad,
+            "ftrl": adagrad,
+            "adam": 0.15 * unit * (1 if batch_size else 10),
+            "sgd": plain / (8 if features.typical_value else 1),
+        }
+        rate = self.learning_rate or rates[self.optimizer]
+        epsilon = 2 * value * (1 + 31 * features.text_weakness**2) / min(batch_size or 1000, 1000)
+        kind = LinearLearner if batch_size else FullBatchLearner
+        return kind(
+            features.columns,
             labels,
-            features_a_row,
-            typical_value,
-            *steps,
-            loss=loss,
-            weakness=weakness,
-            momentum=self.momentum,
-            l1=self.l1,
-            l2=self.l2,
+            rate,
+            self.optimizer,
+            epsilon,
+            self.momentum,
+            self.l2,
+            self.l1,
+            rows.loss,
         )
 
     def table_schedule(self) -> Schedule:

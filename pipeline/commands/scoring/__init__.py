@@ -1,1 +1,0 @@
-"""Labelling a source on the cluster."""
