@@ -18,9 +18,10 @@ from chunkwise.pipeline.gate.assessment import Assessment, Baseline, Mending
 from chunkwise.pipeline.gate.checks import CALLER_CHECKS
 from chunkwise.pipeline.gate.checks.input_changes import continued_profile, todays_profile
 from chunkwise.pipeline.gate.checks.suspicions import Judgement, judged_beside
+from chunkwise.pipeline.gate.class_weights import as_judged
 from chunkwise.pipeline.gate.comparison import Tested, recall_counts
 from chunkwise.pipeline.gate.copies import without_copies
-from chunkwise.pipeline.gate.mapping import as_judged, map_for, mapped_rivals
+from chunkwise.pipeline.gate.mapping import map_for, mapped_rivals
 from chunkwise.pipeline.gate.report.examples import Examples, confident_mistakes, telling_words
 from chunkwise.pipeline.gate.reruns import registered
 from chunkwise.pipeline.gate.rivals import Champion, Rivals, Trusted, load_tested, rivals_of

@@ -1,5 +1,4 @@
-"""Models and earlier versions as the gate must see them to compare fairly: without their class weights, and
-as if they had been made under today's `--label-map`."""
+"""Earlier versions as if they had been made under today's `--label-map`, so that the gate compares fairly."""
 
 from collections import Counter
 from dataclasses import replace
@@ -11,17 +10,14 @@ from msgspec import structs
 from chunkwise.pipeline.core.arrays import Array, as_table
 from chunkwise.pipeline.data.rows.label_map import LabelMap
 from chunkwise.pipeline.data.rows.labels import by_caseless, caseless
-from chunkwise.pipeline.data.rows.split import TEST
 from chunkwise.pipeline.data.rows.stored import Rows
-from chunkwise.pipeline.features.chunks import block_targets, weighting_of
 from chunkwise.pipeline.gate.assessment import Assessment, Recall
 from chunkwise.pipeline.gate.rivals import Champion, PastData, Rivals, Trusted
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.monitor.samples import Sample
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.registry.version_files import Lineage
-from chunkwise.pipeline.targets.label_arrays import NO_LABEL, renumbered, shares_of
+from chunkwise.pipeline.targets.label_arrays import NO_LABEL, renumbered
 from chunkwise.pipeline.targets.predictions import Predictions
 
 P = TypeVar("P", bound=PastData)
@@ -136,31 +132,3 @@ def _mapped_record(record: Assessment, label_map: LabelMap) -> Assessment:
             before = recall.get(new, Recall(0, 0))
             recall[new] = Recall(before.right + right, before.rows + rows)
     return structs.replace(record, unseen_recall={label: each for label, each in recall.items() if each.rows})
-
-
-def as_judged(model: Classifier, lineage: Lineage, rows: KnownRows) -> Classifier:
-    """`rows` are those that the model was made from."""
-    return _Unweighted(model, rows) if lineage.is_balanced else model
-
-
-class _Unweighted(Classifier):
-    """With `--class-weight balanced`, probabilities hold for a world in which all labels are equally common.
-    The gate keeps the answers, since callers get those, and takes the weights out by Bayes' rule."""
-
-    def __init__(self, model: Classifier, rows: KnownRows) -> None:
-        vars(self).update(vars(model))
-        self._model = model
-        self._balanced, self._plain = self._shares(rows, True), self._shares(rows, False)
-
-    def predictions(self, inputs: Inputs) -> Predictions:
-        predictions = self._model.predictions(inputs)
-        return predictions._replace(
-            unweighted=self.target.reweighted(predictions, self._balanced, self._plain)
-        )
-
-    def _shares(self, rows: KnownRows, is_balanced: bool) -> Array:
-        weighting = weighting_of(rows.arrays, self.target, len(self.labels), is_balanced)
-        trained = block_targets(
-            rows.arrays, np.flatnonzero(rows.arrays["sides"] < TEST), self.target, weighting
-        )
-        return shares_of(trained["labels"], len(self.labels), trained["weights"].astype(np.float64))

@@ -10,7 +10,7 @@ import numpy as np
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.gate.assessment import Assessment, Recall
 from chunkwise.pipeline.gate.checks import CALLER_CHECKS
-from chunkwise.pipeline.gate.mapping import as_judged
+from chunkwise.pipeline.gate.class_weights import as_judged
 from chunkwise.pipeline.gate.verdict import KEPT
 from chunkwise.pipeline.kinds.encoder import Embedder
 from chunkwise.pipeline.kinds.kind import InputKind

@@ -74,6 +74,7 @@ def details_of(registry: Registry, version: Version) -> VersionDetails:
         "report": str(registry.fetch(version, REPORT, may_change=True)) if version.outcome else None,
         "history": history(registry, version.name),
     }
-    scores = read_validation(registry, version, dict[str, object])
+    # The first release stored no intervals.
+    scores = {"intervals": {}} | read_validation(registry, version, dict[str, object])
     lineage, summary = structs.asdict(read_lineage(registry, version)), structs.asdict(summary_of(version))
     return narrowed_to(scores | lineage | summary | own, VersionDetails)

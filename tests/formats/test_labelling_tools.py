@@ -272,7 +272,7 @@ def test_a_stored_dotted_name_works_through_gaps_and_gives_way_to_a_real_column(
 def test_written_tasks_are_unlabelled_until_someone_annotates_them():
     cells = {"title": ["t", "u"], "text": ["x", "y"], "queue": ["", None], "suggested_label": ["a", "b"]}
     rows = Batch("rows.csv", cells | {"size": [float("nan"), 1]}, [1, 2])
-    write_tasks("t.json", rows, ["t x", "u y"], [["a", "b"], []], [0.5, 0.1], ["a", "b"], True, "tickets")
+    write_tasks("t.json", rows, ["t x", "u y"], [["a", "b"], []], [0.5, 0.1], ["a", "b"], "tickets")
     assert labels("t.json") == [None, None]
     tasks = json.loads(Path("t.json").read_text(), parse_constant=pytest.fail)
     assert [each["data"]["text"] for each in tasks] == ["t x", "u y"]

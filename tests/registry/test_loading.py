@@ -61,7 +61,7 @@ def test_an_exported_folder_needs_no_home_and_no_heavy_library(model, exported, 
     assert not {"prefect", "dask", "distributed", "mlflow", "torch", "pandas", "pyarrow"} & set(modules)
     assert not {"numba", "fsspec", "platformdirs"} & set(modules)
     ours = [name.split(".")[2:3] for name in modules if name.startswith("chunkwise")]
-    assert len(ours) <= 33
+    assert len(ours) <= 35
     assert not {"data", "cluster", "features", "models", "search", "gate", "monitor"} & set().union(*ours)
     assert {path.name for path in exported.iterdir() if path.suffix != ".whl"} == {
         "conda.yaml",

@@ -35,10 +35,10 @@ def render_report(
             assessment=assessment,
             seconds=seconds,
             warnings=lineage.warnings + assessment.warnings(lineage.rows.test),
-            curves=_learning_curves(rounds) | _confidence_curves(assessment),
+            curves=(_learning_curves(rounds) if rounds else {}) | _confidence_curves(assessment),
             confusions=most_confused(assessment.confusion),
             matrix=charts.confusion_matrix(assessment.confusion),
-            timeline=charts.timeline(rounds),
+            timeline=charts.timeline(rounds) if rounds else None,
         )
     )
 
