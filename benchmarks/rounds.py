@@ -67,12 +67,12 @@ def work_costs(setup: Setup, blocks: list[Any]) -> tuple[float, float, float, fl
         return setup.averaging.change_of(deltas, rows, state, learner.roles)
 
     changes = [change(rows) for _ in range(FAN_IN)]
-    total, step = add_changes(changes).worked_out(), seconds(lambda: change(1))
+    total, step = add_changes(changes), seconds(lambda: change(1))
     *sizes, total_size = (len(each.arrays["weights"].values) for each in (*changes, total))
     return (
         (seconds(lambda: change(rows)) - step) / rows,
         step / learner.features,
-        seconds(lambda: add_changes(changes).worked_out()) / sum(sizes),
+        seconds(lambda: add_changes(changes)) / sum(sizes),
         seconds(lambda: setup.averaging.outer_step(state, {}, total, learner.roles)) / total_size,
     )
 

@@ -24,7 +24,6 @@ class TaskSite(NamedTuple):
     """Where the running task is."""
 
     worker: str = "this process"
-    workers: int = 1  # in the cluster
     # It returns the transfers to this worker since the last call, of tasks whose names begin as given.
     new_transfers: Callable[[tuple[str, ...]], list[Transfer]] = lambda names: []
 
@@ -46,7 +45,7 @@ class Executor(Protocol):
         """Wait for results and bring them here."""
 
     def span(self, name: str) -> AbstractContextManager[object]:
-        """Group the tasks submitted inside, for the dashboard. They may wait for its end or a `gather`."""
+        """Group the tasks submitted inside, for the dashboard."""
 
 
 class InProcess:

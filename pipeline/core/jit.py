@@ -114,35 +114,6 @@ def _bytes_within(typing: Any, array: Any, index: Any, low: Any, high: Any) -> A
     return numba.uint64(array, index, numba.uint8, numba.uint8), emit
 
 
-def _add_scaled(typing: Any, target: Any, at: Any, source: Any, start: Any, factor: Any, count: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        to = _Call(context, builder, signature, arguments).address
-        source = context.make_array(signature.args[2])(context, builder, arguments[2]).data
-        factor, count, done = arguments[4], arguments[5], _WORD(0)
-        ends = builder.bitcast(to, source.type), builder.gep(source, [arguments[3]])
-        if context.enable_boundscheck:
-            for array, at in ((0, arguments[1]), (2, arguments[3])):
-                size = context.make_array(signature.args[array])(context, builder, arguments[array]).nitems
-                for index in (at, builder.add(at, builder.sub(count, _WORD(1)))):
-                    cgutils.do_boundscheck(context, builder, index, size)
-        for lanes in (8, 4, 1):
-            kind, everywhere = ir.VectorType(factor.type, lanes), ir.VectorType(ir.IntType(32), lanes)(None)
-            first = builder.insert_element(kind(None), factor, _WORD(0))
-            factors, stop = (
-                builder.shuffle_vector(first, first, everywhere),
-                builder.and_(count, _WORD(-lanes)),
-            )
-            with cgutils.for_range_slice(builder, done, stop, _WORD(lanes)) as (index, _):
-                own, other = (builder.bitcast(builder.gep(end, [index]), kind.as_pointer()) for end in ends)
-                scaled = builder.fmul(factors, builder.load(other, align=1))
-                builder.store(builder.fadd(builder.load(own, align=1), scaled), own, align=1)
-            done = stop
-
-    if source.dtype != target.dtype or {source.layout, target.layout} != {"C"}:
-        return None  # Numba then refuses the call.
-    return numba.void(target, numba.int64, source, numba.int64, target.dtype, numba.int64), emit
-
-
 def _trailing_zeros(typing: Any, bits: Any) -> Any:
     return numba.int64(numba.uint64), lambda _, builder, __, values: builder.cttz(values[0], _BIT(0))
 
@@ -166,9 +137,6 @@ prefetch: Callable[[Any, Any], None] = intrinsic(_prefetch)
 eight_bytes: Callable[[Any, Any], Any] = intrinsic(_eight_bytes)
 # Bit i tells whether `low <= array[index + i] <= high`.
 bytes_within: Callable[[Any, Any, int, int], Any] = intrinsic(_bytes_within)
-# `target.flat[at : at + count] += factor * source.flat[start : start + count]`, rounded as a plain loop is.
-# The compiler's own vector code takes over only for longer rows than most models have.
-add_scaled: Callable[[Any, Any, Any, Any, Any, Any], None] = intrinsic(_add_scaled)
 trailing_zeros: Callable[[Any], int] = intrinsic(_trailing_zeros)  # It gives 64 for 0.
 count_ones: Callable[[Any], int] = intrinsic(_count_ones)
 # `first if condition else second`, without a branch.

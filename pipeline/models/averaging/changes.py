@@ -1,20 +1,16 @@
 """The changes that chunks make in a round, and how they are summed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from chunkwise.pipeline.cluster.executor import task_site
-from chunkwise.pipeline.cluster.threads import in_threads
 from chunkwise.pipeline.core.arrays import Array, as_table
 from chunkwise.pipeline.core.errors import ChunkwiseError
-from chunkwise.pipeline.core.jit import add_scaled, compiled
+from chunkwise.pipeline.core.jit import compiled
 
 _ONCE = np.ones(1, np.float32)
-_THREADED_BYTES = 1 << 22
-_CACHED_BYTES = 1 << 19  # So many bytes of a sum stay in the processor's cache while all terms are added.
 
 
 class Touched(NamedTuple):
@@ -24,27 +20,10 @@ class Touched(NamedTuple):
     by: Array  # for each, the training rows of the chunks that touched it
 
 
-@dataclass(frozen=True)
-class Terms:
-    """A sum of changed rows that is worked out slice by slice, when it is used, and so within the cache."""
-
-    parts: Sequence["Summed"]
-    places: Sequence[Array]  # of each part's rows, among those of the sum
-    rows: int
-
-    def __getitem__(self, own: slice) -> Array:
-        first, ends = self.parts[0].values[:0], np.array(own.indices(self.rows)[:2], np.int32)
-        total = np.zeros((ends[1] - ends[0], *first.shape[1:]), first.dtype)
-        for part, places in zip(self.parts, self.places, strict=True):
-            within, weight = slice(*places.searchsorted(ends)), np.full(1, part.weight, total.dtype)
-            add_rows(as_table(total), places[within], as_table(part.values[within]), weight, int(ends[0]))
-        return total
-
-
 class Summed(NamedTuple):
     """One array's changes, summed over some chunks: `weight * values`, in the touched rows or everywhere."""
 
-    values: Array | Terms
+    values: Array
     weight: float
     touched: Touched | None
     uses: Array | None = None  # for each touched row, the training rows that used it
@@ -65,18 +44,13 @@ class Change:
         ]
         return sum({id(part): part.nbytes for part in parts if isinstance(part, np.ndarray)}.values())
 
-    def worked_out(self) -> "Change":
-        terms = {name: each for name, each in self.arrays.items() if isinstance(each.values, Terms)}
-        sums = {name: each._replace(values=each.values[:]) for name, each in terms.items()}
-        return replace(self, arrays={**self.arrays, **sums})
-
 
 _Unions = dict[tuple[int, ...], tuple[Touched, list[Array]]]
 
 
 def add_changes(changes: Sequence[Change]) -> Change:
-    """Sum the changes in the given order. Chunks without rows are left out. The sum may hold `Terms`."""
-    changes = [change.worked_out() for change in changes if change.rows]
+    """Sum the changes in the given order. Chunks without rows are left out."""
+    changes = [change for change in changes if change.rows]
     if len(changes) < 2:
         return changes[0] if changes else Change()
     names = dict.fromkeys(name for change in changes for name in change.arrays)
@@ -90,35 +64,19 @@ def add_changes(changes: Sequence[Change]) -> Change:
 def _add(parts: list[Summed], unions: _Unions) -> Summed:
     touched = [part.touched for part in parts if part.touched]
     if not touched:
-        return Summed(np.sum([part.weight * np.asarray(part.values) for part in parts], axis=0), 1.0, None)
+        return Summed(np.sum([part.weight * part.values for part in parts], axis=0), 1.0, None)
     if len(touched) < len(parts):
         raise ChunkwiseError("A learner must change an array by rows in every chunk, or in none.")
     if (key := tuple(map(id, touched))) not in unions:
         unions[key] = _union(touched)
     union, places = unions[key]
+    total = np.zeros((len(union.rows), *parts[0].values.shape[1:]), parts[0].values.dtype)
     uses = None if parts[0].uses is None else np.zeros(len(union.rows), np.float32)
     for part, own in zip(parts, places, strict=True):
+        add_rows(as_table(total), own, as_table(part.values), np.full(1, part.weight, total.dtype))
         if uses is not None and part.uses is not None:
-            add_rows(as_table(uses), own, as_table(part.uses), _ONCE, 0)
-    return Summed(Terms(parts, places, len(union.rows)), 1.0, union, uses)
-
-
-def with_rows_added(array: Array, rows: Array, values: Array | Terms, factors: Array) -> Array:
-    """Return a copy of the array, with `factors * values` added to these rows."""
-    result = np.empty(array.shape, array.dtype)
-    length = max(_CACHED_BYTES // max(array[:1].nbytes, 1), 1)
-    edges = [0, *rows[length::length].tolist(), len(array)]
-
-    def fill(numbers: Array) -> None:
-        for number in numbers.tolist():
-            own, span = slice(number * length, (number + 1) * length), slice(*edges[number : number + 2])
-            result[span] = array[span]
-            add_rows(as_table(result), rows[own], as_table(values[own]), factors[own], 0)
-
-    # One core cannot use all of the memory's speed, and the other workers are waiting for this step.
-    threads = min(task_site.get().workers, 2) if array.nbytes > _THREADED_BYTES else 1
-    list(in_threads(fill, np.array_split(np.arange(len(edges) - 1), threads)))
-    return result
+            add_rows(as_table(uses), own, as_table(part.uses), _ONCE)
+    return Summed(total, 1.0, union, uses)
 
 
 def _union(parts: list[Touched]) -> tuple[Touched, list[Array]]:
@@ -158,12 +116,9 @@ def _number_marked(slots: Array) -> Array:
 
 
 @compiled
-def add_rows(table: Array, rows: Array, values: Array, factors: Array, first_row: int) -> None:
-    """Add `factors * values` to these rows. The table begins at `first_row`. One factor may serve all."""
-    width = table.shape[1]
+def add_rows(table: Array, rows: Array, values: Array, factors: Array) -> None:
+    """Add `factors * values` to these rows. One factor may serve all."""
     for index in range(len(rows)):
-        row, factor = rows[index] - first_row, factors[index if len(factors) > 1 else 0]
-        if width == 1:
-            table[np.uint64(row), 0] += factor * values[index, 0]
-        else:
-            add_scaled(table, row * width, values, index * width, factor, width)
+        row, factor = np.uint64(rows[index]), factors[index if len(factors) > 1 else 0]
+        for column in range(table.shape[1]):
+            table[row, column] += factor * values[index, column]

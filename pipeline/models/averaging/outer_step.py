@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkwise.pipeline.core.arrays import Array, Arrays
+from chunkwise.pipeline.core.arrays import Array, Arrays, as_table
 from chunkwise.pipeline.core.errors import ChunkwiseError
-from chunkwise.pipeline.models.averaging.changes import Change, Summed, Touched, with_rows_added
+from chunkwise.pipeline.models.averaging.changes import Change, Summed, Touched, add_rows
 from chunkwise.pipeline.models.averaging.protocol import Delta, Merge, Role, Schedule, State
 from chunkwise.pipeline.models.averaging.settings import Rule, TrainingSettings
 
@@ -64,10 +64,11 @@ class Averaging:
             has_momentum = self.outer_momentum and is_learned
             moved = np.zeros_like(state[name]) if has_momentum else state[name]
             if summed.touched is None:
-                moved = np.asarray(moved + (factors * np.asarray(summed.values)).astype(moved.dtype))
+                moved = np.asarray(moved + (factors * summed.values).astype(moved.dtype))
             else:
-                moved = with_rows_added(
-                    moved, summed.touched.rows, summed.values, factors.astype(moved.dtype)
+                moved = moved.copy()
+                add_rows(
+                    as_table(moved), summed.touched.rows, as_table(summed.values), factors.astype(moved.dtype)
                 )
             if has_momentum:  # This is Nesterov momentum.
                 next_velocity[name] = self.outer_momentum * velocity.get(name, 0.0) + moved

@@ -147,10 +147,9 @@ def local_step(
     return [first, *others] if others else first
 
 
-def sum_changes(*parts: _Partial, is_last: bool = False) -> _Partial:
+def sum_changes(*parts: _Partial) -> _Partial:
     clock, (seconds, traffic) = time.perf_counter(), _fetched()
     change = add_changes([part.change for part in parts])
-    change = change if is_last else change.worked_out()  # The outer step works out the last sum as it goes.
     seconds += time.perf_counter() - clock + sum(part.seconds for part in parts)
     for part in parts:
         traffic.update(part.traffic)
@@ -161,7 +160,7 @@ def outer_step(setup: Setup, start: Start, round: Round, *parts: _Partial) -> Po
     """A shard's owner sums the chunks in the tree that the workers form for a whole state, and so the number
     of shards cannot change the weights."""
     began, (fetch_seconds, traffic) = time.time(), _fetched()
-    total = sum_changes(*reduce_tree(InProcess(), "sum-changes", sum_changes, parts, FAN_IN), is_last=True)
+    total = sum_changes(*reduce_tree(InProcess(), "sum-changes", sum_changes, parts, FAN_IN))
     clock, before = time.perf_counter(), start.open()
     state, velocity = setup.averaging.outer_step(
         before.state, before.velocity, total.change, setup.learner.roles, round.most_delay

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array
-from chunkwise.pipeline.core.jit import LINE, add_scaled, compiled, prefetch
+from chunkwise.pipeline.core.jit import LINE, compiled, prefetch
 
 OPTIMIZERS = ("adagrad", "ftrl", "sgd", "adam")
 _ADAGRAD, _FTRL, _SGD, _ADAM = range(4)
@@ -49,13 +49,6 @@ def number_used(slots: Array) -> tuple[Array, Array]:
 
 
 @compiled
-def subtract_rows(local: Array, start: Array, touched: Array) -> None:
-    width = local.shape[1]
-    for slot in range(len(touched)):
-        add_scaled(local, slot * width, start, touched[slot] * width, -1, width)
-
-
-@compiled
 def _residuals(data: Data, row: int, slots: Array, weights: Array, residuals: Array) -> float:
     """Set `residuals` to the gradient of the row's weighted loss in its logits, and return that loss."""
     return _for_target(data, data[3], row, slots, weights, residuals)
@@ -78,7 +71,8 @@ def _sigmoid_residuals(data: Data, row: int, slots: Array, weights: Array, resid
     for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
         slot = np.uint32(slots[np.uint32(columns[entry])])
         value = values[entry] if len(values) else np.float32(1)
-        add_scaled(residuals, 0, weights, slot * width, value, width)
+        for label in range(width):
+            residuals[label] += value * weights[slot, label]
     for label in labels[row]:
         loss -= residuals[label] if label >= 0 else 0
     for label in range(width):
@@ -111,7 +105,8 @@ def _softmax_residuals(data: Data, row: int, slots: Array, weights: Array, resid
     for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
         slot = np.uint32(slots[np.uint32(columns[entry])])
         value = values[entry] if len(values) else np.float32(1)
-        add_scaled(residuals, 0, weights, slot * width, value, width)
+        for label in range(width):
+            residuals[label] += value * weights[slot, label]
     largest, total = residuals[0], 0.0
     for label in range(width):
         largest = max(largest, residuals[label])
@@ -156,7 +151,8 @@ def adagrad_rows(
             value = values[entry] if len(values) else np.float32(1)
             total = squares[slot] = squares[slot] + value * value * square
             step = rate32 * value / (np.sqrt(total) + epsilon32)
-            add_scaled(weights, slot * width, residuals, 0, -step, width)
+            for label in range(width):
+                weights[slot, label] -= step * residuals[label]
     return loss
 
 

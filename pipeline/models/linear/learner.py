@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkwise.pipeline.core.arrays import Array, as_table
+from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.models.averaging.protocol import Delta, LocalResult, Merge, Piece, Role, State, Step
 from chunkwise.pipeline.models.blocks import Block
 from chunkwise.pipeline.models.linear import kernels, two_label_kernels
@@ -76,7 +76,7 @@ class LinearLearner:
                 )
         deltas = {}
         for name in (name for name, role in self.roles.items() if role.merge is not Merge.KEEP):
-            kernels.subtract_rows(as_table(local[name]), as_table(state[name]), touched)
+            local[name] -= state[name].take(touched, axis=0)
             deltas[name] = Delta(local[name], touched, uses if name == self._learned else None)
         return LocalResult(deltas, loss)
 
