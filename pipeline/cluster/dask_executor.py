@@ -47,7 +47,7 @@ class DaskExecutor:
             self._watch.keep_in_place(name)
         # The call is pickled here, because Dask would search our arguments for keys and tasks.
         call = _Call(function, arguments)
-        own = (call.file.getvalue(), *call.futures)
+        own = (call.file.getvalue(), len(workers), *call.futures)
         try:
             return self._client.submit(
                 run_call, *own, key=key, workers=place, allow_other_workers=bool(place)

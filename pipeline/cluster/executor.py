@@ -24,6 +24,7 @@ class TaskSite(NamedTuple):
     """Where the running task is."""
 
     worker: str = "this process"
+    workers: int = 1  # in the cluster
     # It returns the transfers to this worker since the last call, of tasks whose names begin as given.
     new_transfers: Callable[[tuple[str, ...]], list[Transfer]] = lambda names: []
 

@@ -26,10 +26,10 @@ class _Unpickler(pickle.Unpickler):
         return self._results[number]
 
 
-def run_call(call: bytes, *results: Any) -> Any:
+def run_call(call: bytes, workers: int, *results: Any) -> Any:
     """Run a pickled function on its pickled arguments, in which numbers stand for other tasks' `results`."""
     worker, (function, arguments) = get_worker(), _Unpickler(call, results).load()
-    token = task_site.set(TaskSite(worker.address, partial(_new_transfers, worker)))
+    token = task_site.set(TaskSite(worker.address, workers, partial(_new_transfers, worker)))
     try:
         with cached.rechecking():
             return function(*arguments)

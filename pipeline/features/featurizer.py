@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 from msgspec import Struct, structs
 
 from chunkwise.pipeline.cluster.executor import Executor, consecutive_shares, even_task_count, run_each
-from chunkwise.pipeline.cluster.file_checks import are_sound
 from chunkwise.pipeline.core.arrays import Array, Arrays
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.chunks import (
@@ -114,7 +112,7 @@ def write_blocks(request: BlockRequest[F], executor: Executor, store: Store) -> 
         return Blocks(chunks, structs.replace(features, training_rows=rows.counts.train), ready.coverage)
 
     facts_type = Blocks[request.featurizer.facts_type]  # type: ignore[name-defined]
-    return store.make("features", output_key(request), facts_type, write, partial(are_sound, executor))
+    return store.make("features", output_key(request), facts_type, write)
 
 
 def located_blocks(

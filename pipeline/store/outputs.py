@@ -5,8 +5,7 @@ that manifest an output does not exist. No folder is ever renamed, so this works
 """
 
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,16 +14,13 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
-from chunkwise.pipeline.core.environment import home, usable_cores
+from chunkwise.pipeline.core.environment import home
 from chunkwise.pipeline.core.privacy import make_private_folder, restrict, rights_inside
 from chunkwise.pipeline.store import cached, files
 from chunkwise.pipeline.store.checksums import from_sealed_json, to_sealed_json
 from chunkwise.pipeline.store.claims import Claimant
 
 F = TypeVar("F")
-Check = Callable[[Sequence[str]], bool]  # whether all these files are sound
-
-_MOST_THREADS = 4
 
 
 class Manifest(Struct, frozen=True):
@@ -51,11 +47,6 @@ class Output(Generic[F]):
         return f"{self.folder}/{name}"
 
 
-def _are_sound_here(urls: Sequence[str]) -> bool:
-    with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool:
-        return all(list(pool.map(cached.is_sound, urls)))
-
-
 class Store:
     def __init__(self, root: str | None = None, claimant: str | None = None) -> None:
         """Given a run's name as `claimant`, pruning spares all that is found or made until `release`."""
@@ -73,9 +64,7 @@ class Store:
         if self._claim:
             self._claim.release()
 
-    def find(
-        self, kind: str, key: str, facts_type: type[F], check: Check = _are_sound_here
-    ) -> Output[F] | None:
+    def find(self, kind: str, key: str, facts_type: type[F]) -> Output[F] | None:
         """Return the output, unless it was never published, or one of its files is lost or damaged."""
         if not (found := self._claimed(kind, key)):
             return None
@@ -84,7 +73,7 @@ class Store:
             facts = msgspec.convert(manifest.facts, facts_type)
         except ValueError:  # Another release may have written other facts.
             return None
-        return Output(key, folder, facts) if _is_sound(manifest, folder, check) else None
+        return Output(key, folder, facts) if _is_sound(manifest, folder) else None
 
     def published_sizes(self, kind: str) -> Iterator[dict[str, int]]:
         """For each output of this kind, yield the sizes of its files by their names."""
@@ -111,16 +100,9 @@ class Store:
         files.write_bytes(self._manifest_url(kind, key), to_sealed_json(manifest), durable=False)
         return Output(key, folder, facts)
 
-    def make(
-        self,
-        kind: str,
-        key: str,
-        facts_type: type[F],
-        write: Callable[[str], F],
-        check: Check = _are_sound_here,
-    ) -> Output[F]:
+    def make(self, kind: str, key: str, facts_type: type[F], write: Callable[[str], F]) -> Output[F]:
         """Return the output under this key. If there is none, `write(folder)` makes it."""
-        if found := self.find(kind, key, facts_type, check):
+        if found := self.find(kind, key, facts_type):
             return found
         with self.attempt(kind) as folder:
             return self.publish(kind, key, folder, write(folder))
@@ -146,13 +128,13 @@ def _keep_private(folder: Path) -> None:
     restrict(folder, rights_inside(folder.parent))
 
 
-def _is_sound(manifest: Manifest, folder: str, check: Check) -> bool:
+def _is_sound(manifest: Manifest, folder: str) -> bool:
     """An object store's tags show a change without a download. Whoever reads a file checks it anyway."""
     if manifest.etags is None:
         return False
     if manifest.etags and manifest.etags.items() <= files.etags(folder).items():
         return True
-    return check([f"{folder}/{name}" for name in manifest.sizes])
+    return all(cached.is_sound(f"{folder}/{name}") for name in manifest.sizes)
 
 
 def _sizes(folder: str) -> dict[str, int]:

@@ -18,6 +18,7 @@ from chunkwise.pipeline.data.formats.writing import write_batches
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.kinds import batches
 from chunkwise.pipeline.kinds.batches import Batch, LabelSet
+from chunkwise.pipeline.targets.several_labels import SeveralLabels
 
 NONE_APPLIES = "an empty LabelSet"
 FLAT = ("annotation_id", "annotator", "created_at", "id", "lead_time", "text")
@@ -281,7 +282,7 @@ def test_written_tasks_are_unlabelled_until_someone_annotates_them():
         assert labels("t.json", column="queue", **named) == [["a", "b"], NONE_APPLIES]
     assert labels("t.json", column="text") == ["x", "y"]
 
-    text, control = ElementTree.fromstring(labelling_config(['R&D <"x">', "b"], True))
+    text, control = ElementTree.fromstring(labelling_config(['R&D <"x">', "b"], SeveralLabels()))
     assert [each.get("value") for each in control] == ['R&D <"x">', "b"]
     result = tasks[0]["predictions"][0]["result"][0]
     assert (result["from_name"], result["to_name"]) == (control.get("name"), text.get("name"))

@@ -18,7 +18,6 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkwise.pipeline.cluster.executor import Executor, Handle, run_each
-from chunkwise.pipeline.cluster.file_checks import are_sound
 from chunkwise.pipeline.core.arrays import Array, arrays_sha256, offsets_of, row_slices
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.core.progress import progress_bar
@@ -100,7 +99,7 @@ def embed_rows(encoder: EncoderFile, rows: Rows, executor: Executor, store: Stor
     # Another release of a library may round differently, and old vectors would then change the weights.
     mark = digest_of(encoder.content_key, *map(metadata.version, ("onnxruntime", "tokenizers")))[:16]
     key = digest_of(mark, rows.part_rows, keys_digest)
-    if not (output := store.find(_KIND, key, object, functools.partial(are_sound, executor))):
+    if not (output := store.find(_KIND, key, object)):
         folder = store.folder(_KIND, mark + uuid.uuid4().hex[:16])
         plan = executor.submit("plan-encoding", _plan, encoder, rows, keys, store.root, mark, folder)
         pieces = _encode_new(encoder, rows, plan, executor)

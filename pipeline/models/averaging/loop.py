@@ -9,12 +9,13 @@ from typing import NamedTuple, Protocol
 
 from msgspec import structs
 
-from chunkwise.pipeline.cluster.executor import Executor, Handle
+from chunkwise.pipeline.cluster.executor import Executor, Handle, InProcess, task_site
+from chunkwise.pipeline.cluster.threads import ThreadExecutor
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.features.chunks import BlockAddress, Chunk
 from chunkwise.pipeline.models.averaging.graph import Shards, opened, submit_rounds, submit_scoring
-from chunkwise.pipeline.models.averaging.positions import Start, joined
-from chunkwise.pipeline.models.averaging.protocol import MayGetStuck, Schedule
+from chunkwise.pipeline.models.averaging.positions import Sharded, Start, joined
+from chunkwise.pipeline.models.averaging.protocol import MayGetStuck, Schedule, Sparse
 from chunkwise.pipeline.models.averaging.rounds import Round, Setup
 from chunkwise.pipeline.models.averaging.stuck import is_starting_slowly, is_stuck
 from chunkwise.pipeline.models.held_out import added, summarize, sums_of_block
@@ -22,6 +23,8 @@ from chunkwise.pipeline.models.history import EpochScores, RoundRecord, ShardRep
 from chunkwise.pipeline.targets.losses import SOFTMAX, Loss
 
 CHECKPOINT_ROUNDS = 16  # A fault costs at most this many rounds.
+# Up to these sizes, a sparse learner's local step takes less time than Dask needs to bring it the state.
+_FEW_CHUNKS, _FEW_ROWS = 2, 50_000
 
 
 @dataclass
@@ -65,6 +68,11 @@ class Job:
     schedule: Schedule = Schedule()  # noqa: RUF009 (immutable)
     loss: Loss = SOFTMAX
 
+    @property
+    def is_small(self) -> bool:
+        rows = sum(block.rows for chunk in self.chunks for block in chunk.train)
+        return len(self.chunks) <= _FEW_CHUNKS and rows < _FEW_ROWS and isinstance(self.setup.learner, Sparse)
+
     def blocks(self, is_finishing: bool) -> list[list[BlockAddress]]:
         """Return the blocks that each chunk trains on."""
         if not is_finishing:
@@ -101,7 +109,7 @@ class NoCheckpoints:
 
 
 class _Stretch(NamedTuple):
-    """The rounds between two checkpoints, as handles."""
+    """The rounds between two checkpoints, as handles or as their results."""
 
     reports: list[list[Handle]]  # for each round, from each shard
     stored: Shards
@@ -116,16 +124,22 @@ def run_rounds(
         rounds = _rounds_to_next_checkpoint(job, progress)
         # They are all submitted at once, so that workers never wait for us.
         with executor.span(f"epoch {progress.epoch}"):
-            stretch = _submit(executor, job, progress.start, rounds, checkpoints)
+            if job.is_small and not isinstance(progress.start, Sharded):
+                task = executor.submit(
+                    "rounds", _in_threads, job, progress.start, rounds, checkpoints, near=0
+                )
+                gather, [stretch] = InProcess().gather, executor.gather([task])
+            else:
+                gather, stretch = executor.gather, _submit(executor, job, progress.start, rounds, checkpoints)
         for round in rounds:
-            record = _record_of(round, executor.gather(stretch.reports.pop(0)))
+            record = _record_of(round, gather(stretch.reports.pop(0)))
             _require_finite(record.loss, record)
             progress.records.append(record)
             if not stretch.reports:
-                progress.start = joined(job.setup.learner, executor.gather(stretch.stored))
+                progress.start = joined(job.setup.learner, gather(stretch.stored))
                 progress.rounds_done = record.round
                 if record.round == record.rounds:
-                    sums = [added(executor.gather(own)) for own in stretch.scores]
+                    sums = [added(gather(own)) for own in stretch.scores]
                     _end_epoch(job, progress, summarize(sums, job.loss) if sums else None)
                 checkpoints.commit(progress)
             yield progress.records[-1]
@@ -175,6 +189,16 @@ def _submit_validation(executor: Executor, job: Job, shards: Shards) -> list[lis
         for number, chunk in enumerate(job.chunks)
         if chunk.validation
     ]
+
+
+def _in_threads(job: Job, start: Start, rounds: Sequence[Round], checkpoints: Checkpoints) -> _Stretch:
+    """Run the same tasks within one, where they share their memory. On 20 Newsgroups with `--effort fast`,
+    that saves over a tenth of the whole run."""
+    with ThreadExecutor(min(_FEW_CHUNKS, task_site.get().workers)) as threads:
+        reports, stored, scores = _submit(threads, job, start, rounds, checkpoints)
+        return _Stretch(
+            [*map(threads.gather, reports)], threads.gather(stored), [*map(threads.gather, scores)]
+        )
 
 
 def _record_of(round: Round, reports: Sequence[ShardReport]) -> RoundRecord:
