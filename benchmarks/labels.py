@@ -1,4 +1,4 @@
-"""Several labels a row, what to label next, wrong labels, and rows that are out of scope."""
+"""Several and nested labels, what to label next, wrong labels, and rows that are out of scope."""
 
 import argparse
 import csv
@@ -55,6 +55,39 @@ def several(bench: Bench) -> None:
         row(effort, bench.train(folder / "train.tsv", "--test", folder / "test.tsv", "--multi-label", *flags))
     for peer in label_peers.PEERS:
         row(peer, measure([sys.executable, label_peers.__file__, peer, folder]))
+
+
+def nested(bench: Bench) -> None:
+    folder, files = bench.options.data / "clinc150", {}
+    areas = dict(data.read_csv(folder / "domains.csv"))
+    for part in ("train", "test"):
+        rows = [
+            (text, areas[topic], topic)
+            for text, topic in data.read_csv(folder / f"{part}.csv")
+            if topic in areas and topic != "label"
+        ]
+        files[part] = bench.folder / f"nested-{part}.csv"
+        with files[part].open("w", newline="") as file:
+            csv.writer(file).writerows([("text", "area", "topic"), *rows])
+    print_row("CLINC150", "Valid paths", "Whole path right", "Area right", is_header=True)
+    for flags in (["--multi-label"], ["--target-precision", "0.99"]):
+        run = bench.train(files["train"], "--test", files["test"], "--label-column", "area,topic", *flags)
+        output = bench.folder / "answers.jsonl"
+        measure(
+            [CHUNKWISE, "predict", bench.last_model, files["test"], "--output", output],
+            CHUNKWISE_HOME=str(bench.home),
+        )
+        answers = [json.loads(line) for line in output.read_text().splitlines()]
+        valid = statistics.mean(
+            any({areas.get(each), each} == set(row["labels"]) for each in row["labels"]) for row in answers
+        )
+        right = statistics.mean(row["area"] in row["labels"] for row in answers)
+        print_row(" ".join(flags), f"{valid:.1%}", f"{run.result['test']['accuracy']:.1%}", f"{right:.1%}")
+    for level, name in enumerate(("area", "topic")):
+        sure = [row["sure_labels"][level] == row[name] for row in answers if row["sure_labels"][level:]]
+        print(
+            f"{len(sure) / len(answers):.1%} are sure of their {name}, and {statistics.mean(sure):.1%} of those right."
+        )
 
 
 def _rows_with_many_labels(questions: data.Rows) -> Iterator[tuple[str, str]]:
@@ -149,7 +182,7 @@ def main() -> None:
     parser.add_argument("--part", default="test", choices=["val", "test"], help="of CLINC150, to score on")
     parser.add_argument("--false-alarms", nargs="*", type=float, default=[0.01, 0.05])
     parser.add_argument("--home", type=Path, help="to keep the cached vectors between runs")
-    run_parts(parser, Bench, [several, many, suggest, suspects, scope])
+    run_parts(parser, Bench, [several, nested, many, suggest, suspects, scope])
 
 
 if __name__ == "__main__":

@@ -107,7 +107,7 @@ class Routes:
             content = await _run(finish, is_small)
         finally:
             self._open_requests, self._open_bytes = self._open_requests - 1, self._open_bytes - len(body)
-        self._metrics.count_answers(answers)
+        self._metrics.count_answers(answers, model.target)
         return Response(content, headers={"Model-Version": str(model.version)}, media_type=JSON)
 
     async def _body(self, request: Request) -> bytes:

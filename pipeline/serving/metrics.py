@@ -2,12 +2,13 @@
 
 import os
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
 
 from chunkwise.pipeline.serving.questions import Answers
+from chunkwise.pipeline.targets.label_arrays import each_name
+from chunkwise.pipeline.targets.target import Target
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -36,9 +37,9 @@ class Metrics:
         self._requests.labels(route, int(status)).inc()
         self._seconds.labels(route).observe(seconds)
 
-    def count_answers(self, answers: Answers) -> None:
-        self._rows.inc(len(labels := answers.get("label", [])))
-        for label in chain(*answers["labels"]) if "labels" in answers else labels:
+    def count_answers(self, answers: Answers, target: Target) -> None:
+        self._rows.inc(len(labels := answers.get(target.answer_column, [])))
+        for label in each_name(labels):
             self._labels.labels(label).inc()
         for mark in ("unsure", "out_of_scope"):
             if rows := sum(answers.get(mark, [])):

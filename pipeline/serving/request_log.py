@@ -16,7 +16,8 @@ from chunkwise.pipeline.kinds.column_roles import ANSWERED_BY, GUESS_MARKS, GUES
 from chunkwise.pipeline.kinds.image import decode
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.serving.questions import Answers, Question, records_of
-from chunkwise.pipeline.targets.label_arrays import JOINER
+from chunkwise.pipeline.targets.label_arrays import JOINER, each_name
+from chunkwise.pipeline.targets.target import Target
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ class RequestLog:
             rows = [
                 row | {LOGGED_AT: now.isoformat(timespec="seconds"), ANSWERED_BY: model.title}
                 for batch, own in question.with_answers(answers)
-                for row in records_of(self._inputs(model, batch, now) | _guesses(own))
+                for row in records_of(self._inputs(model, batch, now) | _guesses(own, model.target))
             ]
             lines = "".join(json.dumps(row, ensure_ascii=False, default=cell_text) + "\n" for row in rows)
             # Images are a source by themselves, and readers skip a hidden folder.
@@ -92,9 +93,9 @@ class RequestLog:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
-def _guesses(answers: Answers) -> Answers:
+def _guesses(answers: Answers, target: Target) -> Answers:
     """The answer is not named `label`, so that nothing takes the row for a labelled one."""
-    labels = list(map(JOINER.join, answers["labels"])) if "labels" in answers else answers["label"]
+    labels = [JOINER.join(each_name([own])) for own in answers[target.answer_column]]
     columns = dict(zip(GUESS_NAMES, (labels, answers["probability"]), strict=True))
     if marks := [mark for mark in _MARKS if mark in answers]:
         rows = range(len(labels))
