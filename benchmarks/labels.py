@@ -61,11 +61,7 @@ def nested(bench: Bench) -> None:
     folder, files = bench.options.data / "clinc150", {}
     areas = dict(data.read_csv(folder / "domains.csv"))
     for part in ("train", "test"):
-        rows = [
-            (text, areas[topic], topic)
-            for text, topic in data.read_csv(folder / f"{part}.csv")
-            if topic in areas and topic != "label"
-        ]
+        rows = [(text, areas[topic], topic) for text, topic in data.read_csv(folder / f"{part}.csv")]
         files[part] = bench.folder / f"nested-{part}.csv"
         with files[part].open("w", newline="") as file:
             csv.writer(file).writerows([("text", "area", "topic"), *rows])
@@ -85,9 +81,7 @@ def nested(bench: Bench) -> None:
         print_row(" ".join(flags), f"{valid:.1%}", f"{run.result['test']['accuracy']:.1%}", f"{right:.1%}")
     for level, name in enumerate(("area", "topic")):
         sure = [row["sure_labels"][level] == row[name] for row in answers if row["sure_labels"][level:]]
-        print(
-            f"{len(sure) / len(answers):.1%} are sure of their {name}, and {statistics.mean(sure):.1%} of those right."
-        )
+        print(f"Sure of their {name}: {len(sure) / len(answers):.1%}. Right: {statistics.mean(sure):.1%}.")
 
 
 def _rows_with_many_labels(questions: data.Rows) -> Iterator[tuple[str, str]]:

@@ -59,6 +59,7 @@ from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.registry.loading import load_model
 from chunkwise.pipeline.registry.version_files import learned_rows
 from chunkwise.pipeline.registry.versions import Registry
+from chunkwise.pipeline.targets.known import scoring_target
 from chunkwise.pipeline.targets.label_arrays import JOINER, Label, has_any, names_of, pairs_of, totals_of
 from chunkwise.pipeline.targets.predictions import Scores
 from chunkwise.pipeline.targets.target import Target
@@ -179,7 +180,9 @@ class Evaluation:
         }
         if len(numbers) > 3 * MOST_LABELS:
             raise InputError(f"There are over {MOST_LABELS:,} labels. Check --label-column and --against.")
-        return target.parse(labels, own)
+        found = target.parse(labels, own)
+        is_mapped = self.model.labels != self.model.description.labels
+        return found if is_mapped else scoring_target(self.model.target, found).implied(found)
 
     def _spelled(self, label: str) -> str:
         """A label that the model knows as it stands is never respelled."""

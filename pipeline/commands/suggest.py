@@ -108,7 +108,7 @@ class Picker:
     def to_fill_in(self, suggestion: Suggestion) -> Batch:
         """The guess has a column of its own, so that a row which nobody has looked at stays unlabelled."""
         row = suggestion.row
-        names = self._label_columns(row) or [self._new_label_column]
+        names = self._label_columns(row) or self._new_label_columns
         added: dict[str, list[Any]] = {name: [""] for name in names if name not in row.columns}
         guess = (JOINER.join(suggestion.guess), round(suggestion.probability, 3))
         added |= {name: [cell] for name, cell in zip(GUESS_NAMES, guess, strict=True)}
@@ -135,9 +135,11 @@ class Picker:
         )
 
     @property
-    def _new_label_column(self) -> str:
-        name = self.model.columns.label
-        return "label" if "," in name or re.fullmatch(r"column \d+", name) else name
+    def _new_label_columns(self) -> list[str]:
+        """One column serves in place of one for each label."""
+        names = self.model.columns.label.split(",")
+        are_marks = len(names) > 1 and bool(set(names) & set(self.model.labels))
+        return ["label"] if are_marks or re.fullmatch(r"column \d+", names[0]) else names
 
     def _label_columns(self, batch: Batch) -> list[str]:
         hint = ColumnHint(self.label_column, self.model.columns.label)

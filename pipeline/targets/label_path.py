@@ -8,21 +8,23 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from itertools import pairwise, takewhile
+from operator import itemgetter
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 from msgspec import structs
 
 from chunkwise.pipeline.core.arrays import Array, log_softmax
-from chunkwise.pipeline.targets.label_arrays import NO_LABEL, indicator, names_of
+from chunkwise.pipeline.targets.label_arrays import NO_LABEL, from_pairs, indicator, names_of, pairs_of
 from chunkwise.pipeline.targets.predictions import HeldOutLogits, Predictions
 from chunkwise.pipeline.targets.routing import lowest_threshold
 from chunkwise.pipeline.targets.several_labels import LabelLists, SeveralLabels
-from chunkwise.pipeline.targets.target import Columns, Confidence, Target
+from chunkwise.pipeline.targets.target import Columns, Confidence, Target, pool
 
 # A few slips must not change the form of the answers overnight. But a topic such as `other`, which really
 # occurs in several areas, is no slip.
 _MOST_STRAYS, _MOST_STRAYS_OF_A_LABEL = 0.02, 0.1
+_MOST_STRAYS_TO_TELL = 0.2  # With more, the columns were hardly meant to nest.
 
 
 class LabelPath(LabelLists, frozen=True, tag="path"):
@@ -44,6 +46,12 @@ class LabelPath(LabelLists, frozen=True, tag="path"):
     def learned(self, labels: Array) -> Array:
         depths = np.append((self.paths >= 0).sum(axis=1), 0)
         return np.asarray(labels[np.arange(len(labels)), depths[labels].argmax(axis=1)], np.int32)
+
+    def implied(self, labels: Array) -> Array:
+        rows, own = pairs_of(labels)
+        known = own < len(self.parents)
+        places, above = pairs_of(self.paths[own[known]])
+        return from_pairs(np.append(rows, rows[known][places]), np.append(own, above), len(labels))
 
     def calibrate(
         self, held_out: Callable[[], HeldOutLogits], temperature: float, precision: float | None
@@ -104,6 +112,10 @@ class LabelPath(LabelLists, frozen=True, tag="path"):
     def reweighted(self, predictions: Predictions, then: Array, now: Array) -> Array:
         return self._through_each(super().reweighted(predictions, then, now))
 
+    def _merged(self, logs: Array, numbers: Array) -> Array:
+        """Labels of one level exclude each other, so their probabilities add up."""
+        return np.asarray(np.minimum(pool(np.logaddexp, logs, numbers), 0))
+
     def _through_each(self, ranking: Array) -> Array:
         """From the log-probability that a path ends at each label, to that it passes through it."""
         chances = np.exp(ranking).T
@@ -122,14 +134,16 @@ class LabelPath(LabelLists, frozen=True, tag="path"):
 
 
 class Nesting(NamedTuple):
-    target: LabelPath
-    strays: int  # the rows whose labels are no path. They are learned by their last label.
+    target: LabelPath | None  # None if too many rows stray
+    strays: int  # the rows whose labels are no path. A path's model learns them by their last label.
+    straying: list[int]  # those last labels
 
 
 def find_nesting(
     learned: Array, tested: Array, count: int, columns: Iterable[tuple[int, int]]
 ) -> Nesting | None:
-    """Return None unless the learned rows show that each label of one column belongs to one of the next.
+    """Find out whether the learned rows show that each label of one column belongs to one of the next.
+    Return None if they are far from that.
 
     `columns` pairs each label with each column that it occurs in. The one with the fewest labels is the top.
     """
@@ -140,20 +154,26 @@ def find_nesting(
     trained, only_tested = _chains(learned, levels), _chains(tested, levels)
     if any(levels[upper] == levels[lower] for chain in trained for upper, lower in pairwise(chain)):
         return None
-    votes = _votes(only_tested) | _votes(trained)
-    parents = tuple(votes[label].most_common(1)[0][0] for label in range(count))
-    slips = Counter(
+    votes = _votes(trained)
+    every = _votes(only_tested) | votes
+    parents = tuple(
+        max(every.get(label, {NO_LABEL: 0}).items(), key=itemgetter(1))[0] for label in range(count)
+    )
+    strays = Counter(
         {chain: rows for chain, rows in trained.items() if list(chain) != _path_to(chain[-1], parents)}
     )
+    ends = {chain[-1] for chain in trained - strays} | {chain[-1] for chain in trained + only_tested} - set(
+        parents
+    )
+    if len(ends) < 2 or max(parents) < 0 or strays.total() > _MOST_STRAYS_TO_TELL * trained.total():
+        return None
     is_shared = any(
         own.total() - max(own.values()) > max(1, _MOST_STRAYS_OF_A_LABEL * own.total())
-        for own in _votes(trained).values()
+        for own in votes.values()
     )
-    ends = {chain[-1] for chain in trained - slips}
-    if is_shared or slips.total() > _MOST_STRAYS * trained.total() or len(ends) < 2 or max(parents) < 0:
-        return None
-    ends |= set(range(count)) - set(parents)
-    return Nesting(LabelPath(parents, tuple(sorted(ends))), slips.total())
+    is_nested = not is_shared and strays.total() <= _MOST_STRAYS * trained.total()
+    straying = list(dict.fromkeys(chain[-1] for chain, _ in strays.most_common()))
+    return Nesting(LabelPath(parents, tuple(sorted(ends))) if is_nested else None, strays.total(), straying)
 
 
 def _chains(labels: Array, levels: list[tuple[int, int]]) -> Counter[tuple[int, ...]]:
@@ -165,10 +185,10 @@ def _chains(labels: Array, levels: list[tuple[int, int]]) -> Counter[tuple[int, 
 
 
 def _votes(chains: Counter[tuple[int, ...]]) -> dict[int, Counter[int]]:
-    """For each label, count its rows by the label above it."""
+    """For each label, count its rows by the label above it. An empty cell there says nothing."""
     votes = defaultdict[int, Counter[int]](Counter)
     for chain, rows in chains.items():
-        for upper, lower in pairwise((NO_LABEL, *chain)):
+        for upper, lower in pairwise(chain):
             votes[lower][upper] += rows
     return dict(votes)
 

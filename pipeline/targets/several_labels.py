@@ -75,7 +75,7 @@ class LabelLists(Target, frozen=True):
         return np.ones(len(labels), bool)
 
     def pooled(self, logs: Array, answers: Array, numbers: Array) -> Predictions:
-        merged = logs_of_not(pool(np.add, logs_of_not(logs), numbers))  # Any of the members may apply.
+        merged = self._merged(logs, numbers)
         given = pool(np.logical_or, indicator(answers, len(numbers)), numbers)
         return self.giving(self._completed(given, merged), merged)
 
@@ -83,6 +83,9 @@ class LabelLists(Target, frozen=True):
         """Return the predictions whose answers are the labels that `given` marks."""
         all_right = np.exp(np.where(given, logs, logs_of_not(logs)).sum(axis=1))
         return Predictions(logs, from_indicator(given), all_right, logs)
+
+    def _merged(self, logs: Array, numbers: Array) -> Array:
+        return logs_of_not(pool(np.add, logs_of_not(logs), numbers))  # Any of the members may apply.
 
     def _completed(self, given: Array, logs: Array) -> Array:
         """Give the likeliest label to each row that has none."""

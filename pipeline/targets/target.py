@@ -55,6 +55,10 @@ class Target(Struct, frozen=True, tag_field="type", dict=True):
         """Return the labels as the loss takes them."""
         return labels
 
+    def implied(self, labels: Array) -> Array:
+        """Add the labels that follow from these."""
+        return labels
+
     # Calibrating
 
     def calibrate(

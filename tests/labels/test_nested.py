@@ -15,6 +15,7 @@ from support.runs import DEFAULTS, rows_of, score, train
 from chunkwise.pipeline import InputError, check, load_model
 from chunkwise.pipeline.data.rows import piecewise
 from chunkwise.pipeline.registry import connection
+from chunkwise.pipeline.targets.label_path import LabelPath
 
 AREAS = {"money": ("refund", "invoice", "fee"), "parcel": ("late", "lost"), "account": ("password",)}
 PATHS = [[area, topic] for area, topics in AREAS.items() for topic in topics]
@@ -112,10 +113,45 @@ def test_only_columns_that_are_nested_make_a_path():
     assert target_of(rows) == (paths, False)
     assert target_of(rows, multi_label=True)[0] == lists
     shared = [(f"anything else {number}", area, "other") for number in range(4) for area in AREAS]
-    assert target_of(rows + shared)[0] == lists
+    assert target_of(rows + shared) == (lists, True)
+    assert target_of(
+        [
+            (text, "" if at < 6 else area, "fee" if at < 6 else topic)
+            for at, (text, area, topic) in enumerate(rows)
+        ]
+    ) == (paths, True)
+    assert target_of([(text, area, rows[at - 1][2]) for at, (text, area, _) in enumerate(rows)]) == (
+        lists,
+        False,
+    )
     assert target_of([*rows, ("slip one", "parcel", "fee"), ("slip two", "", "late")]) == (paths, True)
     joined = write_csv(Path("joined.csv"), [(text, json.dumps(path)) for text, *path in rows])
     assert check(joined)["target"] == lists
+
+
+def test_a_topic_alone_can_be_evaluated_and_picked_rows_get_both_columns(registry, run):
+    train(source_of([*requests(400), ("money fee typo", "mony", "fee")]), **NESTED, epochs=3)
+    whole, topics = (
+        json.loads(run("evaluate", "tickets", source_of(FRESH, "new.csv"), "--json", *flags))
+        for flags in ((), ("--label-column", "topic"))
+    )
+    assert topics["accuracy"] == whole["accuracy"] > 0.8
+    assert "mony" not in run("predict", "tickets", "--text", "money fee typo", "--top", "20")
+    run(
+        "suggest",
+        "tickets",
+        write_csv(Path("pile.csv"), zip(TEXTS, strict=True), ("text",)),
+        "--output",
+        "s.csv",
+    )
+    assert list(pd.read_csv("s.csv"))[:3] == ["text", "area", "topic"]
+
+
+def test_merged_topics_add_up_their_probabilities():
+    target = LabelPath(parents=(-1, 0, 0, 0), ends=(1, 2, 3))
+    found = target.predictions(np.log([[1, 0.45, 0.45, 0.1]]))
+    merged = target.pooled(found.logs, found.answers, np.array([0, 1, 1, 2]))
+    np.testing.assert_allclose([*np.exp(merged.logs[0]), *merged.confidence], [1, 0.9, 0.1, 0.9])
 
 
 def test_the_test_rows_do_not_decide_whether_the_labels_are_nested():

@@ -95,7 +95,7 @@ def summarize(
     if finding:
         numbers = {name: number for number, name in enumerate(labels)}
         places = [(numbers[spelling[name]], at) for name, at in reader.cells.columns if name in spelling]
-        target, remarks = _target_of_lists(live, len(labels), places, finding)
+        target, remarks = _target_of_lists(live, labels, places, finding)
     warnings = reading.warnings + warnings_of(findings, label_counts, counts, columns.kind, is_log, target)
     warnings += remarks
     if replaced := len(index["keys"]) - counts.total:
@@ -129,16 +129,22 @@ def summarize(
 
 
 def _target_of_lists(
-    live: Arrays, count: int, places: list[tuple[int, int]], finding: str
+    live: Arrays, names: list[str], places: list[tuple[int, int]], finding: str
 ) -> tuple[AnyTarget, list[str]]:
     """Return the target, and what a person should know of that choice."""
     labels, is_test = live["labels"], live["sides"] == TEST
-    if places and (nesting := find_nesting(labels[~is_test], labels[is_test], count, places)):
-        warning = (
-            f"The labels are nested, but for {nesting.strays:,} rows. Those are learned by their narrowest "
-            "label. Correct them, or pass --multi-label to allow any combination."
+    if places and (nesting := find_nesting(labels[~is_test], labels[is_test], len(names), places)):
+        outcome = (
+            "Those are learned by that label"
+            if nesting.target
+            else "So the model gives several labels a row, and no paths"
         )
-        return nesting.target, [warning] if nesting.strays else []
+        warning = (
+            f"The labels are nested, but for {nesting.strays:,} rows, where the label above "
+            f"{listed([names[each] for each in nesting.straying])} is another or none. {outcome}. Correct "
+            "them, or pass --multi-label to allow any combination."
+        )
+        return nesting.target or SeveralLabels(), [warning] if nesting.strays else []
     warning = (
         f"{finding}. Few rows are like that, but the model will give lists of labels. Correct those rows, or "
         "pass --multi-label to silence this."
