@@ -50,10 +50,8 @@ def _report(options: argparse.Namespace) -> None:
     if options.json:
         print_json({"work_dir": root, "bytes": sizes, "total_bytes": total, "freed_bytes": freed})
         return
-    rows = (
-        {kind: size for kind, size in sizes.items() if size}
-        | {"total": total}
-        | ({"freed": freed} if options.prune else {})
-    )
+    rows = {kind: size for kind, size in sizes.items() if size} | {"total": total}
+    if options.prune:
+        rows["freed"] = freed
     print(root)
     print_table([(kind, f"{size / 1e6:10,.1f} MB") for kind, size in rows.items()])

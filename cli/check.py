@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from chunkwise.cli.options import Commands, add_command, add_flags, from_flags
+from chunkwise.cli.options import SUSPECTS_HELP, Commands, add_command, add_flags, from_flags
 from chunkwise.cli.printing import print_json, print_table, warn
 from chunkwise.pipeline.core.errors import redact
 from chunkwise.pipeline.data.rows.settings import DataSettings
@@ -14,11 +14,7 @@ _BAR_WIDTH = 30
 
 def add_parser(commands: Commands) -> None:
     parser = add_command(commands, "check", _check, "Show how a source is read, and what is wrong with it.")
-    parser.add_argument(
-        "--suspects",
-        metavar="FILE",
-        help="Write the rows whose labels are likeliest to be wrong to this file.",
-    )
+    parser.add_argument("--suspects", metavar="FILE", help=SUSPECTS_HELP)
     parser.add_argument("--encoder", help="Find the suspects with this encoder, or faster with none.")
     add_source_flags(parser)
 
@@ -39,27 +35,18 @@ def _check(options: argparse.Namespace) -> None:
     else:
         lengths, unit = result.lengths, "characters" if result.columns.kind.is_plain_text else "bytes"
         spread = f"median {lengths.median:,}, 95% within {lengths.p95:,}"
-        print_table(
-            [
-                *(("read", f"{file}: {form}") for file, form in result.files.items()),
-                *((f"{role} column", name) for role, name in result.columns.by_role().items()),
-                (
-                    "rows",
-                    f"{result.rows:,} ({result.split}), with {result.target} a row",
-                ),
-                ("lengths", f"{lengths.min:,} to {lengths.max:,} {unit}; {spread}"),
-                (
-                    "duplicates",
-                    f"{result.duplicates:,} rows; {result.conflicts:,} inputs with conflicting labels",
-                ),
-                ("fingerprint", result.fingerprint),
-                *(
-                    [("suspects", f"{result.suspects:,} rows, in {redact(options.suspects)}")]
-                    if options.suspects
-                    else []
-                ),
-            ]
-        )
+        duplicates = f"{result.duplicates:,} rows; {result.conflicts:,} inputs with conflicting labels"
+        rows = [
+            *(("read", f"{file}: {form}") for file, form in result.files.items()),
+            *((f"{role} column", name) for role, name in result.columns.by_role().items()),
+            ("rows", f"{result.rows:,} ({result.split}), with {result.target} a row"),
+            ("lengths", f"{lengths.min:,} to {lengths.max:,} {unit}; {spread}"),
+            ("duplicates", duplicates),
+            ("fingerprint", result.fingerprint),
+        ]
+        if options.suspects:
+            rows.append(("suspects", f"{result.suspects:,} rows, in {redact(options.suspects)}"))
+        print_table(rows)
         print()
         _print_labels(result.labels, result.rows)
     sys.stdout.flush()  # The warnings then come last, where they are seen.

@@ -87,18 +87,11 @@ def _print_result(result: "DriftResult") -> None:
         print(f"\n{printable(change.description)}")
         if change.words:
             print(printable(f"  The commonest are: {', '.join(change.words)}."))
-        print_table(
-            [
-                (
-                    "",
-                    each.place,
-                    each.label,
-                    f"{each.probability:.2f}",
-                    cut_short(each.text, _SHOWN_CHARACTERS),
-                )
-                for each in change.examples
-            ]
-        )
+        examples = [
+            ("", each.place, each.label, f"{each.probability:.2f}", cut_short(each.text, _SHOWN_CHARACTERS))
+            for each in change.examples
+        ]
+        print_table(examples)
     if result.averages:
         print()
         rows = [

@@ -3,7 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING
 
-from chunkwise.cli.options import Commands, add_command, add_flags, from_flags
+from chunkwise.cli.options import SUSPECTS_HELP, Commands, add_command, add_flags, from_flags
 from chunkwise.cli.printing import print_json, print_table, warn
 from chunkwise.pipeline.core.errors import redact
 from chunkwise.pipeline.data.rows.settings import DataSettings
@@ -29,11 +29,7 @@ def add_parser(commands: Commands) -> None:
     parser.add_argument(
         "--slice-column", metavar="COLUMN", help="Also give the scores for each value of this column."
     )
-    parser.add_argument(
-        "--suspects",
-        metavar="FILE",
-        help="Write the rows whose labels are likeliest to be wrong to this file.",
-    )
+    parser.add_argument("--suspects", metavar="FILE", help=SUSPECTS_HELP)
     parser.add_argument("--false-alarms", metavar="X", type=float, help=FALSE_ALARMS_HELP)
     parser.add_argument("--trust-code", action="store_true", help=TRUST_HELP)
     add_flags(parser, DataSettings, common=("text_column", "label_column"), without=_IGNORED)

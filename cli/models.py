@@ -117,7 +117,7 @@ def locked(name: str) -> Iterator[None]:
 
     with ExitStack() as locks:
         if own_server():
-            from chunkwise.flows.manual_lock import lock_against_runs
+            from chunkwise.flows.stack.prefect_api import lock_against_runs
 
             locks.enter_context(lock_against_runs(name))
         locks.enter_context(promotion_lock(name))

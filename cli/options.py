@@ -16,6 +16,8 @@ Command = Callable[[argparse.Namespace], int | None]
 D = TypeVar("D", bound=Declared)
 S = TypeVar("S", bound=FlowSettings)
 
+SUSPECTS_HELP = "Write the rows whose labels are likeliest to be wrong to this file."
+
 
 def add_command(
     commands: Commands,

@@ -56,7 +56,7 @@ def _predict(options: argparse.Namespace) -> None:
     if bool(options.source) == bool(options.text):
         raise InputError("Give one of SOURCE, - (standard input) and --text.")
     from chunkwise.pipeline import load_model
-    from chunkwise.pipeline.cluster.threads import in_threads
+    from chunkwise.pipeline.cluster.executor import in_threads
     from chunkwise.pipeline.data.fetch.opening import open_source
     from chunkwise.pipeline.data.fetch.overwriting import refuse_inside, refuse_to_replace
     from chunkwise.pipeline.data.formats.context import Reading

@@ -5,13 +5,14 @@ from uuid import UUID
 
 from prefect import get_client
 from prefect.client.schemas.objects import StateType
-from prefect.events.actions import ChangeFlowRunState, SendNotification
+from prefect.events.actions import ActionTypes, ChangeFlowRunState, SendNotification
 from prefect.events.schemas.automations import (
     AutomationCore,
     CompoundTrigger,
     EventTrigger,
     Posture,
     SequenceTrigger,
+    TriggerTypes,
 )
 from prefect.events.schemas.events import Event
 
@@ -46,13 +47,9 @@ class Automations:
             for_each=["prefect.resource.id"],
             within=SILENT_FOR,
         )
-        crash = ChangeFlowRunState(
-            name=None,
-            force=False,
-            state=StateType.CRASHED,
-            message="It fell silent. Its machine may be lost.",
-        )
-        self._create(AutomationCore(name=_LOST.format(self._deployment), trigger=trigger, actions=[crash]))
+        message = "It fell silent. Its machine may be lost."
+        crash = ChangeFlowRunState(name=None, force=False, state=StateType.CRASHED, message=message)
+        self._create(_LOST, trigger, crash)
 
     def report_crashes(self, model: str, block: UUID) -> None:
         subject = subject_of(model, FAILED)
@@ -61,7 +58,7 @@ class Automations:
         )
         send = SendNotification(block_document_id=block, subject=subject, body=body)
         trigger = self._trigger(expect=["prefect.flow-run.Crashed"])
-        self._create(AutomationCore(name=_CRASHES.format(self._deployment), trigger=trigger, actions=[send]))
+        self._create(_CRASHES, trigger, send)
 
     def report_missed_runs(self, model: str, block: UUID, longest_gap: timedelta) -> None:
         """Report only the first sign of a missed run after each start."""
@@ -82,7 +79,7 @@ class Automations:
             "{{ automation | ui_url or '' }}"
         )
         send = SendNotification(block_document_id=block, subject=subject, body=body)
-        self._create(AutomationCore(name=_MISSES.format(self._deployment), trigger=trigger, actions=[send]))
+        self._create(_MISSES, trigger, send)
 
     def _no_start_after(self, events: list[str], within: timedelta) -> EventTrigger:
         """Without `for_each`, Prefect would start the clock without waiting for one of the events."""
@@ -98,7 +95,8 @@ class Automations:
         ours = {"prefect.resource.id": f"prefect.deployment.{self._id}"}
         return EventTrigger.model_validate({"match_related": ours, **fields})
 
-    def _create(self, automation: AutomationCore) -> None:
+    def _create(self, title: str, trigger: TriggerTypes, action: ActionTypes) -> None:
+        automation = AutomationCore(name=title.format(self._deployment), trigger=trigger, actions=[action])
         with get_client(sync_client=True) as client:
             client.create_automation(automation)
 

@@ -26,7 +26,7 @@ from chunkwise.pipeline.core.errors import (
 from chunkwise.pipeline.data.fetch.proxies import prepare_proxies
 from chunkwise.pipeline.data.fetch.retries import with_retries
 from chunkwise.pipeline.data.fetch.urls import is_http
-from chunkwise.pipeline.store.keys import digest_of
+from chunkwise.pipeline.store.outputs import digest_of
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,9 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
+from inspect import Parameter
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -93,14 +94,10 @@ def settings_flow(verb: str, kind: type[FlowSettings]) -> Callable[[Callable[...
     return decorate
 
 
-def _parameter_of(setting: Setting) -> inspect.Parameter:
-    if setting.is_required:
-        return inspect.Parameter(
-            setting.name, inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=setting.annotation
-        )
-    return inspect.Parameter(
-        setting.name, inspect.Parameter.KEYWORD_ONLY, default=setting.default, annotation=setting.annotation
-    )
+def _parameter_of(setting: Setting) -> Parameter:
+    kind = Parameter.POSITIONAL_OR_KEYWORD if setting.is_required else Parameter.KEYWORD_ONLY
+    default = Parameter.empty if setting.is_required else setting.default
+    return Parameter(setting.name, kind, default=default, annotation=setting.annotation)
 
 
 @contextmanager
@@ -117,7 +114,7 @@ def open_run(kind: type[S], /, **values: Any) -> Iterator[Run[S]]:
         settings = cast(S, host.settings) if host else kind.from_values(given, Path.cwd())
         if settings.secret:
             stack.enter_context(_environment_from(settings.secret))
-        host = host or stack.enter_context(hosting.Host(settings))
+        host = host or stack.enter_context(closing(hosting.Host(settings)))
         host.start_cluster()
         run = Run(settings, host.store, host.cluster)
         host.flow_runs[flow_run.get_id()] = run.seconds

@@ -8,8 +8,8 @@ from typing import IO
 
 from msgspec import Struct
 
-from chunkwise.flows.stack.prefect_login import auth_string
-from chunkwise.pipeline.cluster.access import dask_certificate
+from chunkwise.flows.stack.logins import auth_string
+from chunkwise.pipeline.cluster.login import dask_certificate
 from chunkwise.pipeline.core.environment import home, home_folder, umask
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.core.records import from_json, to_json

@@ -13,7 +13,7 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from chunkwise.flows.stack.address import running_stack
-from chunkwise.flows.stack.guard import guarded
+from chunkwise.flows.stack.logins import guarded
 from chunkwise.flows.stack.status import ModelStatus, Status, read_status, when
 from chunkwise.pipeline.cluster.login import Login, login_link
 from chunkwise.pipeline.cluster.services import listen

@@ -5,7 +5,7 @@ import os
 import shutil
 import time
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
@@ -20,7 +20,7 @@ from chunkwise.pipeline.commands.preflight import refuse_obvious_faults
 from chunkwise.pipeline.core.environment import home
 from chunkwise.pipeline.core.errors import HeldError, InputError, is_disk_full
 from chunkwise.pipeline.data.fetch.names import STANDARD_INPUT
-from chunkwise.pipeline.data.fetch.standard_input import kept_standard_input
+from chunkwise.pipeline.data.fetch.snapshots import kept_standard_input
 from chunkwise.pipeline.registry.connection import import_mlflow
 from chunkwise.pipeline.settings import FlowSettings, RunSettings
 from chunkwise.pipeline.store.outputs import Store
@@ -47,10 +47,7 @@ class Host:
         if isinstance(self.settings, RunSettings):
             self.cluster.start()
 
-    def __enter__(self) -> "Host":
-        return self
-
-    def __exit__(self, *error: object) -> None:
+    def close(self) -> None:
         self.cluster.close()
         self.store.release()
 
@@ -71,7 +68,7 @@ def hosted(settings: FlowSettings, client: Client | None = None) -> Iterator[Non
             refuse_obvious_faults(settings)
             if STANDARD_INPUT in settings.sources:
                 stack.enter_context(kept_standard_input())
-            host = stack.enter_context(Host(settings, client))
+            host = stack.enter_context(closing(Host(settings, client)))
             if not settings.secret:  # Otherwise the workers would lack the secret's variables.
                 host.start_cluster()
             stack.callback(_current.reset, _current.set(host))

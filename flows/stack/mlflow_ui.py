@@ -11,7 +11,7 @@ import uvicorn
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from chunkwise.flows.stack.guard import guarded
+from chunkwise.flows.stack.logins import guarded
 from chunkwise.pipeline.cluster.login import Login, login_link
 from chunkwise.pipeline.cluster.services import Service, announce, listen
 from chunkwise.pipeline.core.environment import home_folder

@@ -24,11 +24,12 @@ from prefect.settings import (
 from prefect.utilities.urls import url_for
 
 from chunkwise.flows.stack.address import Stack, running_stack
-from chunkwise.flows.stack.prefect_database import settle, was_ever_made
-from chunkwise.flows.stack.prefect_login import auth_string
+from chunkwise.flows.stack.logins import auth_string
+from chunkwise.flows.stack.prefect_database import settle
 from chunkwise.flows.stack.prefect_server import start_prefect_server
 from chunkwise.pipeline.core.errors import TransientError, redact
 from chunkwise.pipeline.data.fetch.proxies import prepare_proxies
+from chunkwise.tasks.locks import lock_across_machines
 
 log = logging.getLogger(__name__)
 
@@ -93,11 +94,6 @@ def link_to_this_run() -> str:
     return url_for("flow-run", obj_id=run_id) or ""
 
 
-def has_history() -> bool:
-    """Tell whether there is a server to ask, or an embedded one has ever recorded a run."""
-    return was_ever_made() or has_standing_server()
-
-
 def using_our_server(url: str, auth_string: str) -> AbstractContextManager[object]:
     return temporary_settings(
         {
@@ -141,3 +137,13 @@ def _wait_until_recorded(flow_runs: Mapping[Any, Collection[str]], error: BaseEx
     thread = threading.Thread(target=wait, daemon=True)  # In a thread, no call can keep us past the deadline.
     thread.start()
     thread.join(seconds)
+
+
+@contextmanager
+def lock_against_runs(name: str) -> Iterator[None]:
+    """A promotion by hand takes the lock of runs on other machines. Those need a server of the user's own."""
+    with ExitStack() as stack:
+        if get_current_settings().api.url:
+            stack.enter_context(prefect_api())
+            stack.enter_context(lock_across_machines(name))
+        yield

@@ -5,7 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec import Struct, structs
 
-from chunkwise.flows.stack.prefect_api import has_history, has_standing_server, prefect_api
+from chunkwise.flows.stack.prefect_api import has_standing_server, prefect_api
+from chunkwise.flows.stack.prefect_database import was_ever_made
 from chunkwise.flows.stack.refused_runs import last_refusal
 from chunkwise.flows.stack.run_history import (
     DRIFT,
@@ -51,7 +52,7 @@ class Status(Struct, frozen=True):
 def read_status(name: str | None = None, may_ask_prefect: bool = True) -> Status:
     registry, history, warnings, is_served = quick_registry(), History({}, {}, {}), [], True
     try:
-        if may_ask_prefect and has_history():
+        if may_ask_prefect and (was_ever_made() or has_standing_server()):
             with prefect_api():
                 history = read_history()
             is_served = has_standing_server()
@@ -87,10 +88,8 @@ def when(moment: datetime) -> str:
 def _status_of(name: str, registry: Registry, history: History, is_served: bool) -> ModelStatus:
     versions = registry.versions(name)
     champion = next((each for each in versions if CHAMPION in each.aliases), None)
-    last, coming = (
-        dict(history.last.get(name, {})),
-        sorted(history.next.get(name, []), key=lambda each: each.due),
-    )
+    last = dict(history.last.get(name, {}))
+    coming = sorted(history.next.get(name, []), key=lambda each: each.due)
     newest = next((each for each in reversed(versions) if each.outcome), None)
     # Another Prefect server may have run it, or this one's records may be gone.
     if newest and _is_later(newest, last.get(TRAIN)):

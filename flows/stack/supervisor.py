@@ -18,12 +18,12 @@ from chunkwise.flows.automations import start_watching
 from chunkwise.flows.deployments import deploy_shipped
 from chunkwise.flows.stack.address import Addresses, only_stack
 from chunkwise.flows.stack.front_page import serving_front_page
+from chunkwise.flows.stack.logins import auth_string
 from chunkwise.flows.stack.mlflow_ui import start_mlflow_ui
 from chunkwise.flows.stack.prefect_api import using_our_server
 from chunkwise.flows.stack.prefect_database import settle
-from chunkwise.flows.stack.prefect_login import auth_string
 from chunkwise.flows.stack.prefect_server import own_prefect_environment, start_prefect_server
-from chunkwise.pipeline.cluster.local_cluster import start_local_cluster
+from chunkwise.pipeline.cluster.connection import start_local_cluster
 from chunkwise.pipeline.cluster.services import Service
 from chunkwise.pipeline.core.environment import home_folder
 from chunkwise.pipeline.core.errors import ChunkwiseError, redact

@@ -1,19 +1,21 @@
-"""The cluster of one run: a local one that we start, or an existing one."""
+"""The cluster of one run: an existing one, or a local one that runs `local_scheduler.py` as a service."""
 
 import logging
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
+from dask.system import cpu_count
 from distributed import Client, span
+from distributed.system import memory_limit
 
-from chunkwise.pipeline.cluster.access import dask_security
 from chunkwise.pipeline.cluster.dask_executor import DaskExecutor
 from chunkwise.pipeline.cluster.executor import Executor, Handle
-from chunkwise.pipeline.cluster.local_cluster import start_local_cluster
-from chunkwise.pipeline.cluster.login import DASHBOARD, login_link
+from chunkwise.pipeline.cluster.login import DASHBOARD, dask_security, login_link
 from chunkwise.pipeline.cluster.services import Service
-from chunkwise.pipeline.cluster.settings import ClusterSettings
+from chunkwise.pipeline.cluster.settings import MOST_DEFAULT_WORKERS, ClusterSettings
 from chunkwise.pipeline.cluster.watch import Watch
 from chunkwise.pipeline.core.environment import temporary_folder
 from chunkwise.pipeline.core.errors import InputError, TransientError, is_transient
@@ -22,6 +24,40 @@ from chunkwise.pipeline.store.outputs import Store
 log = logging.getLogger(__name__)
 
 CONNECT_SECONDS = 15
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# Each round frees and takes arrays as large as the model. Dask has glibc hand them back to the kernel at
+# once, and faulting them in again then costs as much as the training.
+_REUSE_MEMORY = {
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 28),
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 27),
+    "MALLOC_ARENA_MAX": "1",
+    # PyTorch keeps a kernel for each of 1,024 text lengths, and those pin a gigabyte of such memory.
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "16",
+    "LRU_CACHE_CAPACITY": "16",
+}
+# At Dask's own pace, these monitors take a seventh of a core even from an idle cluster.
+_QUIET_MONITORS = {
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "500ms",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "1s",
+    "DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL": "250ms",
+    "DASK_DISTRIBUTED__WORKER__PROFILE__INTERVAL": "100ms",
+}
+_PROCESS_BYTES = 1 << 30  # On large data, a worker and the client each take up to 0.7 GB.
+
+
+def default_workers(most_useful: int | None = None) -> int:
+    """Dask's counts follow a container's limits. It gives each worker an equal share of that memory."""
+    fit_beside_the_client = max(memory_limit() // _PROCESS_BYTES - 1, 1)
+    return min(cpu_count(), fit_beside_the_client, MOST_DEFAULT_WORKERS, most_useful or MOST_DEFAULT_WORKERS)
+
+
+def start_local_cluster(
+    workers: int | None, scratch: Path, log: Path, most_useful: int | None = None
+) -> Service:
+    """Return without waiting. The service announces its `scheduler` and `dashboard` addresses."""
+    arguments = [str(workers or default_workers(most_useful)), str(scratch)]
+    environment = {**_REUSE_MEMORY, **_QUIET_MONITORS, **os.environ, **_ONE_THREAD}
+    return Service("The Dask cluster", f"{__package__}.local_scheduler", arguments, log, environment)
 
 
 class Cluster:
@@ -41,8 +77,7 @@ class Cluster:
         self._settings, self._store, self._given_client = settings, store, client
         self._most_workers = most_workers
         self._is_ours = not client and settings.scheduler in (None, stacks_scheduler)
-        self._connection = ExitStack()
-        self._local = ExitStack()
+        self._opened = ExitStack()
         self._service: Service | None = None
         self._executor: DaskExecutor | None = None
 
@@ -50,15 +85,14 @@ class Cluster:
         """Begin to start a local cluster, if the run needs one, without waiting for it."""
         if self._settings.scheduler or self._given_client or self._service:
             return
-        scratch = self._local.enter_context(temporary_folder())
+        scratch = self._opened.enter_context(temporary_folder())
         self._service = start_local_cluster(
             self._settings.workers, scratch, scratch / "log", self._most_workers
         )
-        self._local.callback(self._service.stop)
+        self._opened.callback(self._service.stop)
 
     def close(self) -> None:
-        self._connection.close()
-        self._local.close()
+        self._opened.close()
         self._executor = self._service = None
 
     @contextmanager
@@ -110,7 +144,7 @@ class Cluster:
             ) from error
         except (ValueError, TypeError, RuntimeError) as error:
             raise InputError(f"--scheduler {address} cannot be used: {error}") from error
-        self._connection.callback(_close, client)
+        self._opened.callback(_close, client)
         return client
 
 

@@ -13,8 +13,7 @@ from distributed.http.utils import get_handlers
 from tornado.httputil import HTTPServerRequest
 from tornado.web import RequestHandler
 
-from chunkwise.pipeline.cluster.access import dask_security
-from chunkwise.pipeline.cluster.login import DASHBOARD, Login, Reply, Visit, login_link
+from chunkwise.pipeline.cluster.login import DASHBOARD, Login, Reply, Visit, dask_security, login_link
 from chunkwise.pipeline.cluster.services import announce
 
 

@@ -274,9 +274,8 @@ class Evaluation:
                 raise InputError(
                     f"{self.against.name} predicts {said}, none of which is a label of these rows."
                 )
-            metrics = structs.replace(
-                metrics, log_loss=UNSET, precision_at_1=UNSET
-            )  # A file gives no probabilities.
+            # A file gives no probabilities.
+            metrics = structs.replace(metrics, log_loss=UNSET, precision_at_1=UNSET)
         return Against(
             **structs.asdict(metrics),
             gain={metric: paired_gain(metric, ours, theirs) for metric in metrics.by_name()},

@@ -45,7 +45,7 @@ from chunkwise.pipeline.registry.loading import locate_model
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import ScoringSettings
 from chunkwise.pipeline.store import cached, files
-from chunkwise.pipeline.store.keys import digest_of
+from chunkwise.pipeline.store.outputs import digest_of
 from chunkwise.pipeline.targets.label_arrays import each_name
 
 log = logging.getLogger(__name__)
@@ -95,9 +95,8 @@ class Scorer:
         answers = classifier.answers(inputs, top)
         labels = Counter(each_name(answers[classifier.target.answer_column]))
         unsure, out_of_scope = (sum(answers.get(mark, [])) for mark in ("unsure", "out_of_scope"))
-        counts = Counts(
-            len(rows.cells), unsure, out_of_scope, labels, UnknownCategories.of(classifier, inputs)
-        )
+        unknown = UnknownCategories.of(classifier, inputs)
+        counts = Counts(len(rows.cells), unsure, out_of_scope, labels, unknown)
         cells = flattened(answers, classifier.ranks(top)) if self.writer.is_flat else answers
         encoded = self.writer.encode(rows.cells.with_columns(cells))
         cached.write_bytes(url, encoded.content)
@@ -271,9 +270,8 @@ def score(run: Run[ScoringSettings], model: PinnedModel, source: Snapshot) -> Sc
 def opened_output(output: str, writer: Writer, executor: Executor) -> Iterator[Callable[[Groups], None]]:
     """Give a function that writes the output. A place that cannot be written to is refused at once."""
     if "*" in output.rpartition("/")[2]:
-        files.write_bytes(
-            probe := f"{output.rpartition('/')[0]}/.{uuid.uuid4().hex}.probe", b"", durable=False
-        )
+        probe = f"{output.rpartition('/')[0]}/.{uuid.uuid4().hex}.probe"
+        files.write_bytes(probe, b"", durable=False)
         files.remove(probe)
         yield partial(_write_parts, output, writer, executor)
         return

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chunkwise.pipeline.cluster.threads import ThreadExecutor
+from chunkwise.pipeline.cluster.executor import ThreadExecutor
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.rows.split import REPLACED

@@ -1,4 +1,7 @@
-"""What chunkwise takes from its surroundings: the home folder, offline mode and its own version."""
+"""What chunkwise takes from its surroundings: the home folder, offline mode and its own version.
+
+The folders and files that hold rows are closed to the machine's other users.
+"""
 
 import functools
 import hashlib
@@ -13,7 +16,6 @@ from pathlib import Path
 import platformdirs
 
 from chunkwise.pipeline.core.errors import InputError
-from chunkwise.pipeline.core.privacy import OWNER, restrict
 
 PACKAGES = ("cli", "flows", "tasks", "pipeline")  # They install under the one name `chunkwise`.
 _HOME_FOLDERS = {
@@ -27,6 +29,8 @@ _NO_TELEMETRY = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+OWNER = stat.S_IRWXU
+_SHARED = stat.S_ISGID | stat.S_IRWXG  # `chmod 2770` is the usual way to share a folder with a group.
 
 
 def umask() -> int:
@@ -80,9 +84,8 @@ def is_offline() -> bool:
 def source_authorization() -> str | None:
     """Return the Authorization header for a source's URL. It is never sent for vectors or named sources."""
     header = os.environ.get("CHUNKWISE_SOURCE_AUTHORIZATION", "").strip()
-    if not (
-        header.isascii() and header.replace("\t", " ").isprintable()
-    ):  # The client's error would quote it.
+    # The client's error would quote it.
+    if not (header.isascii() and header.replace("\t", " ").isprintable()):
         raise InputError("CHUNKWISE_SOURCE_AUTHORIZATION must be one line of ASCII, such as 'Bearer TOKEN'.")
     return header or None
 
@@ -117,3 +120,28 @@ def code_version() -> str:
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
     return f"{release()}+{digest.hexdigest()[:12]}"
+
+
+def rights_inside(folder: Path) -> int:
+    """Return the most that a new entry may allow. A folder that its owner shares keeps its group."""
+    is_shared = folder.stat().st_mode & _SHARED == _SHARED
+    return OWNER | _SHARED if is_shared else OWNER
+
+
+def make_private_folder(folder: Path) -> None:
+    """One that exists is left as it is, because it is the user's."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(rights_inside(folder.parent), exist_ok=True)
+
+
+def restrict(folder: Path, rights: int) -> None:
+    """Take away all other rights, if we can. The folder may be missing, read-only or someone else's."""
+    with suppress(OSError):
+        mode = stat.S_IMODE(folder.stat().st_mode)
+        if mode & ~rights & 0o777:
+            folder.chmod(mode & rights)
+
+
+def open_privately(path: str, flags: int) -> int:
+    """This is an `opener` for `open`."""
+    return os.open(path, flags, rights_inside(Path(path).parent) & 0o660)

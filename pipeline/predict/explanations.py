@@ -113,12 +113,10 @@ class Explainer:
                 continue
             pattern = _WORD if role == TEXT else re.compile(r"\S+")
             words = list(dict.fromkeys(word.lower() for word in pattern.findall(cell)))[:_MOST_WORDS]
-            if (
-                len(words) > _MOST_TRIED
-            ):  # Each try costs as much as the whole text, and a lone word is cheap.
-                logs = self.model.predictions(Inputs.of(with_cell(at, word) for word in words)).logs[
-                    :, labels
-                ]
+            # Each try costs as much as the whole text, and a lone word is cheap.
+            if len(words) > _MOST_TRIED:
+                alone = Inputs.of(with_cell(at, word) for word in words)
+                logs = self.model.predictions(alone).logs[:, labels]
                 leads = (_log_odds(logs) - np.median(_log_odds(logs), axis=0)).max(axis=1)
                 words = [words[number] for number in np.argsort(-leads, kind="stable")[:_MOST_TRIED]]
             for word in words:

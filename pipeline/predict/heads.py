@@ -10,8 +10,7 @@ from chunkwise.pipeline.kinds.encoder import Embedder, Encoder, unit_length
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.kinds.word_features import dense_rows
 from chunkwise.pipeline.predict.classifier import ModelDescription, Predictor
-from chunkwise.pipeline.predict.linear import sparse_logits
-from chunkwise.pipeline.predict.sparse import width_of
+from chunkwise.pipeline.predict.linear import sparse_logits, width_of
 from chunkwise.pipeline.predict.stored_arrays import checked
 
 _MOST_THREADS = 4
@@ -33,11 +32,7 @@ def _checked_head(
     # Any other embedder stands in for an encoder in the very run that made these arrays.
     dimensions = embedder.dimensions() if isinstance(embedder, Encoder) else None
     centre = checked(arrays, f"{digest}/centre", np.float32, dimensions)
-    return (
-        embedder,
-        centre,
-        checked(arrays, f"{digest}/weights", np.float32, len(centre), width),
-    )
+    return embedder, centre, checked(arrays, f"{digest}/weights", np.float32, len(centre), width)
 
 
 class WithHeads:

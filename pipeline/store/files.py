@@ -149,10 +149,8 @@ def size_of(url: str) -> int:
 
 def listing(folder: str) -> dict[str, int | None]:
     """Return the size of each file by its name, and None for a folder. Hidden files are left out."""
-    sizes = {
-        name: each["size"] if each["type"] == "file" else None for name, each in _entries(folder).items()
-    }
-    return {name: size for name, size in sizes.items() if not name.startswith(".")}
+    shown = {name: each for name, each in _entries(folder).items() if not name.startswith(".")}
+    return {name: each["size"] if each["type"] == "file" else None for name, each in shown.items()}
 
 
 def names(folder: str) -> set[str]:

@@ -4,23 +4,53 @@ Each attempt writes into a folder of its own, `KIND/ATTEMPT/`, and publishes `KI
 that manifest an output does not exist. No folder is ever renamed, so this works on S3 too.
 """
 
+import hashlib
+import json
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
 
-from chunkwise.pipeline.core.environment import home
-from chunkwise.pipeline.core.privacy import make_private_folder, restrict, rights_inside
+from chunkwise.pipeline.core.environment import (
+    code_version,
+    home,
+    make_private_folder,
+    restrict,
+    rights_inside,
+)
 from chunkwise.pipeline.store import cached, files
 from chunkwise.pipeline.store.checksums import from_sealed_json, to_sealed_json
 from chunkwise.pipeline.store.claims import Claimant
 
 F = TypeVar("F")
+
+
+def digest_of(*inputs: object) -> str:
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def output_key(*requests: object) -> str:
+    """Return the key of the output that this version of the code makes from these records.
+
+    Every field of a dataclass counts, so a step that reads only its record never reuses stale work, whatever
+    settings are added later. An earlier output counts by its `content_key`, and not by its address.
+    """
+    return digest_of(code_version(), _identity(requests))
+
+
+def _identity(value: Any) -> object:
+    if hasattr(value, "content_key"):
+        return value.content_key
+    if is_dataclass(value):
+        return type(value).__name__, {
+            each.name: _identity(getattr(value, each.name)) for each in fields(value)
+        }
+    return list(map(_identity, value)) if isinstance(value, tuple) else value
 
 
 class Manifest(Struct, frozen=True):
@@ -66,21 +96,14 @@ class Store:
 
     def find(self, kind: str, key: str, facts_type: type[F]) -> Output[F] | None:
         """Return the output, unless it was never published, or one of its files is lost or damaged."""
-        if not (found := self._claimed(kind, key)):
-            return None
-        manifest, folder = found
         try:
-            facts = msgspec.convert(manifest.facts, facts_type)
-        except ValueError:  # Another release may have written other facts.
+            manifest = read_manifest(self._manifest_url(kind, key))
+            folder = self.folder(kind, manifest.attempt)
+            files.read_bytes(self._manifest_url(kind, key))  # It may have been pruned before we claimed it.
+            facts = msgspec.convert(manifest.facts, facts_type)  # Another release may have written others.
+        except (FileNotFoundError, ValueError):
             return None
         return Output(key, folder, facts) if _is_sound(manifest, folder) else None
-
-    def published_sizes(self, kind: str) -> Iterator[dict[str, int]]:
-        """For each output of this kind, yield the sizes of its files by their names."""
-        for name in files.listing(f"{self.root}/{kind}"):
-            with suppress(FileNotFoundError, ValueError):  # It was just pruned, or it is no manifest.
-                if name.endswith(".json"):
-                    yield read_manifest(f"{self.root}/{kind}/{name}").sizes
 
     @contextmanager
     def attempt(self, kind: str) -> Iterator[str]:
@@ -107,16 +130,6 @@ class Store:
         with self.attempt(kind) as folder:
             return self.publish(kind, key, folder, write(folder))
 
-    def _claimed(self, kind: str, key: str) -> tuple[Manifest, str] | None:
-        """Return the manifest and its folder, if all the files are there in their sizes."""
-        try:
-            manifest = read_manifest(self._manifest_url(kind, key))
-            folder = self.folder(kind, manifest.attempt)
-            files.read_bytes(self._manifest_url(kind, key))  # It may have been pruned before we claimed it.
-        except (FileNotFoundError, ValueError):
-            return None
-        return (manifest, folder) if manifest.sizes.items() <= _sizes(folder).items() else None
-
     def _manifest_url(self, kind: str, key: str) -> str:
         return f"{self.root}/{kind}/{key}.json"
 
@@ -130,7 +143,7 @@ def _keep_private(folder: Path) -> None:
 
 def _is_sound(manifest: Manifest, folder: str) -> bool:
     """An object store's tags show a change without a download. Whoever reads a file checks it anyway."""
-    if manifest.etags is None:
+    if manifest.etags is None or not manifest.sizes.items() <= _sizes(folder).items():
         return False
     if manifest.etags and manifest.etags.items() <= files.etags(folder).items():
         return True

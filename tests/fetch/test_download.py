@@ -12,7 +12,7 @@ from support.processes import wait_for
 
 from chunkwise.pipeline import ChunkwiseError, InputError
 from chunkwise.pipeline.core.errors import TransientError
-from chunkwise.pipeline.data.fetch import http, names, retries, snapshots
+from chunkwise.pipeline.data.fetch import http, names, retries
 from chunkwise.pipeline.data.fetch.opening import open_source
 from chunkwise.pipeline.data.fetch.snapshots import take_snapshot
 from chunkwise.pipeline.store import files
@@ -97,9 +97,7 @@ def test_offline_forbids_all_but_loopback():
         content_of("imdb")
 
 
-@pytest.mark.parametrize("large_bytes", [1, snapshots.LARGE_BYTES])
-def test_a_file_that_changes_during_the_copy_is_a_transient_fault(monkeypatch, large_bytes):
-    monkeypatch.setattr(snapshots, "LARGE_BYTES", large_bytes)
+def test_a_file_that_changes_during_the_copy_is_a_transient_fault(monkeypatch):
     Path("rows.csv").write_bytes(CONTENT)
     os.utime("rows.csv", (0, 0))
     writing = files.writing
@@ -223,16 +221,12 @@ def test_a_member_is_verified(web, glove):
         content_of("glove.6B.50d")
 
 
-def test_a_large_file_is_read_once_when_new_and_not_copied_again(home, monkeypatch):
-    monkeypatch.setattr(snapshots, "LARGE_BYTES", 1)
+def test_a_file_is_checked_before_its_copy_and_not_copied_again(home):
     Path("rows.csv").write_bytes(CONTENT)
-    os.utime("rows.csv", (0, 0))
-    with monkeypatch.context() as patch:
-        patch.delattr(hashlib, "file_digest")
-        with pytest.raises(InputError, match="wrong checksum"):
-            content_of("rows.csv", "0" * 64)
-        assert not stored_files(home)
-        first = take_snapshot("rows.csv", Store())
+    with pytest.raises(InputError, match="wrong checksum"):
+        content_of("rows.csv", "0" * 64)
+    assert not stored_files(home)
+    first = take_snapshot("rows.csv", Store())
     assert (first.sha256, first.local().path.read_bytes()) == (SHA256, CONTENT)
     assert take_snapshot("rows.csv", Store()) == first
     Path("rows.csv").write_bytes(CONTENT[::-1])

@@ -15,14 +15,6 @@ CONTENT = "content"
 def keep(
     path: Path, sha256: str, store: Store, kind: str, source: str, key: str | None = None
 ) -> Output[object]:
-    def copy(folder: str) -> None:
-        require_unchanged(source, copy_into(folder, path) == sha256)
-
-    return store.make(kind, key or sha256, object, copy)
-
-
-def copy_into(folder: str, path: Path) -> str:
-    """Copy the file, and return the SHA-256 of what was written."""
     digest = hashlib.sha256()
 
     def pieces() -> Iterator[bytes]:
@@ -31,8 +23,11 @@ def copy_into(folder: str, path: Path) -> str:
                 digest.update(piece)
                 yield piece
 
-    ranges.write(f"{folder}/{CONTENT}", pieces())
-    return digest.hexdigest()
+    def copy(folder: str) -> None:
+        ranges.write(f"{folder}/{CONTENT}", pieces())
+        require_unchanged(source, digest.hexdigest() == sha256)
+
+    return store.make(kind, key or sha256, object, copy)
 
 
 def verify(source: str, actual: str, expected: str | None) -> None:

@@ -2,7 +2,9 @@
 
 import email.utils
 import gzip
+import hashlib
 import logging
+import os
 import shutil
 import time
 import zlib
@@ -16,10 +18,12 @@ from msgspec import Struct
 from chunkwise.pipeline.core.environment import is_offline, release
 from chunkwise.pipeline.core.errors import ChunkwiseError, InputError, TransientError, redact
 from chunkwise.pipeline.core.progress import progress_bar
+from chunkwise.pipeline.data.fetch.copies import CONTENT
 from chunkwise.pipeline.data.fetch.names import Mirror
-from chunkwise.pipeline.data.fetch.partial_files import PartialFile
 from chunkwise.pipeline.data.fetch.proxies import prepare_proxies
 from chunkwise.pipeline.data.fetch.urls import file_name, is_loopback
+from chunkwise.pipeline.store import files
+from chunkwise.pipeline.store.checksums import Checksum, checksum_of, from_sealed_json, to_sealed_json
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +34,64 @@ _REAL_PROGRESS_BYTES = 1 << 20  # If a connection drops after this much, we reco
 _TRANSIENT_STATUSES = {408, 425, 429}
 PINNED = "pinned"  # It stands in for a validator when the checksum will tell if the parts belong together.
 _SETTLED_SECONDS = 2  # A file that is newer could change again and keep its date.
+BOOKMARK = "bookmark"
+_BOOKMARK_BYTES = 1 << 20  # A killed download loses about this much.
+
+
+class _Bookmark(Struct, frozen=True):
+    validator: str
+    checksum: Checksum
+    total: int | None = None
+
+
+class PartialFile:
+    """The part that has arrived. A bookmark beside it tells a later run how much of it is sound."""
+
+    def __init__(self, folder: Path) -> None:
+        self.content, self._bookmark = folder / CONTENT, folder / BOOKMARK
+        self.validator: str | None = None  # It names the server's file. Without one, nothing is resumed.
+        self.total: int | None = None  # the size of the server's file
+        self._checksum = Checksum()
+        with suppress(FileNotFoundError, ValueError):
+            found = from_sealed_json(self._bookmark.read_bytes(), _Bookmark)
+            os.truncate(self.content, found.checksum.size)
+            if checksum_of(self.content) == found.checksum:
+                self.validator, self.total, self._checksum = found.validator, found.total, found.checksum
+
+    @property
+    def size(self) -> int:
+        return self._checksum.size
+
+    def restart(self, validator: str | None = None, total: int | None = None) -> None:
+        self._bookmark.unlink(missing_ok=True)
+        self.content.write_bytes(b"")
+        self.validator, self.total, self._checksum = validator, total, Checksum()
+
+    def append(self, pieces: Iterable[bytes]) -> None:
+        os.utime(self.content.parent)  # Pruning goes by the folder's age.
+        marked = 0
+        with self.content.open("ab") as file:
+            try:
+                for piece in pieces:
+                    file.write(piece)
+                    file.flush()
+                    self._checksum = self._checksum.extended(piece)
+                    if not marked or self.size >= marked + _BOOKMARK_BYTES:
+                        marked = self._mark()
+            finally:
+                self._mark()
+
+    def finish(self) -> str:
+        """Return the SHA-256 of the whole file."""
+        self._bookmark.unlink(missing_ok=True)
+        with self.content.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    def _mark(self) -> int:
+        if self.validator:
+            bookmark = _Bookmark(self.validator, self._checksum, self.total)
+            files.write_bytes(str(self._bookmark), to_sealed_json(bookmark), durable=False)
+        return self.size
 
 
 class UnavailableError(InputError):

@@ -62,7 +62,7 @@ def _listing(filesystem: Any, path: str) -> dict[str, tuple[str, object]]:
             entries |= {match: entry} if entry["type"] == "file" else filesystem.find(match, detail=True)
     else:
         root, entries = path, filesystem.find(path, detail=True)
-    found = {}
+    found: dict[str, tuple[str, object]] = {}
     for remote, entry in entries.items():
         name = remote.removeprefix(root).lstrip("/")
         # `..` counts as clutter, so no name leads out of the target.
@@ -71,11 +71,9 @@ def _listing(filesystem: Any, path: str) -> dict[str, tuple[str, object]]:
             and not remote.endswith("/")
             and not any(map(is_clutter, PurePosixPath(name).parts))
         ):
-            found[name] = (
-                remote,
-                [entry.get(key) for key in ("size", "ETag", "etag", "mtime", "generation")],
-            )
-    return found  # type: ignore[return-value]
+            stamp = [entry.get(key) for key in ("size", "ETag", "etag", "mtime", "generation")]
+            found[name] = (remote, stamp)
+    return found
 
 
 def _is_on_this_machine(url: str) -> bool:

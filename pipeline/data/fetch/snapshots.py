@@ -2,8 +2,11 @@
 
 import hashlib
 import shutil
-import time
+import sys
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +18,6 @@ from chunkwise.pipeline.data.fetch.copies import (
     CONTENT,
     NAMED_DOWNLOADS,
     SNAPSHOTS,
-    copy_into,
     keep,
     require_unchanged,
     verify,
@@ -32,13 +34,12 @@ from chunkwise.pipeline.data.fetch.names import (
 )
 from chunkwise.pipeline.data.fetch.remote_files import copy_remote
 from chunkwise.pipeline.data.fetch.settings import Selection, require_fit
-from chunkwise.pipeline.data.fetch.standard_input import kept_standard_input
 from chunkwise.pipeline.data.fetch.urls import file_name, is_http, is_url
 from chunkwise.pipeline.store import cached
 from chunkwise.pipeline.store.outputs import Output, Store
 
-LARGE_BYTES = 1 << 24
-_COARSEST_CLOCK_SECONDS = 2  # of a file system
+_EXAMPLE = "as in: cat tickets.csv | chunkwise train -"
+_copy: ContextVar[Path | None] = ContextVar("standard_input", default=None)
 
 
 @dataclass(frozen=True)
@@ -120,21 +121,12 @@ def take_snapshot(
 
 
 def _keep_file(path: Path, store: Store, source: str, expected: str | None) -> Output[object]:
-    """A large file that is surely new is hashed as it is copied. Any other is hashed first, as it may need no
-    copy, and again while it is copied."""
-
-    def checked(sha256: str) -> str:
-        require_unchanged(source, before == _stamp(path))
-        verify(source, sha256, expected)
-        return sha256
-
-    _, size, nanoseconds = before = _stamp(path)
-    is_at_rest = time.time() - nanoseconds / 1e9 > _COARSEST_CLOCK_SECONDS  # Then a write changes its stamp.
-    if size >= LARGE_BYTES and is_at_rest and {CONTENT: size} not in store.published_sizes(SNAPSHOTS):
-        with store.attempt(SNAPSHOTS) as folder:
-            return store.publish(SNAPSHOTS, checked(copy_into(folder, path)), folder, None)
+    """The file is hashed first, as it may need no copy, and again while it is copied."""
+    before = _stamp(path)
     with path.open("rb") as file:
-        sha256 = checked(hashlib.file_digest(file, "sha256").hexdigest())
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    require_unchanged(source, before == _stamp(path))
+    verify(source, sha256, expected)
     return keep(path, sha256, store, SNAPSHOTS, source)
 
 
@@ -155,3 +147,23 @@ def _pack(path: Path, target: Path) -> float | None:
                 shutil.copyfileobj(original, packed)
     require_unchanged(str(path), before == {name: _stamp(root / name) for name in files_of(path)[1]})
     return max((nanoseconds / 1e9 for _, _, nanoseconds in before.values()), default=None)
+
+
+@contextmanager
+def kept_standard_input() -> Iterator[Path]:
+    """Yield a file with all of standard input. That can be read only once, so a nested call shares it."""
+    if kept := _copy.get():
+        yield kept
+        return
+    if sys.stdin is None or sys.stdin.isatty():
+        raise InputError(f"- stands for standard input, but nothing is piped in. Send the rows, {_EXAMPLE}")
+    with temporary_folder() as scratch:
+        with (path := scratch / "input").open("wb") as file:
+            shutil.copyfileobj(sys.stdin.buffer, file)
+        if not path.stat().st_size:
+            raise InputError("Standard input is empty. Did the command that should write the rows fail?")
+        token = _copy.set(path)
+        try:
+            yield path
+        finally:
+            _copy.reset(token)

@@ -1,17 +1,22 @@
-"""The login of our own Prefect server. Prefect checks the auth string itself, on its API and its sockets."""
+"""The logins in front of our servers. Prefect checks its auth string itself, on its API and its sockets."""
 
 import base64
 import os
 from collections.abc import Callable
 from http import HTTPStatus
 
-from chunkwise.pipeline.cluster.access import token_for
+from starlette.requests import HTTPConnection
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.websockets import WebSocketClose
+
 from chunkwise.pipeline.cluster.login import (
     Reply,
     Visit,
     is_same,
     page_of,
     refusal_of_other_sites,
+    token_for,
     token_in_link,
 )
 
@@ -21,6 +26,23 @@ SERVERS_AUTH_STRING = "PREFECT_SERVER_API_AUTH_STRING"
 _LOGIN_PAGE = """<!doctype html><title>Prefect</title>
 <script>localStorage.setItem("prefect-password", "{password}"); location.replace("{page}")</script>"""
 _HEADERS = {"Content-Type": "text/html", "Cache-Control": "no-store"}
+
+
+def guarded(app: ASGIApp, reply_to: Callable[[Visit], Reply | None]) -> ASGIApp:
+    """The application gets only the visits to which there is no reply."""
+
+    async def guard(scope: Scope, receive: Receive, send: Send) -> None:
+        answer = app
+        if scope["type"] != "lifespan":
+            visit = Visit(
+                scope["path"], scope["query_string"].decode("latin-1"), HTTPConnection(scope).headers
+            )
+            if reply := reply_to(visit):
+                is_page = scope["type"] == "http"
+                answer = Response(reply.text, reply.status, reply.headers) if is_page else WebSocketClose()
+        await answer(scope, receive, send)
+
+    return guard
 
 
 def auth_string() -> str:
