@@ -11,9 +11,8 @@ from measuring import print_row
 from round_model import Shape
 from rounds import large_reviews, reports_of, touched_curve
 
-from chunkwise.pipeline.cluster.access import dask_security
-from chunkwise.pipeline.cluster.connection import Cluster
-from chunkwise.pipeline.cluster.local_cluster import start_local_cluster
+from chunkwise.pipeline.cluster.connection import Cluster, start_local_cluster
+from chunkwise.pipeline.cluster.login import dask_security
 from chunkwise.pipeline.cluster.settings import ClusterSettings
 from chunkwise.pipeline.core.environment import temporary_folder
 

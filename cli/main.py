@@ -21,7 +21,7 @@ FAILURE, BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
 # Each is a module of this package.
 _COMMANDS = (
     *("check", "train", "predict", "serve", "score", "evaluate", "drift"),
-    *("suggest", "split", "status", "models", "up", "schedule", "cache", "erase"),
+    *("suggest", "split", "status", "models", "up", "access", "schedule", "cache", "erase"),
 )
 _EXIT_SECONDS = 15
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)

@@ -48,8 +48,7 @@ from chunkwise.pipeline.search.trials import rows_to_embed
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store import cached, files
 from chunkwise.pipeline.store.claims import was_killed
-from chunkwise.pipeline.store.keys import digest_of
-from chunkwise.pipeline.store.outputs import Output
+from chunkwise.pipeline.store.outputs import Output, digest_of
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from chunkwise.pipeline.cluster.local_cluster import default_workers
+from chunkwise.pipeline.cluster.connection import default_workers
 from chunkwise.pipeline.core.environment import usable_cores
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has cgroups")

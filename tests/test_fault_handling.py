@@ -11,7 +11,7 @@ from support.runs import candidate_of, new_run
 from support.soak.relay import Relay
 
 from chunkwise.pipeline import InputError, steps
-from chunkwise.pipeline.cluster.worker_checks import _read_and_write
+from chunkwise.pipeline.cluster.watch import _read_and_write
 from chunkwise.pipeline.core.errors import TransientError, describe
 from chunkwise.pipeline.registry.versions import Registry
 from chunkwise.pipeline.store import cached, files

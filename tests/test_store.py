@@ -10,8 +10,7 @@ from chunkwise.cli.main import main
 from chunkwise.pipeline import load_model
 from chunkwise.pipeline.store import cached, files
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
-from chunkwise.pipeline.store.keys import digest_of
-from chunkwise.pipeline.store.outputs import Store
+from chunkwise.pipeline.store.outputs import Store, digest_of
 from chunkwise.pipeline.store.pruning import prune, usage
 
 

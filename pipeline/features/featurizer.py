@@ -22,8 +22,7 @@ from chunkwise.pipeline.features.unstored import MakesBlocksQuickly, UnstoredBlo
 from chunkwise.pipeline.features.vectors import Vectors, fitted_vectors
 from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.array_files import map_arrays
-from chunkwise.pipeline.store.keys import output_key
-from chunkwise.pipeline.store.outputs import Output, Store
+from chunkwise.pipeline.store.outputs import Output, Store, output_key
 from chunkwise.pipeline.targets.label_arrays import codes_of
 
 _MOST_UNSTORED_PASSES = 2

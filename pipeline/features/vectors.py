@@ -17,8 +17,7 @@ from chunkwise.pipeline.features.vector_files import parse_vectors
 from chunkwise.pipeline.kinds.bags import KeyTable
 from chunkwise.pipeline.kinds.tokens import tokenize, word_keys
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
-from chunkwise.pipeline.store.keys import output_key
-from chunkwise.pipeline.store.outputs import Store
+from chunkwise.pipeline.store.outputs import Store, output_key
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from chunkwise.pipeline.cluster.threads import in_threads
+from chunkwise.pipeline.cluster.executor import in_threads
 from chunkwise.pipeline.core.arrays import Array, as_table
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.predict.classifier import Classifier

@@ -10,7 +10,8 @@ from chunkwise.pipeline.kinds.encoder import Embedder, Encoder, unit_length
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.kinds.word_features import dense_rows
 from chunkwise.pipeline.predict.classifier import ModelDescription, Predictor
-from chunkwise.pipeline.predict.linear import sparse_logits, width_of
+from chunkwise.pipeline.predict.linear import sparse_logits
+from chunkwise.pipeline.predict.sparse import width_of
 from chunkwise.pipeline.predict.stored_arrays import checked
 
 _MOST_THREADS = 4

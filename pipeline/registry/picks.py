@@ -6,7 +6,7 @@ from chunkwise.pipeline.registry import Version
 from chunkwise.pipeline.registry.version_files import PICKED
 from chunkwise.pipeline.registry.versions import Registry
 from chunkwise.pipeline.store.array_files import serialized
-from chunkwise.pipeline.store.keys import digest_of
+from chunkwise.pipeline.store.outputs import digest_of
 
 
 def record_picks(registry: Registry, version: Version, keys: list[int]) -> None:

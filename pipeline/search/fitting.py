@@ -31,8 +31,7 @@ from chunkwise.pipeline.predict.heads import head_arrays
 from chunkwise.pipeline.predict.scope import Scope
 from chunkwise.pipeline.store import cached
 from chunkwise.pipeline.store.array_files import save_arrays
-from chunkwise.pipeline.store.keys import output_key
-from chunkwise.pipeline.store.outputs import Store
+from chunkwise.pipeline.store.outputs import Store, output_key
 from chunkwise.pipeline.targets.known import AnyTarget
 from chunkwise.pipeline.targets.target import Confidence
 

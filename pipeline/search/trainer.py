@@ -27,8 +27,7 @@ from chunkwise.pipeline.search.planner import Approach
 from chunkwise.pipeline.search.scoping import Scoping
 from chunkwise.pipeline.search.trials import Search, is_small, recipe_of
 from chunkwise.pipeline.store import files
-from chunkwise.pipeline.store.keys import output_key
-from chunkwise.pipeline.store.outputs import Store
+from chunkwise.pipeline.store.outputs import Store, output_key
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ import threading
 from datetime import UTC, datetime
 from pathlib import Path
 
+from chunkwise.pipeline.core.environment import make_private_folder, open_privately
 from chunkwise.pipeline.core.errors import InputError, describe
-from chunkwise.pipeline.core.privacy import make_private_folder, open_privately
 from chunkwise.pipeline.kinds.batches import IMAGE, TEXT, Batch, cell_text, first_match, plain_name
 from chunkwise.pipeline.kinds.column_roles import ANSWERED_BY, GUESS_MARKS, GUESS_NAMES, LOG_NAMES, LOGGED_AT
 from chunkwise.pipeline.kinds.image import decode

@@ -147,7 +147,7 @@ def test_the_programs_read_the_pods_variables():
     from prefect.settings import Settings
     from prefect.settings.legacy import _get_valid_setting_names
 
-    from chunkwise.pipeline.cluster.local_cluster import _REUSE_MEMORY
+    from chunkwise.pipeline.cluster.connection import _REUSE_MEMORY
     from chunkwise.pipeline.core.environment import _NO_TELEMETRY
 
     secrets = example.manual_secrets() | {"storage": {}}

@@ -11,7 +11,7 @@ import pytest
 from support.runs import candidate_of, new_run, rows_of
 
 from chunkwise.cli.main import main
-from chunkwise.pipeline.data.fetch.standard_input import kept_standard_input
+from chunkwise.pipeline.data.fetch.snapshots import kept_standard_input
 
 
 @pytest.fixture

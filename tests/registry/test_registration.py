@@ -12,7 +12,7 @@ from chunkwise.pipeline import InputError, load_model, steps
 from chunkwise.pipeline.registry import champions
 from chunkwise.pipeline.registry import version_files as records
 from chunkwise.pipeline.search import fitting
-from chunkwise.pipeline.store import keys
+from chunkwise.pipeline.store import outputs
 
 
 def test_a_version_records_its_settings_metrics_and_lineage(registry, source):
@@ -139,9 +139,9 @@ def test_a_rollback_outlasts_an_upgrade(registry, source, run, monkeypatch, undo
 
     assert [night(rows)["outcome"] for rows in (600, 700)] == ["promoted"] * 2
     run("models", *undo)
-    monkeypatch.setattr(keys, "code_version", lambda: "with a new comment")
+    monkeypatch.setattr(outputs, "code_version", lambda: "with a new comment")
     assert [night(700)[key] for key in ("outcome", "version")] == ["unchanged", 2]
-    monkeypatch.setattr(keys, "code_version", lambda: "with other weights")
+    monkeypatch.setattr(outputs, "code_version", lambda: "with other weights")
     monkeypatch.setattr(fitting, "default_chunks", lambda rows: 3)
     assert [night(700)[key] for key in ("outcome", "version")] == ["unchanged", 2]
     assert (load_model("tickets").version, night(800)["outcome"]) == (1, "promoted")
@@ -153,7 +153,7 @@ def test_a_rollback_outlasts_an_upgrade_with_the_defaults(registry, encoder, sou
 
     assert [night(rows)["outcome"] for rows in (250, 300)] == ["promoted"] * 2
     run("models", "rollback", "tickets")
-    monkeypatch.setattr(keys, "code_version", lambda: "with a new comment")
+    monkeypatch.setattr(outputs, "code_version", lambda: "with a new comment")
     assert (night(300)["outcome"], load_model("tickets").version) == ("unchanged", 1)
 
 

@@ -20,8 +20,7 @@ from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.data.rows.stored import Rows, RowSummary
 from chunkwise.pipeline.data.rows.summary import Indexed, summarize
 from chunkwise.pipeline.store import files
-from chunkwise.pipeline.store.keys import output_key
-from chunkwise.pipeline.store.outputs import Store
+from chunkwise.pipeline.store.outputs import Store, output_key
 from chunkwise.pipeline.targets.several_labels import SeveralLabels
 
 log = logging.getLogger(__name__)

@@ -34,7 +34,7 @@ from chunkwise.pipeline.data.rows.stored import INDEX, RowSummary
 from chunkwise.pipeline.data.rows.tally import too_many_labels
 from chunkwise.pipeline.kinds.text import strip_mail
 from chunkwise.pipeline.store.array_files import save_arrays
-from chunkwise.pipeline.store.keys import digest_of
+from chunkwise.pipeline.store.outputs import digest_of
 from chunkwise.pipeline.targets.known import AnyTarget
 from chunkwise.pipeline.targets.label_arrays import NO_LABEL, codes_of, renumbered, totals_of
 from chunkwise.pipeline.targets.label_path import find_nesting

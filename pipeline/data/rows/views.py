@@ -20,7 +20,7 @@ from chunkwise.pipeline.data.rows.split import (
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.kinds.text import fold, keys_of
-from chunkwise.pipeline.store.keys import digest_of
+from chunkwise.pipeline.store.outputs import digest_of
 from chunkwise.pipeline.targets.label_arrays import joined, strata_of
 
 FOLDS = 5

@@ -31,8 +31,7 @@ from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.kinds.text import keys_of
 from chunkwise.pipeline.store import cached, files
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
-from chunkwise.pipeline.store.keys import digest_of
-from chunkwise.pipeline.store.outputs import Store
+from chunkwise.pipeline.store.outputs import Store, digest_of
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,7 @@ from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.encoders.catalog import ENGLISH
 from chunkwise.pipeline.features.encoders.repository import TOKENIZER, Repository
 from chunkwise.pipeline.store import cached
-from chunkwise.pipeline.store.keys import digest_of
-from chunkwise.pipeline.store.outputs import Store
+from chunkwise.pipeline.store.outputs import Store, digest_of
 
 MOST_FOREIGN_SHARE = 0.1
 _SAMPLE_BYTES = 200_000

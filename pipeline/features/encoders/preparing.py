@@ -28,8 +28,7 @@ from chunkwise.pipeline.features.encoders.repository import (
 from chunkwise.pipeline.kinds.encoder import EncoderSettings, encoder_digest
 from chunkwise.pipeline.predict import encoder_file_name
 from chunkwise.pipeline.store import cached
-from chunkwise.pipeline.store.keys import digest_of
-from chunkwise.pipeline.store.outputs import Store
+from chunkwise.pipeline.store.outputs import Store, digest_of
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,7 @@ from typing import NamedTuple, Protocol
 
 from msgspec import structs
 
-from chunkwise.pipeline.cluster.executor import Executor, Handle, InProcess, task_site
-from chunkwise.pipeline.cluster.threads import ThreadExecutor
+from chunkwise.pipeline.cluster.executor import Executor, Handle, InProcess, ThreadExecutor, task_site
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.features.chunks import BlockAddress, Chunk
 from chunkwise.pipeline.models.averaging.graph import Shards, opened, submit_rounds, submit_scoring
