@@ -9,14 +9,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-import onnx
 from msgspec import structs
 
 from chunkwise.pipeline.core.environment import temporary_folder
 from chunkwise.pipeline.core.errors import ChunkwiseError, InputError, is_disk_full
 from chunkwise.pipeline.core.records import from_json
 from chunkwise.pipeline.features.encoders.catalog import KNOWN
-from chunkwise.pipeline.features.encoders.graph import encoder_file
 from chunkwise.pipeline.features.encoders.repository import (
     CONFIG,
     GRAPHS,
@@ -91,6 +89,10 @@ def prepare(name: str, store: Store, image_side: int | None = None) -> EncoderFi
     repository = Repository(name)
 
     def write(folder: str) -> _Prepared:
+        import onnx  # It is slow to import, and only the first run with an encoder needs it.
+
+        from chunkwise.pipeline.features.encoders.graph import encoder_file
+
         log.info("Preparing the encoder %s. This happens once.", name)
         with _blamed_on(name):
             graph = repository.file(*GRAPHS)
