@@ -187,7 +187,7 @@ class LabelledReader:
             labels: list[Label] = batch.columns[name]
         else:
             labels = self.cells.labels(found.with_label(batch), name)
-        if found.several and not found.several.are_marks:
+        if found.several and len(found.several.names) > 1 and not found.several.are_marks:
             self.cells.note_columns(batch, found.several.names)
         unusable, as_header = kind.rows_without_input(batch), self.cells.of_header(name)
         if not unusable and not {UNLABELLED, DROPPED, as_header} & set(labels):
