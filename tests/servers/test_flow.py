@@ -150,7 +150,7 @@ def test_an_interrupted_run_resumes_and_its_embedded_servers_end_even_after_sigk
 def test_a_terminal_shows_live_bars(prefect, scheduler, registry, source, web):
     ours, theirs = pty.openpty()
     url = web.serve("/tickets.csv", source.read_bytes())
-    flags = [*FAST, "--scheduler", scheduler, "--average-every", "16", "--epochs", "2"]
+    flags = [*FAST, "--scheduler", scheduler, "--average-every", "2", "--epochs", "2"]
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
     with subprocess.Popen(
         [BIN / "chunkwise", "train", url, *flags], stdout=subprocess.PIPE, stderr=theirs, env=environment
