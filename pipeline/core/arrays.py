@@ -73,3 +73,7 @@ def effective_rows(weights: Array) -> float:
 def logs_of_not(logs: Array) -> Array:
     """Given the logarithms of probabilities, return those of their complements."""
     return np.asarray(np.log((-np.expm1(logs)).clip(1e-15)))
+
+
+def log_odds(logs: Array) -> Array:
+    return np.asarray(logs - logs_of_not(logs))

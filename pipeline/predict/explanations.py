@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from chunkwise.pipeline.core.arrays import Array, logs_of_not
+from chunkwise.pipeline.core.arrays import Array, log_odds
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.core.records import to_plain
 from chunkwise.pipeline.kinds.batches import TEXT
@@ -88,7 +88,7 @@ class Explainer:
         labels = list(map(model.labels.index, given))
         if not (without := dict(self._without_each(row, labels))):
             return []
-        weights = _log_odds(whole.logs) - _log_odds(model.predictions(Inputs.of(without.values())).logs)
+        weights = log_odds(whole.logs) - log_odds(model.predictions(Inputs.of(without.values())).logs)
         return [
             Reason(model.labels[label], feature, round(weight, 3))
             for label in labels
@@ -117,7 +117,7 @@ class Explainer:
             if len(words) > _MOST_TRIED:
                 alone = Inputs.of(with_cell(at, word) for word in words)
                 logs = self.model.predictions(alone).logs[:, labels]
-                leads = (_log_odds(logs) - np.median(_log_odds(logs), axis=0)).max(axis=1)
+                leads = (log_odds(logs) - np.median(log_odds(logs), axis=0)).max(axis=1)
                 words = [words[number] for number in np.argsort(-leads, kind="stable")[:_MOST_TRIED]]
             for word in words:
                 yield word, with_cell(at, _without(word, cell, pattern))
@@ -133,10 +133,6 @@ class Explainer:
 
 def _without(word: str, text: str, pattern: re.Pattern[str]) -> str:
     return pattern.sub(lambda found: "" if found[0].lower() == word else found[0], text)
-
-
-def _log_odds(logs: Array) -> Array:
-    return np.asarray(logs - logs_of_not(logs))
 
 
 def _nearest_lines(nearest: list[Neighbour]) -> str:

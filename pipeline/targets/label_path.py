@@ -162,9 +162,8 @@ def find_nesting(
     strays = Counter(
         {chain: rows for chain, rows in trained.items() if list(chain) != _path_to(chain[-1], parents)}
     )
-    ends = {chain[-1] for chain in trained - strays} | {chain[-1] for chain in trained + only_tested} - set(
-        parents
-    )
+    leaves = {chain[-1] for chain in trained + only_tested} - set(parents)
+    ends = leaves | {chain[-1] for chain in trained - strays}
     if len(ends) < 2 or max(parents) < 0 or strays.total() > _MOST_STRAYS_TO_TELL * trained.total():
         return None
     is_shared = any(

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from msgspec import structs
 
-from chunkwise.pipeline.core.arrays import Array, log_sigmoid, logs_of_not, sigmoid
+from chunkwise.pipeline.core.arrays import Array, log_odds, log_sigmoid, logs_of_not, sigmoid
 from chunkwise.pipeline.targets.label_arrays import (
     Label,
     from_indicator,
@@ -153,12 +153,12 @@ class SeveralLabels(LabelLists, frozen=True, tag="several"):
 
     def doubts(self, predictions: Predictions) -> Array:
         """Count the labels that are near their thresholds."""
-        gaps = _log_odds(predictions.logs) - _log_odds(np.log(np.clip(self.thresholds, 1e-9, 1)))
+        gaps = log_odds(predictions.logs) - log_odds(np.log(np.clip(self.thresholds, 1e-9, 1)))
         return np.asarray((2 * sigmoid(-2 * np.abs(gaps))).sum(axis=1))
 
     def leads(self, ranking: Array) -> Array:
         """These labels do not compete, so the odds of the best one count."""
-        return _log_odds(ranking.max(axis=1))
+        return log_odds(ranking.max(axis=1))
 
     def evidence(self, ranking: Array, of_no_input: Array) -> Array:
         """A label may be likely whatever the input."""
@@ -171,14 +171,10 @@ class SeveralLabels(LabelLists, frozen=True, tag="several"):
         return from_indicator(has_label ^ (chances < 0.5)), 1 - chances.min(axis=1), chances.min(axis=1)
 
     def reweighted(self, predictions: Predictions, then: Array, now: Array) -> Array:
-        return log_sigmoid(_log_odds(predictions.logs) + _log_odds(np.log(now)) - _log_odds(np.log(then)))
+        return log_sigmoid(log_odds(predictions.logs) + log_odds(np.log(now)) - log_odds(np.log(then)))
 
     def _completed(self, given: Array, logs: Array) -> Array:
         return super()._completed(given, logs) if self.at_least_one else given
-
-
-def _log_odds(logs: Array) -> Array:
-    return np.asarray(logs - logs_of_not(logs))
 
 
 def calibrated(
