@@ -4,12 +4,13 @@ import argparse
 import sys
 
 from chunkwise.cli.options import SUSPECTS_HELP, Commands, add_command, add_flags, from_flags
-from chunkwise.cli.printing import print_json, print_table, warn
+from chunkwise.cli.printing import labelled, print_json, print_table, warn
 from chunkwise.pipeline.core.errors import redact
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.settings import SOURCE_HELP, TEST_HELP
 
 _BAR_WIDTH = 30
+_FIELDS = ("numbers", "categories", "dates")
 
 
 def add_parser(commands: Commands) -> None:
@@ -22,7 +23,11 @@ def add_parser(commands: Commands) -> None:
 def add_source_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help=SOURCE_HELP)
     parser.add_argument("--test", metavar="SOURCE", help=TEST_HELP)
-    add_flags(parser, DataSettings, common=("text_column", "label_column", "multi_label"))
+    add_flags(
+        parser,
+        DataSettings,
+        common=("text_column", "label_column", "exclude_columns", "all_columns", "multi_label"),
+    )
 
 
 def _check(options: argparse.Namespace) -> None:
@@ -38,7 +43,12 @@ def _check(options: argparse.Namespace) -> None:
         duplicates = f"{result.duplicates:,} rows; {result.conflicts:,} inputs with conflicting labels"
         rows = [
             *(("read", f"{file}: {form}") for file, form in result.files.items()),
-            *((f"{role} column", name) for role, name in result.columns.by_role().items()),
+            *(
+                (role if role in _FIELDS else f"{role} column", names)
+                for role, names in result.columns.by_role().items()
+            ),
+            *labelled("left out", [f"{name}: {reason}" for name, reason in result.left_out.items()]),
+            *labelled("read as empty", result.columns.blanks),
             ("rows", f"{result.rows:,} ({result.split}), with {result.target} a row"),
             ("lengths", f"{lengths.min:,} to {lengths.max:,} {unit}; {spread}"),
             ("duplicates", duplicates),

@@ -12,7 +12,10 @@ from chunkwise.pipeline.settings import FALSE_ALARMS_HELP, MODEL_HELP, TRUST_HEL
 if TYPE_CHECKING:
     from chunkwise.pipeline.commands.evaluate import EvaluationResult
 
-_IGNORED = ("group_column", "time_column", "strip_mail", "split_by", "numeric_columns", "categorical_columns")
+_IGNORED = (
+    *("group_column", "time_column", "strip_mail", "split_by"),
+    *("numeric_columns", "categorical_columns", "date_columns", "exclude_columns", "all_columns"),
+)
 
 
 def add_parser(commands: Commands) -> None:

@@ -13,6 +13,8 @@ _COMMON = (
     "name",
     "text_column",
     "label_column",
+    "exclude_columns",
+    "all_columns",
     "multi_label",
     "test",
     "time_column",
@@ -26,6 +28,7 @@ _COMMON = (
 _EXAMPLES = (
     "chunkwise train tickets.csv --name routing",
     "chunkwise train tickets.csv --text-column subject,body --label-column queue",
+    "chunkwise train customers.csv --label-column Churn --name churn",
     "chunkwise train demo --effort fast --vectors corpus    # needs no download",
 )
 
@@ -63,7 +66,11 @@ def _print_result(public: PublicJson) -> None:
     print_table(
         [
             *labelled("reason", paragraphs_of(result.reason)),
-            *(("model", each.name) for each in result.candidates if each.chosen and result.encoder),
+            *(
+                ("model", each.name)
+                for each in result.candidates
+                if each.chosen and (result.encoder or result.candidates[1:])
+            ),
             ("test", f"{result.test.line(result.intervals)} on {result.scored_rows:,} rows"),
             *([("refit", result.refit)] if result.refit else []),
             ("baseline", result.baseline),

@@ -2,6 +2,10 @@
 # Build it in the checkout: docker build --file deploy/Dockerfile --tag chunkwise .
 FROM python:3.11-slim
 
+# LightGBM needs OpenMP, which the slim image lacks.
+RUN dpkg --status libgomp1 >/dev/null 2>&1 \
+    || (apt-get update && apt-get install --yes --no-install-recommends libgomp1 && rm -r /var/lib/apt/lists)
+
 # Add `neural` for networks and fine-tuning. PyTorch makes the image several GB larger.
 ARG EXTRAS=postgres,s3,ui
 ENV PATH=/srv/venv/bin:$PATH

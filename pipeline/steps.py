@@ -1,14 +1,14 @@
 """The five steps of a training run, as plain functions. Each may be repeated after any fault."""
 
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from msgspec import Struct, structs
 
 from chunkwise.pipeline.core.environment import code_version, home_folder
-from chunkwise.pipeline.core.errors import InputError, TransientError, describe, redact
-from chunkwise.pipeline.core.records import narrowed_to
+from chunkwise.pipeline.core.errors import InputError, TransientError, cut_short, describe, listed, redact
+from chunkwise.pipeline.core.records import narrowed_to, to_plain
 from chunkwise.pipeline.core.setting_fields import SettingValue
 from chunkwise.pipeline.data.fetch.local_files import original_source
 from chunkwise.pipeline.data.fetch.names import is_path
@@ -30,6 +30,7 @@ from chunkwise.pipeline.gate.judging import Candidate, judge
 from chunkwise.pipeline.gate.reruns import registered, rolled_back_twin
 from chunkwise.pipeline.gate.rivals import remembered_beside
 from chunkwise.pipeline.gate.verdict import Verdict, held
+from chunkwise.pipeline.kinds.kind import Columns
 from chunkwise.pipeline.models.averaging.settings import TrainingSettings
 from chunkwise.pipeline.models.averaging.stuck import Diagnosis
 from chunkwise.pipeline.models.settings import ModelSettings
@@ -39,7 +40,8 @@ from chunkwise.pipeline.registry.encoder_files import mend_encoder
 from chunkwise.pipeline.registry.pruning import prune_versions
 from chunkwise.pipeline.registry.version_files import Lineage, read_lineage
 from chunkwise.pipeline.run import Run, RunResult, StuckResult, TrainResult, registration
-from chunkwise.pipeline.search.fitting import Recipe
+from chunkwise.pipeline.search.fitting import Fitter, Recipe
+from chunkwise.pipeline.search.other_columns import other_columns_settings
 from chunkwise.pipeline.search.planner import Planner, Precedent
 from chunkwise.pipeline.search.scoping import other_label_of
 from chunkwise.pipeline.search.settings import AUTO, EffortSettings
@@ -52,7 +54,7 @@ from chunkwise.pipeline.store.outputs import Output, digest_of
 
 log = logging.getLogger(__name__)
 
-_FILES_LOGGED = 2
+_FILES_LOGGED, _LOGGED_CHARACTERS = 2, 1000
 _RECORDED = (DataSettings, VectorSettings, EffortSettings, ModelSettings, TrainingSettings)
 
 
@@ -67,6 +69,7 @@ class Tokenized(Struct, frozen=True):
     embeddings: tuple[Embeddings, ...]
     source_modified: float | None
     warnings: list[str]
+    other_columns: Rows | None = None  # those that a model of the text alone leaves out
 
     @property
     def recipe(self) -> Recipe:
@@ -94,13 +97,13 @@ def download(run: Run[Settings]) -> Downloads:
 
 def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True) -> Tokenized:
     settings, store = run.settings, run.store
-    with run.workers.step("read") as executor:
-        rows = read_rows(downloads.source, downloads.test, settings, store, executor)
+    precedent = _precedent_of(run)
+    rows = _read(run, downloads, settings, precedent.columns if precedent else None)
     _log_rows(rows)
-    if precedent := _precedent_of(run):
+    if precedent:
         rows = rows.spelled_as(precedent.labels)
     other_label_of(rows, settings)  # A wrong name is refused before any training.
-    planner = Planner(rows, settings, settings, precedent, store, is_last_try)
+    planner = Planner(rows, settings, settings, precedent, store, is_last_try, settings.train_on_validation)
     approach, vectors = planner.approach(), NO_VECTORS
     for encoder in approach.frozen:
         mend_encoder(run.registry, encoder)
@@ -109,8 +112,11 @@ def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True)
         with run.workers.step("vectors") as executor:
             vectors = choose_vectors(source, rows, settings.vectors_member, executor, store)
     plan = Plan(Recipe.of(rows, vectors, approach.model, settings), approach, settings.refit)
-    blocks, embeddings = None, []
+    blocks, embeddings, others = None, [], None
     if not registered(run.registry, run.name, plan.key):
+        if for_others := other_columns_settings(rows, settings, has_champion=bool(precedent)):
+            with suppress(InputError):  # The run does not need them, so it must not fail for their sake.
+                others = _read(run, downloads, for_others, None)
         with run.workers.step("tokenize") as executor:
             if plan.searches:
                 embeddings = [
@@ -119,22 +125,25 @@ def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True)
             else:
                 blocks = write_blocks(plan.single_recipe.block_request(), executor, store)
                 log.info("%s, in %d chunks.", blocks.facts.features.summary, len(blocks.facts.chunks))
-    return Tokenized(plan, blocks, tuple(embeddings), downloads.source.modified, planner.warnings)
+    return Tokenized(plan, blocks, tuple(embeddings), downloads.source.modified, planner.warnings, others)
 
 
 def train(run: Run[Settings], data: Tokenized) -> Candidate | StuckResult:
     plan, rows = data.plan, data.recipe.rows
-    folder = None
+    folder, warnings = None, data.warnings
     if not (version := registered(run.registry, run.name, plan.key)):
         output = _train_once(run, data)
         if isinstance(output.facts, Diagnosis):
             result = _result(run, rows, held({"stuck": output.facts.reason}), data.warnings)
             return StuckResult(**structs.asdict(result), measured=output.facts.measured)
         lineage, folder = _lineage(run.settings, data, output.facts), output.folder
+        warnings = warnings + output.facts.warnings
+        for warning in output.facts.warnings:
+            log.warning("%s", warning)
         version = rolled_back_twin(run.registry, run.name, history(run.registry, run.name), lineage)
     if version:
         lineage, folder = read_lineage(run.registry, version), None
-    return Candidate(run.name, rows, lineage, folder, data.source_modified, data.embeddings, data.warnings)
+    return Candidate(run.name, rows, lineage, folder, data.source_modified, data.embeddings, warnings)
 
 
 def validate(run: Run[Settings], candidate: Candidate) -> Assessment:
@@ -190,6 +199,11 @@ def register(run: Run[Settings], candidate: Candidate, assessment: Assessment, r
     )
 
 
+def _read(run: Run[Settings], downloads: Downloads, settings: DataSettings, champion: Columns | None) -> Rows:
+    with run.workers.step("read") as executor:
+        return read_rows(downloads.source, downloads.test, settings, run.store, executor, champion)
+
+
 def _precedent_of(run: Run[Settings]) -> Precedent | None:
     """Return None if there is no champion."""
     if not (champion := run.registry.aliased(run.name)):
@@ -197,7 +211,7 @@ def _precedent_of(run: Run[Settings]) -> Precedent | None:
     lineage = read_lineage(run.registry, champion)
     used = [encoder for each in lineage.candidates if each.chosen for encoder in each.encoders]
     side = lineage.settings.get("image_size")
-    return Precedent(lineage.row_labels, used, side if isinstance(side, int) else None)
+    return Precedent(lineage.row_labels, used, side if isinstance(side, int) else None, lineage.columns)
 
 
 def _prune(run: Run[Settings], keep: int, todays: Version) -> None:
@@ -216,26 +230,33 @@ def _log_rows(rows: Rows) -> None:
         log.info("Read %s: %s.", file, form)
     if len(rows.files) > _FILES_LOGGED:
         log.info("More files were read too. `chunkwise check` lists them.")
-    inputs = "; ".join(
-        f"{role} in {names[:200]!r}" for role, names in rows.columns.by_role().items() if role != "label"
-    )
     labels = f"{len(rows.labels)} labels in {rows.columns.label[:200]!r}"
-    log.info("Rows: %s, each with %s. %s; %s.", rows.counts, rows.target.gives, labels, inputs)
+    log.info("Rows: %s, each with %s. %s.", rows.counts, rows.target.gives, labels)
+    for role, names in rows.columns.by_role().items():
+        if role != "label":
+            log.info("%s: %r.", role.capitalize(), cut_short(names, _LOGGED_CHARACTERS))
+    reasons = rows.column_notes.left_out
+    for reason in dict.fromkeys(reasons.values()):
+        names = ",".join(name for name in reasons if reasons[name] == reason)
+        log.info("Left out %r: %s.", cut_short(names, _LOGGED_CHARACTERS), reason)
+    if rows.columns.blanks:
+        log.info("Among numbers and dates, these count as empty: %s.", listed(rows.columns.blanks))
     for warning in rows.warnings:
         log.warning("%s", warning)
 
 
 def _train_once(run: Run[Settings], data: Tokenized) -> Output[Trained | Diagnosis]:
     rows = data.recipe.rows
-    key = digest_of(data.plan.key, rows.columns.by_role(), rows.labels)  # The model folder has these names.
+    key = digest_of(data.plan.key, to_plain(rows.columns), rows.labels)  # The model folder has these names.
     facts_type: Any = Trained | Diagnosis
     if found := run.store.find("trained", key, facts_type):
         log.info("Resuming with the model that an earlier run trained from this data and these settings.")
         return found
     with run.store.attempt("trained") as folder, run.workers.step("train") as executor:
-        trainer = Trainer(data.plan, data.embeddings, executor, run.store)
+        fitter = Fitter(executor, run.store)
+        trainer = Trainer(data.plan, data.embeddings, fitter, data.other_columns)
         output = run.store.publish("trained", key, folder, trainer.train(folder))
-    trainer.remove_checkpoints()
+    fitter.remove_checkpoints()
     return output
 
 
@@ -262,7 +283,7 @@ def _lineage(settings: Settings, data: Tokenized, trained: Trained) -> Lineage:
         label_counts=rows.label_counts,
         features=trained.features,
         vector_coverage=trained.vector_coverage,
-        warnings=rows.warnings + data.warnings,
+        warnings=rows.warnings + data.warnings + trained.warnings,
         weights_sha256=trained.weights_sha256,
         training=trained.training,
         candidates=trained.candidates,
@@ -270,6 +291,7 @@ def _lineage(settings: Settings, data: Tokenized, trained: Trained) -> Lineage:
         label_map=rows.label_map,
         given=_redacted(given),
         rows_digest=rows.content_key,
+        column_notes=rows.column_notes,
     )
 
 

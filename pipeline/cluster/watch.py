@@ -38,7 +38,7 @@ LOOK_SECONDS = 1.0
 _FREE_SECONDS = 30  # Stranded tasks are freed this often, in case workers came and went between two looks.
 MEMORY_REMEDY = (
     "Give the workers more memory, or need less: lower --max-features, or lower --average-every so that a "
-    "round takes fewer rows."
+    "round takes fewer rows. On a table, --effort fast needs far less."
 )
 
 

@@ -19,7 +19,8 @@ from chunkwise.pipeline.models.averaging.settings import TrainingSettings
 from chunkwise.pipeline.models.base import SearchSpace
 from chunkwise.pipeline.models.held_out import HeldOut
 from chunkwise.pipeline.models.settings import FAST, ModelSettings
-from chunkwise.pipeline.search.fitting import Recipe
+from chunkwise.pipeline.search.ensemble import Ensemble
+from chunkwise.pipeline.search.fitting import Fitter, Recipe
 from chunkwise.pipeline.search.planner import Planner
 from chunkwise.pipeline.search.settings import EffortSettings
 from chunkwise.pipeline.search.trials import Search, is_small, rows_to_embed
@@ -83,8 +84,11 @@ def cross_validated(rows: Rows, effort: EffortSettings) -> HeldOut:
             )
             log.info("Training %d models, each on all rows but a part.", FOLDS)
             space = SearchSpace(rows, encoders, approach.needs_encoder, is_small(rows), FAST)
-            first = next(base.model.variants(space, []))[0]
-            return Search(base, space).on_all_rows(first, executor)
+            search, first = Search(base, space), next(base.model.variants(space, []))[0]
+            if approach.members:
+                ensemble = Ensemble(search, first, approach.members, Fitter(executor, store))
+                return ensemble.weighed(learns_test_rows=True, needs_all_rows=True).weighing.held_out
+            return search.cross_validated(first, executor, learns_test_rows=True).held_out
     finally:
         store.release()
 
@@ -92,10 +96,10 @@ def cross_validated(rows: Rows, effort: EffortSettings) -> HeldOut:
 def suspects_among(rows: Rows, held_out: HeldOut) -> Suspects:
     """Rank the rows by how far the odds of another answer exceed those of the given one."""
     index, answers, confidence = rows.index(), held_out.logits(), held_out.confidence(rows.target)
-    live, by_key = np.flatnonzero(index["sides"] != REPLACED), np.argsort(answers.keys, kind="stable")
+    live = np.flatnonzero(index["sides"] != REPLACED)
     parts = []
     for numbers in np.array_split(live, 1 + len(live) * len(rows.labels) // _LOGITS_AT_ONCE):
-        logits = answers.logits[by_key[np.searchsorted(answers.keys, index["keys"][numbers], sorter=by_key)]]
+        logits = answers.logits_for(index["keys"][numbers])
         own = Suspects(
             numbers, *confidence.target.corrections(confidence.predictions(logits), index["labels"][numbers])
         )

@@ -11,9 +11,9 @@ from chunkwise.pipeline.features.vocabulary import commonest_first
 from chunkwise.pipeline.features.words import SparseFeatures
 from chunkwise.pipeline.kinds.field_features import (
     MOST_DEVIATIONS,
-    CategoryForms,
     FieldLexicon,
     Hashed,
+    LearnedCells,
     hashed,
     numbers_of,
     signed_log,
@@ -41,15 +41,15 @@ class Uses(NamedTuple):
 
 
 def count_uses(rows: Rows, parts: list[int], bits: int, spellings: Arrays) -> Uses:
-    fields, starts = TableInput.of(rows.columns), offsets_of(rows.part_rows)
-    forms = CategoryForms.of(spellings, fields)
+    cells = LearnedCells.of(spellings, TableInput.of(rows.columns))
+    fields, starts = cells.fields, offsets_of(rows.part_rows)
     is_training = rows.index()["sides"] == TRAIN
     counts = np.zeros(1 << bits, np.uint32)
     largest = np.zeros(1 << bits if fields.features else 0, np.float32)
     for part in parts:
         if len(training := np.flatnonzero(is_training[starts[part] : starts[part + 1]])):
             inputs = rows.inputs_in_part(part, training, as_read=True)
-            found = hashed(forms.applied(inputs, fields) if forms else inputs, fields, bits)
+            found = hashed(cells.applied(inputs), fields, bits)
             np.add.at(counts, found.places, np.uint32(1))
             if fields.features:
                 np.maximum.at(largest, found.places, np.abs(found.values))
@@ -75,7 +75,8 @@ def _of_used(counts: Array, largest: Array) -> Uses:
 
 def _measure_numbers(rows: Rows, sample: Inputs, how: str) -> dict[str, Array]:
     """From a sample, find each number's mean and deviation, and buckets that hold equally many rows."""
-    numbers = numbers_of(sample, TableInput.of(rows.columns))
+    fields = TableInput.of(rows.columns)
+    numbers = numbers_of(fields.with_date_parts(sample), fields.without_dates)
     most = min(max(rows.counts.train // _ROWS_A_BUCKET, 1 if how == "both" else 4), MOST_EDGES)
     edges = np.full((numbers.shape[1], most), np.inf, np.float32)
     scales = np.zeros((numbers.shape[1], 3), np.float64)

@@ -82,6 +82,7 @@ class Assessment(Struct, frozen=True):
     mending: Mending | None = None
     drawback: str = ""  # a reason to keep the champion, though not to hold the run
     scope: ScopeScores | None = None
+    column_effects: dict[str, float] = field(default_factory=dict)  # See `report/columns.py`.
     unweighted: Metrics | None = None  # `test` with any class weights taken out of the probabilities
 
     @property

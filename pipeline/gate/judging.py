@@ -22,6 +22,7 @@ from chunkwise.pipeline.gate.class_weights import as_judged
 from chunkwise.pipeline.gate.comparison import Tested, recall_counts
 from chunkwise.pipeline.gate.copies import without_copies
 from chunkwise.pipeline.gate.mapping import map_for, mapped_rivals
+from chunkwise.pipeline.gate.report.columns import column_effects
 from chunkwise.pipeline.gate.report.examples import Examples, confident_mistakes, telling_words
 from chunkwise.pipeline.gate.reruns import registered
 from chunkwise.pipeline.gate.rivals import Champion, Rivals, Trusted, load_tested, rivals_of
@@ -93,7 +94,7 @@ def judge(
     else:
         tasks = _submit_scoring(load_once, rows, may_quote, workers := InProcess())
     model, rivals = load_once(), rivals_of(registry, candidate.name, version, embedders)
-    *parts, words, profile, numbers = workers.gather(tasks)
+    *parts, effects, words, profile, numbers = workers.gather(tasks)
     scores = Scores.join(parts).take(np.searchsorted(_test_rows(rows), numbers))
 
     metric, known = _metric_for(rows, settings, lineage), KnownRows.of(rows)
@@ -118,12 +119,15 @@ def judge(
         data_changes=judged.failed if judged else {},
         calibration=calibration_of(scores),
         routing=routing,
-        examples=Examples(words, confident_mistakes(scores, numbers, rows)) if may_quote else None,
+        examples=Examples(words, confident_mistakes(scores, numbers, rows, list(effects)))
+        if may_quote
+        else None,
         copies=rows.counts.test - len(numbers),
         inputs=continued_profile(profile, rows, judged.new_rows, judged.profile) if judged else profile,
         mending=mending,
         drawback=judged.drawback if judged else "",
         scope=scope_scores(model, scores, rows.labels),
+        column_effects=effects,
         unweighted=metrics_of(fair, len(model.labels)) if lineage.is_balanced else None,
     )
 
@@ -144,6 +148,7 @@ def _submit_scoring(load: _Loader, rows: Rows, may_quote: bool, executor: Execut
     tasks = min(even_task_count(test_parts, _PARTS_A_TASK) or 1, _MOST_TASKS, rows.counts.test)
     return [
         *(executor.submit("test-model", _score, load, rows, task, tasks) for task in range(tasks)),
+        executor.submit("weigh-columns", _effects, load, rows),
         # The short tasks come last, to fill the gaps.
         executor.submit("find-words", _words, load, rows, may_quote),
         executor.submit("profile-rows", todays_profile, rows),
@@ -157,6 +162,10 @@ def _test_rows(rows: Rows) -> Array:
 
 def _counted_rows(rows: Rows) -> Array:
     return without_copies(rows, _test_rows(rows))
+
+
+def _effects(load: _Loader, rows: Rows) -> dict[str, float]:
+    return column_effects(load(), rows) if rows.kind.fields else {}
 
 
 def _words(load: _Loader, rows: Rows, may_quote: bool) -> dict[str, list[str]]:

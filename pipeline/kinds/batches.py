@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -200,18 +201,24 @@ def frame_of(data: Any) -> Any:
 
 
 def batch_of_frame(frame: Any, file: str, first_row: int = 1) -> Batch:
-    cells = frame.rename(columns=str).astype(object)
-    columns = cells.where(cells.notna(), None).to_dict("list")
+    """Take a DataFrame of pandas or of Polars."""
+    if hasattr(frame, "iloc"):
+        cells = frame.to_numpy(object, copy=True)
+        cells[frame.isna().to_numpy(bool)] = None
+        columns = dict(zip(map(str, frame.columns), cells.T.tolist(), strict=True))
+    else:
+        columns = frame.to_dict(as_series=False)
     return Batch(file, columns, range(first_row, first_row + len(frame)), "row")
 
 
 def given_batches(rows: Any) -> Iterator[Batch]:
     """Take a DataFrame, or dictionaries."""
-    if hasattr(rows, "iloc"):
+    if hasattr(rows, "columns") and hasattr(rows, "to_dict"):
+        by_position = getattr(rows, "iloc", rows)
         starts = range(0, len(rows), BATCH_ROWS)
-        return (batch_of_frame(rows.iloc[at : at + BATCH_ROWS], "The table", at + 1) for at in starts)
+        return (batch_of_frame(by_position[at : at + BATCH_ROWS], "The table", at + 1) for at in starts)
     if hasattr(rows, "columns") or isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable):
-        raise InputError("Give a pandas DataFrame or a list of rows, not a single one: predict([row]).")
+        raise InputError("Give a DataFrame or a list of rows, not a single one: predict([row]).")
     return _batches_of_alike(map(_cells, rows))
 
 
@@ -288,6 +295,7 @@ def too_many_columns(place: str) -> InputError:
     return InputError(f"{place}: a table may have at most {MOST_COLUMNS:,} columns. Export fewer.")
 
 
+@lru_cache(maxsize=2 * MOST_COLUMNS)
 def plain_name(name: str) -> str:
     """`Ticket_Text` and ` ticket text` are one name."""
     return _BETWEEN_WORDS.sub(" ", unicodedata.normalize("NFC", name)).strip().casefold()
@@ -295,9 +303,10 @@ def plain_name(name: str) -> str:
 
 def first_match(names: Sequence[str], wanted: Sequence[str | None]) -> str | None:
     """Return the column for the first wanted name that is present. An exact spelling is preferred."""
-    plain = {plain_name(name): name for name in reversed(names)}
     for name in filter(None, wanted):
-        if found := name if name in names else plain.get(plain_name(name)):
+        if name in names:
+            return name
+        if found := next((each for each in names if plain_name(each) == plain_name(name)), None):
             return found
     return None
 

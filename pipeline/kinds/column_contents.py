@@ -1,6 +1,7 @@
 """What a column holds, judged by its cells: prose, names, dates, files or ids."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 from chunkwise.pipeline.kinds.batches import Batch, plain_name
@@ -37,6 +38,7 @@ _FILE_NAME = re.compile(
 )
 _INDEX_NAME = re.compile(r"(?:.* )?(?:id|idx|index|uuid)|unnamed: ?\d+|#|row|nr|no\.")
 _FEWEST_COUNTED = 10
+_MOST_ANSWERS = 100
 _LONGEST_NAME = 80  # bytes
 
 
@@ -78,6 +80,20 @@ def are_names(batch: Batch, name: str) -> bool:
         few or (cell.istitle() and len(cell.split()) <= 6) for cell, few in zip(short, is_few, strict=True)
     )
     return names > len(sample) / 2
+
+
+def are_phrases(name: str, cells: Sequence[str], counts: Counter[str]) -> bool:
+    """Tell words that a person has put together from names, and from answers that were picked from a list.
+    `counts` has the rows of each of the column's values, and `cells` are some of those."""
+    sample = cells[:_SAMPLE]
+    is_long = sum(map(len, sample)) >= 40 * len(sample)
+    is_many = len(counts) > counts.total() / 2 or (is_long and len(counts) > _MOST_ANSWERS)
+    if not (is_many and is_wordy(sample)):
+        return False
+    short = [cell for cell in sample if len(cell.encode(errors="replace")) <= _LONGEST_NAME]
+    if not has_word(name, ("name", "address")):
+        short = [cell for cell in short if (cell.istitle() or cell.isupper()) and len(cell.split()) <= 6]
+    return len(short) <= len(sample) / 2
 
 
 def are_dates(cells: Sequence[str]) -> bool:

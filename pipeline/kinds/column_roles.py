@@ -176,7 +176,7 @@ def _undecided(batch: Batch, role: str) -> InputError:
             f"{batch.file} has one column, {batch.listed_names}, and needs texts and labels. If it has "
             "both, name what is between them, as in --separator @ or --separator space."
         )
-    others = ", or train on --numeric-columns and --categorical-columns" * (role == "text")
+    others = ", or pass --all-columns" if role == "text" else ""
     return InputError(
         f"{batch.file}: cannot tell which column is the {role}. Name it with --{role}-column{others}; "
         f"the columns are: {batch.listed_names}."

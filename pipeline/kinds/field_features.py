@@ -62,6 +62,25 @@ class CategoryForms(NamedTuple):
         return canonical(cell) or " empty"  # It is a category too, because `None` may well be one.
 
 
+class LearnedCells(NamedTuple):
+    """Turns packed rows into those that a model learns from, with no dates and one form of each category."""
+
+    given: TableInput
+    forms: CategoryForms | None
+
+    @classmethod
+    def of(cls, arrays: Arrays, given: TableInput, version: int = FIELDS_VERSION) -> "LearnedCells":
+        return cls(given, CategoryForms.of(arrays, given.without_dates, version))
+
+    @property
+    def fields(self) -> TableInput:
+        return self.given.without_dates
+
+    def applied(self, rows: Inputs) -> Inputs:
+        rows = self.given.with_date_parts(rows)
+        return self.forms.applied(rows, self.fields) if self.forms else rows
+
+
 def spelling_key(name: str, cell: str) -> int:
     return int(keys_of([fold(name) + b"\t" + fold(cell)])[0])
 
@@ -110,8 +129,8 @@ class FieldLexicon:
     """
 
     def __init__(self, arrays: Arrays, fields: TableInput, bits: int, version: int = FIELDS_VERSION) -> None:
-        self._arrays, self._fields, self._bits = arrays, fields, bits
-        self._forms = CategoryForms.of(arrays, fields, version)
+        self._arrays, self._bits, self._cells = arrays, bits, LearnedCells.of(arrays, fields, version)
+        self._fields = fields = self._cells.fields
         edges, scales = arrays["number_edges"].shape[1], arrays["number_scales"].shape[1]
         self._number_columns = edges + bool(edges) + bool(scales)
         self.first_hashed = 1 + len(fields.numbers) * self._number_columns
@@ -121,8 +140,7 @@ class FieldLexicon:
 
     def look_up(self, rows: Inputs) -> SparseRows:
         """The result's `values` are empty if the table has only features whose value is 1."""
-        if self._forms:
-            rows = self._forms.applied(rows, self._fields)
+        rows = self._cells.applied(rows)
         arrays, found = self._arrays, hashed(rows, self._fields, self._bits)
         numbers, scales = numbers_of(rows, self._fields), arrays["number_scales"]
         scaled = np.empty((len(rows), 0), np.float32)

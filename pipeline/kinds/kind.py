@@ -26,9 +26,13 @@ class Columns(Struct, frozen=True, omit_defaults=True, kw_only=True):
     image: str | None = None
     numbers: str | None = None
     categories: str | None = None
+    dates: str | None = None
     features: str | None = None  # LIBSVM's index:value pairs
     label: str
     decimal_comma: bool = False  # whether the training rows wrote their numbers with one
+    day_first: bool | None = None  # whether they wrote a date's day before its month, if they showed that
+    blanks: tuple[str, ...] = ()  # the words that they had in place of a number or a date, such as "unknown"
+    with_years: tuple[str, ...] = ()  # the dates whose year is an input too
 
     def by_role(self) -> dict[str, str]:
         return {
@@ -37,7 +41,8 @@ class Columns(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     @property
     def kind(self) -> "InputKind":
-        name = IMAGE if self.image else TABLE if self.numbers or self.categories or self.features else TEXT
+        is_table = self.numbers or self.categories or self.dates or self.features
+        name = IMAGE if self.image else TABLE if is_table else TEXT
         kind: type[InputKind] = resolve_name(f"{__package__}.{KINDS[name]}")
         return kind.of(self)
 
@@ -134,6 +139,10 @@ class InputKind(ABC):
         """Return the row as the report shows it, or "" if it is not shown as text."""
         return ""
 
+    def as_cells(self, row: bytes) -> dict[str, str]:
+        """Return a table's row by the names of its columns."""
+        return {}
+
     def as_thumbnail(self, row: bytes) -> str:
         """Return a small PNG file in base 64 for the report, or "" if the row is no image."""
         return ""
@@ -165,6 +174,11 @@ class InputKind(ABC):
         """Return the columns that a caller has to send."""
         text = self.columns("").text
         return [name or role for role, name in self.slots if role != TEXT] + (text.split(",") if text else [])
+
+    @property
+    def fields(self) -> int:
+        """Count the columns whose cells a person could name, and which trees can take."""
+        return 0
 
     @property
     def has_text(self) -> bool:

@@ -56,7 +56,7 @@ class DecimalMark:
         """Learn from the cells that can be read in only one way."""
         plain = () if "." in self.shown else itertools.islice(filter(_PLAIN_WITH_POINT.fullmatch, cells), 1)
         for cell in (*plain, *unusual):
-            if ("," in cell or "." in cell) and len(readings := _readings(cell)) == 1:
+            if ("," in cell or "." in cell) and len(readings := readings_of(cell)) == 1:
                 self.shown |= readings.keys()
                 if self.assumed and self.assumed[0] not in readings and not self.given:
                     raise _doubt(cell, self.assumed[1])
@@ -65,10 +65,10 @@ class DecimalMark:
         """Return the plain spelling of each cell that needs one. `note` must have seen the cells."""
         _require_one_unit(unusual)
         is_grouped = not self.shown and (self.may_be_comma or _seems_grouped(cells))
-        found = ((cell, _readings(cell)) for cell in unusual)
+        found = ((cell, readings_of(cell)) for cell in unusual)
         plain = {cell: self._chosen(cell, readings, is_grouped) for cell, readings in found if readings}
         first = next(filter(_PLAIN_IN_DOUBT.fullmatch, cells), None)
-        if first and self._chosen(first, readings := _readings(first), is_grouped) != readings["."]:
+        if first and self._chosen(first, readings := readings_of(first), is_grouped) != readings["."]:
             plain |= {cell: cell.replace(".", "") for cell in filter(_PLAIN_IN_DOUBT.fullmatch, cells)}
         return plain
 
@@ -109,10 +109,10 @@ def plain_numbers(batch: Batch, names: Sequence[str], may_be_comma: bool = False
 
 
 def is_number(cell: str) -> bool:
-    return bool(_readings(cell))
+    return bool(readings_of(cell))
 
 
-def _readings(cell: str) -> dict[str, str]:
+def readings_of(cell: str) -> dict[str, str]:
     """Return the cell in plain digits, by each decimal mark that it may have."""
     if len(cell) > _LONGEST or not (found := _WRITTEN.fullmatch(cell.strip())):
         return {}

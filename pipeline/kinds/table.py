@@ -1,14 +1,16 @@
 """Tables as a kind of input: the columns that a model reads, and a row of them packed into one input.
 
-A packed row is its numbers, its categories, and last its text or its LIBSVM features, with tabs between.
-Row keys and stored models depend on how each cell is spelled there.
+A packed row is its numbers, its categories, its dates, and last its text or its LIBSVM features, with tabs
+between. Row keys and stored models depend on how each cell is spelled there.
 """
 
 import csv
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -26,18 +28,18 @@ from chunkwise.pipeline.kinds.batches import (
     given_batches,
     plain_name,
 )
-from chunkwise.pipeline.kinds.categories import canonical
+from chunkwise.pipeline.kinds.categories import BOOLEANS, canonical
 from chunkwise.pipeline.kinds.column_roles import named_column, named_label
+from chunkwise.pipeline.kinds.dates import DateParts, packed_dates
 from chunkwise.pipeline.kinds.kind import ColumnHint, Columns, InputKind, Slot
-from chunkwise.pipeline.kinds.numbers import is_number, plain_numbers
+from chunkwise.pipeline.kinds.numbers import plain_numbers
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.kinds.text import fold_all, keys_of
 
-NUMBERS, CATEGORIES, FEATURES = "numbers", "categories", "features"
+NUMBERS, CATEGORIES, DATES, FEATURES = "numbers", "categories", "dates", "features"
 LARGEST_NUMBER = 1e38  # in single precision
-_SPELLED_NUMBERS = dict.fromkeys(("", "na", "n/a", "nan", "null", "none", "?", "\\n"), "")
-_SPELLED_NUMBERS |= dict.fromkeys(map(str.lower, SPREADSHEET_ERRORS), "")
-_SPELLED_NUMBERS |= {"true": "1", "false": "0"}
+_NO_VALUE = {"", "na", "n/a", "nan", "nat", "<na>", "null", "none", "?", "\\n"}
+_NO_VALUE |= set(map(str.lower, SPREADSHEET_ERRORS))
 _WHOLE_AS_FLOAT = re.compile(r"-?\d+\.0")
 _VALUE = r"[-+]?+(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE](?:-[0-9]{1,3}+|\+?+0*[0-2]?[0-9]))?+"
 FEATURE = re.compile(rf"[0-9]{{1,20}}+:{_VALUE}")
@@ -51,7 +53,12 @@ class TableInput(InputKind):
     categories: tuple[str, ...] = ()
     text: str | None = None  # the names of its columns, with commas between
     features: str | None = None
+    dates: tuple[str, ...] = ()
+    # `Columns` explains these.
+    with_years: tuple[str, ...] = ()
     decimal_comma: bool = field(default=False, compare=False)
+    day_first: bool | None = field(default=None, compare=False)
+    blanks: tuple[str, ...] = field(default=(), compare=False)
 
     name = TABLE
     batch_kinds: ClassVar = {TABLE, TEXT}  # Any file of named columns may hold a table.
@@ -67,24 +74,59 @@ class TableInput(InputKind):
             split_names(columns.categories),
             columns.text,
             columns.features,
+            split_names(columns.dates),
+            columns.with_years,
             columns.decimal_comma,
+            columns.day_first,
+            columns.blanks,
         )
 
     def columns(self, label: str) -> Columns:
-        numbers, categories = (joined_names(names) or None for names in (self.numbers, self.categories))
         return Columns(
-            text=self.text, numbers=numbers, categories=categories, features=self.features, label=label
+            text=self.text,
+            numbers=joined_names(self.numbers) or None,
+            categories=joined_names(self.categories) or None,
+            dates=joined_names(self.dates) or None,
+            features=self.features,
+            label=label,
+            day_first=self.day_first,
+            blanks=self.blanks,
+            with_years=self.with_years,
         )
 
     @property
     def slots(self) -> list[Slot]:
+        named = {NUMBERS: self.numbers, CATEGORIES: self.categories, DATES: self.dates}
         last = [(role, "") for role, name in ((FEATURES, self.features), (TEXT, self.text)) if name]
-        return [(NUMBERS, name) for name in self.numbers] + [(CATEGORIES, n) for n in self.categories] + last
+        return [(role, name) for role, names in named.items() for name in names] + last
+
+    @property
+    def fields(self) -> int:
+        """A click log has none. Its categories are hashes, and it has too many rows to look at each."""
+        return 0 if self == CRITEO else len(self.numbers) + len(self.categories) + len(self.dates)
+
+    @cached_property
+    def without_dates(self) -> "TableInput":
+        """Return the table that `with_date_parts` gives."""
+        if not self.dates:
+            return self
+        parts = DateParts(self.dates, self.with_years)
+        return TableInput(self.numbers + parts.numbers, self.categories + parts.categories, self.text)
+
+    def with_date_parts(self, rows: Inputs) -> Inputs:
+        """Replace the dates by the numbers and categories that a model learns from."""
+        if not (self.dates and len(rows)):
+            return rows
+        by_role: dict[str, list[Sequence[str]]] = defaultdict(list)
+        for role, _, cells in self.cells_by_column(rows):
+            by_role[role].append(cells)
+        numbers, categories = DateParts(self.dates, self.with_years).cells(by_role[DATES])
+        columns = [*by_role[NUMBERS], *numbers, *by_role[CATEGORIES], *categories, *by_role[TEXT]]
+        return Inputs.of(map("\t".join, zip(*columns, strict=True)))
 
     @property
     def has_spellings(self) -> bool:
-        """A click log's categories are hashes, and it has too many rows to look at each."""
-        return bool(self.categories) and self != CRITEO
+        return bool(self.categories and self.fields)
 
     def respelled(self, rows: Inputs, spell: Callable[[str, str], str]) -> Inputs:
         """Replace each category by what `spell` makes of its column's name and its cell."""
@@ -113,8 +155,12 @@ class TableInput(InputKind):
         batch.refuse_short_rows()
         batch.refuse_misspelled_keys(self.column_names)
         numbers = plain_numbers(batch, list(map(batch.column, self.numbers)), self.decimal_comma)
-        cells = [_spelled(batch, name, _number, own) for name, own in zip(self.numbers, numbers, strict=True)]
+        number = partial(_number, blanks=self.blanks)
+        cells = [_spelled(batch, name, number, own) for name, own in zip(self.numbers, numbers, strict=True)]
         cells += [_spelled(batch, name, _category) for name in self.categories]
+        for name in self.dates:
+            filled = _spelled(batch, name, lambda cell: "" if is_blank(cell, self.blanks) else cell.strip())
+            cells.append(packed_dates(batch, name, filled, self.day_first))
         if self.features:
             cells.append(_spelled(batch, self.features, _features))
         if self.text:
@@ -150,15 +196,20 @@ class TableInput(InputKind):
         """Return rows that are equal however their categories and their columns' names were spelled."""
         if self.has_spellings:
             rows = self.respelled(rows, lambda name, cell: canonical(cell))
-        numbers, categories = (sorted(names, key=_plain_order) for names in (self.numbers, self.categories))
-        return self.narrowed(rows, replace(self, numbers=tuple(numbers), categories=tuple(categories)).slots)
+        numbers, categories, dates = (
+            tuple(sorted(names, key=_plain_order)) for names in (self.numbers, self.categories, self.dates)
+        )
+        return self.narrowed(rows, replace(self, numbers=numbers, categories=categories, dates=dates).slots)
 
     def default_split(self, batch: Batch) -> str:
         return "order" if holds_clicks(batch) else "key"
 
     def as_text(self, row: bytes) -> str:
+        return "; ".join(f"{name}: {cell}" for name, cell in self.as_cells(row).items() if cell)
+
+    def as_cells(self, row: bytes) -> dict[str, str]:
         cells = zip(self.slots, row.decode().split("\t", len(self.slots) - 1), strict=True)
-        return "; ".join(f"{name or role}: {cell}" for (role, name), cell in cells if cell)
+        return {name or self.text or role: shown_cell(role, cell) for (role, name), cell in cells}
 
 
 CRITEO = TableInput(tuple(f"I{n}" for n in range(1, 14)), tuple(f"C{n}" for n in range(1, 27)))
@@ -169,8 +220,18 @@ def holds_clicks(batch: Batch) -> bool:
     return bool(batch.packed) or names >= {*CRITEO.numbers, *CRITEO.categories}
 
 
-def holds_numbers(cells: Iterable[str]) -> bool:
-    return all(is_number(cell) or cell.strip().lower() in _SPELLED_NUMBERS for cell in set(cells))
+def is_blank(cell: str, blanks: Collection[str] = ()) -> bool:
+    """Tell whether a cell of numbers or dates stands for no value."""
+    word = cell.strip().lower()
+    return word in _NO_VALUE or word in blanks
+
+
+def shown_cell(role: str, cell: str) -> str:
+    return (
+        cell.removesuffix("T00:00:00").removeprefix("1970-01-01T").replace("T", " ")
+        if role == DATES
+        else cell
+    )
 
 
 def split_names(names: str | None) -> tuple[str, ...]:
@@ -204,9 +265,12 @@ def _spelled(
     return list(map(spellings.__getitem__, cells))
 
 
-def _number(cell: str) -> str:
-    if (word := cell.strip().lower()) in _SPELLED_NUMBERS:
-        return _SPELLED_NUMBERS[word]
+def _number(cell: str, blanks: Collection[str]) -> str:
+    word = cell.strip().lower()
+    if word in _NO_VALUE or word in blanks:
+        return ""
+    if word in BOOLEANS:
+        return BOOLEANS[word]
     try:
         number = float(word)
     except ValueError:
@@ -214,7 +278,7 @@ def _number(cell: str) -> str:
     if not abs(number) < LARGEST_NUMBER:
         raise ValueError(
             f"{cell[:40]!r} is not a finite number. Write it as 1234.5, leave the cell empty, or, if the "
-            "column holds categories, name it in --categorical-columns beside the other columns to use."
+            "column holds categories, name it in --categorical-columns."
         )
     return cell_text(number + 0.0).removesuffix(".0")
 

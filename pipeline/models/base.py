@@ -76,6 +76,7 @@ class SearchSpace(NamedTuple):
     needs_encoder: bool
     is_small: bool  # If so, each trial is cheap, and is cross-validated.
     effort: str
+    has_members: bool = False  # whether further models will read a table's other columns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,11 +93,22 @@ class Model(ABC, Generic[F]):
 
     encoder_use: ClassVar[EncoderUse] = EncoderUse.NONE
     losses: ClassVar[tuple[Loss, ...]] = (SOFTMAX,)  # Several labels a row need SIGMOID.
+    # If False, it is trained beside the linear model, which reads any text. It must then score itself on the
+    # folds of `views.py`.
+    reads_text: ClassVar[bool] = True
 
     @classmethod
     def for_rows(cls, rows: Rows, settings: ModelSettings) -> Self:
         """Return the model with its defaults. Override this where they depend on the data."""
         return cls()
+
+    def objection(self, rows: Rows) -> str | None:
+        """Say why it cannot learn from these rows, if it cannot."""
+        return None
+
+    def for_effort(self, effort: str) -> Sequence[Self]:
+        """Return the settings of it that an ensemble trains."""
+        return [self]
 
     @abstractmethod
     def featurizer(self, rows: Rows) -> Featurizer[F]: ...

@@ -31,6 +31,7 @@ class TrainingRows(Generic[F]):
     loss: Loss
     settings: TrainingSettings
     vector_coverage: float | None = None
+    earlier: HeldOutLogits | None = None  # another model's out-of-fold logits, which a model may build on
 
     def over_training_blocks(self, function: Callable[[Block], T], executor: Executor) -> list[T]:
         """Call the function on the workers. The results come in an order that no worker can change."""

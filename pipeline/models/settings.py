@@ -20,7 +20,7 @@ class ModelSettings(Declared):
     model: str | None = setting(
         None,
         f"Train this model: {', '.join(MODELS)}, or your own network as package.module:factory. The "
-        "default is linear, or convnet for images without an encoder.",
+        "default is linear, with trees for a table, or convnet for images without an encoder.",
     )
     seed: int = setting(0, "Seed every shuffle with this number.", least=0, below=2**63)
     epochs: int | None = setting(

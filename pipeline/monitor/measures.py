@@ -15,7 +15,7 @@ from chunkwise.pipeline.kinds.batches import IMAGE, TEXT
 from chunkwise.pipeline.kinds.image import pixels_of
 from chunkwise.pipeline.kinds.kind import InputKind
 from chunkwise.pipeline.kinds.packed import Inputs
-from chunkwise.pipeline.kinds.table import CATEGORIES, FEATURES, NUMBERS
+from chunkwise.pipeline.kinds.table import CATEGORIES, DATES, FEATURES, NUMBERS
 from chunkwise.pipeline.kinds.tokens import Vocabulary, word_keys
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.scope import Neighbours, leads_of
@@ -77,6 +77,7 @@ _GAUGES: dict[str, dict[str, Callable[[str], float]]] = {
 _MARKS: dict[str, dict[str, Callable[[str], set[str]]]] = {
     TEXT: {CHARACTERS: _signs_of, WORDS: lambda text: set(_WORD.findall(_both_ends(text).lower()))},
     NUMBERS: {MISSING: _is_missing},
+    DATES: {MISSING: _is_missing},  # New rows have new dates.
     CATEGORIES: {MISSING: _is_missing, FIELD: lambda cell: {cell} if cell else set()},
     FEATURES: {MISSING: _is_missing, FIELD: _features_of},
 }

@@ -9,13 +9,13 @@ import numpy as np
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.formats.context import Reading
-from chunkwise.pipeline.data.rows.cell_values import Times
 from chunkwise.pipeline.data.rows.split import mix
 from chunkwise.pipeline.data.rows.unlabelled import UnlabelledBatch
 from chunkwise.pipeline.kinds.batches import Batch, cell_text, first_match
 from chunkwise.pipeline.kinds.column_roles import LOGGED_AT, named_column
 from chunkwise.pipeline.kinds.kind import InputKind
 from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.kinds.times import Times
 
 _MOST_BYTES, _MOST_IMAGE_BYTES = 4 << 20, 256 << 20  # They bound the time and the memory.
 _FEWEST_ROWS = 500  # A sample has this many even if they are large.

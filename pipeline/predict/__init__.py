@@ -39,6 +39,10 @@ MODELS = {
     "linear": _sparse(
         "models.linear.model:Linear", _LINEAR_PREDICTOR, image="models.linear.model:ImageLinear"
     ),
+    "trees": ModelEntry({"table": "models.trees.model:Trees"}, "predict.trees:TreesPredictor"),
+    "table-network": ModelEntry(
+        {"table": "models.table_network.model:TableNetwork"}, "predict.table_network:TableNetworkPredictor"
+    ),
     "transformer": ModelEntry({"text": "models.neural.transformer:Transformer"}, _LINEAR_PREDICTOR),
     "cnn": _network(text="Cnn"),
     "lstm": _network(text="Recurrent"),

@@ -34,6 +34,14 @@ class UsedEncoder(Struct, frozen=True):
     digest: Annotated[str, Meta(pattern=r"^[0-9a-f]{32}\Z")]  # of its file, whose name holds it
 
 
+class Member(Struct, frozen=True):
+    """A further model in an ensemble. The names of its arrays start with its number, as in `1/roots`."""
+
+    kind: str
+    configuration: Any
+    factor: float  # of its logits
+
+
 class ModelDescription(Struct, frozen=True, omit_defaults=True):
     """The content of `model.json`."""
 
@@ -51,6 +59,12 @@ class ModelDescription(Struct, frozen=True, omit_defaults=True):
     encoders: tuple[UsedEncoder, ...] = ()
     target: AnyTarget = OneLabel()
     scope: Scope | None = None
+    # In an ensemble, the fields above describe the first model, and this multiplies its logits.
+    factor: float | None = None
+    members: tuple[Member, ...] = ()
+    typical_cells: tuple[
+        tuple[str, ...], ...
+    ] = ()  # for each column of a table. Explanations start from them.
 
 
 class Predictor(Protocol):

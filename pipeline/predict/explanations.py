@@ -1,27 +1,30 @@
-"""Why a model gave a label: the words and fields whose absence would lower its odds most.
+"""Why a model gave a label: what its odds would be without a word, or with a typical value in a column.
 
 Only the model's answers are used, so this holds for every model, with or without an encoder.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
-from chunkwise.pipeline.core.arrays import Array, log_odds
+from chunkwise.pipeline.core.arrays import Array, log_odds, offsets_of, row_slices
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.core.records import to_plain
 from chunkwise.pipeline.kinds.batches import TEXT
+from chunkwise.pipeline.kinds.kind import InputKind
 from chunkwise.pipeline.kinds.packed import Inputs
-from chunkwise.pipeline.kinds.table import CATEGORIES, FEATURES
+from chunkwise.pipeline.kinds.table import CATEGORIES, DATES, FEATURES, NUMBERS, shown_cell
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.scope import Neighbours
 
 REASONS, NEAREST = 5, 3
+_TYPICAL_CELLS, _MOST_COLUMNS = 7, 30
 _MOST_LABELS, _MOST_TRIED, _MOST_WORDS = 3, 30, 1000
 _LEAST_WEIGHT = 0.01
 _UNKNOWN = "\0"  # An empty cell would not do, because a model learns that as a category.
@@ -34,7 +37,7 @@ _WORD = re.compile(
 class Reason(Struct, frozen=True):
     label: str
     feature: str  # a word, or a column with its value
-    weight: float  # how much the label's log-odds fall without it
+    weight: float  # how much the label's log-odds fall without it. A column's may be negative.
 
 
 class Neighbour(Struct, frozen=True):
@@ -86,20 +89,44 @@ class Explainer:
             model.labels[whole.likeliest[0]]
         ]
         labels = list(map(model.labels.index, given))
-        if not (without := dict(self._without_each(row, labels))):
-            return []
-        weights = log_odds(whole.logs) - log_odds(model.predictions(Inputs.of(without.values())).logs)
-        return [
-            Reason(model.labels[label], feature, round(weight, 3))
-            for label in labels
-            for weight, feature in sorted(
-                zip(weights[:, label].tolist(), without, strict=True), reverse=True
-            )[:REASONS]
-            if weight >= _LEAST_WEIGHT
-        ]
 
-    def _without_each(self, row: str, labels: list[int]) -> Iterator[tuple[str, str]]:
-        """Yield each feature's name, and the row without it."""
+        def weights_of(others: dict[str, list[str]]) -> list[tuple[str, Array]]:
+            if not others:
+                return []
+            odds = log_odds(model.predictions(Inputs.of(chain(*others.values()))).logs)
+            parts = row_slices(offsets_of(list(map(len, others.values()))))
+            return [
+                (name, log_odds(whole.logs[0]) - odds[own].mean(axis=0))
+                for name, own in zip(others, parts, strict=True)
+            ]
+
+        columns, others = (
+            weights_of(dict(self._with_typical(row))),
+            weights_of(dict(self._without_each(row, labels))),
+        )
+        reasons = []
+        for label in labels:
+            found = sorted(((float(own[label]), name) for name, own in others), reverse=True)[:REASONS]
+            found = [each for each in found if each[0] >= _LEAST_WEIGHT]
+            parts = [(float(own[label]), name) for name, own in columns if abs(own[label]) >= _LEAST_WEIGHT]
+            found += sorted(parts, key=lambda each: -abs(each[0]))[:_MOST_COLUMNS]
+            reasons += [
+                Reason(model.labels[label], name, round(own, 3)) for own, name in sorted(found, reverse=True)
+            ]
+        return reasons
+
+    def _with_typical(self, row: str) -> Iterator[tuple[str, list[str]]]:
+        """Yield each column with its value, and the row with each typical value in its place."""
+        slots = self.model.kind.slots
+        cells = row.split("\t", len(slots) - 1)
+        for at, ((role, name), typical) in enumerate(
+            zip(slots, self.model.description.typical_cells, strict=False)
+        ):
+            shown = f"{name} = {shown_cell(role, cells[at])}" if cells[at] else f"{name} is empty"
+            yield shown, ["\t".join([*cells[:at], each, *cells[at + 1 :]]) for each in typical]
+
+    def _without_each(self, row: str, labels: list[int]) -> Iterator[tuple[str, list[str]]]:
+        """Yield each word, and the row without it. So too for a click log's columns."""
         slots = self.model.kind.slots
         cells = row.split("\t", len(slots) - 1)
 
@@ -108,8 +135,8 @@ class Explainer:
 
         for at, ((role, name), cell) in enumerate(zip(slots, cells, strict=True)):
             if role not in (TEXT, FEATURES):
-                if cell:
-                    yield f"{name} = {cell}", with_cell(at, _UNKNOWN if role == CATEGORIES else "")
+                if cell and not self.model.description.typical_cells:
+                    yield f"{name} = {cell}", [with_cell(at, _UNKNOWN if role == CATEGORIES else "")]
                 continue
             pattern = _WORD if role == TEXT else re.compile(r"\S+")
             words = list(dict.fromkeys(word.lower() for word in pattern.findall(cell)))[:_MOST_WORDS]
@@ -120,7 +147,7 @@ class Explainer:
                 leads = (log_odds(logs) - np.median(log_odds(logs), axis=0)).max(axis=1)
                 words = [words[number] for number in np.argsort(-leads, kind="stable")[:_MOST_TRIED]]
             for word in words:
-                yield word, with_cell(at, _without(word, cell, pattern))
+                yield word, [with_cell(at, _without(word, cell, pattern))]
 
     def _reasons_line(self, reasons: list[Reason]) -> str:
         lines = [
@@ -129,6 +156,32 @@ class Explainer:
             for label, own in groupby(reasons, lambda each: each.label)
         ]
         return "; ".join(lines)
+
+
+def typical_cells(kind: InputKind, rows: Inputs) -> tuple[tuple[str, ...], ...]:
+    """Return a few cells for each column but a text, spread as its values are. They tell of no single row."""
+    found = []
+    for role, _, cells in kind.cells_by_column(rows):
+        if role == TEXT:
+            break
+        counts = Counter(cells)
+        ordered = sorted(cells, key=lambda cell: float(cell or "-inf")) if role == NUMBERS else sorted(cells)
+        chosen = [ordered[(2 * at + 1) * len(cells) // (2 * _TYPICAL_CELLS)] for at in range(_TYPICAL_CELLS)]
+        if role == DATES:
+            found.append([cell and _on_weekday(cell, weekday) for weekday, cell in enumerate(chosen)])
+        elif role == NUMBERS:
+            found.append([cell and f"{float(cell):.3g}" for cell in chosen])
+        else:
+            is_common = {cell: counts[cell] >= max(len(cells) / 20, 5) for cell in chosen}
+            found.append([cell if is_common[cell] else _UNKNOWN for cell in chosen])
+    return tuple(map(tuple, found))
+
+
+def _on_weekday(cell: str, weekday: int) -> str:
+    """Move a date by a few days, to the start of its hour. A clock time alone has no weekday."""
+    hour = np.datetime64(cell).astype("datetime64[h]")
+    days = int(hour.astype("datetime64[D]").astype(int))
+    return f"{hour - np.timedelta64((days - weekday) % 7 if days else 0, 'D')}:00:00"
 
 
 def _without(word: str, text: str, pattern: re.Pattern[str]) -> str:

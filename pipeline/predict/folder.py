@@ -35,7 +35,7 @@ from chunkwise.pipeline.targets.several_labels import SeveralLabels
 if TYPE_CHECKING:
     from chunkwise.pipeline.kinds.encoder import Embedder
 
-# Version 2 added encoders, version 3 `label_rules` and the scope, and version 4 `target`.
+# Version 2 added encoders, version 3 `label_rules` and the scope, and 4 `target`, ensembles and dates.
 FORMAT_VERSION = 4
 
 _CHECKSUM = "description_sha256"  # Older releases neither write this key nor mind it.
@@ -106,13 +106,13 @@ def load_files(
         description, name=name or description.name, version=version or description.version
     )
     require_known(description.mail_rules or 0, MAIL_RULES_VERSION, f"--strip-mail in {path}")
-    kind = resolve_name(f"chunkwise.pipeline.{model_entry(description.kind).predictor}")
     try:
         arrays = safetensors.numpy.load_file(locate(WEIGHTS))
         if arrays_sha256(arrays) != description.weights_sha256:
             raise ValueError("its weights do not match their checksum")
         _check_answers(description)
-        predictor: Predictor = kind(description, arrays)
+        predictor = _predictor(description, arrays)
+        models: list[tuple[ModelDescription, Arrays]] = [(description, arrays)]
         if description.encoders:
             from chunkwise.pipeline.kinds.encoder import open_encoder
             from chunkwise.pipeline.predict.heads import WithHeads
@@ -123,6 +123,11 @@ def load_files(
                 for digest in (each.digest for each in description.encoders)
             }
             predictor = WithHeads(predictor, description, arrays, opened)
+        if description.members:
+            from chunkwise.pipeline.predict.ensembles import WithMembers, members_of
+
+            models += members_of(description, arrays)
+            predictor = WithMembers(predictor, [_predictor(*each) for each in models[1:]], description)
         keys = arrays.get("feature_keys", arrays.get(WORD_KEYS))
         tokenizer = description.configuration.get("tokenizer", TOKENIZER_VERSION)
         vocabulary = None if keys is None else Vocabulary(keys, tokenizer)
@@ -130,7 +135,8 @@ def load_files(
         if description.columns.categories:  # A model of texts loads faster without the modules for tables.
             from chunkwise.pipeline.predict.categories import KnownCategories
 
-            categories = KnownCategories.of(description.columns.kind, description.configuration, arrays)
+            known = (KnownCategories.of(each.columns.kind, each.configuration, own) for each, own in models)
+            categories = next(filter(None, known), None)
         return Classifier(description, predictor, _neighbours(description, arrays), vocabulary, categories)
     except InputError:
         raise
@@ -138,6 +144,13 @@ def load_files(
         raise InputError(
             f"The model in {path.parent} is damaged: {error}. Copy or export it again."
         ) from error
+
+
+def _predictor(description: ModelDescription, arrays: Arrays) -> Predictor:
+    kind: Callable[..., Predictor] = resolve_name(
+        f"chunkwise.pipeline.{model_entry(description.kind).predictor}"
+    )
+    return kind(description, arrays)
 
 
 def _neighbours(description: ModelDescription, arrays: Arrays) -> Neighbours | None:

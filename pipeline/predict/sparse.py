@@ -47,7 +47,7 @@ class SparseLookup:
             require_known(configuration.fields or 0, FIELDS_VERSION, "This model's table")
             if not isinstance(self._kind, TableInput):
                 raise ValueError("it has a table's features, and no table's columns")
-            _check_fields(arrays, self._kind, configuration.hash_bits)
+            _check_fields(arrays, self._kind.without_dates, configuration.hash_bits)
             self._table = FieldLexicon(arrays, self._kind, configuration.hash_bits, configuration.fields or 0)
         self.columns = sum(each.columns for each in (self._text, self._table) if each) or 1
 

@@ -14,6 +14,7 @@ from chunkwise.pipeline.core.records import read_versioned, require_known, to_ve
 from chunkwise.pipeline.core.setting_fields import SettingValue
 from chunkwise.pipeline.data.rows.split import KEY_VERSION, SideCounts, SplitRule
 from chunkwise.pipeline.data.rows.stored import Rows
+from chunkwise.pipeline.data.rows.table_roles import ColumnNotes
 from chunkwise.pipeline.kinds.kind import Columns
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.models.history import TrainingSummary
@@ -53,7 +54,8 @@ class Lineage(Struct, frozen=True):
     candidates: list[Tried] = field(default_factory=list)
     refit: Refit | None = None
     label_map: dict[str, str] = field(default_factory=dict)
-    # Older versions lack these two.
+    # Older versions lack these three.
+    column_notes: ColumnNotes | None = None
     given: dict[str, SettingValue] | None = None  # the settings that the user chose
     rows_digest: str | None = None  # Unlike the fingerprint, it covers the rows' sides and weights.
 

@@ -1,6 +1,8 @@
 """From a recipe and its blocks to a model folder."""
 
-from dataclasses import dataclass, replace
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from chunkwise.pipeline.cluster.executor import Executor
@@ -25,15 +27,20 @@ from chunkwise.pipeline.models.blocks import TrainingRows
 from chunkwise.pipeline.models.held_out import HeldOut
 from chunkwise.pipeline.models.history import ROUNDS, TrainingSummary, epoch_scores
 from chunkwise.pipeline.predict import DESCRIPTION, WEIGHTS, code_digest
-from chunkwise.pipeline.predict.classifier import ModelDescription, UsedEncoder
+from chunkwise.pipeline.predict.classifier import Member, ModelDescription, UsedEncoder
+from chunkwise.pipeline.predict.ensembles import with_number
+from chunkwise.pipeline.predict.explanations import typical_cells
 from chunkwise.pipeline.predict.folder import description_json
 from chunkwise.pipeline.predict.heads import head_arrays
 from chunkwise.pipeline.predict.scope import Scope
-from chunkwise.pipeline.store import cached
+from chunkwise.pipeline.store import cached, files
 from chunkwise.pipeline.store.array_files import save_arrays
 from chunkwise.pipeline.store.outputs import Store, output_key
 from chunkwise.pipeline.targets.known import AnyTarget
+from chunkwise.pipeline.targets.predictions import HeldOutLogits
 from chunkwise.pipeline.targets.target import Confidence
+
+_TYPICAL_BYTES = 200_000
 
 
 @dataclass(frozen=True)
@@ -77,10 +84,16 @@ class Recipe:
         )
 
     def fit(
-        self, executor: Executor, store: Store, checkpoints: str, folds: HeldOut | None = None
+        self,
+        executor: Executor,
+        store: Store,
+        checkpoints: str,
+        folds: HeldOut | None = None,
+        earlier: HeldOutLogits | None = None,
     ) -> "Fitted":
-        """A recipe without validation rows is calibrated on the `folds` of a cross-validation."""
-        rows = self.training_rows(executor, store)
+        """A recipe without validation rows is calibrated on the `folds` of a cross-validation. `earlier` has
+        the out-of-fold logits of a model that this one may build on."""
+        rows = replace(self.training_rows(executor, store), earlier=earlier)
         fit = self.model.fit(rows, executor, checkpoints)
         held_out = folds or fit.held_out
         assert held_out
@@ -98,6 +111,9 @@ class Fitted:
     held_out: HeldOut
     confidence: Confidence
     scope: Scope | None = None
+    # In an ensemble, this model's logits are multiplied by `factor`, and those of further ones are added.
+    factor: float | None = None
+    members: Sequence[tuple["Fitted", float]] = ()
 
     @property
     def summary(self) -> TrainingSummary:
@@ -108,7 +124,9 @@ class Fitted:
     @property
     def settings(self) -> dict[str, SettingValue]:
         encoder = " + ".join(head.name for head in self.fit.heads) or None
+        names = [each.recipe.model.model for each in (self, *(member for member, _ in self.members))]
         return self.recipe.model.recorded(self.rows.loss) | {
+            "model": " + ".join(dict.fromkeys(names)),
             "encoder": encoder,
             "chunks": len(self.rows.chunks),
         }
@@ -119,6 +137,10 @@ class Fitted:
         for head in self.fit.heads:
             encoders.append(UsedEncoder(head.name, write_encoder(folder, head.encoder)))
             arrays |= head_arrays(encoders[-1].digest, head.centre, head.weights)
+        members = []
+        for number, (member, factor) in enumerate(self.members, 1):
+            members.append(Member(member.recipe.model.model, member.fit.configuration, factor))
+            arrays |= with_number(member.fit.arrays, number)
         description = ModelDescription(
             written_by=f"chunkwise {release()}",
             kind=self.recipe.model.model,
@@ -132,6 +154,11 @@ class Fitted:
             encoders=tuple(encoders),
             target=cast(AnyTarget, self.confidence.target),
             scope=self.scope,
+            factor=self.factor,
+            members=tuple(members),
+            typical_cells=typical_cells(rows.kind, rows.sample(_TYPICAL_BYTES, True))
+            if rows.kind.fields
+            else (),
         )
         save_arrays(f"{folder}/{prefix}{WEIGHTS}", arrays)
         cached.write_bytes(f"{folder}/{prefix}{DESCRIPTION}", description_json(description))
@@ -139,3 +166,23 @@ class Fitted:
 
     def save_rounds(self, folder: str) -> None:
         cached.write_bytes(f"{folder}/{ROUNDS}", b"".join(to_json(each) + b"\n" for each in self.fit.history))
+
+
+@dataclass
+class Fitter:
+    """Trains recipes, each with checkpoints of its own."""
+
+    executor: Executor
+    store: Store
+    _checkpoints: list[str] = field(default_factory=list)
+
+    def fit(
+        self, recipe: Recipe, folds: HeldOut | None = None, earlier: HeldOutLogits | None = None
+    ) -> Fitted:
+        folder = f"{self.store.folder('checkpoints', recipe.key)}/{uuid.uuid4().hex}"
+        self._checkpoints.append(folder)
+        return recipe.fit(self.executor, self.store, folder, folds, earlier)
+
+    def remove_checkpoints(self) -> None:
+        for each in self._checkpoints:
+            files.remove(each)

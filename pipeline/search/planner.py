@@ -1,7 +1,7 @@
 """From the settings and the size of the data to a plan. No choice here depends on the clock."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -17,8 +17,10 @@ from chunkwise.pipeline.features.encoders.language import is_english
 from chunkwise.pipeline.features.encoders.preparing import EncoderFile, prepare, prepare_for_training
 from chunkwise.pipeline.kinds.batches import IMAGE
 from chunkwise.pipeline.kinds.image import decode
+from chunkwise.pipeline.kinds.kind import Columns
 from chunkwise.pipeline.models.base import EncoderUse, Model, choose_model
 from chunkwise.pipeline.models.settings import BALANCED, BEST, FAST, ModelSettings
+from chunkwise.pipeline.search.members import members_for
 from chunkwise.pipeline.search.settings import AUTO, NONE, EffortSettings
 from chunkwise.pipeline.search.trials import is_small
 from chunkwise.pipeline.store.outputs import Store
@@ -44,6 +46,7 @@ class Approach:
     frozen: tuple[EncoderFile, ...] = ()
     needs_encoder: bool = False  # If so, validation may not drop them all.
     fine_tuned: Model[Any] | None = None  # to blend in
+    members: tuple[Model[Any], ...] = ()  # to weigh beside it, on a table
 
     @property
     def has_encoder(self) -> bool:
@@ -56,6 +59,7 @@ class Precedent(NamedTuple):
     labels: list[str]  # Its callers know them by these spellings.
     encoders: list[str]  # Data that grows past the limit keeps these, and the size of its images.
     image_side: int | None
+    columns: Columns
 
 
 @dataclass
@@ -66,9 +70,36 @@ class Planner:
     champion: Precedent | None
     store: Store
     is_last_try: bool
+    trains_on_validation: bool = True  # An ensemble needs all rows for its folds.
     warnings: list[str] = field(default_factory=list)
 
     def approach(self) -> Approach:
+        if not (members := self._members()):
+            return self._alone()
+        linear = replace(self, model_settings=ModelSettings(seed=self.model_settings.seed))._alone()
+        return replace(linear, effort=self._effort, members=tuple(members))
+
+    def _members(self) -> Sequence[Model[Any]]:
+        rows, given = self.rows, self.model_settings
+        if given.model:
+            model = choose_model(rows, given, given.model)
+            if objection := model.objection(rows):
+                raise InputError(f"--model {given.model} cannot be used, as {objection}. Leave it out.")
+            return [model] if rows.kind.has_text and not model.reads_text else []
+        if not self.trains_on_validation:
+            return []
+        members, objections = members_for(rows, given, self._effort)
+        for objection in objections:
+            log.info(
+                "%s%s",
+                objection,
+                "" if members else " The linear model streams its rows, and takes any size.",
+            )
+        if members:  # It could have been a better model, and nobody may be watching.
+            self.warnings += objections
+        return members
+
+    def _alone(self) -> Approach:
         kind, given = self.rows.kind, self.model_settings
         *preferred, last = [given.model] if given.model else kind.default_models
         for name in preferred if self._wants_search() else []:

@@ -22,8 +22,8 @@ class EffortSettings(Declared):
 
     effort: Literal["fast", "balanced", "best"] | None = setting(
         None,
-        "With fast, learn from words alone. With balanced, the default, add a pretrained encoder if that "
-        "takes only minutes and helps. With best, take up to about an hour.",
+        "With fast, train a linear model alone. With balanced, the default, add a pretrained encoder or "
+        "trees if that takes only minutes and helps. With best, take up to about an hour.",
     )
     encoder: str | None = setting(
         None,

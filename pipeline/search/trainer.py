@@ -1,33 +1,33 @@
 """Carrying out a plan: search, train the choice, perhaps blend and refit it, and write the model."""
 
 import logging
-import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from msgspec import Struct, structs
 
-from chunkwise.pipeline.cluster.executor import Executor
 from chunkwise.pipeline.core.records import to_plain
 from chunkwise.pipeline.core.setting_fields import SettingValue
+from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.data.rows.views import grouping_key, view_of
 from chunkwise.pipeline.features.encoders.embeddings import Embeddings
 from chunkwise.pipeline.features.vectors import fitted_vectors
 from chunkwise.pipeline.models.averaging.stuck import Diagnosis, StuckError
-from chunkwise.pipeline.models.base import SearchSpace
+from chunkwise.pipeline.models.base import SearchSpace, Variant
 from chunkwise.pipeline.models.held_out import HeldOut
 from chunkwise.pipeline.models.history import TrainingSummary
 from chunkwise.pipeline.models.settings import FAST
 from chunkwise.pipeline.predict import TESTED
 from chunkwise.pipeline.search.blending import SHARES, Blend, mixed
 from chunkwise.pipeline.search.candidates import Refit, Tried, tried
-from chunkwise.pipeline.search.fitting import Fitted, Recipe
+from chunkwise.pipeline.search.ensemble import Ensemble
+from chunkwise.pipeline.search.fitting import Fitted, Fitter, Recipe
+from chunkwise.pipeline.search.other_columns import advice_on
 from chunkwise.pipeline.search.planner import Approach
 from chunkwise.pipeline.search.scoping import Scoping
 from chunkwise.pipeline.search.trials import Search, is_small, recipe_of
-from chunkwise.pipeline.store import files
-from chunkwise.pipeline.store.outputs import Store, output_key
+from chunkwise.pipeline.store.outputs import output_key
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +69,7 @@ class Trained(Struct, frozen=True, tag=True):
     vector_coverage: float | None
     candidates: list[Tried]
     refit: Refit | None
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
@@ -81,10 +82,15 @@ class _Choice:
 
 class Trainer:
     def __init__(
-        self, plan: Plan, embeddings: tuple[Embeddings, ...], executor: Executor, store: Store
+        self,
+        plan: Plan,
+        embeddings: tuple[Embeddings, ...],
+        fitter: Fitter,
+        other_columns: Rows | None = None,
     ) -> None:
-        self._plan, self._embeddings, self._executor, self._store = plan, embeddings, executor, store
-        self._checkpoints: list[str] = []
+        """`other_columns` has those that a model of the text alone leaves out."""
+        self._plan, self._embeddings, self._other_columns = plan, embeddings, other_columns
+        self._fitter, self._fit, self._executor = fitter, fitter.fit, fitter.executor
 
     def train(self, folder: str) -> Trained | Diagnosis:
         """Write the model into `folder`. A run that is stuck writes nothing."""
@@ -114,11 +120,8 @@ class Trainer:
             tested.rows.vector_coverage,
             [structs.replace(each, chosen=each is choice.chosen) for each in choice.candidates],
             refit,
+            advice_on(self._other_columns, tested, self._fitter) if self._other_columns else [],
         )
-
-    def remove_checkpoints(self) -> None:
-        for each in self._checkpoints:
-            files.remove(each)
 
     def _refit_facts(self, shipped: Fitted, tested_sha256: str) -> Refit:
         """The twin never meets a label that only the test rows have, so measure here what harm those do."""
@@ -128,11 +131,6 @@ class Trainer:
             logits = held.logits / confidence.temperature
             lost = confidence.target.lost_beyond(logits, held.labels, rows.learned_labels)
         return Refit(rows.counts.total, added, tested_sha256, lost)
-
-    def _fit(self, recipe: Recipe, folds: HeldOut | None = None) -> Fitted:
-        folder = f"{self._store.folder('checkpoints', recipe.key)}/{uuid.uuid4().hex}"
-        self._checkpoints.append(folder)
-        return recipe.fit(self._executor, self._store, folder, folds)
 
     def _refit(self, recipe: Recipe) -> Fitted:
         return self._fit(replace(recipe, settings=replace(recipe.settings, train_on_validation=True)))
@@ -149,13 +147,16 @@ class Trainer:
 
     def _searched(self) -> _Choice:
         base, approach = self._plan.recipe, self._plan.approach
-        vectors = fitted_vectors(base.vectors, base.rows, base.model.seed, self._executor, self._store)
+        vectors = fitted_vectors(base.vectors, base.rows, base.model.seed, self._executor, self._fitter.store)
         base = replace(base, vectors=vectors)
         cross_validates = is_small(base.rows) and base.settings.train_on_validation
+        effort, has_members = approach.effort or FAST, bool(approach.members)
         space = SearchSpace(
-            base.rows, self._embeddings, approach.needs_encoder, cross_validates, approach.effort or FAST
+            base.rows, self._embeddings, approach.needs_encoder, cross_validates, effort, has_members
         )
         search = Search(base, space)
+        if approach.members:
+            return self._ensemble(search)
         results = search.run(self._executor)
         variant, held_out, summary = min(results, key=lambda each: each.summary.loss)
         log.info("Chose %s.", summary.name)
@@ -168,11 +169,28 @@ class Trainer:
         def refitted() -> Fitted:
             if not cross_validates:
                 return self._refit(recipe_of(variant, base, "tenth", True))
-            has_new_labels = len(base.rows.labels) > base.rows.learned_labels
-            folds = search.on_all_rows(variant, self._executor) if has_new_labels else held_out
+            folds = held_out
+            if len(base.rows.labels) > base.rows.learned_labels:
+                folds = search.cross_validated(variant, self._executor, learns_test_rows=True).held_out
             return self._fit(recipe_of(final, base, "none", True), folds)
 
         return _Choice(tested, refitted, [each.summary for each in results], summary)
+
+    def _ensemble(self, search: Search) -> _Choice:
+        """Only a text gives the linear model any choices."""
+        variant = Variant(search.base.model)
+        if search.base.rows.kind.has_text:
+            variant = min(search.run(self._executor), key=lambda each: each.summary.loss).variant
+        ensemble = Ensemble(search, variant, self._plan.approach.members, self._fitter)
+        found = ensemble.weighed()
+        for each in found.candidates[:-1]:
+            log.info("Tried %s.", each)
+        log.info("Chose %s.", whole := found.candidates[-1])
+
+        def refitted() -> Fitted:
+            return ensemble.fitted(ensemble.weighed(learns_test_rows=True))
+
+        return _Choice(ensemble.fitted(found), refitted, found.candidates, whole)
 
     def _blended(self, linear: _Choice, tuned: _Choice) -> _Choice:
         target, precision = self._plan.recipe.rows.target, self._plan.recipe.settings.target_precision

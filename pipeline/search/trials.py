@@ -66,11 +66,15 @@ class Search:
                 log.info("Tried %s.", result.summary)
         return results
 
-    def on_all_rows(self, variant: Variant, executor: Executor) -> HeldOut:
-        """Cross-validate the variant with the test rows among the folds."""
-        recipes = [recipe_of(variant, self.base, fold, learns_test_rows=True) for fold in range(FOLDS)]
-        tasks = [(recipe,) for recipe in recipes if recipe.rows.counts.validation]
-        return self._result(variant, run_each(executor, "try-recipe", try_recipe, tasks)).held_out
+    def cross_validated(
+        self, variant: Variant, executor: Executor, learns_test_rows: bool, folds: int = FOLDS
+    ) -> Result:
+        """Score the variant on so many of the folds, perhaps with the test rows among them."""
+        recipes = [recipe_of(variant, self.base, fold, learns_test_rows) for fold in range(folds)]
+        tasks = [
+            (recipe,) for recipe in recipes if recipe.rows.counts.validation and recipe.rows.counts.train
+        ]
+        return self._result(variant, run_each(executor, "try-recipe", try_recipe, tasks))
 
     def _folds(self) -> Sequence[Fold]:
         if not self.space.is_small:

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.core.arrays import Array, log_sigmoid, log_softmax
 from chunkwise.pipeline.targets.label_arrays import NO_LABEL, totals_of
 
 Priors = Array | float  # They are added to every row's logits. Softmax has none, which is written 0.
@@ -40,6 +40,10 @@ class Loss(ABC):
     @abstractmethod
     def is_right(self, logits: Array, labels: Array) -> Array:
         """Tell for each row whether it has its likeliest label."""
+
+    @abstractmethod
+    def losses_and_chances(self, logits: Array, has_label: Array) -> tuple[Array, Array]:
+        """Return each row's loss, and each label's probability. The logits include any priors."""
 
     @abstractmethod
     def of_chance(self, shares: Array) -> float:
@@ -76,6 +80,10 @@ class Softmax(Loss):
 
     def is_right(self, logits: Array, labels: Array) -> Array:
         return np.asarray(logits.argmax(axis=1) == labels)
+
+    def losses_and_chances(self, logits: Array, has_label: Array) -> tuple[Array, Array]:
+        logs = log_softmax(logits)
+        return -(logs * has_label).sum(axis=1), np.exp(logs)
 
     def of_chance(self, shares: Array) -> float:
         return float(-(shares * np.log(shares)).sum())
@@ -116,6 +124,10 @@ class Sigmoid(Loss):
         """For a row without a label, it is right if even the likeliest label is unlikely."""
         is_among = (logits.argmax(axis=1)[:, None] == labels).any(axis=1)
         return np.asarray(np.where(labels[:, 0] == NO_LABEL, logits.max(axis=1) < 0, is_among))
+
+    def losses_and_chances(self, logits: Array, has_label: Array) -> tuple[Array, Array]:
+        logs = log_sigmoid(logits)
+        return (logits * ~has_label - logs).sum(axis=1), np.exp(logs)
 
     def of_chance(self, shares: Array) -> float:
         return Softmax().of_chance(np.append(shares, 1 - shares[shares < 1]))

@@ -30,6 +30,15 @@ class HeldOutLogits(NamedTuple):
         own = np.concatenate(logits), joined(labels), np.concatenate(weights), np.concatenate(keys)
         return cls(*own, priors[0], None if times[0] is None else np.concatenate(times))
 
+    def take(self, rows: Array) -> "HeldOutLogits":
+        own = self.logits[rows], self.labels[rows], self.weights[rows], self.keys[rows]
+        return HeldOutLogits(*own, self.priors, None if self.times is None else self.times[rows])
+
+    def logits_for(self, keys: Array) -> Array:
+        """Return the logits of the rows with these keys, all of which must be here."""
+        order = np.argsort(self.keys, kind="stable")
+        return np.asarray(self.logits[order[np.searchsorted(self.keys, keys, sorter=order)]])
+
 
 class Predictions(NamedTuple):
     """Answers, scores and explanations all start from this."""

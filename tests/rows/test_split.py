@@ -7,11 +7,11 @@ from support.runs import rows_of
 
 from chunkwise.pipeline import InputError
 from chunkwise.pipeline.data.rows import parts
-from chunkwise.pipeline.data.rows.cell_values import Times
 from chunkwise.pipeline.data.rows.split import REPLACED, TEST, TRAIN, VALIDATION
 from chunkwise.pipeline.kinds import batches
 from chunkwise.pipeline.kinds.batches import Batch
 from chunkwise.pipeline.kinds.text import fold, keys_of
+from chunkwise.pipeline.kinds.times import Times
 
 
 def sides(path, rows, header=("text", "label"), **options):
@@ -82,6 +82,7 @@ def test_the_newest_rows_are_tested_and_reach_training_later(tmp_path):
         "%d.%m.%Y %H:%M",
         "%Y/%m/%d %H:%M",
         "%d. %m. %Y %H:%M",
+        "%m/%d/%y %H:%M",
         "%d/%b/%y %I:%M %p",
         "%H:%M %a %d/%m/%Y",
         "%a %b %d %Y %H:%M:%S GMT+0000",
@@ -103,7 +104,7 @@ def test_the_order_of_day_and_month_may_show_late_and_zones_keep_their_sign(tmp_
 
 
 @pytest.mark.parametrize(
-    "cell", ["Sat 2 3 2024", "", "March 2025", "3 March", "01/02/25", "3 March 2025 10:00 CST"]
+    "cell", ["Sat 2 3 2024", "", "March 2025", "3 March", "01-02-25", "3 March 2025 10:00 CST"]
 )
 def test_a_time_is_never_completed_by_a_guess(cell):
     with pytest.raises(InputError, match="is not understood"):

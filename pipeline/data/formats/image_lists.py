@@ -112,9 +112,7 @@ def parts_of(cell: str) -> Parts:
 
 def wants_other_columns(reading: Reading) -> bool:
     """Tell whether the flags name a table's text, numbers or categories as the input."""
-    return any(
-        vars(reading.form).get(name) for name in ("text_column", "numeric_columns", "categorical_columns")
-    )
+    return bool(reading.form.text_column or getattr(reading.form, "asks_for_table", False))
 
 
 def may_list_images(table: Path, reading: Reading) -> bool:

@@ -43,4 +43,4 @@ class FormSettings(Selection):
 
     def named_columns(self) -> list[str]:
         """Return the values of all the settings that name columns."""
-        return [value for name, value in vars(self).items() if "_column" in name and value]
+        return [value for name, value in vars(self).items() if "_column" in name and isinstance(value, str)]

@@ -1,7 +1,7 @@
 """From a source to labelled rows, accounting for each row that is skipped."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -11,9 +11,8 @@ from chunkwise.pipeline.core.errors import InputError, listed
 from chunkwise.pipeline.data.fetch.local_files import LocalSource
 from chunkwise.pipeline.data.formats.context import Reading
 from chunkwise.pipeline.data.formats.reading import read_batches
-from chunkwise.pipeline.data.rows.cell_values import Times, weight_in
 from chunkwise.pipeline.data.rows.choices import Choices
-from chunkwise.pipeline.data.rows.column_choice import choose_columns
+from chunkwise.pipeline.data.rows.column_choice import FirstRows, choose_columns
 from chunkwise.pipeline.data.rows.label_cells import DROPPED, UNLABELLED, CellReader, target_for
 from chunkwise.pipeline.data.rows.label_columns import (
     LabelColumns,
@@ -23,13 +22,17 @@ from chunkwise.pipeline.data.rows.label_columns import (
 )
 from chunkwise.pipeline.data.rows.label_map import LabelMap
 from chunkwise.pipeline.data.rows.settings import DataSettings
+from chunkwise.pipeline.data.rows.table_roles import ColumnNotes
 from chunkwise.pipeline.data.rows.tally import Tally
 from chunkwise.pipeline.kinds.batches import Batch, cell_text, first_match
 from chunkwise.pipeline.kinds.column_roles import LABEL_NAMES, named_column
 from chunkwise.pipeline.kinds.kind import ColumnHint, Columns, InputKind
 from chunkwise.pipeline.kinds.numbers import plain_numbers
 from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.kinds.times import Times
 from chunkwise.pipeline.targets.label_arrays import Label
+
+_MOST_WEIGHT = 1e12
 
 AllBatches = Callable[[], Generator[Batch, None, None]]  # Each call reads them from the start.
 
@@ -63,9 +66,14 @@ class LabelledReader:
     """Reads the sources of one run. In each file it prefers the model's columns, or else the first file's."""
 
     def __init__(
-        self, settings: DataSettings, columns: Columns | None = None, label_map: LabelMap | None = None
+        self,
+        settings: DataSettings,
+        columns: Columns | None = None,
+        label_map: LabelMap | None = None,
+        champion: Columns | None = None,
     ) -> None:
-        self.columns = columns
+        """If the columns are still to be chosen, those of the `champion` keep their roles."""
+        self.columns, self.notes, self._champion = columns, ColumnNotes(), champion
         self.reading = Reading(settings, list(columns.by_role().values()) if columns else [])
         self.cells = CellReader(settings, label_map or LabelMap())
         self.settings, self._times = settings, Times()
@@ -119,10 +127,15 @@ class LabelledReader:
         if other.columns and other.columns.decimal_comma:
             self.columns = other.columns
 
-    def find_columns(self, batch: Batch) -> FoundColumns:
+    def find_columns(self, batch: Batch, all_batches: AllBatches | None = None) -> FoundColumns:
         settings, besides = self.settings, self._besides(batch)
         if several := self._label_columns(batch):
             batch, settings = several.merged(batch), replace(settings, label_column=several.name)
+
+        def ahead() -> Iterator[Batch]:
+            with closing(all_batches()) as batches:  # type: ignore[misc]
+                yield from (several.merged(each) if several else each for each in batches)
+
         try:
             if self.columns:
                 self.columns.kind.require(batch)
@@ -130,7 +143,9 @@ class LabelledReader:
                 return FoundColumns(
                     *self.columns.kind.find_columns(batch, settings.text_column, hint, besides), several
                 )
-            kind, label = choose_columns(batch, self.reading, settings, besides)
+            time = dict(zip(self._split, besides, strict=True)).get("time")
+            first = FirstRows(batch, ahead if all_batches else None, settings, self._champion, besides, time)
+            kind, label, self.notes = choose_columns(first, self.reading)
         except InputError as error:
             if (
                 "is the label" not in str(error)
@@ -148,7 +163,7 @@ class LabelledReader:
     def _label_columns(self, batch: Batch) -> LabelColumns | None:
         settings = self.settings
         hint = ColumnHint(settings.label_column, self.columns.label if self.columns else None)
-        inputs = ",".join(filter(None, [settings.numeric_columns, settings.categorical_columns]))
+        inputs = ",".join(filter(None, [*settings.field_flags.values(), settings.exclude_columns]))
         besides = self._besides(batch) + [
             first_match(batch.names, [name]) or "" for name in inputs.split(",")
         ]
@@ -172,7 +187,7 @@ class LabelledReader:
                 tally.total, tally.unlabelled = tally.total + len(batch), tally.unlabelled + len(batch)
                 continue
             if (batch.file, batch.is_test) != file:
-                file, found = (batch.file, batch.is_test), self.find_columns(batch)
+                file, found = (batch.file, batch.is_test), self.find_columns(batch, all_batches)
             yield batch, found
 
     def _labelled_rows(self, batch: Batch, found: FoundColumns, tally: Tally) -> LabelledBatch:
@@ -240,11 +255,11 @@ class LabelledReader:
         rows.times = self._times.seconds(cells("time"), batch, whole_column)
         if "weight" in self._split:
             [weights] = plain_numbers(batch, [column("weight")])
-            rows.weights = [weight_in(weight, batch, row) for row, weight in enumerate(weights)]
+            rows.weights = [_weight_in(weight, batch, row) for row, weight in enumerate(weights)]
 
 
-def reader_for_index(settings: DataSettings, label_map: LabelMap) -> LabelledReader:
-    reader = LabelledReader(settings, label_map=label_map)
+def reader_for_index(settings: DataSettings, label_map: LabelMap, champion: Columns | None) -> LabelledReader:
+    reader = LabelledReader(settings, label_map=label_map, champion=champion)
     reader.reading.needs_cells = bool(settings.named_columns())
     return reader
 
@@ -264,3 +279,13 @@ def with_sides(
     with closing(batches):
         kept = (batch for batch in batches if not (skips_test and batch.is_test))
         yield from (replace(batch, is_test=True) for batch in kept) if prefer_test else kept
+
+
+def _weight_in(cell: str, batch: Batch, row: int) -> float:
+    with suppress(ValueError):
+        if 1 / _MOST_WEIGHT <= (weight := float(cell)) <= _MOST_WEIGHT:
+            return weight
+    raise InputError(
+        f"{batch.place(row)}: the weight {cell[:40]!r} is not a number from {1 / _MOST_WEIGHT:g} to "
+        f"{_MOST_WEIGHT:g}. Correct it, or remove the row."
+    )

@@ -29,6 +29,7 @@ from chunkwise.pipeline.data.rows.stored import RowSummary
 from chunkwise.pipeline.data.rows.summary import summarize
 from chunkwise.pipeline.data.rows.tally import Tally
 from chunkwise.pipeline.kinds.batches import Batch, cell_text
+from chunkwise.pipeline.kinds.kind import Columns
 from chunkwise.pipeline.targets.several_labels import SeveralLabels
 
 LEAST_PIECE_BYTES = 1 << 22  # A smaller piece would cost more to schedule than to read.
@@ -67,12 +68,13 @@ def read_in_pieces(
     sources: list[Source],
     settings: DataSettings,
     label_map: LabelMap,
+    champion: Columns | None,
     folder: str,
     executor: Executor,
     finding: str | None = None,
 ) -> RowSummary:
     """The second source, if there is one, is the test file."""
-    reader: Handle = reader_for_index(settings, label_map)
+    reader: Handle = reader_for_index(settings, label_map, champion)
     judges_whole_files = reader.cells.judges_whole_files
     plans, reads, urls = [], [], [each.snapshot.url for each in sources]
     for source in sources:
@@ -80,7 +82,7 @@ def read_in_pieces(
         [(count, several)] = run_each(executor, "count-pieces", _outline, [(plan,)])
         if several:
             as_lists = read_as(SeveralLabels(), settings)
-            return read_in_pieces(sources, as_lists, label_map, folder, executor, several)
+            return read_in_pieces(sources, as_lists, label_map, champion, folder, executor, several)
         if judges_whole_files:
             plan = _with_whole_files_judged(plan, count, settings, executor)
         own = [executor.submit("read-rows", _read, plan, at, folder, urls) for at in range(count)]

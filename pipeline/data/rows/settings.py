@@ -27,10 +27,15 @@ class DataSettings(FormSettings):
         None, "Rename, merge or drop labels, as this file of old and new names says.", anchor=absolute_place
     )
     numeric_columns: str | None = setting(
-        None, "Learn from these columns of numbers, as in age,price or pixel*.", is_list=True
+        None, "Read these columns as numbers, as in age,price or pixel*.", is_list=True
     )
     categorical_columns: str | None = setting(
-        None, "Learn from these columns of categories, as in channel,plan.", is_list=True
+        None, "Read these columns as categories, as in channel,plan.", is_list=True
+    )
+    date_columns: str | None = setting(None, "Read these columns as dates.", is_list=True)
+    exclude_columns: str | None = setting(None, "Do not learn from these columns.", is_list=True)
+    all_columns: bool = setting(
+        False, "Learn from all columns, also beside a text, and also from those that the champion lacks."
     )
     weight_column: str | None = setting(None, "Weigh each row by this column, in training and in the scores.")
     split_by: Literal["key", "order"] | None = setting(
@@ -47,6 +52,19 @@ class DataSettings(FormSettings):
     time_column: str | None = setting(None, "Test on the rows that are newest by this column.")
     combined_labels: bool = setting(False, "Take a cell such as a,b for one label of its own.")
     strip_mail: bool = setting(False, "Have the model ignore mail headers, quoted lines and signatures.")
+
+    @property
+    def field_flags(self) -> dict[str, str | None]:
+        """Return the flags that give a table's columns their roles, with their values."""
+        return {
+            "--numeric-columns": self.numeric_columns,
+            "--categorical-columns": self.categorical_columns,
+            "--date-columns": self.date_columns,
+        }
+
+    @property
+    def asks_for_table(self) -> bool:
+        return self.all_columns or self.text_column == "none" or any(self.field_flags.values())
 
     @property
     def takes_combinations(self) -> bool:

@@ -12,6 +12,7 @@ from chunkwise.pipeline.data.rows.findings import Findings
 from chunkwise.pipeline.data.rows.labels import respellings
 from chunkwise.pipeline.data.rows.parts import needs_cleaning, read_part, rows_by_part
 from chunkwise.pipeline.data.rows.split import TRAIN, SideCounts, SplitRule
+from chunkwise.pipeline.data.rows.table_roles import ColumnNotes
 from chunkwise.pipeline.kinds.kind import Columns, InputKind
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.store.array_files import map_arrays
@@ -33,6 +34,7 @@ class RowSummary(Struct, frozen=True):
     fingerprint: str  # of the inputs and labels, in any order and format
     content_key: str  # of all that training depends on
     columns: Columns
+    column_notes: ColumnNotes
     split_rule: SplitRule
     newest_time: float | None
     strip_mail: bool

@@ -96,7 +96,8 @@ def summarize(
         numbers = {name: number for number, name in enumerate(labels)}
         places = [(numbers[spelling[name]], at) for name, at in reader.cells.columns if name in spelling]
         target, remarks = _target_of_lists(live, labels, places, finding)
-    warnings = reading.warnings + warnings_of(findings, label_counts, counts, columns.kind, is_log, target)
+    warnings = reader.notes.warnings() + reading.warnings
+    warnings += warnings_of(findings, label_counts, counts, columns.kind, is_log, target)
     warnings += remarks
     if replaced := len(index["keys"]) - counts.total:
         warnings.append(f"{replaced:,} rows were replaced by a later row with the same id.")
@@ -105,6 +106,8 @@ def summarize(
     if leak := leak_warning([(clean(text), label) for text, label in indexer.sample.rows()]):
         warnings.append(leak)
     fingerprint, content = _digests(live, labels, keeps_order=rule.by == "order")
+    # The gate must see a new leak, even in a column that the model does not read.
+    rarer = sorted({*columns.with_years, *(set(reader.notes.leaks) & set(reader.notes.left_out))})
     summary = RowSummary(
         part_rows=[part.rows for part in indexer.parts],
         part_names=[part.name for part in indexer.parts],
@@ -114,8 +117,9 @@ def summarize(
         label_counts=label_counts,
         counts=counts,
         fingerprint=fingerprint,
-        content_key=digest_of(content, settings.strip_mail, columns.kind.slots, to_plain(target)),
+        content_key=digest_of(content, settings.strip_mail, columns.kind.slots, to_plain(target), *rarer),
         columns=columns,
+        column_notes=reader.notes,
         split_rule=rule,
         newest_time=float(live["times"].max()) if settings.time_column else None,
         strip_mail=settings.strip_mail,

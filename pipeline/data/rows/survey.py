@@ -29,6 +29,7 @@ class CheckResult(Findings, frozen=True, omit_defaults=True):
     labels: dict[str, int]
     split: SideCounts
     columns: Columns
+    left_out: dict[str, str]  # each column that is not learned from, with the reason
     files: dict[str, FileForm]
     fingerprint: str
     warnings: list[str]
@@ -52,6 +53,7 @@ class Survey:
             labels=summary.label_counts,
             split=summary.counts,
             columns=summary.columns,
+            left_out=summary.column_notes.left_out,
             files=summary.files,
             multi_label=isinstance(summary.target, LabelLists),
             target=summary.target.gives,

@@ -24,6 +24,7 @@ from chunkwise.pipeline.store.outputs import digest_of
 from chunkwise.pipeline.targets.label_arrays import joined, strata_of
 
 FOLDS = 5
+PARTS = 10 * FOLDS  # A row's part, modulo FOLDS, is its fold.
 # A number stands for that fold. With "tenth", one row in ten validates, whatever its time or place.
 Fold = int | Literal["own", "tenth", "none"]
 
@@ -42,7 +43,7 @@ class RowView(Rows, frozen=True):
         sides = index["sides"].copy()
         used = np.flatnonzero(sides < (REPLACED if self.learns_test_rows else TEST))
         if self.held_out != "own":
-            sides[used] = np.where(_is_held_out(index, used, self.held_out), VALIDATION, TRAIN)
+            sides[used] = np.where(self._is_held_out(index, used), VALIDATION, TRAIN)
         index["sides"] = sides
         if not self.has_label_names:
             return index
@@ -61,6 +62,13 @@ class RowView(Rows, frozen=True):
             for name, own in added.items()
             if name in index
         }
+
+    def _is_held_out(self, index: Arrays, used: Array) -> Array:
+        if self.held_out == "none":
+            return np.zeros(len(used), bool)
+        if self.held_out == "tenth":
+            return np.asarray(_dealt_parts(index, used) % 10 == 1)
+        return np.asarray(parts_of(self, index, used) % FOLDS == self.held_out)
 
     def inputs_in_part(self, number: int, rows: Array | None, as_read: bool) -> Inputs:
         if number < len(self.part_names):
@@ -108,13 +116,33 @@ def has_telling_names(rows: Rows) -> bool:
     return rows.kind.is_plain_text and 2 * worded > len(rows.labels)
 
 
-def _is_held_out(index: Arrays, used: Array, held_out: Fold) -> Array:
-    """Deal each label's rows into the folds in turn. Rows that belong together stay together."""
-    if held_out == "none":
-        return np.zeros(len(used), bool)
+def parts_of(rows: Rows, index: Arrays, used: Array) -> Array:
+    """Return the part of each of these rows. Rows that belong together share one.
+
+    A table with times is cut into periods, label by label. Otherwise trees would learn each day by heart from
+    the other folds, and seem better than they will be tomorrow.
+    """
+    if not (rows.kind.fields and "times" in index):
+        return _dealt_parts(index, used)
+    units, labels, unit_of_row = _units(index, used)
+    oldest = np.full(len(units), np.inf)
+    np.minimum.at(oldest, unit_of_row, index["times"][used])
+    turns = np.argsort(np.lexsort((mix(units, 0), oldest, labels)))
+    firsts, ends = (np.searchsorted(np.sort(labels), labels, side) for side in ("left", "right"))
+    periods, within = np.divmod(PARTS * (turns - firsts) // (ends - firsts), PARTS // FOLDS)
+    return np.asarray(periods + FOLDS * within)[unit_of_row]
+
+
+def _dealt_parts(index: Arrays, used: Array) -> Array:
+    """Deal each label's rows into the parts in turn."""
+    units, labels, unit_of_row = _units(index, used)
+    return np.asarray(np.argsort(np.lexsort((mix(units, 0), labels)))[unit_of_row] % PARTS)
+
+
+def _units(index: Arrays, used: Array) -> tuple[Array, Array, Array]:
+    """Return the key and the stratum of each set of rows that belong together, and each row's set."""
     keys = index[next(name for name in UNITS if name in index)][used]
     units, unit_of_row = np.unique(keys, return_inverse=True)
     labels = np.zeros(len(units), np.int64)
     np.maximum.at(labels, unit_of_row, strata_of(index["labels"][used]))
-    turns = np.argsort(np.lexsort((mix(units, 0), labels)))[unit_of_row]
-    return np.asarray(turns % 10 == 1 if held_out == "tenth" else turns % FOLDS == held_out)
+    return units, labels, unit_of_row

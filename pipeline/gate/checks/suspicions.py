@@ -12,6 +12,7 @@ from chunkwise.pipeline.gate.assessment import Comparison
 from chunkwise.pipeline.gate.checks import Failed, one_label, several_labels
 from chunkwise.pipeline.gate.checks.agreement import Answered, flattery, picked_disagreement
 from chunkwise.pipeline.gate.checks.callers import caller_changes, routing_drawback
+from chunkwise.pipeline.gate.checks.columns import column_changes
 from chunkwise.pipeline.gate.checks.input_changes import NewRows, input_changes
 from chunkwise.pipeline.gate.checks.new_labels import LookOrdinary, look_ordinary, unreal_labels
 from chunkwise.pipeline.gate.checks.row_changes import Relabelled, row_changes
@@ -75,7 +76,8 @@ def judged_beside(
     def changes_since(number: int) -> Failed:
         relabelled = _checks_for(pasts[number].rows, tested.known).relabelled
         found = row_changes(pasts[number], tested.known, champion, quoter, relabelled)
-        return input_changes(pasts[number], new, is_known[number], quoter) | found
+        changed = input_changes(pasts[number], new, is_known[number], quoter)
+        return column_changes(pasts[number], rows) | changed | found
 
     failed = changes_since(0)
     if failed and last_sound:

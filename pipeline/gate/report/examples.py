@@ -16,7 +16,7 @@ from chunkwise.pipeline.targets.predictions import Scores
 
 WORDS_A_LABEL = 8
 MISTAKES = 10
-_SHOWN_CHARACTERS = 300
+_SHOWN_CHARACTERS, _SHOWN_COLUMNS = 300, 30
 _SAMPLE_BYTES = 1_000_000
 _MOST_WORDS, _FEWEST_ROWS = 10_000, 3
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
@@ -31,6 +31,7 @@ class Mistake(Struct, frozen=True, omit_defaults=True):
     probability: float
     text: str | None = None
     image: str | None = None  # a PNG file in base 64
+    cells: dict[str, str] | None = None  # of a table's row, in the columns that matter most
 
 
 class Examples(Struct, frozen=True):
@@ -62,8 +63,8 @@ def telling_words(model: Classifier, rows: Rows) -> dict[str, list[str]]:
     return found
 
 
-def confident_mistakes(scores: Scores, numbers: Array, rows: Rows) -> list[Mistake]:
-    """`numbers` are the rows that were scored."""
+def confident_mistakes(scores: Scores, numbers: Array, rows: Rows, columns: list[str]) -> list[Mistake]:
+    """`numbers` are the rows that were scored. A table's `columns` come in the order of their effect."""
 
     def mistake(row: int, content: bytes) -> Mistake:
         true, given = (
@@ -72,6 +73,10 @@ def confident_mistakes(scores: Scores, numbers: Array, rows: Rows) -> list[Mista
         said = Mistake(true, given, float(scores.confidence[row]))
         if thumbnail := rows.kind.as_thumbnail(content):
             return structs.replace(said, image=thumbnail)
+        if columns:
+            cells = rows.kind.as_cells(content)
+            shown = {name: cut_short(cells[name], _SHOWN_CHARACTERS) for name in columns[:_SHOWN_COLUMNS]}
+            return structs.replace(said, cells=shown)
         text = " ".join(rows.kind.as_text(content).split())
         return structs.replace(said, text=cut_short(text, _SHOWN_CHARACTERS))
 

@@ -85,6 +85,8 @@ class Job:
 
     def rate_factor(self, epochs_done: float, finishing_from: int | None) -> float:
         factor = 1 / (1 + self.rate_decay * epochs_done)
+        if self.schedule.falls_to_zero:
+            factor *= 1 - epochs_done / self.epochs
         if self.schedule.anneals and finishing_from:
             factor *= 1 - (epochs_done + 1 - finishing_from) / self.schedule.finishing_epochs
         return factor

@@ -112,6 +112,7 @@ class Schedule(NamedTuple):
     finishing_epochs: int = 2
     finishes_on_all: bool = True  # If False, the finishing epochs train on the validation rows alone.
     anneals: bool = False  # If True, the learning rate falls to 0 over the finishing epochs.
+    falls_to_zero: bool = False  # If True, it does so over the other epochs.
     max_delay: int = 0  # Finishing epochs ignore this, so that weights which the delay made swing can settle.
     first_delay: int = 2  # the most before the first checkpoint, where the steps are longest
     swinging_uses: int = 300  # See `damping`. On clicks, a delayed run lagged with 30 and swung with 3,000.

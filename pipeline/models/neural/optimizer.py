@@ -26,6 +26,7 @@ class Optimizer:
     momentum: float
     l2: float
     clip: float
+    decay: float = 0.0  # It shrinks the weights by this times the rate, whatever their gradients.
 
     def trains(self, name: str, tensor: Tensor, tables: Collection[str]) -> bool:
         return tensor.requires_grad and (name not in tables or self.table_rate > 0)
@@ -107,4 +108,6 @@ class Stepper:
             moments = own["moments"].clamp_(min=0).lerp_(gradient.square(), 1 - _ADAM_DECAY)
             step = mean / ((moments / (1 - _ADAM_DECAY**count)).sqrt() + _EPSILON)
         tensor = self._parameters[name]
+        if optimizer.decay:
+            tensor.mul_(1 - optimizer.decay * optimizer.rate * rate_factor)
         tensor.sub_(step.reshape(tensor.shape), alpha=optimizer.rate * rate_factor)

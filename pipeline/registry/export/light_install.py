@@ -47,6 +47,8 @@ CMD ["chunkwise", "serve", ".", "--host", "0.0.0.0", "--port", "8000"]
 
 def libraries_for(description: ModelDescription) -> list[str]:
     own = [*model_entry(description.kind).packages, *(["pillow"] if description.columns.image else [])]
+    if description.columns.dates:
+        own.append("python-dateutil")
     if description.encoders:
         own += ["onnxruntime"] if description.columns.image else ["onnxruntime", "tokenizers"]
     return sorted({*_TO_PREDICT, *_TO_READ_FILES, *_TO_SERVE, *own})

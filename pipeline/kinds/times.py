@@ -1,4 +1,4 @@
-"""A row's weight and its time, from their cells."""
+"""Dates and times as people and programs write them."""
 
 import math
 import re
@@ -7,15 +7,13 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 
-from dateutil import parser
-
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.kinds.batches import Batch
 
-_MOST_WEIGHT = 1e12
 _MILLISECONDS_FROM = 1e11  # Read as seconds, this would be past the year 5000.
 _DAY_AND_MONTH = re.compile(r"\b([0-9]{1,2})([-/.]) ?([0-9]{1,2})\2 ?([0-9]{4})\b")
 _SHORT_YEAR = re.compile(r"\b([0-9]{1,2})[-/]([A-Za-z]{3})[-/]([0-9]{2})\b")  # as Excel and Jira write it
+_NUMBERED_SHORT_YEAR = re.compile(r"^([0-9]{1,2})([/.])([0-9]{1,2})\2([0-9]{2})\b")  # Excel's short date
 _CLOCK = re.compile(
     r"(?<![-+0-9])([0-9]{1,2}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))?(?: ?([AP])M)?", re.I
 )
@@ -24,21 +22,11 @@ _LEAVES_NO_DOUBT = re.compile(r"^[0-9]{4}[-/.]|\b(jan|feb|mar|apr|may|jun|jul|au
 _YEAR = re.compile(r"\b[0-9]{4}\b")
 
 
-def weight_in(cell: str, batch: Batch, row: int) -> float:
-    with suppress(ValueError):
-        if 1 / _MOST_WEIGHT <= (weight := float(cell)) <= _MOST_WEIGHT:
-            return weight
-    raise InputError(
-        f"{batch.place(row)}: the weight {cell[:40]!r} is not a number from {1 / _MOST_WEIGHT:g} to "
-        f"{_MOST_WEIGHT:g}. Correct it, or remove the row."
-    )
-
-
 class Times:
     """Reads one column of times, and remembers whether it writes the day before the month."""
 
-    def __init__(self) -> None:
-        self.orders: set[bool] = set()  # True stands for the day first.
+    def __init__(self, orders: Iterable[bool] = ()) -> None:
+        self.orders = set(orders)  # True stands for the day first.
 
     def seconds(
         self, cells: Sequence[str], batch: Batch, further: Iterable[Sequence[str]] = ()
@@ -66,6 +54,17 @@ class Times:
 
     def _note(self, readings: Iterable[dict[bool, float]]) -> None:
         self.orders.update(*(each for each in readings if len(each) == 1))
+
+
+def possible_orders(time: str) -> set[bool]:
+    """Return the orders of day and month in which this is a time. There are none if it is no time."""
+    return {True, False} if _as_programs_write(time) is not None else set(_readings(time))
+
+
+def time_of_day(cell: str) -> float | None:
+    """Return the seconds since midnight, if the cell holds a clock time and nothing else."""
+    clock = _CLOCK.fullmatch(cell)
+    return _since_midnight(*clock.groups("")) if clock else None
 
 
 def _as_programs_write(time: str) -> float | None:
@@ -104,9 +103,8 @@ def _since_midnight(hours: str, minutes: str, seconds: str, half: str) -> float 
 @lru_cache(maxsize=1 << 12)
 def _midnights(day: str) -> dict[bool, float]:
     day = re.sub(r"(GMT|UTC)(?=[-+])", "", day)  # dateutil would reverse the sign.
-    day = _SHORT_YEAR.sub(
-        lambda found: f"{found[1]} {found[2]} {19 if int(found[3]) > 68 else 20}{found[3]}", day
-    )
+    day = _SHORT_YEAR.sub(lambda found: f"{found[1]} {found[2]} {_whole_year(found[3])}", day)
+    day = _NUMBERED_SHORT_YEAR.sub(lambda found: found[0][:-2] + _whole_year(found[4]), day)
     if numbers := _DAY_AND_MONTH.search(day):
         first, mark, second, year = numbers.groups()
         # Nobody writes the month first with full stops.
@@ -121,8 +119,13 @@ def _midnights(day: str) -> dict[bool, float]:
     return {order: found for order, each in spellings.items() if (found := _parsed(each)) is not None}
 
 
+def _whole_year(digits: str) -> str:
+    return f"19{digits}" if int(digits) > 68 else f"20{digits}"
+
+
 def _parsed(time: str) -> float | None:
     """dateutil would fill in what is missing from today's date and the machine's zone."""
+    from dateutil import parser  # A model loads faster without it.
 
     def zone(name: str | None, offset: int | None) -> int | None:
         if name and offset is None:

@@ -1,0 +1,1 @@
+"""A network for tables. Only its training needs PyTorch."""

@@ -1,0 +1,95 @@
+"""Whether the columns beside a text would help a model that reads the text alone."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from chunkwise.pipeline.core.arrays import Array, is_among
+from chunkwise.pipeline.core.errors import listed
+from chunkwise.pipeline.data.rows.settings import DataSettings
+from chunkwise.pipeline.data.rows.stored import Rows
+from chunkwise.pipeline.features.vectors import NO_VECTORS
+from chunkwise.pipeline.kinds.table import joined_names
+from chunkwise.pipeline.models.averaging.settings import TrainingSettings
+from chunkwise.pipeline.models.base import SearchSpace, Variant, choose_model
+from chunkwise.pipeline.models.held_out import HeldOut
+from chunkwise.pipeline.models.settings import BALANCED, FAST, ModelSettings
+from chunkwise.pipeline.models.weighing import on_shared_rows, weighed
+from chunkwise.pipeline.search.fitting import Fitted, Fitter, Recipe
+from chunkwise.pipeline.search.members import members_for
+from chunkwise.pipeline.search.trials import Search, is_small, recipe_of
+from chunkwise.pipeline.targets.label_arrays import indicator
+from chunkwise.pipeline.targets.losses import Loss
+from chunkwise.pipeline.targets.predictions import HeldOutLogits
+
+log = logging.getLogger(__name__)
+
+_MANY_ROWS = 50_000
+_LEAST_GAIN, _STANDARD_ERRORS = 0.02, 2
+
+
+def other_columns_settings(rows: Rows, settings: DataSettings, has_champion: bool) -> DataSettings | None:
+    """Return how to read the other columns without the text, or None if that is not called for. The text
+    groups the rows, which gives each the key that it has in the model of the text."""
+    text = rows.columns.text
+    if not (text and rows.kind.is_plain_text and rows.column_notes.beside_a_text):
+        return None
+    if "," in text or settings.strip_mail or (has_champion and rows.counts.total > _MANY_ROWS):
+        return None
+    excluded = ",".join(filter(None, [settings.exclude_columns, joined_names([text])]))
+    return replace(
+        DataSettings.part_of(settings),
+        label_column=settings.label_column or rows.columns.label,
+        exclude_columns=",".join(filter(None, [excluded, settings.group_column])),
+        group_column=text,
+        all_columns=True,
+    )
+
+
+def advice_on(others: Rows, text: Fitted, fitter: Fitter) -> list[str]:
+    """Add a quick model of the other columns to the text's, on the rows that the text's has held out."""
+    rows, loss = text.recipe.rows, text.recipe.rows.target.loss
+    if others.labels[: others.learned_labels] != rows.labels_as_read[: rows.learned_labels]:
+        return []
+    members = [_by_text(each, others) for each in _out_of_fold(others, fitter)]
+    alone, *members = on_shared_rows([text.held_out.logits(), *members])
+    if len(alone.keys) < 2:
+        return []
+    before = _losses(HeldOut.of(alone, loss), loss)
+    after = _losses(weighed([alone, *members], loss).held_out, loss)
+    gain, error = float(np.mean(before - after)), float(np.std(before - after) / np.sqrt(len(before)))
+    names = listed(rows.column_notes.beside_a_text)
+    if gain <= max(_LEAST_GAIN * before.mean(), _STANDARD_ERRORS * error):
+        log.info("The other columns, %s, would not clearly help.", names)
+        return []
+    return [
+        f"The model reads only the text. The other columns, {names}, would lower its log loss on held-out "
+        f"rows by about {gain / before.mean():.0%}, from {before.mean():.3f} to {after.mean():.3f}. To learn "
+        "from them too, pass --all-columns. The model's callers must then send them."
+    ]
+
+
+def _out_of_fold(rows: Rows, fitter: Fitter) -> list[HeldOutLogits]:
+    """The linear model is needed only for a further text, or where trees cannot be had."""
+    base = Recipe.of(rows, NO_VECTORS, choose_model(rows, ModelSettings(), "linear"), TrainingSettings())
+    trees = members_for(rows, ModelSettings(), BALANCED).models
+    found = [fitter.fit(recipe_of(Variant(each), base, "none")).held_out.logits() for each in trees]
+    if rows.kind.has_text or not found:
+        search = Search(base, SearchSpace(rows, (), False, is_small(rows), FAST))
+        found.append(search.cross_validated(Variant(base.model), fitter.executor, False).held_out.logits())
+    return found
+
+
+def _by_text(held: HeldOutLogits, rows: Rows) -> HeldOutLogits:
+    """Return an entry for each held-out row, under the key of its text."""
+    index = rows.index()
+    numbers = np.flatnonzero(is_among(index["keys"], held.keys))
+    return held._replace(logits=held.logits_for(index["keys"][numbers]), keys=index["groups"][numbers])
+
+
+def _losses(held_out: HeldOut, loss: Loss) -> Array:
+    held = held_out.logits()
+    logits = held.logits / held_out.scores.temperature + held.priors
+    losses = loss.losses_and_chances(logits, indicator(held.labels, logits.shape[1]))[0]
+    return np.asarray(losses * held.weights / held.weights.mean())
