@@ -5,7 +5,7 @@ import itertools
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -94,7 +94,7 @@ class Batch:
 
     def column(self, name: str) -> str:
         """Return the name as this batch spells it."""
-        if found := first_match(self.names, [name]):
+        if found := first_match(self.columns, [name]):
             return found
         raise self.lacking(name)
 
@@ -146,7 +146,7 @@ class Batch:
 
     def refuse_misspelled_keys(self, wanted: Sequence[str]) -> None:
         """JSON may leave out an empty cell. But a key like it that only such rows have is a mistake."""
-        names = [name for each in wanted if (name := first_match(self.names, [each]))]
+        names = dict.fromkeys(name for each in wanted if (name := first_match(self.columns, [each])))
         others = {plain_name(name): name for name in self.names if name not in names and not self.types}
         for name in (name for name in names if others and None in self.columns[name]):
             for alike in difflib.get_close_matches(plain_name(name), others, cutoff=_LEAST_LIKENESS):
@@ -301,7 +301,7 @@ def plain_name(name: str) -> str:
     return _BETWEEN_WORDS.sub(" ", unicodedata.normalize("NFC", name)).strip().casefold()
 
 
-def first_match(names: Sequence[str], wanted: Sequence[str | None]) -> str | None:
+def first_match(names: Collection[str], wanted: Sequence[str | None]) -> str | None:
     """Return the column for the first wanted name that is present. An exact spelling is preferred."""
     for name in filter(None, wanted):
         if name in names:

@@ -198,9 +198,10 @@ class InputKind(ABC):
 
     def cells_by_column(self, rows: Inputs) -> Iterator[tuple[str, str, Sequence[str]]]:
         """Give the role, the name and the cells of each column."""
-        cells = [row.split("\t", len(self.slots) - 1) for row in rows.strings()]
-        for (role, name), column in zip(self.slots, zip(*cells, strict=True), strict=True):
-            yield role, name, column
+        slots = self.slots
+        cells = [cell for row in rows.strings() for cell in row.split("\t", len(slots) - 1)]
+        for at, (role, name) in enumerate(slots):
+            yield role, name, cells[at :: len(slots)]
 
     def narrowed(self, rows: Inputs, slots: list[Slot]) -> Inputs:
         """Keep only these parts of each row."""

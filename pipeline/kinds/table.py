@@ -94,7 +94,7 @@ class TableInput(InputKind):
             with_years=self.with_years,
         )
 
-    @property
+    @cached_property
     def slots(self) -> list[Slot]:
         named = {NUMBERS: self.numbers, CATEGORIES: self.categories, DATES: self.dates}
         last = [(role, "") for role, name in ((FEATURES, self.features), (TEXT, self.text)) if name]

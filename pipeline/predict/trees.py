@@ -92,7 +92,9 @@ def filled(numbers: Array) -> Array:
 
 def widened(columns: Array, labels: int) -> Array:
     """With one column for two labels, the first label's logit is 0."""
-    return np.pad(columns, ((0, 0), (1, 0))) if columns.shape[1] < labels else columns
+    if columns.shape[1] == labels:
+        return columns
+    return np.stack([np.zeros_like(columns[:, 0]), columns[:, 0]]).T  # NumPy is slow along short rows.
 
 
 def narrowed(logits: Array, width: int) -> Array:
@@ -121,7 +123,7 @@ class TreesPredictor:
         start = narrowed(earlier, self._width) * np.float32(factor)
         parts = [filled(cells.numbers), start if factor else start[:, :0], self._encodings.features(cells)]
         sums = self._forest.sums(np.hstack(parts), self._configuration.depth)
-        return widened(start + self._biases + sums, self._labels).astype(np.float32)
+        return np.ascontiguousarray(widened(start + self._biases + sums, self._labels), np.float32)
 
 
 def _checked_encodings(arrays: Arrays, columns: int) -> Encodings:

@@ -62,6 +62,6 @@ class ColumnSample:
         self.labels += [labels[row] for row in rows]
         self.places += [(batch.file, batch.unit, batch.places[row]) for row in rows]
         for name, column in self.columns.items():
-            found = first_match(batch.names, [name])
+            found = first_match(batch.columns, [name])
             cells = batch.strings(found) if found else [""] * len(batch)
             column.cells += [cells[row].strip()[:_LONGEST_CELL] for row in rows]

@@ -11,10 +11,12 @@ from chunkwise.pipeline.models.trees.table import Table
 from chunkwise.pipeline.predict.trees import Forest, widened
 from chunkwise.pipeline.targets.losses import Loss
 
+MANY_LABELS = 10
 _PATIENCE = 30  # rounds without a gain
 _FIXED = {
     "min_data_in_bin": 1,
     "feature_fraction_bynode": 0.4,
+    "lambda_l2": 1.0,
     "max_delta_step": 2.0,  # A rare label's first steps would be far too long.
     "use_missing": False,
     "feature_pre_filter": False,
@@ -24,6 +26,8 @@ _FIXED = {
     "force_col_wise": True,
     "verbosity": -1,
 }
+# Each of many labels has small curves, and gets few rounds.
+_FOR_MANY_LABELS = {"lambda_l2": 0.001, "min_sum_hessian_in_leaf": 0.0001, "max_delta_step": 1.0}
 
 
 class Growth(NamedTuple):
@@ -44,7 +48,10 @@ class Examples(NamedTuple):
     starts: Array
 
     def losses_and_chances(self, sums: Array, loss: Loss) -> tuple[Array, Array]:
-        logits = widened(self.starts + sums.reshape(self.starts.shape), self.table.labels)
+        logits = widened(
+            np.add(self.starts, sums.reshape(self.starts.shape), dtype=np.float32, order="F"),
+            self.table.labels,
+        )
         return loss.losses_and_chances(logits + self.table.priors, self.table.has_label)
 
 
@@ -75,10 +82,11 @@ def boosted(training: Examples, held_out: Examples, growth: Growth, loss: Loss, 
         "max_depth": growth.depth,
         "learning_rate": growth.rate,
         "extra_trees": growth.has_random_limits,
-        "min_data_in_leaf": min(max(len(table) // 50, 1), 10),
-        "lambda_l2": min(4 / width, 1),  # With many labels, each has small curves.
+        "min_data_in_leaf": min(max(len(table) // 50, 1), 10 if width <= MANY_LABELS else 20),
         "seed": seed,
     }
+    if width > MANY_LABELS:
+        settings |= _FOR_MANY_LABELS
     booster = lightgbm.train(
         settings,
         lightgbm.Dataset(training.features, np.zeros(len(table), np.float32)),
@@ -104,13 +112,25 @@ def joined_forests(forests: Sequence[Forest], factors: Sequence[float]) -> Fores
     return Forest._make(map(np.concatenate, zip(*moved, strict=True)))
 
 
+def level_by_level(forest: Forest) -> tuple[Forest, int]:
+    """Put all roots first, then all their children, and so on. One row then reads memory in order, which is
+    much faster. Also return the depth."""
+    levels = [forest.roots.reshape(-1)]
+    while len(splits := levels[-1][forest.node_lefts[levels[-1]] != levels[-1]]):
+        levels.append((forest.node_lefts[splits, None] + np.arange(2)).reshape(-1))
+    order = np.concatenate(levels)
+    places = np.argsort(order).astype(np.int32)
+    features, limits, lefts, values = (each[order] for each in forest[1:])
+    return Forest(places[forest.roots], features, limits, places[lefts], values), len(levels) - 1
+
+
 def _lightgbm() -> Any:
     try:
         import lightgbm  # It takes a second, which only the workers need to spend.
     except OSError as error:
         raise InputError(
-            f"LightGBM, which grows the trees, cannot be loaded ({error}). It needs OpenMP: run `brew install "
-            "libomp` on macOS, or `apt install libgomp1` on Debian. --effort fast trains without trees."
+            f"LightGBM, which grows the trees, cannot be loaded ({error}). It needs OpenMP: run `brew "
+            "install libomp` on macOS, or `apt install libgomp1` on Debian. --effort fast needs no trees."
         ) from error
     return lightgbm
 
@@ -125,8 +145,8 @@ def _forest_of(model: str, width: int) -> Forest:
 
 
 def _tree_of(lines: dict[str, str]) -> Forest:
-    """LightGBM numbers the splits from 0 and the leaves from -1 down. Here the root comes first, and
-    then the two children of each split."""
+    """LightGBM numbers the splits from 0, and the leaves from -1 down. Here the root comes first, and
+    the two children of each split follow."""
     features, lefts, rights = (
         np.array(lines[name].split(), np.int32) for name in ("split_feature", "left_child", "right_child")
     )

@@ -22,7 +22,14 @@ from chunkwise.pipeline.models.base import Fit, Model
 from chunkwise.pipeline.models.blocks import TrainingRows
 from chunkwise.pipeline.models.held_out import HeldOut
 from chunkwise.pipeline.models.settings import BEST, ModelSettings
-from chunkwise.pipeline.models.trees.boosting import Examples, Growth, boosted, joined_forests
+from chunkwise.pipeline.models.trees.boosting import (
+    MANY_LABELS,
+    Examples,
+    Growth,
+    boosted,
+    joined_forests,
+    level_by_level,
+)
 from chunkwise.pipeline.models.trees.encodings import Encoder
 from chunkwise.pipeline.models.trees.table import Table
 from chunkwise.pipeline.models.weighing import weighed
@@ -33,13 +40,10 @@ from chunkwise.pipeline.targets.predictions import HeldOutLogits
 
 # Within these, a worker needs under 4 GB. They are fixed, since the weights must not depend on free memory.
 MOST_CELLS, MOST_LOGITS, MOST_LABELS = 50_000_000, 10_000_000, 100
-_MOST_ROUNDS, _MOST_TREES, _ROWS_TO_SEE = (
-    1000,
-    2400,
-    300_000_000,
-)  # of one run. The trees bound an answer's time.
-_RATE, _RATE_TIMES_ROUNDS = 0.08, 14  # Fewer rounds need longer steps.
-_LARGE_ROWS, _MANY_LABELS = 200_000, 10
+# These limit one run. The trees bound the time of an answer, and the rows that of training.
+_FEWEST_ROUNDS, _MOST_ROUNDS, _MOST_TREES, _ROWS_TO_SEE = 40, 1000, 1700, 300_000_000
+_RATE, _RATE_TIMES_ROUNDS = 0.08, 16  # Fewer rounds need longer steps.
+_LARGE_ROWS = 200_000
 
 
 class Shape(NamedTuple):
@@ -70,7 +74,7 @@ class Trees(Model[CellFeatures]):
 
     @classmethod
     def for_rows(cls, rows: Rows, settings: ModelSettings) -> Self:
-        is_costly = rows.counts.train > _LARGE_ROWS or rows.learned_labels > _MANY_LABELS
+        is_costly = rows.counts.train > _LARGE_ROWS or rows.learned_labels > MANY_LABELS
         return cls(shapes=1 if is_costly else 2)
 
     def for_effort(self, effort: str) -> list[Self]:
@@ -122,7 +126,6 @@ class _Ready(NamedTuple):
 
 class _Grown(NamedTuple):
     forest: Forest
-    depth: int
     held_out: HeldOutLogits
 
 
@@ -167,12 +170,11 @@ class _Job:
         growth = self._growth(shape, table)
         forest = boosted(training, held_out, growth, self.rows.loss, (self.model.seed * FOLDS + fold) % 2**31)
         logits = widened(held_out.starts + forest.sums(held_out.features, growth.depth), table.labels)
-        return _Grown(forest, growth.depth, held_out.table.held_out(logits))
+        return _Grown(forest, held_out.table.held_out(logits))
 
     def _growth(self, shape: Shape, table: Table) -> Growth:
-        rounds = min(
-            _MOST_ROUNDS, _MOST_TREES // table.width, max(_ROWS_TO_SEE // (len(table) * table.width), 50)
-        )
+        affordable = min(_MOST_TREES, _ROWS_TO_SEE // len(table)) // table.width
+        rounds = min(max(affordable, _FEWEST_ROUNDS), _MOST_ROUNDS)
         rate = self.model.learning_rate or max(_RATE * shape.rate_factor, _RATE_TIMES_ROUNDS / rounds)
         leaves, depth = (127, 10) if len(table) > _LARGE_ROWS else (shape.leaves, shape.depth)
         return Growth(leaves, depth, self.model.epochs or rounds, rate, shape.has_random_limits)
@@ -196,7 +198,8 @@ class _Job:
             for each in own
         ]
         forest = joined_forests([each.forest for each, _ in used], [factor for _, factor in used])
-        depth, held = max(each.depth for each, _ in used), weighing.held_out.logits()
+        forest, depth = level_by_level(forest)
+        held = weighing.held_out.logits()
         held = held._replace(logits=held.logits / sum(weighing.factors))
         if validation:
             table = Table.of(self.rows, validation)

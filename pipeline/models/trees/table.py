@@ -56,7 +56,9 @@ class Table:
 
     @cached_property
     def has_label(self) -> Array:
-        return indicator(self.arrays["labels"], self.labels)
+        return np.asfortranarray(indicator(self.arrays["labels"], self.labels))  # as LightGBM has its sums
 
     def held_out(self, logits: Array) -> HeldOutLogits:
-        return logits_of_block(logits.astype(np.float32), self.arrays)._replace(priors=self.priors)
+        return logits_of_block(np.ascontiguousarray(logits, np.float32), self.arrays)._replace(
+            priors=self.priors
+        )
