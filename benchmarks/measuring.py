@@ -18,6 +18,9 @@ import psutil
 CHUNKWISE = Path(sys.executable).with_name("chunkwise")
 
 
+_HELD = 3
+
+
 class Measured(NamedTuple):
     """Memory is the peak resident size, in which shared pages and mapped files count once a process."""
 
@@ -52,7 +55,9 @@ def _cpu_seconds(processes: Iterable[psutil.Process]) -> dict[int, float]:
     return {each.pid: sum(each.cpu_times()[:2]) for each in processes}
 
 
-def measure(command: Sequence[Any], stack: psutil.Process | None = None, **environment: str) -> Measured:
+def measure(
+    command: Sequence[Any], stack: psutil.Process | None = None, may_be_held: bool = False, **environment: str
+) -> Measured:
     """In a new, empty home folder, unless the environment names one. A `stack`'s processor time counts."""
     peaks, has_ended = [0, 0, 0], threading.Event()
     cpu_seconds: dict[int, float] = {}  # by process, as last seen
@@ -79,7 +84,7 @@ def measure(command: Sequence[Any], stack: psutil.Process | None = None, **envir
         child.wait()
         seconds = time.perf_counter() - began
         has_ended.set()
-        if child.returncode:
+        if child.returncode and not (may_be_held and child.returncode == _HELD):
             sys.exit(f"Failed: {' '.join(map(str, command))}")
         output.seek(0)
         spent = {pid: total - before.get(pid, 0) for pid, total in cpu_seconds.items()}

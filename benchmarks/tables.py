@@ -51,7 +51,9 @@ class Bench:
         self._runs += 1
         own = ["--name", f"run{self._runs}", "--work-dir", self.folder / f"work{self._runs}", "--json"]
         command = [CHUNKWISE, "train", source, "--label-column", label, *own, *flags]
-        return measure(command, CHUNKWISE_HOME=os.environ["CHUNKWISE_HOME"], CHUNKWISE_OFFLINE="")
+        return measure(
+            command, may_be_held=True, CHUNKWISE_HOME=os.environ["CHUNKWISE_HOME"], CHUNKWISE_OFFLINE=""
+        )
 
     def on_its_split(self, name: str, label: str, *flags: Any) -> Measured:
         folder = self.tables / name
@@ -63,7 +65,7 @@ class Bench:
         numbers, values = random.normal(size=(rows, 20)), (4, 5, 8, 12, 20, 30, 50, 200, 1000, 5000)
         codes = [(count ** random.random(rows)).astype(int) for count in values]
         logits = numbers[:, 0] * numbers[:, 1] + np.sin(2 * numbers[:, 2]) + numbers[:, 3:8].sum(axis=1) / 3
-        logits += sum(random.normal(0, 0.5, max(values))[own] for own in codes[::3])
+        logits += sum(np.random.default_rng(at).normal(0, 0.5, max(values))[codes[at]] for at in (0, 3, 6, 9))
         frame = pd.DataFrame(numbers.round(3)).add_prefix("number")
         frame = frame.assign(
             **{f"kind{at}": np.char.add("k", own.astype(str)) for at, own in enumerate(codes)}

@@ -52,7 +52,7 @@ class Ensemble:
             for model, each, own in zip(self.members, members, logits[1:], strict=True)
         ]
         shares = [(share, model) for share, model in zip(weighing.shares, models, strict=True) if share]
-        name = " + ".join(f"{share:.0%} {model.title}" for share, model in shares)
+        name = " and ".join(f"{model.title} ({share:.0%})" for share, model in shares)
         kinds = " + ".join(dict.fromkeys(model.model for _, model in shares))
         own = linear.summary
         whole = tried(name, kinds, own.encoders, own.epochs, weighing.held_out.scores, folds)

@@ -25,7 +25,7 @@ from chunkwise.pipeline.targets.predictions import HeldOutLogits
 
 log = logging.getLogger(__name__)
 
-_MANY_ROWS = 50_000
+_ENOUGH_ROWS, _MANY_ROWS = 1500, 50_000
 _LEAST_GAIN, _STANDARD_ERRORS = 0.02, 2
 
 
@@ -47,13 +47,13 @@ def other_columns_settings(rows: Rows, settings: DataSettings, has_champion: boo
     )
 
 
-def advice_on(others: Rows, text: Fitted, fitter: Fitter) -> list[str]:
-    """Add a quick model of the other columns to the text's, on the rows that the text's has held out."""
-    rows, loss = text.recipe.rows, text.recipe.rows.target.loss
+def advice_on(others: Rows, rows: Rows, text: Fitted, fitter: Fitter) -> list[str]:
+    """Add a quick model of the other columns to the one that has learned the text of these `rows`."""
+    loss = rows.target.loss
     if others.labels[: others.learned_labels] != rows.labels_as_read[: rows.learned_labels]:
         return []
     members = [_by_text(each, others) for each in _out_of_fold(others, fitter)]
-    alone, *members = on_shared_rows([text.held_out.logits(), *members])
+    alone, *members = on_shared_rows([_enough_held_out(text, rows, fitter), *members])
     if len(alone.keys) < 2:
         return []
     before = _losses(HeldOut.of(alone, loss), loss)
@@ -70,14 +70,26 @@ def advice_on(others: Rows, text: Fitted, fitter: Fitter) -> list[str]:
     ]
 
 
+def _enough_held_out(text: Fitted, rows: Rows, fitter: Fitter) -> HeldOutLogits:
+    """A few hundred validation rows would hide even a large gain. Folds are cheap for a linear model."""
+    model = text.recipe.model
+    if model.model != "linear" or text.held_out.scores.rows > min(_ENOUGH_ROWS, rows.counts.train // 2):
+        return text.held_out.logits()
+    return _cross_validated(replace(text.recipe, rows=rows), fitter)
+
+
+def _cross_validated(recipe: Recipe, fitter: Fitter) -> HeldOutLogits:
+    search = Search(recipe, SearchSpace(recipe.rows, (), False, is_small(recipe.rows), FAST))
+    return search.cross_validated(Variant(recipe.model), fitter.executor, False).held_out.logits()
+
+
 def _out_of_fold(rows: Rows, fitter: Fitter) -> list[HeldOutLogits]:
     """The linear model is needed only for a further text, or where trees cannot be had."""
     base = Recipe.of(rows, NO_VECTORS, choose_model(rows, ModelSettings(), "linear"), TrainingSettings())
     trees = members_for(rows, ModelSettings(), BALANCED).models
     found = [fitter.fit(recipe_of(Variant(each), base, "none")).held_out.logits() for each in trees]
     if rows.kind.has_text or not found:
-        search = Search(base, SearchSpace(rows, (), False, is_small(rows), FAST))
-        found.append(search.cross_validated(Variant(base.model), fitter.executor, False).held_out.logits())
+        found.append(_cross_validated(base, fitter))
     return found
 
 

@@ -94,7 +94,7 @@ class Trainer:
 
     def train(self, folder: str) -> Trained | Diagnosis:
         """Write the model into `folder`. A run that is stuck writes nothing."""
-        plan = self._plan
+        plan, others = self._plan, self._other_columns
         try:
             choice = self._searched() if plan.searches else self._single(plan.single_recipe)
             if model := plan.approach.fine_tuned:
@@ -120,7 +120,7 @@ class Trainer:
             tested.rows.vector_coverage,
             [structs.replace(each, chosen=each is choice.chosen) for each in choice.candidates],
             refit,
-            advice_on(self._other_columns, tested, self._fitter) if self._other_columns else [],
+            advice_on(others, plan.recipe.rows, tested, self._fitter) if others else [],
         )
 
     def _refit_facts(self, shipped: Fitted, tested_sha256: str) -> Refit:
