@@ -14,7 +14,6 @@ _COMMON = (
     "text_column",
     "label_column",
     "exclude_columns",
-    "all_columns",
     "multi_label",
     "test",
     "time_column",
@@ -22,7 +21,6 @@ _COMMON = (
     "encoder",
     "vectors",
     "target_precision",
-    "min_accuracy",
     "workers",
 )
 _EXAMPLES = (

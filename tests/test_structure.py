@@ -48,6 +48,7 @@ def test_every_listed_reader_and_model_exists():
     from_the_plan = {
         "encoders",
         "encoder_weight",
+        "shapes",
     }
     for entry in MODELS.values():
         assert hasattr(resolve_name(f"chunkwise.pipeline.{entry.predictor}"), "logits")

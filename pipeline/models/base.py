@@ -76,7 +76,6 @@ class SearchSpace(NamedTuple):
     needs_encoder: bool
     is_small: bool  # If so, each trial is cheap, and is cross-validated.
     effort: str
-    has_members: bool = False  # whether further models will read a table's other columns
 
 
 @dataclass(frozen=True, kw_only=True)

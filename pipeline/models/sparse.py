@@ -1,6 +1,6 @@
 """What all models on sparse rows share: the features of a text or a table, and their export."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from chunkwise.pipeline.core.arrays import Array
@@ -46,6 +46,10 @@ class SparseModel(Model[SparseFeatures]):
     def takes(self, setting: str) -> bool:
         is_for_tables = setting in ("hash_bits", "min_count", "numbers")
         return bool(self.hash_bits) if is_for_tables else super().takes(setting)
+
+    def without_fields(self) -> Self:
+        """Return the model that reads only a table's text."""
+        return replace(self, hash_bits=None, min_count=None, numbers=None)
 
     def featurizer(self, rows: Rows) -> Featurizer[SparseFeatures]:
         bytes_a_feature = 12 + 4 * rows.target.loss.columns(rows.learned_labels)

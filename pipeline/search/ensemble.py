@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from chunkwise.pipeline.cluster.executor import Executor
 from chunkwise.pipeline.data.rows.views import FOLDS
 from chunkwise.pipeline.features.vectors import NO_VECTORS
 from chunkwise.pipeline.models.base import Model, Variant
 from chunkwise.pipeline.models.held_out import HeldOut
+from chunkwise.pipeline.models.sparse import SparseModel
 from chunkwise.pipeline.models.weighing import Weighing, on_shared_rows, weighed
 from chunkwise.pipeline.search.candidates import Tried, tried
 from chunkwise.pipeline.search.fitting import Fitted, Fitter
@@ -17,6 +19,20 @@ from chunkwise.pipeline.search.trials import Result, Search, recipe_of
 log = logging.getLogger(__name__)
 
 _MANY_ROWS = 20_000  # With more, two folds are enough to weigh the linear model.
+
+
+def linear_variants(search: Search, executor: Executor) -> list[Variant]:
+    """Return those to build an ensemble on. Only a text gives the linear model any choices.
+
+    With the other columns it is the better model, but without them it hands the trees a cleaner signal. So
+    both are tried in an ensemble, unless that takes long.
+    """
+    if not search.base.rows.kind.has_text:
+        return [Variant(search.base.model)]
+    best = min(search.run(executor), key=lambda each: each.summary.loss).variant
+    assert isinstance(best.model, SparseModel)
+    text_alone = best._replace(model=best.model.without_fields())
+    return [best, text_alone] if search.base.rows.counts.train <= _MANY_ROWS else [text_alone]
 
 
 class Weighed(NamedTuple):

@@ -14,14 +14,14 @@ from chunkwise.pipeline.data.rows.views import grouping_key, view_of
 from chunkwise.pipeline.features.encoders.embeddings import Embeddings
 from chunkwise.pipeline.features.vectors import fitted_vectors
 from chunkwise.pipeline.models.averaging.stuck import Diagnosis, StuckError
-from chunkwise.pipeline.models.base import SearchSpace, Variant
+from chunkwise.pipeline.models.base import SearchSpace
 from chunkwise.pipeline.models.held_out import HeldOut
 from chunkwise.pipeline.models.history import TrainingSummary
 from chunkwise.pipeline.models.settings import FAST
 from chunkwise.pipeline.predict import TESTED
 from chunkwise.pipeline.search.blending import SHARES, Blend, mixed
 from chunkwise.pipeline.search.candidates import Refit, Tried, tried
-from chunkwise.pipeline.search.ensemble import Ensemble
+from chunkwise.pipeline.search.ensemble import Ensemble, linear_variants
 from chunkwise.pipeline.search.fitting import Fitted, Fitter, Recipe
 from chunkwise.pipeline.search.other_columns import advice_on
 from chunkwise.pipeline.search.planner import Approach
@@ -150,9 +150,8 @@ class Trainer:
         vectors = fitted_vectors(base.vectors, base.rows, base.model.seed, self._executor, self._fitter.store)
         base = replace(base, vectors=vectors)
         cross_validates = is_small(base.rows) and base.settings.train_on_validation
-        effort, has_members = approach.effort or FAST, bool(approach.members)
         space = SearchSpace(
-            base.rows, self._embeddings, approach.needs_encoder, cross_validates, effort, has_members
+            base.rows, self._embeddings, approach.needs_encoder, cross_validates, approach.effort or FAST
         )
         search = Search(base, space)
         if approach.members:
@@ -177,12 +176,13 @@ class Trainer:
         return _Choice(tested, refitted, [each.summary for each in results], summary)
 
     def _ensemble(self, search: Search) -> _Choice:
-        """Only a text gives the linear model any choices."""
-        variant = Variant(search.base.model)
-        if search.base.rows.kind.has_text:
-            variant = min(search.run(self._executor), key=lambda each: each.summary.loss).variant
-        ensemble = Ensemble(search, variant, self._plan.approach.members, self._fitter)
-        found = ensemble.weighed()
+        members = self._plan.approach.members
+        ensembles = [
+            Ensemble(search, each, members, self._fitter) for each in linear_variants(search, self._executor)
+        ]
+        ensemble, found = min(
+            ((each, each.weighed()) for each in ensembles), key=lambda each: each[1].candidates[-1].loss
+        )
         for each in found.candidates[:-1]:
             log.info("Tried %s.", each)
         log.info("Chose %s.", whole := found.candidates[-1])

@@ -39,11 +39,12 @@ CASES = {
     "bidirectional gru": ("gru", "text", {"bidirectional": True, **SMALL}),
     "own": ("branches:build", "text", SMALL),
     "mlp": ("mlp", "image", SMALL | {"width": 64}),
+    "table-network": ("table-network", "table", {"batch_size": 8, "width": 16}),
     "convnet": ("convnet", "image", SMALL | {"width": 8}),
 }
 # Each model also runs with its defaults, on every kind of input. The networks above would take too long.
 for _name, _entry in MODELS.items():
-    if "torch" not in _entry.packages or _name not in {case[0] for case in CASES.values()}:
+    if _name == "linear" or _name not in {case[0] for case in CASES.values()}:
         CASES |= {f"{_name} on {kind}s": (_name, kind, {}) for kind in _entry.models}
 # These get an encoder from the fixture of that name.
 CASES |= {
@@ -105,7 +106,6 @@ def case(request, documented_network):
         rows = [(*cells.values(), label) for cells, label in table_rows(500, seed=0)]
         source, fresh = write_csv(path, rows, ("age", "plan", "label")), table_rows(60, seed=1)
         odd = [{"age": None, "plan": None}, {"age": -1e9, "plan": "never seen"}]
-        settings = settings | {"numeric_columns": "age", "categorical_columns": "plan"}
     else:
         source, fresh = write_csv(path, tickets(500)), tickets(60, seed=1, noise=0)
         odd = ["", "?", "word " * 2000]

@@ -1,6 +1,7 @@
 """Tables through training, the gate, the registry and prediction."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -116,19 +117,19 @@ def test_real_digits_as_libsvm(registry, tmp_path, first):
 def test_a_column_beside_the_text_is_compared_fairly_with_the_text_alone(registry, tmp_path):
     rows = [
         (text, plan, n % 3, f"{label}-vip" if plan == "gold" else label)
-        for n, (text, label) in enumerate(tickets(1500, noise=0))
+        for n, (text, label) in enumerate(tickets(800, noise=0))
         for plan in ["gold" if n % 2 else "free"]
     ]
     source = write_csv(tmp_path / "tickets.csv", rows, ("text", "plan", "age", "label"))
     alone = train(source)
-    both = train(
-        source, categorical_columns="plan", numeric_columns="age", strip_mail=True, accept_data_change=True
-    )
+    [advice] = alone["warnings"]
+    assert re.search(r"'plan', 'age', would lower its log loss .* by about \d+%.*--all-columns", advice)
+    both = train(source, all_columns=True, strip_mail=True, accept_data_change=True)
     assert alone["test"]["accuracy"] < 0.6 < 0.95 < both["test"]["accuracy"]
     assert (both["outcome"], both["comparison"]["rows"]) == ("promoted", alone["rows"]["test"])
     row = {"text": "parcel\tlost\n> invoice refund charge price", "plan": "gold", "age": None}
     assert load_model("tickets").predict([row]) == ["delivery-vip"]
-    again = train(source, seed=1)
+    again = train(source, text_column="text", seed=1)
     assert (again["outcome"], "needs 'age', 'plan'" in again["reason"]) == ("kept", True)
 
 

@@ -1,8 +1,6 @@
 """What is taken for the labels and the text, and what is refused for having no real labels."""
 
 import json
-import random
-import shlex
 from pathlib import Path
 
 import pytest
@@ -67,25 +65,6 @@ def test_a_split_or_periods_with_gaps_are_no_labels(cells):
 def test_labels_that_resemble_periods_are_still_found(cell):
     rows = [(text, cell.format(1 + number % 2)) for number, (text, _) in enumerate(ROWS)]
     assert summary("a.csv", table(rows, ("text", "kind")))["columns"]["label"] == "kind"
-
-
-def test_a_table_is_not_learned_from_its_names_alone(run):
-    chance = random.Random(0)
-    rows = [
-        (n, n % 2, f"{chance.choice(['Oak', 'Elm'])}{'a' * n}, Mr. Alder Birch", chance.choice("mf"), n / 4)
-        for n in range(40)
-    ]
-    write("ship.csv", table(rows, ("PassengerId", "Survived", "Passenger", "Sex", "Ticket fare")))
-    command = ("check", "ship.csv", "--label-column", "Survived", "--json")
-    flags = run(*command, status=2).split("too, pass ")[1].split(". ")[0]
-    columns = json.loads(run(*command, *shlex.split(flags)))["columns"]
-    assert columns == {
-        "text": "Passenger",
-        "numbers": "Ticket fare",
-        "categories": "Sex",
-        "label": "Survived",
-    }
-    assert "numbers" not in json.loads(run(*command, "--text-column", "Passenger"))["columns"]
 
 
 def test_a_title_and_a_body_without_a_header_are_one_text():

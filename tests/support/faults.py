@@ -1,6 +1,8 @@
 """A learner that harms its own worker in a chosen round, and keeps a log that proves it."""
 
+import contextlib
 import dataclasses
+import functools
 import os
 import signal
 import sys
@@ -78,3 +80,29 @@ def with_fault(job, folder, fault, at):
     kind = SparseFaulty if hasattr(job.setup.learner, "initial_rows") else Faulty
     learner = kind(job.setup.learner, folder, fault, at)
     return dataclasses.replace(job, setup=dataclasses.replace(job.setup, learner=learner)), learner
+
+
+class Killing:
+    """An executor on which the worker dies that takes the third task of this name."""
+
+    def __init__(self, executor, name, mark):
+        self._executor, self._name, self._mark, self._count = executor, name, mark, 0
+
+    def __getattr__(self, name):
+        return getattr(self._executor, name)
+
+    def step(self, name):
+        return contextlib.nullcontext(self)
+
+    def submit(self, name, function, *arguments, **options):
+        self._count += name == self._name
+        if name == self._name and self._count == 3:
+            function = functools.partial(_dying_once, self._mark, function)
+        return self._executor.submit(name, function, *arguments, **options)
+
+
+def _dying_once(mark, function, *arguments):
+    if not mark.exists():
+        mark.touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return function(*arguments)

@@ -12,7 +12,7 @@ from PIL import Image
 
 from support.data import TOPICS, tagged, tickets, with_joined_labels, write_csv
 from support.images import stripes, write_images
-from support.tables import clicks, write_log
+from support.tables import clicks, customers, saved, write_log
 
 ROOT = Path(__file__).parents[2]
 # These need a server, a folder or a program that only the reader has.
@@ -85,6 +85,8 @@ def write_files():
         database.executemany("INSERT INTO tickets VALUES (?, ?)", rows)
 
     shutil.copy(write_log(Path("clicks.txt"), clicks(2000)), "train.txt")
+    saved(customers(300))
+    saved(customers(20, seed=1).drop(columns="Churn"), "new-customers.csv")
     write_images("photos", stripes(150))
     Path("new").mkdir()
     Image.fromarray(stripes(1, seed=1)[0][0]).save("new/holiday.jpg")

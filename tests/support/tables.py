@@ -1,6 +1,9 @@
 """Small synthetic tables and click logs."""
 
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 
 CRITEO_NAMES = [*(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27))]
 
@@ -35,3 +38,31 @@ def members(count, seed=0):
         outcome = "stays" if luck < 1 / (1 + np.exp(-2 * logit)) else "leaves"
         rows.append((str(int(4000 * visits)), str(autopay < 0.5), f"0{branch}", cover, outcome))
     return rows
+
+
+def customers(count, seed=0):
+    """A raw export. Who leaves depends on the weekday, and on the plan and the fee together."""
+    draws = np.random.default_rng(seed).random((count, 6))
+    joined = pd.Timestamp(2025 + seed, 1, 1) + pd.to_timedelta((360 * draws[:, 0]).astype(int), "D")
+    plans, fees = (
+        np.array(["basic", "plus", "team"])[(3 * draws[:, 1]).astype(int)],
+        (90 * draws[:, 2]).round(2),
+    )
+    logits = 6 * (joined.day_of_week > 4) + 6 * ((plans == "plus") != (fees > 45)) - 3
+    return pd.DataFrame(
+        {
+            "CustomerID": [f"{seed}-{number:05}" for number in range(count)],
+            "Joined": joined.strftime("%Y-%m-%d"),
+            "Plan": plans,
+            "Fee": fees,
+            "Postcode": [f"{int(12 * each):02}130" for each in draws[:, 3]],
+            "Calls": np.where(draws[:, 4] < 0.05, " ", (20 * draws[:, 4]).astype(int).astype(str)),
+            "Country": "FR",
+            "Churn": np.where(draws[:, 5] < 1 / (1 + np.exp(-logits)), "yes", "no"),
+        }
+    )
+
+
+def saved(frame, name="customers.csv", **options):
+    frame.to_csv(path := Path(name).absolute(), index=False, **options)
+    return path

@@ -117,11 +117,12 @@ def _are_codes(column: SampledColumn) -> bool:
 
 def _is_id(column: SampledColumn) -> bool:
     """Where most rows have no value, having one may tell something."""
-    share = 0.5 if _is_named_as_code(column.name) else _UNIQUE_SHARE
-    filled = column.counts.total()
-    return (
-        filled >= max(_FEWEST_ROWS_OF_AN_ID, 0.9 * len(column.cells)) and len(column.counts) > share * filled
-    )
+    filled, values = column.counts.total(), len(column.counts)
+    if filled < 0.9 * len(column.cells):
+        return False
+    if _is_named_as_code(column.name):
+        return values > filled / 2
+    return filled >= _FEWEST_ROWS_OF_AN_ID and values > _UNIQUE_SHARE * filled
 
 
 def _is_named_as_code(name: str) -> bool:

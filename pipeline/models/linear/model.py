@@ -90,8 +90,6 @@ class Linear(SparseModel, AveragedModel[SparseFeatures]):
             if space.needs_encoder or best.loss >= _CLEAR_GAIN * trials[-1].loss:
                 weights.append(0.5)
             yield [_changed(best, encoder_weight=weight) for weight in weights]
-        if self.hash_bits and space.has_members:  # Trees may make better use of the other columns.
-            yield [_changed(_best(trials), hash_bits=None, min_count=None, numbers=None)]
         if has_names:
             yield [_best(trials).variant._replace(has_label_names=False)]
         if space.effort == BEST and not self.char_ngrams:
