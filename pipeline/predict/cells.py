@@ -1,5 +1,6 @@
 """A table's rows as two dense arrays, which trees and the network for tables start from."""
 
+import re
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
@@ -9,9 +10,10 @@ from chunkwise.pipeline.core.records import require_known
 from chunkwise.pipeline.kinds.field_features import FIELDS_VERSION, LearnedCells, hashed, numbers_of
 from chunkwise.pipeline.kinds.kind import Columns
 from chunkwise.pipeline.kinds.packed import Inputs
-from chunkwise.pipeline.kinds.table import TableInput
+from chunkwise.pipeline.kinds.table import CATEGORIES, TableInput
 
 BITS = 31  # of a category's hash
+_BY_PLACE = re.compile("\0([0-7][0-9a-f]{7})")
 
 
 class Cells(NamedTuple):
@@ -39,5 +41,17 @@ class DenseReader:
 
     def cells(self, rows: Inputs) -> Cells:
         rows, fields = self._learned.applied(rows), self._learned.fields
-        places = hashed(rows, fields, BITS).places  # Even an empty cell has a form by now.
-        return Cells(numbers_of(rows, fields), places.reshape(len(rows), self.categories))
+        # Even an empty cell has a form by now, so each has a place.
+        places = hashed(rows, fields, BITS).places.reshape(len(rows), self.categories)
+        if not rows.content.all():
+            columns = [cells for role, _, cells in fields.cells_by_column(rows) if role == CATEGORIES]
+            for own, cells in zip(places.T, columns, strict=True):
+                for row, found in enumerate(map(_BY_PLACE.fullmatch, cells)):
+                    own[row] = int(found[1], 16) if found else own[row]
+        return Cells(numbers_of(rows, fields), places)
+
+
+def by_place(place: int) -> str:
+    """Return a cell that stands for the category with this hash, so that a model need not store its name. The
+    linear model takes it for an unknown category."""
+    return f"\0{place:08x}"

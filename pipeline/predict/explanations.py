@@ -4,7 +4,6 @@ Only the model's answers are used, so this holds for every model, with or withou
 """
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, groupby
@@ -17,14 +16,13 @@ from chunkwise.pipeline.core.arrays import Array, log_odds, offsets_of, row_slic
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.core.records import to_plain
 from chunkwise.pipeline.kinds.batches import TEXT
-from chunkwise.pipeline.kinds.kind import InputKind
 from chunkwise.pipeline.kinds.packed import Inputs
-from chunkwise.pipeline.kinds.table import CATEGORIES, DATES, FEATURES, NUMBERS, shown_cell
+from chunkwise.pipeline.kinds.table import CATEGORIES, FEATURES, shown_cell
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.scope import Neighbours
 
 REASONS, NEAREST = 5, 3
-_TYPICAL_CELLS, _MOST_COLUMNS = 7, 30
+_MOST_COLUMNS = 30
 _MOST_LABELS, _MOST_TRIED, _MOST_WORDS = 3, 30, 1000
 _LEAST_WEIGHT = 0.01
 _UNKNOWN = "\0"  # An empty cell would not do, because a model learns that as a category.
@@ -156,32 +154,6 @@ class Explainer:
             for label, own in groupby(reasons, lambda each: each.label)
         ]
         return "; ".join(lines)
-
-
-def typical_cells(kind: InputKind, rows: Inputs) -> tuple[tuple[str, ...], ...]:
-    """Return a few cells for each column but a text, spread as its values are. They tell of no single row."""
-    found = []
-    for role, _, cells in kind.cells_by_column(rows):
-        if role == TEXT:
-            break
-        counts = Counter(cells)
-        ordered = sorted(cells, key=lambda cell: float(cell or "-inf")) if role == NUMBERS else sorted(cells)
-        chosen = [ordered[(2 * at + 1) * len(cells) // (2 * _TYPICAL_CELLS)] for at in range(_TYPICAL_CELLS)]
-        if role == DATES:
-            found.append([cell and _on_weekday(cell, weekday) for weekday, cell in enumerate(chosen)])
-        elif role == NUMBERS:
-            found.append([cell and f"{float(cell):.3g}" for cell in chosen])
-        else:
-            is_common = {cell: counts[cell] >= max(len(cells) / 20, 5) for cell in chosen}
-            found.append([cell if is_common[cell] else _UNKNOWN for cell in chosen])
-    return tuple(map(tuple, found))
-
-
-def _on_weekday(cell: str, weekday: int) -> str:
-    """Move a date by a few days, to the start of its hour. A clock time alone has no weekday."""
-    hour = np.datetime64(cell).astype("datetime64[h]")
-    days = int(hour.astype("datetime64[D]").astype(int))
-    return f"{hour - np.timedelta64((days - weekday) % 7 if days else 0, 'D')}:00:00"
 
 
 def _without(word: str, text: str, pattern: re.Pattern[str]) -> str:

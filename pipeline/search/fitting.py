@@ -19,6 +19,7 @@ from chunkwise.pipeline.features.featurizer import (
     stores_blocks,
     write_blocks,
 )
+from chunkwise.pipeline.features.typical_cells import typical_cells
 from chunkwise.pipeline.features.vectors import Vectors
 from chunkwise.pipeline.kinds.text import MAIL_RULES_VERSION
 from chunkwise.pipeline.models.averaging.settings import TrainingSettings
@@ -29,7 +30,6 @@ from chunkwise.pipeline.models.history import ROUNDS, TrainingSummary, epoch_sco
 from chunkwise.pipeline.predict import DESCRIPTION, WEIGHTS, code_digest
 from chunkwise.pipeline.predict.classifier import Member, ModelDescription, UsedEncoder
 from chunkwise.pipeline.predict.ensembles import with_number
-from chunkwise.pipeline.predict.explanations import typical_cells
 from chunkwise.pipeline.predict.folder import description_json
 from chunkwise.pipeline.predict.heads import head_arrays
 from chunkwise.pipeline.predict.scope import Scope
@@ -39,8 +39,6 @@ from chunkwise.pipeline.store.outputs import Store, output_key
 from chunkwise.pipeline.targets.known import AnyTarget
 from chunkwise.pipeline.targets.predictions import HeldOutLogits
 from chunkwise.pipeline.targets.target import Confidence
-
-_TYPICAL_BYTES = 200_000
 
 
 @dataclass(frozen=True)
@@ -156,9 +154,7 @@ class Fitted:
             scope=self.scope,
             factor=self.factor,
             members=tuple(members),
-            typical_cells=typical_cells(rows.kind, rows.sample(_TYPICAL_BYTES, True))
-            if rows.kind.fields
-            else (),
+            typical_cells=typical_cells(rows, self.fit.arrays),
         )
         save_arrays(f"{folder}/{prefix}{WEIGHTS}", arrays)
         cached.write_bytes(f"{folder}/{prefix}{DESCRIPTION}", description_json(description))

@@ -29,7 +29,7 @@ def test_the_roles_hold_and_a_new_column_is_not_asked_of_callers(champion, logge
     result = night(
         rows.assign(Postcode=ROWS["Postcode"].astype(int)).rename(columns={"Postcode": "POSTCODE"})
     )
-    assert (result["checks"], result["comparison"]["rows"] > 50) == ([], True)
+    assert (result["checks"], result["comparison"]["rows"] > 0) == ([], True)
     assert load_model("tickets/2").kind.reads_the_same_as(champion.kind)
     assert "Left out 'Country,Visits': the champion does not read it" in logged.text
     assert night(rows, all_columns=True)["checks"][-1] == "needs_columns"

@@ -193,7 +193,10 @@ def test_a_text_joins_in_through_the_logits_of_its_model(encoder):
     def with_text(rows):
         is_angry, luck = rows.index % 2 == 0, rows["Churn"] == "yes"
         words = np.where(is_angry, "this is awful and I want to cancel", "thank you for the lovely service")
-        texts = [f"{each}, order {number}" for each, number in zip(words, rows["CustomerID"], strict=True)]
+        texts = [
+            f"{each}, order {number}"
+            for each, number in zip(words, rows["CustomerID"].str.replace("-", ""), strict=True)
+        ]
         return rows.assign(Message=texts, Churn=np.where(rows["Plan"] == "team", luck, is_angry))
 
     model, lineage = trained(with_text(ROWS[:400]), all_columns=True, **DEFAULTS)

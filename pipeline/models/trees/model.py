@@ -44,6 +44,7 @@ MOST_CELLS, MOST_LOGITS, MOST_LABELS = 50_000_000, 10_000_000, 100
 _FEWEST_ROUNDS, _MOST_ROUNDS, _MOST_TREES, _ROWS_TO_SEE = 40, 1000, 1700, 300_000_000
 _RATE, _RATE_TIMES_ROUNDS = 0.08, 16  # Fewer rounds need longer steps.
 _LARGE_ROWS = 200_000
+_BLUR = 0.25  # of the spread of an earlier model's logits
 
 
 class Shape(NamedTuple):
@@ -161,7 +162,11 @@ class _Job:
             (len(table), first_encoded + ready.encoder.width(shape.takes_further)), np.float32
         )
         features[:, :numbers] = filled(table.cells.numbers)
-        features[:, numbers:first_encoded] = starts[:, : first_encoded - numbers]
+        if (
+            ready.earlier
+        ):  # The shipped model's logits differ a little from the folds', so no detail may count.
+            noise = np.random.default_rng([self.model.seed, fold]).normal(0, _BLUR, starts.shape)
+            features[:, numbers:first_encoded] = starts + noise * starts.std(axis=0)
         ready.encoder.fill(features[:, first_encoded:], table, fold)
         training, held_out = (
             Examples(table.take(own), features[own], starts[own])
