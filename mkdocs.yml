@@ -46,6 +46,7 @@ nav:
       - how-it-works.md
   - Tutorials:
       - tutorial.md
+      - table-tutorial.md
       - python.md
       - what-to-label.md
       - kubernetes.md
@@ -80,6 +81,7 @@ nav:
       - split.md
       - gate.md
       - model.md
+      - table-models.md
       - averaging.md
       - faults.md
       - glossary.md

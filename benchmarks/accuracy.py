@@ -65,7 +65,7 @@ def percent(shares: Any) -> str:
 
 
 def tables(bench: Bench) -> None:
-    columns = {"numeric_columns": "number*", "categorical_columns": ",".join(table_data.CATEGORIES)}
+    columns = {"all_columns": True, "model": "linear"}
     features = make_column_transformer(
         (TfidfVectorizer(sublinear_tf=True), "text"),
         (OneHotEncoder(handle_unknown="ignore"), list(table_data.CATEGORIES)),

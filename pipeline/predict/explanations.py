@@ -24,7 +24,7 @@ from chunkwise.pipeline.predict.scope import Neighbours
 REASONS, NEAREST = 5, 3
 _MOST_COLUMNS = 30
 _MOST_LABELS, _MOST_TRIED, _MOST_WORDS = 3, 30, 1000
-_LEAST_WEIGHT = 0.01
+_LEAST_WEIGHT, _LEAST_SHOWN = 0.01, 0.05
 _UNKNOWN = "\0"  # An empty cell would not do, because a model learns that as a category.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(
@@ -150,10 +150,18 @@ class Explainer:
     def _reasons_line(self, reasons: list[Reason]) -> str:
         lines = [
             f"{label}: " * self.model.multi_label
-            + ", ".join(f"{each.feature} {each.weight:+.1f}" for each in own)
+            + ", ".join(
+                _shown(each) for each in own if abs(each.weight) >= _LEAST_SHOWN or each is reasons[0]
+            )
             for label, own in groupby(reasons, lambda each: each.label)
         ]
         return "; ".join(lines)
+
+
+def _shown(reason: Reason) -> str:
+    """After a column's value, a bare weight would read as a sum."""
+    weight = f"{reason.weight:+.1f}"
+    return f"{reason.feature} ({weight})" if " " in reason.feature else f"{reason.feature} {weight}"
 
 
 def _without(word: str, text: str, pattern: re.Pattern[str]) -> str:
