@@ -37,6 +37,7 @@ class ComparisonSummary(Struct, frozen=True, omit_defaults=True):
 
 
 class Comparison(ComparisonSummary, frozen=True):
+    lacks_only_leaks: bool = False  # whether each of the `lacking_columns` gave the champion the label
     model_recall: dict[str, Recall] = field(default_factory=dict)
     champion_recall: dict[str, Recall] = field(default_factory=dict)
     champion_recorded_recall: dict[str, Recall] = field(default_factory=dict)

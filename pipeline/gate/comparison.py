@@ -67,7 +67,7 @@ def compare(tested: Tested, champion: Champion) -> Comparison:
     labels = rows.labels + sorted(set(champion.model.labels) - set(rows.labels))
     shared = set(model.labels) & set(champion.model.labels)
     ours, theirs = rows.kind, champion.model.kind
-    lacking = ours.lacks(theirs)
+    lacking, notes = ours.lacks(theirs), champion.lineage.column_notes
 
     def as_the_champion_reads(chosen: Array) -> Iterator[Inputs]:
         return (ours.narrowed(part, theirs.slots) for part in rows.inputs_of(chosen))
@@ -89,6 +89,7 @@ def compare(tested: Tested, champion: Champion) -> Comparison:
         metric=metric,
         rows=len(fair),
         lacking_columns=lacking,
+        lacks_only_leaks=bool(lacking and notes and set(lacking) <= set(notes.leaks)),
         rows_seen=int(is_seen.sum()),
         rows_of_other_labels=int((~is_seen & ~is_shared).sum()),
         new_labels=sorted(set(model.labels) - shared),

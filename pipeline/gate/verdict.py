@@ -134,6 +134,11 @@ def _against(champion: str, comparison: Comparison, tolerance: float) -> tuple[b
         notes += f" Labels that went: {listed(comparison.lost_labels)}."
     if comparison.mapped_labels:
         notes += f" Its answers were mapped for this, but it still serves {listed(comparison.mapped_labels)}."
+    if comparison.lacks_only_leaks:
+        return True, (
+            f"This model does without {listed(comparison.lacking_columns)}, which gave the label away to "
+            f"{champion}. That one's scores mean nothing, so the two are not compared."
+        )
     if lacking := comparison.lacking_columns:
         return False, (
             f"There can be no fair comparison with {champion}, which needs {listed(lacking)}. If you trust "

@@ -38,7 +38,8 @@ _FILE_NAME = re.compile(
 )
 _INDEX_NAME = re.compile(r"(?:.* )?(?:id|idx|index|uuid)|unnamed: ?\d+|#|row|nr|no\.")
 _FEWEST_COUNTED = 10
-_MOST_ANSWERS = 100
+_MOST_ANSWERS, _LONGEST_LOOK, _FEWEST_HEADLINE_WORDS = 100, 200, 7
+_CODE_SIGN = re.compile(r"[/_=]")
 _LONGEST_NAME = 80  # bytes
 
 
@@ -83,17 +84,27 @@ def are_names(batch: Batch, name: str) -> bool:
 
 
 def are_phrases(name: str, cells: Sequence[str], counts: Counter[str]) -> bool:
-    """Tell words that a person has put together from names, and from answers that were picked from a list.
-    `counts` has the rows of each of the column's values, and `cells` are some of those."""
+    """Tell what a person has written from names, codes, and answers that were picked from a list. `counts`
+    has the rows of each of the column's values, and `cells` are some of those."""
     sample = cells[:_SAMPLE]
     is_long = sum(map(len, sample)) >= 40 * len(sample)
     is_many = len(counts) > counts.total() / 2 or (is_long and len(counts) > _MOST_ANSWERS)
     if not (is_many and is_wordy(sample)):
         return False
-    short = [cell for cell in sample if len(cell.encode(errors="replace")) <= _LONGEST_NAME]
-    if not has_word(name, ("name", "address")):
-        short = [cell for cell in short if (cell.istitle() or cell.isupper()) and len(cell.split()) <= 6]
-    return len(short) <= len(sample) / 2
+    if has_word(name, ("name", "address")) and sum(map(len, sample)) <= _LONGEST_NAME * len(sample):
+        return False
+    return sum(map(_reads_as_writing, sample)) > len(sample) / 2
+
+
+def _reads_as_writing(cell: str) -> bool:
+    """Most of its words are in small letters, or it has many words, as a headline does."""
+    parts = cell[:_LONGEST_LOOK].split()
+    words = [part for part in parts if LETTER.search(part) and not _CODE_SIGN.search(part)]
+    small = sum(word == word.lower() for word in words)
+    is_unspaced = len(parts) < 3 and not cell.isascii() and cell.upper() == cell.lower()
+    return (
+        is_unspaced or 2 * small >= len(parts) or len(words) >= max(_FEWEST_HEADLINE_WORDS, 0.7 * len(parts))
+    )
 
 
 def are_dates(cells: Sequence[str]) -> bool:

@@ -156,7 +156,8 @@ class InputKind(ABC):
 
     def lacks(self, other: "InputKind") -> list[str]:
         """Return the columns that only the other reads."""
-        return [name or role for role, name in other.slots if self._place_of((role, name)) is None]
+        by_role = other.columns("").by_role()
+        return [name or by_role[role] for role, name in other.slots if self._place_of((role, name)) is None]
 
     def reads_the_same_as(self, other: "InputKind") -> bool:
         return not self.lacks(other) and not other.lacks(self)

@@ -13,7 +13,7 @@ from chunkwise.pipeline.kinds.batches import Batch
 _MILLISECONDS_FROM = 1e11  # Read as seconds, this would be past the year 5000.
 _DAY_AND_MONTH = re.compile(r"\b([0-9]{1,2})([-/.]) ?([0-9]{1,2})\2 ?([0-9]{4})\b")
 _SHORT_YEAR = re.compile(r"\b([0-9]{1,2})[-/]([A-Za-z]{3})[-/]([0-9]{2})\b")  # as Excel and Jira write it
-_NUMBERED_SHORT_YEAR = re.compile(r"^([0-9]{1,2})([/.])([0-9]{1,2})\2([0-9]{2})\b")  # Excel's short date
+_NUMBERED_SHORT_YEAR = re.compile(r"^(?:[0-9]{1,2}/[0-9]{1,2}/|[0-9]{2}\.[0-9]{2}\.)([0-9]{2})\b")
 _CLOCK = re.compile(
     r"(?<![-+0-9])([0-9]{1,2}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))?(?: ?([AP])M)?", re.I
 )
@@ -104,7 +104,7 @@ def _since_midnight(hours: str, minutes: str, seconds: str, half: str) -> float 
 def _midnights(day: str) -> dict[bool, float]:
     day = re.sub(r"(GMT|UTC)(?=[-+])", "", day)  # dateutil would reverse the sign.
     day = _SHORT_YEAR.sub(lambda found: f"{found[1]} {found[2]} {_whole_year(found[3])}", day)
-    day = _NUMBERED_SHORT_YEAR.sub(lambda found: found[0][:-2] + _whole_year(found[4]), day)
+    day = _NUMBERED_SHORT_YEAR.sub(lambda found: found[0][:-2] + _whole_year(found[1]), day)
     if numbers := _DAY_AND_MONTH.search(day):
         first, mark, second, year = numbers.groups()
         # Nobody writes the month first with full stops.
@@ -120,7 +120,8 @@ def _midnights(day: str) -> dict[bool, float]:
 
 
 def _whole_year(digits: str) -> str:
-    return f"19{digits}" if int(digits) > 68 else f"20{digits}"
+    """Birthdays in the 1950s are commoner than dates in the 2050s."""
+    return f"19{digits}" if int(digits) > 45 else f"20{digits}"
 
 
 def _parsed(time: str) -> float | None:

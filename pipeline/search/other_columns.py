@@ -8,6 +8,7 @@ import numpy as np
 from chunkwise.pipeline.core.arrays import Array, is_among
 from chunkwise.pipeline.core.errors import listed
 from chunkwise.pipeline.data.rows.settings import DataSettings
+from chunkwise.pipeline.data.rows.split import TEST
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.vectors import NO_VECTORS
 from chunkwise.pipeline.kinds.table import joined_names
@@ -15,7 +16,7 @@ from chunkwise.pipeline.models.averaging.settings import TrainingSettings
 from chunkwise.pipeline.models.base import SearchSpace, Variant, choose_model
 from chunkwise.pipeline.models.held_out import HeldOut
 from chunkwise.pipeline.models.settings import BALANCED, FAST, ModelSettings
-from chunkwise.pipeline.models.weighing import on_shared_rows, weighed
+from chunkwise.pipeline.models.weighing import weighed
 from chunkwise.pipeline.search.fitting import Fitted, Fitter, Recipe
 from chunkwise.pipeline.search.members import members_for
 from chunkwise.pipeline.search.trials import Search, is_small, recipe_of
@@ -52,8 +53,7 @@ def advice_on(others: Rows, rows: Rows, text: Fitted, fitter: Fitter) -> list[st
     loss = rows.target.loss
     if others.labels[: others.learned_labels] != rows.labels_as_read[: rows.learned_labels]:
         return []
-    members = [_by_text(each, others) for each in _out_of_fold(others, fitter)]
-    alone, *members = on_shared_rows([_enough_held_out(text, rows, fitter), *members])
+    alone, *members = _row_by_row(_enough_held_out(text, rows, fitter), _out_of_fold(others, fitter), others)
     if len(alone.keys) < 2:
         return []
     before = _losses(HeldOut.of(alone, loss), loss)
@@ -93,11 +93,17 @@ def _out_of_fold(rows: Rows, fitter: Fitter) -> list[HeldOutLogits]:
     return found
 
 
-def _by_text(held: HeldOutLogits, rows: Rows) -> HeldOutLogits:
-    """Return an entry for each held-out row, under the key of its text."""
+def _row_by_row(text: HeldOutLogits, members: list[HeldOutLogits], rows: Rows) -> list[HeldOutLogits]:
+    """Give each row that all have held out the logits of its text, and those of its other cells."""
     index = rows.index()
-    numbers = np.flatnonzero(is_among(index["keys"], held.keys))
-    return held._replace(logits=held.logits_for(index["keys"][numbers]), keys=index["groups"][numbers])
+    is_shared = is_among(index["groups"], text.keys) & (index["sides"] < TEST)
+    numbers = np.flatnonzero(
+        np.all([is_shared, *(is_among(index["keys"], each.keys) for each in members)], axis=0)
+    )
+    keys, labels = index["keys"][numbers], rows.target.learned(index["labels"][numbers])
+    weights = index["weights"][numbers] if "weights" in index else np.ones(len(numbers), np.float32)
+    first = HeldOutLogits(text.logits_for(index["groups"][numbers]), labels, weights, keys, text.priors)
+    return [first, *(first._replace(logits=each.logits_for(keys)) for each in members)]
 
 
 def _losses(held_out: HeldOut, loss: Loss) -> Array:

@@ -73,7 +73,10 @@ def test_a_new_leak_holds_the_run_until_it_is_accepted(champion, name):
     assert "label_leak" not in night(rows)["checks"]
 
 
-def test_a_leak_on_the_first_night_heads_the_warnings_and_the_report(registry):
-    result = night(ROWS.assign(State=np.where(ROWS["Churn"] == "yes", "closed", "open")))
+def test_a_leak_on_the_first_night_is_named_first_and_can_be_left_out(registry):
+    rows = ROWS.assign(State=np.where(ROWS["Churn"] == "yes", "closed", "open"))
+    result = night(rows)
     assert "'State' alone gives the label away" in result["warnings"][0]
     assert "alone gives the label away" in Path(result["report"]).read_text().split("<h2>")[0]
+    assert night(rows, exclude_columns="State")["outcome"] == "promoted"
+    assert night(rows, exclude_columns="State,Plan")["outcome"] == "kept"

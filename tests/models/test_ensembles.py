@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from support.data import tickets
 from support.faults import Killing
 from support.runs import DEFAULTS, candidate_of, new_run, score, train, weights_of
 from support.tables import customers, saved
@@ -218,3 +219,11 @@ def test_data_that_is_too_large_gets_the_linear_model_and_a_line(monkeypatch, lo
 @pytest.mark.parametrize("settings", [{"effort": "fast"}, {"l1": 0.1}])
 def test_a_fast_run_or_a_setting_of_the_linear_model_trains_that_alone(settings):
     assert [each.model for each in trained(ROWS, **settings)[1].candidates] == ["linear"]
+
+
+def test_the_worth_of_the_other_columns_is_measured_row_by_row_where_texts_repeat():
+    texts = [text for text, _ in tickets(100)]
+    _, lineage = trained(ROWS.assign(text=texts * 10))
+    assert int(re.search(r"by about (\d+)%", lineage.warnings[-1])[1]) > 40
+    _, lineage = trained(ROWS[:300].assign(text=texts * 3, Churn=[label for _, label in tickets(100)] * 3))
+    assert not any("--all-columns" in each for each in lineage.warnings)

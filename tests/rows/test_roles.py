@@ -49,6 +49,20 @@ def test_check_shows_each_role_and_why_a_column_is_left_out(run):
         ("children", lambda n: ("0", "1", "2", "3+")[n % 4], "categories"),
         ("flag", lambda n: "x" * (n % 3 == 0), "categories"),
         ("answer", lambda n: f"I would recommend it to {n % 5} of my friends and colleagues", "categories"),
+        ("ZIP4", lambda n: f"{10001 + n % 90}{'-1234' * (n % 70 == 0)}", "categories"),
+        ("version", lambda n: f"1.{1 + n % 5}.{10 + n % 9}", "categories"),
+        ("message", lambda n: f"E{1000 + n * 2 // 3}", "categories"),
+        (
+            "agent",
+            lambda n: f"Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 Chrome/{n}.0 Safari/537",
+            "id",
+        ),
+        ("street", lambda n: f"{n} Oak Street, Apt 3, Springfield", "id"),
+        ("customerid", lambda n: 100_000 + 997 * n, "id"),
+        ("mobile", lambda n: f"+49170{1_000_000 + 997 * n}", "id"),
+        ("revenue", lambda n: 100_000_000 + 999_331 * n, "numbers"),
+        ("age", lambda n: ("-", "unknown", "refused", "missing")[n % 4] if n < 20 else n % 60, "numbers"),
+        ("last_login", lambda n: 1_700_000_000 + 7919 * n, "dates"),
         ("number of calls", lambda n: n % 25, "numbers"),
         ("body mass index", lambda n: 18 + n % 25, "numbers"),
         ("income", lambda n: 20_000 + 331 * n, "numbers"),
@@ -71,6 +85,19 @@ def test_check_shows_each_role_and_why_a_column_is_left_out(run):
 )
 def test_a_column_finds_its_role(name, cell, role):
     assert role in role_of(name, cell)
+
+
+def test_names_whose_words_go_with_the_label_are_a_text_among_the_columns():
+    shops = np.where(ROWS["Churn"] == "yes", "CORNER CAFE", "CITY FUEL")
+    rows = ROWS.assign(Payee=[f"{shop} #{n} LEEDS" for n, shop in enumerate(shops)])
+    assert checked(rows)["columns"] == ROLES | {"text": "Payee"}
+    assert checked(rows.assign(Payee=rows["Payee"].to_numpy()[::-1]))["columns"] == ROLES
+
+
+def test_a_text_that_many_rows_lack_is_one_of_the_columns():
+    assert checked(ROWS.assign(Notes=np.where(ROWS.index % 3, TEXTS, "")))["columns"] == ROLES | {
+        "text": "Notes"
+    }
 
 
 def test_a_mistyped_number_is_named():
@@ -118,6 +145,7 @@ def test_the_flags_correct_single_columns():
     found = checked(ROWS, categorical_columns="calls", numeric_columns="Post*", exclude_columns="joined")
     assert found["columns"] == {"numbers": "Fee,Postcode", "categories": "Calls,Plan", "label": "Churn"}
     assert found["left_out"]["Joined"] == "--exclude-columns names it"
+    assert "no such column" in checked(ROWS, exclude_columns="Region")["left_out"]["Region"]
     with pytest.raises(InputError, match="has no column 'Plam'"):
         checked(ROWS, exclude_columns="Plam")
     with pytest.raises(InputError, match="no column to learn from"):
@@ -144,6 +172,7 @@ def test_a_real_text_is_read_alone_until_a_flag_adds_columns(name):
     [
         lambda left: np.where(left, "closed", "open"),
         lambda left: np.where(left, ROWS["Joined"], ""),
+        lambda left: np.where(left, ROWS["Joined"], "9999-12-31"),
         lambda left: np.where(left, 5 + ROWS["Fee"], 0),
         lambda left: np.where(left, 100, 0) + ROWS["Fee"],
         lambda left: np.where(left ^ (ROWS.index % 60 == 0), "closed", "open"),

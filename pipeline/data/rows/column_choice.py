@@ -1,5 +1,6 @@
 """Which kind of input a source holds, and in which columns. The first file decides for the whole run."""
 
+import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -19,6 +20,7 @@ from chunkwise.pipeline.data.rows.table_roles import (
     matched_roles,
     named_roles,
 )
+from chunkwise.pipeline.data.rows.tally import MOST_SKIPPED
 from chunkwise.pipeline.kinds.batches import IMAGE, TABLE, TEXT, Batch, all_matches, first_match
 from chunkwise.pipeline.kinds.column_contents import (
     LETTER,
@@ -42,6 +44,8 @@ from chunkwise.pipeline.kinds.image import ImageInput
 from chunkwise.pipeline.kinds.kind import ColumnHint, Columns, InputKind
 from chunkwise.pipeline.kinds.table import CRITEO, FEATURES, TableInput, holds_clicks
 from chunkwise.pipeline.kinds.text import TextInput
+
+_CODE = re.compile(r"[\w.-]{0,40}[0-9][\w.-]{0,40}", re.ASCII)
 
 
 class Choice(NamedTuple):
@@ -99,19 +103,28 @@ def _roles_in(batch: Batch, names: Sequence[str]) -> dict[str, str | None]:
 
 
 def _real_texts(batch: Batch, names: Sequence[str], takes_phrases: bool = False) -> list[str]:
-    """Return the columns in which most rows have sentences. With `takes_phrases`, two words will do."""
+    """Return the columns in which nearly all rows have sentences. With `takes_phrases`, two words will do."""
+    rows = max(len(batch) - batch.strings(name).count("") for name in batch.names)
 
     def is_real(name: str) -> bool:
         cells = filled_strings(batch, name)
         if first_match([name], [TEXT]):
             return True
-        if 2 * len(cells) <= len(batch):
+        if len(cells) < (1 - MOST_SKIPPED) * rows:
             return False
-        if first_match([name], TEXT_NAMES) and is_varied(cells) and any(map(LETTER.search, cells)):
+        if (
+            first_match([name], TEXT_NAMES)
+            and is_varied(cells)
+            and 2 * sum(map(_is_code, cells)) < len(cells)
+        ):
             return True
         return are_phrases(name, cells, Counter(cells)) and (takes_phrases or not are_names(batch, name))
 
     return list(filter(is_real, names))
+
+
+def _is_code(cell: str) -> bool:
+    return not LETTER.search(cell) or bool(_CODE.fullmatch(cell))
 
 
 def _text(first: FirstRows, besides: Sequence[str], reading: Reading) -> Choice:

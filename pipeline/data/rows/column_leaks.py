@@ -51,10 +51,16 @@ def leak_warning(name: str) -> str:
 
 
 def _values(column: SampledColumn, role: str) -> Array:
-    """Number each row's value, and numbers in their order. Of a date or a text, only its presence counts."""
+    """Number each row's value, and numbers in their order. Of a date or a text, only its presence counts.
+    Its commonest value, such as 9999-12-31, may stand for none."""
+    commonest = max(column.values, key=column.counts.__getitem__, default="")
+
+    def presence(cell: str) -> str:
+        return "none" if is_blank(cell) else "commonest" if cell == commonest else "other"
+
     forms: dict[str, Callable[[str], Any]] = {NUMBERS: _rough_number, CATEGORIES: canonical}
     distinct = list(set(column.cells))
-    numbers = np.unique(list(map(forms.get(role, is_blank), distinct)), return_inverse=True)[1]
+    numbers = np.unique(list(map(forms.get(role, presence), distinct)), return_inverse=True)[1]
     return np.array(list(map(dict(zip(distinct, numbers.tolist(), strict=True)).__getitem__, column.cells)))
 
 

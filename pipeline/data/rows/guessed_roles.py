@@ -1,7 +1,10 @@
 """What one column of a table is, judged by its name and its cells."""
 
+import math
 import re
-from collections.abc import Callable, Collection
+import statistics
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from chunkwise.pipeline.data.rows.column_sample import SampledColumn
@@ -12,19 +15,26 @@ from chunkwise.pipeline.kinds.dates import date_orders
 from chunkwise.pipeline.kinds.numbers import is_number
 from chunkwise.pipeline.kinds.table import CATEGORIES, DATES, NUMBERS, is_blank
 
-MOST_BLANKS = 3  # words that stand for no value, in one column
+AN_ID = "it is an id or a name, as few rows share a value"
+MOST_BLANKS = 8  # words that stand for no value, in one column
 _SPREAD = 200
 _FITTING_SHARE = 0.9  # of the different values
 _FEW_VALUES = 10  # With no more numbers than this, a word among them makes a column of categories.
 _UNIQUE_SHARE = 0.9  # of the rows
 _FEWEST_ROWS_OF_AN_ID = 10
-_LONG_DIGITS = 9
+_LONG_DIGITS = 8
 # A name that ends in one of these words is that of a code. `number of calls` is not.
 _CODE_WORDS = {"id", "idx", "uuid", "key", "code", "no", "nr", "number", "#", "sku", "phone"}
-_POSTCODE_WORDS = {"zip", "zipcode", "postcode", "postal", "postalcode", "plz", "pincode"}
+_POSTCODE = re.compile(r"zip(?:code)?\d*|postal(?:code)?|postcode|plz|pincode")
 _TIME_WORDS = {"date", "time", "timestamp", "datetime", "ts", "at", "created", "updated"}
+_TIME_WORDS |= {"first", "last", "start", "end", "since", "until", "login", "seen"}
+_AMOUNT_WORDS = {"amount", "balance", "budget", "bytes", "cost", "income", "price", "revenue", "salary"}
+_AMOUNT_WORDS |= {"sales", "size", "sum", "total", "turnover", "value", "volume"}
+_PERSON_WORDS = {"name", "surname", "address", "email", "mail"}
+_TELLING_ROWS, _DOUBT_ROWS, _LEAST_LIFT, _STANDARD_ERRORS = 5000, 5, 0.1, 6
+_WORD = re.compile(r"[^\W\d_]{2,}")
 _BETWEEN_WORDS = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=I[Dd]$)|[.:]")
-_WHOLE = re.compile(r"([0-9]+)(?:\.0)?")
+_WHOLE = re.compile(r"\+?([0-9]+)(?:\.0)?")
 _FLOAT = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _TIMESTAMP = re.compile(r"[12]?[0-9]{9}(?:[0-9]{3}|\.[0-9]+)?")
 _LETTERED_CODE = re.compile(r"[A-Za-z]+[- ]?[0-9]+")
@@ -53,8 +63,30 @@ def guessed_role(column: SampledColumn, is_whole: bool) -> Guess:
     if are_phrases(column.name, column.spread(_SPREAD), column.counts):
         return Guess(TEXT)
     if _is_id(column):
-        return Guess(None, "it is an id or a name, as few rows share a value")
+        return Guess(None, AN_ID)
     return Guess(CATEGORIES)
+
+
+def has_telling_words(column: SampledColumn, labels: Sequence[str]) -> bool:
+    """Tell whether cells that seem to be names share words which go with the label, as a bank's payees do.
+    The names of people stay out of a model."""
+    if _is_named_as_code(column.name) or not _PERSON_WORDS.isdisjoint(_words(column.name)):
+        return False
+    bags = [set(_WORD.findall(cell.lower())) for cell in column.cells[:_TELLING_ROWS]]
+    labels = labels[: len(bags)]
+    if sum(map(len, bags)) < 2 * len(bags):
+        return False
+    everywhere, totals = Counter(word for bag in bags for word in bag), Counter(labels)
+    together = Counter((word, label) for bag, label in zip(bags, labels, strict=True) for word in bag)
+
+    def lift(word: str, label: str) -> float:
+        """Return how much likelier the other rows with this word make the label, from 0 to 1."""
+        others, share = everywhere[word] - 1, totals[label] / len(labels)
+        return (together[word, label] - 1 - others * share) / ((others + _DOUBT_ROWS) * max(1 - share, 0.01))
+
+    lifts = [sum(lift(word, label) for word in sorted(bag)) for bag, label in zip(bags, labels, strict=True)]
+    mean, error = statistics.fmean(lifts), statistics.pstdev(lifts) / math.sqrt(len(lifts))
+    return mean > max(_LEAST_LIFT, _STANDARD_ERRORS * error)
 
 
 def strays(column: SampledColumn, role: str, blanks: Collection[str] = ()) -> list[str]:
@@ -86,7 +118,7 @@ def _mostly_fits(column: SampledColumn, role: str) -> bool:
     fitting = len(column.values) - len(found)
     if not found or fitting <= _FEW_VALUES:
         return not found
-    if any(map(_LETTERED_CODE.fullmatch, found)):
+    if any(map(_LETTERED_CODE.fullmatch, found)) or (role == NUMBERS and _is_named_as_code(column.name)):
         return False
     return are_blanks(found) or fitting >= _FITTING_SHARE * len(column.values)
 
@@ -107,12 +139,15 @@ def _are_codes(column: SampledColumn) -> bool:
         return False
     if _is_named_as_code(column.name) or any(len(each) > 1 and each.startswith("0") for each in digits):
         return True
+    if not _AMOUNT_WORDS.isdisjoint(_words(column.name)):
+        return False
     lengths = set(map(len, digits))
     if len(lengths) == 1 and min(lengths) >= _LONG_DIGITS:
         return True
     # Amounts that lie this close together would repeat.
     is_dense = int(max(digits, key=int)) - int(min(digits, key=int)) < 2 * len(digits)
-    return min(lengths) > 15 or (is_dense and _is_id(column))
+    ends_in_id = column.name.lower().endswith("id") and len(lengths) == 1  # as customerid does
+    return min(lengths) > 15 or ((is_dense or ends_in_id) and _is_id(column))
 
 
 def _is_id(column: SampledColumn) -> bool:
@@ -127,7 +162,7 @@ def _is_id(column: SampledColumn) -> bool:
 
 def _is_named_as_code(name: str) -> bool:
     words = _words(name) or ["index"]  # pandas gives its index no name.
-    if words == ["index"] or words[0] in ("unnamed", "id") or not _POSTCODE_WORDS.isdisjoint(words):
+    if words == ["index"] or words[0] in ("unnamed", "id") or any(map(_POSTCODE.fullmatch, words)):
         return True
     return words[-1] in _CODE_WORDS
 

@@ -1,5 +1,6 @@
 """The roles of a table's columns. The flags decide first, then the champion, and then the cells."""
 
+import difflib
 import fnmatch
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,9 +11,16 @@ from msgspec import Struct
 from chunkwise.pipeline.core.errors import InputError, listed
 from chunkwise.pipeline.data.rows.column_leaks import LEAKS_BELOW, leak_warning, mistakes_left
 from chunkwise.pipeline.data.rows.column_sample import ColumnSample, SampledColumn
-from chunkwise.pipeline.data.rows.guessed_roles import MOST_BLANKS, are_blanks, guessed_role, strays
+from chunkwise.pipeline.data.rows.guessed_roles import (
+    AN_ID,
+    MOST_BLANKS,
+    are_blanks,
+    guessed_role,
+    has_telling_words,
+    strays,
+)
 from chunkwise.pipeline.data.rows.settings import DataSettings
-from chunkwise.pipeline.kinds.batches import TEXT, Batch, all_matches, first_match
+from chunkwise.pipeline.kinds.batches import TEXT, Batch, all_matches, first_match, plain_name
 from chunkwise.pipeline.kinds.column_roles import LOG_NAMES, has_guesses, named_column, text_columns
 from chunkwise.pipeline.kinds.dates import date_orders, packed_dates
 from chunkwise.pipeline.kinds.kind import ColumnHint, Columns
@@ -28,6 +36,7 @@ from chunkwise.pipeline.kinds.table import (
 BESIDE_A_TEXT = "the model reads the text without it, unless you pass --all-columns"
 _NEW = "the champion does not read it, and its callers may not send it; --all-columns adds it"
 _EXCLUDED = "--exclude-columns names it"
+_ALIKE = 0.75  # Swapping two letters of four gives this.
 _SPREAD = 1000
 _MANY_YEARS = np.timedelta64(5 * 365, "D")  # Dates that span more are mostly in range next year too.
 
@@ -52,14 +61,17 @@ class ColumnNotes(Struct, frozen=True, omit_defaults=True):
 
 
 def excluded_columns(batch: Batch, settings: DataSettings) -> dict[str, str]:
-    """Return them with the reason. A name that the file lacks is refused, as it may be a misspelled leak."""
-    names = []
+    """Return them with the reason. The source may have dropped one since, but a misspelling is refused."""
+    excluded: dict[str, str] = {}
+    plain_names = list(map(plain_name, batch.names))
     for name in split_names(settings.exclude_columns):
-        is_pattern = _is_pattern(name, batch)
-        names += (
-            _matches(name, batch.names) if is_pattern else [named_column(batch, name, "--exclude-columns")]
-        )
-    return dict.fromkeys(names, _EXCLUDED)
+        if _is_pattern(name, batch):
+            excluded |= dict.fromkeys(_matches(name, batch.names), _EXCLUDED)
+        elif name.isdecimal() or difflib.get_close_matches(plain_name(name), plain_names, cutoff=_ALIKE):
+            excluded[named_column(batch, name, "--exclude-columns")] = _EXCLUDED
+        else:
+            excluded[name] = f"{_EXCLUDED}, but the source has no such column"
+    return excluded
 
 
 def named_roles(batch: Batch, settings: DataSettings, label: str | None) -> dict[str, str]:
@@ -124,6 +136,8 @@ class TableRoles:
             held = {name: role for name, role in held.items() if role != TEXT}
         self._blanks.update(self.champion.blanks if self.champion and held else ())
         for name in held.keys() - set(self.batch.names):
+            if first_match(excluded, [name]):
+                continue
             self._misfits[name] = f"{self.batch.file} lacks the column {name!r}, which the champion reads."
         for name, column in self.sample.columns.items():
             if name in held and name not in self.chosen:
@@ -143,7 +157,7 @@ class TableRoles:
     def _hold(self, column: SampledColumn, role: str) -> None:
         """A misfit is read as well as it can be, so that the gate can hold a whole run and show it."""
         found = strays(column, role, self._blanks)
-        if len(found) <= MOST_BLANKS:
+        if len(found) <= MOST_BLANKS and (not found or len(found) < len(column.values)):
             self.chosen[column.name] = role
             self._blanks.update(cell.lower() for cell in found)
         else:
@@ -158,6 +172,8 @@ class TableRoles:
     def _guess(self, column: SampledColumn, is_new: bool) -> None:
         name, settings = column.name, self.settings
         role, reason = guessed_role(column, self.sample.is_whole)
+        if reason == AN_ID and has_telling_words(column, self.sample.labels):
+            role = TEXT
         if name in LOG_NAMES and has_guesses(self.batch):
             role, reason = None, "a model wrote it"
         elif role == TEXT and settings.text_column:
@@ -202,6 +218,9 @@ class TableRoles:
 
     def _day_first(self, dates: Sequence[str]) -> bool | None:
         cells = (cell for name in dates for cell in self.sample.columns[name].values)
+        cells = (
+            cell for cell in cells if "." not in cell[:6]
+        )  # With full stops, the day always comes first.
         shown = {min(orders) for orders in map(date_orders, cells) if len(orders) == 1}
         if not shown and self.champion:
             return self.champion.day_first
