@@ -99,7 +99,7 @@ def strays(column: SampledColumn, role: str, blanks: Collection[str] = ()) -> li
 def are_blanks(cells: Collection[str]) -> bool:
     """Tell whether these strays only say that there is no value, as `unknown` and `-` do. `<5` says more."""
     words = {cell.lower() for cell in cells}
-    return len(words) <= MOST_BLANKS and not any(re.search(r"[1-9]", word) for word in words)
+    return len(words) <= MOST_BLANKS and not any(re.search(r"[^\D0]", word) for word in words)
 
 
 def _fits_a_number(cell: str) -> bool:

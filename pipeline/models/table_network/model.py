@@ -36,6 +36,7 @@ _SCALES = "scales.safetensors"
 _ROWS_TO_SEE, _FEWEST_EPOCHS, _MOST_EPOCHS = 1_200_000, 3, 50
 _MOST_ROWS_FOR_TWO = 100_000
 _ROWS_A_STEP = 4096
+_BY_CHUNKS, _BATCH_ROWS, _SMALL_BATCH_ROWS, _SMALL_CHUNK_ROWS = "auto", 128, 32, 5000
 _LEVELS, _SAMPLE_ROWS = 64, 100_000
 _FEWEST_CATEGORY_ROWS, _MOST_CATEGORIES = 5, 4000
 
@@ -43,7 +44,7 @@ _FEWEST_CATEGORY_ROWS, _MOST_CATEGORIES = 5, 4000
 @dataclass(frozen=True, kw_only=True)
 class TableNetwork(AveragedModel[CellFeatures]):
     patience: int = 10  # Until the rate has fallen, the loss is noisy.
-    batch_size: int | str = 128
+    batch_size: int | str = _BY_CHUNKS
     learning_rate: float | None = 0.01
     width: int = 128
     dropout: float = 0.1
@@ -88,10 +89,19 @@ class TableNetwork(AveragedModel[CellFeatures]):
         return Schedule(_ROWS_A_STEP, real_gain=0.002, finishing_epochs=0, falls_to_zero=True)
 
     def job(self, rows: TrainingRows[CellFeatures]) -> Job:
+        if self.batch_size == _BY_CHUNKS:
+            return self._for_chunks(rows).job(rows)
         if not _validates_on_folds(rows):
             return super().job(rows)
         both = [each.train + each.validation for each in rows.chunks]
         return super().job(replace(rows, chunks=[Chunk(each, each) for each in both]))
+
+    def _for_chunks(self, rows: TrainingRows[CellFeatures]) -> Self:
+        """Many small chunks would take too few steps to keep up with one."""
+        chunks = len(rows.chunks)
+        if chunks > 2 and rows.features.training_rows < chunks * _SMALL_CHUNK_ROWS:
+            return replace(self, batch_size=_SMALL_BATCH_ROWS, outer_momentum=self.outer_momentum or 0.5)
+        return replace(self, batch_size=_BATCH_ROWS)
 
     def learner(self, rows: TrainingRows[CellFeatures]) -> "TableLearner":
         from chunkwise.pipeline.models.neural.optimizer import Optimizer
