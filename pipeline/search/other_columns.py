@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array, is_among
-from chunkwise.pipeline.core.errors import listed
+from chunkwise.pipeline.core.errors import InputError, listed
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.data.rows.split import TEST
 from chunkwise.pipeline.data.rows.stored import Rows
@@ -53,7 +53,12 @@ def advice_on(others: Rows, rows: Rows, text: Fitted, fitter: Fitter) -> list[st
     loss = rows.target.loss
     if others.labels[: others.learned_labels] != rows.labels_as_read[: rows.learned_labels]:
         return []
-    alone, *members = _row_by_row(_enough_held_out(text, rows, fitter), _out_of_fold(others, fitter), others)
+    try:
+        of_others = _out_of_fold(others, fitter)
+    except InputError as error:  # The run does not need them, so it must not fail for their sake.
+        log.info("The worth of the other columns is not known. %s", error)
+        return []
+    alone, *members = _row_by_row(_enough_held_out(text, rows, fitter), of_others, others)
     if len(alone.keys) < 2:
         return []
     before = _losses(HeldOut.of(alone, loss), loss)

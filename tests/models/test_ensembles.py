@@ -1,5 +1,6 @@
 """A table's default model: trees and a network, weighed beside the linear model."""
 
+import builtins
 import csv
 import json
 import re
@@ -227,3 +228,15 @@ def test_the_worth_of_the_other_columns_is_measured_row_by_row_where_texts_repea
     assert int(re.search(r"by about (\d+)%", lineage.warnings[-1])[1]) > 40
     _, lineage = trained(ROWS[:300].assign(text=texts * 3, Churn=[label for _, label in tickets(100)] * 3))
     assert not any("--all-columns" in each for each in lineage.warnings)
+
+
+def test_without_openmp_a_table_gets_a_remedy_and_a_text_trains_as_before(monkeypatch):
+    def without_openmp(name, *arguments, real=builtins.__import__, **options):
+        if name == "lightgbm":
+            raise OSError("libomp.dylib not found")
+        return real(name, *arguments, **options)
+
+    monkeypatch.setattr(builtins, "__import__", without_openmp)
+    with pytest.raises(InputError, match="brew install libomp"):
+        trained(ROWS[:200])
+    assert trained(ROWS[:200].assign(text=[text for text, _ in tickets(200)]))[0].kind.is_plain_text

@@ -100,6 +100,10 @@ def test_a_text_that_many_rows_lack_is_one_of_the_columns():
     }
 
 
+def test_a_time_column_that_only_counts_is_no_input():
+    assert "in order" in role_of("step", lambda n: n // 7, time_column="step")
+
+
 def test_a_mistyped_number_is_named():
     with pytest.raises(InputError, match=r"line 9, column 'size': '1O.5' is not a finite number"):
         role_of("size", lambda n: "1O.5" if n == 7 else n / 4)

@@ -167,7 +167,8 @@ def _table(first: FirstRows, besides: Sequence[str]) -> Choice:
     sample = ColumnSample.of(first.ahead() if first.ahead else [batch], names, label)
     sample.is_whole &= first.ahead is not None
     is_text_first = TEXT in chosen.values()
-    fields, notes = TableRoles(batch, sample, settings, first.champion, chosen, is_text_first).settled()
+    roles = TableRoles(batch, sample, settings, first.champion, chosen, is_text_first, first.time)
+    fields, notes = roles.settled()
     if len(fields.slots) == 1 and fields.text:
         return Choice(TextInput(tuple(all_matches(batch.names, fields.text))), label, notes)
     return Choice(fields, label, notes)

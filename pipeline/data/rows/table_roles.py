@@ -122,6 +122,7 @@ class TableRoles:
     champion: Columns | None
     chosen: dict[str, str]
     is_text_first: bool  # If so, the file has a real text, and a column joins it only on request.
+    time: str | None  # the column of --time-column
     _left_out: dict[str, str] = field(default_factory=dict)
     _unread: dict[str, str] = field(default_factory=dict)  # the roles that left-out columns would have
     _misfits: dict[str, str] = field(default_factory=dict)
@@ -176,6 +177,8 @@ class TableRoles:
             role = TEXT
         if name in LOG_NAMES and has_guesses(self.batch):
             role, reason = None, "a model wrote it"
+        elif name == self.time and role != DATES:
+            role, reason = None, "it only puts the rows in order"
         elif role == TEXT and settings.text_column:
             role, reason = None, "it is a text, and --text-column does not name it"
         if not role:

@@ -130,7 +130,7 @@ def parts_of(rows: Rows, index: Arrays, used: Array) -> Array:
     turns = np.argsort(np.lexsort((mix(units, 0), oldest, labels)))
     firsts, ends = (np.searchsorted(np.sort(labels), labels, side) for side in ("left", "right"))
     periods, within = np.divmod(PARTS * (turns - firsts) // (ends - firsts), PARTS // FOLDS)
-    return np.asarray(periods + FOLDS * within)[unit_of_row]
+    return np.where(ends - firsts < FOLDS, turns % PARTS, periods + FOLDS * within)[unit_of_row]
 
 
 def _dealt_parts(index: Arrays, used: Array) -> Array:
