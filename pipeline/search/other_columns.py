@@ -55,8 +55,8 @@ def advice_on(others: Rows, rows: Rows, text: Fitted, fitter: Fitter) -> list[st
         return []
     try:
         of_others = _out_of_fold(others, fitter)
-    except InputError as error:  # The run does not need them, so it must not fail for their sake.
-        log.info("The worth of the other columns is not known. %s", error)
+    except InputError as refusal:  # The run does not need them, so it must not fail for their sake.
+        log.info("The worth of the other columns is not known. %s", refusal)
         return []
     alone, *members = _row_by_row(_enough_held_out(text, rows, fitter), of_others, others)
     if len(alone.keys) < 2:
