@@ -121,8 +121,9 @@ def test_dates_that_leave_the_order_in_doubt_are_named():
         checked(ROWS.assign(Joined=DAYS.dt.strftime("01/%m/%Y")))
 
 
-def test_only_dates_that_span_many_years_give_their_year():
-    born = (DAYS - pd.to_timedelta(61 * ROWS.index, "D")).dt.date
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y"])
+def test_only_dates_that_span_many_years_give_their_year(form):
+    born = (DAYS - pd.to_timedelta(61 * ROWS.index, "D")).dt.strftime(form)
     assert list(checked(ROWS.assign(Born=born))["columns"]["with_years"]) == ["Born"]
 
 

@@ -203,11 +203,7 @@ class TableRoles:
         with_years = [
             name
             for name in dates
-            if (
-                first_match(earlier, [name])
-                if held.get(name) == DATES
-                else self._spans_years(name, day_first)
-            )
+            if (first_match(earlier, [name]) if held.get(name) == DATES else self._spans_years(name))
         ]
         return TableInput(
             numbers,
@@ -229,10 +225,11 @@ class TableRoles:
             return self.champion.day_first
         return shown.pop() if len(shown) == 1 else None
 
-    def _spans_years(self, name: str, day_first: bool | None) -> bool:
+    def _spans_years(self, name: str) -> bool:
         """The ends do not count, because 1900 and 9999 often stand for no date."""
-        order = bool(day_first)  # The year is the same in either.
-        cells = [cell for cell in self.sample.columns[name].spread(_SPREAD) if order in date_orders(cell)]
+        orders = {cell: date_orders(cell) for cell in self.sample.columns[name].spread(_SPREAD)}
+        order = {True} in orders.values()  # Where either order fits, the year is the same.
+        cells = [cell for cell in orders if order in orders[cell]]
         packed = packed_dates(Batch(self.batch.file, {}, range(len(cells))), name, cells, order)
         moments, ends = np.sort(np.array(packed, "datetime64[s]")), len(cells) // 20
         return len(cells) > 1 and bool(moments[-1 - ends] - moments[ends] > _MANY_YEARS)
