@@ -1,6 +1,7 @@
 """What every reader gives: rows as named columns, with the place that each came from."""
 
 import difflib
+import fnmatch
 import itertools
 import json
 import re
@@ -24,7 +25,7 @@ BATCH_CHARACTERS = 1 << 22
 MOST_ROW_CHARACTERS = 1 << 24
 MOST_COLUMNS = 10_000
 
-_LEAST_LIKENESS = 0.75  # of a name to its misspelling. Swapping two letters of four gives this.
+LEAST_LIKENESS = 0.75  # of a name to its misspelling. Swapping two letters of four gives this.
 _DIGITS = re.compile(r"\d+")
 _BETWEEN_WORDS = re.compile(r"[\s_\-\ufeff\u200b]+")
 
@@ -149,7 +150,7 @@ class Batch:
         names = dict.fromkeys(name for each in wanted if (name := first_match(self.columns, [each])))
         others = {plain_name(name): name for name in self.names if name not in names and not self.types}
         for name in (name for name in names if others and None in self.columns[name]):
-            for alike in difflib.get_close_matches(plain_name(name), others, cutoff=_LEAST_LIKENESS):
+            for alike in difflib.get_close_matches(plain_name(name), others, cutoff=LEAST_LIKENESS):
                 rows = [row for row, cell in enumerate(self.columns[others[alike]]) if cell is not None]
                 are_exclusive = rows and all(self.columns[name][row] is None for row in rows)
                 if are_exclusive and _is_one_slip_apart(alike, plain_name(name)):
@@ -317,3 +318,9 @@ def all_matches(names: Sequence[str], wanted: str | None) -> list[str]:
         return [found]
     parts = [first_match(names, [part]) for part in (wanted or "").split(",")]
     return [part for part in parts if part] if all(parts) else []
+
+
+def pattern_matches(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    """Return the columns that fit any of these patterns, such as `tag_*`, in any case."""
+    folded = [pattern.casefold() for pattern in patterns]
+    return [name for name in names if any(fnmatch.fnmatch(name.casefold(), each) for each in folded)]

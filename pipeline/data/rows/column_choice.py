@@ -166,8 +166,7 @@ def _table(first: FirstRows, besides: Sequence[str]) -> Choice:
     names = [name for name in batch.names if name != label and (name in inputs or name not in besides)]
     sample = ColumnSample.of(first.ahead() if first.ahead else [batch], names, label)
     sample.is_whole &= first.ahead is not None
-    is_text_first = TEXT in chosen.values()
-    roles = TableRoles(batch, sample, settings, first.champion, chosen, is_text_first, first.time)
+    roles = TableRoles(batch, sample, settings, first.champion, chosen, first.time)
     fields, notes = roles.settled()
     if len(fields.slots) == 1 and fields.text:
         return Choice(TextInput(tuple(all_matches(batch.names, fields.text))), label, notes)

@@ -1,6 +1,5 @@
 """Labels that lie in several columns: columns of names, or one column of 0 and 1 for each label."""
 
-import fnmatch
 import itertools
 import re
 from collections import Counter
@@ -10,7 +9,15 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from chunkwise.pipeline.core.errors import InputError, listed
-from chunkwise.pipeline.kinds.batches import IMAGE, Batch, LabelSet, all_matches, first_match, plain_name
+from chunkwise.pipeline.kinds.batches import (
+    IMAGE,
+    Batch,
+    LabelSet,
+    all_matches,
+    first_match,
+    pattern_matches,
+    plain_name,
+)
 from chunkwise.pipeline.kinds.column_roles import LABEL_NAMES
 from chunkwise.pipeline.kinds.kind import ColumnHint
 from chunkwise.pipeline.targets.several_labels import LabelLists
@@ -135,8 +142,7 @@ def _stem(name: str) -> str | None:
 
 def _matches(names: list[str], wanted: str) -> list[str]:
     if "*" in wanted and not first_match(names, [wanted]):
-        patterns = wanted.casefold().split(",")
-        return [name for name in names if any(fnmatch.fnmatch(name.casefold(), each) for each in patterns)]
+        return pattern_matches(names, wanted.split(","))
     return all_matches(names, wanted)
 
 

@@ -1,7 +1,6 @@
 """The roles of a table's columns. The flags decide first, then the champion, and then the cells."""
 
 import difflib
-import fnmatch
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -20,7 +19,15 @@ from chunkwise.pipeline.data.rows.guessed_roles import (
     strays,
 )
 from chunkwise.pipeline.data.rows.settings import DataSettings
-from chunkwise.pipeline.kinds.batches import TEXT, Batch, all_matches, first_match, plain_name
+from chunkwise.pipeline.kinds.batches import (
+    LEAST_LIKENESS,
+    TEXT,
+    Batch,
+    all_matches,
+    first_match,
+    pattern_matches,
+    plain_name,
+)
 from chunkwise.pipeline.kinds.column_roles import LOG_NAMES, has_guesses, named_column, text_columns
 from chunkwise.pipeline.kinds.dates import date_orders, packed_dates
 from chunkwise.pipeline.kinds.kind import ColumnHint, Columns
@@ -36,7 +43,6 @@ from chunkwise.pipeline.kinds.table import (
 BESIDE_A_TEXT = "the model reads the text without it, unless you pass --all-columns"
 _NEW = "the champion does not read it, and its callers may not send it; --all-columns adds it"
 _EXCLUDED = "--exclude-columns names it"
-_ALIKE = 0.75  # Swapping two letters of four gives this.
 _SPREAD = 1000
 _MANY_YEARS = np.timedelta64(5 * 365, "D")  # Dates that span more are mostly in range next year too.
 
@@ -66,8 +72,10 @@ def excluded_columns(batch: Batch, settings: DataSettings) -> dict[str, str]:
     plain_names = list(map(plain_name, batch.names))
     for name in split_names(settings.exclude_columns):
         if _is_pattern(name, batch):
-            excluded |= dict.fromkeys(_matches(name, batch.names), _EXCLUDED)
-        elif name.isdecimal() or difflib.get_close_matches(plain_name(name), plain_names, cutoff=_ALIKE):
+            excluded |= dict.fromkeys(pattern_matches(batch.names, [name]), _EXCLUDED)
+        elif name.isdecimal() or difflib.get_close_matches(
+            plain_name(name), plain_names, cutoff=LEAST_LIKENESS
+        ):
             excluded[named_column(batch, name, "--exclude-columns")] = _EXCLUDED
         else:
             excluded[name] = f"{_EXCLUDED}, but the source has no such column"
@@ -95,7 +103,7 @@ def matched_roles(batch: Batch, settings: DataSettings, taken: Sequence[str | No
     patterns = [each for each in _flagged(settings) if _is_pattern(each[2], batch)]
     for role, flag, pattern in sorted(patterns, key=lambda each: each[2] == "*"):
         free = [name for name in batch.names if name not in taken and name not in roles]
-        if not (matches := _matches(pattern, free)):
+        if not (matches := pattern_matches(free, [pattern])):
             raise InputError(f"{batch.file}: {flag} {pattern!r} matches no column that is still free.")
         roles |= dict.fromkeys(matches, role)
     return roles
@@ -121,7 +129,6 @@ class TableRoles:
     settings: DataSettings
     champion: Columns | None
     chosen: dict[str, str]
-    is_text_first: bool  # If so, the file has a real text, and a column joins it only on request.
     time: str | None  # the column of --time-column
     _left_out: dict[str, str] = field(default_factory=dict)
     _unread: dict[str, str] = field(default_factory=dict)  # the roles that left-out columns would have
@@ -140,11 +147,12 @@ class TableRoles:
             if first_match(excluded, [name]):
                 continue
             self._misfits[name] = f"{self.batch.file} lacks the column {name!r}, which the champion reads."
+        unasked = _NEW if held else BESIDE_A_TEXT if TEXT in self.chosen.values() else None
         for name, column in self.sample.columns.items():
             if name in held and name not in self.chosen:
                 self._hold(column, held[name])
             elif name not in self.chosen:
-                self._guess(column, is_new=bool(held))
+                self._guess(column, None if self.settings.all_columns else unasked)
         leaks = mistakes_left(self.sample, self.chosen | self._unread)
         notes = ColumnNotes(excluded | self._left_out, dict(sorted(self._misfits.items())), leaks)
         if not self.chosen:
@@ -170,7 +178,8 @@ class TableRoles:
                 f"something else, as in {self.sample.place_of(column.name, found[0])}."
             )
 
-    def _guess(self, column: SampledColumn, is_new: bool) -> None:
+    def _guess(self, column: SampledColumn, unasked: str | None) -> None:
+        """`unasked` is the reason, if a column joins the model only on request."""
         name, settings = column.name, self.settings
         role, reason = guessed_role(column, self.sample.is_whole)
         if reason == AN_ID and has_telling_words(column, self.sample.labels):
@@ -183,8 +192,8 @@ class TableRoles:
             role, reason = None, "it is a text, and --text-column does not name it"
         if not role:
             self._left_out[name] = reason
-        elif (is_new or self.is_text_first) and not settings.all_columns:
-            self._left_out[name], self._unread[name] = _NEW if is_new else BESIDE_A_TEXT, role
+        elif unasked:
+            self._left_out[name], self._unread[name] = unasked, role
         else:
             self.chosen[name] = role
             if are_blanks(found := strays(column, role)):
@@ -217,9 +226,8 @@ class TableRoles:
 
     def _day_first(self, dates: Sequence[str]) -> bool | None:
         cells = (cell for name in dates for cell in self.sample.columns[name].values)
-        cells = (
-            cell for cell in cells if "." not in cell[:6]
-        )  # With full stops, the day always comes first.
+        # With full stops, the day always comes first.
+        cells = (cell for cell in cells if "." not in cell[:6])
         shown = {min(orders) for orders in map(date_orders, cells) if len(orders) == 1}
         if not shown and self.champion:
             return self.champion.day_first
@@ -243,7 +251,3 @@ def _flagged(settings: DataSettings) -> list[tuple[str, str, str]]:
 
 def _is_pattern(name: str, batch: Batch) -> bool:
     return "*" in name and name not in batch.names
-
-
-def _matches(pattern: str, names: Sequence[str]) -> list[str]:
-    return [name for name in names if fnmatch.fnmatch(name.casefold(), pattern.casefold())]
