@@ -23,6 +23,8 @@ _ERASE = """
     CREATE TEMP TABLE their_events AS SELECT event_id FROM event_resources
         WHERE resource_id IN (SELECT 'prefect.flow-run.' || id FROM erased);
     DELETE FROM events WHERE id IN their_events;
+    -- A server that stops while it stores an event may leave it without its resources.
+    DELETE FROM events WHERE resource_id IN (SELECT 'prefect.flow-run.' || id FROM erased);
     DELETE FROM event_resources WHERE event_id IN their_events;
     UPDATE flow_run_state SET message = substr(message, 1, instr(message, ': ')) || ' (erased)'
         WHERE flow_run_id IN erased;

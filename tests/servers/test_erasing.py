@@ -87,5 +87,11 @@ def test_pruning_erases_the_rows_that_an_earlier_release_gave_prefect(
         "VALUES ('s', 'r', 'FAILED', 'Held', ?)",
         message,
     )
+    execute(  # This event has no row in `event_resources`.
+        prefect_database,
+        "INSERT INTO events (occurred, event, resource_id, resource, payload, received, recorded) "
+        "VALUES (0, 'prefect.flow-run.Failed', 'prefect.flow-run.r', '{}', json_quote(?), 0, 0)",
+        message,
+    )
     assert "Removed tickets/2." in run("models", "prune", "--keep", 1)
     assert bool(places_of(PERSON, home)) == stays
