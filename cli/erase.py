@@ -3,7 +3,6 @@
 import argparse
 
 from chunkwise.cli.cache import add_work_folder_flag, work_folder_of
-from chunkwise.cli.models import locked
 from chunkwise.cli.options import Commands, add_command, positive
 from chunkwise.cli.printing import print_json
 
@@ -27,6 +26,7 @@ def add_parser(commands: Commands) -> None:
 
 
 def _erase(options: argparse.Namespace) -> None:
+    from chunkwise.flows.decisions import locked
     from chunkwise.flows.erasing import erase
     from chunkwise.pipeline.registry.versions import Registry
     from chunkwise.pipeline.store.outputs import Store

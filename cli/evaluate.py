@@ -29,13 +29,10 @@ def add_parser(commands: Commands) -> None:
         metavar="OTHER",
         help="Compare with another model, or with a file of another system's predictions.",
     )
-    parser.add_argument(
-        "--slice-column", metavar="COLUMN", help="Also give the scores for each value of this column."
-    )
     parser.add_argument("--suspects", metavar="FILE", help=SUSPECTS_HELP)
     parser.add_argument("--false-alarms", metavar="X", type=float, help=FALSE_ALARMS_HELP)
     parser.add_argument("--trust-code", action="store_true", help=TRUST_HELP)
-    add_flags(parser, DataSettings, common=("text_column", "label_column"), without=_IGNORED)
+    add_flags(parser, DataSettings, common=("text_column", "label_column", "slice_column"), without=_IGNORED)
 
 
 def _evaluate(options: argparse.Namespace) -> None:

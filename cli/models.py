@@ -1,36 +1,48 @@
 """`chunkwise models`."""
 
 import argparse
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from chunkwise.cli.options import Commands, add_command, positive
-from chunkwise.cli.printing import labelled, print_json, print_table
+from chunkwise.cli.printing import labelled, print_findings, print_json, print_table, printable
+from chunkwise.cli.train import HELD_STATUS
 from chunkwise.pipeline.core.records import to_plain
-from chunkwise.pipeline.registry import PROMOTE, ROLLBACK
+
+if TYPE_CHECKING:
+    from chunkwise.flows.decisions import Done
+    from chunkwise.pipeline.registry.versions import Registry
 
 _VERSION_HELP = "Give NAME for its champion, NAME@ALIAS or NAME/VERSION."
 
 
 def add_parser(commands: Commands) -> None:
-    parent = commands.add_parser("models", help="List, show, promote, roll back, export or prune models.")
+    parent = commands.add_parser(
+        "models", help="List and show versions, decide on a hold, change the champion, export or prune."
+    )
     actions = parent.add_subparsers(required=True, metavar="ACTION")
     listing = add_command(actions, "list", _list, "List the registered versions.")
     listing.add_argument("name", metavar="NAME", nargs="?", help="List only the versions of this model.")
     show = add_command(actions, "show", _show, "Show one version, and which version was champion when.")
     show.add_argument("model", metavar="MODEL", help=_VERSION_HELP)
-    promote = add_command(
+    accept = add_command(
         actions,
-        "promote",
-        partial(_change_champion, PROMOTE),
-        "Make a version the champion, whatever the gate said.",
+        "accept",
+        _accept,
+        "Accept the change that held a run, and compare its version with the champion.",
+    )
+    dismiss = add_command(
+        actions, "dismiss", _dismiss, "Say that a held export was bad. The same data raises no alarm again."
+    )
+    for parser in (accept, dismiss):
+        parser.add_argument("name", metavar="NAME", help="Decide on the waiting hold of this model.")
+    promote = add_command(
+        actions, "promote", _promote, "Make a version the champion, without any comparison."
     )
     promote.add_argument("model", metavar="NAME/VERSION", help="Promote this version, such as routing/3.")
-    rollback = add_command(
-        actions, "rollback", partial(_change_champion, ROLLBACK), "Go back to the previous champion."
-    )
+    rollback = add_command(actions, "rollback", _roll_back, "Go back to the previous champion.")
     rollback.add_argument("model", metavar="NAME", help="Roll back the model of this name.")
     export = add_command(actions, "export", _export, "Copy a version to a folder that needs no registry.")
     export.add_argument("model", metavar="MODEL", help=_VERSION_HELP)
@@ -48,16 +60,16 @@ def add_parser(commands: Commands) -> None:
 
 
 def _list(options: argparse.Namespace) -> None:
-    from chunkwise.pipeline.gate.verdict import KEPT, explained
-    from chunkwise.pipeline.registry.listing import summary_of
+    from chunkwise.pipeline.gate.verdict import explained
+    from chunkwise.pipeline.registry import KEPT
+    from chunkwise.pipeline.registry.listing import summaries_of
     from chunkwise.pipeline.registry.versions import Registry
 
     registry = Registry()
     if options.name:
-        versions = registry.require_versions(options.name)
-    else:
-        versions = [version for name in registry.names() for version in registry.versions(name)]
-    summaries = list(map(summary_of, versions))
+        registry.require_versions(options.name)
+    names = [options.name] if options.name else registry.names()
+    summaries = [each for name in names for each in summaries_of(registry, name)]
     if options.json:
         print_json(summaries)
     elif summaries:
@@ -65,20 +77,21 @@ def _list(options: argparse.Namespace) -> None:
             (
                 f"{each.name}/{each.version}",
                 ", ".join(each.aliases),
-                each.outcome or "unfinished",
+                each.standing,
                 each.created,
                 each.test_line,
             )
             for each in summaries
         ]
-        print_table([("model", "aliases", "outcome", "created", "test"), *rows])
-        if any(each.outcome == KEPT for each in summaries):
+        print_table([("model", "aliases", "standing", "created", "test"), *rows])
+        if any(each.standing == KEPT for each in summaries):
             print(f"\nSome versions were {explained(KEPT)}.")
     else:
         print("No models yet. Train one with `chunkwise train SOURCE`.")
 
 
 def _show(options: argparse.Namespace) -> None:
+    from chunkwise.pipeline.gate.reruns import recorded_findings
     from chunkwise.pipeline.gate.verdict import explained, paragraphs_of
     from chunkwise.pipeline.registry.listing import details_of
     from chunkwise.pipeline.registry.versions import Registry
@@ -95,6 +108,8 @@ def _show(options: argparse.Namespace) -> None:
     print_table(
         [
             ("created", details.created),
+            ("standing", details.standing),
+            *labelled("people", list(map(str, details.actions))),
             ("outcome", explained(details.outcome or "unfinished")),
             *labelled("reason", paragraphs_of(details.reason or "")),
             ("test", details.test_line),
@@ -104,45 +119,53 @@ def _show(options: argparse.Namespace) -> None:
             *((key, getattr(details, key)) for key in plain),
         ]
     )
+    print_findings(recorded_findings(registry, version))
     if details.history:
         print()
-        changes = [(entry.since, entry.version, entry.by) for entry in details.history]
-        print_table([("champion since", "version", "by"), *changes])
+        changes = [(entry.since, entry.version, entry.by, entry.who or "") for entry in details.history]
+        print_table([("champion since", "version", "by", "who"), *changes])
 
 
-@contextmanager
-def locked(name: str) -> Iterator[None]:
-    from chunkwise.pipeline.registry.champions import promotion_lock
-    from chunkwise.pipeline.registry.connection import own_server
+def _accept(options: argparse.Namespace) -> int:
+    from chunkwise.flows.decisions import accept
 
-    with ExitStack() as locks:
-        if own_server():
-            from chunkwise.flows.stack.prefect_api import lock_against_runs
-
-            locks.enter_context(lock_against_runs(name))
-        locks.enter_context(promotion_lock(name))
-        yield
+    return HELD_STATUS if _decide(accept, options.name, options).is_held else 0
 
 
-def _change_champion(by: str, options: argparse.Namespace) -> None:
-    from chunkwise.pipeline.registry import champions
+def _dismiss(options: argparse.Namespace) -> None:
+    from chunkwise.flows.decisions import dismiss
+
+    _decide(dismiss, options.name, options)
+
+
+def _promote(options: argparse.Namespace) -> None:
+    from chunkwise.flows.decisions import promote
+
+    _decide(promote, options.model, options)
+
+
+def _roll_back(options: argparse.Namespace) -> None:
+    from chunkwise.flows.decisions import roll_back
+
+    _decide(roll_back, options.model, options)
+
+
+def _decide(
+    action: "Callable[[Registry, str, str], Done]", model: str, options: argparse.Namespace
+) -> "Done":
+    from chunkwise.pipeline.registry.champions import current_user
     from chunkwise.pipeline.registry.listing import summary_of
     from chunkwise.pipeline.registry.versions import Registry
 
-    registry, model = Registry(), options.model
-    named = registry.require_versions(model)[-1] if by == ROLLBACK else registry.find(model)
-    with locked(named.name):
-        before = registry.aliased(named.name)
-        version = champions.previous_champion(registry, named.name) if by == ROLLBACK else named
-        champions.make_champion(registry, version, by)
-        version = registry.find(str(version))
+    registry, name = Registry(), re.split("[@/]", model)[0]
+    done = action(registry, model, current_user())
     if options.json:
-        print_json(to_plain(summary_of(version)) | {"previous": before.number if before else None})
+        version = registry.version(name, done.version) if done.version else None
+        summary = to_plain(summary_of(registry, version)) if version else {"name": name, "version": None}
+        print_json(summary | {"previous": done.previous})
     else:
-        print(
-            f"{version} is the champion"
-            + (f", in place of {before}." if before and before.number != version.number else ".")
-        )
+        print(printable(done.message))
+    return done
 
 
 def _export(options: argparse.Namespace) -> None:
@@ -154,12 +177,13 @@ def _export(options: argparse.Namespace) -> None:
     version = registry.find(options.model)
     export_version(registry, version, options.folder)
     if options.json:
-        print_json(to_plain(summary_of(version)) | {"folder": str(options.folder.absolute())})
+        print_json(to_plain(summary_of(registry, version)) | {"folder": str(options.folder.absolute())})
     else:
         print(f"Exported {version} to {options.folder}.")
 
 
 def _prune(options: argparse.Namespace) -> None:
+    from chunkwise.flows.decisions import locked
     from chunkwise.flows.erasing import erase_removed_holds
     from chunkwise.pipeline.gate.rivals import remembered_beside
     from chunkwise.pipeline.registry.pruning import prune_versions

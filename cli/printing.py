@@ -7,9 +7,15 @@ import stat
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
+from chunkwise.pipeline.core.errors import cut_short
 from chunkwise.pipeline.core.records import to_json
 
+if TYPE_CHECKING:
+    from chunkwise.pipeline.gate.verdict import FailedCheck
+
+_SHOWN_ROWS, _SHOWN_CHARACTERS = 5, 70
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
 
 
@@ -36,6 +42,21 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def print_findings(findings: "Sequence[FailedCheck]") -> None:
+    """Show the first rows behind each check. Several checks may have the same."""
+    shown: list[list[str]] = []
+    for each in findings:
+        if each.table and (table := each.table.without_images().first(_SHOWN_ROWS)).rows != shown:
+            shown = table.rows
+            print(f"\n[{each.check}] {len(shown)} of {table.count:,}:")
+            print_table(
+                [
+                    table.columns,
+                    *([cut_short(cell, _SHOWN_CHARACTERS) or "(empty)" for cell in row] for row in shown),
+                ]
+            )
 
 
 def labelled(label: str, lines: Sequence[str]) -> list[tuple[str, str]]:

@@ -46,22 +46,20 @@ def _rows_of(model: "ModelStatus") -> list[tuple[str, str]]:
     champion = model.champion
     return [
         ("champion", f"version {champion.version}: {champion.test_line}" if champion else "none"),
-        *labelled("last run", _lines_of(model.last_run) or ["none"]),
+        *labelled("last run", _lines_of(model, model.last_run) or ["none"]),
         ("next run", when(model.next_run.due) if model.next_run else "none is scheduled"),
-        *labelled("last drift run", _lines_of(model.last_drift_run)),
+        *labelled("last drift run", _lines_of(model, model.last_drift_run)),
         *([("next drift run", when(model.next_drift_run.due))] if model.next_drift_run else []),
+        *labelled(
+            "hold", [f"[{each.check}] {each.sentence}" for each in model.hold.findings] if model.hold else []
+        ),
         *labelled("waits for you", model.waiting or ["nothing"]),
     ]
 
 
-def _lines_of(run: "LastRun | None") -> list[str]:
+def _lines_of(model: "ModelStatus", run: "LastRun | None") -> list[str]:
     from chunkwise.flows.stack.status import when
-    from chunkwise.pipeline.gate.verdict import explained, paragraphs_of
 
     if not run:
         return []
-    version = f"version {run.version}, " if run.version else ""
-    return [
-        f"{when(run.started)}: {version}{explained(run.outcome)}",
-        *filter(None, paragraphs_of(run.reason)),
-    ]
+    return [f"{when(run.started)}: {model.outcome_of(run)}", *model.reason_of(run)]

@@ -3,7 +3,7 @@
 import argparse
 
 from chunkwise.cli.options import Commands, add_command, add_run_settings, run_settings
-from chunkwise.cli.printing import labelled, print_json, print_table, printable, seconds_line
+from chunkwise.cli.printing import labelled, print_findings, print_json, print_table, printable, seconds_line
 from chunkwise.pipeline.core.errors import HeldError, PublicJson
 from chunkwise.pipeline.core.records import narrowed_to
 from chunkwise.pipeline.settings import Settings
@@ -78,3 +78,11 @@ def _print_result(public: PublicJson) -> None:
             ("report", result.report),
         ]
     )
+    if result.slices:
+        print()
+        slices = [
+            (name or "(empty)", f"{each.rows:,}", f"{each.scored_rows:,}", *each.shown)
+            for name, each in result.slices.items()
+        ]
+        print_table([("slice", "rows", "scored", "this model", "the champion"), *slices])
+    print_findings(result.findings)

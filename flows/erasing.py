@@ -7,7 +7,7 @@ from chunkwise.flows.stack import prefect_database
 from chunkwise.flows.stack.address import is_stack_running
 from chunkwise.pipeline.core.environment import home
 from chunkwise.pipeline.core.errors import InputError
-from chunkwise.pipeline.gate.verdict import HELD
+from chunkwise.pipeline.registry import HELD
 from chunkwise.pipeline.registry import database as registry_database
 from chunkwise.pipeline.registry.pruning import erase_versions, versions_before
 from chunkwise.pipeline.registry.versions import Registry

@@ -32,7 +32,6 @@ log = logging.getLogger(__name__)
 
 FAILED, MISSED, _TRIAL = "failed", "missed a run", "trial"
 _MOST_CHARACTERS = 3000
-_EMPTIED_EXAMPLE = re.compile(r"( '…')? \('…'\)")  # The row's position says all that is left.
 # Slack reads <!channel> as a call to everyone, and mail programs read tags. A reason names the user's files.
 _WITHOUT_MARKUP = str.maketrans({"<": "\u2039", ">": "\u203a"})
 
@@ -123,7 +122,7 @@ def notify(target: str | None, name: str, outcome: str, message: str, headline: 
     if not target:
         return
     try:
-        cause = _EMPTIED_EXAMPLE.sub("", without_quotes(message))[:_MOST_CHARACTERS]
+        cause = without_quotes(message)[:_MOST_CHARACTERS]
         lines = [headline, cause, f"`chunkwise status {name}` shows more.", link_to_this_run()]
         _deliver(target, name, outcome, "\n".join(filter(None, lines)))
     except Exception as error:

@@ -10,7 +10,8 @@ from chunkwise.flows.erasing import erase_removed_holds
 from chunkwise.flows.notifications import notify
 from chunkwise.flows.settings_flow import open_run, settings_flow, with_seconds
 from chunkwise.pipeline.core.errors import HeldError, without_quotes
-from chunkwise.pipeline.gate.verdict import HELD, explained
+from chunkwise.pipeline.gate.verdict import explained
+from chunkwise.pipeline.registry import HELD
 from chunkwise.pipeline.run import StuckResult, TrainResult
 from chunkwise.pipeline.settings import Settings
 from chunkwise.tasks import training as tasks

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from chunkwise.pipeline.core.environment import code_version, home_folder
+from chunkwise.pipeline.core.environment import code_version
 from chunkwise.pipeline.core.errors import InputError, TransientError, cut_short, describe, listed, redact
 from chunkwise.pipeline.core.records import narrowed_to, to_plain
 from chunkwise.pipeline.core.setting_fields import SettingValue
@@ -27,20 +27,24 @@ from chunkwise.pipeline.features.settings import VectorSettings
 from chunkwise.pipeline.features.vectors import NO_VECTORS, choose_vectors, download_vectors
 from chunkwise.pipeline.gate.assessment import Assessment, BaselineSummary, ComparisonSummary
 from chunkwise.pipeline.gate.judging import Candidate, judge
+from chunkwise.pipeline.gate.metric import require_fit_metric
+from chunkwise.pipeline.gate.must_pass import MustPass, set_apart
 from chunkwise.pipeline.gate.reruns import registered, rolled_back_twin
 from chunkwise.pipeline.gate.rivals import remembered_beside
-from chunkwise.pipeline.gate.verdict import Verdict, held
+from chunkwise.pipeline.gate.verdict import Verdict, failed_checks, held
 from chunkwise.pipeline.kinds.kind import Columns
 from chunkwise.pipeline.models.averaging.settings import TrainingSettings
 from chunkwise.pipeline.models.averaging.stuck import Diagnosis
 from chunkwise.pipeline.models.settings import ModelSettings
 from chunkwise.pipeline.registry import Version
-from chunkwise.pipeline.registry.champions import history, promotion_lock
+from chunkwise.pipeline.registry.champions import promotion_lock
 from chunkwise.pipeline.registry.encoder_files import mend_encoder
 from chunkwise.pipeline.registry.pruning import prune_versions
 from chunkwise.pipeline.registry.version_files import Lineage, read_lineage
 from chunkwise.pipeline.run import Run, RunResult, StuckResult, TrainResult, registration
+from chunkwise.pipeline.run.holds import concluded
 from chunkwise.pipeline.search.fitting import Fitter, Recipe
+from chunkwise.pipeline.search.miss_costs import with_miss_costs
 from chunkwise.pipeline.search.other_columns import other_columns_settings
 from chunkwise.pipeline.search.planner import Planner, Precedent
 from chunkwise.pipeline.search.scoping import other_label_of
@@ -61,6 +65,7 @@ _RECORDED = (DataSettings, VectorSettings, EffortSettings, ModelSettings, Traini
 class Downloads(Struct, frozen=True):
     source: Snapshot
     test: Snapshot | None
+    must_pass: Snapshot | None = None
 
 
 class Tokenized(Struct, frozen=True):
@@ -70,6 +75,7 @@ class Tokenized(Struct, frozen=True):
     source_modified: float | None
     warnings: list[str]
     other_columns: Rows | None = None  # those that a model of the text alone leaves out
+    must_pass: MustPass | None = None
 
     @property
     def recipe(self) -> Recipe:
@@ -82,7 +88,7 @@ def download(run: Run[Settings]) -> Downloads:
         log.info("Resuming: the last run of %s was killed, and what it finished is reused.", run.name)
 
     def snapshot(place: str, sha256: str | None = None, selection: Selection | None = None) -> Snapshot:
-        authorization = authorization_for(place, (settings.source, settings.test))
+        authorization = authorization_for(place, (settings.source, settings.test, settings.must_pass))
         with ExitStack() as stack:
             if is_path(place):
                 own = original_source(place)
@@ -92,7 +98,7 @@ def download(run: Run[Settings]) -> Downloads:
 
     source = snapshot(settings.source, settings.sha256, settings)
     test = snapshot(settings.test) if settings.test else None
-    return Downloads(source, test)
+    return Downloads(source, test, snapshot(settings.must_pass) if settings.must_pass else None)
 
 
 def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True) -> Tokenized:
@@ -102,6 +108,16 @@ def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True)
     _log_rows(rows)
     if precedent:
         rows = rows.spelled_as(precedent.labels)
+    must_pass = None
+    if downloads.must_pass:
+        must_pass, rows = set_apart(downloads.must_pass, rows, settings)
+        log.info(
+            "%d rows must pass. Left out of the source for that: %d.",
+            len(must_pass.inputs),
+            len(rows.withheld),
+        )
+    rows = with_miss_costs(rows, settings)
+    require_fit_metric(rows, settings)
     other_label_of(rows, settings)  # A wrong name is refused before any training.
     planner = Planner(rows, settings, settings, precedent, store, is_last_try, settings.train_on_validation)
     approach, vectors = planner.approach(), NO_VECTORS
@@ -125,7 +141,9 @@ def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True)
             else:
                 blocks = write_blocks(plan.single_recipe.block_request(), executor, store)
                 log.info("%s, in %d chunks.", blocks.facts.features.summary, len(blocks.facts.chunks))
-    return Tokenized(plan, blocks, tuple(embeddings), downloads.source.modified, planner.warnings, others)
+    return Tokenized(
+        plan, blocks, tuple(embeddings), downloads.source.modified, planner.warnings, others, must_pass
+    )
 
 
 def train(run: Run[Settings], data: Tokenized) -> Candidate | StuckResult:
@@ -134,16 +152,21 @@ def train(run: Run[Settings], data: Tokenized) -> Candidate | StuckResult:
     if not (version := registered(run.registry, run.name, plan.key)):
         output = _train_once(run, data)
         if isinstance(output.facts, Diagnosis):
-            result = _result(run, rows, held({"stuck": output.facts.reason}), data.warnings)
+            verdict = concluded(
+                run.registry, run.name, rows, None, held({"stuck": output.facts.reason}), False
+            )
+            result = _result(run, rows, verdict, data.warnings)
             return StuckResult(**structs.asdict(result), measured=output.facts.measured)
         lineage, folder = _lineage(run.settings, data, output.facts), output.folder
         warnings = warnings + output.facts.warnings
         for warning in output.facts.warnings:
             log.warning("%s", warning)
-        version = rolled_back_twin(run.registry, run.name, history(run.registry, run.name), lineage)
+        version = rolled_back_twin(run.registry, run.name, lineage)
     if version:
         lineage, folder = read_lineage(run.registry, version), None
-    return Candidate(run.name, rows, lineage, folder, data.source_modified, data.embeddings, warnings)
+    return Candidate(
+        run.name, rows, lineage, folder, data.source_modified, data.embeddings, warnings, data.must_pass
+    )
 
 
 def validate(run: Run[Settings], candidate: Candidate) -> Assessment:
@@ -168,8 +191,6 @@ def register(run: Run[Settings], candidate: Candidate, assessment: Assessment, r
         cached.require_complete(candidate.folder)
     with promotion_lock(run.name):
         version, verdict, assessment = registration.register(run, candidate, assessment, run_id)
-    report = home_folder("reports") / f"{run.name}-{version.number}.html"
-    files.write_bytes(str(report), registration.report_of(run, candidate, version, verdict, assessment))
     if run.settings.keep_versions:
         _prune(run, run.settings.keep_versions, version)
     for warning in (shortfalls := assessment.warnings(candidate.rows.counts.test)):
@@ -189,13 +210,17 @@ def register(run: Run[Settings], candidate: Candidate, assessment: Assessment, r
         vectors=lineage.settings["vectors"],
         vector_coverage=lineage.vector_coverage,
         weights_sha256=lineage.weights_sha256,
-        report=str(report),
+        report=str(registration.report_path(version)),
         intervals=assessment.intervals,
         encoder=lineage.settings.get("encoder"),
         candidates=lineage.candidates,
         refit=lineage.refit,
         test_copies=assessment.copies,
         out_of_scope=assessment.scope,
+        findings=failed_checks(
+            verdict, {check: each.without_images() for check, each in assessment.tables.items()}
+        ),
+        slices=assessment.slices,
     )
 
 
@@ -292,6 +317,7 @@ def _lineage(settings: Settings, data: Tokenized, trained: Trained) -> Lineage:
         given=_redacted(given),
         rows_digest=rows.content_key,
         column_notes=rows.column_notes,
+        held_out_rows=trained.held_out_rows,
     )
 
 

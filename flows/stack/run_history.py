@@ -55,11 +55,12 @@ class History(NamedTuple):
     last: dict[str, dict[str, LastRun]]  # by model, and then by flow
     next: dict[str, list[NextRun]]
     missed: dict[str, list[MissedRuns]]
+    schedules: dict[str, UUID]  # the deployment that retrains each model
 
 
 def read_history() -> History:
     """Ask the Prefect server that the current settings name."""
-    history = History({}, {}, {})
+    history = History({}, {}, {}, {})
     with get_client(sync_client=True, httpx_settings={"timeout": _SECONDS}) as client:
         for flow in _FLOWS:
             _read_flow(client, flow, history)
@@ -105,6 +106,8 @@ def _read_flow(client: SyncPrefectClient, flow: str, history: History) -> None:
             history.next.setdefault(name, []).append(due)
     for deployment in scheduled:
         name = kind.model_name_in(deployment.parameters)
+        if flow == TRAIN:
+            history.schedules[name] = deployment.id
         history.next.setdefault(name, []).extend(NextRun(flow, due) for due in _next_times(deployment))
         if missed := _missed(flow, deployment, [run for run in past if run.deployment_id == deployment.id]):
             history.missed.setdefault(name, []).append(missed)

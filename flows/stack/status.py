@@ -1,7 +1,9 @@
 """How each model stands, from the registry and Prefect together. `status` and the front page show this."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from uuid import UUID
 
 from msgspec import Struct, structs
 
@@ -18,10 +20,26 @@ from chunkwise.flows.stack.run_history import (
     read_history,
 )
 from chunkwise.pipeline.core.errors import InputError, describe
-from chunkwise.pipeline.gate.verdict import HELD, KEPT, NOT_PROMOTED
-from chunkwise.pipeline.registry import CHAMPION, Version, champions
+from chunkwise.pipeline.gate.reruns import recorded_findings
+from chunkwise.pipeline.gate.verdict import (
+    FIRM_CHECKS,
+    IF_MEANT,
+    NOT_PROMOTED,
+    FailedCheck,
+    Verdict,
+    explained,
+    failed_checks,
+    paragraphs_of,
+)
+from chunkwise.pipeline.registry import CHAMPION, HELD, KEPT, Version, champions
 from chunkwise.pipeline.registry.drift_files import recorded_drift
-from chunkwise.pipeline.registry.listing import VersionSummary, summary_of
+from chunkwise.pipeline.registry.history import waiting_hold
+from chunkwise.pipeline.registry.listing import (
+    REPLACED,
+    ROLLED_BACK,
+    VersionSummary,
+    summaries_of,
+)
 from chunkwise.pipeline.registry.reading import quick_registry
 from chunkwise.pipeline.registry.versions import Registry
 
@@ -31,6 +49,14 @@ _LONGEST_RUN = timedelta(days=1)
 _RUN_OF = {TRAIN: "training run", DRIFT: "look for drift", "score": "scoring run"}
 
 
+class WaitingHold(Struct, frozen=True):
+    version: int | None
+    since: datetime
+    findings: list[FailedCheck]
+    can_be_accepted: bool
+    mark: str  # It tells this hold from a later one.
+
+
 class ModelStatus(Struct, frozen=True):
     name: str
     champion: VersionSummary | None
@@ -38,8 +64,39 @@ class ModelStatus(Struct, frozen=True):
     next_run: NextRun | None  # likewise
     last_drift_run: LastRun | None
     next_drift_run: NextRun | None
-    waiting: list[str]  # for a person
+    waiting: list[str]  # for a person. Any hold comes first.
     versions: list[VersionSummary]
+    hold: WaitingHold | None
+    rollback_to: int | None
+    schedule: UUID | None  # the id of the deployment that retrains it
+
+    @property
+    def is_running(self) -> bool:
+        """A run that is due will start within seconds."""
+        is_due = self.next_run is not None and self.next_run.due <= datetime.now(UTC)
+        return is_due or (self.last_run is not None and self.last_run.outcome == "running")
+
+    def reason_of(self, run: LastRun) -> list[str]:
+        """Return its paragraphs. A waiting hold is shown apart, and a decided one needs no advice."""
+        if run.flow != TRAIN or run.outcome != HELD:
+            return list(filter(None, paragraphs_of(run.reason)))
+        if self.hold and self.hold.version == run.version:
+            return []
+        return [each for each in paragraphs_of(run.reason) if each and not each.startswith(IF_MEANT)]
+
+    def outcome_of(self, run: LastRun) -> str:
+        """Say how a run ended, and what people have done to its version since."""
+        version = next((each for each in self.versions if each.version == run.version), None)
+        outcome = (
+            f"version {run.version}, {explained(run.outcome)}" if run.version else explained(run.outcome)
+        )
+        if run.flow != TRAIN or not run.version:
+            return outcome
+        if not (version and version.actions):
+            return outcome if version else f"{outcome}; since removed"
+        return "; ".join(
+            [f"version {run.version}, {explained(version.standing)}", *map(str, version.actions)]
+        )
 
 
 class Status(Struct, frozen=True):
@@ -50,7 +107,7 @@ class Status(Struct, frozen=True):
 
 
 def read_status(name: str | None = None, may_ask_prefect: bool = True) -> Status:
-    registry, history, warnings, is_served = quick_registry(), History({}, {}, {}), [], True
+    registry, history, warnings, is_served = quick_registry(), History({}, {}, {}, {}), [], True
     try:
         if may_ask_prefect and (was_ever_made() or has_standing_server()):
             with prefect_api():
@@ -96,23 +153,36 @@ def _status_of(name: str, registry: Registry, history: History, is_served: bool)
         made, reason = datetime.fromtimestamp(newest.created, UTC), newest.tags.get("reason", "")
         last[TRAIN] = LastRun(TRAIN, made, str(newest.outcome), reason, newest.number)
     for each in versions:  # Prefect's record leaves out all that the reason quotes.
-        if (run := last.get(TRAIN)) and (run.version, run.outcome) == (each.number, each.outcome):
+        run = last.get(TRAIN)
+        # An accepted hold has another outcome by now.
+        if (
+            run
+            and run.version == each.number
+            and (run.outcome == each.outcome or each.tags.get("judged_by") == run.flow_run_id)
+        ):
             last[TRAIN] = structs.replace(run, reason=each.tags.get("reason", ""))
     if TRAIN in last and (refused := last_refusal(name)) and refused.started > last[TRAIN].started:
         last[TRAIN] = LastRun(TRAIN, refused.started, "failed", refused.reason)
+    summaries, hold = summaries_of(registry, name), _hold_of(registry, name)
+    rollback_to = None
+    with suppress(InputError):
+        rollback_to = champions.previous_champion(registry, name).number
     return ModelStatus(
         name,
-        summary_of(champion) if champion else None,
+        next((each for each in summaries if each.standing == CHAMPION), None),
         last.get(TRAIN),
         next((each for each in coming if each.flow == TRAIN), None),
         last.get(DRIFT),
         next((each for each in coming if each.flow == DRIFT), None),
         [
-            *_decisions(name, champion, last.get(TRAIN), _unpromoted(registry, versions)),
-            *_failures(last),
+            *_decisions(name, champion, hold, _unpromoted(summaries)),
+            *_failures(last, bool(versions)),
             *_stoppages(coming, history.missed.get(name, []), is_served),
         ],
-        list(map(summary_of, versions)),
+        summaries,
+        hold,
+        rollback_to,
+        history.schedules.get(name),
     )
 
 
@@ -122,35 +192,49 @@ def _is_later(version: Version, run: LastRun | None) -> bool:
     )
 
 
-def _unpromoted(registry: Registry, versions: list[Version]) -> Version | None:
-    """Return the newest version that has passed the gate with --no-promote, unless that is outdated."""
-    passed = [
-        each for each in versions if each.outcome == KEPT and NOT_PROMOTED in each.tags.get("reason", "")
-    ]
-    if not passed:
+def _hold_of(registry: Registry, name: str) -> WaitingHold | None:
+    if not (hold := waiting_hold(registry, name)):
         return None
-    ruled = [change.version for change in champions.history(registry, passed[-1].name)]
-    return passed[-1] if passed[-1].number > max(ruled, default=0) else None
+    if hold.reason:
+        findings = failed_checks(Verdict(HELD, hold.reason, hold.checks), {})
+    else:
+        findings = recorded_findings(registry, registry.find(f"{name}/{hold.version}"))
+    can_be_accepted = not FIRM_CHECKS.issuperset(hold.checks)
+    return WaitingHold(hold.version, datetime.fromisoformat(hold.since), findings, can_be_accepted, hold.mark)
+
+
+def _unpromoted(versions: list[VersionSummary]) -> VersionSummary | None:
+    """Return the newest version that has passed the gate with --no-promote, unless that is outdated."""
+    for each in reversed(versions):
+        if each.standing == KEPT and NOT_PROMOTED in (each.reason or ""):
+            return each
+        if each.standing in (CHAMPION, REPLACED, ROLLED_BACK):
+            break
+    return None
 
 
 def _decisions(
-    name: str, champion: Version | None, last: LastRun | None, passed: Version | None
+    name: str, champion: Version | None, hold: WaitingHold | None, passed: VersionSummary | None
 ) -> Iterator[str]:
-    if last and last.outcome == HELD:
-        mend = "The last run was held. Mend what its reason names"
-        if not last.version or (champion and last.version == champion.number and champion.outcome != HELD):
-            yield f"{mend}."
-        elif not (champion and last.version == champion.number):  # If it is, a person has promoted it.
-            yield f"{mend}, or run `chunkwise models promote {name}/{last.version}`."
+    if hold:
+        subject = f"Version {hold.version}" if hold.version else "A run"
+        held = f"{subject} was held for {', '.join(each.check for each in hold.findings)}."
+        accept = (
+            f" If the change is meant, run `chunkwise models accept {name}`." if hold.can_be_accepted else ""
+        )
+        yield f"{held}{accept} To clear the alarm, mend the cause or run `chunkwise models dismiss {name}`."
     if passed:
-        yield f"{passed} has passed the gate. To use it, run `chunkwise models promote {passed}`."
+        version = f"{name}/{passed.version}"
+        yield f"{version} has passed the gate. To use it, run `chunkwise models promote {version}`."
     if champion and (drift := recorded_drift(champion)):
         yield f"Its traffic in {drift.source} has drifted, first seen {when(drift.since)}. {drift.reason}"
 
 
-def _failures(last: dict[str, LastRun]) -> Iterator[str]:
+def _failures(last: dict[str, LastRun], has_versions: bool) -> Iterator[str]:
     for flow, run in last.items():
-        if run.outcome in ("failed", "crashed"):
+        if run.outcome == HELD and not (run.version or has_versions):  # The registry has no record of it.
+            yield "The first training run was held. Mend what its reason names."
+        elif run.outcome in ("failed", "crashed"):
             failure = f"The last {_RUN_OF[flow]} {run.outcome}."
             yield failure if flow in (TRAIN, DRIFT) else f"{failure} {run.reason}"  # Those show it elsewhere.
         elif run.outcome == "running" and datetime.now(UTC) - run.started > _LONGEST_RUN:

@@ -30,9 +30,9 @@ from chunkwise.pipeline.data.rows.labels import (
     respellings,
 )
 from chunkwise.pipeline.data.rows.settings import DataSettings
+from chunkwise.pipeline.data.rows.slices import Slices, slice_key
 from chunkwise.pipeline.gate.mapping import mapped_model
 from chunkwise.pipeline.kinds.batches import Batch
-from chunkwise.pipeline.kinds.column_roles import named_column
 from chunkwise.pipeline.metrics.calibration import (
     Routing,
     ScopeScores,
@@ -64,7 +64,6 @@ from chunkwise.pipeline.targets.label_arrays import JOINER, Label, has_any, name
 from chunkwise.pipeline.targets.predictions import Scores
 from chunkwise.pipeline.targets.target import Target
 
-MOST_SLICES = 1000
 MOST_SUSPECTS = 1000
 
 
@@ -102,7 +101,6 @@ class Evaluation:
 
     model: Classifier
     against: Classifier | OtherPredictions | None = None
-    slice_column: str | None = None
     known_rows: dict[str, KnownRows] = field(default_factory=dict)  # of the registered models, by name
     label_map: LabelMap = field(default_factory=LabelMap)  # It applies to the rows and to all answers.
 
@@ -122,7 +120,7 @@ class Evaluation:
         }
         self._by_caseless = by_caseless(self._numbers)
         self._respelled: dict[str, str] = {}
-        self._slice_numbers: dict[str, int] = {}
+        self._slices = Slices()
         self._suspects: list[tuple[float, int, Batch]] = []
         self._rows = 0
 
@@ -144,7 +142,7 @@ class Evaluation:
             elif self.against:
                 theirs.append(replace(ours[-1], predicted=self._numbered(others, target)))
             categories.add(UnknownCategories.of(self.model, inputs))
-            slices.append(self._slices_of(rows))
+            slices.append(self._slices.keys_of(rows.slices))
             keys.append(self.model.kind.keys(inputs) if self.known_rows else np.empty(0, np.uint64))
             self._note_suspects(rows, ours[-1])
 
@@ -164,7 +162,7 @@ class Evaluation:
             confusion={label: confusion[label] for label in shown},
             warnings=warnings,
             against=self._compared(scores, Scores.join(theirs)) if self.against else None,
-            slices=self._by_slice(scores, np.concatenate(slices)) if self.slice_column else None,
+            slices=self._by_slice(scores, np.concatenate(slices)) if settings.slice_column else None,
             out_of_scope=scope_scores(self.model, scores, list(self._numbers)),
         )
 
@@ -193,22 +191,8 @@ class Evaluation:
             self._respelled[label] = self._by_caseless.setdefault(caseless(whole), whole)
         return self._respelled[label]
 
-    def _slices_of(self, rows: LabelledBatch) -> Array:
-        if not self.slice_column:
-            return np.empty(0, int)
-        cells = rows.cells.strings(named_column(rows.cells, self.slice_column, "--slice-column"))
-        numbers = self._slice_numbers
-        found = np.array([numbers.setdefault(cell.strip(), len(numbers)) for cell in cells])
-        if len(numbers) > MOST_SLICES:
-            raise InputError(
-                f"--slice-column {self.slice_column} has over {MOST_SLICES:,} values. Choose a coarser one."
-            )
-        return found
-
     def _by_slice(self, scores: Scores, slices: Array) -> dict[str, SliceMetrics]:
-        parts = {
-            value: scores.take(slices == number) for value, number in sorted(self._slice_numbers.items())
-        }
+        parts = {name: scores.take(slices == slice_key(name)) for name in self._slices.names}
         return {
             value: SliceMetrics(len(part.true), **structs.asdict(metrics_of(part)))
             for value, part in parts.items()
@@ -267,6 +251,7 @@ class Evaluation:
         return warnings
 
     def _compared(self, ours: Scores, theirs: Scores) -> Against:
+        theirs = theirs.priced_as(ours)
         metrics = metrics_of(theirs)
         if isinstance(self.against, OtherPredictions):
             self.against.require_all_used()
@@ -294,7 +279,6 @@ class Request(NamedTuple):
     model: str
     source: str
     against: str | None
-    slice_column: str | None
     suspects: str | None
     false_alarms: float | None
     trust_code: bool
@@ -321,7 +305,7 @@ def evaluate_model(request: Request, settings: DataSettings) -> EvaluationResult
             for each in models
             if not each.folder
         }
-        evaluation = Evaluation(model, against, request.slice_column, known, label_map)
+        evaluation = Evaluation(model, against, known, label_map)
         result = evaluation.run(source, settings)
     if suspects:
         write_batches(evaluation.suspects(), suspects)

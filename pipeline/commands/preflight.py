@@ -29,6 +29,8 @@ def refuse_obvious_faults(settings: FlowSettings) -> None:
             code_digest(settings.model)
         _check_columns(settings)
         _check_vectors(settings.vectors)
+        if settings.must_pass and is_path(settings.must_pass):
+            existing_path(settings.must_pass)
         if settings.encoder and (folder := Path(settings.encoder)).is_absolute() and not folder.is_dir():
             raise InputError(f"--encoder {folder}: no such folder. Give a folder or a name on Hugging Face.")
     elif isinstance(settings, ScoringSettings):

@@ -99,7 +99,8 @@ def evaluate(
         elif against is not None:  # Another system's predictions must be one file.
             other = str(next(Path(_place(against, stack)).iterdir()))
         loaded = isinstance(model, Classifier) and isinstance(against, Classifier | None)
-        flags = (slice_column, _text(suspects), false_alarms, trust_code or loaded)
+        settings |= {"slice_column": slice_column}
+        flags = (_text(suspects), false_alarms, trust_code or loaded)
         return _public(
             evaluate_model(Request(_model(model), _place(source, stack), other, *flags), _data(settings))
         )

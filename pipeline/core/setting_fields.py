@@ -80,6 +80,10 @@ class Setting:
     def _converted(self, value: Any) -> Any:
         if isinstance(value, os.PathLike):
             return os.fspath(value)
+        if self.is_list and isinstance(value, Mapping):
+            return ",".join(f"{key}={each}" for key, each in value.items())
+        if self.is_list and type(value) in (int, float):
+            return str(value)
         if self.is_list and isinstance(value, list | tuple):
             return ",".join(map(str, value))
         if self.word and isinstance(value, str) and value.isdecimal() and len(value) < 19:

@@ -2,13 +2,15 @@
 
 from typing import NamedTuple
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from chunkwise.pipeline.core.intervals import Interval
-from chunkwise.pipeline.gate.checks import Failed
+from chunkwise.pipeline.gate.findings import Table
 from chunkwise.pipeline.gate.report.examples import Examples
+from chunkwise.pipeline.gate.report.rows import WrongRows
 from chunkwise.pipeline.metrics.calibration import Calibration, Routing, ScopeScores, routing_warnings
-from chunkwise.pipeline.metrics.standard import Confusion, Gain, LabelMetrics, Metrics
+from chunkwise.pipeline.metrics.ranking import Cuts
+from chunkwise.pipeline.metrics.standard import METRIC_NAMES, Confusion, Gain, LabelMetrics, Metrics, shown
 from chunkwise.pipeline.monitor.profiles import ProfileByColumn, SourceProfile
 
 ROUNDING = 1e-12
@@ -34,6 +36,7 @@ class ComparisonSummary(Struct, frozen=True, omit_defaults=True):
     gain: Gain | None = None
     is_by_record: bool = False  # If so, `champion` holds the scores on its own test rows.
     mapped_labels: list[str] = field(default_factory=list)  # the champion's, that --label-map changes
+    held_out_rows: int = 0  # those of `rows` that are no test rows
 
 
 class Comparison(ComparisonSummary, frozen=True):
@@ -42,17 +45,31 @@ class Comparison(ComparisonSummary, frozen=True):
     champion_recall: dict[str, Recall] = field(default_factory=dict)
     champion_recorded_recall: dict[str, Recall] = field(default_factory=dict)
 
+    newer_rows: int = 0  # that only the model has, if it has about as many rows and the same settings
+    earlier_losses: float = 0.0  # what promotions up to the champion's have lost, and not won back
+
+    @property
+    def losses(self) -> float:
+        """Return the `earlier_losses` of the next night, if this model is promoted."""
+        return max(self.earlier_losses - self.gain.value, 0.0) if self.gain else 0.0
+
     def passes(self, tolerance: float) -> bool:
-        return self.gain is not None and self.gain.value >= -tolerance - ROUNDING
+        """A model of newer data is likelier to be better than worse. So it may lose within chance, for as
+        long as all such losses together are within chance too."""
+        if not self.gain:
+            return False
+        is_within_chance = self.newer_rows > 0 and self.gain.high >= self.earlier_losses
+        return is_within_chance or self.gain.value >= -tolerance - ROUNDING
 
 
 class BaselineSummary(Metrics, frozen=True):
-    label: str  # The baseline always answers this, the commonest training label.
+    label: str  # The baseline always answers this: the commonest label, or the cheapest answer.
 
 
 class Baseline(BaselineSummary, frozen=True):
     gain: Gain  # of the model over the baseline
     error: float = 0.0  # the standard error of that gain
+    metric: str = ""  # of that gain, if it is not the gate's
 
 
 class Mending(Struct, frozen=True):
@@ -62,6 +79,39 @@ class Mending(Struct, frozen=True):
     stands_in: bool  # It does if the champion has seen today's test rows in their broken form.
 
 
+class AcceptedChange(Struct, frozen=True):
+    """A change in the new rows that a person has accepted. Each version hands it on while it lasts."""
+
+    checks: list[str]  # that it makes fail
+    agreement: float  # the share of such rows' labels that the champion finds
+    rows: float  # on which that was measured
+    quiet_nights: int = 0  # in a row, on which it has not shown
+
+
+class Slice(Struct, frozen=True):
+    rows: int  # on all sides
+    scored_rows: int
+    model: Metrics | None
+    champion: Metrics | None
+
+    @property
+    def shown(self) -> list[str]:
+        """Return the main score of the model, and that of the champion."""
+        metric = next(
+            (each for each in ("cost", "micro_f1") if self.model and each in self.model.by_name()), "accuracy"
+        )
+        return [
+            f"{METRIC_NAMES[metric]} {shown(metric, each.of(metric))}" if each else ""
+            for each in (self.model, self.champion)
+        ]
+
+
+class MustPassScores(Struct, frozen=True):
+    rows: int
+    wrong: int
+    sentence: str  # It names the wrong ones that the champion has right, if there are any.
+
+
 class Assessment(Struct, frozen=True):
     """The content of a version's `validation.json`."""
 
@@ -69,10 +119,10 @@ class Assessment(Struct, frozen=True):
     test: Metrics
     per_label: dict[str, LabelMetrics]
     confusion: Confusion
-    unseen_recall: dict[str, Recall]  # on the test rows that it had not seen
+    unseen_recall: dict[str, Recall]  # on the rows that it had not learned
     baseline: Baseline
     comparison: Comparison | None
-    data_changes: Failed  # the checks that --accept-data-change turns off
+    data_changes: dict[str, str]  # the sentence of each failed check that a person can accept
     calibration: Calibration
     routing: Routing | None
     examples: Examples | None
@@ -84,11 +134,24 @@ class Assessment(Struct, frozen=True):
     drawback: str = ""  # a reason to keep the champion, though not to hold the run
     scope: ScopeScores | None = None
     column_effects: dict[str, float] = field(default_factory=dict)  # See `report/columns.py`.
-    unweighted: Metrics | None = None  # `test` with any class weights taken out of the probabilities
+    # On all the rows that the gate goes by, with any class weights taken out of the probabilities.
+    gate_scores: Metrics | None = None
+    gate_rows: int = 0
+    tables: dict[str, Table] = field(default_factory=dict)  # the rows behind each failed check
+    doubt: str = ""  # a reason why the model must win beyond chance
+    accepted_change: AcceptedChange | None = None
+    must_pass: MustPassScores | None = None
+    slices: dict[str, Slice] = field(default_factory=dict)
+    cuts: Cuts | None = None
+    wrong_rows: WrongRows | None = None
 
     @property
     def judged(self) -> Metrics:
-        return self.unweighted or self.test
+        return self.gate_scores or self.test
+
+    def to_store(self) -> "Assessment":
+        """Each night reads this record, so the whole tables have a file of their own."""
+        return structs.replace(self, tables={check: table.first() for check, table in self.tables.items()})
 
     @property
     def unseen_rows(self) -> int:
@@ -103,4 +166,9 @@ class Assessment(Struct, frozen=True):
     def warnings(self, test_rows: int) -> list[str]:
         copied = f"{self.copies:,} of the {test_rows:,} test rows are copies or near-copies of another. "
         copied += "The scores count each such row once."
-        return ([copied] if self.copies else []) + routing_warnings(self.routing, test_rows - self.copies)
+        warnings = [copied] if self.copies else []
+        if (golden := self.must_pass) and golden.wrong and not golden.sentence:
+            warnings.append(
+                f"The model gets {golden.wrong:,} of the {golden.rows:,} rows of --must-pass wrong."
+            )
+        return warnings + routing_warnings(self.routing, test_rows - self.copies)

@@ -1,4 +1,4 @@
-"""Compares a new model with the champion, on the test rows that neither has seen and the labels both know."""
+"""Compares a new model with the champion, on the rows that neither has learned and the labels both know."""
 
 import math
 from collections.abc import Iterator
@@ -8,29 +8,35 @@ from functools import cached_property
 import numpy as np
 from msgspec import structs
 
-from chunkwise.pipeline.core.arrays import Array, Arrays
-from chunkwise.pipeline.core.intervals import Interval
+from chunkwise.pipeline.core.arrays import Array, Arrays, is_among
+from chunkwise.pipeline.data.rows.split import TEST
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.gate.assessment import Comparison, Recall
+from chunkwise.pipeline.gate.metric import on_rows
+from chunkwise.pipeline.gate.paired import Paired
 from chunkwise.pipeline.gate.rivals import Champion
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.metrics.calibration import Routing
 from chunkwise.pipeline.metrics.scores import score
-from chunkwise.pipeline.metrics.standard import Gain, Tally, metrics_of
-from chunkwise.pipeline.metrics.uncertainty import paired_gain
+from chunkwise.pipeline.metrics.standard import LOSSES, Gain, Tally, metrics_of
+from chunkwise.pipeline.metrics.uncertainty import intervals_of, paired_gain
 from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.registry.version_files import Lineage
 from chunkwise.pipeline.targets.predictions import Scores
 
 FEWEST_FAIR_ROWS = 30  # Fewer are enough only if they are at least half of the test rows.
+_LEAST_ROWS_LEFT = (
+    0.9  # of the champion's. A window's size varies, but a model of fewer rows has less to go by.
+)
 
 
 @dataclass(frozen=True)
 class Tested:
-    """The new model on today's test rows, among which a flood of copies counts once."""
+    """The new model on the rows that the gate goes by: the test rows and, where those are few, the rows that
+    its training held out. A flood of copies counts once."""
 
-    model: Classifier  # without any class weights in its probabilities
+    model: Classifier  # It has no class weights in its probabilities, and has not learned these rows.
     lineage: Lineage
     rows: Rows
     known: KnownRows
@@ -38,7 +44,6 @@ class Tested:
     scores: Scores
     routing: Routing | None
     metric: str  # that the gate goes by
-    intervals: dict[str, Interval]  # of its scores
     picked: Array  # the keys of the rows that `suggest` chose, for being hard
 
     @cached_property
@@ -46,8 +51,16 @@ class Tested:
         return {name: array[self.numbers] for name, array in self.rows.index().items()}
 
     @property
+    def is_test(self) -> Array:
+        return np.asarray(self.index["sides"] == TEST)
+
+    @property
+    def is_unseen(self) -> Array:
+        return ~(self.is_test & self.known.saw(self.index))
+
+    @property
     def is_typical(self) -> Array:
-        """Tell for each test row whether a record of recalls applies to it."""
+        """Tell for each row whether a record of recalls applies to it."""
         return ~np.isin(self.index["keys"], self.picked)
 
 
@@ -60,10 +73,10 @@ def recall_counts(scores: Scores, labels: list[str]) -> dict[str, Recall]:
     }
 
 
-def compare(tested: Tested, champion: Champion) -> Comparison:
-    """With too few fair rows, the result has no `gain`."""
+def compare(tested: Tested, champion: Champion) -> tuple[Comparison, Paired | None]:
+    """With too few fair rows, there is neither a `gain` nor a pair."""
     model, rows, scores = tested.model, tested.rows, tested.scores
-    numbers, test, metric = tested.numbers, tested.index, tested.metric
+    numbers, test, is_test = tested.numbers, tested.index, tested.is_test
     labels = rows.labels + sorted(set(champion.model.labels) - set(rows.labels))
     shared = set(model.labels) & set(champion.model.labels)
     ours, theirs = rows.kind, champion.model.kind
@@ -72,10 +85,13 @@ def compare(tested: Tested, champion: Champion) -> Comparison:
     def as_the_champion_reads(chosen: Array) -> Iterator[Inputs]:
         return (ours.narrowed(part, theirs.slots) for part in rows.inputs_of(chosen))
 
-    is_seen = tested.known.saw(test) | champion.rows.saw(test)
-    if theirs.lacks(ours) and not lacking:  # A champion with fewer columns knew the rows by other keys.
+    is_learned, keys = champion.rows.saw(test), test["keys"]
+    if theirs.slots != ours.slots and not lacking:  # Such a champion knew the rows by other keys.
         keys = np.concatenate([theirs.keys(part) for part in as_the_champion_reads(numbers)])
-        is_seen |= champion.rows.saw({"keys": keys})
+        is_learned |= champion.rows.saw({"keys": keys})
+    # Held-out answers come from models of fewer rows, so the champion's meet only the new model's.
+    is_held_out = is_among(keys, champion.held_out)
+    is_seen = ~tested.is_unseen | (is_learned & (is_test | ~is_held_out))
     # With fewer than two labels in common there is nothing to choose among, so every row counts.
     is_narrowed = 2 <= len(shared) < len(labels)
     is_shared = np.ones(len(numbers), bool)
@@ -86,18 +102,19 @@ def compare(tested: Tested, champion: Champion) -> Comparison:
     fair = np.flatnonzero(~is_seen & is_shared)
     result = Comparison(
         version=champion.version,
-        metric=metric,
+        metric=tested.metric,
         rows=len(fair),
         lacking_columns=lacking,
         lacks_only_leaks=bool(lacking and notes and set(lacking) <= set(notes.leaks)),
-        rows_seen=int(is_seen.sum()),
+        rows_seen=int((is_seen & is_test).sum()),
         rows_of_other_labels=int((~is_seen & ~is_shared).sum()),
         new_labels=sorted(set(model.labels) - shared),
         lost_labels=sorted(set(champion.model.labels) - shared),
         mapped_labels=champion.mapped_labels,
+        held_out_rows=int(np.count_nonzero(~is_test[fair])),
     )
-    if lacking or len(fair) < min(FEWEST_FAIR_ROWS, len(numbers) / 2):
-        return result
+    if lacking or len(fair) < min(FEWEST_FAIR_ROWS, is_test.sum() / 2):
+        return result, None
 
     def on_fair_rows(which: Classifier, among: set[str] | None) -> Scores:
         inputs = rows.inputs_of if which is model else as_the_champion_reads
@@ -108,26 +125,50 @@ def compare(tested: Tested, champion: Champion) -> Comparison:
     # A model with more labels has more ways to be wrong, so both choose among the shared ones.
     if is_narrowed:
         new_among_shared, old_among_shared = on_fair_rows(model, shared), on_fair_rows(champion.model, shared)
-    return structs.replace(
+    paired = Paired(numbers[fair], labels, new_among_shared, old_among_shared.priced_as(new_among_shared))
+    # The two rank the same label only if they have the same labels.
+    label_count = len(model.labels) if model.labels == champion.model.labels else 0
+    metric = on_rows(tested.metric, paired.new if label_count == 2 else None)
+    earlier = champion.record.comparison
+    result = structs.replace(
         result,
-        model=metrics_of(new_among_shared),
-        champion=metrics_of(old_among_shared),
-        gain=paired_gain(metric, new_among_shared, old_among_shared),
+        metric=metric,
+        model=metrics_of(paired.new, label_count),
+        champion=metrics_of(paired.old, label_count),
+        gain=paired_gain(metric, paired.new, paired.old),
         model_recall=recall_counts(new.take(tested.is_typical[fair]), labels),
         champion_recall=recall_counts(old.take(tested.is_typical[fair]), labels),
         champion_recorded_recall=champion.record.unseen_recall,
+        newer_rows=_newer_rows(tested, champion),
+        earlier_losses=earlier.losses if earlier and earlier.metric == metric else 0.0,
     )
+    return result, paired
 
 
-def by_record(comparison: Comparison, champion: Champion, interval: Interval) -> Comparison:
+def _newer_rows(tested: Tested, champion: Champion) -> int:
+    """Count the rows that are new or have a new label, if those are all that sets the two models apart."""
+    before, now = champion.rows, tested.known
+    has_same_settings = champion.lineage.given in (None, tested.lineage.given)
+    is_older = (
+        "times" in before.arrays
+        and tested.rows.newest_time is not None
+        and tested.rows.newest_time < before.arrays["times"].max()
+    )
+    if not has_same_settings or is_older or len(now) < _LEAST_ROWS_LEFT * len(before):
+        return 0
+    kind = before.shared_key(now.arrays, "events")
+    return int(np.count_nonzero(~is_among(now.facts(kind), before.facts(kind))))
+
+
+def by_record(comparison: Comparison, champion: Champion, tested: Tested) -> Comparison:
     """Let the champion's recorded scores stand in for today's, where it has seen today's rows in another
-    form. `interval` is that of the new model's score, and the champion's is taken to be as wide."""
+    form. Its interval is taken to be as wide as the new model's."""
     if not comparison.model or champion.mapped_labels:  # A record for other labels would favour the model.
         return comparison
-    metric = comparison.metric
-    ours, theirs = comparison.model.of(metric), champion.record.judged.of(metric)
-    lead = theirs - ours if metric == "log_loss" else ours - theirs
-    margin = (interval.high - interval.low) / math.sqrt(2)
-    most = math.inf if metric == "log_loss" else 1.0
+    record = champion.record.judged
+    metric = comparison.metric if record.by_name().get(comparison.metric) is not None else "log_loss"
+    interval = intervals_of(tested.scores, metrics_of(tested.scores, len(tested.model.labels)))[metric]
+    lead, margin = comparison.model.lead_over(record, metric), (interval.high - interval.low) / math.sqrt(2)
+    most = math.inf if metric in LOSSES else 1.0
     gain = Gain(lead, max(lead - margin, -most), min(lead + margin, most))
-    return structs.replace(comparison, champion=champion.record.judged, gain=gain, is_by_record=True)
+    return structs.replace(comparison, metric=metric, champion=record, gain=gain, is_by_record=True)

@@ -2,40 +2,45 @@
 
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
 from msgspec import structs
 
 from chunkwise.pipeline.cluster.executor import Executor, Handle, InProcess, even_task_count
-from chunkwise.pipeline.core.arrays import Array
-from chunkwise.pipeline.core.errors import InputError
-from chunkwise.pipeline.data.rows.split import TEST, TRAIN
+from chunkwise.pipeline.core.arrays import Array, is_among
+from chunkwise.pipeline.data.rows.slices import slice_key
+from chunkwise.pipeline.data.rows.split import REPLACED, TEST, TRAIN
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.encoders.embeddings import CachedEmbedder, Embeddings
-from chunkwise.pipeline.gate.assessment import Assessment, Baseline, Mending
-from chunkwise.pipeline.gate.checks import CALLER_CHECKS
+from chunkwise.pipeline.gate.assessment import Assessment, Baseline, Slice
+from chunkwise.pipeline.gate.beside_rivals import comparable, judged_beside_rivals
 from chunkwise.pipeline.gate.checks.input_changes import continued_profile, todays_profile
-from chunkwise.pipeline.gate.checks.suspicions import Judgement, judged_beside
 from chunkwise.pipeline.gate.class_weights import as_judged
 from chunkwise.pipeline.gate.comparison import Tested, recall_counts
 from chunkwise.pipeline.gate.copies import without_copies
-from chunkwise.pipeline.gate.mapping import map_for, mapped_rivals
+from chunkwise.pipeline.gate.findings import Quoter
+from chunkwise.pipeline.gate.held_out import with_held_out
+from chunkwise.pipeline.gate.metric import baseline_metric, metric_for, on_rows
+from chunkwise.pipeline.gate.must_pass import MustPass
+from chunkwise.pipeline.gate.paired import Paired
 from chunkwise.pipeline.gate.report.columns import column_effects
 from chunkwise.pipeline.gate.report.examples import Examples, confident_mistakes, telling_words
+from chunkwise.pipeline.gate.report.rows import wrong_rows
 from chunkwise.pipeline.gate.reruns import registered
-from chunkwise.pipeline.gate.rivals import Champion, Rivals, Trusted, load_tested, rivals_of
+from chunkwise.pipeline.gate.rivals import Rivals, load_served, load_tested, rivals_of
 from chunkwise.pipeline.gate.settings import GateSettings
+from chunkwise.pipeline.gate.verdict import MUST_PASS
 from chunkwise.pipeline.kinds.encoder import Embedder
 from chunkwise.pipeline.metrics.calibration import calibration_of, routing_of, scope_scores
+from chunkwise.pipeline.metrics.ranking import Cuts, Ranking
 from chunkwise.pipeline.metrics.scores import score
 from chunkwise.pipeline.metrics.standard import confusion_of, label_metrics, metrics_of
 from chunkwise.pipeline.metrics.uncertainty import gain_and_error, intervals_of, paired_gain
 from chunkwise.pipeline.monitor.known_rows import KnownRows
-from chunkwise.pipeline.monitor.samples import Quoter
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.predict.folder import load_files, tested_twin
+from chunkwise.pipeline.predict.folder import Locator, load_files, tested_twin
 from chunkwise.pipeline.predict.work_folder import in_work_folder
 from chunkwise.pipeline.registry import Versions
 from chunkwise.pipeline.registry.version_files import Lineage
@@ -43,7 +48,6 @@ from chunkwise.pipeline.targets.label_arrays import shares_of
 from chunkwise.pipeline.targets.predictions import Scores
 
 _PARTS_A_TASK, _MOST_TASKS = 4, 64  # Each task has to load the model.
-_REWRITTEN_SHARE = 0.1
 
 _Loader = Callable[[], Classifier]
 
@@ -59,6 +63,7 @@ class Candidate:
     source_modified: float | None
     embeddings: tuple[Embeddings, ...]
     warnings: list[str]  # of this run, beyond those of its rows
+    must_pass: MustPass | None = None
 
     def embedders(self) -> dict[str, Embedder]:
         return _embedders_of(self.embeddings)
@@ -85,9 +90,13 @@ def judge(
     version = registered(registry, candidate.name, lineage.training_key)
     if candidate.folder:
         load = partial(_load_trained, candidate.folder, bool(lineage.refit), candidate.embeddings)
+        load_shipped = partial(_load_trained, candidate.folder, False, candidate.embeddings)
+        locate = in_work_folder(candidate.folder)
     else:
         assert version
         load = partial(load_tested, registry, version, embedders)
+        load_shipped = partial(load_served, registry, version, embedders)
+        locate = partial(registry.fetch, version)
     load_once = cache(load)
     if workers and candidate.folder and len(rows.part_rows) > 1:  # The workers lack the registry.
         tasks = _submit_scoring(load, rows, may_quote, workers)
@@ -97,39 +106,77 @@ def judge(
     *parts, effects, words, profile, numbers = workers.gather(tasks)
     scores = Scores.join(parts).take(np.searchsorted(_test_rows(rows), numbers))
 
-    metric, known = _metric_for(rows, settings, lineage), KnownRows.of(rows)
-    metrics, routing = metrics_of(scores, len(model.labels)), routing_of(model, scores)
-    intervals, plain, fair = intervals_of(scores, metrics), as_judged(model, lineage, known), scores
-    if lineage.is_balanced:
-        fair = score(plain, rows.inputs_of(numbers), scores.true, rows.labels, weights=scores.weight)
-    picked = rivals.picked if rivals else np.empty(0, np.uint64)
-    tested = Tested(plain, lineage, rows, known, numbers, fair, routing, metric, intervals, picked)
+    metrics, quoter = metrics_of(scores, len(model.labels)), Quoter(rows, may_quote)
+    tested = _tested(model, locate, candidate, numbers, scores, settings, rivals)
     judged, mending = None, None
     if rivals:
-        judged, mending = _judged_beside_rivals(tested, rivals, settings.tolerance, Quoter(rows, may_quote))
+        rivals = comparable(rivals, rows)
+        judged, mending = judged_beside_rivals(tested, rivals, settings.tolerance, quoter)
+    failed, paired = (judged.failed, judged.paired) if judged else ({}, None)
+    tables = {check: finding.table() for check, finding in failed.items() if finding.table}
+    must_pass = None
+    if candidate.must_pass:
+        champion = rivals.champion.served() if rivals else None
+        must_pass, lost = candidate.must_pass.judged(load_shipped(), champion, may_quote)
+        tables |= {MUST_PASS: lost} if lost else {}
+    if judged:
+        profile = continued_profile(
+            profile, rows, judged.new_rows, judged.profile, "inputs_changed" in failed
+        )
     return Assessment(
-        metric=metric,
+        metric=tested.metric,
         test=metrics,
-        intervals=intervals,
+        intervals=intervals_of(scores, metrics),
         per_label=label_metrics(scores, rows.labels),
         confusion=confusion_of(scores, rows.labels),
-        unseen_recall=recall_counts(scores.take(tested.is_typical & ~known.saw(tested.index)), rows.labels),
+        unseen_recall=recall_counts(tested.scores.take(tested.is_typical & tested.is_unseen), rows.labels),
         baseline=_baseline(tested),
         comparison=judged.comparison if judged else None,
-        data_changes=judged.failed if judged else {},
+        data_changes={check: finding.sentence for check, finding in failed.items()},
         calibration=calibration_of(scores),
-        routing=routing,
+        routing=tested.routing,
         examples=Examples(words, confident_mistakes(scores, numbers, rows, list(effects)))
         if may_quote
         else None,
         copies=rows.counts.test - len(numbers),
-        inputs=continued_profile(profile, rows, judged.new_rows, judged.profile) if judged else profile,
+        inputs=profile,
         mending=mending,
         drawback=judged.drawback if judged else "",
         scope=scope_scores(model, scores, rows.labels),
         column_effects=effects,
-        unweighted=metrics_of(fair, len(model.labels)) if lineage.is_balanced else None,
+        gate_scores=metrics_of(tested.scores, len(model.labels)),
+        gate_rows=len(tested.numbers),
+        tables={check: table for check, table in tables.items() if table.count},
+        doubt=judged.doubt if judged else "",
+        accepted_change=judged.accepted_change if judged else None,
+        must_pass=must_pass,
+        slices=_slices(tested, paired),
+        cuts=_cuts(tested),
+        wrong_rows=wrong_rows(scores, numbers, paired, quoter),
     )
+
+
+def _tested(
+    model: Classifier,
+    locate: Locator,
+    candidate: Candidate,
+    numbers: Array,
+    scores: Scores,
+    settings: GateSettings,
+    rivals: Rivals | None,
+) -> Tested:
+    """`scores` are those of the test rows with these numbers."""
+    rows, lineage, routing = candidate.rows, candidate.lineage, routing_of(model, scores)
+    index, known = rows.index(), KnownRows.of(rows)
+    unlearned, keys = with_held_out(model, lineage, locate)
+    plain = as_judged(unlearned, lineage, known)
+    if plain is not model:
+        held_out = np.flatnonzero(is_among(index["keys"], keys) & (index["sides"] < TEST))
+        numbers = np.union1d(numbers, without_copies(rows, held_out) if len(held_out) else held_out)
+        scores = _scores_on(plain, rows, numbers)
+    metric = on_rows(metric_for(rows, settings, lineage), scores)
+    picked = rivals.picked if rivals else np.empty(0, np.uint64)
+    return Tested(plain, lineage, rows, known, numbers, scores, routing, metric, picked)
 
 
 def _embedders_of(embeddings: Iterable[Embeddings]) -> dict[str, Embedder]:
@@ -173,19 +220,13 @@ def _words(load: _Loader, rows: Rows, may_quote: bool) -> dict[str, list[str]]:
 
 
 def _score(load: _Loader, rows: Rows, task: int, tasks: int) -> Scores:
-    numbers, index = np.array_split(_test_rows(rows), tasks)[task], rows.index()
+    return _scores_on(load(), rows, np.array_split(_test_rows(rows), tasks)[task])
+
+
+def _scores_on(model: Classifier, rows: Rows, numbers: Array) -> Scores:
+    index = rows.index()
     weights = index["weights"][numbers] if "weights" in index else None
-    return score(load(), rows.inputs_of(numbers), index["labels"][numbers], rows.labels, weights=weights)
-
-
-def _metric_for(rows: Rows, settings: GateSettings, lineage: Lineage) -> str:
-    if metric := settings.gate_metric:
-        return metric if metric in rows.target.metrics else "accuracy"  # Those that it lacks equal this.
-    if rows.kind.default_metric != "accuracy":
-        return rows.kind.default_metric
-    if lineage.is_balanced:  # Class weights give up accuracy on purpose.
-        return "macro_f1"
-    return rows.target.default_metric
+    return score(model, rows.inputs_of(numbers), index["labels"][numbers], rows.labels, weights=weights)
 
 
 def _baseline(tested: Tested) -> Baseline:
@@ -193,47 +234,29 @@ def _baseline(tested: Tested) -> Baseline:
     is_trained = index["sides"] == TRAIN
     weights = index["weights"][is_trained] if "weights" in index else None
     shares = shares_of(index["labels"][is_trained], len(rows.labels), weights)
-    own = rows.target.score_baseline(scores.true, scores.weight, shares)
-    gain, error = paired_gain(tested.metric, scores, own), gain_and_error(tested.metric, scores, own)[1]
-    return Baseline(rows.labels[own.predicted.flat[0]], gain, error, **structs.asdict(metrics_of(own)))
+    own = rows.target.score_baseline(scores.true, scores.weight, shares).priced_as(scores)
+    metric = on_rows(baseline_metric(rows, tested.metric), scores)
+    gain, error = paired_gain(metric, scores, own), gain_and_error(metric, scores, own)[1]
+    if metric == "auc" and (ranking := Ranking.of(scores)):  # A few rare rows would show too little spread.
+        error = ranking.chance_error
+    on_test_rows = metrics_of(own.take(tested.is_test), len(tested.model.labels))
+    return Baseline(rows.labels[own.predicted.flat[0]], gain, error, metric, **structs.asdict(on_test_rows))
 
 
-def _judged_beside_rivals(
-    tested: Tested, rivals: Rivals, tolerance: float, quoter: Quoter
-) -> tuple[Judgement, Mending | None]:
-    rows = tested.rows
-    if not rows.kind.is_comparable_to(rivals.champion.model.kind):
-        raise InputError(
-            f"The champion of this name does not take {rows.kind.name}s. Give this model another --name."
-        )
-    rivals = mapped_rivals(rivals, map_for(rivals.champion, rows))
-    judged = judged_beside(tested, rivals.champion, rivals.last_sound, tolerance, quoter)
-    judged = _without_accepted(judged, rivals, rows)
-    if (judged.failed or judged.drawback) and (trusted := rivals.trusted()):
-        earlier = judged_beside(tested, trusted.champion, None, tolerance, quoter)
-        if mending := _mending(tested, judged, earlier, rivals.champion, trusted):
-            return replace(earlier, comparison=judged.comparison), mending
-    return judged, None
+def _slices(tested: Tested, paired: Paired | None) -> dict[str, Slice]:
+    index, found = tested.rows.index(), {}
+    numbers, scores = (paired.numbers, paired.new) if paired else (tested.numbers, tested.scores)
+    for name in tested.rows.slices:
+        is_own = (index["slices"] == slice_key(name)) & (index["sides"] != REPLACED)
+        scored = np.flatnonzero(is_own[numbers])
+        model = metrics_of(scores.take(scored)) if len(scored) else None
+        champion = metrics_of(paired.old.take(scored)) if paired and len(scored) else None
+        found[name] = Slice(int(is_own.sum()), len(scored), model, champion)
+    return found
 
 
-def _without_accepted(judged: Judgement, rivals: Rivals, rows: Rows) -> Judgement:
-    """The checks of the rows compare with the last sound version themselves. These others do not."""
-    settled = rivals.accepted & CALLER_CHECKS
-    if rivals.last_sound and set(rows.labels) <= set(rivals.last_sound.rows.labels):
-        settled |= rivals.accepted & {"unreal_labels"}
-    failed = {check: why for check, why in judged.failed.items() if check not in settled}
-    return replace(judged, failed=failed, drawback="" if "routing_collapsed" in settled else judged.drawback)
-
-
-def _mending(
-    tested: Tested, now: Judgement, earlier: Judgement, champion: Champion, trusted: Trusted
-) -> Mending | None:
-    """`now` is the judgement beside the champion, and `earlier` that beside the trusted one."""
-    if earlier.failed:
+def _cuts(tested: Tested) -> Cuts | None:
+    model = tested.model
+    if len(model.labels) != 2 or model.multi_label or not (ranking := Ranking.of(tested.scores)):
         return None
-    is_rewritten = trusted.champion.rows.has(tested.index) & ~champion.rows.has(tested.index)
-    stands_in = bool(is_rewritten.mean() > _REWRITTEN_SHARE)
-    # A stale export is like an earlier champion's too, and must not undo the sound nights since then.
-    has_clearly_won = now.comparison.gain and now.comparison.gain.low > 0
-    is_mended = "rows_shrank" not in now.failed if stands_in else trusted.is_just_before or has_clearly_won
-    return Mending(earlier.comparison, stands_in) if is_mended else None
+    return ranking.cuts(model.labels, model.target.miss_costs or (1, 1))

@@ -89,6 +89,7 @@ def _mapped_champion(champion: Champion, todays: LabelMap) -> Champion:
     return replace(
         _mapped_data(champion, label_map),
         model=mapped_model(champion.model, label_map),
+        served=lambda: mapped_model(champion.served(), label_map),
         record=_mapped_record(champion.record, label_map),
         reference=reference,
         lineage=structs.replace(champion.lineage, refit=refit),

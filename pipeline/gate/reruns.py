@@ -1,14 +1,30 @@
 """What the gate makes of a model that it has met before: when its verdict stands, and what a twin is."""
 
 import json
-from itertools import pairwise
+from dataclasses import replace
 
 from chunkwise.pipeline.data.formats.settings import FormSettings
 from chunkwise.pipeline.gate.assessment import Assessment
+from chunkwise.pipeline.gate.rivals import rejected_versions
 from chunkwise.pipeline.gate.settings import GateSettings
-from chunkwise.pipeline.gate.verdict import DATA_TOO_OLD, HELD, UNCHANGED, Verdict, absolute_checks, held
+from chunkwise.pipeline.gate.verdict import (
+    DATA_TOO_OLD,
+    MUST_PASS,
+    FailedCheck,
+    Verdict,
+    absolute_checks,
+    failed_checks,
+    held,
+)
 from chunkwise.pipeline.models.averaging.settings import TrainingSettings
-from chunkwise.pipeline.registry import CHAMPION, PROMOTE, ROLLBACK, ChampionChange, Version, Versions
+from chunkwise.pipeline.registry import (
+    CHAMPION,
+    HELD,
+    UNCHANGED,
+    ChampionChange,
+    Version,
+    Versions,
+)
 from chunkwise.pipeline.registry.version_files import Lineage, read_lineage, read_validation
 from chunkwise.pipeline.search.settings import AUTO, NONE
 
@@ -29,12 +45,27 @@ def verdict_tags(verdict: Verdict) -> dict[str, str]:
 
 
 def recorded_verdict(version: Version) -> Verdict:
-    return Verdict(version.tags["outcome"], version.tags["reason"], json.loads(version.tags["checks"]))
+    return Verdict(version.tags["outcome"], version.tags["reason"], version.checks)
+
+
+def recorded_findings(registry: Versions, version: Version) -> list[FailedCheck]:
+    if version.outcome != HELD:
+        return []
+    return failed_checks(recorded_verdict(version), read_validation(registry, version, Assessment).tables)
 
 
 def settings_tag(settings: GateSettings) -> str:
     values = vars(GateSettings.part_of(settings))
     return json.dumps({name: value for name, value in values.items() if name != "max_data_age"})
+
+
+def recorded_settings(version: Version) -> GateSettings:
+    """Return those with which it last faced the gate, but for the limit on the data's age."""
+    stored, known = (
+        json.loads(version.tags.get("gate", "{}")),
+        {each.name for each in GateSettings.declared()},
+    )
+    return GateSettings(**{name: value for name, value in stored.items() if name in known})
 
 
 def is_beside_champion(registry: Versions, name: str, assessment: Assessment) -> bool:
@@ -44,17 +75,20 @@ def is_beside_champion(registry: Versions, name: str, assessment: Assessment) ->
 
 def is_settled(registry: Versions, version: Version, history: History, settings: GateSettings) -> bool:
     """Tell whether the old verdict stands. A former champion's always does, so no rerun undoes a rollback.
-    Others face the gate again if its settings have changed, or if only the age of the data held them, or if
-    they were held beside another champion."""
+    Others face the gate again if its settings have changed, or if they were held beside another champion, or
+    by what may have changed since: the age of the data, or the rows that must pass."""
     if _was_champion(version, history):
         return True
-    if version.outcome is None or recorded_verdict(version).checks == [DATA_TOO_OLD]:
+    if version.outcome is None or {DATA_TOO_OLD, MUST_PASS}.intersection(version.checks):
         return False
     if version.outcome == HELD:
         assessment = read_validation(registry, version, Assessment)
         if not is_beside_champion(registry, version.name, assessment):
             return False
-    return bool(json.loads(version.tags.get("gate", "{}")) == json.loads(settings_tag(settings)))
+    then = recorded_settings(version)
+    if not settings.accept_data_change:  # An acceptance lasts without its flag.
+        then = replace(then, accept_data_change=False)
+    return settings_tag(then) == settings_tag(settings)
 
 
 def standing_verdict(
@@ -74,24 +108,13 @@ def _was_champion(version: Version, history: History) -> bool:
     return CHAMPION in version.aliases or any(entry.version == version.number for entry in history)
 
 
-def rolled_back_twin(registry: Versions, name: str, history: History, lineage: Lineage) -> Version | None:
+def rolled_back_twin(registry: Versions, name: str, lineage: Lineage) -> Version | None:
     """Return the rolled-back version that this model would bring back. An upgrade changes every key."""
-    for version in _rolled_back(registry, name, history):
+    for version in rejected_versions(registry, name):
         theirs = read_lineage(registry, version)
         if _has_same_answers(lineage, theirs) or _has_same_request(lineage, theirs):
             return version
     return None
-
-
-def _rolled_back(registry: Versions, name: str, history: History) -> list[Version]:
-    """To promote an older version by hand is a rollback too."""
-    numbers: set[int] = set()
-    for before, after in pairwise(history):
-        numbers.discard(after.version)
-        if after.by == ROLLBACK or (after.by == PROMOTE and after.version < before.version):
-            numbers.add(before.version)
-    found = (registry.version(name, number) for number in sorted(numbers, reverse=True))
-    return [version for version in found if version and "training_key" in version.tags]
 
 
 def _has_same_answers(ours: Lineage, theirs: Lineage) -> bool:

@@ -3,15 +3,16 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.gate.assessment import Assessment, Recall
-from chunkwise.pipeline.gate.checks import CALLER_CHECKS
+from chunkwise.pipeline.gate.checks import CALLER_CHECKS, ROLLED_BACK
 from chunkwise.pipeline.gate.class_weights import as_judged
-from chunkwise.pipeline.gate.verdict import KEPT
+from chunkwise.pipeline.gate.held_out import with_held_out
 from chunkwise.pipeline.kinds.encoder import Embedder
 from chunkwise.pipeline.kinds.kind import InputKind
 from chunkwise.pipeline.monitor.known_rows import KnownRows
@@ -19,7 +20,8 @@ from chunkwise.pipeline.monitor.profiles import SourceProfile
 from chunkwise.pipeline.monitor.samples import Sample
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.folder import load_files, tested_twin
-from chunkwise.pipeline.registry import Version, Versions
+from chunkwise.pipeline.registry import KEPT, Version, Versions
+from chunkwise.pipeline.registry.history import decisions, history, rolled_back
 from chunkwise.pipeline.registry.version_files import (
     Lineage,
     picked_keys,
@@ -47,7 +49,9 @@ class PastData:
 
 @dataclass(frozen=True)
 class Champion(PastData):
-    model: Classifier
+    model: Classifier  # as the gate judges it
+    held_out: Array  # the keys of the rows that it answers as if it had not learned them
+    served: Callable[[], Classifier]  # It loads the model as its callers have it.
     reference: Sample | None  # its test rows as they were, if it was allowed to store texts
     mapped_labels: list[str] = field(default_factory=list)  # those of its labels that today's map changes
 
@@ -79,6 +83,7 @@ class Rivals:
     champion: Champion
     last_sound: PastData | None  # the newest version that lost to it without being held
     accepted: frozenset[str]  # the checks that a person waived for versions that then lost to it
+    rejected: list[PastData]  # the later versions that were rolled back, unless a person has relented
     trusted: Callable[[], Trusted | None]  # It loads a model, so it is called only if something is wrong.
     picked: Array  # the keys of the rows that `suggest` has picked, with any version of this name
 
@@ -96,10 +101,15 @@ def rivals_of(
 
     versions = registry.versions(name)
     sound = _sound_since(registry, champion, [each for each in versions if each != judged])
+    relented = [each.number for each, assessment in sound if ROLLED_BACK in assessment.data_changes]
+    rejected = [
+        each for each in rejected_versions(registry, name) if each.number > max([champion.number, *relented])
+    ]
     return Rivals(
         _champion(registry, champion, embedders),
         _past_data(registry, sound[-1][0]) if sound else None,
         frozenset(check for _, assessment in sound for check in assessment.data_changes),
+        [_past_data(registry, each) for each in rejected],
         trusted,
         picked_keys(registry, versions),
     )
@@ -112,12 +122,25 @@ def remembered_beside(registry: Versions, champion: Version) -> list[Version]:
     return [*_line_to_trusted(registry, champion)[0], *accepted.values(), *(each[0] for each in sound[-1:])]
 
 
+def rejected_versions(registry: Versions, name: str) -> list[Version]:
+    """Return those that were rolled back and still exist, the newest first."""
+    found = (
+        registry.version(name, number)
+        for number in sorted(rolled_back(history(registry, name)), reverse=True)
+    )
+    return [version for version in found if version and "training_key" in version.tags]
+
+
 def load_tested(registry: Versions, version: Version, embedders: Mapping[str, Embedder]) -> Classifier:
     """Load the model that the gate goes by. That is the version's own, unless it has seen its test rows."""
     locate = registry.locator(version)
     return load_files(
         tested_twin(locate) if version.is_refit else locate, version.name, version.number, embedders
     )
+
+
+def load_served(registry: Versions, version: Version, embedders: Mapping[str, Embedder]) -> Classifier:
+    return load_files(registry.locator(version), version.name, version.number, embedders)
 
 
 def _past_data(registry: Versions, version: Version) -> PastData:
@@ -128,20 +151,39 @@ def _past_data(registry: Versions, version: Version) -> PastData:
 
 def _champion(registry: Versions, version: Version, embedders: Mapping[str, Embedder]) -> Champion:
     past = _past_data(registry, version)
-    model = as_judged(load_tested(registry, version, embedders), past.lineage, past.rows)
+    model, held_out = with_held_out(
+        load_tested(registry, version, embedders), past.lineage, partial(registry.fetch, version)
+    )
+    served = partial(load_served, registry, version, embedders)
     reference = read_reference(registry, version, past.lineage.row_labels)
-    return Champion(**vars(past), model=model, reference=reference)
+    return Champion(
+        **vars(past),
+        model=as_judged(model, past.lineage, past.rows),
+        held_out=held_out,
+        served=served,
+        reference=reference,
+    )
 
 
 def _sound_since(
     registry: Versions, champion: Version, versions: list[Version]
 ) -> list[tuple[Version, Assessment]]:
-    # A later version that was promoted has been rolled back, so its data vouches for nothing.
-    later = [each for each in versions if each.number > champion.number and each.outcome == KEPT]
-    kept = [(each, read_validation(registry, each, Assessment)) for each in later]
-    return [
-        (each, own) for each, own in kept if not own.comparison or own.comparison.version == champion.number
-    ]
+    """Return the later versions whose data a person has accepted, or the gate has found sound."""
+    name, sound = champion.name, []
+    accepted = {each.version for each in decisions(registry, name) if each.action == "accepted"}
+    ruled = {each.version for each in history(registry, name)}  # A later one has been rolled back.
+    for each in versions:
+        is_accepted = each.number in accepted
+        if (
+            each.number > champion.number
+            and each.number not in ruled
+            and (is_accepted or each.outcome == KEPT)
+        ):
+            own = read_validation(registry, each, Assessment)
+            is_beside_it = not own.comparison or own.comparison.version == champion.number
+            if is_accepted or (is_beside_it and not own.doubt):
+                sound.append((each, own))
+    return sound
 
 
 def _line_to_trusted(registry: Versions, champion: Version) -> tuple[list[Version], bool]:

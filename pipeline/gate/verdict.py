@@ -1,20 +1,25 @@
 """The gate: whether a model is promoted, kept or held. docs/checks.md lists the checks."""
 
 import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from chunkwise.pipeline.core.errors import listed
 from chunkwise.pipeline.core.intervals import Z_95
 from chunkwise.pipeline.core.setting_fields import seconds_of
 from chunkwise.pipeline.gate.assessment import ROUNDING, Assessment, Comparison
+from chunkwise.pipeline.gate.findings import Table
 from chunkwise.pipeline.gate.settings import GateSettings
-from chunkwise.pipeline.metrics.standard import METRIC_NAMES, shown, shown_gain
-from chunkwise.pipeline.monitor.samples import FOR_EXAMPLE
+from chunkwise.pipeline.metrics.standard import LOSSES, METRIC_NAMES, Gain, as_gain, shown, shown_gain
+from chunkwise.pipeline.registry import HELD, KEPT, PROMOTED
 
-PROMOTED, KEPT, UNCHANGED, HELD = "promoted", "kept", "unchanged", "held"
-DATA_TOO_OLD = "data_too_old"
+DATA_TOO_OLD, MUST_PASS = "data_too_old", "must_pass"
+# Mending the data or the settings ends these. There is no change that a person could accept.
+FIRM_CHECKS = frozenset({"baseline", "stuck", "min_accuracy", DATA_TOO_OLD, MUST_PASS})
 NOT_PROMOTED = "It passed the gate, but --no-promote was given."
-_HOW_TO_ACCEPT = "If the change is meant, run once with --accept-data-change."
+IF_MEANT = "If the change is meant,"
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,12 @@ class Verdict:
     checks: list[str] = field(default_factory=list)  # those that held the model
 
 
+class FailedCheck(Struct, frozen=True):
+    check: str
+    sentence: str
+    table: Table | None
+
+
 def explained(outcome: str) -> str:
     """People read "kept" as good news for the new model, but it is the champion that was kept."""
     return f"{KEPT} (registered, but not made champion)" if outcome == KEPT else outcome
@@ -31,41 +42,50 @@ def explained(outcome: str) -> str:
 
 def paragraphs_of(reason: str) -> list[str]:
     """A reason is stored as one line, but is easier to read with each check apart."""
-    return re.split(rf"(?<=[.?]) (?=\[[a-z_]+\] |{_HOW_TO_ACCEPT})", reason)
+    return re.split(rf"(?<=[.?]) (?=\[[a-z_]+\] |{IF_MEANT})", reason)
 
 
-def decide(assessment: Assessment, settings: GateSettings, data_age: float | None = None) -> Verdict:
-    comparison = assessment.comparison
+def failed_checks(verdict: Verdict, tables: Mapping[str, Table]) -> list[FailedCheck]:
+    """Return each check of a hold with its part of the reason, and its first rows."""
+    parts = dict(each.partition(" ")[::2] for each in reversed(paragraphs_of(verdict.reason)))
+    return [
+        FailedCheck(check, parts.get(f"[{check}]", ""), tables[check].first() if check in tables else None)
+        for check in verdict.checks
+    ]
+
+
+def decide(
+    name: str,
+    assessment: Assessment,
+    settings: GateSettings,
+    data_age: float | None = None,
+    accepted: Collection[str] = (),
+) -> Verdict:
+    """`accepted` are the checks that a person has waived for this data."""
+    comparison, suspect = assessment.comparison, assessment.data_changes
+    is_accepted = settings.accept_data_change or bool(accepted and suspect.keys() <= set(accepted))
     failed = _baseline(assessment) | absolute_checks(assessment, settings, data_age)
-    suspect = assessment.data_changes
-    if suspect and not settings.accept_data_change:
-        return held(failed | suspect, _HOW_TO_ACCEPT)
+    golden = {MUST_PASS: scores.sentence} if (scores := assessment.must_pass) and scores.sentence else {}
+    if suspect and not is_accepted:
+        remedy = (
+            f"{IF_MEANT} run `chunkwise models accept {name}`, or train once with --accept-data-change. If "
+            f"the export is broken, mend it, or run `chunkwise models dismiss {name}`."
+        )
+        return held(failed | suspect | golden, remedy)
     if list(failed) == ["baseline"] and comparison and not suspect and assessment.baseline.gain.value > 0:
         # The data looks as usual, so a weak model has had an unlucky night. That need wake nobody.
         return Verdict(KEPT, failed["baseline"])
     if failed:
-        return held(failed)
+        return held(failed | golden)
 
-    if comparison is None:
-        metric = assessment.metric
-        ours, theirs = (shown(metric, each.of(metric)) for each in (assessment.judged, assessment.baseline))
-        passes = True
-        reason = f"There was no champion. Test {METRIC_NAMES[metric]} is {ours}, the baseline's {theirs}."
-    else:
-        passes, reason = _against(
-            f"the champion, version {comparison.version}", comparison, settings.tolerance
+    passes, reason = _compared(assessment, settings.tolerance, "" if is_accepted else assessment.doubt)
+    if passes and golden:
+        return held(golden)
+    if passes and assessment.drawback and not is_accepted:
+        return Verdict(
+            KEPT, f"{assessment.drawback} {IF_MEANT} train once with --accept-data-change. {reason}"
         )
-    if comparison and (mending := assessment.mending):
-        earlier = f"version {mending.comparison.version}"
-        note = (
-            f"Version {comparison.version} was made from suspect data, and today's is again like {earlier}'s."
-        )
-        if mending.stands_in and not passes:
-            passes, reason = _against(earlier, mending.comparison, settings.tolerance)
-            note += f" It has seen today's rows in their suspect form, so {earlier} stands in for it."
-        reason = f"{note} {reason}"
-    if passes and assessment.drawback and not settings.accept_data_change:
-        return Verdict(KEPT, f"{assessment.drawback} {_HOW_TO_ACCEPT} {reason}")
+    reason = " ".join([reason, *golden.values()])
     if suspect:
         reason += f" Accepted: {', '.join(suspect)}."
     if passes and not settings.promote:
@@ -73,12 +93,25 @@ def decide(assessment: Assessment, settings: GateSettings, data_age: float | Non
     return Verdict(PROMOTED if passes else KEPT, reason)
 
 
+def _compared(assessment: Assessment, tolerance: float, doubt: str) -> tuple[bool, str]:
+    if not (comparison := assessment.comparison):
+        return (
+            True,
+            f"There was no champion, and the model beats the baseline: {_beside_baseline(assessment)}.",
+        )
+    passes, reason = _against(f"the champion, version {comparison.version}", comparison, tolerance, doubt)
+    if not (mending := assessment.mending):
+        return passes, reason
+    earlier = f"version {mending.comparison.version}"
+    note = f"Version {comparison.version} was made from suspect data, and today's is again like {earlier}'s."
+    if mending.stands_in and not passes:
+        passes, reason = _against(earlier, mending.comparison, tolerance, doubt)
+        note += f" It has seen today's rows in their suspect form, so {earlier} stands in for it."
+    return passes, f"{note} {reason}"
+
+
 def held(failed: dict[str, str], remedy: str = "") -> Verdict:
-    reasons: list[str] = []
-    for check, message in failed.items():
-        cause, opening, rows = message.partition(f" {FOR_EXAMPLE}")
-        are_shown = opening and any(each.endswith(opening + rows) for each in reasons)
-        reasons.append(f"[{check}] {cause if are_shown else message}")
+    reasons = [f"[{check}] {sentence}" for check, sentence in failed.items()]
     return Verdict(HELD, " ".join([*reasons, remedy]).strip(), list(failed))
 
 
@@ -108,21 +141,36 @@ def _baseline(assessment: Assessment) -> dict[str, str]:
 
     The gain's interval is wider, as it allows for mistakes that were not seen. It would hold good models.
     """
-    metric, baseline = assessment.metric, assessment.baseline
-    error = baseline.of(metric) if metric == "log_loss" else 1 - baseline.of(metric)
-    if baseline.gain.value > Z_95 * baseline.error or baseline.gain.value >= max(error / 2, ROUNDING):
+    metric, _, theirs = _baseline_scores(assessment)
+    gain, error = assessment.baseline.gain.value, theirs if metric in LOSSES else 1 - theirs
+    has_halved = metric != "auc" and gain >= max(
+        error / 2, ROUNDING
+    )  # One lucky rare row can halve that one.
+    if gain > Z_95 * assessment.baseline.error or has_halved:
         return {}
-    ours, theirs = shown(metric, assessment.judged.of(metric)), shown(metric, baseline.of(metric))
-    remedy = "Do the labels belong to these rows, and are there enough rows?"
-    if metric == "accuracy" and baseline.accuracy > 0.8:
-        remedy = "With labels this skewed, --gate-metric macro_f1 or log_loss says more."
     return {
-        "baseline": f"The model is no better than the baseline, beyond chance: {METRIC_NAMES[metric]} "
-        f"{ours} against {theirs} for always answering {baseline.label!r}. {remedy}"
+        "baseline": f"The model is no better than the baseline, beyond chance: "
+        f"{_beside_baseline(assessment)}. Do the labels belong to these rows, and are there enough of each?"
     }
 
 
-def _against(champion: str, comparison: Comparison, tolerance: float) -> tuple[bool, str]:
+def _baseline_scores(assessment: Assessment) -> tuple[str, float, float]:
+    """Return the metric, the model's score and the baseline's."""
+    metric = assessment.baseline.metric or assessment.metric
+    ours = assessment.judged.of(metric)
+    return metric, ours, ours - as_gain(metric, assessment.baseline.gain.value)
+
+
+def _beside_baseline(assessment: Assessment) -> str:
+    metric, ours, theirs = _baseline_scores(assessment)
+    rows = f" on {assessment.gate_rows:,} rows" if assessment.gate_rows else ""
+    return (
+        f"{METRIC_NAMES[metric]} {shown(metric, ours)}{rows}, against {shown(metric, theirs)} for always "
+        f"answering {assessment.baseline.label!r}"
+    )
+
+
+def _against(champion: str, comparison: Comparison, tolerance: float, doubt: str) -> tuple[bool, str]:
     metric, notes = comparison.metric, ""
     if comparison.is_by_record:
         notes += " It has seen today's rows in another form, so its score is that on its own test rows."
@@ -150,15 +198,42 @@ def _against(champion: str, comparison: Comparison, tolerance: float) -> tuple[b
             f"Too few test rows ({comparison.rows}) allow a fair comparison with {champion}.{notes}",
         )
 
-    gain, passes = comparison.gain, comparison.passes(tolerance)
+    gain = comparison.gain
+    passes, why = _weighed(comparison, gain, tolerance, doubt)
     if comparison.mapped_labels and not passes:
         notes += " To serve the new labels now, use `chunkwise models promote`."
     if abs(gain.value) <= ROUNDING:
-        standing = "Level with"
+        standing = f"Level with {champion}"
     else:
-        standing = "Better than" if gain.value > 0 else "Within the tolerance of" if passes else "Worse than"
+        strength = "beyond chance" if gain.low > 0 or gain.high < 0 else "but within chance"
+        standing = f"{'Better' if gain.value > 0 else 'Worse'} than {champion}, {strength}"
+    rows = f"{comparison.rows:,} rows"
+    if comparison.held_out_rows:
+        rows += f" ({comparison.rows - comparison.held_out_rows:,} test rows, and held-out ones)"
     return passes, (
-        f"{standing} {champion}: {METRIC_NAMES[metric]} {shown(metric, comparison.model.of(metric))} against "
-        f"{shown(metric, comparison.champion.of(metric))} on {comparison.rows:,} rows, a gain of "
-        f"{shown_gain(metric, gain)}.{notes}"
+        f"{standing}: {METRIC_NAMES[metric]} {shown(metric, comparison.model.of(metric))} against "
+        f"{shown(metric, comparison.champion.of(metric))} on {rows}, a gain of {shown_gain(metric, gain)}."
+        f"{why}{notes}"
+    )
+
+
+def _weighed(comparison: Comparison, gain: Gain, tolerance: float, doubt: str) -> tuple[bool, str]:
+    """Tell whether the model passes, and why if its gain alone does not show that."""
+    if doubt and gain.low <= -tolerance:
+        return False, (
+            f" It had to win beyond chance, because its new rows are in doubt. {doubt} If they are right, "
+            "train once with --accept-data-change."
+        )
+    passes = comparison.passes(tolerance)
+    if gain.value >= -ROUNDING or (gain.high < 0 and not passes):
+        return passes, ""
+    if gain.value >= -tolerance - ROUNDING:
+        return passes, " That is within --tolerance."
+    if passes:
+        return passes, f" It is preferred because it has {comparison.newer_rows:,} newer rows."
+    if comparison.newer_rows:
+        return passes, " Together with the losses of earlier nights, that is beyond chance."
+    return (
+        passes,
+        " Only a model with newer rows, about as many, and the same settings may lose within chance.",
     )

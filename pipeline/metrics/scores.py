@@ -10,7 +10,7 @@ from chunkwise.pipeline.core.arrays import Array, as_table
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.targets.known import scoring_target
-from chunkwise.pipeline.targets.label_arrays import renumbered
+from chunkwise.pipeline.targets.label_arrays import has_several, renumbered
 from chunkwise.pipeline.targets.predictions import MOST_LOSS, Scores
 
 _BATCH_BYTES, _MOST_LOGITS = 1 << 20, 1 << 18
@@ -60,4 +60,7 @@ def score(
             is_out_of_scope=predictions.is_out_of_scope,
         )
 
-    return Scores.join(list(in_threads(lambda batch: scored(*batch), batches())))
+    scores = Scores.join(list(in_threads(lambda batch: scored(*batch), batches())))
+    if not model.miss_costs or has_several(true):
+        return scores
+    return replace(scores, miss_cost=np.array([model.miss_costs.get(label, 1.0) for label in labels])[true])

@@ -12,6 +12,7 @@ from msgspec import UNSET, Struct, UnsetType, structs
 
 from chunkwise.pipeline.core.arrays import Array, as_table, is_among
 from chunkwise.pipeline.core.intervals import Interval
+from chunkwise.pipeline.metrics.ranking import RANKING_METRICS, Ranking
 from chunkwise.pipeline.targets.known import target_of
 from chunkwise.pipeline.targets.label_arrays import pairs_of
 from chunkwise.pipeline.targets.predictions import Scores
@@ -23,8 +24,12 @@ METRIC_NAMES = {
     "precision_at_1": "precision at 1",
     "log_loss": "log loss",
     "auc": "AUC",
+    "average_precision": "average precision",
+    "cost": "cost",
 }
-ROW_MEANS = ("accuracy", "precision_at_1", "log_loss")
+ROW_MEANS = ("accuracy", "precision_at_1", "log_loss", "cost")
+LOSSES = ("log_loss", "cost")  # Lower is better, and they have no upper limit.
+AS_DECIMALS = (*LOSSES, *RANKING_METRICS)  # The others are shown as percentages.
 _MOST_CONFUSIONS = 10
 
 
@@ -37,7 +42,10 @@ class Metrics(Struct, frozen=True, kw_only=True):
     accuracy: float
     macro_f1: float
     log_loss: float | UnsetType = UNSET  # It needs probabilities.
-    auc: float | UnsetType | None = UNSET  # It is for two labels, and is None if the rows lack one of them.
+    # These are for two labels, and are None if the rows lack one of them.
+    auc: float | UnsetType | None = UNSET
+    average_precision: float | UnsetType | None = UNSET  # of the label that is rarer among the rows
+    cost: float | UnsetType = UNSET  # a row, by --miss-cost
     # These two are for several labels a row. The accuracy is then the share of rows with all labels right.
     micro_f1: float | UnsetType = UNSET
     precision_at_1: float | UnsetType = UNSET  # the share of rows that have their likeliest label
@@ -48,6 +56,9 @@ class Metrics(Struct, frozen=True, kw_only=True):
     def of(self, metric: str) -> float:
         """With one label a row, the micro F1 and the precision at 1 are the accuracy."""
         return self.accuracy if (value := getattr(self, metric)) is UNSET else float(value)
+
+    def lead_over(self, other: "Metrics", metric: str) -> float:
+        return as_gain(metric, self.of(metric) - other.of(metric))
 
     def name_of(self, metric: str) -> str:
         """Beside a micro F1, "accuracy" would not say whether rows or labels are counted."""
@@ -128,20 +139,25 @@ class Tally(NamedTuple):
         return float(each[both > 0].mean()), amounts * self.weights
 
 
+def as_gain(metric: str, rise: float) -> float:
+    """A gain is positive for the better model, even where lower is better."""
+    return -rise if metric in LOSSES else rise
+
+
 def shown(metric: str, value: float | None, interval: Interval | None = None) -> str:
     if value is None:
         return "n/a"
-    own = f"{value:.4f}" if metric in ("log_loss", "auc") else f"{value:.2%}"
+    own = f"{value:.4f}" if metric in AS_DECIMALS else f"{value:.2%}"
     return f"{own} ({shown_interval(metric, interval)})" if interval else own
 
 
 def shown_interval(metric: str, interval: Interval) -> str:
-    form = ".3f" if metric in ("log_loss", "auc") else ".1%"
+    form = ".3f" if metric in AS_DECIMALS else ".1%"
     return f"{interval.low:{form}} to {interval.high:{form}}"
 
 
 def shown_gain(metric: str, gain: Gain) -> str:
-    scale, digits, unit = (1, 4, "") if metric == "log_loss" else (100, 2, " points")
+    scale, digits, unit = (1, 4, "") if metric in AS_DECIMALS else (100, 2, " points")
     value, low, high = (f"{part * scale:+.{digits}f}" for part in structs.astuple(gain))
     return f"{value}{unit} (95% interval {low} to {high})"
 
@@ -157,12 +173,14 @@ def most_confused(confusion: Confusion) -> list[tuple[str, str, int]]:
 def metrics_of(scores: Scores, model_labels: int = 0) -> Metrics:
     tally, values = Tally.of(scores), dict[str, Any]()
     for name in target_of(scores.true).metrics:
-        if name in ROW_MEANS:
-            values[name] = float(np.average(by_row(name, scores), weights=scores.weight))
-        elif name != "auc":
+        if name in RANKING_METRICS:
+            if model_labels == 2:
+                ranking = Ranking.of(scores)
+                values[name] = ranking.value_and_amounts(name)[0] if ranking else None
+        elif name not in ROW_MEANS:
             values[name] = tally.f1(name == "macro_f1")[0]
-        elif model_labels == 2:
-            values[name] = _auc(scores.take(scores.true < 2))
+        elif name != "cost" or scores.miss_cost is not None:
+            values[name] = float(np.average(by_row(name, scores), weights=scores.weight))
     return Metrics(**values)
 
 
@@ -170,13 +188,17 @@ def by_row(metric: str, scores: Scores) -> Array:
     """Return each row's value of a metric that is a mean over the rows."""
     if metric == "log_loss":
         return scores.loss
+    if metric == "cost":
+        assert scores.miss_cost is not None
+        return np.where(scores.correct, 0.0, scores.miss_cost)
     return (scores.likeliest()[1] if metric == "precision_at_1" else scores.correct).astype(float)
 
 
 def confusion_of(scores: Scores, labels: Sequence[str]) -> Confusion:
     """Count the rows by true and predicted label. Cells with no rows are left out."""
     confusion: Confusion = {label: {} for label in labels}
-    true, predicted = _confused_pairs(scores)
+    hits, (_, missed, given) = Tally.of(scores).hits[1], mistakes_of(scores)
+    true, predicted = np.append(hits, missed), np.append(hits, given)
     cells, counts = np.unique(true.astype(np.int64) * len(labels) + predicted, return_counts=True)
     for cell, count in zip(cells.tolist(), counts.tolist(), strict=True):
         confusion[labels[cell // len(labels)]][labels[cell % len(labels)]] = count
@@ -191,22 +213,14 @@ def label_metrics(scores: Scores, labels: Sequence[str]) -> dict[str, LabelMetri
     }
 
 
-def _auc(scores: Scores) -> float | None:
-    """Return how often a row of the second label ranks above one of the first. A tie counts half."""
-    ranks = np.unique(scores.last_probability, return_inverse=True)[1]
-    first, second = (np.bincount(ranks, scores.weight * (scores.true == label)) for label in (0, 1))
-    pairs = first.sum() * second.sum()
-    return float((second * (np.cumsum(first) - first / 2)).sum() / pairs) if pairs else None
-
-
-def _confused_pairs(scores: Scores) -> tuple[Array, Array]:
-    """Return true and predicted labels in pairs. A hit is paired with itself, and a missed label with each
-    label that the row was wrongly given."""
+def mistakes_of(scores: Scores) -> tuple[Array, Array, Array]:
+    """Return the row, the missed label and the given label of each mistake. A missed label is paired with
+    each label that its row was wrongly given."""
     tally, true, predicted = Tally.of(scores), as_table(scores.true), as_table(scores.predicted)
     rows, missed = (each[~is_among(_codes(*tally.true), _codes(*tally.hits))] for each in tally.true)
     at, given = pairs_of(predicted[rows])
     is_wrong = ~(true[rows[at]] == given[:, None]).any(axis=1)
-    return np.append(tally.hits[1], missed[at][is_wrong]), np.append(tally.hits[1], given[is_wrong])
+    return rows[at][is_wrong], missed[at][is_wrong], given[is_wrong]
 
 
 def _codes(rows: Array, labels: Array) -> Array:

@@ -11,15 +11,18 @@ from scipy.special import gammaincinv
 
 from chunkwise.pipeline.core.arrays import Array, effective_rows
 from chunkwise.pipeline.core.intervals import Z_95, Interval, share_interval
-from chunkwise.pipeline.metrics.standard import ROW_MEANS, Gain, Metrics, Tally, by_row
+from chunkwise.pipeline.metrics.ranking import RANKING_METRICS, Ranking
+from chunkwise.pipeline.metrics.standard import LOSSES, ROW_MEANS, Gain, Metrics, Tally, as_gain, by_row
 from chunkwise.pipeline.targets.known import target_of
 from chunkwise.pipeline.targets.predictions import Scores
 
 
 def intervals_of(scores: Scores, metrics: Metrics) -> dict[str, Interval]:
     def interval(name: str, value: float) -> Interval:
-        if name == "log_loss":
-            return _loss_interval(scores)
+        if name in LOSSES:
+            return _loss_interval(name, scores)
+        if name == "average_precision":  # It is a mean over the rare rows (Boyd and others, 2013).
+            return share_interval(value, _ranking(scores).rare_rows)
         if name == "auc":
             return _auc_interval(value, scores)
         if name in ROW_MEANS:
@@ -41,6 +44,12 @@ def paired_gain(metric: str, new: Scores, old: Scores) -> Gain:
         gains, most = old.loss - new.loss, math.inf
         mistake = math.sqrt(np.average((_mistake_losses(old) - _mistake_losses(new)) ** 2))
         steps = (min(float(gains.min()), -mistake), max(float(gains.max()), mistake))
+    elif metric == "cost":
+        step, most = _largest_cost(new), math.inf
+        steps = (-step, step)
+    elif metric in RANKING_METRICS:  # One rare row could move from the top to the middle.
+        step = rows / (_ranking(new).rare_rows + 1) / 2
+        steps = (-step, step)
     elif metric == "macro_f1":
         sizes = _label_rows(Tally.of(new))
         step = (
@@ -56,17 +65,29 @@ def paired_gain(metric: str, new: Scores, old: Scores) -> Gain:
 def gain_and_error(metric: str, new: Scores, old: Scores) -> tuple[float, float]:
     """Return the gain and its standard error, by the delta method."""
     (ours, our_rows), (theirs, their_rows) = (_value_and_amounts(metric, each) for each in (new, old))
-    gain = theirs - ours if metric == "log_loss" else ours - theirs
-    return gain, float(np.linalg.norm(our_rows - their_rows))
+    return as_gain(metric, ours - theirs), float(np.linalg.norm(our_rows - their_rows))
 
 
 def _value_and_amounts(metric: str, scores: Scores) -> tuple[float, Array]:
     """Also return by how much each row moves the value."""
+    if metric in RANKING_METRICS:
+        return _ranking(scores).value_and_amounts(metric)
     if metric not in ROW_MEANS:
         return Tally.of(scores).f1(metric == "macro_f1")
     values = by_row(metric, scores)
     mean = float(np.average(values, weights=scores.weight))
     return mean, (values - mean) * scores.weight / scores.weight.sum()
+
+
+def _ranking(scores: Scores) -> Ranking:
+    ranking = Ranking.of(scores)
+    assert ranking
+    return ranking
+
+
+def _largest_cost(scores: Scores) -> float:
+    assert scores.miss_cost is not None
+    return float(scores.miss_cost.max())
 
 
 def _label_rows(tally: Tally) -> Array:
@@ -106,15 +127,19 @@ def _mistake_losses(scores: Scores) -> Array:
     return np.asarray(-np.log((1 - scores.confidence).clip(1e-15)))
 
 
-def _loss_interval(scores: Scores) -> Interval:
+def _loss_interval(metric: str, scores: Scores) -> Interval:
     """Losses are skewed, so this is Fay and Feuer's gamma interval (1997). Its upper end adds one mistake."""
-    loss, amounts = _value_and_amounts("log_loss", scores)
-    variance, costs = float(amounts @ amounts), _mistake_losses(scores)
-    mistake = max(float(scores.loss.max()), float(np.average(costs, weights=np.exp(-costs))))
+    loss, amounts = _value_and_amounts(metric, scores)
+    variance = float(amounts @ amounts)
+    if metric == "cost":
+        mistake, most = _largest_cost(scores), math.inf
+    else:
+        losses, most = _mistake_losses(scores), target_of(scores.true).most_loss
+        mistake = max(float(scores.loss.max()), float(np.average(losses, weights=np.exp(-losses))))
     added = mistake / effective_rows(scores.weight)
     low = _gamma_quantile(loss, variance, 0.025)
     high = _gamma_quantile(loss + added, variance + added**2, 0.975)
-    return Interval(low, min(high, target_of(scores.true).most_loss))
+    return Interval(low, min(high, most))
 
 
 def _gamma_quantile(mean: float, variance: float, share: float) -> float:

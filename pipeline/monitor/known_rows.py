@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chunkwise.pipeline.core.arrays import Array, Arrays, is_among
-from chunkwise.pipeline.data.rows.split import REPLACED, TEST, TRAIN
+from chunkwise.pipeline.core.arrays import Array, Arrays, as_table, is_among
+from chunkwise.pipeline.data.rows.split import REPLACED, TEST, TRAIN, mix
 from chunkwise.pipeline.data.rows.stored import Rows
+from chunkwise.pipeline.kinds.text import fold, keys_of
 from chunkwise.pipeline.targets.label_arrays import pairs_of, shares_of, totals_of
 
 _KEY_KINDS = ("keys", "forms", "ids", "groups", "texts", "events", "bodies")
@@ -62,6 +63,11 @@ class KnownRows:
     def shared_key(self, rows: Arrays, *preferred: str) -> str:
         """Return the first of these kinds of key that both have, or else the best key of an input."""
         return next(kind for kind in (*preferred, "forms", "keys") if kind in rows and kind in self.arrays)
+
+    def facts(self, kind: str) -> Array:
+        """Return a key for each row that covers its key of this kind and the names of its labels."""
+        names = np.append(keys_of(map(fold, self.labels)), np.uint64(0))  # The last is for NO_LABEL.
+        return np.asarray(mix(self.arrays[kind], 0) + names[as_table(self.arrays["labels"])].sum(axis=1))
 
     def label_counts(self) -> dict[str, int]:
         return dict(

@@ -19,6 +19,7 @@ from chunkwise.pipeline.monitor.measures import (
     WORDS,
     Subject,
 )
+from chunkwise.pipeline.monitor.samples import SAMPLE_ROWS
 
 HASHED = (FIELD, WORDS)  # the signals whose marks are the user's data
 RARE = "rare"  # It stands for every category that is not a common one. No hash is spelled so.
@@ -126,7 +127,7 @@ class _StoredColumn(Struct, frozen=True):
 
 
 class ProfileByColumn(Struct, frozen=True):
-    """A source's profile as format 1 of `validation.json` has it. It does not tell its rows or means."""
+    """A source's profile in format 1 of `validation.json`. It tells neither its means nor its rows."""
 
     columns: dict[str, _StoredColumn]
     label_shares: dict[str, float]
@@ -145,8 +146,8 @@ class ProfileByColumn(Struct, frozen=True):
                 sizes = Subject(FEATURE_COUNT, name) if name == FEATURES else words
             below = [(at, share) for at, share, _ in column.sizes]
             above = [(at, 1 - up_to) for at, _, up_to in column.sizes]
-            gauges.append(Gauge(*sizes, math.nan, math.nan, below, above))
+            gauges.append(Gauge(*sizes, SAMPLE_ROWS, math.nan, below, above))
             marks += [Marks(*words, column.words, column.familiar), Marks(*signs, shares)]
             aspects = {"words": words, "signs": signs, "sizes": sizes}
             unsteady += [each for aspect, each in aspects.items() if f"{name}: {aspect}" in self.unsteady]
-        return SourceProfile(math.nan, gauges, marks, self.label_shares, self.copies, unsteady)
+        return SourceProfile(SAMPLE_ROWS, gauges, marks, self.label_shares, self.copies, unsteady)

@@ -1,23 +1,19 @@
-"""Samples of rows for the gate to look at, and how its messages show a few of them."""
+"""Samples of rows for the gate to look at."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array
-from chunkwise.pipeline.core.errors import cut_short
 from chunkwise.pipeline.data.rows.split import mix
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.kinds.packed import Inputs
-from chunkwise.pipeline.targets.label_arrays import JOINER, from_lists, names_of
+from chunkwise.pipeline.targets.label_arrays import from_lists, names_of
 
 SAMPLE_ROWS, SAMPLE_BYTES = 1000, 2_000_000
 FEWEST_ROWS = 20  # A smaller sample tells nothing.
-FOR_EXAMPLE = "For example:"
 _FEWEST_LARGE_ROWS = 100  # A sample has this many even if they are large.
-_SHOWN_ROWS, _SHOWN_CHARACTERS = 3, 70
 
 
 @dataclass(frozen=True)
@@ -80,30 +76,3 @@ def rows_at(rows: Rows, chosen: Array) -> Sample:
         names_of(index["labels"][chosen], rows.labels),
         index["weights"][chosen].astype(float) if "weights" in index else np.ones(len(chosen)),
     )
-
-
-@dataclass(frozen=True)
-class Quoter:
-    """A hold's reason is stored in the registry, so it quotes the user's text only if the report may.
-
-    It quotes only today's rows. One that has left the source may have been erased on purpose.
-    """
-
-    rows: Rows
-    may_quote: bool
-
-    def today(self, numbers: Array, opening: str = FOR_EXAMPLE) -> str:
-        """Show the first few of these rows."""
-        few = np.asarray(numbers[:_SHOWN_ROWS])
-        if not len(few):
-            return ""
-        labels = map(JOINER.join, names_of(self.rows.index()["labels"][few], self.rows.labels))
-        shown = [
-            f"row {number + 1:,}{self._text(content)} ({label[:40]!r})"
-            for number, content, label in zip(few, self.rows.gather(few), labels, strict=True)
-        ]
-        return f" {opening} {'; '.join(shown)}."
-
-    def _text(self, content: bytes) -> str:
-        text = " ".join(self.rows.kind.as_text(content)[:1000].split()) if self.may_quote else ""
-        return text and f" {json.dumps(cut_short(text, _SHOWN_CHARACTERS), ensure_ascii=False)}"

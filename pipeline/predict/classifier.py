@@ -90,6 +90,7 @@ class Classifier:
         name: Its name in the registry.
         version: Its version there.
         threshold: An answer with a lower probability is unsure. It is None without `--target-precision`.
+        miss_costs: What it costs to miss each label. It is empty without `--miss-cost`.
         multi_label: Whether each answer is a list: several labels, or a path of labels.
 
     Examples:
@@ -117,6 +118,7 @@ class Classifier:
         self.columns, self.kind = description.columns, description.columns.kind
         self.threshold = description.routing.threshold if description.routing else None
         self.target: Target = description.target
+        self.miss_costs = dict(zip(self.labels, self.target.miss_costs, strict=False))
         self.multi_label = isinstance(self.target, LabelLists)
 
     def __repr__(self) -> str:

@@ -1,5 +1,6 @@
-"""Versions and champions, in MLflow. This file and `version_files.py` need none, so the gate uses them."""
+"""Versions and champions, in MLflow. The gate uses this file, `history.py` and `version_files.py` alone."""
 
+import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from msgspec import Struct
 NAME_PATTERN = re.compile(r"\w[\w.-]{0,99}")  # of a model
 CHAMPION = "champion"
 GATE, PROMOTE, ROLLBACK = "gate", "promote", "rollback"  # the ways to become champion
+PROMOTED, KEPT, UNCHANGED, HELD = "promoted", "kept", "unchanged", "held"  # the outcomes of a run
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,11 @@ class Version:
         return self.tags.get("outcome")
 
     @property
+    def checks(self) -> list[str]:
+        """Return those that held it."""
+        return list(json.loads(self.tags.get("checks", "[]")))
+
+    @property
     def is_refit(self) -> bool:
         return "refit" in self.tags
 
@@ -39,6 +46,7 @@ class ChampionChange(Struct, frozen=True):
     version: int
     since: str  # in ISO 8601
     by: str
+    who: str | None = None  # if a person made the change
 
 
 class Versions(Protocol):
@@ -47,5 +55,6 @@ class Versions(Protocol):
     def versions(self, name: str, **tags: str) -> list[Version]: ...
     def version(self, name: str, number: int) -> Version | None: ...
     def aliased(self, name: str) -> Version | None: ...
+    def notes(self, name: str) -> dict[str, str]: ...
     def fetch(self, version: Version, name: str, may_change: bool = False) -> Path: ...
     def locator(self, version: Version) -> Callable[[str], Path]: ...

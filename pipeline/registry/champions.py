@@ -1,19 +1,35 @@
-"""Who is champion, and who was. Every change is made under the promotion lock."""
+"""Changes who is champion, and records what people decide. Every change is made under the promotion lock."""
 
+import getpass
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 
 from filelock import FileLock, Timeout
+from msgspec import structs
 
 from chunkwise.pipeline.core.environment import home_folder
 from chunkwise.pipeline.core.errors import InputError, TransientError
-from chunkwise.pipeline.core.records import from_json, to_json
-from chunkwise.pipeline.registry import CHAMPION, GATE, PROMOTE, ROLLBACK, ChampionChange, Version
+from chunkwise.pipeline.core.records import to_json
+from chunkwise.pipeline.registry import CHAMPION, ChampionChange, Version
+from chunkwise.pipeline.registry.history import (
+    DECISIONS,
+    HISTORY,
+    LAST_HOLD,
+    Decision,
+    Hold,
+    LastHold,
+    as_time,
+    decisions,
+    history,
+    line_of,
+    recorded_changes,
+    unrecorded_change,
+    waiting_hold,
+)
 from chunkwise.pipeline.registry.versions import Registry
 
 LOCK_SECONDS = 900
-_HISTORY = "history."
 
 
 @contextmanager
@@ -28,61 +44,48 @@ def promotion_lock(name: str) -> Iterator[None]:
         ) from error
 
 
-def history(registry: Registry, name: str) -> list[ChampionChange]:
-    """Return the changes of champion, oldest first."""
-    entries = _recorded(registry, name)
-    if change := _unrecorded_change(registry.aliased(name), entries):
-        entries.append(change)
-    return entries
-
-
-def _recorded(registry: Registry, name: str) -> list[ChampionChange]:
-    notes = sorted(registry.notes(name).items())
-    return [from_json(entry, ChampionChange) for key, entry in notes if key.startswith(_HISTORY)]
-
-
-def _unrecorded_change(champion: Version | None, entries: list[ChampionChange]) -> ChampionChange | None:
-    """The alias can move without an entry: by a process that is then killed, or by MLflow's own tools."""
-    if not champion or (entries and entries[-1].version == champion.number):
-        return None
-    by = ROLLBACK if champion.number in _line_of(entries) else PROMOTE if champion.outcome else GATE
-    made = datetime.fromtimestamp(champion.created, UTC).isoformat(timespec="seconds")
-    return ChampionChange(champion.number, max([made, *(each.since for each in entries)]), by)
-
-
-def make_champion(registry: Registry, version: Version, by: str) -> None:
+def make_champion(registry: Registry, version: Version, by: str, who: str | None = None) -> None:
     """Move the alias and add to the history. It is safe to repeat this."""
     registry.load(version).try_out()  # Callers will load it in just this way.
-    entries = _recorded(registry, version.name)
-    if change := _unrecorded_change(registry.aliased(version.name), entries):
+    entries = recorded_changes(registry, version.name)
+    if change := unrecorded_change(registry.aliased(version.name), entries):
         entries.append(change)
         _record(registry, version.name, len(entries), change)
     registry.client.set_registered_model_alias(version.name, CHAMPION, str(version.number))
     if not entries or entries[-1].version != version.number:
-        entry = ChampionChange(version.number, datetime.now(UTC).isoformat(timespec="seconds"), by)
+        entry = ChampionChange(version.number, as_time(), by, who)
         _record(registry, version.name, len(entries) + 1, entry)
 
 
 def _record(registry: Registry, name: str, position: int, entry: ChampionChange) -> None:
-    registry.note(name, f"{_HISTORY}{position:06}", to_json(entry).decode())
+    registry.note(name, f"{HISTORY}{position:06}", to_json(entry).decode())
 
 
-def _line_of(entries: list[ChampionChange]) -> list[int]:
-    """Return the champions that no rollback has undone, oldest first."""
-    line: list[int] = []
-    for entry in entries:
-        if entry.by == ROLLBACK and entry.version in line:
-            while line[-1] != entry.version:
-                line.pop()
-        else:
-            line.append(entry.version)
-    return line
+def record_decision(registry: Registry, name: str, decision: Decision) -> None:
+    """It is safe to repeat this."""
+    earlier = decisions(registry, name)
+    if not (earlier and structs.replace(earlier[-1], when=decision.when) == decision):
+        registry.note(name, f"{DECISIONS}{len(earlier) + 1:06}", to_json(decision).decode())
+
+
+def record_hold(registry: Registry, name: str, hold: Hold | None) -> None:
+    """Say which hold waits from now on."""
+    versions = registry.versions(name)
+    if versions and hold != waiting_hold(registry, name):
+        registry.note(name, LAST_HOLD, to_json(LastHold(hold, versions[-1].number)).decode())
+
+
+def current_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container may run as a user without a name.
+        return f"user {os.getuid()}"
 
 
 def previous_champion(registry: Registry, name: str) -> Version:
     """Return the version that a rollback goes to. A second rollback goes further back, not forward again."""
     champion = registry.aliased(name)
-    for number in reversed(_line_of(history(registry, name))):
+    for number in reversed(line_of(history(registry, name))):
         if (version := registry.version(name, number)) and not (champion and champion.number == number):
             return version
     raise InputError(

@@ -1,7 +1,7 @@
 """Versions as `chunkwise models` shows them."""
 
 import json
-from datetime import UTC, datetime
+from datetime import datetime
 
 from msgspec import Struct, structs
 
@@ -11,11 +11,26 @@ from chunkwise.pipeline.core.setting_fields import SettingValue
 from chunkwise.pipeline.data.rows.split import SideCounts, SplitRule
 from chunkwise.pipeline.metrics.standard import Confusion, LabelMetrics, Metrics
 from chunkwise.pipeline.models.history import ROUNDS, TrainingSummary
-from chunkwise.pipeline.registry import ChampionChange, Version
-from chunkwise.pipeline.registry.champions import history
+from chunkwise.pipeline.registry import CHAMPION, GATE, HELD, PROMOTE, ROLLBACK, ChampionChange, Version
+from chunkwise.pipeline.registry.history import Decision, as_time, decisions, history, rolled_back
 from chunkwise.pipeline.registry.version_files import REPORT, read_lineage, read_validation
 from chunkwise.pipeline.registry.versions import Registry
 from chunkwise.pipeline.search.candidates import Refit, Tried
+
+REPLACED, ROLLED_BACK = "replaced", "rolled back"
+_BY_HAND = {PROMOTE: "promoted by hand", ROLLBACK: "restored"}
+
+
+class Action(Struct, frozen=True):
+    """What a person did to a version."""
+
+    action: str
+    who: str | None  # An earlier release did not record it.
+    when: str
+
+    def __str__(self) -> str:
+        by = f" by {self.who}" if self.who else ""
+        return f"{self.action}{by}, {datetime.fromisoformat(self.when).astimezone():%F %H:%M}"
 
 
 class VersionSummary(Struct, frozen=True):
@@ -23,7 +38,9 @@ class VersionSummary(Struct, frozen=True):
     version: int
     aliases: list[str]
     created: str  # in ISO 8601
-    outcome: str | None  # None while its registration is unfinished
+    outcome: str | None  # the gate's. It is None while the registration is unfinished.
+    standing: str  # today: champion, replaced, rolled back, accepted, dismissed, unfinished, kept or held
+    actions: list[Action]
     reason: str | None
     test: dict[str, float | None]  # It is empty if chunkwise did not register this version.
     weights_sha256: str | None
@@ -55,13 +72,43 @@ class VersionDetails(VersionSummary, frozen=True):
         return narrowed_to(self.test, Metrics).line(self.intervals)
 
 
-def summary_of(version: Version) -> VersionSummary:
+def summaries_of(registry: Registry, name: str) -> list[VersionSummary]:
+    changes, decided = history(registry, name), decisions(registry, name)
+    return [_summary(each, changes, decided) for each in registry.versions(name)]
+
+
+def summary_of(registry: Registry, version: Version) -> VersionSummary:
+    return _summary(version, history(registry, version.name), decisions(registry, version.name))
+
+
+def _summary(version: Version, changes: list[ChampionChange], decided: list[Decision]) -> VersionSummary:
+    own = [each for each in changes if each.version == version.number]
+    # A hold of the champion's stalled data is no fault of that version.
+    decided = [
+        each
+        for each in decided
+        if each.version == version.number and (each.action == "accepted" or version.outcome == HELD)
+    ]
+    actions = [Action(each.action, each.who, each.when) for each in decided]
+    actions += [Action(_BY_HAND[each.by], each.who, each.since) for each in own if each.by != GATE]
+    if rollback := rolled_back(changes).get(version.number):
+        actions.append(Action(ROLLED_BACK, rollback.who, rollback.since))
+    if CHAMPION in version.aliases:
+        standing = CHAMPION
+    elif own:
+        standing = ROLLED_BACK if rollback else REPLACED
+    elif decided and version.outcome == HELD:
+        standing = decided[-1].action
+    else:
+        standing = version.outcome or "unfinished"
     return VersionSummary(
         name=version.name,
         version=version.number,
         aliases=version.aliases,
-        created=datetime.fromtimestamp(version.created, UTC).isoformat(timespec="seconds"),
+        created=as_time(version.created),
         outcome=version.outcome,
+        standing=standing,
+        actions=sorted(actions, key=lambda each: each.when),
         reason=version.tags.get("reason"),
         test=json.loads(version.tags.get("test", "{}")),
         weights_sha256=version.tags.get("weights_sha256"),
@@ -76,5 +123,8 @@ def details_of(registry: Registry, version: Version) -> VersionDetails:
     }
     # The first release stored no intervals.
     scores = {"intervals": {}} | read_validation(registry, version, dict[str, object])
-    lineage, summary = structs.asdict(read_lineage(registry, version)), structs.asdict(summary_of(version))
+    lineage, summary = (
+        structs.asdict(read_lineage(registry, version)),
+        structs.asdict(summary_of(registry, version)),
+    )
     return narrowed_to(scores | lineage | summary | own, VersionDetails)

@@ -16,6 +16,7 @@ from chunkwise.pipeline.registry import CHAMPION, Version, champions, connection
 from chunkwise.pipeline.registry.calls import experiment_of
 from chunkwise.pipeline.registry.database import purge_removed_versions, run_folders
 from chunkwise.pipeline.registry.encoder_files import remove_encoder
+from chunkwise.pipeline.registry.history import history, waiting_hold
 from chunkwise.pipeline.registry.picks import record_picks
 from chunkwise.pipeline.registry.version_files import picked_keys, read_lineage
 from chunkwise.pipeline.registry.versions import ENTRY_FORMAT, MODEL_FOLDER, Registry
@@ -118,10 +119,12 @@ def _needed(registry: Registry, versions: list[Version], remembered: Remembered)
             ruling.append(champions.previous_champion(registry, name))
         for each in filter(_is_ours, ruling):
             needed |= {own.number: "the gate needs it" for own in remembered(registry, each)}
-        for change in champions.history(registry, name):
+        for change in history(registry, name):
             if change.version > champion.number:  # Without it, a rerun would train and promote it again.
                 needed[change.version] = "it was rolled back"
         needed |= {each.number: "a rollback goes to it" for each in ruling[1:]}
+    if (hold := waiting_hold(registry, name)) and hold.version:
+        needed[hold.version] = "its hold waits for you"
     for each in versions:
         if not _is_ours(each):
             needed[each.number] = "another program or a newer release registered it"

@@ -28,6 +28,7 @@ from chunkwise.pipeline.targets.label_arrays import names_of
 T = TypeVar("T")
 
 LINEAGE, ROWS, VALIDATION, REPORT = "lineage.json", "rows.safetensors", "validation.json", "report.html"
+HOLD_ROWS = "hold.csv"  # A held version has it if its validation has tables.
 REFERENCE, HAS_REFERENCE = "reference.safetensors", "reference_rows"  # the file, and the tag that promises it
 PICKED = "picked-"  # It starts the name of a file, and of the tag that promises it.
 LINEAGE_FORMAT, VALIDATION_FORMAT = 1, 2  # 2 has the profile of the inputs in the form of `drift.json`.
@@ -54,10 +55,11 @@ class Lineage(Struct, frozen=True):
     candidates: list[Tried] = field(default_factory=list)
     refit: Refit | None = None
     label_map: dict[str, str] = field(default_factory=dict)
-    # Older versions lack these three.
+    # Older versions lack the rest.
     column_notes: ColumnNotes | None = None
     given: dict[str, SettingValue] | None = None  # the settings that the user chose
     rows_digest: str | None = None  # Unlike the fingerprint, it covers the rows' sides and weights.
+    held_out_rows: int = 0  # See `search/evidence.py`.
 
     @property
     def is_balanced(self) -> bool:

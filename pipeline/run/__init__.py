@@ -9,7 +9,8 @@ from chunkwise.pipeline.cluster.executor import Executor
 from chunkwise.pipeline.core.intervals import Interval
 from chunkwise.pipeline.core.setting_fields import SettingValue
 from chunkwise.pipeline.data.rows.split import SideCounts
-from chunkwise.pipeline.gate.assessment import BaselineSummary, ComparisonSummary
+from chunkwise.pipeline.gate.assessment import BaselineSummary, ComparisonSummary, Slice
+from chunkwise.pipeline.gate.verdict import FailedCheck
 from chunkwise.pipeline.metrics.calibration import Routing, ScopeScores
 from chunkwise.pipeline.metrics.standard import Metrics
 from chunkwise.pipeline.models.averaging.stuck import Measured
@@ -76,6 +77,8 @@ class TrainResult(RunResult, frozen=True):
     refit: Refit | None
     test_copies: int  # the test rows that the scores leave out, as copies of another
     out_of_scope: ScopeScores | None
+    findings: list[FailedCheck]  # for each of `checks`
+    slices: dict[str, Slice]
 
     @property
     def scored_rows(self) -> int:

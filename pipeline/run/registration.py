@@ -1,34 +1,47 @@
 """The register step: stores a candidate, and carries out the gate's verdict. It is safe to repeat."""
 
 import shutil
+from collections.abc import Mapping
+from pathlib import Path
 
 from msgspec import structs
 
-from chunkwise.pipeline.core.environment import temporary_folder
+from chunkwise.pipeline.core.environment import home_folder, temporary_folder
 from chunkwise.pipeline.core.errors import InputError, TransientError
 from chunkwise.pipeline.core.records import from_json, to_json, to_versioned_json
 from chunkwise.pipeline.gate import reruns
 from chunkwise.pipeline.gate.assessment import Assessment
-from chunkwise.pipeline.gate.checks.scores import reference_of
+from chunkwise.pipeline.gate.checks.harm import reference_of
+from chunkwise.pipeline.gate.findings import as_csv
 from chunkwise.pipeline.gate.judging import Candidate, judge
 from chunkwise.pipeline.gate.report.page import render_report
-from chunkwise.pipeline.gate.verdict import PROMOTED, Verdict, decide
+from chunkwise.pipeline.gate.verdict import Verdict, decide, held
 from chunkwise.pipeline.models.history import ROUNDS, RoundRecord
 from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.monitor.ordinary import ordinary_rows_of, traffic_profile_of
 from chunkwise.pipeline.predict import DESCRIPTION, WEIGHTS
 from chunkwise.pipeline.predict.folder import load_files, tested_twin
 from chunkwise.pipeline.predict.work_folder import in_work_folder
-from chunkwise.pipeline.registry import CHAMPION, GATE, Version, champions, connection, version_files
+from chunkwise.pipeline.registry import (
+    CHAMPION,
+    GATE,
+    HELD,
+    PROMOTED,
+    Version,
+    champions,
+    connection,
+    version_files,
+)
 from chunkwise.pipeline.registry.drift_files import HAS_PROFILE, write_profile
 from chunkwise.pipeline.registry.encoder_files import store_encoder
 from chunkwise.pipeline.registry.examples import write_examples
 from chunkwise.pipeline.registry.export.mlflow_flavour import add_mlflow_flavour
+from chunkwise.pipeline.registry.history import Decision, history
 from chunkwise.pipeline.registry.pruning import remove_unfinished_runs, remove_versions
 from chunkwise.pipeline.registry.versions import MODEL_FOLDER, Registry
-from chunkwise.pipeline.run import Run
+from chunkwise.pipeline.run import Run, holds
 from chunkwise.pipeline.settings import Settings
-from chunkwise.pipeline.store import cached, files
+from chunkwise.pipeline.store import files
 
 
 def stores_rows(settings: Settings) -> bool:
@@ -39,7 +52,7 @@ def stores_rows(settings: Settings) -> bool:
 def settled_assessment(run: Run[Settings], version: Version | None) -> Assessment | None:
     """Return what the gate found of this version, if its verdict still stands."""
     registry = run.registry
-    if version and reruns.is_settled(registry, version, champions.history(registry, run.name), run.settings):
+    if version and reruns.is_settled(registry, version, history(registry, run.name), run.settings):
         return version_files.read_validation(registry, version, Assessment)
     return None
 
@@ -48,7 +61,7 @@ def register(
     run: Run[Settings], candidate: Candidate, assessment: Assessment, run_id: str
 ) -> tuple[Version, Verdict, Assessment]:
     """The caller holds the promotion lock."""
-    registry, settings = run.registry, run.settings
+    registry, settings, rows = run.registry, run.settings, candidate.rows
     version = reruns.registered(registry, run.name, candidate.lineage.training_key)
     age = candidate.data_age(registry) if settings.max_data_age else None
     if version and (settled := settled_assessment(run, version)):
@@ -60,35 +73,86 @@ def register(
         elif version.tags.get("judged_by") == run_id:  # This is a retry whose answer was lost.
             verdict = reruns.recorded_verdict(version)
         else:
-            history = champions.history(registry, run.name)
-            verdict = reruns.standing_verdict(version, history, settled, settings, age)
-        return version, verdict, settled
+            verdict = reruns.standing_verdict(version, history(registry, run.name), settled, settings, age)
+        _write_copy(version, _report(registry, version, verdict, _as_allowed(settled, settings), {}))
+        return version, holds.concluded(registry, run.name, rows, version, verdict, is_rerun=True), settled
 
     if not reruns.is_beside_champion(registry, run.name, assessment):  # Another run has promoted meanwhile.
         assessment = judge(registry, candidate, settings, stores_rows(settings))
-    verdict = decide(assessment, settings, age)
+    verdict = _verdict(run, assessment, age, holds.decision_on(registry, run.name, rows))
     if version:
-        content = to_versioned_json(assessment, version_files.VALIDATION_FORMAT)
+        content = to_versioned_json(assessment.to_store(), version_files.VALIDATION_FORMAT)
         registry.add_file(version, version_files.VALIDATION, content)
-    version = version or _add_version(registry, candidate, assessment, run_id, stores_rows(settings))
-    registry.add_file(version, version_files.REPORT, report_of(run, candidate, version, verdict, assessment))
-    registry.tag(version, {"reason": verdict.reason, "judged_by": run_id})
+    version = version or _add_version(
+        registry, candidate, assessment.to_store(), run_id, stores_rows(settings)
+    )
+    if verdict.outcome == HELD and assessment.tables:
+        registry.add_file(version, version_files.HOLD_ROWS, as_csv(assessment.tables))
+    if settings.accept_data_change and assessment.data_changes and verdict.outcome != HELD:
+        holds.record_acceptance(registry, version, list(assessment.data_changes), rows.content_key)
+    registry.tag(version, {"judged_by": run_id})
+    # The times of a rerun say nothing of this model.
+    carry_out(registry, version, verdict, assessment, run.seconds if candidate.folder else None)
+    registry.tag(version, {"gate": reruns.settings_tag(settings)})
+    is_rerun = not candidate.folder
+    return version, holds.concluded(registry, run.name, rows, version, verdict, is_rerun), assessment
+
+
+def _verdict(
+    run: Run[Settings], assessment: Assessment, age: float | None, decision: Decision | None
+) -> Verdict:
+    if decision and holds.is_bad_export(decision) and not run.settings.accept_data_change:
+        return held(
+            {each: assessment.data_changes.get(each, "This data was dismissed.") for each in decision.checks}
+        )
+    accepted = decision.checks if decision and decision.action == "accepted" else []
+    return decide(run.name, assessment, run.settings, age, accepted)
+
+
+def carry_out(
+    registry: Registry,
+    version: Version,
+    verdict: Verdict,
+    assessment: Assessment,
+    seconds: Mapping[str, float] | None = None,
+) -> None:
+    """`seconds` are those of the run that has just trained the model."""
+    report = _report(registry, version, verdict, assessment, seconds or {})
+    registry.add_file(version, version_files.REPORT, report)
+    registry.tag(version, {"reason": verdict.reason})
     if verdict.outcome == PROMOTED:
-        _promote(registry, version, is_replaceable=bool(candidate.folder))
-    registry.tag(version, reruns.verdict_tags(verdict) | {"gate": reruns.settings_tag(settings)})
-    return version, verdict, assessment
+        _promote(registry, version, is_replaceable=seconds is not None)
+    registry.tag(version, reruns.verdict_tags(verdict))
+    _write_copy(version, report)
 
 
-def report_of(
-    run: Run[Settings], candidate: Candidate, version: Version, verdict: Verdict, assessment: Assessment
+def report_path(version: Version) -> Path:
+    return home_folder("reports") / f"{version.name}-{version.number}.html"
+
+
+def _write_copy(version: Version, report: bytes) -> None:
+    files.write_bytes(str(report_path(version)), report)
+
+
+def _as_allowed(stored: Assessment, settings: Settings) -> Assessment:
+    """A rerun may forbid the texts that the version has."""
+    if stored.examples and not stores_rows(settings):
+        return structs.replace(stored, examples=None, tables={}, wrong_rows=None)
+    return stored
+
+
+def _report(
+    registry: Registry,
+    version: Version,
+    verdict: Verdict,
+    assessment: Assessment,
+    seconds: Mapping[str, float],
 ) -> bytes:
-    if candidate.folder:
-        path, seconds = cached.local_path(f"{candidate.folder}/{ROUNDS}"), run.seconds
-    else:  # The times of a rerun say nothing of this model.
-        path, seconds = run.registry.fetch(version, ROUNDS), {}
-    rounds = [from_json(line, RoundRecord) for line in path.read_bytes().splitlines()]
-    shown = assessment if stores_rows(run.settings) else structs.replace(assessment, examples=None)
-    return render_report(str(version), verdict, candidate.lineage, shown, rounds, seconds).encode()
+    rounds = [
+        from_json(line, RoundRecord) for line in registry.fetch(version, ROUNDS).read_bytes().splitlines()
+    ]
+    lineage = version_files.read_lineage(registry, version)
+    return render_report(version, verdict, lineage, assessment, rounds, seconds).encode(errors="replace")
 
 
 def _promote(registry: Registry, version: Version, is_replaceable: bool) -> None:

@@ -9,8 +9,7 @@ import numpy as np
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.core.environment import usable_cores
 from chunkwise.pipeline.core.errors import InputError, listed
-from chunkwise.pipeline.data.rows.label_map import LabelMap
-from chunkwise.pipeline.data.rows.labels import by_caseless, caseless, clean_label, plain_label
+from chunkwise.pipeline.data.rows.labels import plain_label
 from chunkwise.pipeline.data.rows.split import REPLACED, TEST, UNITS, mix
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.encoders.embeddings import Embeddings
@@ -31,8 +30,7 @@ def other_label_of(rows: Rows, settings: TrainingSettings) -> str | None:
     if settings.other_label is None:
         return None
     labels = rows.labels[: rows.learned_labels]
-    label = LabelMap(rows.label_map)(clean_label(settings.other_label))
-    if label not in labels and (label := by_caseless(labels).get(caseless(label), label)) not in labels:
+    if (label := rows.label_named(settings.other_label)) not in labels:
         close = [each for each in labels if plain_label(each) == plain_label(label)] or labels
         raise InputError(
             f"--other-label {settings.other_label!r} is the label of no training row. Give one such as "

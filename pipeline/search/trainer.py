@@ -22,6 +22,7 @@ from chunkwise.pipeline.predict import TESTED
 from chunkwise.pipeline.search.blending import SHARES, Blend, mixed
 from chunkwise.pipeline.search.candidates import Refit, Tried, tried
 from chunkwise.pipeline.search.ensemble import Ensemble, linear_variants
+from chunkwise.pipeline.search.evidence import save_held_out
 from chunkwise.pipeline.search.fitting import Fitted, Fitter, Recipe
 from chunkwise.pipeline.search.other_columns import advice_on
 from chunkwise.pipeline.search.planner import Approach
@@ -54,10 +55,11 @@ class Plan:
 
     @property
     def key(self) -> str:
-        """The gate goes by the label map, so the same rows under another map make a new version."""
+        """The gate goes by the label map and the slices, so the same rows with others make a new version."""
         rows = self.recipe.rows
-        if self.searches or self.refits or self.recipe.settings.marks_scope or rows.label_map:
-            return output_key(self, grouping_key(rows), sorted(rows.label_map.items()))
+        for_the_gate = sorted(rows.label_map.items()), rows.slices
+        if self.searches or self.refits or self.recipe.settings.marks_scope or any(for_the_gate):
+            return output_key(self, grouping_key(rows), for_the_gate)
         return self.single_recipe.key
 
 
@@ -70,6 +72,7 @@ class Trained(Struct, frozen=True, tag=True):
     candidates: list[Tried]
     refit: Refit | None
     warnings: list[str]
+    held_out_rows: int
 
 
 @dataclass(frozen=True)
@@ -121,6 +124,7 @@ class Trainer:
             [structs.replace(each, chosen=each is choice.chosen) for each in choice.candidates],
             refit,
             advice_on(others, plan.recipe.rows, tested, self._fitter) if others else [],
+            save_held_out(tested, plan.recipe.rows, folder),
         )
 
     def _refit_facts(self, shipped: Fitted, tested_sha256: str) -> Refit:

@@ -46,7 +46,7 @@ class Predictions(NamedTuple):
     logs: Array  # of each label's probability, in the shape (rows, labels)
     answers: Array  # the labels that are given, as `label_arrays.py` describes them
     confidence: Array  # the probability that the whole answer is right
-    ranking: Array  # Labels are ranked by this. It is `logs`, unless some labels are only parts of an answer.
+    ranking: Array  # Labels are ranked by this. It is `logs`, but for paths and for costs.
     vectors: Array | None = None  # from the model's first encoder, centred and of length 1
     scope_scores: Array | None = None
     is_out_of_scope: Array | None = None
@@ -82,10 +82,11 @@ class Scores:
     true: Array
     predicted: Array
     loss: Array
-    last_probability: Array  # of the model's last label, for the AUC
+    last_probability: Array  # of the model's last label, for the metrics of ranking
     confidence: Array  # the probability of the whole answer
     weight: Array
     is_out_of_scope: Array | None = None  # if the model marks rows
+    miss_cost: Array | None = None  # of a wrong answer to each row, if the model has costs
     # Where an answer is a list, these two tell of each row's likeliest label.
     likeliest_probability: Array | None = None
     has_likeliest: Array | None = None
@@ -100,6 +101,10 @@ class Scores:
         if self.likeliest_probability is None or self.has_likeliest is None:
             return self.confidence, self.correct
         return self.likeliest_probability, self.has_likeliest
+
+    def priced_as(self, other: "Scores") -> "Scores":
+        """Two models of the same rows must be compared at the same costs."""
+        return replace(self, miss_cost=other.miss_cost)
 
     def take(self, rows: Array) -> "Scores":
         return replace(self, **{name: each[rows] for name, each in vars(self).items() if each is not None})

@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from chunkwise.pipeline.core.arrays import Array, as_table, log_softmax
+from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.targets.label_arrays import NO_LABEL, Label, codes_of, names_of
 from chunkwise.pipeline.targets.losses import SOFTMAX, Loss, Priors
 from chunkwise.pipeline.targets.predictions import MOST_LOSS, HeldOutLogits, Predictions, Scores
@@ -37,7 +38,14 @@ class Target(Struct, frozen=True, tag_field="type", dict=True):
     gives: ClassVar[str] = "one label"
     answer_column: ClassVar[str] = "label"  # the one that holds the whole answer
     loss: ClassVar[Loss] = SOFTMAX
-    metrics: ClassVar[tuple[str, ...]] = ("accuracy", "macro_f1", "log_loss", "auc")
+    metrics: ClassVar[tuple[str, ...]] = (
+        "accuracy",
+        "macro_f1",
+        "log_loss",
+        "auc",
+        "average_precision",
+        "cost",
+    )
     default_metric: ClassVar[str] = "accuracy"
     most_loss: ClassVar[float] = float(MOST_LOSS)  # that one row can have
 
@@ -58,6 +66,16 @@ class Target(Struct, frozen=True, tag_field="type", dict=True):
     def implied(self, labels: Array) -> Array:
         """Add the labels that follow from these."""
         return labels
+
+    def with_miss_costs(self, costs: Sequence[float]) -> Self:
+        raise InputError(
+            f"--miss-cost is for rows with one label, and these have {self.gives}. Leave it out."
+        )
+
+    @property
+    def miss_costs(self) -> tuple[float, ...]:
+        """Return what it costs to miss each label, or nothing if all cost the same."""
+        return ()
 
     # Calibrating
 
@@ -141,13 +159,16 @@ class Target(Struct, frozen=True, tag_field="type", dict=True):
         """The model answers among the columns of `logs`. A true label that has no column is NO_LABEL."""
         logs, rows = log_softmax(logs), np.arange(len(logs))
         loss = np.where(true >= 0, np.minimum(-logs[rows, true], MOST_LOSS), MOST_LOSS)
-        return Scores(true, logs.argmax(axis=1), loss, np.exp(logs[:, -1]), np.exp(logs.max(axis=1)), weights)
+        # If its own answer is not among the columns, the likeliest of them takes its place.
+        answers = np.where(given | ~given.any(axis=1, keepdims=True), logs, -np.inf).argmax(axis=1)
+        return Scores(true, answers, loss, np.exp(logs[:, -1]), np.exp(logs[rows, answers]), weights)
 
     def score_baseline(self, true: Array, weights: Array, shares: Array) -> Scores:
-        """The baseline answers the commonest label, and has the labels' shares as its probabilities."""
-        commonest, probability = np.full(len(true), shares.argmax()), np.full(len(true), shares.max())
+        """The baseline has the labels' shares as its probabilities, and so always gives the same answer."""
+        label = (shares * (self.miss_costs or 1)).argmax()
+        answers, probability = np.full(len(true), label), np.full(len(true), shares[label])
         losses = -np.log(shares.clip(np.exp(-MOST_LOSS)))
-        return Scores(true, commonest, losses[true], np.zeros(len(true)), probability, weights)
+        return Scores(true, answers, losses[true], np.zeros(len(true)), probability, weights)
 
     def can_judge(self, labels: Array, shared: Sequence[int]) -> Array:
         """Tell for each row whether it is a fair test of models that have only these labels in common."""
@@ -163,8 +184,38 @@ class Target(Struct, frozen=True, tag_field="type", dict=True):
         return self.predictions(pool(np.logaddexp, logs, numbers))
 
 
-class OneLabel(Target, frozen=True, tag="one"):
-    pass
+class OneLabel(Target, frozen=True, tag="one", omit_defaults=True):
+    """With costs, the answer is the one with the lowest expected cost. The probabilities do not change."""
+
+    # There may be more than a model has labels, since some occur only among the test rows.
+    costs: tuple[float, ...] = ()
+
+    def with_miss_costs(self, costs: Sequence[float]) -> Self:
+        return structs.replace(self, costs=tuple(costs))
+
+    @property
+    def miss_costs(self) -> tuple[float, ...]:
+        return self.costs
+
+    def check(self, labels: int) -> None:
+        if self.costs and not (len(self.costs) >= labels and all(0 < each < np.inf for each in self.costs)):
+            raise ValueError("it needs a positive cost for each label")
+
+    def predictions(self, logits: Array) -> Predictions:
+        if not self.costs:
+            return super().predictions(logits)
+        return _ranked(logits, self._priced(logits))
+
+    def pooled(self, logs: Array, answers: Array, numbers: Array) -> Predictions:
+        return _ranked(pool(np.logaddexp, logs, numbers), pool(np.logaddexp, self._priced(logs), numbers))
+
+    def _priced(self, logits: Array) -> Array:
+        return logits + np.log(self.costs[: logits.shape[1]]) if self.costs else logits
+
+
+def _ranked(logits: Array, priced: Array) -> Predictions:
+    logs, answers = log_softmax(logits), priced.argmax(axis=1)
+    return Predictions(logs, answers, np.exp(logs[np.arange(len(logs)), answers]), log_softmax(priced))
 
 
 def pool(combine: np.ufunc, columns: Array, numbers: Array) -> Array:

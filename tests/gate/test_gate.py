@@ -11,7 +11,7 @@ from support.runs import rows_of, train
 
 from chunkwise.pipeline.data.rows.split import TEST
 from chunkwise.pipeline.gate.assessment import Comparison, Recall
-from chunkwise.pipeline.gate.checks.scores import collapsed_recalls
+from chunkwise.pipeline.gate.checks.harm import collapsed_recalls
 
 ROWS = tickets(1500)
 MANY_TOPICS = {f"queue{number}": f"a{number} b{number} c{number}" for number in range(40)}
@@ -160,7 +160,7 @@ def test_a_collapsed_label_is_noticed_though_the_total_improves():
             )
         )
 
-    assert collapsed(5) == {"rare": "'rare' from 90% to 12% of 40 test rows"}
+    assert collapsed(5) == {"rare": "'rare' from 90% to 12% of 40 rows"}
     assert collapsed(30) == {}
 
 

@@ -30,6 +30,9 @@ class Folders:
     def aliased(self, name):
         return self.champion
 
+    def notes(self, name):
+        return {}
+
     def fetch(self, version, name, may_change=False):
         return self.locator(version)(name)
 
@@ -39,7 +42,7 @@ class Folders:
     def night(self, rows, **settings):
         candidate = candidate_of(new_run(write_csv(Path("export.csv").absolute(), rows), **settings))
         assessment = judge(self, candidate, GateSettings(), may_quote=True)
-        verdict, number = decide(assessment, GateSettings()), len(self.stored) + 1
+        verdict, number = decide("tickets", assessment, GateSettings()), len(self.stored) + 1
         folder = shutil.copytree(candidate.folder, Path(f"version-{number}"))
         write_version_files(folder, candidate.lineage, KnownRows.of(candidate.rows), assessment)
         self.stored.append(Version("tickets", number, str(folder), 0, [], {"outcome": verdict.outcome}))

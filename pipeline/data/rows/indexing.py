@@ -11,6 +11,7 @@ from chunkwise.pipeline.data.rows.labelled import LabelledBatch
 from chunkwise.pipeline.data.rows.leaks import RowSample
 from chunkwise.pipeline.data.rows.parts import Part, PartWriter, read_part, rows_by_part
 from chunkwise.pipeline.data.rows.settings import DataSettings
+from chunkwise.pipeline.data.rows.slices import Slices
 from chunkwise.pipeline.data.rows.split import TEST, TRAIN
 from chunkwise.pipeline.kinds.kind import InputKind
 from chunkwise.pipeline.kinds.packed import Inputs
@@ -25,7 +26,7 @@ class Indexer:
         """The indexer of a piece takes no sample, since it cannot know how many of its rows belong in one."""
         self.split_by: str = "time" if settings.time_column else settings.split_by or "key"
         self.label_numbers: dict[str, int] = {}
-        self.sample = RowSample()
+        self.sample, self.slices = RowSample(), Slices()
         self.parts: list[Part] = []
         self._settings, self._samples = settings, samples
         self._stretches: list[dict[str, Array]] = []
@@ -55,6 +56,7 @@ class Indexer:
         ]
         self.split_by = other.split_by if self.split_by == "key" else self.split_by
         self.parts += other.parts
+        self.slices.add(other.slices.names)
 
     def sample_parts(self, kind: InputKind, folder: str) -> None:
         """Take the sample from the parts that the pieces have written."""
@@ -92,6 +94,8 @@ class Indexer:
             index["times"] = np.array(batch.times, np.float64)
         if settings.weight_column:
             index["weights"] = np.array(batch.weights, np.float32)
+        if settings.slice_column:
+            index["slices"] = self.slices.keys_of(batch.slices)
         if batch.kind.has_text and self._samples:
             chosen = self.sample.wanted(index["keys"], index["labels"])
             self._add_to_sample(index, chosen, batch.kind.texts(batch.inputs.take(chosen)))

@@ -49,6 +49,7 @@ class LabelledBatch:
     groups: list[str] = field(default_factory=list)
     times: list[float] = field(default_factory=list)
     weights: list[float] = field(default_factory=list)
+    slices: list[str] = field(default_factory=list)
 
 
 class FoundColumns(NamedTuple):
@@ -253,6 +254,10 @@ class LabelledReader:
             each.strings(named_column(each, self._split["time"], "--time-column")) for each in all_batches()
         )
         rows.times = self._times.seconds(cells("time"), batch, whole_column)
+        if sliced_by := self.settings.slice_column:  # It has no other effect, so it may be an input too.
+            rows.slices = [
+                cell.strip() for cell in batch.strings(named_column(batch, sliced_by, "--slice-column"))
+            ]
         if "weight" in self._split:
             [weights] = plain_numbers(batch, [column("weight")])
             rows.weights = [_weight_in(weight, batch, row) for row, weight in enumerate(weights)]

@@ -42,7 +42,7 @@ def read_part(
     folder: str, name: str, is_cleaned: bool, snapshots: Sequence[str], rows: Array | None
 ) -> Inputs:
     """Return these rows of the part, or all of them."""
-    arrays = map_arrays(_url(folder, name, is_cleaned))
+    arrays = map_arrays(_url(folder, name, "cleaned" if is_cleaned else "part"))
     if "content" in arrays:
         return Inputs(**arrays) if rows is None else Inputs(**arrays).take(rows)
     from chunkwise.pipeline.data.formats.click_lines import rows_at  # It imports Numba.
@@ -52,6 +52,10 @@ def read_part(
     first, stop = int(starts.min()), int((starts + lengths).max())
     lines = Ranges(snapshots[snapshot]).view(start + first, start + stop)
     return rows_at(lines, starts - first, lengths, chr(separator))
+
+
+def read_ids(folder: str, name: str, rows: Array) -> Inputs:
+    return Inputs(**map_arrays(_url(folder, name, "ids"))).take(rows)
 
 
 class PartWriter:
@@ -64,6 +68,7 @@ class PartWriter:
         self.parts: list[Part] = []
         self._folder, self._stem, self._strips_mail, self._snapshots = folder, stem, strips_mail, snapshots
         self._waiting: list[Inputs] = []
+        self._waiting_ids: list[str] = []
 
     def add(self, batch: LabelledBatch) -> None:
         lines = batch.cells.lines
@@ -76,6 +81,7 @@ class PartWriter:
             return
         self._kind = batch.kind
         self._waiting.append(batch.inputs)
+        self._waiting_ids += batch.ids
         size, rows = sum(len(each.content) for each in self._waiting), sum(map(len, self._waiting))
         if size >= PART_BYTES or rows >= PART_ROWS:
             self.flush()
@@ -90,11 +96,14 @@ class PartWriter:
             return
         part, name = Inputs.concatenate(waiting), self._new_part(rows)
         save_arrays(_url(self._folder, name), vars(part))
+        if self._waiting_ids:
+            save_arrays(_url(self._folder, name, "ids"), vars(Inputs.of(self._waiting_ids)))
+            self._waiting_ids = []
         if needs_cleaning(self._kind, self._strips_mail):
             texts = self._kind.texts(part)
             cleaned = Inputs.of(map(strip_mail, texts.strings())) if self._strips_mail else texts
-            save_arrays(_url(self._folder, name, True), vars(cleaned))
+            save_arrays(_url(self._folder, name, "cleaned"), vars(cleaned))
 
 
-def _url(folder: str, name: str, is_cleaned: bool = False) -> str:
-    return f"{folder}/{'cleaned' if is_cleaned else 'part'}-{name}.safetensors"
+def _url(folder: str, name: str, content: str = "part") -> str:
+    return f"{folder}/{content}-{name}.safetensors"

@@ -50,6 +50,9 @@ class DataSettings(FormSettings):
         None, "Keep the rows that share a value of this column on one side of the split."
     )
     time_column: str | None = setting(None, "Test on the rows that are newest by this column.")
+    slice_column: str | None = setting(
+        None, "Give the scores for each value of this column. A run is held if one vanishes or gets worse."
+    )
     combined_labels: bool = setting(False, "Take a cell such as a,b for one label of its own.")
     strip_mail: bool = setting(False, "Have the model ignore mail headers, quoted lines and signatures.")
 

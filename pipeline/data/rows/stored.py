@@ -9,14 +9,17 @@ from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.data.formats.context import FileForm
 from chunkwise.pipeline.data.rows import split
 from chunkwise.pipeline.data.rows.findings import Findings
-from chunkwise.pipeline.data.rows.labels import respellings
-from chunkwise.pipeline.data.rows.parts import needs_cleaning, read_part, rows_by_part
+from chunkwise.pipeline.data.rows.label_map import LabelMap
+from chunkwise.pipeline.data.rows.labels import by_caseless, caseless, clean_label, respellings
+from chunkwise.pipeline.data.rows.parts import needs_cleaning, read_ids, read_part, rows_by_part
 from chunkwise.pipeline.data.rows.split import TRAIN, SideCounts, SplitRule
 from chunkwise.pipeline.data.rows.table_roles import ColumnNotes
 from chunkwise.pipeline.kinds.kind import Columns, InputKind
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.store.array_files import map_arrays
+from chunkwise.pipeline.store.outputs import digest_of
 from chunkwise.pipeline.targets.known import AnyTarget
+from chunkwise.pipeline.targets.label_arrays import totals_of
 
 INDEX = "index.safetensors"
 
@@ -43,6 +46,7 @@ class RowSummary(Struct, frozen=True):
     warnings: list[str]
     target: AnyTarget
     label_map: dict[str, str]  # the new names that the labels have been given
+    slices: list[str]  # the values of --slice-column
 
     @property
     def kind(self) -> InputKind:
@@ -53,13 +57,14 @@ class Rows(RowSummary, frozen=True):
     """The index has one entry a row, in the source's order.
 
     Its arrays are `keys`, `labels` (see `targets/label_arrays.py`), `sides`, `lengths` (folded, in
-    bytes) and `characters`. It has `ids`, `groups`, `times` and `weights` where those columns were named. A
-    table also has the keys of its rows' canonical `forms`, and of its `texts` if it has any. A log has those
-    of its `events`. With --strip-mail, the index has those of the stripped `bodies`.
+    bytes) and `characters`. It has `ids`, `groups`, `times`, `weights` and `slices` where those columns
+    were named. A table also has the keys of its rows' canonical `forms`, and of any `texts`. A log
+    has those of its `events`. With --strip-mail, the index has those of the stripped `bodies`.
     """
 
     folder: str
     snapshots: list[str]  # the URLs of the source and any test file, in which a click log's rows stay
+    withheld: tuple[int, ...] = ()  # the numbers of the rows that count as REPLACED, whatever is stored
 
     def spelled_as(self, known: list[str]) -> "Rows":
         """Give a label the spelling that it has among these, unless the label map has named it."""
@@ -69,8 +74,35 @@ class Rows(RowSummary, frozen=True):
         counts = {names[label]: rows for label, rows in self.label_counts.items()}
         return structs.replace(self, labels=list(names.values()), label_counts=counts)
 
+    def label_named(self, name: str) -> str:
+        """Return the label that a user means by this name. It need not be one of these rows'."""
+        label = LabelMap(self.label_map)(clean_label(name))
+        return label if label in self.labels else by_caseless(self.labels).get(caseless(label), label)
+
     def index(self) -> dict[str, Array]:
-        return map_arrays(f"{self.folder}/{INDEX}")
+        index = map_arrays(f"{self.folder}/{INDEX}")
+        index["sides"][list(self.withheld)] = split.REPLACED  # The mapping is private, so the file stays.
+        return index
+
+    def without(self, numbers: Array) -> "Rows":
+        """Take these rows off every side."""
+        rows = structs.replace(self, withheld=tuple(numbers.tolist()))
+        index = rows.index()
+        sides = np.bincount(index["sides"], minlength=len(split.SIDES)).tolist()
+        totals = totals_of(index["labels"][index["sides"] != split.REPLACED], len(self.labels)).tolist()
+        return structs.replace(
+            rows,
+            counts=SideCounts(*sides[: len(split.SIDES)]),
+            label_counts=dict(sorted(zip(self.labels, totals, strict=True))),
+            content_key=digest_of(self.content_key, np.unique(index["keys"][numbers]).tolist()),
+        )
+
+    def ids_of(self, rows: Array) -> list[str]:
+        """Return the cells of --id-column, in the order given."""
+        order = np.argsort(rows, kind="stable")
+        parts = rows_by_part(self.part_rows, rows[order])
+        ascending = [read_ids(self.folder, self.part_names[number], places) for number, places in parts]
+        return Inputs.concatenate(ascending).take(np.argsort(order, kind="stable")).strings()
 
     def part(self, number: int, as_read: bool = False) -> tuple[Inputs, dict[str, Array]]:
         """Return one part's inputs and its slice of the index. Unless `as_read`, prefer cleaned texts."""

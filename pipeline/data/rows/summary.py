@@ -128,6 +128,7 @@ def summarize(
         warnings=warnings,
         target=target,
         label_map=label_map.as_used(reader.cells.met),
+        slices=indexer.slices.names,
     )
     return Indexed(summary, index, _problem(source, summary, index))
 

@@ -31,7 +31,7 @@ Fold = int | Literal["own", "tenth", "none"]
 _BETWEEN_WORDS = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 
 
-class RowView(Rows, frozen=True):
+class RowView(Rows, frozen=True, kw_only=True):
     """The names of the labels may follow the source's rows, as one more part."""
 
     held_out: Fold

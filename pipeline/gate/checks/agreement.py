@@ -6,20 +6,42 @@ A night's rows are few among today's test rows, so these checks look at the new 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array, effective_rows
 from chunkwise.pipeline.data.rows.stored import Rows
-from chunkwise.pipeline.gate.assessment import ROUNDING
-from chunkwise.pipeline.gate.checks import FEWEST_TELLING_ROWS, STANDARD_ERRORS, Failed
+from chunkwise.pipeline.gate.checks import FEWEST_TELLING_ROWS
+from chunkwise.pipeline.gate.checks.chance import TO_HOLD, are_telling, is_beyond_chance
+from chunkwise.pipeline.gate.findings import Cells, Failed, Finding, Quoter, first_then, shown_labels
 from chunkwise.pipeline.gate.rivals import Champion
-from chunkwise.pipeline.monitor.samples import FEWEST_ROWS, Quoter, Sample, sample_of
+from chunkwise.pipeline.monitor.samples import FEWEST_ROWS, Sample, sample_of
 from chunkwise.pipeline.targets.label_arrays import indicator, pairs_of
 from chunkwise.pipeline.targets.predictions import Scores
 
 MOST_SKILL_LOST = 0.6  # of the champion's lead in log loss over the baseline
-STRICT_ERRORS = 3.5
+_MOST_POINTS_LOST, _MOST_SHARE_LOST = 0.15, 0.25  # of what its record predicts. Either one is too much.
+
+
+class Agreement(NamedTuple):
+    """The share of some rows' labels that the champion finds, beside the share that was to be expected."""
+
+    actual: float
+    expected: float
+    error: float  # the standard error between the two
+
+    def falls_short(self, chance: float = TO_HOLD) -> bool:
+        lost = self.expected - self.actual
+        is_large = lost > min(_MOST_POINTS_LOST, _MOST_SHARE_LOST * self.expected)
+        return is_large and is_beyond_chance(lost, self.error, chance=chance)
+
+
+class Oddity(NamedTuple):
+    sentence: str
+    rows: Array  # those of the sample that show it, the clearest first
+    column: str | None = None
 
 
 @dataclass(frozen=True)
@@ -40,24 +62,23 @@ class Answered:
         model, known = champion.model, set(champion.model.labels)
         is_seen = champion.rows.saw(rows.index(), sample.numbers)
         sample = sample.take(~is_seen & np.array([known.issuperset(own) for own in sample.all_labels], bool))
-        is_enough = len(sample) >= FEWEST_ROWS and champion.record.unseen_rows >= FEWEST_TELLING_ROWS
-        if not is_enough or rows.kind.lacks(model.kind):
+        has_record = champion.record.unseen_rows >= FEWEST_TELLING_ROWS
+        if not (has_record and are_telling(len(sample), rows.counts.total)) or rows.kind.lacks(model.kind):
             return None
         predictions = champion.predictions(rows.kind, sample)
         true, weights = model.target.shaped(sample.numbered(model.labels)), weigh(sample, champion)
         scores = model.target.score(predictions.logs, predictions.given, true, sample.weights)
         return cls(champion, sample, predictions.chances, scores, weights / weights.sum())
 
-    def accuracies(self) -> tuple[float, float, float]:
-        """Return the share of these rows' labels that it finds, the share that its record predicts, and the
-        standard error between them."""
+    @cached_property
+    def agreement(self) -> Agreement:
         count, (rows, labels) = len(self.champion.model.labels), pairs_of(self.scores.true)
         if not len(rows):
-            return 0.0, 0.0, 0.0
+            return Agreement(0.0, 0.0, 0.0)
         weights = self.weights[rows] / self.weights[rows].sum()
         actual = float(indicator(self.scores.predicted, count)[rows, labels] @ weights)
         shares = np.bincount(labels, weights, count)
-        return actual, *self.champion.expected_recall(shares, actual, effective_rows(weights))
+        return Agreement(actual, *self.champion.expected_recall(shares, actual, effective_rows(weights)))
 
     def for_mix(self, weights: Array) -> Array:
         """Return its probabilities if it knew the mix of labels that these weights give the rows."""
@@ -68,6 +89,33 @@ class Answered:
     def worst_rows(self, among: Array | bool = True) -> Array:
         """Return the numbers of the rows whose labels it doubts most."""
         return np.asarray(self.sample.numbers[np.argsort(-self.scores.loss * among, kind="stable")])
+
+    def finding(self, oddity: Oddity, numbers: Array, quoter: Quoter) -> Finding:
+        """`numbers` are all the rows that the sample stands for."""
+        beside = quoter.cells_of(oddity.column) | answers_of(self.champion, quoter.rows)
+        return quoter.finding(oddity.sentence, first_then(oddity.rows, numbers), beside)
+
+
+def answers_of(champion: Champion, rows: Rows) -> dict[str, Cells]:
+    """Return a column of its answers, to show beside the labels."""
+    model = champion.model
+
+    def cells(numbers: Array) -> list[str]:
+        inputs = rows.kind.narrowed(rows.gather(numbers), model.kind.slots)
+        parts = (model.predictions(part).answers for part in inputs.in_parts(model.kind.rows_at_once))
+        return [cell for answers in parts for cell in shown_labels(answers, model.labels)]
+
+    return {"champion's answer": cells}
+
+
+def shortfall(answered: Answered, chance: float = TO_HOLD) -> Oddity | None:
+    if not (agreement := answered.agreement).falls_short(chance):
+        return None
+    sentence = (
+        f"The champion, version {answered.champion.version}, finds {agreement.actual:.1%} of the new rows' "
+        f"labels, far below its recorded {agreement.expected:.1%}: their labels or their inputs may be wrong."
+    )
+    return Oddity(sentence, answered.worst_rows())
 
 
 def picked_disagreement(champion: Champion, numbers: Array, quoter: Quoter) -> Failed:
@@ -82,24 +130,26 @@ def picked_disagreement(champion: Champion, numbers: Array, quoter: Quoter) -> F
     at_best = np.arange(len(sample)), predictions.likeliest
     is_right = indicator(sample.numbered(model.labels), len(model.labels))[at_best]
     actual, expected = is_right.mean(), predictions.chances[at_best].mean()
-    error = math.sqrt(expected * (1 - expected) / len(sample))
-    if expected - actual <= max(MOST_SKILL_LOST * expected, STRICT_ERRORS * error):
+    lost, error = expected - actual, math.sqrt(expected * (1 - expected) / len(sample))
+    if not (lost > MOST_SKILL_LOST * expected and is_beyond_chance(lost, error)):
         return {}
-    message = (
+    sentence = (
         f"The champion, version {champion.version}, is right on {actual:.1%} of the new rows that `suggest` "
         f"picked, where it expects {expected:.1%}: their labels may have slipped to other rows."
     )
-    return {"new_rows_disagree": message + quoter.today(sample.numbers[~is_right])}
+    beside = answers_of(champion, quoter.rows)
+    return {"new_rows_disagree": quoter.finding(sentence, sample.numbers[~is_right], beside)}
 
 
-def flattery(answered: Answered, has_lost_rows: bool) -> str | None:
+def flattery(answered: Answered, has_lost_rows: bool) -> Oddity | None:
     """Tell if the champion is so good on these rows that it must have seen them, in another form."""
-    actual, expected, error = answered.accuracies()
-    most_errors, least_lead = (0.5, STANDARD_ERRORS) if has_lost_rows else (0.2, STRICT_ERRORS)
-    if 1 - actual > most_errors * (1 - expected) or actual - expected <= max(least_lead * error, ROUNDING):
+    actual, expected, error = answered.agreement
+    most_errors = 0.5 if has_lost_rows else 0.2
+    if 1 - actual > most_errors * (1 - expected) or not is_beyond_chance(actual - expected, error):
         return None
-    return (
+    sentence = (
         f"The champion, version {answered.champion.version}, scores {actual:.1%} on the new rows, far above "
-        f"its recorded {expected:.1%}. Either they are its own rows in another form, or its answers became "
-        "their labels."
+        f"its recorded {expected:.1%}: they are its own rows in another form, or its answers became their "
+        "labels."
     )
+    return Oddity(sentence, answered.sample.numbers)

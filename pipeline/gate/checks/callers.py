@@ -1,7 +1,7 @@
 """Whether the programs that call the champion could call the new model, and get what they rely on."""
 
 from chunkwise.pipeline.core.errors import listed
-from chunkwise.pipeline.gate.checks import Failed
+from chunkwise.pipeline.gate.findings import Failed, Finding
 from chunkwise.pipeline.gate.rivals import Champion
 from chunkwise.pipeline.kinds.batches import first_match
 from chunkwise.pipeline.metrics.calibration import Routing
@@ -27,6 +27,10 @@ def caller_changes(model: Classifier, routing: Routing | None, champion: Champio
             f"{named} marks the rows that are out of scope, and this model does not. Was "
             "--out-of-scope left out?"
         )
+    elif champion.model.miss_costs and not model.miss_costs:
+        failed["answers_changed"] = (
+            f"{named} answers by the costs of mistakes, and this model does not. Was --miss-cost left out?"
+        )
     if before := champion.record.routing:
         if not routing:
             failed["routing_collapsed"] = (
@@ -35,7 +39,7 @@ def caller_changes(model: Classifier, routing: Routing | None, champion: Champio
             )
         elif lost := _routing_lost(routing, champion, _POINTS_THAT_HOLD):
             failed["routing_collapsed"] = lost
-    return failed
+    return {check: Finding(sentence) for check, sentence in failed.items()}
 
 
 def routing_drawback(routing: Routing | None, champion: Champion) -> str:

@@ -2,7 +2,7 @@
 
 from chunkwise.pipeline.core.errors import listed
 from chunkwise.pipeline.data.rows.stored import Rows
-from chunkwise.pipeline.gate.checks import Failed
+from chunkwise.pipeline.gate.findings import Failed, Finding
 from chunkwise.pipeline.gate.rivals import PastData
 from chunkwise.pipeline.kinds.batches import first_match
 
@@ -24,4 +24,4 @@ def column_changes(past: PastData, rows: Rows) -> Failed:
             f"Since version {past.version}, {listed(leaks)} alone gives the label away. Is it filled in "
             "after the label is known? Then leave it out with --exclude-columns."
         )
-    return failed
+    return {check: Finding(sentence) for check, sentence in failed.items()}

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 
 import numpy as np
@@ -13,18 +13,38 @@ from chunkwise.pipeline.core.arrays import Array, effective_rows
 from chunkwise.pipeline.data.rows.leaks import LEAK_WARNING, leak_in, shortened
 from chunkwise.pipeline.data.rows.split import REPLACED
 from chunkwise.pipeline.data.rows.stored import Rows
-from chunkwise.pipeline.gate.checks import Failed
+from chunkwise.pipeline.gate.checks.chance import (
+    FEWEST_OF_SMALL_DATA,
+    TO_HOLD,
+    Share,
+    are_telling,
+    shares_differ,
+)
 from chunkwise.pipeline.gate.copies import near_copies
+from chunkwise.pipeline.gate.findings import MOST_ROWS, Failed, Finding, Quoter, Table, first_then
 from chunkwise.pipeline.gate.rivals import PastData
 from chunkwise.pipeline.kinds.categories import canonical
 from chunkwise.pipeline.kinds.table import CATEGORIES
 from chunkwise.pipeline.monitor.comparison import Difference, Thresholds, differences
 from chunkwise.pipeline.monitor.measures import BRIGHTNESS, FIELD, Measures, Subject, input_measures
-from chunkwise.pipeline.monitor.profiles import SourceProfile, gauges_of, hashed, marks_of
-from chunkwise.pipeline.monitor.samples import FEWEST_ROWS, Quoter, Sample, rows_at, sample_of
+from chunkwise.pipeline.monitor.profiles import (
+    HASHED,
+    SourceProfile,
+    as_stored,
+    gauges_of,
+    hashed,
+    marks_of,
+    shares_of,
+)
+from chunkwise.pipeline.monitor.samples import FEWEST_ROWS, SAMPLE_ROWS, Sample, rows_at, sample_of
 
-HOLD = Thresholds(gap=0.5, odds_ratio=10, rows=FEWEST_ROWS, minds_emptied_tails=True)
-_UNSTEADY = HOLD._replace(gap=0.35)  # It is lower, so that a slow drift is known before it would hold a run.
+HOLD = Thresholds(
+    0.5, odds_ratio=10, rows=FEWEST_OF_SMALL_DATA, false_alarms=TO_HOLD, minds_emptied_tails=True
+)
+# This is lower, so that a slow drift is known before it would hold a run.
+_UNSTEADY = HOLD._replace(gap=0.35, false_alarms=0.1)
+_LASTING = HOLD._replace(gap=0.2, odds_ratio=None, false_alarms=None)  # for a change that is known already
+_VANISHED_FROM, _MOST_LEFT = 0.04, 0.1  # the share of the rows that had a mark, and the part of that left
 _TAILS = np.linspace(0.05, 0.95, 10).tolist()
 _COMMON_SHARE, _COMMON_ROWS = 0.01, 4
 MOST_NEW_COPIES = 0.1  # of all rows
@@ -35,7 +55,8 @@ _STRETCHES, _STRETCH_ROWS = 40, 50
 
 @dataclass(frozen=True)
 class NewRows:
-    count: int
+    numbers: Array
+    count: int  # Equal rows count once.
     sample: Sample  # It has one row of each flood of near-copies.
     copies: Array  # the numbers of the other sampled rows
 
@@ -44,7 +65,7 @@ class NewRows:
         sample = sample_of(rows, numbers)
         is_copy = near_copies(rows.kind, sample)
         count = len(numbers) if "events" in rows.index() else len(np.unique(rows.index()["keys"][numbers]))
-        return cls(count, sample.take(~is_copy), sample.numbers[is_copy])
+        return cls(numbers, count, sample.take(~is_copy), sample.numbers[is_copy])
 
     @property
     def copied_share(self) -> float:
@@ -62,13 +83,17 @@ def todays_profile(rows: Rows) -> SourceProfile:
 
 
 def continued_profile(
-    profile: SourceProfile, rows: Rows, new: NewRows, before: SourceProfile | None
+    profile: SourceProfile, rows: Rows, new: NewRows, before: SourceProfile | None, has_changed: bool
 ) -> SourceProfile:
-    """Add the subjects in which the new rows differ. If they are too few to tell, keep the earlier ones."""
-    found = _differences(profile, rows, new.sample, _UNSTEADY)
-    unsteady = {each.subject for each in found or []}
-    if found is None and before:
-        unsteady.update(before.unsteady)
+    """Add the subjects in which the new rows differ. Less is enough where they differed before, or if a
+    person has to accept today's change. If the rows are too few to tell, keep the earlier subjects."""
+    earlier = set(before.unsteady if before else [])
+    unsteady = {each.subject for each in _differences(profile, rows, new.sample, _UNSTEADY) or []}
+    if earlier or has_changed:
+        lasting = _differences(profile, rows, new.sample, _LASTING)
+        if lasting is None or len(new.sample) < FEWEST_ROWS:
+            unsteady |= earlier
+        unsteady |= {each.subject for each in lasting or [] if has_changed or each.subject in earlier}
     return structs.replace(profile, unsteady=sorted(unsteady.union(profile.unsteady)))
 
 
@@ -80,10 +105,10 @@ def input_changes(past: PastData, new: NewRows, is_known: Array, quoter: Quoter)
     subject = f"{new.count:,} rows are new since version {past.version}"
     had_leak = any(each.startswith(LEAK_WARNING) for each in past.lineage.warnings)
     if not had_leak and (leak := _leak(rows, past, new.sample, quoter.may_quote)):
-        failed["label_leak"] = (
-            f"{subject}, and their text gives the label away: {leak}.{quoter.today(new.sample.numbers)}"
+        failed["label_leak"] = quoter.finding(
+            f"{subject}, and their text gives the label away: {leak}.", new.numbers
         )
-    if not profile:
+    if not (profile and are_telling(new.count, rows.counts.total)):
         return failed
     found = _differences(profile, rows, new.sample, HOLD, quoter.may_quote) or []
     found = [each for each in found if each.subject not in profile.unsteady]
@@ -93,15 +118,58 @@ def input_changes(past: PastData, new: NewRows, is_known: Array, quoter: Quoter)
         found = [each for each in found if each.subject not in recurring]
     if found:
         named = "; ".join(map(str, found[:_NAMED_DIFFERENCES]))
-        failed["inputs_changed"] = f"{subject}, and look different: {named}.{quoter.today(found[0].rows)}"
+        failed["inputs_changed"] = Finding(
+            f"{subject}, and look different: {named}.", partial(_changed_rows, profile, new, found[0], quoter)
+        )
     if (new.copied_share - 2 * profile.copies) * new.count > max(
         MOST_NEW_COPIES * rows.counts.total, FEWEST_ROWS
     ):
-        failed["rows_repeated"] = (
-            f"{subject}, and {new.copied_share:.0%} of them are near-copies of another."
-            f"{quoter.today(new.copies)}"
-        )
+        sentence = f"{subject}, and {new.copied_share:.0%} of them are near-copies of another."
+        failed["rows_repeated"] = quoter.finding(sentence, new.copies)
     return failed
+
+
+def _changed_rows(profile: SourceProfile, new: NewRows, found: Difference, quoter: Quoter) -> Table:
+    """The sample has shown the difference. Look for it among the other new rows too."""
+    numbers, rows = [found.rows], quoter.rows
+    if len(new.numbers) > len(new.sample):
+        looked_at = new.numbers[:MOST_ROWS]
+        for part in np.array_split(looked_at, -(-len(looked_at) // SAMPLE_ROWS)):
+            own = _differences(profile, rows, rows_at(rows, part), _LASTING) or []
+            numbers += [each.rows for each in own if each.subject == found.subject]
+    return quoter.table(
+        first_then(found.rows, np.concatenate(numbers)), quoter.cells_of(found.subject.column)
+    )
+
+
+def vanished_mark(past: PastData, rows: Rows) -> str | None:
+    """Describe a common word or category of that version that today's rows all but lack."""
+    if not (profile := past.profile):
+        return None
+    sample = sample_of(rows, np.flatnonzero(rows.index()["sides"] != REPLACED))
+    measured, even = (
+        _measures(rows, sample, _categories_of(profile)).marks,
+        np.full(len(sample), 1 / len(sample)),
+    )
+    for marks in profile.marks:
+        if marks.signal not in HASHED or not (own := measured.get(Subject(marks.signal, marks.column))):
+            continue
+        shares = shares_of(as_stored(own, marks.shares), even)
+        if marks.column and any(shares[key] >= _VANISHED_FROM for key in shares.keys() - marks.shares.keys()):
+            continue  # Another value has taken its place, as a month does.
+        common = sorted(
+            ((share, key) for key, share in marks.shares.items() if share >= _VANISHED_FROM), reverse=True
+        )
+        for then, key in common:
+            now = Share(shares.get(key, 0), len(sample))
+            if now.share <= _MOST_LEFT * then and shares_differ(Share(then, profile.rows), now, len(common)):
+                what = f"one value of {marks.column!r}" if marks.column else "one word"
+                return f"{what} was in {then:.0%} of the rows, and is now in {now.share:.0%}"
+    return None
+
+
+def _categories_of(profile: SourceProfile) -> set[str]:
+    return {key for each in profile.marks if each.signal == FIELD for key in each.shares}
 
 
 def _oldest_first(rows: Rows, numbers: Array) -> Array:
@@ -143,11 +211,14 @@ def _differences(
 ) -> list[Difference] | None:
     """Return None if the sample's rows or labels are too few to tell."""
     weights = sample.balanced(profile.label_shares)
-    if weights.sum() < 0.5 or effective_rows(weights) < FEWEST_ROWS:
+    shares = np.array(list(profile.label_shares.values()))
+    usual = float(shares @ (1 - (1 - shares) ** len(sample)))  # Few rows lack most of many labels by chance.
+    if weights.sum() < usual / 2 or effective_rows(weights) < FEWEST_OF_SMALL_DATA:
         return None
     sample = sample.take(weights > 0)
-    stored = {key for each in profile.marks if each.signal == FIELD for key in each.shares}
-    found = differences(profile, _measures(rows, sample, stored), weights[weights > 0], least, may_quote)
+    found = differences(
+        profile, _measures(rows, sample, _categories_of(profile)), weights[weights > 0], least, may_quote
+    )
     return [each._replace(rows=sample.numbers[each.rows]) for each in found]
 
 

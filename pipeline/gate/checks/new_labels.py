@@ -10,10 +10,12 @@ from chunkwise.pipeline.core.errors import listed
 from chunkwise.pipeline.data.rows.labels import is_placeholder, plain_label
 from chunkwise.pipeline.data.rows.split import REPLACED
 from chunkwise.pipeline.data.rows.stored import Rows
-from chunkwise.pipeline.gate.checks import FEWEST_TELLING_ROWS, STANDARD_ERRORS, Failed
+from chunkwise.pipeline.gate.checks import FEWEST_TELLING_ROWS
+from chunkwise.pipeline.gate.checks.chance import is_beyond_chance
+from chunkwise.pipeline.gate.findings import Failed, Quoter
 from chunkwise.pipeline.gate.rivals import Champion
 from chunkwise.pipeline.metrics.standard import Tally
-from chunkwise.pipeline.monitor.samples import FEWEST_ROWS, Quoter, sample_of
+from chunkwise.pipeline.monitor.samples import FEWEST_ROWS, sample_of
 from chunkwise.pipeline.targets.label_arrays import has_any
 from chunkwise.pipeline.targets.predictions import Scores
 
@@ -46,7 +48,7 @@ def unreal_labels(champion: Champion, scores: Scores, quoter: Quoter, look_ordin
         labels, cause = variants, "are other spellings of known labels"
     elif not is_learned and _rows_of(rows, blanks) >= FEWEST_TELLING_ROWS:
         labels, cause = blanks, "look like missing values"
-    elif lost > MOST_TAKEN * len(is_own) and lost - found > STANDARD_ERRORS * math.sqrt(lost + found):
+    elif lost > MOST_TAKEN * len(is_own) and is_beyond_chance(lost - found, math.sqrt(lost + found)):
         labels = [
             rows.labels[label] for label in np.intersect1d(scores.predicted[is_taken], np.flatnonzero(is_new))
         ]
@@ -55,10 +57,8 @@ def unreal_labels(champion: Champion, scores: Scores, quoter: Quoter, look_ordin
         labels, cause = new, "are on rows that the champion is sure of, and spreads over its own labels"
     else:
         return {}
-    return {
-        "unreal_labels": f"The new labels ({listed(labels)}) {cause}. They have {_rows_of(rows, labels):,} "
-        f"rows.{quoter.today(_numbers_of(rows, labels))}"
-    }
+    sentence = f"The new labels ({listed(labels)}), with {_rows_of(rows, labels):,} rows, {cause}."
+    return {"unreal_labels": quoter.finding(sentence, _numbers_of(rows, labels))}
 
 
 def _rows_of(rows: Rows, labels: list[str]) -> int:
@@ -80,8 +80,7 @@ def look_ordinary(champion: Champion, rows: Rows, labels: list[str]) -> bool:
     predictions = champion.predictions(rows.kind, sample)
     probabilities = predictions.chances
     excess = probabilities.mean(axis=0) - [shares[label] for label in model.labels]
-    leans = excess > np.maximum(
-        _LEAST_EXCESS, STANDARD_ERRORS * probabilities.std(axis=0) / len(sample) ** 0.5
-    )
+    errors = probabilities.std(axis=0) / len(sample) ** 0.5
+    leans = any(is_beyond_chance(excess[at], errors[at]) for at in np.flatnonzero(excess > _LEAST_EXCESS))
     is_sure = predictions.confidence.mean() > champion.record.confidence - _CONFIDENCE_MARGIN
-    return bool(is_sure and not leans.any())
+    return bool(is_sure and not leans)

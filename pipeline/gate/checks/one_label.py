@@ -8,62 +8,67 @@ import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array, effective_rows, is_among
 from chunkwise.pipeline.core.errors import listed
-from chunkwise.pipeline.gate.checks import (
-    FEWEST_TELLING_ROWS,
-    FOLLOWED_SHARE,
-    MOST_ODDS_RATIO,
-    STANDARD_ERRORS,
-    Failed,
+from chunkwise.pipeline.core.intervals import Z_95
+from chunkwise.pipeline.gate.checks import FEWEST_TELLING_ROWS, FOLLOWED_SHARE, MOST_ODDS_RATIO
+from chunkwise.pipeline.gate.checks.agreement import MOST_SKILL_LOST, Answered, Oddity, shortfall
+from chunkwise.pipeline.gate.checks.chance import (
+    TELLING_SHARE,
+    TO_DOUBT,
+    Share,
+    is_beyond_chance,
+    shares_differ,
 )
-from chunkwise.pipeline.gate.checks.agreement import MOST_SKILL_LOST, STRICT_ERRORS, Answered
+from chunkwise.pipeline.gate.checks.row_changes import relabelling
+from chunkwise.pipeline.gate.findings import Finding, Quoter
 from chunkwise.pipeline.gate.rivals import Champion
 from chunkwise.pipeline.kinds.table import CATEGORIES, NUMBERS
 from chunkwise.pipeline.monitor.comparison import are_far
 from chunkwise.pipeline.monitor.known_rows import KnownRows
-from chunkwise.pipeline.monitor.samples import Quoter, Sample, sample_of
+from chunkwise.pipeline.monitor.samples import Sample, sample_of
 
 MOST_RELABELLED = 0.1  # of all known rows, unless the champion agrees with the new labels
 MOST_MISLABELLED = 0.03  # likewise, if it agrees with the old ones
 MOST_RELABELLED_OF_A_LABEL = 0.5  # Swapping two of many labels hardly moves the total.
-MOST_ACCURACY_LOST = 0.15
 MOST_ODDS_RATIO_OF_A_VALUE = 4
 _LEAST_SHARE = 0.1  # of the new rows. What a rarer value means may change from one day to the next.
-_COLUMN_ERRORS = 5  # Many values and labels are tried.
 
 
-def relabelled(before: KnownRows, now: KnownRows, numbers: Array, champion: Champion, quoter: Quoter) -> str:
+def relabelled(
+    before: KnownRows, now: KnownRows, numbers: Array, champion: Champion, quoter: Quoter
+) -> Finding | None:
     kind = before.shared_key(now.arrays, "ids")
     position = {label: number for number, label in enumerate(now.labels)}
     known = is_among(before.arrays[kind], now.arrays[kind])
     are_logs = kind != "ids" and "events" in before.arrays and "events" in now.arrays
     if are_logs and is_among(before.arrays["events"], now.arrays["events"]).mean() < 0.5:
-        return ""  # This is another stretch of the log, so equal rows are different events.
+        return None  # This is another stretch of the log, so equal rows are different events.
     keys, old_labels = before.arrays[kind][known], before.arrays["labels"][known]
     as_now = np.array([position.get(label, len(position)) for label in before.labels], np.uint64)[old_labels]
     # One text may have several labels. A row is unchanged while its key still occurs with its label.
     changed = ~is_among(keys + as_now, now.arrays[kind] + now.arrays["labels"].astype(np.uint64))
     if changed.sum() < FEWEST_TELLING_ROWS:
-        return ""
-    total, today = f"{changed.sum():,} of {len(changed):,}", is_among(now.arrays[kind], keys[changed])
+        return None
+    total, today = (
+        f"{changed.sum():,} of {len(changed):,}",
+        numbers[is_among(now.arrays[kind], keys[changed])],
+    )
     rows, moved = np.bincount(old_labels), np.bincount(old_labels, changed)
     worst = np.flatnonzero((moved >= FEWEST_TELLING_ROWS) & (moved > rows * MOST_RELABELLED_OF_A_LABEL))
     if len(worst):
         most = listed([before.labels[label] for label in worst])
-        return f"{total}, among them most rows of {most}.{quoter.today(numbers[today])}"
+        return relabelling(f"{total}, among them most rows of {most}", today, before, kind, quoter)
     if changed.mean() <= MOST_MISLABELLED:
-        return ""
+        return None
     earlier = dict(
         zip(keys[changed].tolist(), np.array(before.labels, object)[old_labels[changed]], strict=True)
     )
-    for_new, for_old = _votes(champion, quoter, numbers[today], kind, earlier)
-    lead = (for_new - for_old) / math.sqrt(max(for_new + for_old, 1))
-    if lead <= -STANDARD_ERRORS:
-        total += (
-            f". On {for_old} of {for_old + for_new} that it has not seen, the champion prefers the old label"
-        )
-    elif lead >= STANDARD_ERRORS - 1 or changed.mean() <= MOST_RELABELLED:
-        return ""
-    return f"{total}.{quoter.today(numbers[today])}"
+    for_new, for_old = _votes(champion, quoter, today, kind, earlier)
+    error = math.sqrt(max(for_new + for_old, 1))
+    if is_beyond_chance(for_old - for_new, error):
+        total += f", and the champion prefers the old label on {for_old} of {for_old + for_new} unseen ones"
+    elif for_new - for_old >= Z_95 * error or changed.mean() <= MOST_RELABELLED:
+        return None
+    return relabelling(total, today, before, kind, quoter)
 
 
 def _votes(champion: Champion, quoter: Quoter, numbers: Array, kind: str, earlier: dict[int, str]) -> Array:
@@ -86,44 +91,44 @@ def _votes(champion: Champion, quoter: Quoter, numbers: Array, kind: str, earlie
     return votes
 
 
-def disagreement(answered: Answered, quoter: Quoter) -> Failed:
-    if found := _accuracy_lost(answered) or _label_lost(answered) or _mix_moved(answered):
-        message, rows = found
-    elif not quoter.rows.kind.is_plain_text and (message := _skill_lost(answered)):
-        rows = answered.worst_rows()
-    else:
-        return _column_changes(answered, quoter)
-    return {"new_rows_disagree": f"{message}{quoter.today(rows)}"}
+def disagreement(answered: Answered, quoter: Quoter) -> dict[str, Oddity]:
+    found = shortfall(answered) or _label_lost(answered) or _mix_moved(answered)
+    if not (found or quoter.rows.kind.is_plain_text):
+        found = _skill_lost(answered)
+    return {"new_rows_disagree": found} if found else _column_changes(answered, quoter)
 
 
-def _accuracy_lost(answered: Answered) -> tuple[str, Array] | None:
-    actual, expected, error = answered.accuracies()
-    if expected - actual <= max(MOST_ACCURACY_LOST, STRICT_ERRORS * error):
+def burst(answered: Answered, all_rows: int) -> Oddity | None:
+    """Find new rows that mostly have one label. Even if they are right, they bend a model of few rows."""
+    labels, shares = answered.champion.model.labels, answered.champion.rows.label_shares()
+    rows, label = len(answered.sample), int(np.bincount(answered.scores.true).argmax())
+    then, now = shares[labels[label]], float(np.mean(answered.scores.true == label))
+    is_large = now - then > (1 - then) / 2 and (now - then) * rows >= TELLING_SHARE * all_rows
+    usual = Share(then, len(answered.champion.rows))
+    if not (is_large and shares_differ(usual, Share(now, rows), len(labels), TO_DOUBT)):
         return None
-    message = (
-        f"The champion, version {answered.champion.version}, scores {actual:.1%} on the new rows, far below "
-        f"its recorded {expected:.1%}: their labels or their inputs may be wrong."
-    )
-    return message, answered.worst_rows()
+    sentence = f"{now:.0%} of the new rows have the label {labels[label]!r}, against {then:.0%} before."
+    return Oddity(sentence, answered.worst_rows())
 
 
-def _label_lost(answered: Answered) -> tuple[str, Array] | None:
-    for label, (right_then, rows_then) in answered.champion.record.unseen_recall.items():
+def _label_lost(answered: Answered) -> Oddity | None:
+    record, counts = answered.champion.record.unseen_recall, Counter(answered.sample.labels)
+    tried = [label for label in record if counts[label] >= FEWEST_TELLING_ROWS]
+    for label in tried:
         is_own = answered.sample.labels == label
-        rows, right = int(is_own.sum()), int(answered.scores.correct[is_own].sum())
-        if rows < FEWEST_TELLING_ROWS or (then := right_then / rows_then) < 0.5 or right / rows > then / 4:
-            continue
-        both = (right + right_then) / (rows + rows_then)
-        if then - right / rows > STRICT_ERRORS * math.sqrt(both * (1 - both) * (1 / rows + 1 / rows_then)):
-            message = (
+        rows, right = counts[label], int(answered.scores.correct[is_own].sum())
+        then = Share(record[label].right / record[label].rows, record[label].rows)
+        is_large = then.share >= 0.5 and right / rows <= then.share / 4
+        if is_large and shares_differ(then, Share(right / rows, rows), len(tried)):
+            sentence = (
                 f"The champion agrees with only {right:,} of {rows:,} new rows of {label!r}, against "
-                f"{then:.0%} before: their labels may be wrong."
+                f"{then.share:.0%} before: their labels may be wrong."
             )
-            return message, answered.worst_rows(is_own)
+            return Oddity(sentence, answered.worst_rows(is_own))
     return None
 
 
-def _mix_moved(answered: Answered) -> tuple[str, Array] | None:
+def _mix_moved(answered: Answered) -> Oddity | None:
     """In a season, the inputs change with the labels, so the champion's answers follow the new mix."""
     labels, shares = answered.champion.model.labels, answered.champion.rows.label_shares()
     weights = answered.sample.weights / answered.sample.weights.sum()
@@ -132,10 +137,9 @@ def _mix_moved(answered: Answered) -> tuple[str, Array] | None:
     label, rows = int(np.abs(nows - thens).argmax()), effective_rows(weights)
     then, now, answers = thens[label], min(nows[label], 1), weights @ answered.probabilities
     low, high = sorted((then, now))
-    # The arcsine steadies the variance, which matters for a rare label.
-    is_beyond_chance = 2 * math.sqrt(rows) * (math.asin(high**0.5) - math.asin(low**0.5)) > 5
     is_large = are_far(then, now, MOST_ODDS_RATIO) and (len(labels) == 2 or high - low > 0.25)
-    if not (is_beyond_chance and is_large):
+    usual = Share(then, len(answered.champion.rows))
+    if not (is_large and shares_differ(usual, Share(now, rows), len(labels))):
         return None
     # The answers may follow with the label itself, however weakly, or with its neighbours.
     has_followed = (answers[label] - then) / (now - then) > FOLLOWED_SHARE or (
@@ -145,14 +149,14 @@ def _mix_moved(answered: Answered) -> tuple[str, Array] | None:
         len(labels) > 2 and np.abs(answers - thens).sum() / 2 > FOLLOWED_SHARE * (high - low)
     ):
         return None
-    message = (
+    sentence = (
         f"{now:.1%} of the new rows have the label {labels[label]!r}, against {then:.1%} before, though "
         "their inputs look as usual."
     )
-    return message, answered.worst_rows()
+    return Oddity(sentence, answered.worst_rows())
 
 
-def _skill_lost(answered: Answered) -> str:
+def _skill_lost(answered: Answered) -> Oddity | None:
     """Accuracy says little of a table, where the commonest label may always be the likeliest."""
     champion, weights = answered.champion, answered.weights
     record = champion.record
@@ -165,14 +169,14 @@ def _skill_lost(answered: Answered) -> str:
     then, now = baseline - record.judged.of("log_loss"), float(leads @ weights)
     spread = math.sqrt((leads - now) ** 2 @ weights)
     error = spread * math.sqrt(1 / effective_rows(weights) + 1 / record.unseen_rows)
-    if len(set(answered.scores.true)) < 2 or then - now <= max(
-        MOST_SKILL_LOST * then, STANDARD_ERRORS * error
-    ):
-        return ""
-    return (
+    is_large = len(set(answered.scores.true)) >= 2 and then - now > MOST_SKILL_LOST * then
+    if not (is_large and is_beyond_chance(then - now, error)):
+        return None
+    sentence = (
         f"On the new rows, the champion's lead in log loss over the baseline is {now:.3f}, against its "
         f"recorded {then:.3f}: their labels or their inputs may be wrong."
     )
+    return Oddity(sentence, answered.worst_rows())
 
 
 def usual_mix(sample: Sample, champion: Champion) -> Array:
@@ -180,7 +184,7 @@ def usual_mix(sample: Sample, champion: Champion) -> Array:
     return sample.balanced(champion.rows.label_shares())
 
 
-def _column_changes(answered: Answered, quoter: Quoter) -> Failed:
+def _column_changes(answered: Answered, quoter: Quoter) -> dict[str, Oddity]:
     """Tell whether a column of a table has come to say something else about the label.
 
     That happens when a join reads a value from after the outcome. Each column still looks as usual by itself,
@@ -190,36 +194,37 @@ def _column_changes(answered: Answered, quoter: Quoter) -> Failed:
     weights = sample.weights / sample.weights.mean()
     expected = answered.for_mix(weights / weights.sum())
     actual = answered.scores.true[:, None] == np.arange(len(labels))
-    worst, failed = _COLUMN_ERRORS, {}
-    for described, has in _groups(answered, quoter):
+    worst, failed, groups = 0.0, {}, list(_groups(answered, quoter))
+    for column, described, has in groups:
         rows, then, now = weights @ has, (weights * has) @ expected, (weights * has) @ actual
         errors = np.abs(now - then) / np.sqrt((weights**2 * has) @ (expected * (1 - expected)) + 1)
         odds = [(count + 0.5) / (rows - count + 0.5) for count in (then, now)]
         errors[np.maximum(*odds) < MOST_ODDS_RATIO_OF_A_VALUE * np.minimum(*odds)] = 0
-        if errors[label := int(errors.argmax())] > worst:
+        label = int(errors.argmax())
+        if errors[label] > worst and is_beyond_chance(errors[label], 1, len(groups) * len(labels)):
             worst = errors[label]
-            failed["column_changed"] = (
-                f"Of the new rows with {described}, {now[label] / rows:.0%} have the label "
-                f"{labels[label]!r}, where the champion expects {then[label] / rows:.0%}. Has the column "
-                f"changed its meaning, or is it filled in after the label is known?"
-                f"{quoter.today(answered.worst_rows(has))}"
+            sentence = (
+                f"Of the new rows with {described} in the column {column!r}, {now[label] / rows:.0%} have "
+                f"the label {labels[label]!r}, where the champion expects {then[label] / rows:.0%}. Has the "
+                "column changed its meaning, or is it filled in after the label is known?"
             )
+            failed["column_changed"] = Oddity(sentence, answered.worst_rows(has), column)
     return failed
 
 
-def _groups(answered: Answered, quoter: Quoter) -> Iterator[tuple[str, Array]]:
-    """Describe each large group of rows that have a value in common, and mark its rows."""
+def _groups(answered: Answered, quoter: Quoter) -> Iterator[tuple[str, str, Array]]:
+    """For each large group of rows that have a value in common, give the column, the value and the rows."""
     least = _LEAST_SHARE * len(answered.sample)
     for role, name, cells in quoter.rows.kind.cells_by_column(answered.sample.inputs):
         if role == CATEGORIES:
             for value, count in sorted(Counter(cells).items()):
                 if count >= least:
                     shown = repr(value[:40]) if quoter.may_quote else "one value"
-                    yield f"{shown} in the column {name!r}", np.array(cells, object) == value
+                    yield name, shown, np.array(cells, object) == value
         elif role == NUMBERS:
             numbers = np.array([float(cell or "nan") for cell in cells])
             is_empty = np.isnan(numbers)
             low, high = (0, 0) if is_empty.all() else np.quantile(numbers[~is_empty], (0.25, 0.75))
             for what, has in (("no", is_empty), ("a low", numbers <= low), ("a high", numbers >= high)):
                 if has.sum() >= least:
-                    yield f"{what} value in the column {name!r}", has
+                    yield name, f"{what} value", has

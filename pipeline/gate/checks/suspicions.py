@@ -1,134 +1,246 @@
-"""Compares a model with one champion, and runs every check that --accept-data-change turns off."""
+"""Compares a model with one champion, and runs every check that a person can accept."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.data.rows.split import REPLACED
-from chunkwise.pipeline.gate.assessment import Comparison
-from chunkwise.pipeline.gate.checks import Failed, one_label, several_labels
-from chunkwise.pipeline.gate.checks.agreement import Answered, flattery, picked_disagreement
+from chunkwise.pipeline.gate.assessment import AcceptedChange, Comparison
+from chunkwise.pipeline.gate.checks import FEWEST_TELLING_ROWS, one_label, several_labels
+from chunkwise.pipeline.gate.checks.agreement import (
+    Answered,
+    Oddity,
+    answers_of,
+    flattery,
+    picked_disagreement,
+    shortfall,
+)
 from chunkwise.pipeline.gate.checks.callers import caller_changes, routing_drawback
+from chunkwise.pipeline.gate.checks.chance import (
+    TELLING_SHARE,
+    TO_DOUBT,
+    is_beyond_chance,
+)
 from chunkwise.pipeline.gate.checks.columns import column_changes
+from chunkwise.pipeline.gate.checks.decided import change_after, waived_by
+from chunkwise.pipeline.gate.checks.harm import group_harm, reference_harm, refit_changes
 from chunkwise.pipeline.gate.checks.input_changes import NewRows, input_changes
+from chunkwise.pipeline.gate.checks.lost_rows import vanished_group, vanished_slices
 from chunkwise.pipeline.gate.checks.new_labels import LookOrdinary, look_ordinary, unreal_labels
 from chunkwise.pipeline.gate.checks.row_changes import Relabelled, row_changes
-from chunkwise.pipeline.gate.checks.scores import (
-    champion_dropped,
-    collapsed_recalls,
-    reference_harm,
-    refit_changes,
-)
 from chunkwise.pipeline.gate.comparison import Tested, by_record, compare
+from chunkwise.pipeline.gate.findings import (
+    Failed,
+    Quoter,
+)
+from chunkwise.pipeline.gate.paired import Paired
 from chunkwise.pipeline.gate.rivals import Champion, PastData
 from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.monitor.profiles import SourceProfile
-from chunkwise.pipeline.monitor.samples import Quoter, Sample
-from chunkwise.pipeline.targets.label_arrays import has_any, has_several
+from chunkwise.pipeline.monitor.samples import Sample
+from chunkwise.pipeline.targets.label_arrays import has_several
 
 _LOST_SHARE = 0.1  # of the champion's rows. If fewer are gone, today's rows cannot be a rewriting of them.
+_MOST_CHAMPION_DROP = 0.1
 
 
 class LabelChecks(NamedTuple):
     """The checks that depend on whether rows have one label or a list."""
 
     relabelled: Relabelled
-    disagreement: Callable[[Answered, Quoter], Failed]
+    disagreement: Callable[[Answered, Quoter], dict[str, Oddity]]
     usual_mix: Callable[[Sample, Champion], Array]
-    look_ordinary: LookOrdinary
+    # A new label may well be added to rows that are ordinary otherwise, and so may one label to many rows.
+    look_ordinary: LookOrdinary = lambda *_: False
+    burst: Callable[[Answered, int], Oddity | None] = lambda *_: None
 
 
-_FOR_ONE = LabelChecks(one_label.relabelled, one_label.disagreement, one_label.usual_mix, look_ordinary)
-# A new label may well be added to rows that are ordinary otherwise.
-_FOR_LISTS = LabelChecks(
-    several_labels.relabelled, several_labels.disagreement, several_labels.usual_mix, lambda *_: False
+_FOR_ONE = LabelChecks(
+    one_label.relabelled, one_label.disagreement, one_label.usual_mix, look_ordinary, one_label.burst
 )
+_FOR_LISTS = LabelChecks(several_labels.relabelled, several_labels.disagreement, several_labels.usual_mix)
 
 
 @dataclass(frozen=True)
 class Judgement:
     comparison: Comparison
+    paired: Paired | None
     failed: Failed
     drawback: str
+    doubt: str
+    accepted_change: AcceptedChange | None
     new_rows: NewRows
     profile: SourceProfile | None  # of the newest data that today's continues
 
 
-def judged_beside(
-    tested: Tested, champion: Champion, last_sound: PastData | None, tolerance: float, quoter: Quoter
-) -> Judgement:
-    """`last_sound` is the newest version that lost to this champion without being held.
+@dataclass(frozen=True)
+class Night:
+    """Today's model and rows beside one champion.
 
-    Data is suspect only if it differs from both. So small corrections do not add up against an old
-    champion, and a change that a person has accepted is not questioned again.
+    `last_sound` is the newest version that lost to that champion without being held. Data is suspect only if
+    it differs from both. So small corrections do not add up against an old champion, and a change that a
+    person has accepted is not questioned again.
     """
-    rows, index, comparison = tested.rows, tested.rows.index(), compare(tested, champion)
-    pasts: list[PastData] = [champion, last_sound] if last_sound else [champion]
-    is_live = index["sides"] != REPLACED
-    is_known = [past.rows.has(index) & is_live for past in pasts]
-    is_comparable = rows.kind.reads_the_same_as(champion.model.kind)  # Otherwise all keys differ.
-    is_new, is_picked = is_live & ~np.any(is_known, axis=0), np.isin(index["keys"], tested.picked)
-    new = NewRows.of(rows, np.flatnonzero(is_new & ~is_picked))
 
-    def changes_since(number: int) -> Failed:
-        relabelled = _checks_for(pasts[number].rows, tested.known).relabelled
-        found = row_changes(pasts[number], tested.known, champion, quoter, relabelled)
-        changed = input_changes(pasts[number], new, is_known[number], quoter)
-        return column_changes(pasts[number], rows) | changed | found
+    tested: Tested
+    champion: Champion
+    last_sound: PastData | None
+    quoter: Quoter
 
-    failed = changes_since(0)
-    if failed and last_sound:
-        also = changes_since(1)
-        failed = {check: message for check, message in failed.items() if check in also}
-    checks = _checks_for(champion.rows, tested.known)
-    failed |= unreal_labels(champion, tested.scores, quoter, checks.look_ordinary)
-    failed |= _score_changes(tested, comparison, champion, quoter)
+    def judgement(self, tolerance: float) -> Judgement:
+        tested, champion, newest = self.tested, self.champion, self.last_sound or self.champion
+        comparison, paired = compare(tested, champion)
+        answered = self._answered(self._new.sample)
+        waived = waived_by(newest.record.accepted_change, answered)
+        found = self._data_changes() | self._score_changes(comparison, paired)
+        disagreement = self._disagreement(answered)
+        failed = _without(found, waived)
+        if not failed or "champion_flattered" in disagreement:  # Any other check names the cause better.
+            failed |= _without(disagreement, waived)
+        if self._is_rewritten(answered):
+            comparison, paired = by_record(comparison, champion, tested), None
+        failed |= refit_changes(tested.lineage.refit, tested.model.labels, champion.lineage.refit)
+        if not failed and comparison.passes(tolerance):
+            failed = reference_harm(tested, champion, tolerance, self.quoter)
+        return Judgement(
+            comparison,
+            paired,
+            failed | caller_changes(tested.model, tested.routing, champion),
+            routing_drawback(tested.routing, champion),
+            "" if "new_rows_disagree" in waived else self._doubt(answered),
+            change_after(newest.record.accepted_change, answered, {*found, *disagreement}, waived),
+            self._new,
+            newest.profile,
+        )
 
-    has_lost_rows = is_known[0].sum() < (1 - _LOST_SHARE) * len(champion.rows)
-    answered = _answered(champion, tested, new.sample) if is_comparable else None
-    if flattered := answered and flattery(answered, has_lost_rows):
-        failed["champion_flattered"] = flattered + quoter.today(new.sample.numbers)
-    elif answered and not failed:  # Any other check names the cause better.
-        failed = checks.disagreement(answered, quoter)
-    if is_comparable and not failed:
-        failed = picked_disagreement(champion, np.flatnonzero(is_new & is_picked), quoter)
-    if last_sound and has_lost_rows and is_comparable:  # The rewriting may have been accepted earlier.
-        unknown = NewRows.of(rows, np.flatnonzero(is_live & ~is_known[0]))
-        flattered = (answered := _answered(champion, tested, unknown.sample)) and flattery(answered, True)
-    if flattered and has_lost_rows:  # The champion has seen today's test rows under other keys.
-        comparison = by_record(comparison, champion, tested.intervals[tested.metric])
+    @cached_property
+    def _is_comparable(self) -> bool:
+        """If the two read other columns, all keys differ."""
+        return self.tested.rows.kind.reads_the_same_as(self.champion.model.kind)
 
-    failed |= refit_changes(tested.lineage.refit, tested.model.labels, champion.lineage.refit)
-    if not failed and comparison.passes(tolerance):
-        failed = reference_harm(tested.model, champion, tested.metric, tolerance, quoter)
-    failed |= caller_changes(tested.model, tested.routing, champion)
-    drawback = routing_drawback(tested.routing, champion)
-    return Judgement(comparison, failed, drawback, new, pasts[-1].profile)
+    @cached_property
+    def _is_live(self) -> Array:
+        return np.asarray(self.tested.rows.index()["sides"] != REPLACED)
+
+    @cached_property
+    def _is_known(self) -> dict[int, Array]:
+        """Mark the rows that the champion had, and those that the last sound version had."""
+        index, pasts = self.tested.rows.index(), filter(None, [self.champion, self.last_sound])
+        return {past.version: past.rows.has(index) & self._is_live for past in pasts}
+
+    @cached_property
+    def _new_and_picked(self) -> tuple[Array, Array]:
+        numbers = np.flatnonzero(self._is_live & ~np.any(list(self._is_known.values()), axis=0))
+        is_picked = np.isin(self.tested.rows.index()["keys"][numbers], self.tested.picked)
+        return numbers[~is_picked], numbers[is_picked]
+
+    @cached_property
+    def _new(self) -> NewRows:
+        return NewRows.of(self.tested.rows, self._new_and_picked[0])
+
+    @property
+    def _has_lost_rows(self) -> bool:
+        return bool(self._is_known[self.champion.version].sum() < (1 - _LOST_SHARE) * len(self.champion.rows))
+
+    def _answered(self, sample: Sample) -> Answered | None:
+        checks = _checks_for(self.tested.known)
+        if not self._is_comparable or checks is not _checks_for(self.champion.rows):
+            return None  # Its record says nothing of these rows.
+        return Answered.of(self.champion, self.tested.rows, sample, checks.usual_mix)
+
+    def _data_changes(self) -> Failed:
+        failed = self._changes_since(self.champion)
+        if failed and self.last_sound:
+            also = self._changes_since(self.last_sound)
+            failed = {check: finding for check, finding in failed.items() if check in also}
+        checks = _checks_for(self.champion.rows, self.tested.known)
+        return failed | unreal_labels(self.champion, self.tested.scores, self.quoter, checks.look_ordinary)
+
+    def _changes_since(self, past: PastData) -> Failed:
+        tested, quoter = self.tested, self.quoter
+        relabelled = _checks_for(past.rows, tested.known).relabelled
+        of_rows = row_changes(past, tested.known, self.champion, quoter, relabelled) | vanished_slices(
+            past, tested
+        )
+        if self._is_comparable and not of_rows:
+            of_rows = vanished_group(past, tested, self.champion)
+        of_inputs = input_changes(past, self._new, self._is_known[past.version], quoter)
+        return column_changes(past, tested.rows) | of_inputs | of_rows
+
+    def _score_changes(self, comparison: Comparison, paired: Paired | None) -> Failed:
+        if not paired:
+            return {}
+        return self._champion_dropped(comparison, paired) | group_harm(
+            self.tested, comparison, paired, self.quoter
+        )
+
+    def _champion_dropped(self, comparison: Comparison, paired: Paired) -> Failed:
+        """Unlike the checks of the new rows, this one also sees what has happened to the known rows."""
+        champion = self.champion
+        right, rows = np.array(
+            [comparison.champion_recall.get(each, (0, 0)) for each in champion.model.labels]
+        ).T
+        if min(rows.sum(), champion.record.unseen_rows) < FEWEST_TELLING_ROWS:
+            return {}
+        actual = right.sum() / rows.sum()
+        expected, error = champion.expected_recall(rows / rows.sum(), actual, rows.sum())
+        if not (expected - actual > _MOST_CHAMPION_DROP and is_beyond_chance(expected - actual, error)):
+            return {}
+        sentence = (
+            f"The champion, version {champion.version}, scores {actual:.1%} on today's rows, far below its "
+            f"recorded {expected:.1%}: their labels or their inputs may be wrong."
+        )
+        wrong = paired.take(~paired.old.correct)
+        worst_first = wrong.numbers[np.argsort(-wrong.old.loss, kind="stable")]
+        return {
+            "champion_dropped": self.quoter.finding(
+                sentence, worst_first, answers_of(champion, self.tested.rows)
+            )
+        }
+
+    def _disagreement(self, answered: Answered | None) -> Failed:
+        if answered:
+            flattered = flattery(answered, self._has_lost_rows)
+            checks = _checks_for(self.tested.known)
+            found = (
+                {"champion_flattered": flattered} if flattered else checks.disagreement(answered, self.quoter)
+            )
+            if found:
+                return {
+                    check: answered.finding(each, self._new.numbers, self.quoter)
+                    for check, each in found.items()
+                }
+        return (
+            picked_disagreement(self.champion, self._new_and_picked[1], self.quoter)
+            if self._is_comparable
+            else {}
+        )
+
+    def _doubt(self, answered: Answered | None) -> str:
+        """On small data, a few rows can do harm before they are enough to hold a run."""
+        rows = self.tested.rows.counts.total
+        if not answered or self._new.count < TELLING_SHARE * rows:
+            return ""
+        found = shortfall(answered, TO_DOUBT) or _checks_for(self.tested.known).burst(answered, rows)
+        return found.sentence if found else ""
+
+    def _is_rewritten(self, answered: Answered | None) -> bool:
+        """Tell whether the champion has seen today's rows under other keys."""
+        if not self._has_lost_rows:
+            return False
+        if self.last_sound:  # The rewriting may have been accepted earlier.
+            unknown = np.flatnonzero(self._is_live & ~self._is_known[self.champion.version])
+            answered = self._answered(NewRows.of(self.tested.rows, unknown).sample)
+        return bool(answered and flattery(answered, True))
 
 
 def _checks_for(*data: KnownRows) -> LabelChecks:
     return _FOR_LISTS if any(has_several(each.arrays["labels"]) for each in data) else _FOR_ONE
 
 
-def _answered(champion: Champion, tested: Tested, sample: Sample) -> Answered | None:
-    checks = _checks_for(tested.known)
-    if checks is not _checks_for(champion.rows):  # Its record then says nothing of these rows.
-        return None
-    return Answered.of(champion, tested.rows, sample, checks.usual_mix)
-
-
-def _score_changes(tested: Tested, comparison: Comparison, champion: Champion, quoter: Quoter) -> Failed:
-    failed = {}
-    if dropped := champion_dropped(comparison):
-        answered = _answered(champion, tested, NewRows.of(tested.rows, tested.numbers).sample)
-        failed["champion_dropped"] = dropped + (quoter.today(answered.worst_rows()) if answered else "")
-    if collapsed := collapsed_recalls(comparison):
-        missed: Array = ~tested.scores.correct & has_any(
-            tested.scores.true, map(tested.rows.labels.index, collapsed)
-        )
-        losses = "; ".join(list(collapsed.values())[:5])
-        failed["recall_collapsed"] = f"Recall collapsed: {losses}.{quoter.today(tested.numbers[missed])}"
-    return failed
+def _without(failed: Failed, checks: set[str]) -> Failed:
+    return {check: finding for check, finding in failed.items() if check not in checks}

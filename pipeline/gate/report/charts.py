@@ -3,11 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.core.errors import cut_short
 from chunkwise.pipeline.metrics.standard import Confusion
 from chunkwise.pipeline.models.history import RoundRecord
 
@@ -18,6 +20,7 @@ MOST_MATRIX_LABELS = 100
 TIMELINE_BINS = 450
 TIMELINE_KINDS = ("fit", "load", "fetch", "average")
 _MOST_LANES = 64
+_LONGEST_NAME = 36
 _LONGEST_GAP_SECONDS = 30  # A longer gap is a retry or a resumed run. It is cut to leave room for the rest.
 
 
@@ -55,6 +58,7 @@ class Cell(NamedTuple):
 
 class Matrix(NamedTuple):
     labels: list[str]
+    names: list[str]  # short enough to draw, and still distinct
     left_out: int
     cells: list[Cell]
 
@@ -114,7 +118,25 @@ def confusion_matrix(confusion: Confusion) -> Matrix:
         Cell(row, column, int(counts[row, column]), counts[row, column] / totals[row])
         for row, column in np.argwhere(counts).tolist()
     ]
-    return Matrix([labels[number] for number in order], len(confusion) - len(labels), cells)
+    labels = [labels[number] for number in order]
+    return Matrix(labels, short_names(labels), len(confusion) - len(labels), cells)
+
+
+def short_names(labels: Sequence[str]) -> list[str]:
+    """Of a long label, keep the start and the part in which it first differs from the one most like it."""
+    names, half = [], _LONGEST_NAME // 2
+    for label in labels:
+        shared = max((_shared_start(label, each) for each in labels if each != label), default=0)
+        if shared < _LONGEST_NAME - 1 or len(label) <= _LONGEST_NAME:
+            names.append(cut_short(label, _LONGEST_NAME))
+        else:
+            start = max(min(shared - half // 2, len(label) - half), half)
+            names.append(f"{label[:half]}…{cut_short(label[start:], half)}")
+    return [name if names.count(name) == 1 else f"{name} ({number})" for number, name in enumerate(names, 1)]
+
+
+def _shared_start(first: str, second: str) -> int:
+    return len(list(takewhile(bool, map(str.__eq__, first, second))))
 
 
 def _chained(shares: Array) -> list[int]:

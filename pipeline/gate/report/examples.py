@@ -29,6 +29,8 @@ class Mistake(Struct, frozen=True, omit_defaults=True):
     label: str
     predicted: str
     probability: float
+    row: int | None = None  # its number in the source, counted from 1
+    id: str | None = None
     text: str | None = None
     image: str | None = None  # a PNG file in base 64
     cells: dict[str, str] | None = None  # of a table's row, in the columns that matter most
@@ -66,11 +68,11 @@ def telling_words(model: Classifier, rows: Rows) -> dict[str, list[str]]:
 def confident_mistakes(scores: Scores, numbers: Array, rows: Rows, columns: list[str]) -> list[Mistake]:
     """`numbers` are the rows that were scored. A table's `columns` come in the order of their effect."""
 
-    def mistake(row: int, content: bytes) -> Mistake:
+    def mistake(row: int, content: bytes, id: str | None) -> Mistake:
         true, given = (
             ", ".join(names_of(each[[row]], rows.labels)[0]) for each in (scores.true, scores.predicted)
         )
-        said = Mistake(true, given, float(scores.confidence[row]))
+        said = Mistake(true, given, float(scores.confidence[row]), int(numbers[row]) + 1, id)
         if thumbnail := rows.kind.as_thumbnail(content):
             return structs.replace(said, image=thumbnail)
         if columns:
@@ -83,4 +85,5 @@ def confident_mistakes(scores: Scores, numbers: Array, rows: Rows, columns: list
     wrong = np.flatnonzero(~scores.correct)
     worst = np.sort(wrong[np.argsort(-scores.confidence[wrong], kind="stable")[:MISTAKES]])
     inputs = [row for part in rows.inputs_of(numbers[worst]) for row in part]
-    return sorted(map(mistake, worst, inputs), key=lambda each: -each.probability)
+    ids = rows.ids_of(numbers[worst]) if rows.split_rule.id and len(worst) else [None] * len(worst)
+    return sorted(map(mistake, worst, inputs, ids), key=lambda each: -each.probability)

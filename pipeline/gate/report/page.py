@@ -1,46 +1,75 @@
 """A run's report: one HTML file that loads nothing from the network and runs no script."""
 
 import functools
+import re
 from collections.abc import Mapping
+from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 
-from chunkwise.pipeline.gate.assessment import Assessment
+from chunkwise.pipeline.gate.assessment import Assessment, Comparison
 from chunkwise.pipeline.gate.report import charts
-from chunkwise.pipeline.gate.verdict import Verdict, explained, paragraphs_of
-from chunkwise.pipeline.metrics.standard import most_confused, shown, shown_gain, shown_interval
+from chunkwise.pipeline.gate.verdict import Verdict, explained, failed_checks, paragraphs_of
+from chunkwise.pipeline.metrics.standard import shown, shown_gain, shown_interval
 from chunkwise.pipeline.models.history import RoundRecord
+from chunkwise.pipeline.registry import Version
 from chunkwise.pipeline.registry.version_files import Lineage
 
+FRONT_PAGE_PORT = 4100
+_FRONT_PAGE = f"http://127.0.0.1:{FRONT_PAGE_PORT}/"
+_WORD_ENDS = re.compile(r"(?<=[_/.|])")
 _MOST_CURVE_POINTS = 400
 _FEWEST_BIN_ROWS = 5  # The accuracy of fewer rows is mostly noise.
 
 
+class LabelMove(NamedTuple):
+    label: str
+    rows: int
+    before: int  # of those rows, how many the champion finds
+    now: int
+
+    @property
+    def change(self) -> int:
+        return self.now - self.before
+
+
 def render_report(
-    title: str,
+    version: Version,
     verdict: Verdict,
     lineage: Lineage,
     assessment: Assessment,
     rounds: list[RoundRecord],
     seconds: Mapping[str, float],
 ) -> str:
+    confused = assessment.wrong_rows.confused if assessment.wrong_rows else []
     return (
         templates()
         .get_template("report.html.jinja")
         .render(
-            title=title,
+            version=version,
+            made=f"{datetime.fromtimestamp(version.created).astimezone():%F %H:%M %Z}",
+            front_page=_FRONT_PAGE,
+            findings=failed_checks(verdict, assessment.tables),
+            moves=_label_moves(assessment.comparison),
             verdict=verdict,
             lineage=lineage,
             assessment=assessment,
             seconds=seconds,
             warnings=lineage.warnings + assessment.warnings(lineage.rows.test),
             curves=(_learning_curves(rounds) if rounds else {}) | _confidence_curves(assessment),
-            confusions=most_confused(assessment.confusion),
+            confused=confused,
+            anchors={(each.label, each.predicted): f"confusion-{at}" for at, each in enumerate(confused, 1)},
             matrix=charts.confusion_matrix(assessment.confusion),
             timeline=charts.timeline(rounds) if rounds else None,
         )
     )
+
+
+def with_front_page_here(report: bytes) -> bytes:
+    """The front page may have another port, as behind a tunnel. Users' text has no bare quotes."""
+    return report.replace(f'href="{_FRONT_PAGE}'.encode(), b'href="/')
 
 
 @functools.cache
@@ -52,7 +81,7 @@ def templates(*more_folders: Path) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"count": "{:,}".format, "percent": "{:.1%}".format}
+    environment.filters |= {"count": "{:,}".format, "percent": "{:.1%}".format, "words": _WORD_ENDS.split}
     environment.globals |= {
         "explained": explained,
         "paragraphs_of": paragraphs_of,
@@ -62,6 +91,17 @@ def templates(*more_folders: Path) -> jinja2.Environment:
         "charts": charts,
     }
     return environment
+
+
+def _label_moves(comparison: Comparison | None) -> list[LabelMove]:
+    """Return the labels whose rows the two models find unequally often, the largest loss first."""
+    if not comparison or comparison.is_by_record:
+        return []
+    moves = [
+        LabelMove(label, rows, before, comparison.model_recall[label].right)
+        for label, (before, rows) in comparison.champion_recall.items()
+    ]
+    return sorted((each for each in moves if each.change), key=lambda each: each.change)
 
 
 def _learning_curves(rounds: list[RoundRecord]) -> dict[str, charts.LineChart]:
@@ -92,7 +132,17 @@ def _confidence_curves(assessment: Assessment) -> dict[str, charts.LineChart]:
     precision = {"test rows": calibration.precision_by_share}
     if routing:
         precision["target"] = [(0, routing.target_precision), (1, routing.target_precision)]
-    return {
+    curves = {
         "reliability": charts.line_chart({"test rows": bins, "ideal": [(lowest, lowest), (1, 1)]}, "%", "%"),
         "precision": charts.line_chart(precision, "%", "%"),
     }
+    if cuts := assessment.cuts:
+        series: dict[str, charts.Points] = {
+            "precision": [
+                (each.probability, each.precision) for each in cuts.curve if each.precision is not None
+            ],
+            "recall": [(each.probability, each.recall) for each in cuts.curve],
+            "the model's cut": [(cuts.used.probability, 0), (cuts.used.probability, 1)],
+        }
+        curves["cuts"] = charts.line_chart(series, "%", "%")
+    return curves
