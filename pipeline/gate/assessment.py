@@ -14,6 +14,7 @@ from chunkwise.pipeline.metrics.standard import METRIC_NAMES, Confusion, Gain, L
 from chunkwise.pipeline.monitor.profiles import ProfileByColumn, SourceProfile
 
 ROUNDING = 1e-12
+_MARGINS_FOR_ALL_LOSSES = 1.5  # They count from the best of many nights, which was a lucky one.
 
 
 class Recall(NamedTuple):
@@ -58,8 +59,9 @@ class Comparison(ComparisonSummary, frozen=True):
         long as all such losses together are within chance too."""
         if not self.gain:
             return False
-        is_within_chance = self.newer_rows > 0 and self.gain.high >= self.earlier_losses
-        return is_within_chance or self.gain.value >= -tolerance - ROUNDING
+        margin = self.gain.high - self.gain.value
+        is_within_chance = self.gain.high >= 0 and self.losses <= _MARGINS_FOR_ALL_LOSSES * margin
+        return (self.newer_rows > 0 and is_within_chance) or self.gain.value >= -tolerance - ROUNDING
 
 
 class BaselineSummary(Metrics, frozen=True):

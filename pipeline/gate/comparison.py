@@ -73,8 +73,14 @@ def recall_counts(scores: Scores, labels: list[str]) -> dict[str, Recall]:
     }
 
 
-def compare(tested: Tested, champion: Champion) -> tuple[Comparison, Paired | None]:
-    """With too few fair rows, there is neither a `gain` nor a pair."""
+def compare(
+    tested: Tested, champion: Champion, has_changed: bool = False
+) -> tuple[Comparison, Paired | None]:
+    """With too few fair rows, there is neither a `gain` nor a pair.
+
+    A held-out answer comes from a model of fewer rows, so it is fair only beside another. But if the new rows
+    have changed in kind, what the model has learned of that outweighs the handicap.
+    """
     model, rows, scores = tested.model, tested.rows, tested.scores
     numbers, test, is_test = tested.numbers, tested.index, tested.is_test
     labels = rows.labels + sorted(set(champion.model.labels) - set(rows.labels))
@@ -89,9 +95,10 @@ def compare(tested: Tested, champion: Champion) -> tuple[Comparison, Paired | No
     if theirs.slots != ours.slots and not lacking:  # Such a champion knew the rows by other keys.
         keys = np.concatenate([theirs.keys(part) for part in as_the_champion_reads(numbers)])
         is_learned |= champion.rows.saw({"keys": keys})
-    # Held-out answers come from models of fewer rows, so the champion's meet only the new model's.
-    is_held_out = is_among(keys, champion.held_out)
-    is_seen = ~tested.is_unseen | (is_learned & (is_test | ~is_held_out))
+    is_held_out = is_learned & is_among(keys, champion.held_out)
+    is_left_out = ~tested.is_unseen | np.where(is_test, is_learned, ~is_held_out)
+    if has_changed:
+        is_left_out &= is_test | is_learned
     # With fewer than two labels in common there is nothing to choose among, so every row counts.
     is_narrowed = 2 <= len(shared) < len(labels)
     is_shared = np.ones(len(numbers), bool)
@@ -99,15 +106,15 @@ def compare(tested: Tested, champion: Champion) -> tuple[Comparison, Paired | No
         is_shared = rows.target.can_judge(
             test["labels"], [at for at, each in enumerate(labels) if each in shared]
         )
-    fair = np.flatnonzero(~is_seen & is_shared)
+    fair = np.flatnonzero(~is_left_out & is_shared)
     result = Comparison(
         version=champion.version,
         metric=tested.metric,
         rows=len(fair),
         lacking_columns=lacking,
         lacks_only_leaks=bool(lacking and notes and set(lacking) <= set(notes.leaks)),
-        rows_seen=int((is_seen & is_test).sum()),
-        rows_of_other_labels=int((~is_seen & ~is_shared).sum()),
+        rows_seen=int((is_left_out & is_test).sum()),
+        rows_of_other_labels=int((~is_left_out & ~is_shared).sum()),
         new_labels=sorted(set(model.labels) - shared),
         lost_labels=sorted(set(champion.model.labels) - shared),
         mapped_labels=champion.mapped_labels,

@@ -14,7 +14,7 @@ from chunkwise.pipeline.gate.verdict import FailedCheck
 from chunkwise.pipeline.metrics.calibration import Routing, ScopeScores
 from chunkwise.pipeline.metrics.standard import Metrics
 from chunkwise.pipeline.models.averaging.stuck import Measured
-from chunkwise.pipeline.registry.versions import Registry
+from chunkwise.pipeline.registry.reading import registry_to_load_from
 from chunkwise.pipeline.search.candidates import Refit, Tried
 from chunkwise.pipeline.settings import FlowSettings
 from chunkwise.pipeline.store.outputs import Store
@@ -32,7 +32,7 @@ class Run(Generic[S_co]):
     def __init__(self, settings: S_co, store: Store, workers: Workers) -> None:
         self.settings, self.store, self.workers = settings, store, workers
         self.name = settings.run_name
-        self.registry = Registry()
+        self.registry = registry_to_load_from()
         self.seconds: dict[str, float] = {}
 
 

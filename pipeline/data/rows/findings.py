@@ -104,6 +104,6 @@ def warnings_of(
     if MOST_EVEN_SHARE < (share := label_counts[commonest] / rows) < 1:
         warnings.append(
             f"The labels are imbalanced: {share:.1%} of the rows are {commonest!r}, so accuracy says little. "
-            "See --gate-metric and --class-weight."
+            "--miss-cost sets how readily the model answers a rare label."
         )
     return warnings

@@ -53,6 +53,7 @@ class Answered:
     probabilities: Array  # without any class weights
     scores: Scores  # Their labels are positions among the champion's.
     weights: Array  # They add up to 1.
+    chance: float = TO_HOLD  # how unlikely a change must be for a check to find it
 
     @classmethod
     def of(
@@ -108,8 +109,8 @@ def answers_of(champion: Champion, rows: Rows) -> dict[str, Cells]:
     return {"champion's answer": cells}
 
 
-def shortfall(answered: Answered, chance: float = TO_HOLD) -> Oddity | None:
-    if not (agreement := answered.agreement).falls_short(chance):
+def shortfall(answered: Answered) -> Oddity | None:
+    if not (agreement := answered.agreement).falls_short(answered.chance):
         return None
     sentence = (
         f"The champion, version {answered.champion.version}, finds {agreement.actual:.1%} of the new rows' "

@@ -7,6 +7,7 @@ import numpy as np
 
 from chunkwise.pipeline.core.arrays import effective_rows
 from chunkwise.pipeline.core.errors import listed
+from chunkwise.pipeline.core.intervals import Z_95
 from chunkwise.pipeline.data.rows.slices import slice_key
 from chunkwise.pipeline.data.rows.split import REPLACED, TEST
 from chunkwise.pipeline.data.rows.stored import Rows
@@ -27,7 +28,7 @@ from chunkwise.pipeline.gate.paired import Paired
 from chunkwise.pipeline.gate.rivals import Champion, PastData
 from chunkwise.pipeline.metrics.scores import score
 from chunkwise.pipeline.metrics.standard import LOSSES, METRIC_NAMES, metrics_of, shown
-from chunkwise.pipeline.metrics.uncertainty import gain_and_error
+from chunkwise.pipeline.metrics.uncertainty import gain_and_error, paired_gain
 from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.monitor.samples import Sample, sample_of
 from chunkwise.pipeline.predict.classifier import Classifier
@@ -48,6 +49,8 @@ def has_fallen(metric: str, new: Scores, old: Scores, tries: int = 1, tolerance:
     least = _LEAST_LOSS * (metrics_of(old).of(metric) if metric in LOSSES else 1)
     # If the models were level, the gain itself would be part of the noise. That matters on few rows.
     error = math.hypot(error, gain / math.sqrt(effective_rows(new.weight)))
+    if metric in LOSSES:  # A few rows that are missing here could make up for a small loss on all the others.
+        error = max(error, (paired_gain(metric, new, old).high - gain) / Z_95)
     return -gain - tolerance > least and is_beyond_chance(-gain - tolerance, error, tries)
 
 

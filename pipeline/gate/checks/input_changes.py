@@ -37,6 +37,7 @@ from chunkwise.pipeline.monitor.profiles import (
     shares_of,
 )
 from chunkwise.pipeline.monitor.samples import FEWEST_ROWS, SAMPLE_ROWS, Sample, rows_at, sample_of
+from chunkwise.pipeline.targets.label_arrays import totals_of
 
 HOLD = Thresholds(
     0.5, odds_ratio=10, rows=FEWEST_OF_SMALL_DATA, false_alarms=TO_HOLD, minds_emptied_tails=True
@@ -108,6 +109,11 @@ def input_changes(past: PastData, new: NewRows, is_known: Array, quoter: Quoter)
         failed["label_leak"] = quoter.finding(
             f"{subject}, and their text gives the label away: {leak}.", new.numbers
         )
+    if len(copies := _copies_of_a_placeholder(rows, new.numbers)):
+        sentence = (
+            f"{len(copies):,} of the {len(new.numbers):,} new rows have the same text, with many labels."
+        )
+        failed["rows_repeated"] = quoter.finding(sentence, copies)
     if not (profile and are_telling(new.count, rows.counts.total)):
         return failed
     found = _differences(profile, rows, new.sample, HOLD, quoter.may_quote) or []
@@ -127,6 +133,17 @@ def input_changes(past: PastData, new: NewRows, is_known: Array, quoter: Quoter)
         sentence = f"{subject}, and {new.copied_share:.0%} of them are near-copies of another."
         failed["rows_repeated"] = quoter.finding(sentence, new.copies)
     return failed
+
+
+def _copies_of_a_placeholder(rows: Rows, numbers: Array) -> Array:
+    """Equal rows count once in a sample, so no other check sees that one text has replaced most of these."""
+    index = rows.index()
+    if not (rows.kind.is_plain_text and len(numbers)):
+        return numbers[:0]
+    keys, counts = np.unique(index["keys"][numbers], return_counts=True)
+    copies = numbers[index["keys"][numbers] == keys[counts.argmax()]]
+    is_mixed = 2 * totals_of(index["labels"][copies]).max(initial=0) <= len(copies)
+    return copies if is_mixed and len(copies) >= max(FEWEST_ROWS, len(numbers) / 2) else numbers[:0]
 
 
 def _changed_rows(profile: SourceProfile, new: NewRows, found: Difference, quoter: Quoter) -> Table:

@@ -11,7 +11,7 @@ from chunkwise.pipeline.data.rows.labels import is_placeholder, plain_label
 from chunkwise.pipeline.data.rows.split import REPLACED
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.gate.checks import FEWEST_TELLING_ROWS
-from chunkwise.pipeline.gate.checks.chance import is_beyond_chance
+from chunkwise.pipeline.gate.checks.chance import FEWEST_OF_SMALL_DATA, TELLING_SHARE, is_beyond_chance
 from chunkwise.pipeline.gate.findings import Failed, Quoter
 from chunkwise.pipeline.gate.rivals import Champion
 from chunkwise.pipeline.metrics.standard import Tally
@@ -27,8 +27,10 @@ _CONFIDENCE_MARGIN = 0.1
 LookOrdinary = Callable[[Champion, Rows, list[str]], bool]
 
 
-def unreal_labels(champion: Champion, scores: Scores, quoter: Quoter, look_ordinary: LookOrdinary) -> Failed:
-    """`scores` are the new model's, on the test rows."""
+def unreal_labels(
+    champion: Champion, scores: Scores, new_rows: int, quoter: Quoter, look_ordinary: LookOrdinary
+) -> Failed:
+    """`scores` are the new model's, on the rows that the gate goes by."""
     rows, known = quoter.rows, set(champion.rows.labels)
     is_new = np.array([label not in champion.model.labels for label in rows.labels])
     # A label that the champion's data had too is questioned only by the harm that it does.
@@ -44,21 +46,36 @@ def unreal_labels(champion: Champion, scores: Scores, quoter: Quoter, look_ordin
     spellings = {plain_label(label) for label in known & set(rows.labels)}
     variants = [each for each in new if plain_label(each) in spellings]
     blanks = list(filter(is_placeholder, new))
+    codes = [] if any(map(str.isdecimal, known)) else list(filter(str.isdecimal, new))
     if _rows_of(rows, variants) >= FEWEST_TELLING_ROWS:
         labels, cause = variants, "are other spellings of known labels"
-    elif not is_learned and _rows_of(rows, blanks) >= FEWEST_TELLING_ROWS:
+    elif _rows_of(rows, blanks) >= max(FEWEST_TELLING_ROWS, new_rows / 2 if is_learned else 0):
         labels, cause = blanks, "look like missing values"
+    elif len(codes) > 1 and _rows_of(rows, codes) >= max(FEWEST_TELLING_ROWS, new_rows / 2):
+        labels, cause = codes, "are numbers, unlike all the known ones"
     elif lost > MOST_TAKEN * len(is_own) and is_beyond_chance(lost - found, math.sqrt(lost + found)):
         labels = [
             rows.labels[label] for label in np.intersect1d(scores.predicted[is_taken], np.flatnonzero(is_new))
         ]
-        cause = f"take {is_taken.sum():,} test rows from other labels, and win only {found:,} of their own"
+        cause = f"take {is_taken.sum():,} rows from other labels, and win only {found:,} of their own"
     elif not is_learned and _rows_of(rows, new) >= FEWEST_ROWS and look_ordinary(champion, rows, new):
         labels, cause = new, "are on rows that the champion is sure of, and spreads over its own labels"
     else:
         return {}
     sentence = f"The new labels ({listed(labels)}), with {_rows_of(rows, labels):,} rows, {cause}."
     return {"unreal_labels": quoter.finding(sentence, _numbers_of(rows, labels))}
+
+
+def unlearned_labels(champion: Champion, scores: Scores, rows: Rows) -> str:
+    """Describe new labels that have many of the rows, though the model all but never finds them. They only
+    take answers from the others, which a comparison among the shared labels cannot see."""
+    new = [label for label in rows.labels if label not in champion.rows.labels]
+    # Those that only test rows have take no answers.
+    numbers = [number for number in map(rows.labels.index, new) if number < rows.learned_labels]
+    own, _, found = (int(each[numbers].sum()) for each in Tally.of(scores, len(rows.labels)).counts())
+    if _rows_of(rows, new) < max(FEWEST_OF_SMALL_DATA, TELLING_SHARE * rows.counts.total) or found >= own / 4:
+        return ""
+    return f"It finds the new labels ({listed(new)}) on only {found:,} of {own:,} rows."
 
 
 def _rows_of(rows: Rows, labels: list[str]) -> int:

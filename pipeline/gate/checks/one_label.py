@@ -13,7 +13,6 @@ from chunkwise.pipeline.gate.checks import FEWEST_TELLING_ROWS, FOLLOWED_SHARE, 
 from chunkwise.pipeline.gate.checks.agreement import MOST_SKILL_LOST, Answered, Oddity, shortfall
 from chunkwise.pipeline.gate.checks.chance import (
     TELLING_SHARE,
-    TO_DOUBT,
     Share,
     is_beyond_chance,
     shares_differ,
@@ -22,6 +21,7 @@ from chunkwise.pipeline.gate.checks.row_changes import relabelling
 from chunkwise.pipeline.gate.findings import Finding, Quoter
 from chunkwise.pipeline.gate.rivals import Champion
 from chunkwise.pipeline.kinds.table import CATEGORIES, NUMBERS
+from chunkwise.pipeline.metrics.ranking import Ranking
 from chunkwise.pipeline.monitor.comparison import are_far
 from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.monitor.samples import Sample, sample_of
@@ -92,7 +92,7 @@ def _votes(champion: Champion, quoter: Quoter, numbers: Array, kind: str, earlie
 
 
 def disagreement(answered: Answered, quoter: Quoter) -> dict[str, Oddity]:
-    found = shortfall(answered) or _label_lost(answered) or _mix_moved(answered)
+    found = shortfall(answered) or _label_lost(answered) or _mix_moved(answered) or _ranking_lost(answered)
     if not (found or quoter.rows.kind.is_plain_text):
         found = _skill_lost(answered)
     return {"new_rows_disagree": found} if found else _column_changes(answered, quoter)
@@ -105,7 +105,7 @@ def burst(answered: Answered, all_rows: int) -> Oddity | None:
     then, now = shares[labels[label]], float(np.mean(answered.scores.true == label))
     is_large = now - then > (1 - then) / 2 and (now - then) * rows >= TELLING_SHARE * all_rows
     usual = Share(then, len(answered.champion.rows))
-    if not (is_large and shares_differ(usual, Share(now, rows), len(labels), TO_DOUBT)):
+    if not (is_large and shares_differ(usual, Share(now, rows), len(labels), answered.chance)):
         return None
     sentence = f"{now:.0%} of the new rows have the label {labels[label]!r}, against {then:.0%} before."
     return Oddity(sentence, answered.worst_rows())
@@ -119,7 +119,7 @@ def _label_lost(answered: Answered) -> Oddity | None:
         rows, right = counts[label], int(answered.scores.correct[is_own].sum())
         then = Share(record[label].right / record[label].rows, record[label].rows)
         is_large = then.share >= 0.5 and right / rows <= then.share / 4
-        if is_large and shares_differ(then, Share(right / rows, rows), len(tried)):
+        if is_large and shares_differ(then, Share(right / rows, rows), len(tried), answered.chance):
             sentence = (
                 f"The champion agrees with only {right:,} of {rows:,} new rows of {label!r}, against "
                 f"{then.share:.0%} before: their labels may be wrong."
@@ -139,7 +139,7 @@ def _mix_moved(answered: Answered) -> Oddity | None:
     low, high = sorted((then, now))
     is_large = are_far(then, now, MOST_ODDS_RATIO) and (len(labels) == 2 or high - low > 0.25)
     usual = Share(then, len(answered.champion.rows))
-    if not (is_large and shares_differ(usual, Share(now, rows), len(labels))):
+    if not (is_large and shares_differ(usual, Share(now, rows), len(labels), answered.chance)):
         return None
     # The answers may follow with the label itself, however weakly, or with its neighbours.
     has_followed = (answers[label] - then) / (now - then) > FOLLOWED_SHARE or (
@@ -152,6 +152,32 @@ def _mix_moved(answered: Answered) -> Oddity | None:
     sentence = (
         f"{now:.1%} of the new rows have the label {labels[label]!r}, against {then:.1%} before, though "
         "their inputs look as usual."
+    )
+    return Oddity(sentence, answered.worst_rows())
+
+
+def _ranking_lost(answered: Answered) -> Oddity | None:
+    """Wrong labels on the few rows of a rare label hardly move the accuracy."""
+    record, ranking = answered.champion.record, Ranking.of(answered.scores)
+    if (
+        len(answered.champion.model.labels) != 2
+        or not ranking
+        or not (then := record.judged.by_name().get("auc"))
+    ):
+        return None
+    now, rare_then = (
+        ranking.value_and_amounts("auc")[0],
+        min(each.rows for each in record.unseen_recall.values()),
+    )
+    error = ranking.chance_error * math.sqrt(1 + ranking.rare_rows / rare_then)
+    if not (
+        then - now > MOST_SKILL_LOST * (then - 0.5)
+        and is_beyond_chance(then - now, error, chance=answered.chance)
+    ):
+        return None
+    sentence = (
+        f"On the new rows, the champion's AUC is {now:.2f}, against its recorded {then:.2f}: their labels or "
+        "their inputs may be wrong."
     )
     return Oddity(sentence, answered.worst_rows())
 
@@ -170,7 +196,7 @@ def _skill_lost(answered: Answered) -> Oddity | None:
     spread = math.sqrt((leads - now) ** 2 @ weights)
     error = spread * math.sqrt(1 / effective_rows(weights) + 1 / record.unseen_rows)
     is_large = len(set(answered.scores.true)) >= 2 and then - now > MOST_SKILL_LOST * then
-    if not (is_large and is_beyond_chance(then - now, error)):
+    if not (is_large and is_beyond_chance(then - now, error, chance=answered.chance)):
         return None
     sentence = (
         f"On the new rows, the champion's lead in log loss over the baseline is {now:.3f}, against its "
@@ -201,7 +227,9 @@ def _column_changes(answered: Answered, quoter: Quoter) -> dict[str, Oddity]:
         odds = [(count + 0.5) / (rows - count + 0.5) for count in (then, now)]
         errors[np.maximum(*odds) < MOST_ODDS_RATIO_OF_A_VALUE * np.minimum(*odds)] = 0
         label = int(errors.argmax())
-        if errors[label] > worst and is_beyond_chance(errors[label], 1, len(groups) * len(labels)):
+        if errors[label] > worst and is_beyond_chance(
+            errors[label], 1, len(groups) * len(labels), answered.chance
+        ):
             worst = errors[label]
             sentence = (
                 f"Of the new rows with {described} in the column {column!r}, {now[label] / rows:.0%} have "

@@ -66,7 +66,7 @@ def _label_moved(answered: Answered) -> Oddity | None:
     for at in sorted(np.flatnonzero(is_far), key=lambda at: -abs(now[at] - then[at])):
         has_followed = (expected[at] - then[at]) / (now[at] - then[at]) >= FOLLOWED_SHARE
         usual = Share(then[at], len(answered.champion.rows))
-        if not has_followed and shares_differ(usual, Share(now[at], rows), len(labels)):
+        if not has_followed and shares_differ(usual, Share(now[at], rows), len(labels), answered.chance):
             sentence = (
                 f"{now[at]:.1%} of the new rows have the label {labels[at]!r}, against {then[at]:.1%} "
                 "before, though their inputs look as usual."
@@ -82,7 +82,7 @@ def _count_moved(answered: Answered) -> Oddity | None:
     error = before.std() * math.sqrt(1 / len(now) + 1 / len(before))
     usual = (before.mean(), answered.probabilities.sum(axis=1).mean())
     moved = min(abs(now.mean() - each) for each in usual)
-    if not (moved > MOST_COUNT_MOVED * usual[0] and is_beyond_chance(moved, error, tries=2)):
+    if not (moved > MOST_COUNT_MOVED * usual[0] and is_beyond_chance(moved, error, 2, answered.chance)):
         return None
     sentence = f"A new row has {now.mean():.2f} labels on average, against {usual[0]:.2f} before."
     return Oddity(sentence, answered.worst_rows())

@@ -1,7 +1,7 @@
 """Compares a model with one champion, and runs every check that a person can accept."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,7 +17,6 @@ from chunkwise.pipeline.gate.checks.agreement import (
     answers_of,
     flattery,
     picked_disagreement,
-    shortfall,
 )
 from chunkwise.pipeline.gate.checks.callers import caller_changes, routing_drawback
 from chunkwise.pipeline.gate.checks.chance import (
@@ -30,7 +29,12 @@ from chunkwise.pipeline.gate.checks.decided import change_after, waived_by
 from chunkwise.pipeline.gate.checks.harm import group_harm, reference_harm, refit_changes
 from chunkwise.pipeline.gate.checks.input_changes import NewRows, input_changes
 from chunkwise.pipeline.gate.checks.lost_rows import vanished_group, vanished_slices
-from chunkwise.pipeline.gate.checks.new_labels import LookOrdinary, look_ordinary, unreal_labels
+from chunkwise.pipeline.gate.checks.new_labels import (
+    LookOrdinary,
+    look_ordinary,
+    unlearned_labels,
+    unreal_labels,
+)
 from chunkwise.pipeline.gate.checks.row_changes import Relabelled, row_changes
 from chunkwise.pipeline.gate.comparison import Tested, by_record, compare
 from chunkwise.pipeline.gate.findings import (
@@ -40,8 +44,9 @@ from chunkwise.pipeline.gate.findings import (
 from chunkwise.pipeline.gate.paired import Paired
 from chunkwise.pipeline.gate.rivals import Champion, PastData
 from chunkwise.pipeline.monitor.known_rows import KnownRows
+from chunkwise.pipeline.monitor.measures import WORDS, Subject
 from chunkwise.pipeline.monitor.profiles import SourceProfile
-from chunkwise.pipeline.monitor.samples import Sample
+from chunkwise.pipeline.monitor.samples import Sample, sample_of
 from chunkwise.pipeline.targets.label_arrays import has_several
 
 _LOST_SHARE = 0.1  # of the champion's rows. If fewer are gone, today's rows cannot be a rewriting of them.
@@ -94,13 +99,20 @@ class Night:
     def judgement(self, tolerance: float) -> Judgement:
         tested, champion, newest = self.tested, self.champion, self.last_sound or self.champion
         comparison, paired = compare(tested, champion)
-        answered = self._answered(self._new.sample)
-        waived = waived_by(newest.record.accepted_change, answered)
+        earlier = newest.record.accepted_change
+        # After a change such as a greeting, ordinary rows can pass for near-copies.
+        is_unsteady = earlier or (newest.profile and Subject(WORDS) in newest.profile.unsteady)
+        answered = self._answered(
+            sample_of(tested.rows, self._new.numbers) if is_unsteady else self._new.sample
+        )
+        waived = waived_by(earlier, answered)
         found = self._data_changes() | self._score_changes(comparison, paired)
         disagreement = self._disagreement(answered)
         failed = _without(found, waived)
         if not failed or "champion_flattered" in disagreement:  # Any other check names the cause better.
             failed |= _without(disagreement, waived)
+        if change := change_after(earlier, answered, {*found, *disagreement}, waived):
+            comparison, paired = compare(tested, champion, has_changed=True)
         if self._is_rewritten(answered):
             comparison, paired = by_record(comparison, champion, tested), None
         failed |= refit_changes(tested.lineage.refit, tested.model.labels, champion.lineage.refit)
@@ -112,7 +124,7 @@ class Night:
             failed | caller_changes(tested.model, tested.routing, champion),
             routing_drawback(tested.routing, champion),
             "" if "new_rows_disagree" in waived else self._doubt(answered),
-            change_after(newest.record.accepted_change, answered, {*found, *disagreement}, waived),
+            change,
             self._new,
             newest.profile,
         )
@@ -158,7 +170,9 @@ class Night:
             also = self._changes_since(self.last_sound)
             failed = {check: finding for check, finding in failed.items() if check in also}
         checks = _checks_for(self.champion.rows, self.tested.known)
-        return failed | unreal_labels(self.champion, self.tested.scores, self.quoter, checks.look_ordinary)
+        return failed | unreal_labels(
+            self.champion, self.tested.scores, len(self._new.numbers), self.quoter, checks.look_ordinary
+        )
 
     def _changes_since(self, past: PastData) -> Failed:
         tested, quoter = self.tested, self.quoter
@@ -221,12 +235,17 @@ class Night:
         )
 
     def _doubt(self, answered: Answered | None) -> str:
-        """On small data, a few rows can do harm before they are enough to hold a run."""
-        rows = self.tested.rows.counts.total
-        if not answered or self._new.count < TELLING_SHARE * rows:
-            return ""
-        found = shortfall(answered, TO_DOUBT) or _checks_for(self.tested.known).burst(answered, rows)
-        return found.sentence if found else ""
+        """On small data, a few rows can do harm before they are evidence enough to hold a run."""
+        rows, checks = self.tested.rows, _checks_for(self.tested.known)
+        if answered and self._new.count >= TELLING_SHARE * rows.counts.total:
+            lenient = replace(answered, chance=TO_DOUBT)
+            found = [
+                *checks.disagreement(lenient, self.quoter).values(),
+                checks.burst(lenient, rows.counts.total),
+            ]
+            if found[0]:
+                return found[0].sentence
+        return unlearned_labels(self.champion, self.tested.scores, rows)
 
     def _is_rewritten(self, answered: Answered | None) -> bool:
         """Tell whether the champion has seen today's rows under other keys."""
