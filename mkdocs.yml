@@ -59,6 +59,7 @@ nav:
           - label-map.md
       - Train:
           - encoders.md
+          - rare-labels.md
           - labels.md
           - nested-labels.md
           - out-of-scope.md

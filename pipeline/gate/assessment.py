@@ -47,6 +47,7 @@ class Comparison(ComparisonSummary, frozen=True):
     champion_recorded_recall: dict[str, Recall] = field(default_factory=dict)
 
     newer_rows: int = 0  # that only the model has, if it has about as many rows and the same settings
+    has_less_data: bool = False  # whether it has far fewer rows, and hardly any that are newer
     earlier_losses: float = 0.0  # what promotions up to the champion's have lost, and not won back
 
     @property
@@ -56,9 +57,11 @@ class Comparison(ComparisonSummary, frozen=True):
 
     def passes(self, tolerance: float) -> bool:
         """A model of newer data is likelier to be better than worse. So it may lose within chance, for as
-        long as all such losses together are within chance too."""
+        long as all such losses together are within chance too. For a model of less data, it is the reverse."""
         if not self.gain:
             return False
+        if self.has_less_data and not tolerance:
+            return self.gain.low > 0
         margin = self.gain.high - self.gain.value
         is_within_chance = self.gain.high >= 0 and self.losses <= _MARGINS_FOR_ALL_LOSSES * margin
         return (self.newer_rows > 0 and is_within_chance) or self.gain.value >= -tolerance - ROUNDING

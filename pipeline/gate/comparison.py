@@ -136,7 +136,10 @@ def compare(
     # The two rank the same label only if they have the same labels.
     label_count = len(model.labels) if model.labels == champion.model.labels else 0
     metric = on_rows(tested.metric, paired.new if label_count == 2 else None)
-    earlier = champion.record.comparison
+    earlier, kind = champion.record.comparison, champion.rows.shared_key(tested.known.arrays, "events")
+    before, now = champion.rows.facts(kind), tested.known.facts(kind)
+    newer_rows = int(np.count_nonzero(~is_among(now, before)))
+    has_less_data = len(now) < _FAR_FEWER * len(before) and newer_rows < _HARDLY_ANY * len(now)
     result = structs.replace(
         result,
         metric=metric,
@@ -146,25 +149,19 @@ def compare(
         model_recall=recall_counts(new.take(tested.is_typical[fair]), labels),
         champion_recall=recall_counts(old.take(tested.is_typical[fair]), labels),
         champion_recorded_recall=champion.record.unseen_recall,
-        newer_rows=_newer_rows(tested, champion),
+        newer_rows=newer_rows if _is_successor(tested, champion) else 0,
+        has_less_data=has_less_data,
         earlier_losses=earlier.losses if earlier and earlier.metric == metric else 0.0,
     )
     return result, paired
 
 
-def _newer_rows(tested: Tested, champion: Champion) -> int:
-    """Count the rows that are new or have a new label, if those are all that sets the two models apart."""
-    before, now = champion.rows, tested.known
+def _is_successor(tested: Tested, champion: Champion) -> bool:
+    """Tell whether only its newer rows set the model apart from the champion."""
+    times, newest = champion.rows.arrays.get("times"), tested.rows.newest_time
+    is_older = times is not None and newest is not None and newest < times.max()
     has_same_settings = champion.lineage.given in (None, tested.lineage.given)
-    is_older = (
-        "times" in before.arrays
-        and tested.rows.newest_time is not None
-        and tested.rows.newest_time < before.arrays["times"].max()
-    )
-    if not has_same_settings or is_older or len(now) < _LEAST_ROWS_LEFT * len(before):
-        return 0
-    kind = before.shared_key(now.arrays, "events")
-    return int(np.count_nonzero(~is_among(now.facts(kind), before.facts(kind))))
+    return has_same_settings and not is_older and len(tested.known) >= _ABOUT_AS_MANY * len(champion.rows)
 
 
 def by_record(comparison: Comparison, champion: Champion, tested: Tested) -> Comparison:

@@ -225,6 +225,8 @@ def _weighed(comparison: Comparison, gain: Gain, tolerance: float, doubt: str) -
             "train once with --accept-data-change."
         )
     passes = comparison.passes(tolerance)
+    if not passes and gain.value >= -ROUNDING:
+        return passes, " It had to win beyond chance, because it has far fewer rows."
     if gain.value >= -ROUNDING or (gain.high < 0 and not passes):
         return passes, ""
     if gain.value >= -tolerance - ROUNDING:

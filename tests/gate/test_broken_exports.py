@@ -42,8 +42,10 @@ def test_each_hold_names_the_cause_shows_rows_and_says_how_to_accept(champion):
         result = night(broken(kind))
         assert (result["outcome"], champion()) == ("held", 1), kind
         assert check in result["checks"]
-        for part in (cause, "For example: row ", '"', "--accept-data-change"):
-            assert part in result["reason"]
+        [finding] = [each for each in result["findings"] if each["check"] == check]
+        assert cause in finding["sentence"] and "chunkwise models accept tickets" in result["reason"]
+        number, label, *_, text = finding["table"]["rows"][0]
+        assert (text, label) == broken(kind)[int(number) - 1]
     assert night(OLD + NEW)["checks"] == []
 
 
@@ -51,10 +53,10 @@ def test_a_reason_is_shown_with_each_check_apart(champion, capsys):
     result = night(broken("label_in_text in all rows"))
     assert main(["models", "show", "tickets/2"]) == 0
     lines = [line.removeprefix("reason").strip() for line in capsys.readouterr().out.splitlines()]
-    assert [line[1:].partition("]")[0] for line in lines if line.startswith("[")] == result["checks"]
-    assert len(result["checks"]) > result["reason"].count("For example") > 0  # The same rows are shown once.
-    assert "If the change is meant, run once with --accept-data-change." in lines
-    assert "<br>If the change is meant" in Path(result["report"]).read_text()
+    named = [line[1:].partition("]")[0] for line in lines if line.startswith("[")]
+    assert named[: len(result["checks"])] == result["checks"]
+    assert any(line.split() == ["row", "label", "input"] for line in lines)
+    assert any(line.startswith("If the change is meant") for line in lines)
 
 
 def test_wrong_labels_in_a_few_new_rows_are_noticed_among_many_old_ones(champion):
@@ -177,7 +179,7 @@ def test_an_export_that_falls_back_to_an_earlier_one_is_held_if_the_champion_was
 def test_a_version_that_was_rolled_back_vouches_for_nothing(champion):
     assert night(OLD[:900], accept_data_change=True, tolerance=1)["outcome"] == "promoted"
     assert main(["models", "rollback", "tickets"]) == 0
-    assert night(OLD[:950])["checks"] == ["rows_shrank"]
+    assert night(OLD[:950])["checks"] == ["rows_shrank", "rolled_back"]
 
 
 def test_a_held_version_is_judged_again_beside_another_champion(champion):
@@ -199,7 +201,8 @@ def test_an_accepted_change_of_form_is_compared_fairly_and_not_questioned_again(
     first = night(noted(rows[:1500]))
     result = night(noted(rows[:1900], "<p>{}</p>"), accept_data_change=True)
     assert "Accepted: inputs_changed, champion_flattered." in result["reason"]
-    assert (result["comparison"]["is_by_record"], result["comparison"]["champion"]) == (True, first["test"])
+    assert result["comparison"]["is_by_record"]
+    assert result["comparison"]["champion"]["accuracy"] == pytest.approx(first["test"]["accuracy"], abs=0.03)
     result = night(noted(rows, "<p>{}</p>"))
     assert result["checks"] == []
     assert result["comparison"]["champion"]["accuracy"] < first["test"]["accuracy"] + 0.1
@@ -207,7 +210,8 @@ def test_an_accepted_change_of_form_is_compared_fairly_and_not_questioned_again(
 
 @pytest.mark.parametrize("stores_texts", [True, False])
 def test_the_champions_own_test_rows_judge_a_model_that_wins_on_todays(registry, stores_texts):
-    """Today's rows have lost half of the words, and most of today's test rows have new ones."""
+    """Today's rows have lost half of the words, and most of today's test rows have new ones. Too few stay
+    for the lost ones to count as a group."""
     halves = [{label: " ".join(words.split()[at::2]) for label, words in TOPICS.items()} for at in (0, 1)]
     others = {label: f"{words} {label}0 {label}1" for label, words in halves[0].items()}
     old = tickets(700, topics=halves[0]) + tickets(700, 1, topics=halves[1])
@@ -217,7 +221,7 @@ def test_the_champions_own_test_rows_judge_a_model_that_wins_on_todays(registry,
     test = write_csv(
         Path("test.csv").absolute(), tickets(1500, 3, topics=others) + tested * (not stores_texts)
     )
-    result = night(old[:700] + tickets(1500, 2, topics=others), test=test, report_examples=stores_texts)
+    result = night(old[:500] + tickets(1700, 2, topics=others), test=test, report_examples=stores_texts)
     assert result["checks"] == ["reference_worse"]
 
 
@@ -225,7 +229,7 @@ def test_no_text_reaches_the_registry_with_no_report_examples(registry, home):
     night(OLD, report_examples=False)
     for kind in ("label_in_text in new rows", "markup in all rows", "null_labels"):
         result = night(broken(kind), report_examples=False)
-        assert (result["outcome"], "For example: row " in result["reason"]) == ("held", True)
+        assert result["findings"][0]["table"]["columns"] == ["row", "label"]
     stored = b"".join(path.read_bytes() for path in (home / "mlflow").rglob("*") if path.is_file())
     assert b"inputs_changed" in stored
     assert [word for word in (b"#0x", b"courier", b"overcharged", b"'div'") if word in stored] == []

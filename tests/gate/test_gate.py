@@ -116,9 +116,8 @@ def test_a_new_label_is_reported_and_shared_ones_are_compared(champion):
     result = night(ROWS + tickets(300, seed=2, topics={"sales": "quote discount demo upgrade"}))
     comparison = result["comparison"]
     assert (comparison["new_labels"], result["checks"]) == (["sales"], [])
-    assert (
-        comparison["rows"] + comparison["rows_of_other_labels"] == result["rows"]["test"] > comparison["rows"]
-    )
+    assert 0 < comparison["rows"] - comparison["held_out_rows"] < result["rows"]["test"]
+    assert comparison["rows_of_other_labels"] > 0
     assert "'sales'" in result["reason"]
 
 

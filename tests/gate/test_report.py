@@ -22,6 +22,7 @@ def test_users_text_stays_text_and_nothing_is_loaded(registry):
         for text, label in tickets(600, noise=0.4)
     ]
     report = Path(train(write_csv(Path("<b>.csv"), rows))["report"]).read_text()
+    report = report.replace('href="http://127.0.0.1:4100/#tickets"', "", 1)  # the link to the front page
     assert "&lt;script&gt;" in report
     assert "&lt;img" in report
     assert not re.search(r"<script|<img|<link|url\(|https?://|<b>\.csv", report)
@@ -72,3 +73,10 @@ def test_the_timeline_adds_up_each_workers_time_and_skips_a_nights_pause():
     first, second = (dict(zip(charts.TIMELINE_KINDS, lane.seconds, strict=True)) for lane in timeline.lanes)
     assert first == pytest.approx({"fit": 4, "load": 0, "fetch": 2, "average": 1})
     assert (second["average"], timeline.seconds) == (0, 37)
+
+
+def test_long_labels_that_are_alike_can_be_told_apart():
+    stem = "customer_support/payments/card/declined_at_the_terminal"
+    names = charts.short_names([f"{stem}_abroad", f"{stem}_at_home", "refund", "x" * 99])
+    assert [name[-6:] for name in names[:3]] == ["abroad", "t_home", "refund"]
+    assert max(map(len, names)) < 40

@@ -9,6 +9,7 @@ from chunkwise.pipeline.commands.evaluate import Evaluation
 from chunkwise.pipeline.core.records import to_plain
 from chunkwise.pipeline.data.fetch.local_files import LocalSource
 from chunkwise.pipeline.data.rows.settings import DataSettings
+from chunkwise.pipeline.metrics.ranking import RANKING_METRICS, Ranking
 from chunkwise.pipeline.metrics.standard import metrics_of
 from chunkwise.pipeline.metrics.uncertainty import paired_gain
 from chunkwise.pipeline.targets.predictions import Scores
@@ -26,8 +27,12 @@ def test_train_and_evaluate_agree_with_scikit_learn(registry, tmp_path, label_co
         "accuracy": metrics.accuracy_score(true, predicted),
         "macro_f1": metrics.f1_score(true, predicted, average="macro"),
         "log_loss": metrics.log_loss(true, probabilities),
-        **({"auc": metrics.roc_auc_score(true, probabilities[:, 1])} if label_count == 2 else {}),
     }
+    if label_count == 2:
+        rarer = min(model.labels[::-1], key=true.count)
+        chances = probabilities[:, model.labels.index(rarer)]
+        expected["auc"] = metrics.roc_auc_score(true, probabilities[:, 1])
+        expected["average_precision"] = metrics.average_precision_score(true, chances, pos_label=rarer)
     evaluated = to_plain(Evaluation(model).run(LocalSource(test, "test.csv"), DataSettings()))
     assert result["test"] == pytest.approx(expected)
     assert {name: evaluated[name] for name in expected} == pytest.approx(expected)
@@ -51,3 +56,17 @@ def test_the_paired_interval_holds_the_gain_and_is_narrow_for_close_models(metri
     gain = paired_gain(metric, new, old)
     assert gain.value == pytest.approx(abs(metrics_of(new).of(metric) - metrics_of(old).of(metric)))
     assert 0 < gain.low < gain.value < gain.high < gain.low + 0.015  # unpaired, it would be 0.056 wide
+
+
+@pytest.mark.parametrize("metric", RANKING_METRICS)
+def test_a_rows_part_in_a_ranking_is_what_its_weight_moves(metric):
+    random = np.random.default_rng(0)
+    true, weights = (random.random(60) < 0.3).astype(int), random.uniform(0.5, 2, 60)
+    chances = (0.3 * true + 0.7 * random.random(60)).round(1)  # Many of them tie.
+    theirs = {"auc": metrics.roc_auc_score, "average_precision": metrics.average_precision_score}[metric]
+    value, amounts = Ranking.of(Scores(true, true, chances, chances, chances, weights)).value_and_amounts(
+        metric
+    )
+    moved = [theirs(true, chances, sample_weight=weights * (1 + 1e-6 * own)) for own in np.eye(60)]
+    assert value == pytest.approx(theirs(true, chances, sample_weight=weights))
+    assert amounts == pytest.approx((np.array(moved) - value) * 1e6, abs=1e-6)

@@ -144,7 +144,7 @@ def test_a_rollback_outlasts_an_upgrade(registry, source, run, monkeypatch, undo
     monkeypatch.setattr(outputs, "code_version", lambda: "with other weights")
     monkeypatch.setattr(fitting, "default_chunks", lambda rows: 3)
     assert [night(700)[key] for key in ("outcome", "version")] == ["unchanged", 2]
-    assert (load_model("tickets").version, night(800)["outcome"]) == (1, "promoted")
+    assert (load_model("tickets").version, night(800)["checks"]) == (1, ["rolled_back"])
 
 
 def test_a_rollback_outlasts_an_upgrade_with_the_defaults(registry, encoder, source, run, monkeypatch):

@@ -46,16 +46,19 @@ def test_the_history_is_whole(pinned, history, run):
     assert_holds(json.loads(run("models", "show", "members", "--json"))["history"], pinned["history"])
 
 
-def test_its_rollback_and_its_hold_outlast_the_upgrade(history):
+def test_its_rollback_and_its_hold_outlast_the_upgrade(history, run):
     rolled_back, held = (train(source, name="members", **own) for source, own in release.MEMBER_NIGHTS)
     assert (rolled_back["outcome"], rolled_back["version"], held["outcome"]) == ("unchanged", 2, "held")
     result = train("members-1200.csv", name="members", tolerance=1, **release.MEMBER_FIELDS)
-    assert (result["outcome"], result["comparison"]["version"]) == ("promoted", 1)
+    assert (result["checks"], result["comparison"]["version"]) == (["rolled_back"], 1)
+    assert "is the champion" in run("models", "accept", "members")
 
 
-def test_its_rollback_does_not_block_other_settings(history):
-    source, settings = release.MEMBER_NIGHTS[0]
-    assert train(source, name="members", numbers="scaled", **settings)["outcome"] == "promoted"
+def test_its_hold_waits_and_can_be_dismissed(history, run):
+    assert "Version 3 was held" in run("status", "members")
+    assert json.loads(run("models", "dismiss", "members", "--json"))["standing"] == "dismissed"
+    source, settings = release.MEMBER_NIGHTS[1]
+    assert train(source, name="members", **settings)["outcome"] == "kept"
 
 
 def test_its_baseline_and_its_log_give_the_same_drift(fixtures, pinned, history, capsys):

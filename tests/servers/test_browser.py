@@ -34,7 +34,7 @@ def test_the_dashboard_during_a_run_and_then_the_report(prefect, registry):
         def texts(selector):
             return [element.text for element in browser.find_elements("css selector", selector)]
 
-        assert texts("h1 + p") == [f"Promoted. {result['reason']}"]
+        assert texts(".verdict") == [f"Promoted. {result['reason']}"]
         assert f"{result['routing']['share']:.1%} of the test rows can be routed" in texts("body")[0]
         assert sorted(texts("#labels td.name")) == sorted(result["labels"])
         assert texts("#matrix > text").count(MARKUP) == 2

@@ -54,7 +54,7 @@ def test_the_front_page_empty_full_and_narrow(registry, prefect_database, source
         gone, ours, calm = texts("section")
         assert (browser.title, texts(".verdict")) == ("(2) chunkwise", ["2 models wait for you."])
         assert "The last training run failed." in gone and "gone.csv" in gone and "-01-01 " in gone
-        assert "Version 2: accuracy" in ours and "models promote tickets/3" in ours and MARKUP in ours
+        assert "Version 2: accuracy" in ours and "Version 3 was held" in ours and MARKUP in ours
         assert "version 1, promoted" in calm
         assert (len(texts("section:nth-of-type(2) figure circle")), texts("img")) == (3, [])
         size = {"width": 320, "height": 640, "deviceScaleFactor": 1, "mobile": False}

@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import tempfile
+import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import httpx
 import pytest
 from prefect.events.worker import EventsWorker
 from prefect.settings import temporary_settings
-from support.browser import chromium
+from support.browser import DESKTOP, PHONE, chromium, press, set_width
 from support.data import tickets, write_csv
 from support.prefect_record import PrefectRecord
 from support.processes import BIN, FAST, Program, chunkwise, start_training, wait_for
@@ -141,6 +142,20 @@ def test_the_printed_link_logs_a_browser_in_to_every_page(up, source):
         wait_for(lambda: browser.execute_script("return window.Bokeh?.documents.length"), 90)
         browser.get(printed["MLflow UI"] + "#/models")
         wait_for_text("tickets")
+
+
+@on_the_stack
+@pytest.mark.parametrize("width", [PHONE, pytest.param(DESKTOP, marks=pytest.mark.soak)])
+def test_a_button_runs_the_schedule_now(up, source, run, width):
+    name = f"pressed-{width}"
+    run("schedule", source, "--name", name, *FAST, "--cron", "0 3 1 1 *")
+    with chromium() as browser:
+        set_width(browser, width)
+        browser.get(running_stack().addresses.front_page)
+        assert press(browser, f"#{name} [name=run]") == f"A run of {name} is starting."
+        assert not browser.find_element("css selector", f"#{name} [name=run]").is_enabled()
+    wait_for(lambda: "version 1, promoted" in run("status", name) or time.sleep(2), 240)
+    run("unschedule", name)
 
 
 @on_the_stack

@@ -77,6 +77,7 @@ def write_files():
     for name in ("new.csv", "this-week.csv"):
         write_csv(Path(name), [row[:1] for row in new], ("text",))
     write_csv(Path("mixed.csv"), new[:50] + tickets(20, topics={"foreign": "leek carrot broth"}))
+    write_csv(Path("golden.csv"), tickets(10, seed=2, noise=0))
     write_csv(Path("theirs.csv"), rows, ("text", "prediction"))
     write_csv(Path("queues.csv"), [("repair", "delivery"), ("other", "")], ("old", "new"))
     write_csv(Path("labels/export.csv"), rows + [(text, "") for text, _ in new])
