@@ -57,7 +57,7 @@ class Comparison(ComparisonSummary, frozen=True):
 
     def passes(self, tolerance: float) -> bool:
         """A model of newer data is likelier to be better than worse. So it may lose within chance, for as
-        long as all such losses together are within chance too. For a model of less data, it is the reverse."""
+        long as all such losses together are within chance too. One of less data must win clearly."""
         if not self.gain:
             return False
         if self.has_less_data and not tolerance:

@@ -26,9 +26,7 @@ from chunkwise.pipeline.registry.version_files import Lineage
 from chunkwise.pipeline.targets.predictions import Scores
 
 FEWEST_FAIR_ROWS = 30  # Fewer are enough only if they are at least half of the test rows.
-_LEAST_ROWS_LEFT = (
-    0.9  # of the champion's. A window's size varies, but a model of fewer rows has less to go by.
-)
+_ABOUT_AS_MANY, _FAR_FEWER, _HARDLY_ANY = 0.9, 2 / 3, 0.1  # shares of rows
 
 
 @dataclass(frozen=True)
