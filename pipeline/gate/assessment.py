@@ -143,6 +143,7 @@ class Assessment(Struct, frozen=True):
     gate_scores: Metrics | None = None
     gate_rows: int = 0
     tables: dict[str, Table] = field(default_factory=dict)  # the rows behind each failed check
+    harmed: list[str] = field(default_factory=list)  # the `subjects` of those checks
     doubt: str = ""  # a reason why the model must win beyond chance
     accepted_change: AcceptedChange | None = None
     must_pass: MustPassScores | None = None

@@ -47,7 +47,11 @@ def _without_accepted(judged: Judgement, rivals: Rivals, rows: Rows) -> Judgemen
         settled |= {"reference_worse"}
     if rivals.last_sound and set(rows.labels) <= set(rivals.last_sound.rows.labels):
         settled |= rivals.accepted & {"unreal_labels"}
-    failed = {check: why for check, why in judged.failed.items() if check not in settled}
+    failed = {
+        check: why
+        for check, why in judged.failed.items()
+        if check not in settled or not rivals.harmed.issuperset(why.subjects)
+    }
     return replace(judged, failed=failed, drawback="" if "routing_collapsed" in settled else judged.drawback)
 
 

@@ -48,6 +48,10 @@ class Finding(NamedTuple):
         None  # Many findings are dropped, so it is made only when it is needed.
     )
 
+    subjects: tuple[
+        str, ...
+    ] = ()  # the labels or slices, if to accept it for some is not to accept it for all
+
 
 Failed = dict[str, Finding]  # by the name of the check
 
@@ -72,9 +76,9 @@ class Quoter:
         chosen, rows = numbers[:most], self.rows
         if not len(chosen):
             return Table([], [], 0)
-        columns: dict[str, Sequence[str]] = {"row": [str(number + 1) for number in chosen.tolist()]}
-        if self.may_quote and rows.split_rule.id:
-            columns["id"] = rows.ids_of(chosen)
+        columns: dict[str, Sequence[str]] = {"row": list(map(str, rows.numbers_in_source(chosen)))}
+        if self.may_quote and (ids := rows.ids_of(chosen)):
+            columns["id"] = ids
         columns["label"] = shown_labels(rows.index()["labels"][chosen], rows.labels)
         columns |= {title: cells(chosen) for title, cells in (beside or {}).items()}
         if not self.may_quote:

@@ -147,6 +147,7 @@ def judge(
         gate_scores=metrics_of(tested.scores, len(model.labels)),
         gate_rows=len(tested.numbers),
         tables={check: table for check, table in tables.items() if table.count},
+        harmed=[subject for finding in failed.values() for subject in finding.subjects],
         doubt=judged.doubt if judged else "",
         accepted_change=judged.accepted_change if judged else None,
         must_pass=must_pass,

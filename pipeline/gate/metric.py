@@ -44,8 +44,9 @@ def baseline_metric(rows: Rows, metric: str) -> str:
 
 def on_rows(metric: str, scores: Scores | None = None) -> str:
     """Return the metric, or the log loss in place of a ranking that these rows, or any, may not have."""
-    is_ranked = scores is not None and Ranking.of(scores) is not None
-    return metric if metric not in RANKING_METRICS or is_ranked else "log_loss"
+    if metric in RANKING_METRICS and not (scores and Ranking.of(scores)):
+        return "log_loss"
+    return metric
 
 
 def _can_rank(rows: Rows) -> bool:

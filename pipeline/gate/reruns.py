@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+from chunkwise.pipeline.core.errors import redact
 from chunkwise.pipeline.data.formats.settings import FormSettings
 from chunkwise.pipeline.gate.assessment import Assessment
 from chunkwise.pipeline.gate.rivals import rejected_versions
@@ -55,7 +56,9 @@ def recorded_findings(registry: Versions, version: Version) -> list[FailedCheck]
 
 
 def settings_tag(settings: GateSettings) -> str:
-    values = vars(GateSettings.part_of(settings))
+    values = vars(GateSettings.part_of(settings)) | {
+        "must_pass": settings.must_pass and redact(settings.must_pass)
+    }
     return json.dumps({name: value for name, value in values.items() if name != "max_data_age"})
 
 

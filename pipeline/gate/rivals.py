@@ -83,6 +83,7 @@ class Rivals:
     champion: Champion
     last_sound: PastData | None  # the newest version that lost to it without being held
     accepted: frozenset[str]  # the checks that a person waived for versions that then lost to it
+    harmed: frozenset[str]  # the labels and slices whose fall they have accepted
     rejected: list[PastData]  # the later versions that were rolled back, unless a person has relented
     trusted: Callable[[], Trusted | None]  # It loads a model, so it is called only if something is wrong.
     picked: Array  # the keys of the rows that `suggest` has picked, with any version of this name
@@ -109,6 +110,7 @@ def rivals_of(
         _champion(registry, champion, embedders),
         _past_data(registry, sound[-1][0]) if sound else None,
         frozenset(check for _, assessment in sound for check in assessment.data_changes),
+        frozenset(subject for _, assessment in sound for subject in assessment.harmed),
         [_past_data(registry, each) for each in rejected],
         trusted,
         picked_keys(registry, versions),
@@ -170,10 +172,10 @@ def _sound_since(
 ) -> list[tuple[Version, Assessment]]:
     """Return the later versions whose data a person has accepted, or the gate has found sound."""
     name, sound = champion.name, []
-    accepted = {each.version for each in decisions(registry, name) if each.action == "accepted"}
+    last_word = {each.version: each.action for each in decisions(registry, name)}
     ruled = {each.version for each in history(registry, name)}  # A later one has been rolled back.
     for each in versions:
-        is_accepted = each.number in accepted
+        is_accepted = last_word.get(each.number) == "accepted"
         if (
             each.number > champion.number
             and each.number not in ruled

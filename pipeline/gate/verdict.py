@@ -10,6 +10,7 @@ from chunkwise.pipeline.core.errors import listed
 from chunkwise.pipeline.core.intervals import Z_95
 from chunkwise.pipeline.core.setting_fields import seconds_of
 from chunkwise.pipeline.gate.assessment import ROUNDING, Assessment, Comparison
+from chunkwise.pipeline.gate.checks import NEW_ROW_CHECKS
 from chunkwise.pipeline.gate.findings import Table
 from chunkwise.pipeline.gate.settings import GateSettings
 from chunkwise.pipeline.metrics.standard import LOSSES, METRIC_NAMES, Gain, as_gain, shown, shown_gain
@@ -78,7 +79,9 @@ def decide(
     if failed:
         return held(failed | golden)
 
-    passes, reason = _compared(assessment, settings.tolerance, "" if is_accepted else assessment.doubt)
+    # To accept a lost label, say, is not to vouch for the new rows.
+    is_vouched_for = settings.accept_data_change or NEW_ROW_CHECKS.intersection(accepted)
+    passes, reason = _compared(assessment, settings.tolerance, "" if is_vouched_for else assessment.doubt)
     if passes and golden:
         return held(golden)
     if passes and assessment.drawback and not is_accepted:

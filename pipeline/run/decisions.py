@@ -6,7 +6,7 @@ from chunkwise.pipeline.gate.assessment import Assessment
 from chunkwise.pipeline.gate.verdict import DATA_TOO_OLD, FIRM_CHECKS, Verdict, decide, failed_checks, held
 from chunkwise.pipeline.registry import HELD
 from chunkwise.pipeline.registry.champions import record_decision, record_hold
-from chunkwise.pipeline.registry.history import Decision, Hold, as_time, own_hold
+from chunkwise.pipeline.registry.history import Decision, Hold, as_time, decisions, own_hold
 from chunkwise.pipeline.registry.version_files import read_lineage, read_validation
 from chunkwise.pipeline.registry.versions import Registry
 from chunkwise.pipeline.run import registration
@@ -46,7 +46,12 @@ def accept(registry: Registry, name: str, hold: Hold, who: str) -> Verdict | Non
 
 def dismiss(registry: Registry, name: str, hold: Hold, who: str) -> None:
     rows = _rows_of(registry, name, hold)
-    record_decision(registry, name, Decision("dismissed", hold.version, hold.checks, rows, who, as_time()))
+    earlier = [each for each in decisions(registry, name) if each.rows == rows][-1:]
+    # Dismissed data may then grow too old, and stays dismissed if that hold is dismissed too.
+    checks = {check for each in earlier if each.action == "dismissed" for check in each.checks}.union(
+        hold.checks
+    )
+    record_decision(registry, name, Decision("dismissed", hold.version, sorted(checks), rows, who, as_time()))
     record_hold(registry, name, None)
 
 

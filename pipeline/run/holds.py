@@ -3,11 +3,19 @@
 from msgspec import structs
 
 from chunkwise.pipeline.data.rows.stored import Rows
-from chunkwise.pipeline.gate.checks import CALLER_CHECKS
+from chunkwise.pipeline.gate.checks import CALLER_CHECKS, HARM_CHECKS
 from chunkwise.pipeline.gate.verdict import FIRM_CHECKS, Verdict
 from chunkwise.pipeline.registry import HELD, KEPT, UNCHANGED, Version
 from chunkwise.pipeline.registry.champions import current_user, record_decision, record_hold
-from chunkwise.pipeline.registry.history import Decision, Hold, as_time, decisions, own_hold, waiting_hold
+from chunkwise.pipeline.registry.history import (
+    Decision,
+    Hold,
+    as_time,
+    decisions,
+    history,
+    own_hold,
+    waiting_hold,
+)
 from chunkwise.pipeline.registry.versions import Registry
 
 
@@ -15,8 +23,8 @@ def decision_on(registry: Registry, name: str, rows: Rows) -> Decision | None:
     """Return the last decision on this very data. An acceptance ends with the next promotion."""
     # A version of an earlier release has only the fingerprint.
     own = [each for each in decisions(registry, name) if each.rows in (rows.content_key, rows.fingerprint)]
-    champion = registry.aliased(name)
-    if not own or (own[-1].action == "accepted" and champion and (own[-1].version or 0) <= champion.number):
+    newest_champion = max((each.version for each in history(registry, name)), default=0)
+    if not own or (own[-1].action == "accepted" and (own[-1].version or 0) <= newest_champion):
         return None
     return own[-1]
 
@@ -24,7 +32,9 @@ def decision_on(registry: Registry, name: str, rows: Rows) -> Decision | None:
 def is_bad_export(decision: Decision | None) -> bool:
     """If only the model or its settings were at fault, another run may well pass on the same data."""
     return bool(
-        decision and decision.action == "dismissed" and set(decision.checks) - FIRM_CHECKS - CALLER_CHECKS
+        decision
+        and decision.action == "dismissed"
+        and set(decision.checks) - FIRM_CHECKS - CALLER_CHECKS - HARM_CHECKS
     )
 
 
@@ -52,8 +62,10 @@ def concluded(
             record_hold(registry, name, None)
         reason = (
             f"This data was held for {', '.join(verdict.checks)}, and {decision.who} dismissed that on "
-            f"{decision.when[:10]}. To take that back, train once with --accept-data-change."
+            f"{decision.when[:10]}."
         )
+        if not FIRM_CHECKS.issuperset(verdict.checks):
+            reason += " To take that back, train once with --accept-data-change."
         return Verdict(UNCHANGED if is_rerun else KEPT, reason)
     if version and is_own:
         record_hold(registry, name, own_hold(version))

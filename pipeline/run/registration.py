@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from msgspec import structs
@@ -15,7 +16,7 @@ from chunkwise.pipeline.gate.checks.harm import reference_of
 from chunkwise.pipeline.gate.findings import as_csv
 from chunkwise.pipeline.gate.judging import Candidate, judge
 from chunkwise.pipeline.gate.report.page import render_report
-from chunkwise.pipeline.gate.verdict import Verdict, decide, held
+from chunkwise.pipeline.gate.verdict import DATA_TOO_OLD, Verdict, absolute_checks, decide, held
 from chunkwise.pipeline.models.history import ROUNDS, RoundRecord
 from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.monitor.ordinary import ordinary_rows_of, traffic_profile_of
@@ -75,7 +76,7 @@ def register(
         else:
             verdict = reruns.standing_verdict(version, history(registry, run.name), settled, settings, age)
         _write_copy(version, _report(registry, version, verdict, _as_allowed(settled, settings), {}))
-        return version, holds.concluded(registry, run.name, rows, version, verdict, is_rerun=True), settled
+        return version, _concluded(run, candidate, version, verdict, settled, age), settled
 
     if not reruns.is_beside_champion(registry, run.name, assessment):  # Another run has promoted meanwhile.
         assessment = judge(registry, candidate, settings, stores_rows(settings))
@@ -94,8 +95,24 @@ def register(
     # The times of a rerun say nothing of this model.
     carry_out(registry, version, verdict, assessment, run.seconds if candidate.folder else None)
     registry.tag(version, {"gate": reruns.settings_tag(settings)})
-    is_rerun = not candidate.folder
-    return version, holds.concluded(registry, run.name, rows, version, verdict, is_rerun), assessment
+    return version, _concluded(run, candidate, version, verdict, assessment, age), assessment
+
+
+def _concluded(
+    run: Run[Settings],
+    candidate: Candidate,
+    version: Version,
+    verdict: Verdict,
+    assessment: Assessment,
+    age: float | None,
+) -> Verdict:
+    conclude = partial(
+        holds.concluded, run.registry, run.name, candidate.rows, version, is_rerun=not candidate.folder
+    )
+    result, too_old = conclude(verdict), absolute_checks(assessment, run.settings, age).get(DATA_TOO_OLD)
+    if too_old and result.outcome != HELD:  # A dismissal must not hide that the export has stalled since.
+        return conclude(held({DATA_TOO_OLD: too_old}))
+    return result
 
 
 def _verdict(

@@ -10,6 +10,8 @@ from chunkwise.pipeline.models.averaging.settings import TrainingSettings
 
 log = logging.getLogger(__name__)
 
+_MOST_SHARE = 0.45  # of the rarer label. With more, the cost could pass to the other one overnight.
+
 
 def with_miss_costs(rows: Rows, settings: TrainingSettings) -> Rows:
     """The costs go into the rows' target, and from there into the model."""
@@ -27,8 +29,10 @@ def with_miss_costs(rows: Rows, settings: TrainingSettings) -> Rows:
 def _label_of(rows: Rows, name: str | None) -> str:
     learned = sorted(rows.labels[: rows.learned_labels], key=rows.label_counts.__getitem__)
     if name is None:
-        if len(learned) > 2 or rows.label_counts[learned[0]] == rows.label_counts[learned[1]]:
-            cause = f"there are {len(learned):,} labels" if len(learned) > 2 else "neither label is rarer"
+        if len(learned) > 2 or rows.label_counts[learned[0]] > _MOST_SHARE * rows.counts.total:
+            cause = (
+                f"there are {len(learned):,} labels" if len(learned) > 2 else "neither label is clearly rarer"
+            )
             raise InputError(
                 f"--miss-cost needs a label, because {cause}. Give LABEL=COST, with one such as "
                 f"{listed(learned)}."

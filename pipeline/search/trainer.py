@@ -55,11 +55,10 @@ class Plan:
 
     @property
     def key(self) -> str:
-        """The gate goes by the label map and the slices, so the same rows with others make a new version."""
+        """The gate goes by the label map, so the same rows under another map make a new version."""
         rows = self.recipe.rows
-        for_the_gate = sorted(rows.label_map.items()), rows.slices
-        if self.searches or self.refits or self.recipe.settings.marks_scope or any(for_the_gate):
-            return output_key(self, grouping_key(rows), for_the_gate)
+        if self.searches or self.refits or self.recipe.settings.marks_scope or rows.label_map:
+            return output_key(self, grouping_key(rows), sorted(rows.label_map.items()))
         return self.single_recipe.key
 
 

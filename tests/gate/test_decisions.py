@@ -2,10 +2,11 @@
 
 import getpass
 import json
+import os
 from pathlib import Path
 
 import pytest
-from support.data import relabelled, tickets, write_csv
+from support.data import relabelled, tickets, with_shuffled_labels, write_csv
 from support.runs import train
 
 ROWS = tickets(1200, noise=0.3)
@@ -78,6 +79,27 @@ def test_a_hold_of_the_champions_own_data_can_be_dismissed_but_not_accepted(stat
     assert (night(OLD, min_accuracy=0.999)["outcome"], standings(status)) == ("unchanged", ["champion"])
 
 
+def test_a_dismissed_export_that_stalls_is_held_for_its_age(status, run):
+    night(OLD)
+    night(OLD[:200])
+    run("models", "dismiss", "tickets")
+    os.utime("export.csv", (0, 1e9))
+    assert train("export.csv", max_data_age="1d")["checks"] == ["data_too_old"]
+    run("models", "dismiss", "tickets")
+    assert (train("export.csv", max_data_age="1d")["outcome"], status()["waiting"]) == ("unchanged", [])
+
+
+def test_one_fault_hides_no_other_and_rows_keep_their_numbers(registry):
+    night(OLD)
+    rows = [(text, "") for text, _ in ROWS[-9:]] + OLD + with_shuffled_labels(ROWS[600:760])
+    result = night(rows := [row for row in rows if row[1] != "login"], skip_unlabelled=True)
+    assert result["checks"][0] == "label_vanished" and {"new_rows_disagree", "champion_dropped"} & set(
+        result["checks"]
+    )
+    number, label, *_, text = result["findings"][-1]["table"]["rows"][0]
+    assert rows[int(number) - 1] == (text, label)
+
+
 def test_an_acceptance_beside_another_champion_is_left_to_the_next_run(status, run):
     night(ROWS[:1190])
     night(ROWS[:1190], seed=1, tolerance=1)
@@ -96,6 +118,9 @@ def test_what_a_rejected_version_brought_waits_for_a_person(status, run):
     assert night(OLD + ROWS[700:760], promote=False)["checks"] == []
     assert night(ROWS[:763], tolerance=1)["checks"] == ["rolled_back"]
     assert "is the champion" in run("models", "accept", "tickets")
+    run("models", "rollback", "tickets")
+    assert night(ROWS[:763], tolerance=1, seed=1)["checks"] == ["rolled_back"]
+    run("models", "accept", "tickets")
     assert night(ROWS[:800])["checks"] == []
 
 

@@ -1,5 +1,6 @@
 """What must not get worse: slices, other groups of rows, and the rows of `--must-pass`."""
 
+import json
 import re
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from support.data import tickets, write_csv
 from support.runs import DEFAULTS, rows_of, train
 
 from chunkwise.pipeline import InputError
+from chunkwise.pipeline.gate.reruns import settings_tag
+from chunkwise.pipeline.gate.settings import GateSettings
 from chunkwise.pipeline.registry.version_files import read_known_rows
 
 
@@ -35,6 +38,20 @@ def test_a_language_that_vanishes_is_held_once(registry, run, slice_column):
     assert (
         night([spoken(each, 260) for each in ("de", "fi", "ta")], slice_column=slice_column)["checks"] == []
     )
+
+
+def test_an_emptied_slice_column_is_held_and_its_mended_export_is_not_dismissed_with_it(registry, run):
+    night([spoken("de", 100), spoken("fi", 100)], slice_column="language")
+    rows = spoken("de", 120) + spoken("fi", 120)
+    emptied = [(text, "", label) for text, _, label in rows]
+    assert night([emptied], slice_column="language")["checks"] == ["group_vanished"]
+    run("models", "dismiss", "tickets")
+    assert night([rows], slice_column="language")["outcome"] == "promoted"
+
+
+def test_the_token_in_the_address_of_rows_that_must_pass_is_not_stored():
+    settings = GateSettings(must_pass="http://127.0.0.1/golden.csv?token=SECRET")
+    assert json.loads(settings_tag(settings))["must_pass"] == "http://127.0.0.1/golden.csv"
 
 
 def test_a_slice_that_falls_is_held_though_the_whole_gains(registry):

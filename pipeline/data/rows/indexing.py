@@ -29,6 +29,7 @@ class Indexer:
         self.sample, self.slices = RowSample(), Slices()
         self.parts: list[Part] = []
         self._settings, self._samples = settings, samples
+        self._rows_read, self._skipped = 0, list[Array]()  # and the positions of those that were skipped
         self._stretches: list[dict[str, Array]] = []
 
     def add(self, batches: Iterable[LabelledBatch], source: str, writer: PartWriter | None) -> None:
@@ -40,6 +41,9 @@ class Indexer:
             if self.split_by == "key" and not settings.split_by:
                 self.split_by = batch.kind.default_split(batch.cells)
             self._stretches.append(self._index_of(batch))
+            if len(batch.kept) < batch.rows_read:
+                self._skipped.append(self._rows_read + np.setdiff1d(np.arange(batch.rows_read), batch.kept))
+            self._rows_read += batch.rows_read
             if writer:
                 writer.add(batch)
         if writer:
@@ -56,6 +60,8 @@ class Indexer:
         ]
         self.split_by = other.split_by if self.split_by == "key" else self.split_by
         self.parts += other.parts
+        self._skipped += [self._rows_read + each for each in other._skipped]
+        self._rows_read += other._rows_read
         self.slices.add(other.slices.names)
 
     def sample_parts(self, kind: InputKind, folder: str) -> None:
@@ -73,7 +79,10 @@ class Indexer:
     def take_index(self) -> dict[str, Array]:
         """Each array's stretches are let go as soon as they are joined, which halves the memory needed."""
         stretches, self._stretches = self._stretches, []
-        return {name: joined([each.pop(name) for each in stretches]) for name in list(stretches[0])}
+        index = {name: joined([each.pop(name) for each in stretches]) for name in list(stretches[0])}
+        if self._skipped:
+            index["positions"] = np.delete(np.arange(self._rows_read), np.concatenate(self._skipped))
+        return index
 
     def __sizeof__(self) -> int:  # Dask uses this to place and spill results.
         return sum(array.nbytes for each in self._stretches for array in each.values())

@@ -81,7 +81,9 @@ class PartWriter:
             return
         self._kind = batch.kind
         self._waiting.append(batch.inputs)
-        self._waiting_ids += batch.ids
+        self._waiting_ids += batch.ids or (
+            [] if batch.kind.is_printable else batch.kind.captions(batch.cells)
+        )
         size, rows = sum(len(each.content) for each in self._waiting), sum(map(len, self._waiting))
         if size >= PART_BYTES or rows >= PART_ROWS:
             self.flush()

@@ -60,6 +60,7 @@ class Rows(RowSummary, frozen=True):
     bytes) and `characters`. It has `ids`, `groups`, `times`, `weights` and `slices` where those columns
     were named. A table also has the keys of its rows' canonical `forms`, and of any `texts`. A log
     has those of its `events`. With --strip-mail, the index has those of the stripped `bodies`.
+    If rows were skipped, it has the others' `positions` in the source.
     """
 
     folder: str
@@ -97,8 +98,15 @@ class Rows(RowSummary, frozen=True):
             content_key=digest_of(self.content_key, np.unique(index["keys"][numbers]).tolist()),
         )
 
-    def ids_of(self, rows: Array) -> list[str]:
-        """Return the cells of --id-column, in the order given."""
+    def numbers_in_source(self, rows: Array) -> list[int]:
+        """Return the numbers by which a person finds these rows. They count skipped rows too, from 1."""
+        index = self.index()
+        return list(map(int, (index["positions"][rows] if "positions" in index else rows) + 1))
+
+    def ids_of(self, rows: Array) -> list[str] | None:
+        """Return the cells of --id-column, or else the places of images, in the order given."""
+        if not len(rows) or (self.kind.is_printable and not self.split_rule.id):
+            return None
         order = np.argsort(rows, kind="stable")
         parts = rows_by_part(self.part_rows, rows[order])
         ascending = [read_ids(self.folder, self.part_names[number], places) for number, places in parts]

@@ -209,7 +209,7 @@ def _problem(source: str, summary: RowSummary, index: Arrays) -> str | None:
 
 
 def _digests(live: Arrays, labels: list[str], keeps_order: bool) -> tuple[str, str]:
-    """Return the fingerprint, and a hash that also covers the sides, weights, times and any kept order."""
+    """Return the fingerprint, and a hash that also covers the sides, weights, times, slices and order."""
     by_name = renumbered(live["labels"], np.argsort(np.argsort(labels)))
     rows = mix(live["keys"], 0) + codes_of(by_name).astype(np.uint64)
     digest = hashlib.sha256(json.dumps(sorted(labels)).encode())
@@ -220,5 +220,7 @@ def _digests(live: Arrays, labels: list[str], keeps_order: bool) -> tuple[str, s
         rows += live["weights"].view(np.uint32).astype(np.uint64) << np.uint64(32)
     if "times" in live:  # They decide which validation rows a threshold is chosen on.
         rows += mix(live["times"].view(np.uint64), 0) * (live["sides"] == VALIDATION)
+    if "slices" in live:  # The gate goes by them.
+        rows += mix(live["slices"] + live["keys"], 1)
     digest.update((rows if keeps_order else np.sort(rows)).data)
     return fingerprint, digest.hexdigest()

@@ -1,7 +1,7 @@
 """Whether the new model does worse than the champion on some rows: a label's, a slice's, or earlier ones."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -74,7 +74,7 @@ def group_harm(tested: Tested, comparison: Comparison, paired: Paired, quoter: Q
     if collapsed := collapsed_recalls(comparison):
         sentence = f"Recall collapsed: {'; '.join(list(collapsed.values())[:_NAMED])}."
         own = paired.take(has_any(paired.new.true, map(rows.labels.index, collapsed)))
-        failed["recall_collapsed"] = quoter.finding(sentence, own.newly_wrong, own.answers)
+        failed["recall_collapsed"] = _harm_to("label", collapsed, sentence, own, quoter)
     metric, fallen = on_rows(tested.metric), {}
     slices = rows.index()["slices"][paired.numbers] if rows.slices else np.empty(0, np.uint64)
     for name in rows.slices:
@@ -87,8 +87,13 @@ def group_harm(tested: Tested, comparison: Comparison, paired: Paired, quoter: Q
             f"The {METRIC_NAMES[metric]} of slices got worse: {'; '.join(list(fallen.values())[:_NAMED])}."
         )
         own = paired.take(np.isin(slices, np.array(list(fallen), np.uint64)))
-        failed["slice_worse"] = quoter.finding(sentence, own.newly_wrong, own.answers)
+        failed["slice_worse"] = _harm_to("slice", map(str, fallen), sentence, own, quoter)
     return failed
+
+
+def _harm_to(kind: str, names: Iterable[str], sentence: str, own: Paired, quoter: Quoter) -> Finding:
+    finding = quoter.finding(sentence, own.newly_wrong, own.answers)
+    return finding._replace(subjects=tuple(f"{kind} {name}" for name in names))
 
 
 def reference_of(rows: Rows, known: KnownRows) -> Sample:

@@ -57,8 +57,9 @@ def shrunken_labels(past: PastData, now: KnownRows) -> Failed:
 
 
 def vanished_slices(past: PastData, tested: Tested) -> Failed:
-    if set(map(slice_key, tested.rows.slices)).isdisjoint(map(slice_key, past.record.slices)):
-        return {}  # One of the two has no slices, or those of another column.
+    columns = {str(each.settings.get("slice_column")).casefold() for each in (past.lineage, tested.lineage)}
+    if len(columns) > 1 or not past.record.slices:
+        return {}
     index, then = tested.rows.index(), {name: each.rows for name, each in past.record.slices.items()}
     counts = Counter(index["slices"][index["sides"] != REPLACED].tolist())
     today, rows = {name: counts[slice_key(name)] for name in then}, tested.rows.counts.total

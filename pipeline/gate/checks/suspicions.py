@@ -10,7 +10,7 @@ import numpy as np
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.data.rows.split import REPLACED
 from chunkwise.pipeline.gate.assessment import AcceptedChange, Comparison
-from chunkwise.pipeline.gate.checks import FEWEST_TELLING_ROWS, one_label, several_labels
+from chunkwise.pipeline.gate.checks import FEWEST_TELLING_ROWS, NEW_ROW_CHECKS, one_label, several_labels
 from chunkwise.pipeline.gate.checks.agreement import (
     Answered,
     Oddity,
@@ -109,7 +109,7 @@ class Night:
         found = self._data_changes() | self._score_changes(comparison, paired)
         disagreement = self._disagreement(answered)
         failed = _without(found, waived)
-        if not failed or "champion_flattered" in disagreement:  # Any other check names the cause better.
+        if NEW_ROW_CHECKS.isdisjoint(failed) or "champion_flattered" in disagreement:
             failed |= _without(disagreement, waived)
         if change := change_after(earlier, answered, {*found, *disagreement}, waived):
             comparison, paired = compare(tested, champion, has_changed=True)

@@ -68,11 +68,11 @@ def telling_words(model: Classifier, rows: Rows) -> dict[str, list[str]]:
 def confident_mistakes(scores: Scores, numbers: Array, rows: Rows, columns: list[str]) -> list[Mistake]:
     """`numbers` are the rows that were scored. A table's `columns` come in the order of their effect."""
 
-    def mistake(row: int, content: bytes, id: str | None) -> Mistake:
+    def mistake(row: int, content: bytes, number: int, id: str) -> Mistake:
         true, given = (
             ", ".join(names_of(each[[row]], rows.labels)[0]) for each in (scores.true, scores.predicted)
         )
-        said = Mistake(true, given, float(scores.confidence[row]), int(numbers[row]) + 1, id)
+        said = Mistake(true, given, float(scores.confidence[row]), number, id or None)
         if thumbnail := rows.kind.as_thumbnail(content):
             return structs.replace(said, image=thumbnail)
         if columns:
@@ -85,5 +85,8 @@ def confident_mistakes(scores: Scores, numbers: Array, rows: Rows, columns: list
     wrong = np.flatnonzero(~scores.correct)
     worst = np.sort(wrong[np.argsort(-scores.confidence[wrong], kind="stable")[:MISTAKES]])
     inputs = [row for part in rows.inputs_of(numbers[worst]) for row in part]
-    ids = rows.ids_of(numbers[worst]) if rows.split_rule.id and len(worst) else [None] * len(worst)
-    return sorted(map(mistake, worst, inputs, ids), key=lambda each: -each.probability)
+    ids = rows.ids_of(numbers[worst]) or [""] * len(worst)
+    return sorted(
+        map(mistake, worst, inputs, rows.numbers_in_source(numbers[worst]), ids),
+        key=lambda each: -each.probability,
+    )
