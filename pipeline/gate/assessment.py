@@ -75,6 +75,7 @@ class Baseline(BaselineSummary, frozen=True):
     gain: Gain  # of the model over the baseline
     error: float = 0.0  # the standard error of that gain
     metric: str = ""  # of that gain, if it is not the gate's
+    has_held_out: bool = False  # whether that gain is on more than the test rows
 
 
 class Mending(Struct, frozen=True):

@@ -241,7 +241,14 @@ def _baseline(tested: Tested) -> Baseline:
     if metric == "auc" and (ranking := Ranking.of(scores)):  # A few rare rows would show too little spread.
         error = ranking.chance_error
     on_test_rows = metrics_of(own.take(tested.is_test), len(tested.model.labels))
-    return Baseline(rows.labels[own.predicted.flat[0]], gain, error, metric, **structs.asdict(on_test_rows))
+    return Baseline(
+        rows.labels[own.predicted.flat[0]],
+        gain,
+        error,
+        metric,
+        not tested.is_test.all(),
+        **structs.asdict(on_test_rows),
+    )
 
 
 def _slices(tested: Tested, paired: Paired | None) -> dict[str, Slice]:

@@ -36,8 +36,9 @@ def metric_for(rows: Rows, settings: GateSettings, lineage: Lineage) -> str:
 
 
 def baseline_metric(rows: Rows, metric: str) -> str:
-    """A few rows of a rare label can show that a model ranks them well, and little else."""
-    if metric in RANKING_METRICS or _is_skewed(rows):
+    """A few rows of a rare label can show that a model ranks them well, and little else. With steep costs,
+    even a good model may always give the same answer."""
+    if metric in (*RANKING_METRICS, "cost") or _is_skewed(rows):
         return "auc" if _can_rank(rows) else "log_loss"
     return metric
 

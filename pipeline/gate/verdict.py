@@ -19,6 +19,7 @@ from chunkwise.pipeline.registry import HELD, KEPT, PROMOTED
 DATA_TOO_OLD, MUST_PASS = "data_too_old", "must_pass"
 # Mending the data or the settings ends these. There is no change that a person could accept.
 FIRM_CHECKS = frozenset({"baseline", "stuck", "min_accuracy", DATA_TOO_OLD, MUST_PASS})
+_FIRST_MODEL_ERRORS = 2.6
 NOT_PROMOTED = "It passed the gate, but --no-promote was given."
 IF_MEANT = "If the change is meant,"
 
@@ -98,10 +99,11 @@ def decide(
 
 def _compared(assessment: Assessment, tolerance: float, doubt: str) -> tuple[bool, str]:
     if not (comparison := assessment.comparison):
-        return (
-            True,
-            f"There was no champion, and the model beats the baseline: {_beside_baseline(assessment)}.",
-        )
+        reason = f"There was no champion, and the model beats the baseline: {_beside_baseline(assessment)}."
+        if (metric := assessment.metric) != _baseline_scores(assessment)[0]:
+            score = shown(metric, assessment.judged.of(metric))
+            reason += f" The gate goes by its {METRIC_NAMES[metric]}, {score}."
+        return True, reason
     passes, reason = _against(f"the champion, version {comparison.version}", comparison, tolerance, doubt)
     if not (mending := assessment.mending):
         return passes, reason
@@ -149,7 +151,9 @@ def _baseline(assessment: Assessment) -> dict[str, str]:
     has_halved = metric != "auc" and gain >= max(
         error / 2, ROUNDING
     )  # One lucky rare row can halve that one.
-    if gain > Z_95 * assessment.baseline.error or has_halved:
+    # The model was chosen on its held-out rows, which flatters it. A first one has no other check to pass.
+    errors = _FIRST_MODEL_ERRORS if assessment.baseline.has_held_out and not assessment.comparison else Z_95
+    if gain > errors * assessment.baseline.error or has_halved:
         return {}
     return {
         "baseline": f"The model is no better than the baseline, beyond chance: "

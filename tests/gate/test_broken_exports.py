@@ -2,6 +2,7 @@
 
 import json
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,8 @@ from chunkwise.pipeline import InputError
 from chunkwise.pipeline.data.rows.split import TEST
 
 TICKETS = subject("tickets")
+# The checks are the same for every model, so the quickest will do.
+ACCOUNTS = replace(subject("accounts"), settings=subject("accounts").settings | {"effort": "fast"})
 OLD, NEW = TICKETS.pool[:1500], TICKETS.pool[1500:1900]
 night = TICKETS.night
 
@@ -34,7 +37,7 @@ def test_each_hold_names_the_cause_shows_rows_and_says_how_to_accept(champion):
         "label_in_text in new rows": ("label_leak", "hold their own label"),
         "markup in all rows": ("inputs_changed", """100% of the rows have '"', against 0% before"""),
         "texts_cut_short in new rows": ("inputs_changed", "100% of the rows have under"),
-        "null_labels": ("unreal_labels", "('null') look like missing values"),
+        "null_labels": ("unreal_labels", "('null'), with 400 rows, look like missing values"),
         "labels_as_numbers": ("unreal_labels", "'0', '1'"),
         "near_copies": ("rows_repeated", "near-copies"),
     }
@@ -65,7 +68,7 @@ def test_wrong_labels_in_a_few_new_rows_are_noticed_among_many_old_ones(champion
 
 
 def test_a_table_is_held_for_the_column_that_broke(registry):
-    table = subject("accounts")
+    table = ACCOUNTS
     old, new = table.pool[:1500], table.pool[1500:1800]
     table.night(old)
     for kind, cause in (
@@ -77,7 +80,7 @@ def test_a_table_is_held_for_the_column_that_broke(registry):
 
 
 def test_a_column_that_is_filled_in_after_the_outcome_is_held(registry):
-    table = subject("accounts")
+    table = ACCOUNTS
     old, new = table.pool[:3000], table.pool[3000:3600]
     table.night(old)
     result = table.night(old + later_breakages.state_after_the_outcome(new, random.Random(0)))
@@ -86,7 +89,7 @@ def test_a_column_that_is_filled_in_after_the_outcome_is_held(registry):
 
 
 def test_a_weekend_is_no_change(registry):
-    table = subject("accounts")
+    table = ACCOUNTS
     rows = [(*row[:3], str(number // 100 % 7 > 4), *row[4:]) for number, row in enumerate(table.pool[:2000])]
     assert [table.night(rows[:count])["checks"] for count in (1900, 2000)] == [[], []]
 
@@ -113,7 +116,7 @@ def test_a_champion_that_had_seen_all_its_test_rows_has_no_record_to_keep(regist
 
 
 def test_a_column_that_moves_by_its_nature_holds_no_run(registry):
-    table = subject("accounts")
+    table = ACCOUNTS
     rows = [(*row[:2], str(number // 100), *row[3:]) for number, row in enumerate(table.pool[:1900])]
     assert [table.night(rows[:count])["checks"] for count in (1500, 1700, 1900)] == [[]] * 3
 

@@ -16,16 +16,16 @@ def churn(count, seed=1):
     return [(*row.round(4), "leaves" if own else "stays") for row, own in zip(numbers, leaves, strict=True)]
 
 
-def night(rows, class_weight="balanced"):
+def night(rows, class_weight="balanced", effort="fast"):
     source = write_csv(Path("export.csv").absolute(), rows, ("calls", "spend", "label"))
-    return train(source, numeric_columns="calls,spend", class_weight=class_weight)
+    return train(source, numeric_columns="calls,spend", class_weight=class_weight, effort=effort)
 
 
 def test_a_good_model_passes_the_baseline_and_one_of_noise_does_not(registry):
     rows = churn(8000)
     shuffled = [(*row[:2], other[2]) for row, other in zip(rows, churn(8000, seed=2), strict=True)]
     assert night(shuffled)["checks"] == ["baseline"]
-    result = night(rows)
+    result = night(rows, effort=None)
     assert (result["outcome"], result["test"]["auc"]) == ("promoted", pytest.approx(0.8, abs=0.06))
     assert result["test"]["log_loss"] > result["baseline"]["log_loss"]  # That is what its callers get.
 

@@ -4,10 +4,11 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from support.data import tagged, tickets, with_joined_labels, write_csv
 from support.runs import train
-from support.tables import customers, saved
+from support.tables import saved
 
 from chunkwise.pipeline import InputError, load_model
 from chunkwise.pipeline.settings import Settings
@@ -15,8 +16,16 @@ from chunkwise.pipeline.settings import Settings
 ROWS = tickets(600, noise=0.5)
 
 
+def churn(count, seed=0):
+    """About one row in eight leaves, and many rows are unclear."""
+    random = np.random.default_rng(seed)
+    numbers = random.normal(size=(count, 2)).round(3)
+    leaves = random.random(count) < 1 / (1 + np.exp(2.6 - numbers @ [1.2, 0.8]))
+    return pd.DataFrame(numbers, columns=["calls", "spend"]).assign(Churn=np.where(leaves, "yes", "no"))
+
+
 def test_a_tables_answers_follow_the_costs_and_its_probabilities_stay(registry, run):
-    source, new = saved(customers(1200)), customers(3000, seed=1)
+    source, new = saved(churn(1200)), churn(3000, seed=1)
     plain, priced = (train(source, label_column="Churn", miss_cost=cost) for cost in (None, 5))
     assert (priced["outcome"], priced["comparison"]["metric"]) == ("promoted", "cost")
     assert priced["comparison"]["model"]["cost"] < priced["comparison"]["champion"]["cost"]

@@ -124,7 +124,7 @@ def test_what_a_rejected_version_brought_waits_for_a_person(status, run):
     assert night(ROWS[:800])["checks"] == []
 
 
-@pytest.mark.parametrize("time_column", ["at", None])
+@pytest.mark.parametrize("time_column", ["at", pytest.param(None, marks=pytest.mark.soak)])
 def test_an_accepted_change_lasts_but_excuses_no_other_fault(registry, run, time_column):
     """The greeting has words of one topic, so the champion is often wrong on the new rows."""
     rows = tickets(1500, noise=0.2)

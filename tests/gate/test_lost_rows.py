@@ -29,6 +29,7 @@ def test_a_small_label_that_loses_its_known_rows_is_held(registry, order):
     assert checks(order(ROWS[:2700])) == []
 
 
+@pytest.mark.soak
 def test_it_is_held_with_the_default_settings_too(registry, encoder):
     def night(rows):
         return train(write_csv(Path("export.csv").absolute(), rows), **DEFAULTS)

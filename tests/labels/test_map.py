@@ -76,7 +76,10 @@ def test_a_reorganisation_is_compared_fairly_and_not_held(registry, run):
     result = night(ROWS, NEW_NAMES, tolerance=0.05)
     assert (result["outcome"], result["labels"]) == ("promoted", ["delivery", "office"])
     comparison = result["comparison"]
-    assert (comparison["rows"], comparison["lost_labels"]) == (result["rows"]["test"], [])
+    assert (comparison["rows"] - comparison["held_out_rows"], comparison["lost_labels"]) == (
+        result["rows"]["test"],
+        [],
+    )
     assert comparison["champion"] == pytest.approx(comparison["model"], abs=0.05)
     assert load_model("tickets").predict(["refund my invoice"]) == ["office"]
     scores = json.loads(

@@ -126,7 +126,10 @@ def test_a_column_beside_the_text_is_compared_fairly_with_the_text_alone(registr
     assert re.search(r"'plan', 'age', would lower its log loss .* by about \d+%.*--all-columns", advice)
     both = train(source, all_columns=True, effort="fast", strip_mail=True, accept_data_change=True)
     assert alone["test"]["accuracy"] < 0.6 < 0.95 < both["test"]["accuracy"]
-    assert (both["outcome"], both["comparison"]["rows"]) == ("promoted", alone["rows"]["test"])
+    assert (both["outcome"], both["comparison"]["rows"]) == (
+        "promoted",
+        alone["rows"]["test"] + alone["rows"]["validation"],
+    )
     row = {"text": "parcel\tlost\n> invoice refund charge price", "plan": "gold", "age": None}
     assert load_model("tickets").predict([row]) == ["delivery-vip"]
     again = train(source, text_column="text", seed=1)

@@ -11,7 +11,8 @@ from support.runs import DEFAULTS, train
 
 from chunkwise.pipeline import InputError, load_model
 from chunkwise.pipeline.gate.rivals import remembered_beside
-from chunkwise.pipeline.registry import champions
+from chunkwise.pipeline.registry import ROLLBACK, champions
+from chunkwise.pipeline.registry.history import history
 from chunkwise.pipeline.registry.pruning import prune_versions
 from chunkwise.pipeline.registry.versions import Registry
 from chunkwise.pipeline.run import registration
@@ -91,9 +92,9 @@ def test_a_champion_whose_promotion_was_cut_short_is_not_skipped_by_a_rollback(
     assert load_model("tickets").version == 2
     train(source, seed=2, tolerance=1)
     assert champions.previous_champion(registry, "tickets").number == 2
-    cut_short(lambda: champions.make_champion(registry, registry.version("tickets", 2), champions.ROLLBACK))
+    cut_short(lambda: champions.make_champion(registry, registry.version("tickets", 2), ROLLBACK))
     assert "tickets/1 is the champion, in place of tickets/2" in run("models", "rollback", "tickets")
-    changes = [(each.version, each.by) for each in champions.history(registry, "tickets")]
+    changes = [(each.version, each.by) for each in history(registry, "tickets")]
     assert changes == [(1, "gate"), (2, "gate"), (3, "gate"), (2, "rollback"), (1, "rollback")]
 
 
@@ -112,11 +113,11 @@ def test_the_rows_of_a_run_that_was_killed_before_its_version_are_removed(regist
     assert len(list(home.glob("mlflow/**/reference.safetensors"))) == len(Registry().versions("tickets"))
 
 
-def test_pruning_removes_the_rows_that_a_reason_quotes(registry, source, home):
+def test_pruning_removes_the_rows_that_a_hold_shows(registry, source, home):
     train(source)
-    reason = train(write_csv(Path("few.csv"), tickets(200, seed=7)))["reason"]
+    held = train(write_csv(Path("few.csv"), tickets(200, seed=7)))
     train(source, seed=1, tolerance=1)
-    assert "#7x" in reason and b"#7x" in (home / "mlflow/mlflow.db").read_bytes()
+    assert "#7x" in str(held["findings"]) and "#7x" in Path(held["report"]).read_text()
     assert prune_versions(registry, "tickets", 1, remembered_beside).removed == [2]
     stored = [
         path for folder in ("mlflow", "reports") for path in (home / folder).rglob("*") if path.is_file()

@@ -9,8 +9,8 @@ from support.runs import DEFAULTS, candidate_of, new_run, train
 
 from chunkwise.cli.main import main
 from chunkwise.pipeline import InputError, load_model, steps
-from chunkwise.pipeline.registry import champions
 from chunkwise.pipeline.registry import version_files as records
+from chunkwise.pipeline.registry.history import history as champion_history
 from chunkwise.pipeline.search import fitting
 from chunkwise.pipeline.store import outputs
 
@@ -75,7 +75,7 @@ def test_a_registration_cut_short_is_finished_without_a_second_version(
     assert [(each.number, each.aliases, each.outcome) for each in registry.versions("tickets")] == [
         (1, ["champion"], "promoted")
     ]
-    assert len(champions.history(registry, "tickets")) == 1
+    assert len(champion_history(registry, "tickets")) == 1
     assert train(source)["outcome"] == "unchanged"
 
 

@@ -44,7 +44,9 @@ def test_the_pages_steps_leave_no_trace(
 
     write_csv(source, OTHERS)
     retrain, promote, erase = manual.commands_of(pytestconfig.rootpath / "docs/erasing.md")
-    assert "routing/3" in run(*retrain.words[1:], *here)
+    assert main([*retrain.words[1:], *here]) == 3  # Their rows were a large group.
+    assert "routing/3" in capsys.readouterr().out
+    run("models", "accept", "routing")
     for own in ("logs/app.log", "tmp/notes.txt"):
         (home / own).write_text("The user keeps this here.")
     for command, flags in ((promote, ()), (erase, ("--work-dir", "elsewhere"))):

@@ -49,7 +49,7 @@ def test_held_failed_and_drifted_runs_are_reported_once_and_others_not(
         ("tickets", "drifted"),
     ]
     assert held["reason"].partition("'")[0] in posted[0]["text"] and "only one label" in posted[2]["body"]
-    assert "#0x" in held["reason"] and re.search("#0x|same|carrot", "".join(web.posted)) is None
+    assert "#0x" in str(held["findings"]) and re.search("#0x|same|carrot", "".join(web.posted)) is None
     assert posted[3]["text"].endswith(f"{prefect.api.removesuffix('api')}runs/flow-run/{last['id']}")
     statuses = {each["name"]: each for each in json.loads(run("status", "--json"))["models"]}
     assert statuses["one"]["last_run"]["reason"].startswith("one.csv")

@@ -16,7 +16,7 @@ from support.processes import Program, chunkwise, free_port, start_training, wai
 from support.runs import train
 
 from chunkwise.pipeline import load_model
-from chunkwise.pipeline.registry import champions
+from chunkwise.pipeline.registry.history import history
 from chunkwise.pipeline.registry.versions import Registry
 from chunkwise.pipeline.settings import Settings
 
@@ -126,7 +126,7 @@ def four_runs_at_once(source, homes):
     for result in sorted(results, key=lambda result: result["version"]):
         assert (result["comparison"] or {}).get("version") == champion
         champion = result["version"] if result["outcome"] == "promoted" else champion
-    assert champions.history(Registry(), "tickets")[-1].version == champion
+    assert history(Registry(), "tickets")[-1].version == champion
 
 
 @pytest.mark.soak

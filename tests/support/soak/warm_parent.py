@@ -17,6 +17,7 @@ from pathlib import Path
 import fsspec.config
 
 from chunkwise.cli.printing import log_to_standard_error
+from chunkwise.pipeline.registry.history import history
 
 _MODULES = (
     *("chunkwise.cli.main", "chunkwise.flows.train", "prefect.flow_engine", "prefect.task_engine"),
@@ -56,7 +57,6 @@ def dask(command, *arguments):
 
 def inspect(name):
     """Print what the registry holds. Every version is loaded, and must answer."""
-    from chunkwise.pipeline.registry import champions
     from chunkwise.pipeline.registry.versions import Registry
 
     registry = Registry()
@@ -68,7 +68,7 @@ def inspect(name):
         "weights": [each.tags["weights_sha256"] for each in versions],
         "outcomes": [each.outcome for each in versions],
         "champion": champion and champion.number,
-        "history": [each.version for each in champions.history(registry, name)],
+        "history": [each.version for each in history(registry, name)],
     }
     print(json.dumps(found))
 
