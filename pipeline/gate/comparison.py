@@ -74,11 +74,7 @@ def recall_counts(scores: Scores, labels: list[str]) -> dict[str, Recall]:
 def compare(
     tested: Tested, champion: Champion, has_changed: bool = False
 ) -> tuple[Comparison, Paired | None]:
-    """With too few fair rows, there is neither a `gain` nor a pair.
-
-    A held-out answer comes from a model of fewer rows, so it is fair only beside another. But if the new rows
-    have changed in kind, what the model has learned of that outweighs the handicap.
-    """
+    """With too few fair rows, there is neither a `gain` nor a pair."""
     model, rows, scores = tested.model, tested.rows, tested.scores
     numbers, test, is_test = tested.numbers, tested.index, tested.is_test
     labels = rows.labels + sorted(set(champion.model.labels) - set(rows.labels))
@@ -89,14 +85,7 @@ def compare(
     def as_the_champion_reads(chosen: Array) -> Iterator[Inputs]:
         return (ours.narrowed(part, theirs.slots) for part in rows.inputs_of(chosen))
 
-    is_learned, keys = champion.rows.saw(test), test["keys"]
-    if theirs.slots != ours.slots and not lacking:  # Such a champion knew the rows by other keys.
-        keys = np.concatenate([theirs.keys(part) for part in as_the_champion_reads(numbers)])
-        is_learned |= champion.rows.saw({"keys": keys})
-    is_held_out = is_learned & is_among(keys, champion.held_out)
-    is_left_out = ~tested.is_unseen | np.where(is_test, is_learned, ~is_held_out)
-    if has_changed:
-        is_left_out &= is_test | is_learned
+    is_left_out = _left_out(tested, champion, has_changed)
     # With fewer than two labels in common there is nothing to choose among, so every row counts.
     is_narrowed = 2 <= len(shared) < len(labels)
     is_shared = np.ones(len(numbers), bool)
@@ -134,32 +123,71 @@ def compare(
     # The two rank the same label only if they have the same labels.
     label_count = len(model.labels) if model.labels == champion.model.labels else 0
     metric = on_rows(tested.metric, paired.new if label_count == 2 else None)
-    earlier, kind = champion.record.comparison, champion.rows.shared_key(tested.known.arrays, "events")
-    before, now = champion.rows.facts(kind), tested.known.facts(kind)
-    newer_rows = int(np.count_nonzero(~is_among(now, before)))
-    has_less_data = len(now) < _FAR_FEWER * len(before) and newer_rows < _HARDLY_ANY * len(now)
+    is_latest = is_test[fair]
+    if rows.split_rule.by != "key" and _are_decisive(metric, paired.take(is_latest)):
+        fair, paired, new, old = (
+            fair[is_latest],
+            paired.take(is_latest),
+            new.take(is_latest),
+            old.take(is_latest),
+        )
+        metric = on_rows(metric, paired.new)
+    earlier = champion.record.comparison
+    newer_rows, has_less_data = _data_beside(tested, champion)
     result = structs.replace(
         result,
         metric=metric,
+        rows=len(fair),
+        held_out_rows=int(np.count_nonzero(~is_test[fair])),
         model=metrics_of(paired.new, label_count),
         champion=metrics_of(paired.old, label_count),
         gain=paired_gain(metric, paired.new, paired.old),
         model_recall=recall_counts(new.take(tested.is_typical[fair]), labels),
         champion_recall=recall_counts(old.take(tested.is_typical[fair]), labels),
         champion_recorded_recall=champion.record.unseen_recall,
-        newer_rows=newer_rows if _is_successor(tested, champion) else 0,
+        newer_rows=newer_rows,
         has_less_data=has_less_data,
         earlier_losses=earlier.losses if earlier and earlier.metric == metric else 0.0,
     )
     return result, paired
 
 
-def _is_successor(tested: Tested, champion: Champion) -> bool:
-    """Tell whether only its newer rows set the model apart from the champion."""
+def _left_out(tested: Tested, champion: Champion, has_changed: bool) -> Array:
+    """Mark the rows on which one of the two has an unfair start.
+
+    A held-out answer comes from a model of fewer rows, so it is fair only beside another. But if the new rows
+    have changed in kind, what the model has learned of that outweighs the handicap.
+    """
+    ours, theirs, is_test = tested.rows.kind, champion.model.kind, tested.is_test
+    is_learned, keys = champion.rows.saw(tested.index), tested.index["keys"]
+    if theirs.slots != ours.slots and not ours.lacks(theirs):  # Such a champion knew the rows by other keys.
+        parts = tested.rows.inputs_of(tested.numbers)
+        keys = np.concatenate([theirs.keys(ours.narrowed(part, theirs.slots)) for part in parts])
+        is_learned |= champion.rows.saw({"keys": keys})
+    is_held_out = is_learned & is_among(keys, champion.held_out)
+    is_left_out = ~tested.is_unseen | np.where(is_test, is_learned, ~is_held_out)
+    return np.asarray(is_left_out & (is_test | is_learned) if has_changed else is_left_out)
+
+
+def _are_decisive(metric: str, latest: Paired) -> bool:
+    """The latest rows are most like tomorrow's. Where they are clear, older rows must not drown them."""
+    if not len(latest.numbers):
+        return False
+    gain = paired_gain(on_rows(metric, latest.new), latest.new, latest.old)
+    return gain.low > 0 or gain.high < 0
+
+
+def _data_beside(tested: Tested, champion: Champion) -> tuple[int, bool]:
+    """Return a comparison's `newer_rows` and `has_less_data`."""
+    kind = champion.rows.shared_key(tested.known.arrays, "events")
+    before, now = champion.rows.facts(kind), tested.known.facts(kind)
+    newer_rows = int(np.count_nonzero(~is_among(now, before)))
     times, newest = champion.rows.arrays.get("times"), tested.rows.newest_time
     is_older = times is not None and newest is not None and newest < times.max()
     has_same_settings = champion.lineage.given in (None, tested.lineage.given)
-    return has_same_settings and not is_older and len(tested.known) >= _ABOUT_AS_MANY * len(champion.rows)
+    if has_same_settings and not is_older and len(now) >= _ABOUT_AS_MANY * len(before):
+        return newer_rows, False
+    return 0, len(now) < _FAR_FEWER * len(before) and newer_rows < _HARDLY_ANY * len(now)
 
 
 def by_record(comparison: Comparison, champion: Champion, tested: Tested) -> Comparison:

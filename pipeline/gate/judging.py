@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
-from msgspec import structs
 
 from chunkwise.pipeline.cluster.executor import Executor, Handle, InProcess, even_task_count
 from chunkwise.pipeline.core.arrays import Array, is_among
 from chunkwise.pipeline.data.rows.slices import slice_key
-from chunkwise.pipeline.data.rows.split import REPLACED, TEST, TRAIN
+from chunkwise.pipeline.data.rows.split import REPLACED, TEST
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.encoders.embeddings import CachedEmbedder, Embeddings
-from chunkwise.pipeline.gate.assessment import Assessment, Baseline, Slice
+from chunkwise.pipeline.gate.assessment import Assessment, Slice
+from chunkwise.pipeline.gate.baseline import baseline_of
 from chunkwise.pipeline.gate.beside_rivals import comparable, judged_beside_rivals
 from chunkwise.pipeline.gate.checks.input_changes import continued_profile, todays_profile
 from chunkwise.pipeline.gate.class_weights import as_judged
@@ -22,7 +22,7 @@ from chunkwise.pipeline.gate.comparison import Tested, recall_counts
 from chunkwise.pipeline.gate.copies import without_copies
 from chunkwise.pipeline.gate.findings import Quoter
 from chunkwise.pipeline.gate.held_out import with_held_out
-from chunkwise.pipeline.gate.metric import baseline_metric, metric_for, on_rows
+from chunkwise.pipeline.gate.metric import metric_for, on_rows
 from chunkwise.pipeline.gate.must_pass import MustPass
 from chunkwise.pipeline.gate.paired import Paired
 from chunkwise.pipeline.gate.report.columns import column_effects
@@ -37,14 +37,13 @@ from chunkwise.pipeline.metrics.calibration import calibration_of, routing_of, s
 from chunkwise.pipeline.metrics.ranking import Cuts, Ranking
 from chunkwise.pipeline.metrics.scores import score
 from chunkwise.pipeline.metrics.standard import confusion_of, label_metrics, metrics_of
-from chunkwise.pipeline.metrics.uncertainty import gain_and_error, intervals_of, paired_gain
+from chunkwise.pipeline.metrics.uncertainty import intervals_of
 from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.folder import Locator, load_files, tested_twin
 from chunkwise.pipeline.predict.work_folder import in_work_folder
 from chunkwise.pipeline.registry import Versions
 from chunkwise.pipeline.registry.version_files import Lineage
-from chunkwise.pipeline.targets.label_arrays import shares_of
 from chunkwise.pipeline.targets.predictions import Scores
 
 _PARTS_A_TASK, _MOST_TASKS = 4, 64  # Each task has to load the model.
@@ -130,7 +129,7 @@ def judge(
         per_label=label_metrics(scores, rows.labels),
         confusion=confusion_of(scores, rows.labels),
         unseen_recall=recall_counts(tested.scores.take(tested.is_typical & tested.is_unseen), rows.labels),
-        baseline=_baseline(tested),
+        baseline=baseline_of(tested),
         comparison=judged.comparison if judged else None,
         data_changes={check: finding.sentence for check, finding in failed.items()},
         calibration=calibration_of(scores),
@@ -228,27 +227,6 @@ def _scores_on(model: Classifier, rows: Rows, numbers: Array) -> Scores:
     index = rows.index()
     weights = index["weights"][numbers] if "weights" in index else None
     return score(model, rows.inputs_of(numbers), index["labels"][numbers], rows.labels, weights=weights)
-
-
-def _baseline(tested: Tested) -> Baseline:
-    rows, scores, index = tested.rows, tested.scores, tested.rows.index()
-    is_trained = index["sides"] == TRAIN
-    weights = index["weights"][is_trained] if "weights" in index else None
-    shares = shares_of(index["labels"][is_trained], len(rows.labels), weights)
-    own = rows.target.score_baseline(scores.true, scores.weight, shares).priced_as(scores)
-    metric = on_rows(baseline_metric(rows, tested.metric), scores)
-    gain, error = paired_gain(metric, scores, own), gain_and_error(metric, scores, own)[1]
-    if metric == "auc" and (ranking := Ranking.of(scores)):  # A few rare rows would show too little spread.
-        error = ranking.chance_error
-    on_test_rows = metrics_of(own.take(tested.is_test), len(tested.model.labels))
-    return Baseline(
-        rows.labels[own.predicted.flat[0]],
-        gain,
-        error,
-        metric,
-        not tested.is_test.all(),
-        **structs.asdict(on_test_rows),
-    )
 
 
 def _slices(tested: Tested, paired: Paired | None) -> dict[str, Slice]:

@@ -6,20 +6,18 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from chunkwise.pipeline.core.errors import listed
-from chunkwise.pipeline.core.intervals import Z_95
 from chunkwise.pipeline.core.setting_fields import seconds_of
-from chunkwise.pipeline.gate.assessment import ROUNDING, Assessment, Comparison
+from chunkwise.pipeline.gate.assessment import Assessment
+from chunkwise.pipeline.gate.baseline import baseline_check
 from chunkwise.pipeline.gate.checks import NEW_ROW_CHECKS
 from chunkwise.pipeline.gate.findings import Table
+from chunkwise.pipeline.gate.reasons import compared
 from chunkwise.pipeline.gate.settings import GateSettings
-from chunkwise.pipeline.metrics.standard import LOSSES, METRIC_NAMES, Gain, as_gain, shown, shown_gain
 from chunkwise.pipeline.registry import HELD, KEPT, PROMOTED
 
 DATA_TOO_OLD, MUST_PASS = "data_too_old", "must_pass"
 # Mending the data or the settings ends these. There is no change that a person could accept.
 FIRM_CHECKS = frozenset({"baseline", "stuck", "min_accuracy", DATA_TOO_OLD, MUST_PASS})
-_FIRST_MODEL_ERRORS = 2.6
 NOT_PROMOTED = "It passed the gate, but --no-promote was given."
 IF_MEANT = "If the change is meant,"
 
@@ -66,7 +64,7 @@ def decide(
     """`accepted` are the checks that a person has waived for this data."""
     comparison, suspect = assessment.comparison, assessment.data_changes
     is_accepted = settings.accept_data_change or bool(accepted and suspect.keys() <= set(accepted))
-    failed = _baseline(assessment) | absolute_checks(assessment, settings, data_age)
+    failed = baseline_check(assessment) | absolute_checks(assessment, settings, data_age)
     golden = {MUST_PASS: scores.sentence} if (scores := assessment.must_pass) and scores.sentence else {}
     if suspect and not is_accepted:
         remedy = (
@@ -82,7 +80,7 @@ def decide(
 
     # To accept a lost label, say, is not to vouch for the new rows.
     is_vouched_for = settings.accept_data_change or NEW_ROW_CHECKS.intersection(accepted)
-    passes, reason = _compared(assessment, settings.tolerance, "" if is_vouched_for else assessment.doubt)
+    passes, reason = compared(assessment, settings.tolerance, "" if is_vouched_for else assessment.doubt)
     if passes and golden:
         return held(golden)
     if passes and assessment.drawback and not is_accepted:
@@ -95,24 +93,6 @@ def decide(
     if passes and not settings.promote:
         return Verdict(KEPT, f"{NOT_PROMOTED} {reason}")
     return Verdict(PROMOTED if passes else KEPT, reason)
-
-
-def _compared(assessment: Assessment, tolerance: float, doubt: str) -> tuple[bool, str]:
-    if not (comparison := assessment.comparison):
-        reason = f"There was no champion, and the model beats the baseline: {_beside_baseline(assessment)}."
-        if (metric := assessment.metric) != _baseline_scores(assessment)[0]:
-            score = shown(metric, assessment.judged.of(metric))
-            reason += f" The gate goes by its {METRIC_NAMES[metric]}, {score}."
-        return True, reason
-    passes, reason = _against(f"the champion, version {comparison.version}", comparison, tolerance, doubt)
-    if not (mending := assessment.mending):
-        return passes, reason
-    earlier = f"version {mending.comparison.version}"
-    note = f"Version {comparison.version} was made from suspect data, and today's is again like {earlier}'s."
-    if mending.stands_in and not passes:
-        passes, reason = _against(earlier, mending.comparison, tolerance, doubt)
-        note += f" It has seen today's rows in their suspect form, so {earlier} stands in for it."
-    return passes, f"{note} {reason}"
 
 
 def held(failed: dict[str, str], remedy: str = "") -> Verdict:
@@ -139,110 +119,3 @@ def _in_words(seconds: float) -> str:
     units = (("days", 86400), ("hours", 3600), ("minutes", 60))
     unit, size = next(((unit, size) for unit, size in units if seconds >= 2 * size), ("seconds", 1))
     return f"{seconds / size:,.0f} {unit}"
-
-
-def _baseline(assessment: Assessment) -> dict[str, str]:
-    """Pass a model that leads the baseline by two standard errors, or halves its error (for few test rows).
-
-    The gain's interval is wider, as it allows for mistakes that were not seen. It would hold good models.
-    """
-    metric, _, theirs = _baseline_scores(assessment)
-    gain, error = assessment.baseline.gain.value, theirs if metric in LOSSES else 1 - theirs
-    has_halved = metric != "auc" and gain >= max(
-        error / 2, ROUNDING
-    )  # One lucky rare row can halve that one.
-    # The model was chosen on its held-out rows, which flatters it. A first one has no other check to pass.
-    errors = _FIRST_MODEL_ERRORS if assessment.baseline.has_held_out and not assessment.comparison else Z_95
-    if gain > errors * assessment.baseline.error or has_halved:
-        return {}
-    return {
-        "baseline": f"The model is no better than the baseline, beyond chance: "
-        f"{_beside_baseline(assessment)}. Do the labels belong to these rows, and are there enough of each?"
-    }
-
-
-def _baseline_scores(assessment: Assessment) -> tuple[str, float, float]:
-    """Return the metric, the model's score and the baseline's."""
-    metric = assessment.baseline.metric or assessment.metric
-    ours = assessment.judged.of(metric)
-    return metric, ours, ours - as_gain(metric, assessment.baseline.gain.value)
-
-
-def _beside_baseline(assessment: Assessment) -> str:
-    metric, ours, theirs = _baseline_scores(assessment)
-    rows = f" on {assessment.gate_rows:,} rows" if assessment.gate_rows else ""
-    return (
-        f"{METRIC_NAMES[metric]} {shown(metric, ours)}{rows}, against {shown(metric, theirs)} for always "
-        f"answering {assessment.baseline.label!r}"
-    )
-
-
-def _against(champion: str, comparison: Comparison, tolerance: float, doubt: str) -> tuple[bool, str]:
-    metric, notes = comparison.metric, ""
-    if comparison.is_by_record:
-        notes += " It has seen today's rows in another form, so its score is that on its own test rows."
-    if comparison.rows_seen:
-        notes += f" Left out: {comparison.rows_seen:,} test rows that either had seen."
-    if comparison.new_labels:
-        notes += f" New labels, not compared: {listed(comparison.new_labels)}."
-    if comparison.lost_labels:
-        notes += f" Labels that went: {listed(comparison.lost_labels)}."
-    if comparison.mapped_labels:
-        notes += f" Its answers were mapped for this, but it still serves {listed(comparison.mapped_labels)}."
-    if comparison.lacks_only_leaks:
-        return True, (
-            f"This model does without {listed(comparison.lacking_columns)}, which gave the label away to "
-            f"{champion}. That one's scores mean nothing, so the two are not compared."
-        )
-    if lacking := comparison.lacking_columns:
-        return False, (
-            f"There can be no fair comparison with {champion}, which needs {listed(lacking)}. If you trust "
-            "this model, use `chunkwise models promote`."
-        )
-    if not (comparison.model and comparison.champion and comparison.gain):
-        return (
-            False,
-            f"Too few test rows ({comparison.rows}) allow a fair comparison with {champion}.{notes}",
-        )
-
-    gain = comparison.gain
-    passes, why = _weighed(comparison, gain, tolerance, doubt)
-    if comparison.mapped_labels and not passes:
-        notes += " To serve the new labels now, use `chunkwise models promote`."
-    if abs(gain.value) <= ROUNDING:
-        standing = f"Level with {champion}"
-    else:
-        strength = "beyond chance" if gain.low > 0 or gain.high < 0 else "but within chance"
-        standing = f"{'Better' if gain.value > 0 else 'Worse'} than {champion}, {strength}"
-    rows = f"{comparison.rows:,} rows"
-    if comparison.held_out_rows:
-        rows += f" ({comparison.rows - comparison.held_out_rows:,} test rows, and held-out ones)"
-    return passes, (
-        f"{standing}: {METRIC_NAMES[metric]} {shown(metric, comparison.model.of(metric))} against "
-        f"{shown(metric, comparison.champion.of(metric))} on {rows}, a gain of {shown_gain(metric, gain)}."
-        f"{why}{notes}"
-    )
-
-
-def _weighed(comparison: Comparison, gain: Gain, tolerance: float, doubt: str) -> tuple[bool, str]:
-    """Tell whether the model passes, and why if its gain alone does not show that."""
-    if doubt and gain.low <= -tolerance:
-        return False, (
-            f" It had to win beyond chance, because its new rows are in doubt. {doubt} If they are right, "
-            "train once with --accept-data-change."
-        )
-    passes = comparison.passes(tolerance)
-    if not passes and gain.value >= -ROUNDING:
-        return passes, " It had to win beyond chance, because it has far fewer rows."
-    if gain.value >= -ROUNDING or (gain.high < 0 and not passes):
-        return passes, ""
-    if gain.value >= -tolerance - ROUNDING:
-        return passes, " That is within --tolerance."
-    if passes:
-        return passes, f" It is preferred because it has {comparison.newer_rows:,} newer rows."
-    if comparison.newer_rows:
-        return passes, " Together with the losses of earlier nights, that is beyond chance."
-    return (
-        passes,
-        " Only a model with newer rows, about as many, and the same settings may lose within chance.",
-    )

@@ -43,7 +43,7 @@ def test_a_tables_answers_follow_the_costs_and_its_probabilities_stay(registry, 
     assert [line["probability"] for line in lines] == pytest.approx(np.where(is_given, chances, 1 - chances))
     cost = np.mean(5 * (is_rare & ~is_given) + (is_given & ~is_rare))
     assert json.loads(run("evaluate", "tickets", "new.csv", "--json"))["cost"] == pytest.approx(cost)
-    assert train(source, label_column="Churn", effort="fast")["checks"] == ["answers_changed"]
+    assert "answers_changed" in train(source, label_column="Churn", effort="fast")["checks"]
 
 
 def test_each_of_more_labels_has_its_own_cost_also_through_a_label_map(registry):

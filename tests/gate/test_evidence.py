@@ -31,6 +31,18 @@ def test_a_hundred_rows_are_judged_by_their_folds_with_the_default_settings(regi
     assert sound["comparison"]["rows"] >= 100 > 20 > sound["rows"]["test"]
 
 
+def test_with_times_the_latest_rows_decide_where_they_are_clear(registry):
+    def dated(rows, **settings):
+        rows = [(number, *row) for number, row in enumerate(rows)]
+        source = write_csv(Path("export.csv").absolute(), rows, ("at", "text", "label"))
+        return train(source, time_column="at", effort="balanced", **settings)
+
+    dated(ROWS)
+    assert dated(ROWS, seed=1)["comparison"]["held_out_rows"] > 300
+    comparison = dated(ROWS, max_features=20)["comparison"]
+    assert (comparison["rows"], comparison["gain"]["high"] < 0) == (40, True)
+
+
 def test_a_few_hard_rows_among_many_raise_no_doubt(registry):
     night(ROWS)
     assert night(ROWS + [(text, "login") for text, _ in tickets(9, seed=1)])["outcome"] == "promoted"
