@@ -14,7 +14,7 @@ from chunkwise.pipeline.metrics.standard import METRIC_NAMES, Confusion, Gain, L
 from chunkwise.pipeline.monitor.profiles import ProfileByColumn, SourceProfile
 
 ROUNDING = 1e-12
-_MARGINS_FOR_ALL_LOSSES = 1.5  # They count from the best of many nights, which was a lucky one.
+_MARGINS_FOR_ALL_LOSSES = 1.5  # Over many nights, chance reaches further than on one.
 
 
 class Recall(NamedTuple):
@@ -52,8 +52,11 @@ class Comparison(ComparisonSummary, frozen=True):
 
     @property
     def losses(self) -> float:
-        """Return the `earlier_losses` of the next night, if this model is promoted."""
-        return max(self.earlier_losses - self.gain.value, 0.0) if self.gain else 0.0
+        """Return the `earlier_losses` of the next night, if this model is promoted. Part of a gain is luck,
+        so it leaves a small credit for the night on which that luck ends."""
+        if not self.gain:
+            return 0.0
+        return max(self.earlier_losses - self.gain.value, (self.gain.low - self.gain.value) / 2)
 
     def passes(self, tolerance: float) -> bool:
         """A model of newer data is likelier to be better than worse. So it may lose within chance, for as

@@ -56,7 +56,7 @@ def test_newer_rows_may_lose_within_chance_but_such_losses_do_not_add_up():
     while comparison.passes(0) and nights < 10:
         comparison, nights = structs.replace(comparison, earlier_losses=comparison.losses), nights + 1
     assert nights in (2, 3)
-    assert structs.replace(comparison, gain=Gain(0.1, 0.05, 0.15)).losses == 0
+    assert structs.replace(comparison, gain=Gain(0.1, 0.05, 0.15)).losses == pytest.approx(-0.025)
 
 
 def test_each_champion_hands_its_losses_on(registry):

@@ -12,7 +12,6 @@ from chunkwise.pipeline.core.intervals import Z_95
 from chunkwise.pipeline.gate.checks import FEWEST_TELLING_ROWS, FOLLOWED_SHARE, MOST_ODDS_RATIO
 from chunkwise.pipeline.gate.checks.agreement import MOST_SKILL_LOST, Answered, Oddity, shortfall
 from chunkwise.pipeline.gate.checks.chance import (
-    TELLING_SHARE,
     Share,
     is_beyond_chance,
     shares_differ,
@@ -98,12 +97,12 @@ def disagreement(answered: Answered, quoter: Quoter) -> dict[str, Oddity]:
     return {"new_rows_disagree": found} if found else _column_changes(answered, quoter)
 
 
-def burst(answered: Answered, all_rows: int) -> Oddity | None:
+def burst(answered: Answered) -> Oddity | None:
     """Find new rows that mostly have one label. Even if they are right, they bend a model of few rows."""
     labels, shares = answered.champion.model.labels, answered.champion.rows.label_shares()
     rows, label = len(answered.sample), int(np.bincount(answered.scores.true).argmax())
     then, now = shares[labels[label]], float(np.mean(answered.scores.true == label))
-    is_large = now - then > (1 - then) / 2 and (now - then) * rows >= TELLING_SHARE * all_rows
+    is_large = now - then > max(1 - then, 0.5) / 2
     usual = Share(then, len(answered.champion.rows))
     if not (is_large and shares_differ(usual, Share(now, rows), len(labels), answered.chance)):
         return None

@@ -61,7 +61,7 @@ class LabelChecks(NamedTuple):
     usual_mix: Callable[[Sample, Champion], Array]
     # A new label may well be added to rows that are ordinary otherwise, and so may one label to many rows.
     look_ordinary: LookOrdinary = lambda *_: False
-    burst: Callable[[Answered, int], Oddity | None] = lambda *_: None
+    burst: Callable[[Answered], Oddity | None] = lambda *_: None
 
 
 _FOR_ONE = LabelChecks(
@@ -241,7 +241,7 @@ class Night:
             lenient = replace(answered, chance=TO_DOUBT)
             found = [
                 *checks.disagreement(lenient, self.quoter).values(),
-                checks.burst(lenient, rows.counts.total),
+                checks.burst(lenient),
             ]
             if found[0]:
                 return found[0].sentence
