@@ -25,7 +25,7 @@ def night(languages, **settings):
     return train(write_csv(Path("export.csv").absolute(), rows, ("text", "language", "label")), **settings)
 
 
-@pytest.mark.parametrize("slice_column", ["language", None])
+@pytest.mark.parametrize("slice_column", [pytest.param("language", marks=pytest.mark.soak), None])
 def test_a_language_that_vanishes_is_held_once(registry, run, slice_column):
     first = night([spoken(each, 150) for each in ("de", "fi", "sw", "ta")], slice_column=slice_column)
     assert [each["rows"] for each in first["slices"].values()] == ([150] * 4 if slice_column else [])

@@ -147,6 +147,7 @@ def test_a_rollback_outlasts_an_upgrade(registry, source, run, monkeypatch, undo
     assert (load_model("tickets").version, night(800)["checks"]) == (1, ["rolled_back"])
 
 
+@pytest.mark.soak
 def test_a_rollback_outlasts_an_upgrade_with_the_defaults(registry, encoder, source, run, monkeypatch):
     def night(rows):
         return train(write_csv(source, tickets(rows)), tolerance=1, **DEFAULTS)
