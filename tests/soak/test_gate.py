@@ -18,10 +18,6 @@ pytestmark = pytest.mark.soak
 
 BROKEN = [(name, kind) for kind, (_, names) in KINDS.items() for name in names]
 BROKEN.sort()
-LIKE_A_SEASON = ("reviews", "commonest_label_downsampled in new rows")
-BROKEN[BROKEN.index(LIKE_A_SEASON)] = pytest.param(
-    *LIKE_A_SEASON, marks=pytest.mark.xfail(reason="the gate cannot tell it from a season", strict=False)
-)
 ROUTING = {"banking": {"target_precision": 0.95}, "reviews": {"target_precision": 0.95}}
 
 
