@@ -43,9 +43,8 @@ def baseline_check(assessment: Assessment) -> dict[str, str]:
     """
     metric, _, theirs = _baseline_scores(assessment)
     gain, error = assessment.baseline.gain.value, theirs if metric in LOSSES else 1 - theirs
-    has_halved = metric != "auc" and gain >= max(
-        error / 2, ROUNDING
-    )  # One lucky rare row can halve that one.
+    # One lucky rare row can halve the error of an AUC.
+    has_halved = metric != "auc" and gain >= max(error / 2, ROUNDING)
     # The model was chosen on its held-out rows, which flatters it. A first one has no other check to pass.
     errors = _FIRST_MODEL_ERRORS if assessment.baseline.has_held_out and not assessment.comparison else Z_95
     if gain > errors * assessment.baseline.error or has_halved:

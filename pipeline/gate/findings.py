@@ -44,13 +44,9 @@ class Table(Struct, frozen=True, omit_defaults=True):
 
 class Finding(NamedTuple):
     sentence: str
-    table: Callable[[], Table] | None = (
-        None  # Many findings are dropped, so it is made only when it is needed.
-    )
-
-    subjects: tuple[
-        str, ...
-    ] = ()  # the labels or slices, if to accept it for some is not to accept it for all
+    # Many findings are dropped, so the table is made only when it is needed.
+    table: Callable[[], Table] | None = None
+    subjects: tuple[str, ...] = ()  # the labels or slices. To accept it for some is not to accept it for all.
 
 
 Failed = dict[str, Finding]  # by the name of the check

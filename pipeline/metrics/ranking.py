@@ -63,16 +63,20 @@ class Ranking(NamedTuple):
         """Also return by how much each row moves the value."""
         return self._auc() if metric == "auc" else self._average_precision()
 
-    def at_cut(self, probability: float) -> Cut:
-        is_given = self.probabilities >= probability
-        found, wrong = float(self.rare[is_given].sum()), float(self.common[is_given].sum())
-        precision = found / (found + wrong) if found + wrong else None
-        return Cut(probability, precision, found / float(self.rare.sum()))
-
     def cuts(self, labels: Sequence[str], costs: Sequence[float]) -> Cuts:
         """`costs` are those of missing each of the two labels."""
-        used = self.at_cut(costs[1 - self.label] / (costs[0] + costs[1]))
-        curve = [self.at_cut(each) for each in _CUTS.tolist()]
+        order = np.argsort(self.ranks, kind="stable")
+        found, wrong = (np.append(0.0, np.cumsum(each[order])) for each in (self.rare, self.common))
+        ascending = -self.probabilities[order]
+
+        def at(probability: float) -> Cut:
+            rows = np.searchsorted(ascending, -probability, "right")
+            given = found[rows] + wrong[rows]
+            return Cut(
+                probability, float(found[rows] / given) if given else None, float(found[rows] / found[-1])
+            )
+
+        used, curve = at(costs[1 - self.label] / (costs[0] + costs[1])), list(map(at, _CUTS.tolist()))
         return Cuts(labels[self.label], int(np.count_nonzero(self.rare)), used, curve)
 
     def _auc(self) -> tuple[float, Array]:

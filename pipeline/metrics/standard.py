@@ -172,10 +172,12 @@ def most_confused(confusion: Confusion) -> list[tuple[str, str, int]]:
 
 def metrics_of(scores: Scores, model_labels: int = 0) -> Metrics:
     tally, values = Tally.of(scores), dict[str, Any]()
-    for name in target_of(scores.true).metrics:
+    names = target_of(scores.true).metrics
+    is_ranked = model_labels == 2 and "auc" in names
+    ranking = Ranking.of(scores) if is_ranked else None
+    for name in names:
         if name in RANKING_METRICS:
-            if model_labels == 2:
-                ranking = Ranking.of(scores)
+            if is_ranked:
                 values[name] = ranking.value_and_amounts(name)[0] if ranking else None
         elif name not in ROW_MEANS:
             values[name] = tally.f1(name == "macro_f1")[0]

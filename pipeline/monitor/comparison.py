@@ -129,18 +129,23 @@ def are_far(first: Array | float, second: Array | float, odds_ratio: float) -> A
     return np.asarray(high * (1 - low) > odds_ratio * low * (1 - high))
 
 
+def chance_of_so_many(hits: int, rows: int, other_hits: int, other_rows: int) -> float:
+    """Return how often the first rows would have so many of all the hits by chance (Fisher's exact test)."""
+    from scipy.stats import hypergeom  # It is slow to import, and most runs never get here.
+
+    return float(hypergeom.sf(hits - 1, rows + other_rows, hits + other_hits, rows))
+
+
 def _telling_rows(counts: Array) -> float:
     """If nearly all rows are one input, such as an empty text, that is no chance either."""
     return max(telling_rows(counts), min(float(counts.sum()), _FEWEST_TELLING_ROWS))
 
 
 def _chance(difference: Difference, rows_before: float, rows_now: float) -> float:
-    from scipy.stats import hypergeom  # It is slow to import, and most runs never get here.
-
     before, now, shares = round(rows_before), round(rows_now), (difference.expected, difference.found)
     then, today = shares if difference.found > difference.expected else (1 - share for share in shares)
     hits, usual = round(today * now), _still_usual(min(max(then, 0), 1), difference.subject.signal)
-    return float(hypergeom.sf(hits - 1, before + now, hits + round(usual * before), now))
+    return chance_of_so_many(hits, now, round(usual * before), before)
 
 
 def _still_usual(share: float, signal: str) -> float:

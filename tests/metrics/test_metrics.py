@@ -70,3 +70,15 @@ def test_a_rows_part_in_a_ranking_is_what_its_weight_moves(metric):
     moved = [theirs(true, chances, sample_weight=weights * (1 + 1e-6 * own)) for own in np.eye(60)]
     assert value == pytest.approx(theirs(true, chances, sample_weight=weights))
     assert amounts == pytest.approx((np.array(moved) - value) * 1e6, abs=1e-6)
+
+
+def test_the_cuts_agree_with_scikit_learn():
+    random = np.random.default_rng(0)
+    true = (random.random(200) < 0.2).astype(int)
+    chances = (0.2 * true + 0.6 * random.random(200)).round(1)  # Many lie on a cut.
+    cuts = Ranking.of(Scores(true, true, chances, chances, chances, np.ones(200))).cuts(["no", "yes"], (1, 4))
+    assert (cuts.label, cuts.used.probability, cuts.curve[-1].precision) == ("yes", 0.2, None)
+    for cut in (cuts.used, *cuts.curve[:80:10]):
+        given = chances >= cut.probability
+        expected = metrics.precision_score(true, given), metrics.recall_score(true, given)
+        assert (cut.precision, cut.recall) == pytest.approx(expected)

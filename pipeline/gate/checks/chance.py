@@ -4,6 +4,7 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 from chunkwise.pipeline.gate.assessment import ROUNDING
+from chunkwise.pipeline.monitor.comparison import chance_of_so_many
 from chunkwise.pipeline.monitor.samples import FEWEST_ROWS
 
 TO_HOLD = 0.001  # how often chance alone may fail one check, and so wake a person
@@ -27,10 +28,7 @@ def is_beyond_chance(gap: float, error: float, tries: int = 1, chance: float = T
 
 
 def shares_differ(first: Share, second: Share, tries: int = 1, chance: float = TO_HOLD) -> bool:
-    """This is Fisher's exact test, which holds for few rows and for rare labels too."""
-    from scipy.stats import hypergeom  # It is slow to import, and most runs never get here.
-
+    """This test is exact, so it holds for few rows and for rare labels too."""
     low, high = sorted((first, second))
     hits, others = round(high.share * high.rows), round(low.share * low.rows)
-    found = hypergeom.sf(hits - 1, round(high.rows) + round(low.rows), hits + others, round(high.rows))
-    return bool(found < chance / max(tries, 1))
+    return chance_of_so_many(hits, round(high.rows), others, round(low.rows)) < chance / max(tries, 1)
