@@ -115,7 +115,7 @@ def _with_inputs(
 def _explainer(model: "Classifier", place: str) -> "Explainer":
     from chunkwise.pipeline.predict.explanations import Explainer
 
-    if not model.description.encoders or model_folder(place):  # A folder needs no registry.
+    if not model.has_vectors or model_folder(place):  # A folder needs no registry.
         return Explainer(model)
     from chunkwise.pipeline.registry.examples import read_examples
 

@@ -51,6 +51,7 @@ from chunkwise.pipeline.search.scoping import other_label_of
 from chunkwise.pipeline.search.settings import AUTO, EffortSettings
 from chunkwise.pipeline.search.trainer import Plan, Trained, Trainer
 from chunkwise.pipeline.search.trials import rows_to_embed
+from chunkwise.pipeline.search.unsure_rows import embed_test_rows
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store import cached, files
 from chunkwise.pipeline.store.claims import was_killed
@@ -119,12 +120,21 @@ def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True)
     rows = with_miss_costs(rows, settings)
     require_fit_metric(rows, settings)
     other_label_of(rows, settings)  # A wrong name is refused before any training.
-    planner = Planner(rows, settings, settings, precedent, store, is_last_try, settings.train_on_validation)
+    planner = Planner(
+        rows,
+        settings,
+        settings,
+        precedent,
+        store,
+        is_last_try,
+        settings.train_on_validation,
+        settings.marks_scope,
+    )
     approach, vectors = planner.approach(), NO_VECTORS
-    for encoder in approach.frozen:
+    for encoder in approach.encoder_files:
         mend_encoder(run.registry, encoder)
     if rows.kind.has_text and not (approach.has_encoder and settings.vectors == AUTO):
-        source = download_vectors(settings.vectors, store, is_last_try)
+        source = download_vectors(settings.vectors, rows, store, is_last_try)
         with run.workers.step("vectors") as executor:
             vectors = choose_vectors(source, rows, settings.vectors_member, executor, store)
     plan = Plan(Recipe.of(rows, vectors, approach.model, settings), approach, settings.refit)
@@ -148,7 +158,7 @@ def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True)
 
 def train(run: Run[Settings], data: Tokenized) -> Candidate | StuckResult:
     plan, rows = data.plan, data.recipe.rows
-    folder, warnings = None, data.warnings
+    folder, warnings, embeddings = None, data.warnings, data.embeddings
     if not (version := registered(run.registry, run.name, plan.key)):
         output = _train_once(run, data)
         if isinstance(output.facts, Diagnosis):
@@ -161,11 +171,14 @@ def train(run: Run[Settings], data: Tokenized) -> Candidate | StuckResult:
         warnings = warnings + output.facts.warnings
         for warning in output.facts.warnings:
             log.warning("%s", warning)
+        if unsure := plan.approach.unsure:
+            with run.workers.step("encode") as executor:
+                embeddings = embed_test_rows(folder, plan.refits, rows, unsure, executor, run.store)
         version = rolled_back_twin(run.registry, run.name, lineage)
     if version:
         lineage, folder = read_lineage(run.registry, version), None
     return Candidate(
-        run.name, rows, lineage, folder, data.source_modified, data.embeddings, warnings, data.must_pass
+        run.name, rows, lineage, folder, data.source_modified, embeddings, warnings, data.must_pass
     )
 
 
@@ -234,7 +247,8 @@ def _precedent_of(run: Run[Settings]) -> Precedent | None:
     if not (champion := run.registry.aliased(run.name)):
         return None
     lineage = read_lineage(run.registry, champion)
-    used = [encoder for each in lineage.candidates if each.chosen for encoder in each.encoders]
+    read_all = [each for each in lineage.candidates if each.chosen and not each.encoded_rows]
+    used = [encoder for each in read_all for encoder in each.encoders]
     side = lineage.settings.get("image_size")
     return Precedent(lineage.row_labels, used, side if isinstance(side, int) else None, lineage.columns)
 

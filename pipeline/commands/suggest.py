@@ -77,15 +77,13 @@ class Picker:
         inputs, target = inputs.take(numbers), self.model.target
         predictions = self.model.predictions(inputs)
         doubts, guesses = target.doubts(predictions), target.label_lists(predictions, self.model.labels)
-        vectors, captions, confidence = (
-            self._vectors(predictions, inputs),
-            batch.kind.captions(cells),
-            predictions.confidence,
-        )
-        most = _CANDIDATES_A_ROW * self.wanted
-        for at in np.flatnonzero(doubts >= self._least_doubt).tolist():
+        if not len(doubted := np.flatnonzero(doubts >= self._least_doubt)):
+            return
+        vectors = self._vectors(predictions.take(doubted), inputs.take(doubted))
+        captions, most = batch.kind.captions(cells), _CANDIDATES_A_ROW * self.wanted
+        for at, vector in zip(doubted.tolist(), vectors, strict=True):
             row, key = int(numbers[at]), int(keys[numbers[at]])
-            found = (guesses[at], float(confidence[at]), float(doubts[at]), vectors[at].copy())
+            found = (guesses[at], float(predictions.confidence[at]), float(doubts[at]), vector.copy())
             self._candidates.setdefault(key, Suggestion(cells.take([row]), captions[row], key, *found))
         if len(self._candidates) > most:
             kept = self._most_doubted()[:most]
@@ -161,6 +159,8 @@ class Picker:
     def _vectors(self, predictions: Predictions, inputs: Inputs) -> Array:
         if predictions.vectors is not None:
             return predictions.vectors
+        if self.model.has_vectors:
+            return self.model.vectors_of(inputs)
         if self.model.kind.has_text:
             return word_bags(self.model.kind, inputs)
         # Of other inputs, only equal ones are known to be alike.

@@ -77,7 +77,9 @@ def cross_validated(rows: Rows, effort: EffortSettings) -> HeldOut:
     store = Store(claimant="(checking)")
     try:
         with ThreadExecutor() as executor:
-            approach = Planner(rows, ModelSettings(), effort, None, store, True).approach()
+            approach = Planner(
+                rows, ModelSettings(), effort, None, store, True, needs_all_vectors=True
+            ).approach()
             base = Recipe.of(rows, NO_VECTORS, approach.model, TrainingSettings(chunks=1))
             encoders = tuple(
                 embed_rows(each, rows_to_embed(rows), executor, store) for each in approach.frozen

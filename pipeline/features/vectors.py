@@ -12,6 +12,7 @@ from chunkwise.pipeline.core.errors import ChunkwiseError, is_transient, redact
 from chunkwise.pipeline.data.fetch.names import NAMED_VECTOR_ROWS, NAMED_VECTORS
 from chunkwise.pipeline.data.fetch.snapshots import Snapshot, take_snapshot
 from chunkwise.pipeline.data.rows.stored import Rows
+from chunkwise.pipeline.features.encoders.language import suits_english_vectors
 from chunkwise.pipeline.features.glove import fit_glove
 from chunkwise.pipeline.features.vector_files import parse_vectors
 from chunkwise.pipeline.kinds.bags import KeyTable
@@ -55,13 +56,16 @@ class _Fitted(NamedTuple):
 NO_VECTORS = Vectors("none", "none")
 
 
-def download_vectors(choice: str, store: Store, is_last_try: bool) -> VectorSource:
+def download_vectors(choice: str, rows: Rows, store: Store, is_last_try: bool) -> VectorSource:
     may_fall_back = choice == "auto"
     if may_fall_back:
         choice = AUTO_VECTORS
     if choice in ("corpus", "none"):
         return VectorSource(choice)
     try:
+        if may_fall_back and not suits_english_vectors(rows, store):
+            log.info("The texts are not English, so %s is not fetched. --vectors corpus fits any.", choice)
+            return VectorSource("none")
         return VectorSource(redact(choice), take_snapshot(choice, store), may_fall_back)
     except ChunkwiseError as error:
         if not may_fall_back or (is_transient(error) and not is_last_try):

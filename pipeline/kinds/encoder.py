@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 from msgspec import Struct
@@ -23,7 +23,9 @@ from chunkwise.pipeline.kinds.text import fold_all
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
 
-ENCODER_VERSION = 1
+S = TypeVar("S", str, list[int])
+
+ENCODER_VERSION = 2  # Version 1 lacks `reads_end`.
 SETTINGS_KEY, TOKENIZER_KEY = "chunkwise.settings", "chunkwise.tokenizer"
 BATCH_TOKENS = 256  # Larger batches fall out of the processor's cache, and are slower.
 _CHARACTERS_A_TOKEN = 20  # A text is cut to this before it is tokenized, so that a huge one costs no more.
@@ -54,6 +56,7 @@ class EncoderSettings(Struct, frozen=True):
     unpooled_tokens: int = 0  # Some models leave their prefix out of the pooling.
     image: ImageSettings | None = None
     batch_tokens: int = BATCH_TOKENS  # It is 0 for a graph whose answer depends on the rest of the batch.
+    reads_end: bool = False  # If so, a text that is too long loses its middle. A verdict often comes last.
 
 
 class Embedder(Protocol):
@@ -70,14 +73,26 @@ class TextReader:
 
         self._tokenizer, self._settings = Tokenizer.from_str(tokenizer_json), settings
         self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(settings.length)
+        self._last_tokens = settings.length // 2 if settings.reads_end else 0
+        if settings.reads_end:
+            self._tokenizer.no_truncation()
+        else:
+            self._tokenizer.enable_truncation(settings.length)
 
     def tokens(self, texts: Inputs) -> list[list[int]]:
         """White space is folded as it is for a row's key, so that rows which count as equal are equal."""
         settings = self._settings
-        cut = (str(text, "utf-8")[: _CHARACTERS_A_TOKEN * settings.length] for text in fold_all(texts))
+        first, last = settings.length - self._last_tokens, self._last_tokens
+        cut = (
+            _ends(str(text, "utf-8"), _CHARACTERS_A_TOKEN * first, _CHARACTERS_A_TOKEN * last)
+            for text in fold_all(texts)
+        )
         whole = [settings.prefix + (text.lower() if settings.lowers_case else text) for text in cut]
-        return [each.ids or [0] for each in self._tokenizer.encode_batch_fast(whole)]
+        return [_ends(each.ids, first, last) or [0] for each in self._tokenizer.encode_batch_fast(whole)]
+
+
+def _ends(items: S, first: int, last: int) -> S:
+    return items[:first] + items[max(first, len(items) - last) :]
 
 
 def session_of(graph: bytes) -> "InferenceSession":

@@ -7,7 +7,7 @@ import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array, Arrays, log_softmax
 from chunkwise.pipeline.models.history import EpochScores
-from chunkwise.pipeline.targets.label_arrays import totals_of
+from chunkwise.pipeline.targets.label_arrays import indicator, totals_of
 from chunkwise.pipeline.targets.losses import Loss, Priors
 from chunkwise.pipeline.targets.predictions import HeldOutLogits
 from chunkwise.pipeline.targets.target import Confidence, Target
@@ -42,6 +42,22 @@ class HeldOut(NamedTuple):
 
     def confidence(self, target: Target, precision: float | None = None) -> Confidence:
         return target.calibrate(self.logits, self.scores.temperature, precision)
+
+    def row_losses(self, loss: Loss) -> Array:
+        """Return each row's loss at the best temperature, times its weight. The mean weight is 1."""
+        held = self.logits()
+        logits = held.logits / self.scores.temperature + held.priors
+        losses = loss.losses_and_chances(logits, indicator(held.labels, logits.shape[1]))[0]
+        return np.asarray(losses * held.weights / held.weights.mean())
+
+    def doubts(self, target: Target) -> Array:
+        return self.confidence(target).doubts(self.logits().logits)
+
+    def calibrated(self, target: Target) -> HeldOutLogits:
+        """Return logits that can be mixed with another model's. The priors stay apart."""
+        held, confidence = self.logits(), self.confidence(target)
+        logits = held.logits / confidence.temperature + (confidence.target.offsets - held.priors)
+        return held._replace(logits=np.asarray(logits, np.float32))
 
 
 def logits_of_block(logits: Array, block: Arrays) -> HeldOutLogits:

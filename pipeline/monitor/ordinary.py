@@ -21,7 +21,7 @@ from chunkwise.pipeline.kinds.kind import InputKind
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.monitor import measures as signals
 from chunkwise.pipeline.monitor.known_rows import KnownRows
-from chunkwise.pipeline.monitor.measures import Subject, model_measures, predictions_of
+from chunkwise.pipeline.monitor.measures import Subject, model_measures, predictions_of, vectors_of
 from chunkwise.pipeline.monitor.profiles import (
     RARE,
     TrafficProfile,
@@ -79,7 +79,7 @@ def ordinary_rows_of(model: Classifier, rows: Rows, known: KnownRows) -> Ordinar
 
     ordinary = Ordinary(Inputs.concatenate([repeats.inputs, tested.inputs]), mixed(tested), Inputs.join([]))
     is_small = len(tested) < _ENOUGH_TEST_ROWS
-    if not (is_small or model.description.encoders or kind.may_be_log):
+    if not (is_small or model.has_vectors or kind.may_be_log):
         return ordinary
     learned = sample_of(rows, np.flatnonzero(index["sides"] == TRAIN), MOST_ROWS * (1 + is_small))
     learned = learned.take(np.argsort(mix(index["keys"][learned.numbers], 2), kind="stable"))
@@ -112,12 +112,10 @@ def traffic_profile_of(
     """
     inputs, weights, centres = ordinary.inputs, ordinary.weights / ordinary.weights.sum(), None
     predictions = predictions_of(twin or model, inputs)
-    if model.description.encoders:
-        vectors = predictions_of(model, ordinary.anchors).vectors
-        assert vectors is not None
-        centres = _centres_of(vectors)
+    if model.has_vectors:
+        centres = _centres_of(vectors_of(model, ordinary.anchors))
         if twin:  # Vectors compare only within one encoder.
-            predictions = predictions._replace(vectors=predictions_of(model, inputs).vectors)
+            predictions = predictions._replace(vectors=vectors_of(model, inputs))
     gauged, marked = model_measures(twin or model, inputs, predictions, centres)
     moving = {each.column for each in unsteady if each.column}
     anchored = signals.as_the_model_reads(model, ordinary.anchors).marks if len(ordinary.anchors) else {}

@@ -14,6 +14,7 @@ from chunkwise.pipeline.kinds.kind import Columns
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.kinds.text import strip_mail
 from chunkwise.pipeline.kinds.tokens import Vocabulary
+from chunkwise.pipeline.predict.cascade import Cascade, WordsFirst
 from chunkwise.pipeline.predict.scope import Neighbours, Scope, leads_of
 from chunkwise.pipeline.targets.known import AnyTarget
 from chunkwise.pipeline.targets.label_arrays import JOINER
@@ -65,6 +66,7 @@ class ModelDescription(Struct, frozen=True, omit_defaults=True):
     typical_cells: tuple[
         tuple[str, ...], ...
     ] = ()  # for each column of a table. Explanations start from them.
+    cascade: Cascade | None = None
 
 
 class Predictor(Protocol):
@@ -77,7 +79,8 @@ class Predictor(Protocol):
 class Encoding(Protocol):
     """A predictor that has an encoder."""
 
-    def logits_and_vectors(self, inputs: Inputs) -> tuple[Array, Array]: ...
+    def logits_and_vectors(self, inputs: Inputs) -> tuple[Array, Array | None]:
+        """The vectors are None if the logits did not take one for each row."""
 
     def vectors(self, texts: Inputs) -> Array: ...
 
@@ -120,6 +123,9 @@ class Classifier:
         self.target: Target = description.target
         self.miss_costs = dict(zip(self.labels, self.target.miss_costs, strict=False))
         self.multi_label = isinstance(self.target, LabelLists)
+        # Where training could not afford a vector for each row, nothing else should ask for one.
+        is_partial = description.cascade and description.cascade.is_partial
+        self.has_vectors = bool(description.encoders) and not is_partial
 
     def __repr__(self) -> str:
         return f"<chunkwise model {self.title}, {len(self.labels)} labels>"
@@ -203,6 +209,13 @@ class Classifier:
     def vectors(self, texts: Inputs) -> Array:
         """Return the first encoder's vectors alone, for texts that are cleaned already."""
         return cast(Encoding, self._predictor).vectors(texts)
+
+    def vectors_of(self, inputs: Inputs) -> Array:
+        return self.vectors(self.kind.for_encoder(self.cleaned(inputs)))
+
+    def goes_on(self, inputs: Inputs) -> Array:
+        """Tell for each input whether it reaches the encoders of this model, which must be a cascade."""
+        return cast(WordsFirst, self._predictor).goes_on(self.cleaned(inputs))
 
     def _predictions(self, logits: Array, vectors: Array | None) -> Predictions:
         scope, confidence = self.description.scope, Confidence(self.target, self.description.temperature)

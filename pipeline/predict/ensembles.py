@@ -8,6 +8,7 @@ from msgspec import structs
 from chunkwise.pipeline.core.arrays import Array, Arrays
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.predict.classifier import Encoding, ModelDescription, Predictor
+from chunkwise.pipeline.predict.stored_arrays import under
 
 
 @runtime_checkable
@@ -16,20 +17,15 @@ class BuildsOnFirst(Protocol):
         """Return its logits, given those of the ensemble's first model."""
 
 
-def with_number(arrays: Arrays, number: int) -> dict[str, Array]:
-    return {f"{number}/{name}": array for name, array in arrays.items()}
-
-
 def members_of(description: ModelDescription, arrays: Arrays) -> list[tuple[ModelDescription, Arrays]]:
     """Return each further model as if it stood alone."""
-    found: list[tuple[ModelDescription, Arrays]] = []
-    for number, member in enumerate(description.members, 1):
-        start = f"{number}/"
-        own = {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}
-        found.append(
-            (structs.replace(description, kind=member.kind, configuration=member.configuration), own)
+    return [
+        (
+            structs.replace(description, kind=each.kind, configuration=each.configuration),
+            under(number, arrays),
         )
-    return found
+        for number, each in enumerate(description.members, 1)
+    ]
 
 
 class WithMembers:
@@ -43,7 +39,7 @@ class WithMembers:
     def logits(self, inputs: Inputs) -> Array:
         return self._sum(inputs, self._first.logits(inputs))
 
-    def logits_and_vectors(self, inputs: Inputs) -> tuple[Array, Array]:
+    def logits_and_vectors(self, inputs: Inputs) -> tuple[Array, Array | None]:
         logits, vectors = cast(Encoding, self._first).logits_and_vectors(inputs)
         return self._sum(inputs, logits), vectors
 

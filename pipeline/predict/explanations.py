@@ -75,8 +75,7 @@ class Explainer:
         reasons = [self._reasons(row) for row in inputs.strings()]
         columns = {"why": list(map(self._reasons_line, reasons)) if is_flat else to_plain(reasons)}
         if self.examples:
-            vectors = self.model.predictions(inputs).vectors if len(inputs) else None
-            nearest = [] if vectors is None else self.examples.nearest(vectors)
+            nearest = self.examples.nearest(self.model.vectors_of(inputs)) if len(inputs) else []
             columns["nearest"] = list(map(_nearest_lines, nearest)) if is_flat else to_plain(nearest)
         return columns
 

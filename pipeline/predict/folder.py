@@ -27,15 +27,17 @@ from chunkwise.pipeline.predict import (
     is_users_code,
     model_entry,
 )
+from chunkwise.pipeline.predict.cascade import FIRST_STAGE, WordsFirst
 from chunkwise.pipeline.predict.classifier import Classifier, ModelDescription, Predictor
 from chunkwise.pipeline.predict.scope import SCOPE_VECTORS, Neighbours
-from chunkwise.pipeline.predict.stored_arrays import checked
+from chunkwise.pipeline.predict.stored_arrays import checked, under
 from chunkwise.pipeline.targets.several_labels import SeveralLabels
 
 if TYPE_CHECKING:
     from chunkwise.pipeline.kinds.encoder import Embedder
 
-# Version 2 added encoders, version 3 `label_rules` and the scope, and 4 `target`, ensembles and dates.
+# Version 2 added encoders, version 3 `label_rules` and the scope, and 4 `target`, ensembles, dates
+# and cascades.
 FORMAT_VERSION = 4
 
 _CHECKSUM = "description_sha256"  # Older releases neither write this key nor mind it.
@@ -122,7 +124,9 @@ def load_files(
                 or open_encoder(locate(encoder_file_name(digest)), digest)
                 for digest in (each.digest for each in description.encoders)
             }
-            predictor = WithHeads(predictor, description, arrays, opened)
+            predictor = _cascaded(
+                predictor, WithHeads(predictor, description, arrays, opened), description, arrays
+            )
         if description.members:
             from chunkwise.pipeline.predict.ensembles import WithMembers, members_of
 
@@ -151,6 +155,17 @@ def _predictor(description: ModelDescription, arrays: Arrays) -> Predictor:
         f"chunkwise.pipeline.{model_entry(description.kind).predictor}"
     )
     return kind(description, arrays)
+
+
+def _cascaded(own: Predictor, whole: Predictor, description: ModelDescription, arrays: Arrays) -> Predictor:
+    """`whole` is `own` with its heads."""
+    if not (cascade := description.cascade):
+        return whole
+    cascade.check(len(description.labels))
+    if cascade.is_partial:
+        return WordsFirst(own, whole, cascade)
+    first = structs.replace(description, kind="linear", configuration=cascade.configuration)
+    return WordsFirst(_predictor(first, under(FIRST_STAGE, arrays)), whole, cascade)
 
 
 def _neighbours(description: ModelDescription, arrays: Arrays) -> Neighbours | None:

@@ -30,3 +30,13 @@ def checked_below(arrays: Arrays, name: str, limit: int, length: int | None = No
     if len(array) and not 0 <= array.min() <= array.max() < limit:
         raise ValueError(f"its array {name!r} holds a number outside of 0 to {limit - 1}")
     return array
+
+
+def put_under(part: int | str, arrays: Arrays) -> dict[str, Array]:
+    """Name the arrays of one part of a model, so that they can share a file with the others."""
+    return {f"{part}/{name}": array for name, array in arrays.items()}
+
+
+def under(part: int | str, arrays: Arrays) -> dict[str, Array]:
+    start = f"{part}/"
+    return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}

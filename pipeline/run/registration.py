@@ -225,6 +225,6 @@ def _add_version(
             tags[HAS_PROFILE] = str(len(ordinary.inputs))
         if stores_texts:
             tags |= version_files.write_reference(scratch, reference_of(rows, known), rows)
-        if stores_texts and encoders:
+        if stores_texts and loaded.has_vectors:
             tags |= write_examples(scratch, loaded, rows, bool(twin), not is_tuned)
         return registry.add_version(candidate.name, scratch, tags, lineage.settings, metrics)

@@ -23,6 +23,8 @@ class Tried(Struct, frozen=True):
     epochs: int
     validation: HeldOutScores
     chosen: bool = False
+    encoded_share: float | None = None  # of a cascade: the held-out rows that went on to its encoders
+    encoded_rows: int | None = None  # that its second stage learned from, if that was not all of them
 
     @property
     def loss(self) -> float:

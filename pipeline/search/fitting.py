@@ -28,15 +28,17 @@ from chunkwise.pipeline.models.blocks import TrainingRows
 from chunkwise.pipeline.models.held_out import HeldOut
 from chunkwise.pipeline.models.history import ROUNDS, TrainingSummary, epoch_scores
 from chunkwise.pipeline.predict import DESCRIPTION, WEIGHTS, code_digest
+from chunkwise.pipeline.predict.cascade import Cascade
 from chunkwise.pipeline.predict.classifier import Member, ModelDescription, UsedEncoder
-from chunkwise.pipeline.predict.ensembles import with_number
 from chunkwise.pipeline.predict.folder import description_json
 from chunkwise.pipeline.predict.heads import head_arrays
 from chunkwise.pipeline.predict.scope import Scope
+from chunkwise.pipeline.predict.stored_arrays import put_under
 from chunkwise.pipeline.store import cached, files
 from chunkwise.pipeline.store.array_files import save_arrays
 from chunkwise.pipeline.store.outputs import Store, output_key
 from chunkwise.pipeline.targets.known import AnyTarget
+from chunkwise.pipeline.targets.losses import Priors
 from chunkwise.pipeline.targets.predictions import HeldOutLogits
 from chunkwise.pipeline.targets.target import Confidence
 
@@ -112,6 +114,7 @@ class Fitted:
     # In an ensemble, this model's logits are multiplied by `factor`, and those of further ones are added.
     factor: float | None = None
     members: Sequence[tuple["Fitted", float]] = ()
+    cascade: Cascade | None = None
 
     @property
     def summary(self) -> TrainingSummary:
@@ -129,6 +132,13 @@ class Fitted:
             "chunks": len(self.rows.chunks),
         }
 
+    def recalibrated(self, held_out: HeldOut, temperature: float, offsets: Priors) -> Confidence:
+        """Return the confidence for logits that this temperature and these offsets turn into such logits as
+        `held_out` has."""
+        own = held_out.confidence(self.recipe.rows.target, self.recipe.settings.target_precision)
+        target = own.target.shifted((offsets - held_out.logits().priors) / own.temperature)
+        return Confidence(target, temperature * own.temperature, own.routing)
+
     def save(self, folder: str, prefix: str = "") -> str:
         """Write the model's files, and return the digest of its weights."""
         rows, arrays, encoders = self.recipe.rows, dict(self.fit.arrays), []
@@ -138,7 +148,7 @@ class Fitted:
         members = []
         for number, (member, factor) in enumerate(self.members, 1):
             members.append(Member(member.recipe.model.model, member.fit.configuration, factor))
-            arrays |= with_number(member.fit.arrays, number)
+            arrays |= put_under(number, member.fit.arrays)
         description = ModelDescription(
             written_by=f"chunkwise {release()}",
             kind=self.recipe.model.model,
@@ -155,6 +165,7 @@ class Fitted:
             factor=self.factor,
             members=tuple(members),
             typical_cells=typical_cells(rows, self.fit.arrays),
+            cascade=self.cascade,
         )
         save_arrays(f"{folder}/{prefix}{WEIGHTS}", arrays)
         cached.write_bytes(f"{folder}/{prefix}{DESCRIPTION}", description_json(description))
@@ -178,6 +189,10 @@ class Fitter:
         folder = f"{self.store.folder('checkpoints', recipe.key)}/{uuid.uuid4().hex}"
         self._checkpoints.append(folder)
         return recipe.fit(self.executor, self.store, folder, folds, earlier)
+
+    def refit(self, recipe: Recipe) -> Fitted:
+        """Finish on the validation rows, whatever the settings say."""
+        return self.fit(replace(recipe, settings=replace(recipe.settings, train_on_validation=True)))
 
     def remove_checkpoints(self) -> None:
         for each in self._checkpoints:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from chunkwise.pipeline.core.arrays import Array, is_among
+from chunkwise.pipeline.core.arrays import is_among
 from chunkwise.pipeline.core.errors import InputError, listed
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.data.rows.split import TEST
@@ -20,8 +20,6 @@ from chunkwise.pipeline.models.weighing import weighed
 from chunkwise.pipeline.search.fitting import Fitted, Fitter, Recipe
 from chunkwise.pipeline.search.members import members_for
 from chunkwise.pipeline.search.trials import Search, is_small, recipe_of
-from chunkwise.pipeline.targets.label_arrays import indicator
-from chunkwise.pipeline.targets.losses import Loss
 from chunkwise.pipeline.targets.predictions import HeldOutLogits
 
 log = logging.getLogger(__name__)
@@ -61,8 +59,8 @@ def advice_on(others: Rows, rows: Rows, text: Fitted, fitter: Fitter) -> list[st
     alone, *members = _row_by_row(_enough_held_out(text, rows, fitter), of_others, others)
     if len(alone.keys) < 2:
         return []
-    before = _losses(HeldOut.of(alone, loss), loss)
-    after = _losses(weighed([alone, *members], loss).held_out, loss)
+    before = HeldOut.of(alone, loss).row_losses(loss)
+    after = weighed([alone, *members], loss).held_out.row_losses(loss)
     gain, error = float(np.mean(before - after)), float(np.std(before - after) / np.sqrt(len(before)))
     names = listed(rows.column_notes.beside_a_text)
     if gain <= max(_LEAST_GAIN * before.mean(), _STANDARD_ERRORS * error):
@@ -109,10 +107,3 @@ def _row_by_row(text: HeldOutLogits, members: list[HeldOutLogits], rows: Rows) -
     weights = index["weights"][numbers] if "weights" in index else np.ones(len(numbers), np.float32)
     first = HeldOutLogits(text.logits_for(index["groups"][numbers]), labels, weights, keys, text.priors)
     return [first, *(first._replace(logits=each.logits_for(keys)) for each in members)]
-
-
-def _losses(held_out: HeldOut, loss: Loss) -> Array:
-    held = held_out.logits()
-    logits = held.logits / held_out.scores.temperature + held.priors
-    losses = loss.losses_and_chances(logits, indicator(held.labels, logits.shape[1]))[0]
-    return np.asarray(losses * held.weights / held.weights.mean())

@@ -23,6 +23,7 @@ from chunkwise.pipeline.models.settings import BALANCED, BEST, FAST, ModelSettin
 from chunkwise.pipeline.search.members import members_for
 from chunkwise.pipeline.search.settings import AUTO, NONE, EffortSettings
 from chunkwise.pipeline.search.trials import is_small
+from chunkwise.pipeline.search.unsure_rows import UnsureRows
 from chunkwise.pipeline.store.outputs import Store
 
 log = logging.getLogger(__name__)
@@ -32,6 +33,7 @@ T = TypeVar("T")
 # Two slow cores encode this many tokens with the English default in three minutes, and in most of an hour.
 MOST_TOKENS = {BALANCED: 2_000_000, BEST: 30_000_000}
 MOST_FINE_TUNED_TOKENS = 600_000  # in the data. Each epoch costs about as much as encoding them three times.
+_FEWEST_UNSURE, _MOST_UNSURE = 0.05, 0.3  # the share of such rows that a second stage may read
 # The default network was trained on these two sides. On training rows, 84 and 112 pixels did far worse.
 _SMALL_SIDE, _LARGE_SIDE, _PATCH = 98, 224, 14
 _IMAGE_SAMPLE_BYTES = 50_000
@@ -47,10 +49,15 @@ class Approach:
     needs_encoder: bool = False  # If so, validation may not drop them all.
     fine_tuned: Model[Any] | None = None  # to blend in
     members: tuple[Model[Any], ...] = ()  # to weigh beside it, on a table
+    unsure: UnsureRows | None = None  # in place of `frozen`, where those would take too long
 
     @property
     def has_encoder(self) -> bool:
-        return bool(self.frozen) or self.model.encoder_use is EncoderUse.FINE_TUNED
+        return bool(self.encoder_files) or self.model.encoder_use is EncoderUse.FINE_TUNED
+
+    @property
+    def encoder_files(self) -> tuple[EncoderFile, ...]:
+        return self.unsure.encoders if self.unsure else self.frozen
 
 
 class Precedent(NamedTuple):
@@ -71,6 +78,7 @@ class Planner:
     store: Store
     is_last_try: bool
     trains_on_validation: bool = True  # An ensemble needs all rows for its folds.
+    needs_all_vectors: bool = False  # If so, an encoder must read every row or none.
     warnings: list[str] = field(default_factory=list)
 
     def approach(self) -> Approach:
@@ -171,13 +179,15 @@ class Planner:
         if self._named:
             return self._with_frozen(model, self._named)
         without = self._without_encoder(model)
-        has_precedent = self.champion and self.champion.encoders  # It may be of the multilingual one.
-        if self.settings.encoder == NONE or not (has_precedent or self._fits(self._small_default)):
+        if self.settings.encoder == NONE:
             return without
+        has_precedent = self.champion and self.champion.encoders  # It may be of the multilingual one.
+        if not (has_precedent or self._fits(self._small_default)):
+            return self._for_unsure_rows(model, without)
         if not (default := self._optional("an encoder", self._default)):
             return None
         if not self._fits(default):
-            return without
+            return self._for_unsure_rows(model, without)
         wanted = self._for_best(default) if self._effort == BEST else [default]
         if not (frozen := self._available(wanted) or self._available({default} - set(wanted))):
             return None
@@ -193,12 +203,34 @@ class Planner:
 
     def _fits(self, encoder: Known) -> bool:
         """A champion's encoder stays when the data outgrows the limit, since only new rows are encoded."""
-        is_in_use = self.champion and encoder.name in self.champion.encoders
-        if is_in_use or self._tokens(encoder) <= MOST_TOKENS[self._effort]:
-            return True
+        is_in_use = bool(self.champion and encoder.name in self.champion.encoders)
+        return is_in_use or self._tokens(encoder) <= MOST_TOKENS[self._effort]
+
+    def _for_unsure_rows(self, model: Model[Any], without: Approach | None) -> Approach | None:
+        """Plan a second stage that reads only the rows that the words are unsure of."""
+        rows, limit = self.rows, MOST_TOKENS[self._effort]
+        may_have_one = rows.kind.is_plain_text and not (self.needs_all_vectors or is_small(rows))
+        # Every encoder costs at least as much as the small one, so this spares a download.
+        if may_have_one and self._unsure_share(self._small_default) >= _FEWEST_UNSURE:
+            if not (default := self._optional("an encoder", self._default)):
+                return without
+            known = catalog.SECOND_ENGLISH if default is catalog.ENGLISH else default
+            if (share := self._unsure_share(known)) >= _FEWEST_UNSURE:
+                if not (found := self._available([known])):
+                    return without
+                log.info("This much text would take an encoder long, so it reads only the unsure rows.")
+                return replace(
+                    without or Approach(model), unsure=UnsureRows(found, (known.cost,), share, limit)
+                )
         remedy = "pass --effort best, or name one" if self._effort == BALANCED else "name one"
         log.info("This much data would take an encoder long. To use one, %s with --encoder.", remedy)
-        return False
+        return without
+
+    def _unsure_share(self, encoder: Known) -> float:
+        """The unsure ones among the validation and test rows must fit into the limit too."""
+        counts = self.rows.counts
+        judged = self._tokens(encoder) * (counts.validation + counts.test) / counts.total
+        return min(_MOST_UNSURE, round(MOST_TOKENS[self._effort] / judged, 2))
 
     def _for_best(self, default: Known) -> list[Known]:
         """Take encoders in the order of their worth, for as long as they fit."""

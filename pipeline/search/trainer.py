@@ -1,8 +1,8 @@
-"""Carrying out a plan: search, train the choice, perhaps blend and refit it, and write the model."""
+"""Carrying out a plan: search, train the choice, perhaps blend, cascade and refit it, and write the model."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from msgspec import Struct, structs
@@ -15,19 +15,20 @@ from chunkwise.pipeline.features.encoders.embeddings import Embeddings
 from chunkwise.pipeline.features.vectors import fitted_vectors
 from chunkwise.pipeline.models.averaging.stuck import Diagnosis, StuckError
 from chunkwise.pipeline.models.base import SearchSpace
-from chunkwise.pipeline.models.held_out import HeldOut
 from chunkwise.pipeline.models.history import TrainingSummary
 from chunkwise.pipeline.models.settings import FAST
 from chunkwise.pipeline.predict import TESTED
-from chunkwise.pipeline.search.blending import SHARES, Blend, mixed
+from chunkwise.pipeline.search.blending import SHARES, blend_of
 from chunkwise.pipeline.search.candidates import Refit, Tried, tried
+from chunkwise.pipeline.search.cascades import Cascades
+from chunkwise.pipeline.search.choices import Choice, choice_of
 from chunkwise.pipeline.search.ensemble import Ensemble, linear_variants
 from chunkwise.pipeline.search.evidence import save_held_out
 from chunkwise.pipeline.search.fitting import Fitted, Fitter, Recipe
 from chunkwise.pipeline.search.other_columns import advice_on
 from chunkwise.pipeline.search.planner import Approach
 from chunkwise.pipeline.search.scoping import Scoping
-from chunkwise.pipeline.search.trials import Search, is_small, recipe_of
+from chunkwise.pipeline.search.trials import Search, is_small
 from chunkwise.pipeline.store.outputs import output_key
 
 log = logging.getLogger(__name__)
@@ -57,7 +58,8 @@ class Plan:
     def key(self) -> str:
         """The gate goes by the label map, so the same rows under another map make a new version."""
         rows = self.recipe.rows
-        if self.searches or self.refits or self.recipe.settings.marks_scope or rows.label_map:
+        has_more = self.searches or self.approach.unsure or self.refits or self.recipe.settings.marks_scope
+        if has_more or rows.label_map:
             return output_key(self, grouping_key(rows), sorted(rows.label_map.items()))
         return self.single_recipe.key
 
@@ -72,14 +74,6 @@ class Trained(Struct, frozen=True, tag=True):
     refit: Refit | None
     warnings: list[str]
     held_out_rows: int
-
-
-@dataclass(frozen=True)
-class _Choice:
-    fitted: Fitted
-    refitted: Callable[[], Fitted]  # It trains the same on all rows.
-    candidates: list[Tried]
-    chosen: Tried
 
 
 class Trainer:
@@ -98,10 +92,7 @@ class Trainer:
         """Write the model into `folder`. A run that is stuck writes nothing."""
         plan, others = self._plan, self._other_columns
         try:
-            choice = self._searched() if plan.searches else self._single(plan.single_recipe)
-            if model := plan.approach.fine_tuned:
-                log.info("Fine-tuning %s.", model.encoders[0].name)
-                choice = self._blended(choice, self._single(replace(plan.recipe, model=model)))
+            choice = self._chosen()
             if plan.refits:
                 log.info("Training again, on the test rows too.")
             tested, shipped = choice.fitted, choice.refitted() if plan.refits else choice.fitted
@@ -126,6 +117,27 @@ class Trainer:
             save_held_out(tested, plan.recipe.rows, folder),
         )
 
+    def _chosen(self) -> Choice:
+        plan, approach = self._plan, self._plan.approach
+        if not (plan.searches or approach.unsure):
+            return self._single(plan.single_recipe)
+        search = self._search()
+        if approach.members:
+            return self._ensemble(search)
+        cascades = Cascades(search, self._fitter)
+        if approach.unsure and not plan.searches:
+            return cascades.for_unsure_rows(self._single(plan.single_recipe), approach.unsure)
+        results = search.run(self._executor)
+        best = min(results, key=lambda each: each.summary.loss)
+        log.info("Chose %s.", best.summary.name)
+        choice = replace(choice_of(best, search, self._fitter), candidates=[each.summary for each in results])
+        if model := approach.fine_tuned:
+            log.info("Fine-tuning %s.", model.encoders[0].name)
+            choice = self._blended(choice, self._single(replace(plan.recipe, model=model)))
+        if approach.unsure:
+            return cascades.for_unsure_rows(choice, approach.unsure)
+        return cascades.with_words_first(choice, results)
+
     def _refit_facts(self, shipped: Fitted, tested_sha256: str) -> Refit:
         """The twin never meets a label that only the test rows have, so measure here what harm those do."""
         rows, lost = self._plan.recipe.rows, 0.0
@@ -135,20 +147,17 @@ class Trainer:
             lost = confidence.target.lost_beyond(logits, held.labels, rows.learned_labels)
         return Refit(rows.counts.total, added, tested_sha256, lost)
 
-    def _refit(self, recipe: Recipe) -> Fitted:
-        return self._fit(replace(recipe, settings=replace(recipe.settings, train_on_validation=True)))
-
-    def _single(self, recipe: Recipe) -> _Choice:
+    def _single(self, recipe: Recipe) -> Choice:
         fitted, model = self._fit(recipe), recipe.model.model
         scores, encoders = fitted.held_out.scores, [head.name for head in fitted.fit.heads]
         own = tried(" + ".join(encoders) or model, model, encoders, scores.epoch, scores)
 
         def refitted() -> Fitted:
-            return self._refit(replace(recipe, rows=view_of(self._plan.recipe.rows, "tenth", True)))
+            return self._fitter.refit(replace(recipe, rows=view_of(self._plan.recipe.rows, "tenth", True)))
 
-        return _Choice(fitted, refitted, [own], own)
+        return Choice(fitted, refitted, [own], own)
 
-    def _searched(self) -> _Choice:
+    def _search(self) -> Search:
         base, approach = self._plan.recipe, self._plan.approach
         vectors = fitted_vectors(base.vectors, base.rows, base.model.seed, self._executor, self._fitter.store)
         base = replace(base, vectors=vectors)
@@ -156,29 +165,9 @@ class Trainer:
         space = SearchSpace(
             base.rows, self._embeddings, approach.needs_encoder, cross_validates, approach.effort or FAST
         )
-        search = Search(base, space)
-        if approach.members:
-            return self._ensemble(search)
-        results = search.run(self._executor)
-        variant, held_out, summary = min(results, key=lambda each: each.summary.loss)
-        log.info("Chose %s.", summary.name)
-        if cross_validates:  # The folds choose the epochs and the calibration, so every row can train.
-            final = variant._replace(model=variant.model.with_best_epoch(summary.epochs))
-            tested = self._fit(recipe_of(final, base, "none"), held_out)
-        else:
-            tested = self._fit(recipe_of(variant, base, "own"))
+        return Search(base, space)
 
-        def refitted() -> Fitted:
-            if not cross_validates:
-                return self._refit(recipe_of(variant, base, "tenth", True))
-            folds = held_out
-            if len(base.rows.labels) > base.rows.learned_labels:
-                folds = search.cross_validated(variant, self._executor, learns_test_rows=True).held_out
-            return self._fit(recipe_of(final, base, "none", True), folds)
-
-        return _Choice(tested, refitted, [each.summary for each in results], summary)
-
-    def _ensemble(self, search: Search) -> _Choice:
+    def _ensemble(self, search: Search) -> Choice:
         members = self._plan.approach.members
         ensembles = [
             Ensemble(search, each, members, self._fitter) for each in linear_variants(search, self._executor)
@@ -193,30 +182,25 @@ class Trainer:
         def refitted() -> Fitted:
             return ensemble.fitted(ensemble.weighed(learns_test_rows=True))
 
-        return _Choice(ensemble.fitted(found), refitted, found.candidates, whole)
+        return Choice(ensemble.fitted(found), refitted, found.candidates, whole)
 
-    def _blended(self, linear: _Choice, tuned: _Choice) -> _Choice:
-        target, precision = self._plan.recipe.rows.target, self._plan.recipe.settings.target_precision
+    def _blended(self, linear: Choice, tuned: Choice) -> Choice:
         candidates, choices = linear.candidates + tuned.candidates, [linear, tuned]
         for share in SHARES:
-            held_out = mixed(linear.fitted.held_out, tuned.fitted.held_out, share, target)
+            fitted = blend_of(linear.fitted, tuned.fitted, share)
             own = tried(
                 f"a blend of the best linear model and {share:.0%} of the fine-tuned one",
                 linear.chosen.model,
                 linear.chosen.encoders + tuned.chosen.encoders,
                 linear.chosen.epochs,
-                held_out.scores,
+                fitted.held_out.scores,
             )
             candidates.append(own)
-            if own.loss < min(each.chosen.loss for each in choices):
-                blend = Blend(share, held_out.confidence(target, precision), held_out.logits().priors)
-                choices.append(_blend_of(blend, linear, tuned, own, held_out))
+            choices.append(Choice(fitted, partial(_refitted_blend, linear, tuned, share), [], own))
         best = min(choices, key=lambda each: each.chosen.loss)
         log.info("Chose %s.", best.chosen)
         return replace(best, candidates=candidates)
 
 
-def _blend_of(blend: Blend, linear: _Choice, tuned: _Choice, summary: Tried, held_out: HeldOut) -> _Choice:
-    fitted = blend.of(linear.fitted, tuned.fitted)
-    fitted = replace(fitted, held_out=held_out)
-    return _Choice(fitted, lambda: blend.of(linear.refitted(), tuned.refitted()), [], summary)
+def _refitted_blend(linear: Choice, tuned: Choice, share: float) -> Fitted:
+    return blend_of(linear.refitted(), tuned.refitted(), share)

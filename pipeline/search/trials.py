@@ -2,7 +2,7 @@
 
 import logging
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -51,20 +51,28 @@ class Search:
 
     def run(self, executor: Executor) -> list[Result]:
         trials: list[Trial] = []
-        results, folds = [], self._folds()
+        results: list[Result] = []
         for variants in self.base.model.variants(self.space, trials):
-            handles = [
-                [
-                    executor.submit("try-recipe", try_recipe, recipe_of(each, self.base, fold))
-                    for fold in folds
-                ]
-                for each in variants
-            ]
-            for variant, own in zip(variants, handles, strict=True):
-                results.append(result := self._result(variant, executor.gather(own)))
-                trials.append(Trial(variant, result.summary.loss))
-                log.info("Tried %s.", result.summary)
+            for result in self._tried(variants, executor):
+                results.append(result)
+                trials.append(Trial(result.variant, result.summary.loss))
         return results
+
+    def tried_alone(self, executor: Executor) -> Result:
+        """Try the model without any encoder."""
+        [result] = self._tried([Variant(self.base.model)], executor)
+        return result
+
+    def _tried(self, variants: list[Variant], executor: Executor) -> Iterator[Result]:
+        folds = self._folds()
+        handles = [
+            [executor.submit("try-recipe", try_recipe, recipe_of(each, self.base, fold)) for fold in folds]
+            for each in variants
+        ]
+        for variant, own in zip(variants, handles, strict=True):
+            result = self._result(variant, executor.gather(own))
+            log.info("Tried %s.", result.summary)
+            yield result
 
     def cross_validated(
         self, variant: Variant, executor: Executor, learns_test_rows: bool, folds: int = FOLDS

@@ -26,6 +26,9 @@ class Confidence(NamedTuple):
     def predictions(self, logits: Array) -> Predictions:
         return self.target.predictions(logits.astype(np.float64) / self.temperature)
 
+    def doubts(self, logits: Array) -> Array:
+        return self.target.doubts(self.predictions(logits))
+
 
 class Target(Struct, frozen=True, tag_field="type", dict=True):
     """The methods are written for one label a row, and the other targets override them.

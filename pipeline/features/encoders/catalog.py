@@ -26,7 +26,7 @@ MULTILINGUAL = Known(
     cost=2,
     length=128,
 )
-SECOND_ENGLISH = Known("intfloat/e5-small-v2", "ffb93f3bd4047442299a41ebb6fa998a38507c52", cost=2, length=512)
+SECOND_ENGLISH = Known("intfloat/e5-small-v2", "ffb93f3bd4047442299a41ebb6fa998a38507c52", cost=2, length=320)
 LARGE_ENGLISH = Known(
     "sentence-transformers/all-mpnet-base-v2", "e8c3b32edf5434bc2275fc9bab85f82640a19130", cost=7, length=384
 )

@@ -43,7 +43,7 @@ _LOG_SECONDS = 30
 
 @dataclass(frozen=True)
 class Embeddings:
-    """One encoder's vectors for all rows of a run."""
+    """One encoder's vectors for all rows of a run, or for some. Those are numbered from 0, as one part."""
 
     encoder: EncoderFile
     folder: str
@@ -90,25 +90,29 @@ def estimated_tokens(rows: Rows, length: int) -> Array:
     return np.asarray(np.minimum(lengths.astype(np.int64) // _BYTES_A_TOKEN + 2, length))
 
 
-def embed_rows(encoder: EncoderFile, rows: Rows, executor: Executor, store: Store) -> Embeddings:
-    """The rows' keys and numbers stay on the workers."""
+def embed_rows(
+    encoder: EncoderFile, rows: Rows, executor: Executor, store: Store, only: Array | None = None
+) -> Embeddings:
+    """`only` has the numbers of some rows. Those of all rows, and their keys, stay on the workers."""
+    part_rows = rows.part_rows if only is None else [len(only)]
     by_part = [executor.submit("key-rows", _part_keys, rows, part) for part in range(len(rows.part_rows))]
     keys = executor.submit("join-keys", np.concatenate, by_part)
     [keys_digest] = run_each(executor, "digest-keys", arrays_sha256, [({"keys": keys},)])
+    only_digest = None if only is None else arrays_sha256({"numbers": only})
     # Another release of a library may round differently, and old vectors would then change the weights.
     mark = digest_of(encoder.content_key, *map(metadata.version, ("onnxruntime", "tokenizers")))[:16]
-    key = digest_of(mark, rows.part_rows, keys_digest)
+    key = digest_of(mark, rows.part_rows, keys_digest, only_digest)
     if not (output := store.find(_KIND, key, object)):
         folder = store.folder(_KIND, mark + uuid.uuid4().hex[:16])
-        plan = executor.submit("plan-encoding", _plan, encoder, rows, keys, store.root, mark, folder)
+        plan = executor.submit("plan-encoding", _plan, encoder, rows, keys, only, store.root, mark, folder)
         pieces = _encode_new(encoder, rows, plan, executor)
-        parts = enumerate(row_slices(offsets_of(rows.part_rows)))
+        parts = enumerate(row_slices(offsets_of(part_rows)))
         tasks = [(plan, own, _part_url(folder, number)) for number, own in parts]
         run_each(executor, "store-embeddings", _write_part, tasks)
         for url in pieces:
             cached.remove(url)
         output = store.publish(_KIND, key, folder, None)
-    return Embeddings(encoder, output.folder, tuple(rows.part_rows))
+    return Embeddings(encoder, output.folder, tuple(part_rows))
 
 
 class _Plan(NamedTuple):
@@ -142,14 +146,25 @@ def _earlier_keys(work_folder: str, mark: str) -> Iterator[tuple[str, Array]]:
                 yield (url := f"{root}/{folder}/{name}"), map_arrays(url)["keys"].copy()
 
 
-def _plan(encoder: EncoderFile, rows: Rows, keys: Array, work_folder: str, mark: str, folder: str) -> _Plan:
+def _plan(
+    encoder: EncoderFile,
+    rows: Rows,
+    keys: Array,
+    only: Array | None,
+    work_folder: str,
+    mark: str,
+    folder: str,
+) -> _Plan:
     known = dict(_earlier_keys(work_folder, mark))
-    distinct, first = np.unique(keys, return_index=True)
-    new = first[KeyTable(np.concatenate([keys[:0], *known.values()])).find(distinct) < 0]
+    wanted = np.arange(len(keys)) if only is None else only
+    distinct, first = np.unique(keys[wanted], return_index=True)
+    new = wanted[first[KeyTable(np.concatenate([keys[:0], *known.values()])).find(distinct) < 0]]
     pieces = {f"{folder}/new-{at}.safetensors": each for at, each in enumerate(_shares(encoder, rows, new))}
     known |= {url: keys[each] for url, each in pieces.items()}
-    positions = KeyTable(np.concatenate(list(known.values()))).find(keys)
-    return _Plan(pieces, len(distinct), keys, {url: len(own) for url, own in known.items()}, positions)
+    positions = KeyTable(np.concatenate(list(known.values()))).find(keys[wanted])
+    return _Plan(
+        pieces, len(distinct), keys[wanted], {url: len(own) for url, own in known.items()}, positions
+    )
 
 
 def _shares(encoder: EncoderFile, rows: Rows, new: Array) -> list[Array]:

@@ -21,7 +21,7 @@ from chunkwise.pipeline.kinds.packed import Inputs
 LEAST_COSINE = 0.97  # between a probe's vectors in 8 and in 32 bits
 _FEWEST_WEIGHTS = 10_000  # A smaller matrix is not worth the extra steps.
 _LARGEST_FACTOR = 64  # Without VNNI, x86 adds two products in 16 bits, and larger weights would overflow.
-_CONTRIBUTED = "com.microsoft"
+CONTRIBUTED = "com.microsoft"  # the domain of ONNX Runtime's own operators
 _PROBES = (
     "the card was not in the box",
     "the train is late for the game",
@@ -85,8 +85,8 @@ def _quantize(model: ModelProto) -> None:
     for position in reversed(range(len(graph.initializer))):
         if graph.initializer[position].name in rewriter.dropped:
             del graph.initializer[position]
-    if _CONTRIBUTED not in {each.domain for each in model.opset_import}:
-        model.opset_import.append(make_opsetid(_CONTRIBUTED, 1))
+    if CONTRIBUTED not in {each.domain for each in model.opset_import}:
+        model.opset_import.append(make_opsetid(CONTRIBUTED, 1))
 
 
 class _Rewriter:
@@ -117,7 +117,7 @@ class _Rewriter:
             factors = [f"{rows}/8", f"{matrix}/8", "8/step", f"{matrix}/scales", "8/zero"]
             return [
                 *self._quantized(rows),
-                make_node("MatMulIntegerToFloat", factors, [f"{result}/unscaled"], domain=_CONTRIBUTED),
+                make_node("MatMulIntegerToFloat", factors, [f"{result}/unscaled"], domain=CONTRIBUTED),
                 make_node("Mul", [f"{result}/unscaled", f"{rows}/scales"], [result]),
             ]
         looks_up_rows = node.op_type == "Gather" and not any(each.i for each in node.attribute)

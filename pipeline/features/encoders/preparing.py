@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import structs
 
@@ -28,10 +28,13 @@ from chunkwise.pipeline.predict import encoder_file_name
 from chunkwise.pipeline.store import cached
 from chunkwise.pipeline.store.outputs import Store, digest_of
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
 log = logging.getLogger(__name__)
 
 # Raise this when preparing changes. The key leaves out the code's digest, so an upgrade exports nothing anew.
-_PREPARATION = 2
+_PREPARATION = 3
 _FEWEST_TOKENS = 8  # The tokenizer needs room for its own marks.
 _SOURCE_FILES = ("*.json", "*/*.json", WEIGHTS, *(f"{name}*" for name in GRAPHS))
 
@@ -108,19 +111,24 @@ def prepare(name: str, store: Store, image_side: int | None = None) -> EncoderFi
                     settings.prefix,
                     pooling,
                 )
-            if graph:
-                model = onnx.load(graph)
-            else:
-                require_neural(f"The encoder {name} has no ONNX weights, and exporting them")
-                source = repository.trainable_folder()
-                from chunkwise.pipeline.features.encoders.exporting import TokenStates, exported
-
-                model = exported(TokenStates(source), settings)
+            model = onnx.load(graph) if graph else _exported(repository, settings)
             return _Prepared(write_encoder(folder, encoder_file(model, settings, tokenizer)), settings)
 
     output = store.make("encoders", _key(repository, image_side), _Prepared, write)
     digest, settings = output.facts
     return EncoderFile(name, digest, output.url(encoder_file_name(digest)), settings.length)
+
+
+def _exported(repository: Repository, settings: EncoderSettings) -> "ModelProto":
+    from chunkwise.pipeline.features.encoders.bert import bert_graph
+
+    source = repository.trainable_folder()
+    if graph := bert_graph(source):
+        return graph
+    require_neural(f"The encoder {repository.name} has no ONNX weights, and exporting them")
+    from chunkwise.pipeline.features.encoders.exporting import TokenStates, exported
+
+    return exported(TokenStates(source), settings)
 
 
 def prepare_for_training(name: str, store: Store) -> TrainableEncoder:

@@ -117,6 +117,7 @@ class Repository:
             int(min(_LONGEST, *filter(None, lengths))),
             self._prefix(),
             own.do_lower_case,
+            reads_end=True,
         )
         if settings.prefix and pooling.get("include_prompt") is False:
             prefix_tokens = len(TextReader(tokenizer, settings).tokens(Inputs.of([""]))[0]) - 1

@@ -1,0 +1,95 @@
+"""A cascade's two stages: how unsure a row must be to go on, and the one model that they make together."""
+
+from dataclasses import replace
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.core.intervals import Z_95
+from chunkwise.pipeline.models.held_out import HeldOut
+from chunkwise.pipeline.models.weighing import on_shared_rows
+from chunkwise.pipeline.predict.cascade import FIRST_STAGE, Cascade
+from chunkwise.pipeline.predict.stored_arrays import put_under
+from chunkwise.pipeline.search.fitting import Fitted
+from chunkwise.pipeline.targets.known import AnyTarget
+from chunkwise.pipeline.targets.label_arrays import codes_of
+from chunkwise.pipeline.targets.predictions import HeldOutLogits
+from chunkwise.pipeline.targets.target import Target
+
+_SHARES = np.arange(10, 100) / 100  # of the rows that go on. Fewer would hardly be faster.
+# The words may answer otherwise than the second stage on this share of all rows. Half of those are no loss.
+_MOST_CHANGED_ROWS = 0.003
+# And on this share of the rows where the two differ. With a rare label, those few are what matters.
+_MOST_LOST_CHANGES = 0.05
+_TRIFLING_LOSS = 0.02  # With many rows, any difference is beyond chance.
+
+
+class Stages(NamedTuple):
+    """Both stages' calibrated logits for the same held-out rows."""
+
+    words: HeldOutLogits
+    second: HeldOutLogits
+    doubts: Array  # of the words
+    differs: Array  # whether the two give different answers
+    target: Target
+
+    @classmethod
+    def of(cls, words: HeldOut, second: HeldOut, target: Target) -> "Stages":
+        held = on_shared_rows([words.calibrated(target), second.calibrated(target)])
+        first, then = (
+            each.confidence(target).predictions(each.logits().logits_for(held[0].keys))
+            for each in (words, second)
+        )
+        doubts = words.confidence(target).target.doubts(first)
+        return cls(held[0], held[1], doubts, codes_of(first.answers) != codes_of(then.answers), target)
+
+    def mixed(self, least_doubt: float) -> HeldOut:
+        logits = np.where((self.doubts >= least_doubt)[:, None], self.second.logits, self.words.logits)
+        return HeldOut.of(self.words._replace(logits=logits), self.target.loss)
+
+    def share(self, least_doubt: float) -> float:
+        return float(np.mean(self.doubts >= least_doubt))
+
+    def least_doubt(self) -> float:
+        """Return the doubt that sends on the fewest rows, and loses nothing against sending them all.
+
+        A count of changed answers is far steadier than a difference of accuracies, of which it is the upper
+        limit. The log loss guards the probabilities.
+        """
+        loss, weights = self.target.loss, self.words.weights / self.words.weights.mean()
+        first, then = (HeldOut.of(each, loss).row_losses(loss) for each in (self.words, self.second))
+        changes, extra = self.differs * weights, first - then
+        # The 1 keeps a few rows, of which none happens to change, from passing for proof.
+        most_changed = min(_MOST_CHANGED_ROWS * len(changes) - 1, _MOST_LOST_CHANGES * changes.sum())
+        for doubt in np.quantile(self.doubts, 1 - _SHARES).tolist():
+            stays = self.doubts < doubt
+            chance = Z_95 * np.sqrt(np.square(extra[stays]).sum())
+            is_as_sure = extra[stays].sum() <= max(chance, _TRIFLING_LOSS * then.sum())
+            if changes[stays].sum() <= most_changed and is_as_sure:
+                return float(doubt)
+        return 0.0
+
+
+def cascade_of(words: Fitted, second: Fitted, least_doubt: float, is_partial: bool) -> Fitted:
+    """Each stage keeps its own calibration. The two together are then calibrated once more, which also gives
+    the thresholds of `--target-precision` and of several labels a row."""
+    rows, first, then = second.recipe.rows, words.confidence, second.confidence
+    held_out = Stages.of(words.held_out, second.held_out, rows.target).mixed(least_doubt)
+    shifts = then.temperature * np.subtract(first.target.offsets, then.target.offsets)
+    cascade = Cascade(
+        least_doubt,
+        cast(AnyTarget, first.target),
+        first.temperature,
+        then.temperature / first.temperature,
+        tuple(np.broadcast_to(shifts, rows.learned_labels).tolist()),
+        None if is_partial else words.fit.configuration,
+    )
+    arrays = dict(second.fit.arrays) | ({} if is_partial else put_under(FIRST_STAGE, words.fit.arrays))
+    return replace(
+        second,
+        fit=replace(second.fit, arrays=arrays),
+        held_out=held_out,
+        confidence=second.recalibrated(held_out, then.temperature, then.target.offsets),
+        cascade=cascade,
+    )

@@ -1,0 +1,191 @@
+"""A second stage for texts that are too long, or too many, to encode them all.
+
+It learns only from the rows that the words are unsure of, and adds a head to the words' own logits. For the
+words to be as unsure of a training row as of a new one, its logits come from a fold that held it out.
+"""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from chunkwise.pipeline.cluster.executor import Executor, run_each
+from chunkwise.pipeline.core.arrays import Array, is_among
+from chunkwise.pipeline.data.rows.split import TEST, mix
+from chunkwise.pipeline.data.rows.stored import Rows
+from chunkwise.pipeline.data.rows.views import FOLDS
+from chunkwise.pipeline.features.encoders.embeddings import Embeddings, embed_rows, estimated_tokens
+from chunkwise.pipeline.features.encoders.preparing import EncoderFile
+from chunkwise.pipeline.kinds.bags import KeyTable
+from chunkwise.pipeline.models.base import Head, Variant
+from chunkwise.pipeline.models.held_out import HeldOut
+from chunkwise.pipeline.predict.folder import load_files, tested_twin
+from chunkwise.pipeline.predict.heads import centred
+from chunkwise.pipeline.predict.work_folder import in_work_folder
+from chunkwise.pipeline.search.fitting import Fitted, Fitter
+from chunkwise.pipeline.search.trials import Search
+from chunkwise.pipeline.store.outputs import Store
+from chunkwise.pipeline.targets.label_arrays import indicator
+from chunkwise.pipeline.targets.losses import Loss
+from chunkwise.pipeline.targets.predictions import HeldOutLogits
+
+log = logging.getLogger(__name__)
+
+_MOST_ROWS = 20_000  # to learn from. A head has few weights.
+_PENALTY = 1.0  # on the head's squared weights. It was chosen on the training rows of IMDB and 20 Newsgroups.
+_STEPS = 100
+_LEAST_TRUST = 0.1  # in the words' logits. The head is stored relative to them, so it must not be 0.
+
+
+@dataclass(frozen=True)
+class UnsureRows:
+    """What the plan allows."""
+
+    encoders: tuple[EncoderFile, ...]
+    costs: tuple[float, ...]  # of each one's tokens
+    share: float  # of the rows, that may go on
+    most_tokens: float  # to learn from
+
+    def tokens(self, rows: Rows) -> Array:
+        own = zip(self.encoders, self.costs, strict=True)
+        return np.asarray(np.sum([cost * estimated_tokens(rows, each.length) for each, cost in own], axis=0))
+
+
+class SecondStage(NamedTuple):
+    fitted: Fitted  # the words with the heads. Held-out rows that did not go on keep the words' logits.
+    least_doubt: float  # of the held-out rows that went on
+    rows: int  # that it learned from
+
+
+def second_stage(
+    words: Fitted, search: Search, allowed: UnsureRows, fitter: Fitter, learns_test_rows: bool
+) -> SecondStage:
+    """The heads learn from training rows, are tested on validation rows, and then learn from those too."""
+    rows, target = search.base.rows, search.base.rows.target
+    numbers_by_key, tokens = KeyTable(rows.index()["keys"]), allowed.tokens(rows)
+    validation, doubts = words.held_out.calibrated(target), words.held_out.doubts(target)
+    least_doubt = float(np.quantile(doubts, 1 - allowed.share))
+    tested = validation.take(goes_on := np.flatnonzero(doubts >= least_doubt))
+
+    room = allowed.most_tokens - tokens[numbers_by_key.find(tested.keys)].sum()
+    wanted_rows = min(_MOST_ROWS, room / tokens.mean())
+    learned = _unsure_training_rows(words, search, allowed.share, wanted_rows, fitter, learns_test_rows)
+    fitting = np.searchsorted(np.cumsum(tokens[numbers_by_key.find(learned.keys)]), room)
+    learned = learned.take(np.arange(min(int(fitting), _MOST_ROWS)))
+
+    both = HeldOutLogits.join([learned, tested])
+    numbers = numbers_by_key.find(both.keys).astype(np.int64)
+    embeddings = [embed_rows(each, rows, fitter.executor, fitter.store, numbers) for each in allowed.encoders]
+    task = (embeddings, both, len(learned.keys), target.loss)
+    [(centres, layer, tested_logits)] = run_each(fitter.executor, "fit-heads", _fit_heads, [task])
+
+    logits = validation.logits.copy()
+    logits[goes_on] = tested_logits
+    held_out = HeldOut.of(validation._replace(logits=logits), target.loss)
+    fitted = _with_heads(words, allowed.encoders, centres, layer, held_out)
+    return SecondStage(fitted, least_doubt, len(numbers))
+
+
+def embed_test_rows(
+    folder: str, is_refit: bool, rows: Rows, allowed: UnsureRows, executor: Executor, store: Store
+) -> tuple[Embeddings, ...]:
+    """Encode the test rows that the trained model is unsure of. The gate asks for them again every night."""
+    [numbers] = run_each(executor, "find-unsure-rows", _unsure_test_rows, [(folder, is_refit, rows)])
+    if not len(numbers):
+        return ()
+    return tuple(embed_rows(each, rows, executor, store, numbers) for each in allowed.encoders)
+
+
+def _unsure_test_rows(folder: str, is_refit: bool, rows: Rows) -> Array:
+    locate, numbers = in_work_folder(folder), np.flatnonzero(rows.index()["sides"] == TEST)
+    model = load_files(tested_twin(locate) if is_refit else locate)
+    if not model.description.cascade:
+        return numbers[:0]
+    return np.asarray(numbers[np.concatenate(list(map(model.goes_on, rows.inputs_of(numbers))))])
+
+
+def _unsure_training_rows(
+    words: Fitted, search: Search, share: float, wanted_rows: float, fitter: Fitter, learns_test_rows: bool
+) -> HeldOutLogits:
+    """Return their calibrated logits, in an order that stays much the same from night to night."""
+    rows, target = words.recipe.rows, words.recipe.rows.target
+    folds = min(max(math.ceil(FOLDS * wanted_rows / (share * rows.counts.train)), 1), FOLDS)
+    log.info("Training the words on %d folds, to find the rows that they are unsure of.", folds)
+    variant = Variant(words.recipe.model.with_best_epoch(words.summary.best_epoch))
+    held_out = search.cross_validated(variant, fitter.executor, learns_test_rows, folds).held_out
+    held, doubts = held_out.calibrated(target), held_out.doubts(target)
+    is_unsure = doubts >= np.quantile(doubts, 1 - share)
+    unsure = np.flatnonzero(is_unsure & ~is_among(held.keys, words.held_out.logits().keys))
+    return held.take(unsure[np.argsort(mix(held.keys[unsure], 0), kind="stable")])
+
+
+class _Layer(NamedTuple):
+    """Its logits are `trust` times the words' calibrated ones, plus the vectors times `weights`."""
+
+    trust: float
+    weights: Array
+
+    def logits(self, words: Array, vectors: Array) -> Array:
+        return np.asarray(self.trust * words + vectors @ self.weights)
+
+
+def _fit_heads(
+    embeddings: Sequence[Embeddings], held: HeldOutLogits, learned: int, loss: Loss
+) -> tuple[list[Array], _Layer, Array]:
+    """Return the centres, the layer of all rows, and the logits that a layer of the first `learned` rows
+    gives to the others."""
+    raw = [each.part(0)["vectors"] for each in embeddings]
+    centres = [each.mean(axis=0, dtype=np.float64).astype(np.float32) for each in raw]
+    vectors = np.hstack([centred(each, centre) for each, centre in zip(raw, centres, strict=True)])
+    penalty = _PENALTY * len(embeddings)
+    with threadpool_limits(1):  # The number of threads would change the rounding.
+        trial = _fitted_layer(held.take(np.arange(learned)), vectors[:learned], penalty, loss)
+        tested_logits = trial.logits(held.logits[learned:], vectors[learned:])
+        return centres, _fitted_layer(held, vectors, penalty, loss), tested_logits
+
+
+def _fitted_layer(held: HeldOutLogits, vectors: Array, penalty: float, loss: Loss) -> _Layer:
+    from scipy.optimize import minimize  # It is slow to import, and most runs do not need it.
+
+    labels = held.logits.shape[1]
+    has_label = indicator(held.labels, labels)
+
+    def layer_of(values: Array) -> _Layer:
+        return _Layer(float(values[0]), values[1:].reshape(-1, labels).astype(np.float32))
+
+    def loss_and_slopes(values: Array) -> tuple[float, Array]:
+        logits = layer_of(values).logits(held.logits, vectors) + held.priors
+        losses, chances = loss.losses_and_chances(logits, has_label)
+        errors = ((chances - has_label) * held.weights[:, None]).astype(np.float32)
+        slopes = np.append((errors * held.logits).sum(dtype=np.float64), vectors.T @ errors)
+        away = values - start
+        total = (losses * held.weights).sum(dtype=np.float64) + penalty / 2 * (away**2).sum()
+        return float(total), slopes + penalty * away
+
+    start = np.append(1.0, np.zeros(vectors.shape[1] * labels))  # These give the words' own logits.
+    found = minimize(loss_and_slopes, start, jac=True, method="L-BFGS-B", options={"maxiter": _STEPS})
+    layer = layer_of(found.x)
+    return layer._replace(trust=max(layer.trust, _LEAST_TRUST))
+
+
+def _with_heads(
+    words: Fitted, encoders: Sequence[EncoderFile], centres: list[Array], layer: _Layer, held_out: HeldOut
+) -> Fitted:
+    """The words keep their weights, so the heads are put on their scale."""
+    first, priors = words.confidence, held_out.logits().priors
+    temperature = first.temperature / layer.trust
+    weights = temperature * layer.weights
+    if words.rows.loss.columns(words.rows.labels) < weights.shape[1]:  # The first logit is held at 0.
+        weights = weights[:, 1:] - weights[:, :1]
+    parts = np.split(weights, np.cumsum(list(map(len, centres)))[:-1])
+    heads = [
+        Head(each.name, each.content(), centre, own)
+        for each, centre, own in zip(encoders, centres, parts, strict=True)
+    ]
+    offsets = layer.trust * (first.target.offsets - priors) + priors
+    confidence = words.recalibrated(held_out, temperature, offsets)
+    return replace(words, fit=replace(words.fit, heads=heads), held_out=held_out, confidence=confidence)
