@@ -4,15 +4,13 @@ import argparse
 import itertools
 import random
 import shutil
-import subprocess
-import sysconfig
 import tempfile
-import venv
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 import data
 from measuring import CHUNKWISE, Measured, local_stack, measure, median_of, print_row
+from releases import install_release
 
 RELEASE = "be5241e"
 
@@ -45,20 +43,6 @@ class Install:
         return local_stack(self._command, **self._environment)
 
 
-def install_release(folder: Path) -> Path:
-    """Install it from git into a new environment, which uses this environment's libraries."""
-    checkout, environment = folder / "checkout", folder / "environment"
-    checkout.mkdir()
-    archive = subprocess.check_output(["git", "archive", RELEASE], cwd=Path(__file__).parents[1])
-    subprocess.run(["tar", "-x", "-C", checkout], input=archive, check=True)
-    venv.create(environment, symlinks=True)
-    [packages] = environment.glob("lib/python*/site-packages")
-    (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
-    flags = ("--quiet", "--no-deps", "--no-build-isolation", "--no-index", "--ignore-installed")
-    subprocess.run([environment / "bin/python", "-m", "pip", "install", *flags, checkout], check=True)
-    return environment
-
-
 def compare(ours: Install, released: Install, repeats: int) -> None:
     def show(title: str, own: Measured, theirs: Measured) -> None:
         ratio = own.seconds / theirs.seconds
@@ -88,7 +72,7 @@ def main() -> None:
         tiny = data.write_csv(
             folder / "tiny.csv", ((f"{text[:300]} {label}", label) for text, label in reviews)
         )
-        released = (options.release or install_release(folder)) / "bin/chunkwise"
+        released = (options.release or install_release(RELEASE, folder)) / "bin/chunkwise"
         compare(
             Install(CHUNKWISE, folder / "ours", tiny, "--vectors", vectors, "--effort", "fast"),
             Install(released, folder / "released", tiny, "--vectors", vectors),

@@ -50,14 +50,28 @@ class Server(NamedTuple):
     processes: list[psutil.Process]
 
 
+class Clients:
+    """They send these texts in turn."""
+
+    def __init__(self, folder: Path, texts: list[str]) -> None:
+        self._script, self._bodies = folder / "script.lua", folder / "bodies"
+        self._script.write_text(_WRK_SCRIPT)
+        self._bodies.write_text("".join(json.dumps({"inputs": [text]}) + "\n" for text in texts))
+
+    def load(self, server: Server, connections: int, seconds: int = SECONDS) -> Load:
+        flags = ["-t1", f"-c{connections}", f"-d{seconds}", "-s", self._script]
+        environment = os.environ | {"BODIES": str(self._bodies)}
+        printed = subprocess.check_output(["wrk", *flags, f"{server.url}/invocations"], env=environment)
+        return Load(*map(float, printed.splitlines()[-1].split()))
+
+
 class Bench:
     def __init__(self, folder: Path, options: argparse.Namespace) -> None:
         self.folder, self.options = folder, options
         os.environ["CHUNKWISE_HOME"] = str(options.home or folder / "home")
         os.environ["PATH"] = f"{CHUNKWISE.parent}:{os.environ['PATH']}"
         self.texts = [text for text, _ in data.real_rows(options.data, "Banking77")[1]]
-        (folder / "script.lua").write_text(_WRK_SCRIPT)
-        (folder / "bodies").write_text("".join(json.dumps({"inputs": [text]}) + "\n" for text in self.texts))
+        self.load = Clients(folder, self.texts).load
 
     def run(self, *arguments: Any) -> None:
         measure([CHUNKWISE, *arguments], CHUNKWISE_HOME=os.environ["CHUNKWISE_HOME"], CHUNKWISE_OFFLINE="0")
@@ -67,12 +81,6 @@ class Bench:
             self.run("train", self.options.data / "banking77/train.csv", "--name", name, *flags)
             self.run("models", "export", name, folder)
         return folder
-
-    def load(self, server: Server, connections: int, seconds: int = SECONDS) -> Load:
-        flags = ["-t1", f"-c{connections}", f"-d{seconds}", "-s", self.folder / "script.lua"]
-        environment = os.environ | {"BODIES": str(self.folder / "bodies")}
-        printed = subprocess.check_output(["wrk", *flags, f"{server.url}/invocations"], env=environment)
-        return Load(*map(float, printed.splitlines()[-1].split()))
 
 
 @contextmanager

@@ -47,10 +47,8 @@ class WordsFirst:
         self._shifts = np.array(cascade.shifts, np.float32)
 
     def logits(self, inputs: Inputs) -> Array:
-        logits = self._words.logits(inputs)
-        unsure = np.flatnonzero(self._is_unsure(logits))
-        logits = self._cascade.factor * logits + self._shifts
-        if len(unsure):
+        logits, goes_on = self.first_stage(inputs)
+        if len(unsure := np.flatnonzero(goes_on)):
             logits[unsure] = self._second.logits(inputs.take(unsure))
         return logits
 
@@ -60,8 +58,8 @@ class WordsFirst:
     def vectors(self, texts: Inputs) -> Array:
         return cast("Encoding", self._second).vectors(texts)
 
-    def goes_on(self, inputs: Inputs) -> Array:
-        return self._is_unsure(self._words.logits(inputs))
-
-    def _is_unsure(self, logits: Array) -> Array:
-        return self._confidence.doubts(logits) >= self._cascade.least_doubt
+    def first_stage(self, inputs: Inputs) -> tuple[Array, Array]:
+        """Return the words' logits, and for each row whether it goes on."""
+        logits = self._words.logits(inputs)
+        goes_on = self._confidence.doubts(logits) >= self._cascade.least_doubt
+        return self._cascade.factor * logits + self._shifts, goes_on

@@ -213,9 +213,10 @@ class Classifier:
     def vectors_of(self, inputs: Inputs) -> Array:
         return self.vectors(self.kind.for_encoder(self.cleaned(inputs)))
 
-    def goes_on(self, inputs: Inputs) -> Array:
-        """Tell for each input whether it reaches the encoders of this model, which must be a cascade."""
-        return cast(WordsFirst, self._predictor).goes_on(self.cleaned(inputs))
+    def first_stage(self, inputs: Inputs) -> Predictions:
+        """Answer by a cascade's words alone. That is its final answer, except where a row `goes_on`."""
+        logits, goes_on = cast(WordsFirst, self._predictor).first_stage(self.cleaned(inputs))
+        return self._predictions(logits, None)._replace(goes_on=goes_on)
 
     def _predictions(self, logits: Array, vectors: Array | None) -> Predictions:
         scope, confidence = self.description.scope, Confidence(self.target, self.description.temperature)

@@ -31,7 +31,7 @@ from chunkwise.pipeline.search.trials import Search
 from chunkwise.pipeline.store.outputs import Store
 from chunkwise.pipeline.targets.label_arrays import indicator
 from chunkwise.pipeline.targets.losses import Loss
-from chunkwise.pipeline.targets.predictions import HeldOutLogits
+from chunkwise.pipeline.targets.predictions import HeldOutLogits, Predictions
 
 log = logging.getLogger(__name__)
 
@@ -105,7 +105,9 @@ def _unsure_test_rows(folder: str, is_refit: bool, rows: Rows) -> Array:
     model = load_files(tested_twin(locate) if is_refit else locate)
     if not model.description.cascade:
         return numbers[:0]
-    return np.asarray(numbers[np.concatenate(list(map(model.goes_on, rows.inputs_of(numbers))))])
+    return np.asarray(
+        numbers[Predictions.join(list(map(model.first_stage, rows.inputs_of(numbers)))).goes_on]
+    )
 
 
 def _unsure_training_rows(

@@ -23,7 +23,7 @@ _MEMORY = 0.9  # How much of the measured pace is kept after each batch.
 class _Piece(NamedTuple):
     inputs: Inputs
     top: int | None
-    answers: "asyncio.Future[Answers]"
+    answers: "asyncio.Future[Answers | None]"
 
 
 class Batcher:
@@ -32,13 +32,10 @@ class Batcher:
     def __init__(self, model: Classifier) -> None:
         """This tries the model out, so it raises if the model cannot answer."""
         self.model = model
-        self._waiting: deque[_Piece] = deque()
-        self._worker: asyncio.Task[None] | None = None
         self._open_requests = self._open_rows = 0
-        model.try_out()  # The first call builds tables, so it says nothing of the pace.
-        began = time.perf_counter()
-        model.try_out()
-        self._rows, self._seconds = 1.0, time.perf_counter() - began
+        self._queue = _Queue(model, model.predictions, has_encoder=bool(model.description.encoders))
+        # What a cascade's words can answer need not wait for the encoder's batch.
+        self._first_queue = _Queue(model, model.first_stage, False) if model.description.cascade else None
 
     async def answers(
         self, inputs: Inputs, top: int | None, after_piece: Callable[[], Awaitable[None]]
@@ -46,17 +43,17 @@ class Batcher:
         """Return the columns of `Classifier.answers`. `after_piece` raises to give up the rest."""
         if not len(inputs):
             return {}
-        piece_rows = self._batch_rows
+        piece_rows = self._queue.batch_rows
         # With turns, no other request holds this one up for more than this one's own length.
         rows_ahead = min(self._open_rows, self._open_requests * max(len(inputs), piece_rows))
-        if rows_ahead * self._seconds_a_row > MOST_WAIT_SECONDS:
+        if rows_ahead * self._queue.seconds_a_row > MOST_WAIT_SECONDS:
             raise overloaded()
         columns: Answers = {}
         left = len(inputs)
         self._open_requests, self._open_rows = self._open_requests + 1, self._open_rows + left
         try:
             for piece in [inputs] if left <= piece_rows else inputs.in_parts(piece_rows):
-                for name, cells in (await self._submit(piece, top)).items():
+                for name, cells in (await self._answers_of(piece, top)).items():
                     columns.setdefault(name, []).extend(cells)
                 left, self._open_rows = left - len(piece), self._open_rows - len(piece)
                 await after_piece()
@@ -64,15 +61,34 @@ class Batcher:
             self._open_requests, self._open_rows = self._open_requests - 1, self._open_rows - left
         return columns
 
+    async def _answers_of(self, inputs: Inputs, top: int | None) -> Answers:
+        answers = None
+        if self._first_queue and len(inputs) == 1:
+            answers = await self._first_queue.submit(inputs, top)
+        return answers or await self._queue.submit(inputs, top) or {}
+
+
+class _Queue:
+    """The pieces that wait for one function of a model. A piece that `goes_on` gets None for an answer."""
+
+    def __init__(
+        self, model: Classifier, predict: Callable[[Inputs], Predictions], has_encoder: bool
+    ) -> None:
+        self._model, self._predict, self._has_encoder = model, predict, has_encoder
+        self._waiting: deque[_Piece] = deque()
+        self._worker: asyncio.Task[None] | None = None
+        model.try_out()  # The first call builds tables, so it says nothing of the pace.
+        self._rows, self._seconds = 1.0, self._predictions(model.kind.blank())[1]
+
     @property
-    def _seconds_a_row(self) -> float:
+    def seconds_a_row(self) -> float:
         return self._seconds / self._rows
 
     @property
-    def _batch_rows(self) -> int:
-        return max(min(int(_BATCH_SECONDS / self._seconds_a_row), self.model.kind.rows_at_once), 1)
+    def batch_rows(self) -> int:
+        return max(min(int(_BATCH_SECONDS / self.seconds_a_row), self._model.kind.rows_at_once), 1)
 
-    def _submit(self, inputs: Inputs, top: int | None) -> "asyncio.Future[Answers]":
+    def submit(self, inputs: Inputs, top: int | None) -> "asyncio.Future[Answers | None]":
         self._waiting.append(piece := _Piece(inputs, top, asyncio.get_running_loop().create_future()))
         if not self._worker or self._worker.done():
             self._worker = asyncio.create_task(self._work())
@@ -82,7 +98,7 @@ class Batcher:
         """Nothing waits for a batch to fill. It is whatever came in while the last one was computed."""
         while self._waiting:
             pieces = [self._waiting.popleft()]
-            room = self._batch_rows - len(pieces[0].inputs)
+            room = self.batch_rows - len(pieces[0].inputs)
             while self._waiting and (room := room - len(self._waiting[0].inputs)) >= 0:
                 pieces.append(self._waiting.popleft())
             await self._answer(pieces)
@@ -91,11 +107,7 @@ class Batcher:
         inputs = Inputs.concatenate([piece.inputs for piece in pieces])
         size = len(inputs.content) + 64 * len(inputs)
         try:
-            if (
-                size <= SMALL_BYTES
-                and self._seconds_a_row < _QUICK_SECONDS
-                and not self.model.description.encoders
-            ):
+            if size <= SMALL_BYTES and self.seconds_a_row < _QUICK_SECONDS and not self._has_encoder:
                 predictions, seconds = self._predictions(inputs)
             else:
                 predictions, seconds = await asyncio.to_thread(self._predictions, inputs)
@@ -107,17 +119,19 @@ class Batcher:
                 pieces[0].answers.set_exception(error)
             return
         self._rows, self._seconds = _MEMORY * self._rows + len(inputs), _MEMORY * self._seconds + seconds
-        start, plain = 0, self.model.columns_of(predictions, None)
+        start, plain = 0, self._model.columns_of(predictions, None)
         for piece in pieces:
             rows = slice(start, start := start + len(piece.inputs))
             if piece.answers.done():  # Its client has left.
                 continue
-            if piece.top:
-                piece.answers.set_result(self.model.columns_of(predictions.take(rows), piece.top))
+            if predictions.goes_on is not None and predictions.goes_on[rows].any():
+                piece.answers.set_result(None)
+            elif piece.top:
+                piece.answers.set_result(self._model.columns_of(predictions.take(rows), piece.top))
             else:
                 piece.answers.set_result({name: cells[rows] for name, cells in plain.items()})
 
     def _predictions(self, inputs: Inputs) -> tuple[Predictions, float]:
         began = time.perf_counter()
         with plain_code():  # No request may wait for the compiler.
-            return self.model.predictions(inputs), time.perf_counter() - began
+            return self._predict(inputs), time.perf_counter() - began

@@ -51,6 +51,7 @@ class Predictions(NamedTuple):
     scope_scores: Array | None = None
     is_out_of_scope: Array | None = None
     unweighted: Array | None = None  # For the gate: what `logs` would be without class weights.
+    goes_on: Array | None = None  # From a cascade's first stage: whether the row needs the second.
 
     @classmethod
     def join(cls, parts: Sequence["Predictions"]) -> "Predictions":

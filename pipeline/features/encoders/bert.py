@@ -90,11 +90,10 @@ class _Bert:
         return self._normalized(self._product(inner, f"{name}.dense"), states, bias, name)
 
     def _normalized(self, first: str, second: str, bias: str, name: str) -> str:
+        # ONNX Runtime would fuse `Add` into its SkipLayerNormalization, which takes three times as long.
+        total = self._node("Sum", first, second, bias)
         own = [self._stored(f"{name}.LayerNorm.{each}") for each in ("weight", "bias")]
-        epsilon = self._config.layer_norm_eps
-        return self._node(
-            "SkipLayerNormalization", first, second, *own, bias, domain=CONTRIBUTED, epsilon=epsilon
-        )
+        return self._node("LayerNormalization", total, *own, epsilon=self._config.layer_norm_eps)
 
     def _product(self, states: str, name: str) -> str:
         return self._node("MatMul", states, self._constant(self._weights[f"{name}.weight"].T))
