@@ -20,7 +20,7 @@ from chunkwise.pipeline.cluster.services import announce
 async def _serve(workers: int, scratch: str) -> None:
     if sys.platform == "linux":  # A fork server imports once for all workers. Elsewhere forks are not safe.
         dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"})
-        multiprocessing.set_forkserver_preload(["distributed", "chunkwise.pipeline.steps"])
+        multiprocessing.set_forkserver_preload(["distributed", "chunkwise.pipeline.worker_start"])
         multiprocessing.forkserver.ensure_running()  # Otherwise Dask would replace that list.
     # Dask's pages have no login. So it serves none, and our dashboard takes over the scheduler's.
     route_modules = dask.config.get("distributed.scheduler.http.routes")

@@ -65,7 +65,10 @@ class WordFeaturizer(Featurizer[SparseFeatures]):
 
         # Each task pays to load the lexicon and returns a table as large as the model, so they are few.
         shares = consecutive_shares(parts, min(2 * (1 + len(parts) // 32), _MOST_COUNTING_TASKS))
-        counted = [executor.submit("count-by-label", job.count_labels, own, lexicon) for own in shares]
+        counted = [
+            executor.submit("count-by-label", job.count_labels, own, lexicon, near=task / len(shares))
+            for task, own in enumerate(shares)
+        ]
         counted = list(reduce_tree(executor, "sum-label-counts", np.add, counted, 2))
         scales = executor.submit(
             "weigh-features", job.write_scales, vocabulary, self.measures_weakness, *counted

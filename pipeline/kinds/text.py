@@ -28,6 +28,7 @@ from chunkwise.pipeline.kinds.packed import Input, Inputs
 # Stored models depend on the rules for mail, so any change to them needs a new version.
 MAIL_RULES_VERSION = 1
 
+_SPACE = ord(" ")
 _HEADERS = re.compile(r"\s*(?:From .*\n)?(?:[A-Za-z][\w-]{0,60}:.*\n(?:[ \t]+\S.*\n)*)+")
 _MAIL_HEADER = re.compile(r"^(from|to|subject|newsgroups|message-id|received|path|xref):", re.I | re.M)
 _QUOTE = re.compile(r"^(?:[ \t]*[>|].*|.*\b(?:wrote|writes):[ \t]*|In article <.*|Sent from my .*)$\n?", re.M)
@@ -132,13 +133,21 @@ class TextInput(InputKind):
 
 def fold(text: str) -> bytes:
     """Return the text in NFC and UTF-8, trimmed, and with each run of white space as one space."""
-    text = unicodedata.normalize("NFC", text)
-    is_folded = text.isprintable() and "  " not in text  # Asking is quicker than folding.
-    return (text.strip(" ") if is_folded else " ".join(text.split())).encode(errors="replace")
+    return " ".join(unicodedata.normalize("NFC", text).split()).encode(errors="replace")
 
 
 def fold_all(texts: Inputs) -> list[bytes]:
-    return list(map(fold, texts.strings()))
+    """Most texts are printable ASCII with single spaces between their words, and so are folded already."""
+    content, starts, folded = texts.content, texts.offsets[:-1], list(texts)
+    is_unusual = content.view(np.int8) < _SPACE  # With a sign, all that is beyond ASCII lies below.
+    is_space = content == _SPACE
+    is_unusual[1:] |= is_space[1:] & is_space[:-1]
+    is_filled = starts < texts.offsets[1:]
+    edges = np.append(starts[is_filled], texts.offsets[1:][is_filled] - 1)
+    is_unusual[edges] |= is_space[edges]
+    for row in np.flatnonzero(is_filled)[np.logical_or.reduceat(is_unusual, starts[is_filled])].tolist():
+        folded[row] = fold(folded[row].decode())
+    return folded
 
 
 def keys_of(folded: Iterable[bytes | memoryview]) -> Array:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -43,6 +44,9 @@ class RowSample:
         return [row for _, row in sorted(self._rows.items())]
 
 
+_Worded = tuple[list[str], str]  # a text's words, and its label
+
+
 def shortened(text: str) -> str:
     return text if len(text) <= _START + _END else f"{text[:_START]}\n{text[-_END:]}"
 
@@ -51,7 +55,8 @@ def leak_in(rows: list[Row]) -> str | None:
     """Say how the texts give their labels away, if they do."""
     if len(rows) < _FEWEST_ROWS or len({label for _, label in rows}) < 2:
         return None
-    return _header_that_names_the_label(rows) or _label_in_text(rows) or _marker_words(rows)
+    worded = [(_WORD.findall(text.casefold()), label) for text, label in rows]
+    return _header_that_names_the_label(rows) or _label_in_text(worded) or _marker_words(worded)
 
 
 def leak_warning(rows: list[Row]) -> str | None:
@@ -65,7 +70,7 @@ def _spaced(words: list[str]) -> str:
     return f" {' '.join(words)} "
 
 
-def _phrases(rows: list[Row]) -> dict[str, str]:
+def _phrases(rows: Sequence[tuple[object, str]]) -> dict[str, str]:
     return {label: _spaced(_WORD.findall(label.casefold())) for label in {label for _, label in rows}}
 
 
@@ -83,8 +88,8 @@ def _header_that_names_the_label(rows: list[Row]) -> str | None:
     return None
 
 
-def _label_in_text(rows: list[Row]) -> str | None:
-    phrases, texts = _phrases(rows), [_spaced(_WORD.findall(text.casefold())) for text, _ in rows]
+def _label_in_text(rows: list[_Worded]) -> str | None:
+    phrases, texts = _phrases(rows), [_spaced(words) for words, _ in rows]
     labels = sorted(phrases)
     another = dict(zip(labels, labels[1:] + labels[:1], strict=True))
     own, other = (
@@ -96,21 +101,19 @@ def _label_in_text(rows: list[Row]) -> str | None:
     return None
 
 
-def _marker_words(rows: list[Row]) -> str | None:
+def _marker_words(rows: list[_Worded]) -> str | None:
     """Look for a word that nearly all rows of one label have, and hardly any others."""
     sizes = Counter(label for _, label in rows)
     counts: dict[str, Counter[str]] = defaultdict(Counter)
-    everywhere: Counter[str] = Counter()
-    for text, label in rows:
-        own = set(_WORD.findall(text.casefold()))
-        counts[label].update(own)
-        everywhere.update(own)
+    for words, label in rows:
+        counts[label].update(set(words))
     markers = {}
     for label, size in sizes.most_common():
-        for word, count in sorted(counts[label].items(), key=lambda each: (-each[1], each[0])):
-            if size < 5 or count < 0.95 * size:
-                break
-            if everywhere[word] - count <= 0.02 * min(size, len(rows) - size):
+        common = [word for word, count in counts[label].items() if size >= 5 and count >= 0.95 * size]
+        for word in sorted(common, key=lambda word: (-counts[label][word], word)):
+            if sum(own[word] for other, own in counts.items() if other != label) <= 0.02 * min(
+                size, len(rows) - size
+            ):
                 markers[label] = word
                 break
     covered = sum(sizes[label] for label in markers)
