@@ -60,6 +60,14 @@ class Shape(NamedTuple):
         return [-(-self.chunks // COPIES**level) for level in range(1, 9) if COPIES**level < self.chunks]
 
     @property
+    def all_bytes(self) -> float:
+        """Return what all workers send together, if each has a chunk."""
+        if self.shards > 1:
+            return self.chunks * self.touched(self.rows) * (EXCERPT_BYTES + CHANGE_BYTES)
+        changes = sum(sums * (group - 1) * size for sums, group, size in self.levels())
+        return (self.workers - 1) * self.features * STATE_BYTES + changes * CHANGE_BYTES
+
+    @property
     def busiest_bytes(self) -> float:
         if self.shards > 1:
             own = self.touched(self.rows) * (EXCERPT_BYTES + CHANGE_BYTES) * (1 - 1 / self.workers)
@@ -90,3 +98,13 @@ def estimate(costs: Costs, shape: Shape) -> Estimate:
     return Estimate(
         training, merging, shape.busiest_bytes * costs.byte, tasks * costs.task + hops * costs.hop
     )
+
+
+def seconds_on(cores: int, costs: Costs, shape: Shape) -> float:
+    """Return a round's time where many workers share few cores, so that all of their work counts."""
+    if shape.workers <= cores:
+        return sum(estimate(costs, shape))
+    alone = estimate(costs, shape._replace(workers=1))
+    # Each byte takes the time of both ends, which `costs.byte` has measured side by side.
+    work = alone.training + alone.merging + 2 * shape.all_bytes * costs.byte
+    return work / cores + alone.scheduling

@@ -20,23 +20,26 @@ from typing import Any
 import data
 import numpy as np
 from measuring import print_row
-from round_model import STATE_BYTES, Costs, Shape, estimate
+from round_model import STATE_BYTES, Costs, Shape, estimate, seconds_on
 
 from chunkwise.pipeline import steps
 from chunkwise.pipeline.cluster.connection import Cluster
 from chunkwise.pipeline.cluster.executor import InProcess
+from chunkwise.pipeline.core.environment import usable_cores
 from chunkwise.pipeline.models.averaging.changes import add_changes
 from chunkwise.pipeline.models.averaging.graph import opened, submit_rounds
 from chunkwise.pipeline.models.averaging.positions import beginning, shards_for
-from chunkwise.pipeline.models.averaging.protocol import Piece, Step
+from chunkwise.pipeline.models.averaging.protocol import Piece, Schedule, Step
 from chunkwise.pipeline.models.averaging.rounds import FAN_IN, Round, Setup
+from chunkwise.pipeline.models.linear.model import Linear
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store.outputs import Store
 
 # Each has the chunks, the rows of a local step, and the shards.
 CHECKED = ((2, 25_000, 1), (8, 1000, 1), (8, 7000, 1), (32, 1000, 1), (128, 100, 1), (8, 7000, 8))
-ROUNDS = 6
+MANY_WORKERS = (8, 32, 64)  # Each has one chunk, and they share the machine's cores.
+ROUNDS = 4
 DEFAULT_ROWS = 25_000
 LARGE_FEATURES, NEW_FEATURES_A_ROW = 2**26, 40
 
@@ -140,24 +143,29 @@ def print_predictions(costs: Costs, touched: Callable[[int], float], features: i
         return -LARGE_FEATURES * float(np.expm1(-rows * NEW_FEATURES_A_ROW / LARGE_FEATURES))
 
     parts = ("Training", "Merging", "Transfers", "Scheduling")
-    print_row(
-        "Features", "Shards", "Workers", "Rows in a local step", *parts, "Rows a second", is_header=True
+    titles = (
+        "Features",
+        "Shards",
+        "Workers",
+        "Rows in a local step",
+        *parts,
+        "Rows a second",
+        "Of the ideal",
     )
+    print_row(*titles, is_header=True)
     costs = costs._replace(byte=max(costs.byte, 8 / 10e9))  # a network of 10 Gbit/s
-    shapes = [
-        Shape(touched, features, rows, workers, workers)
-        for rows in (DEFAULT_ROWS, 40 * DEFAULT_ROWS)
-        for workers in (8, 64, 512)
-    ] + [
-        Shape(spread, LARGE_FEATURES, DEFAULT_ROWS, workers, workers, shards)
-        for workers in (8, 32, 128)
-        for shards in (1, shards_for(workers))
+    texts, tables = Schedule(steps_grow=True), Linear().table_schedule()
+    shapes = [Shape(touched, features, texts.step_rows(each), each, each) for each in (8, 16, 32, 64, 128)]
+    shapes += [
+        Shape(spread, LARGE_FEATURES, tables.step_rows(each), each, each, shards_for(each))
+        for each in (8, 16, 32, 64, 128)
     ]
     for shape in shapes:
-        times = estimate(costs, shape)
+        times, alone = estimate(costs, shape), sum(estimate(costs, shape._replace(workers=1)))
         rate = float(f"{shape.workers * shape.rows / sum(times):.2g}")
         sizes = (f"{shape.features:,}", shape.shards, shape.workers, f"{shape.rows:,}")
-        print_row(*sizes, *(f"{each:.2f} s" for each in times), f"{rate:,.0f}")
+        share = alone / sum(times) / shape.workers  # One worker would train all the chunks in turn.
+        print_row(*sizes, *(f"{each:.2f} s" for each in times), f"{rate:,.0f}", f"{share:.0%}")
 
 
 def main() -> None:
@@ -176,12 +184,16 @@ def main() -> None:
         )
 
         print_row("Workers", "Chunks", "Shards", "Rows a step", "Model", "Measured", is_header=True)
-        for workers in (1, 2):
+        checked = {1: CHECKED, 2: CHECKED} | {
+            each: ((each, DEFAULT_ROWS, 1), (each, 8 * DEFAULT_ROWS, 1), (each, 7000, shards_for(each)))
+            for each in MANY_WORKERS
+        }
+        for workers, cases in checked.items():
             with closing(Cluster(dataclasses.replace(settings, workers=workers), store)) as cluster:
-                for chunks, rows, shards in CHECKED:
+                for chunks, rows, shards in cases:
                     shape = Shape(touched, features, rows, chunks, workers, shards)
                     times = (
-                        sum(estimate(costs, shape)),
+                        seconds_on(usable_cores(), costs, shape),
                         round_seconds(reports_of(cluster, setup, blocks, shape)),
                     )
                     print_row(workers, chunks, shards, f"{rows:,}", *(f"{each:.3f} s" for each in times))

@@ -15,6 +15,7 @@ from chunkwise.pipeline.targets.target import Target
 
 BLOCK_BYTES = 1 << 23  # of text
 _ROW_BYTES = 200  # what a row costs beyond its text
+_ROWS_A_SQUARED_CHUNK = 25_000  # 16 chunks start at 6.4 million rows, and 64 at 102 million.
 _DEALT = "dealt.safetensors"  # the `numbers` of all blocks' rows end to end, and their Weighting
 
 
@@ -74,8 +75,16 @@ def block_targets(index: Arrays, rows: Array, target: Target, weighting: Weighti
 
 
 def default_chunks(training_rows: int) -> int:
-    """Small data gains nothing from many chunks, and a round has a cost for each."""
-    return 2 if training_rows < 50_000 else 4 if training_rows < 200_000 else 8
+    """Small data gains nothing from many chunks, and a round has a cost for each.
+
+    So more chunks need longer rounds too, and twice as many need four times the rows.
+    """
+    if training_rows < 200_000:
+        return 2 if training_rows < 50_000 else 4
+    chunks = 8
+    while training_rows >= _ROWS_A_SQUARED_CHUNK * (2 * chunks) ** 2:
+        chunks *= 2
+    return chunks
 
 
 def is_log(rows: Rows) -> bool:

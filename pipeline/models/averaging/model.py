@@ -70,7 +70,8 @@ class AveragedModel(Model[F]):
 
     def job_for(self, learner: Learner, schedule: Schedule, rows: TrainingRows[Any]) -> Job:
         settings, is_sorted = rows.settings, rows.features.is_sorted
-        sampler = Sampler(self.seed, self.minibatch_rows, self.average_every, is_sorted, schedule.rows_a_step)
+        step_rows = schedule.step_rows(len(rows.chunks))
+        sampler = Sampler(self.seed, self.minibatch_rows, self.average_every, is_sorted, step_rows)
         resets = settings.optimizer_state == "reset"
         averaging = Averaging(settings.averaging, self.outer_momentum, resets, schedule.swinging_uses)
         if not (settings.train_on_validation and any(chunk.validation for chunk in rows.chunks)):

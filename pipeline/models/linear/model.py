@@ -155,7 +155,12 @@ class Linear(SparseModel, AveragedModel[SparseFeatures]):
         rare categories, so the finishing epoch skips the training rows, except in full-batch descent."""
         is_full_batch = self.batch_size == ALL
         return Schedule(
-            _TABLE_ROWS_A_STEP, 0.001, 10 if is_full_batch else 1, is_full_batch, max_delay=self.max_delay
+            _TABLE_ROWS_A_STEP,
+            0.001,
+            10 if is_full_batch else 1,
+            is_full_batch,
+            max_delay=self.max_delay,
+            steps_grow=True,
         )
 
     def schedule(self, features: SparseFeatures) -> Schedule:
@@ -172,7 +177,11 @@ class Linear(SparseModel, AveragedModel[SparseFeatures]):
         # A text's rate is high, so rounds that all start from no weights overshoot for good. But each of its
         # features has a small value, and takes far longer to settle than a category does.
         return Schedule(
-            finishing_epochs=2 if is_small else 1, max_delay=self.max_delay, first_delay=0, swinging_uses=3000
+            finishing_epochs=2 if is_small else 1,
+            max_delay=self.max_delay,
+            first_delay=0,
+            swinging_uses=3000,
+            steps_grow=True,
         )
 
     def heads(self, rows: TrainingRows[SparseFeatures], learner: Any, state: State) -> list[Head]:
