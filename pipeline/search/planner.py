@@ -222,6 +222,8 @@ class Planner:
                 return replace(
                     without or Approach(model), unsure=UnsureRows(found, (known.cost,), share, limit)
                 )
+        if self.needs_all_vectors and rows.kind.is_plain_text:
+            log.info("--out-of-scope and --suspects need a vector for every row, and so rule out a cascade.")
         remedy = "pass --effort best, or name one" if self._effort == BALANCED else "name one"
         log.info("This much data would take an encoder long. To use one, %s with --encoder.", remedy)
         return without

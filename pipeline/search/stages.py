@@ -22,7 +22,8 @@ _SHARES = np.arange(10, 100) / 100  # of the rows that go on. Fewer would hardly
 _MOST_CHANGED_ROWS = 0.003
 # And on this share of the rows where the two differ. With a rare label, those few are what matters.
 _MOST_LOST_CHANGES = 0.05
-_TRIFLING_LOSS = 0.02  # With many rows, any difference is beyond chance.
+_MOST_LOST_GAIN = 0.2  # in log loss. With few rows, even the whole gain may lie within chance.
+_TRIFLE = 0.02  # of the loss, or of the gain. With many rows, any difference is beyond chance.
 
 
 class Stages(NamedTuple):
@@ -62,11 +63,12 @@ class Stages(NamedTuple):
         changes, extra = self.differs * weights, first - then
         # The 1 keeps a few rows, of which none happens to change, from passing for proof.
         most_changed = min(_MOST_CHANGED_ROWS * len(changes) - 1, _MOST_LOST_CHANGES * changes.sum())
+        trifle = _TRIFLE * max(then.sum(), extra.sum())
         for doubt in np.quantile(self.doubts, 1 - _SHARES).tolist():
             stays = self.doubts < doubt
             chance = Z_95 * np.sqrt(np.square(extra[stays]).sum())
-            is_as_sure = extra[stays].sum() <= max(chance, _TRIFLING_LOSS * then.sum())
-            if changes[stays].sum() <= most_changed and is_as_sure:
+            most_extra = max(min(chance, _MOST_LOST_GAIN * extra.sum()), trifle)
+            if changes[stays].sum() <= most_changed and extra[stays].sum() <= most_extra:
                 return float(doubt)
         return 0.0
 

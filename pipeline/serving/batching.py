@@ -33,9 +33,9 @@ class Batcher:
         """This tries the model out, so it raises if the model cannot answer."""
         self.model = model
         self._open_requests = self._open_rows = 0
-        self._queue = _Queue(model, model.predictions, has_encoder=bool(model.description.encoders))
+        self._queue = _Queue(model)
         # What a cascade's words can answer need not wait for the encoder's batch.
-        self._first_queue = _Queue(model, model.first_stage, False) if model.description.cascade else None
+        self._first_queue = _Queue(model, is_first_stage=True) if model.description.cascade else None
 
     async def answers(
         self, inputs: Inputs, top: int | None, after_piece: Callable[[], Awaitable[None]]
@@ -69,12 +69,11 @@ class Batcher:
 
 
 class _Queue:
-    """The pieces that wait for one function of a model. A piece that `goes_on` gets None for an answer."""
+    """The pieces that wait for a model. At a first stage, a piece that has to go on gets the answer None."""
 
-    def __init__(
-        self, model: Classifier, predict: Callable[[Inputs], Predictions], has_encoder: bool
-    ) -> None:
-        self._model, self._predict, self._has_encoder = model, predict, has_encoder
+    def __init__(self, model: Classifier, is_first_stage: bool = False) -> None:
+        self._model, self._is_first_stage = model, is_first_stage
+        self._has_encoder = bool(model.description.encoders) and not is_first_stage
         self._waiting: deque[_Piece] = deque()
         self._worker: asyncio.Task[None] | None = None
         model.try_out()  # The first call builds tables, so it says nothing of the pace.
@@ -133,5 +132,6 @@ class _Queue:
 
     def _predictions(self, inputs: Inputs) -> tuple[Predictions, float]:
         began = time.perf_counter()
+        predict = self._model.first_stage if self._is_first_stage else self._model.predictions
         with plain_code():  # No request may wait for the compiler.
-            return self._predict(inputs), time.perf_counter() - began
+            return predict(inputs), time.perf_counter() - began

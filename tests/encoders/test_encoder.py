@@ -3,6 +3,7 @@
 import json
 import shutil
 import socket
+import warnings
 
 import numpy as np
 import onnx
@@ -21,7 +22,16 @@ from chunkwise.pipeline.features.encoders.exporting import TokenStates
 from chunkwise.pipeline.features.encoders.language import foreign_share
 from chunkwise.pipeline.features.encoders.preparing import prepare
 from chunkwise.pipeline.features.encoders.repository import Repository
-from chunkwise.pipeline.kinds.encoder import POOLINGS, SETTINGS_KEY, Encoder, TextReader, unit_length
+from chunkwise.pipeline.kinds.encoder import (
+    POOLINGS,
+    SETTINGS_KEY,
+    TOKENIZER_KEY,
+    Encoder,
+    EncoderSettings,
+    TextReader,
+    session_of,
+    unit_length,
+)
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.models.neural.fine_tuning import _pooled
 from chunkwise.pipeline.store.outputs import Store
@@ -57,6 +67,7 @@ def test_in_8_bits_it_agrees_with_the_original_in_pytorch(encoder, hub_folder):
 _DECODER = {"num_key_value_heads": 1, "head_dim": 8, "use_cache": False}
 _WINDOWED = {"num_hidden_layers": 2, "layer_types": ["sliding_attention", "full_attention"]}
 FAMILIES = {
+    "bert": {"num_hidden_layers": 2},
     "modernbert": _WINDOWED | {"local_attention": 32},
     "qwen3": _DECODER,
     "gemma3_text": _DECODER | _WINDOWED | {"sliding_window": 32, "use_bidirectional_attention": True},
@@ -88,7 +99,7 @@ def test_a_bad_export_is_refused_and_prints_nothing(tmp_path, monkeypatch, capfd
     forward = TokenStates.forward
     monkeypatch.setattr(TokenStates, "forward", lambda own, inputs: changed(forward(own, inputs)))
     with pytest.raises(InputError, match=cause):
-        prepare(str(tiny_encoder(tmp_path / "encoder")), Store())
+        prepare(str(tiny_encoder(tmp_path / "encoder", hidden_act="relu")), Store())
     assert capfd.readouterr().out == ""
 
 
@@ -100,6 +111,50 @@ def test_a_graph_that_scales_by_the_batch_gets_one_text_at_a_time(hub_folder, tm
     np.testing.assert_array_equal(opened.embed(Inputs.of(TEXTS[:9])), alone(opened, TEXTS[:9]))
 
 
+@pytest.mark.soak
+def test_the_multilingual_encoder_needs_no_pytorch_with_or_without_its_onnx_file(
+    hub_folder, tmp_path, monkeypatch
+):
+    """Hugging Face has `onnx/model.onnx` at our commit, and some mirrors have not. This one is like it."""
+    without = linked_copy(hub_folder(catalog.MULTILINGUAL, "model.safetensors"), tmp_path / "without")
+    shutil.rmtree(without / "onnx", ignore_errors=True)
+    published = linked_copy(without, tmp_path / "published")
+    (published / "model.safetensors").unlink()
+    (published / "onnx").mkdir()
+
+    class Published(TokenStates):
+        def forward(self, ids, mask, types):
+            return self.network(ids, attention_mask=mask, token_type_ids=types).last_hidden_state
+
+    names, ids = ["input_ids", "attention_mask", "token_type_ids"], torch.full((2, 5), 9)
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            Published(without).eval(),
+            (ids, torch.ones_like(ids), torch.zeros_like(ids)),
+            published / "onnx/model.onnx",
+            input_names=names,
+            dynamic_axes={name: {0: "rows", 1: "tokens"} for name in names},
+            opset_version=14,
+            dynamo=False,
+        )
+    monkeypatch.setattr(preparing, "has_neural", lambda: False)
+    texts = Inputs.of(["Wo ist mein Paket?", "我的包裹在哪里", "Das Wetter ist heute schön."])
+    first, second = (
+        Encoder(prepare(str(each), Store()).content()).embed(texts) for each in (published, without)
+    )
+    assert (first * second.astype(float)).sum(axis=1).min() > 0.99
+    assert first[0] @ first[1] > 0.7 > first[0] @ first[2]
+
+
+def test_a_long_text_is_read_at_both_ends_unless_the_file_is_older(encoder):
+    tokenizer = session_of(encoder.content()).get_modelmeta().custom_metadata_map[TOKENIZER_KEY]
+    texts = Inputs.of(f"{start} {'word ' * 9000} {end}" for start, end in ("ab", "ac", "db"))
+    for reads_end, distinct in ((True, 3), (False, 2)):
+        tokens = TextReader(tokenizer, EncoderSettings(("mean",), 256, reads_end=reads_end)).tokens(texts)
+        assert len(set(map(tuple, tokens))) == distinct
+        assert {(len(each), each[0], each[-1]) for each in tokens} == {(256, 101, 102)}
+
+
 def test_a_folder_is_exported_once_and_again_when_it_changes(shallow_encoder, tmp_path, logged):
     folder = linked_copy(shallow_encoder, tmp_path / "encoder")
     first = prepare(str(folder), Store())
@@ -109,9 +164,9 @@ def test_a_folder_is_exported_once_and_again_when_it_changes(shallow_encoder, tm
     with_config(folder, "sentence_bert_config.json", max_seq_length=8)
     with_config(folder, "config_sentence_transformers.json", prompts={"Classification": "topic: "})
     changed = Encoder(prepare(str(folder), Store()).content())
-    vectors = changed.embed(Inputs.of(["one two three four five", "one two three four six"]))
+    vectors = changed.embed(Inputs.of(["one two three four five six", "one seven three four five six"]))
     np.testing.assert_array_equal(vectors[0], vectors[1])
-    np.testing.assert_array_equal(vectors[:1], alone(Encoder(first.content()), ["topic: one two three four"]))
+    np.testing.assert_array_equal(vectors[:1], alone(Encoder(first.content()), ["topic: one four five six"]))
 
 
 @pytest.mark.parametrize(
@@ -155,6 +210,8 @@ def test_an_unusable_folder_is_explained(shallow_encoder, tmp_path, monkeypatch)
     with pytest.raises(InputError, match=r"has no preprocessor_config\.json"):
         prepare(str(folder), Store(), image_side=98)
     monkeypatch.setattr(preparing, "has_neural", lambda: False)
+    assert prepare(str(folder), Store()).length == 256  # A plain BERT needs no PyTorch.
+    with_config(folder, hidden_act="relu")
     with pytest.raises(InputError, match=r"has no ONNX weights.*\[neural\]"):
         prepare(str(folder), Store())
     (folder / "model.onnx").write_text("not a graph")

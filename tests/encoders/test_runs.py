@@ -19,11 +19,12 @@ from support.runs import candidate_of, new_run, score, train, weights_of
 from chunkwise.cli.main import main
 from chunkwise.pipeline import InputError, load_model, steps
 from chunkwise.pipeline.cluster.connection import Cluster
+from chunkwise.pipeline.features import vectors
 from chunkwise.pipeline.features.encoders import catalog, embeddings
 from chunkwise.pipeline.predict.folder import FORMAT_VERSION
 from chunkwise.pipeline.registry import connection
 from chunkwise.pipeline.search import planner as planning
-from chunkwise.pipeline.search import trials
+from chunkwise.pipeline.search import trainer, trials
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store.pruning import prune, usage
 
@@ -139,9 +140,12 @@ def test_the_command_gives_the_same_weights_on_a_cluster(train_command, encoder,
 
 @pytest.mark.soak
 def test_an_encoder_that_does_not_help_is_dropped(registry, encoder, logged):
-    """The label lies in the order of two words at the end, which the encoder never gets to."""
+    """The label lies in the order of two words in the middle, which the encoder never gets to."""
     filler = "; " * 260
-    rows = [(f"{number} {filler} {'xq zv' if number % 2 else 'zv xq'}", number % 2) for number in range(30)]
+    rows = [
+        (f"{number} {filler} {'xq zv' if number % 2 else 'zv xq'} {filler}", number % 2)
+        for number in range(30)
+    ]
     source = write_csv(Path("rows.csv").absolute(), rows)
     result = train(source, **DEFAULTS)
     assert result["encoder"] is None
@@ -175,7 +179,7 @@ def test_a_night_without_an_encoder_does_not_decide_the_next(registry, encoder, 
 
 def test_the_size_of_the_data_decides(registry, encoder, few, monkeypatch):
     train(few, name="grown", **DEFAULTS)
-    monkeypatch.setitem(planning.MOST_TOKENS, "balanced", 10)
+    monkeypatch.setitem(planning.MOST_TOKENS, "balanced", 1)
     monkeypatch.setattr(planning, "is_small", lambda rows: False)
     assert plan_of(few).key == plan_of(few, effort="balanced").key == plan_of(few, effort="fast").key
     assert plan_of(few, encoder=encoder.name).approach.frozen == (encoder,)
@@ -192,6 +196,13 @@ def test_texts_in_another_language_ask_for_the_multilingual_encoder(encoder, mon
     monkeypatch.setattr(planning, "prepare", lambda name, *rest: asked.append(name) or encoder)
     plan_of(write_csv(Path("rows.csv").absolute(), rows))
     assert asked == [catalog.MULTILINGUAL.name]
+
+    monkeypatch.setattr(vectors, "take_snapshot", lambda name, store: asked.append(name))
+    assert plan_of("rows.csv", effort="fast").recipe.vectors.choice == "none"
+    assert asked == [catalog.MULTILINGUAL.name]
+    keywords = [(f"{word} broken replacement {n}", word) for n in range(40) for word in ("card", "lamp")]
+    plan_of(write_csv(Path("keywords.csv").absolute(), keywords), effort="fast")
+    assert asked[1:] == [vectors.AUTO_VECTORS]
 
 
 @pytest.mark.soak
@@ -210,7 +221,7 @@ def test_a_tables_text_is_encoded_beside_its_other_columns(registry, encoder):
 def test_best_blends_a_fine_tuned_encoder_with_the_linear_model(
     registry, shallow_encoder, scheduler, monkeypatch
 ):
-    for module in (planning, trials):
+    for module in (planning, trainer, trials):
         monkeypatch.setattr(module, "is_small", lambda rows: False)
     monkeypatch.setattr("chunkwise.pipeline.models.neural.transformer._TEXTS_TO_SEE", 1)
     source = write_csv(Path("rows.csv").absolute(), tickets(400, noise=0.35))

@@ -1,3 +1,4 @@
+import random
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -10,7 +11,8 @@ from chunkwise.pipeline.data.rows import parts
 from chunkwise.pipeline.data.rows.split import REPLACED, TEST, TRAIN, VALIDATION
 from chunkwise.pipeline.kinds import batches
 from chunkwise.pipeline.kinds.batches import Batch
-from chunkwise.pipeline.kinds.text import fold, keys_of
+from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.kinds.text import fold, fold_all, keys_of
 from chunkwise.pipeline.kinds.times import Times
 
 
@@ -22,6 +24,16 @@ def test_the_key_is_frozen():
     # printf 'hello world' | sha256sum
     assert keys_of([fold(" hello \r\n\t world\u00a0")])[0] == 0xB94D27B9934D3E08
     assert fold("cafe\u0301") == "café".encode()
+
+
+def test_many_texts_are_folded_as_each_alone():
+    chance = random.Random(0)
+    for rows in range(60):
+        texts = [
+            "".join(chance.choices("aaab  \t\x1f\x7f\u00a0e\u0301", k=chance.randrange(5)))
+            for _ in range(rows)
+        ]
+        assert fold_all(Inputs.of(texts)) == list(map(fold, texts))
 
 
 def test_rows_keep_their_side_as_the_file_grows_and_labels_change(tmp_path):

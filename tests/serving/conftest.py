@@ -1,41 +1,15 @@
-import socket
-import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
-import httpx
 import pytest
-import uvicorn
 from support.runs import train
-
-from chunkwise.pipeline.serving.app import Routes
-from chunkwise.pipeline.serving.connections import Connection
-from chunkwise.pipeline.serving.following import Follower
-from chunkwise.pipeline.serving.request_log import RequestLog
-from chunkwise.pipeline.serving.settings import ServerSettings
-
-
-@contextmanager
-def _served(model, token=None, log=None):
-    follower = Follower(ServerSettings(str(model)))
-    app = Routes(follower, token, log and RequestLog(str(log))).app()
-    server = uvicorn.Server(uvicorn.Config(app, http=Connection, log_config=None, lifespan="off"))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        try:
-            with httpx.Client(base_url=f"http://127.0.0.1:{listener.getsockname()[1]}", timeout=60) as client:
-                client.follower = follower
-                yield client
-        finally:
-            server.should_exit = True
-            thread.join()
+from support.serving import served
 
 
 @pytest.fixture
 def serve():
     """Start the real server in this process. It looks at the registry only at `client.follower.look()`."""
     with ExitStack() as stack:
-        yield lambda *arguments, **options: stack.enter_context(_served(*arguments, **options))
+        yield lambda *arguments, **options: stack.enter_context(served(*arguments, **options))
 
 
 @pytest.fixture

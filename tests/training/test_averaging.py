@@ -4,9 +4,10 @@ from support.sparse import final_weights, job_of, problem, run
 
 from chunkwise.pipeline import ChunkwiseError
 from chunkwise.pipeline.cluster.executor import InProcess, reduce_tree
+from chunkwise.pipeline.features.chunks import default_chunks
 from chunkwise.pipeline.models.averaging.changes import Change, add_changes
 from chunkwise.pipeline.models.averaging.outer_step import RULES, Averaging, check_state
-from chunkwise.pipeline.models.averaging.protocol import Delta, Merge, Role
+from chunkwise.pipeline.models.averaging.protocol import Delta, Merge, Role, Schedule
 from chunkwise.pipeline.models.linear.learner import LinearLearner
 
 STATE = {"w": np.ones(4, np.float32)}
@@ -108,3 +109,13 @@ def test_a_state_or_change_that_does_not_fit_is_refused_by_name_and_shape():
         merged([Delta(np.ones(3)), DENSE[0]])
     with pytest.raises(ChunkwiseError, match="'w'"):
         merged([sparse([4], [1]), SPARSE[0]])
+
+
+def test_chunks_grow_with_the_rows_and_an_epoch_keeps_four_rounds_of_longer_steps():
+    sizes = (49_999, 199_999, 6_399_999, 6_400_000, 102_400_000)
+    assert list(map(default_chunks, sizes)) == [2, 4, 8, 16, 64]
+    schedule = Schedule(steps_grow=True)
+    assert [schedule.step_rows(chunks) for chunks in (2, 8, 64)] == [25_000, 25_000, 375_000]
+    assert Schedule().step_rows(64) == 25_000  # A network's step is long enough as it is.
+    for rows in (10**7, 10**8, 10**9):
+        assert rows / default_chunks(rows) >= 4 * schedule.step_rows(default_chunks(rows))
