@@ -157,15 +157,29 @@ def delays(log: Path) -> None:
             print_row(max_delay, f"{seconds:.1f} s", f"{steps.validate(own, candidate).test.log_loss:.5f}")
 
 
+def chunk_counts(log: Path) -> None:
+    """The default passes 8 chunks from 8 million rows on, as a fifth of them are held out."""
+    print_row("Chunks", "Log loss", "Training", is_header=True)
+    for flags in (("--chunks", 8), (), ("--chunks", 64)):
+        result = chunkwise(log, *flags).run.result
+        print_row(
+            result["chunks"], f"{result['test']['log_loss']:.5f}", f"{result['seconds']['train']:.1f} s"
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=5_000_000)
     parser.add_argument("--l1", type=float, default=2)
+    parser.add_argument("--chunk-counts", action="store_true", help="compare those, and no peer")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["CHUNKWISE_HOME"] = folder
         log, training_rows = Path(folder, "clicks.txt"), -(-options.rows * 9 // 10)
         true_losses = write_log(log, options.rows)
+        if options.chunk_counts:
+            chunk_counts(log)
+            return
         labels = write_for_wabbit(log, training_rows)
         print_row(
             "Synthetic clicks", "Log loss", "Reading and training", "Whole command", "Weights", is_header=True
