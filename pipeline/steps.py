@@ -247,10 +247,13 @@ def _precedent_of(run: Run[Settings]) -> Precedent | None:
     if not (champion := run.registry.aliased(run.name)):
         return None
     lineage = read_lineage(run.registry, champion)
-    read_all = [each for each in lineage.candidates if each.chosen and not each.encoded_rows]
-    used = [encoder for each in read_all for encoder in each.encoders]
+    chosen = [each for each in lineage.candidates if each.chosen]
+    is_partial = any(each.encoded_rows for each in chosen)
+    used = [] if is_partial else [encoder for each in chosen for encoder in each.encoders]
     side = lineage.settings.get("image_size")
-    return Precedent(lineage.row_labels, used, side if isinstance(side, int) else None, lineage.columns)
+    return Precedent(
+        lineage.row_labels, used, side if isinstance(side, int) else None, lineage.columns, is_partial
+    )
 
 
 def _prune(run: Run[Settings], keep: int, todays: Version) -> None:

@@ -56,8 +56,7 @@ class Cascades:
         stages = Stages.of(words.fitted.held_out, second.fitted.held_out, self.search.base.rows.target)
         least_doubt = max(stages.least_doubt(), second.least_doubt)
         fitted = cascade_of(words.fitted, second.fitted, least_doubt, is_partial=True)
-        names = " + ".join(each.name for each in allowed.encoders)
-        own = _summary(f"words, then {names}", words.chosen, fitted, stages.share(least_doubt))
+        own = _summary(f"words, then {allowed.encoder.name}", words.chosen, fitted, stages.share(least_doubt))
         own = structs.replace(own, encoded_rows=second.rows)
         candidates = [*words.candidates, own]
         if own.loss >= words.chosen.loss:

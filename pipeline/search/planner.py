@@ -57,7 +57,7 @@ class Approach:
 
     @property
     def encoder_files(self) -> tuple[EncoderFile, ...]:
-        return self.unsure.encoders if self.unsure else self.frozen
+        return (self.unsure.encoder,) if self.unsure else self.frozen
 
 
 class Precedent(NamedTuple):
@@ -67,6 +67,7 @@ class Precedent(NamedTuple):
     encoders: list[str]  # Data that grows past the limit keeps these, and the size of its images.
     image_side: int | None
     columns: Columns
+    encodes_unsure_rows: bool  # Data that grows keeps such a second stage too.
 
 
 @dataclass
@@ -220,7 +221,7 @@ class Planner:
                     return without
                 log.info("This much text would take an encoder long, so it reads only the unsure rows.")
                 return replace(
-                    without or Approach(model), unsure=UnsureRows(found, (known.cost,), share, limit)
+                    without or Approach(model), unsure=UnsureRows(found[0], share, limit / known.cost)
                 )
         if self.needs_all_vectors and rows.kind.is_plain_text:
             log.info("--out-of-scope and --suspects need a vector for every row, and so rule out a cascade.")
@@ -232,14 +233,15 @@ class Planner:
         """The unsure ones among the validation and test rows must fit into the limit too."""
         counts = self.rows.counts
         judged = self._tokens(encoder) * (counts.validation + counts.test) / counts.total
-        return min(_MOST_UNSURE, round(MOST_TOKENS[self._effort] / judged, 2))
+        least = _FEWEST_UNSURE if self.champion and self.champion.encodes_unsure_rows else 0
+        return min(max(round(MOST_TOKENS[self._effort] / judged, 2), least), _MOST_UNSURE)
 
     def _for_best(self, default: Known) -> list[Known]:
         """Take encoders in the order of their worth, for as long as they fit."""
         if default is not catalog.ENGLISH:
             return [default]
         taken: list[Known] = []
-        for each in (catalog.SECOND_ENGLISH, default, catalog.LARGE_ENGLISH):
+        for each in (catalog.SECOND_ENGLISH, catalog.LARGE_ENGLISH, default):
             if sum(map(self._tokens, [*taken, each])) <= MOST_TOKENS[BEST]:
                 taken.append(each)
         return taken or [default]

@@ -6,9 +6,8 @@ words to be as unsure of a training row as of a new one, its logits come from a 
 
 import logging
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -31,7 +30,7 @@ from chunkwise.pipeline.search.trials import Search
 from chunkwise.pipeline.store.outputs import Store
 from chunkwise.pipeline.targets.label_arrays import indicator
 from chunkwise.pipeline.targets.losses import Loss
-from chunkwise.pipeline.targets.predictions import HeldOutLogits, Predictions
+from chunkwise.pipeline.targets.predictions import HeldOutLogits
 
 log = logging.getLogger(__name__)
 
@@ -45,18 +44,13 @@ _LEAST_TRUST = 0.1  # in the words' logits. The head is stored relative to them,
 class UnsureRows:
     """What the plan allows."""
 
-    encoders: tuple[EncoderFile, ...]
-    costs: tuple[float, ...]  # of each one's tokens
+    encoder: EncoderFile
     share: float  # of the rows, that may go on
     most_tokens: float  # to learn from
 
-    def tokens(self, rows: Rows) -> Array:
-        own = zip(self.encoders, self.costs, strict=True)
-        return np.asarray(np.sum([cost * estimated_tokens(rows, each.length) for each, cost in own], axis=0))
-
 
 class SecondStage(NamedTuple):
-    fitted: Fitted  # the words with the heads. Held-out rows that did not go on keep the words' logits.
+    fitted: Fitted  # the words with the head. Held-out rows that did not go on keep the words' logits.
     least_doubt: float  # of the held-out rows that went on
     rows: int  # that it learned from
 
@@ -64,9 +58,9 @@ class SecondStage(NamedTuple):
 def second_stage(
     words: Fitted, search: Search, allowed: UnsureRows, fitter: Fitter, learns_test_rows: bool
 ) -> SecondStage:
-    """The heads learn from training rows, are tested on validation rows, and then learn from those too."""
+    """The head learns from training rows, is tested on validation rows, and then learns from those too."""
     rows, target = search.base.rows, search.base.rows.target
-    numbers_by_key, tokens = KeyTable(rows.index()["keys"]), allowed.tokens(rows)
+    numbers_by_key, tokens = KeyTable(rows.index()["keys"]), estimated_tokens(rows, allowed.encoder.length)
     validation, doubts = words.held_out.calibrated(target), words.held_out.doubts(target)
     least_doubt = float(np.quantile(doubts, 1 - allowed.share))
     tested = validation.take(goes_on := np.flatnonzero(doubts >= least_doubt))
@@ -79,14 +73,14 @@ def second_stage(
 
     both = HeldOutLogits.join([learned, tested])
     numbers = numbers_by_key.find(both.keys).astype(np.int64)
-    embeddings = [embed_rows(each, rows, fitter.executor, fitter.store, numbers) for each in allowed.encoders]
+    embeddings = embed_rows(allowed.encoder, rows, fitter.executor, fitter.store, numbers)
     task = (embeddings, both, len(learned.keys), target.loss)
-    [(centres, layer, tested_logits)] = run_each(fitter.executor, "fit-heads", _fit_heads, [task])
+    [(centre, layer, tested_logits)] = run_each(fitter.executor, "fit-head", _fit_head, [task])
 
     logits = validation.logits.copy()
     logits[goes_on] = tested_logits
     held_out = HeldOut.of(validation._replace(logits=logits), target.loss)
-    fitted = _with_heads(words, allowed.encoders, centres, layer, held_out)
+    fitted = _with_head(words, allowed.encoder, centre, layer, held_out)
     return SecondStage(fitted, least_doubt, len(numbers))
 
 
@@ -97,7 +91,7 @@ def embed_test_rows(
     [numbers] = run_each(executor, "find-unsure-rows", _unsure_test_rows, [(folder, is_refit, rows)])
     if not len(numbers):
         return ()
-    return tuple(embed_rows(each, rows, executor, store, numbers) for each in allowed.encoders)
+    return (embed_rows(allowed.encoder, rows, executor, store, numbers),)
 
 
 def _unsure_test_rows(folder: str, is_refit: bool, rows: Rows) -> Array:
@@ -105,9 +99,8 @@ def _unsure_test_rows(folder: str, is_refit: bool, rows: Rows) -> Array:
     model = load_files(tested_twin(locate) if is_refit else locate)
     if not model.description.cascade:
         return numbers[:0]
-    return np.asarray(
-        numbers[Predictions.join(list(map(model.first_stage, rows.inputs_of(numbers)))).goes_on]
-    )
+    goes_on = [model.first_stage(part).goes_on for part in rows.inputs_of(numbers)]
+    return np.asarray(numbers[np.concatenate(cast(list[Array], goes_on))])
 
 
 def _unsure_training_rows(
@@ -135,22 +128,21 @@ class _Layer(NamedTuple):
         return np.asarray(self.trust * words + vectors @ self.weights)
 
 
-def _fit_heads(
-    embeddings: Sequence[Embeddings], held: HeldOutLogits, learned: int, loss: Loss
-) -> tuple[list[Array], _Layer, Array]:
-    """Return the centres, the layer of all rows, and the logits that a layer of the first `learned` rows
+def _fit_head(
+    embeddings: Embeddings, held: HeldOutLogits, learned: int, loss: Loss
+) -> tuple[Array, _Layer, Array]:
+    """Return the centre, the layer of all rows, and the logits that a layer of the first `learned` rows
     gives to the others."""
-    raw = [each.part(0)["vectors"] for each in embeddings]
-    centres = [each.mean(axis=0, dtype=np.float64).astype(np.float32) for each in raw]
-    vectors = np.hstack([centred(each, centre) for each, centre in zip(raw, centres, strict=True)])
-    penalty = _PENALTY * len(embeddings)
+    raw = embeddings.part(0)["vectors"]
+    centre = raw.mean(axis=0, dtype=np.float64).astype(np.float32)
+    vectors = centred(raw, centre)
     with threadpool_limits(1):  # The number of threads would change the rounding.
-        trial = _fitted_layer(held.take(np.arange(learned)), vectors[:learned], penalty, loss)
+        trial = _fitted_layer(held.take(np.arange(learned)), vectors[:learned], loss)
         tested_logits = trial.logits(held.logits[learned:], vectors[learned:])
-        return centres, _fitted_layer(held, vectors, penalty, loss), tested_logits
+        return centre, _fitted_layer(held, vectors, loss), tested_logits
 
 
-def _fitted_layer(held: HeldOutLogits, vectors: Array, penalty: float, loss: Loss) -> _Layer:
+def _fitted_layer(held: HeldOutLogits, vectors: Array, loss: Loss) -> _Layer:
     from scipy.optimize import minimize  # It is slow to import, and most runs do not need it.
 
     labels = held.logits.shape[1]
@@ -165,8 +157,8 @@ def _fitted_layer(held: HeldOutLogits, vectors: Array, penalty: float, loss: Los
         errors = ((chances - has_label) * held.weights[:, None]).astype(np.float32)
         slopes = np.append((errors * held.logits).sum(dtype=np.float64), vectors.T @ errors)
         away = values - start
-        total = (losses * held.weights).sum(dtype=np.float64) + penalty / 2 * (away**2).sum()
-        return float(total), slopes + penalty * away
+        total = (losses * held.weights).sum(dtype=np.float64) + _PENALTY / 2 * (away**2).sum()
+        return float(total), slopes + _PENALTY * away
 
     start = np.append(1.0, np.zeros(vectors.shape[1] * labels))  # These give the words' own logits.
     found = minimize(loss_and_slopes, start, jac=True, method="L-BFGS-B", options={"maxiter": _STEPS})
@@ -174,20 +166,16 @@ def _fitted_layer(held: HeldOutLogits, vectors: Array, penalty: float, loss: Los
     return layer._replace(trust=max(layer.trust, _LEAST_TRUST))
 
 
-def _with_heads(
-    words: Fitted, encoders: Sequence[EncoderFile], centres: list[Array], layer: _Layer, held_out: HeldOut
+def _with_head(
+    words: Fitted, encoder: EncoderFile, centre: Array, layer: _Layer, held_out: HeldOut
 ) -> Fitted:
-    """The words keep their weights, so the heads are put on their scale."""
+    """The words keep their weights, so the head is put on their scale."""
     first, priors = words.confidence, held_out.logits().priors
     temperature = first.temperature / layer.trust
     weights = temperature * layer.weights
     if words.rows.loss.columns(words.rows.labels) < weights.shape[1]:  # The first logit is held at 0.
         weights = weights[:, 1:] - weights[:, :1]
-    parts = np.split(weights, np.cumsum(list(map(len, centres)))[:-1])
-    heads = [
-        Head(each.name, each.content(), centre, own)
-        for each, centre, own in zip(encoders, centres, parts, strict=True)
-    ]
+    heads = [Head(encoder.name, encoder.content(), centre, weights)]
     offsets = layer.trust * (first.target.offsets - priors) + priors
     confidence = words.recalibrated(held_out, temperature, offsets)
     return replace(words, fit=replace(words.fit, heads=heads), held_out=held_out, confidence=confidence)

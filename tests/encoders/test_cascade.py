@@ -161,6 +161,9 @@ def test_past_the_limit_a_second_stage_learns_from_the_unsure_rows_alone(
     assert again.lineage.weights_sha256 == result["weights_sha256"]
     assert not {text for text, _ in rows} & set(encoded)
 
+    monkeypatch.setitem(planner.MOST_TOKENS, "balanced", 1)  # as if the data had grown
+    assert steps.tokenize(run, steps.download(run)).plan.approach.unsure.share == 0.05
+
 
 @pytest.mark.soak
 def test_long_reviews_get_a_second_stage_by_default(registry, hub_cache, hub_folder, real_data):

@@ -26,9 +26,10 @@ MULTILINGUAL = Known(
     cost=2,
     length=128,
 )
+# These two could read more. On IMDB's training rows, 512 tokens gained nothing, and 192 lost little.
 SECOND_ENGLISH = Known("intfloat/e5-small-v2", "ffb93f3bd4047442299a41ebb6fa998a38507c52", cost=2, length=320)
 LARGE_ENGLISH = Known(
-    "sentence-transformers/all-mpnet-base-v2", "e8c3b32edf5434bc2275fc9bab85f82640a19130", cost=7, length=384
+    "sentence-transformers/all-mpnet-base-v2", "e8c3b32edf5434bc2275fc9bab85f82640a19130", cost=5, length=192
 )
 IMAGES = Known("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056", cost=2)
 
