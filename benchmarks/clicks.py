@@ -158,12 +158,12 @@ def delays(log: Path) -> None:
 
 
 def chunk_counts(log: Path) -> None:
-    """The default passes 8 chunks from 8 million rows on, as a fifth of them are held out."""
-    print_row("Chunks", "Log loss", "Training", is_header=True)
-    for flags in (("--chunks", 8), (), ("--chunks", 64)):
-        result = chunkwise(log, *flags).run.result
+    """Show that too few rounds cost accuracy, and that more chunks hardly do."""
+    print_row("Chunks", "Rows in a step", "Log loss", "Training", is_header=True)
+    for chunks, step in ((8, 58_000), (8, 203_000), (16, 29_000), (16, 58_000)):
+        result = chunkwise(log, "--chunks", chunks, "--average-every", step).run.result
         print_row(
-            result["chunks"], f"{result['test']['log_loss']:.5f}", f"{result['seconds']['train']:.1f} s"
+            chunks, f"{step:,}", f"{result['test']['log_loss']:.5f}", f"{result['seconds']['train']:.1f} s"
         )
 
 

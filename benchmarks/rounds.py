@@ -31,7 +31,7 @@ from chunkwise.pipeline.models.averaging.graph import opened, submit_rounds
 from chunkwise.pipeline.models.averaging.positions import beginning, shards_for
 from chunkwise.pipeline.models.averaging.protocol import Piece, Schedule, Step
 from chunkwise.pipeline.models.averaging.rounds import FAN_IN, Round, Setup
-from chunkwise.pipeline.models.linear.model import Linear
+from chunkwise.pipeline.models.linear.model import STEP_GROWTH, Linear
 from chunkwise.pipeline.run import Run
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store.outputs import Store
@@ -154,7 +154,7 @@ def print_predictions(costs: Costs, touched: Callable[[int], float], features: i
     )
     print_row(*titles, is_header=True)
     costs = costs._replace(byte=max(costs.byte, 8 / 10e9))  # a network of 10 Gbit/s
-    texts, tables = Schedule(steps_grow=True), Linear().table_schedule()
+    texts, tables = Schedule(step_growth=STEP_GROWTH), Linear().table_schedule()
     shapes = [Shape(touched, features, texts.step_rows(each), each, each) for each in (8, 16, 32, 64, 128)]
     shapes += [
         Shape(spread, LARGE_FEATURES, tables.step_rows(each), each, each, shards_for(each))

@@ -15,7 +15,9 @@ from chunkwise.pipeline.targets.target import Target
 
 BLOCK_BYTES = 1 << 23  # of text
 _ROW_BYTES = 200  # what a row costs beyond its text
-_ROWS_A_SQUARED_CHUNK = 25_000  # 16 chunks start at 6.4 million rows, and 64 at 102 million.
+# 16 chunks start at 25.6 million rows, and 64 at 410 million. An epoch then has at least 16 rounds. With
+# fewer, one pass over a click log learned less.
+_ROWS_A_SQUARED_CHUNK = 100_000
 _DEALT = "dealt.safetensors"  # the `numbers` of all blocks' rows end to end, and their Weighting
 
 

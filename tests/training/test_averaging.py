@@ -9,6 +9,7 @@ from chunkwise.pipeline.models.averaging.changes import Change, add_changes
 from chunkwise.pipeline.models.averaging.outer_step import RULES, Averaging, check_state
 from chunkwise.pipeline.models.averaging.protocol import Delta, Merge, Role, Schedule
 from chunkwise.pipeline.models.linear.learner import LinearLearner
+from chunkwise.pipeline.models.linear.model import STEP_GROWTH, Linear
 
 STATE = {"w": np.ones(4, np.float32)}
 LEARNER = LinearLearner(12, 3, 0.5)
@@ -111,11 +112,12 @@ def test_a_state_or_change_that_does_not_fit_is_refused_by_name_and_shape():
         merged([sparse([4], [1]), SPARSE[0]])
 
 
-def test_chunks_grow_with_the_rows_and_an_epoch_keeps_four_rounds_of_longer_steps():
-    sizes = (49_999, 199_999, 6_399_999, 6_400_000, 102_400_000)
+def test_chunks_grow_with_the_rows_and_an_epoch_keeps_16_rounds_of_longer_steps():
+    sizes = (49_999, 199_999, 25_599_999, 25_600_000, 409_600_000)
     assert list(map(default_chunks, sizes)) == [2, 4, 8, 16, 64]
-    schedule = Schedule(steps_grow=True)
-    assert [schedule.step_rows(chunks) for chunks in (2, 8, 64)] == [25_000, 25_000, 375_000]
+    texts, tables = Schedule(step_growth=STEP_GROWTH), Linear().table_schedule()
+    assert [texts.step_rows(chunks) for chunks in (2, 8, 64)] == [25_000, 25_000, 375_000]
+    assert [tables.step_rows(chunks) for chunks in (8, 64)] == [60_000, 375_000]
     assert Schedule().step_rows(64) == 25_000  # A network's step is long enough as it is.
-    for rows in (10**7, 10**8, 10**9):
-        assert rows / default_chunks(rows) >= 4 * schedule.step_rows(default_chunks(rows))
+    for rows in (25_600_000, 409_600_000, 10**10):
+        assert rows / default_chunks(rows) >= 16 * tables.step_rows(default_chunks(rows))

@@ -116,9 +116,9 @@ class Schedule(NamedTuple):
     max_delay: int = 0  # Finishing epochs ignore this, so that weights which the delay made swing can settle.
     first_delay: int = 2  # the most before the first checkpoint, where the steps are longest
     swinging_uses: int = 300  # See `damping`. On clicks, a delayed run lagged with 30 and swung with 3,000.
-    steps_grow: bool = False  # It is for learners so quick that merging many chunks takes longer than a step.
+    step_growth: int = 0  # in rows, for each chunk beyond the fourth
 
     def step_rows(self, chunks: int) -> int:
-        """The cost of a round grows with its chunks. Beyond 8, its work must grow too, or more workers would
-        only wait longer."""
-        return self.rows_a_step * max(chunks - 4, 4) // 4 if self.steps_grow else self.rows_a_step
+        """The cost of a round grows with its chunks. A quick learner's step must grow too, or more workers
+        would only wait longer."""
+        return max(self.rows_a_step, self.step_growth * (chunks - 4))

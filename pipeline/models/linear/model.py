@@ -32,6 +32,7 @@ from chunkwise.pipeline.store.array_files import map_arrays
 
 _TEXTS_TO_SEE, _TABLE_ROWS_TO_SEE = 600_000, 5_000_000  # A large set learns as much in fewer epochs.
 _TABLE_ROWS_A_STEP, _FEW_TABLE_ROWS = 60_000, 5000
+STEP_GROWTH = 6250  # With 64 chunks, training then takes three quarters of a round.
 _ENCODER_WEIGHT, _CHAR_NGRAMS = 2.0, 4
 _CLEAR_GAIN = 0.8  # If an encoder cuts the loss to this share, a lower weight is not worth trying.
 
@@ -160,7 +161,7 @@ class Linear(SparseModel, AveragedModel[SparseFeatures]):
             10 if is_full_batch else 1,
             is_full_batch,
             max_delay=self.max_delay,
-            steps_grow=True,
+            step_growth=STEP_GROWTH,
         )
 
     def schedule(self, features: SparseFeatures) -> Schedule:
@@ -181,7 +182,7 @@ class Linear(SparseModel, AveragedModel[SparseFeatures]):
             max_delay=self.max_delay,
             first_delay=0,
             swinging_uses=3000,
-            steps_grow=True,
+            step_growth=STEP_GROWTH,
         )
 
     def heads(self, rows: TrainingRows[SparseFeatures], learner: Any, state: State) -> list[Head]:
