@@ -1,6 +1,7 @@
 """A trained model, as its users hold it."""
 
 import copy
+import math
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Protocol, cast
 
@@ -14,7 +15,6 @@ from chunkwise.pipeline.kinds.kind import Columns
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.kinds.text import strip_mail
 from chunkwise.pipeline.kinds.tokens import Vocabulary
-from chunkwise.pipeline.predict.cascade import Cascade, WordsFirst
 from chunkwise.pipeline.predict.scope import Neighbours, Scope, leads_of
 from chunkwise.pipeline.targets.known import AnyTarget
 from chunkwise.pipeline.targets.label_arrays import JOINER
@@ -24,6 +24,7 @@ from chunkwise.pipeline.targets.several_labels import LabelLists
 from chunkwise.pipeline.targets.target import Confidence, OneLabel, Target
 
 if TYPE_CHECKING:
+    from chunkwise.pipeline.predict.cascade import WordsFirst
     from chunkwise.pipeline.predict.categories import KnownCategories
 
 
@@ -41,6 +42,27 @@ class Member(Struct, frozen=True):
     kind: str
     configuration: Any
     factor: float  # of its logits
+
+
+class Cascade(Struct, frozen=True):
+    least_doubt: float  # of a row that goes on. See `Target.doubts`.
+    target: AnyTarget  # These two calibrate the words.
+    temperature: float
+    factor: float  # These two put the words' logits on the scale of the second stage's.
+    shifts: tuple[float, ...]
+    # Of a linear model that is the first stage. With None, both stages have the same weights for the words.
+    configuration: Any
+
+    @property
+    def is_partial(self) -> bool:
+        """Tell whether the texts were so long, or so many, that training encoded only the unsure ones."""
+        return self.configuration is None
+
+    def check(self, labels: int) -> None:
+        self.target.check(labels)
+        is_scaled = 0 < self.temperature < math.inf and 0 < self.factor < math.inf
+        if not (is_scaled and len(self.shifts) == labels):
+            raise ValueError("its cascade does not fit it")
 
 
 class ModelDescription(Struct, frozen=True, omit_defaults=True):
@@ -215,7 +237,7 @@ class Classifier:
 
     def first_stage(self, inputs: Inputs) -> Predictions:
         """Answer by a cascade's words alone. That is its final answer, except where a row `goes_on`."""
-        logits, goes_on = cast(WordsFirst, self._predictor).first_stage(self.cleaned(inputs))
+        logits, goes_on = cast("WordsFirst", self._predictor).first_stage(self.cleaned(inputs))
         return self._predictions(logits, None)._replace(goes_on=goes_on)
 
     def _predictions(self, logits: Array, vectors: Array | None) -> Predictions:

@@ -27,7 +27,6 @@ from chunkwise.pipeline.predict import (
     is_users_code,
     model_entry,
 )
-from chunkwise.pipeline.predict.cascade import FIRST_STAGE, WordsFirst
 from chunkwise.pipeline.predict.classifier import Classifier, ModelDescription, Predictor
 from chunkwise.pipeline.predict.scope import SCOPE_VECTORS, Neighbours
 from chunkwise.pipeline.predict.stored_arrays import checked, under
@@ -161,6 +160,8 @@ def _cascaded(own: Predictor, whole: Predictor, description: ModelDescription, a
     """`whole` is `own` with its heads."""
     if not (cascade := description.cascade):
         return whole
+    from chunkwise.pipeline.predict.cascade import FIRST_STAGE, WordsFirst  # Words load faster without it.
+
     cascade.check(len(description.labels))
     if cascade.is_partial:
         return WordsFirst(own, whole, cascade)

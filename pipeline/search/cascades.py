@@ -38,7 +38,9 @@ class Cascades:
         stages = Stages.of(result.held_out, whole.fitted.held_out, base.rows.target)
         least_doubt = stages.least_doubt()
         if stages.share(least_doubt) > _MOST_SHARE:
-            log.info("Every row goes through the encoder, because the words alone are too often wrong.")
+            log.info(
+                "Every row goes through the encoder, as the held-out rows do not show that fewer would do."
+            )
             return whole
         words = choice_of(result, self.search, self.fitter)
         fitted = cascade_of(words.fitted, whole.fitted, least_doubt, is_partial=False)

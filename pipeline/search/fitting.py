@@ -28,8 +28,7 @@ from chunkwise.pipeline.models.blocks import TrainingRows
 from chunkwise.pipeline.models.held_out import HeldOut
 from chunkwise.pipeline.models.history import ROUNDS, TrainingSummary, epoch_scores
 from chunkwise.pipeline.predict import DESCRIPTION, WEIGHTS, code_digest
-from chunkwise.pipeline.predict.cascade import Cascade
-from chunkwise.pipeline.predict.classifier import Member, ModelDescription, UsedEncoder
+from chunkwise.pipeline.predict.classifier import Cascade, Member, ModelDescription, UsedEncoder
 from chunkwise.pipeline.predict.folder import description_json
 from chunkwise.pipeline.predict.heads import head_arrays
 from chunkwise.pipeline.predict.scope import Scope

@@ -9,7 +9,8 @@ from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.core.intervals import Z_95
 from chunkwise.pipeline.models.held_out import HeldOut
 from chunkwise.pipeline.models.weighing import on_shared_rows
-from chunkwise.pipeline.predict.cascade import FIRST_STAGE, Cascade
+from chunkwise.pipeline.predict.cascade import FIRST_STAGE
+from chunkwise.pipeline.predict.classifier import Cascade
 from chunkwise.pipeline.predict.stored_arrays import put_under
 from chunkwise.pipeline.search.fitting import Fitted
 from chunkwise.pipeline.targets.known import AnyTarget

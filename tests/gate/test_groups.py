@@ -66,20 +66,23 @@ def test_a_slice_that_falls_is_held_though_the_whole_gains(registry):
 
 def test_rows_that_must_pass_are_never_learned_and_are_named_when_lost(registry, encoder):
     rows = tickets(200)
-    vague = [(f"zorp blick {number}", "repair") for number in range(12)]
-    golden = write_csv(Path("golden.csv").absolute(), [*rows[:5], ("zorp blick", "Repair")])
+    vague = [(f"velvet chimney {number}", "repair") for number in range(12)]
+    golden = write_csv(Path("golden.csv").absolute(), [*rows[:5], ("velvet chimney", "Repair")])
     settings = {"must_pass": golden, "refit": True, **DEFAULTS}
     first = train(write_csv(source := Path("export.csv").absolute(), rows + vague), **settings)
     assert (first["outcome"], sum(first["rows"].values())) == ("promoted", 207)
     known = read_known_rows(registry, registry.aliased("tickets"))
     assert not known.has(rows_of(source).index())[:5].any()
 
-    relearned = [(f"zorp blick {number}", "login") for number in range(100, 140)]
+    relearned = [(f"velvet chimney {number}", "login") for number in range(100, 140)]
+    others = [(f"broken hinge {number}", "repair") for number in range(12)]
     result = train(
-        write_csv(source, rows + vague + relearned), accept_data_change=True, tolerance=1, **settings
+        write_csv(source, rows + others + relearned), accept_data_change=True, tolerance=1, **settings
     )
     assert (result["checks"], registry.aliased("tickets").number) == (["must_pass"], 1)
-    assert result["findings"][0]["table"]["rows"] == [["golden.csv, line 7", "repair", "login", "zorp blick"]]
+    assert result["findings"][0]["table"]["rows"] == [
+        ["golden.csv, line 7", "repair", "login", "velvet chimney"]
+    ]
     assert "golden.csv, line 7" in result["reason"]
 
 

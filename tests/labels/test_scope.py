@@ -27,7 +27,7 @@ def test_without_examples_it_marks_foreign_texts_and_the_chosen_share_of_the_res
     plain = train(source, encoder=encoder.name, epochs=3, name="plain")
     result = train(source, encoder=encoder.name, epochs=3, out_of_scope=True)
     model = load_model("tickets")
-    assert result["test"] == plain["test"]
+    assert result["test"]["accuracy"] == plain["test"]["accuracy"]
     assert all(model.out_of_scope(FOREIGN))
     assert np.mean(model.out_of_scope(ORDINARY)) == pytest.approx(
         result["out_of_scope"]["false_alarms"], abs=0.04

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,9 +13,12 @@ from chunkwise.cli.main import main
 from chunkwise.pipeline import load_model
 from chunkwise.pipeline.data.rows.split import TEST, TRAIN, VALIDATION
 from chunkwise.pipeline.data.rows.views import FOLDS, has_telling_names, label_texts, view_of
+from chunkwise.pipeline.models.averaging.settings import TrainingSettings
 from chunkwise.pipeline.models.base import Fit, Head
-from chunkwise.pipeline.search.blending import Blend
+from chunkwise.pipeline.models.held_out import HeldOut
+from chunkwise.pipeline.search.blending import blend_of
 from chunkwise.pipeline.search.fitting import Fitted
+from chunkwise.pipeline.targets.predictions import HeldOutLogits
 from chunkwise.pipeline.targets.target import Confidence, OneLabel
 
 
@@ -114,10 +118,15 @@ def test_a_name_that_is_also_a_test_row_does_not_train(source):
 
 
 def test_a_blend_gives_the_mix_of_its_members_calibrated_logits():
+    keys, labels = np.arange(40, dtype=np.uint64), np.arange(40, dtype=np.int32) % 2
+    logits = np.random.default_rng(0).normal(size=(40, 2)).astype(np.float32) + np.eye(2)[labels]
+    held_out = HeldOut.of(HeldOutLogits(logits, labels, np.ones(40), keys), OneLabel.loss)
+    recipe = SimpleNamespace(rows=SimpleNamespace(target=OneLabel()), settings=TrainingSettings())
+
     def member(weight, temperature):
         fit = Fit(None, {}, None, heads=[Head("", b"", None, np.array(weight))])
-        return Fitted(None, None, fit, None, Confidence(OneLabel(), temperature))
+        return Fitted(recipe, None, fit, held_out, Confidence(OneLabel(), temperature))
 
-    blended = Blend(0.25, Confidence(OneLabel(), 0.8), 0.0).of(member(3.0, 2.0), member(5.0, 0.5))
+    blended = blend_of(member(3.0, 2.0), member(5.0, 0.5), 0.25)
     logit = sum(head.weights for head in blended.fit.heads) / blended.confidence.temperature
-    assert logit == pytest.approx((0.75 * 3 / 2 + 0.25 * 5 / 0.5) / 0.8)
+    assert logit == pytest.approx((0.75 * 3 / 2 + 0.25 * 5 / 0.5) / blended.held_out.scores.temperature)
