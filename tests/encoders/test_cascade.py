@@ -108,6 +108,25 @@ def test_the_default_encodes_only_unsure_rows_and_keeps_all_that_needs_vectors(
         load_model("./exported")
 
 
+@pytest.mark.soak
+@pytest.mark.parametrize(
+    "columns", [{"multi_label": True}, {"label_column": "area,label"}], ids=["several", "path"]
+)
+def test_lists_of_labels_stay_calibrated_across_both_stages(registry, encoder, columns):
+    def written(name, rows):
+        cells = [(text, "machine" if label == "vehicle" else "nature", label) for text, label in rows]
+        return write_csv(Path(name).absolute(), cells, ("text", "area", "label"))
+
+    test = written("test.csv", plain_rows(1200)[1000:] + things(1))
+    source = written("rows.csv", plain_rows(1000) + things())
+    result = train(source, test=test, refit=True, target_precision=0.99, **DEFAULTS | columns)
+    assert chosen(result)["encoded_share"]
+    assert (result["test"]["accuracy"] > 0.97, result["calibration_error"] < 0.05) == (True, True)
+    model = load_model("tickets")
+    assert [each[-1] for each in model.predict([SURE, UNSURE])] == ["fruit", "animal"]
+    assert_alike_in_any_batch(model, [SURE, UNSURE, ""])
+
+
 def test_marks_of_scope_turn_the_cascade_off_and_say_so(registry, encoder, logged):
     source = write_csv(Path("rows.csv").absolute(), plain_rows(400) + things())
     train(source, out_of_scope=True, effort="fast", encoder=encoder.name)
