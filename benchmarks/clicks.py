@@ -171,7 +171,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=5_000_000)
     parser.add_argument("--l1", type=float, default=2)
-    parser.add_argument("--chunk-counts", action="store_true", help="compare those, and no peer")
+    parser.add_argument("--chunk-counts", action="store_true", help="compare those, as with --rows 8100000")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["CHUNKWISE_HOME"] = folder
