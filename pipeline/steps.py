@@ -127,8 +127,8 @@ def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True)
         precedent,
         store,
         is_last_try,
-        settings.train_on_validation,
-        settings.marks_scope,
+        trains_on_validation=settings.train_on_validation,
+        needs_all_vectors=settings.marks_scope,
     )
     approach, vectors = planner.approach(), NO_VECTORS
     for encoder in approach.encoder_files:

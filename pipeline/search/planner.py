@@ -209,21 +209,25 @@ class Planner:
 
     def _for_unsure_rows(self, model: Model[Any], without: Approach | None) -> Approach | None:
         """Plan a second stage that reads only the rows that the words are unsure of."""
-        rows, limit = self.rows, MOST_TOKENS[self._effort]
+        rows = self.rows
         may_have_one = rows.kind.is_plain_text and not (self.needs_all_vectors or is_small(rows))
         # Every encoder costs at least as much as the small one, so this spares a download.
-        if may_have_one and self._unsure_share(self._small_default) >= _FEWEST_UNSURE:
-            if not (default := self._optional("an encoder", self._default)):
-                return without
-            known = catalog.SECOND_ENGLISH if default is catalog.ENGLISH else default
-            if (share := self._unsure_share(known)) >= _FEWEST_UNSURE:
-                if not (found := self._available([known])):
-                    return without
-                log.info("This much text would take an encoder long, so it reads only the unsure rows.")
-                return replace(
-                    without or Approach(model), unsure=UnsureRows(found[0], share, limit / known.cost)
-                )
-        if self.needs_all_vectors and rows.kind.is_plain_text:
+        if not may_have_one or self._unsure_share(self._small_default) < _FEWEST_UNSURE:
+            return self._too_much(without)
+        if not (default := self._optional("an encoder", self._default)):
+            return without
+        known = catalog.SECOND_ENGLISH if default is catalog.ENGLISH else default
+        if (share := self._unsure_share(known)) < _FEWEST_UNSURE:
+            return self._too_much(without)
+        if not (found := self._available([known])):
+            return without
+        log.info("This much text would take an encoder long, so it reads only the unsure rows.")
+        unsure = UnsureRows(found[0], share, MOST_TOKENS[self._effort] / known.cost)
+        return replace(without or Approach(model), unsure=unsure)
+
+    def _too_much(self, without: Approach | None) -> Approach | None:
+        """Say why the run does without an encoder."""
+        if self.needs_all_vectors and self.rows.kind.is_plain_text:
             log.info("--out-of-scope and --suspects need a vector for every row, and so rule out a cascade.")
         remedy = "pass --effort best, or name one" if self._effort == BALANCED else "name one"
         log.info("This much data would take an encoder long. To use one, %s with --encoder.", remedy)

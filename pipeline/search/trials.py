@@ -4,6 +4,7 @@ import logging
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from chunkwise.pipeline.cluster.executor import Executor, InProcess, run_each
@@ -64,9 +65,11 @@ class Search:
         return result
 
     def _tried(self, variants: list[Variant], executor: Executor) -> Iterator[Result]:
-        folds = self._folds()
         handles = [
-            [executor.submit("try-recipe", try_recipe, recipe_of(each, self.base, fold)) for fold in folds]
+            [
+                executor.submit("try-recipe", try_recipe, recipe_of(each, self.base, fold))
+                for fold in self._folds
+            ]
             for each in variants
         ]
         for variant, own in zip(variants, handles, strict=True):
@@ -84,6 +87,7 @@ class Search:
         ]
         return self._result(variant, run_each(executor, "try-recipe", try_recipe, tasks))
 
+    @cached_property
     def _folds(self) -> Sequence[Fold]:
         if not self.space.is_small:
             return ["own"]

@@ -47,7 +47,8 @@ class Predictions(NamedTuple):
     answers: Array  # the labels that are given, as `label_arrays.py` describes them
     confidence: Array  # the probability that the whole answer is right
     ranking: Array  # Labels are ranked by this. It is `logs`, but for paths and for costs.
-    vectors: Array | None = None  # from the model's first encoder, if the answers took them all
+    # From the model's first encoder, centred and of length 1. A cascade gives none.
+    vectors: Array | None = None
     scope_scores: Array | None = None
     is_out_of_scope: Array | None = None
     unweighted: Array | None = None  # For the gate: what `logs` would be without class weights.

@@ -107,13 +107,14 @@ def _marker_words(rows: list[_Worded]) -> str | None:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for words, label in rows:
         counts[label].update(set(words))
+    everywhere: Counter[str] = Counter()
+    for own in counts.values():
+        everywhere.update(own)
     markers = {}
     for label, size in sizes.most_common():
         common = [word for word, count in counts[label].items() if size >= 5 and count >= 0.95 * size]
         for word in sorted(common, key=lambda word: (-counts[label][word], word)):
-            if sum(own[word] for other, own in counts.items() if other != label) <= 0.02 * min(
-                size, len(rows) - size
-            ):
+            if everywhere[word] - counts[label][word] <= 0.02 * min(size, len(rows) - size):
                 markers[label] = word
                 break
     covered = sum(sizes[label] for label in markers)
