@@ -50,6 +50,9 @@ def _check(options: argparse.Namespace) -> None:
             *labelled("left out", [f"{name}: {reason}" for name, reason in result.left_out.items()]),
             *labelled("read as empty", result.columns.blanks),
             ("rows", f"{result.rows:,} ({result.split}), with {result.target} a row"),
+            *labelled(
+                "unlabelled", [f"{result.unlabelled:,} texts to learn from"] if result.unlabelled else []
+            ),
             ("lengths", f"{lengths.min:,} to {lengths.max:,} {unit}; {spread}"),
             ("duplicates", duplicates),
             ("fingerprint", result.fingerprint),
@@ -64,7 +67,7 @@ def _check(options: argparse.Namespace) -> None:
 
 
 def _print_labels(labels: dict[str, int], total: int) -> None:
-    most = max(labels.values(), default=1)
+    most, total = max([1, *labels.values()]), max(total, 1)
     rows = [
         (label, f"{count:,}", f"{count / total:.1%}", "#" * round(_BAR_WIDTH * count / most))
         for label, count in sorted(labels.items(), key=lambda each: -each[1])

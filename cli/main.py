@@ -20,7 +20,7 @@ from chunkwise.pipeline.data.fetch.proxies import bypass_proxies_for_loopback
 FAILURE, BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
 # Each is a module of this package.
 _COMMANDS = (
-    *("check", "train", "predict", "serve", "score", "evaluate", "drift"),
+    *("check", "train", "predict", "serve", "feedback", "score", "evaluate", "drift"),
     *("suggest", "split", "status", "models", "up", "access", "schedule", "cache", "erase"),
 )
 _EXIT_SECONDS = 15

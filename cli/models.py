@@ -179,7 +179,9 @@ def _export(options: argparse.Namespace) -> None:
     if options.json:
         print_json(to_plain(summary_of(registry, version)) | {"folder": str(options.folder.absolute())})
     else:
-        print(f"Exported {version} to {options.folder}.")
+        print(
+            f"Exported {version}{', which is untested,' if version.is_untested else ''} to {options.folder}."
+        )
 
 
 def _prune(options: argparse.Namespace) -> None:

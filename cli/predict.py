@@ -99,7 +99,7 @@ def _predict(options: argparse.Namespace) -> None:
             writer.join(pieces, sys.stdout.buffer)
         else:
             _print_lines(model, batches, options.top, explainer)
-    warn(reading.warnings + categories.warnings())
+    warn(reading.warnings + categories.warnings() + model.warnings)
 
 
 def _with_inputs(

@@ -22,7 +22,7 @@ def add_parser(commands: Commands) -> None:
     parser.add_argument("--cron", default="0 3 * * *", help="Run at these times. (default: '%(default)s')")
     add_schedule_flags(parser)
     add_run_settings(
-        parser, Settings, common=("name", "id_column", "max_data_age", "keep_versions", "notify")
+        parser, Settings, common=("name", "id_column", "feedback", "max_data_age", "keep_versions", "notify")
     )
     stop = add_command(commands, "unschedule", _unschedule, "Remove a model's schedule.", json=False)
     stop.add_argument("name", metavar="NAME", help="Stop retraining the model of this name.")

@@ -46,6 +46,7 @@ def _rows_of(model: "ModelStatus") -> list[tuple[str, str]]:
     champion = model.champion
     return [
         ("champion", f"version {champion.version}: {champion.test_line}" if champion else "none"),
+        *labelled("live", model.live.lines() if model.live else []),
         *labelled("last run", _lines_of(model, model.last_run) or ["none"]),
         ("next run", when(model.next_run.due) if model.next_run else "none is scheduled"),
         *labelled("last drift run", _lines_of(model, model.last_drift_run)),

@@ -15,6 +15,9 @@ _COMMON = (
     "label_column",
     "exclude_columns",
     "multi_label",
+    "labels",
+    "use_unlabelled",
+    "feedback",
     "test",
     "time_column",
     "effort",
@@ -26,6 +29,7 @@ _COMMON = (
 _EXAMPLES = (
     "chunkwise train tickets.csv --name routing",
     "chunkwise train tickets.csv --text-column subject,body --label-column queue",
+    "chunkwise train inbox.csv --labels queues.csv --name routing    # needs no labelled rows",
     "chunkwise train customers.csv --label-column Churn --name churn",
     "chunkwise train demo --effort fast --vectors corpus    # needs no download",
 )
@@ -59,6 +63,9 @@ def _print_result(public: PublicJson) -> None:
     if public["version"] is None:
         print(f"{public['name']}: {public['outcome']}, with no version\n{printable(public['reason'])}")
         return
+    if public["test"] is None:
+        _print_untested(public)
+        return
     result = narrowed_to(public, TrainResult)
     print(f"{result.name}/{result.version}: {explained(result.outcome)}")
     print_table(
@@ -71,6 +78,7 @@ def _print_result(public: PublicJson) -> None:
             ),
             ("test", f"{result.test.line(result.intervals)} on {result.scored_rows:,} rows"),
             *([("refit", result.refit)] if result.refit else []),
+            *([("feedback", result.feedback)] if result.feedback else []),
             ("baseline", result.baseline),
             ("confidence", confidence_line(result.calibration_error, result.routing)),
             *([("scope", result.out_of_scope)] if result.out_of_scope else []),
@@ -86,3 +94,21 @@ def _print_result(public: PublicJson) -> None:
         ]
         print_table([("slice", "rows", "scored", "this model", "the champion"), *slices])
     print_findings(result.findings)
+
+
+def _print_untested(public: PublicJson) -> None:
+    from chunkwise.pipeline.gate.verdict import explained, paragraphs_of
+    from chunkwise.pipeline.predict.classifier import UNTESTED
+    from chunkwise.pipeline.run import UntestedResult
+
+    result = narrowed_to(public, UntestedResult)
+    print(f"{result.name}/{result.version}: {explained(result.outcome)}")
+    print_table(
+        [
+            *labelled("reason", paragraphs_of(result.reason)),
+            ("test", UNTESTED),
+            *([("feedback", result.feedback)] if result.feedback else []),
+            ("seconds", seconds_line(public["seconds"])),
+            ("report", result.report),
+        ]
+    )

@@ -5,7 +5,7 @@ from typing import Any
 from prefect.states import Completed, Failed
 
 from chunkwise.flows import DRIFTED_STATE
-from chunkwise.flows.notifications import notify
+from chunkwise.flows.notifications import notify, notify_of_fall
 from chunkwise.flows.settings_flow import open_run, settings_flow, with_seconds
 from chunkwise.pipeline.core.errors import HeldError
 from chunkwise.pipeline.settings import DriftSettings
@@ -19,6 +19,7 @@ def drift(model: str, source: str, **settings: Any) -> Any:
     Returns the object that `chunkwise drift --json` prints. Raises `HeldError` if the traffic has drifted.
     """
     with open_run(DriftSettings, model=model, source=source, **settings) as run:
+        notify_of_fall(run.settings.notify, run.settings.model_name, run.settings.source)
         result = tasks.compare(run)
     message = f"{result.name}/{result.version} {result.outcome.replace('_', ' ')}: {result.reason}"
     if result.drifted:

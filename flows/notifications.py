@@ -26,11 +26,13 @@ from chunkwise.pipeline.core.errors import (
 from chunkwise.pipeline.data.fetch.proxies import prepare_proxies
 from chunkwise.pipeline.data.fetch.retries import with_retries
 from chunkwise.pipeline.data.fetch.urls import is_http
+from chunkwise.pipeline.data.traffic.log_folder import LogFolder
+from chunkwise.pipeline.monitor.live_fall import fall_in
 from chunkwise.pipeline.store.outputs import digest_of
 
 log = logging.getLogger(__name__)
 
-FAILED, MISSED, _TRIAL = "failed", "missed a run", "trial"
+FAILED, MISSED, _FELL, _TRIAL = "failed", "missed a run", "lost accuracy", "trial"
 _MOST_CHARACTERS = 3000
 # Slack reads <!channel> as a call to everyone, and mail programs read tags. A reason names the user's files.
 _WITHOUT_MARKUP = str.maketrans({"<": "\u2039", ">": "\u203a"})
@@ -127,6 +129,20 @@ def notify(target: str | None, name: str, outcome: str, message: str, headline: 
         _deliver(target, name, outcome, "\n".join(filter(None, lines)))
     except Exception as error:
         log.warning("Nobody was notified. %s", describe(error))
+
+
+def notify_of_fall(target: str | None, name: str, folder: str | None) -> None:
+    """Tell of a fall in live accuracy, if the folder is a log. That is no fault of the run that looks."""
+    if not (folder and (traffic := LogFolder(folder)).takes_feedback):
+        return
+    try:
+        fall = fall_in(traffic, name)
+    except (InputError, OSError) as error:
+        log.warning("The live accuracy is not known. %s", describe(error))
+        return
+    if fall:
+        log.warning("%s", fall)
+        notify(target, name, _FELL, fall)
 
 
 def send_trial(target: str, name: str) -> None:

@@ -7,12 +7,12 @@ from prefect.states import Completed, Failed
 
 from chunkwise.flows import HELD_STATE
 from chunkwise.flows.erasing import erase_removed_holds
-from chunkwise.flows.notifications import notify
+from chunkwise.flows.notifications import notify, notify_of_fall
 from chunkwise.flows.settings_flow import open_run, settings_flow, with_seconds
 from chunkwise.pipeline.core.errors import HeldError, without_quotes
 from chunkwise.pipeline.gate.verdict import explained
 from chunkwise.pipeline.registry import HELD
-from chunkwise.pipeline.run import StuckResult, TrainResult
+from chunkwise.pipeline.run import StuckResult, TrainResult, UntestedResult
 from chunkwise.pipeline.settings import Settings
 from chunkwise.tasks import training as tasks
 
@@ -24,11 +24,12 @@ def train(source: str, **settings: Any) -> Any:
     Returns the object that `chunkwise train --json` prints. Raises `HeldError` if the gate holds the model.
     """
     with open_run(Settings, source=source, **settings) as run:
+        notify_of_fall(run.settings.notify, run.name, run.settings.feedback)
         downloads = tasks.download(run)
         data = tasks.tokenize(run, downloads)
         candidate = tasks.train(run, data)
         if isinstance(candidate, StuckResult):
-            result: StuckResult | TrainResult = candidate
+            result: StuckResult | TrainResult | UntestedResult = candidate
         else:
             validation = tasks.validate(run, candidate)
             result = tasks.register(run, candidate, validation)

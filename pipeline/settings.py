@@ -114,6 +114,9 @@ class Settings(
     )
     test: str | None = setting(None, TEST_HELP, anchor=absolute_source)
     sha256: str | None = setting(None, "Refuse the source unless it has this checksum.")
+    feedback: str | None = setting(
+        None, "Learn from the feedback in this folder of `serve --log` too.", anchor=absolute_place
+    )
     keep_versions: int | None = setting(
         None,
         "After the run, remove all but this many of the newest versions, as `models prune` does.",

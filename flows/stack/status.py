@@ -20,6 +20,7 @@ from chunkwise.flows.stack.run_history import (
     read_history,
 )
 from chunkwise.pipeline.core.errors import InputError, describe
+from chunkwise.pipeline.data.traffic.places import noted_log
 from chunkwise.pipeline.gate.reruns import recorded_findings
 from chunkwise.pipeline.gate.verdict import (
     FIRM_CHECKS,
@@ -31,6 +32,8 @@ from chunkwise.pipeline.gate.verdict import (
     failed_checks,
     paragraphs_of,
 )
+from chunkwise.pipeline.monitor.live import RECENT_DAYS, Live, LoggedAnswers
+from chunkwise.pipeline.monitor.live_fall import fall_among
 from chunkwise.pipeline.registry import CHAMPION, HELD, KEPT, Version, champions
 from chunkwise.pipeline.registry.drift_files import recorded_drift
 from chunkwise.pipeline.registry.history import waiting_hold
@@ -69,6 +72,7 @@ class ModelStatus(Struct, frozen=True):
     hold: WaitingHold | None
     rollback_to: int | None
     schedule: UUID | None  # the id of the deployment that retrains it
+    live: Live | None  # of the last days, if it has a log
 
     @property
     def is_running(self) -> bool:
@@ -123,7 +127,7 @@ def read_status(name: str | None = None, may_ask_prefect: bool = True) -> Status
     models = []
     for each in [name] if name else names:
         try:
-            models.append(_status_of(each, registry, history, is_served))
+            models.append(_status_of(each, registry, history, is_served, _logged(each, warnings)))
         except InputError as error:  # One model of a newer release must not hide the others.
             warnings.append(str(error))
     return Status(sorted(models, key=lambda each: (not each.waiting, each.name)), warnings)
@@ -142,7 +146,17 @@ def when(moment: datetime) -> str:
     return f"{moment.astimezone():%F %H:%M %Z} ({f'in {span}' if seconds > 0 else f'{span} ago'})"
 
 
-def _status_of(name: str, registry: Registry, history: History, is_served: bool) -> ModelStatus:
+def _logged(name: str, warnings: list[str]) -> LoggedAnswers | None:
+    try:
+        return LoggedAnswers.read(log, name, days=RECENT_DAYS) if (log := noted_log(name)) else None
+    except (InputError, OSError) as error:
+        warnings.append(f"The live accuracy of {name} is not shown. {describe(error)}")
+        return None
+
+
+def _status_of(
+    name: str, registry: Registry, history: History, is_served: bool, logged: LoggedAnswers | None
+) -> ModelStatus:
     versions = registry.versions(name)
     champion = next((each for each in versions if CHAMPION in each.aliases), None)
     last = dict(history.last.get(name, {}))
@@ -176,6 +190,7 @@ def _status_of(name: str, registry: Registry, history: History, is_served: bool)
         next((each for each in coming if each.flow == DRIFT), None),
         [
             *_decisions(name, champion, hold, _unpromoted(summaries)),
+            *filter(None, [fall_among(logged.labelled) if logged else None]),
             *_failures(last, bool(versions)),
             *_stoppages(coming, history.missed.get(name, []), is_served),
         ],
@@ -183,6 +198,7 @@ def _status_of(name: str, registry: Registry, history: History, is_served: bool)
         hold,
         rollback_to,
         history.schedules.get(name),
+        logged.live() if logged else None,
     )
 
 

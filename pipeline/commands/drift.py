@@ -101,8 +101,9 @@ def look_for_drift(settings: DriftSettings, is_recorded: bool = True) -> DriftRe
     elif stored:
         profile = drift_files.read_profile(stored)
     else:
+        cause = "it had no test rows" if model.is_untested else "an earlier release made it"
         raise InputError(
-            f"{model.title} has no baseline, as an earlier release made it. Pass --reference with ordinary "
+            f"{model.title} has no baseline, as {cause}. Pass --reference with ordinary "
             "rows that it was not trained on, such as last month's traffic."
         )
     period = (

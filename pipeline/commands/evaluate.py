@@ -8,18 +8,19 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import UNSET, structs
 
+from chunkwise.pipeline.commands.evaluate_log import LogResult, evaluate_log
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.core.errors import InputError, listed
 from chunkwise.pipeline.core.intervals import Interval
 from chunkwise.pipeline.core.setting_fields import absolute_place
 from chunkwise.pipeline.data.fetch.local_files import LocalSource
 from chunkwise.pipeline.data.fetch.opening import open_source
-from chunkwise.pipeline.data.fetch.overwriting import refuse_to_replace
+from chunkwise.pipeline.data.fetch.overwriting import refuse_inside, refuse_to_replace
 from chunkwise.pipeline.data.fetch.urls import is_url
 from chunkwise.pipeline.data.formats.writing import write_batches, writer_for
 from chunkwise.pipeline.data.rows.label_cells import distinct_labels, read_as, target_for
 from chunkwise.pipeline.data.rows.label_map import LabelMap, read_label_map
-from chunkwise.pipeline.data.rows.labelled import LabelledBatch, LabelledReader
+from chunkwise.pipeline.data.rows.labelled import Given, LabelledBatch, LabelledReader
 from chunkwise.pipeline.data.rows.labels import (
     MOST_LABELS,
     by_caseless,
@@ -31,6 +32,7 @@ from chunkwise.pipeline.data.rows.labels import (
 )
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.data.rows.slices import Slices, slice_key
+from chunkwise.pipeline.data.traffic.log_folder import LogFolder
 from chunkwise.pipeline.gate.mapping import mapped_model
 from chunkwise.pipeline.kinds.batches import Batch
 from chunkwise.pipeline.metrics.calibration import (
@@ -125,7 +127,8 @@ class Evaluation:
         self._rows = 0
 
     def run(self, source: LocalSource, settings: DataSettings) -> EvaluationResult:
-        reader, target = LabelledReader(settings, self.model.columns, self.label_map), target_for(settings)
+        reader = LabelledReader(settings, self.model.columns, Given(self.label_map))
+        target = target_for(settings)
         reader.cells.known = set(self._numbers)
         ours, theirs, slices, keys = [], [], [], []
         categories = UnknownCategories()
@@ -282,9 +285,14 @@ class Request(NamedTuple):
     suspects: str | None
     false_alarms: float | None
     trust_code: bool
+    disagreements: str | None = None
 
 
-def evaluate_model(request: Request, settings: DataSettings) -> EvaluationResult:
+def evaluate_model(request: Request, settings: DataSettings) -> EvaluationResult | LogResult:
+    if (log := LogFolder(request.source)).takes_feedback:
+        return _evaluate_log(request, log)
+    if request.disagreements:
+        raise InputError("--disagreements is for the log of `serve --shadow`. Leave it out.")
     other = request.against
     if suspects := request.suspects and absolute_place(request.suspects, Path.cwd()):
         writer_for(suspects)
@@ -310,3 +318,14 @@ def evaluate_model(request: Request, settings: DataSettings) -> EvaluationResult
     if suspects:
         write_batches(evaluation.suspects(), suspects)
     return result
+
+
+def _evaluate_log(request: Request, log: LogFolder) -> LogResult:
+    if request.suspects or request.false_alarms is not None:
+        raise InputError("A log has its answers already, so leave out --suspects and --false-alarms.")
+    if output := request.disagreements and absolute_place(request.disagreements, Path.cwd()):
+        writer_for(output)
+        refuse_inside(output, [request.source])
+    model = load_model(request.model, trust_code=request.trust_code)
+    shadow = load_model(request.against, trust_code=request.trust_code).title if request.against else None
+    return evaluate_log(model, request.model == model.name, log, shadow, output)

@@ -10,7 +10,9 @@ from chunkwise.pipeline.data.fetch.names import NAMED_VECTORS, STANDARD_INPUT, i
 from chunkwise.pipeline.data.fetch.urls import has_credentials, is_url
 from chunkwise.pipeline.data.formats.reading import READERS, read_batches
 from chunkwise.pipeline.data.formats.writing import writer_for
+from chunkwise.pipeline.data.rows.label_list import read_label_list
 from chunkwise.pipeline.data.rows.labelled import LabelledReader
+from chunkwise.pipeline.data.traffic.log_folder import LogFolder
 from chunkwise.pipeline.features.settings import VECTOR_KEYWORDS
 from chunkwise.pipeline.predict import code_digest, model_entry
 from chunkwise.pipeline.settings import DriftSettings, FlowSettings, ScoringSettings, Settings
@@ -29,6 +31,10 @@ def refuse_obvious_faults(settings: FlowSettings) -> None:
             code_digest(settings.model)
         _check_columns(settings)
         _check_vectors(settings.vectors)
+        if settings.labels and is_path(settings.labels):
+            read_label_list(settings.labels)
+        if settings.feedback:
+            LogFolder.existing(settings.feedback)
         if settings.must_pass and is_path(settings.must_pass):
             existing_path(settings.must_pass)
         if settings.encoder and (folder := Path(settings.encoder)).is_absolute() and not folder.is_dir():
@@ -57,6 +63,8 @@ def refuse_to_schedule(settings: Settings | DriftSettings) -> None:
 
 
 def _check_columns(settings: Settings) -> None:
+    if settings.has_pile:  # The rows need have no column of labels.
+        return
     reader = LabelledReader(settings)
     for source in [original_source(each) if is_path(each) else None for each in settings.sources]:
         is_small = source and source.path.is_file() and source.path.stat().st_size < _SMALL_BYTES

@@ -3,7 +3,7 @@
 from msgspec import structs
 
 from chunkwise.pipeline.core.intervals import Z_95
-from chunkwise.pipeline.data.rows.split import TRAIN
+from chunkwise.pipeline.data.rows.split import TEST, TRAIN
 from chunkwise.pipeline.gate.assessment import ROUNDING, Assessment, Baseline
 from chunkwise.pipeline.gate.comparison import Tested
 from chunkwise.pipeline.gate.metric import baseline_metric, on_rows
@@ -17,7 +17,7 @@ _FIRST_MODEL_ERRORS = 2.6
 
 def baseline_of(tested: Tested) -> Baseline:
     rows, scores, index = tested.rows, tested.scores, tested.rows.index()
-    is_trained = index["sides"] == TRAIN
+    is_trained = index["sides"] == (TEST if rows.starts_from_names else TRAIN)
     weights = index["weights"][is_trained] if "weights" in index else None
     shares = shares_of(index["labels"][is_trained], len(rows.labels), weights)
     own = rows.target.score_baseline(scores.true, scores.weight, shares).priced_as(scores)

@@ -1,27 +1,65 @@
 """Judges a model beside the champion, in the light of what was accepted, rolled back or broken before."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.data.rows.label_map import LabelMap
+from chunkwise.pipeline.data.rows.split import is_feedback
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.gate.assessment import Mending
 from chunkwise.pipeline.gate.checks import CALLER_CHECKS, HARM_CHECKS
+from chunkwise.pipeline.gate.checks.callers import caller_changes
 from chunkwise.pipeline.gate.checks.decided import brought_back
+from chunkwise.pipeline.gate.checks.feedback import feedback_findings
 from chunkwise.pipeline.gate.checks.suspicions import Judgement, Night
-from chunkwise.pipeline.gate.comparison import Tested
+from chunkwise.pipeline.gate.comparison import Tested, compare
 from chunkwise.pipeline.gate.findings import Quoter
-from chunkwise.pipeline.gate.mapping import map_for, mapped_rivals
-from chunkwise.pipeline.gate.rivals import Champion, Rivals, Trusted
+from chunkwise.pipeline.gate.mapping import map_for, mapped_model, mapped_rivals
+from chunkwise.pipeline.gate.rivals import Champion, Contender, Rivals, Trusted, load_tested, rejected_since
+from chunkwise.pipeline.kinds.encoder import Embedder
+from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.registry import Version, Versions
+from chunkwise.pipeline.registry.version_files import read_known_rows, read_lineage
 
 _REWRITTEN_SHARE = 0.1
 
 
 def comparable(rivals: Rivals, rows: Rows) -> Rivals:
-    if not rows.kind.is_comparable_to(rivals.champion.model.kind):
+    _require_comparable(rivals.champion.model, rows)
+    return mapped_rivals(rivals, map_for(rivals.champion, rows))
+
+
+def _require_comparable(champion: Classifier, rows: Rows) -> None:
+    if not rows.kind.is_comparable_to(champion.kind):
         raise InputError(
             f"The champion of this name does not take {rows.kind.name}s. Give this model another --name."
         )
-    return mapped_rivals(rivals, map_for(rivals.champion, rows))
+
+
+def judged_beside_names(
+    tested: Tested, registry: Versions, version: Version, embedders: Mapping[str, Embedder], quoter: Quoter
+) -> Judgement:
+    """This champion started from the labels' names. Labelled rows cannot be questioned for differing from
+    rows that it never had, and all that the new model has held out are a fair test."""
+    rows, lineage, model = (
+        tested.rows,
+        read_lineage(registry, version),
+        load_tested(registry, version, embedders),
+    )
+    _require_comparable(model, rows)
+    label_map = LabelMap(rows.label_map).since(LabelMap(lineage.label_map))
+    mapped = [label for label in model.labels if label_map(label) != label]
+    known, model = read_known_rows(registry, version), mapped_model(model, label_map)
+    champion = Contender(version.number, model, known, lineage, np.empty(0, np.uint64), mapped, None)
+    comparison, paired = compare(tested, champion, has_changed=True)
+    of_feedback = feedback_findings(tested, model, np.flatnonzero(is_feedback(rows.index())), quoter)
+    failed = of_feedback.failed | caller_changes(tested.model, tested.routing, champion)
+    for rejected in rejected_since(registry, version.name, version.number):
+        failed |= brought_back(rejected, champion, tested, quoter)
+    return Judgement(comparison, paired, failed, "", of_feedback.doubt, None, None, None)
 
 
 def judged_beside_rivals(
@@ -35,7 +73,7 @@ def judged_beside_rivals(
             judged = replace(earlier, comparison=judged.comparison, paired=judged.paired)
     for rejected in rivals.rejected:
         judged = replace(
-            judged, failed=judged.failed | brought_back(rejected, rivals.champion, tested, quoter)
+            judged, failed=judged.failed | brought_back(rejected, rivals.champion.contender, tested, quoter)
         )
     return judged, mending
 

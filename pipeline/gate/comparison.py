@@ -9,12 +9,12 @@ import numpy as np
 from msgspec import structs
 
 from chunkwise.pipeline.core.arrays import Array, Arrays, is_among
-from chunkwise.pipeline.data.rows.split import TEST
+from chunkwise.pipeline.data.rows.split import TEST, is_feedback
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.gate.assessment import Comparison, Recall
 from chunkwise.pipeline.gate.metric import on_rows
 from chunkwise.pipeline.gate.paired import Paired
-from chunkwise.pipeline.gate.rivals import Champion
+from chunkwise.pipeline.gate.rivals import Champion, Contender
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.metrics.calibration import Routing
 from chunkwise.pipeline.metrics.scores import score
@@ -57,9 +57,13 @@ class Tested:
         return ~(self.is_test & self.known.saw(self.index))
 
     @property
+    def is_picked(self) -> Array:
+        return np.isin(self.index["keys"], self.picked)
+
+    @property
     def is_typical(self) -> Array:
         """Tell for each row whether a record of recalls applies to it."""
-        return ~np.isin(self.index["keys"], self.picked)
+        return ~(self.is_picked | is_feedback(self.index))
 
 
 def recall_counts(scores: Scores, labels: list[str]) -> dict[str, Recall]:
@@ -72,7 +76,7 @@ def recall_counts(scores: Scores, labels: list[str]) -> dict[str, Recall]:
 
 
 def compare(
-    tested: Tested, champion: Champion, has_changed: bool = False
+    tested: Tested, champion: Contender, has_changed: bool = False
 ) -> tuple[Comparison, Paired | None]:
     """With too few fair rows, there is neither a `gain` nor a pair."""
     model, rows, scores = tested.model, tested.rows, tested.scores
@@ -132,7 +136,7 @@ def compare(
             old.take(is_latest),
         )
         metric = on_rows(metric, paired.new)
-    earlier = champion.record.comparison
+    earlier = champion.record.comparison if champion.record else None
     newer_rows, has_less_data = _data_beside(tested, champion)
     result = structs.replace(
         result,
@@ -142,9 +146,9 @@ def compare(
         model=metrics_of(paired.new, label_count),
         champion=metrics_of(paired.old, label_count),
         gain=paired_gain(metric, paired.new, paired.old),
-        model_recall=recall_counts(new.take(tested.is_typical[fair]), labels),
-        champion_recall=recall_counts(old.take(tested.is_typical[fair]), labels),
-        champion_recorded_recall=champion.record.unseen_recall,
+        model_recall=recall_counts(new.take(~tested.is_picked[fair]), labels),
+        champion_recall=recall_counts(old.take(~tested.is_picked[fair]), labels),
+        champion_recorded_recall=champion.record.unseen_recall if champion.record else {},
         newer_rows=newer_rows,
         has_less_data=has_less_data,
         earlier_losses=earlier.losses if earlier and earlier.metric == metric else 0.0,
@@ -152,7 +156,7 @@ def compare(
     return result, paired
 
 
-def _left_out(tested: Tested, champion: Champion, has_changed: bool) -> Array:
+def _left_out(tested: Tested, champion: Contender, has_changed: bool) -> Array:
     """Mark the rows on which one of the two has an unfair start.
 
     A held-out answer comes from a model of fewer rows, so it is fair only beside another. But if the new rows
@@ -166,7 +170,11 @@ def _left_out(tested: Tested, champion: Champion, has_changed: bool) -> Array:
         is_learned |= champion.rows.saw({"keys": keys})
     is_held_out = is_learned & is_among(keys, champion.held_out)
     is_left_out = ~tested.is_unseen | np.where(is_test, is_learned, ~is_held_out)
-    return np.asarray(is_left_out & (is_test | is_learned) if has_changed else is_left_out)
+    if has_changed:
+        is_left_out &= is_test | is_learned
+    # New feedback is mostly what this very champion got wrong, and it may be a flood of wrong labels.
+    without_feedback = is_left_out | (is_feedback(tested.index) & ~champion.rows.has(tested.index))
+    return np.asarray(without_feedback if np.sum(~without_feedback) >= FEWEST_FAIR_ROWS else is_left_out)
 
 
 def _are_decisive(metric: str, latest: Paired) -> bool:
@@ -177,14 +185,14 @@ def _are_decisive(metric: str, latest: Paired) -> bool:
     return gain.low > 0 or gain.high < 0
 
 
-def _data_beside(tested: Tested, champion: Champion) -> tuple[int, bool]:
+def _data_beside(tested: Tested, champion: Contender) -> tuple[int, bool]:
     """Return a comparison's `newer_rows` and `has_less_data`."""
     kind = champion.rows.shared_key(tested.known.arrays, "events")
     before, now = champion.rows.facts(kind), tested.known.facts(kind)
     newer_rows = int(np.count_nonzero(~is_among(now, before)))
     times, newest = champion.rows.arrays.get("times"), tested.rows.newest_time
-    is_older = times is not None and newest is not None and newest < times.max()
-    has_same_settings = champion.lineage.given in (None, tested.lineage.given)
+    is_older = times is not None and newest is not None and newest < times.max(initial=-np.inf)
+    has_same_settings = not champion.record or champion.lineage.given in (None, tested.lineage.given)
     if has_same_settings and not is_older and len(now) >= _ABOUT_AS_MANY * len(before):
         return newer_rows, False
     return 0, len(now) < _FAR_FEWER * len(before) and newer_rows < _HARDLY_ANY * len(now)

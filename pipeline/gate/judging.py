@@ -15,7 +15,7 @@ from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.encoders.embeddings import CachedEmbedder, Embeddings
 from chunkwise.pipeline.gate.assessment import Assessment, Slice
 from chunkwise.pipeline.gate.baseline import baseline_of
-from chunkwise.pipeline.gate.beside_rivals import comparable, judged_beside_rivals
+from chunkwise.pipeline.gate.beside_rivals import comparable, judged_beside_names, judged_beside_rivals
 from chunkwise.pipeline.gate.checks.input_changes import continued_profile, todays_profile
 from chunkwise.pipeline.gate.class_weights import as_judged
 from chunkwise.pipeline.gate.comparison import Tested, recall_counts
@@ -29,7 +29,7 @@ from chunkwise.pipeline.gate.report.columns import column_effects
 from chunkwise.pipeline.gate.report.examples import Examples, confident_mistakes, telling_words
 from chunkwise.pipeline.gate.report.rows import wrong_rows
 from chunkwise.pipeline.gate.reruns import registered
-from chunkwise.pipeline.gate.rivals import Rivals, load_served, load_tested, rivals_of
+from chunkwise.pipeline.gate.rivals import load_served, load_tested, rivals_of
 from chunkwise.pipeline.gate.settings import GateSettings
 from chunkwise.pipeline.gate.verdict import MUST_PASS
 from chunkwise.pipeline.kinds.encoder import Embedder
@@ -43,7 +43,7 @@ from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.folder import Locator, load_files, tested_twin
 from chunkwise.pipeline.predict.work_folder import in_work_folder
 from chunkwise.pipeline.registry import Versions
-from chunkwise.pipeline.registry.version_files import Lineage
+from chunkwise.pipeline.registry.version_files import Lineage, picked_keys, read_lineage
 from chunkwise.pipeline.targets.predictions import Scores
 
 _PARTS_A_TASK, _MOST_TASKS = 4, 64  # Each task has to load the model.
@@ -63,6 +63,7 @@ class Candidate:
     embeddings: tuple[Embeddings, ...]
     warnings: list[str]  # of this run, beyond those of its rows
     must_pass: MustPass | None = None
+    unmatched_ids: int = 0  # of the feedback
 
     def embedders(self) -> dict[str, Embedder]:
         return _embedders_of(self.embeddings)
@@ -101,24 +102,30 @@ def judge(
         tasks = _submit_scoring(load, rows, may_quote, workers)
     else:
         tasks = _submit_scoring(load_once, rows, may_quote, workers := InProcess())
-    model, rivals = load_once(), rivals_of(registry, candidate.name, version, embedders)
+    model, champion, rivals = load_once(), registry.aliased(candidate.name), None
+    if champion and not read_lineage(registry, champion).starts_from_names:
+        rivals = comparable(rivals_of(registry, champion, version, embedders), rows)
     *parts, effects, words, profile, numbers = workers.gather(tasks)
     scores = Scores.join(parts).take(np.searchsorted(_test_rows(rows), numbers))
 
     metrics, quoter = metrics_of(scores, len(model.labels)), Quoter(rows, may_quote)
-    tested = _tested(model, locate, candidate, numbers, scores, settings, rivals)
+    picked = picked_keys(registry, registry.versions(candidate.name))
+    tested = _tested(model, locate, candidate, numbers, scores, settings, picked)
     judged, mending = None, None
     if rivals:
-        rivals = comparable(rivals, rows)
         judged, mending = judged_beside_rivals(tested, rivals, settings.tolerance, quoter)
+    elif champion:
+        judged = judged_beside_names(tested, registry, champion, embedders, quoter)
     failed, paired = (judged.failed, judged.paired) if judged else ({}, None)
     tables = {check: finding.table() for check, finding in failed.items() if finding.table}
     must_pass = None
     if candidate.must_pass:
-        champion = rivals.champion.served() if rivals else None
-        must_pass, lost = candidate.must_pass.judged(load_shipped(), champion, may_quote)
+        served = rivals.champion.served() if rivals else None
+        if champion and not rivals:
+            served = load_served(registry, champion, embedders)
+        must_pass, lost = candidate.must_pass.judged(load_shipped(), served, may_quote)
         tables |= {MUST_PASS: lost} if lost else {}
-    if judged:
+    if judged and judged.new_rows:
         profile = continued_profile(
             profile, rows, judged.new_rows, judged.profile, "inputs_changed" in failed
         )
@@ -163,7 +170,7 @@ def _tested(
     numbers: Array,
     scores: Scores,
     settings: GateSettings,
-    rivals: Rivals | None,
+    picked: Array,
 ) -> Tested:
     """`scores` are those of the test rows with these numbers."""
     rows, lineage, routing = candidate.rows, candidate.lineage, routing_of(model, scores)
@@ -175,7 +182,6 @@ def _tested(
         numbers = np.union1d(numbers, without_copies(rows, held_out) if len(held_out) else held_out)
         scores = _scores_on(plain, rows, numbers)
     metric = on_rows(metric_for(rows, settings, lineage), scores)
-    picked = rivals.picked if rivals else np.empty(0, np.uint64)
     return Tested(plain, lineage, rows, known, numbers, scores, routing, metric, picked)
 
 

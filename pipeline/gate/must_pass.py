@@ -9,7 +9,7 @@ from chunkwise.pipeline.core.errors import InputError, listed
 from chunkwise.pipeline.data.fetch.snapshots import Snapshot
 from chunkwise.pipeline.data.rows.label_cells import read_as
 from chunkwise.pipeline.data.rows.label_map import read_label_map
-from chunkwise.pipeline.data.rows.labelled import LabelledReader
+from chunkwise.pipeline.data.rows.labelled import Given, LabelledReader
 from chunkwise.pipeline.data.rows.labels import respellings
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.data.rows.stored import Rows
@@ -75,8 +75,12 @@ def set_apart(file: Snapshot, rows: Rows, settings: DataSettings) -> tuple[MustP
         time_column=None,
         weight_column=None,
         slice_column=None,
+        labels=None,
+        use_unlabelled=False,
     )
-    reader = LabelledReader(read_as(rows.target, plain), rows.columns, read_label_map(settings.label_map))
+    reader = LabelledReader(
+        read_as(rows.target, plain), rows.columns, Given(read_label_map(settings.label_map))
+    )
     reader.cells.known = set(rows.labels)
     index, batches = rows.index(), []
     is_given = np.zeros(len(index["keys"]), bool)

@@ -33,7 +33,7 @@ History = list[ChampionChange]
 
 # A version's settings hold what its run made of these, and not what the user gave.
 _CHOSEN_BY_THE_RUN = {"model", "epochs", "char_ngrams", "image_size", "vectors", "effort", "encoder"}
-_PLACES = {"source", "test", "sha256", *(each.name for each in FormSettings.declared())}
+_PLACES = {"source", "test", "sha256", "feedback", *(each.name for each in FormSettings.declared())}
 
 
 def registered(registry: Versions, name: str, training_key: str) -> Version | None:
@@ -52,7 +52,8 @@ def recorded_verdict(version: Version) -> Verdict:
 def recorded_findings(registry: Versions, version: Version) -> list[FailedCheck]:
     if version.outcome != HELD:
         return []
-    return failed_checks(recorded_verdict(version), read_validation(registry, version, Assessment).tables)
+    tables = {} if version.is_untested else read_validation(registry, version, Assessment).tables
+    return failed_checks(recorded_verdict(version), tables)
 
 
 def settings_tag(settings: GateSettings) -> str:
@@ -80,7 +81,7 @@ def is_settled(registry: Versions, version: Version, history: History, settings:
     """Tell whether the old verdict stands. A former champion's always does, so no rerun undoes a rollback.
     Others face the gate again if its settings have changed, or if they were held beside another champion, or
     by what may have changed since: the age of the data, or the rows that must pass."""
-    if _was_champion(version, history):
+    if was_champion(version, history):
         return True
     if version.outcome is None or {DATA_TOO_OLD, MUST_PASS}.intersection(version.checks):
         return False
@@ -97,17 +98,21 @@ def is_settled(registry: Versions, version: Version, history: History, settings:
 def standing_verdict(
     version: Version, history: History, assessment: Assessment, settings: GateSettings, age: float | None
 ) -> Verdict:
-    if version.outcome == HELD and not _was_champion(version, history):
+    if version.outcome == HELD and not was_champion(version, history):
         return recorded_verdict(version)
     if failed := absolute_checks(assessment, settings, age):
         return held(failed)
+    return unchanged(version)
+
+
+def unchanged(version: Version) -> Verdict:
     standing = "the champion" if CHAMPION in version.aliases else "not the champion"
     return Verdict(
         UNCHANGED, f"This data and these settings are version {version.number}, which is {standing}."
     )
 
 
-def _was_champion(version: Version, history: History) -> bool:
+def was_champion(version: Version, history: History) -> bool:
     return CHAMPION in version.aliases or any(entry.version == version.number for entry in history)
 
 

@@ -24,7 +24,6 @@ from chunkwise.pipeline.registry import KEPT, Version, Versions
 from chunkwise.pipeline.registry.history import decisions, history, rolled_back
 from chunkwise.pipeline.registry.version_files import (
     Lineage,
-    picked_keys,
     read_known_rows,
     read_lineage,
     read_reference,
@@ -47,6 +46,18 @@ class PastData:
     record: Assessment  # of its own test rows
 
 
+class Contender(NamedTuple):
+    """What a comparison needs of a champion."""
+
+    version: int
+    model: Classifier
+    rows: KnownRows
+    lineage: Lineage
+    held_out: Array
+    mapped_labels: list[str]
+    record: Assessment | None  # One that started from the labels' names has none that applies.
+
+
 @dataclass(frozen=True)
 class Champion(PastData):
     model: Classifier  # as the gate judges it
@@ -54,6 +65,11 @@ class Champion(PastData):
     served: Callable[[], Classifier]  # It loads the model as its callers have it.
     reference: Sample | None  # its test rows as they were, if it was allowed to store texts
     mapped_labels: list[str] = field(default_factory=list)  # those of its labels that today's map changes
+
+    @property
+    def contender(self) -> Contender:
+        own = (self.lineage, self.held_out, self.mapped_labels, self.record)
+        return Contender(self.version, self.model, self.rows, *own)
 
     def predictions(self, kind: InputKind, sample: Sample) -> Predictions:
         """The sample is of that kind, which may have more columns than the champion reads."""
@@ -86,15 +102,13 @@ class Rivals:
     harmed: frozenset[str]  # the labels and slices whose fall they have accepted
     rejected: list[PastData]  # the later versions that were rolled back, unless a person has relented
     trusted: Callable[[], Trusted | None]  # It loads a model, so it is called only if something is wrong.
-    picked: Array  # the keys of the rows that `suggest` has picked, with any version of this name
 
 
 def rivals_of(
-    registry: Versions, name: str, judged: Version | None, embedders: Mapping[str, Embedder]
-) -> Rivals | None:
-    """Return None if there is no champion. `judged` is the new model's version, if it has one already."""
-    if not (champion := registry.aliased(name)):
-        return None
+    registry: Versions, champion: Version, judged: Version | None, embedders: Mapping[str, Embedder]
+) -> Rivals:
+    """`judged` is the new model's version, if it has one already."""
+    name = champion.name
 
     def trusted() -> Trusted | None:
         line, is_direct = _line_to_trusted(registry, champion)
@@ -103,22 +117,25 @@ def rivals_of(
     versions = registry.versions(name)
     sound = _sound_since(registry, champion, [each for each in versions if each != judged])
     relented = [each.number for each, assessment in sound if ROLLED_BACK in assessment.data_changes]
-    rejected = [
-        each for each in rejected_versions(registry, name) if each.number > max([champion.number, *relented])
-    ]
     return Rivals(
         _champion(registry, champion, embedders),
         _past_data(registry, sound[-1][0]) if sound else None,
         frozenset(check for _, assessment in sound for check in assessment.data_changes),
         frozenset(subject for _, assessment in sound for subject in assessment.harmed),
-        [_past_data(registry, each) for each in rejected],
+        rejected_since(registry, name, max([champion.number, *relented])),
         trusted,
-        picked_keys(registry, versions),
     )
+
+
+def rejected_since(registry: Versions, name: str, number: int) -> list[PastData]:
+    later = (each for each in rejected_versions(registry, name) if each.number > number)
+    return [_past_data(registry, each) for each in later if not each.is_untested]
 
 
 def remembered_beside(registry: Versions, champion: Version) -> list[Version]:
     """Return the other versions that `rivals_of` needs while this one is champion."""
+    if champion.is_untested:
+        return []
     sound = _sound_since(registry, champion, registry.versions(champion.name))
     accepted = {check: version for version, assessment in sound for check in assessment.data_changes}
     return [*_line_to_trusted(registry, champion)[0], *accepted.values(), *(each[0] for each in sound[-1:])]
@@ -179,6 +196,7 @@ def _sound_since(
         if (
             each.number > champion.number
             and each.number not in ruled
+            and not each.is_untested
             and (is_accepted or each.outcome == KEPT)
         ):
             own = read_validation(registry, each, Assessment)
@@ -209,7 +227,8 @@ def _line_to_trusted(registry: Versions, champion: Version) -> tuple[list[Versio
 def _predecessor(registry: Versions, version: Version, assessment: Assessment) -> Version | None:
     comparison = assessment.comparison
     is_earlier = comparison and comparison.version < version.number
-    return registry.version(version.name, comparison.version) if comparison and is_earlier else None
+    found = registry.version(version.name, comparison.version) if comparison and is_earlier else None
+    return None if found and found.is_untested else found
 
 
 def _overridden_beside(registry: Versions, version: Version) -> Version | None:

@@ -15,9 +15,9 @@ from chunkwise.pipeline.gate.reasons import compared
 from chunkwise.pipeline.gate.settings import GateSettings
 from chunkwise.pipeline.registry import HELD, KEPT, PROMOTED
 
-DATA_TOO_OLD, MUST_PASS = "data_too_old", "must_pass"
+DATA_TOO_OLD, MUST_PASS, NO_TEST_ROWS = "data_too_old", "must_pass", "no_test_rows"
 # Mending the data or the settings ends these. There is no change that a person could accept.
-FIRM_CHECKS = frozenset({"baseline", "stuck", "min_accuracy", DATA_TOO_OLD, MUST_PASS})
+FIRM_CHECKS = frozenset({"baseline", "stuck", "min_accuracy", DATA_TOO_OLD, MUST_PASS, NO_TEST_ROWS})
 NOT_PROMOTED = "It passed the gate, but --no-promote was given."
 IF_MEANT = "If the change is meant,"
 
@@ -107,12 +107,14 @@ def absolute_checks(assessment: Assessment, settings: GateSettings, data_age: fl
         failed["min_accuracy"] = (
             f"Test accuracy {accuracy:.2%} is under --min-accuracy {settings.min_accuracy:g}."
         )
-    if settings.max_data_age and data_age and data_age > seconds_of(settings.max_data_age):
-        failed[DATA_TOO_OLD] = (
-            f"The data is {_in_words(data_age)} old, and --max-data-age is {settings.max_data_age}. "
-            "Has the export stalled?"
-        )
-    return failed
+    return failed | too_old(settings, data_age)
+
+
+def too_old(settings: GateSettings, data_age: float | None) -> dict[str, str]:
+    if not (settings.max_data_age and data_age and data_age > seconds_of(settings.max_data_age)):
+        return {}
+    age = f"The data is {_in_words(data_age)} old, and --max-data-age is {settings.max_data_age}."
+    return {DATA_TOO_OLD: f"{age} Has the export stalled?"}
 
 
 def _in_words(seconds: float) -> str:

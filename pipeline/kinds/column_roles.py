@@ -23,7 +23,9 @@ LABEL_NAMES = ("label", "labels", "category", "class", "target", "intent", "sent
 GUESS_NAMES = ("guess", "guess_probability")  # `chunkwise suggest` writes these two.
 # `chunkwise serve --log` writes those, and these.
 GUESS_MARKS, LOGGED_AT, ANSWERED_BY = "guess_marks", "logged_at", "answered_by"
-LOG_NAMES = (*GUESS_NAMES, GUESS_MARKS, LOGGED_AT, ANSWERED_BY)
+PREDICTION_ID = "prediction_id"
+LOG_NAMES = (*GUESS_NAMES, GUESS_MARKS, LOGGED_AT, ANSWERED_BY, PREDICTION_ID)
+UNCALIBRATED = "uncalibrated"  # a mark: the probability does not tell how often the whole guess is right
 
 
 def named_column(batch: Batch, name: str, flag: str) -> str:

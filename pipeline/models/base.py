@@ -24,6 +24,8 @@ from chunkwise.pipeline.predict import model_entry
 from chunkwise.pipeline.targets.losses import SIGMOID, SOFTMAX, Loss
 from chunkwise.pipeline.targets.target import Confidence
 
+_EPOCHS_WITH_GUESSES = 4
+
 
 class Head(NamedTuple):
     """An encoder, and the layer that turns its vectors into logits. See `predict/heads.py`."""
@@ -61,6 +63,12 @@ class Variant(NamedTuple):
 
     model: "Model[Any]"
     has_label_names: bool = False  # If so, each label's name is one more training row.
+    has_guesses: bool = False  # If so, the pile trains too, under the labels that its encoders guess.
+
+
+def with_pile(variant: Variant) -> Variant:
+    """Guesses are consistent, so they are soon learned."""
+    return variant._replace(model=variant.model.with_best_epoch(_EPOCHS_WITH_GUESSES), has_guesses=True)
 
 
 class Trial(NamedTuple):

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.cluster.vq import kmeans2
 
 from chunkwise.pipeline.core.arrays import Array, is_among
-from chunkwise.pipeline.data.rows.split import REPLACED, TEST, TRAIN, mix
+from chunkwise.pipeline.data.rows.split import PILE, REPLACED, TEST, TRAIN, has_origin, mix
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.kinds.encoder import unit_length
 from chunkwise.pipeline.kinds.kind import InputKind
@@ -81,7 +81,9 @@ def ordinary_rows_of(model: Classifier, rows: Rows, known: KnownRows) -> Ordinar
     is_small = len(tested) < _ENOUGH_TEST_ROWS
     if not (is_small or model.has_vectors or kind.may_be_log):
         return ordinary
-    learned = sample_of(rows, np.flatnonzero(index["sides"] == TRAIN), MOST_ROWS * (1 + is_small))
+    learned = sample_of(
+        rows, np.flatnonzero((index["sides"] == TRAIN) | has_origin(index, PILE)), MOST_ROWS * (1 + is_small)
+    )
     learned = learned.take(np.argsort(mix(index["keys"][learned.numbers], 2), kind="stable"))
     is_spare = is_small & (np.arange(len(learned)) % 2 == 1) & ~is_among(keys[learned.numbers], recurring)
     ordinary, spare = ordinary._replace(anchors=learned.take(~is_spare).inputs), learned.take(is_spare)

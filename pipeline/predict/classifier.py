@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from chunkwise.pipeline.predict.categories import KnownCategories
 
 
+UNTESTED = "untested: it had no test rows, so its accuracy is not known"
 LIST_COLUMNS = ("labels", "probabilities", "sure_labels")  # those that a target may add
 
 
@@ -89,6 +90,7 @@ class ModelDescription(Struct, frozen=True, omit_defaults=True):
         tuple[str, ...], ...
     ] = ()  # for each column of a table. Explanations start from them.
     cascade: Cascade | None = None
+    is_untested: bool = False  # It was made without test rows.
 
 
 class Predictor(Protocol):
@@ -116,6 +118,7 @@ class Classifier:
         version: Its version there.
         threshold: An answer with a lower probability is unsure. It is None without `--target-precision`.
         miss_costs: What it costs to miss each label. It is empty without `--miss-cost`.
+        is_untested: Whether it was made without test rows, so that its accuracy is not known.
         multi_label: Whether each answer is a list: several labels, or a path of labels.
 
     Examples:
@@ -145,16 +148,23 @@ class Classifier:
         self.target: Target = description.target
         self.miss_costs = dict(zip(self.labels, self.target.miss_costs, strict=False))
         self.multi_label = isinstance(self.target, LabelLists)
+        self.is_untested = description.is_untested
         # Where training could not afford a vector for each row, nothing else should ask for one.
         is_partial = description.cascade and description.cascade.is_partial
         self.has_vectors = bool(description.encoders) and not is_partial
 
     def __repr__(self) -> str:
-        return f"<chunkwise model {self.title}, {len(self.labels)} labels>"
+        note = ", untested" if self.is_untested else ""
+        return f"<chunkwise model {self.title}, {len(self.labels)} labels{note}>"
 
     @property
     def title(self) -> str:
         return f"{self.name}/{self.version}"
+
+    @property
+    def warnings(self) -> list[str]:
+        """Return what a person should know before they rely on its answers."""
+        return [f"{self.title} is {UNTESTED}."] if self.is_untested else []
 
     def predict(self, inputs: Iterable[Any]) -> list[Any]:
         """Return the label of each input, or its list of labels if `multi_label` is true.

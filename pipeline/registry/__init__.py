@@ -38,6 +38,11 @@ class Version:
     def is_refit(self) -> bool:
         return "refit" in self.tags
 
+    @property
+    def is_untested(self) -> bool:
+        """Such a version had no test rows, and has no `validation.json`."""
+        return "untested" in self.tags
+
     def __str__(self) -> str:
         return f"{self.name}/{self.number}"
 

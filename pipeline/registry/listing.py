@@ -11,6 +11,7 @@ from chunkwise.pipeline.core.setting_fields import SettingValue
 from chunkwise.pipeline.data.rows.split import SideCounts, SplitRule
 from chunkwise.pipeline.metrics.standard import Confusion, LabelMetrics, Metrics
 from chunkwise.pipeline.models.history import ROUNDS, TrainingSummary
+from chunkwise.pipeline.predict.classifier import UNTESTED
 from chunkwise.pipeline.registry import CHAMPION, GATE, HELD, PROMOTE, ROLLBACK, ChampionChange, Version
 from chunkwise.pipeline.registry.history import Decision, as_time, decisions, history, rolled_back
 from chunkwise.pipeline.registry.version_files import REPORT, read_lineage, read_validation
@@ -42,11 +43,14 @@ class VersionSummary(Struct, frozen=True):
     standing: str  # today: champion, replaced, rolled back, accepted, dismissed, unfinished, kept or held
     actions: list[Action]
     reason: str | None
-    test: dict[str, float | None]  # It is empty if chunkwise did not register this version.
+    test: dict[str, float | None]  # It is empty if the version is untested, or not ours.
     weights_sha256: str | None
+    untested: bool
 
     @property
     def test_line(self) -> str:
+        if self.untested:
+            return UNTESTED
         return str(narrowed_to(self.test, Metrics)) if self.test else ""
 
 
@@ -69,7 +73,7 @@ class VersionDetails(VersionSummary, frozen=True):
 
     @property
     def test_line(self) -> str:
-        return narrowed_to(self.test, Metrics).line(self.intervals)
+        return UNTESTED if self.untested else narrowed_to(self.test, Metrics).line(self.intervals)
 
 
 def summaries_of(registry: Registry, name: str) -> list[VersionSummary]:
@@ -112,6 +116,7 @@ def _summary(version: Version, changes: list[ChampionChange], decided: list[Deci
         reason=version.tags.get("reason"),
         test=json.loads(version.tags.get("test", "{}")),
         weights_sha256=version.tags.get("weights_sha256"),
+        untested=version.is_untested,
     )
 
 
@@ -121,8 +126,9 @@ def details_of(registry: Registry, version: Version) -> VersionDetails:
         "report": str(registry.fetch(version, REPORT, may_change=True)) if version.outcome else None,
         "history": history(registry, version.name),
     }
-    # The first release stored no intervals.
-    scores = {"intervals": {}} | read_validation(registry, version, dict[str, object])
+    scores: dict[str, object] = {"intervals": {}, "per_label": {}, "confusion": {}}
+    if not version.is_untested:  # The first release stored no intervals.
+        scores |= read_validation(registry, version, dict[str, object])
     lineage, summary = (
         structs.asdict(read_lineage(registry, version)),
         structs.asdict(summary_of(registry, version)),

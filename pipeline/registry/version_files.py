@@ -60,15 +60,23 @@ class Lineage(Struct, frozen=True):
     given: dict[str, SettingValue] | None = None  # the settings that the user chose
     rows_digest: str | None = None  # Unlike the fingerprint, it covers the rows' sides and weights.
     held_out_rows: int = 0  # See `search/evidence.py`.
+    label_list: dict[str, str] = field(default_factory=dict)  # of --labels, with the descriptions
+    pile_rows: int = 0
+
+    @property
+    def starts_from_names(self) -> bool:
+        """Tell whether it had too few labelled rows to hold any out. It then has no record of such rows."""
+        return not self.rows.validation
 
     @property
     def is_balanced(self) -> bool:
         return self.settings.get("class_weight") == "balanced"
 
 
-def write_version_files(folder: Path, lineage: Lineage, rows: KnownRows, assessment: Struct) -> None:
+def write_version_files(folder: Path, lineage: Lineage, rows: KnownRows, assessment: Struct | None) -> None:
     (folder / LINEAGE).write_bytes(to_versioned_json(lineage, LINEAGE_FORMAT))
-    (folder / VALIDATION).write_bytes(to_versioned_json(assessment, VALIDATION_FORMAT))
+    if assessment:
+        (folder / VALIDATION).write_bytes(to_versioned_json(assessment, VALIDATION_FORMAT))
     write_arrays(folder / ROWS, rows.arrays)
 
 

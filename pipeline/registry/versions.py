@@ -31,7 +31,8 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 FORMAT_VERSION = 1
-# A version's entry. 2 added the tested twin, 3 several labels and the scope, and 4 the model folder 4.
+# A version's entry. 2 added the tested twin, 3 several labels and the scope, and 4 the model folder 4
+# and untested versions.
 ENTRY_FORMAT = 4
 MODEL_FOLDER = "model"
 _PREFIX = "chunkwise."

@@ -59,8 +59,31 @@ class StuckResult(RunResult, frozen=True):
     report: None = None
 
 
-class TrainResult(RunResult, frozen=True):
+class FeedbackCounts(Struct, frozen=True):
+    rows: int  # that the run has used
+    unmatched: int  # ids that match no logged row
+
+    def __str__(self) -> str:
+        return f"{self.rows:,} rows" + (f", and {self.unmatched:,} unmatched ids" if self.unmatched else "")
+
+
+class RegisteredResult(RunResult, frozen=True):
     version: int
+    weights_sha256: str
+    report: str
+    encoder: SettingValue
+    unlabelled: int  # the rows without a label that the run could learn from
+    feedback: FeedbackCounts | None
+
+
+class UntestedResult(RegisteredResult, frozen=True):
+    """The model had no test rows, so it claims no accuracy."""
+
+    test: None = None
+    comparison: None = None
+
+
+class TrainResult(RegisteredResult, frozen=True):
     test: Metrics
     calibration_error: float
     routing: Routing | None
@@ -69,10 +92,7 @@ class TrainResult(RunResult, frozen=True):
     chunks: SettingValue
     vectors: SettingValue
     vector_coverage: float | None
-    weights_sha256: str
-    report: str
     intervals: dict[str, Interval]  # of the test metrics
-    encoder: SettingValue
     candidates: list[Tried]
     refit: Refit | None
     test_copies: int  # the test rows that the scores leave out, as copies of another

@@ -15,8 +15,8 @@ from chunkwise.pipeline.gate.assessment import Assessment
 from chunkwise.pipeline.gate.checks.harm import reference_of
 from chunkwise.pipeline.gate.findings import as_csv
 from chunkwise.pipeline.gate.judging import Candidate, judge
-from chunkwise.pipeline.gate.report.page import render_report
-from chunkwise.pipeline.gate.verdict import DATA_TOO_OLD, Verdict, absolute_checks, decide, held
+from chunkwise.pipeline.gate.report.page import render_report, render_untested
+from chunkwise.pipeline.gate.verdict import Verdict, decide, held, too_old
 from chunkwise.pipeline.models.history import ROUNDS, RoundRecord
 from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.monitor.ordinary import ordinary_rows_of, traffic_profile_of
@@ -75,8 +75,8 @@ def register(
             verdict = reruns.recorded_verdict(version)
         else:
             verdict = reruns.standing_verdict(version, history(registry, run.name), settled, settings, age)
-        _write_copy(version, _report(registry, version, verdict, _as_allowed(settled, settings), {}))
-        return version, _concluded(run, candidate, version, verdict, settled, age), settled
+        write_report(registry, version, verdict, _as_allowed(settled, settings))
+        return version, _concluded(run, candidate, version, verdict, age), settled
 
     if not reruns.is_beside_champion(registry, run.name, assessment):  # Another run has promoted meanwhile.
         assessment = judge(registry, candidate, settings, stores_rows(settings))
@@ -84,7 +84,7 @@ def register(
     if version:
         content = to_versioned_json(assessment.to_store(), version_files.VALIDATION_FORMAT)
         registry.add_file(version, version_files.VALIDATION, content)
-    version = version or _add_version(
+    version = version or add_version(
         registry, candidate, assessment.to_store(), run_id, stores_rows(settings)
     )
     if verdict.outcome == HELD and assessment.tables:
@@ -95,7 +95,7 @@ def register(
     # The times of a rerun say nothing of this model.
     carry_out(registry, version, verdict, assessment, run.seconds if candidate.folder else None)
     registry.tag(version, {"gate": reruns.settings_tag(settings)})
-    return version, _concluded(run, candidate, version, verdict, assessment, age), assessment
+    return version, _concluded(run, candidate, version, verdict, age), assessment
 
 
 def _concluded(
@@ -103,15 +103,14 @@ def _concluded(
     candidate: Candidate,
     version: Version,
     verdict: Verdict,
-    assessment: Assessment,
     age: float | None,
 ) -> Verdict:
     conclude = partial(
         holds.concluded, run.registry, run.name, candidate.rows, version, is_rerun=not candidate.folder
     )
-    result, too_old = conclude(verdict), absolute_checks(assessment, run.settings, age).get(DATA_TOO_OLD)
-    if too_old and result.outcome != HELD:  # A dismissal must not hide that the export has stalled since.
-        return conclude(held({DATA_TOO_OLD: too_old}))
+    result, stale = conclude(verdict), too_old(run.settings, age)
+    if stale and result.outcome != HELD:  # A dismissal must not hide that the export has stalled since.
+        return conclude(held(stale))
     return result
 
 
@@ -130,7 +129,7 @@ def carry_out(
     registry: Registry,
     version: Version,
     verdict: Verdict,
-    assessment: Assessment,
+    assessment: Assessment | None,
     seconds: Mapping[str, float] | None = None,
 ) -> None:
     """`seconds` are those of the run that has just trained the model."""
@@ -145,6 +144,13 @@ def carry_out(
 
 def report_path(version: Version) -> Path:
     return home_folder("reports") / f"{version.name}-{version.number}.html"
+
+
+def write_report(
+    registry: Registry, version: Version, verdict: Verdict, assessment: Assessment | None
+) -> None:
+    """Write only the copy on this machine."""
+    _write_copy(version, _report(registry, version, verdict, assessment, {}))
 
 
 def _write_copy(version: Version, report: bytes) -> None:
@@ -162,13 +168,15 @@ def _report(
     registry: Registry,
     version: Version,
     verdict: Verdict,
-    assessment: Assessment,
+    assessment: Assessment | None,
     seconds: Mapping[str, float],
 ) -> bytes:
+    lineage = version_files.read_lineage(registry, version)
+    if not assessment:
+        return render_untested(version, verdict, lineage).encode(errors="replace")
     rounds = [
         from_json(line, RoundRecord) for line in registry.fetch(version, ROUNDS).read_bytes().splitlines()
     ]
-    lineage = version_files.read_lineage(registry, version)
     return render_report(version, verdict, lineage, assessment, rounds, seconds).encode(errors="replace")
 
 
@@ -182,23 +190,25 @@ def _promote(registry: Registry, version: Version, is_replaceable: bool) -> None
         raise TransientError(f"{version} did not load from the registry, and was removed. {error}") from error
 
 
-def _add_version(
-    registry: Registry, candidate: Candidate, assessment: Assessment, run_id: str, stores_texts: bool
+def add_version(
+    registry: Registry, candidate: Candidate, assessment: Assessment | None, run_id: str, stores_texts: bool
 ) -> Version:
     remove_unfinished_runs(registry, candidate.name)
     lineage = structs.replace(candidate.lineage, prefect_flow_run_id=run_id)
-    metrics = {
-        f"test_{name}": value for name, value in assessment.test.by_name().items() if value is not None
-    }
-    metrics["baseline_accuracy"] = assessment.baseline.accuracy
-    metrics |= {f"{side}_rows": count for side, count in lineage.rows.by_side().items()}
+    metrics: dict[str, float] = {f"{side}_rows": count for side, count in lineage.rows.by_side().items()}
     tags = {
         "fingerprint": lineage.fingerprint,
         "weights_sha256": lineage.weights_sha256,
         "prefect_flow_run_id": run_id,
         "training_key": lineage.training_key,
-        "test": to_json(assessment.test).decode(),
     }
+    if assessment:
+        scores = assessment.test.by_name().items()
+        metrics |= {f"test_{name}": value for name, value in scores if value is not None}
+        metrics["baseline_accuracy"] = assessment.baseline.accuracy
+        tags["test"] = to_json(assessment.test).decode()
+    else:
+        tags["untested"] = "true"
     if lineage.refit:
         tags["refit"] = "true"
     assert candidate.folder
@@ -219,12 +229,12 @@ def _add_version(
         twin = load_files(tested_twin(locate), embedders=embedders) if lineage.refit else None
         encoders = loaded.description.encoders
         is_tuned = bool(encoders) and encoders[0].digest not in embedders
-        if ordinary := ordinary_rows_of(loaded, rows, known):
+        if assessment and (ordinary := ordinary_rows_of(loaded, rows, known)):
             unsteady = assessment.inputs.unsteady if assessment.inputs else []
             write_profile(scratch, traffic_profile_of(loaded, ordinary, twin, is_tuned, unsteady))
             tags[HAS_PROFILE] = str(len(ordinary.inputs))
-        if stores_texts:
+        if stores_texts and assessment:
             tags |= version_files.write_reference(scratch, reference_of(rows, known), rows)
-        if stores_texts and loaded.has_vectors:
+        if stores_texts and loaded.has_vectors and rows.counts.train:
             tags |= write_examples(scratch, loaded, rows, bool(twin), not is_tuned)
         return registry.add_version(candidate.name, scratch, tags, lineage.settings, metrics)

@@ -16,6 +16,8 @@ _MOST_ROWS, _MOST_LOGITS = 50_000, 2_000_000
 
 def save_held_out(tested: Fitted, rows: Rows, folder: str) -> int:
     """Return how many rows the file has. With 0, there is none."""
+    if rows.starts_from_names:
+        return 0
     index = rows.index()
     if (
         rows.counts.test - totals_of(index["labels"][index["sides"] == TEST]).max(initial=0)

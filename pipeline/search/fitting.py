@@ -114,6 +114,7 @@ class Fitted:
     factor: float | None = None
     members: Sequence[tuple["Fitted", float]] = ()
     cascade: Cascade | None = None
+    is_untested: bool = False
 
     @property
     def summary(self) -> TrainingSummary:
@@ -165,6 +166,7 @@ class Fitted:
             members=tuple(members),
             typical_cells=typical_cells(rows, self.fit.arrays),
             cascade=self.cascade,
+            is_untested=self.is_untested,
         )
         save_arrays(f"{folder}/{prefix}{WEIGHTS}", arrays)
         cached.write_bytes(f"{folder}/{prefix}{DESCRIPTION}", description_json(description))

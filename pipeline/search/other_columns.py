@@ -34,6 +34,8 @@ def other_columns_settings(rows: Rows, settings: DataSettings, has_champion: boo
     text = rows.columns.text
     if not (text and rows.kind.is_plain_text and rows.column_notes.beside_a_text):
         return None
+    if settings.has_pile or rows.label_list or rows.feedback.total:  # Those rows have no other columns.
+        return None
     if "," in text or settings.strip_mail or (has_champion and rows.counts.total > _MANY_ROWS):
         return None
     excluded = ",".join(filter(None, [settings.exclude_columns, joined_names([text])]))

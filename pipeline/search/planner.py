@@ -8,8 +8,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from chunkwise.pipeline.core.errors import ChunkwiseError, InputError, is_transient
+from chunkwise.pipeline.core.errors import ChunkwiseError, InputError, is_transient, listed
+from chunkwise.pipeline.data.rows.label_list import LabelList
+from chunkwise.pipeline.data.rows.split import PILE, SPARE, has_origin
 from chunkwise.pipeline.data.rows.stored import Rows
+from chunkwise.pipeline.data.rows.views import has_telling_names
 from chunkwise.pipeline.features.encoders import catalog
 from chunkwise.pipeline.features.encoders.catalog import Known
 from chunkwise.pipeline.features.encoders.embeddings import estimated_tokens
@@ -68,6 +71,7 @@ class Precedent(NamedTuple):
     image_side: int | None
     columns: Columns
     encodes_unsure_rows: bool  # Data that grows keeps such a second stage too.
+    label_list: LabelList  # It stays for as long as the rows may lack some of its labels.
 
 
 @dataclass
@@ -83,6 +87,39 @@ class Planner:
     warnings: list[str] = field(default_factory=list)
 
     def approach(self) -> Approach:
+        if self.rows.starts_from_names:
+            return self._from_names()
+        approach = self._for_labelled_rows()
+        if self.rows.pile_rows and not (
+            approach.frozen and approach.model.encoder_use is EncoderUse.OPTIONAL
+        ):
+            self.warnings.append(
+                f"The {self.rows.pile_rows:,} rows without a label are not used. That takes the linear "
+                "model, with an encoder that reads every row."
+            )
+            log.warning("%s", self.warnings[-1])
+        return approach
+
+    def _from_names(self) -> Approach:
+        given = self.model_settings
+        model = choose_model(self.rows, given, given.model or "linear")
+        if (
+            model.encoder_use is not EncoderUse.OPTIONAL
+            or not self._wants_search()
+            or self.settings.encoder == NONE
+        ):
+            raise InputError(
+                "Without labelled rows, only the linear model with an encoder can learn. Leave out --model, "
+                "--effort fast and --encoder none."
+            )
+        if not has_telling_names(self.rows):
+            raise InputError(
+                f"Labels such as {listed(self.rows.labels[:3])} say nothing of their rows. Give --labels a "
+                "column named description, or label some rows."
+            )
+        return Approach(model, self._effort, (self._prepared(self._needed(model)),), needs_encoder=True)
+
+    def _for_labelled_rows(self) -> Approach:
         if not (members := self._members()):
             return self._alone()
         linear = replace(self, model_settings=ModelSettings(seed=self.model_settings.seed))._alone()
@@ -277,7 +314,8 @@ class Planner:
         """Return the cost of encoding all rows, in tokens of the English default."""
         if self._reads_images:
             return encoder.cost * self._patches(self.model_settings.image_size or _SMALL_SIDE)
-        return encoder.cost * float(estimated_tokens(self.rows, encoder.length).sum())
+        is_counted = ~has_origin(self.rows.index(), PILE, SPARE)  # The pile has a limit of its own.
+        return encoder.cost * float(estimated_tokens(self.rows, encoder.length)[is_counted].sum())
 
     def _patches(self, side: int) -> float:
         return self.rows.counts.total * (side / _PATCH) ** 2

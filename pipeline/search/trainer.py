@@ -1,6 +1,7 @@
 """Carrying out a plan: search, train the choice, perhaps blend, cascade and refit it, and write the model."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -21,10 +22,11 @@ from chunkwise.pipeline.predict import TESTED
 from chunkwise.pipeline.search.blending import SHARES, blend_of
 from chunkwise.pipeline.search.candidates import Refit, Tried, tried
 from chunkwise.pipeline.search.cascades import Cascades
-from chunkwise.pipeline.search.choices import Choice, choice_of
+from chunkwise.pipeline.search.choices import Choice, choice_of, from_names
 from chunkwise.pipeline.search.ensemble import Ensemble, linear_variants
 from chunkwise.pipeline.search.evidence import save_held_out
 from chunkwise.pipeline.search.fitting import Fitted, Fitter, Recipe
+from chunkwise.pipeline.search.guessing import Guesser
 from chunkwise.pipeline.search.other_columns import advice_on
 from chunkwise.pipeline.search.planner import Approach
 from chunkwise.pipeline.search.scoping import Scoping
@@ -52,7 +54,9 @@ class Plan:
         so on small data it validates on one of them, which has rows of every label."""
         rows = self.recipe.rows
         takes_fold = self.approach.has_encoder and is_small(rows) and self.recipe.settings.train_on_validation
-        return replace(self.recipe, rows=view_of(rows, 0)) if takes_fold else self.recipe
+        if takes_fold or rows.label_list:
+            return replace(self.recipe, rows=view_of(rows, 0 if takes_fold else "own"))
+        return self.recipe
 
     @property
     def key(self) -> str:
@@ -92,10 +96,10 @@ class Trainer:
         """Write the model into `folder`. A run that is stuck writes nothing."""
         plan, others = self._plan, self._other_columns
         try:
-            choice = self._chosen()
+            tested, refitted, candidates = self._trained()
             if plan.refits:
                 log.info("Training again, on the test rows too.")
-            tested, shipped = choice.fitted, choice.refitted() if plan.refits else choice.fitted
+            shipped = refitted() if plan.refits else tested
         except StuckError as stuck:
             return stuck.diagnosis
         if plan.recipe.settings.marks_scope:
@@ -111,11 +115,19 @@ class Trainer:
             tested.settings,
             to_plain(tested.rows.features),
             tested.rows.vector_coverage,
-            [structs.replace(each, chosen=each is choice.chosen) for each in choice.candidates],
+            candidates,
             refit,
             advice_on(others, plan.recipe.rows, tested, self._fitter) if others else [],
             save_held_out(tested, plan.recipe.rows, folder),
         )
+
+    def _trained(self) -> tuple[Fitted, Callable[[], Fitted], list[Tried]]:
+        if self._plan.recipe.rows.starts_from_names:
+            fit = partial(from_names, self._search(), self._fitter)
+            return fit(False), partial(fit, True), []
+        choice = self._chosen()
+        candidates = [structs.replace(each, chosen=each is choice.chosen) for each in choice.candidates]
+        return choice.fitted, choice.refitted, candidates
 
     def _chosen(self) -> Choice:
         plan, approach = self._plan, self._plan.approach
@@ -165,7 +177,7 @@ class Trainer:
         space = SearchSpace(
             base.rows, self._embeddings, approach.needs_encoder, cross_validates, approach.effort or FAST
         )
-        return Search(base, space)
+        return Search(base, space, Guesser(self._executor, self._fitter.store))
 
     def _ensemble(self, search: Search) -> Choice:
         members = self._plan.approach.members

@@ -5,16 +5,17 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from chunkwise.pipeline.cluster.executor import Executor, InProcess, run_each
 from chunkwise.pipeline.core.environment import temporary_folder
 from chunkwise.pipeline.data.rows.stored import Rows
-from chunkwise.pipeline.data.rows.views import FOLDS, Fold, has_telling_names, view_of
+from chunkwise.pipeline.data.rows.views import FOLDS, Fold, RowView, has_telling_names, view_of
 from chunkwise.pipeline.models.base import SearchSpace, Trial, Variant
 from chunkwise.pipeline.models.held_out import HeldOut
 from chunkwise.pipeline.search.candidates import Tried, tried
 from chunkwise.pipeline.search.fitting import Recipe
+from chunkwise.pipeline.search.guessing import Guesser
 from chunkwise.pipeline.store.outputs import Store
 from chunkwise.pipeline.targets.predictions import HeldOutLogits
 
@@ -26,6 +27,8 @@ _FEW_ROWS, _FEW_ROWS_A_LABEL, _MOST_SMALL_ROWS = 2500, 20, 10_000
 def is_small(rows: Rows) -> bool:
     """Tell whether a tenth of the rows is too few to choose by, so that it takes cross-validation."""
     count = rows.counts.train + rows.counts.validation
+    if rows.feedback_only_trains:
+        count -= rows.feedback.train
     return count < max(_FEW_ROWS, min(_FEW_ROWS_A_LABEL * rows.learned_labels, _MOST_SMALL_ROWS))
 
 
@@ -49,6 +52,14 @@ class Result(NamedTuple):
 class Search:
     base: Recipe
     space: SearchSpace
+    guesser: Guesser | None = None  # Only the variants with guesses need it.
+
+    def recipe(self, variant: Variant, fold: Fold, learns_test_rows: bool = False) -> Recipe:
+        recipe = recipe_of(variant, self.base, fold, learns_test_rows)
+        if not variant.has_guesses:
+            return recipe
+        assert self.guesser
+        return replace(recipe, rows=self.guesser.guessed(cast(RowView, recipe.rows), variant.model.encoders))
 
     def run(self, executor: Executor) -> list[Result]:
         trials: list[Trial] = []
@@ -66,10 +77,7 @@ class Search:
 
     def _tried(self, variants: list[Variant], executor: Executor) -> Iterator[Result]:
         handles = [
-            [
-                executor.submit("try-recipe", try_recipe, recipe_of(each, self.base, fold))
-                for fold in self._folds
-            ]
+            [executor.submit("try-recipe", try_recipe, self.recipe(each, fold)) for fold in self._folds]
             for each in variants
         ]
         for variant, own in zip(variants, handles, strict=True):
@@ -81,7 +89,7 @@ class Search:
         self, variant: Variant, executor: Executor, learns_test_rows: bool, folds: int = FOLDS
     ) -> Result:
         """Score the variant on so many of the folds, perhaps with the test rows among them."""
-        recipes = [recipe_of(variant, self.base, fold, learns_test_rows) for fold in range(folds)]
+        recipes = [self.recipe(variant, fold, learns_test_rows) for fold in range(folds)]
         tasks = [
             (recipe,) for recipe in recipes if recipe.rows.counts.validation and recipe.rows.counts.train
         ]
@@ -97,6 +105,8 @@ class Search:
         held_out = HeldOut.of(HeldOutLogits.join([logits for logits, _ in folds]), self.base.rows.target.loss)
         model, epoch = variant.model, statistics.median_high(epoch for _, epoch in folds)
         name = f"{model.title}, label names as rows" if variant.has_label_names else model.title
+        if variant.has_guesses:
+            name += f", with guesses for {self.base.rows.pile_rows:,} unlabelled rows"
         encoders = [each.encoder.name for each in model.encoders]
         return Result(
             variant, held_out, tried(name, model.model, encoders, epoch, held_out.scores, len(folds))

@@ -3,15 +3,29 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
+from msgspec import structs
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
+from prometheus_client.core import GaugeMetricFamily, Metric
 
+from chunkwise.pipeline.data.traffic.feedback import Receipt
+from chunkwise.pipeline.monitor.live import Live
 from chunkwise.pipeline.serving.questions import Answers
 from chunkwise.pipeline.targets.label_arrays import each_name
 from chunkwise.pipeline.targets.target import Target
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_LIVE = {
+    "accuracy": "The share of the labelled answers that were right, if those are a fair sample.",
+    "accuracy_low": "The lower end of its 95% interval.",
+    "accuracy_high": "The upper end.",
+    "estimate": "An estimate of the accuracy, from the probabilities alone.",
+    "labelled_share": "The share of the answers that have a label.",
+    "answered": "Answers.",
+    "corrected": "Answers that were corrected.",
+}
 
 
 class Metrics:
@@ -26,6 +40,8 @@ class Metrics:
         self._marks = Counter(
             "chunkwise_marked", "Rows that are unsure or out of scope.", ["mark"], registry=own
         )
+        self._feedback = Counter("chunkwise_feedback", "Labels that were taken.", ["matched"], registry=own)
+        self._shadow = Counter("chunkwise_shadow_rows", "Rows for the shadow.", ["outcome"], registry=own)
         self._version = Gauge(
             "chunkwise_model_version", "The served version.", registry=own, multiprocess_mode="mostrecent"
         )
@@ -45,6 +61,13 @@ class Metrics:
             if rows := sum(answers.get(mark, [])):
                 self._marks.labels(mark).inc(rows)
 
+    def count_feedback(self, receipt: Receipt) -> None:
+        self._feedback.labels("true").inc(receipt.accepted - len(receipt.unmatched))
+        self._feedback.labels("false").inc(len(receipt.unmatched))
+
+    def count_shadow(self, outcome: str, rows: int) -> None:
+        self._shadow.labels(outcome).inc(rows)
+
     def note_problems(self, count: int) -> None:
         self._problems.set(count)
 
@@ -55,6 +78,29 @@ class Metrics:
         _forget_dead_workers()
         multiprocess.MultiProcessCollector(shared := CollectorRegistry())  # type: ignore[no-untyped-call]
         return generate_latest(shared)
+
+
+def live_text(live: Live) -> bytes:
+    """All workers share the log, so these need no adding up. A figure that is not known is left out."""
+    gauges = {
+        name: GaugeMetricFamily(f"chunkwise_live_{name}", help, labels=["version", "day"])
+        for name, help in _LIVE.items()
+    }
+    for each in [*live.versions, *live.days]:
+        values = structs.asdict(each)
+        if each.interval:
+            values |= {"accuracy_low": each.interval.low, "accuracy_high": each.interval.high}
+        for name, gauge in gauges.items():
+            if values.get(name) is not None:
+                gauge.add_metric([str(each.version), each.day or "all"], values[name])
+    return generate_latest(_Fixed(list(gauges.values())))
+
+
+class _Fixed(NamedTuple):
+    metrics: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.metrics
 
 
 def _forget_dead_workers() -> None:

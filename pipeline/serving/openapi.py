@@ -7,8 +7,10 @@ from msgspec import Struct
 
 from chunkwise.pipeline.core.environment import release
 from chunkwise.pipeline.core.errors import PublicJson
+from chunkwise.pipeline.data.traffic.feedback import Receipt
 from chunkwise.pipeline.kinds.table import NUMBERS
 from chunkwise.pipeline.predict.classifier import Classifier
+from chunkwise.pipeline.serving.feedback import FeedbackRequest
 from chunkwise.pipeline.serving.mlflow_protocol import CSV, JSON, Invocation
 from chunkwise.pipeline.serving.questions import PredictRequest
 from chunkwise.pipeline.serving.refusals import Problem
@@ -31,6 +33,7 @@ class Health(Struct, frozen=True, omit_defaults=True):
     name: str | None = None
     version: int | None = None
     problems: list[str] | None = None
+    untested: bool = False
 
 
 class Ranked(Struct):
@@ -50,6 +53,7 @@ class Prediction(Struct):
     unsure: bool | msgspec.UnsetType = msgspec.UNSET
     out_of_scope: bool | msgspec.UnsetType = msgspec.UNSET
     scope_score: float | msgspec.UnsetType = msgspec.UNSET
+    prediction_id: str | msgspec.UnsetType = msgspec.UNSET
     top: list[Ranked] | msgspec.UnsetType = msgspec.UNSET
 
 
@@ -58,20 +62,24 @@ class Predictions(Struct):
 
 
 def openapi(model: Classifier, has_token: bool) -> PublicJson:
-    (request, invocation, predictions, problem, health), schemas = msgspec.json.schema_components(
-        [PredictRequest, Invocation, Predictions, Problem, Health], ref_template="#/components/schemas/{name}"
+    (request, invocation, predictions, problem, health, feedback, receipt), schemas = (
+        msgspec.json.schema_components(
+            [PredictRequest, Invocation, Predictions, Problem, Health, FeedbackRequest, Receipt],
+            ref_template="#/components/schemas/{name}",
+        )
     )
     schemas["Prediction"]["properties"]["label"]["enum"] = model.labels
     fields = schemas["PredictRequest"]["properties"]
     fields["rows"]["anyOf"][0]["items"] = _row_schema(model)
     for unusable in {"texts", "images"} - {model.kind.request_field}:
         del fields[unusable]
-    answers = {"200": _response("One prediction for each row, in order.", predictions)}
-    answers |= {status: _response(meaning, problem) for status, meaning in _REFUSALS.items()}
+    answered = _response("One prediction for each row, in order.", predictions)
+    stored = _response("The labels are on the disk.", receipt)
+    refusals = {status: _response(meaning, problem) for status, meaning in _REFUSALS.items()}
 
-    def post(summary: str, content: PublicJson) -> PublicJson:
+    def post(summary: str, content: PublicJson, success: PublicJson = answered) -> PublicJson:
         body = {"required": True, "content": {kind: {"schema": each} for kind, each in content.items()}}
-        return {"post": {"summary": summary, "requestBody": body, "responses": answers}}
+        return {"post": {"summary": summary, "requestBody": body, "responses": {"200": success} | refusals}}
 
     def probe(summary: str) -> PublicJson:
         return {"get": {"summary": summary, "security": [], "responses": {"200": _response(summary, health)}}}
@@ -84,6 +92,7 @@ def openapi(model: Classifier, has_token: bool) -> PublicJson:
         "paths": {
             "/predict": post(f"Label {model.kind.name}s.", {JSON: request}),
             "/invocations": post("MLflow's scoring protocol.", {JSON: invocation, CSV: {"type": "string"}}),
+            "/feedback": post("Give answers their true labels. It needs --log.", {JSON: feedback}, stored),
             "/health": probe("The served version, and any problem with it."),
             "/ready": probe("It answers once a model has loaded."),
             "/metrics": {"get": {"summary": metrics, "responses": {"200": {"description": metrics}}}},

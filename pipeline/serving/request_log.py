@@ -1,23 +1,33 @@
-"""`serve --log`: each row with its answer, in a folder that is a source for `drift` and `suggest`."""
+"""`serve --log`: each row with its answer, and the feedback on it."""
 
-import errno
+import functools
 import hashlib
-import json
 import logging
 import os
 import threading
+import time
+from collections.abc import Mapping
 from datetime import UTC, datetime
-from pathlib import Path
 
 from chunkwise.pipeline.core.environment import make_private_folder, open_privately
 from chunkwise.pipeline.core.errors import InputError, describe
-from chunkwise.pipeline.kinds.batches import IMAGE, TEXT, Batch, cell_text, first_match, plain_name
-from chunkwise.pipeline.kinds.column_roles import ANSWERED_BY, GUESS_MARKS, GUESS_NAMES, LOG_NAMES, LOGGED_AT
+from chunkwise.pipeline.data.traffic.feedback import Labels, Receipt, store_feedback
+from chunkwise.pipeline.data.traffic.log_folder import FEEDBACK, IMAGE_ANSWERS, Appender, LogFolder, day_of
+from chunkwise.pipeline.kinds.batches import IMAGE, TEXT, RowCells, first_match, plain_name
+from chunkwise.pipeline.kinds.column_roles import (
+    ANSWERED_BY,
+    GUESS_MARKS,
+    GUESS_NAMES,
+    LOG_NAMES,
+    LOGGED_AT,
+    PREDICTION_ID,
+    UNCALIBRATED,
+)
 from chunkwise.pipeline.kinds.image import decode
+from chunkwise.pipeline.kinds.kind import Columns
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.serving.questions import Answers, Question, records_of
-from chunkwise.pipeline.targets.label_arrays import JOINER, each_name
-from chunkwise.pipeline.targets.target import Target
+from chunkwise.pipeline.serving.questions import Answers, Question
+from chunkwise.pipeline.targets.label_arrays import JOINER
 
 log = logging.getLogger(__name__)
 
@@ -25,58 +35,59 @@ _MARKS = ("unsure", "out_of_scope")
 
 
 class RequestLog:
-    """Each process appends to a file of its own for each day. A fault here never fails a request."""
+    """A fault in logging a row never fails its request. Feedback that cannot be written is refused."""
 
     def __init__(self, folder: str) -> None:
-        self._folder, self._lock = Path(folder).expanduser().absolute(), threading.Lock()
+        self.folder = LogFolder(folder)
         self.problem: str | None = None
-        make_private_folder(self._folder)
-        if not os.access(self._folder, os.W_OK):
+        make_private_folder(self.folder.path)
+        if not os.access(self.folder.path, os.W_OK):
             raise InputError(f"--log {folder} cannot be written to.")
+        make_private_folder(self.folder.path / FEEDBACK)
+        self._rows, self._rows_lock, self._logged = Appender(self.folder.path), threading.Lock(), 0
+        self._feedback, self._feedback_lock = Appender(self.folder.path), threading.Lock()
 
-    def add(self, model: Classifier, question: Question, answers: Answers) -> None:
-        now = datetime.now(UTC)
-        try:
-            rows = [
-                row | {LOGGED_AT: now.isoformat(timespec="seconds"), ANSWERED_BY: model.title}
-                for batch, own in question.with_answers(answers)
-                for row in records_of(self._inputs(model, batch, now) | _guesses(own, model.target))
-            ]
-            lines = "".join(json.dumps(row, ensure_ascii=False, default=cell_text) + "\n" for row in rows)
-            # Images are a source by themselves, and readers skip a hidden folder.
-            folder = self._folder / ".answers" if model.columns.image else self._folder
-            if lines:
-                make_private_folder(folder)
-                self._append(folder / f"{now:%F}-{os.getpid()}.jsonl", lines.encode(errors="replace"))
-        except OSError as error:
-            if not self.problem:
-                log.warning("Requests are answered but not logged. %s", describe(error))
-            self.problem = f"The log cannot be written: {error.strerror}."
-        else:
-            self.problem = None
+    def add(self, model: Classifier, question: Question, answers: Answers) -> list[str]:
+        """Return each row's prediction_id. The row is written by then, so no kill can take it back."""
+        count, now = len(question.inputs), _as_time(int(time.time()))
+        with self._rows_lock:  # The numbers must ascend within the file.
+            stem, first = self._rows.stem(day_of(now)), self._logged + 1
+            ids = [f"{stem}-{number}" for number in range(first, first + count)]
+            self._logged += count
+            try:
+                if ids:
+                    rows = self._logged_rows(model, question, answers, ids, now)
+                    self._rows.append(day_of(now), rows, IMAGE_ANSWERS if model.columns.image else "")
+                self.problem = None
+            except OSError as error:
+                if not self.problem:
+                    log.warning("Requests are answered but not logged. %s", describe(error))
+                self.problem = f"The log cannot be written: {error.strerror}."
+        return ids
 
-    def _inputs(self, model: Classifier, batch: Batch, now: datetime) -> Answers:
-        """Name the columns as the model does, however the client spelled them, so that all rows are alike."""
-        columns = dict(batch.columns)
-        if model.columns.image:
-            return columns | {IMAGE: [self._saved(content, now) for content in columns[IMAGE]]}
-        found = {name: first_match(batch.names, [name]) for name in model.kind.column_names}
-        if not all(found.values()):  # It was sent as one text.
-            whole = first_match(batch.names, [model.columns.text, TEXT])
-            found = {name: None if number else whole for number, name in enumerate(found)}
-        own = {name: columns.pop(given) if given else [""] * len(batch) for name, given in found.items()}
-        taken, label = set(map(plain_name, [*own, *LOG_NAMES])), model.columns.label
-        for name, cells in columns.items():  # A reader would refuse both `label` and `Label`.
-            if (plain := plain_name(name)) not in taken:
-                spelled = label if plain == plain_name(label) else name.strip().lower()
-                own[spelled] = [None if cell != cell else cell for cell in cells]  # JSON has no NaN.
-                taken.add(plain)
-        return own
+    def add_feedback(self, model: Classifier, labels: Mapping[str, Labels]) -> Receipt:
+        with self._feedback_lock:
+            return store_feedback(self.folder, self._feedback, model, labels)
 
-    def _saved(self, content: bytes, now: datetime) -> str:
-        ending = "jpg" if content.startswith(b"\xff") else "png"
-        path = self._folder / f"{now:%FT%H%M%SZ}-{hashlib.sha256(content).hexdigest()[:16]}.{ending}"
-        unfinished = path.with_name(f".{os.getpid()}-{threading.get_ident()}")  # Readers skip hidden files.
+    def _logged_rows(
+        self, model: Classifier, question: Question, answers: Answers, ids: list[str], now: str
+    ) -> list[RowCells]:
+        rows: list[RowCells] = []
+        for batch in question.batches:
+            columns, names = batch.columns, _logged_names(model.columns, tuple(batch.columns))
+            for at in range(len(batch)):
+                row: RowCells = {name: "" if given is None else columns[given][at] for name, given in names}
+                if model.columns.image:
+                    row[IMAGE] = self._saved(row[IMAGE], now)
+                row |= _guess_of(model, answers, len(rows))
+                row[LOGGED_AT], row[PREDICTION_ID] = now, ids[len(rows)]
+                rows.append(row)
+        return rows
+
+    def _saved(self, content: bytes, now: str) -> str:
+        ending, moment = "jpg" if content.startswith(b"\xff") else "png", datetime.fromisoformat(now)
+        path = self.folder.path / f"{moment:%FT%H%M%SZ}-{hashlib.sha256(content).hexdigest()[:16]}.{ending}"
+        unfinished = path.with_name(f".{os.getpid()}")  # Readers skip hidden files.
         with open(unfinished, "wb", opener=open_privately) as file:
             if content.startswith(b"P"):  # Readers take only PNG and JPEG, and this is Netpbm.
                 decode(content).save(file, "PNG")
@@ -84,20 +95,42 @@ class RequestLog:
                 file.write(content)
         return unfinished.replace(path).name
 
-    def _append(self, path: Path, lines: bytes) -> None:
-        """The file is opened each time, so old files may be removed at any moment."""
-        with self._lock, open(path, "ab", buffering=0, opener=open_privately) as file:
-            size = file.tell()
-            if file.write(lines) < len(lines):  # Half a line would make the whole file unreadable.
-                file.truncate(size)
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+def answer_text(answer: str | list[str]) -> str:
+    return answer if isinstance(answer, str) else JOINER.join(answer)
 
 
-def _guesses(answers: Answers, target: Target) -> Answers:
+def _guess_of(model: Classifier, answers: Answers, row: int) -> RowCells:
     """The answer is not named `label`, so that nothing takes the row for a labelled one."""
-    labels = [JOINER.join(each_name([own])) for own in answers[target.answer_column]]
-    columns = dict(zip(GUESS_NAMES, (labels, answers["probability"]), strict=True))
-    if marks := [mark for mark in _MARKS if mark in answers]:
-        rows = range(len(labels))
-        columns[GUESS_MARKS] = [" ".join(mark for mark in marks if answers[mark][row]) for row in rows]
-    return columns
+    cells = {
+        GUESS_NAMES[0]: answer_text(answers[model.target.answer_column][row]),
+        GUESS_NAMES[1]: answers["probability"][row],
+        ANSWERED_BY: model.title,
+    }
+    marks = {mark: answers[mark][row] for mark in _MARKS if mark in answers}
+    if model.is_untested or not model.target.probability_is_of_answer:
+        marks[UNCALIBRATED] = True
+    if marks:
+        cells[GUESS_MARKS] = " ".join(mark for mark in marks if marks[mark])
+    return cells
+
+
+@functools.lru_cache(maxsize=1)
+def _as_time(seconds: int) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat()
+
+
+@functools.lru_cache(maxsize=16)
+def _logged_names(columns: Columns, given: tuple[str, ...]) -> list[tuple[str, str | None]]:
+    """Pair each column of the log with the request's. They are named as the model names them, however the
+    client spelled them, so that all rows are alike."""
+    found = {name: first_match(given, [name]) for name in columns.kind.column_names}
+    if not all(found.values()):  # It was sent as one text.
+        whole = first_match(given, [columns.text, TEXT])
+        found = {name: None if number else whole for number, name in enumerate(found)}
+    taken, used = set(map(plain_name, [*found, *LOG_NAMES])), set(found.values())
+    for name in given:  # A reader would refuse both `label` and `Label`.
+        if name not in used and (plain := plain_name(name)) not in taken:
+            found[columns.label if plain == plain_name(columns.label) else name.strip().lower()] = name
+            taken.add(plain)
+    return list(found.items())

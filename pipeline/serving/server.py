@@ -11,15 +11,19 @@ from collections.abc import Callable
 from typing import Any
 
 import uvicorn
+from msgspec import structs
 from starlette.applications import Starlette
 
 from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.data.traffic.places import note_log
+from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.serving.app import Routes
 from chunkwise.pipeline.serving.connections import Connection
 from chunkwise.pipeline.serving.following import LOOK_SECONDS, Follower
 from chunkwise.pipeline.serving.metrics import SHARED_FOLDER
 from chunkwise.pipeline.serving.request_log import RequestLog
 from chunkwise.pipeline.serving.settings import DRAIN_SECONDS, IDLE_SECONDS, ServerSettings, server_token
+from chunkwise.pipeline.serving.shadow import require_same_inputs
 
 _UVICORN: dict[str, Any] = {
     "access_log": False,
@@ -60,11 +64,36 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if listener.family == socket.AF_INET6 else f"http://{host}:{port}"
 
 
+def followers_for(settings: ServerSettings) -> tuple[Follower, Follower | None]:
+    """Load the served model, and any shadow."""
+    if settings.shadow and not settings.log:
+        raise InputError("--shadow needs --log, where its answers go.")
+    served = Follower(settings)
+    if not settings.shadow:
+        return served, None
+    shadow = Follower(structs.replace(settings, model=settings.shadow))
+    require_same_inputs(shadow.current.model, served.current.model)
+    return served, shadow
+
+
+def open_log(settings: ServerSettings, model: Classifier) -> RequestLog | None:
+    if not settings.log:
+        return None
+    request_log = RequestLog(settings.log)
+    if model.name and not model.folder:
+        note_log(model.name, request_log.folder)
+    return request_log
+
+
 def following_app(
-    follower: Follower, settings: ServerSettings, on_each_tick: Callable[[], None] = lambda: None
+    follower: Follower,
+    shadow: Follower | None,
+    settings: ServerSettings,
+    on_each_tick: Callable[[], None] = lambda: None,
 ) -> Starlette:
-    routes = Routes(follower, server_token(), RequestLog(settings.log) if settings.log else None)
-    _repeat(follower.look)
+    routes = Routes(follower, server_token(), open_log(settings, follower.current.model), shadow)
+    for each in filter(None, [follower, shadow]):
+        _repeat(each.look)
     # A look can hang, and that is a problem to publish. So these have a thread of their own.
     _repeat(routes.publish_problems, on_each_tick)
     app = routes.app()

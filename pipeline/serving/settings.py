@@ -22,6 +22,7 @@ class ServerSettings(Struct, frozen=True):
     model: str
     trust_code: bool = False
     log: str | None = None  # a folder
+    shadow: str | None = None  # another model
 
 
 def server_token() -> str | None:

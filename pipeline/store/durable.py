@@ -10,10 +10,10 @@ from pathlib import Path
 def move_into_place(source: Path, target: Path) -> None:
     """Rename a file or folder so that even after a power cut, `target` is either whole or as it was."""
     for path in [*source.rglob("*"), source]:
-        _sync(path)
+        sync(path)
     make_folder(target.parent)
     source.replace(target)
-    _sync(target.parent)
+    sync(target.parent)
 
 
 def copy_into(folder: Path, source: Path) -> None:
@@ -30,10 +30,10 @@ def make_folder(folder: Path) -> None:
     if not folder.exists():
         make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
-        _sync(folder.parent)
+        sync(folder.parent)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:

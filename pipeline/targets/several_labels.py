@@ -102,6 +102,7 @@ class SeveralLabels(LabelLists, frozen=True, tag="several"):
     at_least_one: bool = False  # If every training row had a label, the likeliest is given when none passes.
 
     gives: ClassVar[str] = "several labels"
+    probability_is_of_answer: ClassVar[bool] = False
     loss: ClassVar[Loss] = SIGMOID
     default_metric: ClassVar[str] = "micro_f1"
 

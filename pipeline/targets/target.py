@@ -40,6 +40,7 @@ class Target(Struct, frozen=True, tag_field="type", dict=True):
 
     gives: ClassVar[str] = "one label"
     answer_column: ClassVar[str] = "label"  # the one that holds the whole answer
+    probability_is_of_answer: ClassVar[bool] = True  # If not, it is that of the likeliest label alone.
     loss: ClassVar[Loss] = SOFTMAX
     metrics: ClassVar[tuple[str, ...]] = (
         "accuracy",

@@ -78,7 +78,7 @@ def choose_columns(first: FirstRows, reading: Reading) -> Choice:
     held = champions_roles(batch, first.champion)
     if settings.asks_for_table:
         return _table(first, besides)
-    if settings.text_column or set(held.values()) == {TEXT}:
+    if settings.text_column or set(held.values()) == {TEXT} or (settings.labels and not held):
         return _text(first, besides, reading)
     if held or _is_table(batch, besides, named_label(batch, ColumnHint(settings.label_column), besides)):
         return _table(first, besides)

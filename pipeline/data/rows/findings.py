@@ -49,7 +49,8 @@ def findings_of(live: Arrays, labels: list[str], learned: int, spellings: dict[s
     by_case = defaultdict[str, set[str]](set)
     for label, name in spellings.items():
         by_case[plain_label(name)] |= {name, label if caseless(label) == caseless(name) else name}
-    lengths = np.percentile(live["characters"], [0, 50, 95, 100], method="nearest").tolist()
+    characters = live["characters"] if len(keys) else np.zeros(1, int)
+    lengths = np.percentile(characters, [0, 50, 95, 100], method="nearest").tolist()
     return Findings(
         lengths=Lengths(*lengths),
         duplicates=len(repeats),
@@ -98,7 +99,7 @@ def warnings_of(
             f"Labels too rare to learn, with under {FEWEST_ROWS_TO_LEARN} rows: "
             f"{listed(findings.rare_labels)}."
         )
-    if {kind.default_metric, target.default_metric} != {"accuracy"}:
+    if not rows or {kind.default_metric, target.default_metric} != {"accuracy"}:
         return warnings
     commonest = max(label_counts, key=label_counts.__getitem__)
     if MOST_EVEN_SHARE < (share := label_counts[commonest] / rows) < 1:

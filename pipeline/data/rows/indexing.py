@@ -12,7 +12,7 @@ from chunkwise.pipeline.data.rows.leaks import RowSample
 from chunkwise.pipeline.data.rows.parts import Part, PartWriter, read_part, rows_by_part
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.data.rows.slices import Slices
-from chunkwise.pipeline.data.rows.split import TEST, TRAIN
+from chunkwise.pipeline.data.rows.split import REPLACED, SOURCE, TEST, TRAIN
 from chunkwise.pipeline.kinds.kind import InputKind
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.kinds.text import fold, keys_of, strip_mail
@@ -22,13 +22,13 @@ from chunkwise.pipeline.targets.label_arrays import joined, names_of, renumbered
 class Indexer:
     """Collects the index of rows that come in order. No row has its final side or label number yet."""
 
-    def __init__(self, settings: DataSettings, samples: bool = True) -> None:
+    def __init__(self, settings: DataSettings, samples: bool = True, origin: int = SOURCE) -> None:
         """The indexer of a piece takes no sample, since it cannot know how many of its rows belong in one."""
         self.split_by: str = "time" if settings.time_column else settings.split_by or "key"
         self.label_numbers: dict[str, int] = {}
         self.sample, self.slices = RowSample(), Slices()
         self.parts: list[Part] = []
-        self._settings, self._samples = settings, samples
+        self._settings, self._samples, self._origin = settings, samples, origin
         self._rows_read, self._skipped = 0, list[Array]()  # and the positions of those that were skipped
         self._stretches: list[dict[str, Array]] = []
 
@@ -79,6 +79,9 @@ class Indexer:
     def take_index(self) -> dict[str, Array]:
         """Each array's stretches are let go as soon as they are joined, which halves the memory needed."""
         stretches, self._stretches = self._stretches, []
+        if any("origins" in each for each in stretches):
+            for each in stretches:
+                each.setdefault("origins", np.full(len(each["keys"]), SOURCE, np.uint8))
         index = {name: joined([each.pop(name) for each in stretches]) for name in list(stretches[0])}
         if self._skipped:
             index["positions"] = np.delete(np.arange(self._rows_read), np.concatenate(self._skipped))
@@ -94,6 +97,9 @@ class Indexer:
         index = batch.kind.measure(batch.cells, batch.inputs)
         index["labels"] = target_for(settings).parse(batch.labels, numbers)
         index["sides"] = np.full(len(batch.labels), TEST if batch.cells.is_test else TRAIN, np.uint8)
+        if self._origin != SOURCE:  # Such rows get their sides later.
+            index["origins"] = np.full(len(batch.labels), self._origin, np.uint8)
+            index["sides"][:] = REPLACED
         if settings.id_column:
             index["ids"] = keys_of(map(fold, batch.ids))
         if settings.group_column:  # A row without a group is a group of its own.

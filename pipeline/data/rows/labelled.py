@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 from msgspec import structs
 
 from chunkwise.pipeline.core.errors import InputError, listed
+from chunkwise.pipeline.core.records import to_plain
 from chunkwise.pipeline.data.fetch.local_files import LocalSource
+from chunkwise.pipeline.data.fetch.snapshots import Snapshot
 from chunkwise.pipeline.data.formats.context import Reading
 from chunkwise.pipeline.data.formats.reading import read_batches
 from chunkwise.pipeline.data.rows.choices import Choices
@@ -20,8 +22,11 @@ from chunkwise.pipeline.data.rows.label_columns import (
     label_columns,
     marks_by_file,
 )
-from chunkwise.pipeline.data.rows.label_map import LabelMap
-from chunkwise.pipeline.data.rows.settings import DataSettings
+from chunkwise.pipeline.data.rows.label_list import LabelList, read_label_list
+from chunkwise.pipeline.data.rows.label_map import LabelMap, read_label_map
+from chunkwise.pipeline.data.rows.labels import plain_label
+from chunkwise.pipeline.data.rows.pile import Pile
+from chunkwise.pipeline.data.rows.settings import ONLY_FOR_TEXTS, DataSettings
 from chunkwise.pipeline.data.rows.table_roles import ColumnNotes
 from chunkwise.pipeline.data.rows.tally import Tally
 from chunkwise.pipeline.kinds.batches import Batch, cell_text, first_match
@@ -30,6 +35,7 @@ from chunkwise.pipeline.kinds.kind import ColumnHint, Columns, InputKind
 from chunkwise.pipeline.kinds.numbers import plain_numbers
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.kinds.times import Times
+from chunkwise.pipeline.store.outputs import output_key
 from chunkwise.pipeline.targets.label_arrays import Label
 
 _MOST_WEIGHT = 1e12
@@ -52,6 +58,32 @@ class LabelledBatch:
     slices: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Given:
+    """What a run knows beside its source and its settings."""
+
+    label_map: LabelMap = field(default_factory=LabelMap)
+    champion: Columns | None = None  # If the columns are still to be chosen, these keep their roles.
+    label_list: LabelList = field(default_factory=dict)
+    feedback: Snapshot | None = None
+
+    @classmethod
+    def of(cls, settings: DataSettings) -> "Given":
+        return cls(read_label_map(settings.label_map), label_list=read_label_list(settings.labels))
+
+    @property
+    def listed(self) -> LabelList:
+        """Return the list under the names that the map gives."""
+        merged: dict[str, list[str]] = {}
+        for label, description in sorted(self.label_list.items()):
+            merged.setdefault(self.label_map(label), []).append(description)
+        return {label: " ".join(filter(None, texts)) for label, texts in merged.items() if label}
+
+    @property
+    def content_key(self) -> str:
+        return output_key(self.label_map, to_plain(self.champion), self.label_list, self.feedback)
+
+
 class FoundColumns(NamedTuple):
     """The columns of one file."""
 
@@ -67,16 +99,11 @@ class LabelledReader:
     """Reads the sources of one run. In each file it prefers the model's columns, or else the first file's."""
 
     def __init__(
-        self,
-        settings: DataSettings,
-        columns: Columns | None = None,
-        label_map: LabelMap | None = None,
-        champion: Columns | None = None,
+        self, settings: DataSettings, columns: Columns | None = None, given: Given | None = None
     ) -> None:
-        """If the columns are still to be chosen, those of the `champion` keep their roles."""
-        self.columns, self.notes, self._champion = columns, ColumnNotes(), champion
+        self.columns, self.notes, self.given, self.pile = columns, ColumnNotes(), given or Given(), Pile()
         self.reading = Reading(settings, list(columns.by_role().values()) if columns else [])
-        self.cells = CellReader(settings, label_map or LabelMap())
+        self.cells = CellReader(settings, self.given.label_map)
         self.settings, self._times = settings, Times()
         self._marks: dict[str, MarkCounts] = {}  # by file
         self._may_lack_column: bool | None = None
@@ -122,6 +149,7 @@ class LabelledReader:
         """Add what a copy of this reader has learned from a further piece of the source."""
         self.choices.absorb(other.choices)
         self.reading.absorb(other.reading)
+        self.pile.absorb(other.pile)
         self.cells.met |= other.cells.met
         self.cells.columns |= other.cells.columns
         self._times.orders |= other._times.orders
@@ -145,7 +173,9 @@ class LabelledReader:
                     *self.columns.kind.find_columns(batch, settings.text_column, hint, besides), several
                 )
             time = dict(zip(self._split, besides, strict=True)).get("time")
-            first = FirstRows(batch, ahead if all_batches else None, settings, self._champion, besides, time)
+            first = FirstRows(
+                batch, ahead if all_batches else None, settings, self.given.champion, besides, time
+            )
             kind, label, self.notes = choose_columns(first, self.reading)
         except InputError as error:
             if (
@@ -154,6 +184,8 @@ class LabelledReader:
             ):
                 raise
             raise InputError(f"{error} If each of {listed(marks)} is a label, pass --multi-label.") from None
+        if (settings.labels or settings.use_unlabelled) and not kind.is_plain_text:
+            raise InputError(f"{batch.file} is read as {kind.name}s. {ONLY_FOR_TEXTS}")
         self.columns = kind.columns(label)
         self.reading.known_names = list(self.columns.by_role().values())
         return FoundColumns(kind, label, several)
@@ -175,16 +207,36 @@ class LabelledReader:
         wanted = [named] if named else [usual, *LABEL_NAMES]
         return bool(first_match(batch.names, wanted) or self._label_columns(batch))
 
+    @property
+    def may_add_label_column(self) -> bool:
+        """A column that the user has named must be in some file, or a typing error would lose all labels."""
+        return self.settings.has_pile and bool(self.given.label_list) and not self.settings.label_column
+
+    def with_label_column(self, batch: Batch) -> Batch:
+        """Where the labels are listed, their column is known by its cells, and the rows need have none."""
+        if self._names_its_label(batch):
+            return batch
+        name = self.settings.label_column or (self.columns.label if self.columns else LABEL_NAMES[0])
+        listed_labels, columns = set(map(plain_label, self.given.label_list)), dict(batch.columns)
+        for own in batch.names:
+            filled = [plain_label(cell) for cell in batch.strings(own) if cell.strip()]
+            if 2 * sum(cell in listed_labels for cell in filled) > len(filled):
+                cells = columns.pop(own)
+                return replace(batch, columns=columns | {name: cells})
+        return replace(batch, columns=columns | {name: [""] * len(batch)})
+
     def _with_columns(self, all_batches: AllBatches, tally: Tally) -> Iterator[tuple[Batch, FoundColumns]]:
         # JSON rows and whole files that wait for their labels may lack the column altogether.
         if self._may_lack_column is None:
             with closing(all_batches()) as ahead:
-                self._may_lack_column = self.settings.skip_unlabelled and any(
+                self._may_lack_column = self.settings.allows_unlabelled and any(
                     map(self._names_its_label, ahead)
                 )
         file = None
         for batch in all_batches():
-            if self._may_lack_column and not self._names_its_label(batch):
+            if self.may_add_label_column or (self._may_lack_column and self.settings.has_pile):
+                batch = self.with_label_column(batch)
+            elif self._may_lack_column and not self._names_its_label(batch):
                 tally.total, tally.unlabelled = tally.total + len(batch), tally.unlabelled + len(batch)
                 continue
             if (batch.file, batch.is_test) != file:
@@ -209,7 +261,7 @@ class LabelledReader:
         if not unusable and not {UNLABELLED, DROPPED, as_header} & set(labels):
             tally.total += len(batch)
             return LabelledBatch(kind, kind.read(batch), labels, batch, range(len(batch)), len(batch))
-        kept = []
+        kept, unlabelled = [], []
         for row, label in enumerate(labels):
             if label == as_header and kind.is_header(batch, row):
                 continue
@@ -219,11 +271,14 @@ class LabelledReader:
                 continue
             elif label == DROPPED:
                 tally.dropped += 1
-            elif label == UNLABELLED and self.settings.skip_unlabelled:
-                tally.unlabelled += 1
+            elif label == UNLABELLED and self.settings.allows_unlabelled:
+                unlabelled.append(row)
             else:
                 tally.skip(batch, row, name, label == UNLABELLED)
             tally.total += 1
+        tally.unlabelled += len(unlabelled)
+        if self.settings.has_pile and not batch.is_test:
+            self.pile.add(kind.read(batch.take([row for row in unlabelled if row not in unusable])).strings())
         cells = batch.take(kept)
         return LabelledBatch(kind, kind.read(cells), [labels[row] for row in kept], cells, kept, len(batch))
 
@@ -263,8 +318,8 @@ class LabelledReader:
             rows.weights = [_weight_in(weight, batch, row) for row, weight in enumerate(weights)]
 
 
-def reader_for_index(settings: DataSettings, label_map: LabelMap, champion: Columns | None) -> LabelledReader:
-    reader = LabelledReader(settings, label_map=label_map, champion=champion)
+def reader_for_index(settings: DataSettings, given: Given) -> LabelledReader:
+    reader = LabelledReader(settings, given=given)
     reader.reading.needs_cells = bool(settings.named_columns())
     return reader
 

@@ -21,15 +21,13 @@ from chunkwise.pipeline.data.rows.choices import in_a_piece
 from chunkwise.pipeline.data.rows.indexing import Indexer
 from chunkwise.pipeline.data.rows.label_cells import SeveralLabelsError, read_as
 from chunkwise.pipeline.data.rows.label_columns import MarkCounts, marks_by_file
-from chunkwise.pipeline.data.rows.label_map import LabelMap
-from chunkwise.pipeline.data.rows.labelled import LabelledReader, reader_for_index, with_sides
+from chunkwise.pipeline.data.rows.labelled import Given, LabelledReader, reader_for_index, with_sides
 from chunkwise.pipeline.data.rows.parts import PartWriter
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.data.rows.stored import RowSummary
 from chunkwise.pipeline.data.rows.summary import summarize
 from chunkwise.pipeline.data.rows.tally import Tally
 from chunkwise.pipeline.kinds.batches import Batch, cell_text
-from chunkwise.pipeline.kinds.kind import Columns
 from chunkwise.pipeline.targets.several_labels import SeveralLabels
 
 LEAST_PIECE_BYTES = 1 << 22  # A smaller piece would cost more to schedule than to read.
@@ -67,14 +65,13 @@ class _Read(NamedTuple):
 def read_in_pieces(
     sources: list[Source],
     settings: DataSettings,
-    label_map: LabelMap,
-    champion: Columns | None,
+    given: Given,
     folder: str,
     executor: Executor,
     finding: str | None = None,
 ) -> RowSummary:
     """The second source, if there is one, is the test file."""
-    reader: Handle = reader_for_index(settings, label_map, champion)
+    reader: Handle = reader_for_index(settings, given)
     judges_whole_files = reader.cells.judges_whole_files
     plans, reads, urls = [], [], [each.snapshot.url for each in sources]
     for source in sources:
@@ -82,7 +79,7 @@ def read_in_pieces(
         [(count, several)] = run_each(executor, "count-pieces", _outline, [(plan,)])
         if several:
             as_lists = read_as(SeveralLabels(), settings)
-            return read_in_pieces(sources, as_lists, label_map, champion, folder, executor, several)
+            return read_in_pieces(sources, as_lists, given, folder, executor, several)
         if judges_whole_files:
             plan = _with_whole_files_judged(plan, count, settings, executor)
         own = [executor.submit("read-rows", _read, plan, at, folder, urls) for at in range(count)]

@@ -7,20 +7,17 @@ from contextlib import suppress
 from msgspec import structs
 
 from chunkwise.pipeline.cluster.executor import Executor, InProcess, run_each
-from chunkwise.pipeline.core.records import to_plain
 from chunkwise.pipeline.data.fetch.local_files import LocalSource
 from chunkwise.pipeline.data.fetch.snapshots import Snapshot
 from chunkwise.pipeline.data.rows import piecewise
 from chunkwise.pipeline.data.rows.choices import NotInPiecesError
 from chunkwise.pipeline.data.rows.indexing import Indexer
 from chunkwise.pipeline.data.rows.label_cells import SeveralLabelsError, read_as
-from chunkwise.pipeline.data.rows.label_map import LabelMap, read_label_map
-from chunkwise.pipeline.data.rows.labelled import labelled_batches, reader_for_index
+from chunkwise.pipeline.data.rows.labelled import Given, labelled_batches, reader_for_index
 from chunkwise.pipeline.data.rows.parts import PartWriter
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.data.rows.stored import Rows, RowSummary
 from chunkwise.pipeline.data.rows.summary import Indexed, summarize
-from chunkwise.pipeline.kinds.kind import Columns
 from chunkwise.pipeline.store import files
 from chunkwise.pipeline.store.outputs import Store, output_key
 from chunkwise.pipeline.targets.several_labels import SeveralLabels
@@ -34,14 +31,11 @@ def read_rows(
     settings: DataSettings,
     store: Store,
     executor: Executor = InProcess(),  # noqa: B008 (It has no state.)
-    champion: Columns | None = None,
+    given: Given | None = None,
 ) -> Rows:
     """Return the rows from the work folder, where they are written unless an earlier run has done so."""
-    settings, label_map = DataSettings.part_of(settings), read_label_map(settings.label_map)
-    key, snapshots = (
-        output_key(source, test, settings, label_map, to_plain(champion)),
-        [source, *filter(None, [test])],
-    )
+    settings, given = DataSettings.part_of(settings), given or Given.of(settings)
+    key, snapshots = output_key(source, test, settings, given), [source, *filter(None, [test])]
     urls = [each.url for each in snapshots]
     abandoned: list[str] = []
 
@@ -54,12 +48,12 @@ def read_rows(
                 )
                 for number, each in enumerate(snapshots)
             ]
-            summary = piecewise.read_in_pieces(sources, settings, label_map, champion, folder, executor)
+            summary = piecewise.read_in_pieces(sources, settings, given, folder, executor)
             files.remove(scratch)
         return summary
 
     def in_one_go(folder: str) -> RowSummary:
-        task = (source, test, settings, label_map, folder, champion)
+        task = (source, test, settings, given, folder)
         return run_each(executor, "read-rows", _read_in_one_go, [task])[0]
 
     def with_summary(write: Callable[[str], RowSummary]) -> Rows:
@@ -80,14 +74,13 @@ def index_rows(
     source: LocalSource,
     test: LocalSource | None,
     settings: DataSettings,
-    label_map: LabelMap,
+    given: Given,
     folder: str | None = None,
-    champion: Columns | None = None,
 ) -> Indexed:
     """Read in one go, in this process. Without a folder, nothing is written."""
 
     def read(settings: DataSettings, finding: str | None = None) -> Indexed:
-        reader, indexer = reader_for_index(settings, label_map, champion), Indexer(settings)
+        reader, indexer = reader_for_index(settings, given), Indexer(settings)
         writer = PartWriter(folder, "0", settings.strip_mail) if folder else None
         indexer.add(labelled_batches(reader, source, test), source.name, writer)
         return summarize(indexer, reader, source.name, test and test.name, folder, finding)
@@ -104,9 +97,8 @@ def _read_in_one_go(
     source: Snapshot,
     test: Snapshot | None,
     settings: DataSettings,
-    label_map: LabelMap,
+    given: Given,
     folder: str,
-    champion: Columns | None,
 ) -> RowSummary:
     local_test = test.local() if test else None
-    return index_rows(source.local(), local_test, settings, label_map, folder, champion).trainable()
+    return index_rows(source.local(), local_test, settings, given, folder).trainable()

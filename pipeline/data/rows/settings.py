@@ -7,6 +7,10 @@ from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.core.setting_fields import absolute_place, setting
 from chunkwise.pipeline.data.formats.settings import FormSettings
 
+ONLY_FOR_TEXTS = (
+    "--labels and --use-unlabelled are for texts with one label each. Pass --skip-unlabelled instead."
+)
+
 
 @dataclass(frozen=True)
 class DataSettings(FormSettings):
@@ -19,6 +23,13 @@ class DataSettings(FormSettings):
         None, "Let a row have several labels, as in a|b. Lists of labels imply it."
     )
     skip_unlabelled: bool = setting(False, "Leave out the rows without a label, however many there are.")
+    use_unlabelled: bool = setting(False, "Learn from the texts without a label too, if that helps.")
+    labels: str | None = setting(
+        None,
+        "Take the labels from this file, with the columns label and perhaps description. The rows then need "
+        "none.",
+        anchor=absolute_place,
+    )
     keep_unlabelled: bool = setting(False, "Take a row without a label for one to which no label applies.")
     label_separator: str | None = setting(
         None, "Split a cell into labels at this text. By default it is one of | # ; and the comma."
@@ -70,6 +81,15 @@ class DataSettings(FormSettings):
         return self.all_columns or self.text_column == "none" or any(self.field_flags.values())
 
     @property
+    def has_pile(self) -> bool:
+        """Tell whether the rows without a label are to be learned from."""
+        return self.use_unlabelled or (bool(self.labels) and not self.skip_unlabelled)
+
+    @property
+    def allows_unlabelled(self) -> bool:
+        return self.skip_unlabelled or self.has_pile
+
+    @property
     def takes_combinations(self) -> bool:
         """Tell whether the user has said what a cell such as a|b means."""
         return bool(self.combined_labels or self.multi_label)
@@ -77,9 +97,9 @@ class DataSettings(FormSettings):
     @property
     def remedy_for_empty_labels(self) -> str:
         remedy = "Fill them in, or pass --skip-unlabelled"
-        return (
-            f"{remedy}. If no label applies to them, pass --keep-unlabelled" if self.multi_label else remedy
-        )
+        if self.multi_label:
+            return f"{remedy}. If no label applies to them, pass --keep-unlabelled"
+        return f"{remedy}. To learn from such texts too, pass --use-unlabelled"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -87,9 +107,13 @@ class DataSettings(FormSettings):
             raise InputError("Give --split-by or --time-column, not both.")
         if self.skip_unlabelled and self.keep_unlabelled:
             raise InputError("Give --skip-unlabelled or --keep-unlabelled, not both.")
+        if self.skip_unlabelled and self.use_unlabelled:
+            raise InputError("Give --skip-unlabelled or --use-unlabelled, not both.")
         if self.keep_unlabelled or self.label_separator:
             if self.multi_label is False:
                 raise InputError("--keep-unlabelled and --label-separator need --multi-label.")
             object.__setattr__(self, "multi_label", True)
         if self.multi_label and self.combined_labels:
             raise InputError("Give --multi-label or --combined-labels, not both.")
+        if (self.labels or self.use_unlabelled) and (self.multi_label or self.asks_for_table):
+            raise InputError(ONLY_FOR_TEXTS)

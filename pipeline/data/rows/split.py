@@ -13,6 +13,8 @@ KEY_VERSION = 1
 
 TRAIN, VALIDATION, TEST, REPLACED = range(4)  # REPLACED: by a later row with the same id
 SIDES = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
+# Where a row comes from. TRAINING_FEEDBACK is never held out. SPARE had no label, and has one elsewhere.
+SOURCE, FEEDBACK, TRAINING_FEEDBACK, PILE, SPARE = range(5)
 UNITS = ("groups", "ids", "texts", "keys")  # The first that an index has keeps rows together.
 
 _VALIDATION_FROM = np.uint64(2**64 * 8 // 10)
@@ -120,3 +122,14 @@ def mix(keys: Array, seed: int) -> Array:
         mixed ^= np.right_shift(mixed, np.uint64(shift), shifted)
         mixed *= np.uint64(factor)
     return np.asarray(mixed)
+
+
+def has_origin(index: Arrays, *origins: int) -> Array:
+    """An index has `origins` only if rows were added to the source's."""
+    if "origins" not in index:
+        return np.full(len(index["keys"]), SOURCE in origins)
+    return np.isin(index["origins"], origins)
+
+
+def is_feedback(index: Arrays) -> Array:
+    return has_origin(index, FEEDBACK, TRAINING_FEEDBACK)

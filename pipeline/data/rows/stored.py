@@ -9,6 +9,7 @@ from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.data.formats.context import FileForm
 from chunkwise.pipeline.data.rows import split
 from chunkwise.pipeline.data.rows.findings import Findings
+from chunkwise.pipeline.data.rows.label_list import LabelList
 from chunkwise.pipeline.data.rows.label_map import LabelMap
 from chunkwise.pipeline.data.rows.labels import by_caseless, caseless, clean_label, respellings
 from chunkwise.pipeline.data.rows.parts import needs_cleaning, read_ids, read_part, rows_by_part
@@ -47,10 +48,19 @@ class RowSummary(Struct, frozen=True):
     target: AnyTarget
     label_map: dict[str, str]  # the new names that the labels have been given
     slices: list[str]  # the values of --slice-column
+    label_list: LabelList  # by the names in `labels_as_read`
+    pile_rows: int
+    feedback: SideCounts  # those of `counts` that come from feedback
+    feedback_only_trains: bool  # If so, no fold holds it out either.
 
     @property
     def kind(self) -> InputKind:
         return self.columns.kind
+
+    @property
+    def starts_from_names(self) -> bool:
+        """Tell whether the labelled rows are too few to hold any out. The labels are listed then."""
+        return not self.counts.validation
 
 
 class Rows(RowSummary, frozen=True):
@@ -60,7 +70,8 @@ class Rows(RowSummary, frozen=True):
     bytes) and `characters`. It has `ids`, `groups`, `times`, `weights` and `slices` where those columns
     were named. A table also has the keys of its rows' canonical `forms`, and of any `texts`. A log
     has those of its `events`. With --strip-mail, the index has those of the stripped `bodies`.
-    If rows were skipped, it has the others' `positions` in the source.
+    If rows were added to the source's, it has their `origins`. If rows were skipped, it has the others'
+    `positions` in the source.
     """
 
     folder: str
@@ -83,6 +94,8 @@ class Rows(RowSummary, frozen=True):
     def index(self) -> dict[str, Array]:
         index = map_arrays(f"{self.folder}/{INDEX}")
         index["sides"][list(self.withheld)] = split.REPLACED  # The mapping is private, so the file stays.
+        if "origins" in index:
+            index["origins"][list(self.withheld)] = split.SPARE
         return index
 
     def without(self, numbers: Array) -> "Rows":
@@ -94,6 +107,7 @@ class Rows(RowSummary, frozen=True):
         return structs.replace(
             rows,
             counts=SideCounts(*sides[: len(split.SIDES)]),
+            pile_rows=int(split.has_origin(index, split.PILE).sum()),
             label_counts=dict(sorted(zip(self.labels, totals, strict=True))),
             content_key=digest_of(self.content_key, np.unique(index["keys"][numbers]).tolist()),
         )
@@ -134,13 +148,13 @@ class Rows(RowSummary, frozen=True):
         return ascending.take(np.argsort(order, kind="stable"))
 
     def sample(self, most_bytes: int, as_read: bool = False) -> Inputs:
-        """Return training inputs of about this total size. The source's order does not affect the choice."""
+        """Return inputs to learn from, of about this total size. The source's order plays no part."""
         return self.gather(self.sampled(most_bytes), as_read)
 
     def sampled(self, most_bytes: int) -> Array:
         """Return the numbers of the sample's rows."""
         index = self.index()
-        training = np.flatnonzero(index["sides"] == TRAIN)
+        training = np.flatnonzero((index["sides"] == TRAIN) | split.has_origin(index, split.PILE))
         ranks = split.mix(index["keys"][training], 0)
         share = 2 * most_bytes / max(int(index["lengths"][training].sum(dtype=np.int64)), 1)
         if share < 0.5 and np.count_nonzero(is_low := ranks < np.uint64(share * 2**64)) > 100:

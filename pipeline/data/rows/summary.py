@@ -6,28 +6,41 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 
-from chunkwise.pipeline.core.arrays import Array, Arrays
+from chunkwise.pipeline.core.arrays import Array, Arrays, arrays_sha256
 from chunkwise.pipeline.core.errors import InputError, listed
 from chunkwise.pipeline.core.records import to_plain
+from chunkwise.pipeline.data.rows.added_rows import add_rows, place_added_rows
 from chunkwise.pipeline.data.rows.findings import findings_of, warnings_of
 from chunkwise.pipeline.data.rows.indexing import Indexer
 from chunkwise.pipeline.data.rows.label_cells import target_for
+from chunkwise.pipeline.data.rows.label_list import LabelList
 from chunkwise.pipeline.data.rows.label_map import LabelMap
 from chunkwise.pipeline.data.rows.labelled import LabelledReader
-from chunkwise.pipeline.data.rows.labels import chosen_spellings, merger_warnings, require_real_labels
+from chunkwise.pipeline.data.rows.labels import (
+    chosen_spellings,
+    merger_warnings,
+    plain_label,
+    require_real_labels,
+)
 from chunkwise.pipeline.data.rows.leaks import leak_warning
 from chunkwise.pipeline.data.rows.split import (
     KEY_VERSION,
+    PILE,
     REPLACED,
     SIDES,
+    SOURCE,
     TEST,
     TRAIN,
+    TRAINING_FEEDBACK,
     VALIDATION,
     SideCounts,
     SplitRule,
     assign_sides,
     event_keys,
+    has_origin,
+    is_feedback,
     mix,
 )
 from chunkwise.pipeline.data.rows.stored import INDEX, RowSummary
@@ -69,6 +82,8 @@ def summarize(
     There is a `finding` if one row, and no flag, has shown that the rows have lists of labels.
     """
     settings, columns, reading = reader.settings, reader.columns, reader.reading
+    add_rows(indexer, reader, folder)
+    label_list = reader.given.listed
     index, label_map = indexer.take_index(), reader.cells.label_map
     assert columns
     has_own_test = bool((index["sides"] == TEST).any())
@@ -76,16 +91,23 @@ def summarize(
     rule = SplitRule(KEY_VERSION, indexer.split_by, has_own_test, *named)
     assign_sides(index, rule, columns.kind.may_be_log)
     is_log = columns.kind.may_be_log and rule.by != "key"
-    labels, learned, spelling = _renumber_labels(index, list(indexer.label_numbers), label_map)
+    of_added_rows = place_added_rows(index, rule, is_log) if "origins" in index else []
+    if label_list:
+        _hold_out_enough_or_none(index["sides"], has_own_test)
+    labels, learned, spelling = _renumber_labels(index, list(indexer.label_numbers), label_map, label_list)
+    label_list = {spelling[label]: description for label, description in label_list.items()}
     if has_own_test:
         _require_test_labels(
             index, labels, learned, f"The test file {test}" if test else f"The test part of {source}"
         )
     is_live = index["sides"] != REPLACED
     live = index if is_live.all() else {name: array[is_live] for name, array in index.items()}
-    counts = SideCounts(*(int(np.count_nonzero(live["sides"] == side)) for side in SIDES.values()))
-    label_counts = dict(sorted(zip(labels, totals_of(live["labels"]).tolist(), strict=True)))
+    counts, feedback = _counts_of(live["sides"]), _counts_of(live["sides"][is_feedback(live)])
+    is_in_pile = has_origin(index, PILE)
+    label_counts = dict(sorted(zip(labels, totals_of(live["labels"], len(labels)).tolist(), strict=True)))
     findings = findings_of(live, labels, learned, spelling)
+    if label_list:  # Such a label is learned from its name too.
+        findings = structs.replace(findings, rare_labels=sorted(set(findings.rare_labels) - set(label_list)))
     if is_log:
         index["events"] = event_keys(index["keys"])
     if folder:
@@ -98,8 +120,8 @@ def summarize(
         target, remarks = _target_of_lists(live, labels, places, finding)
     warnings = reader.notes.warnings() + reading.warnings
     warnings += warnings_of(findings, label_counts, counts, columns.kind, is_log, target)
-    warnings += remarks
-    if replaced := len(index["keys"]) - counts.total:
+    warnings += remarks + of_added_rows + _warnings_of_added(labels, label_list, counts, feedback)
+    if replaced := int(np.count_nonzero(~is_live & has_origin(index, SOURCE))):
         warnings.append(f"{replaced:,} rows were replaced by a later row with the same id.")
     warnings += merger_warnings(spelling) + label_map.warnings(reader.cells.met)
     clean: Callable[[str], str] = strip_mail if settings.strip_mail else str
@@ -108,6 +130,8 @@ def summarize(
     fingerprint, content = _digests(live, labels, keeps_order=rule.by == "order")
     # The gate must see a new leak, even in a column that the model does not read.
     rarer = sorted({*columns.with_years, *(set(reader.notes.leaks) & set(reader.notes.left_out))})
+    more = [label_list, arrays_sha256({"pile": np.sort(index["keys"][is_in_pile])})]
+    rarer += [digest_of(*more)] if label_list or is_in_pile.any() else []
     summary = RowSummary(
         part_rows=[part.rows for part in indexer.parts],
         part_names=[part.name for part in indexer.parts],
@@ -121,7 +145,7 @@ def summarize(
         columns=columns,
         column_notes=reader.notes,
         split_rule=rule,
-        newest_time=float(live["times"].max()) if settings.time_column else None,
+        newest_time=float(live["times"].max()) if settings.time_column and counts.total else None,
         strip_mail=settings.strip_mail,
         files=reading.files,
         findings=findings,
@@ -129,8 +153,36 @@ def summarize(
         target=target,
         label_map=label_map.as_used(reader.cells.met),
         slices=indexer.slices.names,
+        label_list=label_list,
+        pile_rows=int(is_in_pile.sum()),
+        feedback=feedback,
+        feedback_only_trains=bool(has_origin(live, TRAINING_FEEDBACK).any()),
     )
     return Indexed(summary, index, _problem(source, summary, index))
+
+
+def _counts_of(sides: Array) -> SideCounts:
+    return SideCounts(*(int(np.count_nonzero(sides == side)) for side in SIDES.values()))
+
+
+def _hold_out_enough_or_none(sides: Array, has_own_test: bool) -> None:
+    counts = _counts_of(sides)
+    if counts.train + counts.validation < FEWEST_ROWS or not all(counts.by_side().values()):
+        sides[sides < (TEST if has_own_test else REPLACED)] = TRAIN
+
+
+def _warnings_of_added(
+    labels: list[str], label_list: LabelList, counts: SideCounts, feedback: SideCounts
+) -> list[str]:
+    warnings = []
+    if label_list and (unlisted := [label for label in labels if label not in label_list]):
+        warnings.append(f"The rows have labels that --labels lacks: {listed(unlisted)}.")
+    if feedback.test:
+        warnings.append(
+            f"{feedback.test:,} of the {counts.test:,} test rows come from feedback. People correct the hard "
+            "rows, so the test scores are too low. For true ones, give --test some labelled random rows."
+        )
+    return warnings
 
 
 def _target_of_lists(
@@ -158,11 +210,16 @@ def _target_of_lists(
 
 
 def _renumber_labels(
-    index: dict[str, Array], as_read: list[str], label_map: LabelMap
+    index: dict[str, Array], as_read: list[str], label_map: LabelMap, label_list: LabelList
 ) -> tuple[list[str], int, dict[str, str]]:
     """Return the labels, how many of them are learned, and the name of each label as it was read."""
+    # A listed label needs no rows, and a row's label takes the spelling that the list has.
+    by_plain_name = {plain_label(label): label for label in label_list}
+    as_read = [*(by_plain_name.get(plain_label(label), label) for label in as_read), *label_list]
+    is_listed = np.array([label in label_list for label in as_read], bool)
     learned_rows, live_rows = (
-        totals_of(index["labels"][index["sides"] < side], len(as_read)).tolist() for side in (TEST, REPLACED)
+        (totals_of(index["labels"][index["sides"] < side], len(as_read)) + is_listed).tolist()
+        for side in (TEST, REPLACED)
     )
     # Of a label's spellings, the commonest among the learned rows wins.
     ranked = sorted(zip(learned_rows, live_rows, as_read, strict=True), reverse=True)
@@ -192,7 +249,9 @@ def _problem(source: str, summary: RowSummary, index: Arrays) -> str | None:
     trained = np.flatnonzero(totals_of(index["labels"][index["sides"] == TRAIN]))
     is_enough = counts.total >= FEWEST_ROWS and all(counts.by_side().values())
     if not labels:
-        return f"No row of {source} has a label. Check --label-column."
+        return f"No row of {source} has a label. Check --label-column, or list the labels with --labels."
+    if summary.label_list:
+        return _problem_with_list(source, summary)
     if len(labels) == 1 or (is_enough and len(trained) <= 1):
         return (
             f"{source} has only one label to learn, {labels[trained[0] if len(trained) else 0]!r}. A "
@@ -208,6 +267,19 @@ def _problem(source: str, summary: RowSummary, index: Arrays) -> str | None:
     return None
 
 
+def _problem_with_list(source: str, summary: RowSummary) -> str | None:
+    if summary.starts_from_names and summary.pile_rows < FEWEST_ROWS:
+        return (
+            f"{source} has too few rows: {summary.counts.total:,} with a label, and {summary.pile_rows:,} "
+            f"without one to learn from. At least {FEWEST_ROWS} distinct ones of either kind are needed."
+        )
+    if (unlisted := len(summary.labels) - len(summary.label_list)) > max(
+        summary.counts.total / 2, FEWEST_ROWS
+    ):
+        return str(too_many_labels(source, f"{unlisted:,} labels that --labels lacks"))
+    return None
+
+
 def _digests(live: Arrays, labels: list[str], keeps_order: bool) -> tuple[str, str]:
     """Return the fingerprint, and a hash that also covers the sides, weights, times, slices and order."""
     by_name = renumbered(live["labels"], np.argsort(np.argsort(labels)))
@@ -220,6 +292,8 @@ def _digests(live: Arrays, labels: list[str], keeps_order: bool) -> tuple[str, s
         rows += live["weights"].view(np.uint32).astype(np.uint64) << np.uint64(32)
     if "times" in live:  # They decide which validation rows a threshold is chosen on.
         rows += mix(live["times"].view(np.uint64), 0) * (live["sides"] == VALIDATION)
+    if "origins" in live:
+        rows += live["origins"].astype(np.uint64) << np.uint64(26)
     if "slices" in live:  # The gate goes by them.
         rows += mix(live["slices"] + live["keys"], 1)
     digest.update((rows if keeps_order else np.sort(rows)).data)

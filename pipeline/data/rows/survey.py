@@ -11,8 +11,7 @@ from chunkwise.pipeline.data.fetch.local_files import LocalSource
 from chunkwise.pipeline.data.formats.context import FileForm
 from chunkwise.pipeline.data.rows.findings import Findings
 from chunkwise.pipeline.data.rows.label_cells import read_as
-from chunkwise.pipeline.data.rows.label_map import read_label_map
-from chunkwise.pipeline.data.rows.labelled import LabelledReader, labelled_batches
+from chunkwise.pipeline.data.rows.labelled import Given, LabelledReader, labelled_batches
 from chunkwise.pipeline.data.rows.reading import index_rows
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.data.rows.split import SIDES, SideCounts
@@ -35,6 +34,7 @@ class CheckResult(Findings, frozen=True, omit_defaults=True):
     warnings: list[str]
     multi_label: bool
     target: str  # what a model would give for each row, in words
+    unlabelled: int = 0  # the rows without a label that would be learned from
     suspects: int | None = None  # the rows that --suspects wrote
 
 
@@ -43,8 +43,8 @@ class Survey:
         self, source: LocalSource, test: LocalSource | None, settings: DataSettings, folder: str | None = None
     ) -> None:
         """With a folder, the rows are stored there too."""
-        self._source, self._test, self._label_map = source, test, read_label_map(settings.label_map)
-        summary, index, problem = index_rows(source, test, settings, self._label_map, folder)
+        self._source, self._test, self._given = source, test, Given.of(settings)
+        summary, index, problem = index_rows(source, test, settings, self._given, folder)
         self._settings = read_as(summary.target, settings)
         self._sides, self._summary, self._problem, self._folder = index["sides"], summary, problem, folder
         self.result = CheckResult(
@@ -57,6 +57,7 @@ class Survey:
             files=summary.files,
             multi_label=isinstance(summary.target, LabelLists),
             target=summary.target.gives,
+            unlabelled=summary.pile_rows,
             fingerprint=summary.fingerprint,
             warnings=summary.warnings + ([f"It cannot be trained on. {problem}"] if problem else []),
         )
@@ -71,7 +72,7 @@ class Survey:
 
     def rows_at(self, numbers: Array) -> Iterator[Batch]:
         """Read these rows again, with all their columns. The numbers must ascend."""
-        done, reader = 0, LabelledReader(self._settings, label_map=self._label_map)
+        done, reader = 0, LabelledReader(self._settings, given=self._given)
         for batch in labelled_batches(reader, self._source, self._test):
             own = numbers[slice(*np.searchsorted(numbers, [done, done + len(batch.labels)]))] - done
             done += len(batch.labels)

@@ -21,7 +21,7 @@ class Tally:
     total: int = 0
     skipped: int = 0
     first_fault: str = ""
-    unlabelled: int = 0  # that --skip-unlabelled leaves out
+    unlabelled: int = 0  # that may have no label
     dropped: int = 0  # by the label map
     first_places: dict[str, str] = field(default_factory=dict)  # where each label first occurs
 
@@ -69,10 +69,11 @@ class Tally:
         source, total, skipped = self.source, self.total, self.skipped
         if total == 0:
             raise InputError(f"{source} has no rows.")
-        if total == self.unlabelled + self.dropped:
+        has_pile = self.settings.has_pile and self.unlabelled
+        if total == self.unlabelled + self.dropped and not has_pile:
             cause = "that --label-map keeps" if self.dropped else "yet. Label some, or check --label-column"
             raise InputError(f"None of the {total:,} rows of {source} has a label {cause}.")
-        if skipped > MOST_SKIPPED * (total - self.unlabelled):
+        if skipped > MOST_SKIPPED * (total if has_pile else total - self.unlabelled):
             remedy = "Fill them in or remove them"
             if self.first_fault.endswith("label is empty"):
                 remedy = self.settings.remedy_for_empty_labels
@@ -84,7 +85,8 @@ class Tally:
             warnings.append(
                 f"Skipped {skipped:,} of {total:,} rows with no label or no text ({self.first_fault})."
             )
-        for rows, why in ((self.unlabelled, "have no label yet"), (self.dropped, "--label-map drops")):
+        left_out = 0 if has_pile else self.unlabelled
+        for rows, why in ((left_out, "have no label yet"), (self.dropped, "--label-map drops")):
             if rows:
                 warnings.append(f"Left out the {rows:,} of {total:,} rows of {source} that {why}.")
 

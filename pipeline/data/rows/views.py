@@ -1,25 +1,29 @@
-"""The same stored rows under another split: for cross-validation, and for training on all of them."""
+"""The same stored rows under another split: for cross-validation, for training on all, and with guesses."""
 
 import re
 from typing import Literal
 
 import numpy as np
-from msgspec import structs
+from msgspec import Struct, structs
 
 from chunkwise.pipeline.core.arrays import Array, Arrays, arrays_sha256, is_among
 from chunkwise.pipeline.data.rows.split import (
     REPLACED,
     SIDES,
+    SOURCE,
     TEST,
     TRAIN,
+    TRAINING_FEEDBACK,
     UNITS,
     VALIDATION,
     SideCounts,
+    has_origin,
     mix,
 )
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.kinds.text import fold, keys_of
+from chunkwise.pipeline.store.array_files import map_arrays
 from chunkwise.pipeline.store.outputs import digest_of
 from chunkwise.pipeline.targets.label_arrays import joined, strata_of
 
@@ -31,23 +35,38 @@ Fold = int | Literal["own", "tenth", "none"]
 _BETWEEN_WORDS = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 
 
+class Guesses(Struct, frozen=True):
+    """Labels for the pile. The file has the rows' `numbers`, and their `labels`, `weights` and `sides`."""
+
+    url: str
+    content_key: str
+
+
 class RowView(Rows, frozen=True, kw_only=True):
     """The names of the labels may follow the source's rows, as one more part."""
 
     held_out: Fold
     learns_test_rows: bool
     has_label_names: bool
+    guesses: Guesses | None = None
 
     def index(self) -> dict[str, Array]:
         index = Rows.index(self)
         sides = index["sides"].copy()
         used = np.flatnonzero(sides < (REPLACED if self.learns_test_rows else TEST))
         if self.held_out != "own":
+            used = used[~has_origin(index, TRAINING_FEEDBACK)[used]]
             sides[used] = np.where(self._is_held_out(index, used), VALIDATION, TRAIN)
         index["sides"] = sides
+        if self.guesses:
+            guessed = map_arrays(self.guesses.url)
+            usual_weight = np.median(index.setdefault("weights", np.ones(len(sides), np.float32)))
+            index["weights"][guessed["numbers"]] = usual_weight * guessed["weights"]
+            for name in ("labels", "sides"):
+                index[name][guessed["numbers"]] = guessed[name]
         if not self.has_label_names:
             return index
-        names, labels = list(map(fold, label_texts(self.labels_as_read))), np.arange(len(self.labels))
+        names, labels = list(map(fold, label_rows(self))), np.arange(len(self.labels))
         is_held_out = is_among(keys_of(names), index["keys"][(sides == VALIDATION) | (sides == TEST)])
         added = {
             "keys": keys_of(names),
@@ -55,7 +74,8 @@ class RowView(Rows, frozen=True, kw_only=True):
             "sides": np.where((labels < self.learned_labels) & ~is_held_out, TRAIN, REPLACED),
             "lengths": list(map(len, names)),
             "times": np.zeros(len(names)),
-            "weights": np.full(len(names), np.median(index.get("weights", [1]))),
+            "weights": np.full(len(names), np.median(Rows.index(self).get("weights", [1]))),
+            "origins": np.full(len(names), SOURCE),
         }
         return {
             name: joined([index[name], np.asarray(own, index[name].dtype)])
@@ -73,14 +93,15 @@ class RowView(Rows, frozen=True, kw_only=True):
     def inputs_in_part(self, number: int, rows: Array | None, as_read: bool) -> Inputs:
         if number < len(self.part_names):
             return Rows.inputs_in_part(self, number, rows, as_read)
-        names = Inputs.of(label_texts(self.labels_as_read))
+        names = Inputs.of(label_rows(self))
         return names if rows is None else names.take(rows)
 
 
 def view_of(
     rows: Rows, held_out: Fold, learns_test_rows: bool = False, has_label_names: bool = False
 ) -> RowView:
-    """`rows` must be as they were stored, and no view."""
+    """`rows` must be as they were stored, and no view. Listed labels always stand as rows."""
+    has_label_names |= bool(rows.label_list)
     view = structs.replace(
         RowView(
             **structs.asdict(rows),
@@ -94,6 +115,15 @@ def view_of(
         part_rows=rows.part_rows + [len(rows.labels)] * has_label_names,
         learned_labels=len(rows.labels) if learns_test_rows else rows.learned_labels,
     )
+    return _counted(view)
+
+
+def with_guesses(view: RowView, guesses: Guesses) -> RowView:
+    content_key = digest_of(view.content_key, guesses.content_key)
+    return _counted(structs.replace(view, guesses=guesses, content_key=content_key))
+
+
+def _counted(view: RowView) -> RowView:
     sides = np.bincount(view.index()["sides"], minlength=len(SIDES))
     return structs.replace(view, counts=SideCounts(*sides[: len(SIDES)].tolist()))
 
@@ -110,9 +140,16 @@ def label_texts(labels: list[str]) -> list[str]:
     return [_BETWEEN_WORDS.sub(" ", label).strip().lower() or label for label in labels]
 
 
+def label_rows(rows: Rows) -> list[str]:
+    """Return the text that stands for each label: its name, and its description if it has one."""
+    names = label_texts(rows.labels_as_read)
+    descriptions = (rows.label_list.get(label) for label in rows.labels_as_read)
+    return [f"{name}: {text}" if text else name for name, text in zip(names, descriptions, strict=True)]
+
+
 def has_telling_names(rows: Rows) -> bool:
     """Tell whether the labels are words, and not numbers or codes, and could stand as rows."""
-    worded = sum(bool(re.search(r"[^\W\d]{2}", text)) for text in label_texts(rows.labels_as_read))
+    worded = sum(bool(re.search(r"[^\W\d]{2}", text)) for text in label_rows(rows))
     return rows.kind.is_plain_text and 2 * worded > len(rows.labels)
 
 

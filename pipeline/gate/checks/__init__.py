@@ -13,5 +13,6 @@ HARM_CHECKS = frozenset({"recall_collapsed", "slice_worse", "reference_worse"})
 NEW_ROW_CHECKS = frozenset(
     {"inputs_changed", "label_leak", "rows_repeated", "column_misfit", "column_changed"}
     | {"labels_changed", "unreal_labels", "champion_dropped", "champion_flattered", "new_rows_disagree"}
+    | {"feedback_disagrees"}
 )
 ROLLED_BACK = "rolled_back"

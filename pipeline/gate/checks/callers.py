@@ -2,7 +2,7 @@
 
 from chunkwise.pipeline.core.errors import listed
 from chunkwise.pipeline.gate.findings import Failed, Finding
-from chunkwise.pipeline.gate.rivals import Champion
+from chunkwise.pipeline.gate.rivals import Contender
 from chunkwise.pipeline.kinds.batches import first_match
 from chunkwise.pipeline.metrics.calibration import Routing
 from chunkwise.pipeline.predict.classifier import Classifier
@@ -12,7 +12,7 @@ MOST_ROUTING_LOST = 0.5  # of the champion's share
 _POINTS_THAT_KEEP, _POINTS_THAT_HOLD = 0.05, 0.2
 
 
-def caller_changes(model: Classifier, routing: Routing | None, champion: Champion) -> Failed:
+def caller_changes(model: Classifier, routing: Routing | None, champion: Contender) -> Failed:
     failed, named = {}, f"The champion, version {champion.version},"
     if needed := _unsent_columns(model, champion.model):
         failed["needs_columns"] = (
@@ -31,7 +31,7 @@ def caller_changes(model: Classifier, routing: Routing | None, champion: Champio
         failed["answers_changed"] = (
             f"{named} answers by the costs of mistakes, and this model does not. Was --miss-cost left out?"
         )
-    if before := champion.record.routing:
+    if before := champion.record and champion.record.routing:
         if not routing:
             failed["routing_collapsed"] = (
                 f"{named} marks unsure rows for a precision of {_target(before)}, and this model "
@@ -42,12 +42,12 @@ def caller_changes(model: Classifier, routing: Routing | None, champion: Champio
     return {check: Finding(sentence) for check, sentence in failed.items()}
 
 
-def routing_drawback(routing: Routing | None, champion: Champion) -> str:
+def routing_drawback(routing: Routing | None, champion: Contender) -> str:
     return _routing_lost(routing, champion, _POINTS_THAT_KEEP) if routing else ""
 
 
-def _routing_lost(routing: Routing, champion: Champion, fewest_points: float) -> str:
-    before = champion.record.routing
+def _routing_lost(routing: Routing, champion: Contender, fewest_points: float) -> str:
+    before = champion.record and champion.record.routing
     if not before or before.share - routing.share <= max(MOST_ROUTING_LOST * before.share, fewest_points):
         return ""
     return (

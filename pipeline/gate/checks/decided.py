@@ -16,7 +16,7 @@ from chunkwise.pipeline.gate.findings import (
     Finding,
     Quoter,
 )
-from chunkwise.pipeline.gate.rivals import Champion, PastData
+from chunkwise.pipeline.gate.rivals import Contender, PastData
 from chunkwise.pipeline.monitor.known_rows import KnownRows
 
 _SHORTFALLS = {"new_rows_disagree", "champion_dropped"}
@@ -25,7 +25,7 @@ _ONGOING = {*_SHORTFALLS, "column_changed", "label_leak", "champion_flattered", 
 _QUIET_NIGHTS = 7  # After so many, an accepted change is over.
 
 
-def brought_back(rejected: PastData, champion: Champion, tested: Tested, quoter: Quoter) -> Failed:
+def brought_back(rejected: PastData, champion: Contender, tested: Tested, quoter: Quoter) -> Failed:
     """Tell whether today's data still has most of what a version brought that a person then rolled back."""
     before, then, now = champion.rows, rejected.rows, tested.known
     kind = next(

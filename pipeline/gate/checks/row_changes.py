@@ -78,6 +78,8 @@ def _new_repeats(past: PastData, now: KnownRows, numbers: Array, quoter: Quoter)
     """Repeats among the test rows do no harm, because a flood of them counts once."""
     old_keys, keys = (each.arrays["keys"][each.arrays["sides"] != TEST] for each in (past.rows, now))
     then, repeats = len(repeated_keys(old_keys)) / len(old_keys), repeated_keys(keys)
+    if not len(keys):
+        return None
     # Rows meet an equal one by chance more often as the data grows.
     if (share := len(repeats) / len(keys)) <= then * max(len(keys) / len(old_keys), 1) + MOST_NEW_REPEATS:
         return None

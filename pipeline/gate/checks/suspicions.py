@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array
-from chunkwise.pipeline.data.rows.split import REPLACED
+from chunkwise.pipeline.data.rows.split import REPLACED, is_feedback
 from chunkwise.pipeline.gate.assessment import AcceptedChange, Comparison
 from chunkwise.pipeline.gate.checks import FEWEST_TELLING_ROWS, NEW_ROW_CHECKS, one_label, several_labels
 from chunkwise.pipeline.gate.checks.agreement import (
@@ -26,6 +26,7 @@ from chunkwise.pipeline.gate.checks.chance import (
 )
 from chunkwise.pipeline.gate.checks.columns import column_changes
 from chunkwise.pipeline.gate.checks.decided import change_after, waived_by
+from chunkwise.pipeline.gate.checks.feedback import feedback_findings
 from chunkwise.pipeline.gate.checks.harm import group_harm, reference_harm, refit_changes
 from chunkwise.pipeline.gate.checks.input_changes import NewRows, input_changes
 from chunkwise.pipeline.gate.checks.lost_rows import vanished_group, vanished_slices
@@ -78,7 +79,7 @@ class Judgement:
     drawback: str
     doubt: str
     accepted_change: AcceptedChange | None
-    new_rows: NewRows
+    new_rows: NewRows | None  # None beside a champion that started from the labels' names
     profile: SourceProfile | None  # of the newest data that today's continues
 
 
@@ -98,7 +99,7 @@ class Night:
 
     def judgement(self, tolerance: float) -> Judgement:
         tested, champion, newest = self.tested, self.champion, self.last_sound or self.champion
-        comparison, paired = compare(tested, champion)
+        comparison, paired = compare(tested, champion.contender)
         earlier = newest.record.accepted_change
         # After a change such as a greeting, ordinary rows can pass for near-copies.
         is_unsteady = earlier or (newest.profile and Subject(WORDS) in newest.profile.unsteady)
@@ -112,18 +113,21 @@ class Night:
         if NEW_ROW_CHECKS.isdisjoint(failed) or "champion_flattered" in disagreement:
             failed |= _without(disagreement, waived)
         if change := change_after(earlier, answered, {*found, *disagreement}, waived):
-            comparison, paired = compare(tested, champion, has_changed=True)
+            comparison, paired = compare(tested, champion.contender, has_changed=True)
         if self._is_rewritten(answered):
             comparison, paired = by_record(comparison, champion, tested), None
-        failed |= refit_changes(tested.lineage.refit, tested.model.labels, champion.lineage.refit)
+        of_feedback = feedback_findings(tested, champion.model, self._new_feedback, self.quoter)
+        failed |= of_feedback.failed | refit_changes(
+            tested.lineage.refit, tested.model.labels, champion.lineage.refit
+        )
         if not failed and comparison.passes(tolerance):
             failed = reference_harm(tested, champion, tolerance, self.quoter)
         return Judgement(
             comparison,
             paired,
-            failed | caller_changes(tested.model, tested.routing, champion),
-            routing_drawback(tested.routing, champion),
-            "" if "new_rows_disagree" in waived else self._doubt(answered),
+            failed | caller_changes(tested.model, tested.routing, champion.contender),
+            routing_drawback(tested.routing, champion.contender),
+            of_feedback.doubt or ("" if "new_rows_disagree" in waived else self._doubt(answered)),
             change,
             self._new,
             newest.profile,
@@ -145,8 +149,16 @@ class Night:
         return {past.version: past.rows.has(index) & self._is_live for past in pasts}
 
     @cached_property
+    def _is_new(self) -> Array:
+        return np.asarray(self._is_live & ~np.any(list(self._is_known.values()), axis=0))
+
+    @cached_property
+    def _new_feedback(self) -> Array:
+        return np.flatnonzero(self._is_new & is_feedback(self.tested.rows.index()))
+
+    @cached_property
     def _new_and_picked(self) -> tuple[Array, Array]:
-        numbers = np.flatnonzero(self._is_live & ~np.any(list(self._is_known.values()), axis=0))
+        numbers = np.setdiff1d(np.flatnonzero(self._is_new), self._new_feedback, assume_unique=True)
         is_picked = np.isin(self.tested.rows.index()["keys"][numbers], self.tested.picked)
         return numbers[~is_picked], numbers[is_picked]
 
@@ -195,6 +207,8 @@ class Night:
     def _champion_dropped(self, comparison: Comparison, paired: Paired) -> Failed:
         """Unlike the checks of the new rows, this one also sees what has happened to the known rows."""
         champion = self.champion
+        if is_feedback(self.tested.index).any():  # Its record does not apply to such rows.
+            return {}
         right, rows = np.array(
             [comparison.champion_recall.get(each, (0, 0)) for each in champion.model.labels]
         ).T

@@ -49,8 +49,7 @@ def render_report(
         .get_template("report.html.jinja")
         .render(
             version=version,
-            made=f"{datetime.fromtimestamp(version.created).astimezone():%F %H:%M %Z}",
-            front_page=_FRONT_PAGE,
+            **_heading(version),
             findings=failed_checks(verdict, assessment.tables),
             moves=_label_moves(assessment.comparison),
             verdict=verdict,
@@ -65,6 +64,16 @@ def render_report(
             timeline=charts.timeline(rounds) if rounds else None,
         )
     )
+
+
+def render_untested(version: Version, verdict: Verdict, lineage: Lineage) -> str:
+    template = templates().get_template("untested.html.jinja")
+    return template.render(version=version, verdict=verdict, lineage=lineage, **_heading(version))
+
+
+def _heading(version: Version) -> dict[str, str]:
+    made = datetime.fromtimestamp(version.created).astimezone()
+    return {"made": f"{made:%F %H:%M %Z}", "front_page": _FRONT_PAGE}
 
 
 def with_front_page_here(report: bytes) -> bytes:

@@ -22,7 +22,7 @@ from chunkwise.pipeline.features.words import SparseFeatures
 from chunkwise.pipeline.kinds.tokens import TOKENIZER_VERSION
 from chunkwise.pipeline.models.averaging.model import AveragedModel
 from chunkwise.pipeline.models.averaging.protocol import Schedule, State
-from chunkwise.pipeline.models.base import EncoderUse, Head, SearchSpace, Trial, Variant
+from chunkwise.pipeline.models.base import EncoderUse, Head, SearchSpace, Trial, Variant, with_pile
 from chunkwise.pipeline.models.blocks import TrainingRows
 from chunkwise.pipeline.models.linear.learner import FullBatchLearner, LinearLearner
 from chunkwise.pipeline.models.settings import ALL, BEST, FAST, ModelSettings
@@ -38,7 +38,7 @@ _CLEAR_GAIN = 0.8  # If an encoder cuts the loss to this share, a lower weight i
 
 
 def text_epochs(rows: int) -> int:
-    return min(max(_TEXTS_TO_SEE // rows, 2), 10)
+    return min(max(_TEXTS_TO_SEE // max(rows, 1), 2), 10)
 
 
 def table_epochs(rows: int) -> int:
@@ -81,7 +81,7 @@ class Linear(SparseModel, AveragedModel[SparseFeatures]):
         if len(sets) > 1:
             sets.insert(0, space.encoders)
         models = [replace(self, encoders=each, encoder_weight=_ENCODER_WEIGHT) for each in sets]
-        has_names = space.is_small and has_telling_names(space.rows)
+        has_names = space.is_small and has_telling_names(space.rows) and not space.rows.label_list
         yield [Variant(each, has_names) for each in (models if space.needs_encoder else [*models, self])]
         if space.effort == FAST or not space.rows.kind.has_text:
             return
@@ -95,6 +95,8 @@ class Linear(SparseModel, AveragedModel[SparseFeatures]):
             yield [_best(trials).variant._replace(has_label_names=False)]
         if space.effort == BEST and not self.char_ngrams:
             yield [_changed(_best(trials), char_ngrams=_CHAR_NGRAMS)]
+        if space.rows.pile_rows and space.encoders:
+            yield [with_pile(_best(each for each in trials if each.variant.model.encoders).variant)]
 
     @property
     def title(self) -> str:

@@ -1,0 +1,18 @@
+"""What `serve --shadow` logs of each row."""
+
+from msgspec import Struct
+
+from chunkwise.pipeline.data.traffic.feedback import is_right
+
+
+class ShadowAnswer(Struct, frozen=True):
+    prediction_id: str
+    guess: str
+    guess_probability: float
+    answered_by: str
+    served_guess: str  # These two are the real answer's.
+    served_by: str
+
+    @property
+    def agrees(self) -> bool:
+        return is_right(self.guess, [self.served_guess])
