@@ -46,6 +46,7 @@ nav:
       - how-it-works.md
   - Tutorials:
       - tutorial.md
+      - tutorial-feedback.md
       - table-tutorial.md
       - python.md
       - what-to-label.md
@@ -59,6 +60,7 @@ nav:
           - label-map.md
       - Train:
           - encoders.md
+          - unlabelled.md
           - rare-labels.md
           - labels.md
           - nested-labels.md
@@ -70,6 +72,7 @@ nav:
           - evaluating.md
           - explanations.md
           - serving.md
+          - feedback.md
           - drift.md
       - Keep it running:
           - unattended.md

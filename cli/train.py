@@ -16,20 +16,17 @@ _COMMON = (
     "exclude_columns",
     "multi_label",
     "labels",
-    "use_unlabelled",
     "feedback",
     "test",
     "time_column",
     "effort",
-    "encoder",
-    "vectors",
     "target_precision",
     "workers",
 )
 _EXAMPLES = (
     "chunkwise train tickets.csv --name routing",
     "chunkwise train tickets.csv --text-column subject,body --label-column queue",
-    "chunkwise train inbox.csv --labels queues.csv --name routing    # needs no labelled rows",
+    "chunkwise train inbox.csv --labels queues.csv    # needs no labelled rows",
     "chunkwise train customers.csv --label-column Churn --name churn",
     "chunkwise train demo --effort fast --vectors corpus    # needs no download",
 )

@@ -62,14 +62,14 @@ def test_a_damaged_encoder_in_the_registry_is_replaced(registry, encoder, home, 
 
 def test_a_version_that_does_not_answer_from_the_registry_is_not_promoted(registry, source, monkeypatch):
     train(source)
-    add_version = registration._add_version
+    add_version = registration.add_version
 
     def add_damaged(*arguments):
         flip_a_bit(registry.fetch(version := add_version(*arguments), "model/weights.safetensors"))
         return version
 
     with monkeypatch.context() as patch, pytest.raises(Exception, match="damaged"):
-        patch.setattr(registration, "_add_version", add_damaged)
+        patch.setattr(registration, "add_version", add_damaged)
         train(source, seed=1, tolerance=1)
     assert load_model("tickets").version == 1
     assert train(source, seed=1, tolerance=1)["outcome"] == "promoted"

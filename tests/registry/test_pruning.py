@@ -44,7 +44,7 @@ def test_it_spares_what_is_needed_and_frees_the_rest(registry, source, run, home
     assert numbers(registry) == [number for number in folders if folders[number].exists()] == [1, 3, 4, 7, 8]
     assert not (home / "reports/tickets-2.html").exists()
     assert picked_keys(registry, registry.versions("tickets")).tolist() == [7, 9]
-    assert rivals_of(registry, "tickets", None, {}).last_sound.version == 7
+    assert rivals_of(registry, registry.find("tickets"), None, {}).last_sound.version == 7
     assert "nothing to remove" in run("models", "prune", "--keep", 1)
 
     run("models", "rollback", "tickets")
@@ -60,7 +60,7 @@ def test_the_champion_from_before_an_accepted_change_stays(registry, source):
     changed = write_csv(Path("changed.csv"), swapped)
     assert nights(changed, [0]) == ["held"]
     assert nights(changed, range(4), accept_data_change=True, keep_versions=1) == ["promoted"] * 4
-    assert rivals_of(registry, "tickets", None, {}).trusted().champion.version == 1
+    assert rivals_of(registry, registry.find("tickets"), None, {}).trusted().champion.version == 1
 
 
 def test_keep_versions_prunes_after_each_run(registry, source):

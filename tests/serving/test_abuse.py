@@ -81,7 +81,7 @@ def test_the_work_for_a_client_that_has_left_is_dropped(champion, serve, monkeyp
     has_left.set()
     wait_for(lambda: 'status="499"} 1.0' in client.get("/metrics").text, 30)
     assert (sum(answered), 'status="200"' in client.get("/metrics").text) == (1, False)
-    assert list(Path("log").iterdir()) == []
+    assert list(Path("log").glob("*.jsonl")) == []
 
 
 def test_every_scrape_shows_the_fault_of_one_worker_for_as_long_as_it_lives(champion):
@@ -91,7 +91,7 @@ def test_every_scrape_shows_the_fault_of_one_worker_for_as_long_as_it_lives(cham
 
         def logs():
             httpx.post(f"{url}/predict", json={"texts": ["a"]}, timeout=60).raise_for_status()
-            return list(Path("log").iterdir())
+            return list(Path("log").glob("*.jsonl"))
 
         def scrapes():
             with httpx.Client(headers={"Connection": "close"}) as client:
@@ -99,12 +99,16 @@ def test_every_scrape_shows_the_fault_of_one_worker_for_as_long_as_it_lives(cham
 
         wait_for(lambda: len(logs()) == 2)
         [blocked, _] = logs()
+        [victim] = (
+            each
+            for each in server.family()
+            if any(own.path.endswith(blocked.name) for own in each.open_files())
+        )
         blocked.unlink()
         blocked.mkdir()
         wait_for(lambda: logs() and "not logged" in server.stderr)
         wait_for(lambda: True in scrapes())
         assert scrapes() == {True}
-        [victim] = (each for each in server.family() if blocked.stem.endswith(f"-{each.pid}"))
         victim.kill()
         wait_for(lambda: victim not in server.family())
         wait_for(lambda: scrapes() == {False}, 60)
@@ -113,4 +117,4 @@ def test_every_scrape_shows_the_fault_of_one_worker_for_as_long_as_it_lives(cham
 def test_a_log_in_an_open_folder_is_private(champion, serve):
     Path("log").mkdir()
     serve(champion, log="log").post("/predict", json={"texts": ["a"]})
-    assert [each.stat().st_mode & 0o777 for each in Path("log").iterdir()] == [0o600]
+    assert [each.stat().st_mode & 0o777 for each in sorted(Path("log").iterdir())] == [0o700, 0o600]

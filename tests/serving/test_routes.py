@@ -47,7 +47,7 @@ def test_it_answers_as_predict_does_alone_and_in_a_crowd(registry, source, serve
     assert (values["chunkwise_rows_total"], values["chunkwise_model_version"]) == (81, 1)
     assert client.get("/ready").json() == {"status": "ok", "name": "tickets", "version": 1, "problems": []}
     described = client.get("/openapi.json").json()
-    assert {"/predict", "/invocations", "/health", "/ready", "/metrics"} == set(described["paths"])
+    assert {"/predict", "/invocations", "/feedback", "/health", "/ready", "/metrics"} == set(described["paths"])
     assert set(one) - {"text"} <= set(described["components"]["schemas"]["Prediction"]["properties"])
 
 
@@ -180,7 +180,7 @@ def test_the_log_is_read_by_drift_and_suggest_and_its_faults_fail_no_request(cha
     predictions(
         client.post("/invocations", json={"dataframe_records": [{"Text": "a new one", "ID": 7, "TEXT": ""}]})
     )
-    [file] = Path("log").iterdir()
+    [file] = Path("log").glob("*.jsonl")
     lines = list(map(json.loads, file.read_text().splitlines()))
     assert [each["text"] for each in lines] == [*TEXTS, "a new one"]
     assert (lines[-1]["id"], lines[-1]["answered_by"]) == (7, "tickets/1")

@@ -1,5 +1,6 @@
 """The real server, in this process."""
 
+import random
 import socket
 import threading
 from contextlib import contextmanager
@@ -29,3 +30,24 @@ def served(model, token=None, log=None, shadow=None):
         finally:
             server.should_exit = True
             thread.join()
+
+
+def answers_to(client, texts):
+    return client.post("/predict", json={"texts": list(texts)}).raise_for_status().json()["predictions"]
+
+
+def send_labels(client, labels):
+    """`labels` are pairs of an answer and its true label. Return the server's receipt."""
+    feedback = [{"prediction_id": answer["prediction_id"], "label": label} for answer, label in labels]
+    return client.post("/feedback", json={"feedback": feedback}).raise_for_status().json()
+
+
+def play(client, rows, wrong=1.0, right=1.0):
+    """Send the rows, and then the labels of these shares of the wrong and the right answers."""
+    chance = random.Random(len(rows))
+    pairs = list(
+        zip(answers_to(client, (text for text, _ in rows)), (label for _, label in rows), strict=True)
+    )
+    sent = [pair for pair in pairs if chance.random() < (right if pair[0]["label"] == pair[1] else wrong)]
+    send_labels(client, sent)
+    return pairs
