@@ -19,6 +19,7 @@ from chunkwise.pipeline.registry.versions import Registry
 from chunkwise.pipeline.search.candidates import Refit, Tried
 
 REPLACED, ROLLED_BACK = "replaced", "rolled back"
+FEEDBACK_TEST_ROWS = "feedback_test_rows"  # a tag
 _BY_HAND = {PROMOTE: "promoted by hand", ROLLBACK: "restored"}
 
 
@@ -46,12 +47,17 @@ class VersionSummary(Struct, frozen=True):
     test: dict[str, float | None]  # It is empty if the version is untested, or not ours.
     weights_sha256: str | None
     untested: bool
+    feedback_test_rows: int
 
     @property
     def test_line(self) -> str:
         if self.untested:
             return UNTESTED
-        return str(narrowed_to(self.test, Metrics)) if self.test else ""
+        note = " (too low, as test rows came from feedback)" if self.feedback_test_rows else ""
+        return self._scores() + note if self.test else ""
+
+    def _scores(self) -> str:
+        return str(narrowed_to(self.test, Metrics))
 
 
 class VersionDetails(VersionSummary, frozen=True):
@@ -71,9 +77,8 @@ class VersionDetails(VersionSummary, frozen=True):
     candidates: list[Tried]
     refit: Refit | None
 
-    @property
-    def test_line(self) -> str:
-        return UNTESTED if self.untested else narrowed_to(self.test, Metrics).line(self.intervals)
+    def _scores(self) -> str:
+        return narrowed_to(self.test, Metrics).line(self.intervals)
 
 
 def summaries_of(registry: Registry, name: str) -> list[VersionSummary]:
@@ -116,6 +121,7 @@ def _summary(version: Version, changes: list[ChampionChange], decided: list[Deci
         reason=version.tags.get("reason"),
         test=json.loads(version.tags.get("test", "{}")),
         weights_sha256=version.tags.get("weights_sha256"),
+        feedback_test_rows=int(version.tags.get(FEEDBACK_TEST_ROWS, 0)),
         untested=version.is_untested,
     )
 

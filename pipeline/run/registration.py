@@ -38,6 +38,7 @@ from chunkwise.pipeline.registry.encoder_files import store_encoder
 from chunkwise.pipeline.registry.examples import write_examples
 from chunkwise.pipeline.registry.export.mlflow_flavour import add_mlflow_flavour
 from chunkwise.pipeline.registry.history import Decision, history
+from chunkwise.pipeline.registry.listing import FEEDBACK_TEST_ROWS
 from chunkwise.pipeline.registry.pruning import remove_unfinished_runs, remove_versions
 from chunkwise.pipeline.registry.versions import MODEL_FOLDER, Registry
 from chunkwise.pipeline.run import Run, holds
@@ -209,6 +210,8 @@ def add_version(
         tags["test"] = to_json(assessment.test).decode()
     else:
         tags["untested"] = "true"
+    if from_feedback := candidate.rows.feedback.test:
+        tags[FEEDBACK_TEST_ROWS] = str(from_feedback)
     if lineage.refit:
         tags["refit"] = "true"
     assert candidate.folder

@@ -25,6 +25,7 @@ from chunkwise.pipeline.search.cascades import Cascades
 from chunkwise.pipeline.search.choices import Choice, choice_of, from_names
 from chunkwise.pipeline.search.ensemble import Ensemble, linear_variants
 from chunkwise.pipeline.search.evidence import save_held_out
+from chunkwise.pipeline.search.feedback import does_harm, without_feedback
 from chunkwise.pipeline.search.fitting import Fitted, Fitter, Recipe
 from chunkwise.pipeline.search.guessing import Guesser
 from chunkwise.pipeline.search.other_columns import advice_on
@@ -91,6 +92,7 @@ class Trainer:
         """`other_columns` has those that a model of the text alone leaves out."""
         self._plan, self._embeddings, self._other_columns = plan, embeddings, other_columns
         self._fitter, self._fit, self._executor = fitter, fitter.fit, fitter.executor
+        self._warnings: list[str] = []
 
     def train(self, folder: str) -> Trained | Diagnosis:
         """Write the model into `folder`. A run that is stuck writes nothing."""
@@ -117,7 +119,7 @@ class Trainer:
             tested.rows.vector_coverage,
             candidates,
             refit,
-            advice_on(others, plan.recipe.rows, tested, self._fitter) if others else [],
+            self._warnings + (advice_on(others, plan.recipe.rows, tested, self._fitter) if others else []),
             save_held_out(tested, plan.recipe.rows, folder),
         )
 
@@ -125,9 +127,24 @@ class Trainer:
         if self._plan.recipe.rows.starts_from_names:
             fit = partial(from_names, self._search(), self._fitter)
             return fit(False), partial(fit, True), []
-        choice = self._chosen()
+        choice = self._with_feedback_if_it_helps(self._chosen())
         candidates = [structs.replace(each, chosen=each is choice.chosen) for each in choice.candidates]
         return choice.fitted, choice.refitted, candidates
+
+    def _with_feedback_if_it_helps(self, choice: Choice) -> Choice:
+        if not (rows := without_feedback(self._plan.recipe.rows)):
+            return choice
+        log.info("Training without the feedback too, to see whether it helps.")
+        plan = replace(self._plan, recipe=replace(self._plan.recipe, rows=rows))
+        other = Trainer(plan, self._embeddings, self._fitter)._chosen()
+        own = structs.replace(other.chosen, name=f"{other.chosen.name}, without the feedback")
+        if not does_harm(choice.fitted, other.fitted):
+            return replace(choice, candidates=[*choice.candidates, own])
+        self._warnings.append(
+            "The model does without the feedback, which made it worse on the source's held-out rows. That "
+            "happens if people label only the wrong answers. Have them confirm right ones too."
+        )
+        return replace(other, candidates=[*choice.candidates, own], chosen=own)
 
     def _chosen(self) -> Choice:
         plan, approach = self._plan, self._plan.approach

@@ -104,3 +104,16 @@ def test_feedback_on_a_table_and_on_images(registry):
         assert train(source, feedback="log", **flags)["feedback"] == {"rows": 40, "unmatched": 0}
     with pytest.raises(InputError, match="Give each model a log of its own"):
         train(table, feedback="log", name="third")
+
+
+def test_corrections_that_are_only_exceptions_are_left_out(registry):
+    source, new = saved(customers(2000)), customers(5000, seed=1)
+    flags = {"label_column": "Churn", "effort": "fast"}
+    before = train(source, **flags)
+    with served("tickets", log="log") as client:
+        body = {"rows": new.drop(columns="Churn").astype(str).to_dict("records")}
+        pairs = zip(client.post("/predict", json=body).json()["predictions"], new["Churn"], strict=True)
+        send_labels(client, [(answer, label) for answer, label in pairs if answer["label"] != label])
+    result = train(source, feedback="log", **flags)
+    assert "does without the feedback" in str(result["warnings"])
+    assert (result["checks"], result["weights_sha256"]) == ([], before["weights_sha256"])

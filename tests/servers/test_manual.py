@@ -15,7 +15,7 @@ from chunkwise.cli.main import _parser, main
 
 # These take minutes, gigabytes or a large download, so only the soak runs them.
 HEAVY = re.compile(r"--effort best|--encoder \w+/|--model transformer|--hash-bits 2[5-9]|--workers \d\d")
-WITH_THEIR_OWN_TESTS = ("tutorial.md", "erasing.md")
+WITH_THEIR_OWN_TESTS = ("tutorial.md", "tutorial-feedback.md", "erasing.md")
 PAGES = [page for page in manual.pages() if page.name not in WITH_THEIR_OWN_TESTS]
 
 

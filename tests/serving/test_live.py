@@ -8,12 +8,14 @@ import threading
 import time
 from pathlib import Path
 
+import httpx
 import pytest
 from support.data import relabelled, tickets, write_csv
 from support.processes import wait_for
 from support.runs import train
 from support.serving import answers_to, play, send_labels
 
+from chunkwise.flows.stack.front_page import serving_front_page
 from chunkwise.pipeline import evaluate, load_model
 from chunkwise.pipeline.data.traffic.feedback import Feedback
 from chunkwise.pipeline.monitor.live import Labelled
@@ -45,6 +47,8 @@ def test_a_fair_sample_gives_the_accuracy_everywhere(champion, serve, run):
     assert result["intervals"]["accuracy"]["low"] < truth < result["intervals"]["accuracy"]["high"]
     shown = f"accuracy {result['accuracy']:.1%} ("
     assert shown in run("status") and shown in run("evaluate", "tickets", "log")
+    with serving_front_page() as link, httpx.Client(follow_redirects=True, timeout=60) as browser:
+        assert f"<p>version 1: {shown}" in browser.get(link).text
     for day in ("all", result["days"][0]["day"]):
         assert (
             f'chunkwise_live_accuracy{{day="{day}",version="1"}} {result["accuracy"]}'

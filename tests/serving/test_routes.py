@@ -47,7 +47,9 @@ def test_it_answers_as_predict_does_alone_and_in_a_crowd(registry, source, serve
     assert (values["chunkwise_rows_total"], values["chunkwise_model_version"]) == (81, 1)
     assert client.get("/ready").json() == {"status": "ok", "name": "tickets", "version": 1, "problems": []}
     described = client.get("/openapi.json").json()
-    assert {"/predict", "/invocations", "/feedback", "/health", "/ready", "/metrics"} == set(described["paths"])
+    assert {"/predict", "/invocations", "/feedback", "/health", "/ready", "/metrics"} == set(
+        described["paths"]
+    )
     assert set(one) - {"text"} <= set(described["components"]["schemas"]["Prediction"]["properties"])
 
 

@@ -81,6 +81,11 @@ def write_files():
     write_csv(Path("theirs.csv"), rows, ("text", "prediction"))
     write_csv(Path("queues.csv"), [("repair", "delivery"), ("other", "")], ("old", "new"))
     write_csv(Path("labels/export.csv"), rows + [(text, "") for text, _ in new])
+    write_csv(Path("inbox.csv"), [row[:1] for row in new], ("text",))
+    write_csv(Path("teams.csv"), [(label,) for label in areas], ("label",))
+    write_csv(
+        Path("closed-tickets.csv"), [("2027-01-01-3fa9c2d41b07-2", "login")], ("prediction_id", "label")
+    )
     with closing(sqlite3.connect("shop.db")) as database, database:
         database.execute("CREATE TABLE tickets (text, label)")
         database.executemany("INSERT INTO tickets VALUES (?, ?)", rows)

@@ -35,6 +35,10 @@ class SideCounts(Struct, frozen=True):
     validation: int
     test: int
 
+    @classmethod
+    def of(cls, sides: Array) -> "SideCounts":
+        return cls(*(int(np.count_nonzero(sides == side)) for side in SIDES.values()))
+
     def by_side(self) -> dict[str, int]:
         return structs.asdict(self)
 
@@ -64,6 +68,16 @@ def assign_sides(index: Arrays, rule: SplitRule, may_be_log: bool) -> None:
     else:
         keys, times = index[unit][free], index["times"][free] if rule.by == "time" else positions
         sides[free] = _sides_by_time(times, event_keys(keys) if are_events else keys, rule.own_test)
+
+
+def hold_out_enough_or_none(index: Arrays, has_own_test: bool, fewest_rows: int) -> None:
+    """Where the labels are listed, too few rows are no fault. They are then all trained on."""
+    sides, units = index["sides"], index[next(name for name in UNITS if name in index)]
+    if not (sides == TEST).any():  # as in the train file of `chunkwise split`
+        sides[(sides == TRAIN) & (mix(units, -2) >= _TEST_FROM)] = TEST
+    counts, own_test_rows = SideCounts.of(sides), has_own_test * np.count_nonzero(sides == TEST)
+    if counts.total - own_test_rows < fewest_rows or not all(counts.by_side().values()):
+        sides[sides < (TEST if has_own_test else REPLACED)] = TRAIN
 
 
 def repeated_keys(keys: Array) -> Array:

@@ -100,13 +100,13 @@ class Rows(RowSummary, frozen=True):
 
     def without(self, numbers: Array) -> "Rows":
         """Take these rows off every side."""
-        rows = structs.replace(self, withheld=tuple(numbers.tolist()))
+        rows = structs.replace(self, withheld=(*self.withheld, *numbers.tolist()))
         index = rows.index()
-        sides = np.bincount(index["sides"], minlength=len(split.SIDES)).tolist()
         totals = totals_of(index["labels"][index["sides"] != split.REPLACED], len(self.labels)).tolist()
         return structs.replace(
             rows,
-            counts=SideCounts(*sides[: len(split.SIDES)]),
+            counts=SideCounts.of(index["sides"]),
+            feedback=SideCounts.of(index["sides"][split.is_feedback(index)]),
             pile_rows=int(split.has_origin(index, split.PILE).sum()),
             label_counts=dict(sorted(zip(self.labels, totals, strict=True))),
             content_key=digest_of(self.content_key, np.unique(index["keys"][numbers]).tolist()),

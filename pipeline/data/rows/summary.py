@@ -29,7 +29,6 @@ from chunkwise.pipeline.data.rows.split import (
     KEY_VERSION,
     PILE,
     REPLACED,
-    SIDES,
     SOURCE,
     TEST,
     TRAIN,
@@ -40,6 +39,7 @@ from chunkwise.pipeline.data.rows.split import (
     assign_sides,
     event_keys,
     has_origin,
+    hold_out_enough_or_none,
     is_feedback,
     mix,
 )
@@ -93,7 +93,7 @@ def summarize(
     is_log = columns.kind.may_be_log and rule.by != "key"
     of_added_rows = place_added_rows(index, rule, is_log) if "origins" in index else []
     if label_list:
-        _hold_out_enough_or_none(index["sides"], has_own_test)
+        hold_out_enough_or_none(index, has_own_test, FEWEST_ROWS)
     labels, learned, spelling = _renumber_labels(index, list(indexer.label_numbers), label_map, label_list)
     label_list = {spelling[label]: description for label, description in label_list.items()}
     if has_own_test:
@@ -102,7 +102,7 @@ def summarize(
         )
     is_live = index["sides"] != REPLACED
     live = index if is_live.all() else {name: array[is_live] for name, array in index.items()}
-    counts, feedback = _counts_of(live["sides"]), _counts_of(live["sides"][is_feedback(live)])
+    counts, feedback = SideCounts.of(live["sides"]), SideCounts.of(live["sides"][is_feedback(live)])
     is_in_pile = has_origin(index, PILE)
     label_counts = dict(sorted(zip(labels, totals_of(live["labels"], len(labels)).tolist(), strict=True)))
     findings = findings_of(live, labels, learned, spelling)
@@ -159,16 +159,6 @@ def summarize(
         feedback_only_trains=bool(has_origin(live, TRAINING_FEEDBACK).any()),
     )
     return Indexed(summary, index, _problem(source, summary, index))
-
-
-def _counts_of(sides: Array) -> SideCounts:
-    return SideCounts(*(int(np.count_nonzero(sides == side)) for side in SIDES.values()))
-
-
-def _hold_out_enough_or_none(sides: Array, has_own_test: bool) -> None:
-    counts = _counts_of(sides)
-    if counts.train + counts.validation < FEWEST_ROWS or not all(counts.by_side().values()):
-        sides[sides < (TEST if has_own_test else REPLACED)] = TRAIN
 
 
 def _warnings_of_added(

@@ -9,7 +9,6 @@ from msgspec import Struct, structs
 from chunkwise.pipeline.core.arrays import Array, Arrays, arrays_sha256, is_among
 from chunkwise.pipeline.data.rows.split import (
     REPLACED,
-    SIDES,
     SOURCE,
     TEST,
     TRAIN,
@@ -124,8 +123,7 @@ def with_guesses(view: RowView, guesses: Guesses) -> RowView:
 
 
 def _counted(view: RowView) -> RowView:
-    sides = np.bincount(view.index()["sides"], minlength=len(SIDES))
-    return structs.replace(view, counts=SideCounts(*sides[: len(SIDES)].tolist()))
+    return structs.replace(view, counts=SideCounts.of(view.index()["sides"]))
 
 
 def grouping_key(rows: Rows) -> str:
