@@ -1,7 +1,7 @@
 """`chunkwise evaluate` on a server's log: the answers that were really given, and those of any shadow."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from msgspec import Struct, structs
 
@@ -10,7 +10,7 @@ from chunkwise.pipeline.core.intervals import Interval, share_interval
 from chunkwise.pipeline.data.formats.writing import write_batches
 from chunkwise.pipeline.data.traffic.counts import answer_counts
 from chunkwise.pipeline.data.traffic.feedback import is_right, name_of, unmatched_warnings
-from chunkwise.pipeline.data.traffic.log_folder import SHADOW, LogFolder, read_lines
+from chunkwise.pipeline.data.traffic.log_folder import SHADOW, LogFolder
 from chunkwise.pipeline.data.traffic.shadow_answers import ShadowAnswer
 from chunkwise.pipeline.kinds.batches import RowCells, cell_text, in_batches
 from chunkwise.pipeline.kinds.column_roles import LOG_NAMES, PREDICTION_ID
@@ -74,7 +74,7 @@ def evaluate_log(
         )
     labels = {each.feedback.prediction_id: each.feedback.labels or [] for each in logged.labelled}
     rows, differing = Counter[str](), defaultdict[str, list[ShadowAnswer]](list)
-    for answer in _shadow_answers(log):
+    for answer in log.records(SHADOW, ShadowAnswer):
         is_wanted = name_of(answer.served_by) == name and version in (None, version_of(answer.served_by))
         if is_wanted and against in (None, answer.answered_by):
             rows[answer.answered_by] += 1
@@ -101,10 +101,6 @@ def evaluate_log(
         shadows=[_scores(title, rows[title], differing[title], labels, log) for title in sorted(rows)],
         warnings=unmatched_warnings(live.unmatched) + log.warnings(),
     )
-
-
-def _shadow_answers(log: LogFolder) -> Iterator[ShadowAnswer]:
-    return (answer for path in log.files(SHADOW) for answer, _ in read_lines(path, ShadowAnswer))
 
 
 def _scores(

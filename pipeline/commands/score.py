@@ -63,6 +63,7 @@ class PinnedModel(Struct, frozen=True):
     name: str | None
     version: int | None
     columns: Columns
+    warnings: list[str]
 
 
 @dataclass
@@ -231,7 +232,7 @@ def resolve(run: Run[ScoringSettings]) -> PinnedModel:
 
     copied = run.store.make("trained", digest_of(locate(DESCRIPTION).read_bytes().hex()), object, copy)
     log.info("Scoring with %s/%s.", model.name, model.version)
-    return PinnedModel(copied.folder, model.name, model.version, model.columns)
+    return PinnedModel(copied.folder, model.name, model.version, model.columns, model.warnings)
 
 
 def download(run: Run[ScoringSettings]) -> Snapshot:
@@ -251,7 +252,7 @@ def score(run: Run[ScoringSettings], model: PinnedModel, source: Snapshot) -> Sc
             scored = job.run(lambda rows: update(0, f"{rows:,} rows"))
             write(scored.groups)
         files.remove(scratch)
-    warnings = scored.reading.warnings + scored.counts.categories.warnings()
+    warnings = scored.reading.warnings + scored.counts.categories.warnings() + model.warnings
     for warning in warnings:
         log.warning("%s", warning)
     return ScoreResult(

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.data import TOPICS, relabelled, tickets, write_csv
-from support.runs import DEFAULTS, candidate_of, new_run, train
+from support.runs import DEFAULTS, candidate_of, new_run, score, train
 from support.tables import customers, saved
 
 from chunkwise.pipeline import InputError, check, load_model, steps
@@ -45,6 +45,7 @@ def test_from_names_alone_to_the_first_tested_champion(registry, encoder, run):
         run("models", "show", "tickets"),
         run("status"),
         repr(load_model("folder")),
+        *score("tickets", texts, "scored.csv")["warnings"],
     ]
     assert all("untested" in each.lower() for each in [*shown, Path(first["report"]).read_text()])
     assert "it had no test rows" in run("drift", "tickets", texts, status=2)

@@ -5,7 +5,6 @@ import re
 import shlex
 import subprocess
 from contextlib import ExitStack
-from pathlib import Path
 
 from support.data import relabelled, tickets
 from support.processes import chunkwise, free_port
@@ -32,9 +31,8 @@ def test_the_tutorial_leads_from_no_labels_to_a_better_model(
                     stack.enter_context(chunkwise(*words, "--port", port)).wait_for_log("Serving")
                 else:
                     printed += run(*words, *(["--scheduler", scheduler] if words[0] == "train" else []))
-    assert all(
-        each in printed for each in ("desk/1: promoted", "untested", "no accuracy, as", "desk/2: promoted", "(too low)
-    )
+    expected = ("desk/1: promoted", "untested", "no accuracy, as", "desk/2: promoted", "(too low, as test")
+    assert all(each in printed for each in expected), printed
     first, second = (evaluate(f"desk/{each}", "export/test.csv")["accuracy"] for each in (1, 2))
     assert 0.55 < first < second and not load_model("desk").is_untested
 

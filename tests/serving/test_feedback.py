@@ -95,7 +95,7 @@ def test_a_file_of_ids_is_added_once_and_a_newer_format_is_refused(champion, ser
     assert "needs the columns" in run("feedback", champion, "log", "tickets.csv", status=2)
     assert "is no log" in run("feedback", champion, ".", grown, status=2)
     path = next(Path("log/.feedback").iterdir())
-    path.write_text(path.read_text().replace('"format_version":1', '"format_version":2'))
+    path.write_text('{"format_version": 2, "other": "fields"}\n')
     with pytest.raises(InputError, match="newer release"):
         stored()
 

@@ -74,7 +74,7 @@ def answers(seed, *stretches):
             if chance.random() < (of_right if is_right else of_wrong):
                 row = {"logged_at": "2027-01-01T00:00:00+00:00", "answered_by": "tickets/1"}
                 found.append(
-                    Labelled(Feedback(1, f"2027-01-01-a-{number}", [], time.time(), row), "", 1, is_right)
+                    Labelled(Feedback(f"2027-01-01-a-{number}", [], time.time(), row), "", 1, is_right)
                 )
     return found
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from msgspec import Struct, field
 
 from chunkwise.pipeline.core.environment import make_private_folder, open_privately
-from chunkwise.pipeline.core.records import from_json, to_json
-from chunkwise.pipeline.data.traffic.log_folder import COUNTS, LogFolder, day_of, read_lines
+from chunkwise.pipeline.core.records import from_json, require_known, to_json
+from chunkwise.pipeline.data.traffic.log_folder import COUNTS, FORMAT_VERSION, LogFolder, day_of, read_lines
 from chunkwise.pipeline.kinds.column_roles import UNCALIBRATED
 
 
@@ -40,6 +40,7 @@ class Counts(Struct):
 
 class _FileCounts(Struct):
     inode: int
+    format_version: int = FORMAT_VERSION
     read_bytes: int = 0
     by_model: dict[str, Counts] = field(default_factory=dict)
 
@@ -51,6 +52,8 @@ def answer_counts(log: LogFolder, since: str = "") -> Iterator[tuple[str, str, C
         stored, counts = log.path / COUNTS / name, None
         with suppress(OSError, ValueError):
             counts = from_json(stored.read_bytes(), _FileCounts)
+        if counts:
+            require_known(counts.format_version, FORMAT_VERSION, str(stored))
         if name in present:
             with suppress(FileNotFoundError):
                 counts = _up_to_date(counts, present[name], stored)

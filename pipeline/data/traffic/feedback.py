@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from msgspec import Struct, structs
 
 from chunkwise.pipeline.core.errors import InputError
-from chunkwise.pipeline.core.records import require_known
 from chunkwise.pipeline.data.rows.labels import (
     MOST_LABELS_A_ROW,
     by_caseless,
@@ -15,20 +14,18 @@ from chunkwise.pipeline.data.rows.labels import (
     clean_label,
     respellings,
 )
-from chunkwise.pipeline.data.traffic.log_folder import FEEDBACK, Appender, LogFolder, read_lines
+from chunkwise.pipeline.data.traffic.log_folder import FEEDBACK, Appender, LogFolder, Versioned
 from chunkwise.pipeline.kinds.batches import RowCells
 from chunkwise.pipeline.kinds.column_roles import ANSWERED_BY
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.targets.label_arrays import JOINER, from_lists, names_of
 
-FORMAT_VERSION = 1
 MOST_CHARACTERS = 200  # of a label or an id
 
 Labels = list[str] | None  # None takes earlier feedback back.
 
 
-class Feedback(Struct, frozen=True):
-    format_version: int
+class Feedback(Versioned, frozen=True):
     prediction_id: str
     labels: Labels
     received: float  # in seconds since 1970
@@ -85,7 +82,7 @@ def store_feedback(
 ) -> Receipt:
     """Return once the labels of these ids are on the disk."""
     now = time.time()
-    records = [Feedback(FORMAT_VERSION, id, own, now, log.row_of(id)) for id, own in labels.items()]
+    records = [Feedback(id, own, now, log.row_of(id)) for id, own in labels.items()]
     if records:
         appender.append(f"{datetime.fromtimestamp(now, UTC):%F}", records, FEEDBACK)
         appender.sync()
@@ -96,13 +93,8 @@ def store_feedback(
 
 def read_feedback(log: LogFolder, since: str = "") -> list[Feedback]:
     """Return the latest for each id, the oldest first. `since` is the first day on which it may have come."""
-    records = []
-    for path in log.files(FEEDBACK, since):
-        for record, _ in read_lines(path, Feedback):
-            require_known(record.format_version, FORMAT_VERSION, str(path))
-            records.append(record)
     latest: dict[str, Feedback] = {}
-    for record in sorted(records, key=lambda each: each.received):
+    for record in sorted(log.records(FEEDBACK, Feedback, since), key=lambda each: each.received):
         earlier = latest.pop(record.prediction_id, record)
         # The row may have come since, as when the logs of several machines are copied together.
         row = record.row or earlier.row or log.row_of(record.prediction_id)

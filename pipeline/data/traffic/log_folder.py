@@ -6,6 +6,7 @@ without an index, however large the log is.
 
 import bisect
 import errno
+import itertools
 import json
 import mmap
 import os
@@ -20,18 +21,24 @@ import msgspec
 
 from chunkwise.pipeline.core.environment import make_private_folder, open_privately
 from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.core.records import require_known
 from chunkwise.pipeline.kinds.batches import RowCells, cell_text
 from chunkwise.pipeline.kinds.column_roles import PREDICTION_ID
 from chunkwise.pipeline.store.durable import sync
 
 T = TypeVar("T")
 
+FORMAT_VERSION = 1  # of the records in the hidden folders
 # Readers skip hidden folders, so the log stays a source of its rows alone.
 FEEDBACK, SHADOW, COUNTS = ".feedback", ".shadow", ".counts"
 IMAGE_ANSWERS = ".answers"  # The images themselves are the source then.
 _DAYS_FILES = "????-??-??-*.jsonl"
 _ID = re.compile(r"(\d{4}-\d\d-\d\d-[0-9a-f]+)-([0-9]{1,18})", re.ASCII)
 _ENCODER = msgspec.json.Encoder(enc_hook=cell_text)
+
+
+class Versioned(msgspec.Struct, frozen=True, kw_only=True):
+    format_version: int = FORMAT_VERSION
 
 
 class LogFolder:
@@ -61,6 +68,13 @@ class LogFolder:
     def files(self, part: str, since: str = "") -> list[Path]:
         """Return the files of one part from that day on, the oldest first."""
         return sorted(each for each in (self.path / part).glob(_DAYS_FILES) if each.name >= since)
+
+    def records(self, part: str, kind: type[T], since: str = "") -> Iterator[T]:
+        for path in self.files(part, since):
+            # One process has written the whole file, so its first line tells.
+            for first, _ in itertools.islice(read_lines(path, Versioned), 1):
+                require_known(first.format_version, FORMAT_VERSION, str(path))
+            yield from (record for record, _ in read_lines(path, kind))
 
     def answer_files(self, since: str = "") -> list[Path]:
         return self.files("", since) + self.files(IMAGE_ANSWERS, since)

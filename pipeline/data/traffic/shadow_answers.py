@@ -1,11 +1,10 @@
 """What `serve --shadow` logs of each row."""
 
-from msgspec import Struct
-
 from chunkwise.pipeline.data.traffic.feedback import is_right
+from chunkwise.pipeline.data.traffic.log_folder import Versioned
 
 
-class ShadowAnswer(Struct, frozen=True):
+class ShadowAnswer(Versioned, frozen=True):
     prediction_id: str
     guess: str
     guess_probability: float
