@@ -171,15 +171,15 @@ def log_cost(bench: Bench) -> None:
             started(*serve, *log, "--shadow", f"{name}/2") as shadowed,
         ):
             for count in (1, CROWD):
-                turns = [
-                    [clients.load(each, count, 2).per_second for each in (plain, logged)] for _ in range(9)
-                ]
-                ratio = statistics.median(second / first for first, second in turns)
-                # A shadow goes on working after its turn, so its turns come last.
-                with_shadow = statistics.median(clients.load(shadowed, count, 2).per_second for _ in range(3))
-                speed = statistics.median(first for first, _ in turns)
-                print_row(name, count, f"{speed:,.0f}/s", f"{ratio:.0%}", f"{with_shadow / speed:.0%}")
-                _wait_for_shadow(shadowed.url)
+                speeds, log_ratios, shadow_ratios = [], [], []
+                for turn in range(30):  # Many short turns even out a machine whose speed drifts.
+                    speeds.append(clients.load(plain, count, 1).per_second)
+                    log_ratios.append(clients.load(logged, count, 1).per_second / speeds[-1])
+                    if turn % 6 == 0:
+                        shadow_ratios.append(clients.load(shadowed, count, 1).per_second / speeds[-1])
+                        _wait_for_shadow(shadowed.url)
+                ratios = (f"{statistics.median(each):.0%}" for each in (log_ratios, shadow_ratios))
+                print_row(name, count, f"{statistics.median(speeds):,.0f}/s", *ratios)
 
 
 def _wait_for_shadow(url: str) -> None:
