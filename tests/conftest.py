@@ -28,6 +28,9 @@ os.environ |= {
     # checked kernels get a folder of their own.
     "NUMBA_BOUNDSCHECK": "1",
     "NUMBA_CACHE_DIR": str(Path(__file__).parents[1] / "build/checked-kernels"),
+    # Idle threads would spin on the core that the other test needs.
+    "OPENBLAS_THREAD_TIMEOUT": "4",
+    "OMP_WAIT_POLICY": "passive",
 }
 gc.set_threshold(100_000)  # as in support/site/sitecustomize.py
 

@@ -63,13 +63,14 @@ class Registry:
         return sorted(found, key=lambda version: version.number)
 
     def version(self, name: str, number: int) -> Version | None:
-        if (model := self._model(name)) and (found := self._stored_version(name, number)):
-            return _version_of(found, model)
-        return None
+        model = self._model(name)
+        return self._version_in(model, number) if model else None
 
     def aliased(self, name: str, alias: str = CHAMPION) -> Version | None:
         model = self._model(name)
-        return self.version(name, int(model.aliases[alias])) if model and alias in model.aliases else None
+        return (
+            self._version_in(model, int(model.aliases[alias])) if model and alias in model.aliases else None
+        )
 
     def find(self, model: str, or_latest: bool = False) -> Version:
         """Find `NAME`, `NAME@ALIAS` or `NAME/VERSION`. With `or_latest`, a name needs no champion."""
@@ -218,6 +219,10 @@ class Registry:
             return False
         require_no_traces()
         return True
+
+    def _version_in(self, model: Any, number: int) -> Version | None:
+        found = self._stored_version(model.name, number)
+        return _version_of(found, model) if found else None
 
     def _model(self, name: str) -> Any:
         if not self.is_missing() and (model := self._stored_model(name)):
