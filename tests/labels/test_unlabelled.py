@@ -137,6 +137,7 @@ def test_listed_labels_are_found_in_any_column_and_spelling():
     [
         "label,description\nbilling,About money\nlogin,\n",
         "\ufeffOur queues\n\nDescription;Queue\r\nAbout  money;billing\r\n;\r\n;login\r\n;Login\r\n",
+        "```csv\nlabel,description\nbilling,About money\nlogin,\n```\n",
         '[{"label": "billing", "description": "About money"}, {"label": "login"}]',
     ],
 )

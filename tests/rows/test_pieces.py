@@ -20,7 +20,7 @@ from chunkwise.pipeline.cluster.executor import InProcess
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.fetch.snapshots import take_snapshot
 from chunkwise.pipeline.data.formats import cuts
-from chunkwise.pipeline.data.rows import leaks, piecewise
+from chunkwise.pipeline.data.rows import leaks, piecewise, pile
 from chunkwise.pipeline.data.rows.reading import read_rows
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.store import ranges
@@ -156,6 +156,18 @@ def test_a_folder_or_an_archive_is_shared_out_by_file(both, packing, holds):
     found, pieces = both(shutil.make_archive("packed", packing, "source") if packing else "source")
     assert not isinstance(found, str)
     assert pieces > 3
+
+
+@pytest.mark.parametrize("most", [150, 20_000])
+def test_the_pile_is_drawn_from_all_pieces(both, monkeypatch, most):
+    monkeypatch.setattr(pile, "MOST_ROWS", most)
+    # Whole pieces have no label, and the later ones repeat a labelled text and an unlabelled one.
+    unlabelled = [(f"new {text}", "") for text, _ in tickets(900, seed=1)]
+    rows = [*unlabelled[:500], *ROWS, *unlabelled[499:], (ROWS[0][0], "")]
+    (summary, *_), pieces = both(saved("rows.csv", table(rows)), use_unlabelled=True)
+    assert summary["counts"].total == 600
+    assert min(most, 900) - 1 <= summary["pile_rows"] <= min(most, 900)
+    assert pieces > 4
 
 
 def test_the_split_and_the_audit_see_all_pieces(both):

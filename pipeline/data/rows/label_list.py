@@ -35,7 +35,8 @@ def read_label_list(place: str | None) -> LabelList:
                 label, description = clean_label(cell), " ".join(text.split())
                 if description and not label:
                     raise InputError(f"{batch.place(row)}: the label is empty. Fill it in.")
-                if not label or label == column:  # Lists that are joined end to end repeat their header.
+                # Joined lists repeat their header, and one pasted from Markdown ends in a fence.
+                if label in ("", column, "```"):
                     continue
                 label = spellings.setdefault(plain_label(label), label)
                 if found.setdefault(label, description) != description:
