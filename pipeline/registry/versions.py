@@ -68,9 +68,9 @@ class Registry:
 
     def aliased(self, name: str, alias: str = CHAMPION) -> Version | None:
         model = self._model(name)
-        return (
-            self._version_in(model, int(model.aliases[alias])) if model and alias in model.aliases else None
-        )
+        if not model or alias not in model.aliases:
+            return None
+        return self._version_in(model, int(model.aliases[alias]))
 
     def find(self, model: str, or_latest: bool = False) -> Version:
         """Find `NAME`, `NAME@ALIAS` or `NAME/VERSION`. With `or_latest`, a name needs no champion."""
