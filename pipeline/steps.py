@@ -17,7 +17,7 @@ from chunkwise.pipeline.data.fetch.snapshots import Snapshot, take_snapshot
 from chunkwise.pipeline.data.formats.context import Reading
 from chunkwise.pipeline.data.formats.reading import with_its_images
 from chunkwise.pipeline.data.rows import pile
-from chunkwise.pipeline.data.rows.labelled import Given
+from chunkwise.pipeline.data.rows.given import Given
 from chunkwise.pipeline.data.rows.reading import read_rows
 from chunkwise.pipeline.data.rows.run_log import log_rows
 from chunkwise.pipeline.data.rows.settings import DataSettings

@@ -18,9 +18,10 @@ from chunkwise.pipeline.data.fetch.opening import open_source
 from chunkwise.pipeline.data.fetch.overwriting import refuse_inside, refuse_to_replace
 from chunkwise.pipeline.data.fetch.urls import is_url
 from chunkwise.pipeline.data.formats.writing import write_batches, writer_for
+from chunkwise.pipeline.data.rows.given import Given
 from chunkwise.pipeline.data.rows.label_cells import distinct_labels, read_as, target_for
 from chunkwise.pipeline.data.rows.label_map import LabelMap, read_label_map
-from chunkwise.pipeline.data.rows.labelled import Given, LabelledBatch, LabelledReader
+from chunkwise.pipeline.data.rows.labelled import LabelledBatch, LabelledReader
 from chunkwise.pipeline.data.rows.labels import (
     MOST_LABELS,
     by_caseless,

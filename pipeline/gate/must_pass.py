@@ -7,9 +7,10 @@ import numpy as np
 from chunkwise.pipeline.core.arrays import Array, is_among
 from chunkwise.pipeline.core.errors import InputError, listed
 from chunkwise.pipeline.data.fetch.snapshots import Snapshot
+from chunkwise.pipeline.data.rows.given import Given
 from chunkwise.pipeline.data.rows.label_cells import read_as
 from chunkwise.pipeline.data.rows.label_map import read_label_map
-from chunkwise.pipeline.data.rows.labelled import Given, LabelledReader
+from chunkwise.pipeline.data.rows.labelled import LabelledReader
 from chunkwise.pipeline.data.rows.labels import respellings
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.data.rows.stored import Rows

@@ -1,20 +1,19 @@
 """From a source to labelled rows, accounting for each row that is skipped."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from msgspec import structs
 
 from chunkwise.pipeline.core.errors import InputError, listed
-from chunkwise.pipeline.core.records import to_plain
 from chunkwise.pipeline.data.fetch.local_files import LocalSource
-from chunkwise.pipeline.data.fetch.snapshots import Snapshot
 from chunkwise.pipeline.data.formats.context import Reading
 from chunkwise.pipeline.data.formats.reading import read_batches
 from chunkwise.pipeline.data.rows.choices import Choices
 from chunkwise.pipeline.data.rows.column_choice import FirstRows, choose_columns
+from chunkwise.pipeline.data.rows.given import Given
 from chunkwise.pipeline.data.rows.label_cells import DROPPED, UNLABELLED, CellReader, target_for
 from chunkwise.pipeline.data.rows.label_columns import (
     LabelColumns,
@@ -22,23 +21,17 @@ from chunkwise.pipeline.data.rows.label_columns import (
     label_columns,
     marks_by_file,
 )
-from chunkwise.pipeline.data.rows.label_list import LabelList, read_label_list
-from chunkwise.pipeline.data.rows.label_map import LabelMap, read_label_map
 from chunkwise.pipeline.data.rows.labels import plain_label
 from chunkwise.pipeline.data.rows.pile import Pile
 from chunkwise.pipeline.data.rows.settings import ONLY_FOR_TEXTS, DataSettings
+from chunkwise.pipeline.data.rows.split_columns import SplitColumns
 from chunkwise.pipeline.data.rows.table_roles import ColumnNotes
 from chunkwise.pipeline.data.rows.tally import Tally
 from chunkwise.pipeline.kinds.batches import Batch, cell_text, first_match
-from chunkwise.pipeline.kinds.column_roles import LABEL_NAMES, named_column
+from chunkwise.pipeline.kinds.column_roles import LABEL_NAMES
 from chunkwise.pipeline.kinds.kind import ColumnHint, Columns, InputKind
-from chunkwise.pipeline.kinds.numbers import plain_numbers
 from chunkwise.pipeline.kinds.packed import Inputs
-from chunkwise.pipeline.kinds.times import Times
-from chunkwise.pipeline.store.outputs import output_key
 from chunkwise.pipeline.targets.label_arrays import Label
-
-_MOST_WEIGHT = 1e12
 
 AllBatches = Callable[[], Generator[Batch, None, None]]  # Each call reads them from the start.
 
@@ -56,32 +49,6 @@ class LabelledBatch:
     times: list[float] = field(default_factory=list)
     weights: list[float] = field(default_factory=list)
     slices: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Given:
-    """What a run knows beside its source and its settings."""
-
-    label_map: LabelMap = field(default_factory=LabelMap)
-    champion: Columns | None = None  # If the columns are still to be chosen, these keep their roles.
-    label_list: LabelList = field(default_factory=dict)
-    feedback: Snapshot | None = None
-
-    @classmethod
-    def of(cls, settings: DataSettings) -> "Given":
-        return cls(read_label_map(settings.label_map), label_list=read_label_list(settings.labels))
-
-    @property
-    def listed(self) -> LabelList:
-        """Return the list under the names that the map gives."""
-        merged: dict[str, list[str]] = {}
-        for label, description in sorted(self.label_list.items()):
-            merged.setdefault(self.label_map(label), []).append(description)
-        return {label: " ".join(filter(None, texts)) for label, texts in merged.items() if label}
-
-    @property
-    def content_key(self) -> str:
-        return output_key(self.label_map, to_plain(self.champion), self.label_list, self.feedback)
 
 
 class FoundColumns(NamedTuple):
@@ -104,12 +71,10 @@ class LabelledReader:
         self.columns, self.notes, self.given, self.pile = columns, ColumnNotes(), given or Given(), Pile()
         self.reading = Reading(settings, list(columns.by_role().values()) if columns else [])
         self.cells = CellReader(settings, self.given.label_map)
-        self.settings, self._times = settings, Times()
+        self.settings, self._split = settings, SplitColumns(settings)
         self._marks: dict[str, MarkCounts] = {}  # by file
         self._may_lack_column: bool | None = None
         self.choices = Choices()
-        roles = {role: getattr(settings, f"{role}_column") for role in ("id", "group", "time", "weight")}
-        self._split = {role: name for role, name in roles.items() if name}
 
     def read(
         self, source: LocalSource, prefer_test: bool = False, skips_test: bool = False
@@ -142,7 +107,7 @@ class LabelledReader:
             if self.columns and self.columns.numbers and batch.decimal_mark and batch.decimal_mark.is_comma:
                 self.columns = structs.replace(self.columns, decimal_comma=True)
             self._add_split_columns(rows, all_batches)
-            self.choices.note(batch, found, self._times.orders)
+            self.choices.note(batch, found, self._split.times.orders)
             yield rows
 
     def absorb(self, other: "LabelledReader") -> None:
@@ -152,12 +117,12 @@ class LabelledReader:
         self.pile.absorb(other.pile)
         self.cells.met |= other.cells.met
         self.cells.columns |= other.cells.columns
-        self._times.orders |= other._times.orders
+        self._split.times.orders |= other._split.times.orders
         if other.columns and other.columns.decimal_comma:
             self.columns = other.columns
 
     def find_columns(self, batch: Batch, all_batches: AllBatches | None = None) -> FoundColumns:
-        settings, besides = self.settings, self._besides(batch)
+        settings, besides = self.settings, list(self._split.found_in(batch).values())
         if several := self._label_columns(batch):
             batch, settings = several.merged(batch), replace(settings, label_column=several.name)
 
@@ -172,7 +137,7 @@ class LabelledReader:
                 return FoundColumns(
                     *self.columns.kind.find_columns(batch, settings.text_column, hint, besides), several
                 )
-            time = dict(zip(self._split, besides, strict=True)).get("time")
+            time = self._split.found_in(batch).get("time")
             first = FirstRows(
                 batch, ahead if all_batches else None, settings, self.given.champion, besides, time
             )
@@ -190,14 +155,11 @@ class LabelledReader:
         self.reading.known_names = list(self.columns.by_role().values())
         return FoundColumns(kind, label, several)
 
-    def _besides(self, batch: Batch) -> list[str]:
-        return [named_column(batch, name, f"--{role}-column") for role, name in self._split.items()]
-
     def _label_columns(self, batch: Batch) -> LabelColumns | None:
         settings = self.settings
         hint = ColumnHint(settings.label_column, self.columns.label if self.columns else None)
         inputs = ",".join(filter(None, [*settings.field_flags.values(), settings.exclude_columns]))
-        besides = self._besides(batch) + [
+        besides = list(self._split.found_in(batch).values()) + [
             first_match(batch.names, [name]) or "" for name in inputs.split(",")
         ]
         return label_columns(batch, self._marks.get(batch.file), hint, target_for(settings), besides)
@@ -283,39 +245,10 @@ class LabelledReader:
         return LabelledBatch(kind, kind.read(cells), [labels[row] for row in kept], cells, kept, len(batch))
 
     def _add_split_columns(self, rows: LabelledBatch, all_batches: AllBatches) -> None:
-        batch = rows.cells
-
-        def column(role: str) -> str:
-            name = named_column(batch, self._split[role], f"--{role}-column")
-            batch.require_single_values(name, role)
-            return name
-
-        def cells(role: str) -> list[str]:
-            if role not in self._split:
-                return []
-            # A column of whole numbers turns into floats wherever it has a gap.
-            whole = [
-                int(cell) if isinstance(cell, float) and cell.is_integer() else cell
-                for cell in batch.columns[column(role)]
-            ]
-            return [cell_text(cell).strip() for cell in whole]
-
-        rows.ids, rows.groups = cells("id"), cells("group")
-        if "" in rows.ids:
-            raise InputError(
-                f"{batch.place(rows.ids.index(''))}: the id is empty. Fill it in, or leave out --id-column."
-            )
-        whole_column = (
-            each.strings(named_column(each, self._split["time"], "--time-column")) for each in all_batches()
-        )
-        rows.times = self._times.seconds(cells("time"), batch, whole_column)
-        if sliced_by := self.settings.slice_column:  # It has no other effect, so it may be an input too.
-            rows.slices = [
-                cell.strip() for cell in batch.strings(named_column(batch, sliced_by, "--slice-column"))
-            ]
-        if "weight" in self._split:
-            [weights] = plain_numbers(batch, [column("weight")])
-            rows.weights = [_weight_in(weight, batch, row) for row, weight in enumerate(weights)]
+        split, batch = self._split, rows.cells
+        rows.ids, rows.groups = split.ids_and_groups(batch)
+        rows.times = split.seconds(batch, all_batches)
+        rows.slices, rows.weights = split.slices(batch), split.weights(batch)
 
 
 def reader_for_index(settings: DataSettings, given: Given) -> LabelledReader:
@@ -339,13 +272,3 @@ def with_sides(
     with closing(batches):
         kept = (batch for batch in batches if not (skips_test and batch.is_test))
         yield from (replace(batch, is_test=True) for batch in kept) if prefer_test else kept
-
-
-def _weight_in(cell: str, batch: Batch, row: int) -> float:
-    with suppress(ValueError):
-        if 1 / _MOST_WEIGHT <= (weight := float(cell)) <= _MOST_WEIGHT:
-            return weight
-    raise InputError(
-        f"{batch.place(row)}: the weight {cell[:40]!r} is not a number from {1 / _MOST_WEIGHT:g} to "
-        f"{_MOST_WEIGHT:g}. Correct it, or remove the row."
-    )

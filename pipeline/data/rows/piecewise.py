@@ -18,10 +18,11 @@ from chunkwise.pipeline.cluster.executor import Executor, Handle, run_each
 from chunkwise.pipeline.data.fetch.snapshots import Snapshot
 from chunkwise.pipeline.data.formats.pieces import Cutter, Piece, batches_of
 from chunkwise.pipeline.data.rows.choices import in_a_piece
+from chunkwise.pipeline.data.rows.given import Given
 from chunkwise.pipeline.data.rows.indexing import Indexer
 from chunkwise.pipeline.data.rows.label_cells import SeveralLabelsError, read_as
 from chunkwise.pipeline.data.rows.label_columns import MarkCounts, marks_by_file
-from chunkwise.pipeline.data.rows.labelled import Given, LabelledReader, reader_for_index, with_sides
+from chunkwise.pipeline.data.rows.labelled import LabelledReader, reader_for_index, with_sides
 from chunkwise.pipeline.data.rows.parts import PartWriter
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.data.rows.stored import RowSummary

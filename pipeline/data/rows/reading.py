@@ -11,9 +11,10 @@ from chunkwise.pipeline.data.fetch.local_files import LocalSource
 from chunkwise.pipeline.data.fetch.snapshots import Snapshot
 from chunkwise.pipeline.data.rows import piecewise
 from chunkwise.pipeline.data.rows.choices import NotInPiecesError
+from chunkwise.pipeline.data.rows.given import Given
 from chunkwise.pipeline.data.rows.indexing import Indexer
 from chunkwise.pipeline.data.rows.label_cells import SeveralLabelsError, read_as
-from chunkwise.pipeline.data.rows.labelled import Given, labelled_batches, reader_for_index
+from chunkwise.pipeline.data.rows.labelled import labelled_batches, reader_for_index
 from chunkwise.pipeline.data.rows.parts import PartWriter
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.data.rows.stored import Rows, RowSummary

@@ -10,8 +10,9 @@ from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.fetch.local_files import LocalSource
 from chunkwise.pipeline.data.formats.context import FileForm
 from chunkwise.pipeline.data.rows.findings import Findings
+from chunkwise.pipeline.data.rows.given import Given
 from chunkwise.pipeline.data.rows.label_cells import read_as
-from chunkwise.pipeline.data.rows.labelled import Given, LabelledReader, labelled_batches
+from chunkwise.pipeline.data.rows.labelled import LabelledReader, labelled_batches
 from chunkwise.pipeline.data.rows.reading import index_rows
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.data.rows.split import SIDES, SideCounts
