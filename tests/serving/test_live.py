@@ -11,8 +11,9 @@ from pathlib import Path
 import httpx
 import pytest
 from support.data import relabelled, tickets, write_csv
+from support.encoders import things
 from support.processes import wait_for
-from support.runs import train
+from support.runs import DEFAULTS, train
 from support.serving import answers_to, play, send_labels
 
 from chunkwise.flows.stack.front_page import serving_front_page
@@ -96,14 +97,16 @@ def test_a_fall_is_told_from_chance_and_from_other_habits(before, after, falls):
     assert found == [falls] * 10
 
 
+def shadowed_rows(client):
+    return sum(map(float, re.findall(r"shadow_rows_total{.* (\S+)", client.get("/metrics").text)))
+
+
 def test_a_shadow_answers_afterwards_and_is_compared(champion, serve, run):
     swapped = relabelled(tickets(600), {"login": "repair", "repair": "login"})
     train(write_csv(Path("swapped.csv"), swapped))
     client, rows = serve(champion, log="log", shadow="tickets/2"), tickets(100, seed=2, noise=0)
     pairs = play(client, rows, wrong=0.5, right=0.5)
-    wait_for(
-        lambda: sum(map(float, re.findall(r"shadow_rows_total{.* (\S+)", client.get("/metrics").text))) == 100
-    )
+    wait_for(lambda: shadowed_rows(client) == 100)
     theirs = load_model("tickets/2").predict([text for text, _ in rows])
     differing = {
         answer["text"] for (answer, _), own in zip(pairs, theirs, strict=True) if answer["label"] != own
@@ -117,6 +120,18 @@ def test_a_shadow_answers_afterwards_and_is_compared(champion, serve, run):
     assert (scores["served_right"], scores["shadow_right"]) == (sum(bool(row["label"]) for row in written), 0)
     assert "no answers of tickets/2" in run("evaluate", "tickets/2", "log", status=2)
     assert "--shadow needs --log" in run("serve", "tickets", "--shadow", "tickets/2", status=2)
+
+
+def test_a_shadow_with_the_default_encoder_knows_words_that_the_served_model_never_saw(
+    registry, encoder, serve
+):
+    few, unseen = write_csv(Path("few.csv"), things()), things(1)
+    train(few)
+    assert train(few, promote=False, **DEFAULTS)["encoder"] == encoder.name
+    play(client := serve("tickets/1", log="log", shadow="tickets/2"), unseen, wrong=1, right=1)
+    wait_for(lambda: shadowed_rows(client) == len(unseen))
+    [scores] = evaluate("tickets/1", "log")["shadows"]
+    assert scores["shadow_right"] > scores["served_right"] + 3
 
 
 def test_a_slow_or_broken_shadow_costs_no_answer(champion, source, serve, monkeypatch):
