@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from chunkwise.pipeline.cluster.settings import ClusterSettings
-from chunkwise.pipeline.core.database_urls import database_url
+from chunkwise.pipeline.core.database_urls import database_of
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.core.setting_fields import Declared, absolute_place, setting
 from chunkwise.pipeline.data.fetch.names import SOURCE_NAMES, STANDARD_INPUT, absolute_source
@@ -36,7 +36,9 @@ TOP_HELP = "Give this many of the likeliest labels for each row."
 FALSE_ALARMS_HELP = (
     "Mark about this share of ordinary rows as out of scope, in place of the model's own share."
 )
-_FORMAT_ENDINGS = re.compile(r"(\.(csv|tsv|txt|jsonl?|ndjson|parquet|xlsx|tar|tgz|gz|bz2|xz|zst|zip))+$")
+_FORMAT_ENDINGS = re.compile(
+    r"(\.(csv|tsv|txt|jsonl?|ndjson|parquet|xlsx?|ods|arff|ya?ml|tar|tgz|gz|bz2|xz|zst|zip))+$"
+)
 
 
 @dataclass(frozen=True)
@@ -164,7 +166,7 @@ def _as_name(text: str) -> str:
 def _stem(source: str) -> str:
     if source == STANDARD_INPUT:
         return "stdin"
-    if database := database_url(source):
+    if database := database_of(source):
         return Path(database.file).stem if database.file else (database.place or "").partition("/")[2]
     source = re.sub(r"/[^/]*\*.*", "", source)  # A glob is named after its folder.
     stem = _FORMAT_ENDINGS.sub("", file_name(source))

@@ -3,7 +3,7 @@
 from contextlib import closing
 from pathlib import Path
 
-from chunkwise.pipeline.core.database_urls import database_url
+from chunkwise.pipeline.core.database_urls import database_of, database_url
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.fetch.local_files import existing_path, original_source
 from chunkwise.pipeline.data.fetch.names import NAMED_VECTORS, STANDARD_INPUT, is_path
@@ -21,7 +21,7 @@ _SMALL_BYTES = 20_000_000
 
 
 def refuse_obvious_faults(settings: FlowSettings) -> None:
-    if database := database_url(settings.sources[0]):
+    if database := database_of(settings.sources[0]):
         from chunkwise.pipeline.data.fetch.connections import engine_for
 
         engine_for(database)  # It cannot connect yet, because the password may be in a secret.
@@ -56,7 +56,7 @@ def refuse_to_schedule(settings: Settings | DriftSettings) -> None:
                 "A schedule's settings are stored in Prefect, so a URL in them may hold no password or "
                 f"token. Set CHUNKWISE_{variable} for the worker, or use --secret."
             )
-    if (database := database_url(settings.source)) and not (settings.query or settings.table):
+    if (database := database_of(settings.source)) and not (settings.query or settings.table):
         raise InputError(
             f"{database} is a database, so give --table or --query. `chunkwise check` lists its tables."
         )

@@ -3,8 +3,11 @@
 SQLAlchemy would take the rest of such a password for the host, and an error would then show it.
 """
 
+import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import unquote
 
 _DIALECTS = (
@@ -16,13 +19,16 @@ LOGIN = re.compile(rf"\b({SCHEME}://)(?!/).*@")  # Its password may hold any cha
 
 _START = re.compile(rf"({SCHEME})://(.*)", re.DOTALL)
 _FILE = re.compile(r"()(/[^?]*)(?:\?(.*))?", re.DOTALL)
+# SQL Server's addresses may name an instance, as in host\SQLEXPRESS, or have a comma before the port.
 # The login ends at the first @ that a whole address follows. A later @ can only be in a value of the query.
 _SERVER = re.compile(
     r"""(?:(.*?)@)??
-        ( (?:\[[\w:.%]*\]|[\w.%-]*) (?::\d+)? (?:/[^?@=]*(?=\?\w+=)|(?:/[^?@=]*)?(?!.*@)) )
+        ( (?:\[[\w:.%]*\]|[\w.%-]*) (?:\\[\w$-]+)? (?:[:,]\d+)? (?:/[^?@=]*(?=\?\w+=)|(?:/[^?@=]*)?(?!.*@)) )
         (?:\?(.*))?""",
     re.DOTALL | re.VERBOSE,
 )
+_FILE_STARTS = {"sqlite": rb"SQLite format 3\0", "duckdb": rb".{8}DUCK.{4}\0{4}"}
+_FILE_ENDINGS = {".db": "sqlite", ".sqlite": "sqlite", ".sqlite3": "sqlite", ".duckdb": "duckdb"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,8 +59,26 @@ class DatabaseUrl:
         return f"{self.scheme}:///{escaped}{'?' * bool(self.query)}{self.query}"
 
 
+def database_of(source: str) -> DatabaseUrl | None:
+    """Take a database's URL, or the path of its file. Return None if the source is neither."""
+    if "://" in source.removeprefix("file://"):
+        return database_url(source)
+    path = Path(os.path.expanduser(source.removeprefix("file://")))  # noqa: PTH111 (It never raises.)
+    dialect = None
+    with suppress(OSError):  # Whoever reads the source will say what is wrong with it.
+        if path.is_file():
+            with path.open("rb") as file:
+                start = file.read(20)
+            dialect = next(
+                (name for name, each in _FILE_STARTS.items() if re.match(each, start, re.DOTALL)), None
+            )
+        elif not path.exists():  # It may be only on the machine that will run a schedule.
+            dialect = _FILE_ENDINGS.get(path.suffix.lower())
+    return database_url(DatabaseUrl(dialect).with_file(str(path))) if dialect else None
+
+
 def database_url(source: str) -> DatabaseUrl | None:
-    """Return None if the source is no database."""
+    """Return None if the source is no database's URL."""
     if not (start := _START.fullmatch(source)):
         return None
     scheme, rest = start.groups()

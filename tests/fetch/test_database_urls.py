@@ -9,7 +9,7 @@ from chunkwise.pipeline.commands.preflight import refuse_to_schedule
 from chunkwise.pipeline.core.database_urls import database_url
 from chunkwise.pipeline.core.errors import describe, redact
 from chunkwise.pipeline.data.fetch.overwriting import refuse_to_replace
-from chunkwise.pipeline.data.fetch.settings import has_order, is_one_select
+from chunkwise.pipeline.data.fetch.queries import has_order, require_one_select
 from chunkwise.pipeline.settings import Settings
 
 PASSWORDS = [
@@ -85,14 +85,55 @@ def test_a_sqlite_path_is_anchored_and_names_the_model():
 
 
 @pytest.mark.parametrize(
-    ("query", "is_select", "is_ordered"),
+    ("dialect", "query", "is_ordered"),
     [
-        ("-- it's mine\n select * from t order\nby id; ", True, True),
-        ("WITH a AS (SELECT * FROM t ORDER BY id) SELECT rank() OVER (ORDER BY f(x)) FROM a", True, False),
-        ("""SELECT '; order by', $$;$$, E'\\';', ";" /* order by */ FROM t""", True, False),
-        ("SELECT 1; COMMIT; DROP TABLE t", False, False),
-        ("VACUUM INTO 'copy.db'", False, False),
+        ("sqlite", "-- it's mine\n select * from t order\nby id; ", True),
+        (
+            "sqlite",
+            "WITH a AS (SELECT * FROM t ORDER BY id) SELECT rank() OVER (ORDER BY f(x)) FROM a",
+            False,
+        ),
+        ("postgresql", """SELECT '; order by', $$;$$, E'\\';', ";", 'into' /* order by */ FROM t""", False),
+        ("postgresql", "(SELECT a #> '{b}' FROM t) UNION (TABLE u) ORDER BY 1", True),
+        ("mysql", "# mine; all\nSELECT 'it\\'s; ok', `into` FROM t", False),
+        (
+            "mssql",
+            ";WITH a AS (SELECT TOP 5 [delete; it], N'drop' AS b FROM t) SELECT * FROM a ORDER BY b",
+            True,
+        ),
+        ("duckdb", "FROM t", False),
+        ("snowflake", "SELECT a:b::string FROM t", False),
+        ("hana", "SELECT a FROM t", False),
     ],
 )
-def test_only_the_code_of_a_query_counts(query, is_select, is_ordered):
-    assert (is_one_select(query), has_order(query)) == (is_select, is_ordered)
+def test_only_the_code_of_a_query_counts(dialect, query, is_ordered):
+    require_one_select(query, dialect)
+    assert has_order(query, dialect) == is_ordered
+
+
+@pytest.mark.parametrize(
+    ("dialect", "query"),
+    [
+        ("postgresql", "SELECT 1; COMMIT; DROP TABLE t"),
+        ("postgresql", "SELECT 'it\\'; DROP TABLE t; --'"),
+        ("postgresql", "SELECT 'open"),
+        ("sqlite", "VACUUM INTO 'copy.db'"),
+        ("sqlite", "-- nothing"),
+        ("mysql", "SELECT * FROM t INTO OUTFILE 'rows.csv'"),
+        ("mssql", "SELECT text, label FROM t DELETE FROM t COMMIT"),
+        ("mssql", "SELECT 1 DELETE FROM t COMMIT"),
+        ("mssql", "SELECT * INTO copy FROM t"),
+        ("mssql", "SELECT 1 SELECT 2"),
+        ("snowflake", "WITH a AS (SELECT 1) DELETE FROM t"),
+        ("redshift", "WITH a AS (DELETE FROM t RETURNING *) SELECT * FROM a"),
+    ],
+)
+def test_anything_but_one_select_is_refused(dialect, query):
+    with pytest.raises(InputError, match="single SELECT"):
+        require_one_select(query, dialect)
+
+
+@pytest.mark.parametrize("host", ["localhost\\SQLEXPRESS", "localhost\\SQLEXPRESS:1433", "localhost,1433"])
+def test_sql_servers_own_addresses_are_taken(host):
+    address = database_url(f"mssql+pyodbc://ann:a@hush@{host}/shop?driver=ODBC+Driver+18")
+    assert (address.password, str(address)) == ("a@hush", f"mssql+pyodbc://{host}/shop")

@@ -1,4 +1,4 @@
-"""Rows from SQLite and from a real PostgreSQL."""
+"""Rows from SQLite, DuckDB, and a real PostgreSQL and MariaDB."""
 
 import json
 import sqlite3
@@ -7,16 +7,19 @@ from contextlib import closing
 from pathlib import Path
 from urllib.parse import quote
 
+import duckdb
 import pytest
 from support.data import tickets
+from support.mariadb import running_mariadb
 from support.postgres import MARK, PASSWORD, running_postgres
-from support.processes import free_port, wait_for
+from support.processes import Program, free_port, wait_for
 from support.runs import score, train, weights_of
 from support.soak.relay import Relay
 
 from chunkwise.cli.main import main
 from chunkwise.pipeline import InputError
 from chunkwise.pipeline.core.errors import TransientError
+from chunkwise.pipeline.data.fetch.overwriting import refuse_to_replace
 from chunkwise.pipeline.data.fetch.settings import Selection
 from chunkwise.pipeline.data.fetch.snapshots import take_snapshot
 from chunkwise.pipeline.data.rows.settings import DataSettings
@@ -169,3 +172,59 @@ def test_a_server_that_drops_is_away_or_is_silent_is_a_transient_fault(postgres)
         assert len(rows_in(url, table="tickets")) == 600
         relay.fall_silent()
         assert "raise --query-timeout" in refusal(url, TransientError, table="tickets", query_timeout=1)
+
+
+def fill_duckdb(name, rows):
+    with duckdb.connect(name) as database:
+        database.execute(
+            "CREATE TABLE tickets AS SELECT unnest(?) AS text, unnest(?) AS label", [*zip(*rows, strict=True)]
+        )
+    return name
+
+
+def test_a_database_file_is_taken_by_its_path(run, registry):
+    fill_sqlite(tickets(300))
+    fill_duckdb("duck? 100%.db", tickets(300))
+    first, second = (
+        json.loads(run("check", each, "--table", "main.tickets", "--json"))
+        for each in ("shop.db", "duck? 100%.db")
+    )
+    assert (first["rows"], first["fingerprint"]) == (300, second["fingerprint"])
+    assert "Its tables are: tickets." in run("check", "shop.db", status=2)
+    assert "no such database file" in run("check", "missing.db", "--table", "tickets", status=2)
+    assert train("shop.db", query="SELECT * FROM tickets")["outcome"] == "promoted"
+    assert len(run("predict", "tickets", "shop.db", "--table", "tickets", "--json").splitlines()) == 300
+    with pytest.raises(InputError, match="would replace"):
+        refuse_to_replace(str(Path("shop.db").absolute()), ["shop.db"])
+
+
+def test_duckdb_is_only_read_and_so_shares_its_file():
+    name = fill_duckdb("shop.duckdb", tickets(50))
+    assert "read-only" in refusal(name, query="WITH a AS (SELECT 1) DELETE FROM tickets")
+    with (
+        duckdb.connect(name, read_only=True),
+        Program("chunkwise", "check", name, "--table", "tickets") as check,
+    ):
+        assert check.process.wait(120) == 0, check.stderr
+
+
+def test_a_missing_dialect_names_its_package():
+    assert "pip install snowflake-sqlalchemy" in refusal("snowflake://ann:hush@127.0.0.1/shop", table="t")
+
+
+def test_mariadb():
+    with running_mariadb(
+        "CREATE TABLE tickets (text TEXT, label BIT(1), flags BIT(12), price DECIMAL(5, 2), day DATE)",
+        "INSERT INTO tickets VALUES ('café 100%', 1, 300, 1.50, '2025-01-02'), ('b', 0, NULL, 2, NULL)",
+        "CREATE SEQUENCE numbers",
+    ) as url:
+        assert rows_in(url, table="tickets") == [
+            {"text": "café 100%", "label": 1, "flags": 300, "price": 1.5, "day": "2025-01-02"},
+            {"text": "b", "label": 0, "flags": None, "price": 2, "day": None},
+        ]
+        query = "# mine; all\nSELECT 'it\\'s; ok' AS a FROM tickets WHERE text LIKE 'caf%'"
+        assert rows_in(url.replace("mysql+", "mariadb+"), query=query) == [{"a": "it's; ok"}]
+        assert "READ ONLY" in refusal(url, query="SELECT NEXTVAL(numbers)")
+        assert "Its tables are: tickets" in refusal(url, table="other")
+        assert "Access denied" in refusal(url.replace(PASSWORD, "a hush"), table="tickets")
+    assert "does not answer" in refusal(url, TransientError, table="tickets")

@@ -17,6 +17,16 @@ from chunkwise.pipeline.core.errors import ChunkwiseError, InputError, Transient
 from chunkwise.pipeline.data.fetch.urls import is_loopback, secrets_in
 
 _PACKAGES = {"psycopg2": "psycopg2-binary", "MySQLdb": "mysqlclient", "mysql": "mysql-connector-python"}
+_DIALECT_PACKAGES = {
+    "bigquery": "sqlalchemy-bigquery",
+    "clickhouse": "clickhouse-sqlalchemy",
+    "cockroachdb": "sqlalchemy-cockroachdb",
+    "databricks": "databricks-sqlalchemy",
+    "duckdb": "duckdb-engine",
+    "redshift": "sqlalchemy-redshift",
+    "snowflake": "snowflake-sqlalchemy",
+    "trino": "trino",
+}
 # libpq would wait for hours for a machine that has vanished. The URL's own values come before these.
 _LIBPQ_WAITS = {
     "connect_timeout": "20",
@@ -28,7 +38,7 @@ _READ_ONLY = dict.fromkeys(("postgresql", "mysql", "mariadb", "oracle"), "SET TR
 # A failed login has no SQLSTATE in libpq, so only its words tell it from a server that is away.
 _REFUSAL = re.compile(
     r"authentication|password|does not exist|pg_hba|denied|not permitted|login failed|unknown database|"
-    r"invalid|certificate|not support SSL|unable to open|not a database",
+    r"invalid|certificate|not support SSL|unable to open|not a database|not a valid",
     re.IGNORECASE,
 )
 _TRANSIENT_STATES = ("08", "40", "53", "55P03", "57", "58")  # connection, deadlock, resources, lock, shutdown
@@ -39,12 +49,15 @@ def engine_for(address: DatabaseUrl) -> sa.Engine:
     """Check the URL and its driver. This does not connect yet."""
     if address.file is not None and not Path(address.file).expanduser().is_file():
         raise InputError(
-            f"{address.file}: no such database file. A relative path follows three slashes, as in "
+            f"{address.file}: no such database file. In a URL, a relative path follows three slashes, as in "
             "sqlite:///shop.db, and an absolute one follows four."
         )
     try:
         if address.dialect == "sqlite":
             return _sqlite_engine(address)
+        if address.dialect == "duckdb" and address.file:  # A writer would lock out every other reader.
+            url = _url(address).set(database=str(Path(address.file).expanduser()))
+            return sa.create_engine(url, connect_args={"read_only": True}, poolclass=sa.NullPool)
         return sa.create_engine(_url(address), poolclass=sa.NullPool)
     except ImportError as error:
         module = (error.name or "").partition(".")[0]
@@ -55,6 +68,8 @@ def engine_for(address: DatabaseUrl) -> sa.Engine:
         )
         raise InputError(f"{address} needs a driver that is missing ({error}). {remedy}") from None
     except NoSuchModuleError:
+        if package := _DIALECT_PACKAGES.get(address.dialect):
+            raise InputError(f"{address} needs a package that is missing: pip install {package}") from None
         raise InputError(
             f"SQLAlchemy does not know {address.scheme}://. Correct it, or install the package with that "
             "dialect."

@@ -28,7 +28,8 @@ from chunkwise.pipeline.core.database_urls import DatabaseUrl
 from chunkwise.pipeline.core.errors import InputError, TransientError, is_disk_full, listed
 from chunkwise.pipeline.core.progress import progress_bar
 from chunkwise.pipeline.data.fetch.connections import reading_from
-from chunkwise.pipeline.data.fetch.settings import Selection, has_order
+from chunkwise.pipeline.data.fetch.queries import has_order
+from chunkwise.pipeline.data.fetch.settings import Selection
 from chunkwise.pipeline.kinds.batches import Batch, cell_text
 from chunkwise.pipeline.kinds.column_roles import named_column
 from chunkwise.pipeline.kinds.table import holds_clicks
@@ -39,6 +40,7 @@ log = logging.getLogger(__name__)
 _TIMEOUT_SECONDS = 3600
 _ROWS_A_FETCH = 1000
 _MOST_TABLES_SHOWN = 30
+_MYSQL_BIT = 16  # the code of that type
 
 Line = tuple[Sequence[object], bytes]  # a row's cells, and its line in the snapshot
 
@@ -59,12 +61,16 @@ def copy_rows(address: DatabaseUrl, selection: Selection, target: Path) -> str:
 
     def lines(result: sa.CursorResult[Any], names: list[str]) -> Iterator[Line]:
         nonlocal count
+        bits = _bit_columns(result)
         for rows in result.partitions(_ROWS_A_FETCH):
             if given_up.is_set():
                 raise TimeoutError
             for row in rows:
-                text = _ENCODER.encode(dict(zip(names, row, strict=True)))
-                yield row, f"{text}\n".encode(errors="backslashreplace")
+                cells = dict(zip(names, row, strict=True))
+                cells |= {
+                    name: int.from_bytes(cells[name]) for name in bits if isinstance(cells[name], bytes)
+                }
+                yield row, f"{_ENCODER.encode(cells)}\n".encode(errors="backslashreplace")
             count += len(rows)
             update(0, f"{count:,} rows")
         result.connection.rollback()  # The sorting that may follow must not keep a transaction open.
@@ -80,7 +86,8 @@ def copy_rows(address: DatabaseUrl, selection: Selection, target: Path) -> str:
                     f"--query returns several columns named {listed(repeated)}. Rename one with AS."
                 )
             if names:
-                _write_in_order(lines(result, names), names, selection, target)
+                is_ordered = has_order(selection.query or "", address.dialect)
+                _write_in_order(lines(result, names), names, selection, is_ordered, target)
 
     with progress_bar("Reading the database", None) as update:
         if not _ends_within(seconds, copy, given_up):
@@ -93,6 +100,13 @@ def copy_rows(address: DatabaseUrl, selection: Selection, target: Path) -> str:
         raise InputError(f"{address}: {what} no rows. Check it, and that this is the right database.")
     log.info("Copied %s rows from %s into the snapshot %s.", f"{count:,}", address, name)
     return name
+
+
+def _bit_columns(result: sa.CursorResult[Any]) -> list[str]:
+    """MySQL's drivers give a BIT as bytes."""
+    if result.connection.engine.name not in ("mysql", "mariadb"):
+        return []
+    return [name for name, kind, *_ in result.cursor.description if kind == _MYSQL_BIT]
 
 
 def _ends_within(seconds: int, work: Callable[[], None], given_up: Event) -> bool:
@@ -131,7 +145,8 @@ def _table(inspector: sa.Inspector, address: DatabaseUrl, wanted: str | None) ->
         schema, _, name = wanted.rpartition(".")
         if inspector.has_table(wanted):  # A dot may be part of the name.
             return sa.table(wanted)
-        if schema in inspector.get_schema_names() and inspector.has_table(name, schema):
+        schemas = inspector.get_schema_names()  # DuckDB puts the database's name before each.
+        if any(f".{each}".endswith(f".{schema}") for each in schemas) and inspector.has_table(name, schema):
             return sa.table(name, schema=schema)
     names = sorted(inspector.get_table_names() + inspector.get_view_names())
     shown = ", ".join(names[:_MOST_TABLES_SHOWN]) + (", …" if len(names) > _MOST_TABLES_SHOWN else "")
@@ -141,8 +156,10 @@ def _table(inspector: sa.Inspector, address: DatabaseUrl, wanted: str | None) ->
     raise InputError(f"{address} {problem}. {known}{hint}")
 
 
-def _write_in_order(lines: Iterable[Line], names: list[str], selection: Selection, target: Path) -> None:
-    if has_order(selection.query or "") or not isinstance(selection, _Labelled):
+def _write_in_order(
+    lines: Iterable[Line], names: list[str], selection: Selection, is_ordered: bool, target: Path
+) -> None:
+    if is_ordered or not isinstance(selection, _Labelled):
         with target.open("wb") as file:
             file.writelines(line for _, line in lines)
         return

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from chunkwise.pipeline.core.database_urls import database_of
 from chunkwise.pipeline.core.environment import source_authorization
 from chunkwise.pipeline.core.errors import redact
 from chunkwise.pipeline.data.fetch.local_files import LocalSource, original_source
@@ -33,7 +34,7 @@ def open_source(
             shutil.copyfileobj(sys.stdin.buffer, copy)
             copy.flush()
             yield LocalSource(Path(copy.name), STANDARD_INPUT_SHOWN)
-    elif is_name(source) or is_url(source):
+    elif is_name(source) or is_url(source) or database_of(source):
         authorization = authorization_for(source, sources or [source])
         store = Store(claimant="(reading)")
         try:

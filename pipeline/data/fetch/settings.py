@@ -1,18 +1,11 @@
-"""The settings that say which rows of a database are the source. A query is never rewritten."""
+"""The settings that say which rows of a database are the source."""
 
-import re
 from dataclasses import dataclass
 from typing import ClassVar
 
-from chunkwise.pipeline.core.database_urls import database_url
+from chunkwise.pipeline.core.database_urls import database_of
 from chunkwise.pipeline.core.errors import InputError, redact
 from chunkwise.pipeline.core.setting_fields import Declared, setting
-
-_NOT_CODE = re.compile(
-    r"""--[^\n]* | /\*.*?\*/ | \bE'(?:[^'\\]|\\.|'')*' | '[^']*' | "[^"]*" | `[^`]*` | (\$\w*\$).*?\1""",
-    re.DOTALL | re.IGNORECASE | re.VERBOSE,
-)
-_ONE_SELECT = re.compile(r"[\s(]*(select|with|values|table)\b[^;]*[;\s]*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -32,35 +25,22 @@ class Selection(Declared):
         super().__post_init__()
         if self.query and self.table:
             raise InputError("Give --query or --table, not both.")
-        if self.query and not is_one_select(self.query):
-            raise InputError(
-                "--query must be a single SELECT statement, because chunkwise only reads the database. "
-                "To read a whole table, give --table."
-            )
 
 
 def require_fit(source: str, selection: Selection | None) -> None:
     """Only a command's main source has a `selection`."""
-    if not database_url(source):
+    if not (database := database_of(source)):
         if selection and (selection.query or selection.table):
             raise InputError(
                 f"{'--query' if selection.query else '--table'} is for a database, and {redact(source)} is "
-                "none. Leave it out, or give a URL such as sqlite:///shop.db or postgresql://user@host/shop."
+                "none. Leave it out, or give a SQLite or DuckDB file, or a URL such as postgresql://host/shop."
             )
     elif selection is None:
         raise InputError(
             f"{redact(source)}: only SOURCE can be a database, because --query and --table belong to it. "
             "Export these rows to a file, and give that."
         )
+    elif selection.query:
+        from chunkwise.pipeline.data.fetch.queries import require_one_select  # Its parser is slow to load.
 
-
-def is_one_select(query: str) -> bool:
-    return bool(_ONE_SELECT.fullmatch(_NOT_CODE.sub(" ", query)))
-
-
-def has_order(query: str) -> bool:
-    """An ORDER BY in brackets orders only a window or a subquery, and so does not count."""
-    code, removed = _NOT_CODE.sub(" ", query), 1
-    while removed:
-        code, removed = re.subn(r"\([^()]*\)", " ", code)
-    return bool(re.search(r"\border\s+by\b", code, re.IGNORECASE))
+        require_one_select(selection.query, database.dialect)

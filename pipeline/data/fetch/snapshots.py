@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
-from chunkwise.pipeline.core.database_urls import database_url
+from chunkwise.pipeline.core.database_urls import database_of
 from chunkwise.pipeline.core.environment import temporary_folder
 from chunkwise.pipeline.core.errors import InputError, redact
 from chunkwise.pipeline.data.fetch import demo
@@ -75,7 +75,7 @@ def take_snapshot(
             output = _keep_file(path, store, STANDARD_INPUT_SHOWN, sha256)
         return Snapshot(STANDARD_INPUT_SHOWN, output.key, output.url(CONTENT))
 
-    if selection and (database := database_url(source)):
+    if selection and (database := database_of(source)):
         from chunkwise.pipeline.data.fetch.databases import copy_rows  # A light install has no SQLAlchemy.
 
         with temporary_folder() as scratch:
