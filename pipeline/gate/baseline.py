@@ -20,6 +20,9 @@ def baseline_of(tested: Tested) -> Baseline:
     is_trained = index["sides"] == (TEST if rows.starts_from_names else TRAIN)
     weights = index["weights"][is_trained] if "weights" in index else None
     shares = shares_of(index["labels"][is_trained], len(rows.labels), weights)
+    # Where another label leads on the judged rows, even a coin would beat the training rows' commonest one.
+    if (judged := shares_of(scores.true, len(rows.labels), scores.weight)).argmax() != shares.argmax():
+        shares = judged
     own = rows.target.score_baseline(scores.true, scores.weight, shares).priced_as(scores)
     metric = on_rows(baseline_metric(rows, tested.metric), scores)
     gain, error = paired_gain(metric, scores, own), gain_and_error(metric, scores, own)[1]

@@ -37,8 +37,8 @@ def metric_for(rows: Rows, settings: GateSettings, lineage: Lineage) -> str:
 
 def baseline_metric(rows: Rows, metric: str) -> str:
     """A few rows of a rare label can show that a model ranks them well, and little else. With steep costs,
-    even a good model may always give the same answer."""
-    if metric in (*RANKING_METRICS, "cost") or _is_skewed(rows):
+    even a good model may always give the same answer. In F1, even random guesses beat a constant answer."""
+    if metric in (*RANKING_METRICS, "cost", "macro_f1", "micro_f1") or _is_skewed(rows):
         return "auc" if _can_rank(rows) else "log_loss"
     return metric
 

@@ -6,7 +6,15 @@ import time
 from pathlib import Path
 
 import pytest
-from support.data import TOPICS, relabelled, tickets, with_shuffled_labels, write_csv
+from support.data import (
+    TOPICS,
+    relabelled,
+    tagged,
+    tickets,
+    with_joined_labels,
+    with_shuffled_labels,
+    write_csv,
+)
 from support.runs import rows_of, train
 
 from chunkwise.pipeline.data.rows.split import TEST
@@ -193,3 +201,18 @@ def test_the_time_column_gives_the_age_and_a_longer_limit_releases_the_hold(regi
     options = {"header": ("at", "text", "label"), "time_column": "at"}
     assert night(rows, **options, max_data_age="1w")["checks"] == ["data_too_old"]
     assert night(rows, **options, max_data_age="2w")["outcome"] == "promoted"
+
+
+@pytest.mark.parametrize("settings", [{"class_weight": "balanced"}, {"multi_label": True}])
+def test_guessing_does_not_pass_the_baseline_by_its_f1(registry, settings):
+    rows = with_joined_labels(tagged(800)) if "multi_label" in settings else tickets(800)
+    assert night(with_shuffled_labels(rows), **settings)["checks"] == ["baseline"]
+
+
+def test_the_baseline_is_the_commonest_label_of_the_judged_rows(registry):
+    """A coin is right on half of these test rows, and the training rows' commonest label on a tenth."""
+    texts = [text for text, _ in tickets(6000)]
+    coin = with_shuffled_labels([(text, "ab"[at % 100 >= 51]) for at, text in enumerate(texts[:4000])])
+    test = write_csv(Path("test.csv"), [(text, "ab"[at % 10 > 0]) for at, text in enumerate(texts[4000:])])
+    result = night(coin, test=str(test))
+    assert (result["checks"], result["baseline"]["label"]) == (["baseline"], "b")
