@@ -26,6 +26,8 @@ from chunkwise.pipeline.features.vocabulary import (
 )
 from chunkwise.pipeline.features.word_scales import kept_vectors, scales_of, weakness_of
 from chunkwise.pipeline.kinds.bags import Bags, KeyTable, bags_of
+from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.kinds.pairs import with_overlap
 from chunkwise.pipeline.kinds.word_features import Lexicon, weigh
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
 
@@ -42,6 +44,7 @@ class SparseFeatures(Features, frozen=True, kw_only=True):
     typical_value: float | None = None  # None if there is a text, whose words outnumber the other features
     # No default: msgspec leaves out a default float only until it is pickled, so digests would differ.
     text_weakness: float  # of a table's text. See `weakness_of`.
+    has_overlap: bool = False  # whether the words include those of `with_overlap`
     # Only a version's `lineage.json` needs these two.
     features: int | None = None  # the words and pairs, if the input is only a text
     hash_bits: int | None = None  # of a table
@@ -82,7 +85,9 @@ class WordFeaturizer(Featurizer[SparseFeatures]):
             for task, own in enumerate(tasks)
         ]
         facts, weakness, *_ = executor.gather([lexicon, scales, *written])
-        measured: SparseFeatures = structs.replace(facts, text_weakness=weakness)
+        measured: SparseFeatures = structs.replace(
+            facts, text_weakness=weakness, has_overlap=rows.kind.is_pair
+        )
         return measured
 
 
@@ -103,11 +108,14 @@ class _Passes:
     def url(self, name: str, part: int) -> str:
         return f"{self.scratch}/{name}-{part}.safetensors"
 
+    def _as_words(self, texts: Inputs) -> Inputs:
+        return with_overlap(texts) if self.rows.kind.is_pair else texts
+
     def bag_part(self, part: int) -> int:
         """Return how many keys the part's training rows have."""
         texts, index = self.rows.part(part)
         training = np.flatnonzero(index["sides"] == TRAIN)
-        bags = bags_of(texts.take(training), self.char_ngrams)
+        bags = bags_of(self._as_words(texts.take(training)), self.char_ngrams)
         save_arrays(self.url("bags", part), bags._asdict() | {"labels": index["labels"][training]})
         return save_counts(self.url("counts", part), *row_counts(bags))
 
@@ -153,7 +161,7 @@ class _Passes:
     def write_blocks(self, blocks: list[tuple[str, BlockRows]], after: object) -> None:
         arrays, index = prediction_arrays(self.folder), self.rows.index()
         lexicon, numbers = Lexicon(arrays), np.concatenate([dealt.numbers() for _, dealt in blocks])
-        texts = self.rows.gather(numbers, as_read=False)
+        texts = self._as_words(self.rows.gather(numbers, as_read=False))
         slices = row_slices(offsets_of([dealt.rows for _, dealt in blocks]))
         for (url, dealt), own in zip(blocks, slices, strict=True):
             block = lexicon.look_up(texts.take(np.arange(own.start, own.stop)))

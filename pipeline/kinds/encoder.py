@@ -18,6 +18,7 @@ from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.core.records import Versioned, from_json, require_known
 from chunkwise.pipeline.kinds.image import pixels_of
 from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.kinds.pairs import halves_of, related_vectors
 from chunkwise.pipeline.kinds.text import fold_all
 
 if TYPE_CHECKING:
@@ -25,8 +26,9 @@ if TYPE_CHECKING:
 
 S = TypeVar("S", str, list[int])
 
-ENCODER_VERSION = 2  # Version 1 lacks `reads_end`.
+ENCODER_VERSION = 2  # Version 1 lacks `reads_end`, and reads no pairs.
 SETTINGS_KEY, TOKENIZER_KEY = "chunkwise.settings", "chunkwise.tokenizer"
+PAIRS_KEY = "chunkwise.pairs"  # With it, the vector tells how the two texts of an input are related.
 BATCH_TOKENS = 256  # Larger batches fall out of the processor's cache, and are slower.
 _CHARACTERS_A_TOKEN = 20  # A text is cut to this before it is tokenized, so that a huge one costs no more.
 
@@ -113,6 +115,7 @@ class Encoder:
         require_known(version, ENCODER_VERSION, "This model's encoder")
         self.settings = from_json(metadata[SETTINGS_KEY], EncoderSettings)
         self._reader = None if self.settings.image else TextReader(metadata[TOKENIZER_KEY], self.settings)
+        self._reads_pairs = PAIRS_KEY in metadata
         self._names = [each.name for each in self._session.get_inputs()]
 
     def __reduce__(self) -> tuple[type["Encoder"], tuple[bytes]]:
@@ -126,13 +129,18 @@ class Encoder:
         return int(self.embed(Inputs.of(["a"])).shape[1])
 
     def embed(self, inputs: Inputs, threads: int = 1) -> Array:
+        if self._reads_pairs:
+            return unit_length(related_vectors(self._vectors(halves_of(inputs), threads))).astype(np.float16)
+        return self._vectors(inputs, threads).astype(np.float16)
+
+    def _vectors(self, inputs: Inputs, threads: int) -> Array:
         numbers, batches = zip(*self._batches(inputs), strict=True)
         if threads == 1 or len(batches) == 1:
             vectors = list(map(self._pooled, batches))
         else:
             with ThreadPoolExecutor(threads) as pool:
                 vectors = list(pool.map(self._pooled, batches))
-        return unit_length(np.concatenate(vectors))[np.argsort(np.concatenate(numbers))].astype(np.float16)
+        return unit_length(np.concatenate(vectors))[np.argsort(np.concatenate(numbers))]
 
     def _batches(self, inputs: Inputs) -> Iterator[tuple[list[int], Array]]:
         """Only texts of one length share a batch, because padding would change the rounding."""

@@ -186,6 +186,11 @@ class InputKind(ABC):
         return self.slots[-1][0] == TEXT
 
     @property
+    def is_pair(self) -> bool:
+        """Tell whether it is two texts, whose relation may be what the label is about."""
+        return False
+
+    @property
     def encoder_input(self) -> str | None:
         """Return what a pretrained encoder can read of it: TEXT, IMAGE or nothing."""
         role = self.slots[-1][0]

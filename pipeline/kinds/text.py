@@ -24,6 +24,7 @@ from chunkwise.pipeline.kinds.batches import (
 from chunkwise.pipeline.kinds.column_roles import text_and_label_columns, text_columns
 from chunkwise.pipeline.kinds.kind import ColumnHint, Columns, InputKind, Slot
 from chunkwise.pipeline.kinds.packed import Input, Inputs
+from chunkwise.pipeline.kinds.pairs import as_pair
 
 # Stored models depend on the rules for mail, so any change to them needs a new version.
 MAIL_RULES_VERSION = 1
@@ -55,6 +56,10 @@ class TextInput(InputKind):
     def slots(self) -> list[Slot]:
         return [(TEXT, "")]
 
+    @property
+    def is_pair(self) -> bool:
+        return self._joined_names.count(",") == 1
+
     def find_columns(
         self, batch: Batch, text: str | None, label: ColumnHint, besides: Sequence[str]
     ) -> tuple[Self, str]:
@@ -71,7 +76,7 @@ class TextInput(InputKind):
     def read(self, batch: Batch) -> Inputs:
         batch.refuse_short_rows(lambda row: self._has_shifted(batch, row))
         batch.refuse_misspelled_keys(self.names)
-        return Inputs.of(batch.joined_texts(self.names))
+        return Inputs.of(_texts(batch, self.names))
 
     def _has_shifted(self, batch: Batch, row: int) -> bool:
         """People leave out the last cells of a row. The text is then in its place, and has the most words."""
@@ -85,7 +90,7 @@ class TextInput(InputKind):
             raise batch.lacking(self._joined_names)
         for name in names:
             batch.converted(name, _as_text)
-        return Inputs.of(batch.joined_texts(names))
+        return Inputs.of(_texts(batch, names))
 
     def from_python(self, values: Any) -> Iterator[Inputs]:
         return self._packed(values, _as_text)
@@ -98,7 +103,7 @@ class TextInput(InputKind):
             return table.to_numpy().reshape(-1)
         batch = batch_of_frame(table, "the table")
         if names := all_matches(batch.names, self._joined_names) or all_matches(batch.names, TEXT):
-            return batch.joined_texts(names)
+            return _texts(batch, names)
         raise InputError(f"The table needs a column {self._joined_names!r}, or only one column.")
 
     def keys(self, inputs: Inputs) -> Array:
@@ -129,6 +134,10 @@ class TextInput(InputKind):
     @property
     def _joined_names(self) -> str:
         return ",".join(self.names)
+
+
+def _texts(batch: Batch, names: Sequence[str]) -> list[str]:
+    return list(map(as_pair, *map(batch.strings, names))) if len(names) == 2 else batch.joined_texts(names)
 
 
 def fold(text: str) -> bytes:

@@ -69,7 +69,7 @@ class SparseModel(Model[SparseFeatures]):
         features, folder = rows.features, rows.folder
         arrays = prediction_arrays(folder) if features.text_columns else {}
         if not self.hash_bits:
-            return SparseConfiguration(TOKENIZER_VERSION), arrays
+            return SparseConfiguration(TOKENIZER_VERSION, has_overlap=features.has_overlap), arrays
         arrays |= map_arrays(f"{folder}/{FIELD_ARRAYS}")
         value = field_value(features)
         return SparseConfiguration(

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from chunkwise.pipeline.core.arrays import Arrays
 from chunkwise.pipeline.core.records import require_known
 from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.kinds.pairs import with_overlap
 from chunkwise.pipeline.kinds.tokens import TOKENIZER_VERSION
 from chunkwise.pipeline.kinds.word_features import FIELD_VALUE, Lexicon, SparseRows, constant_rows, weigh
 from chunkwise.pipeline.predict.classifier import ModelDescription
@@ -27,6 +28,7 @@ class SparseConfiguration(Struct, frozen=True, omit_defaults=True):
     hash_bits: Annotated[int, Meta(ge=1, le=_MOST_HASH_BITS)] | None = None
     is_constant: bool = False  # If so, only the model's encoders read the input.
     field_value: Annotated[float, Meta(gt=0, le=100)] = FIELD_VALUE  # of a table's features beside a text
+    has_overlap: bool = False  # whether it learned the words of `with_overlap`
 
 
 class SparseLookup:
@@ -39,6 +41,7 @@ class SparseLookup:
             if self._kind.has_text and not configuration.is_constant
             else None
         )
+        self._has_overlap = configuration.has_overlap
         self._table, self._field_value = None, configuration.field_value
         if configuration.hash_bits:
             from chunkwise.pipeline.kinds.field_features import FIELDS_VERSION, FieldLexicon
@@ -54,7 +57,8 @@ class SparseLookup:
     def rows(self, inputs: Inputs) -> SparseRows:
         if not self._text:
             return self._table.look_up(inputs) if self._table else constant_rows(len(inputs))
-        words = self._text.look_up(self._kind.texts(inputs))
+        texts = self._kind.texts(inputs)
+        words = self._text.look_up(with_overlap(texts) if self._has_overlap else texts)
         weigh(*words, self._scales)
         if not self._table:
             return words

@@ -17,7 +17,13 @@ from chunkwise.pipeline.features.encoders import catalog
 from chunkwise.pipeline.features.encoders.catalog import Known
 from chunkwise.pipeline.features.encoders.embeddings import estimated_tokens
 from chunkwise.pipeline.features.encoders.language import is_english
-from chunkwise.pipeline.features.encoders.preparing import EncoderFile, prepare, prepare_for_training
+from chunkwise.pipeline.features.encoders.preparing import (
+    ON_PAIRS,
+    EncoderFile,
+    for_pairs,
+    prepare,
+    prepare_for_training,
+)
 from chunkwise.pipeline.kinds.batches import IMAGE
 from chunkwise.pipeline.kinds.image import decode
 from chunkwise.pipeline.kinds.kind import Columns
@@ -90,6 +96,8 @@ class Planner:
         if self.rows.starts_from_names:
             return self._from_names()
         approach = self._for_labelled_rows()
+        if self.rows.kind.is_pair and approach.frozen:
+            approach = replace(approach, frozen=(*approach.frozen, for_pairs(approach.frozen[0], self.store)))
         if self.rows.pile_rows and not (
             approach.frozen and approach.model.encoder_use is EncoderUse.OPTIONAL
         ):
@@ -241,7 +249,8 @@ class Planner:
 
     def _fits(self, encoder: Known) -> bool:
         """A champion's encoder stays when the data outgrows the limit, since only new rows are encoded."""
-        is_in_use = bool(self.champion and encoder.name in self.champion.encoders)
+        used = self.champion.encoders if self.champion else []
+        is_in_use = encoder.name in used or encoder.name + ON_PAIRS in used
         return is_in_use or self._tokens(encoder) <= MOST_TOKENS[self._effort]
 
     def _for_unsure_rows(self, model: Model[Any], without: Approach | None) -> Approach | None:

@@ -23,7 +23,7 @@ from chunkwise.pipeline.features.encoders.repository import (
     Config,
     Repository,
 )
-from chunkwise.pipeline.kinds.encoder import EncoderSettings, encoder_digest
+from chunkwise.pipeline.kinds.encoder import PAIRS_KEY, EncoderSettings, encoder_digest
 from chunkwise.pipeline.predict import encoder_file_name
 from chunkwise.pipeline.store import cached
 from chunkwise.pipeline.store.outputs import Store, digest_of
@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 
 # Raise this when preparing changes. The key leaves out the code's digest, so an upgrade exports nothing anew.
 _PREPARATION = 3
+ON_PAIRS = " on pairs"  # It follows the name of such an encoder.
 _FEWEST_TOKENS = 8  # The tokenizer needs room for its own marks.
 _SOURCE_FILES = ("*.json", "*/*.json", WEIGHTS, *(f"{name}*" for name in GRAPHS))
 
@@ -117,6 +118,21 @@ def prepare(name: str, store: Store, image_side: int | None = None) -> EncoderFi
     output = store.make("encoders", _key(repository, image_side), _Prepared, write)
     digest, settings = output.facts
     return EncoderFile(name, digest, output.url(encoder_file_name(digest)), settings.length)
+
+
+def for_pairs(encoder: EncoderFile, store: Store) -> EncoderFile:
+    """Return the encoder that reads each text of a pair alone, and compares their vectors."""
+
+    def write(folder: str) -> str:
+        import onnx
+
+        model = onnx.load_from_string(encoder.content())
+        model.metadata_props.add(key=PAIRS_KEY, value="products and differences")
+        return write_encoder(folder, model.SerializeToString())
+
+    output = store.make("encoders", digest_of(encoder.content_key, PAIRS_KEY), str, write)
+    url = output.url(encoder_file_name(output.facts))
+    return EncoderFile(encoder.name + ON_PAIRS, output.facts, url, 2 * encoder.length)
 
 
 def _exported(repository: Repository, settings: EncoderSettings) -> "ModelProto":

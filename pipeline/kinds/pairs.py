@@ -1,0 +1,58 @@
+"""Two texts as one input, and what shows their relation. Stored models depend on every formula here.
+
+The first blank line is where the second text begins. White space is no part of a row's key or of its words.
+"""
+
+import re
+
+import numpy as np
+
+from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.kinds.packed import Inputs
+
+_BETWEEN = "\n\n"
+_BEFORE_BLANK_LINE = re.compile(r"\n(?=\n)")
+# Scripts without spaces count letter by letter.
+_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[^\W\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]+")
+_STEM_LETTERS, _COMPARED_CHARACTERS, _STEPS = 5, 2000, 20
+
+
+def as_pair(first: str, second: str) -> str:
+    first = _BEFORE_BLANK_LINE.sub("\n ", first)
+    return f"{first}{_BETWEEN}{second}" if second else first
+
+
+def halves_of(pairs: Inputs) -> Inputs:
+    """Return each pair's first text and then its second."""
+    return Inputs.of(half for pair in pairs.strings() for half in pair.partition(_BETWEEN)[::2])
+
+
+def related_vectors(halves: Array) -> Array:
+    """Turn the vectors of `halves_of` into one for each pair. The product is scaled to count as much."""
+    first, second = halves[::2], halves[1::2]
+    return np.hstack([first * second * np.float32(np.sqrt(halves.shape[1])), np.abs(first - second)])
+
+
+def with_overlap(pairs: Inputs) -> Inputs:
+    """Add made-up words that tell how much the two texts share. A model of words learns them as any other."""
+    return Inputs.of(f"{pair}\n{_overlap_words(pair)}" for pair in pairs.strings())
+
+
+def _overlap_words(pair: str) -> str:
+    first, second = (
+        {word[:_STEM_LETTERS] for word in _WORD.findall(half[:_COMPARED_CHARACTERS].casefold())}
+        for half in pair.partition(_BETWEEN)[::2]
+    )
+    if not (first and second):
+        return ""
+    words = []
+    for side, own in zip("ab", (first, second), strict=True):
+        steps = round(_STEPS * _weight(first & second) / _weight(own))
+        # One word for each step that is reached or missed, so that like shares have like words.
+        words += [f"xq{side}{'reach' if step <= steps else 'miss'}{step}" for step in range(1, _STEPS + 1, 2)]
+    return " ".join(words)
+
+
+def _weight(stems: set[str]) -> int:
+    """Short words are the common ones in most languages, and say little."""
+    return sum(len(stem) ** 2 for stem in stems)
