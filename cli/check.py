@@ -6,6 +6,7 @@ import sys
 from chunkwise.cli.options import SUSPECTS_HELP, Commands, add_command, add_flags, from_flags
 from chunkwise.cli.printing import labelled, print_json, print_table, warn
 from chunkwise.pipeline.core.errors import redact
+from chunkwise.pipeline.data.formats.labelling.agreement import Agreement
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.settings import SOURCE_HELP, TEST_HELP
 
@@ -17,6 +18,9 @@ def add_parser(commands: Commands) -> None:
     parser = add_command(commands, "check", _check, "Show how a source is read, and what is wrong with it.")
     parser.add_argument("--suspects", metavar="FILE", help=SUSPECTS_HELP)
     parser.add_argument("--encoder", help="Find the suspects with this encoder, or faster with none.")
+    parser.add_argument(
+        "--disputed", metavar="FILE", help="Write the tasks on which the annotators disagree to this file."
+    )
     add_source_flags(parser)
 
 
@@ -34,7 +38,9 @@ def _check(options: argparse.Namespace) -> None:
     from chunkwise.pipeline.commands.check import check_source
 
     settings = from_flags(DataSettings, options)
-    result = check_source(options.source, options.test, settings, options.suspects, options.encoder)
+    result = check_source(
+        options.source, options.test, settings, options.suspects, options.encoder, options.disputed
+    )
     if options.json:
         print_json(result)
     else:
@@ -62,6 +68,8 @@ def _check(options: argparse.Namespace) -> None:
         print_table(rows)
         print()
         _print_labels(result.labels, result.rows)
+        if result.agreement:
+            _print_agreement(result.agreement, options.disputed)
     sys.stdout.flush()  # The warnings then come last, where they are seen.
     warn(result.warnings)
 
@@ -73,3 +81,15 @@ def _print_labels(labels: dict[str, int], total: int) -> None:
         for label, count in sorted(labels.items(), key=lambda each: -each[1])
     ]
     print_table([("label", "rows", "share", ""), *rows])
+
+
+def _print_agreement(found: Agreement, file: str | None) -> None:
+    kappa = "" if found.kappa is None else f" (kappa {found.kappa:.2f})"
+    print(f"\nOn {found.tasks:,} shared tasks, two annotators agree {found.share:.1%} of the time{kappa}.")
+    if found.disputed:
+        where = f"They are in {redact(file)}." if file else "--disputed FILE writes them out."
+        print(f"Disputed tasks: {found.disputed:,}. {where}")
+    for title, each in (("label", found.labels), ("annotator", found.annotators)):
+        rows = [(name, f"{agreed.tasks:,}", f"{agreed.share:.1%}") for name, agreed in each.items()]
+        print()
+        print_table([(title, "tasks", "agreement"), *rows])

@@ -22,6 +22,7 @@ def check(
     test: Any = None,
     suspects: Place | None = None,
     encoder: Place | None = None,
+    disputed: Place | None = None,
     **settings: Any,
 ) -> PublicJson:
     """Tell how a source is read, and what is wrong with it.
@@ -31,6 +32,7 @@ def check(
         test: Test rows of your own, in any of those forms.
         suspects: A file to write, with the rows whose labels are likeliest to be wrong.
         encoder: The encoder that finds the suspects. `"none"` is faster.
+        disputed: A file to write, with the tasks on which the annotators disagree.
         **settings: Any other flag of `chunkwise check`, such as `label_column="queue"`.
 
     Returns:
@@ -51,7 +53,9 @@ def check(
 
     with ExitStack() as stack:
         places = (_place(source, stack), None if test is None else _place(test, stack))
-        return _public(check_source(*places, _data(settings), _text(suspects), _text(encoder)))
+        return _public(
+            check_source(*places, _data(settings), _text(suspects), _text(encoder), _text(disputed))
+        )
 
 
 def evaluate(

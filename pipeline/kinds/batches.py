@@ -85,6 +85,12 @@ class Batch:
         cells = self.columns[name]
         return cells if set(map(type, cells)) == {str} else list(map(cell_text, cells))
 
+    def object_columns(self) -> list[str]:
+        """Return the columns whose first filled cell has fields of its own."""
+        return [
+            name for name, cells in self.columns.items() if isinstance(next(filter(None, cells), 0), dict)
+        ]
+
     def place(self, row: int) -> str:
         place = self.places[row]
         return place if isinstance(place, str) else f"{self.file}, {self.unit} {place}"

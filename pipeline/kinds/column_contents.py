@@ -45,7 +45,7 @@ _LONGEST_NAME = 80  # bytes
 
 def has_word(name: str, words: Collection[str]) -> bool:
     """Tell whether a column's name has one of these words, as `Ticket_Text` has `text`."""
-    return any(word in words for word in plain_name(name).split())
+    return any(word in words for word in plain_name(name).replace(".", " ").split())
 
 
 def filled_strings(batch: Batch, name: str) -> list[str]:

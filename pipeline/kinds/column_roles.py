@@ -139,10 +139,11 @@ def _has_words(batch: Batch, name: str) -> bool:
 
 def field_columns(batch: Batch, besides: Sequence[str | None]) -> list[str]:
     """Return the filled columns that say something of a row, unlike its id, its time or a model's guess."""
+    unfit = {*besides, *batch.object_columns()}
     return [
         name
         for name in batch.names
-        if name not in besides
+        if name not in unfit
         and not (name in LOG_NAMES and has_guesses(batch))
         and any(cells := batch.strings(name))
         and not (are_dates(cells) or is_index(batch, name))

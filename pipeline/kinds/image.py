@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -24,8 +25,20 @@ if TYPE_CHECKING:
 _BLOCK_BYTES = 1000  # Each image counts as this long in a block, because all are scaled to one size.
 MOST_PIXELS = 50_000_000
 BILINEAR = 2  # Pillow's number for that filter
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")
-IMAGE_STARTS = (b"\x89PNG", b"\xff\xd8\xff")
+# The first bytes of each format, by its usual ending.
+_STARTS = {
+    ".png": rb"\x89PNG",
+    ".jpg": rb"\xff\xd8\xff",
+    ".webp": rb"RIFF....WEBP",
+    ".bmp": rb"BM....\0{4}",
+    ".tif": rb"II\*\0|MM\0\*",
+    ".gif": rb"GIF8[79]a",
+    ".avif": rb"\0...ftypavif",
+    ".heic": rb"\0...ftyp(he[iv][cxms]|m[is]f1)",
+}
+IMAGE_SUFFIXES = (*_STARTS, ".jpeg", ".tiff", ".heif")
+# Pillow has many more, and some of them run other programs.
+_FORMATS = ("PPM", "JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF")
 
 
 @dataclass(frozen=True)
@@ -93,6 +106,11 @@ class ImageInput(InputKind):
         return base64.b64encode(file.getvalue()).decode()
 
 
+def image_ending(content: bytes | memoryview) -> str | None:
+    """Return the ending that fits a file with this content, or None if it is no image."""
+    return next((ending for ending, start in _STARTS.items() if re.match(start, content, re.DOTALL)), None)
+
+
 def pixels_of(images: Inputs, shape: Sequence[int], resampling: int = BILINEAR) -> Array:
     """Return bytes of shape (images, channels, height, width). Each image is stretched to fit."""
     channels, height, width = shape
@@ -133,8 +151,8 @@ def checked_image(content: bytes, place: str) -> bytes:
         raise InputError(f"{place}: an image may have at most {MOST_ROW_CHARACTERS >> 20} MB. Shrink it.")
     try:
         decode(content, (1, 1))
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
-        cause = "it is neither PNG nor JPEG" if "cannot identify" in str(error) else error
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+        cause = "it is damaged, or in an unknown format" if "cannot identify" in str(error) else error
         raise InputError(f"{place} cannot be read as an image ({cause}). Mend or remove it.") from error
     return content
 
@@ -143,17 +161,29 @@ def decode(content: bytes | memoryview, least_size: tuple[int, int] | None = Non
     """Return the image upright, in grey or RGB. With `least_size`, a large JPEG is decoded smaller."""
     from PIL import Image
 
+    formats = (*_FORMATS, _heic_format()) if image_ending(content) == ".heic" else _FORMATS
     with warnings.catch_warnings(action="ignore"):
         try:
-            image = Image.open(io.BytesIO(content), formats=("PPM", "JPEG", "PNG"))
+            image = Image.open(io.BytesIO(content), formats=formats)
         except Image.DecompressionBombError:
             image = None
     if image is None or image.width * image.height > MOST_PIXELS:
         raise ValueError(f"it has over {MOST_PIXELS:,} pixels")
+    if image.format == "TIFF" and image.mode in ("I", "F"):  # Nothing tells which value is white.
+        raise ValueError("its pixels are not unsigned numbers of 8 or 16 bits")
     if least_size:
         image.draft(None, (2 * max(least_size),) * 2)
     image.load()
     return _upright_grey_or_rgb(image)
+
+
+def _heic_format() -> str:
+    try:
+        from pillow_heif import register_heif_opener
+    except ImportError:
+        raise ValueError("HEIC needs a library: pip install pillow-heif") from None
+    register_heif_opener()
+    return "HEIF"
 
 
 def _upright_grey_or_rgb(image: "Image") -> "Image":
@@ -178,4 +208,4 @@ def _image_file(cell: object) -> bytes:
     try:
         return base64.b64decode("".join(cell.rpartition(";base64,")[2].split()), validate=True)
     except ValueError:
-        raise InputError("An image must be a PNG or JPEG file in base 64.") from None
+        raise InputError("An image must be a file, such as a PNG or JPEG, in base 64.") from None

@@ -23,7 +23,7 @@ class PredictRequest(Struct, frozen=True, forbid_unknown_fields=True):
 
     texts: list[str] | None = None
     rows: Annotated[list[RowCells], Meta(description="Other columns come back unchanged.")] | None = None
-    images: Annotated[list[str], Meta(description="Each is a PNG or JPEG file in base 64.")] | None = None
+    images: Annotated[list[str], Meta(description="Each is an image file in base 64.")] | None = None
     top: Annotated[int, Meta(ge=1, description="Give this many of the likeliest labels.")] | None = None
 
 

@@ -23,7 +23,7 @@ from chunkwise.pipeline.kinds.column_roles import (
     PREDICTION_ID,
     UNCALIBRATED,
 )
-from chunkwise.pipeline.kinds.image import decode
+from chunkwise.pipeline.kinds.image import decode, image_ending
 from chunkwise.pipeline.kinds.kind import Columns
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.serving.questions import Answers, Question
@@ -85,11 +85,11 @@ class RequestLog:
         return rows
 
     def _saved(self, content: bytes, now: str) -> str:
-        ending, moment = "jpg" if content.startswith(b"\xff") else "png", datetime.fromisoformat(now)
-        path = self.folder.path / f"{moment:%FT%H%M%SZ}-{hashlib.sha256(content).hexdigest()[:16]}.{ending}"
+        ending, moment = image_ending(content) or ".png", datetime.fromisoformat(now)
+        path = self.folder.path / f"{moment:%FT%H%M%SZ}-{hashlib.sha256(content).hexdigest()[:16]}{ending}"
         unfinished = path.with_name(f".{os.getpid()}")  # Readers skip hidden files.
         with open(unfinished, "wb", opener=open_privately) as file:
-            if content.startswith(b"P"):  # Readers take only PNG and JPEG, and this is Netpbm.
+            if content.startswith(b"P"):  # This is Netpbm, which readers do not take.
                 decode(content).save(file, "PNG")
             else:
                 file.write(content)

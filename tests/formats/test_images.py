@@ -3,9 +3,11 @@ import hashlib
 import io
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 from support.forms import summary, write
@@ -15,7 +17,7 @@ from support.runs import rows_of, train
 from chunkwise.cli.main import main
 from chunkwise.pipeline import InputError, load_model
 from chunkwise.pipeline.data.fetch import names
-from chunkwise.pipeline.kinds.image import pixels_of
+from chunkwise.pipeline.kinds.image import as_picture, pixels_of
 from chunkwise.pipeline.kinds.packed import Inputs
 
 ROWS = stripes(90)
@@ -93,8 +95,8 @@ def test_every_colour_mode_size_and_rotation_gives_the_same_picture():
 
 def test_a_damaged_image_is_named_and_other_files_are_reported():
     write_images("images", ROWS)
-    write("images/down/notes.gif", "GIF8")
-    assert "images/down/notes.gif" in summary("images")["warnings"][0]
+    write("images/down/notes.psd", "8BPS")
+    assert "images/down/notes.psd" in summary("images")["warnings"][0]
     write("images/down/cut.png", Path("images/down/1.png").read_bytes()[:90])
     with pytest.raises(InputError, match=r"images/down/cut\.png cannot be read"):
         summary("images")
@@ -125,3 +127,25 @@ def test_predict_and_evaluate_take_image_files(registry, source, capsys):
     assert pyfunc.predict([base64.b64encode(path.read_bytes()).decode()])["label"].tolist() == ["down"]
     assert main(["predict", "tickets", str(source)]) == 2
     assert "gives texts, where images are needed" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("ending", ["webp", "bmp", "tiff", "gif", "avif", "heic"])
+def test_each_format_of_images_gives_the_picture(ending):
+    pillow_heif.register_heif_opener()
+    for number in range(100):
+        Path(f"photos/{number % 2}").mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (16, 16), (2 * number, 50, 200)).save(f"photos/{number % 2}/{number:02}.{ending}")
+    pixels, labels, _ = stored_pixels("photos", (3, 1, 1))
+    assert labels == ["0"] * 50 + ["1"] * 50
+    assert np.allclose(pixels[:50, :, 0, 0], [(4 * at, 50, 200) for at in range(50)], atol=6)
+    with pytest.raises(InputError, match="is an image"):
+        summary(f"photos/0/00.{ending}")
+
+
+def test_an_image_that_cannot_be_read_says_why(monkeypatch):
+    Image.new("F", (8, 8), 0.5).save("floats.tif")
+    with pytest.raises(InputError, match="not unsigned numbers"):
+        as_picture("floats.tif")
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(InputError, match="pip install pillow-heif"):
+        as_picture(b"\0\0\0\x18ftypheic")

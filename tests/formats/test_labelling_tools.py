@@ -134,7 +134,7 @@ def test_an_export_gives_the_clean_files_rows(name):
         {"text": "a", "cats": {"tabby": 3}},
         {"text": "a", "label": "b", "data": {"text": "c"}, "annotations": []},
         {"id": 1, "data": "a", "label": "b"},
-        {"data": {"text": "a"}, "label": "b", "predictions": [0.2]},
+        {"data": {"note": "a"}, "label": "b", "predictions": [0.2]},
         {"text": "a", "label": "b", "lead_time": 3, "created_at": "d", "updated_at": "e"},
         {"id": 1, "text": "a", "team": "b", "annotator": "c", "created_at": "d", "updated_at": "e"},
     ],
@@ -286,3 +286,57 @@ def test_written_tasks_are_unlabelled_until_someone_annotates_them():
     assert [each.get("value") for each in control] == ['R&D <"x">', "b"]
     result = tasks[0]["predictions"][0]["result"][0]
     assert (result["from_name"], result["to_name"]) == (control.get("name"), text.get("name"))
+
+
+ANSWERS = [  # of the annotators 1, 2 and 3
+    *[("login", "login", "login")] * 20,
+    *[("billing", "billing", "login")] * 10,
+    *[("billing", "login")] * 2,
+    ("billing",),
+]
+
+
+def answers_as(tool):
+    votes = [(at, who, label) for at, own in enumerate(ANSWERS) for who, label in enumerate(own, 1)]
+    if tool == "prodigy.jsonl":
+        return lines(
+            {"text": f"=text {at}", "accept": [label], "answer": "accept", "_annotator_id": who}
+            for at, who, label in votes
+        )
+    if tool == "studio.csv":
+        rows = [(1, who, "", at, 1, f"=text {at}", label) for at, who, label in votes]
+        return table(rows, (*FLAT, "topic"))
+    cancelled = annotation("other", completed_by=4, was_cancelled=True)
+    return json.dumps(
+        [
+            task(
+                f"=text {at}",
+                cancelled,
+                *(annotation(each, completed_by=who) for who, each in enumerate(own, 1)),
+            )
+            for at, own in enumerate(ANSWERS)
+        ]
+    )
+
+
+@pytest.mark.parametrize("name", ["studio.json", "studio.csv", "prodigy.jsonl"])
+def test_check_gives_the_agreement_and_writes_the_disputed_tasks(run, name):
+    write(name, answers_as(name))
+    found = json.loads(run("check", name, "--json", "--disputed", "disputed.csv"))["agreement"]
+    share, chance = (20 + 10 / 3) / 32, (72 / 94) ** 2 + (22 / 94) ** 2
+    assert (found["tasks"], found["disputed"], found["share"]) == (32, 12, pytest.approx(share))
+    assert found["kappa"] == pytest.approx((share - chance) / (1 - chance))
+    assert found["labels"] == {
+        "billing": {"tasks": 12, "share": 5 / 12},
+        "login": {"tasks": 32, "share": 20 / 32},
+    }
+    assert next(iter(found["annotators"].items())) == ("3", {"tasks": 30, "share": 20 / 30})
+    disputed = pd.read_csv("disputed.csv")
+    assert disputed["text"].tolist() == [f"'=text {at}" for at in range(20, 32)]
+    assert disputed["answers"][0] == "1: billing; 2: billing; 3: login"
+    assert "two annotators agree 72.9% of the time" in run("check", name)
+    assert "would replace" in run("check", "disputed.csv", "--disputed", "disputed.csv", status=2)
+
+
+def test_disputed_tasks_need_several_annotators(run, source):
+    assert "no such task" in run("check", source, "--disputed", "disputed.csv", status=2)

@@ -269,7 +269,7 @@ REFUSALS = {
     "mixed.csv": ("text,label\ncafé,a\n".encode() + "café,b\n".encode("cp1252"), "line 3: this is not UTF-8"),
     "mixed-later.csv": ("text,label\né,a\n".encode("cp1252") + "é,b\n".encode(), "line 2: this is not UTF-8"),
     "stray-byte.json": (b'[\n{"text": "\xc3\xa9"},\n{"text": "\xe9"}]', "line 3: this is not UTF-8"),
-    "old-workbook.csv": (b"\xd0\xcf\x11\xe0" + bytes(100), "not a text file"),
+    "old-workbook.csv": (b"\xd0\xcf\x11\xe0" + bytes(100), "no workbook"),
     "broken.jsonl": ('{"text": "a", "label": "b"}\n{"text": \n', "line 2: not valid JSON"),
     "broken.json": ('[\n{"text": "a", "label": "b"},\n{"text": oops}]', "line 3: not valid JSON"),
     "cut.json": (json.dumps(objects())[:-1], "cut short"),

@@ -75,6 +75,14 @@ def workbook_with(cell):
         return zipped({name: book.read(name).replace(b"CELL", cell.encode()) for name in book.namelist()})
 
 
+def repeating_workbook(share):
+    """One long text is stored once, and shown in many cells."""
+    rows = [("text", "label"), *ROWS, *[("CELL", "login")] * int(share * 256)]
+    with zipfile.ZipFile(io.BytesIO(workbook(rows=rows))) as book:
+        cell = b"word " * (MEGABYTE // 5)
+        return zipped({name: book.read(name).replace(b"CELL", cell) for name in book.namelist()})
+
+
 def black_png(pixels):
     def chunk(kind, content):
         return len(content).to_bytes(4) + kind + content + zlib.crc32(kind + content).to_bytes(4)
@@ -114,6 +122,7 @@ LIMITS = {
     "expanding.csv.zst": Limit(lambda share: packed(zstd, share), EXPANDS),
     "expanding.zip": Limit(lambda share: zipped({"rows.csv.gz": packed(gzip.compress, share)}), EXPANDS),
     "expanding.parquet": Limit(repeating_parquet, EXPANDS),
+    "expanding.xlsx": Limit(repeating_workbook, EXPANDS),
     "many-pixels.zip": Limit(lambda share: images(black_png(int(share * 50e6))), "over 50,000,000 pixels"),
     "large-image.zip": Limit(
         lambda share: images(black_png(8000) + bytes(int(share * 16 * MEGABYTE))), "at most 16 MB"

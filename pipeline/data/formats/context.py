@@ -1,6 +1,7 @@
 """What the readers of one source share: the user's settings, their warnings, and how each file was read."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from msgspec import Struct, structs
 
@@ -27,6 +28,16 @@ class FileForm(Struct, frozen=True, omit_defaults=True):
         return ", ".join(filter(None, [*words, self.quoting]))
 
 
+class Vote(NamedTuple):
+    """One annotator's answer to one task."""
+
+    task: object  # the same for all of that task's votes
+    place: str
+    text: str
+    annotator: str
+    answer: tuple[str, ...]
+
+
 @dataclass
 class Reading:
     form: FormSettings = field(default_factory=FormSettings)
@@ -38,6 +49,7 @@ class Reading:
     warnings: list[str] = field(default_factory=list)
     files: dict[str, FileForm] = field(default_factory=dict)  # how the first few were read
     western_texts: int = 0  # the files of one text each that are not UTF-8, until they are warned of
+    votes: list[Vote] | None = None  # If it is a list, the readers of labelling tools fill it.
 
     def warn(self, message: str) -> None:
         if message not in self.warnings and len(self.warnings) < _MOST_NOTES:

@@ -124,12 +124,23 @@ class _Fit(NamedTuple):
 
 
 def _fit(table: list[list[str]], reading: Reading) -> _Fit:
-    at, names = likeliest_header(table, reading)
+    filled = list(map(trimmed, table))
+    at, names = likeliest_header(filled, reading)
     if names:
-        width = len(table[at])
-        return _Fit(names, width > 1, sum(len(row) <= width for row in table[at:]) / len(table[at:]))
-    [(width, rows)] = Counter(map(len, table)).most_common(1)
-    return _Fit(0, width > 1 and rows > len(table) / 2, rows / len(table))
+        width = len(filled[at])
+        return _Fit(names, width > 1, sum(len(row) <= width for row in filled[at:]) / len(filled[at:]))
+    width, share = _commonest_width(table)
+    return _Fit(0, width > 1 and share > 0.5, share)
+
+
+def _commonest_width(table: list[list[str]]) -> tuple[int, float]:
+    """Also return its share of the rows. Empty cells at a row's end count if other rows fill them."""
+    filled = [len(trimmed(row)) for row in table]
+    widest = max(filled)
+    written = [min(len(row), widest) for row in table]
+    commonest = [Counter(widths).most_common(1)[0] for widths in (filled, written)]
+    width, rows = max(commonest, key=lambda each: each[1])
+    return width, rows / len(table)
 
 
 def _single_quoted(sample: list[str], separators: str, file: TextFile, skipped: int) -> Dialect | None:
@@ -215,7 +226,7 @@ def has_known_header(sample: list[str], reading: Reading) -> bool:
     """Tell a table from a file with one text on each line, where the file's name does not."""
     expected = bool(reading.form.text_column)
     for separator in _SEPARATORS:
-        if table := _split(sample, separator):
+        if table := list(map(trimmed, _split(sample, separator))):
             at, names = likeliest_header(table, reading)
             is_bare = len(table[at]) > 1 and " " not in sample[0].strip()
             if names > 1 or (names and at == 0 and (is_bare or expected or len(table[0]) == 1)):
@@ -226,8 +237,8 @@ def has_known_header(sample: list[str], reading: Reading) -> bool:
 def usual_width(sample: list[str]) -> int | None:
     """Texts have commas here and there, and a table has the same number of cells in nearly every row."""
     for table in filter(None, (_split(sample, separator) for separator in _SEPARATORS)):
-        [(width, rows)] = Counter(map(len, table)).most_common(1)
-        if width > 1 and rows > 0.9 * len(table):
+        width, share = _commonest_width(table)
+        if width > 1 and share > 0.9:
             return width
     return None
 
@@ -235,4 +246,4 @@ def usual_width(sample: list[str]) -> int | None:
 def _split(sample: list[str], separator: str) -> list[list[str]]:
     dialect = Dialect(separator, has_escapes=any(map(_ESCAPED_QUOTE.search, sample)), is_padded=True)
     rows = dialect.reader(sample, is_strict=False)
-    return [cells for row in rows if (cells := trimmed(row[: MOST_COLUMNS + 1]))]
+    return [row[: MOST_COLUMNS + 1] for row in rows if any(map(str.strip, row[: MOST_COLUMNS + 1]))]

@@ -29,7 +29,7 @@ def image_files(
             "or add a table with each image's file and its label."
         )
     if images and (unread := [each.shown for each in members if each.path not in images]):
-        reading.warn(f"Not read, being neither PNG nor JPEG: {listed(unread)}.")
+        reading.warn(f"Not read, being no images: {listed(unread)}.")
     return in_folders
 
 

@@ -1,17 +1,25 @@
-"""Columns for the nested fields that a flag or a model names with dots, as in `meta.queue`."""
+"""Columns for nested fields, such as `meta.queue`: those that a flag or a model names, and obvious ones."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from chunkwise.pipeline.kinds.batches import Batch, first_match
+from chunkwise.pipeline.data.formats.context import Reading
+from chunkwise.pipeline.kinds.batches import Batch, first_match, in_batches
+from chunkwise.pipeline.kinds.column_roles import LABEL_NAMES, TEXT_NAMES, field_columns, prose_columns
+
+_JUDGED_ROWS, _MOST_FIELDS = 200, 40
 
 
-def with_nested_fields(batches: Iterable[Batch], names: Iterable[str]) -> Generator[Batch, None, None]:
+def with_nested_fields(
+    batches: Iterable[Batch], names: Iterable[str], guesses_for: Reading | None = None
+) -> Generator[Batch, None, None]:
     """Add a column for each name that leads somewhere. A real column of that name is left as it is."""
     dotted = dict.fromkeys(name.strip() for name in names if "." in name)
     found = set()  # A field stays known even through batches that lack it.
-    for batch in batches:
+    for number, batch in enumerate(batches):
+        if number == 0 and guesses_for:
+            dotted |= dict.fromkeys(_obvious_fields(batch, guesses_for))
         added = {}
         for name in (name for name in dotted if not first_match(batch.names, [name])):
             rows = zip(*batch.columns.values(), strict=True)
@@ -20,6 +28,40 @@ def with_nested_fields(batches: Iterable[Batch], names: Iterable[str]) -> Genera
                 found.add(name)
                 added[name] = cells
         yield replace(batch, columns=batch.columns | added) if added else batch
+
+
+def _obvious_fields(batch: Batch, reading: Reading) -> list[str]:
+    """Return the fields that may be the text or the label, where no plain column can be."""
+    top = batch.take(range(min(len(batch), _JUDGED_ROWS)))
+    objects = top.object_columns()
+    if not objects:
+        return []
+    rows = zip(*(top.columns[name] for name in objects), strict=True)
+    records = ((0, dict(_leaves(dict(zip(objects, row, strict=True)))), 0) for row in rows)
+    inner = next(in_batches(records, batch.file))
+    plain = [name for name in top.names if name not in objects]
+    texts, own_texts = [], [first_match(plain, TEXT_NAMES), *prose_columns(top, objects)]
+    if not (reading.form.text_column or any(own_texts)):
+        texts = [name for name in inner.names if _ends_in(name, TEXT_NAMES)] or prose_columns(inner, [])
+    if reading.label_flag() or first_match(plain, LABEL_NAMES):
+        return texts
+    labels = [name for name in inner.names if first_match(name.split(".")[:1], LABEL_NAMES)]
+    if not labels and not field_columns(top, own_texts):
+        labels = [name for name in inner.names if first_match(name.split("."), LABEL_NAMES)]
+    # A label's name says more than its id or its colour.
+    return texts + ([name for name in labels if _ends_in(name, ("name", *LABEL_NAMES))] or labels)
+
+
+def _ends_in(path: str, names: tuple[str, ...]) -> bool:
+    return bool(first_match(path.split(".")[-1:], names))
+
+
+def _leaves(fields: dict[str, Any], start: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in fields.items():
+        if isinstance(value, dict) and len(value) <= _MOST_FIELDS:
+            yield from _leaves(value, f"{start}{key}.")
+        elif isinstance(value, str | int) and start:
+            yield f"{start}{key}", value
 
 
 def _field(value: Any, path: str) -> Any:

@@ -1,9 +1,11 @@
 """Parquet, a few rows at a time."""
 
 import io
+import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -49,10 +51,41 @@ def read_parquet(member: Member, reading: Reading, groups: range | None = None) 
             each.name: each.type.value_type if pa.types.is_dictionary(each.type) else each.type
             for each in table.schema_arrow
         }
+        classes = _class_names(schema)
+        for name in classes:
+            types[name] = pa.list_(pa.string()) if pa.types.is_nested(types[name]) else pa.string()
         for batch in in_batches(
             _records(table, member, groups or range(table.num_row_groups)), member.shown, "row"
         ):
-            yield replace(batch, types=types)
+            named = {name: batch.converted(name, partial(_named, each)) for name, each in classes.items()}
+            yield replace(batch, columns=batch.columns | named, types=types)
+
+
+def _class_names(schema: Any) -> dict[str, list[str]]:
+    """Hugging Face stores a label as its number, and the names in the file's metadata."""
+    try:
+        features = json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"].items()
+    except (KeyError, ValueError, TypeError, AttributeError):
+        return {}
+    found = {}
+    for name, feature in features:
+        match feature:
+            case {"names": list(names)} | {"feature": {"names": list(names)}} | [{"names": list(names)}]:
+                # The metadata outlives a column that was dropped or converted.
+                kind = schema.field(name).type if schema.names.count(name) == 1 else pa.null()
+                if pa.types.is_integer(getattr(kind, "value_type", kind)):
+                    found[name] = list(map(cell_text, names))
+    return found
+
+
+def _named(names: list[str], cell: Any) -> Any:
+    if isinstance(cell, list):
+        return [_named(names, each) for each in cell]
+    if cell is None or cell == -1:  # That marks a row without a label.
+        return None
+    if not 0 <= cell < len(names):
+        raise InputError(f"the file names no label {cell}, only {len(names):,} from 0. Export it again.")
+    return names[cell]
 
 
 def row_groups_by_size(member: Member, size: int) -> list[tuple[range, int]]:

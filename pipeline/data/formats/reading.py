@@ -11,6 +11,7 @@ from typing import cast
 from chunkwise.pipeline.core.environment import temporary_folder
 from chunkwise.pipeline.core.errors import InputError, listed
 from chunkwise.pipeline.data.fetch.local_files import LocalSource
+from chunkwise.pipeline.data.formats.arff import ARFF_START, read_arff
 from chunkwise.pipeline.data.formats.click_logs import HEAD_BYTES, is_click_log, read_click_log
 from chunkwise.pipeline.data.formats.containers import Member, decompressed, open_members
 from chunkwise.pipeline.data.formats.context import Reading
@@ -50,10 +51,12 @@ from chunkwise.pipeline.data.formats.plain_lines import (
     read_labels_first,
     read_plain_lines,
 )
+from chunkwise.pipeline.data.formats.rasa import RASA_KEY, read_rasa
 from chunkwise.pipeline.data.formats.text_files import TextFile
+from chunkwise.pipeline.data.formats.unread import refuse_binary_format, refuse_by_ending
 from chunkwise.pipeline.kinds.batches import Batch
 from chunkwise.pipeline.kinds.column_contents import LETTER, is_varied
-from chunkwise.pipeline.kinds.image import IMAGE_STARTS, IMAGE_SUFFIXES
+from chunkwise.pipeline.kinds.image import IMAGE_SUFFIXES, image_ending
 from chunkwise.pipeline.kinds.numbers import DecimalMark
 
 Reader = Callable[[Member, Reading], Iterator[Batch]]
@@ -68,13 +71,17 @@ READERS = {
     ".ndjson": "json_rows:read_json",
     ".parquet": "parquet:read_parquet",
     ".xlsx": "workbooks:read_workbook",
+    ".xls": "workbooks:read_workbook",
+    ".ods": "workbooks:read_workbook",
+    ".arff": "arff:read_arff",
     ".libsvm": "libsvm:read_libsvm",
     ".svm": "libsvm:read_libsvm",
 }
 # Files with these endings often hold something else, such as JSON or a login page, so their content decides.
-_OFTEN_MISNAMED = {".csv", ".tsv", ".psv", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".libsvm", ".svm"}
+_WORKBOOKS = {".xlsx", ".xls", ".ods"}
+_OFTEN_MISNAMED = {".csv", ".tsv", ".psv", ".jsonl", ".ndjson", ".parquet", ".libsvm", ".svm", *_WORKBOOKS}
 _LISTS = {*READERS, ".json"}  # Such a file may name images.
-_ENDING_BY_FIRST_BYTES = {b"PAR1": ".parquet", b"PK\x03\x04": ".xlsx"}
+_ENDING_BY_FIRST_BYTES = {b"PAR1": ".parquet", b"PK\x03\x04": ".xlsx", b"\xd0\xcf\x11\xe0": ".xls"}
 _JSON_START = re.compile(r'(\[\s*)?\{\s*"|\[\s*\]|\[\s*\[\s*"')
 _WEB_PAGE = re.compile(r"<(!doctype html|html|head|\?xml)", re.IGNORECASE)
 _FEWEST_LINES = 3  # Fewer may have the same number of commas by chance.
@@ -135,7 +142,7 @@ def data_files(members: list[Member], name: str, reading: Reading) -> tuple[Hold
     if wants_other_columns(reading) and any(member.suffix in _LISTS for member in members):
         images = []
     is_list = bool(images) and any(each.path == (name,) and each.suffix in _LISTS for each in members)
-    is_one_image = len(members) == 1 and members[0].head().startswith(IMAGE_STARTS)
+    is_one_image = len(members) == 1 and bool(image_ending(members[0].head()))
     if len(images) > len(members) / 2 or is_list or is_one_image:
         holding, files = Holding.IMAGES, _image_files(images or members, members, name, reading, is_list)
     else:
@@ -199,9 +206,10 @@ def reader_of(placed: Placed, reading: Reading) -> Reader:
 def table_of(batches: Iterator[Batch], read: Reader, placed: Placed, reading: Reading) -> Iterator[Table]:
     """Add what the file's place and the flags say to the batches. `read` is the reader of their format."""
     batches = _placed_batches(batches, placed, reading)
-    if read is read_delimited or placed.member.suffix == ".xlsx":
+    if read is read_delimited or placed.member.suffix in _WORKBOOKS:
         batches = map(without_apostrophes, batches)
-    with closing(with_nested_fields(batches, reading.expected_names())) as whole:
+    guesses_for = reading if reading.needs_labels and not reading.known_names else None
+    with closing(with_nested_fields(batches, reading.expected_names(), guesses_for)) as whole:
         yield Table(whole, read is read_json)
 
 
@@ -225,8 +233,10 @@ def _reader_of(member: Member, reading: Reading) -> Reader | None:
     head = member.head()
     if member.suffix == ".spacy" and head.startswith(b"x"):  # A DocBin is packed with zlib.
         return refuse_doc_bin
+    refuse_binary_format(member, head)
     for first_bytes, ending in _ENDING_BY_FIRST_BYTES.items():
         if head.startswith(first_bytes):
+            refuse_by_ending(member)  # Word's files begin as Excel's do.
             return _reader_for(ending)
     form = reading.form
     if not (form.separator or form.skip_lines or form.header) and is_click_log(member.head(HEAD_BYTES)):
@@ -241,7 +251,14 @@ def _reader_of(member: Member, reading: Reading) -> Reader | None:
         )
     if _JSON_START.match(start) or member.suffix == ".json":
         return read_json
-    is_named_csv = READERS.get(member.suffix) == READERS[".csv"]
+    if ARFF_START.match(start):
+        return read_arff
+    if RASA_KEY.search(start) and (member.suffix in (".yml", ".yaml") or start.startswith("version:")):
+        return read_rasa
+    if not form.separator:
+        refuse_by_ending(member)
+    # Many programs give text with tabs the ending .xls.
+    is_named_csv = READERS.get(member.suffix) == READERS[".csv"] or member.suffix == ".xls"
     if member.suffix in READERS and not is_named_csv:
         return _reader_for(member.suffix)
     sample = sample_lines(file.lines(form.skip_lines or 0))

@@ -14,6 +14,7 @@ from charset_normalizer import from_bytes
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.formats.containers import Member
 from chunkwise.pipeline.data.formats.context import Reading
+from chunkwise.pipeline.data.formats.unread import refuse_binary_format
 from chunkwise.pipeline.kinds.batches import MOST_ROW_CHARACTERS, too_long
 
 WESTERN = "cp1252"
@@ -87,6 +88,7 @@ def whole_text(member: Member, named_encoding: str | None) -> tuple[str, str]:
     content = member.head(MOST_ROW_CHARACTERS)
     if len(content) == MOST_ROW_CHARACTERS:
         raise too_long(member.shown)
+    refuse_binary_format(member, content)
     encoding = named_encoding or _encoding_of(content, member)
     try:
         return content.decode("utf-8-sig" if encoding == "utf-8" else encoding), encoding
@@ -111,8 +113,8 @@ def _encoding_of(start: bytes, member: Member) -> str:
             encoding = match.encoding
     if encoding in ("utf-8", WESTERN) and start.count(0, 0, 1 << 10) > 4:
         raise InputError(
-            f"{member.shown} is damaged, or is not a text file, nor Parquet or xlsx. Export it as one of "
-            "those. If it is UTF-16 without a byte order mark, pass --encoding utf-16-le."
+            f"{member.shown} is damaged, or is not a text file, nor Parquet or a workbook. Export it as "
+            "one of those. If it is UTF-16 without a byte order mark, pass --encoding utf-16-le."
         )
     return encoding
 

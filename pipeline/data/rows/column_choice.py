@@ -74,7 +74,11 @@ def choose_columns(first: FirstRows, reading: Reading) -> Choice:
         label = named_label(batch, ColumnHint(settings.label_column), first.besides)
         fields = CRITEO if holds_clicks(batch) else TableInput(features=FEATURES)
         return Choice(fields, label or label_by_content(batch, batch.names))
-    besides = [*first.besides, *excluded_columns(batch, settings)]
+    # An object gives way to those of its fields that have columns of their own.
+    opened = [
+        name for name in batch.object_columns() if any(each.startswith(f"{name}.") for each in batch.names)
+    ]
+    besides = [*first.besides, *excluded_columns(batch, settings), *opened]
     held = champions_roles(batch, first.champion)
     if settings.asks_for_table:
         return _table(first, besides)
@@ -133,7 +137,7 @@ def _text(first: FirstRows, besides: Sequence[str], reading: Reading) -> Choice:
     names, label = text_and_label_columns(batch, text, ColumnHint(settings.label_column), besides)
     if not settings.text_column and file_endings(batch.strings(names[0])):
         raise InputError(
-            f"{batch.file} has names of files in the column {names[0]!r}. To learn from PNG or JPEG images, "
+            f"{batch.file} has names of files in the column {names[0]!r}. To learn from images, "
             "give a folder that holds this table and them. To learn from the names, pass --text-column "
             f"{shlex.quote(names[0])}."
         )

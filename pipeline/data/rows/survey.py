@@ -1,5 +1,6 @@
 """What a source holds and how it splits, read exactly as training would read it."""
 
+from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,7 +9,9 @@ from msgspec import structs
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.fetch.local_files import LocalSource
-from chunkwise.pipeline.data.formats.context import FileForm
+from chunkwise.pipeline.data.formats.context import FileForm, Vote
+from chunkwise.pipeline.data.formats.labelling.agreement import Agreement, shared_tasks
+from chunkwise.pipeline.data.formats.labelling.tools import EXPORTS
 from chunkwise.pipeline.data.rows.findings import Findings
 from chunkwise.pipeline.data.rows.given import Given
 from chunkwise.pipeline.data.rows.label_cells import read_as
@@ -37,6 +40,7 @@ class CheckResult(Findings, frozen=True, omit_defaults=True):
     target: str  # what a model would give for each row, in words
     unlabelled: int = 0  # the rows without a label that would be learned from
     suspects: int | None = None  # the rows that --suspects wrote
+    agreement: Agreement | None = None  # where several annotators answered the same tasks
 
 
 class Survey:
@@ -78,6 +82,16 @@ class Survey:
             own = numbers[slice(*np.searchsorted(numbers, [done, done + len(batch.labels)]))] - done
             done += len(batch.labels)
             yield batch.cells.take(own.tolist())
+
+    def shared_tasks(self) -> list[list[Vote]]:
+        """Read the source again, for the tasks that several annotators answered."""
+        tools = {export.tool for export in EXPORTS if export.has_annotators}
+        if not any(form.format in tools for form in self.result.files.values()):
+            return []
+        reader = LabelledReader(self._settings, given=self._given)
+        reader.reading.votes = []
+        deque(labelled_batches(reader, self._source, self._test), maxlen=0)
+        return shared_tasks(reader.reading.votes)
 
     def stored_rows(self) -> Rows:
         if self._problem:

@@ -22,8 +22,8 @@ _TO_READ_FILES = (
     "filelock",
     "fsspec",
     "httpx",
-    "openpyxl",
     "platformdirs",
+    "python-calamine",
     "tenacity",
     "zlib-ng",
 )

@@ -17,6 +17,7 @@ class Export(ABC):
     """Turns the rows that one tool wrote into rows with a label. One instance reads a whole source."""
 
     tool: ClassVar[str]
+    has_annotators: ClassVar = False  # If so, it adds their answers to the reading's `votes`.
 
     def __init__(self, reading: Reading) -> None:
         self.reading = reading

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from chunkwise.pipeline.core.errors import InputError
-from chunkwise.pipeline.data.formats.context import Reading
+from chunkwise.pipeline.data.formats.context import Reading, Vote
 from chunkwise.pipeline.data.formats.labelling.export import LABEL, Export, LabelCell, label_cell, with_label
 from chunkwise.pipeline.data.formats.labelling.label_studio_tasks import CONTROL, OWN_TEXT
 from chunkwise.pipeline.kinds.batches import (
@@ -34,6 +34,7 @@ _WRITTEN = re.compile(r'\s*\[?\s*\{\s*"(choices|taxonomy)"')
 
 class Annotation(NamedTuple):
     chosen: dict[str, list[str]]  # by the control's name
+    annotator: str
     is_cancelled: bool = False
     is_ground_truth: bool = False
 
@@ -46,6 +47,7 @@ class Task(NamedTuple):
 
 class Tasks(Export):
     tool = "Label Studio"
+    has_annotators = True
     is_flat = False  # If True, the control is a column among the task's own.
 
     def __init__(self, reading: Reading) -> None:
@@ -60,21 +62,36 @@ class Tasks(Export):
     def labelled(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         batches = iter(batches)
         first = next(batches)
-        records = self._records(self._tasks(itertools.chain([first], batches)))
+        records = self._records(self._tasks(itertools.chain([first], batches)), first)
         for batch in in_batches(records, first.file, first.unit):
             yield replace(batch, is_test=first.is_test)
 
-    def _records(self, tasks: Iterable[Task]) -> Iterator[Record]:
+    def _records(self, tasks: Iterable[Task], first: Batch) -> Iterator[Record]:
         for place, cells, annotations in tasks:
             if (own := cells.pop(OWN_TEXT, None)) is not None:
                 cells[TEXT] = own
             if self._name:
+                if self.reading.votes is not None:
+                    self.reading.votes += self._votes(
+                        replace(first, places=[place]).place(0), cells, annotations
+                    )
                 label, reason = self._outcome(annotations)
                 if reason and self.reading.needs_labels:
                     self.left_out[reason] += 1
                     continue
                 cells = self._with_label(cells, self._name, label)
             yield place, cells, sum(len(str(cell)) for cell in cells.values())
+
+    def _votes(self, place: str, cells: RowCells, annotations: list[Annotation]) -> Iterator[Vote]:
+        task, text = object(), cell_text(cells.get(_text_name(cells)))
+        for number, each in enumerate(annotations, 1):
+            if not each.is_cancelled and (answer := self._answer(each)) is not None:
+                yield Vote(task, place, text, each.annotator or f"unnamed {number}", answer)
+
+    def _answer(self, annotation: Annotation) -> tuple[str, ...] | None:
+        """To choose nothing is an answer only where several labels can be chosen."""
+        chosen = tuple(sorted(annotation.chosen.get(self._control, [])))
+        return chosen if chosen or self._control in self._with_several else None
 
     def _with_label(self, cells: RowCells, name: str, label: LabelCell) -> RowCells:
         """A column that came with the task must not be taken for what was chosen, so it gives way. The label
@@ -90,10 +107,7 @@ class Tasks(Export):
         if annotations and not done:
             return None, "cancelled"
         counting = [each for each in done if each.is_ground_truth] or done
-        answers = [tuple(sorted(each.chosen.get(self._control, []))) for each in counting]
-        # To choose nothing is an answer only where several labels can be chosen.
-        takes_several = self._control in self._with_several
-        votes = Counter(each for each in answers if each or takes_several).most_common(2)
+        votes = Counter(each for each in map(self._answer, counting) if each is not None).most_common(2)
         if len(votes) == 2 and votes[0][1] == votes[1][1]:
             return None, "on which the annotators are evenly split"
         return label_cell(list(votes[0][0])) if votes else None, ""
@@ -170,8 +184,10 @@ def _annotation(found: dict[str, Any]) -> Annotation:
         cell_text(each.get("from_name")): _chosen_in(each.get("value"))
         for each in _objects(found.get("result"))
     }
+    who = found.get("completed_by")
     return Annotation(
         {name: labels for name, labels in values.items() if labels is not None},
+        cell_text((who.get("email") or who.get("id")) if isinstance(who, dict) else who),
         bool(found.get("was_cancelled") or found.get("skipped")),
         bool(found.get("ground_truth")),
     )
@@ -237,16 +253,25 @@ class FlatTasks(Tasks):
         rows = itertools.chain.from_iterable(map(_placed_rows, batches))
         for _, group in itertools.groupby(rows, lambda row: self._identity(row[1])):
             lines = list(group)
-            chosen = [_flat_choices(row.get(self._control)) for _, row in lines if _is_annotated(row)]
-            yield Task(*lines[0], [Annotation({self._control: each}) for each in chosen])
+            annotations = [
+                Annotation(
+                    {self._control: _flat_choices(row.get(self._control))}, cell_text(row.get("annotator"))
+                )
+                for _, row in lines
+                if _is_annotated(row)
+            ]
+            yield Task(*lines[0], annotations)
 
     def _identity(self, row: RowCells) -> object:
         """The id alone is not enough: in CSV, it may be a column that came with the task, and may repeat."""
         if not (self.reading.needs_labels and cell_text(row.get("id"))):
             return object()
-        own = [name for name in row if name != self._control and name not in _BOOKKEEPING]
-        text = first_match(own, TEXT_NAMES) or max(own, key=lambda name: len(cell_text(row[name])))
-        return row["id"], row[text]
+        return row["id"], row[_text_name({name: row[name] for name in row if name != self._control})]
+
+
+def _text_name(cells: RowCells) -> str:
+    own = [name for name in cells if name not in _BOOKKEEPING]
+    return first_match(own, TEXT_NAMES) or max(own, key=lambda name: len(cell_text(cells[name])), default="")
 
 
 def _is_annotated(row: RowCells) -> bool:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from chunkwise.pipeline.data.formats.context import Reading
+from chunkwise.pipeline.data.formats.context import Reading, Vote
 from chunkwise.pipeline.data.formats.labelling.export import (
     LABEL,
     Export,
@@ -30,6 +30,7 @@ class _Line(NamedTuple):
 
 class Prodigy(Export):
     tool = "Prodigy"
+    has_annotators = True
 
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
@@ -68,6 +69,8 @@ class Prodigy(Export):
             return
         name = first_match(["accept"], [self.reading.label_name()]) or LABEL
         for batch in batches:
+            if self.reading.votes is not None:
+                self.reading.votes += _votes(batch)
             outcomes = [self._outcome(line) for line in _lines(batch)]
             self.left_out.update(reason for _, reason in outcomes if reason)
             used = (LABEL, "answer", "accept", "options")
@@ -114,6 +117,21 @@ def _lines(batch: Batch) -> Iterator[_Line]:
             _ticked(accept, options) if has_options else None,
             isinstance(config, dict) and config.get("choice_style") == "single",
         )
+
+
+def _votes(batch: Batch) -> Iterator[Vote]:
+    """Each annotator has a line of their own, and each label that was asked about is a task."""
+    if not (annotators := first_match(batch.names, ["_annotator_id", "_session_id"])):
+        return
+    texts = batch.strings(TEXT) if TEXT in batch.columns else [""] * len(batch)
+    for row, (line, annotator) in enumerate(zip(_lines(batch), batch.strings(annotators), strict=True)):
+        if line.ticked is not None and line.answer == "accept":
+            answer = tuple(sorted(line.ticked))
+        elif line.ticked is None and line.label and line.answer in ("accept", "reject"):
+            answer = (line.label if line.answer == "accept" else f"not {line.label}",)
+        else:
+            continue
+        yield Vote((line.key, line.label), batch.place(row), texts[row], annotator or "unnamed", answer)
 
 
 def _ticked(accept: Any, options: Any) -> list[str]:

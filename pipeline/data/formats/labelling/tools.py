@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.formats.context import Reading
+from chunkwise.pipeline.data.formats.labelling.chats import Chats
 from chunkwise.pipeline.data.formats.labelling.doccano import Doccano
 from chunkwise.pipeline.data.formats.labelling.export import Export
 from chunkwise.pipeline.data.formats.labelling.label_studio import FlatTasks, FullTasks, with_plain_choices
@@ -15,7 +16,7 @@ from chunkwise.pipeline.data.formats.labelling.spacy_cats import SpacyCats
 from chunkwise.pipeline.kinds.batches import TEXT, Batch
 
 # The first that matches a file reads it. A new tool needs only its class here.
-EXPORTS: tuple[type[Export], ...] = (FullTasks, FlatTasks, Prodigy, SpacyCats, Doccano)
+EXPORTS: tuple[type[Export], ...] = (FullTasks, FlatTasks, Prodigy, SpacyCats, Doccano, Chats)
 
 
 class Table(NamedTuple):
