@@ -1,7 +1,6 @@
 """`chunkwise drift`."""
 
 import argparse
-import sys
 from typing import TYPE_CHECKING
 
 from chunkwise.cli.options import Commands, add_command, add_run_settings, run_settings
@@ -51,7 +50,6 @@ def _drift(options: argparse.Namespace) -> int:
     # Prefect takes seconds to start, so it runs only for the settings that need its blocks.
     result = _as_flow(settings) if settings.notify or settings.secret else look_for_drift(settings)
     (print_json if options.json else _print_result)(result)
-    sys.stdout.flush()
     warn(result.warnings)
     return HELD_STATUS if result.drifted else 0
 

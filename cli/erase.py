@@ -32,8 +32,7 @@ def _erase(options: argparse.Namespace) -> None:
     from chunkwise.pipeline.store.outputs import Store
 
     registry = Registry()
-    registry.require_versions(options.name)
-    with locked(options.name):
+    with locked(registry, options.name):
         removed = erase(registry, options.name, options.before, {Store().root, work_folder_of(options)})
     if options.json:
         print_json({"name": options.name, "removed": removed})

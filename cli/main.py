@@ -18,10 +18,10 @@ from chunkwise.pipeline.core.errors import InputError, describe
 from chunkwise.pipeline.data.fetch.proxies import bypass_proxies_for_loopback
 
 FAILURE, BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
-# Each is a module of this package.
+# Each is a module of this package. `access` is in the one of `up`, and `unschedule` in that of `schedule`.
 _COMMANDS = (
     *("check", "train", "predict", "serve", "feedback", "score", "evaluate", "drift"),
-    *("suggest", "split", "status", "models", "up", "access", "schedule", "cache", "erase"),
+    *("suggest", "split", "status", "models", "up", "schedule", "cache", "erase"),
 )
 _EXIT_SECONDS = 15
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)

@@ -2,18 +2,12 @@
 
 import argparse
 import re
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from chunkwise.cli.options import Commands, add_command, positive
 from chunkwise.cli.printing import labelled, print_findings, print_json, print_table, printable
 from chunkwise.cli.train import HELD_STATUS
 from chunkwise.pipeline.core.records import to_plain
-
-if TYPE_CHECKING:
-    from chunkwise.flows.decisions import Done
-    from chunkwise.pipeline.registry.versions import Registry
 
 _VERSION_HELP = "Give NAME for its champion, NAME@ALIAS or NAME/VERSION."
 
@@ -22,7 +16,7 @@ def add_parser(commands: Commands) -> None:
     parent = commands.add_parser(
         "models", help="List and show versions, decide on a hold, change the champion, export or prune."
     )
-    actions = parent.add_subparsers(required=True, metavar="ACTION")
+    actions = parent.add_subparsers(dest="action", required=True, metavar="ACTION")
     listing = add_command(actions, "list", _list, "List the registered versions.")
     listing.add_argument("name", metavar="NAME", nargs="?", help="List only the versions of this model.")
     show = add_command(actions, "show", _show, "Show one version, and which version was champion when.")
@@ -30,19 +24,17 @@ def add_parser(commands: Commands) -> None:
     accept = add_command(
         actions,
         "accept",
-        _accept,
+        _decide,
         "Accept the change that held a run, and compare its version with the champion.",
     )
     dismiss = add_command(
-        actions, "dismiss", _dismiss, "Say that a held export was bad. The same data raises no alarm again."
+        actions, "dismiss", _decide, "Say that a held export was bad. The same data raises no alarm again."
     )
     for parser in (accept, dismiss):
-        parser.add_argument("name", metavar="NAME", help="Decide on the waiting hold of this model.")
-    promote = add_command(
-        actions, "promote", _promote, "Make a version the champion, without any comparison."
-    )
+        parser.add_argument("model", metavar="NAME", help="Decide on the waiting hold of this model.")
+    promote = add_command(actions, "promote", _decide, "Make a version the champion, without any comparison.")
     promote.add_argument("model", metavar="NAME/VERSION", help="Promote this version, such as routing/3.")
-    rollback = add_command(actions, "rollback", _roll_back, "Go back to the previous champion.")
+    rollback = add_command(actions, "rollback", _decide, "Go back to the previous champion.")
     rollback.add_argument("model", metavar="NAME", help="Roll back the model of this name.")
     export = add_command(actions, "export", _export, "Copy a version to a folder that needs no registry.")
     export.add_argument("model", metavar="MODEL", help=_VERSION_HELP)
@@ -126,46 +118,21 @@ def _show(options: argparse.Namespace) -> None:
         print_table([("champion since", "version", "by", "who"), *changes])
 
 
-def _accept(options: argparse.Namespace) -> int:
-    from chunkwise.flows.decisions import accept
-
-    return HELD_STATUS if _decide(accept, options.name, options).is_held else 0
-
-
-def _dismiss(options: argparse.Namespace) -> None:
-    from chunkwise.flows.decisions import dismiss
-
-    _decide(dismiss, options.name, options)
-
-
-def _promote(options: argparse.Namespace) -> None:
-    from chunkwise.flows.decisions import promote
-
-    _decide(promote, options.model, options)
-
-
-def _roll_back(options: argparse.Namespace) -> None:
-    from chunkwise.flows.decisions import roll_back
-
-    _decide(roll_back, options.model, options)
-
-
-def _decide(
-    action: "Callable[[Registry, str, str], Done]", model: str, options: argparse.Namespace
-) -> "Done":
+def _decide(options: argparse.Namespace) -> int:
+    from chunkwise.flows.decisions import DECISIONS
     from chunkwise.pipeline.registry.champions import current_user
     from chunkwise.pipeline.registry.listing import summary_of
     from chunkwise.pipeline.registry.versions import Registry
 
-    registry, name = Registry(), re.split("[@/]", model)[0]
-    done = action(registry, model, current_user())
+    registry, name = Registry(), re.split("[@/]", options.model)[0]
+    done = DECISIONS[options.action](registry, options.model, current_user())
     if options.json:
         version = registry.version(name, done.version) if done.version else None
         summary = to_plain(summary_of(registry, version)) if version else {"name": name, "version": None}
         print_json(summary | {"previous": done.previous})
     else:
         print(printable(done.message))
-    return done
+    return HELD_STATUS if done.is_held else 0
 
 
 def _export(options: argparse.Namespace) -> None:
@@ -192,10 +159,8 @@ def _prune(options: argparse.Namespace) -> None:
     from chunkwise.pipeline.registry.versions import Registry
 
     registry, results = Registry(), []
-    if options.name:
-        registry.require_versions(options.name)
     for name in [options.name] if options.name else filter(registry.versions, registry.names()):
-        with locked(name):
+        with locked(registry, name):
             results.append(prune_versions(registry, name, options.keep, remembered_beside, options.dry_run))
         if not options.dry_run:
             erase_removed_holds(registry, name)

@@ -69,6 +69,7 @@ def seconds_line(seconds: Mapping[str, float]) -> str:
 
 
 def warn(warnings: Sequence[str]) -> None:
+    sys.stdout.flush()  # The warnings then come after the results, where they are seen.
     for warning in warnings:
         logging.getLogger(__name__).warning("%s", warning)
 

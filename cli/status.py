@@ -1,7 +1,6 @@
 """`chunkwise status`."""
 
 import argparse
-import sys
 from typing import TYPE_CHECKING
 
 from chunkwise.cli.options import Commands, add_command
@@ -36,7 +35,6 @@ def _status(options: argparse.Namespace) -> None:
                 print()
             print(printable(model.name))
             print_table([("", *row) for row in _rows_of(model)])
-    sys.stdout.flush()
     warn(status.warnings)
 
 

@@ -55,32 +55,33 @@ def _train(options: argparse.Namespace) -> int:
 def _print_result(public: PublicJson) -> None:
     from chunkwise.pipeline.gate.verdict import explained, paragraphs_of
     from chunkwise.pipeline.metrics.calibration import confidence_line
-    from chunkwise.pipeline.run import TrainResult
+    from chunkwise.pipeline.predict.classifier import UNTESTED
+    from chunkwise.pipeline.run import RegisteredResult, TrainResult
 
     if public["version"] is None:
         print(f"{public['name']}: {public['outcome']}, with no version\n{printable(public['reason'])}")
         return
+    run = narrowed_to(public, RegisteredResult)
+    reason = labelled("reason", paragraphs_of(run.reason))
+    feedback = [("feedback", run.feedback)] if run.feedback else []
+    ending = [("seconds", seconds_line(public["seconds"])), ("report", run.report)]
+    print(f"{run.name}/{run.version}: {explained(run.outcome)}")
     if public["test"] is None:
-        _print_untested(public)
+        print_table([*reason, ("test", UNTESTED), *feedback, *ending])
         return
     result = narrowed_to(public, TrainResult)
-    print(f"{result.name}/{result.version}: {explained(result.outcome)}")
+    had_a_choice = result.encoder or result.candidates[1:]
     print_table(
         [
-            *labelled("reason", paragraphs_of(result.reason)),
-            *(
-                ("model", each.name)
-                for each in result.candidates
-                if each.chosen and (result.encoder or result.candidates[1:])
-            ),
+            *reason,
+            *(("model", each.name) for each in result.candidates if each.chosen and had_a_choice),
             ("test", f"{result.test.line(result.intervals)} on {result.scored_rows:,} rows"),
             *([("refit", result.refit)] if result.refit else []),
-            *([("feedback", result.feedback)] if result.feedback else []),
+            *feedback,
             ("baseline", result.baseline),
             ("confidence", confidence_line(result.calibration_error, result.routing)),
             *([("scope", result.out_of_scope)] if result.out_of_scope else []),
-            ("seconds", seconds_line(public["seconds"])),
-            ("report", result.report),
+            *ending,
         ]
     )
     if result.slices:
@@ -91,21 +92,3 @@ def _print_result(public: PublicJson) -> None:
         ]
         print_table([("slice", "rows", "scored", "this model", "the champion"), *slices])
     print_findings(result.findings)
-
-
-def _print_untested(public: PublicJson) -> None:
-    from chunkwise.pipeline.gate.verdict import explained, paragraphs_of
-    from chunkwise.pipeline.predict.classifier import UNTESTED
-    from chunkwise.pipeline.run import UntestedResult
-
-    result = narrowed_to(public, UntestedResult)
-    print(f"{result.name}/{result.version}: {explained(result.outcome)}")
-    print_table(
-        [
-            *labelled("reason", paragraphs_of(result.reason)),
-            ("test", UNTESTED),
-            *([("feedback", result.feedback)] if result.feedback else []),
-            ("seconds", seconds_line(public["seconds"])),
-            ("report", result.report),
-        ]
-    )

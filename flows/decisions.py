@@ -1,6 +1,6 @@
 """What a person can do to a model, from the command line or the front page. Each takes the promotion lock."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
@@ -19,7 +19,8 @@ class Done(NamedTuple):
 
 
 @contextmanager
-def locked(name: str) -> Iterator[None]:
+def locked(registry: Registry, name: str) -> Iterator[None]:
+    registry.require_versions(name)
     with ExitStack() as locks:
         if own_server():
             from chunkwise.flows.stack.prefect_api import lock_against_runs  # Prefect is slow to import.
@@ -33,8 +34,7 @@ def accept(registry: Registry, name: str, who: str, seen: str | None = None) -> 
     """`seen` is the mark of the hold that the person has looked at."""
     from chunkwise.pipeline.run import decisions  # The gate is slow to import.
 
-    registry.require_versions(name)
-    with locked(name):
+    with locked(registry, name):
         hold, before = _hold_of(registry, name, seen), registry.aliased(name)
         verdict = decisions.accept(registry, name, hold, who)
     subject = f"The change is accepted. {name}/{hold.version}"
@@ -52,8 +52,7 @@ def accept(registry: Registry, name: str, who: str, seen: str | None = None) -> 
 def dismiss(registry: Registry, name: str, who: str, seen: str | None = None) -> Done:
     from chunkwise.pipeline.run import decisions
 
-    registry.require_versions(name)
-    with locked(name):
+    with locked(registry, name):
         hold, champion = _hold_of(registry, name, seen), registry.aliased(name)
         decisions.dismiss(registry, name, hold, who)
     message = f"The hold of {name} is dismissed. The champion stays, and the same data raises no alarm again."
@@ -62,17 +61,24 @@ def dismiss(registry: Registry, name: str, who: str, seen: str | None = None) ->
 
 def promote(registry: Registry, model: str, who: str) -> Done:
     version = registry.find(model)
-    with locked(version.name):
+    with locked(registry, version.name):
         return _make_champion(registry, version, PROMOTE, who)
 
 
 def roll_back(registry: Registry, name: str, who: str, seen: str | None = None) -> Done:
     """`seen` is the number of the champion that the person saw. A second click must not go further."""
-    registry.require_versions(name)
-    with locked(name):
+    with locked(registry, name):
         if seen not in (None, str(_number(registry.aliased(name)))):
             raise InputError(f"The champion of {name} has changed meanwhile, so nothing was rolled back.")
         return _make_champion(registry, champions.previous_champion(registry, name), ROLLBACK, who)
+
+
+DECISIONS: dict[str, Callable[..., Done]] = {
+    "accept": accept,
+    "dismiss": dismiss,
+    "promote": promote,
+    "rollback": roll_back,
+}
 
 
 def _make_champion(registry: Registry, version: Version, by: str, who: str) -> Done:

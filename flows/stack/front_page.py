@@ -15,7 +15,7 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from chunkwise.flows import decisions
+from chunkwise.flows.decisions import DECISIONS
 from chunkwise.flows.stack.address import running_stack
 from chunkwise.flows.stack.logins import guarded
 from chunkwise.flows.stack.prefect_api import prefect_api
@@ -41,7 +41,7 @@ _HEADERS = {
     "form-action 'self'; frame-ancestors 'none'",
     "Cache-Control": "no-store",
 }
-_DECISIONS = {"accept": decisions.accept, "dismiss": decisions.dismiss, "rollback": decisions.roll_back}
+_BUTTONS = ("accept", "dismiss", "rollback", "run")
 _MOST_NOTICES = 100
 
 
@@ -55,7 +55,7 @@ class Notice(NamedTuple):
     """What became of a button's press."""
 
     text: str
-    is_error: bool
+    is_error: bool = False
 
 
 class FrontPage:
@@ -91,7 +91,7 @@ class FrontPage:
 
     def _press(self, request: Request) -> Response:
         name, action, given = request.path_params["name"], request.path_params["action"], request.query_params
-        if action not in (*_DECISIONS, "run"):
+        if action not in _BUTTONS:
             return PlainTextResponse("There is no such button.", HTTPStatus.NOT_FOUND, _HEADERS)
         if not is_same(given.get("key", ""), self._form_key):
             return PlainTextResponse(
@@ -99,14 +99,12 @@ class FrontPage:
             )
         try:
             if action == "run":
-                notice = Notice(_run_now(name), False)
+                notice = Notice(_run_now(name))
             else:
                 who = f"{current_user()} on the front page"
-                notice = Notice(
-                    _DECISIONS[action](Registry(), name, who, given.get("seen", "")).message, False
-                )
+                notice = Notice(DECISIONS[action](Registry(), name, who, given.get("seen", "")).message)
         except Exception as error:
-            notice = Notice(describe(error), True)
+            notice = Notice(describe(error), is_error=True)
         key = secrets.token_hex(8)
         self._notices = dict([*self._notices.items(), (key, notice)][-_MOST_NOTICES:])
         return RedirectResponse(f"/?notice={key}", HTTPStatus.SEE_OTHER, _HEADERS)
