@@ -80,6 +80,9 @@ def schedule(settings: Settings | DriftSettings, cron: Cron, pool: str) -> str:
         for each in fields(settings)
         if getattr(settings, each.name) != each.default
     }
+    block = None
+    if settings.notify:
+        parameters["notify"], block = stored_block(settings.notify, full_name)
     entry = structs.replace(
         shipped()["traffic" if is_drift else "nightly"],
         name=full_name.partition("/")[2],
@@ -89,9 +92,6 @@ def schedule(settings: Settings | DriftSettings, cron: Cron, pool: str) -> str:
         work_pool=WorkPool(pool),
         concurrency_limit=shipped()["nightly"].concurrency_limit,
     )
-    block = None
-    if settings.notify:
-        parameters["notify"], block = stored_block(settings.notify, full_name)
     deployment_id = _deploy(entry)
     automations = Automations(full_name, deployment_id)
     automations.remove()
@@ -105,7 +105,7 @@ def schedule(settings: Settings | DriftSettings, cron: Cron, pool: str) -> str:
     return full_name
 
 
-def unschedule(name: str, is_drift: bool = False) -> None:
+def unschedule(name: str, is_drift: bool) -> None:
     full_name = _full_name(name, is_drift)
     with get_client(sync_client=True) as client:
         try:

@@ -55,7 +55,7 @@ class SettingsFlow(Flow[..., Any]):
 
     def run_hosted(self, **engine_options: Any) -> Any:
         """Run inside `hosting.hosted`, with the settings that it was given."""
-        host = hosting.current()
+        host = hosting.current_host.get()
         assert host
         return super().__call__(**vars(host.settings), **engine_options)
 
@@ -104,7 +104,7 @@ def _parameter_of(setting: Setting) -> Parameter:
 def open_run(kind: type[S], /, **values: Any) -> Iterator[Run[S]]:
     """A direct call has its settings and its host already. A deployment's run has only the `values`."""
     log_to_prefect()
-    host = hosting.current()
+    host = hosting.current_host.get()
     defaults = {each.name: each.default for each in kind.declared()}  # Prefect has filled these in.
     given = {name: value for name, value in values.items() if name not in defaults or value != defaults[name]}
     with (

@@ -52,11 +52,7 @@ class Host:
         self.store.release()
 
 
-_current: ContextVar[Host | None] = ContextVar("host", default=None)
-
-
-def current() -> Host | None:
-    return _current.get()
+current_host: ContextVar[Host | None] = ContextVar("host", default=None)
 
 
 @contextmanager
@@ -71,7 +67,7 @@ def hosted(settings: FlowSettings, client: Client | None = None) -> Iterator[Non
             host = stack.enter_context(closing(Host(settings, client)))
             if not settings.secret:  # Otherwise the workers would lack the secret's variables.
                 host.start_cluster()
-            stack.callback(_current.reset, _current.set(host))
+            stack.callback(current_host.reset, current_host.set(host))
             # Prefect takes seconds to import, and bad input must be refused at once.
             from chunkwise.flows.notifications import block_for
             from chunkwise.flows.stack.prefect_api import prefect_api

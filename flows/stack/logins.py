@@ -10,15 +10,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from chunkwise.pipeline.cluster.login import (
-    Reply,
-    Visit,
-    is_same,
-    page_of,
-    refusal_of_other_sites,
-    token_for,
-    token_in_link,
-)
+from chunkwise.pipeline.cluster.login import Reply, Visit, token_for
 
 PREFECT_UI = "prefect-ui"
 SERVERS_AUTH_STRING = "PREFECT_SERVER_API_AUTH_STRING"
@@ -49,18 +41,14 @@ def auth_string() -> str:
     return os.environ.get(SERVERS_AUTH_STRING) or f"chunkwise:{token_for('prefect')}"
 
 
-def basic_credentials() -> str:
-    return base64.b64encode(auth_string().encode()).decode()
-
-
 def browser_login() -> Callable[[Visit], Reply | None]:
-    token, password = token_for(PREFECT_UI), basic_credentials()
+    token, password = token_for(PREFECT_UI), base64.b64encode(auth_string().encode()).decode()
 
     def reply_to(visit: Visit) -> Reply | None:
-        if refusal := refusal_of_other_sites(visit):
+        if refusal := visit.refusal_of_other_sites():
             return refusal
-        if is_same(token_in_link(visit), token):
-            return Reply(HTTPStatus.OK, _LOGIN_PAGE.format(password=password, page=page_of(visit)), _HEADERS)
+        if visit.has_in_link(token):
+            return Reply(HTTPStatus.OK, _LOGIN_PAGE.format(password=password, page=visit.page), _HEADERS)
         return None
 
     return reply_to

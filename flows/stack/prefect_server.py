@@ -8,13 +8,7 @@ from pathlib import Path
 
 import uvicorn
 
-from chunkwise.flows.stack.logins import (
-    PREFECT_UI,
-    SERVERS_AUTH_STRING,
-    auth_string,
-    browser_login,
-    guarded,
-)
+from chunkwise.flows.stack.logins import PREFECT_UI, SERVERS_AUTH_STRING, auth_string, browser_login, guarded
 from chunkwise.flows.stack.prefect_database import make_ready
 from chunkwise.pipeline.cluster.login import login_link
 from chunkwise.pipeline.cluster.services import Service, announce, listen

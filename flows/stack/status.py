@@ -37,12 +37,7 @@ from chunkwise.pipeline.monitor.live_fall import fall_among
 from chunkwise.pipeline.registry import CHAMPION, HELD, KEPT, Version, champions
 from chunkwise.pipeline.registry.drift_files import recorded_drift
 from chunkwise.pipeline.registry.history import waiting_hold
-from chunkwise.pipeline.registry.listing import (
-    REPLACED,
-    ROLLED_BACK,
-    VersionSummary,
-    summaries_of,
-)
+from chunkwise.pipeline.registry.listing import REPLACED, ROLLED_BACK, VersionSummary, summaries_of
 from chunkwise.pipeline.registry.reading import quick_registry
 from chunkwise.pipeline.registry.versions import Registry
 

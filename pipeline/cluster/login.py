@@ -82,38 +82,36 @@ def _new_certificate() -> bytes:
     return certificate.public_bytes(pem) + private
 
 
-class Visit(NamedTuple):
-    path: str
-    query: str
-    headers: Mapping[str, str]  # It ignores the case of their names.
-
-
 class Reply(NamedTuple):
     status: HTTPStatus
     text: str = ""
     headers: Mapping[str, str] = {"Content-Type": "text/plain"}
 
 
+class Visit(NamedTuple):
+    path: str
+    query: str
+    headers: Mapping[str, str]  # It ignores the case of their names.
+
+    @property
+    def page(self) -> str:
+        """Return the path, in a form that cannot name another site."""
+        return "/" + quote(self.path.lstrip("/"))
+
+    def has_in_link(self, token: str) -> bool:
+        return is_same(parse_qs(self.query).get("token", [""])[0], token)
+
+    def refusal_of_other_sites(self) -> Reply | None:
+        host = self.headers.get("host", "")
+        if not _THIS_MACHINE.fullmatch(host):
+            return Reply(HTTPStatus.BAD_REQUEST, "This server answers only as 127.0.0.1 or localhost.")
+        if self.headers.get("origin", f"http://{host}") != f"http://{host}":
+            return Reply(HTTPStatus.FORBIDDEN, "Only this server's own pages may call it.")
+        return None
+
+
 def login_link(address: str, server: str) -> str:
     return f"{address}?token={token_for(server)}"
-
-
-def refusal_of_other_sites(visit: Visit) -> Reply | None:
-    host = visit.headers.get("host", "")
-    if not _THIS_MACHINE.fullmatch(host):
-        return Reply(HTTPStatus.BAD_REQUEST, "This server answers only as 127.0.0.1 or localhost.")
-    if visit.headers.get("origin", f"http://{host}") != f"http://{host}":
-        return Reply(HTTPStatus.FORBIDDEN, "Only this server's own pages may call it.")
-    return None
-
-
-def token_in_link(visit: Visit) -> str:
-    return parse_qs(visit.query).get("token", [""])[0]
-
-
-def page_of(visit: Visit) -> str:
-    """Return the visit's path, in a form that cannot name another site."""
-    return "/" + quote(visit.path.lstrip("/"))
 
 
 def is_same(given: str, secret: str) -> bool:
@@ -130,11 +128,11 @@ class Login:
 
     def reply_to(self, visit: Visit) -> Reply | None:
         """Return None if the server may answer."""
-        if refusal := refusal_of_other_sites(visit):
+        if refusal := visit.refusal_of_other_sites():
             return refusal
         cookie = f"chunkwise-{visit.headers['host'].partition(':')[2]}={self._session}"
-        if is_same(token_in_link(visit), self._token):
-            headers = {"Location": page_of(visit), "Set-Cookie": f"{cookie}; Path=/; HttpOnly; SameSite=Lax"}
+        if visit.has_in_link(self._token):
+            headers = {"Location": visit.page, "Set-Cookie": f"{cookie}; Path=/; HttpOnly; SameSite=Lax"}
             return Reply(HTTPStatus.SEE_OTHER, headers=headers)
         has_cookie = any(is_same(each.strip(), cookie) for each in visit.headers.get("cookie", "").split(";"))
         if has_cookie or is_same(visit.headers.get("authorization", ""), f"Bearer {self._token}"):

@@ -87,7 +87,7 @@ class Watch:
         self._checked.update(filter(self._is_fit, sorted(running - self._checked)))
 
         if running and not self.usable:
-            check_scheduler(self._client, SCHEDULER_SECONDS)
+            self._check_scheduler()
 
         now, usable = time.monotonic(), sorted(running & self._checked)
         if usable and self._looked_at and (usable != self.usable or now - self._freed_at > _FREE_SECONDS):
@@ -124,11 +124,6 @@ class Watch:
         except (OSError, RuntimeError, concurrent.futures.CancelledError) as error:
             raise self.scheduler_lost() from error
 
-    def _is_fit(self, address: str) -> bool:
-        return check_code(self._client, address, self._timeout) and (
-            self._store is None or check_folder(self._client, address, self._store, self._timeout)
-        )
-
     def _notice_silence(self, workers: dict[str, Worker], running: set[str]) -> None:
         """Give up on silent workers that hold up the run. A paused one counts if another could take over."""
         now = time.monotonic()
@@ -155,65 +150,61 @@ class Watch:
                 callback_timeout=2,
             )
 
+    def _is_fit(self, worker: str) -> bool:
+        """Return False if it did not answer. Raise if its answer shows that it can never work for us."""
+        return self._runs_our_code(worker) and (self._store is None or self._shares(self._store, worker))
 
-def check_code(client: Client, worker: str, timeout: float) -> bool:
-    """Refuse a worker that runs other code. Return False if it did not answer."""
+    def _runs_our_code(self, worker: str) -> bool:
+        def their_code() -> str:  # nested, so that it travels by value and runs on a worker without chunkwise
+            try:
+                from chunkwise.pipeline.core import environment
+            except ImportError as error:
+                return f"no chunkwise ({error})"
+            return f"chunkwise {environment.code_version()}"
 
-    def their_code() -> str:  # nested, so that it travels by value and runs on a worker without chunkwise
+        theirs = self._ask_worker(worker, their_code)
+        if theirs not in (None, f"chunkwise {code_version()}"):
+            raise InputError(
+                f"The worker {worker} has {theirs}, and this machine has {code_version()}. "
+                "Install the same one on every worker, and restart them."
+            )
+        return theirs is not None
+
+    def _shares(self, store: Store, worker: str) -> bool:
+        token = uuid.uuid4().hex
+        with store.attempt("scratch") as folder:
+            files.write_bytes(f"{folder}/probe", token.encode())
+            seen = self._ask_worker(worker, _read_and_write, folder, worker)
+            files.remove(folder)
+        if seen not in (None, token):
+            raise InputError(
+                f"The worker {worker} cannot read and write the work folder {store.root} ({seen}). Give "
+                "--work-dir a folder that all machines share, or a URL such as s3://bucket/work, and give "
+                "the workers its credentials."
+            )
+        return seen is not None
+
+    def _check_scheduler(self) -> None:
+        """Refuse a scheduler without chunkwise. It unpickles each task, and those name our functions."""
+
+        def has_chunkwise() -> bool:
+            try:
+                import chunkwise.pipeline.cluster.worker_task  # noqa: F401
+            except ImportError:
+                return False
+            return True
+
+        if not self._client.run_on_scheduler(has_chunkwise, callback_timeout=SCHEDULER_SECONDS):
+            raise InputError(
+                "The Dask scheduler has no chunkwise. Install it there too, and restart the scheduler."
+            )
+
+    def _ask_worker(self, worker: str, function: Callable[..., str], *arguments: str) -> str | None:
         try:
-            from chunkwise.pipeline.core import environment
-        except ImportError as error:
-            return f"no chunkwise ({error})"
-        return f"chunkwise {environment.code_version()}"
-
-    theirs = _ask_worker(client, worker, timeout, their_code)
-    if theirs not in (None, f"chunkwise {code_version()}"):
-        raise InputError(
-            f"The worker {worker} has {theirs}, and this machine has {code_version()}. "
-            "Install the same one on every worker, and restart them."
-        )
-    return theirs is not None
-
-
-def check_folder(client: Client, worker: str, store: Store, timeout: float) -> bool:
-    """Refuse a worker that does not share the work folder. Return False if it did not answer."""
-    token = uuid.uuid4().hex
-    with store.attempt("scratch") as folder:
-        files.write_bytes(f"{folder}/probe", token.encode())
-        seen = _ask_worker(client, worker, timeout, _read_and_write, folder, worker)
-        files.remove(folder)
-    if seen not in (None, token):
-        raise InputError(
-            f"The worker {worker} cannot read and write the work folder {store.root} ({seen}). Give "
-            "--work-dir a folder that all machines share, or a URL such as s3://bucket/work, and give "
-            "the workers its credentials."
-        )
-    return seen is not None
-
-
-def check_scheduler(client: Client, timeout: float) -> None:
-    """Refuse a scheduler without chunkwise. It unpickles each task, and those name our functions."""
-
-    def has_chunkwise() -> bool:
-        try:
-            import chunkwise.pipeline.cluster.worker_task  # noqa: F401
-        except ImportError:
-            return False
-        return True
-
-    if not client.run_on_scheduler(has_chunkwise, callback_timeout=timeout):
-        raise InputError(
-            "The Dask scheduler has no chunkwise. Install it there too, and restart the scheduler."
-        )
-
-
-def _ask_worker(
-    client: Client, worker: str, timeout: float, function: Callable[..., str], *arguments: str
-) -> str | None:
-    try:
-        return str(client.run(function, *arguments, workers=[worker], callback_timeout=timeout)[worker])
-    except (OSError, KeyError):  # it left, or is frozen
-        return None
+            answers = self._client.run(function, *arguments, workers=[worker], callback_timeout=self._timeout)
+            return str(answers[worker])
+        except (OSError, KeyError):  # it left, or is frozen
+            return None
 
 
 def _read_and_write(folder: str, worker: str) -> str:
