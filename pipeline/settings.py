@@ -67,7 +67,7 @@ class FlowSettings(Declared):
     @property
     def run_name(self) -> str:
         """Runs of one name share their place in the cache."""
-        raise NotImplementedError
+        return self.model_name
 
     @property
     def model_name(self) -> str:
@@ -145,10 +145,6 @@ class Settings(
         return _as_name(str(values.get("table") or _stem(str(values.get("source")))))
 
     @property
-    def run_name(self) -> str:
-        return self.model_name
-
-    @property
     def sources(self) -> list[str]:
         return [self.source, self.test] if self.test else [self.source]
 
@@ -182,6 +178,7 @@ class ScoringSettings(RunSettings, FormSettings):
     """The settings of a scoring run."""
 
     group: ClassVar = "the answers"
+    run_name = "(scoring)"
 
     model: str = setting(MISSING, MODEL_HELP, anchor=_absolute_model)
     source: str = setting(MISSING, SOURCE_HELP, anchor=absolute_source)
@@ -200,10 +197,6 @@ class ScoringSettings(RunSettings, FormSettings):
         require_fit(self.source, self)
 
     @property
-    def run_name(self) -> str:
-        return "(scoring)"
-
-    @property
     def sources(self) -> list[str]:
         return [self.source]
 
@@ -211,6 +204,8 @@ class ScoringSettings(RunSettings, FormSettings):
 @dataclass(frozen=True)
 class DriftSettings(FlowSettings, TrafficSettings, FormSettings):
     """The settings of a look for drift."""
+
+    run_name = "(drift)"
 
     model: str = setting(MISSING, MODEL_HELP, anchor=_absolute_model)
     source: str = setting(MISSING, SOURCE_HELP, anchor=absolute_source)
@@ -222,10 +217,6 @@ class DriftSettings(FlowSettings, TrafficSettings, FormSettings):
         require_fit(self.reference or "", None)
         if self.source == self.reference == STANDARD_INPUT:
             raise InputError("Standard input can be SOURCE or --reference, but not both. Save one to a file.")
-
-    @property
-    def run_name(self) -> str:
-        return "(drift)"
 
     @property
     def sources(self) -> list[str]:

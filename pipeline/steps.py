@@ -1,7 +1,7 @@
 """The five steps of a training run, as plain functions. Each may be repeated after any fault."""
 
 import logging
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -41,14 +41,7 @@ from chunkwise.pipeline.registry.champions import promotion_lock
 from chunkwise.pipeline.registry.encoder_files import mend_encoder
 from chunkwise.pipeline.registry.pruning import prune_versions
 from chunkwise.pipeline.registry.version_files import read_lineage
-from chunkwise.pipeline.run import (
-    Run,
-    StuckResult,
-    TrainResult,
-    UntestedResult,
-    registration,
-    untested,
-)
+from chunkwise.pipeline.run import Run, StuckResult, TrainResult, UntestedResult, registration, untested
 from chunkwise.pipeline.run.holds import concluded
 from chunkwise.pipeline.run.lineage import lineage_of, precedent_of
 from chunkwise.pipeline.run.results import registered_result, run_result
@@ -72,8 +65,8 @@ log = logging.getLogger(__name__)
 class Downloads(Struct, frozen=True):
     source: Snapshot
     test: Snapshot | None
-    must_pass: Snapshot | None = None
-    log: LogSnapshot | None = None
+    must_pass: Snapshot | None
+    log: LogSnapshot | None
 
 
 class Tokenized(Struct, frozen=True):
@@ -82,9 +75,9 @@ class Tokenized(Struct, frozen=True):
     embeddings: tuple[Embeddings, ...]
     source_modified: float | None
     warnings: list[str]
-    other_columns: Rows | None = None  # those that a model of the text alone leaves out
-    must_pass: MustPass | None = None
-    unmatched_ids: int = 0  # of the feedback
+    other_columns: Rows | None  # those that a model of the text alone leaves out
+    must_pass: MustPass | None
+    unmatched_ids: int  # of the feedback
 
     @property
     def recipe(self) -> Recipe:
@@ -96,23 +89,13 @@ def download(run: Run[Settings]) -> Downloads:
     if was_killed(run.store.root, run.name):
         log.info("Resuming: the last run of %s was killed, and what it finished is reused.", run.name)
 
-    def snapshot(place: str, sha256: str | None = None, selection: Selection | None = None) -> Snapshot:
-        authorization = authorization_for(place, (settings.source, settings.test, settings.must_pass))
-        with ExitStack() as stack:
-            if is_path(place):
-                own = original_source(place)
-                if (whole := stack.enter_context(with_its_images(own, Reading(settings)))) != own:
-                    place = str(whole.path)
-            return take_snapshot(place, run.store, sha256, authorization, selection)
-
-    source = snapshot(settings.source, settings.sha256, settings)
-    test = snapshot(settings.test) if settings.test else None
-    must_pass, logged = snapshot(settings.must_pass) if settings.must_pass else None, None
+    source = _snapshot(run, settings.source, settings.sha256, settings)
+    test = _snapshot(run, settings.test) if settings.test else None
+    must_pass = _snapshot(run, settings.must_pass) if settings.must_pass else None
+    logged = None
     if settings.feedback:
-        folder, unlabelled_rows = (
-            LogFolder.existing(settings.feedback),
-            pile.MOST_ROWS if settings.has_pile else 0,
-        )
+        folder = LogFolder.existing(settings.feedback)
+        unlabelled_rows = pile.MOST_ROWS if settings.has_pile else 0
         logged = snapshot_of_log(folder, run.name, unlabelled_rows, run.store)
         note_log(run.name, folder)
     return Downloads(source, test, must_pass, logged)
@@ -132,11 +115,8 @@ def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True)
     must_pass = None
     if downloads.must_pass:
         must_pass, rows = set_apart(downloads.must_pass, rows, settings)
-        log.info(
-            "%d rows must pass. Left out of the source for that: %d.",
-            len(must_pass.inputs),
-            len(rows.withheld),
-        )
+        counts = len(must_pass.inputs), len(rows.withheld)
+        log.info("%d rows must pass. Left out of the source for that: %d.", *counts)
     rows = with_miss_costs(rows, settings)
     require_fit_metric(rows, settings)
     other_label_of(rows, settings)  # A wrong name is refused before any training.
@@ -157,11 +137,8 @@ def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True)
         source = download_vectors(settings.vectors, rows, store, is_last_try)
         with run.workers.step("vectors") as executor:
             vectors = choose_vectors(source, rows, settings.vectors_member, executor, store)
-    plan = Plan(
-        Recipe.of(rows, vectors, approach.model, settings),
-        approach,
-        settings.refit and bool(rows.counts.test),
-    )
+    recipe = Recipe.of(rows, vectors, approach.model, settings)
+    plan = Plan(recipe, approach, settings.refit and bool(rows.counts.test))
     blocks, embeddings, others = None, [], None
     if not registered(run.registry, run.name, plan.key):
         if for_others := other_columns_settings(rows, settings, has_champion=bool(precedent)):
@@ -185,9 +162,8 @@ def train(run: Run[Settings], data: Tokenized) -> Candidate | StuckResult:
     if not (version := registered(run.registry, run.name, plan.key)):
         output = _train_once(run, data)
         if isinstance(output.facts, Diagnosis):
-            verdict = concluded(
-                run.registry, run.name, rows, None, held({"stuck": output.facts.reason}), False
-            )
+            stuck = held({"stuck": output.facts.reason})
+            verdict = concluded(run.registry, run.name, rows, None, stuck, is_rerun=False)
             result = run_result(run, rows, verdict, data.warnings)
             return StuckResult(**structs.asdict(result), measured=output.facts.measured)
         lineage, folder = lineage_of(run.settings, plan, output.facts, data.warnings), output.folder
@@ -249,6 +225,18 @@ def register(
         log.warning("%s", warning)
     result = run_result(run, candidate.rows, verdict, candidate.warnings + shortfalls)
     return registered_result(result, run.settings, candidate, version, verdict, assessment)
+
+
+def _snapshot(
+    run: Run[Settings], place: str, sha256: str | None = None, selection: Selection | None = None
+) -> Snapshot:
+    settings = run.settings
+    if not is_path(place):
+        authorization = authorization_for(place, (settings.source, settings.test, settings.must_pass))
+        return take_snapshot(place, run.store, sha256, authorization, selection)
+    own = original_source(place)
+    with with_its_images(own, Reading(settings)) as whole:
+        return take_snapshot(place if whole == own else str(whole.path), run.store, sha256, None, selection)
 
 
 def _given(settings: Settings, downloads: Downloads, champion: Precedent | None) -> Given:
