@@ -47,7 +47,6 @@ from chunkwise.pipeline.run import (
     TrainResult,
     UntestedResult,
     registration,
-    untested,
 )
 from chunkwise.pipeline.run.holds import concluded
 from chunkwise.pipeline.run.lineage import lineage_of, precedent_of
@@ -126,7 +125,7 @@ def tokenize(run: Run[Settings], downloads: Downloads, is_last_try: bool = True)
     unmatched, warnings = (downloads.log.unmatched, downloads.log.warnings) if downloads.log else (0, [])
     for warning in warnings:
         log.warning("%s", warning)
-    untested.require_rows_for(settings, rows)
+    registration.require_rows_for(settings, rows)
     if precedent:
         rows = rows.spelled_as(precedent.labels)
     must_pass = None
@@ -241,7 +240,7 @@ def register(
         if assessment:
             version, verdict, assessment = registration.register(run, candidate, assessment, run_id)
         else:
-            version, verdict = untested.register(run, candidate, run_id)
+            version, verdict = registration.register_untested(run, candidate, run_id)
     if run.settings.keep_versions:
         _prune(run, run.settings.keep_versions, version)
     shortfalls = assessment.warnings(candidate.rows.counts.test) if assessment else []

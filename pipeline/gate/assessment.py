@@ -6,8 +6,6 @@ from msgspec import Struct, field, structs
 
 from chunkwise.pipeline.core.intervals import Interval
 from chunkwise.pipeline.gate.findings import Table
-from chunkwise.pipeline.gate.report.examples import Examples
-from chunkwise.pipeline.gate.report.rows import WrongRows
 from chunkwise.pipeline.metrics.calibration import Calibration, Routing, ScopeScores, routing_warnings
 from chunkwise.pipeline.metrics.ranking import Cuts
 from chunkwise.pipeline.metrics.standard import METRIC_NAMES, Confusion, Gain, LabelMetrics, Metrics, shown
@@ -121,6 +119,35 @@ class MustPassScores(Struct, frozen=True):
     sentence: str  # It names the wrong ones that the champion has right, if there are any.
 
 
+class Mistake(Struct, frozen=True, omit_defaults=True):
+    label: str
+    predicted: str
+    probability: float
+    row: int | None = None  # its number in the source, counted from 1
+    id: str | None = None
+    text: str | None = None
+    image: str | None = None  # a PNG file in base 64
+    cells: dict[str, str] | None = None  # of a table's row, in the columns that matter most
+
+
+class Examples(Struct, frozen=True):
+    words: dict[str, list[str]]  # for each label
+    mistakes: list[Mistake]
+
+
+class Confused(Struct, frozen=True):
+    label: str
+    predicted: str
+    table: Table
+
+
+class WrongRows(Struct, frozen=True):
+    confused: list[Confused]  # the commonest first
+    confusions: int  # with those that are not listed
+    newly_wrong: Table | None = None
+    newly_right: Table | None = None
+
+
 class Assessment(Struct, frozen=True):
     """The content of a version's `validation.json`."""
 
@@ -142,7 +169,7 @@ class Assessment(Struct, frozen=True):
     mending: Mending | None = None
     drawback: str = ""  # a reason to keep the champion, though not to hold the run
     scope: ScopeScores | None = None
-    column_effects: dict[str, float] = field(default_factory=dict)  # See `report/columns.py`.
+    column_effects: dict[str, float] = field(default_factory=dict)  # See `report/details.py`.
     # On all the rows that the gate goes by, with any class weights taken out of the probabilities.
     gate_scores: Metrics | None = None
     gate_rows: int = 0

@@ -16,7 +16,6 @@ from chunkwise.pipeline.gate.checks.decided import brought_back
 from chunkwise.pipeline.gate.checks.feedback import feedback_findings
 from chunkwise.pipeline.gate.checks.suspicions import Judgement, Night
 from chunkwise.pipeline.gate.comparison import Tested, compare
-from chunkwise.pipeline.gate.findings import Quoter
 from chunkwise.pipeline.gate.mapping import map_for, mapped_model, mapped_rivals
 from chunkwise.pipeline.gate.rivals import Champion, Contender, Rivals, Trusted, load_tested, rejected_since
 from chunkwise.pipeline.kinds.encoder import Embedder
@@ -40,42 +39,35 @@ def _require_comparable(champion: Classifier, rows: Rows) -> None:
 
 
 def judged_beside_names(
-    tested: Tested, registry: Versions, version: Version, embedders: Mapping[str, Embedder], quoter: Quoter
+    tested: Tested, registry: Versions, version: Version, embedders: Mapping[str, Embedder]
 ) -> Judgement:
     """This champion started from the labels' names. Labelled rows cannot be questioned for differing from
     rows that it never had, and all that the new model has held out are a fair test."""
-    rows, lineage, model = (
-        tested.rows,
-        read_lineage(registry, version),
-        load_tested(registry, version, embedders),
-    )
+    rows, lineage = tested.rows, read_lineage(registry, version)
+    model = load_tested(registry, version, embedders)
     _require_comparable(model, rows)
     label_map = LabelMap(rows.label_map).since(LabelMap(lineage.label_map))
     mapped = [label for label in model.labels if label_map(label) != label]
     known, model = read_known_rows(registry, version), mapped_model(model, label_map)
-    champion = Contender(version.number, model, known, lineage, np.empty(0, np.uint64), mapped, None)
+    champion = Contender(version.number, known, lineage, None, model, np.empty(0, np.uint64), mapped)
     comparison, paired = compare(tested, champion, has_changed=True)
-    of_feedback = feedback_findings(tested, model, np.flatnonzero(is_feedback(rows.index())), quoter)
-    failed = of_feedback.failed | caller_changes(tested.model, tested.routing, champion)
+    failed, doubt = feedback_findings(tested, champion, np.flatnonzero(is_feedback(rows.index())))
+    failed |= caller_changes(tested, champion)
     for rejected in rejected_since(registry, version.name, version.number):
-        failed |= brought_back(rejected, champion, tested, quoter)
-    return Judgement(comparison, paired, failed, "", of_feedback.doubt, None, None, None)
+        failed |= brought_back(rejected, tested, champion)
+    return Judgement(comparison, paired, failed, doubt)
 
 
-def judged_beside_rivals(
-    tested: Tested, rivals: Rivals, tolerance: float, quoter: Quoter
-) -> tuple[Judgement, Mending | None]:
-    judged = Night(tested, rivals.champion, rivals.last_sound, quoter).judgement(tolerance)
-    judged, mending = _without_accepted(judged, rivals, tested.rows), None
+def judged_beside_rivals(tested: Tested, rivals: Rivals, tolerance: float) -> Judgement:
+    judged = Night(tested, rivals.champion, rivals.last_sound).judgement(tolerance)
+    judged = _without_accepted(judged, rivals, tested.rows)
     if (judged.failed or judged.drawback) and (trusted := rivals.trusted()):
-        earlier = Night(tested, trusted.champion, None, quoter).judgement(tolerance)
+        earlier = Night(tested, trusted.champion, None).judgement(tolerance)
         if mending := _mending(tested, judged, earlier, rivals.champion, trusted):
-            judged = replace(earlier, comparison=judged.comparison, paired=judged.paired)
+            judged = replace(earlier, comparison=judged.comparison, paired=judged.paired, mending=mending)
     for rejected in rivals.rejected:
-        judged = replace(
-            judged, failed=judged.failed | brought_back(rejected, rivals.champion.contender, tested, quoter)
-        )
-    return judged, mending
+        judged = replace(judged, failed=judged.failed | brought_back(rejected, tested, rivals.champion))
+    return judged
 
 
 def _without_accepted(judged: Judgement, rivals: Rivals, rows: Rows) -> Judgement:

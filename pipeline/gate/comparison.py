@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from msgspec import structs
@@ -12,8 +12,8 @@ from chunkwise.pipeline.core.arrays import Array, Arrays, is_among
 from chunkwise.pipeline.data.rows.split import TEST, is_feedback
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.gate.assessment import Comparison, Recall
+from chunkwise.pipeline.gate.findings import Cells, Quoter, shown_labels
 from chunkwise.pipeline.gate.metric import on_rows
-from chunkwise.pipeline.gate.paired import Paired
 from chunkwise.pipeline.gate.rivals import Champion, Contender
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.metrics.calibration import Routing
@@ -43,6 +43,7 @@ class Tested:
     routing: Routing | None
     metric: str  # that the gate goes by
     picked: Array  # the keys of the rows that `suggest` chose, for being hard
+    quoter: Quoter  # of these rows
 
     @cached_property
     def index(self) -> Arrays:
@@ -64,6 +65,41 @@ class Tested:
     def is_typical(self) -> Array:
         """Tell for each row whether a record of recalls applies to it."""
         return ~(self.is_picked | is_feedback(self.index))
+
+
+@dataclass(frozen=True)
+class Paired:
+    """What the new model and the champion make of the same rows."""
+
+    numbers: Array  # They ascend.
+    labels: list[str]  # The scores give their labels as positions in this list.
+    new: Scores
+    old: Scores
+
+    def take(self, chosen: Array) -> "Paired":
+        return Paired(self.numbers[chosen], self.labels, self.new.take(chosen), self.old.take(chosen))
+
+    @property
+    def newly_wrong(self) -> Array:
+        """Return the numbers of the rows that only the champion has right, the clearest first."""
+        return self._lost(self.new, self.old)
+
+    @property
+    def newly_right(self) -> Array:
+        return self._lost(self.old, self.new)
+
+    @property
+    def answers(self) -> dict[str, Cells]:
+        """Return both models' answers, to show beside the labels."""
+
+        def cells(scores: Scores, numbers: Array) -> list[str]:
+            return shown_labels(scores.predicted[np.searchsorted(self.numbers, numbers)], self.labels)
+
+        return {"champion's answer": partial(cells, self.old), "new answer": partial(cells, self.new)}
+
+    def _lost(self, loser: Scores, winner: Scores) -> Array:
+        order = np.argsort(winner.loss - loser.loss, kind="stable")
+        return np.asarray(self.numbers[order][(winner.correct & ~loser.correct)[order]])
 
 
 def recall_counts(scores: Scores, labels: list[str]) -> dict[str, Recall]:
@@ -94,9 +130,8 @@ def compare(
     is_narrowed = 2 <= len(shared) < len(labels)
     is_shared = np.ones(len(numbers), bool)
     if is_narrowed:
-        is_shared = rows.target.can_judge(
-            test["labels"], [at for at, each in enumerate(labels) if each in shared]
-        )
+        positions = [at for at, each in enumerate(labels) if each in shared]
+        is_shared = rows.target.can_judge(test["labels"], positions)
     fair = np.flatnonzero(~is_left_out & is_shared)
     result = Comparison(
         version=champion.version,
@@ -129,12 +164,8 @@ def compare(
     metric = on_rows(tested.metric, paired.new if label_count == 2 else None)
     is_latest = is_test[fair]
     if rows.split_rule.by != "key" and _are_decisive(metric, paired.take(is_latest)):
-        fair, paired, new, old = (
-            fair[is_latest],
-            paired.take(is_latest),
-            new.take(is_latest),
-            old.take(is_latest),
-        )
+        fair, paired = fair[is_latest], paired.take(is_latest)
+        new, old = new.take(is_latest), old.take(is_latest)
         metric = on_rows(metric, paired.new)
     earlier = champion.record.comparison if champion.record else None
     newer_rows, has_less_data = _data_beside(tested, champion)

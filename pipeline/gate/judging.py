@@ -13,21 +13,22 @@ from chunkwise.pipeline.data.rows.slices import slice_key
 from chunkwise.pipeline.data.rows.split import REPLACED, TEST
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.encoders.embeddings import CachedEmbedder, Embeddings
-from chunkwise.pipeline.gate.assessment import Assessment, Slice
+from chunkwise.pipeline.gate.as_judged import as_judged
+from chunkwise.pipeline.gate.assessment import Assessment, Examples, Slice
 from chunkwise.pipeline.gate.baseline import baseline_of
 from chunkwise.pipeline.gate.beside_rivals import comparable, judged_beside_names, judged_beside_rivals
 from chunkwise.pipeline.gate.checks.input_changes import continued_profile, todays_profile
-from chunkwise.pipeline.gate.class_weights import as_judged
-from chunkwise.pipeline.gate.comparison import Tested, recall_counts
+from chunkwise.pipeline.gate.comparison import Paired, Tested, recall_counts
 from chunkwise.pipeline.gate.copies import without_copies
 from chunkwise.pipeline.gate.findings import Quoter
-from chunkwise.pipeline.gate.held_out import with_held_out
 from chunkwise.pipeline.gate.metric import metric_for, on_rows
 from chunkwise.pipeline.gate.must_pass import MustPass
-from chunkwise.pipeline.gate.paired import Paired
-from chunkwise.pipeline.gate.report.columns import column_effects
-from chunkwise.pipeline.gate.report.examples import Examples, confident_mistakes, telling_words
-from chunkwise.pipeline.gate.report.rows import wrong_rows
+from chunkwise.pipeline.gate.report.details import (
+    column_effects,
+    confident_mistakes,
+    telling_words,
+    wrong_rows,
+)
 from chunkwise.pipeline.gate.reruns import registered
 from chunkwise.pipeline.gate.rivals import load_served, load_tested, rivals_of
 from chunkwise.pipeline.gate.settings import GateSettings
@@ -39,6 +40,7 @@ from chunkwise.pipeline.metrics.scores import score
 from chunkwise.pipeline.metrics.standard import confusion_of, label_metrics, metrics_of
 from chunkwise.pipeline.metrics.uncertainty import intervals_of
 from chunkwise.pipeline.monitor.known_rows import KnownRows
+from chunkwise.pipeline.monitor.samples import test_rows
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.folder import Locator, load_files, tested_twin
 from chunkwise.pipeline.predict.work_folder import in_work_folder
@@ -106,16 +108,15 @@ def judge(
     if champion and not read_lineage(registry, champion).starts_from_names:
         rivals = comparable(rivals_of(registry, champion, version, embedders), rows)
     *parts, effects, words, profile, numbers = workers.gather(tasks)
-    scores = Scores.join(parts).take(np.searchsorted(_test_rows(rows), numbers))
+    scores = Scores.join(parts).take(np.searchsorted(test_rows(rows), numbers))
 
     metrics, quoter = metrics_of(scores, len(model.labels)), Quoter(rows, may_quote)
     picked = picked_keys(registry, registry.versions(candidate.name))
-    tested = _tested(model, locate, candidate, numbers, scores, settings, picked)
-    judged, mending = None, None
+    tested, judged = _tested(model, locate, lineage, quoter, numbers, scores, settings, picked), None
     if rivals:
-        judged, mending = judged_beside_rivals(tested, rivals, settings.tolerance, quoter)
+        judged = judged_beside_rivals(tested, rivals, settings.tolerance)
     elif champion:
-        judged = judged_beside_names(tested, registry, champion, embedders, quoter)
+        judged = judged_beside_names(tested, registry, champion, embedders)
     failed, paired = (judged.failed, judged.paired) if judged else ({}, None)
     tables = {check: finding.table() for check, finding in failed.items() if finding.table}
     must_pass = None
@@ -126,9 +127,11 @@ def judge(
         must_pass, lost = candidate.must_pass.judged(load_shipped(), served, may_quote)
         tables |= {MUST_PASS: lost} if lost else {}
     if judged and judged.new_rows:
-        profile = continued_profile(
-            profile, rows, judged.new_rows, judged.profile, "inputs_changed" in failed
-        )
+        has_changed = "inputs_changed" in failed
+        profile = continued_profile(profile, rows, judged.new_rows, judged.profile, has_changed)
+    examples = None
+    if may_quote:
+        examples = Examples(words, confident_mistakes(scores, numbers, rows, list(effects)))
     return Assessment(
         metric=tested.metric,
         test=metrics,
@@ -141,12 +144,10 @@ def judge(
         data_changes={check: finding.sentence for check, finding in failed.items()},
         calibration=calibration_of(scores),
         routing=tested.routing,
-        examples=Examples(words, confident_mistakes(scores, numbers, rows, list(effects)))
-        if may_quote
-        else None,
+        examples=examples,
         copies=rows.counts.test - len(numbers),
         inputs=profile,
-        mending=mending,
+        mending=judged.mending if judged else None,
         drawback=judged.drawback if judged else "",
         scope=scope_scores(model, scores, rows.labels),
         column_effects=effects,
@@ -166,23 +167,23 @@ def judge(
 def _tested(
     model: Classifier,
     locate: Locator,
-    candidate: Candidate,
+    lineage: Lineage,
+    quoter: Quoter,
     numbers: Array,
     scores: Scores,
     settings: GateSettings,
     picked: Array,
 ) -> Tested:
     """`scores` are those of the test rows with these numbers."""
-    rows, lineage, routing = candidate.rows, candidate.lineage, routing_of(model, scores)
+    rows, routing = quoter.rows, routing_of(model, scores)
     index, known = rows.index(), KnownRows.of(rows)
-    unlearned, keys = with_held_out(model, lineage, locate)
-    plain = as_judged(unlearned, lineage, known)
+    plain, keys = as_judged(model, lineage, known, locate)
     if plain is not model:
         held_out = np.flatnonzero(is_among(index["keys"], keys) & (index["sides"] < TEST))
         numbers = np.union1d(numbers, without_copies(rows, held_out) if len(held_out) else held_out)
         scores = _scores_on(plain, rows, numbers)
     metric = on_rows(metric_for(rows, settings, lineage), scores)
-    return Tested(plain, lineage, rows, known, numbers, scores, routing, metric, picked)
+    return Tested(plain, lineage, rows, known, numbers, scores, routing, metric, picked, quoter)
 
 
 def _embedders_of(embeddings: Iterable[Embeddings]) -> dict[str, Embedder]:
@@ -209,12 +210,8 @@ def _submit_scoring(load: _Loader, rows: Rows, may_quote: bool, executor: Execut
     ]
 
 
-def _test_rows(rows: Rows) -> Array:
-    return np.flatnonzero(rows.index()["sides"] == TEST)
-
-
 def _counted_rows(rows: Rows) -> Array:
-    return without_copies(rows, _test_rows(rows))
+    return without_copies(rows, test_rows(rows))
 
 
 def _effects(load: _Loader, rows: Rows) -> dict[str, float]:
@@ -226,7 +223,7 @@ def _words(load: _Loader, rows: Rows, may_quote: bool) -> dict[str, list[str]]:
 
 
 def _score(load: _Loader, rows: Rows, task: int, tasks: int) -> Scores:
-    return _scores_on(load(), rows, np.array_split(_test_rows(rows), tasks)[task])
+    return _scores_on(load(), rows, np.array_split(test_rows(rows), tasks)[task])
 
 
 def _scores_on(model: Classifier, rows: Rows, numbers: Array) -> Scores:

@@ -18,14 +18,7 @@ from chunkwise.pipeline.gate.verdict import (
     held,
 )
 from chunkwise.pipeline.models.averaging.settings import TrainingSettings
-from chunkwise.pipeline.registry import (
-    CHAMPION,
-    HELD,
-    UNCHANGED,
-    ChampionChange,
-    Version,
-    Versions,
-)
+from chunkwise.pipeline.registry import CHAMPION, HELD, UNCHANGED, ChampionChange, Version, Versions
 from chunkwise.pipeline.registry.version_files import Lineage, read_lineage, read_validation
 from chunkwise.pipeline.search.settings import AUTO, NONE
 
@@ -57,18 +50,15 @@ def recorded_findings(registry: Versions, version: Version) -> list[FailedCheck]
 
 
 def settings_tag(settings: GateSettings) -> str:
-    values = vars(GateSettings.part_of(settings)) | {
-        "must_pass": settings.must_pass and redact(settings.must_pass)
-    }
+    must_pass = settings.must_pass and redact(settings.must_pass)
+    values = vars(GateSettings.part_of(settings)) | {"must_pass": must_pass}
     return json.dumps({name: value for name, value in values.items() if name != "max_data_age"})
 
 
 def recorded_settings(version: Version) -> GateSettings:
     """Return those with which it last faced the gate, but for the limit on the data's age."""
-    stored, known = (
-        json.loads(version.tags.get("gate", "{}")),
-        {each.name for each in GateSettings.declared()},
-    )
+    stored = json.loads(version.tags.get("gate", "{}"))
+    known = {each.name for each in GateSettings.declared()}
     return GateSettings(**{name: value for name, value in stored.items() if name in known})
 
 

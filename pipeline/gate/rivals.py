@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array
+from chunkwise.pipeline.gate.as_judged import as_judged
 from chunkwise.pipeline.gate.assessment import Assessment, Recall
 from chunkwise.pipeline.gate.checks import CALLER_CHECKS, ROLLED_BACK
-from chunkwise.pipeline.gate.class_weights import as_judged
-from chunkwise.pipeline.gate.held_out import with_held_out
 from chunkwise.pipeline.kinds.encoder import Embedder
 from chunkwise.pipeline.kinds.kind import InputKind
+from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.monitor.profiles import SourceProfile
 from chunkwise.pipeline.monitor.samples import Sample
@@ -46,34 +46,29 @@ class PastData:
     record: Assessment  # of its own test rows
 
 
-class Contender(NamedTuple):
+@dataclass(frozen=True)
+class Contender:
     """What a comparison needs of a champion."""
 
     version: int
-    model: Classifier
     rows: KnownRows
     lineage: Lineage
-    held_out: Array
-    mapped_labels: list[str]
     record: Assessment | None  # One that started from the labels' names has none that applies.
+    model: Classifier  # as the gate judges it
+    held_out: Array  # the keys of the rows that it answers as if it had not learned them
+    mapped_labels: list[str]  # those of its labels that today's map changes
+
+    def predictions(self, kind: InputKind, inputs: Inputs) -> Predictions:
+        """The inputs are of that kind, which may have more columns than the champion reads."""
+        return self.model.predictions(kind.narrowed(inputs, self.model.kind.slots))
 
 
 @dataclass(frozen=True)
-class Champion(PastData):
-    model: Classifier  # as the gate judges it
-    held_out: Array  # the keys of the rows that it answers as if it had not learned them
+class Champion(PastData, Contender):
+    """A contender that has a record."""
+
     served: Callable[[], Classifier]  # It loads the model as its callers have it.
     reference: Sample | None  # its test rows as they were, if it was allowed to store texts
-    mapped_labels: list[str] = field(default_factory=list)  # those of its labels that today's map changes
-
-    @property
-    def contender(self) -> Contender:
-        own = (self.lineage, self.held_out, self.mapped_labels, self.record)
-        return Contender(self.version, self.model, self.rows, *own)
-
-    def predictions(self, kind: InputKind, sample: Sample) -> Predictions:
-        """The sample is of that kind, which may have more columns than the champion reads."""
-        return self.model.predictions(kind.narrowed(sample.inputs, self.model.kind.slots))
 
     def expected_recall(self, shares: Array, actual: float, rows: float) -> tuple[float, float]:
         """Return the recall that its record predicts where its labels have these shares. Also return the
@@ -143,10 +138,8 @@ def remembered_beside(registry: Versions, champion: Version) -> list[Version]:
 
 def rejected_versions(registry: Versions, name: str) -> list[Version]:
     """Return those that were rolled back and still exist, the newest first."""
-    found = (
-        registry.version(name, number)
-        for number in sorted(rolled_back(history(registry, name)), reverse=True)
-    )
+    numbers = sorted(rolled_back(history(registry, name)), reverse=True)
+    found = (registry.version(name, number) for number in numbers)
     return [version for version in found if version and "training_key" in version.tags]
 
 
@@ -169,18 +162,15 @@ def _past_data(registry: Versions, version: Version) -> PastData:
 
 
 def _champion(registry: Versions, version: Version, embedders: Mapping[str, Embedder]) -> Champion:
-    past = _past_data(registry, version)
-    model, held_out = with_held_out(
-        load_tested(registry, version, embedders), past.lineage, partial(registry.fetch, version)
-    )
-    served = partial(load_served, registry, version, embedders)
-    reference = read_reference(registry, version, past.lineage.row_labels)
+    past, tested = _past_data(registry, version), load_tested(registry, version, embedders)
+    model, held_out = as_judged(tested, past.lineage, past.rows, partial(registry.fetch, version))
     return Champion(
         **vars(past),
-        model=as_judged(model, past.lineage, past.rows),
+        model=model,
         held_out=held_out,
-        served=served,
-        reference=reference,
+        mapped_labels=[],
+        served=partial(load_served, registry, version, embedders),
+        reference=read_reference(registry, version, past.lineage.row_labels),
     )
 
 
@@ -193,12 +183,8 @@ def _sound_since(
     ruled = {each.version for each in history(registry, name)}  # A later one has been rolled back.
     for each in versions:
         is_accepted = last_word.get(each.number) == "accepted"
-        if (
-            each.number > champion.number
-            and each.number not in ruled
-            and not each.is_untested
-            and (is_accepted or each.outcome == KEPT)
-        ):
+        is_later = each.number > champion.number and each.number not in ruled
+        if is_later and not each.is_untested and (is_accepted or each.outcome == KEPT):
             own = read_validation(registry, each, Assessment)
             is_beside_it = not own.comparison or own.comparison.version == champion.number
             if is_accepted or (is_beside_it and not own.doubt):

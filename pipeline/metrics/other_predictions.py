@@ -29,13 +29,8 @@ class OtherPredictions:
         self.name, self.matched_by = source.name, "position"
         self._labels: dict[int, deque[Label]] = defaultdict(deque)
         self._rows = self._rows_passed = 0
-        wanted = [
-            *PREDICTION_NAMES,
-            target_for(settings).answer_column,
-            *LABEL_NAMES[:1],
-            columns.label,
-            *LABEL_NAMES[1:],
-        ]
+        answer_column = target_for(settings).answer_column
+        wanted = [*PREDICTION_NAMES, answer_column, *LABEL_NAMES[:1], columns.label, *LABEL_NAMES[1:]]
         known = [*wanted, *filter(None, [columns.text, id_column])]
         for batch in read_batches(source, Reading(known_names=known, needs_labels=False)):
             name = first_match(batch.names, wanted) or (batch.names[0] if len(batch.names) == 1 else None)

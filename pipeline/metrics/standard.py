@@ -127,10 +127,8 @@ class Tally(NamedTuple):
         if is_macro:
             each, scale = 2 * hits / both.clip(1e-300), 1 / (both.clip(1e-300) * np.count_nonzero(both))
         else:
-            each, scale = (
-                np.full(self.labels, 2 * hits.sum() / both.sum()),
-                np.full(self.labels, 1 / both.sum()),
-            )
+            each = np.full(self.labels, 2 * hits.sum() / both.sum())
+            scale = np.full(self.labels, 1 / both.sum())
         effects = (-each * scale, -each * scale, 2 * scale)
         amounts = sum(
             np.bincount(rows, effect[own], len(self.weights))

@@ -51,10 +51,8 @@ def paired_gain(metric: str, new: Scores, old: Scores) -> Gain:
         step = rows / (_ranking(new).rare_rows + 1) / 2
         steps = (-step, step)
     elif metric == "macro_f1":
-        sizes = _label_rows(Tally.of(new))
-        step = (
-            rows * math.sqrt(np.mean(1 / (sizes + 0.5) ** 2)) / len(sizes)
-        )  # A rare label's row counts more.
+        sizes = _label_rows(Tally.of(new))  # A rare label's row counts more.
+        step = rows * math.sqrt(np.mean(1 / (sizes + 0.5) ** 2)) / len(sizes)
         steps, bias = (-step, step), _f1_bias(sizes) / 2
     middle = (rows * gain + sum(steps)) / (rows + 2)
     squares = (rows * error) ** 2 + rows * (gain - middle) ** 2 + sum((each - middle) ** 2 for each in steps)

@@ -22,14 +22,8 @@ class KnownRows:
     def of(cls, rows: Rows) -> "KnownRows":
         index = rows.index()
         live = index["sides"] != REPLACED
-        return cls(
-            {
-                name: index[name][live]
-                for name in (*_KEY_KINDS, "labels", "sides", "weights", "times")
-                if name in index
-            },
-            rows.labels,
-        )
+        names = (*_KEY_KINDS, "labels", "sides", "weights", "times")
+        return cls({name: index[name][live] for name in names if name in index}, rows.labels)
 
     def __len__(self) -> int:
         return len(self.arrays["keys"])
@@ -70,9 +64,8 @@ class KnownRows:
         return np.asarray(mix(self.arrays[kind], 0) + names[as_table(self.arrays["labels"])].sum(axis=1))
 
     def label_counts(self) -> dict[str, int]:
-        return dict(
-            zip(self.labels, totals_of(self.arrays["labels"], len(self.labels)).tolist(), strict=True)
-        )
+        totals = totals_of(self.arrays["labels"], len(self.labels))
+        return dict(zip(self.labels, totals.tolist(), strict=True))
 
     def label_shares(self) -> dict[str, float]:
         shares = shares_of(self.arrays["labels"], len(self.labels), self.arrays.get("weights"))

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.cluster.vq import kmeans2
 
 from chunkwise.pipeline.core.arrays import Array, is_among
-from chunkwise.pipeline.data.rows.split import PILE, REPLACED, TEST, TRAIN, has_origin, mix
+from chunkwise.pipeline.data.rows.split import PILE, TRAIN, has_origin, mix
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.kinds.encoder import unit_length
 from chunkwise.pipeline.kinds.kind import InputKind
@@ -30,7 +30,7 @@ from chunkwise.pipeline.monitor.profiles import (
     marks_of,
     telling_rows,
 )
-from chunkwise.pipeline.monitor.samples import Sample, rows_at, sample_of
+from chunkwise.pipeline.monitor.samples import Sample, live_rows, rows_at, sample_of, test_rows
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.scope import in_eight_bits
 
@@ -56,11 +56,11 @@ class Ordinary(NamedTuple):
 
 def ordinary_rows_of(model: Classifier, rows: Rows, known: KnownRows) -> Ordinary | None:
     index, kind = rows.index(), model.kind
-    tested = sample_of(rows, np.flatnonzero(index["sides"] == TEST), MOST_ROWS)
+    tested = sample_of(rows, test_rows(rows), MOST_ROWS)
     keys = index.get("texts", index["keys"])
     recurring, share, repeats = np.empty(0, np.uint64), 0.0, rows_at(rows, np.empty(0, int))
     if "events" not in index:  # The test rows of a log are a stretch of its traffic as it was.
-        live = np.flatnonzero(index["sides"] != REPLACED)
+        live = live_rows(rows)
         live = np.random.default_rng(0).choice(live, min(len(live), _MOST_COUNTED), replace=False)
         weights = index["weights"][live] if "weights" in index else np.ones(len(live))
         is_repeat = is_among(keys[live], recurring := recurring_keys(kind, keys[live]))
@@ -81,9 +81,8 @@ def ordinary_rows_of(model: Classifier, rows: Rows, known: KnownRows) -> Ordinar
     is_small = len(tested) < _ENOUGH_TEST_ROWS
     if not (is_small or model.has_vectors or kind.may_be_log):
         return ordinary
-    learned = sample_of(
-        rows, np.flatnonzero((index["sides"] == TRAIN) | has_origin(index, PILE)), MOST_ROWS * (1 + is_small)
-    )
+    is_learned = (index["sides"] == TRAIN) | has_origin(index, PILE)
+    learned = sample_of(rows, np.flatnonzero(is_learned), MOST_ROWS * (1 + is_small))
     learned = learned.take(np.argsort(mix(index["keys"][learned.numbers], 2), kind="stable"))
     is_spare = is_small & (np.arange(len(learned)) % 2 == 1) & ~is_among(keys[learned.numbers], recurring)
     ordinary, spare = ordinary._replace(anchors=learned.take(~is_spare).inputs), learned.take(is_spare)
@@ -95,9 +94,8 @@ def ordinary_rows_of(model: Classifier, rows: Rows, known: KnownRows) -> Ordinar
 def recurring_keys(kind: InputKind, keys: Array) -> Array:
     distinct, counts = np.unique(keys, return_counts=True)
     is_memorable = bool(kind.encoder_input)
-    return np.asarray(
-        distinct[counts >= (max(_FEWEST_COPIES, _LEAST_SHARE * len(keys)) if is_memorable else 2)]
-    )
+    fewest = max(_FEWEST_COPIES, _LEAST_SHARE * len(keys)) if is_memorable else 2
+    return np.asarray(distinct[counts >= fewest])
 
 
 def traffic_profile_of(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array
-from chunkwise.pipeline.data.rows.split import mix
+from chunkwise.pipeline.data.rows.split import REPLACED, TEST, mix
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.targets.label_arrays import from_lists, names_of
@@ -34,13 +34,12 @@ class Sample:
 
     def take(self, chosen: Array) -> "Sample":
         rows = np.arange(len(self))[chosen]
-        return Sample(
-            self.numbers[rows],
-            self.inputs.take(rows),
-            self.labels[rows],
-            self.weights[rows],
-            self.all_labels[rows],
-        )
+        return Sample(**{name: column.take(rows) for name, column in vars(self).items()})
+
+    def within(self, labels: Iterable[str]) -> "Sample":
+        """Keep the rows that have no other labels than these."""
+        known = set(labels)
+        return self.take(np.array([known.issuperset(own) for own in self.all_labels], bool))
 
     def balanced(self, label_shares: Mapping[str, float]) -> Array:
         """Weigh the rows so that their labels have these shares, which takes a season out of a comparison.
@@ -53,6 +52,15 @@ class Sample:
         """Return a table of the rows' labels, as positions in this list."""
         position = {label: number for number, label in enumerate(labels)}
         return from_lists([[position[label] for label in own] for own in self.all_labels])
+
+
+def live_rows(rows: Rows) -> Array:
+    """Return the numbers of the rows on any side. `KnownRows.of` takes these, in this order."""
+    return np.flatnonzero(rows.index()["sides"] != REPLACED)
+
+
+def test_rows(rows: Rows) -> Array:
+    return np.flatnonzero(rows.index()["sides"] == TEST)
 
 
 def sample_of(rows: Rows, numbers: Array, most_rows: int = SAMPLE_ROWS) -> Sample:

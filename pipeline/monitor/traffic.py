@@ -82,11 +82,8 @@ def _without_gaps(batch: Batch, reading: Reading) -> list[int]:
     """An empty line is a gap in the file. But someone wrote an empty text into JSON or Parquet on purpose."""
     if (reading.form_of(batch.file).format or "").startswith(("JSON", "Parquet")):
         return list(range(len(batch)))
-    return [
-        row
-        for row, cells in enumerate(zip(*batch.columns.values(), strict=True))
-        if any(map(_is_given, cells))
-    ]
+    rows = zip(*batch.columns.values(), strict=True)
+    return [row for row, cells in enumerate(rows) if any(map(_is_given, cells))]
 
 
 def _in_period(rows: list[int], batch: Batch, period: Period, times: Times, reading: Reading) -> list[int]:
@@ -102,11 +99,8 @@ def _is_given(cell: object) -> bool:
 
 
 def _times(batch: Batch, column: str | None) -> list[str]:
-    if (
-        name := named_column(batch, column, "--time-column")
-        if column
-        else first_match(batch.names, [LOGGED_AT])
-    ):
+    name = named_column(batch, column, "--time-column") if column else first_match(batch.names, [LOGGED_AT])
+    if name:
         return batch.strings(name)
     if "file" in batch.columns:  # The server starts an image's name with its time.
         return [file.rpartition("/")[2].rpartition("-")[0] for file in batch.strings("file")]

@@ -19,11 +19,9 @@ def accept(registry: Registry, name: str, hold: Hold, who: str) -> Verdict | Non
     version = registry.version(name, hold.version) if hold.version else None
     checks = [each for each in hold.checks if each not in FIRM_CHECKS]
     if not (version and checks):
-        overrule = (
-            f" `chunkwise models promote {version}` overrules the gate."
-            if version and not hold.reason
-            else ""
-        )
+        overrule = ""
+        if version and not hold.reason:
+            overrule = f" `chunkwise models promote {version}` overrules the gate."
         raise InputError(
             f"{name} is held for {', '.join(hold.checks)}, which is no change in the data. Mend the cause, "
             f"or run `chunkwise models dismiss {name}`.{overrule}"
@@ -48,9 +46,8 @@ def dismiss(registry: Registry, name: str, hold: Hold, who: str) -> None:
     rows = _rows_of(registry, name, hold)
     earlier = [each for each in decisions(registry, name) if each.rows == rows][-1:]
     # Dismissed data may then grow too old, and stays dismissed if that hold is dismissed too.
-    checks = {check for each in earlier if each.action == "dismissed" for check in each.checks}.union(
-        hold.checks
-    )
+    checks = {check for each in earlier if each.action == "dismissed" for check in each.checks}
+    checks.update(hold.checks)
     record_decision(registry, name, Decision("dismissed", hold.version, sorted(checks), rows, who, as_time()))
     record_hold(registry, name, None)
 

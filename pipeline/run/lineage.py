@@ -73,11 +73,5 @@ def precedent_of(run: Run[Settings]) -> Precedent | None:
     is_partial = any(each.encoded_rows for each in chosen)
     used = [] if is_partial else [encoder for each in chosen for encoder in each.encoders]
     side = lineage.settings.get("image_size")
-    return Precedent(
-        lineage.row_labels,
-        used,
-        side if isinstance(side, int) else None,
-        lineage.columns,
-        is_partial,
-        lineage.label_list,
-    )
+    size = side if isinstance(side, int) else None
+    return Precedent(lineage.row_labels, used, size, lineage.columns, is_partial, lineage.label_list)

@@ -10,12 +10,14 @@ from msgspec import structs
 from chunkwise.pipeline.core.environment import home_folder, temporary_folder
 from chunkwise.pipeline.core.errors import InputError, TransientError
 from chunkwise.pipeline.core.records import from_json, to_json, to_versioned_json
+from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.gate import reruns
 from chunkwise.pipeline.gate.assessment import Assessment
 from chunkwise.pipeline.gate.checks.harm import reference_of
 from chunkwise.pipeline.gate.findings import as_csv
 from chunkwise.pipeline.gate.judging import Candidate, judge
 from chunkwise.pipeline.gate.report.page import render_report, render_untested
+from chunkwise.pipeline.gate.untested import untested_verdict
 from chunkwise.pipeline.gate.verdict import Verdict, decide, held, too_old
 from chunkwise.pipeline.models.history import ROUNDS, RoundRecord
 from chunkwise.pipeline.monitor.known_rows import KnownRows
@@ -44,6 +46,18 @@ from chunkwise.pipeline.registry.versions import MODEL_FOLDER, Registry
 from chunkwise.pipeline.run import Run, holds
 from chunkwise.pipeline.settings import Settings
 from chunkwise.pipeline.store import files
+
+
+def require_rows_for(settings: Settings, rows: Rows) -> None:
+    """Refuse the promises that only labelled rows could keep."""
+    flags = {
+        "--target-precision": settings.target_precision,
+        "--out-of-scope": settings.marks_scope,
+        "--must-pass": settings.must_pass and not rows.counts.test,
+        "--min-accuracy": settings.min_accuracy and not rows.counts.test,
+    }
+    if rows.starts_from_names and (flag := next((flag for flag in flags if flags[flag]), None)):
+        raise InputError(f"{flag} needs more labelled rows than these ({rows.counts}). Leave it out for now.")
 
 
 def stores_rows(settings: Settings) -> bool:
@@ -85,9 +99,8 @@ def register(
     if version:
         content = to_versioned_json(assessment.to_store(), version_files.VALIDATION_FORMAT)
         registry.add_file(version, version_files.VALIDATION, content)
-    version = version or add_version(
-        registry, candidate, assessment.to_store(), run_id, stores_rows(settings)
-    )
+    else:
+        version = add_version(registry, candidate, assessment.to_store(), run_id, stores_rows(settings))
     if verdict.outcome == HELD and assessment.tables:
         registry.add_file(version, version_files.HOLD_ROWS, as_csv(assessment.tables))
     if settings.accept_data_change and assessment.data_changes and verdict.outcome != HELD:
@@ -99,12 +112,27 @@ def register(
     return version, _concluded(run, candidate, version, verdict, age), assessment
 
 
+def register_untested(run: Run[Settings], candidate: Candidate, run_id: str) -> tuple[Version, Verdict]:
+    """This is for a model without test rows. The caller holds the promotion lock."""
+    registry, settings = run.registry, run.settings
+    version = reruns.registered(registry, run.name, candidate.lineage.training_key)
+    stale = too_old(settings, candidate.data_age(registry) if settings.max_data_age else None)
+    if version and version.outcome and reruns.was_champion(version, history(registry, run.name)):
+        is_retry = version.tags.get("judged_by") == run_id
+        verdict = reruns.recorded_verdict(version) if is_retry else reruns.unchanged(version)
+        verdict = held(stale) if stale else verdict
+        write_report(registry, version, verdict, None)
+    else:  # With no scores to stand by, any other version faces the gate again.
+        verdict = held(stale) if stale else untested_verdict(registry, candidate, settings, version)
+        version = version or add_version(registry, candidate, None, run_id, stores_rows(settings))
+        registry.tag(version, {"judged_by": run_id})
+        carry_out(registry, version, verdict, None, run.seconds if candidate.folder else None)
+    is_rerun = not candidate.folder
+    return version, holds.concluded(registry, run.name, candidate.rows, version, verdict, is_rerun)
+
+
 def _concluded(
-    run: Run[Settings],
-    candidate: Candidate,
-    version: Version,
-    verdict: Verdict,
-    age: float | None,
+    run: Run[Settings], candidate: Candidate, version: Version, verdict: Verdict, age: float | None
 ) -> Verdict:
     conclude = partial(
         holds.concluded, run.registry, run.name, candidate.rows, version, is_rerun=not candidate.folder

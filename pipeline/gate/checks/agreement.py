@@ -14,9 +14,9 @@ import numpy as np
 from chunkwise.pipeline.core.arrays import Array, effective_rows
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.gate.checks import FEWEST_TELLING_ROWS
-from chunkwise.pipeline.gate.checks.chance import TO_HOLD, are_telling, is_beyond_chance
+from chunkwise.pipeline.gate.checks.chance import TO_HOLD, Share, are_telling, is_beyond_chance, shares_differ
 from chunkwise.pipeline.gate.findings import Cells, Failed, Finding, Quoter, first_then, shown_labels
-from chunkwise.pipeline.gate.rivals import Champion
+from chunkwise.pipeline.gate.rivals import Champion, Contender
 from chunkwise.pipeline.monitor.samples import FEWEST_ROWS, Sample, sample_of
 from chunkwise.pipeline.targets.label_arrays import indicator, pairs_of
 from chunkwise.pipeline.targets.predictions import Scores
@@ -49,6 +49,7 @@ class Answered:
     """Rows that the champion has not seen, of labels that it knows, with its answers."""
 
     champion: Champion
+    quoter: Quoter
     sample: Sample
     probabilities: Array  # without any class weights
     scores: Scores  # Their labels are positions among the champion's.
@@ -57,23 +58,37 @@ class Answered:
 
     @classmethod
     def of(
-        cls, champion: Champion, rows: Rows, sample: Sample, weigh: Callable[[Sample, Champion], Array]
+        cls, champion: Champion, quoter: Quoter, sample: Sample, weigh: Callable[[Sample, Champion], Array]
     ) -> "Answered | None":
         """Return None if there are too few such rows, or its record has too few to compare with."""
-        model, known = champion.model, set(champion.model.labels)
-        is_seen = champion.rows.saw(rows.index(), sample.numbers)
-        sample = sample.take(~is_seen & np.array([known.issuperset(own) for own in sample.all_labels], bool))
+        model, rows = champion.model, quoter.rows
+        sample = sample.take(~champion.rows.saw(rows.index(), sample.numbers)).within(model.labels)
         has_record = champion.record.unseen_rows >= FEWEST_TELLING_ROWS
         if not (has_record and are_telling(len(sample), rows.counts.total)) or rows.kind.lacks(model.kind):
             return None
-        predictions = champion.predictions(rows.kind, sample)
+        predictions = champion.predictions(rows.kind, sample.inputs)
         true, weights = model.target.shaped(sample.numbered(model.labels)), weigh(sample, champion)
         scores = model.target.score(predictions.logs, predictions.given, true, sample.weights)
-        return cls(champion, sample, predictions.chances, scores, weights / weights.sum())
+        return cls(champion, quoter, sample, predictions.chances, scores, weights / weights.sum())
+
+    @property
+    def labels(self) -> list[str]:
+        return self.champion.model.labels
+
+    @cached_property
+    def usual_shares(self) -> Array:
+        """Return each label's share of the champion's own rows."""
+        shares = self.champion.rows.label_shares()
+        return np.array([shares[label] for label in self.labels])
+
+    def has_moved(self, label: int, share: float, rows: float) -> bool:
+        """Tell whether this share of so many rows differs from the label's usual one beyond chance."""
+        usual = Share(self.usual_shares[label], len(self.champion.rows))
+        return shares_differ(usual, Share(share, rows), len(self.labels), self.chance)
 
     @cached_property
     def agreement(self) -> Agreement:
-        count, (rows, labels) = len(self.champion.model.labels), pairs_of(self.scores.true)
+        count, (rows, labels) = len(self.labels), pairs_of(self.scores.true)
         if not len(rows):
             return Agreement(0.0, 0.0, 0.0)
         weights = self.weights[rows] / self.weights[rows].sum()
@@ -83,7 +98,7 @@ class Answered:
 
     def for_mix(self, weights: Array) -> Array:
         """Return its probabilities if it knew the mix of labels that these weights give the rows."""
-        mix = np.bincount(self.scores.true, weights, len(self.champion.model.labels))
+        mix = np.bincount(self.scores.true, weights, len(self.labels))
         adjusted = self.probabilities * mix / (weights @ self.probabilities).clip(1e-9)
         return np.asarray(adjusted / adjusted.sum(axis=1, keepdims=True).clip(1e-30))
 
@@ -91,20 +106,20 @@ class Answered:
         """Return the numbers of the rows whose labels it doubts most."""
         return np.asarray(self.sample.numbers[np.argsort(-self.scores.loss * among, kind="stable")])
 
-    def finding(self, oddity: Oddity, numbers: Array, quoter: Quoter) -> Finding:
+    def finding(self, oddity: Oddity, numbers: Array) -> Finding:
         """`numbers` are all the rows that the sample stands for."""
-        beside = quoter.cells_of(oddity.column) | answers_of(self.champion, quoter.rows)
-        return quoter.finding(oddity.sentence, first_then(oddity.rows, numbers), beside)
+        beside = self.quoter.cells_of(oddity.column) | answers_of(self.champion, self.quoter.rows)
+        return self.quoter.finding(oddity.sentence, first_then(oddity.rows, numbers), beside)
 
 
-def answers_of(champion: Champion, rows: Rows) -> dict[str, Cells]:
+def answers_of(champion: Contender, rows: Rows) -> dict[str, Cells]:
     """Return a column of its answers, to show beside the labels."""
     model = champion.model
 
     def cells(numbers: Array) -> list[str]:
-        inputs = rows.kind.narrowed(rows.gather(numbers), model.kind.slots)
-        parts = (model.predictions(part).answers for part in inputs.in_parts(model.kind.rows_at_once))
-        return [cell for answers in parts for cell in shown_labels(answers, model.labels)]
+        parts = rows.gather(numbers).in_parts(model.kind.rows_at_once)
+        found = (champion.predictions(rows.kind, part).answers for part in parts)
+        return [cell for answers in found for cell in shown_labels(answers, model.labels)]
 
     return {"champion's answer": cells}
 
@@ -121,13 +136,11 @@ def shortfall(answered: Answered) -> Oddity | None:
 
 def picked_disagreement(champion: Champion, numbers: Array, quoter: Quoter) -> Failed:
     """Its record does not apply to the hard rows that `suggest` picked, so go by its own probabilities."""
-    model, sample = champion.model, sample_of(quoter.rows, numbers)
-    sample = sample.take(
-        np.array([bool(own) and set(own) <= set(model.labels) for own in sample.all_labels], bool)
-    )
+    model, sample = champion.model, sample_of(quoter.rows, numbers).within(champion.model.labels)
+    sample = sample.take(np.array(list(map(bool, sample.all_labels)), bool))
     if len(sample) < FEWEST_ROWS:
         return {}
-    predictions = champion.predictions(quoter.rows.kind, sample)
+    predictions = champion.predictions(quoter.rows.kind, sample.inputs)
     at_best = np.arange(len(sample)), predictions.likeliest
     is_right = indicator(sample.numbered(model.labels), len(model.labels))[at_best]
     actual, expected = is_right.mean(), predictions.chances[at_best].mean()

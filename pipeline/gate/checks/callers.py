@@ -1,6 +1,7 @@
 """Whether the programs that call the champion could call the new model, and get what they rely on."""
 
 from chunkwise.pipeline.core.errors import listed
+from chunkwise.pipeline.gate.comparison import Tested
 from chunkwise.pipeline.gate.findings import Failed, Finding
 from chunkwise.pipeline.gate.rivals import Contender
 from chunkwise.pipeline.kinds.batches import first_match
@@ -12,7 +13,8 @@ MOST_ROUTING_LOST = 0.5  # of the champion's share
 _POINTS_THAT_KEEP, _POINTS_THAT_HOLD = 0.05, 0.2
 
 
-def caller_changes(model: Classifier, routing: Routing | None, champion: Contender) -> Failed:
+def caller_changes(tested: Tested, champion: Contender) -> Failed:
+    model, routing = tested.model, tested.routing
     failed, named = {}, f"The champion, version {champion.version},"
     if needed := _unsent_columns(model, champion.model):
         failed["needs_columns"] = (
@@ -37,18 +39,19 @@ def caller_changes(model: Classifier, routing: Routing | None, champion: Contend
                 f"{named} marks unsure rows for a precision of {_target(before)}, and this model "
                 "marks none. Was --target-precision left out?"
             )
-        elif lost := _routing_lost(routing, champion, _POINTS_THAT_HOLD):
+        elif lost := routing_lost(routing, champion, _POINTS_THAT_HOLD):
             failed["routing_collapsed"] = lost
     return {check: Finding(sentence) for check, sentence in failed.items()}
 
 
-def routing_drawback(routing: Routing | None, champion: Contender) -> str:
-    return _routing_lost(routing, champion, _POINTS_THAT_KEEP) if routing else ""
-
-
-def _routing_lost(routing: Routing, champion: Contender, fewest_points: float) -> str:
+def routing_lost(
+    routing: Routing | None, champion: Contender, fewest_points: float = _POINTS_THAT_KEEP
+) -> str:
+    """Describe a large fall in the share of rows that are sure enough to be routed."""
     before = champion.record and champion.record.routing
-    if not before or before.share - routing.share <= max(MOST_ROUTING_LOST * before.share, fewest_points):
+    if not (routing and before):
+        return ""
+    if before.share - routing.share <= max(MOST_ROUTING_LOST * before.share, fewest_points):
         return ""
     return (
         f"At a precision of {_target(routing)}, this model is sure of {routing.share:.0%} of the "

@@ -6,18 +6,14 @@ import numpy as np
 from msgspec import structs
 
 from chunkwise.pipeline.core.arrays import Array, effective_rows, is_among
-from chunkwise.pipeline.data.rows.split import REPLACED
 from chunkwise.pipeline.gate.assessment import AcceptedChange
 from chunkwise.pipeline.gate.checks import ROLLED_BACK
 from chunkwise.pipeline.gate.checks.agreement import Agreement, Answered
 from chunkwise.pipeline.gate.comparison import Tested
-from chunkwise.pipeline.gate.findings import (
-    Failed,
-    Finding,
-    Quoter,
-)
+from chunkwise.pipeline.gate.findings import Failed, Finding
 from chunkwise.pipeline.gate.rivals import Contender, PastData
 from chunkwise.pipeline.monitor.known_rows import KnownRows
+from chunkwise.pipeline.monitor.samples import live_rows
 
 _SHORTFALLS = {"new_rows_disagree", "champion_dropped"}
 # These fail for as long as the new rows differ from the old ones. The others fail on one night only.
@@ -25,17 +21,15 @@ _ONGOING = {*_SHORTFALLS, "column_changed", "label_leak", "champion_flattered", 
 _QUIET_NIGHTS = 7  # After so many, an accepted change is over.
 
 
-def brought_back(rejected: PastData, champion: Contender, tested: Tested, quoter: Quoter) -> Failed:
+def brought_back(rejected: PastData, tested: Tested, champion: Contender) -> Failed:
     """Tell whether today's data still has most of what a version brought that a person then rolled back."""
     before, then, now = champion.rows, rejected.rows, tested.known
     kind = next(
         each for each in ("events", "forms", "keys") if all(each in own.arrays for own in (before, then, now))
     )
     old, theirs, ours = (each.facts(kind) for each in (before, then, now))
-    added, removed = (
-        theirs[~is_among(_weighed(then, theirs), _weighed(before, old))],
-        old[~is_among(old, theirs)],
-    )
+    added = theirs[~is_among(_weighed(then, theirs), _weighed(before, old))]
+    removed = old[~is_among(old, theirs)]
     subject = f"Version {rejected.version} was rolled back, and"
     if len(removed) > 2 * len(added):
         still = np.count_nonzero(~is_among(removed, ours))
@@ -49,8 +43,8 @@ def brought_back(rejected: PastData, champion: Contender, tested: Tested, quoter
         sentence = (
             f"{subject} today's data still has {still:,} of the {len(added):,} rows that it added or changed."
         )
-        numbers = np.flatnonzero(tested.rows.index()["sides"] != REPLACED)[is_brought]
-        return {ROLLED_BACK: quoter.finding(sentence, numbers)} if 2 * still > len(added) else {}
+        numbers = live_rows(tested.rows)[is_brought]
+        return {ROLLED_BACK: tested.quoter.finding(sentence, numbers)} if 2 * still > len(added) else {}
     if tested.lineage.given == rejected.lineage.given != champion.lineage.given:
         return {ROLLED_BACK: Finding(f"{subject} this run has the settings that it brought.")}
     return {}

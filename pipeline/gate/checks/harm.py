@@ -1,7 +1,7 @@
 """Whether the new model does worse than the champion on some rows: a label's, a slice's, or earlier ones."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -13,26 +13,18 @@ from chunkwise.pipeline.data.rows.split import REPLACED, TEST
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.gate.assessment import Comparison
 from chunkwise.pipeline.gate.checks import FEWEST_TELLING_ROWS
-from chunkwise.pipeline.gate.checks.chance import (
-    is_beyond_chance,
-)
-from chunkwise.pipeline.gate.comparison import Tested
+from chunkwise.pipeline.gate.checks.chance import is_beyond_chance
+from chunkwise.pipeline.gate.comparison import Paired, Tested
 from chunkwise.pipeline.gate.copies import without_copies
-from chunkwise.pipeline.gate.findings import (
-    Failed,
-    Finding,
-    Quoter,
-)
+from chunkwise.pipeline.gate.findings import Failed, Finding, Quoter
 from chunkwise.pipeline.gate.metric import on_rows
-from chunkwise.pipeline.gate.paired import Paired
 from chunkwise.pipeline.gate.rivals import Champion, PastData
 from chunkwise.pipeline.metrics.scores import score
 from chunkwise.pipeline.metrics.standard import LOSSES, METRIC_NAMES, metrics_of, shown
 from chunkwise.pipeline.metrics.uncertainty import gain_and_error, paired_gain
 from chunkwise.pipeline.monitor.known_rows import KnownRows
-from chunkwise.pipeline.monitor.samples import Sample, sample_of
+from chunkwise.pipeline.monitor.samples import Sample, sample_of, test_rows
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.search.candidates import Refit
 from chunkwise.pipeline.targets.label_arrays import has_any
 from chunkwise.pipeline.targets.predictions import Scores
 
@@ -69,8 +61,8 @@ def collapsed_recalls(comparison: Comparison) -> dict[str, str]:
     return collapsed
 
 
-def group_harm(tested: Tested, comparison: Comparison, paired: Paired, quoter: Quoter) -> Failed:
-    failed, rows = {}, tested.rows
+def group_harm(tested: Tested, comparison: Comparison, paired: Paired) -> Failed:
+    failed, rows, quoter = {}, tested.rows, tested.quoter
     if collapsed := collapsed_recalls(comparison):
         sentence = f"Recall collapsed: {'; '.join(list(collapsed.values())[:_NAMED])}."
         own = paired.take(has_any(paired.new.true, map(rows.labels.index, collapsed)))
@@ -98,13 +90,12 @@ def _harm_to(kind: str, names: Iterable[str], sentence: str, own: Paired, quoter
 
 def reference_of(rows: Rows, known: KnownRows) -> Sample:
     """Choose the test rows that a version keeps for judging its successors."""
-    index = rows.index()
-    numbers = np.flatnonzero(index["sides"] == TEST)
-    sample = sample_of(rows, numbers[~known.saw(index, numbers)], REFERENCE_ROWS)
+    numbers = test_rows(rows)
+    sample = sample_of(rows, numbers[~known.saw(rows.index(), numbers)], REFERENCE_ROWS)
     return sample_of(rows, without_copies(rows, sample.numbers), REFERENCE_ROWS)
 
 
-def reference_harm(tested: Tested, champion: Champion, tolerance: float, quoter: Quoter) -> Failed:
+def reference_harm(tested: Tested, champion: Champion, tolerance: float) -> Failed:
     """Judge the new model on the champion's test rows as they were. No fault of today's export reaches those.
 
     The new model may have trained on some of the rows. That flatters it, so a loss still counts.
@@ -120,7 +111,7 @@ def reference_harm(tested: Tested, champion: Champion, tolerance: float, quoter:
     )
     if champion.reference:
         return {"reference_worse": Finding(sentence)}
-    return {"reference_worse": quoter.finding(sentence, paired.newly_wrong, paired.answers)}
+    return {"reference_worse": tested.quoter.finding(sentence, paired.newly_wrong, paired.answers)}
 
 
 def harm_on_lost_rows(tested: Tested, champion: Champion, past: PastData) -> str | None:
@@ -166,15 +157,16 @@ def _still_there(champion: Champion, rows: Rows) -> Sample:
     return sample_of(rows, numbers[~is_seen & (index["sides"][numbers] != REPLACED)], REFERENCE_ROWS)
 
 
-def refit_changes(new: Refit | None, learned: Collection[str], champion: Refit | None) -> Failed:
-    """Find the harm that two tested twins cannot show. `learned` are the labels of the new one."""
-    changes, added, served = {}, new.added_labels if new else [], champion.added_labels if champion else []
+def refit_changes(tested: Tested, champion: Champion) -> Failed:
+    """Find the harm that two tested twins cannot show."""
+    new, old = tested.lineage.refit, champion.lineage.refit
+    changes, added, served = {}, new.added_labels if new else [], old.added_labels if old else []
     if new and new.accuracy_lost > MOST_LOST_BY_REFIT and set(added) - set(served):
         changes["refit_harms"] = (
             f"With --refit, the labels that only the test rows have ({listed(added)}) take "
             f"{new.accuracy_lost:.0%} of the other labels' rows. Are they real labels?"
         )
-    if not new and (lost := sorted(set(served) - set(learned))):
+    if not new and (lost := sorted(set(served) - set(tested.model.labels))):
         changes["refit_dropped"] = (
             f"The champion learned {listed(lost)} through --refit. Without it, this model has not."
         )

@@ -10,8 +10,8 @@ import numpy as np
 from msgspec import structs
 
 from chunkwise.pipeline.core.arrays import Array, effective_rows
+from chunkwise.pipeline.core.errors import listed
 from chunkwise.pipeline.data.rows.leaks import LEAK_WARNING, leak_in, shortened
-from chunkwise.pipeline.data.rows.split import REPLACED
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.gate.checks.chance import (
     FEWEST_OF_SMALL_DATA,
@@ -23,6 +23,7 @@ from chunkwise.pipeline.gate.checks.chance import (
 from chunkwise.pipeline.gate.copies import near_copies
 from chunkwise.pipeline.gate.findings import MOST_ROWS, Failed, Finding, Quoter, Table, first_then
 from chunkwise.pipeline.gate.rivals import PastData
+from chunkwise.pipeline.kinds.batches import first_match
 from chunkwise.pipeline.kinds.categories import canonical
 from chunkwise.pipeline.kinds.table import CATEGORIES
 from chunkwise.pipeline.monitor.comparison import Difference, Thresholds, differences
@@ -36,7 +37,7 @@ from chunkwise.pipeline.monitor.profiles import (
     marks_of,
     shares_of,
 )
-from chunkwise.pipeline.monitor.samples import FEWEST_ROWS, SAMPLE_ROWS, Sample, rows_at, sample_of
+from chunkwise.pipeline.monitor.samples import FEWEST_ROWS, SAMPLE_ROWS, Sample, live_rows, rows_at, sample_of
 from chunkwise.pipeline.targets.label_arrays import totals_of
 
 HOLD = Thresholds(
@@ -50,7 +51,7 @@ _TAILS = np.linspace(0.05, 0.95, 10).tolist()
 _COMMON_SHARE, _COMMON_ROWS = 0.01, 4
 MOST_NEW_COPIES = 0.1  # of all rows
 _FEWEST_KNOWN_ROWS = 100
-_NAMED_DIFFERENCES = 3
+_NAMED_DIFFERENCES = _NAMED_MISFITS = 3
 _STRETCHES, _STRETCH_ROWS = 40, 50
 
 
@@ -76,7 +77,7 @@ class NewRows:
 def todays_profile(rows: Rows) -> SourceProfile:
     """Besides, note in which subjects the newest rows differ from the others. Those move by their nature, as
     a column of months does, or through a change that a person has accepted."""
-    live = np.flatnonzero(rows.index()["sides"] != REPLACED)
+    live = live_rows(rows)
     profile = _profile_of(rows, live)
     last = sample_of(rows, np.sort(_oldest_first(rows, live)[-len(live) // 10 :]), 300)
     found = _differences(profile, rows, last, _UNSTEADY) or []
@@ -100,15 +101,14 @@ def continued_profile(
 
 def input_changes(past: PastData, new: NewRows, is_known: Array, quoter: Quoter) -> Failed:
     """`is_known` marks those of today's rows that the version had too."""
-    rows, profile, failed = quoter.rows, past.profile, {}
+    rows, profile, failed = quoter.rows, past.profile, _column_changes(past, quoter.rows)
     if not profile and is_known.sum() >= _FEWEST_KNOWN_ROWS:  # The first release stored none.
         profile = _profile_of(rows, np.flatnonzero(is_known))
     subject = f"{new.count:,} rows are new since version {past.version}"
     had_leak = any(each.startswith(LEAK_WARNING) for each in past.lineage.warnings)
     if not had_leak and (leak := _leak(rows, past, new.sample, quoter.may_quote)):
-        failed["label_leak"] = quoter.finding(
-            f"{subject}, and their text gives the label away: {leak}.", new.numbers
-        )
+        sentence = f"{subject}, and their text gives the label away: {leak}."
+        failed["label_leak"] = quoter.finding(sentence, new.numbers)
     if len(copies := _copies_of_a_placeholder(rows, new.numbers)):
         sentence = (
             f"{len(copies):,} of the {len(new.numbers):,} new rows have the same text, with many labels."
@@ -127,9 +127,8 @@ def input_changes(past: PastData, new: NewRows, is_known: Array, quoter: Quoter)
         failed["inputs_changed"] = Finding(
             f"{subject}, and look different: {named}.", partial(_changed_rows, profile, new, found[0], quoter)
         )
-    if (new.copied_share - 2 * profile.copies) * new.count > max(
-        MOST_NEW_COPIES * rows.counts.total, FEWEST_ROWS
-    ):
+    new_copies = (new.copied_share - 2 * profile.copies) * new.count
+    if new_copies > max(MOST_NEW_COPIES * rows.counts.total, FEWEST_ROWS):
         sentence = f"{subject}, and {new.copied_share:.0%} of them are near-copies of another."
         failed["rows_repeated"] = quoter.finding(sentence, new.copies)
     return failed
@@ -154,20 +153,17 @@ def _changed_rows(profile: SourceProfile, new: NewRows, found: Difference, quote
         for part in np.array_split(looked_at, -(-len(looked_at) // SAMPLE_ROWS)):
             own = _differences(profile, rows, rows_at(rows, part), _LASTING) or []
             numbers += [each.rows for each in own if each.subject == found.subject]
-    return quoter.table(
-        first_then(found.rows, np.concatenate(numbers)), quoter.cells_of(found.subject.column)
-    )
+    beside = quoter.cells_of(found.subject.column)
+    return quoter.table(first_then(found.rows, np.concatenate(numbers)), beside)
 
 
 def vanished_mark(past: PastData, rows: Rows) -> str | None:
     """Describe a common word or category of that version that today's rows all but lack."""
     if not (profile := past.profile):
         return None
-    sample = sample_of(rows, np.flatnonzero(rows.index()["sides"] != REPLACED))
-    measured, even = (
-        _measures(rows, sample, _categories_of(profile)).marks,
-        np.full(len(sample), 1 / len(sample)),
-    )
+    sample = sample_of(rows, live_rows(rows))
+    measured = _measures(rows, sample, _categories_of(profile)).marks
+    even = np.full(len(sample), 1 / len(sample))
     for marks in profile.marks:
         if marks.signal not in HASHED or not (own := measured.get(Subject(marks.signal, marks.column))):
             continue
@@ -233,9 +229,8 @@ def _differences(
     if weights.sum() < usual / 2 or effective_rows(weights) < FEWEST_OF_SMALL_DATA:
         return None
     sample = sample.take(weights > 0)
-    found = differences(
-        profile, _measures(rows, sample, _categories_of(profile)), weights[weights > 0], least, may_quote
-    )
+    measures = _measures(rows, sample, _categories_of(profile))
+    found = differences(profile, measures, weights[weights > 0], least, may_quote)
     return [each._replace(rows=sample.numbers[each.rows]) for each in found]
 
 
@@ -256,3 +251,22 @@ def _leak(rows: Rows, past: PastData, sample: Sample, may_quote: bool) -> str | 
     texts = map(shortened, rows.gather(sample.numbers, as_read=False).strings())
     leak = leak_in([(text, label) for text, label in zip(texts, sample.labels, strict=True) if label])
     return leak if may_quote or not leak else "`chunkwise check` on those rows shows how"
+
+
+def _column_changes(past: PastData, rows: Rows) -> Failed:
+    """Tell whether a table's columns still fit their roles, and whether one now gives the label away."""
+    failed, now, then = {}, rows.column_notes, past.lineage.column_notes
+    # A person has accepted these, if that version read them in the same way.
+    accepted = then.misfits if then and past.lineage.columns == rows.columns else {}
+    if misfits := [message for name, message in now.misfits.items() if name not in accepted]:
+        failed["column_misfit"] = " ".join(misfits[:_NAMED_MISFITS])
+    # A version that read a text alone, or one of an older release, has not looked for leaks.
+    has_looked = then and past.lineage.columns.kind.fields
+    known = list(then.mistakes_left) if then else []
+    leaks = [name for name in now.leaks if not first_match(known, [name])]
+    if has_looked and leaks:
+        failed["label_leak"] = (
+            f"Since version {past.version}, {listed(leaks)} alone gives the label away. Is it filled in "
+            "after the label is known? Then leave it out with --exclude-columns."
+        )
+    return {check: Finding(sentence) for check, sentence in failed.items()}

@@ -12,12 +12,12 @@ from chunkwise.pipeline.data.rows.split import REPLACED
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.gate.checks import FEWEST_TELLING_ROWS
 from chunkwise.pipeline.gate.checks.chance import FEWEST_OF_SMALL_DATA, TELLING_SHARE, is_beyond_chance
-from chunkwise.pipeline.gate.findings import Failed, Quoter
+from chunkwise.pipeline.gate.comparison import Tested
+from chunkwise.pipeline.gate.findings import Failed
 from chunkwise.pipeline.gate.rivals import Champion
 from chunkwise.pipeline.metrics.standard import Tally
 from chunkwise.pipeline.monitor.samples import FEWEST_ROWS, sample_of
 from chunkwise.pipeline.targets.label_arrays import has_any
-from chunkwise.pipeline.targets.predictions import Scores
 
 MOST_TAKEN = 0.02  # of the other labels' test rows, unless the new labels gain more rows than that
 _LEAST_EXCESS = 0.05  # of a label among the champion's answers, over its usual share
@@ -27,11 +27,8 @@ _CONFIDENCE_MARGIN = 0.1
 LookOrdinary = Callable[[Champion, Rows, list[str]], bool]
 
 
-def unreal_labels(
-    champion: Champion, scores: Scores, new_rows: int, quoter: Quoter, look_ordinary: LookOrdinary
-) -> Failed:
-    """`scores` are the new model's, on the rows that the gate goes by."""
-    rows, known = quoter.rows, set(champion.rows.labels)
+def unreal_labels(tested: Tested, champion: Champion, new_rows: int, look_ordinary: LookOrdinary) -> Failed:
+    rows, scores, known = tested.rows, tested.scores, set(champion.rows.labels)
     is_new = np.array([label not in champion.model.labels for label in rows.labels])
     # A label that the champion's data had too is questioned only by the harm that it does.
     new = [label for label in rows.labels if label not in known]
@@ -54,21 +51,21 @@ def unreal_labels(
     elif len(codes) > 1 and _rows_of(rows, codes) >= max(FEWEST_TELLING_ROWS, new_rows / 2):
         labels, cause = codes, "are numbers, unlike all the known ones"
     elif lost > MOST_TAKEN * len(is_own) and is_beyond_chance(lost - found, math.sqrt(lost + found)):
-        labels = [
-            rows.labels[label] for label in np.intersect1d(scores.predicted[is_taken], np.flatnonzero(is_new))
-        ]
+        takers = np.intersect1d(scores.predicted[is_taken], np.flatnonzero(is_new))
+        labels = [rows.labels[label] for label in takers]
         cause = f"take {is_taken.sum():,} rows from other labels, and win only {found:,} of their own"
     elif not is_learned and _rows_of(rows, new) >= FEWEST_ROWS and look_ordinary(champion, rows, new):
         labels, cause = new, "are on rows that the champion is sure of, and spreads over its own labels"
     else:
         return {}
     sentence = f"The new labels ({listed(labels)}), with {_rows_of(rows, labels):,} rows, {cause}."
-    return {"unreal_labels": quoter.finding(sentence, _numbers_of(rows, labels))}
+    return {"unreal_labels": tested.quoter.finding(sentence, _numbers_of(rows, labels))}
 
 
-def unlearned_labels(champion: Champion, scores: Scores, rows: Rows) -> str:
+def unlearned_labels(tested: Tested, champion: Champion) -> str:
     """Describe new labels that have many of the rows, though the model all but never finds them. They only
     take answers from the others, which a comparison among the shared labels cannot see."""
+    rows, scores = tested.rows, tested.scores
     new = [label for label in rows.labels if label not in champion.rows.labels]
     # Those that only test rows have take no answers.
     numbers = [number for number in map(rows.labels.index, new) if number < rows.learned_labels]
@@ -94,7 +91,7 @@ def look_ordinary(champion: Champion, rows: Rows, labels: list[str]) -> bool:
     if rows.kind.lacks(model.kind):
         return False
     sample = sample_of(rows, _numbers_of(rows, labels))
-    predictions = champion.predictions(rows.kind, sample)
+    predictions = champion.predictions(rows.kind, sample.inputs)
     probabilities = predictions.chances
     excess = probabilities.mean(axis=0) - [shares[label] for label in model.labels]
     errors = probabilities.std(axis=0) / len(sample) ** 0.5

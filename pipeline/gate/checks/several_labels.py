@@ -8,23 +8,22 @@ from chunkwise.pipeline.core.arrays import Array, is_among
 from chunkwise.pipeline.core.errors import listed
 from chunkwise.pipeline.gate.checks import FEWEST_TELLING_ROWS, FOLLOWED_SHARE, MOST_ODDS_RATIO
 from chunkwise.pipeline.gate.checks.agreement import Answered, Oddity, shortfall
-from chunkwise.pipeline.gate.checks.chance import Share, is_beyond_chance, shares_differ
+from chunkwise.pipeline.gate.checks.chance import is_beyond_chance
 from chunkwise.pipeline.gate.checks.row_changes import relabelling
-from chunkwise.pipeline.gate.findings import Finding, Quoter
-from chunkwise.pipeline.gate.rivals import Champion
+from chunkwise.pipeline.gate.comparison import Tested
+from chunkwise.pipeline.gate.findings import Finding
+from chunkwise.pipeline.gate.rivals import Champion, PastData
 from chunkwise.pipeline.monitor.comparison import are_far
-from chunkwise.pipeline.monitor.known_rows import KnownRows
-from chunkwise.pipeline.monitor.samples import Sample
+from chunkwise.pipeline.monitor.samples import Sample, live_rows
 from chunkwise.pipeline.targets.label_arrays import indicator
 
 MOST_RELABELLED = 0.1  # of the known rows' labels may go, and as many may be added
 MOST_COUNT_MOVED = 0.1  # of the usual number of labels on a row
 
 
-def relabelled(
-    before: KnownRows, now: KnownRows, numbers: Array, champion: Champion, quoter: Quoter
-) -> Finding | None:
+def relabelled(past: PastData, tested: Tested, champion: Champion) -> Finding | None:
     """A new label may well be put on old rows, so it does not count."""
+    before, now = past.rows, tested.known
     kind = before.shared_key(now.arrays, "ids", "events")
     old = before.take(is_among(before.arrays[kind], now.arrays[kind])).by_label()
     new = now.take(is_among(now.arrays[kind], before.arrays[kind])).by_label()
@@ -46,27 +45,25 @@ def relabelled(
         if len(worst) or len(changed) >= max(FEWEST_TELLING_ROWS, MOST_RELABELLED * len(old)):
             named = listed([labels[label] for label in (worst if len(worst) else [moved.argmax()])])
             change = f"they had {len(old):,} labels, and {verb} {len(changed):,}, above all {named}"
-            return relabelling(change, numbers[is_among(now.arrays[kind], keys)], before, kind, quoter)
+            today = live_rows(tested.rows)[is_among(now.arrays[kind], keys)]
+            return relabelling(change, today, past, kind, tested.quoter)
     return None
 
 
-def disagreement(answered: Answered, quoter: Quoter) -> dict[str, Oddity]:
+def disagreement(answered: Answered) -> dict[str, Oddity]:
     found = _label_moved(answered) or _count_moved(answered) or shortfall(answered)
     return {"new_rows_disagree": found} if found else {}
 
 
 def _label_moved(answered: Answered) -> Oddity | None:
     """In a season a label's share moves, and the champion's answers follow. Here they have not."""
-    labels, shares = answered.champion.model.labels, answered.champion.rows.label_shares()
-    rows = len(answered.sample)
+    labels, then = answered.labels, answered.usual_shares
     has_label = indicator(answered.scores.true, len(labels))
     now, expected = has_label.mean(axis=0), answered.probabilities.mean(axis=0)
-    then = np.array([shares[label] for label in labels])
     is_far = are_far(now, then, MOST_ODDS_RATIO) & are_far(now, expected, MOST_ODDS_RATIO)
     for at in sorted(np.flatnonzero(is_far), key=lambda at: -abs(now[at] - then[at])):
         has_followed = (expected[at] - then[at]) / (now[at] - then[at]) >= FOLLOWED_SHARE
-        usual = Share(then[at], len(answered.champion.rows))
-        if not has_followed and shares_differ(usual, Share(now[at], rows), len(labels), answered.chance):
+        if not has_followed and answered.has_moved(int(at), now[at], len(answered.sample)):
             sentence = (
                 f"{now[at]:.1%} of the new rows have the label {labels[at]!r}, against {then[at]:.1%} "
                 "before, though their inputs look as usual."

@@ -9,7 +9,7 @@ import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.data.rows.split import REPLACED, is_feedback
-from chunkwise.pipeline.gate.assessment import AcceptedChange, Comparison
+from chunkwise.pipeline.gate.assessment import AcceptedChange, Comparison, Mending
 from chunkwise.pipeline.gate.checks import FEWEST_TELLING_ROWS, NEW_ROW_CHECKS, one_label, several_labels
 from chunkwise.pipeline.gate.checks.agreement import (
     Answered,
@@ -18,31 +18,21 @@ from chunkwise.pipeline.gate.checks.agreement import (
     flattery,
     picked_disagreement,
 )
-from chunkwise.pipeline.gate.checks.callers import caller_changes, routing_drawback
-from chunkwise.pipeline.gate.checks.chance import (
-    TELLING_SHARE,
-    TO_DOUBT,
-    is_beyond_chance,
-)
-from chunkwise.pipeline.gate.checks.columns import column_changes
+from chunkwise.pipeline.gate.checks.callers import caller_changes, routing_lost
+from chunkwise.pipeline.gate.checks.chance import TELLING_SHARE, TO_DOUBT, is_beyond_chance
 from chunkwise.pipeline.gate.checks.decided import change_after, waived_by
 from chunkwise.pipeline.gate.checks.feedback import feedback_findings
 from chunkwise.pipeline.gate.checks.harm import group_harm, reference_harm, refit_changes
 from chunkwise.pipeline.gate.checks.input_changes import NewRows, input_changes
-from chunkwise.pipeline.gate.checks.lost_rows import vanished_group, vanished_slices
 from chunkwise.pipeline.gate.checks.new_labels import (
     LookOrdinary,
     look_ordinary,
     unlearned_labels,
     unreal_labels,
 )
-from chunkwise.pipeline.gate.checks.row_changes import Relabelled, row_changes
-from chunkwise.pipeline.gate.comparison import Tested, by_record, compare
-from chunkwise.pipeline.gate.findings import (
-    Failed,
-    Quoter,
-)
-from chunkwise.pipeline.gate.paired import Paired
+from chunkwise.pipeline.gate.checks.row_changes import Relabelled, row_changes, vanished_group
+from chunkwise.pipeline.gate.comparison import Paired, Tested, by_record, compare
+from chunkwise.pipeline.gate.findings import Failed
 from chunkwise.pipeline.gate.rivals import Champion, PastData
 from chunkwise.pipeline.monitor.known_rows import KnownRows
 from chunkwise.pipeline.monitor.measures import WORDS, Subject
@@ -58,7 +48,7 @@ class LabelChecks(NamedTuple):
     """The checks that depend on whether rows have one label or a list."""
 
     relabelled: Relabelled
-    disagreement: Callable[[Answered, Quoter], dict[str, Oddity]]
+    disagreement: Callable[[Answered], dict[str, Oddity]]
     usual_mix: Callable[[Sample, Champion], Array]
     # A new label may well be added to rows that are ordinary otherwise, and so may one label to many rows.
     look_ordinary: LookOrdinary = lambda *_: False
@@ -76,11 +66,13 @@ class Judgement:
     comparison: Comparison
     paired: Paired | None
     failed: Failed
-    drawback: str
     doubt: str
-    accepted_change: AcceptedChange | None
-    new_rows: NewRows | None  # None beside a champion that started from the labels' names
-    profile: SourceProfile | None  # of the newest data that today's continues
+    # Beside a champion that started from the labels' names, the rest does not apply.
+    drawback: str = ""
+    accepted_change: AcceptedChange | None = None
+    new_rows: NewRows | None = None
+    profile: SourceProfile | None = None  # of the newest data that today's continues
+    mending: Mending | None = None
 
 
 @dataclass(frozen=True)
@@ -95,43 +87,36 @@ class Night:
     tested: Tested
     champion: Champion
     last_sound: PastData | None
-    quoter: Quoter
 
     def judgement(self, tolerance: float) -> Judgement:
         tested, champion, newest = self.tested, self.champion, self.last_sound or self.champion
-        comparison, paired = compare(tested, champion.contender)
+        comparison, paired = compare(tested, champion)
         earlier = newest.record.accepted_change
         # After a change such as a greeting, ordinary rows can pass for near-copies.
         is_unsteady = earlier or (newest.profile and Subject(WORDS) in newest.profile.unsteady)
-        answered = self._answered(
-            sample_of(tested.rows, self._new.numbers) if is_unsteady else self._new.sample
-        )
+        sample = sample_of(tested.rows, self._new.numbers) if is_unsteady else self._new.sample
+        answered = self._answered(sample)
         waived = waived_by(earlier, answered)
-        found = self._data_changes() | self._score_changes(comparison, paired)
+        found = self._data_changes()
+        if paired:
+            found |= self._champion_dropped(comparison, paired) | group_harm(tested, comparison, paired)
         disagreement = self._disagreement(answered)
         failed = _without(found, waived)
         if NEW_ROW_CHECKS.isdisjoint(failed) or "champion_flattered" in disagreement:
             failed |= _without(disagreement, waived)
         if change := change_after(earlier, answered, {*found, *disagreement}, waived):
-            comparison, paired = compare(tested, champion.contender, has_changed=True)
+            comparison, paired = compare(tested, champion, has_changed=True)
         if self._is_rewritten(answered):
             comparison, paired = by_record(comparison, champion, tested), None
-        of_feedback = feedback_findings(tested, champion.model, self._new_feedback, self.quoter)
-        failed |= of_feedback.failed | refit_changes(
-            tested.lineage.refit, tested.model.labels, champion.lineage.refit
-        )
+        of_feedback, doubt = feedback_findings(tested, champion, self._new_feedback)
+        failed |= of_feedback | refit_changes(tested, champion)
         if not failed and comparison.passes(tolerance):
-            failed = reference_harm(tested, champion, tolerance, self.quoter)
-        return Judgement(
-            comparison,
-            paired,
-            failed | caller_changes(tested.model, tested.routing, champion.contender),
-            routing_drawback(tested.routing, champion.contender),
-            of_feedback.doubt or ("" if "new_rows_disagree" in waived else self._doubt(answered)),
-            change,
-            self._new,
-            newest.profile,
-        )
+            failed = reference_harm(tested, champion, tolerance)
+        failed |= caller_changes(tested, champion)
+        if not doubt and "new_rows_disagree" not in waived:
+            doubt = self._doubt(answered)
+        drawback = routing_lost(tested.routing, champion)
+        return Judgement(comparison, paired, failed, doubt, drawback, change, self._new, newest.profile)
 
     @cached_property
     def _is_comparable(self) -> bool:
@@ -174,7 +159,7 @@ class Night:
         checks = _checks_for(self.tested.known)
         if not self._is_comparable or checks is not _checks_for(self.champion.rows):
             return None  # Its record says nothing of these rows.
-        return Answered.of(self.champion, self.tested.rows, sample, checks.usual_mix)
+        return Answered.of(self.champion, self.tested.quoter, sample, checks.usual_mix)
 
     def _data_changes(self) -> Failed:
         failed = self._changes_since(self.champion)
@@ -183,35 +168,23 @@ class Night:
             failed = {check: finding for check, finding in failed.items() if check in also}
         checks = _checks_for(self.champion.rows, self.tested.known)
         return failed | unreal_labels(
-            self.champion, self.tested.scores, len(self._new.numbers), self.quoter, checks.look_ordinary
+            self.tested, self.champion, len(self._new.numbers), checks.look_ordinary
         )
 
     def _changes_since(self, past: PastData) -> Failed:
-        tested, quoter = self.tested, self.quoter
-        relabelled = _checks_for(past.rows, tested.known).relabelled
-        of_rows = row_changes(past, tested.known, self.champion, quoter, relabelled) | vanished_slices(
-            past, tested
-        )
+        tested = self.tested
+        of_rows = row_changes(past, tested, self.champion, _checks_for(past.rows, tested.known).relabelled)
         if self._is_comparable and not of_rows:
             of_rows = vanished_group(past, tested, self.champion)
-        of_inputs = input_changes(past, self._new, self._is_known[past.version], quoter)
-        return column_changes(past, tested.rows) | of_inputs | of_rows
-
-    def _score_changes(self, comparison: Comparison, paired: Paired | None) -> Failed:
-        if not paired:
-            return {}
-        return self._champion_dropped(comparison, paired) | group_harm(
-            self.tested, comparison, paired, self.quoter
-        )
+        return input_changes(past, self._new, self._is_known[past.version], tested.quoter) | of_rows
 
     def _champion_dropped(self, comparison: Comparison, paired: Paired) -> Failed:
         """Unlike the checks of the new rows, this one also sees what has happened to the known rows."""
         champion = self.champion
         if is_feedback(self.tested.index).any():  # Its record does not apply to such rows.
             return {}
-        right, rows = np.array(
-            [comparison.champion_recall.get(each, (0, 0)) for each in champion.model.labels]
-        ).T
+        recall = comparison.champion_recall
+        right, rows = np.array([recall.get(each, (0, 0)) for each in champion.model.labels]).T
         if min(rows.sum(), champion.record.unseen_rows) < FEWEST_TELLING_ROWS:
             return {}
         actual = right.sum() / rows.sum()
@@ -224,42 +197,28 @@ class Night:
         )
         wrong = paired.take(~paired.old.correct)
         worst_first = wrong.numbers[np.argsort(-wrong.old.loss, kind="stable")]
-        return {
-            "champion_dropped": self.quoter.finding(
-                sentence, worst_first, answers_of(champion, self.tested.rows)
-            )
-        }
+        beside = answers_of(champion, self.tested.rows)
+        return {"champion_dropped": self.tested.quoter.finding(sentence, worst_first, beside)}
 
     def _disagreement(self, answered: Answered | None) -> Failed:
         if answered:
-            flattered = flattery(answered, self._has_lost_rows)
-            checks = _checks_for(self.tested.known)
-            found = (
-                {"champion_flattered": flattered} if flattered else checks.disagreement(answered, self.quoter)
-            )
-            if found:
-                return {
-                    check: answered.finding(each, self._new.numbers, self.quoter)
-                    for check, each in found.items()
-                }
-        return (
-            picked_disagreement(self.champion, self._new_and_picked[1], self.quoter)
-            if self._is_comparable
-            else {}
-        )
+            if flattered := flattery(answered, self._has_lost_rows):
+                return {"champion_flattered": answered.finding(flattered, self._new.numbers)}
+            if found := _checks_for(self.tested.known).disagreement(answered):
+                return {check: answered.finding(each, self._new.numbers) for check, each in found.items()}
+        if not self._is_comparable:
+            return {}
+        return picked_disagreement(self.champion, self._new_and_picked[1], self.tested.quoter)
 
     def _doubt(self, answered: Answered | None) -> str:
         """On small data, a few rows can do harm before they are evidence enough to hold a run."""
         rows, checks = self.tested.rows, _checks_for(self.tested.known)
         if answered and self._new.count >= TELLING_SHARE * rows.counts.total:
             lenient = replace(answered, chance=TO_DOUBT)
-            found = [
-                *checks.disagreement(lenient, self.quoter).values(),
-                checks.burst(lenient),
-            ]
+            found = [*checks.disagreement(lenient).values(), checks.burst(lenient)]
             if found[0]:
                 return found[0].sentence
-        return unlearned_labels(self.champion, self.tested.scores, rows)
+        return unlearned_labels(self.tested, self.champion)
 
     def _is_rewritten(self, answered: Answered | None) -> bool:
         """Tell whether the champion has seen today's rows under other keys."""

@@ -44,36 +44,31 @@ def render_report(
     seconds: Mapping[str, float],
 ) -> str:
     confused = assessment.wrong_rows.confused if assessment.wrong_rows else []
-    return (
-        templates()
-        .get_template("report.html.jinja")
-        .render(
-            version=version,
-            **_heading(version),
-            findings=failed_checks(verdict, assessment.tables),
-            moves=_label_moves(assessment.comparison),
-            verdict=verdict,
-            lineage=lineage,
-            assessment=assessment,
-            seconds=seconds,
-            warnings=lineage.warnings + assessment.warnings(lineage.rows.test),
-            curves=(_learning_curves(rounds) if rounds else {}) | _confidence_curves(assessment),
-            confused=confused,
-            anchors={(each.label, each.predicted): f"confusion-{at}" for at, each in enumerate(confused, 1)},
-            matrix=charts.confusion_matrix(assessment.confusion),
-            timeline=charts.timeline(rounds) if rounds else None,
-        )
+    return _render(
+        "report.html.jinja",
+        version,
+        verdict=verdict,
+        lineage=lineage,
+        assessment=assessment,
+        findings=failed_checks(verdict, assessment.tables),
+        moves=_label_moves(assessment.comparison),
+        seconds=seconds,
+        warnings=lineage.warnings + assessment.warnings(lineage.rows.test),
+        curves=(_learning_curves(rounds) if rounds else {}) | _confidence_curves(assessment),
+        confused=confused,
+        anchors={(each.label, each.predicted): f"confusion-{at}" for at, each in enumerate(confused, 1)},
+        matrix=charts.confusion_matrix(assessment.confusion),
+        timeline=charts.timeline(rounds) if rounds else None,
     )
 
 
 def render_untested(version: Version, verdict: Verdict, lineage: Lineage) -> str:
-    template = templates().get_template("untested.html.jinja")
-    return template.render(version=version, verdict=verdict, lineage=lineage, **_heading(version))
+    return _render("untested.html.jinja", version, verdict=verdict, lineage=lineage)
 
 
-def _heading(version: Version) -> dict[str, str]:
-    made = datetime.fromtimestamp(version.created).astimezone()
-    return {"made": f"{made:%F %H:%M %Z}", "front_page": _FRONT_PAGE}
+def _render(name: str, version: Version, **values: object) -> str:
+    made = f"{datetime.fromtimestamp(version.created).astimezone():%F %H:%M %Z}"
+    return templates().get_template(name).render(values, version=version, made=made, front_page=_FRONT_PAGE)
 
 
 def with_front_page_here(report: bytes) -> bytes:
@@ -125,9 +120,7 @@ def _learning_curves(rounds: list[RoundRecord]) -> dict[str, charts.LineChart]:
         "training": losses(False),
         "finish, on all rows": losses(True),
     }
-    curves = {
-        "loss": charts.line_chart({name: points for name, points in loss.items() if points}, "g", "g", 1)
-    }
+    curves = {"loss": charts.line_chart(loss, "g", "g", 1)}
     if scored:  # After cross-validation, the final model has no validation rows.
         accuracy = {"validation": [(epoch, each.accuracy) for epoch, each in scored]}
         curves["accuracy"] = charts.line_chart(accuracy, "g", "%", 1)
