@@ -109,11 +109,8 @@ def as_the_model_reads(model: Classifier, inputs: Inputs) -> Measures:
 
 
 def predictions_of(model: Classifier, inputs: Inputs) -> Predictions:
-    """Where the model has vectors, every row gets one, even if a cascade answers it without."""
-    found = Predictions.join(list(map(model.predictions, inputs.in_parts(model.kind.rows_at_once))))
-    if found.vectors is None and model.has_vectors:
-        return found._replace(vectors=vectors_of(model, inputs))
-    return found
+    parts = inputs.in_parts(model.kind.rows_at_once)
+    return Predictions.join(list(map(model.predictions_with_vectors, parts)))
 
 
 def vectors_of(model: Classifier, inputs: Inputs) -> Array:

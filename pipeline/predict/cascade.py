@@ -29,6 +29,17 @@ class WordsFirst:
     def logits_and_vectors(self, inputs: Inputs) -> tuple[Array, None]:
         return self.logits(inputs), None
 
+    def logits_and_all_vectors(self, inputs: Inputs, texts: Inputs) -> tuple[Array, Array]:
+        """`texts` are what the encoder reads of the inputs. Each is encoded once."""
+        logits, goes_on = self.first_stage(inputs)
+        sure, unsure = np.flatnonzero(~goes_on), np.flatnonzero(goes_on)
+        parts = [self.vectors(texts.take(sure))] if len(sure) else []
+        if len(unsure):
+            logits[unsure], vectors = cast(Encoding, self._second).logits_and_vectors(inputs.take(unsure))
+            assert vectors is not None
+            parts.append(vectors)
+        return logits, np.concatenate(parts)[np.argsort(np.append(sure, unsure))]
+
     def vectors(self, texts: Inputs) -> Array:
         return cast(Encoding, self._second).vectors(texts)
 

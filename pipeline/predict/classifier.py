@@ -238,6 +238,14 @@ class Classifier:
                 return self._predictions(*cast(Encoding, self._predictor).logits_and_vectors(inputs))
             return self._predictions(self._predictor.logits(inputs), None)
 
+    def predictions_with_vectors(self, inputs: Inputs) -> Predictions:
+        """If the model `has_vectors`, every row gets one, even if a cascade answers it without."""
+        if not (self.has_vectors and self.description.cascade):
+            return self.predictions(inputs)
+        inputs, cascade = self.cleaned(inputs), cast("WordsFirst", self._predictor)
+        with plain_code(not repays_compiling(len(inputs.content))):
+            return self._predictions(*cascade.logits_and_all_vectors(inputs, self.kind.for_encoder(inputs)))
+
     def vectors(self, texts: Inputs) -> Array:
         """Return the first encoder's vectors alone, for texts that are cleaned already."""
         return cast(Encoding, self._predictor).vectors(texts)

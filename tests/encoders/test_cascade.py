@@ -19,7 +19,9 @@ from chunkwise.cli.main import main
 from chunkwise.pipeline import InputError, load_model, steps
 from chunkwise.pipeline.features.encoders import catalog
 from chunkwise.pipeline.kinds.encoder import Encoder
+from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.models.held_out import HeldOut
+from chunkwise.pipeline.monitor.measures import predictions_of
 from chunkwise.pipeline.predict.folder import description_json, read_description
 from chunkwise.pipeline.search import planner
 from chunkwise.pipeline.search.stages import Stages
@@ -76,6 +78,13 @@ def test_the_default_encodes_only_unsure_rows_and_keeps_all_that_needs_vectors(
     assert model.predict([SURE, UNSURE, SURE]) == ["fruit", "animal", "fruit"]
     assert encoded == [UNSURE]
     assert_alike_in_any_batch(model, [text for text, _ in unseen[-30:]])
+
+    for texts in ([UNSURE, SURE, "a ripe banana", "motorway"], [SURE], [UNSURE]):
+        encoded.clear()
+        found = predictions_of(model, inputs := Inputs.of(texts))  # as `drift` asks for them
+        assert sorted(encoded) == sorted(texts)
+        np.testing.assert_array_equal(found.logs, model.predictions(inputs).logs)
+        np.testing.assert_array_equal(found.vectors, model.vectors_of(inputs))
 
     explained = json.loads(run("predict", "tickets", "--text", SURE, "--explain", "--json"))
     assert {each["label"] for each in explained["nearest"]} == {"fruit"}
