@@ -6,7 +6,7 @@ all paths through it. The rows keep all their labels, so a path is scored and ju
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise, takewhile
 from operator import itemgetter
 from typing import ClassVar, NamedTuple
@@ -56,6 +56,7 @@ class LabelPath(LabelLists, frozen=True, tag="path"):
     def calibrate(
         self, held_out: Callable[[], HeldOutLogits], temperature: float, precision: float | None
     ) -> Confidence:
+        held_out = cache(held_out)
         confidence = super().calibrate(held_out, temperature, precision)
         if not (precision and confidence.routing):
             return confidence
