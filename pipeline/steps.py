@@ -23,8 +23,7 @@ from chunkwise.pipeline.data.rows.run_log import log_rows
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.data.traffic.for_training import LogSnapshot, snapshot_of_log
-from chunkwise.pipeline.data.traffic.log_folder import LogFolder
-from chunkwise.pipeline.data.traffic.places import note_log
+from chunkwise.pipeline.data.traffic.log_folder import LogFolder, note_log
 from chunkwise.pipeline.features.encoders.embeddings import Embeddings, embed_rows
 from chunkwise.pipeline.features.featurizer import Blocks, write_blocks
 from chunkwise.pipeline.features.vectors import NO_VECTORS, choose_vectors, download_vectors

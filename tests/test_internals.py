@@ -12,7 +12,7 @@ import pytest
 from support.homes import execute
 
 from chunkwise.flows.stack import prefect_database
-from chunkwise.pipeline.registry import migration
+from chunkwise.pipeline.registry import database
 from chunkwise.pipeline.store import files, ssh
 
 MLFLOWS_UI = """
@@ -60,9 +60,9 @@ def test_prefects_newest_migration_is_that_of_a_new_database(empty_prefect_folde
 
 
 def test_mlflows_newest_migration_is_that_of_a_new_database(empty_registry):
-    """registry/migration.py and registry/database.py"""
+    """registry/database.py"""
     [(revision,)] = execute(empty_registry, "SELECT * FROM alembic_version")
-    assert migration._known_revisions()[0] == revision
+    assert database._known_revisions()[0] == revision
 
 
 def test_mlflows_app_serves_our_registry_and_keeps_to_a_servers_rules(registry):

@@ -20,7 +20,7 @@ from chunkwise.flows.stack.run_history import (
     read_history,
 )
 from chunkwise.pipeline.core.errors import InputError, describe
-from chunkwise.pipeline.data.traffic.places import noted_log
+from chunkwise.pipeline.data.traffic.log_folder import noted_log
 from chunkwise.pipeline.gate.reruns import recorded_findings
 from chunkwise.pipeline.gate.verdict import (
     FIRM_CHECKS,

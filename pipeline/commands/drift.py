@@ -126,20 +126,18 @@ def _sample(
     if Path(place).is_dir() and not any(Path(place).glob("[!.]*")):  # as a log is before any request
         return sample_traffic([], model.kind, reading, rows, period)
     with open_source(place, settings.sources, reading.form) as source:
-        return sample_traffic(
-            unlabelled_batches(source, model.columns, reading), model.kind, reading, rows, period
-        )
+        batches = unlabelled_batches(source, model.columns, reading)
+        return sample_traffic(batches, model.kind, reading, rows, period)
 
 
 def _without_learned(rows: Traffic, kind: InputKind, known: KnownRows) -> Traffic:
     """The model is too sure of the texts that it learned from, so they would make any traffic look odd."""
     if not kind.encoder_input:
         return rows
-    name, keys = (
-        ("texts", keys_of(fold_all(kind.texts(rows.inputs))))
-        if kind.may_be_log
-        else ("keys", kind.keys(rows.inputs))
-    )
+    if kind.may_be_log:
+        name, keys = "texts", keys_of(fold_all(kind.texts(rows.inputs)))
+    else:
+        name, keys = "keys", kind.keys(rows.inputs)
     is_seen = known.saw({name: keys})
     is_repeat = is_among(keys, recurring_keys(kind, np.repeat(keys, rows.counts)))
     # The recurring inputs are thinned out as much as the others, to keep their share.
@@ -196,12 +194,10 @@ def _compare(
 def _reason(changes: list[Change], rows: int) -> str:
     if not changes:
         return f"These {rows:,} rows are like those that the model was tested on."
-    subjects = list(
-        dict.fromkeys(
-            f"the column {each.column!r}" if each.column else each.signal.replace("_", " ")
-            for each in changes
-        )
+    named = (
+        f"the column {each.column!r}" if each.column else each.signal.replace("_", " ") for each in changes
     )
+    subjects = list(dict.fromkeys(named))
     more = f" and {len(subjects) - _NAMED_SUBJECTS} more" if subjects[_NAMED_SUBJECTS:] else ""
     return f"These {rows:,} rows have changed in: {', '.join(subjects[:_NAMED_SUBJECTS])}{more}."
 

@@ -60,8 +60,8 @@ from chunkwise.pipeline.predict import model_folder
 from chunkwise.pipeline.predict.categories import UnknownCategories
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.registry.loading import load_model
+from chunkwise.pipeline.registry.reading import registry_to_load_from
 from chunkwise.pipeline.registry.version_files import learned_rows
-from chunkwise.pipeline.registry.versions import Registry
 from chunkwise.pipeline.targets.known import scoring_target
 from chunkwise.pipeline.targets.label_arrays import JOINER, Label, has_any, names_of, pairs_of, totals_of
 from chunkwise.pipeline.targets.predictions import Scores
@@ -118,9 +118,8 @@ class Evaluation:
                     f"Only the other model reads {listed(lacking)}. Give the two the other way round."
                 )
         theirs = self.against.labels if isinstance(self.against, Classifier) else []
-        self._numbers = {
-            label: number for number, label in enumerate(dict.fromkeys(self.model.labels + theirs))
-        }
+        labels = dict.fromkeys(self.model.labels + theirs)
+        self._numbers = {label: number for number, label in enumerate(labels)}
         self._by_caseless = by_caseless(self._numbers)
         self._respelled: dict[str, str] = {}
         self._slices = Slices()
@@ -150,11 +149,11 @@ class Evaluation:
             keys.append(self.model.kind.keys(inputs) if self.known_rows else np.empty(0, np.uint64))
             self._note_suspects(rows, ours[-1])
 
-        scores = Scores.join(ours)
+        scores, labels = Scores.join(ours), list(self._numbers)
         warnings = reader.reading.warnings + self._warnings(scores, np.concatenate(keys), source.name)
         warnings += categories.warnings()
-        confusion = confusion_of(scores, list(self._numbers))
-        per_label = label_metrics(scores, list(self._numbers))
+        confusion = confusion_of(scores, labels)
+        per_label = label_metrics(scores, labels)
         shown = [label for label, each in per_label.items() if each.rows or label in self.model.labels]
         return EvaluationResult(
             **structs.asdict(metrics := metrics_of(scores, len(self.model.labels))),
@@ -167,7 +166,7 @@ class Evaluation:
             warnings=warnings,
             against=self._compared(scores, Scores.join(theirs)) if self.against else None,
             slices=self._by_slice(scores, np.concatenate(slices)) if settings.slice_column else None,
-            out_of_scope=scope_scores(self.model, scores, list(self._numbers)),
+            out_of_scope=scope_scores(self.model, scores, labels),
         )
 
     def suspects(self) -> list[Batch]:
@@ -216,10 +215,8 @@ class Evaluation:
                 "label_probability": [float(np.exp(-scores.loss[at]))],
             }
             push = heapq.heappushpop if len(self._suspects) == MOST_SUSPECTS else heapq.heappush
-            push(
-                self._suspects,
-                (float(doubts[at]), -self._rows - at, rows.cells.take([at]).with_columns(added)),
-            )
+            row = rows.cells.take([at]).with_columns(added)
+            push(self._suspects, (float(doubts[at]), -self._rows - at, row))
         self._rows += len(rows.kept)
 
     def _is_unknown(self, scores: Scores) -> Array:
@@ -259,10 +256,9 @@ class Evaluation:
         metrics = metrics_of(theirs)
         if isinstance(self.against, OtherPredictions):
             self.against.require_all_used()
-            if not np.isin(pairs_of(theirs.predicted)[1], ours.true).any():
-                said = listed(
-                    [list(self._numbers)[number] for number in np.unique(pairs_of(theirs.predicted)[1])]
-                )
+            predicted, labels = np.unique(pairs_of(theirs.predicted)[1]), list(self._numbers)
+            if not np.isin(predicted, ours.true).any():
+                said = listed([labels[number] for number in predicted])
                 raise InputError(
                     f"{self.against.name} predicts {said}, none of which is a label of these rows."
                 )
@@ -308,17 +304,17 @@ def evaluate_model(request: Request, settings: DataSettings) -> EvaluationResult
                 against = OtherPredictions(file, model.columns, settings, label_map)
         elif other:
             models.append(against := load_model(other, trust_code=request.trust_code))
-        registry = Registry()
-        known = {
-            each.title: learned_rows(registry, registry.version_of(each))
-            for each in models
-            if not each.folder
-        }
+        known = {each.title: _learned_by(each) for each in models if not each.folder}
         evaluation = Evaluation(model, against, known, label_map)
         result = evaluation.run(source, settings)
     if suspects:
         write_batches(evaluation.suspects(), suspects)
     return result
+
+
+def _learned_by(model: Classifier) -> KnownRows:
+    registry = registry_to_load_from()
+    return learned_rows(registry, registry.version_of(model))
 
 
 def _evaluate_log(request: Request, log: LogFolder) -> LogResult:

@@ -9,9 +9,8 @@ from chunkwise.pipeline.core.errors import InputError, cut_short, listed
 from chunkwise.pipeline.core.intervals import Interval, share_interval
 from chunkwise.pipeline.data.formats.writing import write_batches
 from chunkwise.pipeline.data.traffic.counts import answer_counts
-from chunkwise.pipeline.data.traffic.feedback import is_right, name_of, unmatched_warnings
+from chunkwise.pipeline.data.traffic.feedback import ShadowAnswer, is_right, name_of, unmatched_warnings
 from chunkwise.pipeline.data.traffic.log_folder import SHADOW, LogFolder
-from chunkwise.pipeline.data.traffic.shadow_answers import ShadowAnswer
 from chunkwise.pipeline.kinds.batches import RowCells, cell_text, in_batches
 from chunkwise.pipeline.kinds.column_roles import LOG_NAMES, PREDICTION_ID
 from chunkwise.pipeline.monitor.live import LiveScores, LoggedAnswers, version_of
@@ -85,9 +84,8 @@ def evaluate_log(
         )
     if output:
         records = (_with_its_row(each, labels, log) for own in differing.values() for each in own)
-        write_batches(
-            in_batches(((at, row, len(str(row))) for at, row in enumerate(records, 1)), output), output
-        )
+        numbered = ((at, row, len(str(row))) for at, row in enumerate(records, 1))
+        write_batches(in_batches(numbered, output), output)
     confusion = defaultdict[str, Counter[str]](Counter)
     for each in logged.labelled:
         confusion[JOINER.join(each.feedback.labels or [])][each.guess] += 1
@@ -122,9 +120,8 @@ def _scores(
 
 
 def _input_of(answer: ShadowAnswer, log: LogFolder) -> RowCells:
-    return {
-        name: cell for name, cell in (log.row_of(answer.prediction_id) or {}).items() if name not in LOG_NAMES
-    }
+    row = log.row_of(answer.prediction_id) or {}
+    return {name: cell for name, cell in row.items() if name not in LOG_NAMES}
 
 
 def _label_of(answer: ShadowAnswer, labels: Mapping[str, list[str]]) -> str | None:
@@ -134,8 +131,5 @@ def _label_of(answer: ShadowAnswer, labels: Mapping[str, list[str]]) -> str | No
 def _with_its_row(answer: ShadowAnswer, labels: Mapping[str, list[str]], log: LogFolder) -> RowCells:
     """A person can fill in `label`, and give the file to `chunkwise feedback`."""
     own = {"served": answer.served_guess, "shadow": answer.guess, "shadow_model": answer.answered_by}
-    return (
-        _input_of(answer, log)
-        | own
-        | {"label": _label_of(answer, labels), PREDICTION_ID: answer.prediction_id}
-    )
+    to_fill_in = {"label": _label_of(answer, labels), PREDICTION_ID: answer.prediction_id}
+    return _input_of(answer, log) | own | to_fill_in

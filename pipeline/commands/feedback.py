@@ -28,10 +28,9 @@ def add_feedback(model: Classifier, log: LogFolder, place: str, settings: DataSe
     """A label that the log has already is not written again, so a growing file can be added every night."""
     given = _labels_in(place, model, read_as(model.target, settings))
     known = {each.prediction_id: each.labels for each in read_feedback(log) if each.row}
+    changed = {id: own for id, own in given.items() if known.get(id) != own}
     with closing(Appender(log.path)) as appender:
-        return store_feedback(
-            log, appender, model, {id: own for id, own in given.items() if known.get(id) != own}
-        )
+        return store_feedback(log, appender, model, changed)
 
 
 def _labels_in(place: str, model: Classifier, settings: DataSettings) -> dict[str, Labels]:

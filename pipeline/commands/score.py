@@ -110,7 +110,7 @@ _loaded = functools.lru_cache(maxsize=1)(load_trained)  # A worker loads the mod
 @dataclass
 class Scored:
     reading: Reading
-    groups: list[list[StoredBatch]] = field(default_factory=list)  # one for each piece
+    groups: Groups = field(default_factory=list)  # one for each piece
     counts: Counts = field(default_factory=Counts)
     choices: Choices = field(default_factory=Choices)
 

@@ -92,10 +92,8 @@ class Picker:
     def picked(self) -> list[Suggestion]:
         """Take one row after another. A row's worth falls with its likeness to any that was taken before."""
         candidates = self._most_doubted()
-        doubts, vectors = (
-            np.array([each.doubt for each in candidates]),
-            np.array([each.vector for each in candidates]),
-        )
+        doubts = np.array([each.doubt for each in candidates])
+        vectors = np.array([each.vector for each in candidates])
         likeness, is_free, picked = np.zeros(len(candidates)), np.ones(len(candidates), bool), []
         for _ in range(min(self.wanted, len(candidates))):
             best = int(np.where(is_free, doubts * (1 - likeness**2).clip(0), -1).argmax())
@@ -129,7 +127,7 @@ class Picker:
             [each.guess for each in picked],
             [each.probability for each in picked],
             model.labels,
-            f"{model.name}/{model.version}",
+            model.title,
         )
 
     @property

@@ -25,11 +25,7 @@ from chunkwise.pipeline.search.planner import Planner
 from chunkwise.pipeline.search.settings import EffortSettings
 from chunkwise.pipeline.search.trials import Search, is_small, rows_to_embed
 from chunkwise.pipeline.store.outputs import Store
-from chunkwise.pipeline.targets.label_arrays import (
-    JOINER,
-    joined,
-    names_of,
-)
+from chunkwise.pipeline.targets.label_arrays import JOINER, joined, names_of
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from urllib.request import url2pathname
 
 from chunkwise.pipeline.core.environment import turn_telemetry_off
 from chunkwise.pipeline.core.errors import InputError
-from chunkwise.pipeline.registry.database import artifacts_folder, create_database, database_path, sqlite_uri
-from chunkwise.pipeline.registry.migration import embedded_database, require_current_schema
+from chunkwise.pipeline.registry import database
+from chunkwise.pipeline.registry.database import artifacts_folder, database_path
 from chunkwise.pipeline.registry.relocation import in_this_home, is_in_a_home, relocate_if_needed
 from chunkwise.pipeline.store.durable import make_folder
 
@@ -39,7 +39,7 @@ def own_server() -> str | None:
 
 
 def tracking_uri() -> str:
-    return own_server() or sqlite_uri(database_path())
+    return own_server() or database.sqlite_uri(database_path())
 
 
 def registry_uri() -> str:
@@ -119,12 +119,12 @@ def connect() -> "MlflowClient":
 
     if _is_the_homes(tracking_uri()):
         if not database_path().exists():
-            create_database()
-        embedded_database().migrate_if_needed()
+            database.create_database()
+        database.embedded_database().migrate_if_needed()
         relocate_if_needed()
     for uri in {tracking_uri(), registry_uri()}:
         if uri.startswith(_DATABASES) and not _is_the_homes(uri):
-            require_current_schema(uri)
+            database.require_current_schema(uri)
     if _DATABRICKS.match(registry_uri()):
         raise InputError(
             "The workspace registry of Databricks has no aliases, so it cannot mark a champion. Set "

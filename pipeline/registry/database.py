@@ -1,11 +1,11 @@
-"""The SQLite file of the embedded registry."""
+"""The SQLite file of the embedded registry, and the schema that any database of MLflow must have."""
 
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 from chunkwise.pipeline.core.environment import home, home_folder
-from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.core.errors import InputError, redact
 from chunkwise.pipeline.store import databases
 from chunkwise.pipeline.store.durable import move_into_place
 
@@ -29,16 +29,12 @@ def opened() -> closing[sqlite3.Connection]:
     return databases.opened(database_path())
 
 
-def is_read_only(error: sqlite3.Error) -> bool:
-    return error.sqlite_errorname.startswith(("SQLITE_READONLY", "SQLITE_CANTOPEN"))
-
-
 def run_folders(name: str = "*") -> list[Path]:
     """Return the folders with the files of this model's runs. Each is named after its run."""
     return [each.parent for each in artifacts_folder().glob(f"{name}/*/artifacts")]
 
 
-def is_known_run(run_id: str) -> bool:
+def _is_known_run(run_id: str) -> bool:
     if not database_path().exists():
         return False
     with opened() as live:
@@ -48,7 +44,7 @@ def is_known_run(run_id: str) -> bool:
 def require_no_traces(name: str = "*") -> None:
     """Call this if the database or the model is missing. Any new model would take a lost champion's place."""
     folders, path = run_folders(name), database_path()
-    if not folders or any(is_known_run(each.name) for each in folders):
+    if not folders or any(_is_known_run(each.name) for each in folders):
         return
     if not path.exists():
         raise InputError(
@@ -60,7 +56,7 @@ def require_no_traces(name: str = "*") -> None:
     )
 
 
-def open_as_mlflow_does(path: Path) -> None:
+def _open_as_mlflow_does(path: Path) -> None:
     """This makes the tables of a new database, and fails on one that MLflow cannot use."""
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
@@ -73,7 +69,7 @@ def create_database() -> None:
     with databases.building(database_path()) as unfinished:
         if not database_path().exists():
             require_no_traces()
-            open_as_mlflow_does(unfinished)
+            _open_as_mlflow_does(unfinished)
             move_into_place(unfinished, database_path())
 
 
@@ -86,3 +82,47 @@ def purge_removed_versions() -> None:
         ).rowcount
     if purged:
         databases.compact(database_path())
+
+
+def embedded_database() -> databases.LibraryDatabase:
+    """It brings the file to the schema of the installed MLflow."""
+    path = database_path()
+    note = path.with_name("schema.json")
+    return databases.LibraryDatabase(path, note, "MLflow", "mlflow-skinny", _known_revisions, _upgrade)
+
+
+def require_current_schema(uri: str) -> None:
+    """Refuse a user's own database if MLflow would migrate it on opening. Other programs may depend on it."""
+    from alembic.migration import MigrationContext
+    from mlflow import __version__ as installed
+    from mlflow.store.db.utils import create_sqlalchemy_engine_with_retry
+
+    engine = create_sqlalchemy_engine_with_retry(uri)
+    with engine.connect() as connection:
+        revision = MigrationContext.configure(connection).get_current_revision()
+    engine.dispose()
+    newest, *older = _known_revisions()
+    if revision in older:
+        raise InputError(
+            f"{redact(uri)} is from an older MLflow than the installed {installed}. chunkwise does not "
+            "upgrade a database of your own. Back it up, and run `mlflow db upgrade` on it."
+        )
+    if revision not in (None, newest):
+        raise InputError(
+            f"{redact(uri)} is from a newer MLflow than the installed {installed}. Upgrade MLflow."
+        )
+
+
+def _upgrade(path: Path) -> None:
+    from mlflow.db import commands
+
+    commands.main(["upgrade", sqlite_uri(path)], standalone_mode=False)
+    _open_as_mlflow_does(path)
+
+
+def _known_revisions() -> list[str]:
+    """Return those of the installed MLflow, newest first."""
+    from alembic.script import ScriptDirectory
+    from mlflow.store import db_migrations
+
+    return [script.revision for script in ScriptDirectory(db_migrations.__path__[0]).walk_revisions()]

@@ -12,8 +12,8 @@ from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.explanations import StoredExamples
 from chunkwise.pipeline.predict.scope import in_eight_bits
+from chunkwise.pipeline.registry.reading import registry_to_load_from
 from chunkwise.pipeline.registry.version_files import read_arrays, read_lineage, write_arrays
-from chunkwise.pipeline.registry.versions import Registry
 from chunkwise.pipeline.search.scoping import spread_sample
 from chunkwise.pipeline.targets.label_arrays import JOINER, names_of
 
@@ -36,21 +36,18 @@ def write_examples(
     vectors = np.concatenate([model.vectors(part) for part in texts.in_parts(rows.kind.rows_at_once)])
     whole = (" ".join(text[: 10 * _CHARACTERS].split()) for text in texts.strings())
     shown = Inputs.of(cut_short(text, _CHARACTERS) for text in whole)
-    write_arrays(
-        folder / EXAMPLES,
-        {**vars(shown), "labels": index["labels"][numbers], "vectors": in_eight_bits(vectors)},
-    )
+    arrays = {**vars(shown), "labels": index["labels"][numbers], "vectors": in_eight_bits(vectors)}
+    write_arrays(folder / EXAMPLES, arrays)
     return {HAS_EXAMPLES: str(len(numbers))}
 
 
 def read_examples(model: Classifier) -> StoredExamples | None:
     """The model must be a registered one."""
-    registry = Registry()
+    registry = registry_to_load_from()
     version = registry.version_of(model)
     if HAS_EXAMPLES not in version.tags:
         return None
     arrays = read_arrays(registry.fetch(version, EXAMPLES))
     labels = map(JOINER.join, names_of(arrays["labels"], read_lineage(registry, version).row_labels))
-    return StoredExamples(
-        Inputs(arrays["content"], arrays["offsets"]).strings(), list(labels), arrays["vectors"]
-    )
+    texts = Inputs(arrays["content"], arrays["offsets"]).strings()
+    return StoredExamples(texts, list(labels), arrays["vectors"])

@@ -92,12 +92,9 @@ def summary_of(registry: Registry, version: Version) -> VersionSummary:
 
 def _summary(version: Version, changes: list[ChampionChange], decided: list[Decision]) -> VersionSummary:
     own = [each for each in changes if each.version == version.number]
-    # A hold of the champion's stalled data is no fault of that version.
-    decided = [
-        each
-        for each in decided
-        if each.version == version.number and (each.action == "accepted" or version.outcome == HELD)
-    ]
+    is_held = version.outcome == HELD  # A hold of the champion's stalled data is no fault of that version.
+    decided = [each for each in decided if each.version == version.number]
+    decided = [each for each in decided if is_held or each.action == "accepted"]
     actions = [Action(each.action, each.who, each.when) for each in decided]
     actions += [Action(_BY_HAND[each.by], each.who, each.since) for each in own if each.by != GATE]
     if rollback := rolled_back(changes).get(version.number):
@@ -106,7 +103,7 @@ def _summary(version: Version, changes: list[ChampionChange], decided: list[Deci
         standing = CHAMPION
     elif own:
         standing = ROLLED_BACK if rollback else REPLACED
-    elif decided and version.outcome == HELD:
+    elif decided and is_held:
         standing = decided[-1].action
     else:
         standing = version.outcome or "unfinished"
@@ -135,8 +132,6 @@ def details_of(registry: Registry, version: Version) -> VersionDetails:
     scores: dict[str, object] = {"intervals": {}, "per_label": {}, "confusion": {}}
     if not version.is_untested:  # The first release stored no intervals.
         scores |= read_validation(registry, version, dict[str, object])
-    lineage, summary = (
-        structs.asdict(read_lineage(registry, version)),
-        structs.asdict(summary_of(registry, version)),
-    )
+    lineage = structs.asdict(read_lineage(registry, version))
+    summary = structs.asdict(summary_of(registry, version))
     return narrowed_to(scores | lineage | summary | own, VersionDetails)

@@ -128,11 +128,10 @@ def _needed(registry: Registry, versions: list[Version], remembered: Remembered)
     for each in versions:
         if not _is_ours(each):
             needed[each.number] = "another program or a newer release registered it"
-        if each.aliases:
-            is_champion = CHAMPION in each.aliases
-            needed[each.number] = (
-                "it is the champion" if is_champion else f"it has the alias {each.aliases[0]}"
-            )
+        if CHAMPION in each.aliases:
+            needed[each.number] = "it is the champion"
+        elif each.aliases:
+            needed[each.number] = f"it has the alias {each.aliases[0]}"
     return needed
 
 

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from chunkwise.pipeline.registry import connection, database
-from chunkwise.pipeline.registry.migration import embedded_database
 from chunkwise.pipeline.registry.relocation import has_moved, in_this_home
 from chunkwise.pipeline.registry.versions import Registry
 
@@ -23,7 +22,7 @@ def quick_registry() -> Registry:
 
 def registry_to_load_from() -> Registry:
     """A database that is old, damaged or moved goes through MLflow, which mends it or says what is wrong."""
-    is_current = embedded_database().is_known_to_be_current()
+    is_current = database.embedded_database().is_known_to_be_current()
     return quick_registry() if is_current and not has_moved() else Registry()
 
 
@@ -57,9 +56,8 @@ class _EmbeddedRegistry(Registry):
         return super()._local_folder(run_id)
 
     def _stored_models(self) -> Iterable[_Model]:
-        return filter(
-            None, (self._stored_model(name) for (name,) in _rows("SELECT name FROM registered_models"))
-        )
+        names = [name for (name,) in _rows("SELECT name FROM registered_models")]
+        return filter(None, map(self._stored_model, names))
 
     def _stored_model(self, name: str) -> _Model | None:
         if not _rows("SELECT 1 FROM registered_models WHERE name = ?", name):
@@ -82,9 +80,8 @@ def _versions(condition: str, *values: object) -> list[_Version]:
         *values,
     )
     tags: dict[int, dict[str, str]] = defaultdict(dict)
-    for number, key, value in _rows(
-        f"SELECT version, key, value FROM model_version_tags WHERE {condition}", *values
-    ):
+    query = f"SELECT version, key, value FROM model_version_tags WHERE {condition}"
+    for number, key, value in _rows(query, *values):
         tags[number][key] = value
     return [_Version._make([*row, tags[row[1]]]) for row in found]
 

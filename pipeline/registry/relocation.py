@@ -11,12 +11,12 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from chunkwise.pipeline.core.errors import listed
-from chunkwise.pipeline.registry import database
-from chunkwise.pipeline.registry.database import artifacts_folder
+from chunkwise.pipeline.registry.database import artifacts_folder, opened
 
 log = logging.getLogger(__name__)
 
 _IN_A_HOME = re.compile(r"(?P<root>file://.*/mlflow/artifacts)/(?P<experiment>[^/]+)(?P<rest>.*)")
+_READ_ONLY = ("SQLITE_READONLY", "SQLITE_CANTOPEN")
 _PATH_COLUMNS = (
     ("experiments", "artifact_location"),
     ("runs", "artifact_uri"),
@@ -44,13 +44,13 @@ def in_this_home(uri: str) -> Path | None:
 
 
 def has_moved() -> bool:
-    with database.opened() as live:
+    with opened() as live:
         return bool(_former_roots(live))
 
 
 def relocate_if_needed() -> None:
     """It is one transaction, so a kill changes nothing, and of several processes only the first has work."""
-    with database.opened() as live:
+    with opened() as live:
         if not _former_roots(live):
             return
         try:
@@ -60,7 +60,7 @@ def relocate_if_needed() -> None:
                 _rewrite(live, f"{root}/", f"{artifacts_folder().as_uri()}/")
             live.execute("COMMIT")
         except sqlite3.OperationalError as error:
-            if not database.is_read_only(error):
+            if not error.sqlite_errorname.startswith(_READ_ONLY):
                 raise
         else:
             if roots:

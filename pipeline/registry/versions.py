@@ -49,9 +49,7 @@ class Registry:
     def names(self) -> list[str]:
         if self.is_missing():
             return []
-        return sorted(
-            model.name for model in self._stored_models() if _PREFIX + "format_version" in model.tags
-        )
+        return sorted(each.name for each in self._stored_models() if "format_version" in _ours(each.tags))
 
     def versions(self, name: str, **tags: str) -> list[Version]:
         """Return the versions with these tags, oldest first. `name` must be valid: it goes into a query."""
@@ -96,12 +94,8 @@ class Registry:
     def require_versions(self, name: str) -> list[Version]:
         if NAME_PATTERN.fullmatch(name) and (versions := self.versions(name)):
             return versions
-        names = self.names()
-        hint = (
-            f"The registry has: {', '.join(names[:20])}."
-            if names
-            else "Train one with `chunkwise train SOURCE`."
-        )
+        names = ", ".join(self.names()[:20])
+        hint = f"The registry has: {names}." if names else "Train one with `chunkwise train SOURCE`."
         raise InputError(f"There is no model named {name!r}. {hint}")
 
     def load(self, version: Version) -> Classifier:
@@ -284,9 +278,8 @@ class Registry:
 def _version_of(found: Any, model: Any) -> Version:
     number = int(found.version)
     aliases = sorted(alias for alias, target in model.aliases.items() if int(target) == number)
-    return Version(
-        found.name, number, found.run_id, found.creation_timestamp / 1000, aliases, _ours(found.tags)
-    )
+    created = found.creation_timestamp / 1000
+    return Version(found.name, number, found.run_id, created, aliases, _ours(found.tags))
 
 
 def _ours(tags: Mapping[str, str]) -> dict[str, str]:

@@ -23,7 +23,6 @@ from chunkwise.pipeline.kinds.kind import InputKind
 from chunkwise.pipeline.monitor.live import LoggedAnswers
 from chunkwise.pipeline.serving import settings
 from chunkwise.pipeline.serving.batching import SMALL_BYTES
-from chunkwise.pipeline.serving.feedback import read_labels
 from chunkwise.pipeline.serving.following import Follower
 from chunkwise.pipeline.serving.metrics import Metrics, live_text
 from chunkwise.pipeline.serving.mlflow_protocol import (
@@ -33,7 +32,13 @@ from chunkwise.pipeline.serving.mlflow_protocol import (
     read_invocation,
 )
 from chunkwise.pipeline.serving.openapi import Health, openapi
-from chunkwise.pipeline.serving.questions import Answers, Question, predictions_json, read_question
+from chunkwise.pipeline.serving.questions import (
+    Answers,
+    Question,
+    predictions_json,
+    read_labels,
+    read_question,
+)
 from chunkwise.pipeline.serving.refusals import RefusedError, overloaded, too_much
 from chunkwise.pipeline.serving.request_log import RequestLog
 from chunkwise.pipeline.serving.shadow import Shadow
@@ -65,10 +70,13 @@ class Routes:
             self._shadow = Shadow(shadow, request_log.folder, self._metrics, lambda: self._open_requests > 0)
 
     def app(self) -> Starlette:
+        posts: dict[str, Handler] = {
+            "/predict": partial(self._answer, read_question, predictions_json),
+            "/invocations": partial(self._answer, read_invocation, invocation_json),
+            "/feedback": self._store_feedback,
+        }
         routes = [
-            Route("/predict", self._predict, methods=["POST"]),
-            Route("/invocations", self._invoke, methods=["POST"]),
-            Route("/feedback", self._take_feedback, methods=["POST"]),
+            *(Route(path, partial(self._counted, path, posts[path]), methods=["POST"]) for path in posts),
             # The port opens only once a model has loaded, and closes when the server drains. So these agree.
             *(Route(path, self._health) for path in ("/", "/health", "/ready", "/ping")),
             Route("/version", lambda request: PlainTextResponse(PROTOCOL_RELEASE)),
@@ -81,20 +89,7 @@ class Routes:
         """Call this often, because another worker may be the one that answers `/metrics`."""
         self._metrics.note_problems(len(self._problems()))
 
-    async def _predict(self, request: Request) -> Response:
-        return await self._counted(
-            request, "/predict", partial(self._answer, read_question, predictions_json)
-        )
-
-    async def _invoke(self, request: Request) -> Response:
-        return await self._counted(
-            request, "/invocations", partial(self._answer, read_invocation, invocation_json)
-        )
-
-    async def _take_feedback(self, request: Request) -> Response:
-        return await self._counted(request, "/feedback", self._store_feedback)
-
-    async def _counted(self, request: Request, route: str, handle: Handler) -> Response:
+    async def _counted(self, route: str, handle: Handler, request: Request) -> Response:
         began = time.perf_counter()
         try:
             self._require_token(request)
@@ -136,7 +131,6 @@ class Routes:
         batcher = self._follower.current  # One version answers the whole request.
         model, content_type = batcher.model, request.headers.get("content-type", JSON)
         is_small = len(body) <= SMALL_BYTES and not model.columns.image
-
         began = time.perf_counter()
 
         async def require_client() -> None:
@@ -207,9 +201,8 @@ class Routes:
         if not self._token:
             return True
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        return scheme.lower() == "bearer" and hmac.compare_digest(
-            given.strip().encode(), self._token.encode()
-        )
+        is_bearer = scheme.lower() == "bearer"
+        return is_bearer and hmac.compare_digest(given.strip().encode(), self._token.encode())
 
     def _require_token(self, request: Request) -> None:
         if not self._has_token(request):

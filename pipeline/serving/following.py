@@ -48,11 +48,9 @@ class Follower:
     def problem(self) -> str | None:
         """Return why the served model may not be the one that is wanted."""
         seconds = time.monotonic() - self._looked
-        return (
-            f"The registry has not answered for {seconds:.0f} s."
-            if seconds > _SILENT_SECONDS
-            else self._problem
-        )
+        if seconds > _SILENT_SECONDS:
+            return f"The registry has not answered for {seconds:.0f} s."
+        return self._problem
 
     def look(self) -> None:
         """Call this from one thread, every LOOK_SECONDS."""
@@ -83,9 +81,7 @@ class Follower:
     def _wanted(self) -> _Wanted:
         model = self._settings.model
         if self._is_folder:
-            description = (Path(model).expanduser() / DESCRIPTION).read_bytes()
-            return _Wanted(
-                description, model, partial(load_model, model, trust_code=self._settings.trust_code)
-            )
+            load = partial(load_model, model, trust_code=self._settings.trust_code)
+            return _Wanted((Path(model).expanduser() / DESCRIPTION).read_bytes(), model, load)
         version = self._registry.find(model)
         return _Wanted((version.number, version.run_id), str(version), partial(self._registry.load, version))

@@ -50,9 +50,8 @@ def read_invocation(body: bytes, content_type: str, kind: InputKind) -> Question
 
 
 def invocation_json(question: Question, answers: Answers) -> bytes:
-    return msgspec.json.encode(
-        {"predictions": records_of({n: c for n, c in answers.items() if n != "version"})}
-    )
+    columns = {name: cells for name, cells in answers.items() if name != "version"}
+    return msgspec.json.encode({"predictions": records_of(columns)})
 
 
 def _named(row: Any, kind: InputKind) -> RowCells:
@@ -69,9 +68,8 @@ def _json_rows(body: bytes) -> tuple[str, list[Any]]:
         raise InputError(f"It must have exactly one of the fields {', '.join(_FIELDS)}.")
     data = getattr(request, field := given[0])
     if isinstance(data, Split):
-        return f"{field}.data", _with_names(
-            data.data, data.columns, f"{field}.data"
-        ) if data.columns else data.data
+        field += ".data"
+        return field, _with_names(data.data, data.columns, field) if data.columns else data.data
     if isinstance(data, dict):
         columns = {name: cells if isinstance(cells, list) else [cells] for name, cells in data.items()}
         if len(set(map(len, columns.values()))) != 1:

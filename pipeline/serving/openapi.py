@@ -3,16 +3,15 @@
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from chunkwise.pipeline.core.environment import release
 from chunkwise.pipeline.core.errors import PublicJson
 from chunkwise.pipeline.data.traffic.feedback import Receipt
 from chunkwise.pipeline.kinds.table import NUMBERS
 from chunkwise.pipeline.predict.classifier import Classifier
-from chunkwise.pipeline.serving.feedback import FeedbackRequest
 from chunkwise.pipeline.serving.mlflow_protocol import CSV, JSON, Invocation
-from chunkwise.pipeline.serving.questions import PredictRequest
+from chunkwise.pipeline.serving.questions import FeedbackRequest, PredictRequest
 from chunkwise.pipeline.serving.refusals import Problem
 from chunkwise.pipeline.serving.settings import MOST_BODY_BYTES, MOST_ROWS
 
@@ -47,14 +46,14 @@ class Prediction(Struct):
     label: str
     probability: float
     version: int | None = None
-    labels: list[str] | msgspec.UnsetType = msgspec.UNSET
-    probabilities: list[float] | msgspec.UnsetType = msgspec.UNSET
-    sure_labels: list[str] | msgspec.UnsetType = msgspec.UNSET
-    unsure: bool | msgspec.UnsetType = msgspec.UNSET
-    out_of_scope: bool | msgspec.UnsetType = msgspec.UNSET
-    scope_score: float | msgspec.UnsetType = msgspec.UNSET
-    prediction_id: str | msgspec.UnsetType = msgspec.UNSET
-    top: list[Ranked] | msgspec.UnsetType = msgspec.UNSET
+    labels: list[str] | UnsetType = UNSET
+    probabilities: list[float] | UnsetType = UNSET
+    sure_labels: list[str] | UnsetType = UNSET
+    unsure: bool | UnsetType = UNSET
+    out_of_scope: bool | UnsetType = UNSET
+    scope_score: float | UnsetType = UNSET
+    prediction_id: str | UnsetType = UNSET
+    top: list[Ranked] | UnsetType = UNSET
 
 
 class Predictions(Struct):

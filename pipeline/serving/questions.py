@@ -1,21 +1,24 @@
-"""The body of `POST /predict` and its answer, and the rows that any request turns into."""
+"""The bodies of `POST /predict` and `POST /feedback`, and the rows that any request turns into."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.formats.nested import with_nested_fields
-from chunkwise.pipeline.kinds.batches import MOST_COLUMNS, Batch, RowCells, too_many_columns
+from chunkwise.pipeline.data.traffic.feedback import MOST_CHARACTERS, Labels, LabelSpeller
+from chunkwise.pipeline.kinds.batches import MOST_COLUMNS, Batch, RowCells, cell_text, too_many_columns
 from chunkwise.pipeline.kinds.kind import InputKind
 from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.serving.refusals import too_much
 from chunkwise.pipeline.serving.settings import MOST_ROWS
 
 Answers = dict[str, list[Any]]  # the columns of `Classifier.answers`
+_Label = str | int | bool
 
 
 class PredictRequest(Struct, frozen=True, forbid_unknown_fields=True):
@@ -41,12 +44,6 @@ class Question(NamedTuple):
         inputs = Inputs.concatenate(list(map(kind.read_given, batches)) or [Inputs.of([])])
         return cls(batches, inputs, top)
 
-    def with_answers(self, answers: Answers) -> Iterator[tuple[Batch, Answers]]:
-        start = 0
-        for batch in self.batches:
-            yield batch, {name: cells[start : start + len(batch)] for name, cells in answers.items()}
-            start += len(batch)
-
 
 def read_question(body: bytes, content_type: str, kind: InputKind) -> Question:
     """The body is JSON whatever its type says, since `curl -d` calls it a form."""
@@ -64,11 +61,10 @@ def read_question(body: bytes, content_type: str, kind: InputKind) -> Question:
 
 
 def predictions_json(question: Question, answers: Answers) -> bytes:
-    rows = [
-        row
-        for batch, own in question.with_answers(answers)
-        for row in records_of(batch.with_columns(own).columns)
-    ]
+    rows: list[RowCells] = []
+    for batch in question.batches:
+        own = {name: cells[len(rows) : len(rows) + len(batch)] for name, cells in answers.items()}
+        rows += records_of(batch.with_columns(own).columns)
     return msgspec.json.encode({"predictions": rows})
 
 
@@ -87,3 +83,34 @@ def _batches(rows: Sequence[RowCells], field: str, kind: InputKind) -> Iterator[
         if nested_names:
             [batch] = with_nested_fields([batch], nested_names)
         yield kind.decoded(batch)
+
+
+class GivenLabel(Struct, frozen=True, forbid_unknown_fields=True):
+    """Give `label` or `labels`. A `label` of null takes earlier feedback back."""
+
+    prediction_id: Annotated[str, Meta(min_length=1, max_length=MOST_CHARACTERS)]
+    label: _Label | list[_Label] | UnsetType | None = UNSET
+    labels: list[_Label] | UnsetType = UNSET
+
+
+class FeedbackRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    feedback: list[GivenLabel]
+
+
+def read_labels(body: bytes, model: Classifier) -> dict[str, Labels]:
+    """Return the labels by their prediction_id. One wrong entry refuses them all."""
+    try:
+        entries = msgspec.json.decode(body, type=FeedbackRequest).feedback
+    except ValueError as error:
+        example = '{"feedback": [{"prediction_id": "…", "label": "…"}]}'
+        raise InputError(f"The body must be a JSON object such as {example}. {error}.") from None
+    if len(entries) > MOST_ROWS:
+        raise too_much(f"`feedback` has {len(entries):,} entries, and a request may have {MOST_ROWS:,}.")
+    spelled, labels = LabelSpeller(model), dict[str, Labels]()
+    for number, entry in enumerate(entries):
+        if (entry.label is UNSET) == (entry.labels is UNSET):
+            raise InputError(f"feedback[{number}] must have one of `label` and `labels`.")
+        given = entry.labels if entry.label is UNSET else entry.label
+        cells = list(map(cell_text, given if isinstance(given, list) else [given]))
+        labels[entry.prediction_id.strip()] = None if given is None else spelled(cells, f"feedback[{number}]")
+    return labels

@@ -15,7 +15,7 @@ from msgspec import structs
 from starlette.applications import Starlette
 
 from chunkwise.pipeline.core.errors import InputError
-from chunkwise.pipeline.data.traffic.places import note_log
+from chunkwise.pipeline.data.traffic.log_folder import note_log
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.serving.app import Routes
 from chunkwise.pipeline.serving.connections import Connection

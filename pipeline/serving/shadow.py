@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from chunkwise.pipeline.core.errors import InputError, describe, listed
 from chunkwise.pipeline.core.fast_paths import plain_code
+from chunkwise.pipeline.data.traffic.feedback import ShadowAnswer
 from chunkwise.pipeline.data.traffic.log_folder import SHADOW, Appender, LogFolder
-from chunkwise.pipeline.data.traffic.shadow_answers import ShadowAnswer
 from chunkwise.pipeline.kinds.column_roles import PREDICTION_ID
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.predict.classifier import Classifier

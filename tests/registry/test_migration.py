@@ -10,7 +10,8 @@ from support.homes import at_once, contents, die, dump, execute, released_home
 
 from chunkwise.cli.main import main
 from chunkwise.pipeline import ChunkwiseError, InputError, load_model
-from chunkwise.pipeline.registry import connection, migration
+from chunkwise.pipeline.registry import connection
+from chunkwise.pipeline.registry import database as schema
 from chunkwise.pipeline.registry.versions import Registry
 
 OLD_REVISION = "dc11669786a5"  # MLflow 3.17's
@@ -51,7 +52,7 @@ def test_it_is_backed_up_and_upgraded_once(database, home, logged, monkeypatch):
     assert dump(backup) == before
     assert {path.stat().st_mode & 0o777 for path in (backup, database)} == {0o600}
     assert logged.text.count(f"Its backup is {backup}.") == 1
-    monkeypatch.setattr(migration, "_known_revisions", None)  # The usual path must not need this slow step.
+    monkeypatch.setattr(schema, "_known_revisions", None)  # The usual path must not need this slow step.
     assert_whole()
 
 
@@ -77,7 +78,7 @@ def test_a_kill_changes_nothing_and_then_several_processes_open_it_at_once(datab
 
 
 def test_meanwhile_others_can_read_but_cannot_write_what_would_be_lost(database, monkeypatch):
-    upgrade, read = migration._upgrade, []
+    upgrade, read = schema._upgrade, []
 
     def upgrade_beside_another_program(copy):
         read.extend(execute(database, "SELECT name FROM registered_models"))
@@ -85,7 +86,7 @@ def test_meanwhile_others_can_read_but_cannot_write_what_would_be_lost(database,
             execute(database, "UPDATE registered_models SET description = 'lost'")
         upgrade(copy)
 
-    monkeypatch.setattr(migration, "_upgrade", upgrade_beside_another_program)
+    monkeypatch.setattr(schema, "_upgrade", upgrade_beside_another_program)
     connection.connect()
     assert read == [("tickets",)]
 

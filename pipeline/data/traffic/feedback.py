@@ -1,4 +1,4 @@
-"""The labels that people give to logged rows. Each record has a copy of its row, and so outlasts the log."""
+"""What is said of logged rows afterwards: the labels that people give, and the answers of a shadow."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -26,6 +26,8 @@ Labels = list[str] | None  # None takes earlier feedback back.
 
 
 class Feedback(Versioned, frozen=True):
+    """It has a copy of its row, and so outlasts the log."""
+
     prediction_id: str
     labels: Labels
     received: float  # in seconds since 1970
@@ -40,6 +42,21 @@ class Receipt(Struct, frozen=True):
     accepted: int
     unmatched: list[str]  # the ids among them that match no logged row
     new_labels: list[str]  # that the model does not know
+
+
+class ShadowAnswer(Versioned, frozen=True):
+    """What `serve --shadow` logs of each row."""
+
+    prediction_id: str
+    guess: str
+    guess_probability: float
+    answered_by: str
+    served_guess: str  # These two are the real answer's.
+    served_by: str
+
+    @property
+    def agrees(self) -> bool:
+        return is_right(self.guess, [self.served_guess])
 
 
 def is_right(guess: str, labels: Sequence[str]) -> bool:

@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from chunkwise.pipeline.core.environment import make_private_folder, open_privately
+from chunkwise.pipeline.core.environment import home, home_folder, make_private_folder, open_privately
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.core.records import require_known
 from chunkwise.pipeline.kinds.batches import RowCells, cell_text
@@ -88,6 +88,25 @@ class LogFolder:
                 row = _row_from(self.path / part / f"{place[0]}.jsonl", place[1])
                 return row if row[PREDICTION_ID] == prediction_id else None
         return None
+
+
+def note_log(name: str, log: LogFolder) -> None:
+    """Record where the model's log is, so that `status` and the front page can read it."""
+    with suppress(OSError, InputError):  # A server may well have a home that it can only read.
+        home_folder("logs")
+        _note_of(name).write_bytes(os.fsencode(log.path))
+
+
+def noted_log(name: str) -> LogFolder | None:
+    """Return the one that `serve --log` or `train --feedback` has used last, if it is still there."""
+    with suppress(OSError):
+        if (place := _note_of(name).read_bytes()) and (log := LogFolder(os.fsdecode(place))).takes_feedback:
+            return log
+    return None
+
+
+def _note_of(name: str) -> Path:
+    return home() / "logs" / f"traffic-{name}.path"
 
 
 def place_of(prediction_id: str) -> tuple[str, int] | None:
