@@ -52,7 +52,8 @@ def plain_rows_a_second(source: Path, vectors: Path) -> float:
             block = map_arrays(address.location)
             for start in range(0, len(rows), sampler.batch_size):
                 own = rows[start : start + sampler.batch_size]
-                batches.append((blueprint.inputs(block, own), torch.tensor(block["labels"][own]).long()))
+                inputs = blueprint.configuration.tensors(block, own, "cpu")
+                batches.append((inputs, torch.tensor(block["labels"][own]).long()))
     began = time.perf_counter()
     for inputs, labels in batches:
         network.zero_grad()
