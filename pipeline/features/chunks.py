@@ -104,9 +104,8 @@ def deal_rows(
     for chunk, sides in enumerate(dealt):
         for side, blocks in sides.items():
             for at, own in enumerate(blocks):
-                getattr(chunks[chunk], side).append(
-                    BlockAddress(f"{side}-{chunk}-{at}.safetensors", len(own))
-                )
+                address = BlockAddress(f"{side}-{chunk}-{at}.safetensors", len(own))
+                getattr(chunks[chunk], side).append(address)
                 numbers.append(own)
     weighting = weighting_of(index, rows.target, rows.learned_labels, class_weight == "balanced")
     arrays = {name: array for name, array in weighting._asdict().items() if array is not None}

@@ -49,9 +49,8 @@ def cooccurrences(words: Array, offsets: Array) -> tuple[Array, Array, Array]:
         left, right = words[:-distance].astype(np.int64), words[distance:].astype(np.int64)
         meet = (left >= 0) & (right >= 0) & (row_of[:-distance] == row_of[distance:])
         left, right = left[meet], right[meet]
-        distinct, times = np.unique(
-            np.concatenate([left << 32 | right, right << 32 | left]), return_counts=True
-        )
+        both_ways = np.concatenate([left << 32 | right, right << 32 | left])
+        distinct, times = np.unique(both_ways, return_counts=True)
         pairs.append(distinct)
         units.append(times * (_UNIT // distance))
     distinct, position = np.unique(np.concatenate(pairs), return_inverse=True)

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,12 +35,8 @@ def index_of(labels: Array, weights: Array | None, seed: int, validates: bool) -
     sides = np.full(len(labels), TRAIN, np.uint8)
     if validates:
         sides[np.lexsort((keys, strata_of(labels)))[9::10]] = VALIDATION
-    return {
-        "keys": keys,
-        "labels": labels,
-        "sides": sides,
-        **({} if weights is None else {"weights": weights}),
-    }
+    index = {"keys": keys, "labels": labels, "sides": sides}
+    return index if weights is None else index | {"weights": weights}
 
 
 def deal_matrix(
@@ -65,9 +62,8 @@ def deal_matrix(
     result = [Chunk([], []) for _ in range(chunks)]
     for number, (chunk, side, rows) in enumerate(blocks):
         own = [executor.submit("pick-rows", operator.getitem, each, number) for each in slices]
-        block = executor.submit(
-            "join-rows", _joined, own, block_targets(index, rows, target, weighting), near=chunk / chunks
-        )
+        targets = block_targets(index, rows, target, weighting)
+        block = executor.submit("join-rows", _joined, own, targets, near=chunk / chunks)
         getattr(result[chunk], side).append(BlockAddress(block, len(rows)))
     return result
 
@@ -81,16 +77,11 @@ def scale_blocks(chunks: Sequence[Chunk], executor: Executor) -> tuple[list[Chun
     [scaling] = executor.gather([executor.submit("choose-scales", _scaling, totals)])
 
     def scaled(blocks: list[BlockAddress], chunk: int) -> list[BlockAddress]:
-        return [
-            BlockAddress(
-                executor.submit("scale-rows", _scaled, block, scaling, near=chunk / len(chunks)), rows
-            )
-            for block, rows in blocks
-        ]
+        submit = partial(executor.submit, "scale-rows", _scaled, near=chunk / len(chunks))
+        return [BlockAddress(submit(block, scaling), rows) for block, rows in blocks]
 
-    return [
-        Chunk(scaled(each.train, at), scaled(each.validation, at)) for at, each in enumerate(chunks)
-    ], scaling
+    result = [Chunk(scaled(each.train, at), scaled(each.validation, at)) for at, each in enumerate(chunks)]
+    return result, scaling
 
 
 def _entries(matrix: Matrix) -> int:
@@ -122,11 +113,8 @@ def _measured(block: Arrays, before: _Totals | None) -> _Totals:
         np.ravel(each.toarray() if is_sparse else each) for each in (matrix.min(0), matrix.max(0))
     )
     if before:
-        sums, lowest, highest = (
-            sums + before.sums,
-            np.minimum(lowest, before.lowest),
-            np.maximum(highest, before.highest),
-        )
+        sums = sums + before.sums
+        lowest, highest = np.minimum(lowest, before.lowest), np.maximum(highest, before.highest)
     return _Totals(matrix.shape[0] + (before.rows if before else 0), is_sparse, sums, lowest, highest)
 
 

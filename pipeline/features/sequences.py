@@ -56,15 +56,14 @@ def _write_words(vocabulary: Counts, vectors_url: str | None, seed: int, url: st
     keys = vocabulary[0][vocabulary[1] >= _FEWEST_ROWS]
     source = map_arrays(vectors_url) if vectors_url else None
     dimensions = source["vectors"].shape[1] if source else _DIMENSIONS_WITHOUT_VECTORS
-    embeddings = (
-        np.random.default_rng(seed).normal(0, 0.1, (FIRST_WORD + len(keys), dimensions)).astype(np.float32)
-    )
+    shape = (FIRST_WORD + len(keys), dimensions)
+    embeddings = np.random.default_rng(seed).normal(0, 0.1, shape).astype(np.float32)
     embeddings[PADDING] = 0
     if source and (known := np.flatnonzero((found := KeyTable(source["keys"]).find(keys)) >= 0)).size:
         vectors = source["vectors"][found[known]].astype(np.float32)
         embeddings[FIRST_WORD + known] = vectors * (_VECTOR_SPREAD / max(vectors.std(), 1e-6))
     save_arrays(url, {"keys": keys, "embeddings": embeddings})
-    return len(embeddings), dimensions
+    return shape
 
 
 def _write_block(rows: Rows, dealt: BlockRows, length: int, words_url: str, url: str) -> int:

@@ -58,9 +58,8 @@ def choose_vocabulary(entries: dict[str, int], most: int, executor: Executor) ->
         for shard in range(shards)
     ]
     choose = partial(_commonest, most)
-    return executor.submit(
-        "choose-features", choose, *reduce_tree(executor, "choose-features", choose, sums, 8)
-    )
+    ranges = reduce_tree(executor, "choose-features", choose, sums, 8)
+    return executor.submit("choose-features", choose, *ranges)
 
 
 def _sum_range(urls: list[str], first_key: int, last_key: int, most: int) -> Counts:

@@ -25,9 +25,8 @@ def scales_of(
         return _idf(row_counts, rows)
     relevance = _relevance(label_counts, 1 + 9 * weakness)
     pair_weight = PAIR_WEIGHT * (1 - 0.6 * weakness)
-    return np.asarray(
-        _idf(row_counts, rows) * relevance * np.where(is_pair(keys), pair_weight, 1), np.float32
-    )
+    scales = _idf(row_counts, rows) * relevance * np.where(is_pair(keys), pair_weight, 1)
+    return np.asarray(scales, np.float32)
 
 
 def weakness_of(vocabulary: Counts, label_counts: Array, rows: int) -> float:

@@ -29,11 +29,8 @@ class Bags(NamedTuple):
 
 def bags_of(texts: Inputs, char_ngrams: int | None = None, tokenizer: int = TOKENIZER_VERSION) -> Bags:
     tokens = tokenize(texts, tokenizer)
-    grams = (
-        character_grams(texts, char_ngrams, tokenizer)
-        if char_ngrams
-        else Tokens(tokens.keys[:0], 0 * tokens.offsets)
-    )
+    no_grams = Tokens(tokens.keys[:0], 0 * tokens.offsets)
+    grams = character_grams(texts, char_ngrams, tokenizer) if char_ngrams else no_grams
     return _counted(tokens, grams)
 
 

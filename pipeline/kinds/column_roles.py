@@ -120,12 +120,8 @@ def label_by_content(batch: Batch, besides: Sequence[str | None], usual: str | N
         raise _undecided(batch, "label")
     cause = "all have other roles"
     if set(batch.names) - set(besides):
-        cause = (
-            "a model's guesses are not"
-            if has_guesses(batch)
-            else "dates, ids and the names of a split are not"
-        )
-        cause += " taken for them"
+        others = "a model's guesses" if has_guesses(batch) else "dates, ids and the names of a split"
+        cause = f"{others} are not taken for them"
     raise InputError(
         f"{batch.file} has no column of labels, as {cause}. Add one, or name it with --label-column; the "
         f"columns are: {batch.listed_names}."

@@ -41,36 +41,17 @@ class Numeric(NamedTuple):
     width: int  # how many features each column has
 
 
-class CategoryForms(NamedTuple):
-    """Gives each category the form that a model hashes. No canonical form starts with a space."""
-
-    distinct: frozenset[int]  # the keys of the spellings that are categories of their own
-
-    @classmethod
-    def of(cls, arrays: Arrays, fields: TableInput, version: int = FIELDS_VERSION) -> "CategoryForms | None":
-        """Return None for a model that hashes each cell as it is spelled."""
-        if version < FIRST_CANONICAL_VERSION or not fields.has_spellings:
-            return None
-        return cls(frozenset(arrays.get(DISTINCT_SPELLINGS, np.empty(0)).tolist()))
-
-    def applied(self, rows: Inputs, fields: TableInput) -> Inputs:
-        return fields.respelled(rows, self._form)
-
-    def _form(self, name: str, cell: str) -> str:
-        if self.distinct and spelling_key(name, cell) in self.distinct:
-            return f" ={cell}"
-        return canonical(cell) or " empty"  # It is a category too, because `None` may well be one.
-
-
 class LearnedCells(NamedTuple):
     """Turns packed rows into those that a model learns from, with no dates and one form of each category."""
 
     given: TableInput
-    forms: CategoryForms | None
+    is_canonical: bool  # If False, the model hashes each cell as it is spelled.
+    distinct: frozenset[int]  # the keys of the spellings that are categories of their own
 
     @classmethod
     def of(cls, arrays: Arrays, given: TableInput, version: int = FIELDS_VERSION) -> "LearnedCells":
-        return cls(given, CategoryForms.of(arrays, given.without_dates, version))
+        is_canonical = version >= FIRST_CANONICAL_VERSION and given.without_dates.has_spellings
+        return cls(given, is_canonical, frozenset(arrays.get(DISTINCT_SPELLINGS, np.empty(0)).tolist()))
 
     @property
     def fields(self) -> TableInput:
@@ -78,7 +59,13 @@ class LearnedCells(NamedTuple):
 
     def applied(self, rows: Inputs) -> Inputs:
         rows = self.given.with_date_parts(rows)
-        return self.forms.applied(rows, self.fields) if self.forms else rows
+        return self.fields.respelled(rows, self._form) if self.is_canonical else rows
+
+    def _form(self, name: str, cell: str) -> str:
+        """No canonical form starts with a space."""
+        if self.distinct and spelling_key(name, cell) in self.distinct:
+            return f" ={cell}"
+        return canonical(cell) or " empty"  # It is a category too, because `None` may well be one.
 
 
 def spelling_key(name: str, cell: str) -> int:
@@ -145,9 +132,8 @@ class FieldLexicon:
         numbers, scales = numbers_of(rows, self._fields), arrays["number_scales"]
         scaled = np.empty((len(rows), 0), np.float32)
         if scales.size:
-            scaled = (
-                np.where(scales[:, 0], signed_log(numbers), numbers).astype(float) - scales[:, 1]
-            ) * scales[:, 2]
+            unskewed = np.where(scales[:, 0], signed_log(numbers), numbers).astype(float)
+            scaled = (unskewed - scales[:, 1]) * scales[:, 2]
             scaled = scaled.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS).astype(np.float32)
         features = _features_at(self._places, found.places)
         values = found.values
@@ -177,10 +163,12 @@ def _centred(found: Hashed, centres: Array) -> Hashed:
     table = np.zeros((len(found.offsets) - 1, len(centres)), np.float32)
     table[rows[is_dense], found.places[is_dense]] = found.values[is_dense]
     dense = dense_rows((table - centres).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS))
-    others = SparseRows(
-        offsets_of(~is_dense)[found.offsets], found.places[~is_dense], found.values[~is_dense]
-    )
-    return Hashed(*side_by_side(dense, others, 0, 1))
+    return Hashed(*side_by_side(dense, _only(found, ~is_dense), 0, 1))
+
+
+def _only(found: Hashed, is_kept: Array) -> SparseRows:
+    values = found.values[is_kept] if len(found.values) else found.values
+    return SparseRows(offsets_of(is_kept)[found.offsets], found.places[is_kept], values)
 
 
 @with_kernel("field_kernels")
@@ -207,17 +195,8 @@ def _rows_of(numeric: Numeric, found: Hashed, first_hashed: int, has_values: boo
         columns[:, 1::2], is_used[:, 1::2] = firsts + buckets.T, ~np.isnan(numbers)
     if scaled.shape[1]:
         columns[:, 2::2], values[:, 2::2], is_used[:, 2::2] = firsts + width - 1, scaled, ~np.isnan(numbers)
-    is_known = found.places >= 0
-    rows = side_by_side(
-        SparseRows(offsets_of(is_used.sum(axis=1)), columns[is_used], values[is_used]),
-        SparseRows(
-            offsets_of(is_known)[found.offsets],
-            found.places[is_known],
-            found.values[is_known] if len(found.values) else found.values,
-        ),
-        first_hashed,
-        1,
-    )
+    own = SparseRows(offsets_of(is_used.sum(axis=1)), columns[is_used], values[is_used])
+    rows = side_by_side(own, _only(found, found.places >= 0), first_hashed, 1)
     return rows if has_values else rows._replace(values=rows.values[:0])
 
 

@@ -146,10 +146,8 @@ def _read_numbers(content: Array, offsets: Array, numbers: Array) -> None:
             length = trailing_zeros((digits + _PAST_NINE | digits) & _HIGH_BITS) >> 3
             if length < 8 and at + length < stop and content[np.uint64(at + length)] == _TAB:
                 number = np.float32(_whole_number(digits << np.uint64(64 - 8 * length & 63)))
-                numbers[row, column], at = (
-                    select_without_branch(length > 0, number, np.float32(np.nan)),
-                    at + length,
-                )
+                numbers[row, column] = select_without_branch(length > 0, number, np.float32(np.nan))
+                at += length
             elif at >= stop:
                 numbers[row, column] = np.nan
             else:

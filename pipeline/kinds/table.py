@@ -227,11 +227,9 @@ def is_blank(cell: str, blanks: Collection[str] = ()) -> bool:
 
 
 def shown_cell(role: str, cell: str) -> str:
-    return (
-        cell.removesuffix("T00:00:00").removeprefix("1970-01-01T").replace("T", " ")
-        if role == DATES
-        else cell
-    )
+    if role != DATES:
+        return cell
+    return cell.removesuffix("T00:00:00").removeprefix("1970-01-01T").replace("T", " ")
 
 
 def split_names(names: str | None) -> tuple[str, ...]:

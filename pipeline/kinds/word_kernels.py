@@ -12,11 +12,8 @@ def rows_of(bags: Bags, found: Found, first_dense: int) -> SparseRows:
     frequencies = frequencies_of(np.arange(bags.counts.max(initial=0) + 1).clip(1))  # by count
     mean = np.empty(found.vectors.shape[1], np.float32)
     room = len(bags.numbers) + (len(bags.offsets) - 1) * (len(mean) + 1)
-    offsets, columns, values = (
-        np.zeros_like(bags.offsets),
-        np.empty(room, np.int32),
-        np.empty(room, np.float32),
-    )
+    offsets = np.zeros_like(bags.offsets)
+    columns, values = np.empty(room, np.int32), np.empty(room, np.float32)
     _fill(bags, frequencies, found, first_dense, mean, offsets, columns, values)
     return SparseRows(offsets, columns[: offsets[-1]], values[: offsets[-1]])
 

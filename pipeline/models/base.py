@@ -162,11 +162,8 @@ class Model(ABC, Generic[F]):
         return own | {"multi_label": loss == SIGMOID}
 
     def with_given(self, settings: ModelSettings) -> Self:
-        given = {
-            each.name: getattr(settings, each.name)
-            for each in ModelSettings.declared()
-            if each.name in vars(self)
-        }
+        names = [each.name for each in ModelSettings.declared() if each.name in vars(self)]
+        given = {name: getattr(settings, name) for name in names}
         return replace(self, **{name: value for name, value in given.items() if value is not None})
 
 

@@ -33,25 +33,30 @@ class TrainingRows(Generic[F]):
     vector_coverage: float | None = None
     earlier: HeldOutLogits | None = None  # another model's out-of-fold logits, which a model may build on
 
+    @property
+    def training(self) -> list[BlockAddress]:
+        return [block for chunk in self.chunks for block in chunk.train]
+
+    @property
+    def validation(self) -> list[BlockAddress]:
+        return [block for chunk in self.chunks for block in chunk.validation]
+
+    @property
+    def learns_all(self) -> bool:
+        """Tell whether the final weights are to learn from every row that the blocks have."""
+        return self.settings.train_on_validation or not self.validation
+
     def over_training_blocks(self, function: Callable[[Block], T], executor: Executor) -> list[T]:
         """Call the function on the workers. The results come in an order that no worker can change."""
-        return self._over([block for chunk in self.chunks for block in chunk.train], function, executor)
+        return self._over(self.training, function, executor)
 
     def held_out(self, logits: Callable[[Block], Array], executor: Executor) -> HeldOut | None:
         """Score the validation rows on the workers. Return None if the run trains on all rows."""
-
-        def of_block(block: Block) -> HeldOutLogits:
-            return logits_of_block(logits(block), block)
-
-        parts = self._over([block for chunk in self.chunks for block in chunk.validation], of_block, executor)
+        parts = self._over(self.validation, lambda block: logits_of_block(logits(block), block), executor)
         return HeldOut.of(HeldOutLogits.join(parts), self.loss) if parts else None
 
     def _over(
         self, blocks: list[BlockAddress], function: Callable[[Block], T], executor: Executor
     ) -> list[T]:
-        tasks = [(function, self.load_block, block.location) for block in blocks]
-        return run_each(executor, "fit-block", _on_block, tasks)
-
-
-def _on_block(function: Callable[[Block], T], load: Callable[[Any], Block], location: Any) -> T:
-    return function(load(location))
+        load, tasks = self.load_block, [(block.location,) for block in blocks]
+        return run_each(executor, "fit-block", lambda location: function(load(location)), tasks)

@@ -36,9 +36,8 @@ class HeldOut(NamedTuple):
 
     @classmethod
     def of(cls, held: HeldOutLogits, loss: Loss) -> "HeldOut":
-        return cls(
-            summarize([_sums(loss, held.logits, held.labels, held.weights, held.priors)], loss), lambda: held
-        )
+        sums = _sums(loss, held.logits, held.labels, held.weights, held.priors)
+        return cls(summarize([sums], loss), lambda: held)
 
     def confidence(self, target: Target, precision: float | None = None) -> Confidence:
         return target.calibrate(self.logits, self.scores.temperature, precision)

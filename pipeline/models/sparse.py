@@ -7,8 +7,7 @@ from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.featurizer import Featurizer
-from chunkwise.pipeline.features.field_scales import field_value
-from chunkwise.pipeline.features.fields import FIELD_ARRAYS, TableFeaturizer
+from chunkwise.pipeline.features.fields import FIELD_ARRAYS, TableFeaturizer, field_value
 from chunkwise.pipeline.features.words import SparseFeatures, WordFeaturizer, prediction_arrays
 from chunkwise.pipeline.kinds.field_features import FIELDS_VERSION
 from chunkwise.pipeline.kinds.table import CRITEO

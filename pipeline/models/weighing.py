@@ -51,9 +51,8 @@ def _best_shares(members: Sequence[HeldOutLogits], temperatures: Array, loss: Lo
 
     # einsum uses no threads, whose number would change the rounding.
     def loss_and_slopes(shares: Array) -> tuple[float, Array]:
-        losses, chances = loss.losses_and_chances(
-            np.einsum("m,mrl->rl", shares, logits) + held.priors, has_label
-        )
+        mixed = np.einsum("m,mrl->rl", shares, logits) + held.priors
+        losses, chances = loss.losses_and_chances(mixed, has_label)
         slopes = np.einsum("mrl,rl->m", logits, (chances - has_label) * weights[:, None])
         apart = shares - even
         return float((losses * weights).sum() + _PULL * (apart**2).sum()), slopes + 2 * _PULL * apart

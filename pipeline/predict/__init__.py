@@ -74,7 +74,7 @@ def code_digest(name: str) -> str | None:
     """Return a digest of the user's own network, since the weights depend on that code too."""
     if not is_users_code(name):
         return None
-    from chunkwise.pipeline.predict.blueprint import find_factory
+    from chunkwise.pipeline.predict.network import find_factory
 
     return find_factory(name, str(Path.cwd()))[1]
 

@@ -94,11 +94,9 @@ class GridMeans(nn.Module):
         self.grid = (down, across)
 
     def forward(self, images: Tensor) -> Tensor:
-        return (
-            self.by_products(images)
-            if images.is_cuda
-            else nn.functional.adaptive_avg_pool2d(images, self.grid)
-        )
+        if images.is_cuda:
+            return self.by_products(images)
+        return nn.functional.adaptive_avg_pool2d(images, self.grid)
 
     def by_products(self, images: Tensor) -> Tensor:
         """Pooling the identity matrix gives each window's weights."""
@@ -112,12 +110,8 @@ class GridMeans(nn.Module):
 def convnet(labels: int, image_shape: tuple[int, int, int], width: int, dropout: float) -> nn.Module:
     def layer(inputs: int, outputs: int) -> list[nn.Module]:
         halve = nn.MaxPool2d(2, ceil_mode=True)  # It comes early, so that later layers have less to do.
-        return [
-            nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
-            halve,
-            nn.BatchNorm2d(outputs),
-            nn.ReLU(),
-        ]
+        filters = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+        return [filters, halve, nn.BatchNorm2d(outputs), nn.ReLU()]
 
     channels, *sides = image_shape
     down, across = (min(-(-side // 8), 4) for side in sides)

@@ -12,7 +12,7 @@ from chunkwise.pipeline.core.arrays import Array, Arrays
 from chunkwise.pipeline.core.errors import listed
 from chunkwise.pipeline.core.fast_paths import plain_code
 from chunkwise.pipeline.kinds.categories import canonical
-from chunkwise.pipeline.kinds.field_features import CategoryForms, hashed
+from chunkwise.pipeline.kinds.field_features import LearnedCells, hashed
 from chunkwise.pipeline.kinds.kind import InputKind
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.kinds.table import CATEGORIES, TableInput
@@ -48,8 +48,7 @@ class UnknownCategories:
 
 @dataclass(frozen=True)
 class KnownCategories:
-    fields: TableInput
-    forms: CategoryForms | None  # None if the model takes each cell as it is spelled
+    cells: LearnedCells
     places: Array  # to which the known categories are hashed
     bits: int
 
@@ -60,11 +59,11 @@ class KnownCategories:
         """Return None for a model without categories. Its predictor must have checked the arrays."""
         if not (isinstance(kind, TableInput) and kind.categories and "field_places" in arrays):
             return None
-        forms = CategoryForms.of(arrays, kind, configuration.get("fields") or 0)
-        return cls(kind, forms, arrays["field_places"], configuration["hash_bits"])
+        cells = LearnedCells.of(arrays, kind, configuration.get("fields") or 0)
+        return cls(cells, arrays["field_places"], configuration["hash_bits"])
 
     def as_understood(self, cell: str) -> str:
-        return canonical(cell) if self.forms else cell
+        return canonical(cell) if self.cells.is_canonical else cell
 
     def unknown_in(self, inputs: Inputs) -> UnknownCategories:
         found = UnknownCategories()
@@ -72,7 +71,7 @@ class KnownCategories:
             return found
         sample = inputs.take(np.arange(0, len(inputs), -(-len(inputs) // _ROWS_A_BATCH)))
         with plain_code():
-            for role, name, cells in self.fields.cells_by_column(sample):
+            for role, name, cells in self.cells.given.cells_by_column(sample):
                 if role == CATEGORIES:
                     counts = Counter(filter(self.as_understood, cells))
                     found.filled[name] = counts.total()
@@ -80,8 +79,9 @@ class KnownCategories:
         return found
 
     def _are_unknown(self, name: str, cells: list[str]) -> Array:
-        column, rows = TableInput(categories=(name,)), Inputs.of(cells)
-        places = hashed(self.forms.applied(rows, column) if self.forms else rows, column, self.bits).places
+        column = TableInput(categories=(name,))
+        rows = self.cells._replace(given=column).applied(Inputs.of(cells))
+        places = hashed(rows, column, self.bits).places
         return np.asarray(np.searchsorted(self._sorted, places) == np.searchsorted(self._sorted, places + 1))
 
     @cached_property

@@ -32,11 +32,9 @@ class DenseReader:
     def __init__(self, columns: Columns, arrays: Arrays, version: int = FIELDS_VERSION) -> None:
         require_known(version, FIELDS_VERSION, "This model's table")
         self._learned = LearnedCells.of(arrays, TableInput.of(columns))
-        self.numbers, self.categories = (
-            len(self._learned.fields.numbers),
-            len(self._learned.fields.categories),
-        )
-        if not self._learned.fields.fields:
+        fields = self._learned.fields
+        self.numbers, self.categories = len(fields.numbers), len(fields.categories)
+        if not fields.fields:
             raise ValueError("it has no columns of numbers, categories or dates")
 
     def cells(self, rows: Inputs) -> Cells:

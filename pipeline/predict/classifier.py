@@ -86,9 +86,8 @@ class ModelDescription(Struct, frozen=True, omit_defaults=True):
     # In an ensemble, the fields above describe the first model, and this multiplies its logits.
     factor: float | None = None
     members: tuple[Member, ...] = ()
-    typical_cells: tuple[
-        tuple[str, ...], ...
-    ] = ()  # for each column of a table. Explanations start from them.
+    # Some for each column of a table. Explanations start from them.
+    typical_cells: tuple[tuple[str, ...], ...] = ()
     cascade: Cascade | None = None
     is_untested: bool = False  # It was made without test rows.
 
@@ -287,12 +286,9 @@ class Classifier:
         return columns
 
     def _batches(self, inputs: Iterable[Any]) -> Iterator[Predictions]:
-        batches = (
-            inputs.in_parts(self.kind.rows_at_once)
-            if isinstance(inputs, Inputs)
-            else self.kind.from_python(inputs)
-        )
-        return map(self.predictions, batches)
+        if isinstance(inputs, Inputs):
+            return map(self.predictions, inputs.in_parts(self.kind.rows_at_once))
+        return map(self.predictions, self.kind.from_python(inputs))
 
 
 def flattened(answers: dict[str, list[Any]], ranks: int) -> dict[str, list[Any]]:

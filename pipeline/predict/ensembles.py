@@ -19,13 +19,11 @@ class BuildsOnFirst(Protocol):
 
 def members_of(description: ModelDescription, arrays: Arrays) -> list[tuple[ModelDescription, Arrays]]:
     """Return each further model as if it stood alone."""
-    return [
-        (
-            structs.replace(description, kind=each.kind, configuration=each.configuration),
-            under(number, arrays),
-        )
-        for number, each in enumerate(description.members, 1)
-    ]
+    alone = (
+        structs.replace(description, kind=each.kind, configuration=each.configuration)
+        for each in description.members
+    )
+    return [(each, under(number, arrays)) for number, each in enumerate(alone, 1)]
 
 
 class WithMembers:
@@ -49,10 +47,8 @@ class WithMembers:
     def _sum(self, inputs: Inputs, first: Array) -> Array:
         total = self._factor * first
         for each, builds_on_first, factor in self._others:
-            own = (
-                cast(BuildsOnFirst, each).logits_after(inputs, first)
-                if builds_on_first
-                else each.logits(inputs)
-            )
-            total += factor * own
+            if builds_on_first:
+                total += factor * cast(BuildsOnFirst, each).logits_after(inputs, first)
+            else:
+                total += factor * each.logits(inputs)
         return total

@@ -82,10 +82,8 @@ class Explainer:
     def _reasons(self, row: str) -> list[Reason]:
         model = self.model
         whole = model.predictions(Inputs.of([row]))
-        given = model.target.label_lists(whole, model.labels)[0][:_MOST_LABELS] or [
-            model.labels[whole.likeliest[0]]
-        ]
-        labels = list(map(model.labels.index, given))
+        given = model.target.label_lists(whole, model.labels)[0][:_MOST_LABELS]
+        labels = list(map(model.labels.index, given)) or [int(whole.likeliest[0])]
 
         def weights_of(others: dict[str, list[str]]) -> list[tuple[str, Array]]:
             if not others:
@@ -97,10 +95,8 @@ class Explainer:
                 for name, own in zip(others, parts, strict=True)
             ]
 
-        columns, others = (
-            weights_of(dict(self._with_typical(row))),
-            weights_of(dict(self._without_each(row, labels))),
-        )
+        columns = weights_of(dict(self._with_typical(row)))
+        others = weights_of(dict(self._without_each(row, labels)))
         reasons = []
         for label in labels:
             found = sorted(((float(own[label]), name) for name, own in others), reverse=True)[:REASONS]
@@ -114,47 +110,42 @@ class Explainer:
 
     def _with_typical(self, row: str) -> Iterator[tuple[str, list[str]]]:
         """Yield each column with its value, and the row with each typical value in its place."""
-        slots = self.model.kind.slots
+        slots, typical_cells = self.model.kind.slots, self.model.description.typical_cells
         cells = row.split("\t", len(slots) - 1)
-        for at, ((role, name), typical) in enumerate(
-            zip(slots, self.model.description.typical_cells, strict=False)
-        ):
+        for at, ((role, name), typical) in enumerate(zip(slots, typical_cells, strict=False)):
             shown = f"{name} = {shown_cell(role, cells[at])}" if cells[at] else f"{name} is empty"
-            yield shown, ["\t".join([*cells[:at], each, *cells[at + 1 :]]) for each in typical]
+            yield shown, [_with_cell(cells, at, each) for each in typical]
 
     def _without_each(self, row: str, labels: list[int]) -> Iterator[tuple[str, list[str]]]:
         """Yield each word, and the row without it. So too for a click log's columns."""
         slots = self.model.kind.slots
         cells = row.split("\t", len(slots) - 1)
-
-        def with_cell(at: int, cell: str) -> str:
-            return "\t".join([*cells[:at], cell, *cells[at + 1 :]])
-
         for at, ((role, name), cell) in enumerate(zip(slots, cells, strict=True)):
             if role not in (TEXT, FEATURES):
                 if cell and not self.model.description.typical_cells:
-                    yield f"{name} = {cell}", [with_cell(at, _UNKNOWN if role == CATEGORIES else "")]
+                    yield f"{name} = {cell}", [_with_cell(cells, at, _UNKNOWN if role == CATEGORIES else "")]
                 continue
             pattern = _WORD if role == TEXT else re.compile(r"\S+")
             words = list(dict.fromkeys(word.lower() for word in pattern.findall(cell)))[:_MOST_WORDS]
             # Each try costs as much as the whole text, and a lone word is cheap.
             if len(words) > _MOST_TRIED:
-                alone = Inputs.of(with_cell(at, word) for word in words)
+                alone = Inputs.of(_with_cell(cells, at, word) for word in words)
                 logs = self.model.predictions(alone).logs[:, labels]
                 leads = (log_odds(logs) - np.median(log_odds(logs), axis=0)).max(axis=1)
                 words = [words[number] for number in np.argsort(-leads, kind="stable")[:_MOST_TRIED]]
             for word in words:
-                yield word, [with_cell(at, _without(word, cell, pattern))]
+                yield word, [_with_cell(cells, at, _without(word, cell, pattern))]
 
     def _reasons_line(self, reasons: list[Reason]) -> str:
-        lines = [
-            f"{label}: " * self.model.multi_label
-            + ", ".join(
-                _shown(each) for each in own if abs(each.weight) >= _LEAST_SHOWN or each is reasons[0]
-            )
-            for label, own in groupby(reasons, lambda each: each.label)
-        ]
+        lines = []
+        for label, own in groupby(reasons, lambda each: each.label):
+            shown = [_shown(each) for each in own if abs(each.weight) >= _LEAST_SHOWN or each is reasons[0]]
+            lines.append(f"{label}: " * self.model.multi_label + ", ".join(shown))
         return "; ".join(lines)
+
+
+def _with_cell(cells: list[str], at: int, cell: str) -> str:
+    return "\t".join([*cells[:at], cell, *cells[at + 1 :]])
 
 
 def _shown(reason: Reason) -> str:

@@ -123,9 +123,8 @@ def load_files(
                 or open_encoder(locate(encoder_file_name(digest)), digest)
                 for digest in (each.digest for each in description.encoders)
             }
-            predictor = _cascaded(
-                predictor, WithHeads(predictor, description, arrays, opened), description, arrays
-            )
+            whole = WithHeads(predictor, description, arrays, opened)
+            predictor = _cascaded(predictor, whole, description, arrays)
         if description.members:
             from chunkwise.pipeline.predict.ensembles import WithMembers, members_of
 
@@ -150,9 +149,8 @@ def load_files(
 
 
 def _predictor(description: ModelDescription, arrays: Arrays) -> Predictor:
-    kind: Callable[..., Predictor] = resolve_name(
-        f"chunkwise.pipeline.{model_entry(description.kind).predictor}"
-    )
+    place = model_entry(description.kind).predictor
+    kind: Callable[..., Predictor] = resolve_name(f"chunkwise.pipeline.{place}")
     return kind(description, arrays)
 
 
@@ -184,9 +182,7 @@ def _check_answers(description: ModelDescription) -> None:
     if not 0 < description.temperature < math.inf:
         raise ValueError(f"its temperature is {description.temperature}")
     description.target.check(len(description.labels))
-    if (scope := description.scope) and not (
-        scope.quantiles
-        and scope.other_label in (None, *description.labels)
-        and (np.diff(scope.quantiles) >= 0).all()
-    ):
-        raise ValueError("its scope does not fit it")
+    if scope := description.scope:
+        is_sorted = scope.quantiles and (np.diff(scope.quantiles) >= 0).all()
+        if not (is_sorted and scope.other_label in (None, *description.labels)):
+            raise ValueError("its scope does not fit it")

@@ -127,20 +127,16 @@ class TreesPredictor:
 
 
 def _checked_encodings(arrays: Arrays, columns: int) -> Encodings:
-    pairs, keys = (
-        checked(arrays, "encoded_columns", np.int32, None, 2),
-        checked(arrays, "encoded_keys", np.uint64, None),
-    )
+    pairs = checked(arrays, "encoded_columns", np.int32, None, 2)
+    keys = checked(arrays, "encoded_keys", np.uint64, None)
     checked_below({"encoded_columns": pairs.reshape(-1)}, "encoded_columns", columns)
     return Encodings(pairs, keys, checked(arrays, "encoded", np.float32, len(keys) + 1, None))
 
 
 def _checked_forest(arrays: Arrays, features: int, width: int) -> Forest:
     nodes = len(values := checked(arrays, "node_values", np.float32, None))
-    roots, lefts = (
-        checked(arrays, "roots", np.int32, None, width),
-        checked_below(arrays, "node_lefts", nodes, nodes),
-    )
+    roots = checked(arrays, "roots", np.int32, None, width)
+    lefts = checked_below(arrays, "node_lefts", nodes, nodes)
     checked_below({"roots": roots.reshape(-1)}, "roots", nodes)
     limits = checked(arrays, "node_limits", np.float32, nodes, finite=False)
     if nodes and limits[lefts == nodes - 1].min(initial=np.inf) < np.inf:

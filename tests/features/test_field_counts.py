@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from chunkwise.pipeline.features.field_scales import Uses, add_uses
+from chunkwise.pipeline.features.fields import Uses, add_uses
 
 
 @pytest.mark.parametrize("has_values", [False, True])

@@ -46,9 +46,8 @@ def encoder_file(model: ModelProto, settings: EncoderSettings, tokenizer: str) -
     alone = np.concatenate([encoder.embed(each) for each in probes.in_parts(1)])
     if np.array_equal(alone, encoder.embed(probes)):
         return content
-    return _with_metadata(
-        onnx.load_from_string(content), structs.replace(settings, batch_tokens=0), tokenizer
-    )
+    unbatched = structs.replace(settings, batch_tokens=0)
+    return _with_metadata(onnx.load_from_string(content), unbatched, tokenizer)
 
 
 def _image_probes() -> Inputs:

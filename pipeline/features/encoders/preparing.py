@@ -105,12 +105,8 @@ def prepare(name: str, store: Store, image_side: int | None = None) -> EncoderFi
                 settings = repository.text_settings()
                 tokenizer = repository.required(TOKENIZER).read_text("utf-8")
                 pooling = " and ".join(settings.pooling)
-                log.info(
-                    "It reads %d tokens with the prefix %r, and pools by %s.",
-                    settings.length,
-                    settings.prefix,
-                    pooling,
-                )
+                reading = "It reads %d tokens with the prefix %r, and pools by %s."
+                log.info(reading, settings.length, settings.prefix, pooling)
             model = onnx.load(graph) if graph else _exported(repository, settings)
             return _Prepared(write_encoder(folder, encoder_file(model, settings, tokenizer)), settings)
 

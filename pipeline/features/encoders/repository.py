@@ -127,10 +127,8 @@ class Repository:
     def image_settings(self, wanted_side: int | None) -> EncoderSettings:
         """Without a `wanted_side`, or with a larger one, take the size that the network was trained on."""
         self.required("preprocessor_config.json")
-        own, patch = (
-            self._read("preprocessor_config.json", _Preprocessor),
-            self._read(CONFIG, Config).patch_size,
-        )
+        own = self._read("preprocessor_config.json", _Preprocessor)
+        patch = self._read(CONFIG, Config).patch_size
         size = own.crop_size or own.size
         side = size if isinstance(size, int) else min(size.values())
         side = min(side, max(round((wanted_side or side) / patch), 1) * patch)

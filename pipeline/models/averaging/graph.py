@@ -94,18 +94,6 @@ def submit_scoring(
     return executor.submit(name, _score, function, setup, block, *reader.sources(shards, 0), near=near)
 
 
-def submit_scorings(
-    executor: Executor,
-    name: str,
-    function: Callable[..., Any],
-    setup: Setup,
-    start: Start,
-    blocks: Sequence[BlockAddress],
-) -> list[Handle]:
-    shards = opened(executor, start)
-    return [submit_scoring(executor, name, function, setup, shards, block) for block in blocks]
-
-
 class _Reader:
     """Gets a chunk the state for each of its plans. Which features those use does not depend on the weights,
     so the owners are told once, in advance."""
@@ -158,17 +146,10 @@ def _merged(executor: Executor, setup: Setup, shards: Shards, round: Round, step
             for chunk, step in enumerate(steps)
         ]
 
+    name, count = _named("outer-step", shards), len(shards)
     return [
-        executor.submit(
-            _named("outer-step", shards),
-            outer_step,
-            setup,
-            shard,
-            round,
-            *changes_of(number),
-            near=_owner(number, len(shards)),
-        )
-        for number, shard in enumerate(shards)
+        executor.submit(name, outer_step, setup, shard, round, *changes_of(at), near=_owner(at, count))
+        for at, shard in enumerate(shards)
     ]
 
 

@@ -179,14 +179,9 @@ def _submit(
 
 def _submit_validation(executor: Executor, job: Job, shards: Shards) -> list[list[Handle]]:
     """Return, for each chunk that has validation rows, a handle for the sums of each block."""
-    score = partial(sums_of_block, job.loss)
+    submit = partial(submit_scoring, executor, "score-validation", partial(sums_of_block, job.loss))
     return [
-        [
-            submit_scoring(
-                executor, "score-validation", score, job.setup, shards, block, number / len(job.chunks)
-            )
-            for block in chunk.validation
-        ]
+        [submit(job.setup, shards, block, number / len(job.chunks)) for block in chunk.validation]
         for number, chunk in enumerate(job.chunks)
         if chunk.validation
     ]

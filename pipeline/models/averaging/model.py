@@ -19,7 +19,7 @@ from chunkwise.pipeline.core.progress import progress_bar
 from chunkwise.pipeline.features.chunks import BlockAddress
 from chunkwise.pipeline.features.featurizer import F
 from chunkwise.pipeline.models.averaging.checkpoints import StoredCheckpoints
-from chunkwise.pipeline.models.averaging.graph import submit_scorings
+from chunkwise.pipeline.models.averaging.graph import opened, submit_scoring
 from chunkwise.pipeline.models.averaging.loop import Job, NoCheckpoints, Progress, run_rounds
 from chunkwise.pipeline.models.averaging.outer_step import Averaging
 from chunkwise.pipeline.models.averaging.positions import Beginning, Start, beginning, default_shards
@@ -74,7 +74,7 @@ class AveragedModel(Model[F]):
         sampler = Sampler(self.seed, self.minibatch_rows, self.average_every, is_sorted, step_rows)
         resets = settings.optimizer_state == "reset"
         averaging = Averaging(settings.averaging, self.outer_momentum, resets, schedule.swinging_uses)
-        if not (settings.train_on_validation and any(chunk.validation for chunk in rows.chunks)):
+        if not (settings.train_on_validation and rows.validation):
             schedule = schedule._replace(finishing_epochs=0)
         setup = Setup(learner, rows.load_block, sampler, averaging)
         return Job(
@@ -83,11 +83,8 @@ class AveragedModel(Model[F]):
 
     def fit(self, rows: TrainingRows[F], executor: Executor, checkpoints: str) -> Fit:
         job = self.job(rows)
-        done, learner = (
-            run_job(job, executor, StoredCheckpoints(*checkpoints.rsplit("/", 1))),
-            job.setup.learner,
-        )
-        state = done.state()
+        done = run_job(job, executor, StoredCheckpoints(*checkpoints.rsplit("/", 1)))
+        learner, state = job.setup.learner, done.state()
         if done.progress.is_stuck:
             raise StuckError(_diagnosis(done, rows))
         exported, heads = self.export(rows, learner, state), self.heads(rows, learner, state)
@@ -156,8 +153,10 @@ class Finished(NamedTuple):
         return Confidence(target, temperature, confidence.routing)
 
     def _scored(self, function: Callable[..., Any], start: Start, blocks: list[BlockAddress]) -> list[Any]:
-        handles = submit_scorings(self.executor, "calibrate", function, self.job.setup, start, blocks)
-        return self.executor.gather(handles)
+        executor, setup = self.executor, self.job.setup
+        shards = opened(executor, start)
+        handles = [submit_scoring(executor, "calibrate", function, setup, shards, block) for block in blocks]
+        return executor.gather(handles)
 
 
 def run_job(job: Job, executor: Executor, checkpoints: StoredCheckpoints | None = None) -> Finished:
@@ -219,6 +218,5 @@ def _summary(records: list[RoundRecord], epoch: int) -> str:
     if validation := rounds[-1].validation:
         scores = f"loss {validation.loss:.4f} and {validation.accuracy_name} {validation.accuracy:.2%}"
         return f"loss {loss:.4f}, validation {scores}"
-    return (
-        f"loss {loss:.4f}" + ", from the best epoch on, with the validation rows too" * rounds[-1].finishing
-    )
+    note = ", from the best epoch on, with the validation rows too" if rounds[-1].finishing else ""
+    return f"loss {loss:.4f}{note}"

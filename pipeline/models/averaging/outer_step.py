@@ -41,11 +41,9 @@ class Averaging:
             merge, is_optimizer_state, *_ = roles[name]
             if merge is not Merge.KEEP and not (is_optimizer_state and self.reset_optimizer):
                 weight = 1.0 if merge is Merge.SUM else rows
-                values = (
-                    delta.values
-                    if delta.rows is None
-                    else np.ascontiguousarray(delta.values, state[name].dtype)
-                )
+                values = delta.values
+                if delta.rows is not None:
+                    values = np.ascontiguousarray(values, state[name].dtype)
                 arrays[name] = Summed(values, weight, touched.get(id(delta.rows)), delta.uses)
         return Change(arrays, rows, 1)
 
@@ -99,11 +97,9 @@ def check_state(state: State, expected: State) -> None:
 def _check_delta(name: str, delta: Delta, state: State) -> None:
     if name not in state:
         raise ChunkwiseError(f"A chunk changed {name!r}, but the state has only {', '.join(state)}.")
-    shape = state[name].shape
-    needs = shape if delta.rows is None else (len(delta.rows), *shape[1:])
-    is_outside = (
-        delta.rows is not None and len(delta.rows) and not 0 <= delta.rows[0] <= delta.rows[-1] < shape[0]
-    )
+    shape, rows = state[name].shape, delta.rows
+    needs = shape if rows is None else (len(rows), *shape[1:])
+    is_outside = rows is not None and len(rows) and not 0 <= rows[0] <= rows[-1] < shape[0]
     if delta.values.shape != needs or is_outside:
         raise ChunkwiseError(
             f"A chunk's change of {name!r}, of shape {delta.values.shape}, does not fit the state's {shape}."

@@ -38,17 +38,12 @@ class Start(Protocol):
 @dataclass(frozen=True)
 class Beginning:
     learner: Learner
+    features: int | None = None  # of one shard
 
     def open(self) -> Position:
-        return Position(self.learner.initial_state())
-
-
-@dataclass(frozen=True)
-class _StripeBeginning:
-    learner: Sparse
-    features: int
-
-    def open(self) -> Position:
+        if self.features is None:
+            return Position(self.learner.initial_state())
+        assert isinstance(self.learner, Sparse)
         return Position(self.learner.initial_rows(self.features))
 
 
@@ -85,7 +80,7 @@ def beginning(learner: Learner, shards: int) -> Start:
         return Beginning(learner)
     assert isinstance(learner, Sparse)
     lengths = [len(range(stripe, learner.features, shards)) for stripe in range(shards)]
-    return Sharded(learner, [_StripeBeginning(learner, length) for length in lengths])
+    return Sharded(learner, [Beginning(learner, length) for length in lengths])
 
 
 def default_shards(learner: Learner, chunks: int) -> int:

@@ -50,11 +50,10 @@ class Sampler:
             before += self.minibatches([block])
             if stop > 0 and start * self.batch_size < block.rows:
                 random = np.random.default_rng([self.seed, epoch, chunk, number + 1])
-                order = (
-                    self._neighbours(block.rows, self.batch_size, epoch, random)
-                    if self.keeps_neighbours
-                    else random.permutation(block.rows)
-                )
+                if self.keeps_neighbours:
+                    order = self._neighbours(block.rows, self.batch_size, epoch, random)
+                else:
+                    order = random.permutation(block.rows)
                 yield block, order[start * self.batch_size : stop * self.batch_size]
 
     def _neighbours(self, rows: int, batch_size: int, epoch: int, random: np.random.Generator) -> Array:

@@ -69,32 +69,24 @@ def is_stuck(records: Sequence[RoundRecord]) -> bool:
 def explain(validation: EpochScores, epochs: int, measured: Measured) -> str:
     coverage, truncated = measured.vector_coverage, measured.truncated_share
     ignores_input, can_memorise = validation.spread < _SAME_ANSWER_SPREAD, measured.memorised >= _MEMORISED
-    causes = [
-        cause
-        for applies, cause in (
-            (
-                ignores_input,
-                "the network answers alike whatever the input, as when it reads the last step of padded "
-                "text (pool over the real steps) or its units have died (lower the rate)",
-            ),
-            (measured.gradient < 1e-5, "the gradient vanishes"),
-            (
-                not ignores_input and not can_memorise,
-                "the network cannot even memorise a small batch: check its layers and --learning-rate",
-            ),
-            (
-                can_memorise and not ignores_input,
-                "the network can memorise a small batch, so the labels may not belong to these rows",
-            ),
-            (
-                measured.updates_an_epoch < _FEW_UPDATES,
-                "an epoch has few updates: lower --chunks or --batch-size",
-            ),
-            (coverage is not None and coverage < 0.5, "the vectors cover few tokens: try --vectors corpus"),
-            (truncated is not None and truncated > 0.5, "most texts are cut: raise --sequence-length"),
+    causes = []
+    if ignores_input:
+        causes.append(
+            "the network answers alike whatever the input, as when it reads the last step of padded "
+            "text (pool over the real steps) or its units have died (lower the rate)"
         )
-        if applies
-    ]
+    if measured.gradient < 1e-5:
+        causes.append("the gradient vanishes")
+    if not ignores_input and not can_memorise:
+        causes.append("the network cannot even memorise a small batch: check its layers and --learning-rate")
+    if not ignores_input and can_memorise:
+        causes.append("the network can memorise a small batch, so the labels may not belong to these rows")
+    if measured.updates_an_epoch < _FEW_UPDATES:
+        causes.append("an epoch has few updates: lower --chunks or --batch-size")
+    if coverage is not None and coverage < 0.5:
+        causes.append("the vectors cover few tokens: try --vectors corpus")
+    if truncated is not None and truncated > 0.5:
+        causes.append("most texts are cut: raise --sequence-length")
     facts = [
         f"{measured.updates_an_epoch:,} updates an epoch",
         *([f"vector coverage {coverage:.0%}"] if coverage is not None else []),

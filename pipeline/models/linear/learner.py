@@ -101,13 +101,8 @@ class LinearLearner:
     def _two_label_step(self, state: State, pieces: Sequence[Piece], rate: float) -> LocalResult:
         weights, learned = (state[name].reshape(-1) for name in ("weights", self._learned))
         table = two_label_kernels.table_of(weights, state["squares"], learned)
-        settings = (
-            float(rate),
-            float(self.epsilon),
-            float(self.l1),
-            float(self.l2),
-            self.optimizer == "ftrl",
-        )
+        rate, epsilon, l1, l2 = map(float, (rate, self.epsilon, self.l1, self.l2))
+        settings = (rate, epsilon, l1, l2, self.optimizer == "ftrl")
         loss = sum(
             two_label_kernels.step_rows(_data(block), rows, table, *settings) for block, rows in pieces
         )

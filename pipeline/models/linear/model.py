@@ -66,11 +66,9 @@ class Linear(SparseModel, AveragedModel[SparseFeatures]):
 
     def with_epochs(self, epochs: int, settings: ModelSettings) -> Self:
         """Full-batch descent takes one step an epoch, so it needs far more of them."""
-        return (
-            replace(self, epochs=200, patience=10)
-            if settings.batch_size == ALL
-            else replace(self, epochs=epochs)
-        )
+        if settings.batch_size == ALL:
+            return replace(self, epochs=200, patience=10)
+        return replace(self, epochs=epochs)
 
     def has_variants(self, rows: Rows, effort: str, is_small: bool) -> bool:
         return rows.kind.has_text and (effort == BEST or is_small)
@@ -141,17 +139,8 @@ class Linear(SparseModel, AveragedModel[SparseFeatures]):
         rate = self.learning_rate or rates[self.optimizer]
         epsilon = 2 * value * (1 + 31 * features.text_weakness**2) / min(batch_size or 1000, 1000)
         kind = LinearLearner if batch_size else FullBatchLearner
-        return kind(
-            features.columns,
-            labels,
-            rate,
-            self.optimizer,
-            epsilon,
-            self.momentum,
-            self.l2,
-            self.l1,
-            rows.loss,
-        )
+        stepping = (rate, self.optimizer, epsilon, self.momentum, self.l2, self.l1)
+        return kind(features.columns, labels, *stepping, rows.loss)
 
     def table_schedule(self) -> Schedule:
         """No model can remove most of the loss on clicks, so a gain of 0.1% counts. A second epoch memorises
@@ -206,10 +195,8 @@ class Linear(SparseModel, AveragedModel[SparseFeatures]):
             return configuration, arrays | {"weights": weights}
         # With L1, most weights are 0. Only the others are stored, with a bit for each that says which.
         is_kept = weights.reshape(-1) != 0
-        return configuration, arrays | {
-            "is_kept": np.packbits(is_kept),
-            "weights": weights.reshape(-1)[is_kept],
-        }
+        arrays |= {"is_kept": np.packbits(is_kept), "weights": weights.reshape(-1)[is_kept]}
+        return configuration, arrays
 
 
 @dataclass(frozen=True, kw_only=True)

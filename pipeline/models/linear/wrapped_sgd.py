@@ -46,10 +46,7 @@ class WrappedSGD:
 
     def fitted(self, state: State) -> Any:
         model = clone(self.estimator)
-        model.coef_, model.intercept_, model.t_ = (
-            state["coef_"].copy(),
-            state["intercept_"].copy(),
-            float(state["t_"][0]),
-        )
+        model.coef_, model.intercept_ = state["coef_"].copy(), state["intercept_"].copy()
+        model.t_ = float(state["t_"][0])
         model.classes_, model.n_features_in_ = np.arange(self.labels), self.features
         return model

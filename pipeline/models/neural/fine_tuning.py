@@ -20,8 +20,8 @@ from chunkwise.pipeline.models.averaging.protocol import Delta, LocalResult, Mer
 from chunkwise.pipeline.models.base import Head
 from chunkwise.pipeline.models.blocks import Block
 from chunkwise.pipeline.models.neural.losses import row_losses
-from chunkwise.pipeline.predict.blueprint import as_array, blamed_on
 from chunkwise.pipeline.predict.devices import exclusive_torch
+from chunkwise.pipeline.predict.network import as_array, blamed_on
 from chunkwise.pipeline.store.array_files import map_arrays
 from chunkwise.pipeline.targets.label_arrays import pairs_of
 from chunkwise.pipeline.targets.losses import SOFTMAX, Loss
@@ -216,7 +216,7 @@ def _low_precision(device: torch.device) -> AbstractContextManager[object]:
 
 
 def _pooled(name: str, states: Tensor, kept: Tensor) -> Tensor:
-    """Do as `inputs.encoder.POOLINGS` does, but on a padded batch."""
+    """Do as `kinds.encoder.POOLINGS` does, but on a padded batch."""
     if name == "max":
         return states.masked_fill(~kept[:, :, None], -torch.inf).amax(dim=1)
     ranks, counts = kept.cumsum(dim=1) * kept, kept.sum(dim=1, keepdim=True)

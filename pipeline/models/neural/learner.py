@@ -24,14 +24,8 @@ from chunkwise.pipeline.models.averaging.protocol import (
 from chunkwise.pipeline.models.blocks import Block
 from chunkwise.pipeline.models.neural.losses import loss_of, row_losses
 from chunkwise.pipeline.models.neural.optimizer import Optimizer, Stepper, embedding_tables
-from chunkwise.pipeline.predict.blueprint import (
-    Blueprint,
-    as_array,
-    blamed_on,
-    load_arrays,
-    tensors_of,
-)
 from chunkwise.pipeline.predict.devices import exclusive_torch
+from chunkwise.pipeline.predict.network import Blueprint, as_array, blamed_on, load_arrays, tensors_of
 from chunkwise.pipeline.store.array_files import map_arrays
 
 _MEAN, _VARIANCE = "running_mean", "running_var"
@@ -85,10 +79,9 @@ class NetworkLearner:
     shifts_images: bool
 
     def initial_state(self) -> State:
+        embeddings = map_arrays(self.words_url)["embeddings"] if self.words_url else None
         with exclusive_torch(self.seed):
-            network = self.blueprint.build(
-                map_arrays(self.words_url)["embeddings"] if self.words_url else None
-            )
+            network = self.blueprint.build(embeddings)
         tables, state = embedding_tables(network), _state_of(network)
         for name, tensor in tensors_of(network).items():
             if self.optimizer.trains(name, tensor, tables):
@@ -102,9 +95,8 @@ class NetworkLearner:
             stepper, loss = Stepper(self.optimizer, network, state), 0.0
             for block, rows in pieces:
                 for start in range(0, len(rows), step.batch_size):
-                    loss += self._backward(
-                        network, block, rows[start : start + step.batch_size], step.batch_size, device
-                    )
+                    minibatch = rows[start : start + step.batch_size]
+                    loss += self._backward(network, block, minibatch, step.batch_size, device)
                     stepper.step(step.rate_factor)
             after = _state_of(network) | stepper.arrays()
         deltas = {}
@@ -133,9 +125,8 @@ class NetworkLearner:
                 if number == 0:
                     gradient = stepper.gradient_length()
                 stepper.step(1.0)
-            logits = self.blueprint.forward(
-                network.eval(), self.blueprint.configuration.tensors(block, rows, device)
-            )
+            inputs = self.blueprint.configuration.tensors(block, rows, device)
+            logits = self.blueprint.forward(network.eval(), inputs)
         odds = logits.detach().cpu().numpy() + block.get("priors", 0)
         is_right = loss_of(block).is_right(odds, block["labels"][rows])
         return Symptoms(gradient, float(is_right.mean()))

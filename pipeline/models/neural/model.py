@@ -31,7 +31,7 @@ from chunkwise.pipeline.store.array_files import map_arrays
 
 if TYPE_CHECKING:
     from chunkwise.pipeline.models.neural.learner import NetworkLearner
-    from chunkwise.pipeline.predict.blueprint import NetworkConfiguration
+    from chunkwise.pipeline.predict.network import NetworkConfiguration
 
 _IMAGES_TO_SEE = 450_000  # A large set gives as many updates in fewer epochs.
 _RATES = {"adam": 0.003, "adagrad": 0.03, "sgd": 0.05}
@@ -67,8 +67,8 @@ class Network(AveragedModel[F]):
     ) -> "NetworkLearner":
         from chunkwise.pipeline.models.neural.learner import NetworkLearner, roles_of
         from chunkwise.pipeline.models.neural.optimizer import Optimizer
-        from chunkwise.pipeline.predict.blueprint import Blueprint
         from chunkwise.pipeline.predict.devices import exclusive_torch
+        from chunkwise.pipeline.predict.network import Blueprint
 
         blueprint = Blueprint(self.model, labels, configuration, str(Path.cwd()), code_digest(self.model))
         rate = self.learning_rate or _RATES[self.optimizer]

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.models.averaging.protocol import State
-from chunkwise.pipeline.predict.blueprint import as_array
+from chunkwise.pipeline.predict.network import as_array
 
 _STATE_NAMES = {"adam": ("velocity", "moments", "steps"), "sgd": ("velocity",), "adagrad": ("moments",)}
 _ADAM_DECAY, _EPSILON = 0.999, 1e-8

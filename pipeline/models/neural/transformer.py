@@ -63,19 +63,12 @@ class Transformer(AveragedModel[Features]):
         encoder = self.encoders[0].cut_to(self.sequence_length)
         steps = self.epochs * rows.features.training_rows / (len(rows.chunks) * self.batch_size)
         # Averaging is like a larger minibatch, which takes fewer steps and bears larger ones.
-        rate = (
-            self.learning_rate
-            or _RATE * math.sqrt(min(len(rows.chunks), 16)) * (384 / encoder.dimensions()) ** 1.5
-        )
+        usual_rate = _RATE * math.sqrt(min(len(rows.chunks), 16)) * (384 / encoder.dimensions()) ** 1.5
+        rate = self.learning_rate or usual_rate
         optimizer = AdamW(rate, 1 + int(_WARM_UP_SHARE * steps), self.momentum, self.l2, self.clip)
+        sample_url = f"{rows.folder}/{SAMPLE}"
         return TransformerLearner(
-            encoder,
-            rows.labels,
-            optimizer,
-            f"{rows.folder}/{SAMPLE}",
-            self.freeze_embeddings,
-            self.device,
-            rows.loss,
+            encoder, rows.labels, optimizer, sample_url, self.freeze_embeddings, self.device, rows.loss
         )
 
     def export(

@@ -14,9 +14,9 @@ from chunkwise.pipeline.models.averaging.protocol import Delta, LocalResult, Mer
 from chunkwise.pipeline.models.blocks import Block
 from chunkwise.pipeline.models.neural.losses import row_losses
 from chunkwise.pipeline.models.neural.optimizer import Optimizer, Stepper
-from chunkwise.pipeline.predict.blueprint import as_array
 from chunkwise.pipeline.predict.cells import Cells
 from chunkwise.pipeline.predict.devices import exclusive_torch
+from chunkwise.pipeline.predict.network import as_array
 from chunkwise.pipeline.predict.table_network import Scales, member_logits
 
 _FREQUENCY, _EMBEDDING = 0.2, 0.3  # their spread at the start
@@ -29,9 +29,7 @@ class TableLearner:
     shapes: dict[str, tuple[int, ...]]
     optimizer: Optimizer
     dropout: float
-    is_out_of_fold: (
-        bool  # If so, a row's logits are those of the member that skipped it. Otherwise, the mean.
-    )
+    is_out_of_fold: bool  # If so, a row gets the logits of the member that skipped it, and not the mean.
     seed: int
     device: str
 

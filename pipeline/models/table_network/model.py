@@ -91,7 +91,7 @@ class TableNetwork(AveragedModel[CellFeatures]):
     def job(self, rows: TrainingRows[CellFeatures]) -> Job:
         if self.batch_size == _BY_CHUNKS:
             return self._for_chunks(rows).job(rows)
-        if not _validates_on_folds(rows):
+        if not rows.learns_all:
             return super().job(rows)
         both = [each.train + each.validation for each in rows.chunks]
         return super().job(replace(rows, chunks=[Chunk(each, each) for each in both]))
@@ -107,15 +107,12 @@ class TableNetwork(AveragedModel[CellFeatures]):
         from chunkwise.pipeline.models.neural.optimizer import Optimizer
         from chunkwise.pipeline.models.table_network.learner import TableLearner
 
-        scales = Scales(
-            **{name: np.array(each) for name, each in map_arrays(f"{rows.folder}/{_SCALES}").items()}
-        )
+        stored = map_arrays(f"{rows.folder}/{_SCALES}")
+        scales = Scales(**{name: np.array(each) for name, each in stored.items()})
         assert self.learning_rate
         optimizer = Optimizer("adam", self.learning_rate, 0, ModelSettings.momentum, 0, 0, decay=self.l2)
         shapes = weight_shapes(scales, rows.features.categories, FOLDS, self.width, rows.labels)
-        return TableLearner(
-            scales, shapes, optimizer, self.dropout, _validates_on_folds(rows), self.seed, self.device
-        )
+        return TableLearner(scales, shapes, optimizer, self.dropout, rows.learns_all, self.seed, self.device)
 
     def export(
         self, rows: TrainingRows[CellFeatures], learner: "TableLearner", state: State
@@ -125,16 +122,10 @@ class TableNetwork(AveragedModel[CellFeatures]):
         return CellsConfiguration(), weights | learner.scales._asdict() | known
 
 
-def _validates_on_folds(rows: TrainingRows[CellFeatures]) -> bool:
-    return rows.settings.train_on_validation or not any(chunk.validation for chunk in rows.chunks)
-
-
 class _ScalingFeaturizer(CellFeaturizer):
     def write(self, order: BlockOrder, executor: Executor) -> CellFeatures:
-        facts = super().write(order, executor)
-        run_each(
-            executor, "measure-columns", _write_scales, [(list(order.blocks), f"{order.folder}/{_SCALES}")]
-        )
+        facts, url = super().write(order, executor), f"{order.folder}/{_SCALES}"
+        run_each(executor, "measure-columns", _write_scales, [(list(order.blocks), url)])
         return facts
 
 
@@ -155,8 +146,7 @@ def _write_scales(urls: list[str], url: str) -> None:
             quantiles[column] = own
             normal_values[column] = (np.bincount(ties, ndtri(levels)) / np.bincount(ties))[ties]
     known, counts = np.unique(places, return_counts=True)
-    common = np.argsort(-counts, kind="stable")[
-        : min(np.count_nonzero(counts >= _FEWEST_CATEGORY_ROWS), _MOST_CATEGORIES)
-    ]
+    most = min(np.count_nonzero(counts >= _FEWEST_CATEGORY_ROWS), _MOST_CATEGORIES)
+    common = np.argsort(-counts, kind="stable")[:most]
     has_gaps = np.flatnonzero(np.isnan(numbers).any(axis=0)).astype(np.int32)
     save_arrays(url, Scales(quantiles, normal_values, has_gaps, np.sort(known[common]))._asdict())

@@ -48,10 +48,8 @@ class Examples(NamedTuple):
     starts: Array
 
     def losses_and_chances(self, sums: Array, loss: Loss) -> tuple[Array, Array]:
-        logits = widened(
-            np.add(self.starts, sums.reshape(self.starts.shape), dtype=np.float32, order="F"),
-            self.table.labels,
-        )
+        columns = np.add(self.starts, sums.reshape(self.starts.shape), dtype=np.float32, order="F")
+        logits = widened(columns, self.table.labels)
         return loss.losses_and_chances(logits + self.table.priors, self.table.has_label)
 
 
@@ -68,11 +66,8 @@ def boosted(training: Examples, held_out: Examples, growth: Growth, loss: Loss, 
         return slopes.reshape(sums.shape), curves.reshape(sums.shape)
 
     def held_out_loss(sums: Array, _: object) -> tuple[str, float, bool]:
-        return (
-            "loss",
-            float((held_out.losses_and_chances(sums, loss)[0] * held_out.table.weights).sum()),
-            False,
-        )
+        losses = held_out.losses_and_chances(sums, loss)[0]
+        return "loss", float((losses * held_out.table.weights).sum()), False
 
     lightgbm = _lightgbm()
     settings = _FIXED | {

@@ -125,9 +125,8 @@ class _Shares(NamedTuple):
     def without_own_part(self, values: Array, parts: Array, count: int) -> Array:
         """The rows of the part `count` are held out, and give nothing."""
         known, codes = np.unique(values, return_inverse=True)
-        sums = self.sums(codes * (count + 1) + parts, len(known) * (count + 1)).reshape(
-            len(known), count + 1, -1
-        )
+        sums = self.sums(codes * (count + 1) + parts, len(known) * (count + 1))
+        sums = sums.reshape(len(known), count + 1, -1)
         sums[:, count] = 0
         return self.smoothed(sums.sum(axis=1)[codes] - sums[codes, parts])
 
@@ -145,9 +144,8 @@ class _Gain(NamedTuple):
 def _further_columns(table: Table, labels: Array) -> list[tuple[int, int]]:
     """Find the pairs of categories that tell more than each of the two does, and the numbers whose exact
     value tells more than its size. Codes that pass for amounts are among those."""
-    rows = np.unique(mix(table.keys, 0), return_index=True)[1][
-        :_SAMPLE_ROWS
-    ]  # A copy would predict its twin.
+    # Each key is taken once, because a copy would predict its twin.
+    rows = np.unique(mix(table.keys, 0), return_index=True)[1][:_SAMPLE_ROWS]
     cells = Cells(table.cells.numbers[rows], table.cells.places[rows])
     labels_of_rows = table.has_label[rows][:, labels].astype(np.float64)
     errors = labels_of_rows - labels_of_rows.mean(axis=0)

@@ -98,16 +98,15 @@ class Trees(Model[CellFeatures]):
         return CellFeaturizer.of(rows)
 
     def fit(self, rows: TrainingRows[CellFeatures], executor: Executor, checkpoints: str) -> Fit:
-        training = [block for chunk in rows.chunks for block in chunk.train]
-        validation = [block for chunk in rows.chunks for block in chunk.validation]
-        learns_all = rows.settings.train_on_validation or not validation
-        job = _Job(replace(rows, earlier=None), training + validation if learns_all else training, self)
+        validation = [] if rows.learns_all else rows.validation
+        blocks = rows.training + rows.validation if rows.learns_all else rows.training
+        job = _Job(replace(rows, earlier=None), blocks, self)
         ready = executor.submit("encode-categories", job.prepare, rows.earlier)
         tasks = [
             [executor.submit("grow-trees", job.grow, ready, shape, fold) for fold in range(FOLDS)]
             for shape in _SHAPES[: self.shapes]
         ]
-        [fit] = run_each(executor, "join-trees", job.join, [(ready, tasks, [] if learns_all else validation)])
+        [fit] = run_each(executor, "join-trees", job.join, [(ready, tasks, validation)])
         return fit
 
 
@@ -158,13 +157,10 @@ class _Job:
         table = table.take(np.argsort(is_held_out, kind="stable"))
         starts, numbers = ready.starts(table), table.cells.numbers.shape[1]
         first_encoded = numbers + (table.width if ready.earlier else 0)
-        features = np.empty(
-            (len(table), first_encoded + ready.encoder.width(shape.takes_further)), np.float32
-        )
+        columns = first_encoded + ready.encoder.width(shape.takes_further)
+        features = np.empty((len(table), columns), np.float32)
         features[:, :numbers] = filled(table.cells.numbers)
-        if (
-            ready.earlier
-        ):  # The shipped model's logits differ a little from the folds', so no detail may count.
+        if ready.earlier:  # The shipped model's logits differ a little from these, so no detail may count.
             noise = np.random.default_rng([self.model.seed, fold]).normal(0, _BLUR, starts.shape)
             features[:, numbers:first_encoded] = starts + noise * starts.std(axis=0)
         ready.encoder.fill(features[:, first_encoded:], table, fold)
@@ -191,19 +187,16 @@ class _Job:
         grown = [[each for each in folds if each] for folds in shapes]
         if not grown[0]:
             raise InputError("Trees need rows that differ from each other. Add some, or pass --effort fast.")
-        weighing = weighed(
-            [HeldOutLogits.join([each.held_out for each in own]) for own in grown], self.rows.loss
-        )
+        by_shape = [HeldOutLogits.join([each.held_out for each in own]) for own in grown]
+        weighing = weighed(by_shape, self.rows.loss)
         # The sum must keep the scale of what the trees start from, so the factors add up to 1.
         shares = [factor / sum(weighing.factors) for factor in weighing.factors]
-        used = [
-            (each, share / len(own))
-            for own, share in zip(grown, shares, strict=True)
-            if share
-            for each in own
-        ]
-        forest = joined_forests([each.forest for each, _ in used], [factor for _, factor in used])
-        forest, depth = level_by_level(forest)
+        forests, factors = [], []
+        for own, share in zip(grown, shares, strict=True):
+            if share:
+                forests += [each.forest for each in own]
+                factors += [share / len(own)] * len(own)
+        forest, depth = level_by_level(joined_forests(forests, factors))
         held = weighing.held_out.logits()
         held = held._replace(logits=held.logits / sum(weighing.factors))
         if validation:
@@ -216,6 +209,5 @@ class _Job:
 
     def _categories(self) -> Arrays:
         places = [np.unique(self.rows.load_block(each.location)["places"]) for each in self.blocks]
-        return map_arrays(f"{self.rows.folder}/{SPELLINGS}") | {
-            "field_places": np.unique(np.concatenate(places))
-        }
+        known = np.unique(np.concatenate(places))
+        return map_arrays(f"{self.rows.folder}/{SPELLINGS}") | {"field_places": known}

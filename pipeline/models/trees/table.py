@@ -59,6 +59,5 @@ class Table:
         return np.asfortranarray(indicator(self.arrays["labels"], self.labels))  # as LightGBM has its sums
 
     def held_out(self, logits: Array) -> HeldOutLogits:
-        return logits_of_block(np.ascontiguousarray(logits, np.float32), self.arrays)._replace(
-            priors=self.priors
-        )
+        held = logits_of_block(np.ascontiguousarray(logits, np.float32), self.arrays)
+        return held._replace(priors=self.priors)
