@@ -16,7 +16,7 @@ def running_mariadb(*statements):
     """Yield the URL of a database in which these statements have run."""
     server = shutil.which("mariadbd") or shutil.which("mariadbd", path="/usr/sbin")
     assert server, (
-        "This test needs MariaDB. On Debian: apt-get install mariadb-server-core mariadb-client-core"
+        "This test needs MariaDB. Debian has it in mariadb-server-core and mariadb-client-core."
     )
     with tempfile.TemporaryDirectory(prefix="chunkwise-mariadb-") as name:
         folder, port = Path(name), free_port()
