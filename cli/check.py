@@ -1,7 +1,6 @@
 """`chunkwise check`."""
 
 import argparse
-import sys
 
 from chunkwise.cli.options import SUSPECTS_HELP, Commands, add_command, add_flags, from_flags
 from chunkwise.cli.printing import labelled, print_json, print_table, warn
@@ -70,7 +69,6 @@ def _check(options: argparse.Namespace) -> None:
         _print_labels(result.labels, result.rows)
         if result.agreement:
             _print_agreement(result.agreement, options.disputed)
-    sys.stdout.flush()  # The warnings then come last, where they are seen.
     warn(result.warnings)
 
 

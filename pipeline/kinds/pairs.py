@@ -28,9 +28,12 @@ def halves_of(pairs: Inputs) -> Inputs:
 
 
 def related_vectors(halves: Array) -> Array:
-    """Turn the vectors of `halves_of` into one for each pair. The product is scaled to count as much."""
+    """Turn the vectors of `halves_of` into one for each pair. The product is scaled to count as much as the
+    difference. The cosine carries over best to topics that training has not seen."""
     first, second = halves[::2], halves[1::2]
-    return np.hstack([first * second * np.float32(np.sqrt(halves.shape[1])), np.abs(first - second)])
+    product = first * second
+    cosine = product.sum(axis=1, keepdims=True)
+    return np.hstack([product * np.float32(np.sqrt(halves.shape[1])), np.abs(first - second), 2 * cosine])
 
 
 def with_overlap(pairs: Inputs) -> Inputs:

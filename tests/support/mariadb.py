@@ -15,9 +15,7 @@ from support.processes import free_port, wait_for
 def running_mariadb(*statements):
     """Yield the URL of a database in which these statements have run."""
     server = shutil.which("mariadbd") or shutil.which("mariadbd", path="/usr/sbin")
-    assert server, (
-        "This test needs MariaDB. Debian has it in mariadb-server-core and mariadb-client-core."
-    )
+    assert server, "This test needs MariaDB. Debian has it in mariadb-server-core and mariadb-client-core."
     with tempfile.TemporaryDirectory(prefix="chunkwise-mariadb-") as name:
         folder, port = Path(name), free_port()
         shared = ["--no-defaults", f"--datadir={folder}/data", f"--user={getpass.getuser()}"]

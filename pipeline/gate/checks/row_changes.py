@@ -89,9 +89,9 @@ def _reweighted(past: PastData, tested: Tested) -> Failed:
 def _new_repeats(past: PastData, tested: Tested) -> Failed:
     """Repeats among the test rows do no harm, because a flood of them counts once."""
     old_keys, keys = (each.arrays["keys"][each.arrays["sides"] != TEST] for each in (past.rows, tested.known))
-    then, repeats = len(repeated_keys(old_keys)) / len(old_keys), repeated_keys(keys)
-    if not len(keys):
+    if not (len(keys) and len(old_keys)):  # A model made from the labels' names may have only test rows.
         return {}
+    then, repeats = len(repeated_keys(old_keys)) / len(old_keys), repeated_keys(keys)
     # Rows meet an equal one by chance more often as the data grows.
     if (share := len(repeats) / len(keys)) <= then * max(len(keys) / len(old_keys), 1) + MOST_NEW_REPEATS:
         return {}
