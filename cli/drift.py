@@ -45,6 +45,8 @@ def _drift(options: argparse.Namespace) -> int:
         _warn_if_unknown(settings.model)
         make_schedule(settings, options, "looks for drift in")
         return 0
+    if options.try_notify:
+        raise InputError("--try-notify is for a schedule. Pass --cron too, or leave it out.")
     from chunkwise.pipeline.commands.drift import look_for_drift
 
     # Prefect takes seconds to start, so it runs only for the settings that need its blocks.

@@ -32,9 +32,7 @@ class Cascades:
             log.info("Every row goes through the encoder, because --out-of-scope needs its vector.")
             return whole
         alone = [each for each in results if not each.variant.model.encoders]
-        result = min(
-            alone or [self.search.tried_alone(self.fitter.executor)], key=lambda each: each.summary.loss
-        )
+        result = min(alone or [self.search.tried_alone(self.fitter.executor)], key=lambda each: each.cost)
         stages = Stages.of(result.held_out, whole.fitted.held_out, base.rows.target)
         least_doubt = stages.least_doubt()
         if stages.share(least_doubt) > _MOST_SHARE:

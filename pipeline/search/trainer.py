@@ -157,7 +157,7 @@ class Trainer:
         if approach.unsure and not plan.searches:
             return cascades.for_unsure_rows(self._single(plan.single_recipe), approach.unsure)
         results = search.run(self._executor)
-        best = min(results, key=lambda each: each.summary.loss)
+        best = min(results, key=lambda each: each.cost)
         log.info("Chose %s.", best.summary.name)
         choice = replace(choice_of(best, search, self._fitter), candidates=[each.summary for each in results])
         if model := approach.fine_tuned:
