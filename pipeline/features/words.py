@@ -27,12 +27,14 @@ from chunkwise.pipeline.features.vocabulary import (
 from chunkwise.pipeline.features.word_scales import kept_vectors, scales_of, weakness_of
 from chunkwise.pipeline.kinds.bags import Bags, KeyTable, bags_of
 from chunkwise.pipeline.kinds.packed import Inputs
-from chunkwise.pipeline.kinds.pairs import with_overlap
+from chunkwise.pipeline.kinds.pairs import overlap_of, with_overlap
 from chunkwise.pipeline.kinds.word_features import Lexicon, weigh
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
+from chunkwise.pipeline.targets.label_arrays import codes_of
 
 _LEXICON, _SCALES = "lexicon.safetensors", "scales.safetensors"
 _MOST_COUNTING_TASKS, _MOST_BLOCKS_A_TASK = 64, 8
+_COMPARED_BYTES, _LEAST_EXPLAINED = 2_000_000, 0.01
 
 
 class SparseFeatures(Features, frozen=True, kw_only=True):
@@ -59,7 +61,9 @@ class WordFeaturizer(Featurizer[SparseFeatures]):
     facts_type = SparseFeatures
 
     def write(self, order: BlockOrder, executor: Executor) -> SparseFeatures:
-        rows, job = order.rows, _Passes(order.rows, self.char_ngrams, order.folder, order.scratch)
+        rows = order.rows
+        has_overlap = rows.kind.is_pair and run_each(executor, "compare-texts", _overlap_tells, [(rows,)])[0]
+        job = _Passes(rows, self.char_ngrams, has_overlap, order.folder, order.scratch)
         entries = run_each(executor, "tokenize", job.bag_part, [(at,) for at in range(len(rows.part_rows))])
         parts = [part for part, count in enumerate(entries) if count]
         counts = {job.url("counts", part): entries[part] for part in parts}
@@ -85,10 +89,22 @@ class WordFeaturizer(Featurizer[SparseFeatures]):
             for task, own in enumerate(tasks)
         ]
         facts, weakness, *_ = executor.gather([lexicon, scales, *written])
-        measured: SparseFeatures = structs.replace(
-            facts, text_weakness=weakness, has_overlap=rows.kind.is_pair
-        )
+        measured: SparseFeatures = structs.replace(facts, text_weakness=weakness, has_overlap=has_overlap)
         return measured
+
+
+def _overlap_tells(rows: Rows) -> bool:
+    """Tell whether the labels explain some of the overlap's variance, beyond chance. Between a title and its
+    body they seldom do, and the overlap would only cost time."""
+    numbers, index = rows.sampled(_COMPARED_BYTES), rows.index()
+    numbers = numbers[index["sides"][numbers] == TRAIN]
+    if len(numbers) < 2:
+        return False
+    shares = np.array([sum(overlap_of(pair)) for pair in rows.gather(numbers, as_read=False).strings()])
+    _, groups, sizes = np.unique(codes_of(index["labels"][numbers]), return_inverse=True, return_counts=True)
+    explained = (np.bincount(groups, shares) / sizes)[groups].var()
+    by_chance = (len(sizes) + 4 * np.sqrt(2 * len(sizes))) / len(numbers)  # four standard deviations above it
+    return bool(explained > (by_chance + _LEAST_EXPLAINED) * shares.var() > 0)
 
 
 def prediction_arrays(folder: str) -> dict[str, Array]:
@@ -102,6 +118,7 @@ class _Passes:
 
     rows: Rows
     char_ngrams: int | None
+    has_overlap: bool
     folder: str
     scratch: str
 
@@ -109,7 +126,7 @@ class _Passes:
         return f"{self.scratch}/{name}-{part}.safetensors"
 
     def _as_words(self, texts: Inputs) -> Inputs:
-        return with_overlap(texts) if self.rows.kind.is_pair else texts
+        return with_overlap(texts) if self.has_overlap else texts
 
     def bag_part(self, part: int) -> int:
         """Return how many keys the part's training rows have."""

@@ -14,7 +14,7 @@ _BETWEEN = "\n\n"
 _BEFORE_BLANK_LINE = re.compile(r"\n(?=\n)")
 # Scripts without spaces count letter by letter.
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[^\W\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]+")
-_STEM_LETTERS, _COMPARED_CHARACTERS, _STEPS = 5, 2000, 20
+_STEM_LETTERS, _COMPARED_CHARACTERS, _STEPS = 5, 2000, 10
 
 
 def as_pair(first: str, second: str) -> str:
@@ -41,18 +41,22 @@ def with_overlap(pairs: Inputs) -> Inputs:
     return Inputs.of(f"{pair}\n{_overlap_words(pair)}" for pair in pairs.strings())
 
 
-def _overlap_words(pair: str) -> str:
+def overlap_of(pair: str) -> list[float]:
+    """Return the share of each text that the other has too."""
     first, second = (
         {word[:_STEM_LETTERS] for word in _WORD.findall(half[:_COMPARED_CHARACTERS].casefold())}
         for half in pair.partition(_BETWEEN)[::2]
     )
-    if not (first and second):
-        return ""
+    return [_weight(first & second) / max(_weight(own), 1) for own in (first, second)]
+
+
+def _overlap_words(pair: str) -> str:
+    """There is a word for each step that is reached or missed, so that like shares have like words."""
     words = []
-    for side, own in zip("ab", (first, second), strict=True):
-        steps = round(_STEPS * _weight(first & second) / _weight(own))
-        # One word for each step that is reached or missed, so that like shares have like words.
-        words += [f"xq{side}{'reach' if step <= steps else 'miss'}{step}" for step in range(1, _STEPS + 1, 2)]
+    for side, share in zip("ab", overlap_of(pair), strict=True):
+        words += [
+            f"xq{side}{'reach' if step < _STEPS * share - 0.25 else 'miss'}{step}" for step in range(_STEPS)
+        ]
     return " ".join(words)
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support.data import write_csv
-from support.runs import DEFAULTS, train
+from support.data import tickets, write_csv
+from support.runs import DEFAULTS, train, weights_of
 
 from chunkwise.pipeline import load_model
 from chunkwise.pipeline.kinds.packed import Inputs
@@ -60,6 +60,12 @@ def test_words_alone_see_what_two_texts_share(registry):
         "same",
         "different",
     ]
+
+
+def test_a_title_and_its_body_give_the_model_of_one_text(registry):
+    rows = [(*text.split(" ", 1), label) for text, label in tickets(600)]
+    apart = weights_of(str(write_csv(Path("apart.csv"), rows, HEADER)), text_column="first,second")
+    assert apart == weights_of(str(write_csv(Path("joined.csv"), tickets(600))))
 
 
 def test_the_default_sees_what_two_texts_mean(registry, encoder):
