@@ -201,6 +201,8 @@ def test_a_database_file_is_taken_by_its_path(run, registry):
 def test_duckdb_is_only_read_and_so_shares_its_file():
     name = fill_duckdb("shop.duckdb", tickets(50))
     assert "read-only" in refusal(name, query="WITH a AS (SELECT 1) DELETE FROM tickets")
+    Path("cut.duckdb").write_bytes(Path(name).read_bytes()[:5000])
+    assert "Check the file" in refusal("cut.duckdb", table="tickets")
     with (
         duckdb.connect(name, read_only=True),
         Program("chunkwise", "check", name, "--table", "tickets") as check,

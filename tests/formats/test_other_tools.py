@@ -67,6 +67,14 @@ FORMS = {
     "completions.jsonl": lines({"prompt": text, "completion": f" {label}"} for text, label in ROWS),
     "nested.jsonl": lines(nested(number, *row) for number, row in enumerate(ROWS)),
     "wrapped.jsonl": lines({"row": {"body": text, "category": label}} for text, label in ROWS),
+    "beside.jsonl": lines(
+        {
+            "ticket": {"text": text, "category": label},
+            "open": at % 2,
+            "kind": {"description": f"Kind number {at % 2}"},
+        }
+        for at, (text, label) in enumerate(ROWS)
+    ),
     "tabs.xls": table(delimiter="\t"),
     "empty-ends.csv": table(
         [
@@ -101,6 +109,23 @@ def test_rasas_folder_is_read_and_its_intents_stay_words():
     write("data/nlu.yml", rasa([(text, ["yes", "no"][at % 2]) for at, (text, _) in enumerate(ROWS)]))
     write("data/rules.yml", "version: '3.1'\nrules:\n- rule: greet\n  steps:\n  - intent: yes\n")
     assert summary("data")["labels"] == {"no": 30, "yes": 31}
+    write("data/domain.yml", "intents: []")
+    with pytest.raises(InputError, match="Rasa project"):
+        summary("data")
+
+
+def test_a_copy_beside_a_csv_file_is_not_read_twice():
+    write("set/rows.arff", FORMS["dense.arff"])
+    write("set/rows.csv", table())
+    assert summary("set")["fingerprint"] == clean_fingerprint()
+
+
+def test_an_excluded_object_gives_no_text():
+    rows = (
+        {"age": at % 9, "visits": at % 7, "after": {"comment": a}, "label": b}
+        for at, (a, b) in enumerate(ROWS)
+    )
+    assert "text" not in summary("rows.jsonl", lines(rows), exclude_columns="after")["columns"]
 
 
 def test_a_nested_field_never_replaces_a_plain_label():
@@ -152,6 +177,12 @@ REFUSED = {
     "unknown.parquet": (hugging_face([0, 7], {"names": NAMES}), "row 2.*no label 7"),
     "short.arff": (ARFF_HEADER + "'a text'\n", "line 7: 1 values"),
     "open.arff": (ARFF_HEADER + "'a text, login\n", "line 7: a quote is not closed"),
+    "cut.arff": (ARFF_HEADER + "'a text', log", "line 7: 'team' does not declare 'log'"),
+    "twice.yml": (rasa(ROWS) * 2, "`nlu` twice"),
+    "desk.jsonl": (
+        lines(chat(text, "Sorry.") | {"team": label} for text, label in ROWS),
+        "also the column 'team'",
+    ),
     "sparse.arff": (ARFF_HEADER + "{5 a}\n", "line 7: a sparse row"),
     "indent.yml": ("nlu:\n- intent: a\n examples: b\n", "line 3: not valid YAML"),
     "dashless.yml": ("nlu:\n- intent: a\n  examples: |\n    hello\n", "example 1: start each"),

@@ -38,7 +38,7 @@ _READ_ONLY = dict.fromkeys(("postgresql", "mysql", "mariadb", "oracle"), "SET TR
 # A failed login has no SQLSTATE in libpq, so only its words tell it from a server that is away.
 _REFUSAL = re.compile(
     r"authentication|password|does not exist|pg_hba|denied|not permitted|login failed|unknown database|"
-    r"invalid|certificate|not support SSL|unable to open|not a database|not a valid",
+    r"invalid|certificate|not support SSL",
     re.IGNORECASE,
 )
 _TRANSIENT_STATES = ("08", "40", "53", "55P03", "57", "58")  # connection, deadlock, resources, lock, shutdown
@@ -151,7 +151,13 @@ def _prepare_postgres(connection: sa.Connection, seconds: int) -> None:
 
 def _login_error(error: Exception, address: DatabaseUrl) -> ChunkwiseError:
     cause = _cause(error, address)
-    if isinstance(error, DBAPIError) and not _REFUSAL.search(str(error.orig)):
+    # A file is never away, but a writer may hold it for a while.
+    may_pass = (
+        re.search(r"\block(ed)?\b", cause)
+        if address.file
+        else not _REFUSAL.search(str(getattr(error, "orig", "")))
+    )
+    if isinstance(error, DBAPIError) and may_pass:
         return TransientError(f"The database {address} does not answer: {cause}")
     remedy = "Check the URL, and the password in it or in CHUNKWISE_DATABASE_PASSWORD."
     return InputError(f"Could not open {address}: {cause}. {'Check the file.' if address.file else remedy}")

@@ -19,6 +19,7 @@ _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 class _Attribute(NamedTuple):
     name: str
     omitted: str | None  # its value in a sparse row that leaves it out
+    values: frozenset[str | None] = frozenset()  # those that a nominal one may have
 
 
 def read_arff(member: Member, reading: Reading) -> Iterator[Batch]:
@@ -38,8 +39,13 @@ def _records(file: TextFile, shown: str) -> Iterator[Record]:
         if {"'", '"'}.intersection(tokens):
             raise InputError(f"{place}: a quote is not closed. Is the file cut short?")
         if has_begun:
-            cells = _cells(tokens, attributes, place)
-            yield number, {each.name: cell for each, cell in zip(attributes, cells, strict=True)}, len(line)
+            cells = dict(zip(attributes, _cells(tokens, attributes, place), strict=True))
+            for (name, _, values), cell in cells.items():
+                if values and cell is not None and cell not in values:
+                    raise InputError(
+                        f"{place}: {name!r} does not declare {cell[:40]!r}. Is the file cut short?"
+                    )
+            yield number, {each.name: cell for each, cell in cells.items()}, len(line)
         elif tokens[0].lower() == "@data":
             has_begun = True
         elif tokens[0].lower() != "@relation":
@@ -53,7 +59,8 @@ def _attribute(tokens: list[str], earlier: list[_Attribute], place: str) -> _Att
     if kind == "relational" or any(each.name == name for each in earlier):
         raise InputError(f"{place}: {name!r} is relational or declared twice. Export a flat table.")
     if kind == "{":
-        return _Attribute(name, _value(tokens[3]) if tokens[3:] else None)
+        values = list(map(_value, tokens[3:-1]))
+        return _Attribute(name, next(iter(values), None), frozenset(values))
     return _Attribute(name, "0" if kind in ("numeric", "real", "integer") else None)
 
 

@@ -55,6 +55,8 @@ def find_layout(
         raise InputError(
             f"{delta.shown} is part of a Delta table, whose files hold deleted rows too. Export it."
         )
+    if {"domain.yml", "nlu.yml"} <= {member.path[-1] for member in members}:
+        raise InputError(f"{members[0].shown} is part of a Rasa project. Give only its nlu.yml or its data.")
     members = [member for member in members if not any(map(_BOOKKEEPING.fullmatch, member.path))]
     tables = [member for member in members if member.suffix in table_suffixes]
     others = [member for member in members if member.suffix not in table_suffixes]

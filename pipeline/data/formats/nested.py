@@ -6,6 +6,7 @@ from typing import Any
 
 from chunkwise.pipeline.data.formats.context import Reading
 from chunkwise.pipeline.kinds.batches import Batch, first_match, in_batches
+from chunkwise.pipeline.kinds.column_contents import filled_strings, is_varied
 from chunkwise.pipeline.kinds.column_roles import LABEL_NAMES, TEXT_NAMES, field_columns, prose_columns
 
 _JUDGED_ROWS, _MOST_FIELDS = 200, 40
@@ -40,16 +41,26 @@ def _obvious_fields(batch: Batch, reading: Reading) -> list[str]:
     records = ((0, dict(_leaves(dict(zip(objects, row, strict=True)))), 0) for row in rows)
     inner = next(in_batches(records, batch.file))
     plain = [name for name in top.names if name not in objects]
-    texts, own_texts = [], [first_match(plain, TEXT_NAMES), *prose_columns(top, objects)]
-    if not (reading.form.text_column or any(own_texts)):
-        texts = [name for name in inner.names if _ends_in(name, TEXT_NAMES)] or prose_columns(inner, [])
+    has_text = reading.form.text_column or first_match(plain, TEXT_NAMES) or prose_columns(top, objects)
+    texts = [] if has_text else _only_text(inner)
     if reading.label_flag() or first_match(plain, LABEL_NAMES):
         return texts
     labels = [name for name in inner.names if first_match(name.split(".")[:1], LABEL_NAMES)]
-    if not labels and not field_columns(top, own_texts):
+    # Beside a plain text, a plain column is likelier to be the label than a field of some metadata.
+    if not labels and (
+        texts or not field_columns(top, [first_match(plain, TEXT_NAMES), *prose_columns(top, [])])
+    ):
         labels = [name for name in inner.names if first_match(name.split("."), LABEL_NAMES)]
     # A label's name says more than its id or its colour.
     return texts + ([name for name in labels if _ends_in(name, ("name", *LABEL_NAMES))] or labels)
+
+
+def _only_text(fields: Batch) -> list[str]:
+    """A text differs from row to row, unlike the description of a status."""
+    varied = [name for name in fields.names if is_varied(filled_strings(fields, name))]
+    named = [name for name in varied if _ends_in(name, TEXT_NAMES)]
+    found = named or [name for name in prose_columns(fields, []) if name in varied]
+    return found if len(found) == 1 else []
 
 
 def _ends_in(path: str, names: tuple[str, ...]) -> bool:

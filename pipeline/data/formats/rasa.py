@@ -21,6 +21,10 @@ def read_rasa(member: Member, reading: Reading) -> Iterator[Batch]:
 
     text, encoding = whole_text(member, reading.form.encoding)
     reading.note(member.shown, format="Rasa", encoding=encoding)
+    if len(re.findall(r"^nlu:", text, re.MULTILINE)) > 1:  # YAML would keep only the last.
+        raise InputError(
+            f"{member.shown} has the key `nlu` twice. Keep the first, or give a folder of files."
+        )
     try:
         whole = yaml.load(text, yaml.BaseLoader)  # This keeps an intent such as `no` a string.
     except (yaml.YAMLError, RecursionError) as error:

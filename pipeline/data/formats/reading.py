@@ -80,6 +80,7 @@ READERS = {
 # Files with these endings often hold something else, such as JSON or a login page, so their content decides.
 _WORKBOOKS = {".xlsx", ".xls", ".ods"}
 _OFTEN_MISNAMED = {".csv", ".tsv", ".psv", ".jsonl", ".ndjson", ".parquet", ".libsvm", ".svm", *_WORKBOOKS}
+_SIDE_FILES = {".xls", ".ods", ".arff"}  # Beside a CSV file, these are usually its codebook or its copy.
 _LISTS = {*READERS, ".json"}  # Such a file may name images.
 _ENDING_BY_FIRST_BYTES = {b"PAR1": ".parquet", b"PK\x03\x04": ".xlsx", b"\xd0\xcf\x11\xe0": ".xls"}
 _JSON_START = re.compile(r'(\[\s*)?\{\s*"|\[\s*\]|\[\s*\[\s*"')
@@ -146,7 +147,9 @@ def data_files(members: list[Member], name: str, reading: Reading) -> tuple[Hold
     if len(images) > len(members) / 2 or is_list or is_one_image:
         holding, files = Holding.IMAGES, _image_files(images or members, members, name, reading, is_list)
     else:
-        files, are_tables = find_layout(members, READERS, lambda member: _shape_of(member, reading), reading)
+        has_plain_tables = any(each.suffix in READERS.keys() - _WORKBOOKS - _SIDE_FILES for each in members)
+        endings = READERS.keys() - _SIDE_FILES if has_plain_tables else READERS.keys()
+        files, are_tables = find_layout(members, endings, lambda member: _shape_of(member, reading), reading)
         holding = Holding.TABLES if are_tables else Holding.TEXTS
     if not files:
         held = listed(["/".join(member.path) for member in members])

@@ -79,7 +79,8 @@ def excluded_columns(batch: Batch, settings: DataSettings) -> dict[str, str]:
             excluded[named_column(batch, name, "--exclude-columns")] = _EXCLUDED
         else:
             excluded[name] = f"{_EXCLUDED}, but the source has no such column"
-    return excluded
+    objects = tuple(f"{name}." for name in batch.object_columns() if name in excluded)
+    return excluded | {name: _EXCLUDED for name in batch.names if name.startswith(objects)}
 
 
 def named_roles(batch: Batch, settings: DataSettings, label: str | None) -> dict[str, str]:

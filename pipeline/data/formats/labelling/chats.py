@@ -1,13 +1,15 @@
 """Files for fine-tuning a chat model. The user's last message is the text, and the answer is its label."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.formats.context import Reading
 from chunkwise.pipeline.data.formats.labelling.export import LABEL, Export, LabelCell, with_label
 from chunkwise.pipeline.kinds.batches import TEXT, Batch, cell_text, first_match
-from chunkwise.pipeline.kinds.column_roles import LABEL_NAMES, TEXT_NAMES
+from chunkwise.pipeline.kinds.column_roles import LABEL_NAMES, TEXT_NAMES, field_columns
 
 _COLUMNS = ("messages", "conversations")  # The second is ShareGPT's, as are `from`, `value` and their roles.
 _USER, _ASSISTANT = ("user", "human"), ("assistant", "gpt", "model")
@@ -23,6 +25,19 @@ class Chats(Export):
             return False
         names_own_columns = any(each not in (TEXT, LABEL) for each in reading.expected_names())
         return not names_own_columns and any(_exchange(cell)[0] for cell in first.columns[name])
+
+    def survey(self, batches: Iterable[Batch]) -> None:
+        """In a help desk's chats, the answers are no labels, and another column has those."""
+        if not self.reading.needs_labels or self.reading.label_name():
+            return
+        for batch in itertools.islice(batches, 1):
+            for name in field_columns(batch, _COLUMNS):
+                if 1 < len(set(batch.strings(name))) <= len(batch) / 2:
+                    raise InputError(
+                        f"{batch.file} has chats, and also the column {name!r}. If the assistant's answers "
+                        "are the labels, pass --label-column label. Otherwise name the label's column, and "
+                        "a message, as in --text-column messages.0.content."
+                    )
 
     def labelled(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         for batch in batches:
