@@ -18,8 +18,7 @@ from chunkwise.pipeline.data.formats.context import Reading
 from chunkwise.pipeline.data.formats.reading import with_its_images
 from chunkwise.pipeline.data.rows import pile
 from chunkwise.pipeline.data.rows.given import Given
-from chunkwise.pipeline.data.rows.reading import read_rows
-from chunkwise.pipeline.data.rows.run_log import log_rows
+from chunkwise.pipeline.data.rows.reading import log_rows, read_rows
 from chunkwise.pipeline.data.rows.settings import DataSettings
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.data.traffic.for_training import LogSnapshot, snapshot_of_log

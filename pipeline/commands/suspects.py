@@ -82,11 +82,12 @@ def cross_validated(rows: Rows, effort: EffortSettings) -> HeldOut:
             )
             log.info("Training %d models, each on all rows but a part.", FOLDS)
             space = SearchSpace(rows, encoders, approach.needs_encoder, is_small(rows), FAST)
-            search, first = Search(base, space), next(base.model.variants(space, []))[0]
+            search = Search(base, space, Fitter(executor, store))
+            first = next(base.model.variants(space, []))[0]
             if approach.members:
-                ensemble = Ensemble(search, first, approach.members, Fitter(executor, store))
+                ensemble = Ensemble(search, first, approach.members)
                 return ensemble.weighed(learns_test_rows=True, needs_all_rows=True).weighing.held_out
-            return search.cross_validated(first, executor, learns_test_rows=True).held_out
+            return search.cross_validated(first, learns_test_rows=True).held_out
     finally:
         store.release()
 

@@ -9,8 +9,8 @@ from chunkwise.pipeline.data.rows.views import view_of
 from chunkwise.pipeline.models.base import with_pile
 from chunkwise.pipeline.models.held_out import HeldOut
 from chunkwise.pipeline.search.candidates import Tried
-from chunkwise.pipeline.search.fitting import Fitted, Fitter
-from chunkwise.pipeline.search.guessing import Guesser
+from chunkwise.pipeline.search.fitting import Fitted
+from chunkwise.pipeline.search.guessing import guessed
 from chunkwise.pipeline.search.trials import Result, Search, try_recipe
 
 log = logging.getLogger(__name__)
@@ -24,9 +24,10 @@ class Choice:
     chosen: Tried
 
 
-def choice_of(result: Result, search: Search, fitter: Fitter) -> Choice:
+def choice_of(result: Result, search: Search) -> Choice:
     """Train the variant that a search has tried."""
-    base, (variant, held_out, summary) = search.base, result
+    base, fitter = search.base, search.fitter
+    variant, held_out, summary = result
     if not search.space.is_small:
         tested = fitter.fit(search.recipe(variant, "own"))
         return Choice(tested, lambda: fitter.refit(search.recipe(variant, "tenth", True)), [summary], summary)
@@ -37,19 +38,19 @@ def choice_of(result: Result, search: Search, fitter: Fitter) -> Choice:
     def refitted() -> Fitted:
         folds = held_out
         if len(base.rows.labels) > base.rows.learned_labels:
-            folds = search.cross_validated(variant, fitter.executor, learns_test_rows=True).held_out
+            folds = search.cross_validated(variant, learns_test_rows=True).held_out
         return fitter.fit(search.recipe(final, "none", True), folds)
 
     return Choice(fitter.fit(search.recipe(final, "none"), held_out), refitted, [summary], summary)
 
 
-def from_names(search: Search, fitter: Fitter, learns_test_rows: bool) -> Fitted:
+def from_names(search: Search, learns_test_rows: bool) -> Fitted:
     """Train on guesses, where no labelled rows can be held out. Nothing can be compared then."""
-    base, guesser = search.base, Guesser(fitter.executor, fitter.store)
+    base, fitter = search.base, search.fitter
     variant = with_pile(next(base.model.variants(search.space, []))[0])
     log.info("Guessing the labels of %s rows, from the labels' names.", f"{base.rows.pile_rows:,}")
-    view = guesser.guessed(
-        view_of(base.rows, "none", learns_test_rows), variant.model.encoders, rehearses=True
+    view = guessed(
+        view_of(base.rows, "none", learns_test_rows), variant.model.encoders, fitter, rehearses=True
     )
     rehearsal = replace(base, model=variant.model, rows=view)
     [(logits, _)] = run_each(fitter.executor, "try-recipe", try_recipe, [(rehearsal,)])

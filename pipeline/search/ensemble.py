@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from chunkwise.pipeline.cluster.executor import Executor
 from chunkwise.pipeline.data.rows.views import FOLDS
 from chunkwise.pipeline.features.vectors import NO_VECTORS
 from chunkwise.pipeline.models.base import Model, Variant
@@ -13,7 +12,7 @@ from chunkwise.pipeline.models.held_out import HeldOut
 from chunkwise.pipeline.models.sparse import SparseModel
 from chunkwise.pipeline.models.weighing import Weighing, on_shared_rows, weighed
 from chunkwise.pipeline.search.candidates import Tried, tried
-from chunkwise.pipeline.search.fitting import Fitted, Fitter
+from chunkwise.pipeline.search.fitting import Fitted
 from chunkwise.pipeline.search.trials import Result, Search, recipe_of
 
 log = logging.getLogger(__name__)
@@ -21,7 +20,7 @@ log = logging.getLogger(__name__)
 _MANY_ROWS = 20_000  # With more, two folds are enough to weigh the linear model.
 
 
-def linear_variants(search: Search, executor: Executor) -> list[Variant]:
+def linear_variants(search: Search) -> list[Variant]:
     """Return those to build an ensemble on. Only a text gives the linear model any choices.
 
     With the other columns it is the better model, but without them it hands the trees a cleaner signal. So
@@ -29,7 +28,7 @@ def linear_variants(search: Search, executor: Executor) -> list[Variant]:
     """
     if not search.base.rows.kind.has_text:
         return [Variant(search.base.model)]
-    best = min(search.run(executor), key=lambda each: each.cost).variant
+    best = min(search.run(), key=lambda each: each.cost).variant
     assert isinstance(best.model, SparseModel)
     text_alone = best._replace(model=best.model.without_fields())
     return [best, text_alone] if search.base.rows.counts.train <= _MANY_ROWS else [text_alone]
@@ -48,19 +47,18 @@ class Ensemble:
     search: Search
     variant: Variant  # of the linear model
     members: Sequence[Model[Any]]
-    fitter: Fitter
 
     def weighed(self, learns_test_rows: bool = False, needs_all_rows: bool = False) -> Weighed:
         """A text reaches the members through the linear model's logits, so every row needs those then."""
-        base = self.search.base
+        base, fitter = self.search.base, self.search.fitter
         has_text, loss = base.rows.kind.has_text, base.rows.target.loss
         folds = FOLDS if needs_all_rows or has_text or base.rows.counts.train <= _MANY_ROWS else 2
-        linear = self.search.cross_validated(self.variant, self.fitter.executor, learns_test_rows, folds)
+        linear = self.search.cross_validated(self.variant, learns_test_rows, folds)
         members = []
         for model in self.members:
             log.info("Training the %s.", model.title)
             recipe = recipe_of(Variant(model), replace(base, vectors=NO_VECTORS), "none", learns_test_rows)
-            members.append(self.fitter.fit(recipe, earlier=linear.held_out.logits() if has_text else None))
+            members.append(fitter.fit(recipe, earlier=linear.held_out.logits() if has_text else None))
         logits = on_shared_rows([linear.held_out.logits(), *(each.held_out.logits() for each in members)])
         weighing, models = weighed(logits, loss), [self.variant.model, *self.members]
         candidates = [
@@ -81,7 +79,7 @@ class Ensemble:
         if linear_factor or base.rows.kind.has_text:
             model = self.variant.model.with_best_epoch(found.linear.summary.epochs)
             recipe = recipe_of(self.variant._replace(model=model), base, "none", found.learns_test_rows)
-            used.insert(0, (self.fitter.fit(recipe, found.linear.held_out), linear_factor))
+            used.insert(0, (self.search.fitter.fit(recipe, found.linear.held_out), linear_factor))
         (first, factor), *members = used
         if not members:  # It is calibrated already.
             return first

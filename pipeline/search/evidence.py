@@ -19,10 +19,8 @@ def save_held_out(tested: Fitted, rows: Rows, folder: str) -> int:
     if rows.starts_from_names:
         return 0
     index = rows.index()
-    if (
-        rows.counts.test - totals_of(index["labels"][index["sides"] == TEST]).max(initial=0)
-        >= _ENOUGH_TEST_ROWS
-    ):
+    of_commonest = totals_of(index["labels"][index["sides"] == TEST]).max(initial=0)
+    if rows.counts.test - of_commonest >= _ENOUGH_TEST_ROWS:
         return 0
     held, confidence = tested.held_out.logits(), tested.held_out.confidence(rows.target)
     most = min(_MOST_ROWS, _MOST_LOGITS // held.logits.shape[1])

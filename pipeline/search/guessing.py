@@ -5,21 +5,20 @@ each row's nearest neighbours. The constants were chosen on the training rows of
 GoEmotions, as they are and skewed.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 from threadpoolctl import threadpool_limits
 
-from chunkwise.pipeline.cluster.executor import Executor, run_each
+from chunkwise.pipeline.cluster.executor import run_each
 from chunkwise.pipeline.core.arrays import Array, log_softmax
 from chunkwise.pipeline.data.rows.split import PILE, TRAIN, VALIDATION, has_origin, mix
 from chunkwise.pipeline.data.rows.views import Guesses, RowView, with_guesses
 from chunkwise.pipeline.features.encoders.embeddings import Embeddings
 from chunkwise.pipeline.kinds.encoder import unit_length
 from chunkwise.pipeline.predict.heads import centred
+from chunkwise.pipeline.search.fitting import Fitter
 from chunkwise.pipeline.store.array_files import map_arrays, save_arrays
-from chunkwise.pipeline.store.outputs import Store, output_key
+from chunkwise.pipeline.store.outputs import output_key
 
 _KIND, _FILE = "features", "guesses.safetensors"
 _NEIGHBOURS, _NEAR_SHARPNESS, _NEIGHBOURS_SHARE, _SPREADINGS = 10, 10, 0.65, 5
@@ -30,31 +29,28 @@ _WEIGHT = 0.2  # of a sure guess, beside a labelled row
 _ROWS_AT_ONCE = 1024
 
 
-@dataclass(frozen=True)
-class Guesser:
-    executor: Executor
-    store: Store
+def guessed(
+    view: RowView, embeddings: tuple[Embeddings, ...], fitter: Fitter, rehearses: bool = False
+) -> RowView:
+    """Return the view with the pile among its training rows. No held-out label has a part in that.
 
-    def guessed(self, view: RowView, embeddings: tuple[Embeddings, ...], rehearses: bool = False) -> RowView:
-        """Return the view with the pile among its training rows. No held-out label has a part in that.
+    If it `rehearses`, a tenth of the pile validates, under its first guesses. A model agrees with those
+    about as often as with the truth, which is enough to keep its probabilities modest.
+    """
 
-        If it `rehearses`, a tenth of the pile validates, under its first guesses. A model agrees with those
-        about as often as with the truth, which is enough to keep its probabilities modest.
-        """
+    def write_graph(folder: str) -> None:
+        run_each(fitter.executor, "find-neighbours", _write_graph, [(view, embeddings, folder)])
 
-        def write_graph(folder: str) -> None:
-            run_each(self.executor, "find-neighbours", _write_graph, [(view, embeddings, folder)])
+    def write_guesses(folder: str) -> None:
+        graph = fitter.store.make(
+            _KIND, output_key("graph", view.folder, view.withheld, embeddings), object, write_graph
+        )
+        task = (view, embeddings, graph.url(_FILE), rehearses, folder)
+        run_each(fitter.executor, "guess-labels", _write_guesses, [task])
 
-        def write_guesses(folder: str) -> None:
-            graph = self.store.make(
-                _KIND, output_key("graph", view.folder, view.withheld, embeddings), object, write_graph
-            )
-            task = (view, embeddings, graph.url(_FILE), rehearses, folder)
-            run_each(self.executor, "guess-labels", _write_guesses, [task])
-
-        key = output_key("guesses", view, embeddings, rehearses)
-        output = self.store.make(_KIND, output_key(key, view.folder), object, write_guesses)
-        return with_guesses(view, Guesses(output.url(_FILE), key))
+    key = output_key("guesses", view, embeddings, rehearses)
+    output = fitter.store.make(_KIND, output_key(key, view.folder), object, write_guesses)
+    return with_guesses(view, Guesses(output.url(_FILE), key))
 
 
 def _vectors(embeddings: tuple[Embeddings, ...], pile: Array, numbers: Array) -> Array:
@@ -68,12 +64,8 @@ def _pile_of(view: RowView) -> Array:
 
 def _write_graph(view: RowView, embeddings: tuple[Embeddings, ...], folder: str) -> None:
     pile = _pile_of(view)
-    vectors, count, nearest, cosines = (
-        _vectors(embeddings, pile, pile),
-        min(_NEIGHBOURS, len(pile) - 1),
-        [],
-        [],
-    )
+    vectors, count = _vectors(embeddings, pile, pile), min(_NEIGHBOURS, len(pile) - 1)
+    nearest, cosines = [], []
     with threadpool_limits(1):  # The number of threads would change the rounding.
         for start in range(0, len(pile), _ROWS_AT_ONCE):
             likeness = vectors[start : start + _ROWS_AT_ONCE] @ vectors.T

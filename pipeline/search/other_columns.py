@@ -84,8 +84,8 @@ def _enough_held_out(text: Fitted, rows: Rows, fitter: Fitter) -> HeldOutLogits:
 
 
 def _cross_validated(recipe: Recipe, fitter: Fitter) -> HeldOutLogits:
-    search = Search(recipe, SearchSpace(recipe.rows, (), False, is_small(recipe.rows), FAST))
-    return search.cross_validated(Variant(recipe.model), fitter.executor, False).held_out.logits()
+    search = Search(recipe, SearchSpace(recipe.rows, (), False, is_small(recipe.rows), FAST), fitter)
+    return search.cross_validated(Variant(recipe.model), learns_test_rows=False).held_out.logits()
 
 
 def _out_of_fold(rows: Rows, fitter: Fitter) -> list[HeldOutLogits]:

@@ -144,11 +144,8 @@ class Planner:
             return []
         members, objections = members_for(rows, given, self._effort)
         for objection in objections:
-            log.info(
-                "%s%s",
-                objection,
-                "" if members else " The linear model streams its rows, and takes any size.",
-            )
+            comfort = "" if members else " The linear model streams its rows, and takes any size."
+            log.info("%s%s", objection, comfort)
         if members:  # It could have been a better model, and nobody may be watching.
             self.warnings += objections
         return members

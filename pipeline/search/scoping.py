@@ -10,7 +10,7 @@ from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.core.environment import usable_cores
 from chunkwise.pipeline.core.errors import InputError, listed
 from chunkwise.pipeline.data.rows.labels import plain_label
-from chunkwise.pipeline.data.rows.split import REPLACED, TEST, UNITS, mix
+from chunkwise.pipeline.data.rows.split import REPLACED, TEST, mix, units_of
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.features.encoders.embeddings import Embeddings
 from chunkwise.pipeline.kinds.encoder import Encoder, encoder_digest
@@ -63,10 +63,8 @@ class Scoping:
             raise InputError(f"Every validation row has the label {self._other!r}. Add rows of the others.")
         own = ordinary[np.argsort(mix(answers.keys[ordinary], 0), kind="stable")[:_MOST_HELD_OUT_ROWS]]
         predictions = confidence.predictions(answers.logits[own])
-        familiarity, weight = (
-            leads_of(confidence.target, predictions, self._others[0] if self._other else None),
-            0.0,
-        )
+        familiarity = leads_of(confidence.target, predictions, self._others[0] if self._other else None)
+        weight = 0.0
         if tested.fit.heads:
             likeness = self._likeness(tested.fit.heads[0], answers.keys[own])
             weight = float(_LIKENESS_SHARE * familiarity.std() / max(likeness.std(), 0.01))
@@ -91,7 +89,7 @@ class Scoping:
     def _likeness(self, head: Head, keys: Array) -> Array:
         """A held-out row is among the stored ones too, so it must not count itself or its own group."""
         index, stored = self._rows.index(), self._stored(False)
-        units = index[next(name for name in UNITS if name in index)]
+        units = units_of(index)
         used = np.flatnonzero(index["sides"] < TEST)
         used = used[np.lexsort((units[used], index["keys"][used]))]
         numbers = used[np.searchsorted(index["keys"][used], keys)]

@@ -21,13 +21,12 @@ from chunkwise.pipeline.models.settings import FAST
 from chunkwise.pipeline.predict import TESTED
 from chunkwise.pipeline.search.blending import SHARES, blend_of
 from chunkwise.pipeline.search.candidates import Refit, Tried, tried
-from chunkwise.pipeline.search.cascades import Cascades
+from chunkwise.pipeline.search.cascades import for_unsure_rows, with_words_first
 from chunkwise.pipeline.search.choices import Choice, choice_of, from_names
 from chunkwise.pipeline.search.ensemble import Ensemble, linear_variants
 from chunkwise.pipeline.search.evidence import save_held_out
 from chunkwise.pipeline.search.feedback import does_harm, without_feedback
 from chunkwise.pipeline.search.fitting import Fitted, Fitter, Recipe
-from chunkwise.pipeline.search.guessing import Guesser
 from chunkwise.pipeline.search.other_columns import advice_on
 from chunkwise.pipeline.search.planner import Approach
 from chunkwise.pipeline.search.scoping import Scoping
@@ -91,7 +90,7 @@ class Trainer:
     ) -> None:
         """`other_columns` has those that a model of the text alone leaves out."""
         self._plan, self._embeddings, self._other_columns = plan, embeddings, other_columns
-        self._fitter, self._fit, self._executor = fitter, fitter.fit, fitter.executor
+        self._fitter = fitter
         self._warnings: list[str] = []
 
     def train(self, folder: str) -> Trained | Diagnosis:
@@ -125,7 +124,7 @@ class Trainer:
 
     def _trained(self) -> tuple[Fitted, Callable[[], Fitted], list[Tried]]:
         if self._plan.recipe.rows.starts_from_names:
-            fit = partial(from_names, self._search(), self._fitter)
+            fit = partial(from_names, self._search())
             return fit(False), partial(fit, True), []
         choice = self._with_feedback_if_it_helps(self._chosen())
         candidates = [structs.replace(each, chosen=each is choice.chosen) for each in choice.candidates]
@@ -153,19 +152,18 @@ class Trainer:
         search = self._search()
         if approach.members:
             return self._ensemble(search)
-        cascades = Cascades(search, self._fitter)
         if approach.unsure and not plan.searches:
-            return cascades.for_unsure_rows(self._single(plan.single_recipe), approach.unsure)
-        results = search.run(self._executor)
+            return for_unsure_rows(self._single(plan.single_recipe), search, approach.unsure)
+        results = search.run()
         best = min(results, key=lambda each: each.cost)
         log.info("Chose %s.", best.summary.name)
-        choice = replace(choice_of(best, search, self._fitter), candidates=[each.summary for each in results])
+        choice = replace(choice_of(best, search), candidates=[each.summary for each in results])
         if model := approach.fine_tuned:
             log.info("Fine-tuning %s.", model.encoders[0].name)
             choice = self._blended(choice, self._single(replace(plan.recipe, model=model)))
         if approach.unsure:
-            return cascades.for_unsure_rows(choice, approach.unsure)
-        return cascades.with_words_first(choice, results)
+            return for_unsure_rows(choice, search, approach.unsure)
+        return with_words_first(choice, search, results)
 
     def _refit_facts(self, shipped: Fitted, tested_sha256: str) -> Refit:
         """The twin never meets a label that only the test rows have, so measure here what harm those do."""
@@ -177,7 +175,7 @@ class Trainer:
         return Refit(rows.counts.total, added, tested_sha256, lost)
 
     def _single(self, recipe: Recipe) -> Choice:
-        fitted, model = self._fit(recipe), recipe.model.model
+        fitted, model = self._fitter.fit(recipe), recipe.model.model
         scores, encoders = fitted.held_out.scores, [head.name for head in fitted.fit.heads]
         own = tried(" + ".join(encoders) or model, model, encoders, scores.epoch, scores)
 
@@ -187,20 +185,18 @@ class Trainer:
         return Choice(fitted, refitted, [own], own)
 
     def _search(self) -> Search:
-        base, approach = self._plan.recipe, self._plan.approach
-        vectors = fitted_vectors(base.vectors, base.rows, base.model.seed, self._executor, self._fitter.store)
+        base, approach, fitter = self._plan.recipe, self._plan.approach, self._fitter
+        vectors = fitted_vectors(base.vectors, base.rows, base.model.seed, fitter.executor, fitter.store)
         base = replace(base, vectors=vectors)
         cross_validates = is_small(base.rows) and base.settings.train_on_validation
         space = SearchSpace(
             base.rows, self._embeddings, approach.needs_encoder, cross_validates, approach.effort or FAST
         )
-        return Search(base, space, Guesser(self._executor, self._fitter.store))
+        return Search(base, space, fitter)
 
     def _ensemble(self, search: Search) -> Choice:
         members = self._plan.approach.members
-        ensembles = [
-            Ensemble(search, each, members, self._fitter) for each in linear_variants(search, self._executor)
-        ]
+        ensembles = [Ensemble(search, each, members) for each in linear_variants(search)]
         ensemble, found = min(
             ((each, each.weighed()) for each in ensembles), key=lambda each: each[1].candidates[-1].loss
         )

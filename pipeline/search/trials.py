@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, cast
 
-from chunkwise.pipeline.cluster.executor import Executor, InProcess, run_each
+from chunkwise.pipeline.cluster.executor import InProcess, run_each
 from chunkwise.pipeline.core.environment import temporary_folder
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.data.rows.views import FOLDS, Fold, RowView, has_telling_names, view_of
@@ -15,8 +15,8 @@ from chunkwise.pipeline.features.encoders.preparing import ON_PAIRS
 from chunkwise.pipeline.models.base import SearchSpace, Trial, Variant
 from chunkwise.pipeline.models.held_out import HeldOut
 from chunkwise.pipeline.search.candidates import Tried, tried
-from chunkwise.pipeline.search.fitting import Recipe
-from chunkwise.pipeline.search.guessing import Guesser
+from chunkwise.pipeline.search.fitting import Fitter, Recipe
+from chunkwise.pipeline.search.guessing import guessed
 from chunkwise.pipeline.store.outputs import Store
 from chunkwise.pipeline.targets.predictions import HeldOutLogits
 
@@ -60,30 +60,30 @@ class Result(NamedTuple):
 class Search:
     base: Recipe
     space: SearchSpace
-    guesser: Guesser | None = None  # Only the variants with guesses need it.
+    fitter: Fitter
 
     def recipe(self, variant: Variant, fold: Fold, learns_test_rows: bool = False) -> Recipe:
         recipe = recipe_of(variant, self.base, fold, learns_test_rows)
         if not variant.has_guesses:
             return recipe
-        assert self.guesser
-        return replace(recipe, rows=self.guesser.guessed(cast(RowView, recipe.rows), variant.model.encoders))
+        return replace(recipe, rows=guessed(cast(RowView, recipe.rows), variant.model.encoders, self.fitter))
 
-    def run(self, executor: Executor) -> list[Result]:
+    def run(self) -> list[Result]:
         trials: list[Trial] = []
         results: list[Result] = []
         for variants in self.base.model.variants(self.space, trials):
-            for result in self._tried(variants, executor):
+            for result in self._tried(variants):
                 results.append(result)
                 trials.append(Trial(result.variant, result.cost))
         return results
 
-    def tried_alone(self, executor: Executor) -> Result:
+    def tried_alone(self) -> Result:
         """Try the model without any encoder."""
-        [result] = self._tried([Variant(self.base.model)], executor)
+        [result] = self._tried([Variant(self.base.model)])
         return result
 
-    def _tried(self, variants: list[Variant], executor: Executor) -> Iterator[Result]:
+    def _tried(self, variants: list[Variant]) -> Iterator[Result]:
+        executor = self.fitter.executor
         handles = [
             [executor.submit("try-recipe", try_recipe, self.recipe(each, fold)) for fold in self._folds]
             for each in variants
@@ -93,15 +93,13 @@ class Search:
             log.info("Tried %s.", result.summary)
             yield result
 
-    def cross_validated(
-        self, variant: Variant, executor: Executor, learns_test_rows: bool, folds: int = FOLDS
-    ) -> Result:
+    def cross_validated(self, variant: Variant, learns_test_rows: bool, folds: int = FOLDS) -> Result:
         """Score the variant on so many of the folds, perhaps with the test rows among them."""
         recipes = [self.recipe(variant, fold, learns_test_rows) for fold in range(folds)]
         tasks = [
             (recipe,) for recipe in recipes if recipe.rows.counts.validation and recipe.rows.counts.train
         ]
-        return self._result(variant, run_each(executor, "try-recipe", try_recipe, tasks))
+        return self._result(variant, run_each(self.fitter.executor, "try-recipe", try_recipe, tasks))
 
     @cached_property
     def _folds(self) -> Sequence[Fold]:

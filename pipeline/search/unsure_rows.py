@@ -25,7 +25,7 @@ from chunkwise.pipeline.models.held_out import HeldOut
 from chunkwise.pipeline.predict.folder import load_files, tested_twin
 from chunkwise.pipeline.predict.heads import centred
 from chunkwise.pipeline.predict.work_folder import in_work_folder
-from chunkwise.pipeline.search.fitting import Fitted, Fitter
+from chunkwise.pipeline.search.fitting import Fitted
 from chunkwise.pipeline.search.trials import Search
 from chunkwise.pipeline.store.outputs import Store
 from chunkwise.pipeline.targets.label_arrays import indicator
@@ -55,11 +55,9 @@ class SecondStage(NamedTuple):
     rows: int  # that it learned from
 
 
-def second_stage(
-    words: Fitted, search: Search, allowed: UnsureRows, fitter: Fitter, learns_test_rows: bool
-) -> SecondStage:
+def second_stage(words: Fitted, search: Search, allowed: UnsureRows, learns_test_rows: bool) -> SecondStage:
     """The head learns from training rows, is tested on validation rows, and then learns from those too."""
-    rows, target = search.base.rows, search.base.rows.target
+    rows, target, fitter = search.base.rows, search.base.rows.target, search.fitter
     numbers_by_key, tokens = KeyTable(rows.index()["keys"]), estimated_tokens(rows, allowed.encoder.length)
     validation, doubts = words.held_out.calibrated(target), words.held_out.doubts(target)
     least_doubt = float(np.quantile(doubts, 1 - allowed.share))
@@ -67,7 +65,7 @@ def second_stage(
 
     room = allowed.most_tokens - tokens[numbers_by_key.find(tested.keys)].sum()
     wanted_rows = min(_MOST_ROWS, room / tokens.mean())
-    learned = _unsure_training_rows(words, search, allowed.share, wanted_rows, fitter, learns_test_rows)
+    learned = _unsure_training_rows(words, search, allowed.share, wanted_rows, learns_test_rows)
     fitting = np.searchsorted(np.cumsum(tokens[numbers_by_key.find(learned.keys)]), room)
     learned = learned.take(np.arange(min(int(fitting), _MOST_ROWS)))
 
@@ -104,14 +102,14 @@ def _unsure_test_rows(folder: str, is_refit: bool, rows: Rows) -> Array:
 
 
 def _unsure_training_rows(
-    words: Fitted, search: Search, share: float, wanted_rows: float, fitter: Fitter, learns_test_rows: bool
+    words: Fitted, search: Search, share: float, wanted_rows: float, learns_test_rows: bool
 ) -> HeldOutLogits:
     """Return their calibrated logits, in an order that stays much the same from night to night."""
     rows, target = words.recipe.rows, words.recipe.rows.target
     folds = min(max(math.ceil(FOLDS * wanted_rows / (share * rows.counts.train)), 1), FOLDS)
     log.info("Training the words on %d folds, to find the rows that they are unsure of.", folds)
     variant = Variant(words.recipe.model.with_best_epoch(words.summary.best_epoch))
-    held_out = search.cross_validated(variant, fitter.executor, learns_test_rows, folds).held_out
+    held_out = search.cross_validated(variant, learns_test_rows, folds).held_out
     held, doubts = held_out.calibrated(target), held_out.doubts(target)
     is_unsure = doubts >= np.quantile(doubts, 1 - share)
     unsure = np.flatnonzero(is_unsure & ~is_among(held.keys, words.held_out.logits().keys))

@@ -24,7 +24,7 @@ from chunkwise.pipeline.models.held_out import HeldOut
 from chunkwise.pipeline.monitor.measures import predictions_of
 from chunkwise.pipeline.predict.folder import description_json, read_description
 from chunkwise.pipeline.search import planner
-from chunkwise.pipeline.search.stages import Stages
+from chunkwise.pipeline.search.cascades import Stages
 from chunkwise.pipeline.targets.predictions import HeldOutLogits
 from chunkwise.pipeline.targets.target import OneLabel
 

@@ -44,24 +44,15 @@ class LabelMap:
 
     def warnings(self, met: set[str]) -> list[str]:
         """An old name may well be gone from the data, but one that nearly matches a label is a typo."""
-        unmapped = {plain_label(label) for label in met if self(label) == label} - {
-            plain_label(new) for new in self.new_names.values()
-        }
-        parts = {
-            part.strip()
-            for label in met
-            if JOINER in label and self(label) == label
-            for part in label.split(JOINER)
-        }
+        unchanged = {label for label in met if self(label) == label}
+        unmapped = set(map(plain_label, unchanged)) - set(map(plain_label, self.given_names))
+        parts = {part.strip() for label in unchanged if JOINER in label for part in label.split(JOINER)}
         if inside := sorted(self.new_names.keys() & parts):
             return [
                 f"--label-map has {listed(inside)}, which is not mapped where it is part of a combined label."
             ]
-        if alike := sorted(
-            label
-            for label in met - self.new_names.keys()
-            if caseless(label) in self._by_caseless and self(label) != label
-        ):
+        changed = met - unchanged - self.new_names.keys()
+        if alike := sorted(label for label in changed if caseless(label) in self._by_caseless):
             return [f"--label-map also maps {listed(alike)}, as it has the same names in another case."]
         if not (near := [old for old in self.new_names if old not in met and plain_label(old) in unmapped]):
             return []
@@ -69,7 +60,7 @@ class LabelMap:
 
     def as_used(self, met: set[str]) -> dict[str, str]:
         """Return the map to record. A new name that rows had already is among the old names of itself."""
-        return {label: label for label in sorted(met & set(self.new_names.values()))} | self.new_names
+        return {label: label for label in sorted(met & self.given_names)} | self.new_names
 
     def since(self, earlier: "LabelMap") -> "LabelMap":
         """Return the map for the labels of a model that was trained under an earlier map."""
@@ -79,10 +70,7 @@ class LabelMap:
         edited = {
             then: min(now)
             for then, now in successors.items()
-            if then
-            and len(now) == 1
-            and then not in self.new_names.values()
-            and now <= set(self.new_names.values())
+            if then and len(now) == 1 and then not in self.given_names and now <= self.given_names
         }
         return LabelMap(edited | self.new_names)
 

@@ -143,10 +143,8 @@ class LabelledReader:
             )
             kind, label, self.notes = choose_columns(first, self.reading)
         except InputError as error:
-            if (
-                "is the label" not in str(error)
-                or len(marks := MarkCounts.of(batch).mark_columns(besides)) < 2
-            ):
+            marks = MarkCounts.of(batch).mark_columns(besides) if "is the label" in str(error) else []
+            if len(marks) < 2:
                 raise
             raise InputError(f"{error} If each of {listed(marks)} is a label, pass --multi-label.") from None
         if (settings.labels or settings.use_unlabelled) and not kind.is_plain_text:
@@ -209,11 +207,8 @@ class LabelledReader:
         """Blank rows and repeated headers do not count as skipped."""
         kind, name = found.kind, found.label
         batch.refuse_slipped_labels(name)
-        if (
-            batch.packed
-            and name == "Label"
-            and not (self.cells.judges_whole_files or self.settings.label_map)
-        ):
+        changes_labels = self.cells.judges_whole_files or self.settings.label_map
+        if batch.packed and name == "Label" and not changes_labels:
             labels: list[Label] = batch.columns[name]
         else:
             labels = self.cells.labels(found.with_label(batch), name)

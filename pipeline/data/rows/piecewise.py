@@ -95,13 +95,9 @@ def read_in_pieces(
 def _with_whole_files_judged(plan: Handle, count: int, settings: DataSettings, executor: Executor) -> Handle:
     marks = [executor.submit("count-marks", _count_marks, plan, at) for at in range(count)]
     plan = executor.submit("choose-columns", _with_marks, plan, marks)
-    cells = [] if settings.label_separator else range(count)
-    return executor.submit(
-        "choose-separator",
-        _with_separator,
-        plan,
-        [executor.submit("list-labels", _label_cells, plan, at) for at in cells],
-    )
+    numbers = [] if settings.label_separator else range(count)
+    cells = [executor.submit("list-labels", _label_cells, plan, at) for at in numbers]
+    return executor.submit("choose-separator", _with_separator, plan, cells)
 
 
 @in_a_piece

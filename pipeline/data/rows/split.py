@@ -50,6 +50,11 @@ class SideCounts(Struct, frozen=True):
         return ", ".join(f"{rows:,} {side}" for side, rows in self.by_side().items())
 
 
+def units_of(index: Arrays) -> Array:
+    """Return a key for each row. Rows that must stay together have the same one."""
+    return index[next(name for name in UNITS if name in index)]
+
+
 def assign_sides(index: Arrays, rule: SplitRule, may_be_log: bool) -> None:
     """Fill in `sides`. On entry, the rows that were given for testing are TEST, and all others TRAIN."""
     sides = index["sides"]
@@ -72,7 +77,7 @@ def assign_sides(index: Arrays, rule: SplitRule, may_be_log: bool) -> None:
 
 def hold_out_enough_or_none(index: Arrays, has_own_test: bool, fewest_rows: int) -> None:
     """Where the labels are listed, too few rows are no fault. They are then all trained on."""
-    sides, units = index["sides"], index[next(name for name in UNITS if name in index)]
+    sides, units = index["sides"], units_of(index)
     if not (sides == TEST).any():  # as in the train file of `chunkwise split`
         sides[(sides == TRAIN) & (mix(units, -2) >= _TEST_FROM)] = TEST
     counts, own_test_rows = SideCounts.of(sides), has_own_test * np.count_nonzero(sides == TEST)

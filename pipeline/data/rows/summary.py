@@ -263,9 +263,8 @@ def _problem_with_list(source: str, summary: RowSummary) -> str | None:
             f"{source} has too few rows: {summary.counts.total:,} with a label, and {summary.pile_rows:,} "
             f"without one to learn from. At least {FEWEST_ROWS} distinct ones of either kind are needed."
         )
-    if (unlisted := len(summary.labels) - len(summary.label_list)) > max(
-        summary.counts.total / 2, FEWEST_ROWS
-    ):
+    unlisted = len(summary.labels) - len(summary.label_list)
+    if unlisted > max(summary.counts.total / 2, FEWEST_ROWS):
         return str(too_many_labels(source, f"{unlisted:,} labels that --labels lacks"))
     return None
 

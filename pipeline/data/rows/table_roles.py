@@ -136,10 +136,8 @@ class TableRoles:
     _blanks: set[str] = field(default_factory=set)
 
     def settled(self) -> tuple[TableInput, ColumnNotes]:
-        held, excluded = (
-            champions_roles(self.batch, self.champion),
-            excluded_columns(self.batch, self.settings),
-        )
+        held = champions_roles(self.batch, self.champion)
+        excluded = excluded_columns(self.batch, self.settings)
         if self.settings.text_column:
             held = {name: role for name, role in held.items() if role != TEXT}
         self._blanks.update(self.champion.blanks if self.champion and held else ())

@@ -18,6 +18,7 @@ from chunkwise.pipeline.data.rows.split import (
     SideCounts,
     has_origin,
     mix,
+    units_of,
 )
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.kinds.packed import Inputs
@@ -176,8 +177,7 @@ def _dealt_parts(index: Arrays, used: Array) -> Array:
 
 def _units(index: Arrays, used: Array) -> tuple[Array, Array, Array]:
     """Return the key and the stratum of each set of rows that belong together, and each row's set."""
-    keys = index[next(name for name in UNITS if name in index)][used]
-    units, unit_of_row = np.unique(keys, return_inverse=True)
+    units, unit_of_row = np.unique(units_of(index)[used], return_inverse=True)
     labels = np.zeros(len(units), np.int64)
     np.maximum.at(labels, unit_of_row, strata_of(index["labels"][used]))
     return units, labels, unit_of_row
