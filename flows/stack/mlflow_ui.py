@@ -15,7 +15,7 @@ from chunkwise.flows.stack.logins import guarded
 from chunkwise.pipeline.cluster.login import Login, login_link
 from chunkwise.pipeline.cluster.services import Service, announce, listen
 from chunkwise.pipeline.core.environment import home_folder
-from chunkwise.pipeline.core.errors import ChunkwiseError
+from chunkwise.pipeline.core.errors import ChunkwiseError, extra_advice
 from chunkwise.pipeline.registry import connection
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ def start_mlflow_ui() -> Service | None:
     mlflow = importlib.util.find_spec("mlflow")
     if mlflow and mlflow.origin and (Path(mlflow.origin).parent / "server/js/build/index.html").exists():
         return Service("MLflow's UI", __name__, [], home_folder("logs") / "mlflow.log", os.environ)
-    log.info('MLflow\'s UI is not installed. In the checkout, pip install ".[ui]" adds it.')
+    log.info("MLflow's UI is not installed. %s", extra_advice("ui"))
     return None
 
 

@@ -2,6 +2,8 @@
 
 import errno
 import re
+import shlex
+import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -98,7 +100,7 @@ def describe(error: BaseException) -> str:
     if isinstance(error, ModuleNotFoundError) and _is_light_install():
         return (
             f"This needs the module {error.name}, which a light install leaves out. For Parquet files, run "
-            "`pip install pyarrow`. To do more than predict and serve, run `pip install .` in the checkout."
+            "`pip install pyarrow`. To do more than predict and serve, install all of chunkwise."
         )
     cause = redact(f"{type(error).__name__}: {error}".removesuffix(": "))
     if server := absent_server(error):
@@ -113,6 +115,11 @@ def _is_light_install() -> bool:
     from importlib import metadata
 
     return "+light" in metadata.version("chunkwise")
+
+
+def extra_advice(extra: str) -> str:
+    """This Python's pip finds chunkwise installed, and so takes no stranger's package of that name."""
+    return f'Install the {extra} extra: {shlex.quote(sys.executable)} -m pip install "chunkwise[{extra}]"'
 
 
 def redact(text: str) -> str:

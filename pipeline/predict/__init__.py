@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.core.errors import InputError, extra_advice
 
 DESCRIPTION, WEIGHTS = "model.json", "weights.safetensors"  # the files of a model folder
 TESTED = "tested-"  # With --refit, the two files of the tested twin have this before their names.
@@ -64,9 +64,7 @@ def model_entry(name: str) -> ModelEntry:
             "later release made this model, upgrade chunkwise."
         )
     if "torch" in entry.packages and importlib.util.find_spec("torch") is None:
-        raise InputError(
-            f'The model {name} needs PyTorch. In the checkout of chunkwise, run: pip install ".[neural]"'
-        )
+        raise InputError(f"The model {name} needs PyTorch. {extra_advice('neural')}")
     return entry
 
 

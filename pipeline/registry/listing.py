@@ -53,7 +53,7 @@ class VersionSummary(Struct, frozen=True):
     def test_line(self) -> str:
         if self.untested:
             return UNTESTED
-        note = " (too low, as test rows came from feedback)" if self.feedback_test_rows else ""
+        note = " (an underestimate, as test rows came from feedback)" if self.feedback_test_rows else ""
         return self._scores() + note if self.test else ""
 
     def _scores(self) -> str:

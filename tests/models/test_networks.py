@@ -148,7 +148,7 @@ def test_cuda_without_a_gpu_is_refused(source):
 def test_without_pytorch_the_install_command_is_given(source, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "torch", None)
     assert main(["train", str(source), "--model", "lstm"]) == 2
-    assert 'pip install ".[neural]"' in capsys.readouterr().err
+    assert 'pip install "chunkwise[neural]"' in capsys.readouterr().err
 
 
 def test_own_code_is_part_of_the_training_key_and_an_export_imports_it_only_if_told(

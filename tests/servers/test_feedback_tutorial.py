@@ -31,7 +31,13 @@ def test_the_tutorial_leads_from_no_labels_to_a_better_model(
                     stack.enter_context(chunkwise(*words, "--port", port)).wait_for_log("Serving")
                 else:
                     printed += run(*words, *(["--scheduler", scheduler] if words[0] == "train" else []))
-    expected = ("desk/1: promoted", "untested", "no accuracy, as", "desk/2: promoted", "(too low, as test")
+    expected = (
+        "desk/1: promoted",
+        "untested",
+        "no accuracy, as",
+        "desk/2: promoted",
+        "(an underestimate, as test",
+    )
     assert all(each in printed for each in expected), printed
     first, second = (evaluate(f"desk/{each}", "export/test.csv")["accuracy"] for each in (1, 2))
     assert 0.55 < first < second and not load_model("desk").is_untested

@@ -89,7 +89,7 @@ def test_a_held_model_ends_with_status_3_and_trips_the_documented_alert(
     assert prefect.latest_run()["parameters"]["source"] == "-"
     state = prefect.latest_run()["state"]
     assert (result["outcome"], state["type"], state["name"]) == ("held", "FAILED", "Held")
-    assert result["reason"].replace("'billing'", "'…'") in state["message"]
+    assert result["reason"].replace(repr(result["baseline"]["label"]), "'…'") in state["message"]
     assert prefect.latest_run()["run_count"] == 1
     assert "Held: stdin/1 held: [baseline]" in wait_for(lambda: web.posted, 60)[0]
     for automation in prefect.post("automations/filter"):

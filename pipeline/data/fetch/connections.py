@@ -13,7 +13,7 @@ from sqlalchemy.exc import DBAPIError, NoSuchModuleError, SQLAlchemyError
 
 from chunkwise.pipeline.core.database_urls import DatabaseUrl
 from chunkwise.pipeline.core.environment import database_password, is_offline
-from chunkwise.pipeline.core.errors import ChunkwiseError, InputError, TransientError, redact
+from chunkwise.pipeline.core.errors import ChunkwiseError, InputError, TransientError, extra_advice, redact
 from chunkwise.pipeline.data.fetch.urls import is_loopback, secrets_in
 
 _PACKAGES = {"psycopg2": "psycopg2-binary", "MySQLdb": "mysqlclient", "mysql": "mysql-connector-python"}
@@ -62,7 +62,7 @@ def engine_for(address: DatabaseUrl) -> sa.Engine:
     except ImportError as error:
         module = (error.name or "").partition(".")[0]
         remedy = (
-            'Install the postgres extra: pip install ".[postgres]" in the checkout.'
+            extra_advice("postgres")
             if module == "psycopg" or (not module and address.dialect.startswith("postgres"))
             else f"Install it: pip install {_PACKAGES.get(module, module)}"
         )

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import structs
 
 from chunkwise.pipeline.core.environment import temporary_folder
-from chunkwise.pipeline.core.errors import ChunkwiseError, InputError, is_disk_full
+from chunkwise.pipeline.core.errors import ChunkwiseError, InputError, extra_advice, is_disk_full
 from chunkwise.pipeline.core.records import from_json
 from chunkwise.pipeline.features.encoders.catalog import KNOWN
 from chunkwise.pipeline.features.encoders.repository import (
@@ -172,7 +172,7 @@ def has_neural() -> bool:
 
 def require_neural(what: str) -> None:
     if not has_neural():
-        raise InputError(f'{what} needs PyTorch. In the checkout of chunkwise, run: pip install ".[neural]"')
+        raise InputError(f"{what} needs PyTorch. {extra_advice('neural')}")
 
 
 def _key(repository: Repository, use: object) -> str:

@@ -12,7 +12,7 @@ from scipy.special import ndtri
 
 from chunkwise.pipeline.cluster.executor import Executor, run_each
 from chunkwise.pipeline.core.arrays import Arrays
-from chunkwise.pipeline.core.errors import InputError
+from chunkwise.pipeline.core.errors import InputError, extra_advice
 from chunkwise.pipeline.core.fast_paths import is_installed
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.data.rows.views import FOLDS
@@ -63,7 +63,7 @@ class TableNetwork(AveragedModel[CellFeatures]):
 
     def objection(self, rows: Rows) -> str | None:
         if not is_installed("torch"):
-            return 'it needs PyTorch. In the checkout of chunkwise, run: pip install ".[neural]"'
+            return f"it needs PyTorch. {extra_advice('neural')}"
         if not rows.kind.fields:
             return "it takes named columns, and no click log or LIBSVM file"
         if rows.counts.train > MOST_ROWS or rows.kind.fields > MOST_COLUMNS:
