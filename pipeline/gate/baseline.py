@@ -2,6 +2,7 @@
 
 from msgspec import structs
 
+from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.core.intervals import Z_95
 from chunkwise.pipeline.data.rows.split import TEST, TRAIN
 from chunkwise.pipeline.gate.assessment import ROUNDING, Assessment, Baseline
@@ -20,9 +21,19 @@ def baseline_of(tested: Tested) -> Baseline:
     is_trained = index["sides"] == (TEST if rows.starts_from_names else TRAIN)
     weights = index["weights"][is_trained] if "weights" in index else None
     shares = shares_of(index["labels"][is_trained], len(rows.labels), weights)
+    usual = _always_answering(shares, tested)
+    if usual.metric not in ("accuracy", "precision_at_1"):
+        return usual
     # Where another label leads on the judged rows, even a coin would beat the training rows' commonest one.
-    if (judged := shares_of(scores.true, len(rows.labels), scores.weight)).argmax() != shares.argmax():
-        shares = judged
+    judged = shares_of(scores.true, len(rows.labels), scores.weight)
+    judged[rows.learned_labels :] = 0
+    other = _always_answering(judged, tested)
+    is_unbeaten = other.gain.value <= _FIRST_MODEL_ERRORS * other.error
+    return other if is_unbeaten and other.gain.value < usual.gain.value else usual
+
+
+def _always_answering(shares: Array, tested: Tested) -> Baseline:
+    rows, scores = tested.rows, tested.scores
     own = rows.target.score_baseline(scores.true, scores.weight, shares).priced_as(scores)
     metric = on_rows(baseline_metric(rows, tested.metric), scores)
     gain, error = paired_gain(metric, scores, own), gain_and_error(metric, scores, own)[1]

@@ -1,7 +1,4 @@
-"""Two texts as one input, and what shows their relation. Stored models depend on every formula here.
-
-The first blank line is where the second text begins. White space is no part of a row's key or of its words.
-"""
+"""What shows how the two texts of `as_pair` are related. Stored models depend on every formula here."""
 
 import re
 
@@ -9,22 +6,16 @@ import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.kinds.text import BETWEEN_TEXTS
 
-_BETWEEN = "\n\n"
-_BEFORE_BLANK_LINE = re.compile(r"\n(?=\n)")
 # Scripts without spaces count letter by letter.
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[^\W\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]+")
 _STEM_LETTERS, _COMPARED_CHARACTERS, _STEPS = 5, 2000, 10
 
 
-def as_pair(first: str, second: str) -> str:
-    first = _BEFORE_BLANK_LINE.sub("\n ", first)
-    return f"{first}{_BETWEEN}{second}" if second else first
-
-
 def halves_of(pairs: Inputs) -> Inputs:
     """Return each pair's first text and then its second."""
-    return Inputs.of(half for pair in pairs.strings() for half in pair.partition(_BETWEEN)[::2])
+    return Inputs.of(half for pair in pairs.strings() for half in pair.partition(BETWEEN_TEXTS)[::2])
 
 
 def related_vectors(halves: Array) -> Array:
@@ -45,7 +36,7 @@ def overlap_of(pair: str) -> list[float]:
     """Return the share of each text that the other has too."""
     first, second = (
         {word[:_STEM_LETTERS] for word in _WORD.findall(half[:_COMPARED_CHARACTERS].casefold())}
-        for half in pair.partition(_BETWEEN)[::2]
+        for half in pair.partition(BETWEEN_TEXTS)[::2]
     )
     return [_weight(first & second) / max(_weight(own), 1) for own in (first, second)]
 

@@ -24,11 +24,12 @@ from chunkwise.pipeline.kinds.batches import (
 from chunkwise.pipeline.kinds.column_roles import text_and_label_columns, text_columns
 from chunkwise.pipeline.kinds.kind import ColumnHint, Columns, InputKind, Slot
 from chunkwise.pipeline.kinds.packed import Input, Inputs
-from chunkwise.pipeline.kinds.pairs import as_pair
 
 # Stored models depend on the rules for mail, so any change to them needs a new version.
 MAIL_RULES_VERSION = 1
 
+BETWEEN_TEXTS = "\n\n"
+_BEFORE_BLANK_LINE = re.compile(r"\n(?=\n)")
 _SPACE = ord(" ")
 _HEADERS = re.compile(r"\s*(?:From .*\n)?(?:[A-Za-z][\w-]{0,60}:.*\n(?:[ \t]+\S.*\n)*)+")
 _MAIL_HEADER = re.compile(r"^(from|to|subject|newsgroups|message-id|received|path|xref):", re.I | re.M)
@@ -138,6 +139,12 @@ class TextInput(InputKind):
 
 def _texts(batch: Batch, names: Sequence[str]) -> list[str]:
     return list(map(as_pair, *map(batch.strings, names))) if len(names) == 2 else batch.joined_texts(names)
+
+
+def as_pair(first: str, second: str) -> str:
+    """The first blank line is where the second text begins. White space changes no key and no word."""
+    first = _BEFORE_BLANK_LINE.sub("\n ", first)
+    return f"{first}{BETWEEN_TEXTS}{second}" if second else first
 
 
 def fold(text: str) -> bytes:

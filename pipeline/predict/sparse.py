@@ -9,7 +9,6 @@ from msgspec import Meta, Struct
 from chunkwise.pipeline.core.arrays import Arrays
 from chunkwise.pipeline.core.records import require_known
 from chunkwise.pipeline.kinds.packed import Inputs
-from chunkwise.pipeline.kinds.pairs import with_overlap
 from chunkwise.pipeline.kinds.tokens import TOKENIZER_VERSION
 from chunkwise.pipeline.kinds.word_features import FIELD_VALUE, Lexicon, SparseRows, constant_rows, weigh
 from chunkwise.pipeline.predict.classifier import ModelDescription
@@ -58,7 +57,11 @@ class SparseLookup:
         if not self._text:
             return self._table.look_up(inputs) if self._table else constant_rows(len(inputs))
         texts = self._kind.texts(inputs)
-        words = self._text.look_up(with_overlap(texts) if self._has_overlap else texts)
+        if self._has_overlap:
+            from chunkwise.pipeline.kinds.pairs import with_overlap  # Other models load faster without it.
+
+            texts = with_overlap(texts)
+        words = self._text.look_up(texts)
         weigh(*words, self._scales)
         if not self._table:
             return words

@@ -11,8 +11,8 @@ from support.runs import DEFAULTS, train, weights_of
 
 from chunkwise.pipeline import load_model
 from chunkwise.pipeline.kinds.packed import Inputs
-from chunkwise.pipeline.kinds.pairs import as_pair, halves_of
-from chunkwise.pipeline.kinds.text import fold
+from chunkwise.pipeline.kinds.pairs import halves_of
+from chunkwise.pipeline.kinds.text import as_pair, fold
 
 # No two words of a line share a stem, so only an encoder can tell that they belong together.
 ALIKE = [
