@@ -2,12 +2,9 @@
 
 from typing import Any
 
-from prefect.states import Completed, Failed
-
 from chunkwise.flows import DRIFTED_STATE
 from chunkwise.flows.notifications import notify, notify_of_fall
-from chunkwise.flows.settings_flow import open_run, settings_flow, with_seconds
-from chunkwise.pipeline.core.errors import HeldError
+from chunkwise.flows.settings_flow import ended, open_run, settings_flow
 from chunkwise.pipeline.settings import DriftSettings
 from chunkwise.tasks import drift as tasks
 
@@ -25,5 +22,5 @@ def drift(model: str, source: str, **settings: Any) -> Any:
     if result.drifted:
         details = "\n".join(each.description for each in result.changes)
         notify(run.settings.notify, run.settings.model_name, result.outcome, details, headline=message)
-        return Failed(name=DRIFTED_STATE, message=message, data=HeldError(with_seconds(run, result)))
-    return Completed(message=message, data=with_seconds(run, result))
+        return ended(run, result, message, held_as=DRIFTED_STATE)
+    return ended(run, result, message)

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from prefect.states import Completed
-
-from chunkwise.flows.settings_flow import open_run, settings_flow, with_seconds
+from chunkwise.flows.settings_flow import ended, open_run, settings_flow
 from chunkwise.pipeline.settings import ScoringSettings
 from chunkwise.tasks import scoring as tasks
 
@@ -20,4 +18,4 @@ def score(model: str, source: str, output: str, **settings: Any) -> Any:
         snapshot = tasks.download(run)
         result = tasks.score(run, pinned, snapshot)
     message = f"{result.name}/{result.version} labelled {result.rows:,} rows: {result.output}"
-    return Completed(message=message, data=with_seconds(run, result))
+    return ended(run, result, message)

@@ -16,11 +16,13 @@ from distributed import Client
 from msgspec import Struct
 from prefect import Flow
 from prefect.blocks.system import Secret
+from prefect.exceptions import FailedRun, MissingResult
 from prefect.runtime import flow_run
+from prefect.states import Completed, Failed, State
 
 from chunkwise.flows import FLOW_PREFIX, notifications
 from chunkwise.flows.stack import hosting
-from chunkwise.pipeline.core.errors import InputError, PublicJson, describe, redact
+from chunkwise.pipeline.core.errors import HeldError, InputError, PublicJson, describe, redact
 from chunkwise.pipeline.core.records import to_plain
 from chunkwise.pipeline.core.setting_fields import Setting
 from chunkwise.pipeline.data.fetch.frames import frame_as_files, is_frame
@@ -57,7 +59,15 @@ class SettingsFlow(Flow[..., Any]):
         """Run inside `hosting.hosted`, with the settings that it was given."""
         host = hosting.current_host.get()
         assert host
-        return super().__call__(**vars(host.settings), **engine_options)
+        try:
+            return super().__call__(**vars(host.settings), **engine_options)
+        except (MissingResult, FailedRun):
+            # If the server's last answer is lost, Prefect asks again, and gets the state without its data.
+            if host.outcome is None:
+                raise
+            if isinstance(host.outcome, HeldError):
+                raise host.outcome from None
+            return host.outcome
 
     def serialize_parameters(self, parameters: PublicJson) -> PublicJson:
         """Prefect records the parameters, so URLs lose their credentials first."""
@@ -125,8 +135,16 @@ def open_run(kind: type[S], /, **values: Any) -> Iterator[Run[S]]:
             _prune_after_run(host.store.root)
 
 
-def with_seconds(run: Run[Any], result: Struct) -> PublicJson:
-    return {**to_plain(result), "seconds": {step: round(seconds, 3) for step, seconds in run.seconds.items()}}
+def ended(run: Run[Any], result: Struct, message: str, held_as: str | None = None) -> State[Any]:
+    """Return a flow's last state. `held_as` names it if a person is to look at the result."""
+    seconds = {step: round(own, 3) for step, own in run.seconds.items()}
+    public = {**to_plain(result), "seconds": seconds}
+    outcome = HeldError(public) if held_as else public
+    if host := hosting.current_host.get():
+        host.outcome = outcome
+    if held_as:
+        return Failed(name=held_as, message=message, data=outcome)
+    return Completed(message=message, data=outcome)
 
 
 def _prune_after_run(root: str) -> None:

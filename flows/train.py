@@ -3,13 +3,11 @@
 from contextlib import suppress
 from typing import Any
 
-from prefect.states import Completed, Failed
-
 from chunkwise.flows import HELD_STATE
 from chunkwise.flows.erasing import erase_removed_holds
 from chunkwise.flows.notifications import notify, notify_of_fall
-from chunkwise.flows.settings_flow import open_run, settings_flow, with_seconds
-from chunkwise.pipeline.core.errors import HeldError, without_quotes
+from chunkwise.flows.settings_flow import ended, open_run, settings_flow
+from chunkwise.pipeline.core.errors import without_quotes
 from chunkwise.pipeline.gate.verdict import explained
 from chunkwise.pipeline.registry import HELD
 from chunkwise.pipeline.run import StuckResult, TrainResult, UntestedResult
@@ -41,5 +39,5 @@ def train(source: str, **settings: Any) -> Any:
     message = f"{result.name}/{result.version or '-'} {explained(result.outcome)}: {reason}"
     if result.outcome == HELD:
         notify(run.settings.notify, result.name, HELD, message)
-        return Failed(name=HELD_STATE, message=message, data=HeldError(with_seconds(run, result)))
-    return Completed(message=message, data=with_seconds(run, result))
+        return ended(run, result, message, held_as=HELD_STATE)
+    return ended(run, result, message)

@@ -18,7 +18,7 @@ from chunkwise.pipeline.cluster.connection import Cluster
 from chunkwise.pipeline.cluster.settings import ClusterSettings
 from chunkwise.pipeline.commands.preflight import refuse_obvious_faults
 from chunkwise.pipeline.core.environment import home
-from chunkwise.pipeline.core.errors import HeldError, InputError, is_disk_full
+from chunkwise.pipeline.core.errors import HeldError, InputError, PublicJson, is_disk_full
 from chunkwise.pipeline.data.fetch.names import STANDARD_INPUT
 from chunkwise.pipeline.data.fetch.snapshots import kept_standard_input
 from chunkwise.pipeline.registry.connection import import_mlflow
@@ -32,6 +32,7 @@ class Host:
     def __init__(self, settings: FlowSettings, client: Client | None = None) -> None:
         self.settings, self.began = settings, time.perf_counter()
         self.flow_runs: dict[Any, Collection[str]] = {}  # the steps that each has run
+        self.outcome: PublicJson | HeldError | None = None  # once the flow has ended
         cluster, most_workers = ClusterSettings(), None
         if isinstance(settings, RunSettings):
             cluster, most_workers = ClusterSettings.part_of(settings), settings.most_workers

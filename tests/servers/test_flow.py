@@ -10,6 +10,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import httpx
 import pytest
 from support.data import tickets, with_shuffled_labels, write_csv
 from support.processes import BIN, FAST, free_port, start_training, wait_for
@@ -101,6 +102,23 @@ def test_a_stuck_network_is_held_without_a_version(prefect, train_command, tmp_p
     result = train_command(source, "--model", "cnn", "--width", 32, status=3)
     state = prefect.latest_run()["state"]
     assert (result["version"], state["name"], "[stuck]" in state["message"]) == (None, "Held", True)
+
+
+@pytest.mark.parametrize(("noise", "status", "outcome"), [(0, 0, "promoted"), (1, 3, "held")])
+def test_a_lost_last_answer_of_prefect_costs_no_result(train_command, monkeypatch, noise, status, outcome):
+    send, repeated = httpx.Client.send, []
+
+    def lose_the_last_answer(self, request, **options):
+        answer = send(self, request, **options)
+        is_last = request.url.path.endswith("/set_state") and re.search(b"COMPLETED|FAILED", request.content)
+        if is_last and not repeated:
+            repeated.append(request)
+            raise httpx.ReadError("lost")
+        return answer
+
+    monkeypatch.setattr(httpx.Client, "send", lose_the_last_answer)
+    source = write_csv(Path("rows.csv"), with_shuffled_labels(tickets(600)) if noise else tickets(600))
+    assert (train_command(source, status=status)["outcome"], len(repeated)) == (outcome, 1)
 
 
 def test_a_prefect_server_that_is_down_is_named(source, scheduler, capsys):

@@ -45,12 +45,13 @@ def test_the_front_page_empty_full_and_narrow(registry, prefect_database, source
         train(source)
         train(write_csv(Path("more.csv"), tickets(700)), tolerance=1)
         held = train(write_csv(Path("broken.csv"), relabelled(tickets(800), {"login": MARKUP})))
-        assert (held["outcome"], MARKUP in held["reason"]) == ("held", True)
+        assert (held["outcome"], MARKUP in str(held["findings"])) == ("held", True)
         train(source, name="calm-" + "x" * 90)
         assert prefect.ended(failing)["type"] == "FAILED"
         assert [json.loads(each)["outcome"] for each in web.posted] == ["failed"]
 
         browser.get(page)
+        browser.find_element("css selector", ".hold summary").click()
         gone, ours, calm = texts("section")
         assert (browser.title, texts(".verdict")) == ("(2) chunkwise", ["2 models wait for you."])
         assert "The last training run failed." in gone and "gone.csv" in gone and "-01-01 " in gone
