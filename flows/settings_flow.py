@@ -14,11 +14,11 @@ from typing import Any, TypeVar, cast
 
 from distributed import Client
 from msgspec import Struct
-from prefect import Flow
+from prefect import Flow, State
 from prefect.blocks.system import Secret
 from prefect.exceptions import FailedRun, MissingResult
 from prefect.runtime import flow_run
-from prefect.states import Completed, Failed, State
+from prefect.states import Completed, Failed
 
 from chunkwise.flows import FLOW_PREFIX, notifications
 from chunkwise.flows.stack import hosting

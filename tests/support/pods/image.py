@@ -41,7 +41,7 @@ def build(scratch):
     (folder / "base/python").symlink_to(Path(sys.executable).resolve())
     # The build keeps the variables that lead to this machine's package index.
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(_OF_THE_TESTS)}
-    variables, arguments, said = dict(_BASE), {}, {}
+    variables, arguments, said = dict(_BASE), {}, {"WORKDIR": "/"}
     with Machine("builder", scratch, [(folder, PLACE)], has_own_network=False) as builder:
         for verb, rest in instructions():
             said[verb] = rest
