@@ -172,6 +172,8 @@ def find_factory(name: str, folder: str) -> tuple[Callable[..., Any], str | None
     try:
         with blamed_on(name, "cannot be imported. Install it, or run in its folder"):
             importlib.invalidate_caches()
+            if not Path(getattr(sys.modules.get(module_name), "__file__", None) or "").exists():
+                del sys.modules[module_name]  # It has moved since a standing worker imported it.
             module = importlib.import_module(module_name)
             digest = hashlib.sha256(Path(module.__file__ or "").read_bytes()).hexdigest()
             # A standing worker may have imported the module before it was edited.

@@ -21,6 +21,7 @@ from chunkwise.pipeline.models.averaging.protocol import Delta
 from chunkwise.pipeline.models.averaging.sampler import Sampler
 from chunkwise.pipeline.models.neural import learner as network_learner
 from chunkwise.pipeline.models.neural.optimizer import Optimizer, Stepper
+from chunkwise.pipeline.predict.network import find_factory
 from chunkwise.pipeline.store.array_files import map_arrays
 
 SMALL = {"width": 8, "epochs": 1}
@@ -201,3 +202,10 @@ def load_epochs(registry):
     return json.loads(registry.fetch(registry.aliased("tickets"), "lineage.json").read_text())["training"][
         "epochs"
     ]
+
+
+def test_a_users_network_is_found_again_after_it_has_moved(documented_network):
+    _, digest = find_factory(documented_network, str(Path.cwd()))
+    Path("moved").mkdir()
+    Path("branches.py").rename("moved/branches.py")
+    assert find_factory(documented_network, str(Path("moved").absolute()))[1] == digest

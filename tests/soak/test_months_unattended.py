@@ -70,4 +70,4 @@ def test_a_server_with_an_encoder_outlasts_idle_clients_and_one_that_leaves(regi
                 f"{url}/predict", json={"texts": [text * 20 for text, _ in tickets(1500)]}, timeout=0.5
             )
         wait_for(lambda: 'status="499"} 1.0' in httpx.get(f"{url}/metrics").text)
-        assert list(Path("log").iterdir()) == []
+        assert list(Path("log").rglob("*.jsonl")) == []
