@@ -59,6 +59,11 @@ class DatabaseUrl:
         return f"{self.scheme}:///{escaped}{'?' * bool(self.query)}{self.query}"
 
 
+def file_dialect(start: bytes) -> str | None:
+    """Tell a database's file by its first bytes."""
+    return next((name for name, each in _FILE_STARTS.items() if re.match(each, start, re.DOTALL)), None)
+
+
 def database_of(source: str) -> DatabaseUrl | None:
     """Take a database's URL, or the path of its file. Return None if the source is neither."""
     if "://" in source.removeprefix("file://"):
@@ -68,10 +73,7 @@ def database_of(source: str) -> DatabaseUrl | None:
     with suppress(OSError):  # Whoever reads the source will say what is wrong with it.
         if path.is_file():
             with path.open("rb") as file:
-                start = file.read(20)
-            dialect = next(
-                (name for name, each in _FILE_STARTS.items() if re.match(each, start, re.DOTALL)), None
-            )
+                dialect = file_dialect(file.read(20))
         elif not path.exists():  # It may be only on the machine that will run a schedule.
             dialect = _FILE_ENDINGS.get(path.suffix.lower())
     return database_url(DatabaseUrl(dialect).with_file(str(path))) if dialect else None

@@ -42,6 +42,7 @@ _REFUSAL = re.compile(
     re.IGNORECASE,
 )
 _TRANSIENT_STATES = ("08", "40", "53", "55P03", "57", "58")  # connection, deadlock, resources, lock, shutdown
+_LOCKED = re.compile(r"\block(ed)?\b")
 _BUSY = re.compile(r"database is locked|lock wait timeout|deadlock", re.IGNORECASE)
 
 
@@ -151,14 +152,11 @@ def _prepare_postgres(connection: sa.Connection, seconds: int) -> None:
 
 def _login_error(error: Exception, address: DatabaseUrl) -> ChunkwiseError:
     cause = _cause(error, address)
-    # A file is never away, but a writer may hold it for a while.
-    may_pass = (
-        re.search(r"\block(ed)?\b", cause)
-        if address.file
-        else not _REFUSAL.search(str(getattr(error, "orig", "")))
-    )
-    if isinstance(error, DBAPIError) and may_pass:
-        return TransientError(f"The database {address} does not answer: {cause}")
+    if isinstance(error, DBAPIError):
+        # A file is never away, but a writer may hold it for a while.
+        may_pass = _LOCKED.search(cause) if address.file else not _REFUSAL.search(str(error.orig))
+        if may_pass:
+            return TransientError(f"The database {address} does not answer: {cause}")
     remedy = "Check the URL, and the password in it or in CHUNKWISE_DATABASE_PASSWORD."
     return InputError(f"Could not open {address}: {cause}. {'Check the file.' if address.file else remedy}")
 

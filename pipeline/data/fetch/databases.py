@@ -67,9 +67,9 @@ def copy_rows(address: DatabaseUrl, selection: Selection, target: Path) -> str:
                 raise TimeoutError
             for row in rows:
                 cells = dict(zip(names, row, strict=True))
-                cells |= {
-                    name: int.from_bytes(cells[name]) for name in bits if isinstance(cells[name], bytes)
-                }
+                for name in bits:
+                    if isinstance(cells[name], bytes):
+                        cells[name] = int.from_bytes(cells[name])
                 yield row, f"{_ENCODER.encode(cells)}\n".encode(errors="backslashreplace")
             count += len(rows)
             update(0, f"{count:,} rows")

@@ -41,15 +41,13 @@ def _obvious_fields(batch: Batch, reading: Reading) -> list[str]:
     records = ((0, dict(_leaves(dict(zip(objects, row, strict=True)))), 0) for row in rows)
     inner = next(in_batches(records, batch.file))
     plain = [name for name in top.names if name not in objects]
-    has_text = reading.form.text_column or first_match(plain, TEXT_NAMES) or prose_columns(top, objects)
-    texts = [] if has_text else _only_text(inner)
+    plain_texts = [first_match(plain, TEXT_NAMES), *prose_columns(top, objects)]
+    texts = [] if reading.form.text_column or any(plain_texts) else _only_text(inner)
     if reading.label_flag() or first_match(plain, LABEL_NAMES):
         return texts
     labels = [name for name in inner.names if first_match(name.split(".")[:1], LABEL_NAMES)]
     # Beside a plain text, a plain column is likelier to be the label than a field of some metadata.
-    if not labels and (
-        texts or not field_columns(top, [first_match(plain, TEXT_NAMES), *prose_columns(top, [])])
-    ):
+    if not labels and (texts or not field_columns(top, plain_texts)):
         labels = [name for name in inner.names if first_match(name.split("."), LABEL_NAMES)]
     # A label's name says more than its id or its colour.
     return texts + ([name for name in labels if _ends_in(name, ("name", *LABEL_NAMES))] or labels)

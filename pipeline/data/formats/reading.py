@@ -147,7 +147,7 @@ def data_files(members: list[Member], name: str, reading: Reading) -> tuple[Hold
     if len(images) > len(members) / 2 or is_list or is_one_image:
         holding, files = Holding.IMAGES, _image_files(images or members, members, name, reading, is_list)
     else:
-        has_plain_tables = any(each.suffix in READERS.keys() - _WORKBOOKS - _SIDE_FILES for each in members)
+        has_plain_tables = {each.suffix for each in members} & (READERS.keys() - _WORKBOOKS - _SIDE_FILES)
         endings = READERS.keys() - _SIDE_FILES if has_plain_tables else READERS.keys()
         files, are_tables = find_layout(members, endings, lambda member: _shape_of(member, reading), reading)
         holding = Holding.TABLES if are_tables else Holding.TEXTS

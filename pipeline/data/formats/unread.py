@@ -2,16 +2,13 @@
 
 import re
 
+from chunkwise.pipeline.core.database_urls import file_dialect
 from chunkwise.pipeline.core.errors import InputError
 from chunkwise.pipeline.data.formats.containers import Member
 
 _EXPORT = "Export its rows as CSV, JSON Lines or Parquet."
 _BY_FIRST_BYTES = {
     rb"%PDF-\d": ("a PDF file", "Extract its text first."),
-    rb"SQLite format 3\0|.{8}DUCK.{4}\0{4}": (
-        "a database",
-        "Give its path on this machine, and --table.",
-    ),
     rb"7z\xbc\xaf|Rar!\x1a": ("a 7z or RAR archive", "Unpack it, and give the folder."),
     rb"ARROW1\0|FEA1\0|\xff{4}..\0\0": ("an Arrow or Feather file", _EXPORT),
     rb"Obj\x01": ("an Avro file", _EXPORT),
@@ -34,6 +31,11 @@ _BY_ENDING = {
 
 
 def refuse_binary_format(member: Member, start: bytes) -> None:
+    if file_dialect(start):
+        raise InputError(
+            f"{member.shown} is a database, which is not read here. Give its path on this machine, and "
+            "--table."
+        )
     for first_bytes, (what, remedy) in _BY_FIRST_BYTES.items():
         if re.match(first_bytes, start, re.DOTALL):
             raise InputError(f"{member.shown} is {what}, which is not read here. {remedy}")

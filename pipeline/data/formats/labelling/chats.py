@@ -57,7 +57,9 @@ def _exchange(messages: Any) -> tuple[str, LabelCell]:
         role = cell_text(message.get("role") or message.get("from")).lower()
         content = _words(message.get("content", message.get("value")))
         if role in _USER:
-            asked, answer = [*asked, content] if answer is None else [content], None
+            if answer is not None:
+                asked, answer = [], None
+            asked.append(content)
         elif role in _ASSISTANT:
             answer = content.strip()
     return "\n\n".join(asked), answer
