@@ -10,6 +10,7 @@ from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.kinds.kind import InputKind
 from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.kinds.text import UNSPACED
 from chunkwise.pipeline.monitor.samples import Sample, sample_of
 from chunkwise.pipeline.targets.label_arrays import codes_of, names_of
 
@@ -19,7 +20,7 @@ _LIKENESS_AND_SHARE = ((0.7, 0.04), (0.9, 0.01))  # The less alike the texts, th
 _PURITY = 0.9  # Texts that are alike but differ in their labels only share a template.
 _COLUMNS, _CHARACTERS = 1024, 400
 # A word with a digit is a counter, a time or an id. Scripts without spaces give one word a character.
-_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|\b[^\W\d]+\b")
+_WORD = re.compile(rf"[{UNSPACED}]|\b[^\W\d]+\b")
 
 
 def without_copies(rows: Rows, numbers: Array) -> Array:

@@ -6,10 +6,10 @@ import numpy as np
 
 from chunkwise.pipeline.core.arrays import Array
 from chunkwise.pipeline.kinds.packed import Inputs
-from chunkwise.pipeline.kinds.text import BETWEEN_TEXTS
+from chunkwise.pipeline.kinds.text import BETWEEN_TEXTS, UNSPACED
 
 # Scripts without spaces count letter by letter.
-_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[^\W\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]+")
+_WORD = re.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
 _STEM_LETTERS, _COMPARED_CHARACTERS, _STEPS = 5, 2000, 10
 
 

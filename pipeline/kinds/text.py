@@ -28,6 +28,8 @@ from chunkwise.pipeline.kinds.packed import Input, Inputs
 # Stored models depend on the rules for mail, so any change to them needs a new version.
 MAIL_RULES_VERSION = 1
 
+# The commonest scripts without spaces, for patterns. Stored models and drift baselines depend on this.
+UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 BETWEEN_TEXTS = "\n\n"
 _BEFORE_BLANK_LINE = re.compile(r"\n(?=\n)")
 _SPACE = ord(" ")

@@ -16,6 +16,7 @@ from chunkwise.pipeline.kinds.image import pixels_of
 from chunkwise.pipeline.kinds.kind import InputKind
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.kinds.table import CATEGORIES, DATES, FEATURES, NUMBERS
+from chunkwise.pipeline.kinds.text import UNSPACED
 from chunkwise.pipeline.kinds.tokens import Vocabulary, word_keys
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.scope import Neighbours, leads_of
@@ -29,7 +30,7 @@ FIELD, MISSING, FEATURE_COUNT = "field", "missing", "feature_count"
 BRIGHTNESS, CONTRAST = "brightness", "contrast"
 
 _START, _END = 500, 200  # characters of a long text that are looked at
-_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[^\W\d_]+")
+_WORD = re.compile(rf"[{UNSPACED}]|[^\W\d_]+")
 _WHOLE_WORD = re.compile(r"\b[^\W\d_]{3,40}\b(?!['\u2019]t)")  # The tokenizer has no `don` in `don't`.
 _PUNCTUATION = frozenset(string.punctuation)
 _SIGNS = {

@@ -18,6 +18,7 @@ from chunkwise.pipeline.core.records import to_plain
 from chunkwise.pipeline.kinds.batches import TEXT
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.kinds.table import CATEGORIES, FEATURES, shown_cell
+from chunkwise.pipeline.kinds.text import UNSPACED
 from chunkwise.pipeline.predict.classifier import Classifier
 from chunkwise.pipeline.predict.scope import Neighbours
 
@@ -26,9 +27,8 @@ _MOST_COLUMNS = 30
 _MOST_LABELS, _MOST_TRIED, _MOST_WORDS = 3, 30, 1000
 _LEAST_WEIGHT, _LEAST_SHOWN = 0.01, 0.05
 _UNKNOWN = "\0"  # An empty cell would not do, because a model learns that as a category.
-_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(
-    rf"[{_UNSPACED}]{{1,2}}|(?:[^\W{_UNSPACED}]|[\u0300-\u036f\u0900-\u0d7f]|\b['\u2019]\b)+|[\U0001f300-\U0001faff]"
+    rf"[{UNSPACED}]{{1,2}}|(?:[^\W{UNSPACED}]|[\u0300-\u036f\u0900-\u0d7f]|\b['\u2019]\b)+|[\U0001f300-\U0001faff]"
 )
 
 

@@ -14,6 +14,7 @@ from chunkwise.pipeline.gate.assessment import Confused, Mistake, WrongRows
 from chunkwise.pipeline.gate.comparison import Paired
 from chunkwise.pipeline.gate.findings import Quoter, Table
 from chunkwise.pipeline.kinds.packed import Inputs
+from chunkwise.pipeline.kinds.text import UNSPACED
 from chunkwise.pipeline.metrics.standard import mistakes_of
 from chunkwise.pipeline.monitor.samples import sample_of, test_rows
 from chunkwise.pipeline.predict.classifier import Classifier
@@ -27,9 +28,8 @@ MISTAKES = 10
 _SHOWN_CHARACTERS, _SHOWN_COLUMNS = 300, 30
 _SAMPLE_BYTES = 1_000_000
 _MOST_WORDS, _FEWEST_ROWS_OF_A_WORD = 10_000, 3
-_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(
-    rf"[{_UNSPACED}]{{1,2}}|(?:[^\W\d_{_UNSPACED}]|[\u0900-\u0d7f]){{2,30}}|[\U0001f300-\U0001faff]"
+    rf"[{UNSPACED}]{{1,2}}|(?:[^\W\d_{UNSPACED}]|[\u0900-\u0d7f]){{2,30}}|[\U0001f300-\U0001faff]"
 )
 _CHANGED_ROWS, _MOST_ROWS_OF_A_CONFUSION = 25, 25
 _CONFUSED_ROWS, _CONFUSED_IMAGES = 600, 50  # in all
