@@ -11,7 +11,7 @@ import data
 from measuring import CHUNKWISE, measure, print_row
 from parts import run_parts
 
-PAIRS = 3000
+PAIRS, MANY_PAIRS = 3000, 100_000
 
 
 class Bench:
@@ -46,11 +46,11 @@ class Bench:
                 )
 
 
-def _question_pairs(path: Path) -> Iterable[tuple[str, str, str]]:
+def _question_pairs(path: Path, count: int = PAIRS) -> Iterable[tuple[str, str, str]]:
     chance, by_intent = random.Random(0), defaultdict(list)
     for text, intent in data.read_csv(path):
         by_intent[intent].append(text)
-    for _ in range(PAIRS):
+    for _ in range(count):
         own, other = chance.sample(list(by_intent.values()), 2)
         first, second = chance.sample(own, 2)
         yield (first, second, "same") if chance.random() < 0.5 else (first, chance.choice(other), "different")
@@ -62,6 +62,13 @@ def questions(bench: Bench) -> None:
         for side in ("train", "test")
     )
     bench.compare("Pairs of Banking77", *sides)
+
+
+def many_questions(bench: Bench) -> None:
+    """These are past the limit of tokens."""
+    source = bench.written("many", _question_pairs(bench.data / "banking77/train.csv", MANY_PAIRS))
+    test = bench.written("questions-test", _question_pairs(bench.data / "banking77/test.csv"))
+    bench.compare("Many pairs of Banking77", source, test)
 
 
 def titles(bench: Bench) -> None:
@@ -76,4 +83,4 @@ def titles(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(argparse.ArgumentParser(description=__doc__), Bench, [questions, titles])
+    run_parts(argparse.ArgumentParser(description=__doc__), Bench, [questions, many_questions, titles])

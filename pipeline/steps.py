@@ -168,9 +168,9 @@ def train(run: Run[Settings], data: Tokenized) -> Candidate | StuckResult:
         warnings = warnings + output.facts.warnings
         for warning in output.facts.warnings:
             log.warning("%s", warning)
-        if unsure := plan.approach.unsure:
+        if encoder := plan.approach.second_stage_in(output.facts.candidates):
             with run.workers.step("encode") as executor:
-                embeddings = embed_test_rows(folder, plan.refits, rows, unsure, executor, run.store)
+                embeddings = embed_test_rows(folder, plan.refits, rows, encoder, executor, run.store)
         version = rolled_back_twin(run.registry, run.name, lineage)
     if version:
         lineage, folder = read_lineage(run.registry, version), None

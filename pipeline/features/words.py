@@ -62,7 +62,7 @@ class WordFeaturizer(Featurizer[SparseFeatures]):
 
     def write(self, order: BlockOrder, executor: Executor) -> SparseFeatures:
         rows = order.rows
-        has_overlap = rows.kind.is_pair and run_each(executor, "compare-texts", _overlap_tells, [(rows,)])[0]
+        has_overlap = rows.kind.is_pair and run_each(executor, "compare-texts", overlap_tells, [(rows,)])[0]
         job = _Passes(rows, self.char_ngrams, has_overlap, order.folder, order.scratch)
         entries = run_each(executor, "tokenize", job.bag_part, [(at,) for at in range(len(rows.part_rows))])
         parts = [part for part, count in enumerate(entries) if count]
@@ -93,7 +93,7 @@ class WordFeaturizer(Featurizer[SparseFeatures]):
         return measured
 
 
-def _overlap_tells(rows: Rows) -> bool:
+def overlap_tells(rows: Rows) -> bool:
     """Tell whether the labels explain some of the overlap's variance, beyond chance. Between a title and its
     body they seldom do, and the overlap would only cost time."""
     numbers, index = rows.sampled(_COMPARED_BYTES), rows.index()

@@ -4,7 +4,10 @@ from msgspec import Struct
 
 from chunkwise.pipeline.core.errors import listed
 from chunkwise.pipeline.core.intervals import Interval, share_interval
+from chunkwise.pipeline.features.encoders.catalog import ON_PAIRS
 from chunkwise.pipeline.models.history import EpochScores
+
+_HANDICAP_OF_PAIRS = 1.05
 
 
 class HeldOutScores(Struct, frozen=True, omit_defaults=True):
@@ -29,6 +32,12 @@ class Tried(Struct, frozen=True):
     @property
     def loss(self) -> float:
         return self.validation.log_loss
+
+    @property
+    def cost(self) -> float:
+        """The search goes by this. A title and its body must not be read as a pair on a gain by chance."""
+        reads_pairs = any(name.endswith(ON_PAIRS) for name in self.encoders)
+        return self.loss * (_HANDICAP_OF_PAIRS if reads_pairs else 1)
 
     def __str__(self) -> str:
         own = self.validation

@@ -46,7 +46,7 @@ def with_words_first(whole: Choice, search: Search, results: Sequence[Result]) -
         log.info("Every row goes through the encoder, because --out-of-scope needs its vector.")
         return whole
     alone = [each for each in results if not each.variant.model.encoders]
-    result = min(alone or [search.tried_alone()], key=lambda each: each.cost)
+    result = min(alone or [search.tried_alone()], key=lambda each: each.summary.cost)
     stages = Stages.of(result.held_out, whole.fitted.held_out, base.rows.target)
     least_doubt = stages.least_doubt()
     if stages.share(least_doubt) > _MOST_SHARE:
@@ -63,26 +63,29 @@ def with_words_first(whole: Choice, search: Search, results: Sequence[Result]) -
     return Choice(fitted, refitted, [*whole.candidates, own], own)
 
 
-def for_unsure_rows(words: Choice, search: Search, allowed: UnsureRows) -> Choice:
-    """Add a second stage that learns from the unsure rows alone, if that is better than the words."""
+def for_unsure_rows(words: Choice, search: Search, allowed: Sequence[UnsureRows]) -> Choice:
+    """Add the best second stage that learns from the unsure rows alone, if it is better than the words."""
+    cascades = [_with_second_stage(words, search, each) for each in allowed]
+    best = min([words, *cascades], key=lambda each: each.chosen.cost)
+    log.info("Chose %s.", best.chosen)
+    return replace(best, candidates=[*words.candidates, *(each.chosen for each in cascades)])
+
+
+def _with_second_stage(words: Choice, search: Search, allowed: UnsureRows) -> Choice:
     second = second_stage(words.fitted, search, allowed, learns_test_rows=False)
     stages = Stages.of(words.fitted.held_out, second.fitted.held_out, search.base.rows.target)
     least_doubt = max(stages.least_doubt(), second.least_doubt)
     fitted = _cascade_of(words.fitted, second.fitted, least_doubt, is_partial=True)
     own = _summary(f"words, then {allowed.encoder.name}", words.chosen, fitted, stages.share(least_doubt))
     own = structs.replace(own, encoded_rows=second.rows)
-    candidates = [*words.candidates, own]
-    if own.loss >= words.chosen.loss:
-        log.info("Tried %s. The words alone are no worse.", own)
-        return replace(words, candidates=candidates)
-    log.info("Chose %s.", own)
+    log.info("Tried %s.", own)
 
     def refitted() -> Fitted:
         first = words.refitted()
         then = second_stage(first, search, allowed, learns_test_rows=True)
         return _cascade_of(first, then.fitted, least_doubt, is_partial=True)
 
-    return Choice(fitted, refitted, candidates, own)
+    return Choice(fitted, refitted, [own], own)
 
 
 class Stages(NamedTuple):

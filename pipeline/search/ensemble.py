@@ -28,7 +28,7 @@ def linear_variants(search: Search) -> list[Variant]:
     """
     if not search.base.rows.kind.has_text:
         return [Variant(search.base.model)]
-    best = min(search.run(), key=lambda each: each.cost).variant
+    best = min(search.run(), key=lambda each: each.summary.cost).variant
     assert isinstance(best.model, SparseModel)
     text_alone = best._replace(model=best.model.without_fields())
     return [best, text_alone] if search.base.rows.counts.train <= _MANY_ROWS else [text_alone]

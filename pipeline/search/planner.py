@@ -14,21 +14,22 @@ from chunkwise.pipeline.data.rows.split import PILE, SPARE, has_origin
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.data.rows.views import has_telling_names
 from chunkwise.pipeline.features.encoders import catalog
-from chunkwise.pipeline.features.encoders.catalog import Known
+from chunkwise.pipeline.features.encoders.catalog import ON_PAIRS, Known
 from chunkwise.pipeline.features.encoders.embeddings import estimated_tokens
 from chunkwise.pipeline.features.encoders.language import is_english
 from chunkwise.pipeline.features.encoders.preparing import (
-    ON_PAIRS,
     EncoderFile,
     for_pairs,
     prepare,
     prepare_for_training,
 )
+from chunkwise.pipeline.features.words import overlap_tells
 from chunkwise.pipeline.kinds.batches import IMAGE
 from chunkwise.pipeline.kinds.image import decode
 from chunkwise.pipeline.kinds.kind import Columns
 from chunkwise.pipeline.models.base import EncoderUse, Model, choose_model
 from chunkwise.pipeline.models.settings import BALANCED, BEST, FAST, ModelSettings
+from chunkwise.pipeline.search.candidates import Tried
 from chunkwise.pipeline.search.members import members_for
 from chunkwise.pipeline.search.settings import AUTO, NONE, EffortSettings
 from chunkwise.pipeline.search.trials import is_small
@@ -43,6 +44,7 @@ T = TypeVar("T")
 MOST_TOKENS = {BALANCED: 2_000_000, BEST: 30_000_000}
 MOST_FINE_TUNED_TOKENS = 600_000  # in the data. Each epoch costs about as much as encoding them three times.
 _FEWEST_UNSURE, _MOST_UNSURE = 0.05, 0.3  # the share of such rows that a second stage may read
+_MOST_UNSURE_PAIRS = 1.0  # Words say little of a relation, so even their surest answers may be wrong.
 # The default network was trained on these two sides. On training rows, 84 and 112 pixels did far worse.
 _SMALL_SIDE, _LARGE_SIDE, _PATCH = 98, 224, 14
 _IMAGE_SAMPLE_BYTES = 50_000
@@ -58,7 +60,7 @@ class Approach:
     needs_encoder: bool = False  # If so, validation may not drop them all.
     fine_tuned: Model[Any] | None = None  # to blend in
     members: tuple[Model[Any], ...] = ()  # to weigh beside it, on a table
-    unsure: UnsureRows | None = None  # in place of `frozen`, where those would take too long
+    unsure: tuple[UnsureRows, ...] = ()  # second stages to try, where `frozen` would take too long
 
     @property
     def has_encoder(self) -> bool:
@@ -66,7 +68,12 @@ class Approach:
 
     @property
     def encoder_files(self) -> tuple[EncoderFile, ...]:
-        return (self.unsure.encoder,) if self.unsure else self.frozen
+        return (*self.frozen, *(each.encoder for each in self.unsure))
+
+    def second_stage_in(self, candidates: Iterable[Tried]) -> EncoderFile | None:
+        """Return the encoder of the one of `unsure` that training chose, if it chose any."""
+        names = {name for each in candidates if each.chosen for name in each.encoders}
+        return next((each.encoder for each in self.unsure if each.encoder.name in names), None)
 
 
 class Precedent(NamedTuple):
@@ -260,13 +267,21 @@ class Planner:
         if not (default := self._optional("an encoder", self._default)):
             return without
         known = catalog.SECOND_ENGLISH if default is catalog.ENGLISH else default
-        if (share := self._unsure_share(known)) < _FEWEST_UNSURE:
+        if self._unsure_share(known) < _FEWEST_UNSURE:
             return self._too_much(without)
-        if not (found := self._available([known])):
+        stages = self._second_stages(known, _MOST_UNSURE)
+        if rows.kind.is_pair and overlap_tells(rows):
+            on_pairs = self._second_stages(default, _MOST_UNSURE_PAIRS)
+            stages += [replace(each, encoder=for_pairs(each.encoder, self.store)) for each in on_pairs]
+        if not stages:
             return without
         log.info("This much text would take an encoder long, so it reads only the unsure rows.")
-        unsure = UnsureRows(found[0], share, MOST_TOKENS[self._effort] / known.cost)
-        return replace(without or Approach(model), unsure=unsure)
+        return replace(without or Approach(model), unsure=tuple(stages))
+
+    def _second_stages(self, known: Known, most_share: float) -> list[UnsureRows]:
+        """Return none if the encoder is not available."""
+        share, tokens = min(self._unsure_share(known), most_share), MOST_TOKENS[self._effort] / known.cost
+        return [UnsureRows(each, share, tokens) for each in self._available([known])]
 
     def _too_much(self, without: Approach | None) -> Approach | None:
         """Say why the run does without an encoder."""
@@ -281,7 +296,7 @@ class Planner:
         counts = self.rows.counts
         judged = self._tokens(encoder) * (counts.validation + counts.test) / counts.total
         least = _FEWEST_UNSURE if self.champion and self.champion.encodes_unsure_rows else 0
-        return min(max(round(MOST_TOKENS[self._effort] / judged, 2), least), _MOST_UNSURE)
+        return max(round(MOST_TOKENS[self._effort] / judged, 2), least)
 
     def _for_best(self, default: Known) -> list[Known]:
         """Take encoders in the order of their worth, for as long as they fit."""

@@ -17,7 +17,7 @@ from chunkwise.pipeline.features.vectors import fitted_vectors
 from chunkwise.pipeline.models.averaging.stuck import Diagnosis, StuckError
 from chunkwise.pipeline.models.base import SearchSpace
 from chunkwise.pipeline.models.history import TrainingSummary
-from chunkwise.pipeline.models.settings import FAST
+from chunkwise.pipeline.models.settings import BEST, FAST
 from chunkwise.pipeline.predict import TESTED
 from chunkwise.pipeline.search.blending import SHARES, blend_of
 from chunkwise.pipeline.search.candidates import Refit, Tried, tried
@@ -155,7 +155,7 @@ class Trainer:
         if approach.unsure and not plan.searches:
             return for_unsure_rows(self._single(plan.single_recipe), search, approach.unsure)
         results = search.run()
-        best = min(results, key=lambda each: each.cost)
+        best = min(results, key=lambda each: each.summary.cost)
         log.info("Chose %s.", best.summary.name)
         choice = replace(choice_of(best, search), candidates=[each.summary for each in results])
         if model := approach.fine_tuned:
@@ -163,6 +163,8 @@ class Trainer:
             choice = self._blended(choice, self._single(replace(plan.recipe, model=model)))
         if approach.unsure:
             return for_unsure_rows(choice, search, approach.unsure)
+        if approach.effort == BEST:  # Such a cascade gives up a little accuracy for speed.
+            return choice
         return with_words_first(choice, search, results)
 
     def _refit_facts(self, shipped: Fitted, tested_sha256: str) -> Refit:

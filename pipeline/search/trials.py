@@ -11,7 +11,6 @@ from chunkwise.pipeline.cluster.executor import InProcess, run_each
 from chunkwise.pipeline.core.environment import temporary_folder
 from chunkwise.pipeline.data.rows.stored import Rows
 from chunkwise.pipeline.data.rows.views import FOLDS, Fold, RowView, has_telling_names, view_of
-from chunkwise.pipeline.features.encoders.preparing import ON_PAIRS
 from chunkwise.pipeline.models.base import SearchSpace, Trial, Variant
 from chunkwise.pipeline.models.held_out import HeldOut
 from chunkwise.pipeline.search.candidates import Tried, tried
@@ -23,7 +22,6 @@ from chunkwise.pipeline.targets.predictions import HeldOutLogits
 log = logging.getLogger(__name__)
 
 _FEW_ROWS, _FEW_ROWS_A_LABEL, _MOST_SMALL_ROWS = 2500, 20, 10_000
-_HANDICAP_OF_PAIRS = 1.05
 
 
 def is_small(rows: Rows) -> bool:
@@ -49,12 +47,6 @@ class Result(NamedTuple):
     held_out: HeldOut
     summary: Tried
 
-    @property
-    def cost(self) -> float:
-        """The search goes by this. A title and its body must not be read as a pair on a gain by chance."""
-        reads_pairs = any(name.endswith(ON_PAIRS) for name in self.summary.encoders)
-        return self.summary.loss * (_HANDICAP_OF_PAIRS if reads_pairs else 1)
-
 
 @dataclass(frozen=True)
 class Search:
@@ -74,7 +66,7 @@ class Search:
         for variants in self.base.model.variants(self.space, trials):
             for result in self._tried(variants):
                 results.append(result)
-                trials.append(Trial(result.variant, result.cost))
+                trials.append(Trial(result.variant, result.summary.cost))
         return results
 
     def tried_alone(self) -> Result:

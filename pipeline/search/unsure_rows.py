@@ -83,20 +83,18 @@ def second_stage(words: Fitted, search: Search, allowed: UnsureRows, learns_test
 
 
 def embed_test_rows(
-    folder: str, is_refit: bool, rows: Rows, allowed: UnsureRows, executor: Executor, store: Store
+    folder: str, is_refit: bool, rows: Rows, encoder: EncoderFile, executor: Executor, store: Store
 ) -> tuple[Embeddings, ...]:
     """Encode the test rows that the trained model is unsure of. The gate asks for them again every night."""
     [numbers] = run_each(executor, "find-unsure-rows", _unsure_test_rows, [(folder, is_refit, rows)])
     if not len(numbers):
         return ()
-    return (embed_rows(allowed.encoder, rows, executor, store, numbers),)
+    return (embed_rows(encoder, rows, executor, store, numbers),)
 
 
 def _unsure_test_rows(folder: str, is_refit: bool, rows: Rows) -> Array:
     locate, numbers = in_work_folder(folder), np.flatnonzero(rows.index()["sides"] == TEST)
     model = load_files(tested_twin(locate) if is_refit else locate)
-    if not model.description.cascade:
-        return numbers[:0]
     goes_on = [model.first_stage(part).goes_on for part in rows.inputs_of(numbers)]
     return np.asarray(numbers[np.concatenate(cast(list[Array], goes_on))])
 

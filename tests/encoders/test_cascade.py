@@ -190,7 +190,7 @@ def test_past_the_limit_a_second_stage_learns_from_the_unsure_rows_alone(
     assert not {text for text, _ in rows} & set(encoded)
 
     monkeypatch.setitem(planner.MOST_TOKENS, "balanced", 1)  # as if the data had grown
-    assert steps.tokenize(run, steps.download(run)).plan.approach.unsure.share == 0.05
+    assert steps.tokenize(run, steps.download(run)).plan.approach.unsure[0].share == 0.05
 
 
 @pytest.mark.soak

@@ -10,9 +10,11 @@ from support.data import tickets, write_csv
 from support.runs import DEFAULTS, train, weights_of
 
 from chunkwise.pipeline import load_model
+from chunkwise.pipeline.features.encoders import catalog
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.kinds.pairs import halves_of
 from chunkwise.pipeline.kinds.text import as_pair, fold
+from chunkwise.pipeline.search import planner
 
 # No two words of a line share a stem, so only an encoder can tell that they belong together.
 ALIKE = [
@@ -77,3 +79,17 @@ def test_the_default_sees_what_two_texts_mean(registry, encoder):
     new = pd.DataFrame({"first": ["yacht", "yacht"], "second": ["ship", "puppy"]})
     assert model.predict(new) == ["same", "different"]
     assert np.array_equal(model.predict_proba(new)[:1], model.predict_proba(["yacht\n\nship"]))
+
+
+def test_past_the_limit_a_second_stage_sees_the_relation(registry, encoder, hub_folder, monkeypatch):
+    hub_folder(catalog.SECOND_ENGLISH, "model.safetensors")
+    monkeypatch.setattr("chunkwise.pipeline.features.encoders.preparing.has_neural", lambda: False)
+    monkeypatch.setitem(planner.MOST_TOKENS, "balanced", 15_000)
+    repeated = [(word, f"{word} {number}", "same") for word in " ".join(ALIKE).split() for number in range(9)]
+    source = write_csv(Path("pairs.csv"), [*synonyms(3200), *repeated], HEADER)
+    result = train(str(source), text_column="first,second", **DEFAULTS)
+    *_, as_one_text, chosen = result["candidates"]
+    assert as_one_text["encoders"] == [catalog.SECOND_ENGLISH.name]
+    assert (chosen["chosen"], chosen["encoders"]) == (True, [f"{encoder.name} on pairs"])
+    assert chosen["encoded_rows"] < 3200
+    assert load_model("tickets").predict(["yacht\n\nship", "yacht\n\npuppy"]) == ["same", "different"]

@@ -232,6 +232,7 @@ def test_best_blends_a_fine_tuned_encoder_with_the_linear_model(
     assert [each.model for each in candidates].count("transformer") == 1
     assert sum(each.name.startswith("a blend") for each in candidates) == 3
     assert min(candidates, key=lambda each: each.loss).chosen
+    assert not any(each.encoded_share for each in candidates)
     assert steps.validate(run, candidate).test.accuracy > 0.6
 
 

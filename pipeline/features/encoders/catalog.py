@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+ON_PAIRS = " on pairs"  # It follows the name of an encoder that compares two texts.
+
 
 class Known(NamedTuple):
     name: str  # on Hugging Face

@@ -14,7 +14,7 @@ from msgspec import structs
 from chunkwise.pipeline.core.environment import temporary_folder
 from chunkwise.pipeline.core.errors import ChunkwiseError, InputError, extra_advice, is_disk_full
 from chunkwise.pipeline.core.records import from_json
-from chunkwise.pipeline.features.encoders.catalog import KNOWN
+from chunkwise.pipeline.features.encoders.catalog import KNOWN, ON_PAIRS
 from chunkwise.pipeline.features.encoders.repository import (
     CONFIG,
     GRAPHS,
@@ -35,7 +35,6 @@ log = logging.getLogger(__name__)
 
 # Raise this when preparing changes. The key leaves out the code's digest, so an upgrade exports nothing anew.
 _PREPARATION = 3
-ON_PAIRS = " on pairs"  # It follows the name of such an encoder.
 _FEWEST_TOKENS = 8  # The tokenizer needs room for its own marks.
 _SOURCE_FILES = ("*.json", "*/*.json", WEIGHTS, *(f"{name}*" for name in GRAPHS))
 
