@@ -292,9 +292,11 @@ class Planner:
         return without
 
     def _unsure_share(self, encoder: Known) -> float:
-        """The unsure ones among the validation and test rows must fit into the limit too."""
+        """The unsure ones among the validation and test rows must fit into the limit too. Those of validation
+        may take only half of it, because the stage learns from what they leave."""
         counts = self.rows.counts
-        judged = self._tokens(encoder) * (counts.validation + counts.test) / counts.total
+        judged_rows = counts.validation + max(counts.test, counts.validation)
+        judged = self._tokens(encoder) * judged_rows / counts.total
         least = _FEWEST_UNSURE if self.champion and self.champion.encodes_unsure_rows else 0
         return max(round(MOST_TOKENS[self._effort] / judged, 2), least)
 

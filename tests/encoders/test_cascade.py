@@ -18,6 +18,7 @@ from support.serving import served
 from chunkwise.cli.main import main
 from chunkwise.pipeline import InputError, load_model, steps
 from chunkwise.pipeline.features.encoders import catalog
+from chunkwise.pipeline.features.encoders.embeddings import estimated_tokens
 from chunkwise.pipeline.kinds.encoder import Encoder
 from chunkwise.pipeline.kinds.packed import Inputs
 from chunkwise.pipeline.models.held_out import HeldOut
@@ -189,7 +190,12 @@ def test_past_the_limit_a_second_stage_learns_from_the_unsure_rows_alone(
     assert again.lineage.weights_sha256 == result["weights_sha256"]
     assert not {text for text, _ in rows} & set(encoded)
 
-    monkeypatch.setitem(planner.MOST_TOKENS, "balanced", 1)  # as if the data had grown
+    monkeypatch.setitem(planner.MOST_TOKENS, "balanced", 1500)  # as if the data had grown
+    plan = steps.tokenize(run, steps.download(run)).plan
+    [stage], read = plan.approach.unsure, plan.recipe.rows
+    validation_tokens = estimated_tokens(read, stage.encoder.length).mean() * read.counts.validation
+    assert stage.share * validation_tokens == pytest.approx(stage.most_tokens / 2, rel=0.1)
+    monkeypatch.setitem(planner.MOST_TOKENS, "balanced", 1)
     assert steps.tokenize(run, steps.download(run)).plan.approach.unsure[0].share == 0.05
 
 
