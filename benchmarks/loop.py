@@ -103,7 +103,7 @@ def ten_days(bench: Bench) -> None:
             estimate = bench.run("evaluate", f"routing/{version}", log).result["total"]["estimate"]
             start = [CHUNKWISE.with_name("prefect"), "deployment", "run", deployment, "--watch"]
             subprocess.run([*start, "--watch-interval", "2"], env=variables, capture_output=True, check=False)
-            [model] = bench.run("status").result["models"]
+            [model] = bench.run("status", "routing").result["models"]
             before, champion = champion, are_right("routing", test)
             gains = champion.astype(float) - before
             gain = f"{100 * gains.mean():+.1f} ± {196 * gains.std() / len(gains) ** 0.5:.1f}"
